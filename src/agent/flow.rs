@@ -1,0 +1,261 @@
+//! What a workflow's code holds: its input, and keyed asks and steps that a replay answers from the records.
+
+use std::collections::HashMap;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use futures::future::{BoxFuture, join_all};
+use futures::stream::FuturesUnordered;
+use futures::task::AtomicWaker;
+use futures::{FutureExt, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use super::{Context, ToolError};
+use crate::state::storable;
+use crate::turn::{CallResult, FlowInput, Id};
+use crate::util::{digest, list, lock};
+use crate::{Error, Message};
+
+/// The way from a workflow's code to its actor.
+pub(crate) trait Link: Send + Sync {
+    fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>);
+}
+
+/// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences to [`Context`].
+#[derive(Clone)]
+pub struct Flow(Arc<Inner>);
+
+struct Inner {
+    cx: Context,
+    input: String,
+    history: Vec<Message>,
+    link: Box<dyn Link>,
+    /// How often each key has been used.
+    uses: Mutex<HashMap<String, u64>>,
+    /// The asks and steps that the code waits for. The run pauses when all of them wait for approval.
+    waits: AtomicUsize,
+    changed: AtomicBool,
+    driver: AtomicWaker,
+}
+
+impl Flow {
+    pub(crate) fn new(cx: Context, input: String, history: Vec<Message>, link: Box<dyn Link>) -> Self {
+        let (uses, waits, changed, driver) = Default::default();
+        Self(Arc::new(Inner { cx, input, history, link, uses, waits, changed, driver }))
+    }
+
+    /// The prompt of this turn, or the task of this call.
+    pub fn input(&self) -> &str {
+        &self.0.input
+    }
+
+    /// The input as JSON, for a workflow that was made [a tool](super::Agent::into_tool).
+    pub fn input_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_str(self.input()).map_err(|error| Error::Input(format!("the input has another type: {error}")))
+    }
+
+    /// The conversation as this agent sees it.
+    pub fn history(&self) -> &[Message] {
+        &self.0.history
+    }
+
+    /// Asks one of this workflow's subagents, as a supervised child with a history of its own.
+    ///
+    /// A replay knows the ask by its agent and input. If the input can differ between runs of the code, use
+    /// [`ask_keyed`](Self::ask_keyed).
+    pub fn ask(&self, agent: &str, input: impl Into<String>) -> Task {
+        let input = input.into();
+        self.task(self.id("ask", &format!("{agent}\n{input}")), agent, input)
+    }
+
+    /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its uses.
+    pub fn ask_keyed(&self, key: &str, agent: &str, input: impl Into<String>) -> Task {
+        self.task(self.id("keyed", key), agent, input.into())
+    }
+
+    /// Runs the tasks at once, and gives their results in the same order.
+    pub fn all(&self, tasks: impl IntoIterator<Item = Task>) -> impl Future<Output = Vec<Result<String, Error>>> {
+        join_all(tasks.into_iter().collect::<Vec<_>>())
+    }
+
+    /// Runs the tasks at once, gives the first answer and cancels the rest. A replay has the same winner.
+    pub fn first(&self, tasks: impl IntoIterator<Item = Task>) -> impl Future<Output = Result<String, Error>> {
+        let tasks: Vec<_> = tasks.into_iter().collect();
+        let id = self.id("race", &tasks.iter().map(|task| &*task.id).collect::<String>());
+        let race = async move {
+            let mut running: FuturesUnordered<_> = tasks.into_iter().map(|task| task.future).collect();
+            let mut failures = Vec::new();
+            while let Some(result) = running.next().await {
+                match result {
+                    Ok(answer) => return CallResult::ok(answer),
+                    Err(error) => failures.push(error.to_string()),
+                }
+            }
+            CallResult::error(format!("no task gave an answer: {}", list(failures.iter().map(String::as_str))))
+        };
+        self.once(id, race).map(|result| answer(result?, self.agent()))
+    }
+
+    /// Runs `work` once and records its result, which a replay returns without running it. Work that a crash
+    /// interrupted runs again. A key that is used again counts its uses.
+    pub fn step<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        work: impl Future<Output = Result<T, ToolError>>,
+    ) -> impl Future<Output = Result<T, ToolError>> {
+        let work = work.map(|result| match result.and_then(|value| Ok(storable(value)?)) {
+            Ok(value) => CallResult::ok(value.to_string()),
+            Err(error) => CallResult::error(error.to_string()),
+        });
+        self.once(self.id("step", key), work).map(|result| match result? {
+            CallResult { text, is_error: true, .. } => Err(ToolError::new(text)),
+            CallResult { text, .. } => Ok(serde_json::from_str(&text)?),
+        })
+    }
+
+    fn id(&self, kind: &str, key: &str) -> Id {
+        let mut hash = digest(format!("{kind}\n{key}").as_bytes());
+        hash.truncate(20);
+        let mut uses = lock(&self.0.uses);
+        let used = uses.entry(hash.clone()).or_default();
+        *used += 1;
+        format!("{}.{hash}-{used}", self.idempotency_key()).into()
+    }
+
+    fn task(&self, id: Id, agent: &str, task: String) -> Task {
+        let (flow, agent) = (self.clone(), agent.to_owned());
+        Task {
+            id: id.clone(),
+            future: Box::pin(async move {
+                let mut wait = Wait::begin(&flow, Some(id.clone()));
+                let ask = FlowInput::Ask { id, agent: agent.clone(), task, state: flow.thread_state() };
+                let mut result = flow.request(ask).await?.unwrap_or_default();
+                wait.unanswered = None;
+                flow.apply(std::mem::take(&mut result.updates));
+                answer(result, &agent)
+            }),
+        }
+    }
+
+    /// The recorded result under `id`, or else that of `work`, recorded with the state that it changed.
+    async fn once(&self, id: Id, work: impl Future<Output = CallResult>) -> Result<CallResult, Error> {
+        let _wait = Wait::begin(self, None);
+        if let Some(recorded) = self.request(FlowInput::Recall(id.clone())).await? {
+            self.apply(recorded.updates.clone());
+            return Ok(recorded);
+        }
+        let before = self.updates();
+        let mut result = NESTED_WAITS.scope(Arc::default(), work).await;
+        result.updates = self.updates();
+        result.updates.retain(|key, value| before.get(key) != Some(value));
+        Ok(self.request(FlowInput::Record(id, result)).await?.unwrap_or_default())
+    }
+
+    async fn request(&self, input: FlowInput) -> Result<Option<CallResult>, Error> {
+        let (sender, answer) = oneshot::channel();
+        self.0.link.send(input, Some(sender));
+        self.note_change();
+        match answer.await {
+            Ok(answer) => Ok(answer),
+            // Only a task that the workflow spawned outlives the actor to see this.
+            Err(_) => Err(Error::Agent { agent: self.agent().into(), message: "the workflow has ended".into() }),
+        }
+    }
+
+    fn note_change(&self) {
+        self.0.changed.store(true, SeqCst);
+        self.0.driver.wake();
+    }
+
+    /// Runs the workflow's code, and tells the actor what it waits for whenever it can go no further.
+    pub(crate) async fn drive<T>(&self, code: impl Future<Output = T>) -> T {
+        let mut code = pin!(code);
+        std::future::poll_fn(|task| {
+            self.0.driver.register(task.waker());
+            let poll = code.as_mut().poll(task);
+            if poll.is_pending() && self.0.changed.swap(false, SeqCst) {
+                self.0.link.send(FlowInput::Blocked(self.0.waits.load(SeqCst)), None);
+            }
+            poll
+        })
+        .await
+    }
+}
+
+fn answer(result: CallResult, agent: &str) -> Result<String, Error> {
+    if result.is_error { Err(Error::Agent { agent: agent.into(), message: result.text }) } else { Ok(result.text) }
+}
+
+impl std::ops::Deref for Flow {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.0.cx
+    }
+}
+
+impl std::fmt::Debug for Flow {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Flow").field(&self.0.cx).finish()
+    }
+}
+
+tokio::task_local! {
+    /// How many waits the step or race that is being polled has inside it.
+    static NESTED_WAITS: Arc<AtomicUsize>;
+}
+
+/// Counts one wait. A step that waits for asks is not counted on top of them.
+struct Wait {
+    flow: Flow,
+    siblings: Option<Arc<AtomicUsize>>,
+    /// The ask to cancel if the code stops waiting for it.
+    unanswered: Option<Id>,
+}
+
+impl Wait {
+    fn begin(flow: &Flow, unanswered: Option<Id>) -> Self {
+        let siblings = NESTED_WAITS.try_with(Arc::clone).ok();
+        if siblings.as_ref().is_none_or(|siblings| siblings.fetch_add(1, SeqCst) > 0) {
+            flow.0.waits.fetch_add(1, SeqCst);
+        }
+        Self { flow: flow.clone(), siblings, unanswered }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if self.siblings.as_ref().is_none_or(|siblings| siblings.fetch_sub(1, SeqCst) > 1) {
+            self.flow.0.waits.fetch_sub(1, SeqCst);
+        }
+        if let Some(id) = self.unanswered.take() {
+            self.flow.0.link.send(FlowInput::Drop(id), None);
+        }
+        self.flow.note_change();
+    }
+}
+
+/// A workflow's ask of a subagent. It starts when it is awaited, and dropping it cancels the subagent.
+#[must_use = "a task does nothing until it is awaited"]
+pub struct Task {
+    id: Id,
+    future: BoxFuture<'static, Result<String, Error>>,
+}
+
+impl Future for Task {
+    type Output = Result<String, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut std::task::Context<'_>) -> Poll<Self::Output> {
+        self.future.poll_unpin(task)
+    }
+}
+
+impl std::fmt::Debug for Task {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Task").field(&self.id).finish()
+    }
+}

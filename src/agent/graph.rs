@@ -1,0 +1,69 @@
+//! Draws a team as a Mermaid flowchart.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::plan::{Action, Plan};
+use super::roster::Roster;
+use super::tool::Body;
+
+impl Roster {
+    /// Thick arrows are handoffs, thin ones asks and dotted lines tools.
+    pub(crate) fn mermaid(&self) -> String {
+        let mut drawing =
+            Drawing { nodes: IndexSet::new(), text: "flowchart TD\n    start((user)) --> a0\n".to_owned() };
+        let fresh: Vec<_> = self.owners.values().map(|plan| drawing.node(plan).0).collect();
+        for (from, plan) in fresh.into_iter().zip(self.owners.values()) {
+            drawing.below(from, plan);
+            for to in plan.agent.0.handoffs.iter().filter_map(|handoff| self.owners.get_index_of(&handoff.to)) {
+                drawing.line(format_args!("a{from} ==>|handoff| a{to}"));
+            }
+        }
+        drawing.text
+    }
+}
+
+struct Drawing {
+    /// The addresses of the definitions that have a node, whose number is its index here.
+    nodes: IndexSet<usize>,
+    text: String,
+}
+
+impl Drawing {
+    fn line(&mut self, line: std::fmt::Arguments<'_>) {
+        writeln!(self.text, "    {line}").ok();
+    }
+
+    fn node(&mut self, plan: &Plan) -> (usize, bool) {
+        let (number, is_new) = self.nodes.insert_full(Arc::as_ptr(&plan.agent.0).addr());
+        let (open, close) = if plan.settings.is_workflow { ("[[", "]]") } else { ("[", "]") };
+        if is_new {
+            self.line(format_args!("a{number}{open}\"{}\"{close}", label(plan.name())));
+        }
+        (number, is_new)
+    }
+
+    fn below(&mut self, from: usize, plan: &Plan) {
+        for child in plan.children.values() {
+            let (to, is_new) = self.node(child);
+            self.line(format_args!("a{from} -->|asks| a{to}"));
+            if is_new {
+                self.below(to, child);
+            }
+        }
+        for (number, (name, action)) in plan.actions.iter().enumerate() {
+            if matches!(action, Action::Tool(tool) if matches!(tool.body, Body::Function(_))) {
+                self.line(format_args!("a{from} -.- a{from}t{number}([\"{}\"])", label(name)));
+            }
+        }
+    }
+}
+
+/// Keeps a name from being read as Mermaid or HTML.
+fn label(name: &str) -> String {
+    let escape =
+        |c: char| if c.is_alphanumeric() || " _-.".contains(c) { c.to_string() } else { format!("#{};", u32::from(c)) };
+    name.chars().map(escape).collect()
+}

@@ -1,0 +1,201 @@
+//! Code that stands around an agent's turn, its model calls and its tool calls.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::tool::Function;
+use super::{Context, Output, ToolError};
+use crate::model::{Reply, Request};
+use crate::turn::Ending;
+use crate::{Error, Model, ModelError, StopReason};
+
+/// Hooks for one agent, or for every agent of a runtime. The first one added is the outermost.
+///
+/// Hooks run when the work is done, never when it is replayed. What they [set](Context::set) is committed with that
+/// work. A subagent's call is a turn of its own, so it passes the run hooks rather than [`tool`](Self::tool).
+///
+/// ```
+/// use greenroom::middleware::{Halt, Middleware};
+/// use greenroom::{Context, async_trait};
+///
+/// struct NoPoetry;
+///
+/// #[async_trait]
+/// impl Middleware for NoPoetry {
+///     async fn before_run(&self, _cx: &Context, prompt: String) -> Result<String, Halt> {
+///         if prompt.contains("poem") { Err(Halt::stop("no_poetry", "I only do prose.")) } else { Ok(prompt) }
+///     }
+/// }
+/// ```
+#[async_trait]
+#[allow(unused_variables)]
+pub trait Middleware: Send + Sync + 'static {
+    /// Sees a prompt, or a subagent's task, before anything of the turn is stored.
+    async fn before_run(&self, cx: &Context, prompt: String) -> Result<String, Halt> {
+        Ok(prompt)
+    }
+
+    /// Sees an answer before it is stored.
+    async fn after_run(&self, cx: &Context, answer: String) -> Result<String, Halt> {
+        Ok(answer)
+    }
+
+    /// Stands around a model call.
+    async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
+        next.run(request).await
+    }
+
+    /// Stands around the call of a tool function, after its arguments were checked and approved.
+    async fn tool(&self, cx: &Context, tool: &str, arguments: Value, next: NextTool<'_>) -> Result<Output, ToolError> {
+        next.run(arguments).await
+    }
+
+    /// A filter for the streamed text of one model call. It changes events, not what is stored.
+    fn text_filter(&self, cx: &Context) -> Option<Box<dyn TextFilter>> {
+        None
+    }
+}
+
+/// Rewrites streamed text. It may hold some back until it has seen enough.
+pub trait TextFilter: Send {
+    /// Takes the next piece, and gives what may go out now.
+    fn push(&mut self, text: &str) -> String;
+
+    /// Gives what it held back, at the end of the reply.
+    fn finish(&mut self) -> String {
+        String::new()
+    }
+}
+
+/// Ends an agent's turn. `?` makes one that fails it from an [`Error`] or a [`ModelError`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Halt(pub(crate) Box<Ending>);
+
+impl Halt {
+    /// Stops the turn in the name of `guardrail`, with `text` in place of an answer.
+    pub fn stop(guardrail: impl Into<String>, text: impl Into<String>) -> Self {
+        let reason = StopReason::Guardrail { name: guardrail.into() };
+        Self(Box::new(Ending::Stopped { reason, text: Some(text.into()) }))
+    }
+
+    /// The model's error, if that is what it is.
+    pub fn model_error(&self) -> Option<&ModelError> {
+        match &*self.0 {
+            Ending::Failed(Error::Model(error)) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self(Box::new(Ending::Failed(error)))
+    }
+}
+
+impl From<ModelError> for Halt {
+    fn from(error: ModelError) -> Self {
+        Error::Model(error).into()
+    }
+}
+
+/// The runtime's end of a model call, where it is budgeted, streamed and counted.
+pub(crate) trait Caller: Sync {
+    fn call<'a>(&'a self, model: &'a dyn Model, request: Request) -> BoxFuture<'a, Result<Reply, Halt>>;
+}
+
+/// The rest of a model call. It can be run more than once, and each time counts as a call.
+#[derive(Clone, Copy)]
+pub struct NextModel<'a> {
+    cx: &'a Context,
+    rest: &'a [Arc<dyn Middleware>],
+    model: &'a dyn Model,
+    caller: &'a dyn Caller,
+}
+
+impl<'a> NextModel<'a> {
+    /// Sends the call to another model.
+    #[must_use]
+    pub fn with_model(self, model: &'a dyn Model) -> Self {
+        Self { model, ..self }
+    }
+
+    /// Runs the remaining middleware and the model.
+    pub async fn run(self, request: Request) -> Result<Reply, Halt> {
+        match self.rest.split_first() {
+            Some((first, rest)) => first.model(self.cx, request, Self { rest, ..self }).await,
+            None => self.caller.call(self.model, request).await,
+        }
+    }
+}
+
+/// The rest of a tool call.
+#[derive(Clone, Copy)]
+pub struct NextTool<'a> {
+    cx: &'a Context,
+    rest: &'a [Arc<dyn Middleware>],
+    tool: &'a str,
+    function: &'a Function,
+}
+
+impl NextTool<'_> {
+    /// Runs the remaining middleware and the tool.
+    pub async fn run(self, arguments: Value) -> Result<Output, ToolError> {
+        match self.rest.split_first() {
+            Some((first, rest)) => first.tool(self.cx, self.tool, arguments, Self { rest, ..self }).await,
+            None => (self.function)(self.cx.clone(), arguments).await,
+        }
+    }
+}
+
+impl std::fmt::Debug for NextModel<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("NextModel").field(&self.model.name()).finish()
+    }
+}
+
+impl std::fmt::Debug for NextTool<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("NextTool").field(&self.tool).finish()
+    }
+}
+
+/// The middleware of one agent, outermost first.
+#[derive(Clone, Default)]
+pub(crate) struct Stack(pub(super) Vec<Arc<dyn Middleware>>);
+
+impl Stack {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) async fn before_run(&self, cx: &Context, mut prompt: String) -> Result<String, Halt> {
+        for middleware in &self.0 {
+            prompt = middleware.before_run(cx, prompt).await?;
+        }
+        Ok(prompt)
+    }
+
+    pub(crate) async fn after_run(&self, cx: &Context, mut answer: String) -> Result<String, Halt> {
+        for middleware in self.0.iter().rev() {
+            answer = middleware.after_run(cx, answer).await?;
+        }
+        Ok(answer)
+    }
+
+    pub(crate) fn model<'a>(&'a self, cx: &'a Context, model: &'a dyn Model, caller: &'a dyn Caller) -> NextModel<'a> {
+        NextModel { cx, rest: &self.0, model, caller }
+    }
+
+    pub(crate) fn tool<'a>(&'a self, cx: &'a Context, tool: &'a str, function: &'a Function) -> NextTool<'a> {
+        NextTool { cx, rest: &self.0, tool, function }
+    }
+
+    /// In the order in which text passes them.
+    pub(crate) fn text_filters(&self, cx: &Context) -> Vec<Box<dyn TextFilter>> {
+        self.0.iter().rev().filter_map(|middleware| middleware.text_filter(cx)).collect()
+    }
+}

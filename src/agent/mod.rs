@@ -1,0 +1,247 @@
+//! Agents and their parts, as plain data. Running them is the runtime's job.
+
+mod context;
+mod flow;
+mod graph;
+mod handler;
+mod handoff;
+pub mod middleware;
+mod output;
+mod plan;
+mod roster;
+mod schema;
+mod template;
+mod tool;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use context::Context;
+pub(crate) use context::{HostState, RunInfo};
+pub(crate) use flow::Link;
+pub use flow::{Flow, Task};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+pub use handler::Handler;
+pub use handoff::Handoff;
+use middleware::Middleware;
+pub use output::{IntoOutput, Output, ToolError, Transfer};
+pub(crate) use plan::{Blob, Child, Plan};
+pub(crate) use roster::Roster;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+pub use tool::Tool;
+
+use crate::Model;
+
+/// An agent's definition: immutable data that is cheap to clone.
+///
+/// ```
+/// # use greenroom::Agent;
+/// let rust = Agent::new("rust").description("Answers questions about Rust.").instructions("Be brief.");
+/// let lead = Agent::new("lead").instructions("Ask the expert, then answer.").subagent(rust);
+/// ```
+#[derive(Clone)]
+pub struct Agent(Arc<Definition>);
+
+#[derive(Clone, Default)]
+struct Definition {
+    name: Arc<str>,
+    description: String,
+    instructions: Instructions,
+    workflow: Option<Workflow>,
+    model: Option<Arc<dyn Model>>,
+    temperature: Option<f64>,
+    max_output_tokens: Option<u32>,
+    tools: Vec<Tool>,
+    handoffs: Vec<Handoff>,
+    middleware: Vec<Arc<dyn Middleware>>,
+    max_model_calls: Option<u32>,
+    concurrency: Option<usize>,
+    timeout: Option<Duration>,
+    fail_fast: bool,
+}
+
+#[derive(Clone)]
+enum Instructions {
+    Template(Arc<str>),
+    Computed(Arc<dyn Fn(&Context) -> String + Send + Sync>),
+}
+
+impl Default for Instructions {
+    fn default() -> Self {
+        Self::Template(Arc::default())
+    }
+}
+
+type Workflow = Arc<dyn Fn(Flow) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
+
+impl Agent {
+    /// An agent that a model drives.
+    pub fn new(name: impl AsRef<str>) -> Self {
+        Self(Arc::new(Definition { name: name.as_ref().into(), ..Definition::default() }))
+    }
+
+    /// An agent that code drives. It asks its [subagents](Self::subagents) through [`Flow`], and returns an answer
+    /// or a [`Transfer`].
+    ///
+    /// After a crash or a wait for approval the function runs again from its start, and whatever it had finished
+    /// returns its recorded result. Code outside [`Flow::step`] may therefore run more than once.
+    ///
+    /// ```
+    /// # use greenroom::{Agent, Flow};
+    /// let pipeline = Agent::workflow("pipeline", |flow: Flow| async move {
+    ///     let draft = flow.ask("writer", flow.input()).await?;
+    ///     Ok(flow.ask("editor", draft).await?)
+    /// })
+    /// .subagents(["writer", "editor"].map(Agent::new));
+    /// ```
+    pub fn workflow<F, O>(name: impl AsRef<str>, workflow: impl Fn(Flow) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+        O: IntoOutput,
+    {
+        let workflow: Workflow = Arc::new(move |flow| workflow(flow).map(|output| output?.into_output()).boxed());
+        Self::new(name).with(|agent| agent.workflow = Some(workflow))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Definition)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What other agents are told about it.
+    #[must_use]
+    pub fn description(self, description: impl Into<String>) -> Self {
+        self.with(|agent| agent.description = description.into())
+    }
+
+    /// Its system prompt. `{{user}}`, `{{state.KEY}}` and `{{context.KEY}}` are filled in before each model call,
+    /// with nothing if there is no such value. Other braces stay as they are.
+    #[must_use]
+    pub fn instructions(self, instructions: impl AsRef<str>) -> Self {
+        self.with(|agent| agent.instructions = Instructions::Template(instructions.as_ref().into()))
+    }
+
+    /// Computes its system prompt before each model call.
+    #[must_use]
+    pub fn instructions_with(self, instructions: impl Fn(&Context) -> String + Send + Sync + 'static) -> Self {
+        self.with(|agent| agent.instructions = Instructions::Computed(Arc::new(instructions)))
+    }
+
+    /// Its own model. Without one, a subagent uses its caller's and any other agent the runtime's.
+    #[must_use]
+    pub fn model(self, model: impl Model) -> Self {
+        self.with(|agent| agent.model = Some(Arc::new(model)))
+    }
+
+    /// The sampling temperature.
+    #[must_use]
+    pub fn temperature(self, temperature: f64) -> Self {
+        self.with(|agent| agent.temperature = Some(temperature))
+    }
+
+    /// The cap on tokens in one reply.
+    #[must_use]
+    pub fn max_output_tokens(self, tokens: u32) -> Self {
+        self.with(|agent| agent.max_output_tokens = Some(tokens))
+    }
+
+    /// Offers it a tool.
+    #[must_use]
+    pub fn tool(self, tool: Tool) -> Self {
+        self.tools([tool])
+    }
+
+    /// Offers it several tools.
+    #[must_use]
+    pub fn tools(self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.with(|agent| agent.tools.extend(tools))
+    }
+
+    /// Lets it ask `subagent`, through the tool `ask_NAME`. Each call is a new actor that sees only its question.
+    #[must_use]
+    pub fn subagent(self, subagent: Self) -> Self {
+        self.subagents([subagent])
+    }
+
+    /// Lets it ask several subagents.
+    #[must_use]
+    pub fn subagents(self, subagents: impl IntoIterator<Item = Self>) -> Self {
+        self.tools(subagents.into_iter().map(Tool::from))
+    }
+
+    /// Lets it hand the conversation to another of the runtime's agents, through the tool `transfer_to_NAME`.
+    /// The tool is not offered while it works as a subagent.
+    #[must_use]
+    pub fn handoff(self, handoff: impl Into<Handoff>) -> Self {
+        self.with(|agent| agent.handoffs.push(handoff.into()))
+    }
+
+    /// Adds middleware for this agent alone. It runs inside the runtime's.
+    #[must_use]
+    pub fn middleware(self, middleware: impl Middleware) -> Self {
+        self.with(|agent| agent.middleware.push(Arc::new(middleware)))
+    }
+
+    /// How many model calls it may make in one turn, or in one call as a subagent.
+    #[must_use]
+    pub fn max_model_calls(self, calls: u32) -> Self {
+        self.with(|agent| agent.max_model_calls = Some(calls))
+    }
+
+    /// How many of its calls run at once; the others wait their turn. By default all of a step's do.
+    #[must_use]
+    pub fn concurrency(self, calls: usize) -> Self {
+        self.with(|agent| agent.concurrency = Some(calls))
+    }
+
+    /// How long one call of it as a subagent may take.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|agent| agent.timeout = Some(timeout))
+    }
+
+    /// Cancels the other calls of a step as soon as one fails. By default they carry on.
+    #[must_use]
+    pub fn fail_fast(self) -> Self {
+        self.with(|agent| agent.fail_fast = true)
+    }
+
+    /// Makes it a tool that takes an `Input`, and gets that input as JSON for its task.
+    ///
+    /// A workflow that stands as a tool may return a [`Transfer`], as any tool may.
+    pub fn into_tool<Input>(self, name: impl Into<String>, description: impl Into<String>) -> Tool
+    where
+        Input: DeserializeOwned + JsonSchema,
+    {
+        Tool::of_agent::<Input>(name.into(), description.into(), self, Arc::new(|input| Ok(input.to_string())))
+    }
+
+    /// Makes it a tool whose typed input `task` puts into words.
+    pub fn into_tool_with<Input>(
+        self,
+        name: impl Into<String>,
+        description: impl Into<String>,
+        task: impl Fn(Input) -> String + Send + Sync + 'static,
+    ) -> Tool
+    where
+        Input: DeserializeOwned + JsonSchema,
+    {
+        let task = move |input: &serde_json::Value| schema::typed(input).map(&task);
+        Tool::of_agent::<Input>(name.into(), description.into(), self, Arc::new(task))
+    }
+}
+
+impl std::fmt::Debug for Agent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Definition { name, tools, handoffs, .. } = &*self.0;
+        let mut fields = f.debug_struct("Agent");
+        fields.field("name", name).field("tools", tools).field("handoffs", handoffs).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! What a tool or a workflow returns.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::state::{Updates, storable};
+use crate::turn::{CallResult, Proposal};
+use crate::util::causes;
+
+/// A tool's or a workflow's failure. `?` makes one from any error or text.
+///
+/// The model reads it, and it is stored, so it should say what to do differently and hold no secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ToolError(String);
+
+impl ToolError {
+    /// A failure with this message.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        Self(causes(&*error.into()))
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Returned from a tool or a workflow, hands the conversation to another of the runtime's agents.
+///
+/// ```
+/// let transfer = greenroom::Transfer::to("billing").reason("A double charge.").set("order", 1042);
+/// ```
+#[derive(Debug, Clone, PartialEq)]
+pub struct Transfer {
+    proposal: Proposal,
+    text: String,
+    fault: Option<String>,
+}
+
+impl Transfer {
+    /// A transfer to the agent with this name.
+    pub fn to(agent: impl AsRef<str>) -> Self {
+        let proposal = Proposal { to: agent.as_ref().into(), reason: None, updates: Updates::new() };
+        Self { proposal, text: String::new(), fault: None }
+    }
+
+    /// Tells the receiver why it has the conversation.
+    #[must_use]
+    pub fn reason(mut self, reason: impl Into<String>) -> Self {
+        self.proposal.reason = Some(reason.into());
+        self
+    }
+
+    /// Adds text to the conversation: a tool's result, or a workflow's message.
+    #[must_use]
+    pub fn text(self, text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..self }
+    }
+
+    /// Sets a key of the thread's state if the transfer is taken.
+    #[must_use]
+    pub fn set(mut self, key: impl Into<String>, value: impl Serialize) -> Self {
+        let key = key.into();
+        match storable(value) {
+            Ok(value) => drop(self.proposal.updates.insert(key, value)),
+            Err(fault) => self.fault = Some(format!("the value for `{key}` cannot be kept: {fault}")),
+        }
+        self
+    }
+}
+
+/// Text or a [`Transfer`], for a function that returns sometimes one and sometimes the other.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Output(Result<String, Transfer>);
+
+impl Output {
+    /// An output that is text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self(Ok(text.into()))
+    }
+
+    /// Its text, to read or to change.
+    pub fn text_mut(&mut self) -> &mut String {
+        match &mut self.0 {
+            Ok(text) | Err(Transfer { text, .. }) => text,
+        }
+    }
+}
+
+impl From<Transfer> for Output {
+    fn from(transfer: Transfer) -> Self {
+        Self(Err(transfer))
+    }
+}
+
+/// What a tool or a workflow can return: a string as it is, any other `Serialize` type as JSON, a [`Transfer`] or an
+/// [`Output`].
+pub trait IntoOutput {
+    /// Converts it.
+    fn into_output(self) -> Result<Output, ToolError>;
+}
+
+impl<T: Serialize> IntoOutput for T {
+    fn into_output(self) -> Result<Output, ToolError> {
+        let json = serde_json::to_string(&self)?;
+        Ok(Output::text(if json.starts_with('"') { serde_json::from_str(&json)? } else { json }))
+    }
+}
+
+impl IntoOutput for Transfer {
+    fn into_output(self) -> Result<Output, ToolError> {
+        Ok(self.into())
+    }
+}
+
+impl IntoOutput for Output {
+    fn into_output(self) -> Result<Output, ToolError> {
+        Ok(self)
+    }
+}
+
+/// A failure changes no state.
+pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -> CallResult {
+    match output.map(|output| output.0) {
+        Ok(Ok(text)) => CallResult { updates, ..CallResult::ok(text) },
+        Ok(Err(Transfer { proposal, text, fault: None })) => {
+            CallResult { updates, transfer: Some(proposal.into()), ..CallResult::ok(text) }
+        }
+        Ok(Err(Transfer { fault: Some(fault), .. })) | Err(ToolError(fault)) => CallResult::error(fault),
+    }
+}

@@ -1,0 +1,174 @@
+//! Checks a whole team once, and names the offender.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::middleware::{Middleware, Stack};
+use super::plan::{Action, Blob, Plan, PlansByName};
+use super::tool::Body;
+use super::{Agent, Instructions};
+use crate::model::ToolSpec;
+use crate::turn::Settings;
+use crate::util::suggest;
+use crate::{Error, Limits};
+
+/// The agents that can own a thread.
+pub(crate) struct Roster {
+    pub(crate) entry: Arc<Plan>,
+    pub(super) owners: PlansByName,
+}
+
+impl Roster {
+    /// The first agent is the entry.
+    pub(crate) fn new(agents: &[Agent], middleware: &[Arc<dyn Middleware>], limits: &Limits) -> Result<Self, Error> {
+        let mut planner = Planner { team: agents, middleware, limits, subagents: HashMap::new() };
+        let names: Arc<[_]> = agents.iter().map(|agent| agent.0.name.clone()).collect();
+        let mut owners = IndexMap::new();
+        for agent in agents {
+            let (plan, _) = planner.plan(agent, names.clone(), 0).map_err(Error::Config)?;
+            if owners.insert(agent.0.name.clone(), plan).is_some() {
+                return Err(Error::Config(format!("two agents are named `{}`", agent.name())));
+            }
+        }
+        let entry = owners.values().next().cloned().ok_or_else(|| Error::Config("the team has no agent".into()))?;
+        Ok(Self { entry, owners })
+    }
+
+    /// The agent that takes a thread with this owner, which is the entry if there is none or it has left the team.
+    pub(crate) fn owner(&self, name: Option<&Arc<str>>) -> &Arc<Plan> {
+        name.and_then(|name| self.owners.get(name)).unwrap_or(&self.entry)
+    }
+
+    pub(crate) fn at_path(&self, path: &[String]) -> Option<&Arc<Plan>> {
+        let (owner, below) = path.split_first()?;
+        below.iter().try_fold(self.owners.get(owner.as_str())?, |plan, name| plan.children.get(name.as_str()))
+    }
+}
+
+struct Planner<'a> {
+    team: &'a [Agent],
+    middleware: &'a [Arc<dyn Middleware>],
+    limits: &'a Limits,
+    /// By the address of their definition, so that an agent with many callers is checked once.
+    subagents: HashMap<usize, (Arc<Plan>, usize)>,
+}
+
+impl Planner<'_> {
+    /// The plan, and how many levels of subagents it has below it.
+    fn plan(&mut self, agent: &Agent, owners: Arc<[Arc<str>]>, depth: usize) -> Result<(Arc<Plan>, usize), String> {
+        let (definition, name) = (&*agent.0, agent.name());
+        check_settings(agent).map_err(|fault| format!("agent `{}` {fault}", name.escape_debug()))?;
+        let (children, height) = self.children(agent, depth)?;
+        let (actions, tools) =
+            self.actions(agent, !owners.is_empty()).map_err(|fault| format!("agent `{name}` {fault}"))?;
+        let settings = Settings {
+            name: definition.name.clone(),
+            is_workflow: definition.workflow.is_some(),
+            fail_fast: definition.fail_fast,
+            model_calls: definition.max_model_calls.unwrap_or(self.limits.agent_model_calls),
+            handoffs: self.limits.handoffs,
+            calls_per_step: self.limits.calls_per_step,
+            concurrency: definition.concurrency.unwrap_or(self.limits.calls_per_step).max(1),
+            result_bytes: self.limits.result_bytes,
+        };
+        let fixed_instructions = match &definition.instructions {
+            Instructions::Template(text) if !text.contains("{{") => Some(Blob::new(text.clone())),
+            _ => None,
+        };
+        let middleware = Stack([self.middleware, &definition.middleware].concat());
+        let (agent, tools_blob, tools) = (agent.clone(), Blob::of_tools(&tools), tools.into());
+        let plan =
+            Plan { agent, settings, middleware, actions, children, owners, tools, tools_blob, fixed_instructions };
+        Ok((Arc::new(plan), height))
+    }
+
+    fn children(&mut self, agent: &Agent, depth: usize) -> Result<(PlansByName, usize), String> {
+        let (mut children, mut height) = (IndexMap::new(), 0);
+        for tool in &agent.0.tools {
+            let Body::Agent { agent: child, .. } = &tool.body else { continue };
+            let address = Arc::as_ptr(&child.0).addr();
+            let known = self.subagents.get(&address).cloned();
+            if depth + 1 + known.as_ref().map_or(0, |(_, below)| *below) > self.limits.depth {
+                let (name, child, limit) = (agent.name(), child.name(), self.limits.depth);
+                return Err(format!("the subagent `{child}` of agent `{name}` nests deeper than the limit of {limit}"));
+            }
+            let (plan, below) = known.map_or_else(|| self.plan(child, Arc::default(), depth + 1), Ok)?;
+            self.subagents.insert(address, (plan.clone(), below));
+            height = height.max(below + 1);
+            if children.insert(child.0.name.clone(), plan.clone()).is_some_and(|other| !Arc::ptr_eq(&other, &plan)) {
+                return Err(format!("agent `{}` has two subagents named `{}`", agent.name(), child.name()));
+            }
+        }
+        Ok((children, height))
+    }
+
+    fn actions(&self, agent: &Agent, can_own: bool) -> Result<(IndexMap<String, Action>, Vec<ToolSpec>), String> {
+        let mut offers = Vec::new();
+        for tool in &agent.0.tools {
+            let (name, description) = (tool.name.clone(), tool.description.clone());
+            tool.arguments.validator().map_err(|fault| format!("has a bad tool `{name}`: {fault}"))?;
+            offers.push((
+                ToolSpec { name, description, parameters: tool.arguments.schema.clone() },
+                Action::Tool(tool.clone()),
+            ));
+        }
+        let mut receivers = HashSet::new();
+        for handoff in agent.0.handoffs.iter().filter(|_| can_own) {
+            let to = &*handoff.to;
+            let Some(receiver) = self.team.iter().find(|other| other.name() == to) else {
+                let hint = suggest(to, self.team.iter().map(Agent::name));
+                return Err(format!("hands off to `{to}`, which is not one of the runtime's agents; {hint}"));
+            };
+            if to == agent.name() || !receivers.insert(to) {
+                return Err(format!("hands off to `{to}`, which is itself or is named twice"));
+            }
+            handoff.accepts.validator().map_err(|fault| format!("has a bad handoff to `{to}`: {fault}"))?;
+            let description =
+                format!("Hand the conversation to {to}. {}", receiver.0.description).trim_end().to_owned();
+            let spec =
+                ToolSpec { name: handoff.tool_name.clone(), description, parameters: handoff.parameters().into() };
+            offers.extend(handoff.offered.then(|| (spec, Action::Transfer(handoff.clone()))));
+        }
+        let (mut actions, mut specs) = (IndexMap::new(), Vec::new());
+        // No model sees a workflow's tools, so their names do not matter.
+        for (spec, action) in offers.into_iter().filter(|_| agent.0.workflow.is_none()) {
+            check_tool_name(&spec.name)?;
+            if actions.insert(spec.name.clone(), action).is_some() {
+                return Err(format!("has two tools named `{}`", spec.name));
+            }
+            specs.push(spec);
+        }
+        Ok((actions, specs))
+    }
+}
+
+fn check_settings(agent: &Agent) -> Result<(), &'static str> {
+    let definition = &agent.0;
+    let is_plain_subagent = |tool: &super::Tool| {
+        matches!(tool.body, Body::Agent { .. }) && tool.needs_approval.is_none() && tool.max_calls.is_none()
+    };
+    match definition {
+        _ if definition.name.trim().is_empty() || definition.name.contains(char::is_control) => {
+            Err("needs a name that is not blank and has no control characters")
+        }
+        _ if definition.temperature.is_some_and(|value| !value.is_finite() || value < 0.0) => {
+            Err("needs a temperature of 0 or more")
+        }
+        _ if definition.max_output_tokens == Some(0) => Err("needs room for at least one output token"),
+        _ if definition.concurrency == Some(0) => Err("needs a concurrency of at least 1"),
+        _ if definition.workflow.is_some() && !definition.tools.iter().all(is_plain_subagent) => {
+            Err("is a workflow, which takes plain subagents and no tools; call functions in `Flow::step`")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_tool_name(name: &str) -> Result<(), String> {
+    if ToolSpec::is_legal_name(name) {
+        return Ok(());
+    }
+    let rule = "1 to 64 ASCII letters, digits, underscores and hyphens";
+    Err(format!("would offer a tool named `{}`, but providers take only {rule}", name.escape_debug()))
+}

@@ -1,0 +1,155 @@
+//! A function or an agent that a model can call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::schema::{self, Arguments};
+use super::{Agent, Context, Handler, IntoOutput, Output, ToolError};
+
+pub(crate) type Function = Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
+pub(super) type Wording = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
+type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
+
+/// A function or an agent that a model can call.
+///
+/// Its arguments are checked first. Its error or panic goes to the model as the call's result.
+///
+/// ```
+/// # use greenroom::{Tool, ToolError};
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Pair { a: i64, b: i64 }
+///
+/// async fn add(Pair { a, b }: Pair) -> Result<i64, ToolError> {
+///     Ok(a.checked_add(b).ok_or("the sum is too large")?)
+/// }
+///
+/// let tool = Tool::new("add", "Add two numbers.", add).idempotent();
+/// ```
+#[derive(Clone)]
+pub struct Tool {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) arguments: Arguments,
+    pub(super) body: Body,
+    pub(super) needs_approval: Option<Condition>,
+    pub(super) reserved: bool,
+    pub(super) idempotent: bool,
+    pub(super) timeout: Option<Duration>,
+    pub(super) max_calls: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Function(Function),
+    Agent { agent: Agent, task: Wording, may_transfer: bool },
+}
+
+impl Tool {
+    /// A tool from an async function. The schema of its arguments is derived from their type.
+    pub fn new<H: Handler<M>, M>(name: impl Into<String>, description: impl Into<String>, function: H) -> Self {
+        let body = Body::Function(Arc::new(move |cx, arguments| function.call(cx, arguments)));
+        Self::of(name.into(), description.into(), H::arguments().0, body)
+    }
+
+    /// A tool whose JSON schema is known only at run time.
+    pub fn with_schema<F, O>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        function: impl Fn(Context, Value) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+        O: IntoOutput,
+    {
+        let function = move |cx, arguments| function(cx, arguments).map(|output| output?.into_output()).boxed();
+        Self::of(name.into(), description.into(), Arguments::from_schema(schema), Body::Function(Arc::new(function)))
+    }
+
+    pub(super) fn of_agent<Input>(name: String, description: String, agent: Agent, task: Wording) -> Self
+    where
+        Input: DeserializeOwned + JsonSchema,
+    {
+        Self::of(name, description, Arguments::of::<Input>(), Body::Agent { agent, task, may_transfer: true })
+    }
+
+    fn of(name: String, description: String, arguments: Arguments, body: Body) -> Self {
+        let (needs_approval, reserved, idempotent, timeout, max_calls) = Default::default();
+        Self { name, description, arguments, body, needs_approval, reserved, idempotent, timeout, max_calls }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Lets it run again, with the same [idempotency key](Context::idempotency_key), if a crash interrupted it.
+    /// Otherwise the model is told that the outcome is unknown.
+    #[must_use]
+    pub fn idempotent(self) -> Self {
+        Self { idempotent: true, ..self }
+    }
+
+    /// Makes every call wait for a person's decision.
+    #[must_use]
+    pub fn needs_approval(self) -> Self {
+        Self { needs_approval: Some(Arc::new(|_| true)), ..self }
+    }
+
+    /// Makes a call wait for a person's decision if `condition` holds for its arguments, or if they are no `Input`.
+    #[must_use]
+    pub fn needs_approval_if<Input: DeserializeOwned>(
+        self,
+        condition: impl Fn(Input) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let condition = move |arguments: &Value| schema::typed(arguments).map_or(true, &condition);
+        Self { needs_approval: Some(Arc::new(condition)), ..self }
+    }
+
+    /// Lets only an operator decide its approvals. Without a condition, every call needs one.
+    #[must_use]
+    pub fn reserved_for_operator(self) -> Self {
+        let tool = if self.needs_approval.is_some() { self } else { self.needs_approval() };
+        Self { reserved: true, ..tool }
+    }
+
+    /// How long one call may take.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// How often an agent may call it in one turn. Further calls get an error result.
+    #[must_use]
+    pub fn max_calls(self, calls: u32) -> Self {
+        Self { max_calls: Some(calls), ..self }
+    }
+}
+
+/// The tool `ask_NAME`, which takes a `question`. It is what [`Agent::subagent`] adds.
+impl From<Agent> for Tool {
+    fn from(agent: Agent) -> Self {
+        let name = agent.name();
+        let description = match agent.0.description.as_str() {
+            "" => format!("Ask {name} a question."),
+            description => description.to_owned(),
+        };
+        let question = json!({"type": "string", "minLength": 1});
+        let schema = json!({"type": "object", "properties": {"question": question}, "required": ["question"]});
+        let task: Wording = Arc::new(|arguments| schema::typed(&arguments["question"]));
+        let name = format!("ask_{name}");
+        Self::of(name, description, Arguments::from_schema(schema), Body::Agent { agent, task, may_transfer: false })
+    }
+}
+
+impl std::fmt::Debug for Tool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Tool").field(&self.name).finish()
+    }
+}

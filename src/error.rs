@@ -1,0 +1,151 @@
+//! What can go wrong, sorted by who can mend it.
+
+use std::time::Duration;
+
+/// Why a runtime did not start, or a run has no [`Outcome`](crate::Outcome).
+///
+/// A tool's error is not here: it goes to the model. Nor are a limit, a cancel and a wait for approval,
+/// which are outcomes.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The team or its settings are wrong. The text names the offender.
+    #[error("{0}")]
+    Config(String),
+    /// The request is wrong, and nothing was stored.
+    #[error("{0}")]
+    Input(String),
+    /// A model failed, after any retries.
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    /// The store failed. The run stays as it was last committed.
+    #[error(transparent)]
+    Store(StoreError),
+    /// Something else is running the thread.
+    #[error("thread `{thread}` is busy with another run")]
+    #[non_exhaustive]
+    Busy {
+        /// The thread's id.
+        thread: String,
+    },
+    /// The runtime holds as many runs as [`Limits::runs`](crate::Limits::runs) admits.
+    #[error("the runtime is at its limit of {limit} runs at once; try again later")]
+    #[non_exhaustive]
+    Overloaded {
+        /// The limit.
+        limit: usize,
+    },
+    /// An actor died more often than the restart policy allows.
+    #[error("`{agent}` kept crashing and was given up on; last cause: {cause}")]
+    #[non_exhaustive]
+    Crashed {
+        /// The agent, or the thread if it was the thread's own actor.
+        agent: String,
+        /// Why it died the last time.
+        cause: String,
+    },
+    /// A workflow or a middleware returned an error, or an agent that a workflow asked gave no answer.
+    #[error("`{agent}` failed: {message}")]
+    #[non_exhaustive]
+    Agent {
+        /// The agent.
+        agent: String,
+        /// What it reported.
+        message: String,
+    },
+    /// The runtime stopped first. With a durable store the run can be resumed.
+    #[error("the runtime has shut down")]
+    ShutDown,
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Busy(thread) => Self::Busy { thread },
+            other => Self::Store(other),
+        }
+    }
+}
+
+/// A model call that gave no reply.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    kind: ModelErrorKind,
+    message: String,
+    status: Option<u16>,
+    retry_after: Option<Duration>,
+}
+
+/// The class of a [`ModelError`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// The key is missing, wrong or not allowed to do this.
+    Auth,
+    /// The account has no credit left.
+    Quota,
+    /// Too many requests.
+    RateLimited,
+    /// The server is down, out of reach or broke off.
+    Unavailable,
+    /// The server went quiet.
+    Timeout,
+    /// The conversation does not fit the model.
+    ContextOverflow,
+    /// The server refused the request.
+    Rejected,
+    /// The reply could not be read.
+    BadReply,
+}
+
+impl ModelError {
+    /// An error of that class. The message is shown and stored, so it must hold no secret.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), status: None, retry_after: None }
+    }
+
+    /// Its class.
+    pub fn kind(&self) -> ModelErrorKind {
+        self.kind
+    }
+
+    /// The HTTP status, if there was one.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    pub(crate) fn with_response(self, status: Option<u16>, retry_after: Option<Duration>) -> Self {
+        Self { status, retry_after, ..self }
+    }
+
+    pub(crate) fn map_message(self, change: impl FnOnce(String) -> String) -> Self {
+        Self { message: change(self.message), ..self }
+    }
+}
+
+/// A [`Store`](crate::Store) operation that did not take effect.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The thread with this id is claimed by a holder that is still alive.
+    #[error("thread `{0}` is busy with another run")]
+    Busy(String),
+    /// The claim on the thread with this id has ended.
+    #[error("thread `{0}` is no longer held by this runtime")]
+    Fenced(String),
+    /// A passing fault. The same operation may be tried again.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// Stored data cannot be read.
+    #[error("the store holds damaged data: {0}")]
+    Damaged(String),
+    /// Any other fault.
+    #[error("the store failed: {0}")]
+    Failed(String),
+}

@@ -1,0 +1,163 @@
+//! What a run reports while it works.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Approval, Outcome, Status, Usage};
+
+/// One thing that happened in a run. It serializes to one flat JSON object with a `type`.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// The thread's id.
+    pub thread: Arc<str>,
+    /// The run's id.
+    pub run: Arc<str>,
+    /// The agent that it happened to, unless it concerns the whole run.
+    #[serde(flatten)]
+    pub source: Option<Arc<Source>>,
+}
+
+/// One agent at work: the owner of a turn, or one call of a subagent.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Source {
+    /// The agent's name.
+    pub agent: String,
+    /// The agents from the thread's owner down to this one.
+    pub path: Vec<String>,
+    /// Tells this piece of work from any other by the same agent. A restart keeps it.
+    pub invocation: String,
+    /// The invocation that called this subagent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// The id of that call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_call: Option<String>,
+}
+
+impl Source {
+    pub(crate) fn owner(agent: &str, invocation: String) -> Self {
+        Self { agent: agent.into(), path: vec![agent.into()], invocation, parent: None, parent_call: None }
+    }
+
+    pub(crate) fn child(&self, agent: &str, call: &str) -> Self {
+        Self {
+            agent: agent.into(),
+            path: self.path.iter().cloned().chain([agent.into()]).collect(),
+            invocation: call.into(),
+            parent: Some(self.invocation.clone()),
+            parent_call: Some(call.into()),
+        }
+    }
+}
+
+/// The kinds of [`Event`].
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// The run began, or was taken up again.
+    RunStarted,
+    /// An agent began to work, or took its work up again.
+    AgentStarted,
+    /// The next piece of a reply.
+    #[non_exhaustive]
+    Text {
+        /// The piece.
+        text: String,
+    },
+    /// A model call failed and will be tried again. Discard the text that it sent.
+    #[non_exhaustive]
+    ModelRetry {
+        /// What went wrong.
+        error: String,
+        /// The wait before the next try.
+        delay_ms: u64,
+    },
+    /// A model's reply is complete.
+    #[non_exhaustive]
+    ModelReplied {
+        /// What the call cost.
+        usage: Usage,
+    },
+    /// The model called a tool, a subagent or a transfer.
+    #[non_exhaustive]
+    ToolCalled {
+        /// The call's id.
+        call: String,
+        /// The tool.
+        tool: String,
+        /// The arguments, or a string with their text if they are not JSON.
+        arguments: Value,
+    },
+    /// A call has its result.
+    #[non_exhaustive]
+    ToolFinished {
+        /// The call's id.
+        call: String,
+        /// The tool.
+        tool: String,
+        /// What the model is told.
+        text: String,
+        /// Whether the call failed or was refused.
+        is_error: bool,
+    },
+    /// A call waits for a person.
+    #[non_exhaustive]
+    ApprovalRequested {
+        /// The request.
+        approval: Approval,
+    },
+    /// A person decided.
+    #[non_exhaustive]
+    ApprovalDecided {
+        /// The approval's id.
+        id: String,
+        /// Whether the call may run.
+        approved: bool,
+        /// Who decided, if they were named.
+        by: Option<String>,
+    },
+    /// The agent handed the conversation on.
+    #[non_exhaustive]
+    Handoff {
+        /// The new owner.
+        to: String,
+        /// Why.
+        reason: Option<String>,
+    },
+    /// The thread's owner is no longer in the team, and this agent took over.
+    #[non_exhaustive]
+    OwnerReplaced {
+        /// The agent that is gone.
+        previous: String,
+    },
+    /// The agent died and starts again from its records. Discard the text of its unfinished reply, and of its
+    /// subagents'.
+    #[non_exhaustive]
+    AgentRestarted {
+        /// Why it died.
+        cause: String,
+    },
+    /// The agent's work ended, and with it that of any subagents it still had.
+    #[non_exhaustive]
+    AgentFinished {
+        /// How.
+        #[serde(flatten)]
+        status: Status,
+    },
+    /// The reader fell too far behind, and events were dropped here. The last event still arrives.
+    #[non_exhaustive]
+    Lagged {
+        /// How many.
+        missed: u64,
+    },
+    /// The last event of every run.
+    RunFinished(Box<Outcome>),
+}

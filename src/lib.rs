@@ -1,0 +1,60 @@
+//! Teams of LLM agents as a supervision tree: kill any agent, or the whole process, and the run carries on from its
+//! last step.
+//!
+//! An [`Agent`] is plain data. A [`Runtime`] runs agents as supervised actors, a [`Thread`] is one conversation, and a
+//! [`Run`] is one turn in it, to await or to read as a stream of [`Event`]s.
+//!
+//! ```no_run
+//! use greenroom::{Agent, Runtime, model};
+//!
+//! # async fn run() -> Result<(), greenroom::Error> {
+//! let expert = |name: &str| Agent::new(name).instructions(format!("You are a {name} expert. Be brief."));
+//! let lead = Agent::new("lead")
+//!     .instructions("Ask all three experts at once, then compare their answers.")
+//!     .subagents(["python", "rust", "go"].map(expert));
+//!
+//! let runtime = Runtime::builder(model::from_env()?).agent(lead).start().await?;
+//! println!("{}", runtime.ask("How are errors handled?").await?);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `sqlite` (default) | the SQLite store |
+//! | `team` | team files |
+//! | `local` | the embedded model |
+//! | `cli` | the `greenroom` program |
+//! | `full` | all of the above |
+//! | `async-trait`, `cluster` | what a build needs in which any crate turns on ractor's feature of that name |
+
+mod agent;
+mod error;
+mod event;
+mod limits;
+mod message;
+pub mod model;
+mod outcome;
+mod runtime;
+mod state;
+pub mod store;
+#[cfg(feature = "team")]
+pub mod team;
+pub mod testing;
+mod turn;
+mod util;
+
+pub use agent::{
+    Agent, Context, Flow, Handler, Handoff, IntoOutput, Output, Task, Tool, ToolError, Transfer, middleware,
+};
+/// The attribute that an implementation of [`Model`], [`Store`] or [`Middleware`](middleware::Middleware) needs.
+pub use async_trait::async_trait;
+pub use error::{Error, ModelError, ModelErrorKind, StoreError};
+pub use event::{Event, EventKind, Source};
+pub use limits::Limits;
+pub use message::{Block, Message, Role, ToolCall, ToolResult};
+pub use model::Model;
+pub use outcome::{Approval, Outcome, Status, StopReason, Usage};
+pub use runtime::{Ask, Decide, LiveActor, Run, Runtime, RuntimeBuilder, Snapshot, Thread};
+pub use state::State;
+pub use store::Store;

@@ -1,0 +1,108 @@
+//! The bounds on a runtime and on each of its runs.
+
+use std::time::Duration;
+
+/// The bounds on a runtime and on each of its runs. A refusal names the limit that caused it.
+///
+/// ```
+/// let limits = greenroom::Limits::default().model_calls(40).tokens(200_000).handoffs(4);
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Limits {
+    pub(crate) model_calls: Option<u64>,
+    pub(crate) tokens: Option<u64>,
+    pub(crate) time: Option<Duration>,
+    pub(crate) agent_model_calls: u32,
+    pub(crate) handoffs: u32,
+    pub(crate) depth: usize,
+    pub(crate) calls_per_step: usize,
+    pub(crate) subagents: usize,
+    pub(crate) runs: usize,
+    pub(crate) prompt_bytes: usize,
+    pub(crate) result_bytes: usize,
+    pub(crate) event_bytes: usize,
+    pub(crate) tool_timeout: Duration,
+    pub(crate) subagent_timeout: Duration,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) idle_threads: usize,
+    pub(crate) restarts: usize,
+    pub(crate) restart_window: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            model_calls: None,
+            tokens: None,
+            time: None,
+            agent_model_calls: 50,
+            handoffs: 16,
+            depth: 8,
+            calls_per_step: 1024,
+            subagents: 16_384,
+            runs: 10_000,
+            prompt_bytes: 8 << 20,
+            result_bytes: 256 << 10,
+            event_bytes: 16 << 20,
+            tool_timeout: Duration::from_mins(10),
+            subagent_timeout: Duration::from_mins(60),
+            idle_timeout: Duration::from_mins(1),
+            idle_threads: 10_000,
+            restarts: 5,
+            restart_window: Duration::from_mins(1),
+        }
+    }
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(self, limit: $type) -> Self {
+            Self { $name: limit.into(), ..self }
+        }
+    )*};
+}
+
+impl Limits {
+    setters! {
+        /// Model calls per run, by the whole tree. No limit by default.
+        model_calls: u64;
+        /// Tokens per run, read and written by the whole tree. Calls in flight may overshoot it. No limit by default.
+        tokens: u64;
+        /// Working time per run. Waiting for approval and downtime do not count. No limit by default.
+        time: Duration;
+        /// Model calls per agent and turn, for agents that set no limit of their own. Default: 50.
+        agent_model_calls: u32;
+        /// Handoffs per turn. Default: 16.
+        handoffs: u32;
+        /// How deep subagents nest. Default: 8.
+        depth: usize;
+        /// Calls in one model reply; the rest get an error result. Also how many asks of one workflow run at once.
+        /// Default: 1,024.
+        calls_per_step: usize;
+        /// Subagents alive at once in one run. Default: 16,384.
+        subagents: usize;
+        /// Runs admitted at once, queued ones included. Default: 10,000.
+        runs: usize;
+        /// Bytes in a prompt, and in a run's context. Default: 8 MiB.
+        prompt_bytes: usize;
+        /// Bytes of a call's result that reach the model, which is told of the cut. Default: 256 KiB.
+        result_bytes: usize;
+        /// Bytes of unread events kept for one reader. Default: 16 MiB.
+        event_bytes: usize;
+        /// Time for a call of a tool that sets none of its own. Default: 10 minutes.
+        tool_timeout: Duration;
+        /// Time for a call of a subagent that sets none of its own. Default: 1 hour.
+        subagent_timeout: Duration;
+        /// How long an idle thread keeps its actor. Default: 1 minute.
+        idle_timeout: Duration;
+        /// How many idle threads keep their actors. Default: 10,000.
+        idle_threads: usize;
+        /// Restarts of one actor within the restart window, after which it is given up on, as it is after ten times
+        /// as many in all. Default: 5.
+        restarts: usize;
+        /// How long a restart counts against its actor. Default: 1 minute.
+        restart_window: Duration;
+    }
+}

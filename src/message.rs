@@ -1,0 +1,164 @@
+//! What a conversation is made of.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// One message of a conversation. Cloning it copies no text.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Message(Arc<Inner>);
+
+#[derive(Debug, PartialEq, Serialize)]
+struct Inner {
+    role: Role,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    author: Option<Arc<str>>,
+    content: Vec<Block>,
+}
+
+/// Which side a [`Message`] comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// A person's prompt, a subagent's task or a note that comes with a handoff.
+    User,
+    /// An agent's reply.
+    Assistant,
+    /// The results of all calls in the message before it, in call order.
+    Tool,
+}
+
+/// A part of a [`Message`].
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Block {
+    /// Plain text.
+    Text(String),
+    /// A request to run a tool.
+    Call(ToolCall),
+    /// What came of a call.
+    Result(ToolResult),
+    /// A file, by reference.
+    Attachment {
+        /// Such as `image/png`.
+        media_type: String,
+        /// Where the bytes are.
+        reference: String,
+    },
+    /// Data that only the provider that sent it understands, such as reasoning.
+    Opaque {
+        /// The provider that sent it.
+        provider: String,
+        /// The data, as received.
+        data: Value,
+    },
+}
+
+/// A model's request to run a tool.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The runtime's id for the call, unique in its thread. Empty until the runtime takes the reply.
+    pub id: String,
+    /// The id that the provider gave, which may be blank or repeated.
+    #[serde(skip)]
+    pub provider_id: String,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments as the model wrote them, which may not be valid JSON.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call as a [`Model`](crate::Model) reports it.
+    pub fn new(provider_id: impl Into<String>, tool: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { id: String::new(), provider_id: provider_id.into(), tool: tool.into(), arguments: arguments.into() }
+    }
+}
+
+/// The one result of a [`ToolCall`].
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The id of the call.
+    pub call: String,
+    /// What the model is told.
+    pub text: String,
+    /// Whether the call failed or was refused.
+    pub is_error: bool,
+}
+
+impl Message {
+    pub(crate) fn new(role: Role, author: Option<Arc<str>>, content: Vec<Block>) -> Self {
+        Self(Arc::new(Inner { role, author, content }))
+    }
+
+    /// A message from the user.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::new(Role::User, None, vec![Block::Text(text.into())])
+    }
+
+    /// Which side it comes from.
+    pub fn role(&self) -> Role {
+        self.0.role
+    }
+
+    /// The agent that wrote it, or the user id of a prompt that had one.
+    pub fn author(&self) -> Option<&str> {
+        self.0.author.as_deref()
+    }
+
+    /// Its parts, in order.
+    pub fn content(&self) -> &[Block] {
+        &self.0.content
+    }
+
+    /// Its text blocks, joined.
+    pub fn text(&self) -> String {
+        text_of(self.content())
+    }
+
+    /// The calls that it makes.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.content().iter().filter_map(|block| match block {
+            Block::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// The results that it holds.
+    pub fn results(&self) -> impl Iterator<Item = &ToolResult> {
+        self.content().iter().filter_map(|block| match block {
+            Block::Result(result) => Some(result),
+            _ => None,
+        })
+    }
+
+    /// Equal for clones of one message and for no others.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The message without calls, results and provider data, unless nothing is left of it.
+    pub(crate) fn spoken(&self) -> Option<Self> {
+        let is_spoken = |block: &&Block| match block {
+            Block::Text(text) => !text.trim().is_empty(),
+            Block::Attachment { .. } => true,
+            _ => false,
+        };
+        let content: Vec<_> = self.content().iter().filter(is_spoken).cloned().collect();
+        (!content.is_empty()).then(|| Self::new(self.role(), self.0.author.clone(), content))
+    }
+}
+
+pub(crate) fn text_of(blocks: &[Block]) -> String {
+    let texts = blocks.iter().filter_map(|block| match block {
+        Block::Text(text) => Some(text.as_str()),
+        _ => None,
+    });
+    texts.collect()
+}

@@ -1,0 +1,84 @@
+//! Language models: the [`Model`] trait, the models that come with greenroom, and choosing one by name.
+
+mod catalog;
+mod chat;
+mod http;
+#[cfg(feature = "local")]
+mod local;
+mod request;
+mod retry;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use catalog::{Catalog, from_env, from_spec};
+pub use chat::ChatCompletions;
+#[cfg(feature = "local")]
+pub use local::{Loading, Local};
+pub use request::{Reply, Request, ToolSpec};
+
+use crate::ModelError;
+
+/// Anything that can answer a [`Request`].
+#[async_trait]
+pub trait Model: Send + Sync + 'static {
+    /// The model's name, for people to read.
+    fn name(&self) -> &str;
+
+    /// One complete reply. Dropping the future cancels the call.
+    ///
+    /// The runtime does not retry an error, so a model that can should do so itself.
+    async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError>;
+}
+
+#[async_trait]
+impl<M: Model + ?Sized> Model for Arc<M> {
+    fn name(&self) -> &str {
+        M::name(self)
+    }
+
+    async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
+        M::reply(self, request, progress).await
+    }
+}
+
+/// Where a [`Model`] reports while it works. The default one has no listener.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<dyn Listener>>);
+
+pub(crate) trait Listener: Send + Sync {
+    fn text(&self, text: &str);
+    fn retry(&self, error: &ModelError, delay: Duration);
+}
+
+impl Progress {
+    pub(crate) fn to(listener: Arc<dyn Listener>) -> Self {
+        Self(Some(listener))
+    }
+
+    /// Whether anyone listens. If not, there is no need to stream.
+    pub fn is_watched(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Reports the next piece of the reply's text.
+    pub fn text(&self, text: &str) {
+        if let Some(listener) = self.0.as_ref().filter(|_| !text.is_empty()) {
+            listener.text(text);
+        }
+    }
+
+    /// Reports that the text so far is void, and that another try follows after `delay`.
+    pub fn retry(&self, error: &ModelError, delay: Duration) {
+        if let Some(listener) = &self.0 {
+            listener.retry(error, delay);
+        }
+    }
+}
+
+impl std::fmt::Debug for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Progress").field("watched", &self.is_watched()).finish()
+    }
+}

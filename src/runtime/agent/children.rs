@@ -1,0 +1,155 @@
+//! An agent as the supervisor of its subagents: one dies, and that one is restarted.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ractor::{ActorId, SpawnErr};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{AgentMessage, AgentState, Post, Report, Ward, spawn};
+use crate::agent::Child;
+use crate::runtime::restart::{Departure, Restarts};
+use crate::runtime::shared::OwnedTask;
+use crate::turn::{CallResult, Exit, Id, Input, Job};
+use crate::{Error, EventKind, State, Status};
+
+#[derive(Default)]
+pub(super) struct Children {
+    by_call: HashMap<Id, Subagent>,
+    by_actor: HashMap<ActorId, Id>,
+}
+
+struct Subagent {
+    post: Arc<Post>,
+    task: String,
+    state: State,
+    /// Its latest actor, which may be dead.
+    ward: Ward,
+    restarts: Restarts,
+    restarting: Option<OwnedTask>,
+    timeout: Duration,
+    _alarm: OwnedTask,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Children {
+    pub(super) fn send(&self, call: &str, input: Input) {
+        if let Some(child) = self.by_call.get(call) {
+            child.ward.actor.cast(AgentMessage::Input(input)).ok();
+        }
+    }
+}
+
+impl AgentState {
+    pub(super) async fn hire(&mut self, child: Result<Child, String>, task: &str, job: &Job) -> Result<(), SpawnErr> {
+        let (scope, id) = (self.post.scope.clone(), job.id.clone());
+        let limits = &scope.shared.limits;
+        // Refused rather than queued: its ancestors hold permits too, and could wait for it for ever.
+        let crowded = |_| format!("Not run: the run is at its limit of {} subagents at once.", limits.subagents);
+        let (child, permit) =
+            match child.and_then(|child| Ok((child, scope.subagents.clone().try_acquire_owned().map_err(crowded)?))) {
+                Ok(hired) => hired,
+                Err(refusal) => {
+                    self.fail_job(id, refusal);
+                    return Ok(());
+                }
+            };
+        let timeout = child.timeout.unwrap_or(limits.subagent_timeout);
+        let (post, task, state) = (self.post.child(child, &id), task.to_owned(), job.state.clone());
+        let ward = self
+            .start_child(
+                &post,
+                AgentMessage::Begin { task: task.clone(), state: state.clone(), resumed: job.resumed },
+                0,
+            )
+            .await?;
+        let alarm = scope.shared.remind(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
+        let restarts = Restarts::default();
+        let child =
+            Subagent { post, task, state, ward, restarts, restarting: None, timeout, _alarm: alarm, _permit: permit };
+        self.children.by_call.insert(id, child);
+        Ok(())
+    }
+
+    async fn start_child(&mut self, post: &Arc<Post>, begin: AgentMessage, restarts: usize) -> Result<Ward, SpawnErr> {
+        let ward = spawn(post.clone(), self.myself.get_cell(), self.life.hold(), restarts).await?;
+        self.children.by_actor.insert(ward.actor.get_id(), post.log.clone());
+        ward.actor.cast(begin).ok();
+        Ok(ward)
+    }
+
+    pub(super) fn child_left(&mut self, Departure { actor, state, cause }: Departure<Self>) {
+        let Some(id) = self.children.by_actor.remove(&actor) else { return };
+        let Some((report, conversation)) = state.and_then(Self::into_report) else { return self.child_died(id, cause) };
+        self.children.by_call.remove(&id);
+        match report {
+            Report::Exit(Exit::Paused) => self.step(Input::JobPaused(id)),
+            Report::Exit(_) => self.step(Input::JobEnded { id, result: conversation.result(), journaled: true }),
+            Report::Refused(ending) => self.step(Input::JobEnded { id, result: ending.refusal(), journaled: false }),
+            Report::StoreFailed(error) => self.quit(Report::StoreFailed(error)),
+        }
+    }
+
+    fn child_died(&mut self, id: Id, cause: String) {
+        let Some(child) = self.children.by_call.get_mut(&id) else { return };
+        let (shared, agent) = (&self.post.scope.shared, child.post.source.agent.clone());
+        tracing::warn!(thread = &*self.post.scope.info.thread, agent, cause, "an agent died");
+        let Some(delay) = child.restarts.next(&shared.limits) else {
+            return self.give_up(id, Error::Crashed { agent, cause });
+        };
+        let ended = child.ward.ended.clone();
+        child.restarting = Some(shared.delegate(&self.myself, async move {
+            tokio::join!(ended.wait(), tokio::time::sleep(delay));
+            AgentMessage::Restart(id, cause)
+        }));
+    }
+
+    pub(super) async fn restart_child(&mut self, id: &Id, cause: String) -> Result<(), SpawnErr> {
+        let Some(mut child) = self.children.by_call.remove(id) else { return Ok(()) };
+        self.post.scope.emit(&child.post.source, [EventKind::AgentRestarted { cause }]);
+        let begin = AgentMessage::Begin { task: child.task.clone(), state: child.state.clone(), resumed: true };
+        child.ward = self.start_child(&child.post, begin, child.restarts.count()).await?;
+        self.children.by_call.insert(id.clone(), child);
+        Ok(())
+    }
+
+    pub(super) fn time_out(&mut self, id: Id) {
+        if let Some(child) = self.children.by_call.get(&id) {
+            let (agent, message) = (child.post.source.agent.clone(), format!("it timed out after {:?}", child.timeout));
+            self.give_up(id, Error::Agent { agent, message });
+        }
+    }
+
+    pub(super) fn cancel_child(&mut self, id: &str) {
+        self.dismiss(id, Status::Cancelled);
+    }
+
+    fn give_up(&mut self, id: Id, error: Error) {
+        let text = match &error {
+            Error::Agent { message, .. } => message.clone(),
+            other => other.to_string(),
+        };
+        self.dismiss(&id, Status::Failed { error });
+        self.fail_job(id, text);
+    }
+
+    fn fail_job(&mut self, id: Id, text: String) {
+        self.step(Input::JobEnded { id, result: CallResult::error(text), journaled: false });
+    }
+
+    /// Kills a child for good, with all below it.
+    fn dismiss(&mut self, id: &str, status: Status) {
+        if let Some(Subagent { post, ward, .. }) = self.children.by_call.remove(id) {
+            self.children.by_actor.remove(&ward.actor.get_id());
+            ward.actor.kill();
+            // Announced when nothing is left of it, so that this is its last event.
+            let (life, ended) = self.life.hold().child();
+            self.outbox.wait_for(ended);
+            self.post.scope.shared.detach(life.during(async move {
+                ward.ended.wait().await;
+                post.scope.emit(&post.source, [EventKind::AgentFinished { status }]);
+            }));
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! One agent at work: a thin actor around the [`Machine`], which commits its records and performs its effects.
+
+mod children;
+mod model;
+mod outbox;
+mod post;
+mod tasks;
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use children::Children;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use outbox::Outbox;
+pub(super) use post::Post;
+use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use tokio::sync::oneshot;
+
+use super::life::{Ended, Life, WeakLife};
+use super::registry::{Listing, LiveActor};
+use super::restart::Departure;
+use super::shared::OwnedTask;
+use crate::agent::Blob;
+use crate::turn::{CallResult, Conversation, Effect, Ending, Exit, FlowInput, Id, Input, JobKind, Machine, Opening};
+use crate::util::panic_text;
+use crate::{EventKind, State, StoreError};
+
+pub(super) enum AgentMessage {
+    /// The conversation itself. Whoever sent it has it no longer.
+    Take {
+        conversation: Box<Conversation>,
+        opening: Option<Opening>,
+        resumed: bool,
+    },
+    /// A subagent's task, which is all that it learns of its parent.
+    Begin {
+        task: String,
+        state: State,
+        resumed: bool,
+    },
+    Input(Input),
+    /// What a model call came to, and the prompt that it was sent.
+    Thought(Input, Vec<Blob>),
+    Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
+    Committed,
+    /// Nothing is left of this child's last actor, which died of the given cause.
+    Restart(Id, String),
+    TimedOut(Id),
+    Quit(Report),
+    /// One of its tasks panicked, which counts as the actor's own crash.
+    Panicked(String),
+}
+
+#[cfg(feature = "cluster")]
+impl ractor::Message for AgentMessage {}
+
+/// Why an agent stopped of its own accord.
+pub(super) enum Report {
+    Exit(Exit),
+    /// Middleware turned its task down.
+    Refused(Ending),
+    StoreFailed(StoreError),
+}
+
+/// A supervisor's hold on one agent's actor.
+pub(super) struct Ward {
+    pub(super) actor: ActorRef<AgentMessage>,
+    pub(super) ended: Ended,
+}
+
+struct AgentActor {
+    life: Life,
+}
+
+pub(super) struct AgentState {
+    post: Arc<Post>,
+    myself: ActorRef<AgentMessage>,
+    life: WeakLife,
+    machine: Machine,
+    outbox: Outbox,
+    children: Children,
+    tools: HashMap<Id, OwnedTask>,
+    /// The model call or the workflow's code, or before those the reading of its records.
+    mind: Option<OwnedTask>,
+    /// Where the workflow's code waits for each answer.
+    answers: HashMap<Id, oneshot::Sender<Option<CallResult>>>,
+    report: Option<Report>,
+    _listing: Listing,
+}
+
+/// Boxed, because agents spawn agents.
+pub(super) fn spawn(
+    post: Arc<Post>,
+    supervisor: ActorCell,
+    supervisor_life: Life,
+    restarts: usize,
+) -> BoxFuture<'static, Result<Ward, SpawnErr>> {
+    let (life, ended) = supervisor_life.child();
+    let spawned = Actor::spawn_linked(None, AgentActor { life }, (post, restarts), supervisor);
+    spawned.map(|spawned| Ok(Ward { actor: spawned?.0, ended })).boxed()
+}
+
+#[cfg_attr(feature = "async-trait", ractor::async_trait)]
+impl Actor for AgentActor {
+    type Msg = AgentMessage;
+    type State = AgentState;
+    type Arguments = (Arc<Post>, usize);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<AgentMessage>,
+        (post, restarts): Self::Arguments,
+    ) -> Result<AgentState, ActorProcessingErr> {
+        let (thread, source) = (post.scope.info.thread.clone(), Some(post.source.clone()));
+        let listing = post.scope.shared.registry.list(LiveActor { cell: myself.get_cell(), thread, source, restarts });
+        let (outbox, children, tools, answers) = Default::default();
+        let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), Vec::new()));
+        Ok(AgentState {
+            post,
+            myself,
+            life,
+            machine,
+            outbox,
+            children,
+            tools,
+            mind: None,
+            answers,
+            report: None,
+            _listing: listing,
+        })
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<AgentMessage>,
+        message: AgentMessage,
+        state: &mut AgentState,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            AgentMessage::Take { conversation, opening, resumed } => state.take(*conversation, opening, resumed),
+            AgentMessage::Begin { task, state: thread_state, resumed } => state.begin(task, thread_state, resumed),
+            AgentMessage::Input(input) => state.step(input),
+            AgentMessage::Thought(input, blobs) => {
+                state.outbox.attach(blobs);
+                state.step(input);
+            }
+            AgentMessage::Flow(input, answer) => state.flow(input, answer),
+            AgentMessage::Committed => state.outbox.committed(),
+            AgentMessage::Restart(id, cause) => state.restart_child(&id, cause).await?,
+            AgentMessage::TimedOut(id) => state.time_out(id),
+            AgentMessage::Quit(report) => state.quit(report),
+            AgentMessage::Panicked(cause) => return Err(cause.into()),
+        }
+        Ok(state.proceed().await?)
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        _: ActorRef<AgentMessage>,
+        event: SupervisionEvent,
+        state: &mut AgentState,
+    ) -> Result<(), ActorProcessingErr> {
+        if let Some(departure) = Departure::from_event(event) {
+            state.child_left(departure);
+            state.proceed().await?;
+        }
+        Ok(())
+    }
+}
+
+impl AgentState {
+    /// Why it stopped, and the conversation as committed, unless it was killed first.
+    pub(super) fn into_report(self) -> Option<(Report, Conversation)> {
+        Some((self.report?, self.machine.into_conversation()))
+    }
+
+    fn begin(&mut self, task: String, state: State, resumed: bool) {
+        if resumed || !self.post.plan.middleware.is_empty() {
+            self.mind = Some(self.supervise(tasks::prepare(self.post.clone(), task, state, resumed)));
+        } else {
+            self.take(Conversation::with_state(state), Some(self.post.opening(task, Default::default())), false);
+        }
+    }
+
+    fn take(&mut self, conversation: Conversation, opening: Option<Opening>, resumed: bool) {
+        let Post { scope, source, .. } = &*self.post;
+        // A child that had finished only hands its result over again.
+        if opening.is_some() || conversation.is_open() {
+            scope.emit(source, [EventKind::AgentStarted]);
+        }
+        let decisions = if resumed { scope.ledger().decisions_within(self.post.turn()) } else { Vec::new() };
+        self.machine = Machine::new(conversation, source.path.clone());
+        self.step(Input::Start { opening, resumed, decisions });
+    }
+
+    fn flow(&mut self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
+        match (&input, answer) {
+            (FlowInput::Ask { id, .. } | FlowInput::Recall(id) | FlowInput::Record(id, _), Some(answer)) => {
+                self.answers.insert(id.clone(), answer);
+            }
+            (FlowInput::Drop(id), _) => drop(self.answers.remove(id)),
+            _ => {}
+        }
+        // Code that asks on, or fails, once the budget is spent has met a limit like any agent.
+        let at_limit = matches!(
+            &input,
+            FlowInput::Ask { .. } | FlowInput::Returned { result: CallResult { is_error: true, .. }, .. }
+        );
+        match self.post.scope.spent().filter(|_| at_limit) {
+            Some(reason) => self.step(Input::Halt(reason.into())),
+            None => self.step(Input::Flow(input)),
+        }
+    }
+
+    fn step(&mut self, input: Input) {
+        if let Input::JobEnded { id, .. } = &input {
+            self.tools.remove(id);
+        }
+        let mut step = self.machine.step(&*self.post.plan, input, self.post.scope.is_watched());
+        for effect in step.effects.extract_if(.., |effect| matches!(effect, Effect::Abort(_))) {
+            if let Effect::Abort(id) = effect {
+                self.tools.remove(&id);
+                self.cancel_child(&id);
+            }
+        }
+        if self.machine.has_exited() {
+            self.mind = None;
+        }
+        self.outbox.push(step);
+    }
+
+    /// Starts the commit that is due, and performs the effects that wait for none.
+    async fn proceed(&mut self) -> Result<(), SpawnErr> {
+        while self.report.is_none() {
+            match self.outbox.next(&self.post, &self.myself, &self.life) {
+                Some(effect) if self.machine.wants(&effect) => self.perform(effect).await?,
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    async fn perform(&mut self, effect: Effect) -> Result<(), SpawnErr> {
+        let (post, conversation) = (self.post.clone(), self.machine.conversation());
+        match effect {
+            Effect::CallModel => {
+                let call = model::think(post, conversation.state().clone(), conversation.visible());
+                // Its text and its cost belong to this life, and must not arrive in the next.
+                self.mind = Some(self.supervise(self.life.hold().during(call)));
+            }
+            Effect::RunWorkflow => {
+                self.mind = Some(self.supervise(tasks::workflow(post, conversation, self.myself.clone())))
+            }
+            Effect::Run(job) => match job.kind {
+                JobKind::Tool { tool, arguments } => {
+                    let call = tasks::tool(post, job.id.clone(), tool, arguments, job.state);
+                    self.tools.insert(job.id, self.supervise(call));
+                }
+                JobKind::Delegate { ref tool, ref task, .. } => self.hire(post.plan.delegate(tool), task, &job).await?,
+                JobKind::Ask { ref agent, ref task } => self.hire(post.plan.child(agent), task, &job).await?,
+            },
+            Effect::Forward { child, call, decision } => self.children.send(&child, Input::Decided(call, decision)),
+            Effect::Answer(id, result) => drop(self.answers.remove(&id).map(|answer| answer.send(result))),
+            Effect::Exit(exit) => self.quit(Report::Exit(exit)),
+            Effect::Abort(_) => {}
+        }
+        Ok(())
+    }
+
+    fn supervise(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
+        let work = AssertUnwindSafe(work).catch_unwind();
+        let work = work.map(|message| message.unwrap_or_else(|panic| AgentMessage::Panicked(panic_text(panic))));
+        self.post.scope.shared.delegate(&self.myself, work)
+    }
+
+    /// The supervisor finds the report in this state, so none is lost between a message and the stop.
+    fn quit(&mut self, report: Report) {
+        self.report.get_or_insert(report);
+        self.myself.stop(None);
+    }
+}

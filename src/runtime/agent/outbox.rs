@@ -1,0 +1,77 @@
+//! Commit, then act: holds an agent's events and effects until the records before them are durable.
+//!
+//! One commit is in flight at a time, and all that happens meanwhile shares the next.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ractor::ActorRef;
+
+use super::{AgentMessage, Post, Report};
+use crate::agent::Blob;
+use crate::runtime::life::{Ended, WeakLife};
+use crate::runtime::scope::Commit;
+use crate::turn::{Effect, Step};
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    next: Commit,
+    /// Whether `next` must be committed before its events and `effects` go out.
+    due: bool,
+    effects: Vec<Effect>,
+    /// Killed children, whose last commits must land before the record that closes their calls.
+    killed: Vec<Ended>,
+    /// The effects that wait for the commit in flight.
+    in_flight: Option<Vec<Effect>>,
+    ready: VecDeque<Effect>,
+}
+
+impl Outbox {
+    pub(super) fn push(&mut self, step: Step) {
+        self.next.records.extend(step.records);
+        self.next.events.extend(step.events);
+        self.effects.extend(step.effects);
+        self.due |= step.commit;
+    }
+
+    pub(super) fn attach(&mut self, blobs: Vec<Blob>) {
+        self.next.blobs.extend(blobs);
+    }
+
+    pub(super) fn wait_for(&mut self, killed: Ended) {
+        self.killed.push(killed);
+    }
+
+    pub(super) fn committed(&mut self) {
+        self.ready.extend(self.in_flight.take().unwrap_or_default());
+    }
+
+    /// The next effect that may be performed. Starts a commit if one is due.
+    pub(super) fn next(&mut self, post: &Arc<Post>, actor: &ActorRef<AgentMessage>, life: &WeakLife) -> Option<Effect> {
+        if self.in_flight.is_none() && self.ready.is_empty() {
+            if std::mem::take(&mut self.due) && !self.next.records.is_empty() {
+                self.commit(post.clone(), actor.clone(), life);
+            } else {
+                post.scope.emit(&post.source, self.next.events.drain(..));
+                self.ready.extend(self.effects.drain(..));
+            }
+        }
+        self.ready.pop_front()
+    }
+
+    /// Detached, so that a kill cannot leave a commit half done or its events unsent.
+    fn commit(&mut self, post: Arc<Post>, actor: ActorRef<AgentMessage>, life: &WeakLife) {
+        let (commit, killed) = (std::mem::take(&mut self.next), std::mem::take(&mut self.killed));
+        self.in_flight = Some(std::mem::take(&mut self.effects));
+        post.scope.shared.clone().detach(life.hold().during(async move {
+            for child in killed {
+                child.wait().await;
+            }
+            let message = match post.scope.commit(&post.log, &post.source, commit).await {
+                Ok(()) => AgentMessage::Committed,
+                Err(error) => AgentMessage::Quit(Report::StoreFailed(error)),
+            };
+            actor.cast(message).ok();
+        }));
+    }
+}

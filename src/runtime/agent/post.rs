@@ -1,0 +1,52 @@
+//! An agent's place in a run, which stays the same when its actor is restarted.
+
+use std::sync::Arc;
+
+use crate::agent::{Child, Plan};
+use crate::runtime::journal::MAIN;
+use crate::runtime::scope::Scope;
+use crate::state::Updates;
+use crate::turn::{Id, Opening};
+use crate::{Context, Message, Model, Source, State};
+
+pub(in crate::runtime) struct Post {
+    pub(super) scope: Arc<Scope>,
+    pub(in crate::runtime) plan: Arc<Plan>,
+    pub(in crate::runtime) source: Arc<Source>,
+    /// The invocation that its records are kept under.
+    pub(in crate::runtime) log: Id,
+    pub(super) model: Arc<dyn Model>,
+    pub(super) may_transfer: bool,
+}
+
+impl Post {
+    pub(in crate::runtime) fn owner(scope: Arc<Scope>, plan: Arc<Plan>, invocation: String) -> Arc<Self> {
+        let model = plan.model().unwrap_or(&scope.shared.model).clone();
+        let source = Arc::new(Source::owner(plan.name(), invocation));
+        Arc::new(Self { scope, plan, source, log: MAIN.into(), model, may_transfer: true })
+    }
+
+    pub(super) fn child(&self, Child { plan, may_transfer, .. }: Child, call: &Id) -> Arc<Self> {
+        Arc::new(Self {
+            scope: self.scope.clone(),
+            source: Arc::new(self.source.child(plan.name(), call)),
+            log: call.clone(),
+            model: plan.model().unwrap_or(&self.model).clone(),
+            may_transfer: may_transfer && self.may_transfer,
+            plan,
+        })
+    }
+
+    /// The id of its turn: the run's for an owner, and the call's for a subagent.
+    pub(super) fn turn(&self) -> &Id {
+        if self.source.parent.is_some() { &self.log } else { self.scope.run() }
+    }
+
+    pub(super) fn context(&self, call: Option<Id>, state: State) -> Context {
+        Context::new(self.scope.info.clone(), self.source.clone(), call, state)
+    }
+
+    pub(super) fn opening(&self, task: String, updates: Updates) -> Opening {
+        Opening { id: self.log.clone(), message: Message::user(task), origin: None, updates }
+    }
+}

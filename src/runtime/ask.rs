@@ -1,0 +1,143 @@
+//! Requests that take options before they are sent.
+
+use std::future::IntoFuture;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::handle::check_id;
+use super::ticket::Wish;
+use super::{Run, Thread};
+use crate::state::storable;
+use crate::turn::{Decision, Id, Origin, Verdict};
+use crate::util::new_id;
+use crate::{Error, Outcome};
+
+/// A message that has not been sent. Await it for its [`Outcome`], or [`stream`](Self::stream) it.
+#[must_use = "an ask does nothing until it is awaited or streamed"]
+pub struct Ask {
+    thread: Thread,
+    prompt: String,
+    user: Option<Arc<str>>,
+    context: Result<Value, String>,
+    throwaway: bool,
+}
+
+impl Ask {
+    pub(super) fn new(thread: Thread, prompt: String, throwaway: bool) -> Self {
+        Self { thread, prompt, user: None, context: Ok(Value::Null), throwaway }
+    }
+
+    /// Who asks. Every tool of the run finds it in [`Context::user`](crate::Context::user).
+    pub fn user(self, user: impl AsRef<str>) -> Self {
+        Self { user: Some(user.as_ref().into()), ..self }
+    }
+
+    /// A value for this run alone, which every tool finds in [`Context::context`](crate::Context::context). It is
+    /// stored with the run, so it should hold no secret.
+    pub fn context(self, context: impl Serialize) -> Self {
+        Self { context: storable(context), ..self }
+    }
+
+    /// Sends it now, and gives the run's events as they come.
+    pub fn stream(self) -> Run {
+        self.send(true)
+    }
+
+    fn send(self, listening: bool) -> Run {
+        let thread = self.thread.clone();
+        thread.submit(Some(new_id().into()), self.into_wish(), listening)
+    }
+
+    fn into_wish(self) -> Result<Wish, Error> {
+        let Self { thread, prompt, user, context, throwaway } = self;
+        if prompt.trim().is_empty() {
+            return Err(Error::Input("the prompt is empty".into()));
+        }
+        thread.check_size("the prompt", prompt.len())?;
+        user.iter().try_for_each(|user| check_id("user", user))?;
+        let context = thread.check_value("the run's context", context)?;
+        Ok(Wish::Ask { prompt, origin: Origin { user, context: Arc::new(context), throwaway } })
+    }
+}
+
+/// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the run on: await it for
+/// the run's next [`Outcome`], or [`stream`](Self::stream) it.
+#[must_use = "a decision does nothing until it is awaited or streamed"]
+pub struct Decide {
+    thread: Thread,
+    approval: Id,
+    verdict: Verdict,
+    arguments: Option<Result<Value, String>>,
+    by: Option<String>,
+    operator: bool,
+}
+
+impl Decide {
+    pub(super) fn new(thread: Thread, approval: &str, verdict: Verdict) -> Self {
+        Self { thread, approval: approval.into(), verdict, arguments: None, by: None, operator: false }
+    }
+
+    /// Approves the call with these arguments in place of the model's, which is told of the change.
+    pub fn arguments(self, arguments: impl Serialize) -> Self {
+        Self { arguments: Some(storable(arguments)), ..self }
+    }
+
+    /// Records who decides.
+    pub fn by(self, user: impl Into<String>) -> Self {
+        Self { by: Some(user.into()), operator: false, ..self }
+    }
+
+    /// Records who decides, and vouches that they may decide
+    /// [reserved](crate::Tool::reserved_for_operator) approvals.
+    pub fn by_operator(self, operator: impl Into<String>) -> Self {
+        Self { by: Some(operator.into()), operator: true, ..self }
+    }
+
+    /// Sends it now, and gives the run's events as they come.
+    pub fn stream(self) -> Run {
+        self.send(true)
+    }
+
+    fn send(self, listening: bool) -> Run {
+        let thread = self.thread.clone();
+        thread.submit(None, self.into_wish(), listening)
+    }
+
+    fn into_wish(self) -> Result<Wish, Error> {
+        let Self { thread, approval, verdict, arguments, by, operator } = self;
+        by.iter().try_for_each(|user| check_id("user", user))?;
+        let verdict = match (verdict, arguments) {
+            (Verdict::Rejected { .. }, Some(_)) => return Err(Error::Input("a rejection takes no arguments".into())),
+            (Verdict::Rejected { reason }, None) => {
+                thread.check_size("the reason", reason.as_ref().map_or(0, String::len))?;
+                Verdict::Rejected { reason }
+            }
+            (_, Some(arguments)) => Verdict::Edited { arguments: thread.check_value("the edit", arguments)? },
+            (verdict, None) => verdict,
+        };
+        Ok(Wish::Decide { approval, decision: Decision { verdict, by, operator } })
+    }
+}
+
+macro_rules! request {
+    ($($type:ident),*) => {$(
+        impl IntoFuture for $type {
+            type Output = Result<Outcome, Error>;
+            type IntoFuture = <Run as IntoFuture>::IntoFuture;
+
+            fn into_future(self) -> Self::IntoFuture {
+                self.send(false).into_future()
+            }
+        }
+
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type)).field("thread", &self.thread.id()).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+request!(Ask, Decide);

@@ -1,0 +1,94 @@
+//! Collects a team and its settings, checks them and starts the tree.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use tokio_util::task::TaskTracker;
+
+use super::registry::Registry;
+use super::shared::{Shared, permits};
+use super::{Inner, Runtime, root};
+use crate::agent::{HostState, Roster};
+use crate::middleware::Middleware;
+use crate::store::Memory;
+use crate::{Agent, Error, Limits, Model, Store};
+
+/// The settings of a [`Runtime`] that has not started.
+#[must_use = "a builder does nothing until it is started"]
+pub struct RuntimeBuilder {
+    model: Arc<dyn Model>,
+    agents: Vec<Agent>,
+    middleware: Vec<Arc<dyn Middleware>>,
+    store: Arc<dyn Store>,
+    limits: Limits,
+    host: HostState,
+}
+
+impl RuntimeBuilder {
+    pub(super) fn new(model: Arc<dyn Model>) -> Self {
+        let (agents, middleware, limits, host) = Default::default();
+        Self { model, agents, middleware, store: Arc::new(Memory::new()), limits, host }
+    }
+
+    /// Adds an agent that can own a thread. The first one owns every new thread.
+    pub fn agent(self, agent: Agent) -> Self {
+        self.agents([agent])
+    }
+
+    /// Adds several such agents.
+    pub fn agents(mut self, agents: impl IntoIterator<Item = Agent>) -> Self {
+        self.agents.extend(agents);
+        self
+    }
+
+    /// Adds a value, such as a database client, that [`Context::state`](crate::Context::state) finds by its type. It
+    /// is never stored.
+    pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
+        self.host.insert(TypeId::of::<T>(), Box::new(state));
+        self
+    }
+
+    /// Where threads are kept. Default: [in memory](Memory).
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Arc::new(store), ..self }
+    }
+
+    /// Adds middleware that covers every agent and subagent.
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        self.middleware.push(Arc::new(middleware));
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Checks the whole team and starts the runtime. An error names the offender.
+    pub async fn start(self) -> Result<Runtime, Error> {
+        let Self { model, agents, middleware, store, limits, host } = self;
+        let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
+        let shared = Arc::new(Shared {
+            roster: Roster::new(&agents, &middleware, &limits)?,
+            model,
+            store,
+            host: Arc::new(host),
+            registry: Registry::default(),
+            admissions: permits(limits.runs),
+            limits,
+            tasks: TaskTracker::new(),
+            tokio: tokio::runtime::Handle::try_current().map_err(no_tokio)?,
+        });
+        let (root, ended) = root::spawn(shared.clone()).await.map_err(|error| Error::Config(error.to_string()))?;
+        Ok(Runtime(Arc::new(Inner { shared, root, ended })))
+    }
+}
+
+impl std::fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RuntimeBuilder")
+            .field("agents", &self.agents)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

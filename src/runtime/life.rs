@@ -1,0 +1,56 @@
+//! Tells when an actor, its descendants and their commits are all over.
+//!
+//! ractor reports a death while the children of the dead are still being killed. A successor that read the journal
+//! then could miss a commit that was on its way.
+
+use std::sync::{Arc, Weak};
+
+use tokio::sync::watch;
+
+/// Held by an actor, by its children and by its commits in flight.
+#[derive(Clone)]
+pub(super) struct Life(Option<Arc<Inner>>);
+
+struct Inner {
+    _parent: Life,
+    _alive: watch::Sender<()>,
+}
+
+/// What an actor's state keeps. That state outlives the actor in its supervisor's mailbox, so it must not count.
+pub(super) struct WeakLife(Weak<Inner>);
+
+#[derive(Clone)]
+pub(super) struct Ended(watch::Receiver<()>);
+
+impl Life {
+    pub(super) fn root() -> (Self, Ended) {
+        Self(None).child()
+    }
+
+    pub(super) fn child(self) -> (Self, Ended) {
+        let (alive, ended) = watch::channel(());
+        (Self(Some(Arc::new(Inner { _parent: self, _alive: alive }))), Ended(ended))
+    }
+
+    pub(super) fn downgrade(&self) -> WeakLife {
+        WeakLife(self.0.as_ref().map(Arc::downgrade).unwrap_or_default())
+    }
+
+    /// Lasts at least as long as `work`.
+    pub(super) async fn during<T>(self, work: impl Future<Output = T>) -> T {
+        work.await
+    }
+}
+
+impl WeakLife {
+    pub(super) fn hold(&self) -> Life {
+        Life(self.0.upgrade())
+    }
+}
+
+impl Ended {
+    pub(super) async fn wait(mut self) {
+        // Nothing is ever sent, so this returns when the sender is dropped.
+        self.0.changed().await.ok();
+    }
+}

@@ -1,0 +1,108 @@
+//! The handles that a host holds, and the actors behind them. Only this module knows ractor.
+//!
+//! ```text
+//! root                admits runs, wakes and evicts threads
+//! └─ thread           one per awake conversation; holds its claim and queues its turns
+//!    └─ agent         the owner of the turn; a handoff sends the conversation to the next one
+//!       └─ agent      one per subagent call
+//! ```
+
+mod agent;
+mod ask;
+mod builder;
+mod feed;
+mod handle;
+mod journal;
+mod life;
+mod registry;
+mod replay;
+mod restart;
+mod root;
+mod run;
+mod scope;
+mod shared;
+mod thread;
+mod ticket;
+
+use std::sync::Arc;
+
+pub use ask::{Ask, Decide};
+pub use builder::RuntimeBuilder;
+pub use handle::{Snapshot, Thread};
+use life::Ended;
+use ractor::ActorRef;
+pub use registry::LiveActor;
+use root::RootMessage;
+pub use run::Run;
+use shared::Shared;
+
+use crate::Model;
+use crate::util::new_id;
+
+/// A running team. It is cheap to clone.
+///
+/// It stops when it is [shut down](Self::shutdown), or when it and all its threads and runs have been dropped.
+#[derive(Clone)]
+pub struct Runtime(Arc<Inner>);
+
+struct Inner {
+    shared: Arc<Shared>,
+    root: ActorRef<RootMessage>,
+    ended: Ended,
+}
+
+impl Runtime {
+    /// Begins a runtime whose agents use `model` unless they name their own.
+    pub fn builder(model: impl Model) -> RuntimeBuilder {
+        RuntimeBuilder::new(Arc::new(model))
+    }
+
+    /// Asks on a new thread, which is deleted when the run ends. One that waits for approval is kept until then.
+    pub fn ask(&self, prompt: impl Into<String>) -> Ask {
+        Ask::new(self.thread(new_id()), prompt.into(), true)
+    }
+
+    /// The conversation with this id, which need not exist yet.
+    pub fn thread(&self, id: impl AsRef<str>) -> Thread {
+        Thread::new(self.clone(), id.as_ref().into())
+    }
+
+    /// A conversation with an id that no other has.
+    pub fn new_thread(&self) -> Thread {
+        self.thread(new_id())
+    }
+
+    /// The actors of the awake threads and of the agents at work, each supervisor before its children.
+    pub fn actors(&self) -> Vec<LiveActor> {
+        self.0.shared.registry.snapshot()
+    }
+
+    /// The team as a Mermaid flowchart.
+    pub fn mermaid(&self) -> String {
+        self.0.shared.roster.mermaid()
+    }
+
+    /// Stops every actor, and returns when their commits have settled and no task is left.
+    ///
+    /// Unfinished runs end with [`Error::ShutDown`](crate::Error::ShutDown), and can be resumed from the store.
+    pub async fn shutdown(&self) {
+        self.0.root.cast(RootMessage::ShutDown).ok();
+        self.0.ended.clone().wait().await;
+        self.0.shared.tasks.close();
+        self.0.shared.tasks.wait().await;
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.root.cast(RootMessage::ShutDown).ok();
+    }
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let shared = &self.0.shared;
+        let mut fields = f.debug_struct("Runtime");
+        fields.field("entry", shared.roster.entry.name()).field("model", &shared.model.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,71 @@
+//! The live actors of one runtime. ractor's own registry is shared by the whole process.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use ractor::{ActorCell, ActorId};
+
+use crate::Source;
+
+/// A thread's or an agent's actor, as it was when it was listed.
+#[derive(Debug, Clone)]
+pub struct LiveActor {
+    pub(super) cell: ActorCell,
+    pub(super) thread: Arc<str>,
+    pub(super) source: Option<Arc<Source>>,
+    pub(super) restarts: usize,
+}
+
+impl LiveActor {
+    /// The id of the thread that it works for.
+    pub fn thread(&self) -> &str {
+        &self.thread
+    }
+
+    /// The agent's name, unless it is the thread's own actor.
+    pub fn agent(&self) -> Option<&str> {
+        self.source().map(|source| source.agent.as_str())
+    }
+
+    /// The agent's place in its run, unless it is the thread's own actor.
+    pub fn source(&self) -> Option<&Source> {
+        self.source.as_deref()
+    }
+
+    /// How often its supervisor has restarted it.
+    pub fn restarts(&self) -> usize {
+        self.restarts
+    }
+
+    /// Kills it and its children, as a crash would. Its supervisor restarts it from the journal.
+    pub fn kill(&self) {
+        self.cell.kill();
+    }
+}
+
+#[derive(Default, Clone)]
+pub(super) struct Registry(Arc<DashMap<ActorId, LiveActor>>);
+
+/// Keeps an actor listed.
+pub(super) struct Listing(Registry, ActorId);
+
+impl Registry {
+    pub(super) fn list(&self, actor: LiveActor) -> Listing {
+        let id = actor.cell.get_id();
+        self.0.insert(id, actor);
+        Listing(self.clone(), id)
+    }
+
+    pub(super) fn snapshot(&self) -> Vec<LiveActor> {
+        let mut actors: Vec<_> = self.0.iter().map(|entry| entry.value().clone()).collect();
+        actors
+            .sort_by_cached_key(|actor| (actor.thread.clone(), actor.source().map(|source| source.invocation.clone())));
+        actors
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.0.0.remove(&self.1);
+    }
+}

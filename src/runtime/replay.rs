@@ -1,0 +1,114 @@
+//! Rebuilds state from a thread's log, a page at a time.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use super::journal::{MAIN, patiently};
+use crate::store::{Entry, Range};
+use crate::turn::{Conversation, Envelope, Id, Ledger, Record, is_within};
+use crate::{Outcome, State, Store, StoreError};
+
+const PAGE: usize = 512;
+
+/// What the records of a thread's owners add up to.
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) conversation: Conversation,
+    /// For each run, a position that all its records lie past.
+    pub(super) runs: HashMap<Id, u64>,
+    /// The position of the last record that was read.
+    pub(super) position: u64,
+}
+
+/// Reads no subagent's records.
+pub(super) async fn thread(store: &dyn Store, thread: &str) -> Result<History, StoreError> {
+    fold(store, thread, MAIN, Conversation::default(), None).await
+}
+
+pub(super) async fn subagent(
+    store: &dyn Store,
+    thread: &str,
+    id: &str,
+    state: State,
+) -> Result<Conversation, StoreError> {
+    Ok(fold(store, thread, id, Conversation::with_state(state), None).await?.conversation)
+}
+
+/// How `run` ended, or where it stands.
+pub(super) async fn outcome(store: &dyn Store, thread: &str, run: &str) -> Result<Outcome, StoreError> {
+    let history = fold(store, thread, MAIN, Conversation::default(), Some(run)).await?;
+    let ledger = ledger(store, thread, run, history.runs.get(run).copied().unwrap_or_default()).await?;
+    Ok(ledger.outcome(thread, run, &history.conversation))
+}
+
+/// Folds the records of all invocations of `run`, which lie past `after`.
+pub(super) async fn ledger(store: &dyn Store, thread: &str, run: &str, after: u64) -> Result<Ledger, StoreError> {
+    let (mut ledger, mut begun) = (Ledger::default(), false);
+    scan(store, thread, None, after, |entry| {
+        let is_main = &*entry.invocation == MAIN;
+        // A damaged record fails the agent that needs it. Here it would only keep the run from being closed.
+        let Some(Ok(envelope)) = (is_main || is_within(&entry.invocation, run)).then(|| Envelope::decode(&entry.body))
+        else {
+            return Ok(ControlFlow::Continue(()));
+        };
+        begun |= matches!(&envelope.record, Record::Opened { id, .. } if **id == *run);
+        if begun {
+            ledger.replay(&envelope);
+        }
+        Ok(until_end_of(Some(run), &envelope.record))
+    })
+    .await?;
+    Ok(ledger)
+}
+
+async fn fold(
+    store: &dyn Store,
+    thread: &str,
+    invocation: &str,
+    conversation: Conversation,
+    last_run: Option<&str>,
+) -> Result<History, StoreError> {
+    let mut history = History { conversation, ..History::default() };
+    scan(store, thread, Some(invocation), 0, |entry| {
+        let record = Envelope::decode(&entry.body)?.record;
+        history.conversation.apply(&record)?;
+        history.position = entry.position;
+        if let Record::Opened { id, .. } = &record {
+            history.runs.insert(id.clone(), entry.position.saturating_sub(1));
+        }
+        Ok(until_end_of(last_run, &record))
+    })
+    .await?;
+    Ok(history)
+}
+
+fn until_end_of(run: Option<&str>, record: &Record) -> ControlFlow<()> {
+    match record {
+        Record::Ended { id, .. } if Some(&**id) == run => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    }
+}
+
+/// An error from `visit` says what is wrong with the entry.
+async fn scan(
+    store: &dyn Store,
+    thread: &str,
+    invocation: Option<&str>,
+    mut after: u64,
+    mut visit: impl FnMut(&Entry) -> Result<ControlFlow<()>, String>,
+) -> Result<(), StoreError> {
+    loop {
+        let page = patiently(|| store.read(thread, Range { invocation, after, limit: PAGE })).await?;
+        for entry in &page {
+            after = entry.position;
+            let damaged =
+                |fault| StoreError::Damaged(format!("record {after} of thread `{thread}` is unreadable: {fault}"));
+            if visit(entry).map_err(damaged)?.is_break() {
+                return Ok(());
+            }
+        }
+        if page.len() < PAGE {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The top of the tree: wakes threads, restarts them and evicts the idle ones.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use tokio::time::Instant;
+
+use super::feed::Feed;
+use super::journal::patiently;
+use super::life::{Ended, Life};
+use super::restart::{Departure, Restarts};
+use super::shared::{OwnedTask, Shared};
+use super::thread::{self, Seat, ThreadMessage, ThreadState};
+use super::ticket::{Ticket, Wish};
+use crate::Error;
+use crate::turn::Id;
+use crate::util::lock;
+
+pub(super) enum RootMessage {
+    Serve(Arc<Ticket>),
+    /// The thread has nothing to do after the first `served` tickets that its actor was sent.
+    Idle {
+        actor: ActorId,
+        served: u64,
+        rest: Rest,
+    },
+    /// Nothing is left of the thread's last actor.
+    Gone(Arc<str>),
+    Sweep,
+    ShutDown,
+}
+
+#[cfg(feature = "cluster")]
+impl ractor::Message for RootMessage {}
+
+/// What to do with an idle thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rest {
+    /// Keep its actor for a while, since the next turn may come soon.
+    Linger,
+    Evict,
+    Delete,
+}
+
+struct Root {
+    life: Life,
+}
+
+struct RootState {
+    shared: Arc<Shared>,
+    threads: HashMap<Arc<str>, Slot>,
+    by_actor: HashMap<ActorId, Arc<str>>,
+    /// Actors in the order in which they fell idle, with the number of tickets that each had served by then.
+    idle: VecDeque<(Instant, ActorId, u64)>,
+    sweep: Option<OwnedTask>,
+    closing: bool,
+}
+
+/// All that outlives a thread's actor.
+#[derive(Default)]
+struct Slot {
+    /// Absent from an actor's death until nothing is left of it.
+    actor: Option<(ActorRef<ThreadMessage>, Ended)>,
+    tickets: Vec<Arc<Ticket>>,
+    sent: u64,
+    /// The run at work, which may have no ticket.
+    running: Arc<Mutex<Option<Id>>>,
+    restarts: Restarts,
+    /// Set once the actor has been told to stop.
+    leaving: Option<Rest>,
+}
+
+pub(super) async fn spawn(shared: Arc<Shared>) -> Result<(ActorRef<RootMessage>, Ended), SpawnErr> {
+    let (life, ended) = Life::root();
+    Ok((Actor::spawn(None, Root { life }, shared).await?.0, ended))
+}
+
+#[cfg_attr(feature = "async-trait", ractor::async_trait)]
+impl Actor for Root {
+    type Msg = RootMessage;
+    type State = RootState;
+    type Arguments = Arc<Shared>;
+
+    async fn pre_start(&self, _: ActorRef<RootMessage>, shared: Arc<Shared>) -> Result<RootState, ActorProcessingErr> {
+        let (threads, by_actor, idle) = Default::default();
+        Ok(RootState { shared, threads, by_actor, idle, sweep: None, closing: false })
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<RootMessage>,
+        message: RootMessage,
+        state: &mut RootState,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            RootMessage::Serve(ticket) if state.closing => ticket.fail(Error::ShutDown),
+            RootMessage::Serve(ticket) => match state.threads.get_mut(&ticket.thread) {
+                Some(slot) => slot.serve(ticket),
+                None => {
+                    self.wake(&myself, state, ticket.thread.clone(), Slot { tickets: vec![ticket], ..Slot::default() })
+                        .await?
+                }
+            },
+            RootMessage::Idle { actor, served, rest } => state.rest(actor, served, rest),
+            RootMessage::Gone(id) => {
+                if let Some(slot) = state.threads.remove(&id).filter(|_| !state.closing) {
+                    self.wake(&myself, state, id, slot).await?;
+                }
+            }
+            RootMessage::Sweep => state.sweep = None,
+            RootMessage::ShutDown => {
+                state.closing = true;
+                state.threads.values_mut().for_each(|slot| slot.dismiss(Rest::Evict));
+            }
+        }
+        state.evict(&myself);
+        if state.closing && state.threads.is_empty() {
+            myself.stop(None);
+        }
+        Ok(())
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        myself: ActorRef<RootMessage>,
+        event: SupervisionEvent,
+        state: &mut RootState,
+    ) -> Result<(), ActorProcessingErr> {
+        let Some(Departure { actor, cause, state: last }) = Departure::<ThreadState>::from_event(event) else {
+            return Ok(());
+        };
+        let disposable = last.is_some_and(|last| last.is_disposable());
+        let Some(id) = state.by_actor.remove(&actor) else { return Ok(()) };
+        let Some(slot) = state.threads.get_mut(&id) else { return Ok(()) };
+        let Some((_, ended)) = slot.actor.take() else { return Ok(()) };
+        let leaving = slot.leaving.take();
+        let delay = if leaving.is_some() { Duration::ZERO } else { slot.crashed(&id, cause, &state.shared) };
+        // A ticket that has not seen the outcome yet still needs the records.
+        let delete = (disposable || leaving == Some(Rest::Delete))
+            && slot.tickets.iter().all(|ticket| ticket.feed.is_finished());
+        let store = state.shared.store.clone();
+        state.shared.detach(async move {
+            ended.wait().await;
+            if delete && let Err(error) = patiently(|| store.delete(&id)).await {
+                tracing::warn!(thread = &*id, %error, "a throw-away thread could not be deleted");
+            }
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            myself.cast(RootMessage::Gone(id)).ok();
+        });
+        Ok(())
+    }
+}
+
+impl Root {
+    /// Gives the thread an actor, if it has work for one.
+    async fn wake(
+        &self,
+        myself: &ActorRef<RootMessage>,
+        state: &mut RootState,
+        id: Arc<str>,
+        mut slot: Slot,
+    ) -> Result<(), SpawnErr> {
+        let resume = |run| Ticket::new(id.clone(), Some(run), Wish::Resume, Feed::new(None));
+        let interrupted = lock(&slot.running).clone().map(resume);
+        let unfinished = slot.tickets.drain(..).filter(|ticket| !ticket.feed.is_finished());
+        let tickets: Vec<_> = interrupted.into_iter().chain(unfinished).collect();
+        if tickets.is_empty() {
+            return Ok(());
+        }
+        let (life, ended) = self.life.clone().child();
+        let seat =
+            Seat { id: id.clone(), shared: state.shared.clone(), root: myself.clone(), running: slot.running.clone() };
+        let actor = thread::spawn(seat, life, slot.restarts.count()).await?;
+        state.by_actor.insert(actor.get_id(), id.clone());
+        (slot.actor, slot.sent) = (Some((actor, ended)), 0);
+        tickets.into_iter().for_each(|ticket| slot.serve(ticket));
+        state.threads.insert(id, slot);
+        Ok(())
+    }
+}
+
+impl RootState {
+    /// The actor's slot, unless it was sent more than it has served.
+    fn idle_slot(&mut self, actor: ActorId, served: u64) -> Option<&mut Slot> {
+        self.threads.get_mut(self.by_actor.get(&actor)?).filter(|slot| slot.sent == served)
+    }
+
+    fn rest(&mut self, actor: ActorId, served: u64, rest: Rest) {
+        let Some(slot) = self.idle_slot(actor, served) else { return };
+        slot.tickets.retain(|ticket| !ticket.feed.is_finished());
+        slot.restarts = Restarts::default();
+        match rest {
+            Rest::Linger => self.idle.push_back((Instant::now(), actor, served)),
+            Rest::Evict | Rest::Delete => slot.dismiss(rest),
+        }
+    }
+
+    fn evict(&mut self, myself: &ActorRef<RootMessage>) {
+        while let Some(&(since, actor, served)) = self.idle.front() {
+            let left = self.shared.limits.idle_timeout.saturating_sub(since.elapsed());
+            if !left.is_zero() && self.idle.len() <= self.shared.limits.idle_threads {
+                self.sweep.get_or_insert_with(|| self.shared.remind(myself, left, RootMessage::Sweep));
+                return;
+            }
+            self.idle.pop_front();
+            self.idle_slot(actor, served).into_iter().for_each(|slot| slot.dismiss(Rest::Evict));
+        }
+    }
+}
+
+impl Slot {
+    /// A ticket that no actor can take now waits for the next one.
+    fn serve(&mut self, ticket: Arc<Ticket>) {
+        if let (Some((actor, _)), None) = (&self.actor, self.leaving) {
+            self.sent += 1;
+            actor.cast(ThreadMessage::Serve(ticket.clone())).ok();
+        }
+        if self.tickets.len() == self.tickets.capacity() {
+            self.tickets.retain(|ticket| !ticket.feed.is_finished());
+        }
+        self.tickets.push(ticket);
+    }
+
+    fn dismiss(&mut self, rest: Rest) {
+        if let Some((actor, _)) = &self.actor {
+            self.leaving.get_or_insert(rest);
+            actor.stop(None);
+        }
+    }
+
+    /// The wait before the restart.
+    fn crashed(&mut self, id: &str, cause: String, shared: &Shared) -> Duration {
+        tracing::warn!(thread = id, cause, "a thread's actor died");
+        self.restarts.next(&shared.limits).unwrap_or_else(|| {
+            lock(&self.running).take();
+            let error = Error::Crashed { agent: id.into(), cause };
+            self.tickets.drain(..).for_each(|ticket| ticket.fail(error.clone()));
+            self.restarts = Restarts::default();
+            Duration::ZERO
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! The caller's end of a run.
+
+use std::future::{IntoFuture, poll_fn};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+
+use futures::future::BoxFuture;
+use futures::stream::FusedStream;
+use futures::{FutureExt, Stream};
+
+use super::Thread;
+use super::feed::Feed;
+use super::ticket::Wish;
+use crate::{Error, Event, EventKind, Outcome, Status};
+
+/// A turn at work. Read it as a stream of events, which ends with [`EventKind::RunFinished`], or await its
+/// [`Outcome`], or do one after the other.
+///
+/// Dropping it lets the turn go on unwatched.
+pub struct Run {
+    thread: Thread,
+    feed: Arc<Feed>,
+    cancelled: AtomicBool,
+    ended: bool,
+}
+
+impl Run {
+    pub(super) fn new(thread: Thread, feed: Arc<Feed>) -> Self {
+        Self { thread, feed, cancelled: AtomicBool::new(false), ended: false }
+    }
+
+    /// The thread that it runs on.
+    pub fn thread(&self) -> &Thread {
+        &self.thread
+    }
+
+    /// The next event, or `None` after the last. No event is lost if this future is dropped.
+    pub async fn next(&mut self) -> Option<Event> {
+        futures::StreamExt::next(self).await
+    }
+
+    /// Stops the run's agents, tools and requests at their next await. Unless it ends first, its status will be
+    /// [`Status::Cancelled`]. The thread stays usable.
+    pub fn cancel(&self) {
+        if !self.feed.is_finished() && !self.cancelled.swap(true, Ordering::Relaxed) {
+            self.thread.submit(None, Ok(Wish::CancelRun(self.feed.clone())), false);
+        }
+    }
+}
+
+impl Stream for Run {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Event>> {
+        if self.ended {
+            return Poll::Ready(None);
+        }
+        let event = ready!(self.feed.poll_next(task));
+        self.ended = matches!(event.kind, EventKind::RunFinished(_));
+        Poll::Ready(Some(event))
+    }
+}
+
+impl FusedStream for Run {
+    fn is_terminated(&self) -> bool {
+        self.ended
+    }
+}
+
+impl IntoFuture for Run {
+    type Output = Result<Outcome, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.feed.mute();
+        let outcome = async move {
+            loop {
+                if let EventKind::RunFinished(outcome) = poll_fn(|task| self.feed.poll_next(task)).await.kind {
+                    return if let Status::Failed { error } = outcome.status { Err(error) } else { Ok(*outcome) };
+                }
+            }
+        };
+        outcome.boxed()
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.feed.mute();
+    }
+}
+
+impl std::fmt::Debug for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Run").field("thread", &self.thread.id()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,127 @@
+//! The store that lives and dies with the process.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use dashmap::DashMap;
+
+use super::{Batch, Claim, Entry, Letter, Range, Store};
+use crate::StoreError;
+
+/// Keeps threads in memory. It is the default store, and its clones share their threads.
+///
+/// A run on it survives the death of any actor, but not of the process.
+#[derive(Clone, Default)]
+pub struct Memory(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    threads: DashMap<Box<str>, Log>,
+    epochs: AtomicU64,
+}
+
+#[derive(Default)]
+struct Log {
+    epoch: Option<u64>,
+    claimed: bool,
+    entries: Vec<Entry>,
+    invocations: HashMap<Arc<str>, Invocation>,
+    blobs: HashMap<Arc<str>, Arc<str>>,
+    inbox: Vec<Letter>,
+}
+
+#[derive(Default)]
+struct Invocation {
+    /// The epoch and id of its latest batch.
+    latest: Option<(u64, u64)>,
+    /// Indexes into the log's entries.
+    entries: Vec<usize>,
+}
+
+impl Memory {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl std::fmt::Debug for Memory {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Memory").field("threads", &self.0.threads.len()).finish()
+    }
+}
+
+#[async_trait]
+impl Store for Memory {
+    async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
+        let mut log = self.0.threads.entry(thread.into()).or_default();
+        if std::mem::replace(&mut log.claimed, true) {
+            return Err(StoreError::Busy(thread.into()));
+        }
+        let epoch = self.0.epochs.fetch_add(1, Ordering::Relaxed) + 1;
+        Ok(Claim::new(epoch, log.epoch.replace(epoch), log.inbox.clone()))
+    }
+
+    async fn release(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+        self.0.threads.remove_if_mut(thread, |_, log| {
+            log.claimed &= log.epoch != Some(epoch);
+            !log.claimed && log.entries.is_empty() && log.inbox.is_empty()
+        });
+        Ok(())
+    }
+
+    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
+        let log = self.0.threads.get_mut(&*batch.thread).filter(|log| log.claimed && log.epoch == Some(batch.epoch));
+        let mut log = log.ok_or_else(|| StoreError::Fenced(batch.thread.to_string()))?;
+        let Log { entries, invocations, blobs, inbox, .. } = &mut *log;
+        let invocation = invocations.entry(batch.invocation.clone()).or_default();
+        if invocation.latest.replace((batch.epoch, batch.id)) == Some((batch.epoch, batch.id)) {
+            return Ok(());
+        }
+        for body in &batch.records {
+            invocation.entries.push(entries.len());
+            entries.push(Entry::new(entries.len() as u64 + 1, batch.invocation.clone(), body.clone()));
+        }
+        blobs.extend(batch.blobs.iter().cloned());
+        inbox.retain(|letter| !batch.consumed.contains(&letter.id));
+        Ok(())
+    }
+
+    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
+        let Some(log) = self.0.threads.get(thread) else { return Ok(Vec::new()) };
+        let skipped = usize::try_from(range.after).unwrap_or(usize::MAX);
+        let Some(invocation) = range.invocation else {
+            return Ok(log.entries.iter().skip(skipped).take(range.limit).cloned().collect());
+        };
+        let indexes = log.invocations.get(invocation).map_or(&[][..], |invocation| &invocation.entries);
+        let indexes = indexes.iter().skip(indexes.partition_point(|&index| index < skipped)).take(range.limit);
+        Ok(indexes.filter_map(|&index| log.entries.get(index).cloned()).collect())
+    }
+
+    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.0.threads.get(thread).and_then(|log| Some(log.blobs.get(hash)?.as_bytes().to_vec())))
+    }
+
+    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
+        let mut log = self.0.threads.entry(thread.into()).or_default();
+        if log.inbox.iter().all(|waiting| waiting.id != letter.id) {
+            log.inbox.push(letter);
+        }
+        Ok(())
+    }
+
+    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
+        Ok(self.0.threads.get(thread).map(|log| log.inbox.clone()).unwrap_or_default())
+    }
+
+    async fn delete(&self, thread: &str) -> Result<(), StoreError> {
+        let mut claimed = false;
+        self.0.threads.remove_if(thread, |_, log| {
+            claimed = log.claimed;
+            !claimed
+        });
+        if claimed { Err(StoreError::Busy(thread.into())) } else { Ok(()) }
+    }
+}

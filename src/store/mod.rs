@@ -1,0 +1,138 @@
+//! Where threads are kept: the [`Store`] trait and the stores that come with greenroom.
+
+mod memory;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use memory::Memory;
+#[cfg(feature = "sqlite")]
+pub use sqlite::Sqlite;
+
+use crate::StoreError;
+
+/// An append-only log and an inbox for each thread. Bodies are bytes that only the runtime reads.
+///
+/// An operation that returns `Ok` is seen by every later one. What [`append`](Self::append) and
+/// [`post`](Self::post) acknowledge is as durable as the store gets.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Takes the sole right to append to a thread, which need not exist yet.
+    ///
+    /// Fails with [`StoreError::Busy`] while an earlier claim stands. A claim ends when it is released or its
+    /// holder dies.
+    async fn claim(&self, thread: &str) -> Result<Claim, StoreError>;
+
+    /// Ends the claim with this epoch, if it still stands. A thread that holds nothing is forgotten.
+    async fn release(&self, thread: &str, epoch: u64) -> Result<(), StoreError>;
+
+    /// Commits all of a batch or none of it, numbering its records from the thread's last position on.
+    ///
+    /// Fails with [`StoreError::Fenced`] unless the batch has the epoch of the standing claim. The latest batch of an
+    /// invocation may be sent again, and then changes nothing.
+    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError>;
+
+    /// A thread's entries in order, or none if there is no such thread.
+    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError>;
+
+    /// The blob that a batch stored under this hash.
+    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Adds a letter to a thread's inbox, unless one with its id is there. It needs no claim.
+    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError>;
+
+    /// A thread's letters, oldest first.
+    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError>;
+
+    /// Removes all of a thread. Fails with [`StoreError::Busy`] while it is claimed.
+    async fn delete(&self, thread: &str) -> Result<(), StoreError>;
+}
+
+/// The right to append to a thread.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Claim {
+    /// A number that the store has never given out before, for any thread.
+    pub epoch: u64,
+    /// The epoch of the claim before this one, unless the store had nothing on the thread.
+    pub previous: Option<u64>,
+    /// The thread's letters, oldest first.
+    pub inbox: Vec<Letter>,
+}
+
+impl Claim {
+    /// A claim with these fields.
+    pub fn new(epoch: u64, previous: Option<u64>, inbox: Vec<Letter>) -> Self {
+        Self { epoch, previous, inbox }
+    }
+}
+
+/// One commit by one invocation.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The thread's id.
+    pub thread: Arc<str>,
+    /// The epoch of the claim that it is made under.
+    pub epoch: u64,
+    /// Unique among the batches of that epoch.
+    pub id: u64,
+    /// Whose records these are.
+    pub invocation: Arc<str>,
+    /// The bodies of the new entries.
+    pub records: Vec<Vec<u8>>,
+    /// Bodies to keep by hash, once for each thread.
+    pub blobs: Vec<(Arc<str>, Arc<str>)>,
+    /// The ids of letters to take out of the inbox, if they are there.
+    pub consumed: Vec<Arc<str>>,
+}
+
+/// Which entries to read.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Range<'a> {
+    /// Only those of this invocation.
+    pub invocation: Option<&'a str>,
+    /// Only those past this position.
+    pub after: u64,
+    /// At most this many.
+    pub limit: usize,
+}
+
+/// One record in a thread's log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its place in the thread's log, counted from 1.
+    pub position: u64,
+    /// Whose record it is.
+    pub invocation: Arc<str>,
+    /// The record.
+    pub body: Vec<u8>,
+}
+
+impl Entry {
+    /// An entry with these fields.
+    pub fn new(position: u64, invocation: impl Into<Arc<str>>, body: Vec<u8>) -> Self {
+        Self { position, invocation: invocation.into(), body }
+    }
+}
+
+/// An input that waits in a thread's inbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Letter {
+    /// Unique in its inbox.
+    pub id: Arc<str>,
+    /// The input.
+    pub body: Vec<u8>,
+}
+
+impl Letter {
+    /// A letter with these fields.
+    pub fn new(id: impl Into<Arc<str>>, body: Vec<u8>) -> Self {
+        Self { id: id.into(), body }
+    }
+}

@@ -1,0 +1,138 @@
+//! The durable store for one machine.
+
+mod holder;
+mod queries;
+mod schema;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use holder::Holder;
+use rusqlite::ErrorCode;
+use worker::{Durability, Worker};
+
+use super::{Batch, Claim, Entry, Letter, Range, Store};
+use crate::StoreError;
+
+/// Keeps threads in one SQLite file. Its clones share their connections.
+///
+/// Commits survive a power loss, and those that arrive together share one sync. Several processes may use the same
+/// file, and one at a time may run a given thread.
+#[derive(Clone)]
+pub struct Sqlite(Arc<Shared>);
+
+struct Shared {
+    writer: Worker,
+    reader: Worker,
+    holder: Arc<Holder>,
+    path: PathBuf,
+}
+
+impl Sqlite {
+    /// Opens the store at `path`, making the file and its folders if they are missing.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::open_with_busy_timeout(path, Duration::from_secs(10)).await
+    }
+
+    /// Like [`open`](Self::open), which waits 10 seconds for another connection's write lock.
+    pub async fn open_with_busy_timeout(path: impl AsRef<Path>, busy_timeout: Duration) -> Result<Self, StoreError> {
+        let path = path.as_ref().to_owned();
+        let opened = tokio::task::spawn_blocking(move || {
+            let named = |cause| StoreError::Failed(format!("cannot open {}: {cause}", path.display()));
+            Self::open_blocking(&path, busy_timeout).map_err(named)
+        });
+        opened.await.map_err(|error| StoreError::Failed(error.to_string()))?
+    }
+
+    fn open_blocking(path: &Path, busy_timeout: Duration) -> Result<Self, Box<dyn std::error::Error>> {
+        // Made absolute so that SQLite reads no name as a URI or as `:memory:`.
+        let path = std::path::absolute(path)?;
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
+        let writer = schema::open(&path, busy_timeout)?;
+        let reader = schema::connect(&path, busy_timeout)?;
+        // Every spelling of the path must lead to the same lock files.
+        let path = path.canonicalize()?;
+        let holder = Arc::new(Holder::register(&path)?);
+        let (writer, reader) = (Worker::spawn("writer", writer)?, Worker::spawn("reader", reader)?);
+        Ok(Self(Arc::new(Shared { writer, reader, holder, path })))
+    }
+}
+
+impl std::fmt::Debug for Sqlite {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Sqlite").field(&self.0.path).finish()
+    }
+}
+
+// Claims need no sync: a power loss that undoes one also ends its holder.
+#[async_trait]
+impl Store for Sqlite {
+    async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
+        let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
+        self.0.writer.run(Durability::Unsynced, move |db| queries::claim(db, &thread, &holder)).await
+    }
+
+    async fn release(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+        // Noted first, so that this process can claim the thread again even if the write fails.
+        self.0.holder.forget(epoch);
+        let thread = thread.to_owned();
+        self.0.writer.run(Durability::Unsynced, move |db| queries::release(db, &thread, epoch)).await
+    }
+
+    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
+        self.0.writer.run(Durability::Synced, move |db| queries::append(db, &batch)).await
+    }
+
+    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
+        let (thread, invocation) = (thread.to_owned(), range.invocation.map(str::to_owned));
+        let Range { after, limit, .. } = range;
+        let read = move |db: &_| queries::read(db, &thread, Range { invocation: invocation.as_deref(), after, limit });
+        self.0.reader.run(Durability::ReadOnly, read).await
+    }
+
+    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let (thread, hash) = (thread.to_owned(), hash.to_owned());
+        self.0.reader.run(Durability::ReadOnly, move |db| queries::blob(db, &thread, &hash)).await
+    }
+
+    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
+        let thread = thread.to_owned();
+        self.0.writer.run(Durability::Synced, move |db| queries::post(db, &thread, &letter)).await
+    }
+
+    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
+        let thread = thread.to_owned();
+        self.0.reader.run(Durability::ReadOnly, move |db| queries::inbox(db, &thread)).await
+    }
+
+    async fn delete(&self, thread: &str) -> Result<(), StoreError> {
+        let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
+        self.0.writer.run(Durability::Synced, move |db| queries::delete(db, &thread, &holder)).await
+    }
+}
+
+/// Why a query did not take effect.
+enum Fault {
+    /// Decided before any write, so the transaction that it shares with others goes on.
+    Refused(StoreError),
+    Sql(rusqlite::Error),
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sql(error)
+    }
+}
+
+fn store_error(error: &rusqlite::Error) -> StoreError {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreError::Unavailable(error.to_string()),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged(error.to_string()),
+        _ => StoreError::Failed(error.to_string()),
+    }
+}

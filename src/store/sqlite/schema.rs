@@ -1,0 +1,131 @@
+//! Opens a file, checks that it is a store, and brings its tables up to date.
+
+use std::error::Error;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+/// "grrm", in the file's header.
+const APPLICATION_ID: i32 = 0x6772_726d;
+
+/// Entry `n` takes a store from format `n` to the next. A released entry never changes.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE epochs (latest INTEGER NOT NULL) STRICT;
+    INSERT INTO epochs VALUES (0);
+    CREATE TABLE threads (
+        key INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        epoch INTEGER NOT NULL,
+        holder TEXT,
+        head INTEGER NOT NULL DEFAULT 0
+    ) STRICT;
+    CREATE TABLE entries (
+        thread INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        invocation TEXT NOT NULL,
+        epoch INTEGER NOT NULL,
+        batch INTEGER NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (thread, position)
+    ) STRICT;
+    CREATE INDEX entries_by_invocation ON entries (thread, invocation, position);
+    CREATE TABLE blobs (thread INTEGER NOT NULL, hash TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (thread, hash)) STRICT;
+    CREATE TABLE inbox (
+        sequence INTEGER PRIMARY KEY,
+        thread TEXT NOT NULL,
+        id TEXT NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (thread, id)
+    ) STRICT;
+"];
+
+pub(super) fn connect(path: &Path, busy_timeout: Duration) -> rusqlite::Result<Connection> {
+    let db = Connection::open(path)?;
+    db.busy_timeout(busy_timeout.min(Duration::from_millis(i32::MAX as u64)))?;
+    db.set_prepared_statement_cache_capacity(32);
+    Ok(db)
+}
+
+/// Changes nothing in a file that is not a store, or is a store of a newer format.
+pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Box<dyn Error>> {
+    let mut db = connect(path, busy_timeout)?;
+    let found = format(&db, MIGRATIONS)?;
+    if db.is_readonly(rusqlite::MAIN_DB)? {
+        return Err("the file is read-only".into());
+    }
+    use_wal(&db, busy_timeout)?;
+    // Only macOS reads this. Without it a sync stops at the drive's cache.
+    db.pragma_update(None, "fullfsync", true)?;
+    if found < MIGRATIONS.len() {
+        migrate(&mut db, MIGRATIONS)?;
+    }
+    Ok(db)
+}
+
+fn format(db: &Connection, migrations: &[&str]) -> Result<usize, Box<dyn Error>> {
+    let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                  FROM pragma_application_id, pragma_user_version";
+    let header = db.query_row(header, [], |row| Ok((row.get(0)?, row.get::<_, u32>(1)? as usize, row.get(2)?)));
+    match header {
+        Ok((0, 0, 0)) => Ok(0),
+        Ok((APPLICATION_ID, found, _)) if found <= migrations.len() => Ok(found),
+        Ok((APPLICATION_ID, found, _)) => {
+            let known = migrations.len();
+            Err(format!("it has format {found}, and this version of greenroom knows up to {known}; upgrade greenroom")
+                .into())
+        }
+        Ok(_) => Err("it is another program's database, not a greenroom store".into()),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
+            Err("it is not a greenroom store".into())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// SQLite's busy timeout does not cover this switch, which two new processes can race for.
+fn use_wal(db: &Connection, busy_timeout: Duration) -> rusqlite::Result<()> {
+    let start = Instant::now();
+    loop {
+        match db.pragma_update(None, "journal_mode", "WAL") {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && start.elapsed() < busy_timeout =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            done => return done,
+        }
+    }
+}
+
+fn migrate(db: &mut Connection, migrations: &[&str]) -> Result<(), Box<dyn Error>> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Read again under the lock: another process may have been first.
+    for migration in migrations.iter().skip(format(&transaction, migrations)?) {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
+    Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_keeps_the_data_and_a_failed_one_changes_nothing() {
+        let mut db = Connection::open_in_memory().unwrap();
+        migrate(&mut db, MIGRATIONS).unwrap();
+        db.execute("INSERT INTO threads (id, epoch) VALUES ('t', 1)", []).unwrap();
+        let next = "ALTER TABLE threads ADD COLUMN note TEXT DEFAULT 'new'";
+
+        assert!(migrate(&mut db, &[MIGRATIONS, &[next, "nonsense"]].concat()).is_err());
+        assert_eq!(format(&db, MIGRATIONS).unwrap(), MIGRATIONS.len());
+
+        migrate(&mut db, &[MIGRATIONS, &[next]].concat()).unwrap();
+        let row = db.query_row("SELECT id || note FROM threads", [], |row| row.get::<_, String>(0));
+        assert_eq!(row.unwrap(), "tnew");
+        assert!(format(&db, MIGRATIONS).unwrap_err().to_string().contains("upgrade greenroom"));
+    }
+}

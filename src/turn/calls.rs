@@ -1,0 +1,164 @@
+//! Sees each call of a step through to exactly one result.
+
+use super::Id;
+use super::io::{Effect, Job, JobKind};
+use super::machine::Machine;
+use super::record::{CallResult, Decision, Ending, Record, Verdict};
+use super::rules::{Gate, Route, Rules};
+
+pub(crate) const OUTCOME_UNKNOWN: &str = "its outcome is unknown: it may or may not have taken effect";
+
+impl Machine {
+    pub(super) fn admit_all(&mut self, rules: &dyn Rules, resumed: bool) {
+        for id in self.unfinished_calls() {
+            self.admit(rules, &id, resumed);
+        }
+        self.fail_fast(rules);
+    }
+
+    fn unfinished_calls(&self) -> Vec<Id> {
+        let calls = self.conversation.turn.calls.iter();
+        calls.filter(|(_, open)| open.result.is_none()).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// Refuses a call, asks a person about it or queues it, whichever its records leave to do.
+    fn admit(&mut self, rules: &dyn Rules, id: &Id, resumed: bool) {
+        self.apply_decision(id);
+        let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else { return };
+        let limit = rules.settings().calls_per_step;
+        let route = |arguments: &str| rules.route(&open.call.tool, arguments, open.ordinal);
+        let route = match open.decision.as_ref().map(|decision| &decision.verdict) {
+            _ if position >= limit => Err(format!("Not run: one step may make at most {limit} calls.")),
+            Some(Verdict::Rejected { reason }) => Err(declined(reason.as_deref())),
+            Some(Verdict::Edited { arguments }) => route(&arguments.to_string()),
+            Some(Verdict::Approved) | None => route(&open.call.arguments),
+        };
+        let result = match route {
+            Ok(Route::Run { idempotent: false, .. } | Route::Transfer(_)) | Err(_) if open.started => {
+                CallResult::error(format!("The call was interrupted, and {OUTCOME_UNKNOWN}."))
+            }
+            Err(refusal) => CallResult::error(refusal),
+            Ok(Route::Transfer(proposal)) => CallResult { transfer: Some(proposal.into()), ..CallResult::default() },
+            Ok(Route::Run { .. }) if open.requested && open.decision.is_none() => return,
+            Ok(Route::Run { job, gate, .. }) if gate != Gate::Nobody && !open.requested && !open.started => {
+                return self.request_approval(id, job, gate);
+            }
+            Ok(Route::Run { job, .. }) => {
+                let state = self.conversation.state().clone();
+                return self.work.enqueue(Job { id: id.clone(), kind: job, state, resumed });
+            }
+        };
+        self.finish_call(rules, id, result);
+        self.out.commit = true;
+    }
+
+    fn request_approval(&mut self, id: &Id, job: JobKind, gate: Gate) {
+        if let JobKind::Tool { tool, arguments } | JobKind::Delegate { tool, arguments, .. } = job {
+            let (path, reserved) = (self.path.clone(), gate == Gate::Operator);
+            self.record(Record::ApprovalRequested { call: id.clone(), path, tool, arguments, reserved });
+            self.out.commit = true;
+        }
+    }
+
+    fn awaits_decision(&self, id: &str) -> bool {
+        let open = self.conversation.turn.calls.get(id);
+        open.is_some_and(|open| open.requested && open.decision.is_none() && open.result.is_none())
+    }
+
+    fn apply_decision(&mut self, id: &Id) {
+        if self.awaits_decision(id)
+            && let Some(decision) = self.decisions.remove(id)
+        {
+            self.record(Record::Decided { call: id.clone(), decision });
+            self.out.commit = true;
+        }
+    }
+
+    pub(super) fn decided(&mut self, rules: &dyn Rules, call: Id, decision: Decision) {
+        if self.awaits_decision(&call) {
+            self.decisions.insert(call.clone(), decision);
+            self.admit(rules, &call, false);
+            self.fail_fast(rules);
+        } else if let Some(child) = self.work.nudge(&call) {
+            self.out.effects.push(Effect::Forward { child, call, decision });
+        }
+    }
+
+    pub(super) fn job_ended(&mut self, rules: &dyn Rules, id: &Id, result: CallResult, journaled: bool) {
+        if !self.work.is_running(id) {
+            return;
+        }
+        self.work.remove(id);
+        self.out.commit |= !journaled;
+        if rules.settings().is_workflow {
+            return self.finish_step(id, result);
+        }
+        let failed = result.is_error;
+        self.finish_call(rules, id, result);
+        if failed {
+            self.fail_fast(rules);
+        }
+    }
+
+    fn finish_call(&mut self, rules: &dyn Rules, id: &Id, mut result: CallResult) {
+        let (length, limit) = (result.text.len(), rules.settings().result_bytes);
+        if length > limit {
+            result.text.truncate(result.text.floor_char_boundary(limit));
+            result.text.push_str(&format!("\n[Cut: the result has {length} bytes, and the limit is {limit}.]"));
+        }
+        if let Some(proposal) = &result.transfer {
+            let (from, to) = (&rules.settings().name, &proposal.to);
+            let note = super::join::handoff_note(from, to, proposal.reason.as_deref());
+            result.text = if result.text.is_empty() { note } else { format!("{}\n{note}", result.text) };
+        }
+        let decision = self.conversation.turn.calls.get(id).and_then(|open| open.decision.as_ref());
+        if let Some(Decision { verdict: Verdict::Edited { arguments }, .. }) = decision {
+            let note = "Do not repeat the call with your own arguments.";
+            result.text = format!("[A person changed the arguments to {arguments}. {note}]\n{}", result.text);
+        }
+        self.record(Record::CallFinished { call: id.clone(), result });
+    }
+
+    fn fail_fast(&mut self, rules: &dyn Rules) {
+        let mut results = self.conversation.turn.calls.values().filter_map(|open| open.result.as_ref());
+        if rules.settings().fail_fast && results.any(|result| result.is_error) {
+            self.close_calls("another call of this step failed");
+        }
+    }
+
+    /// Gives every open call a result and joins them, so that the transcript can take any next message.
+    pub(super) fn abandon_calls(&mut self, ending: &Ending) {
+        if self.conversation.turn.calls.is_empty() {
+            return;
+        }
+        let cause = match ending {
+            Ending::Superseded => "a new message superseded the run",
+            Ending::Cancelled => "the run was cancelled",
+            _ => "the run ended",
+        };
+        self.close_calls(cause);
+        let refused = self.proposals().map(|(id, _)| (id.clone(), format!("Not transferred: {cause}."))).collect();
+        self.record(Record::Joined { refused });
+    }
+
+    fn close_calls(&mut self, cause: &str) {
+        for id in self.unfinished_calls() {
+            let open = self.conversation.turn.calls.get(&id);
+            let text = if open.is_some_and(|open| open.started) {
+                format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
+            } else if self.awaits_decision(&id) {
+                format!("Not run: {cause} before anyone approved the call.")
+            } else {
+                format!("The call was interrupted because {cause}, and has no result.")
+            };
+            self.abort(&id);
+            self.record(Record::CallFinished { call: id, result: CallResult::error(text) });
+            self.out.commit = true;
+        }
+    }
+}
+
+fn declined(reason: Option<&str>) -> String {
+    let reason = reason.map(|reason| format!(" Their reason: {reason}")).unwrap_or_default();
+    format!("Not run: a person declined this call. Do not try it again.{reason}")
+}

@@ -1,0 +1,235 @@
+//! The fold of an invocation's records. It consults no definition, since teams change between deployments.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::record::{CallResult, Decision, Ending, Origin, Record};
+use super::{Id, view};
+use crate::state::Updates;
+use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
+
+/// A transcript and its state. It is not `Clone`: whoever holds it is its one owner, and alone adds to its records.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Conversation {
+    transcript: Vec<Message>,
+    /// What the owner sees in place of the first `viewed` messages.
+    view: Vec<Message>,
+    viewed: usize,
+    state: State,
+    owner: Option<Arc<str>>,
+    /// The latest turn, ended or not.
+    pub(super) turn: Turn,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Turn {
+    pub(super) id: Id,
+    origin: Option<Origin>,
+    /// Where its first message is in the transcript.
+    start: usize,
+    /// Its owners, in order.
+    pub(super) route: Vec<Arc<str>>,
+    pub(super) calls_made: usize,
+    pub(super) model_calls: HashMap<Arc<str>, u32>,
+    tool_calls: HashMap<(Arc<str>, String), u32>,
+    /// The calls of the last reply, until they are joined.
+    pub(super) calls: IndexMap<Id, OpenCall>,
+    pub(super) unfinished: usize,
+    /// The finished steps of the workflow that owns the turn.
+    pub(super) steps: HashMap<Id, CallResult>,
+    updates: Updates,
+    pub(super) paused: bool,
+    ending: Option<Ending>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct OpenCall {
+    pub(super) call: ToolCall,
+    /// How often the agent has called this tool in this turn, this call included.
+    pub(super) ordinal: u32,
+    pub(super) requested: bool,
+    pub(super) decision: Option<Decision>,
+    pub(super) started: bool,
+    pub(super) result: Option<CallResult>,
+}
+
+impl Conversation {
+    /// A subagent's history before its first record.
+    pub(crate) fn with_state(state: State) -> Self {
+        Self { state, ..Self::default() }
+    }
+
+    /// Folds one record in. An error means that the record cannot follow the ones before it.
+    pub(crate) fn apply(&mut self, record: &Record) -> Result<(), &'static str> {
+        match record {
+            Record::Opened { id, agent, message, origin } => {
+                if self.is_open() {
+                    return Err("a turn begins before the last one ended");
+                }
+                let (start, route) = (self.transcript.len(), vec![agent.clone()]);
+                self.turn = Turn { id: id.clone(), origin: origin.clone(), start, route, ..Turn::default() };
+                self.owner = Some(agent.clone());
+                self.transcript.push(message.clone());
+            }
+            Record::Reassigned { to } => self.change_owner(to),
+            _ if !self.is_open() => return Err("a record stands outside any turn"),
+            Record::Updated { updates } => self.update(updates),
+            Record::Replied { message, prompt, .. } => self.reply(message, prompt.is_some())?,
+            Record::ApprovalRequested { call, .. } => self.unfinished_call(call)?.requested = true,
+            Record::Decided { call, decision } => self.unfinished_call(call)?.decision = Some(decision.clone()),
+            Record::CallStarted { call } => self.unfinished_call(call)?.started = true,
+            Record::CallFinished { call, result } => {
+                self.unfinished_call(call)?.result = Some(result.clone());
+                self.turn.unfinished -= 1;
+            }
+            Record::Joined { refused } => self.join(refused)?,
+            Record::Transferred { to, view, .. } => {
+                self.view = view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
+                self.viewed = self.transcript.len();
+                self.turn.route.push(to.clone());
+                self.change_owner(to);
+            }
+            Record::StepFinished { step, result } => drop(self.turn.steps.insert(step.clone(), result.clone())),
+            Record::StepDropped { .. } => {}
+            Record::Paused => self.turn.paused = true,
+            Record::Resumed => self.turn.paused = false,
+            Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
+            Record::Ended { ending, .. } => {
+                self.turn.ending = Some(ending.clone());
+                self.turn.paused = false;
+                self.turn.steps = HashMap::new();
+            }
+        }
+        Ok(())
+    }
+
+    fn change_owner(&mut self, to: &Arc<str>) {
+        self.owner = Some(to.clone());
+        self.turn.steps.clear();
+    }
+
+    fn update(&mut self, updates: &Updates) {
+        self.state.apply(updates);
+        self.turn.updates.extend(updates.clone());
+    }
+
+    fn reply(&mut self, message: &Message, by_model: bool) -> Result<(), &'static str> {
+        let (turn, owner) = (&mut self.turn, self.owner.clone().unwrap_or_default());
+        if !turn.calls.is_empty() {
+            return Err("a reply follows calls that have no results");
+        }
+        for call in message.calls() {
+            let ordinal = turn.tool_calls.entry((owner.clone(), call.tool.clone())).or_default();
+            *ordinal += 1;
+            let (call, ordinal) = (call.clone(), *ordinal);
+            let open = OpenCall { call, ordinal, requested: false, decision: None, started: false, result: None };
+            turn.calls.insert(open.call.id.as_str().into(), open);
+        }
+        turn.unfinished = turn.calls.len();
+        turn.calls_made += turn.calls.len();
+        *turn.model_calls.entry(owner).or_default() += u32::from(by_model);
+        self.transcript.push(message.clone());
+        Ok(())
+    }
+
+    fn unfinished_call(&mut self, id: &str) -> Result<&mut OpenCall, &'static str> {
+        self.turn.calls.get_mut(id).filter(|open| open.result.is_none()).ok_or("a record names no open call")
+    }
+
+    fn join(&mut self, refused: &[(Id, String)]) -> Result<(), &'static str> {
+        if self.turn.unfinished > 0 || self.turn.calls.is_empty() {
+            return Err("a step is joined without one result for each call");
+        }
+        let refused: HashMap<_, _> = refused.iter().map(|(id, text)| (id, text)).collect();
+        let mut results = Vec::with_capacity(self.turn.calls.len());
+        for (id, open) in std::mem::take(&mut self.turn.calls) {
+            let CallResult { text, is_error, updates, .. } = open.result.unwrap_or_default();
+            let (text, is_error) = refused.get(&id).map_or((text, is_error), |&text| (text.clone(), true));
+            self.update(&updates);
+            results.push(Block::Result(ToolResult { call: open.call.id, text, is_error }));
+        }
+        self.transcript.push(Message::new(Role::Tool, self.owner.clone(), results));
+        Ok(())
+    }
+
+    /// Every message, whoever may see it.
+    pub(crate) fn transcript(&self) -> &[Message] {
+        &self.transcript
+    }
+
+    /// The messages that the owner sees.
+    pub(crate) fn visible(&self) -> Vec<Message> {
+        self.view.iter().chain(self.transcript.iter().skip(self.viewed)).cloned().collect()
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn owner(&self) -> Option<&Arc<str>> {
+        self.owner.as_ref()
+    }
+
+    /// The id of the latest turn.
+    pub(crate) fn turn_id(&self) -> Option<&Id> {
+        (!self.turn.route.is_empty()).then_some(&self.turn.id)
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        self.turn.origin.as_ref()
+    }
+
+    /// Whether the latest turn has begun and not ended.
+    pub(crate) fn is_open(&self) -> bool {
+        self.turn_id().is_some() && self.turn.ending.is_none()
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.turn.paused
+    }
+
+    /// The invocation of whoever owns turn `id`. Each handoff begins a new one.
+    pub(crate) fn invocation(&self, id: &str) -> String {
+        match self.turn.route.len() {
+            owners @ 2.. if *self.turn.id == *id => format!("{id}.h{}", owners - 1),
+            _ => id.to_owned(),
+        }
+    }
+
+    /// The text that opened the latest turn.
+    pub(crate) fn input(&self) -> String {
+        self.transcript.get(self.turn.start).map(Message::text).unwrap_or_default()
+    }
+
+    /// The answer of the latest turn, or the last thing said in it.
+    pub(crate) fn text(&self) -> String {
+        let replies = self.transcript.iter().skip(self.turn.start).filter(|message| message.role() == Role::Assistant);
+        let mut texts = replies.rev().map(Message::text);
+        match &self.turn.ending {
+            Some(Ending::Stopped { text: Some(text), .. }) => text.clone(),
+            Some(Ending::Answered | Ending::Proposed(_)) => texts.next().unwrap_or_default(),
+            _ => texts.find(|text| !text.trim().is_empty()).unwrap_or_default(),
+        }
+    }
+
+    /// How the latest turn ended; one that has not is waiting.
+    pub(crate) fn status(&self) -> Status {
+        self.turn.ending.as_ref().map_or(Status::Waiting, Ending::status)
+    }
+
+    /// All that crosses back from a subagent to its caller.
+    pub(crate) fn result(&self) -> CallResult {
+        let answer = |text| CallResult { text, updates: self.turn.updates.clone(), ..CallResult::default() };
+        match &self.turn.ending {
+            Some(Ending::Answered) => answer(self.text()),
+            Some(Ending::Proposed(proposal)) => CallResult { transfer: Some(proposal.clone()), ..answer(self.text()) },
+            Some(Ending::Stopped { reason: StopReason::OutputTokens { .. }, .. }) => {
+                answer(format!("{}\n[Cut off at the limit on output tokens.]", self.text()))
+            }
+            Some(ending) => ending.refusal(),
+            None => Ending::Cancelled.refusal(),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What goes into the machine and what comes out.
+
+use serde_json::Value;
+
+use super::Id;
+use super::record::{CallResult, Decision, Ending, Origin, Prompt, Question, Record};
+use crate::state::Updates;
+use crate::{Block, EventKind, Message, Role, State, Usage};
+
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// Opens the turn unless the records show that it has begun, and carries it on.
+    Start {
+        opening: Option<Opening>,
+        /// Whether an earlier actor may have worked on this turn, so that children may have records.
+        resumed: bool,
+        decisions: Vec<(Id, Decision)>,
+    },
+    Replied {
+        content: Vec<Block>,
+        usage: Usage,
+        truncated: bool,
+        prompt: Prompt,
+        updates: Updates,
+    },
+    /// A tool or a child is done. A result that the child's own records hold needs no commit of its own.
+    JobEnded {
+        id: Id,
+        result: CallResult,
+        journaled: bool,
+    },
+    /// A child waits for approval, and its actor is gone.
+    JobPaused(Id),
+    /// A person decided on a call of this agent or of one below it.
+    Decided(Id, Decision),
+    Flow(FlowInput),
+    /// Ends the turn now.
+    Halt(Ending),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Opening {
+    pub(crate) id: Id,
+    pub(crate) message: Message,
+    pub(crate) origin: Option<Origin>,
+    pub(crate) updates: Updates,
+}
+
+impl Question {
+    pub(crate) fn into_opening(self, run: Id) -> Opening {
+        let message = Message::new(Role::User, self.origin.user.clone(), vec![Block::Text(self.prompt)]);
+        Opening { id: run, message, origin: Some(self.origin), updates: self.updates }
+    }
+}
+
+/// What a workflow's code asks for. `Ask`, `Recall` and `Record` each get one [`Effect::Answer`].
+#[derive(Debug)]
+pub(crate) enum FlowInput {
+    Ask {
+        id: Id,
+        agent: String,
+        task: String,
+        state: State,
+    },
+    Recall(Id),
+    Record(Id, CallResult),
+    Drop(Id),
+    /// The code cannot go on before one of this many asks and steps is done.
+    Blocked(usize),
+    /// `may_transfer` is false for a subagent, which cannot hand the thread off.
+    Returned {
+        result: CallResult,
+        may_transfer: bool,
+    },
+}
+
+/// Something that runs for a call or an ask.
+#[derive(Debug, Clone)]
+pub(crate) struct Job {
+    pub(crate) id: Id,
+    pub(crate) kind: JobKind,
+    pub(crate) state: State,
+    /// Whether it may have records already.
+    pub(crate) resumed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum JobKind {
+    Tool {
+        tool: String,
+        arguments: Value,
+    },
+    /// A subagent that the model called through `tool`.
+    Delegate {
+        tool: String,
+        arguments: Value,
+        task: String,
+    },
+    /// A subagent that a workflow asked.
+    Ask {
+        agent: String,
+        task: String,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum Effect {
+    CallModel,
+    RunWorkflow,
+    Run(Job),
+    /// Stops a job. The one effect that does not wait for the step's commit.
+    Abort(Id),
+    /// Passes a decision on to the running child that it concerns.
+    Forward {
+        child: Id,
+        call: Id,
+        decision: Decision,
+    },
+    Answer(Id, Option<CallResult>),
+    Exit(Exit),
+}
+
+/// Why an agent has nothing more to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Ended,
+    Paused,
+    HandedOff,
+}
+
+/// All that follows from one input.
+#[derive(Debug, Default)]
+pub(crate) struct Step {
+    pub(crate) records: Vec<Record>,
+    /// Whether the records so far must be durable before the events and effects follow. If not, they can be
+    /// derived again, and ride along with a later commit.
+    pub(crate) commit: bool,
+    pub(crate) events: Vec<EventKind>,
+    pub(crate) effects: Vec<Effect>,
+}

@@ -1,0 +1,252 @@
+//! The loop itself: open the turn, call the model, wait for its calls, join, and again.
+
+use std::collections::HashMap;
+
+use super::Id;
+use super::conversation::Conversation;
+use super::io::{Effect, Exit, Input, JobKind, Opening, Step};
+use super::record::{Decision, Ending, Prompt, Record};
+use super::rules::Rules;
+use super::work::Work;
+use crate::state::Updates;
+use crate::{Block, Message, Role, StopReason, Usage};
+
+/// One agent's hold on one conversation.
+#[derive(Debug)]
+pub(crate) struct Machine {
+    pub(super) conversation: Conversation,
+    pub(super) path: Vec<String>,
+    pub(super) work: Work,
+    /// Decisions that came before the call that they concern was looked at.
+    pub(super) decisions: HashMap<Id, Decision>,
+    pub(super) resumed: bool,
+    /// How many things the workflow's code last said that it waits for.
+    pub(super) blocked: Option<usize>,
+    pub(super) out: Step,
+    phase: Phase,
+    announcing: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    New,
+    Acting,
+    Thinking,
+    Exited,
+}
+
+impl Machine {
+    /// `path` names the agents from the thread's owner down to this one.
+    pub(crate) fn new(conversation: Conversation, path: Vec<String>) -> Self {
+        let (work, decisions, out) = Default::default();
+        Self {
+            conversation,
+            path,
+            work,
+            decisions,
+            resumed: false,
+            blocked: None,
+            out,
+            phase: Phase::New,
+            announcing: false,
+        }
+    }
+
+    /// Takes one input. Events are made only if `announcing`.
+    pub(crate) fn step(&mut self, rules: &dyn Rules, input: Input, announcing: bool) -> Step {
+        self.announcing = announcing;
+        match (input, self.phase) {
+            (_, Phase::Exited) => {}
+            (Input::Start { opening, resumed, decisions }, Phase::New) => {
+                (self.resumed, self.phase) = (resumed, Phase::Acting);
+                self.decisions.extend(decisions);
+                self.start(rules, opening);
+            }
+            (_, Phase::New) | (Input::Start { .. }, _) => {}
+            (Input::Replied { content, usage, truncated, prompt, updates }, Phase::Thinking) => {
+                self.update(updates);
+                self.take_reply(rules, content, usage, truncated, prompt);
+            }
+            (Input::Replied { .. }, _) => {}
+            (Input::JobEnded { id, result, journaled }, _) => self.job_ended(rules, &id, result, journaled),
+            (Input::JobPaused(id), _) => self.work.pause(&id),
+            (Input::Decided(call, decision), _) => self.decided(rules, call, decision),
+            (Input::Flow(input), _) => self.flow(rules, input),
+            (Input::Halt(ending), _) => self.end(ending),
+        }
+        self.advance(rules);
+        std::mem::take(&mut self.out)
+    }
+
+    /// Ends a turn in a conversation that no agent holds, opening it for `agent` first if it has not begun.
+    pub(crate) fn close(
+        conversation: Conversation,
+        agent: &Id,
+        opening: Option<Opening>,
+        ending: Ending,
+    ) -> (Conversation, Step) {
+        let mut machine = Self { announcing: true, ..Self::new(conversation, Vec::new()) };
+        if let Some(opening) = opening.filter(|opening| machine.conversation.turn_id() != Some(&opening.id)) {
+            machine.open(agent, opening);
+        }
+        machine.end(ending);
+        (machine.conversation, machine.out)
+    }
+
+    pub(crate) fn conversation(&self) -> &Conversation {
+        &self.conversation
+    }
+
+    pub(crate) fn into_conversation(self) -> Conversation {
+        self.conversation
+    }
+
+    /// Whether an effect that waited for a commit is still wanted.
+    pub(crate) fn wants(&self, effect: &Effect) -> bool {
+        match effect {
+            Effect::Run(job) => self.work.is_running(&job.id),
+            Effect::CallModel | Effect::RunWorkflow | Effect::Answer(..) => !self.has_exited(),
+            Effect::Abort(_) | Effect::Forward { .. } | Effect::Exit(_) => true,
+        }
+    }
+
+    pub(crate) fn has_exited(&self) -> bool {
+        self.phase == Phase::Exited
+    }
+
+    fn start(&mut self, rules: &dyn Rules, opening: Option<Opening>) {
+        let name = &rules.settings().name;
+        let opening = opening.filter(|opening| self.conversation.turn_id() != Some(&opening.id));
+        if opening.is_none() && !self.conversation.is_open() {
+            return self.exit(Exit::Ended);
+        }
+        if self.conversation.owner().is_some_and(|owner| owner != name) {
+            self.record(Record::Reassigned { to: name.clone() });
+            self.out.commit = true;
+        }
+        if let Some(opening) = opening {
+            self.open(name, opening);
+        } else if self.conversation.is_paused() {
+            // Or a crash from here on would leave the run looking as if it only waited.
+            self.out.commit |= self.conversation.origin().is_some();
+            self.record(Record::Resumed);
+        }
+        if rules.settings().is_workflow {
+            // Calls are open only if a model owned this turn before the team changed.
+            self.abandon_calls(&Ending::Superseded);
+            self.out.effects.push(Effect::RunWorkflow);
+        } else {
+            self.admit_all(rules, self.resumed);
+        }
+    }
+
+    fn open(&mut self, agent: &Id, Opening { id, message, origin, updates }: Opening) {
+        // A subagent's task is in its parent's records already.
+        self.out.commit |= origin.is_some();
+        self.record(Record::Opened { id, agent: agent.clone(), message, origin });
+        self.update(updates);
+    }
+
+    fn take_reply(&mut self, rules: &dyn Rules, mut content: Vec<Block>, usage: Usage, cut: bool, prompt: Prompt) {
+        let (turn, name) = (&self.conversation.turn, &rules.settings().name);
+        content.retain(|block| !matches!(block, Block::Result(_)));
+        let mut number = turn.calls_made;
+        for block in &mut content {
+            if let Block::Call(call) = block {
+                number += 1;
+                call.id = format!("{}.{number}", turn.id);
+            }
+        }
+        let message = Message::new(Role::Assistant, Some(name.clone()), content);
+        self.record(Record::Replied { message, usage, prompt: Some(prompt) });
+        (self.phase, self.out.commit) = (Phase::Acting, true);
+        match (self.conversation.turn.calls.is_empty(), cut) {
+            (false, _) => self.admit_all(rules, false),
+            (true, false) => self.end(Ending::Answered),
+            (true, true) => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
+        }
+    }
+
+    /// Does whatever is due.
+    fn advance(&mut self, rules: &dyn Rules) {
+        if self.phase != Phase::Acting {
+            return;
+        }
+        let settings = rules.settings();
+        while let Some(job) = self.work.launch(settings.concurrency) {
+            if let JobKind::Tool { .. } = job.kind {
+                self.record(Record::CallStarted { call: job.id.clone() });
+                self.out.commit = true;
+            }
+            self.out.effects.push(Effect::Run(job));
+        }
+        if settings.is_workflow {
+            if self.work.is_still() && self.work.paused() > 0 && self.blocked == Some(self.work.paused()) {
+                self.pause();
+            }
+        } else if self.conversation.turn.unfinished == 0 {
+            self.join(rules);
+            self.think(rules);
+        } else if self.work.is_still() {
+            self.pause();
+        }
+    }
+
+    fn think(&mut self, rules: &dyn Rules) {
+        if self.has_exited() {
+            return;
+        }
+        let (name, limit) = (&rules.settings().name, rules.settings().model_calls);
+        if self.conversation.turn.model_calls.get(name).copied().unwrap_or(0) >= limit {
+            return self.end(StopReason::AgentModelCalls { agent: name.to_string(), limit }.into());
+        }
+        self.phase = Phase::Thinking;
+        self.out.effects.push(Effect::CallModel);
+    }
+
+    fn pause(&mut self) {
+        self.record(Record::Paused);
+        self.exit(Exit::Paused);
+    }
+
+    pub(super) fn end(&mut self, ending: Ending) {
+        if self.conversation.is_open() {
+            self.abandon_calls(&ending);
+            self.record(Record::Ended { id: self.conversation.turn.id.clone(), ending });
+        }
+        self.exit(Exit::Ended);
+    }
+
+    pub(super) fn exit(&mut self, exit: Exit) {
+        for id in self.work.ids() {
+            self.abort(&id);
+        }
+        (self.phase, self.out.commit) = (Phase::Exited, true);
+        self.out.effects.push(Effect::Exit(exit));
+    }
+
+    pub(super) fn abort(&mut self, id: &Id) {
+        if self.work.is_running(id) {
+            self.out.effects.push(Effect::Abort(id.clone()));
+        }
+        self.work.remove(id);
+    }
+
+    pub(super) fn update(&mut self, updates: Updates) {
+        if !updates.is_empty() {
+            self.record(Record::Updated { updates });
+        }
+    }
+
+    /// The only way in which the conversation changes.
+    pub(super) fn record(&mut self, record: Record) {
+        if self.announcing {
+            self.conversation.announce(&record, &mut self.out.events);
+        }
+        // A bug, never an input. Crashing the actor keeps the record out of the journal.
+        if let Err(fault) = self.conversation.apply(&record) {
+            panic!("the machine made a record that does not fit: {fault}");
+        }
+        self.out.records.push(record);
+    }
+}

@@ -1,0 +1,274 @@
+//! What the journal holds. The serde names in this file and in `stored` are the storage format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::view::Part;
+use super::{Id, stored};
+use crate::state::Updates;
+use crate::{Error, Message, Status, StopReason, Usage};
+
+const FORMAT: u32 = 1;
+
+/// One fact about one invocation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    /// A turn began with `message`. `origin` is present if the turn is a run rather than a subagent's task.
+    Opened {
+        id: Id,
+        agent: Arc<str>,
+        #[serde(with = "stored::message")]
+        message: Message,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        origin: Option<Origin>,
+    },
+    /// The thread's state changed outside any call.
+    Updated {
+        updates: Updates,
+    },
+    /// The agent said something. A workflow's message has no prompt and no usage.
+    Replied {
+        #[serde(with = "stored::message")]
+        message: Message,
+        #[serde(with = "stored::Spent")]
+        usage: Usage,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        prompt: Option<Prompt>,
+    },
+    ApprovalRequested {
+        call: Id,
+        path: Vec<String>,
+        tool: String,
+        arguments: Value,
+        reserved: bool,
+    },
+    Decided {
+        call: Id,
+        decision: Decision,
+    },
+    /// A tool is about to run, and may have had its effect from here on.
+    CallStarted {
+        call: Id,
+    },
+    CallFinished {
+        call: Id,
+        result: CallResult,
+    },
+    /// Every call of the step has its result. `refused` replaces those of transfers that were not taken.
+    Joined {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        refused: Vec<(Id, String)>,
+    },
+    /// The conversation has a new owner, who sees `view` and all that follows.
+    Transferred {
+        to: Arc<str>,
+        reason: Option<String>,
+        view: Vec<Part>,
+    },
+    /// The conversation has a new owner that the old one did not choose.
+    Reassigned {
+        to: Arc<str>,
+    },
+    /// A workflow's ask, step or race has its result.
+    StepFinished {
+        step: Id,
+        result: CallResult,
+    },
+    /// A workflow no longer waits for an ask.
+    StepDropped {
+        step: Id,
+    },
+    /// Nothing can go on until a person decides.
+    Paused,
+    Resumed,
+    Ended {
+        id: Id,
+        ending: Ending,
+    },
+}
+
+/// What it takes to rebuild a run's context.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(crate) context: Arc<Value>,
+    /// The thread is deleted when the run ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) throwaway: bool,
+}
+
+/// The hashes of the instructions and tool schemas that a model was sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Prompt {
+    pub(crate) instructions: Arc<str>,
+    pub(crate) tools: Arc<str>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CallResult {
+    pub(crate) text: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_error: bool,
+    #[serde(default, skip_serializing_if = "Updates::is_empty")]
+    pub(crate) updates: Updates,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) transfer: Option<Box<Proposal>>,
+}
+
+impl CallResult {
+    pub(crate) fn ok(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub(crate) fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::ok(text) }
+    }
+}
+
+/// A transfer that was asked for. At most one of a step's is taken, and only its updates apply.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    pub(crate) to: Arc<str>,
+    pub(crate) reason: Option<String>,
+    pub(crate) updates: Updates,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Decision {
+    pub(crate) verdict: Verdict,
+    pub(crate) by: Option<String>,
+    pub(crate) operator: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Verdict {
+    Approved,
+    Edited { arguments: Value },
+    Rejected { reason: Option<String> },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    /// The last message is the answer.
+    Answered,
+    /// A workflow that stands as a tool asks its caller to hand off.
+    Proposed(Box<Proposal>),
+    /// `text` stands in for what the agent last said.
+    Stopped {
+        #[serde(with = "stored::Stop")]
+        reason: StopReason,
+        text: Option<String>,
+    },
+    Cancelled,
+    /// A new message took the run's place.
+    Superseded,
+    Failed(#[serde(with = "stored::failure")] Error),
+}
+
+impl From<StopReason> for Ending {
+    fn from(reason: StopReason) -> Self {
+        Self::Stopped { reason, text: None }
+    }
+}
+
+impl Ending {
+    pub(crate) fn status(&self) -> Status {
+        match self {
+            Self::Answered | Self::Proposed(_) => Status::Answered,
+            Self::Stopped { reason, .. } => Status::Stopped { reason: reason.clone() },
+            Self::Cancelled | Self::Superseded => Status::Cancelled,
+            Self::Failed(error) => Status::Failed { error: error.clone() },
+        }
+    }
+
+    /// What a guardrail says in place of an answer.
+    pub(crate) fn text(&self) -> Option<&str> {
+        if let Self::Stopped { text, .. } = self { text.as_deref() } else { None }
+    }
+
+    /// The result of a call that ended so without an answer.
+    pub(crate) fn refusal(&self) -> CallResult {
+        CallResult::error(match self {
+            Self::Stopped { reason, text: Some(text) } => format!("{reason}: {text}"),
+            Self::Stopped { reason, text: None } => reason.to_string(),
+            Self::Failed(Error::Agent { message, .. }) => message.clone(),
+            Self::Failed(error) => error.to_string(),
+            _ => "it was cancelled before it finished".to_owned(),
+        })
+    }
+}
+
+/// A record with the times that the actor adds to it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    /// Milliseconds since the Unix epoch.
+    pub(crate) at: u64,
+    /// Milliseconds that the run had worked.
+    pub(crate) worked: u64,
+    pub(crate) record: Record,
+}
+
+/// An input that waits in a thread's inbox, under the id of the run or call that will consume it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Letter {
+    Ask(Question),
+    Decision(Decision),
+}
+
+/// A user's message, and the state that middleware set when it saw it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(crate) prompt: String,
+    pub(crate) origin: Origin,
+    pub(crate) updates: Updates,
+}
+
+impl Record {
+    /// The id of the letter that this record applies, if one was posted.
+    pub(crate) fn consumes(&self) -> Option<&Id> {
+        match self {
+            Self::Opened { id, origin: Some(_), .. } | Self::Decided { call: id, .. } => Some(id),
+            _ => None,
+        }
+    }
+}
+
+impl Envelope {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
+        encode(self)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
+        decode(bytes)
+    }
+}
+
+impl Letter {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
+        encode(self)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
+        decode(bytes)
+    }
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
+    serde_json::to_vec(&(FORMAT, value)).map_err(|error| error.to_string())
+}
+
+fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    match serde_json::from_slice::<(u32, &RawValue)>(bytes).map_err(|error| error.to_string())? {
+        (FORMAT, body) => serde_json::from_str(body.get()).map_err(|error| error.to_string()),
+        (format, _) => Err(format!("it has format {format}, and this version of greenroom reads format {FORMAT}")),
+    }
+}

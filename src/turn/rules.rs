@@ -1,0 +1,60 @@
+//! What the machine asks of an agent's definition when it decides something new.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::io::JobKind;
+use super::record::Proposal;
+use super::view::Selection;
+use crate::Message;
+use crate::state::check_depth;
+
+/// An agent's definition. Every error is text for the model.
+pub(crate) trait Rules: Send + Sync {
+    fn settings(&self) -> &Settings;
+
+    /// What a call means. `ordinal` counts the agent's calls of this tool in this turn.
+    fn route(&self, tool: &str, arguments: &str, ordinal: u32) -> Result<Route, String>;
+
+    fn may_hand_over(&self, to: &str) -> Result<(), String>;
+
+    /// What `to` sees when it is handed the conversation.
+    fn view(&self, to: &str, transcript: &[Message]) -> Result<Selection, String>;
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) name: Arc<str>,
+    pub(crate) is_workflow: bool,
+    pub(crate) fail_fast: bool,
+    pub(crate) model_calls: u32,
+    pub(crate) handoffs: u32,
+    pub(crate) calls_per_step: usize,
+    pub(crate) concurrency: usize,
+    pub(crate) result_bytes: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Route {
+    Run { job: JobKind, gate: Gate, idempotent: bool },
+    Transfer(Proposal),
+}
+
+/// Who must agree before a call runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Nobody,
+    Anyone,
+    Operator,
+}
+
+/// Reads a call's arguments. Servers send nothing, or null, for a tool that takes none.
+pub(crate) fn parse_arguments(text: &str) -> Result<Value, String> {
+    if matches!(text.trim(), "" | "null") {
+        return Ok(Value::Object(serde_json::Map::new()));
+    }
+    let value = serde_json::from_str(text).map_err(|error| format!("they are not valid JSON: {error}"))?;
+    check_depth(&value)?;
+    if value.is_object() { Ok(value) } else { Err("they must be a JSON object".to_owned()) }
+}

@@ -1,0 +1,75 @@
+//! What the receiver of a handoff sees of the transcript, which itself stays whole.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::stored;
+use crate::{Message, Role};
+
+/// The choice of a handoff's author.
+#[derive(Debug)]
+pub(crate) enum Selection {
+    Everything,
+    Text,
+    These(Vec<Message>),
+}
+
+/// A stretch of a recorded view. Ranges point into the transcript, so no message is stored twice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    Whole(usize, usize),
+    Text(usize, usize),
+    New(#[serde(with = "stored::message")] Message),
+}
+
+impl Selection {
+    pub(super) fn into_parts(self, transcript: &[Message]) -> Vec<Part> {
+        let chosen = match self {
+            Self::Everything => return vec![Part::Whole(0, transcript.len())],
+            Self::Text => return vec![Part::Text(0, transcript.len())],
+            Self::These(chosen) => chosen,
+        };
+        let positions: HashMap<_, _> = transcript.iter().map(Message::identity).zip(0..).collect();
+        let mut parts = Vec::new();
+        for message in chosen {
+            match (positions.get(&message.identity()), parts.last_mut()) {
+                (Some(&at), Some(Part::Whole(_, end))) if *end == at => *end += 1,
+                (Some(&at), _) => parts.push(Part::Whole(at, at + 1)),
+                (None, _) => parts.push(Part::New(message)),
+            }
+        }
+        parts
+    }
+}
+
+/// The messages of a view, or `None` if it points outside the transcript.
+pub(super) fn render(parts: &[Part], transcript: &[Message]) -> Option<Vec<Message>> {
+    let mut messages = Vec::new();
+    for part in parts {
+        match part {
+            Part::Whole(start, end) => messages.extend_from_slice(transcript.get(*start..*end)?),
+            Part::Text(start, end) => messages.extend(transcript.get(*start..*end)?.iter().filter_map(Message::spoken)),
+            Part::New(message) => messages.push(message.clone()),
+        }
+    }
+    Some(paired(messages))
+}
+
+/// Drops calls whose results are missing and results whose calls are, since providers refuse both.
+pub(crate) fn paired(messages: Vec<Message>) -> Vec<Message> {
+    let mut kept = Vec::with_capacity(messages.len());
+    let mut messages = messages.into_iter().peekable();
+    while let Some(message) = messages.next() {
+        let answers = |next: &Message| message.calls().map(|call| &call.id).eq(next.results().map(|r| &r.call));
+        if message.calls().next().is_none() {
+            kept.extend((message.role() != Role::Tool).then_some(message));
+        } else if let Some(results) = messages.next_if(answers) {
+            kept.extend([message, results]);
+        } else {
+            kept.extend(message.spoken());
+        }
+    }
+    kept
+}

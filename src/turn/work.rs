@@ -1,0 +1,100 @@
+//! The jobs of one actor's lifetime. None of this is recorded: a successor derives it from the records.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::Id;
+use super::io::Job;
+
+#[derive(Debug, Default)]
+pub(super) struct Work {
+    /// May hold ids whose jobs were removed, so that removing is cheap.
+    queue: VecDeque<Id>,
+    jobs: HashMap<Id, (Job, Phase)>,
+    running: usize,
+    paused: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Queued,
+    /// `nudged`: a decision was sent to the child, which may have paused before reading it.
+    Running {
+        nudged: bool,
+    },
+    Paused,
+}
+
+impl Work {
+    pub(super) fn enqueue(&mut self, job: Job) {
+        self.queue.push_back(job.id.clone());
+        self.jobs.insert(job.id.clone(), (job, Phase::Queued));
+    }
+
+    /// Starts the next queued job, unless `concurrency` are running.
+    pub(super) fn launch(&mut self, concurrency: usize) -> Option<Job> {
+        while self.running < concurrency {
+            if let Some((job, phase @ Phase::Queued)) = self.jobs.get_mut(&self.queue.pop_front()?) {
+                *phase = Phase::Running { nudged: false };
+                self.running += 1;
+                return Some(job.clone());
+            }
+        }
+        None
+    }
+
+    pub(super) fn remove(&mut self, id: &str) -> Option<(Job, Phase)> {
+        let (job, phase) = self.jobs.remove(id)?;
+        self.running -= usize::from(matches!(phase, Phase::Running { .. }));
+        self.paused -= usize::from(phase == Phase::Paused);
+        Some((job, phase))
+    }
+
+    pub(super) fn pause(&mut self, id: &str) {
+        match self.remove(id) {
+            Some((job, Phase::Running { nudged: true })) => self.enqueue(Job { resumed: true, ..job }),
+            Some((job, _)) => {
+                self.paused += 1;
+                self.jobs.insert(job.id.clone(), (job, Phase::Paused));
+            }
+            None => {}
+        }
+    }
+
+    /// Lets the child that `call` lies under know of a decision. Returns the child if it must be sent the decision;
+    /// one that starts later reads it for itself.
+    pub(super) fn nudge(&mut self, call: &str) -> Option<Id> {
+        let mut ancestors = call.rmatch_indices('.').map(|(dot, _)| &call[..dot]);
+        let child = ancestors.find(|ancestor| self.jobs.contains_key(*ancestor))?;
+        match self.jobs.get_mut(child)? {
+            (job, Phase::Running { nudged }) => {
+                *nudged = true;
+                return Some(job.id.clone());
+            }
+            (_, Phase::Paused) => {
+                let (job, _) = self.remove(child)?;
+                self.enqueue(Job { resumed: true, ..job });
+            }
+            (_, Phase::Queued) => {}
+        }
+        None
+    }
+
+    pub(super) fn is_running(&self, id: &str) -> bool {
+        matches!(self.jobs.get(id), Some((_, Phase::Running { .. })))
+    }
+
+    pub(super) fn ids(&self) -> Vec<Id> {
+        let mut ids: Vec<_> = self.jobs.keys().cloned().collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub(super) fn paused(&self) -> usize {
+        self.paused
+    }
+
+    /// Whether every job is paused, as when there is none.
+    pub(super) fn is_still(&self) -> bool {
+        self.paused == self.jobs.len()
+    }
+}
