@@ -1,0 +1,78 @@
+//! Tool calls as the model writes them. A small model needs a grammar to get them right, and a stop to its repeats.
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::{Matcher, ParserFactory};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Fault;
+use crate::model::{Request, ToolSpec};
+use crate::turn::parse_arguments;
+use crate::{Role, ToolCall};
+
+pub(super) const OPEN: &str = "<tool_call>";
+pub(super) const CLOSE: &str = "</tool_call>";
+
+/// After this many steps with calls in one turn, an agent has to answer.
+const MAX_STEPS: usize = 6;
+
+pub(super) fn render<'a>(calls: impl Iterator<Item = &'a ToolCall>) -> String {
+    let calls: Vec<_> =
+        calls.map(|call| format!(r#"{{"name": {}, "arguments": {}}}"#, json!(call.tool), call.arguments)).collect();
+    if calls.is_empty() { String::new() } else { format!("{OPEN}[{}]{CLOSE}", calls.join(", ")) }
+}
+
+/// The calls that the agent has made since the user last spoke, or `None` if it may make no more.
+pub(super) fn made(request: &Request) -> Option<Vec<ToolCall>> {
+    let turn = request.messages.iter().rev().take_while(|message| message.role() != Role::User);
+    let steps: Vec<_> =
+        turn.filter(|message| message.role() == Role::Assistant && message.author() == Some(&request.agent)).collect();
+    let calls = steps.iter().flat_map(|message| message.calls()).cloned().collect();
+    (!request.tools.is_empty() && steps.len() < MAX_STEPS).then_some(calls)
+}
+
+pub(super) fn is_repeat(call: &ToolCall, earlier: &[ToolCall]) -> bool {
+    earlier
+        .iter()
+        .any(|other| other.tool == call.tool && parse_arguments(&other.arguments) == parse_arguments(&call.arguments))
+}
+
+/// Accepts a list of calls of `tools`. A schema that the grammar cannot express is checked later, like any other.
+pub(super) fn grammar(factory: &ParserFactory, tools: &[ToolSpec]) -> Result<Matcher, Fault> {
+    let parser = |schema| factory.create_parser(TopLevelGrammar::from_json_schema(schema));
+    let lark = |rules| factory.create_parser(TopLevelGrammar::from_lark(rules));
+    let calls = tools.iter().map(|tool| {
+        let schema = Some(closed(&tool.parameters)).filter(|schema| parser(schema.clone()).is_ok());
+        let opening = json!(format!(r#"{{"name": "{}", "arguments": "#, tool.name));
+        format!(r#"{opening} %json {} "}}""#, schema.unwrap_or_else(|| closed(&json!({"type": "object"}))))
+    });
+    let calls = calls.collect::<Vec<_>>().join("\n    | ");
+    Ok(Matcher::new(Ok(lark(format!("start: \"[\" call (\", \" call)* \"]\"\ncall: {calls}\n"))?)))
+}
+
+/// The schema with fixed spacing, and without room for the arguments that this model likes to invent.
+fn closed(schema: &Value) -> Value {
+    let mut schema = schema.clone();
+    if let Some(fields) = schema.as_object_mut() {
+        let options =
+            json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false, "lenient": true});
+        fields.insert("x-guidance".into(), options);
+        if fields.contains_key("properties") {
+            fields.entry("additionalProperties").or_insert(false.into());
+        }
+    }
+    schema
+}
+
+/// The calls in a list that was written up to the end of one of them.
+pub(super) fn parse(list: &[u8]) -> Option<Vec<ToolCall>> {
+    #[derive(Deserialize)]
+    struct Written {
+        name: String,
+        arguments: Box<RawValue>,
+    }
+    let list = str::from_utf8(list).ok()?.trim_end_matches([' ', ',', ']']);
+    let calls: Vec<Written> = serde_json::from_str(&format!("{list}]")).ok()?;
+    Some(calls.into_iter().map(|call| ToolCall::new("", call.name, call.arguments.get())).collect())
+}

@@ -1,0 +1,164 @@
+//! The keys of a team file.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::source::{self, Source};
+use crate::{Error, Limits};
+
+/// Subagents are built by recursion.
+const DEEPEST: usize = 64;
+
+pub(super) type Name = Spanned<String>;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TeamFile {
+    pub(super) entry: Option<Name>,
+    pub(super) model: Option<Name>,
+    #[serde(default)]
+    pub(super) limits: TeamLimits,
+    #[serde(default, deserialize_with = "in_file_order")]
+    pub(super) agents: IndexMap<Name, AgentTable>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an agent's table")]
+pub(super) struct AgentTable {
+    pub(super) description: String,
+    pub(super) instructions: Option<String>,
+    instructions_file: Option<Name>,
+    pub(super) model: Option<Name>,
+    pub(super) temperature: Option<Spanned<f64>>,
+    pub(super) max_output_tokens: Option<NonZeroU32>,
+    pub(super) subagents: Vec<Name>,
+    pub(super) handoffs: Vec<Name>,
+    #[serde(deserialize_with = "in_file_order")]
+    pub(super) accepts: IndexMap<Name, String>,
+    pub(super) sees: Sees,
+    pub(super) approve: Vec<Name>,
+    pub(super) fail_fast: bool,
+    pub(super) limits: AgentLimits,
+}
+
+/// What an agent is shown of a conversation that it is handed.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Sees {
+    #[default]
+    Everything,
+    Text,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of limits")]
+pub(super) struct AgentLimits {
+    pub(super) model_calls: Option<u32>,
+    pub(super) tool_calls: IndexMap<Name, u32>,
+    pub(super) concurrency: Option<NonZeroUsize>,
+    pub(super) seconds: Option<Seconds>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub(super) struct Seconds(Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| !duration.is_zero());
+        duration.map(Self).ok_or("expected a number of seconds above 0")
+    }
+}
+
+impl From<Seconds> for Duration {
+    fn from(seconds: Seconds) -> Self {
+        seconds.0
+    }
+}
+
+macro_rules! team_limits {
+    ($($key:ident: $type:ty => $setter:ident,)*) => {
+        #[derive(Debug, Default, Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a table of limits")]
+        pub(super) struct TeamLimits {
+            $($key: Option<$type>,)*
+        }
+
+        impl TeamLimits {
+            pub(super) fn to_limits(&self) -> Limits {
+                let limits = Limits::default();
+                $(let limits = self.$key.into_iter().fold(limits, |limits, value| limits.$setter(value.into()));)*
+                limits
+            }
+        }
+    };
+}
+
+team_limits! {
+    model_calls: u64 => model_calls,
+    tokens: u64 => tokens,
+    seconds: Seconds => time,
+    agent_model_calls: u32 => agent_model_calls,
+    handoffs: u32 => handoffs,
+    depth: Depth => depth,
+    calls_per_step: NonZeroUsize => calls_per_step,
+    subagents: usize => subagents,
+    runs: NonZeroUsize => runs,
+    prompt_bytes: NonZeroUsize => prompt_bytes,
+    result_bytes: NonZeroUsize => result_bytes,
+    tool_seconds: Seconds => tool_timeout,
+    subagent_seconds: Seconds => subagent_timeout,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "usize")]
+struct Depth(usize);
+
+impl TryFrom<usize> for Depth {
+    type Error = String;
+
+    fn try_from(depth: usize) -> Result<Self, String> {
+        if depth <= DEEPEST { Ok(Self(depth)) } else { Err(format!("expected a depth of at most {DEEPEST}")) }
+    }
+}
+
+impl From<Depth> for usize {
+    fn from(depth: Depth) -> Self {
+        depth.0
+    }
+}
+
+/// TOML gives tables no order, but the first agent in the file is the entry.
+fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    table: D,
+) -> Result<IndexMap<Name, T>, D::Error> {
+    let mut table = IndexMap::<Name, T>::deserialize(table)?;
+    table.sort_by_cached_key(|name, _| name.span().start);
+    Ok(table)
+}
+
+impl TeamFile {
+    pub(super) fn entry(&self) -> &str {
+        self.entry.as_ref().or(self.agents.keys().next()).map_or("", |name| name.get_ref())
+    }
+
+    /// Moves the text of each `instructions_file` into `instructions`.
+    pub(super) fn read_instructions(&mut self, source: &Source) -> Result<(), Error> {
+        for agent in self.agents.values_mut() {
+            let Some(file) = agent.instructions_file.take() else { continue };
+            if agent.instructions.is_some() {
+                return Err(source.at(&file, "an agent takes `instructions` or `instructions_file`, not both"));
+            }
+            let path = source.resolve(file.get_ref());
+            let unreadable = |fault| source.at(&file, format!("cannot read {}: {fault}", path.display()));
+            agent.instructions = Some(source::read(&path).map_err(unreadable)?);
+        }
+        Ok(())
+    }
+}

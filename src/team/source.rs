@@ -1,0 +1,84 @@
+//! A team file's text, and errors that point into it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, Report};
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use crate::util::{excerpt, suggest};
+use crate::{Error, text};
+
+const MAX_BYTES: usize = 1 << 20;
+/// A longer line is named but not shown.
+const MAX_SHOWN_BYTES: usize = 300;
+
+#[derive(Debug)]
+pub(super) struct Source {
+    path: PathBuf,
+    text: String,
+}
+
+pub(super) fn read(path: &Path) -> Result<String, String> {
+    text::read(File::open(path).map_err(|error| error.to_string())?, MAX_BYTES)
+}
+
+impl Source {
+    pub(super) fn new(path: PathBuf, text: String) -> Self {
+        Self { path, text }
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        toml::from_str(&self.text).map_err(|error| self.error(error.span(), reword(error.message())))
+    }
+
+    /// Where a path in the file leads.
+    pub(super) fn resolve(&self, path: &str) -> PathBuf {
+        self.path.with_file_name("").join(path)
+    }
+
+    pub(super) fn at<T>(&self, place: &Spanned<T>, problem: impl ToString) -> Error {
+        self.error(Some(place.span()), problem)
+    }
+
+    pub(super) fn error(&self, span: Option<Range<usize>>, problem: impl ToString) -> Error {
+        let (path, problem) = (self.path.display(), excerpt(&problem.to_string(), 1000));
+        let Some((before, span)) = span.and_then(|span| Some((self.text.get(..span.start)?, span))) else {
+            return Error::Config(format!("{path}: {problem}"));
+        };
+        let number = before.matches('\n').count() + 1;
+        let mut message = format!("{path}:{number}: {problem}");
+        let line_start = before.rfind('\n').map_or(0, |end| end + 1);
+        let line = self.text[line_start..].lines().next().unwrap_or_default();
+        if line.len() <= MAX_SHOWN_BYTES && !line.trim().is_empty() {
+            // The line alone, under its own number.
+            let source = "\n".repeat(number - 1) + line;
+            let moved = |offset: usize| number - 1 + line.floor_char_boundary(offset.saturating_sub(line_start));
+            let label = LabeledSpan::underline(moved(span.start)..moved(span.end));
+            let report = Report::new(MietteDiagnostic::new("").with_label(label)).with_source_code(source);
+            let mut drawn = String::new();
+            GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
+                .render_report(&mut drawn, report.as_ref())
+                .ok();
+            let rows = drawn.lines().filter(|row| row.trim_end().contains(" │ ") || row.contains(" · "));
+            message.extend(rows.map(|row| format!("\n{row}")));
+        }
+        Error::Config(message)
+    }
+}
+
+/// serde lists every valid name, where the nearest one helps more.
+fn reword(message: &str) -> String {
+    let unknown =
+        [("unknown field `", "key"), ("unknown variant `", "value")].into_iter().find_map(|(prefix, kind)| {
+            let (wrong, valid) = message.strip_prefix(prefix)?.rsplit_once("`, expected ")?;
+            Some(format!(
+                "unknown {kind} `{}`; {}",
+                excerpt(wrong, 100),
+                suggest(wrong, valid.split('`').skip(1).step_by(2))
+            ))
+        });
+    unknown.unwrap_or_else(|| message.trim().replace('\n', "; "))
+}
