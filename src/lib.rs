@@ -41,6 +41,8 @@ pub mod store;
 #[cfg(feature = "team")]
 pub mod team;
 pub mod testing;
+#[cfg(feature = "team")]
+mod text;
 mod turn;
 mod util;
 

@@ -1,1 +1,207 @@
+//! The machine alone, under random inputs and crashes.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+use super::*;
+use crate::{Block, Message, ToolCall, Usage};
+
+/// What a tool's name says about it is all that there is to know.
+struct Team(Settings);
+
+const TOOLS: [&str; 6] = ["plain", "idempotent", "gated", "child", "transfer", "unknown"];
+
+impl Rules for Team {
+    fn settings(&self) -> &Settings {
+        &self.0
+    }
+
+    fn route(&self, tool: &str, _: &str, _: u32) -> Result<Route, String> {
+        let (name, arguments) = (tool.to_owned(), json!({}));
+        let job = match tool {
+            "unknown" => return Err("no such tool".into()),
+            "transfer" => {
+                return Ok(Route::Transfer(Proposal {
+                    to: "a".into(),
+                    reason: None,
+                    updates: [("k".into(), json!(1))].into(),
+                }));
+            }
+            "child" => JobKind::Delegate { tool: name, arguments, task: String::new() },
+            _ => JobKind::Tool { tool: name, arguments },
+        };
+        Ok(Route::Run {
+            job,
+            gate: if tool == "gated" { Gate::Anyone } else { Gate::Nobody },
+            idempotent: tool == "idempotent",
+        })
+    }
+
+    fn may_hand_over(&self, _: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn view(&self, _: &str, transcript: &[Message]) -> Result<Selection, String> {
+        Ok(Selection::These(transcript.iter().step_by(2).cloned().collect()))
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Move {
+    Reply(Vec<usize>),
+    Finish(usize, bool),
+    Decide(usize, bool),
+    Cancel,
+    Crash,
+}
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    let one = prop_oneof![
+        6 => prop::collection::vec(0..TOOLS.len(), 0..5).prop_map(Move::Reply),
+        8 => (0..4usize, any::<bool>()).prop_map(|(job, fails)| Move::Finish(job, fails)),
+        3 => (0..4usize, any::<bool>()).prop_map(|(call, yes)| Move::Decide(call, yes)),
+        1 => Just(Move::Cancel),
+        2 => Just(Move::Crash),
+    ];
+    prop::collection::vec(one, 0..60)
+}
+
+/// Does an actor's part.
+struct Driver {
+    team: Team,
+    machine: Machine,
+    journal: Vec<Vec<u8>>,
+    committed: usize,
+    running: Vec<Id>,
+    requested: Vec<Id>,
+    approved: Vec<Id>,
+    ran_once: Vec<Id>,
+}
+
+impl Driver {
+    fn replay(&self) -> Conversation {
+        let mut conversation = Conversation::default();
+        self.journal.iter().for_each(|bytes| conversation.apply(&Envelope::decode(bytes).unwrap().record).unwrap());
+        conversation
+    }
+
+    fn restart(&mut self, decisions: Vec<(Id, Decision)>) {
+        self.journal.truncate(self.committed);
+        self.running.clear();
+        let conversation = self.replay();
+        let question = Question { prompt: "go".into(), origin: Origin::default(), updates: Default::default() };
+        let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
+        self.machine = Machine::new(conversation, vec!["a".into()]);
+        self.step(Input::Start { opening, resumed: true, decisions });
+    }
+
+    fn step(&mut self, input: Input) {
+        let step = self.machine.step(&self.team, input, true);
+        self.requested.extend(step.records.iter().filter_map(Record::approval).map(|approval| approval.id.into()));
+        self.journal
+            .extend(step.records.into_iter().map(|record| Envelope { at: 0, worked: 0, record }.encode().unwrap()));
+        if step.commit {
+            self.committed = self.journal.len();
+        }
+        assert_eq!(&self.replay(), self.machine.conversation(), "a replay rebuilds the live state");
+        for effect in step.effects {
+            match effect {
+                Effect::CallModel => {
+                    let visible = self.machine.conversation().visible();
+                    assert_eq!(paired(visible.clone()), visible, "no request has a broken pairing");
+                }
+                Effect::Run(Job { id, kind, .. }) => {
+                    if matches!(&kind, JobKind::Tool { tool, .. } if tool != "idempotent") {
+                        assert!(step.commit && !self.ran_once.contains(&id), "a start is committed, and happens once");
+                        self.ran_once.push(id.clone());
+                    }
+                    assert!(
+                        !matches!(&kind, JobKind::Tool { tool, .. } if tool == "gated") || self.approved.contains(&id)
+                    );
+                    self.running.push(id);
+                }
+                Effect::Abort(id) => self.running.retain(|other| *other != id),
+                Effect::Exit(Exit::Ended | Exit::HandedOff) => self.restart(Vec::new()),
+                _ => {}
+            }
+        }
+    }
+
+    fn play(&mut self, next: Move) {
+        match next {
+            Move::Reply(tools) => {
+                let content =
+                    tools.into_iter().map(|tool| Block::Call(ToolCall::new("same", TOOLS[tool], "{}"))).collect();
+                let prompt = Prompt { instructions: "i".into(), tools: "t".into() };
+                self.step(Input::Replied {
+                    content,
+                    usage: Usage::default(),
+                    truncated: false,
+                    prompt,
+                    updates: Default::default(),
+                });
+            }
+            Move::Finish(job, is_error) if !self.running.is_empty() => {
+                let id = self.running.remove(job % self.running.len());
+                let result = CallResult { is_error, ..CallResult::ok("x".repeat(job * 10)) };
+                self.step(Input::JobEnded { id, result, journaled: job % 2 == 0 });
+            }
+            Move::Decide(call, approves) if !self.requested.is_empty() => {
+                let id = self.requested.remove(call % self.requested.len());
+                self.approved.extend(approves.then(|| id.clone()));
+                let verdict = if approves { Verdict::Approved } else { Verdict::Rejected { reason: None } };
+                let decision = Decision { verdict, by: None, operator: false };
+                if self.machine.has_exited() {
+                    self.restart(vec![(id, decision)])
+                } else {
+                    self.step(Input::Decided(id, decision))
+                }
+            }
+            Move::Cancel => self.step(Input::Halt(Ending::Cancelled)),
+            Move::Crash => self.restart(Vec::new()),
+            Move::Finish(..) | Move::Decide(..) => {}
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn replay_pairing_and_single_runs_hold_under_any_inputs(moves in moves(), fail_fast: bool, concurrency in 1..4usize) {
+        let settings = Settings {
+            name: "a".into(), is_workflow: false, fail_fast, model_calls: 4, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
+        };
+        let (journal, running, requested, approved, ran_once) = Default::default();
+        let machine = Machine::new(Conversation::default(), Vec::new());
+        let mut driver = Driver { team: Team(settings), machine, journal, committed: 0, running, requested, approved, ran_once };
+        driver.restart(Vec::new());
+        moves.into_iter().for_each(|next| driver.play(next));
+
+        let (closed, _) = Machine::close(driver.replay(), &"a".into(), None, Ending::Superseded);
+        prop_assert_eq!(paired(closed.transcript().to_vec()), closed.transcript());
+    }
+}
+
+#[test]
+fn records_keep_their_stored_form() {
+    for record in [
+        r#"{"opened":{"id":"r","agent":"a","message":{"role":"user","author":"u","content":[{"text":"hi"}]},"origin":{"user":"u","context":1}}}"#,
+        r#"{"replied":{"message":{"role":"assistant","content":[{"call":{"id":"r.1","provider_id":"c","tool":"t","arguments":"{"}},{"opaque":{"provider":"p","data":"[1]"}},{"attachment":{"media_type":"image/png","reference":"h"}}]},"usage":{"calls":1,"input":2,"output":3},"prompt":{"instructions":"i","tools":"t"}}}"#,
+        r#"{"approval_requested":{"call":"r.1","path":["a"],"tool":"t","arguments":{},"reserved":true}}"#,
+        r#"{"decided":{"call":"r.1","decision":{"verdict":{"edited":{"arguments":{}}},"by":"u","operator":false}}}"#,
+        r#"{"call_started":{"call":"r.1"}}"#,
+        r#"{"call_finished":{"call":"r.1","result":{"text":"x","updates":{"k":1},"transfer":{"to":"b","reason":null,"updates":{}}}}}"#,
+        r#"{"joined":{"refused":[["r.1","no"]]}}"#,
+        r#"{"transferred":{"to":"b","reason":"why","view":[{"whole":[0,1]},{"text":[1,2]}]}}"#,
+        r#"{"step_finished":{"step":"r.s","result":{"text":"x","is_error":true}}}"#,
+        r#""paused""#,
+        r#"{"ended":{"id":"r","ending":{"stopped":{"reason":{"time":{"milliseconds":5}},"text":null}}}}"#,
+        r#"{"ended":{"id":"r","ending":{"failed":{"model":{"kind":"auth","message":"no","status":401}}}}}"#,
+    ] {
+        let stored = format!(r#"[1,{{"at":5,"worked":6,"record":{record}}}]"#);
+        assert_eq!(String::from_utf8(Envelope::decode(stored.as_bytes()).unwrap().encode().unwrap()).unwrap(), stored);
+    }
+    assert!(Envelope::decode(b"[2,{}]").unwrap_err().contains("it has format 2"));
+}

@@ -1,0 +1,138 @@
+//! The commands and their options. The doc comments are the help text.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use greenroom::{Ask, Thread};
+use serde_json::Value;
+
+pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
+
+/// Runs a team of LLM agents as a supervision tree.
+#[derive(Parser)]
+#[command(name = "greenroom", version)]
+#[command(after_help = "Exit codes: 0 answered, 1 failed, 2 bad usage or team file, 3 waiting for approval, \
+                        4 stopped at a limit, 130 cancelled.")]
+pub(super) struct Args {
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run one turn and print the answer
+    Run {
+        #[command(flatten)]
+        team: TeamArgs,
+        /// The message; read from standard input if absent
+        prompt: Option<String>,
+        #[command(flatten)]
+        asking: Asking,
+    },
+    /// Talk to a team, and decide its approvals in place
+    Chat {
+        #[command(flatten)]
+        team: TeamArgs,
+        #[command(flatten)]
+        asking: Asking,
+    },
+    /// Carry an interrupted run on from its last step
+    Resume {
+        #[command(flatten)]
+        team: TeamArgs,
+        /// The thread that it ran on
+        #[arg(long, value_name = "ID")]
+        thread: String,
+    },
+    /// Let a waiting call run, and carry the run on
+    Approve {
+        #[command(flatten)]
+        decider: Decider,
+        /// Arguments to use in place of the model's
+        #[arg(long, value_name = "JSON", value_parser = json)]
+        arguments: Option<Value>,
+    },
+    /// Refuse a waiting call, and carry the run on
+    Reject {
+        #[command(flatten)]
+        decider: Decider,
+        /// What the model is told
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Check a team file, without calling a model
+    Check {
+        /// The team file
+        team: PathBuf,
+    },
+    /// Draw a team as a Mermaid flowchart
+    Graph {
+        /// The team file
+        team: PathBuf,
+    },
+    /// Write a team file to start from
+    Init {
+        /// Where to write it
+        #[arg(default_value = "team.toml")]
+        path: PathBuf,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct TeamArgs {
+    /// The team file
+    #[arg(value_name = "TEAM")]
+    pub(super) path: PathBuf,
+    /// The model for agents that name none: openai:NAME, ollama:NAME or local:REPO_OR_FOLDER
+    #[arg(long, value_name = "SPEC")]
+    pub(super) model: Option<String>,
+    /// Where threads are kept: a SQLite file, or `memory`
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_STORE)]
+    pub(super) store: PathBuf,
+    /// Print every event as a line of JSON, in place of the answer
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Asking {
+    /// The conversation to continue or begin [default: a new one]
+    #[arg(long, value_name = "ID")]
+    pub(super) thread: Option<String>,
+    /// Who asks; instructions can use it as {{user}}
+    #[arg(long, value_name = "ID")]
+    pub(super) user: Option<String>,
+    /// A value for this run; instructions can use its keys as {{context.KEY}}
+    #[arg(long, value_name = "JSON", value_parser = json)]
+    context: Option<Value>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Decider {
+    #[command(flatten)]
+    pub(super) team: TeamArgs,
+    /// The thread that waits
+    #[arg(long, value_name = "ID")]
+    pub(super) thread: String,
+    /// The approval's id
+    #[arg(value_name = "APPROVAL_ID")]
+    pub(super) approval: String,
+    /// Who decides, for the record
+    #[arg(long, value_name = "ID", default_value = "operator")]
+    pub(super) user: String,
+}
+
+impl Asking {
+    pub(super) fn ask(&self, thread: &Thread, prompt: String) -> Ask {
+        self.user.iter().fold(thread.ask(prompt), Ask::user).context(&self.context)
+    }
+}
+
+fn json(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(text)
+}

@@ -1,0 +1,48 @@
+//! Shows the embedded model being fetched, converted and read.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use greenroom::model::{Loading, Local};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::exit::Failure;
+use super::terminal::{note, notice};
+
+/// Without a terminal, a download gets a line for each this many bytes.
+const BYTES_PER_LINE: u64 = 256 << 20;
+
+pub(super) async fn load(model: &Local) -> Result<(), Failure> {
+    if cfg!(debug_assertions) {
+        notice("This is a debug build, in which the embedded model is very slow. Build with --release.");
+    }
+    let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    let shown = Mutex::new((String::new(), String::new()));
+    let report = move |loading| {
+        let (stage, template, done, total) = match loading {
+            Loading::Downloading { done, total } => {
+                ("downloading the model", "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}", done, total)
+            }
+            Loading::Quantizing { done, total } => ("quantizing it, once", "{msg} {wide_bar} {pos}/{len}", done, total),
+            Loading::Waiting => ("waiting for another process to fetch the model", "{spinner} {msg}", 0, 0),
+            _ => ("loading the model", "{spinner} {msg}", 0, 0),
+        };
+        let line = match done / BYTES_PER_LINE * BYTES_PER_LINE {
+            0 => stage.to_owned(),
+            done => format!("{stage}: {} of {}", HumanBytes(done), HumanBytes(total)),
+        };
+        let Ok(mut shown) = shown.lock() else { return };
+        if shown.0 != stage {
+            bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+            bar.set_message(stage);
+        }
+        if bar.is_hidden() && shown.1 != line {
+            note(&line);
+        }
+        bar.set_length(total);
+        bar.set_position(done);
+        *shown = (stage.to_owned(), line);
+    };
+    model.load(report).await.map_err(Failure::failed)
+}

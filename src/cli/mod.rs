@@ -1,0 +1,121 @@
+//! Reads the command line, does what it says, and turns the result into an exit code.
+
+mod args;
+mod chat;
+mod exit;
+mod init;
+mod lines;
+#[cfg(feature = "local")]
+mod loading;
+mod session;
+mod terminal;
+mod tree;
+mod watch;
+
+use std::io::{IsTerminal, stdin};
+use std::process::ExitCode;
+
+use args::{Args, Command, Decider};
+use clap::{CommandFactory, Parser};
+use exit::{Exit, Failure};
+use greenroom::Decide;
+use greenroom::team::Team;
+use session::Session;
+use terminal::{answer, note};
+
+use crate::text;
+
+const MAX_ENV_BYTES: usize = 1 << 20;
+/// Only keeps an endless pipe from filling the memory. The team's own limit is checked afterwards.
+const MAX_INPUT_BYTES: usize = 256 << 20;
+
+pub(crate) fn main() -> ExitCode {
+    let command = Args::parse().command;
+    // Before there are threads, since it changes the environment.
+    let result = read_dotenv().and_then(|()| {
+        let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
+        let result = tokio.block_on(execute(command));
+        // A thread that is blocked on standard input must not keep the process alive.
+        tokio.shutdown_background();
+        result
+    });
+    ExitCode::from(result.unwrap_or_else(Failure::report) as u8)
+}
+
+/// Variables that are set already win.
+fn read_dotenv() -> Result<(), Failure> {
+    // Python's virtual environments are often folders of this name.
+    if !std::path::Path::new(".env").is_file() {
+        return Ok(());
+    }
+    let unreadable = |fault: String| Failure::usage(format!("cannot read .env: {fault}"));
+    let file = std::fs::File::open(".env").map_err(|error| unreadable(error.to_string()))?;
+    let text = text::read(file, MAX_ENV_BYTES).map_err(unreadable)?;
+    // The parser's own message would show the line, and with it a key.
+    dotenvy::from_read(text.as_bytes()).map_err(|error| {
+        let wrong = if let dotenvy::Error::LineParse(wrong, _) = &error { wrong.lines().next() } else { None };
+        let number = text.lines().position(|line| wrong.is_some_and(|wrong| line.contains(wrong.trim())));
+        let line = number.map_or("a line".into(), |index| format!("line {}", index + 1));
+        unreadable(format!("{line} is not NAME=value; put quotes around a value with spaces"))
+    })
+}
+
+async fn execute(command: Command) -> Result<Exit, Failure> {
+    match command {
+        Command::Run { team, prompt, asking } => {
+            let (loaded, prompt) = (Team::load(&team.path)?, read_prompt(prompt)?);
+            let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
+            let run = asking.ask(&session.thread, prompt).stream();
+            session.finish(run).await
+        }
+        Command::Chat { team, asking } => {
+            chat::chat(Session::open(&Team::load(&team.path)?, team, asking.thread.as_deref()).await?, &asking).await
+        }
+        Command::Resume { team, thread } => {
+            let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
+            let run = session.thread.resume();
+            session.finish(run).await
+        }
+        Command::Approve { decider, arguments } => {
+            decide(decider, |thread, id| arguments.into_iter().fold(thread.approve(id), Decide::arguments)).await
+        }
+        Command::Reject { decider, reason } => decide(decider, |thread, id| thread.reject(id, &reason)).await,
+        Command::Check { team: path } => {
+            let agents = Team::load(&path)?.agents().map(str::to_owned).collect::<Vec<_>>().join(", ");
+            answer(&format!("{} is a valid team of: {agents}", path.display()))
+        }
+        Command::Graph { team } => answer(Team::load(team)?.mermaid()),
+        Command::Init { path } => init::init(&path),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "greenroom", &mut script);
+            answer(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+async fn decide(decider: Decider, decide: impl FnOnce(&greenroom::Thread, &str) -> Decide) -> Result<Exit, Failure> {
+    let Decider { team, thread, approval, user } = decider;
+    let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
+    // Whoever can open the store can do anything to it, and so counts as an operator.
+    let run = decide(&session.thread, &approval).by_operator(user).stream();
+    session.finish(run).await
+}
+
+/// Checked here as well as by the runtime, so that no model is fetched for a prompt that will be refused.
+fn read_prompt(given: Option<String>) -> Result<String, Failure> {
+    let prompt = match given {
+        Some(prompt) => prompt,
+        None => {
+            if stdin().is_terminal() {
+                note("Type the prompt, and end it with Ctrl-D.");
+            }
+            let prompt = text::read(stdin(), MAX_INPUT_BYTES);
+            prompt.map_err(|fault| Failure::usage(format!("cannot read the prompt: {fault}")))?.trim_end().to_owned()
+        }
+    };
+    if prompt.trim().is_empty() {
+        return Err(Failure::usage("the prompt is empty; give one as an argument or on standard input"));
+    }
+    Ok(prompt)
+}

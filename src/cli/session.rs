@@ -1,0 +1,135 @@
+//! A team that is ready to run: its models, its store and one thread.
+
+use std::path::Path;
+
+use greenroom::model::Catalog;
+use greenroom::store::Sqlite;
+use greenroom::team::Team;
+use greenroom::{Outcome, Run, Runtime, Thread};
+use tokio::sync::mpsc;
+
+use super::args::{DEFAULT_STORE, TeamArgs};
+use super::exit::{Exit, Failure};
+use super::terminal::{self, note, notice};
+use super::watch;
+
+pub(super) struct Session {
+    pub(super) runtime: Runtime,
+    pub(super) thread: Thread,
+    pub(super) interrupts: Interrupts,
+    args: TeamArgs,
+}
+
+/// Each Ctrl-C, also one that comes while nothing waits for it.
+pub(super) struct Interrupts(mpsc::Receiver<()>);
+
+impl Interrupts {
+    fn listen() -> Self {
+        let (sender, receiver) = mpsc::channel(2);
+        tokio::spawn(async move { while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {} });
+        Self(receiver)
+    }
+
+    pub(super) async fn next(&mut self) {
+        if self.0.recv().await.is_none() {
+            std::future::pending().await
+        }
+    }
+
+    pub(super) async fn or<T>(&mut self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        tokio::select! {
+            result = work => result,
+            () = self.next() => Err(Failure::interrupted()),
+        }
+    }
+}
+
+impl Session {
+    pub(super) async fn open(team: &Team, args: TeamArgs, thread: Option<&str>) -> Result<Self, Failure> {
+        let mut interrupts = Interrupts::listen();
+        let runtime = interrupts.or(start(team, &args)).await?;
+        let thread = thread.map_or_else(|| runtime.new_thread(), |id| runtime.thread(id));
+        note(&format!("thread: {}", thread.id()));
+        Ok(Self { runtime, thread, interrupts, args })
+    }
+
+    pub(super) async fn watch(&mut self, run: Run) -> Result<Outcome, Failure> {
+        watch::watch(run, self.args.json, &mut self.interrupts).await
+    }
+
+    /// Shows the program's one run to its end.
+    pub(super) async fn finish(mut self, run: Run) -> Result<Exit, Failure> {
+        let outcome = self.watch(run).await?;
+        for approval in &outcome.approvals {
+            notice(&format!(
+                "{} waits to call {} {}",
+                approval.agent,
+                approval.tool,
+                terminal::json(&approval.arguments)
+            ));
+            note(&format!("  greenroom approve {} {}", self.options(), approval.id));
+        }
+        self.close().await?;
+        Ok(Exit::from(&outcome.status))
+    }
+
+    pub(super) async fn close(mut self) -> Result<(), Failure> {
+        self.interrupts
+            .or(async {
+                self.runtime.shutdown().await;
+                Ok(())
+            })
+            .await
+    }
+
+    /// What a later command needs to find this thread.
+    fn options(&self) -> String {
+        let TeamArgs { path, model, store, .. } = &self.args;
+        let store =
+            (store != Path::new(DEFAULT_STORE)).then(|| format!(" --store {}", quote(&store.to_string_lossy())));
+        let model = model.as_deref().map(|model| format!(" --model {}", quote(model)));
+        let (path, thread) = (quote(&path.to_string_lossy()), quote(self.thread.id()));
+        format!("{path} --thread {thread}{}{}", store.unwrap_or_default(), model.unwrap_or_default())
+    }
+}
+
+async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
+    let mut catalog = Catalog::from_env();
+    let spec = args.model.clone().map_or_else(|| catalog.default_spec(team.model()), Ok)?;
+    let model = catalog.get(&spec)?;
+    let builder = team.builder_with(model, &mut catalog)?;
+    let builder = open_store(&args.store).await?.into_iter().fold(builder, |builder, store| builder.store(store));
+    note(&format!("model: {spec}"));
+    for (agent, spec) in team.agents().filter_map(|agent| Some((agent, team.model_of(agent)?))) {
+        note(&format!("model of {agent}: {spec}"));
+    }
+    #[cfg(feature = "local")]
+    for model in catalog.embedded() {
+        super::loading::load(model).await?;
+    }
+    Ok(builder.start().await?)
+}
+
+/// `None` stands for memory.
+pub(super) async fn open_store(path: &Path) -> Result<Option<Sqlite>, Failure> {
+    if path == Path::new("memory") {
+        return Ok(None);
+    }
+    // The address is not repeated, since it may hold a password.
+    if path.to_string_lossy().contains("://") {
+        return Err(Failure::usage("--store takes the path of a SQLite file, or `memory`"));
+    }
+    let store = Sqlite::open(path).await?;
+    let ignore = path.with_file_name(".gitignore");
+    if path == Path::new(DEFAULT_STORE) && !ignore.exists() {
+        // Conversations should not end up in a repository by accident.
+        std::fs::write(ignore, "*\n").ok();
+    }
+    Ok(Some(store))
+}
+
+/// One word of a shell command.
+pub(super) fn quote(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

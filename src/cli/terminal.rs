@@ -1,0 +1,67 @@
+//! All that the program prints goes through here, so that no one else's control characters reach a terminal.
+
+use std::io::{ErrorKind, Write, stderr, stdout};
+
+use console::style;
+use serde::Serialize;
+
+use super::exit::{Exit, Failure};
+
+/// Also the marks that reverse the direction of text, which could disguise what a person approves.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Keeps line breaks and tabs.
+pub(super) fn clean(text: &str) -> String {
+    text.chars().filter(|&c| !is_unsafe(c) || c == '\n' || c == '\t').collect()
+}
+
+/// One line of at most `width` columns.
+pub(super) fn brief(text: &str, width: usize) -> String {
+    let line = clean(&text[..text.floor_char_boundary(width * 8)]).split_whitespace().collect::<Vec<_>>().join(" ");
+    console::truncate_str(&line, width, "…").into_owned()
+}
+
+/// One line of JSON that holds every character, the unsafe ones as escapes.
+pub(super) fn json(value: &impl Serialize) -> String {
+    let mut line = String::new();
+    for c in serde_json::to_string(value).unwrap_or_default().chars() {
+        if is_unsafe(c) { line.push_str(&format!("\\u{:04x}", u32::from(c))) } else { line.push(c) }
+    }
+    line
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub(super) fn write(text: &str) -> Result<(), Failure> {
+    let mut out = stdout().lock();
+    match out.write_all(clean(text).as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::failed(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes whole lines to standard output.
+pub(super) fn answer(text: &str) -> Result<Exit, Failure> {
+    write(text)?;
+    write(if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }).map(|()| Exit::Success)
+}
+
+pub(super) fn note(text: &str) {
+    styled(&style(clean(text)).for_stderr().dim().to_string());
+}
+
+pub(super) fn notice(text: &str) {
+    styled(&style(clean(text)).for_stderr().yellow().to_string());
+}
+
+pub(super) fn error(text: &str) {
+    styled(&format!("{} {}", style("error:").for_stderr().red().bold(), clean(text)));
+}
+
+/// For text whose parts were cleaned before they were given colours.
+pub(super) fn styled(text: &str) {
+    writeln!(stderr(), "{text}").ok();
+}

@@ -1,0 +1,129 @@
+//! The agents of a run as a tree, each with its state, time and tokens.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use console::{Color, pad_str, style, truncate_str};
+use greenroom::{Event, EventKind, Source, Status};
+use indexmap::IndexMap;
+
+use super::lines::ending;
+use super::terminal::brief;
+
+const NAME_COLUMNS: usize = 26;
+const STATE_COLUMNS: usize = 28;
+
+#[derive(Default)]
+pub(super) struct Tree {
+    /// By invocation, each after its parent.
+    rows: IndexMap<String, Row>,
+}
+
+struct Row {
+    source: Arc<Source>,
+    state: String,
+    open_calls: usize,
+    tokens: u64,
+    started: Instant,
+    /// How long it took, and the colour of how it ended.
+    ended: Option<(Duration, Color)>,
+}
+
+impl Tree {
+    pub(super) fn apply(&mut self, event: &Event) {
+        let Some(source) = &event.source else { return };
+        let row = self.rows.entry(source.invocation.clone()).or_insert_with(|| Row::new(source.clone()));
+        match &event.kind {
+            EventKind::AgentStarted => (row.state, row.ended) = ("thinking".into(), None),
+            EventKind::Text { .. } => row.state = "writing".into(),
+            EventKind::ModelRetry { .. } => row.state = "trying again".into(),
+            EventKind::AgentRestarted { .. } => row.state = "restarting".into(),
+            EventKind::ApprovalRequested { .. } => row.state = ending(&Status::Waiting).into(),
+            EventKind::ModelReplied { usage, .. } => row.tokens = row.tokens.saturating_add(usage.tokens()),
+            EventKind::ToolCalled { tool, .. } => row.await_calls(row.open_calls + 1, Some(tool)),
+            EventKind::ToolFinished { .. } => row.await_calls(row.open_calls.saturating_sub(1), None),
+            EventKind::Handoff { to, .. } => row.end(&format!("handed off to {to}"), Color::Green),
+            EventKind::AgentFinished { status, .. } => {
+                row.end(ending(status), colour(status));
+                if *status != Status::Answered {
+                    let prefix = format!("{}.", source.invocation);
+                    let below = |row: &&mut Row| row.source.invocation.starts_with(&prefix) && row.ended.is_none();
+                    self.rows.values_mut().filter(below).for_each(|row| row.end("cancelled", Color::Yellow));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Whether there is nothing to see but one agent.
+    pub(super) fn is_single(&self) -> bool {
+        self.rows.len() == 1
+    }
+
+    pub(super) fn forget_finished(&mut self) {
+        self.rows.retain(|_, row| row.ended.is_none());
+    }
+
+    /// Those at work are the last to be left out.
+    pub(super) fn draw(&self, (height, width): (u16, u16)) -> String {
+        let room = usize::from(height).saturating_sub(3).max(1);
+        let (working, finished): (Vec<_>, Vec<_>) = self.rows.values().partition(|row| row.ended.is_none());
+        let mut shown: Vec<_> = working.into_iter().chain(finished).take(room).collect();
+        shown.sort_by_cached_key(|row| self.lineage(row));
+        let mut lines: Vec<_> =
+            shown.iter().map(|row| truncate_str(&row.draw(), width.into(), "").into_owned()).collect();
+        lines.extend((self.rows.len() > room).then(|| format!("  and {} more", self.rows.len() - room)));
+        lines.join("\n")
+    }
+
+    /// The positions of a row's ancestors and its own, which sort it under its parent.
+    fn lineage(&self, row: &Row) -> Vec<usize> {
+        let own = self.rows.get_full(&row.source.invocation);
+        let upwards = std::iter::successors(own, |(_, _, row)| self.rows.get_full(row.source.parent.as_ref()?));
+        let mut lineage: Vec<_> = upwards.map(|(position, ..)| position).collect();
+        lineage.reverse();
+        lineage
+    }
+}
+
+impl Row {
+    fn new(source: Arc<Source>) -> Self {
+        Self { source, state: String::new(), open_calls: 0, tokens: 0, started: Instant::now(), ended: None }
+    }
+
+    fn await_calls(&mut self, open_calls: usize, tool: Option<&String>) {
+        self.open_calls = open_calls;
+        self.state = match (open_calls, tool) {
+            (0, _) => "thinking".into(),
+            (1, Some(tool)) => format!("calls {tool}"),
+            (1, None) => "waits for 1 call".into(),
+            (calls, _) => format!("waits for {calls} calls"),
+        };
+    }
+
+    fn end(&mut self, state: &str, colour: Color) {
+        (self.state, self.ended) = (state.into(), Some((self.started.elapsed(), colour)));
+    }
+
+    fn draw(&self) -> String {
+        let (time, colour) = self.ended.unwrap_or_else(|| (self.started.elapsed(), Color::Cyan));
+        let branch = self.source.path.len().checked_sub(2).map(|depth| format!("{}└ ", "  ".repeat(depth)));
+        let name = branch.unwrap_or_default() + &brief(&self.source.agent, NAME_COLUMNS);
+        let column = |text: &str, width| pad_str(text, width, console::Alignment::Left, Some("…")).into_owned();
+        let state = style(column(&brief(&self.state, STATE_COLUMNS), STATE_COLUMNS)).for_stderr().fg(colour);
+        let figures = style(format!("{:6.1} s {:7} tokens", time.as_secs_f64(), self.tokens)).for_stderr().dim();
+        format!("{} {state}{figures}", column(&name, NAME_COLUMNS))
+    }
+}
+
+fn colour(status: &Status) -> Color {
+    match status {
+        Status::Answered => Color::Green,
+        Status::Failed { .. } => Color::Red,
+        _ => Color::Yellow,
+    }
+}

@@ -1,0 +1,8 @@
+//! The `greenroom` program. It uses nothing but the library's public API.
+
+mod cli;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,109 @@
+use std::time::Duration;
+
+use greenroom::model::Reply;
+use greenroom::testing::{Scripted, Step};
+use greenroom::{Agent, Error, Flow, Limits, Outcome, Status, StopReason, ToolError};
+
+use crate::support::*;
+
+fn reason(outcome: Outcome) -> StopReason {
+    match outcome.status {
+        Status::Stopped { reason } => reason,
+        other => panic!("not stopped: {other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn a_child_has_no_hidden_limit_of_its_own() {
+    let thirty_steps =
+        Step::with(|request| if results(request).len() < 30 { calls(&["none"]) } else { Reply::text("done") });
+    let model = Scripted::new().on("lead", asks(&["a"])).always("a", thirty_steps).on("lead", "ok");
+    let runtime = builder(&model, [lead(&["a"])]).limits(Limits::default().model_calls(100)).start().await.unwrap();
+
+    assert_eq!(runtime.ask("go").await.unwrap().usage.model_calls, 33);
+    assert_eq!(last_results(&model, "lead"), ["done"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parallel_children_cannot_race_past_the_budget() {
+    let model = Scripted::new().on("lead", asks(&["a"; 50])).always("a", calls(&["none"]));
+    let runtime = builder(&model, [lead(&["a"])]).limits(Limits::default().model_calls(20)).start().await.unwrap();
+
+    assert_eq!(reason(runtime.ask("go").await.unwrap()), StopReason::ModelCalls { agent: "lead".into(), limit: 20 });
+    assert_eq!(model.requests().len(), 20);
+}
+
+#[tokio::test]
+async fn a_childs_own_limit_reaches_its_parent_by_name() {
+    let model = Scripted::new().on("lead", asks(&["a"])).always("a", calls(&["none"])).on("lead", "ok");
+    start(&model, [Agent::new("lead").subagent(Agent::new("a").max_model_calls(3))]).await.ask("go").await.unwrap();
+    assert_eq!(last_results(&model, "lead"), ["!`a` reached its limit of 3 model calls in one turn"]);
+}
+
+#[tokio::test]
+async fn tokens_stop_the_run_with_what_was_said() {
+    let model =
+        Scripted::new().always("a", Reply::text("so far").and_call("none", serde_json::json!({})).tokens(40, 20));
+    let runtime = builder(&model, [Agent::new("a")]).limits(Limits::default().tokens(100)).start().await.unwrap();
+
+    let outcome = runtime.ask("go").await.unwrap();
+
+    assert_eq!((&*outcome.text, outcome.usage.tokens()), ("so far", 120));
+    assert_eq!(reason(outcome), StopReason::Tokens { agent: "a".into(), limit: 100 });
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_stops_the_subtree() {
+    let model = Scripted::new().on("lead", asks(&["a"])).on("a", hangs());
+    let runtime =
+        builder(&model, [lead(&["a"])]).limits(Limits::default().time(Duration::from_secs(2))).start().await.unwrap();
+
+    assert_eq!(reason(runtime.thread("t").ask("go").await.unwrap()), StopReason::Time { milliseconds: 2000 });
+    assert_eq!(runtime.actors().len(), 1);
+}
+
+#[tokio::test]
+async fn a_workflow_that_ignores_errors_still_stops_at_the_budget() {
+    let workflow = Agent::workflow("flow", async |flow: Flow| -> Result<(), ToolError> {
+        loop {
+            flow.ask("a", "again").await.ok();
+        }
+    });
+    let model = Scripted::new().always("a", "ok");
+    let runtime = builder(&model, [workflow.subagent(Agent::new("a"))])
+        .limits(Limits::default().model_calls(3))
+        .start()
+        .await
+        .unwrap();
+
+    assert_eq!(reason(runtime.ask("go").await.unwrap()), StopReason::ModelCalls { agent: "a".into(), limit: 3 });
+}
+
+#[tokio::test]
+async fn an_answer_that_was_cut_off_says_so() {
+    let mut cut = Reply::text("It beg");
+    cut.truncated = true;
+    let model = Scripted::new().on("lead", asks(&["a"])).on("a", cut.clone()).on("lead", cut);
+
+    let outcome = start(&model, [lead(&["a"])]).await.ask("go").await.unwrap();
+
+    assert_eq!(last_results(&model, "lead"), ["It beg\n[Cut off at the limit on output tokens.]"]);
+    assert_eq!(
+        (outcome.text.clone(), reason(outcome)),
+        ("It beg".into(), StopReason::OutputTokens { agent: "lead".into() })
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_runtime_refuses_at_once_and_can_still_cancel() {
+    let model = Scripted::new().on("a", hangs()).on("a", "room again");
+    let runtime = builder(&model, [Agent::new("a")]).limits(Limits::default().runs(1)).start().await.unwrap();
+    let run = runtime.ask("1").stream();
+    quiesce().await;
+
+    assert!(matches!(runtime.ask("2").await, Err(Error::Overloaded { limit: 1, .. })));
+    run.cancel();
+    run.await.unwrap();
+
+    assert_eq!(runtime.ask("3").await.unwrap().text, "room again");
+}

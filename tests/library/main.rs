@@ -1,0 +1,20 @@
+//! The library, through its public API. One binary, since each costs a link.
+
+mod approvals;
+mod chat_completions;
+mod events;
+mod examples;
+mod fan_out;
+mod handoffs;
+mod limits;
+mod middleware;
+#[path = "../common/server.rs"]
+mod server;
+mod stores;
+mod supervision;
+mod support;
+#[cfg(feature = "team")]
+mod team_files;
+mod threads;
+mod tools;
+mod workflows;

@@ -1,0 +1,120 @@
+//! Shorthand for the tests.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use greenroom::model::{Reply, Request};
+use greenroom::testing::{Gate, Scripted, Step};
+use greenroom::{Agent, Event, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError};
+use serde_json::json;
+
+pub(crate) fn builder(model: &Scripted, agents: impl IntoIterator<Item = Agent>) -> RuntimeBuilder {
+    Runtime::builder(model.clone()).agents(agents)
+}
+
+pub(crate) async fn start(model: &Scripted, agents: impl IntoIterator<Item = Agent>) -> Runtime {
+    builder(model, agents).start().await.unwrap()
+}
+
+/// `lead`, with plain subagents of these names.
+pub(crate) fn lead(subagents: &[&str]) -> Agent {
+    Agent::new("lead").subagents(subagents.iter().map(Agent::new))
+}
+
+/// A reply that asks each of these subagents a question.
+pub(crate) fn asks(subagents: &[&str]) -> Reply {
+    let ask = |reply: Reply, name| reply.and_call(format!("ask_{name}"), json!({"question": format!("{name}?")}));
+    subagents.iter().fold(Reply::default(), ask)
+}
+
+/// A reply that calls each of these tools without arguments.
+pub(crate) fn calls(tools: &[&str]) -> Reply {
+    tools.iter().fold(Reply::default(), |reply, tool| reply.and_call(*tool, json!({})))
+}
+
+pub(crate) fn behind(gate: &Gate, step: impl Into<Step>) -> Step {
+    step.into().behind(gate)
+}
+
+pub(crate) fn after(seconds: u64, step: impl Into<Step>) -> Step {
+    step.into().after(Duration::from_secs(seconds))
+}
+
+/// A model call that never returns.
+pub(crate) fn hangs() -> Step {
+    behind(&Gate::new(), "never")
+}
+
+/// Every result in a request, with `!` before an error. Also checks that calls and results pair up.
+pub(crate) fn results(request: &Request) -> Vec<String> {
+    for (at, message) in request.messages.iter().enumerate() {
+        let answers = request.messages.get(at + 1).into_iter().flat_map(|next| next.results());
+        assert!(message.calls().map(|call| &call.id).eq(answers.map(|result| &result.call)), "unpaired: {request:#?}");
+    }
+    let results = request.messages.iter().flat_map(|message| message.results());
+    results.map(|result| format!("{}{}", if result.is_error { "!" } else { "" }, result.text)).collect()
+}
+
+pub(crate) fn last_results(model: &Scripted, agent: &str) -> Vec<String> {
+    results(model.requests_of(agent).last().unwrap())
+}
+
+/// The texts of a request's user and assistant messages.
+pub(crate) fn said(request: &Request) -> Vec<String> {
+    let spoken = request.messages.iter().filter(|message| message.role() != Role::Tool);
+    spoken.map(|message| message.text()).filter(|text| !text.is_empty()).collect()
+}
+
+pub(crate) async fn events(run: &mut Run) -> Vec<Event> {
+    futures::StreamExt::collect(run).await
+}
+
+/// With the clock paused, time moves on only when nothing else can.
+pub(crate) async fn quiesce() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+/// Kills the live agent of this name, or the thread's own actor for `None`.
+pub(crate) fn kill(runtime: &Runtime, agent: Option<&str>) {
+    runtime.actors().iter().find(|actor| actor.agent() == agent).unwrap().kill();
+}
+
+/// Counts the calls of a tool.
+#[derive(Clone, Default)]
+pub(crate) struct Counter(Arc<AtomicUsize>);
+
+impl Counter {
+    pub(crate) fn count(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn add(&self) -> usize {
+        self.0.fetch_add(1, Ordering::SeqCst)
+    }
+
+    /// A tool that answers "NAME done".
+    pub(crate) fn tool(&self, name: &'static str) -> Tool {
+        let open = Gate::new();
+        open.open();
+        self.tool_behind(name, &open)
+    }
+
+    pub(crate) fn tool_behind(&self, name: &'static str, gate: &Gate) -> Tool {
+        let (counter, gate) = (self.clone(), gate.clone());
+        Tool::new(name, "", move || {
+            let gate = gate.clone();
+            counter.add();
+            async move {
+                gate.pass().await;
+                Ok::<_, ToolError>(format!("{name} done"))
+            }
+        })
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "expected {part:?} in {text:?}");
+}

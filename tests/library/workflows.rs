@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use greenroom::model::Reply;
+use greenroom::testing::{Scripted, Step};
+use greenroom::{Agent, Error, Flow, ModelError, ModelErrorKind, Output, ToolError, Transfer};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::support::*;
+
+fn shout() -> Step {
+    Step::with(|request| Reply::text(request.messages[0].text() + "!"))
+}
+
+fn agents<const N: usize>(names: [&str; N]) -> [Agent; N] {
+    names.map(Agent::new)
+}
+
+#[tokio::test(start_paused = true)]
+async fn code_asks_in_sequence_in_parallel_and_in_loops_as_one_run() {
+    let model = Scripted::new().always("a", after(1, shout())).always("b", after(1, shout()));
+    let workflow = Agent::workflow("flow", |flow: Flow| async move {
+        let mut text = flow.input().to_owned();
+        while !text.ends_with("!!") {
+            text = flow.ask("a", text).await?;
+        }
+        let both = flow.all([flow.ask("a", "x"), flow.ask("b", text), flow.ask("a", "x")]).await;
+        Ok(both.into_iter().collect::<Result<Vec<_>, _>>()?.join(" "))
+    });
+    let (runtime, started) = (start(&model, [workflow.subagents(agents(["a", "b"]))]).await, Instant::now());
+
+    let outcome = runtime.ask("go").await.unwrap();
+
+    assert_eq!(
+        (&*outcome.text, outcome.usage.model_calls, started.elapsed()),
+        ("x! go!!! x!", 5, Duration::from_secs(3))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_workflow_repeats_no_finished_ask_step_or_race() {
+    let model = Scripted::new()
+        .on("failing", ModelError::new(ModelErrorKind::Rejected, "no"))
+        .on("quick", after(1, "quick"))
+        .on("slow", after(5, "slow"))
+        .on("last", hangs())
+        .on("last", shout());
+    let steps = Counter::default();
+    let counter = steps.clone();
+    let workflow = Agent::workflow("flow", move |flow: Flow| {
+        let counter = counter.clone();
+        async move {
+            let number = flow.step("count", async { Ok(counter.add()) }).await?;
+            let winner = flow.first(["slow", "failing", "quick"].map(|agent| flow.ask(agent, "race"))).await?;
+            Ok(flow.ask("last", format!("{number} {winner}")).await?)
+        }
+    });
+    let runtime = start(&model, [workflow.subagents(agents(["failing", "quick", "slow", "last"]))]).await;
+    let run = runtime.ask("go").stream();
+
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(runtime.actors().iter().filter_map(|actor| actor.agent()).collect::<Vec<_>>(), ["flow", "last"]);
+    kill(&runtime, Some("flow"));
+
+    assert_eq!((run.await.unwrap().text, steps.count()), ("0 quick!".into(), 1));
+    model.assert_done();
+}
+
+#[tokio::test]
+async fn a_workflow_that_panics_once_is_restarted() {
+    let (model, tries) = (Scripted::new().on("a", "paid for"), Counter::default());
+    let workflow = Agent::workflow("flow", move |flow: Flow| {
+        let is_first = tries.add() == 0;
+        async move {
+            let answer = flow.ask("a", "x").await?;
+            assert!(!is_first, "a bug");
+            Ok(answer)
+        }
+    });
+
+    assert_eq!(start(&model, [workflow.subagent(Agent::new("a"))]).await.ask("go").await.unwrap().text, "paid for");
+    model.assert_done();
+}
+
+#[tokio::test]
+async fn a_workflow_stands_as_a_subagent_and_as_a_tool_and_only_the_tool_hands_off() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Route {
+        to: String,
+    }
+    let router = Agent::workflow("router", |flow: Flow| async move {
+        let note = flow.ask("a", "routed").await?;
+        Ok(match flow.input_as::<Route>() {
+            Ok(Route { to }) => Transfer::to(to).text(note).set("via", "router").into(),
+            Err(_) => Output::text(note),
+        })
+    });
+    let router = router.subagent(Agent::new("a"));
+    let model = Scripted::new()
+        .always("a", shout())
+        .on("lead", asks(&["router"]).and_call("ask_router", json!({"question": r#"{"to":"b"}"#})))
+        .on("lead", Reply::call("route", json!({"to": "b"})))
+        .on("b", "mine");
+    let lead = Agent::new("lead").subagent(router.clone()).tool(router.into_tool::<Route>("route", ""));
+
+    start(&model, [lead, Agent::new("b").instructions("{{state.via}}")]).await.ask("go").await.unwrap();
+
+    let expected = [
+        "routed!",
+        "!a subagent cannot hand the conversation off",
+        "routed!\nTransferred from lead to b, who carries on from here.",
+    ];
+    assert_eq!(last_results(&model, "b"), expected);
+    assert_eq!(&*model.requests_of("b")[0].instructions, "router");
+}
+
+#[tokio::test]
+async fn a_workflows_error_fails_the_run_and_names_the_cause() {
+    let lost = Agent::workflow("flow", async |flow: Flow| Ok(flow.ask("nobody", "x").await?)).subagent(Agent::new("a"));
+    let no_race = Agent::workflow("flow", async |flow: Flow| Ok(flow.first([]).await?));
+    let astray = Agent::workflow("flow", async |_| Ok::<_, ToolError>(Transfer::to("nobody")));
+    for (workflow, cause) in [
+        (lost, "has no subagent of that name; it has: a"),
+        (no_race, "no task gave an answer"),
+        (astray, "there is no agent `nobody`"),
+    ] {
+        let Err(Error::Agent { agent, message, .. }) = start(&Scripted::new(), [workflow]).await.ask("go").await else {
+            panic!()
+        };
+        assert_eq!(agent, "flow");
+        assert_has(message, cause);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ask_that_code_stops_waiting_for_is_cancelled() {
+    let model = Scripted::new().on("slow", hangs()).on("next", after(5, "done"));
+    let workflow = Agent::workflow("flow", |flow: Flow| async move {
+        assert!(tokio::time::timeout(Duration::from_secs(1), flow.ask("slow", "x")).await.is_err());
+        Ok(flow.ask("next", "x").await?)
+    });
+    let runtime = start(&model, [workflow.subagents(agents(["slow", "next"]))]).await;
+    let run = runtime.ask("go").stream();
+
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    assert_eq!(runtime.actors().iter().filter_map(|actor| actor.agent()).collect::<Vec<_>>(), ["flow", "next"]);
+    assert_eq!(run.await.unwrap().text, "done");
+}

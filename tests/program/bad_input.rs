@@ -1,0 +1,86 @@
+use serde_json::json;
+
+use crate::project::*;
+use crate::server::{Server, dead_address, refuses};
+
+#[tokio::test]
+async fn bad_usage_exits_with_2_and_one_message_before_any_work() {
+    let server = dutiful_server().await;
+    let project = Project::new(EXPERTS, &server.url);
+    project.write("broken.toml", "[agents.a]\nsubagents = ['b']");
+
+    for (args, message) in [
+        (&["run", "team.toml", " "][..], "the prompt is empty"),
+        (&["run", "team.toml"], "the prompt is empty"),
+        (&["run", "missing.toml", "hi"], "cannot read the team file missing.toml"),
+        (&["run", ".", "hi"], "cannot read the team file ."),
+        (&["run", "broken.toml", "hi"], "broken.toml:2: there is no agent `b`"),
+        (&["check", "broken.toml"], "broken.toml:2: there is no agent `b`"),
+        (&["run", "team.toml", "hi", "--model", "gpt-4o"], "the model `gpt-4o` needs a provider and a name"),
+        (&["run", "team.toml", "hi", "--context", "{"], "invalid value '{' for '--context <JSON>'"),
+        (&["run", "team.toml", "hi", "--store", "mysql://me:hunter2@db"], "--store takes the path of a SQLite file"),
+        (&["run", "team.toml", "hi", "--store", "memory", "--thread", ""], "a thread id must be"),
+        (&["resume", "team.toml", "--store", "memory", "--thread", "t"], "thread `t` has no run to resume"),
+    ] {
+        let ran = project.run(args).await;
+        assert_eq!(ran.gave(2, "").noted(message).err.matches("error:").count(), 1);
+    }
+    assert!(server.bodies().is_empty() && !project.path(".greenroom").exists());
+}
+
+#[tokio::test]
+async fn a_wrong_key_fails_with_advice_and_is_neither_shown_nor_stored() {
+    let server =
+        Server::replying(|_, _| refuses(401, json!({"error": {"message": format!("Incorrect key: {KEY}.")}}))).await;
+    let project = Project::new(EXPERTS, &server.url);
+
+    let (plain, json) =
+        (project.run(&["run", "team.toml", "hi"]).await, project.run(&["run", "team.toml", "hi", "--json"]).await);
+
+    plain.gave(1, "").noted("HTTP 401 Unauthorized: Incorrect key: [redacted]; check OPENAI_API_KEY\n");
+    assert_eq!((json.code, &json.events().pop().unwrap()["status"]), (Some(1), &json!("failed")));
+    let files = std::fs::read_dir(project.path(".greenroom"))
+        .unwrap()
+        .filter_map(|file| std::fs::read(file.unwrap().path()).ok());
+    let everything =
+        [plain.err, json.out, json.err, String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into()];
+    assert!(everything[3].contains("[redacted]") && !everything.concat().contains(KEY));
+}
+
+#[tokio::test]
+async fn an_unreachable_server_fails_with_advice() {
+    let (url, _socket) = dead_address();
+    let mut project = Project::new(EXPERTS, &url);
+    project.env.push(("OLLAMA_HOST", url));
+
+    let ran = project.run(&["run", "team.toml", "hi", "--model", "ollama:m"]).await;
+
+    assert_eq!(
+        ran.gave(1, "").noted("start `ollama serve`, or check OLLAMA_HOST").err.matches("error: model").count(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_broken_dotenv_is_named_by_line_without_its_secret() {
+    let project = Project::new(EXPERTS, "");
+    project.write(".env", format!("A=1\nOPENAI_API_KEY {KEY}\n"));
+
+    let ran = project.run(&["run", "team.toml", "hi"]).await;
+
+    assert!(!ran.gave(2, "").noted("cannot read .env: line 2").err.contains(KEY));
+}
+
+#[cfg(feature = "local")]
+#[tokio::test]
+async fn a_model_that_cannot_be_fetched_says_how_to_use_another() {
+    let hub = Server::replying(|_, _| unreachable!("it has no route of the hub's")).await;
+    let mut project = Project::new(EXPERTS, "");
+    project.env = vec![("HF_ENDPOINT", hub.url.clone()), ("GREENROOM_CACHE", "cache".into())];
+
+    let ran = project.run(&["run", "team.toml", "hi"]).await;
+
+    ran.gave(1, "")
+        .noted("model: local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
+        .noted("set OPENAI_API_KEY, or run Ollama");
+}
