@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Fault;
 use crate::model::{Request, ToolSpec};
 use crate::turn::parse_arguments;
-use crate::{Role, ToolCall};
+use crate::{Message, Role, ToolCall};
 
 pub(super) const OPEN: &str = "<tool_call>";
 pub(super) const CLOSE: &str = "</tool_call>";
@@ -23,19 +23,43 @@ pub(super) fn render<'a>(calls: impl Iterator<Item = &'a ToolCall>) -> String {
     if calls.is_empty() { String::new() } else { format!("{OPEN}[{}]{CLOSE}", calls.join(", ")) }
 }
 
-/// The calls that the agent has made since the user last spoke, or `None` if it may make no more.
-pub(super) fn made(request: &Request) -> Option<Vec<ToolCall>> {
-    let turn = request.messages.iter().rev().take_while(|message| message.role() != Role::User);
-    let steps: Vec<_> =
-        turn.filter(|message| message.role() == Role::Assistant && message.author() == Some(&request.agent)).collect();
-    let calls = steps.iter().flat_map(|message| message.calls()).cloned().collect();
-    (!request.tools.is_empty() && steps.len() < MAX_STEPS).then_some(calls)
+/// What the agent has done since the user last spoke.
+pub(super) struct Done {
+    calls: Vec<ToolCall>,
+    /// The tools that worked in its last step. Left to itself, the model asks them the same in other words for ever.
+    just_used: Vec<String>,
 }
 
-pub(super) fn is_repeat(call: &ToolCall, earlier: &[ToolCall]) -> bool {
-    earlier
-        .iter()
-        .any(|other| other.tool == call.tool && parse_arguments(&other.arguments) == parse_arguments(&call.arguments))
+impl Done {
+    /// `None` if the agent may make no more calls.
+    pub(super) fn of(request: &Request) -> Option<Self> {
+        let is_own_step = |message: &&Message| message.role() == Role::Assistant && message.author() == Some(&request.agent);
+        let turn = request.messages.iter().rev().take_while(|message| message.role() != Role::User);
+        let steps: Vec<_> = turn.filter(is_own_step).collect();
+        let just_used = match request.messages.last_chunk() {
+            Some([step, results]) if is_own_step(&step) => {
+                let worked = step.calls().zip(results.results()).filter(|(_, result)| !result.is_error);
+                worked.map(|(call, _)| call.tool.clone()).collect()
+            }
+            _ => Vec::new(),
+        };
+        let calls = steps.iter().flat_map(|message| message.calls()).cloned().collect();
+        (!request.tools.is_empty() && steps.len() < MAX_STEPS).then_some(Self { calls, just_used })
+    }
+
+    /// Whether the list that is being written has come to the name of a tool that was just used.
+    pub(super) fn is_being_redone(&self, list: &[u8]) -> bool {
+        let list = String::from_utf8_lossy(list);
+        self.just_used.iter().any(|tool| list.contains(&format!(r#"{{"name": "{tool}""#)))
+    }
+
+    /// Notes a call, unless the very same was made before.
+    pub(super) fn add(&mut self, call: &ToolCall) -> bool {
+        let is_same = |other: &ToolCall| other.tool == call.tool && parse_arguments(&other.arguments) == parse_arguments(&call.arguments);
+        let is_new = !self.calls.iter().any(is_same);
+        self.calls.extend(is_new.then(|| call.clone()));
+        is_new
+    }
 }
 
 /// Accepts a list of calls of `tools`. A schema that the grammar cannot express is checked later, like any other.

@@ -53,11 +53,11 @@ impl Generator {
 
     pub(super) fn reply(&mut self, request: &Request, sink: &mut dyn Sink) -> Result<Reply, Fault> {
         let mut sampler = LogitsProcessor::new(uuid::Uuid::now_v7().as_u64_pair().1, request.temperature, Some(0.9));
-        let (made, mut calls) = (calls::made(request), Vec::new());
+        let (done, mut calls) = (calls::Done::of(request), Vec::new());
         self.tokens_read = 0;
-        let mut draft = self.read_prompt(request, made.is_none(), sink)?;
-        if let Some(made) = made.filter(|_| best(&draft.scores).is_some_and(|token| self.opens_a_call(token))) {
-            calls = self.write_calls(&mut draft, request, made, &mut sampler, sink)?;
+        let mut draft = self.read_prompt(request, done.is_none(), sink)?;
+        if let Some(done) = done.filter(|_| best(&draft.scores).is_some_and(|token| self.opens_a_call(token))) {
+            calls = self.write_calls(&mut draft, request, done, &mut sampler, sink)?;
             if calls.is_empty() {
                 draft = self.read_prompt(request, true, sink)?;
             }
@@ -119,16 +119,16 @@ impl Generator {
             .is_some_and(|piece| matches!(piece.trim_ascii_start().first(), Some(b'<' | b'[' | b'{')))
     }
 
-    /// The new calls, up to the first that repeats one in `made`, or the end of the room.
+    /// The new calls, up to the first that repeats what is `done`, or the end of the room.
     fn write_calls(
         &self,
         draft: &mut Draft,
         request: &Request,
-        mut made: Vec<ToolCall>,
+        mut done: calls::Done,
         sampler: &mut LogitsProcessor,
         sink: &dyn Sink,
     ) -> Result<Vec<ToolCall>, Fault> {
-        let (mut grammar, earlier) = (calls::grammar(&self.grammars, &request.tools)?, made.len());
+        let (mut grammar, mut new) = (calls::grammar(&self.grammars, &request.tools)?, Vec::new());
         let (mut list, mut next) = (Vec::new(), self.vocabulary.encode(calls::OPEN)?);
         while draft.written.len() + next.len() < draft.room && !grammar.is_stopped() && !draft.is_looping() {
             draft.extend(&next, sink)?;
@@ -138,12 +138,13 @@ impl Generator {
             grammar.consume_token(token)?;
             list.extend(self.vocabulary.piece(token).unwrap_or_default());
             next = vec![token];
-            match calls::parse(&list).and_then(|calls| calls.into_iter().nth(made.len() - earlier)) {
-                Some(call) if calls::is_repeat(&call, &made) => break,
-                call => made.extend(call),
+            match calls::parse(&list).and_then(|calls| calls.into_iter().nth(new.len())) {
+                _ if done.is_being_redone(&list) => break,
+                Some(call) if !done.add(&call) => break,
+                call => new.extend(call),
             }
         }
-        Ok(made.split_off(earlier))
+        Ok(new)
     }
 
     fn write_text(

@@ -137,23 +137,23 @@ fn the_grammar_takes_several_calls_and_nothing_invented() {
 }
 
 #[test]
-fn a_repeat_is_recognised_and_an_agent_runs_out_of_steps() {
+fn repeats_are_recognised_and_an_agent_runs_out_of_steps() {
     let call = |arguments| ToolCall::new("", "add", arguments);
-    let step = Message::new(Role::Assistant, Some("a".into()), vec![Block::Call(call(r#"{"a": 1}"#))]);
-    let after = |steps| {
-        let messages = [vec![step.clone(), Message::user("go")], vec![step.clone(); steps]].concat();
-        calls::made(&Request {
-            agent: "a".into(),
-            messages,
-            tools: [tool("add", json!({}))].into(),
-            ..Request::default()
-        })
+    let after = |steps, is_error| {
+        let step = Message::new(Role::Assistant, Some("a".into()), vec![Block::Call(call(r#"{"a": 1}"#))]);
+        let result = Block::Result(crate::ToolResult { call: String::new(), text: String::new(), is_error });
+        let pair = vec![step, Message::new(Role::Tool, None, vec![result])];
+        let messages = [pair.clone(), vec![Message::user("go")], vec![pair; steps].concat()].concat();
+        calls::Done::of(&Request { agent: "a".into(), messages, tools: [tool("add", json!({}))].into(), ..Request::default() })
     };
 
-    assert!(!calls::is_repeat(&call(r#"{"a":1}"#), &after(0).unwrap()));
-    assert!(calls::is_repeat(&call(r#"{"a":1}"#), &after(1).unwrap()));
-    assert!(!calls::is_repeat(&call(r#"{"a":2}"#), &after(1).unwrap()));
-    assert_eq!(after(6), None);
+    assert!(after(0, false).unwrap().add(&call(r#"{"a":1}"#)));
+    assert!(!after(1, true).unwrap().add(&call(r#"{"a":1}"#)));
+    assert!(after(1, true).unwrap().add(&call(r#"{"a":2}"#)));
+    let begun = br#"[{"name": "add","#;
+    assert!(after(1, false).unwrap().is_being_redone(begun));
+    assert!(!after(1, true).unwrap().is_being_redone(begun), "a call that failed may be mended");
+    assert!(after(6, false).is_none());
 }
 
 #[tokio::test]
