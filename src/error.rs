@@ -28,6 +28,14 @@ pub enum Error {
         /// The thread's id.
         thread: String,
     },
+    /// The thread's interrupted work was not taken up, because it kept crashing or is a fork.
+    /// [`Thread::resume`](crate::Thread::resume) tries it again.
+    #[error("the work on thread `{thread}` is parked, as happens after repeated crashes; resume it to try again")]
+    #[non_exhaustive]
+    Parked {
+        /// The thread's id.
+        thread: String,
+    },
     /// The runtime holds as many runs as [`Limits::runs`](crate::Limits::runs) admits.
     #[error("the runtime is at its limit of {limit} runs at once; try again later")]
     #[non_exhaustive]

@@ -21,6 +21,15 @@ pub struct Event {
     /// The agent that it happened to, unless it concerns the whole run.
     #[serde(flatten)]
     pub source: Option<Arc<Source>>,
+    /// Its place in the thread's journal, if it was [read from there](crate::Threads::events).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<u64>,
+}
+
+impl Event {
+    pub(crate) fn new(kind: EventKind, thread: Arc<str>, run: Arc<str>, source: Option<Arc<Source>>) -> Self {
+        Self { kind, thread, run, source, position: None }
+    }
 }
 
 /// One agent at work: the owner of a turn, or one call of a subagent.
@@ -39,11 +48,21 @@ pub struct Source {
     /// The id of that call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_call: Option<String>,
+    /// Whether it is a background task, or works for one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub background: bool,
 }
 
 impl Source {
     pub(crate) fn owner(agent: &str, invocation: String) -> Self {
-        Self { agent: agent.into(), path: vec![agent.into()], invocation, parent: None, parent_call: None }
+        Self {
+            agent: agent.into(),
+            path: vec![agent.into()],
+            invocation,
+            parent: None,
+            parent_call: None,
+            background: false,
+        }
     }
 
     pub(crate) fn child(&self, agent: &str, call: &str) -> Self {
@@ -53,7 +72,12 @@ impl Source {
             invocation: call.into(),
             parent: Some(self.invocation.clone()),
             parent_call: Some(call.into()),
+            background: self.background,
         }
+    }
+
+    pub(crate) fn task(&self, agent: &str, call: &str, task: &str) -> Self {
+        Self { invocation: task.into(), background: true, ..self.child(agent, call) }
     }
 }
 
@@ -124,6 +148,14 @@ pub enum EventKind {
         /// Who decided, if they were named.
         by: Option<String>,
     },
+    /// A background task's result, or a message to a running agent, joined the agent's history.
+    #[non_exhaustive]
+    MessageRead {
+        /// The task, the agent or the user that it is from, if they were named.
+        from: Option<String>,
+        /// What the model is told.
+        text: String,
+    },
     /// The agent handed the conversation on.
     #[non_exhaustive]
     Handoff {
@@ -132,10 +164,10 @@ pub enum EventKind {
         /// Why.
         reason: Option<String>,
     },
-    /// The thread's owner is no longer in the team, and this agent took over.
+    /// This agent took over from an owner that has left the team, or that the thread was transferred from.
     #[non_exhaustive]
     OwnerReplaced {
-        /// The agent that is gone.
+        /// That owner.
         previous: String,
     },
     /// The agent died and starts again from its records. Discard the text of its unfinished reply, and of its
@@ -152,7 +184,8 @@ pub enum EventKind {
         #[serde(flatten)]
         status: Status,
     },
-    /// The reader fell too far behind, and events were dropped here. The last event still arrives.
+    /// The reader fell too far behind, and events were dropped here. The last event still arrives, and
+    /// [`Threads::events`](crate::Threads::events) has all that were committed.
     #[non_exhaustive]
     Lagged {
         /// How many.

@@ -57,6 +57,8 @@ pub use limits::Limits;
 pub use message::{Block, Message, Role, ToolCall, ToolResult};
 pub use model::Model;
 pub use outcome::{Approval, Outcome, Status, StopReason, Usage};
-pub use runtime::{Ask, Decide, LiveActor, Run, Runtime, RuntimeBuilder, Snapshot, Thread};
+pub use runtime::{
+    Ask, Decide, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer, Thread, Threads,
+};
 pub use state::State;
 pub use store::Store;

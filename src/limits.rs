@@ -12,6 +12,9 @@ pub struct Limits {
     pub(crate) model_calls: Option<u64>,
     pub(crate) tokens: Option<u64>,
     pub(crate) time: Option<Duration>,
+    pub(crate) last_answer: bool,
+    pub(crate) tasks: usize,
+    pub(crate) recoveries: u32,
     pub(crate) agent_model_calls: u32,
     pub(crate) handoffs: u32,
     pub(crate) depth: usize,
@@ -35,6 +38,9 @@ impl Default for Limits {
             model_calls: None,
             tokens: None,
             time: None,
+            last_answer: false,
+            tasks: 64,
+            recoveries: 5,
             agent_model_calls: 50,
             handoffs: 16,
             depth: 8,
@@ -72,6 +78,13 @@ impl Limits {
         tokens: u64;
         /// Working time per run. Waiting for approval and downtime do not count. No limit by default.
         time: Duration;
+        /// Whether an agent at a limit on calls, tokens or time gives a last answer without tools. That call counts
+        /// within the limits on calls, and may overshoot the tokens, and the time by a minute. Default: no.
+        last_answer: bool;
+        /// Background tasks per thread whose results have not been read. Default: 64.
+        tasks: usize;
+        /// How often interrupted work is resumed with no call succeeding, before it is parked. Default: 5.
+        recoveries: u32;
         /// Model calls per agent and turn, for agents that set no limit of their own. Default: 50.
         agent_model_calls: u32;
         /// Handoffs per turn. Default: 16.

@@ -1,5 +1,6 @@
 //! Agents and their parts, as plain data. Running them is the runtime's job.
 
+mod background;
 mod context;
 mod flow;
 mod graph;
@@ -174,6 +175,12 @@ impl Agent {
     #[must_use]
     pub fn subagents(self, subagents: impl IntoIterator<Item = Self>) -> Self {
         self.tools(subagents.into_iter().map(Tool::from))
+    }
+
+    /// Lets it start `subagent` as a [background task](Tool::in_background), through the tool `start_NAME`.
+    #[must_use]
+    pub fn background(self, subagent: Self) -> Self {
+        self.tool(Tool::from(subagent).in_background())
     }
 
     /// Lets it hand the conversation to another of the runtime's agents, through the tool `transfer_to_NAME`.

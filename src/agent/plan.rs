@@ -118,6 +118,10 @@ impl Plan {
         }
     }
 
+    pub(crate) fn is_idempotent(&self, tool: &str) -> bool {
+        self.tool(tool).is_some_and(|tool| tool.idempotent)
+    }
+
     /// The subagent behind a tool.
     pub(crate) fn delegate(&self, tool: &str) -> Result<Child, String> {
         let Some(Tool { body: Body::Agent { agent, may_transfer, .. }, timeout, .. }) = self.tool(tool) else {
@@ -154,6 +158,10 @@ impl Plan {
         };
         let job = match &tool.body {
             Body::Function(_) => JobKind::Tool { tool: tool.name.clone(), arguments },
+            Body::Chore(chore) => chore.job(&arguments)?,
+            Body::Agent { task, .. } if tool.background => {
+                JobKind::Start { tool: tool.name.clone(), task: task(&arguments)?, arguments }
+            }
             Body::Agent { task, .. } => {
                 JobKind::Delegate { tool: tool.name.clone(), task: task(&arguments)?, arguments }
             }

@@ -41,6 +41,14 @@ impl Roster {
         name.and_then(|name| self.owners.get(name)).unwrap_or(&self.entry)
     }
 
+    pub(crate) fn named(&self, name: &str) -> Option<&Arc<Plan>> {
+        self.owners.get(name)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.owners.keys().map(|name| &**name)
+    }
+
     pub(crate) fn at_path(&self, path: &[String]) -> Option<&Arc<Plan>> {
         let (owner, below) = path.split_first()?;
         below.iter().try_fold(self.owners.get(owner.as_str())?, |plan, name| plan.children.get(name.as_str()))
@@ -67,6 +75,8 @@ impl Planner<'_> {
             name: definition.name.clone(),
             is_workflow: definition.workflow.is_some(),
             fail_fast: definition.fail_fast,
+            last_answer: self.limits.last_answer,
+            tasks: self.limits.tasks,
             model_calls: definition.max_model_calls.unwrap_or(self.limits.agent_model_calls),
             handoffs: self.limits.handoffs,
             calls_per_step: self.limits.calls_per_step,
@@ -106,7 +116,8 @@ impl Planner<'_> {
 
     fn actions(&self, agent: &Agent, can_own: bool) -> Result<(IndexMap<String, Action>, Vec<ToolSpec>), String> {
         let mut offers = Vec::new();
-        for tool in &agent.0.tools {
+        let chores = (can_own && agent.0.tools.iter().any(|tool| tool.background)).then(super::background::tools);
+        for tool in agent.0.tools.iter().filter(|tool| can_own || !tool.background).chain(chores.iter().flatten()) {
             let (name, description) = (tool.name.clone(), tool.description.clone());
             tool.arguments.validator().map_err(|fault| format!("has a bad tool `{name}`: {fault}"))?;
             offers.push((
@@ -147,7 +158,10 @@ impl Planner<'_> {
 fn check_settings(agent: &Agent) -> Result<(), &'static str> {
     let definition = &agent.0;
     let is_plain_subagent = |tool: &super::Tool| {
-        matches!(tool.body, Body::Agent { .. }) && tool.needs_approval.is_none() && tool.max_calls.is_none()
+        matches!(tool.body, Body::Agent { .. })
+            && tool.needs_approval.is_none()
+            && tool.max_calls.is_none()
+            && !tool.background
     };
     match definition {
         _ if definition.name.trim().is_empty() || definition.name.contains(char::is_control) => {
@@ -158,6 +172,9 @@ fn check_settings(agent: &Agent) -> Result<(), &'static str> {
         }
         _ if definition.max_output_tokens == Some(0) => Err("needs room for at least one output token"),
         _ if definition.concurrency == Some(0) => Err("needs a concurrency of at least 1"),
+        _ if definition.tools.iter().any(|tool| tool.background && !matches!(tool.body, Body::Agent { .. })) => {
+            Err("has a function as a background tool, which only an agent or a workflow can be")
+        }
         _ if definition.workflow.is_some() && !definition.tools.iter().all(is_plain_subagent) => {
             Err("is a workflow, which takes plain subagents and no tools; call functions in `Flow::step`")
         }

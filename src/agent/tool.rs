@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::background::Chore;
 use super::schema::{self, Arguments};
 use super::{Agent, Context, Handler, IntoOutput, Output, ToolError};
 
@@ -40,6 +41,7 @@ pub struct Tool {
     pub(super) needs_approval: Option<Condition>,
     pub(super) reserved: bool,
     pub(super) idempotent: bool,
+    pub(super) background: bool,
     pub(super) timeout: Option<Duration>,
     pub(super) max_calls: Option<u32>,
 }
@@ -48,6 +50,7 @@ pub struct Tool {
 pub(super) enum Body {
     Function(Function),
     Agent { agent: Agent, task: Wording, may_transfer: bool },
+    Chore(Chore),
 }
 
 impl Tool {
@@ -79,9 +82,20 @@ impl Tool {
         Self::of(name, description, Arguments::of::<Input>(), Body::Agent { agent, task, may_transfer: true })
     }
 
-    fn of(name: String, description: String, arguments: Arguments, body: Body) -> Self {
-        let (needs_approval, reserved, idempotent, timeout, max_calls) = Default::default();
-        Self { name, description, arguments, body, needs_approval, reserved, idempotent, timeout, max_calls }
+    pub(super) fn of(name: String, description: String, arguments: Arguments, body: Body) -> Self {
+        let (needs_approval, reserved, idempotent, background, timeout, max_calls) = Default::default();
+        Self {
+            name,
+            description,
+            arguments,
+            body,
+            needs_approval,
+            reserved,
+            idempotent,
+            background,
+            timeout,
+            max_calls,
+        }
     }
 
     /// Its name.
@@ -117,6 +131,18 @@ impl Tool {
     pub fn reserved_for_operator(self) -> Self {
         let tool = if self.needs_approval.is_some() { self } else { self.needs_approval() };
         Self { reserved: true, ..tool }
+    }
+
+    /// Makes a call of this subagent return at once, and its result come later as a message. `ask_NAME` becomes
+    /// `start_NAME`, and the caller also gets `check_task`, `message_task`, `wait_for_task` and `cancel_task`.
+    ///
+    /// A task belongs to the thread, so only an agent that owns the thread is offered these tools.
+    #[must_use]
+    pub fn in_background(self) -> Self {
+        let name = self.name.strip_prefix("ask_").map_or_else(|| self.name.clone(), |agent| format!("start_{agent}"));
+        let description =
+            format!("{} Works in the background: the result comes later, as a message.", self.description);
+        Self { name, description, background: true, ..self }
     }
 
     /// How long one call may take.

@@ -6,6 +6,8 @@ use clap::{Parser, Subcommand};
 use greenroom::{Ask, Thread};
 use serde_json::Value;
 
+use super::threads::{StoreArgs, ThreadsCommand};
+
 pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
 
 /// Runs a team of LLM agents as a supervision tree.
@@ -26,6 +28,9 @@ pub(super) enum Command {
         team: TeamArgs,
         /// The message; read from standard input if absent
         prompt: Option<String>,
+        /// Makes the command safe to repeat: the same key and user on the same thread give the first run
+        #[arg(long, requires = "thread")]
+        key: Option<String>,
         #[command(flatten)]
         asking: Asking,
     },
@@ -59,6 +64,18 @@ pub(super) enum Command {
         /// What the model is told
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         reason: String,
+    },
+    /// List the approvals that are pending in any thread
+    Approvals {
+        #[command(flatten)]
+        store: StoreArgs,
+    },
+    /// List, show, export, fork, transfer, delete and prune threads
+    Threads {
+        #[command(subcommand)]
+        command: ThreadsCommand,
+        #[command(flatten)]
+        store: StoreArgs,
     },
     /// Check a team file, without calling a model
     Check {

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, IsTerminal, Read, stdin};
 
-use greenroom::{Approval, Run};
+use greenroom::{Approval, Run, Thread};
 use rustyline::DefaultEditor;
 use rustyline::config::{Behavior, Config};
 use rustyline::error::ReadlineError;
@@ -21,24 +21,43 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
     if is_typed {
         note("Ctrl-C cancels a turn. Ctrl-D or /exit ends the chat.");
     }
-    let mut approvals = Vec::new();
+    // Only the last run waits for background tasks, so that the talk can go on while they work.
+    let thread = session.runtime.thread(session.thread.id());
+    let (mut approvals, mut has_run) = (pending(&session).await?, false);
     loop {
         let run = match approvals.first() {
-            Some(approval) => decide(&mut session, &mut keyboard, approval, asking).await?,
+            Some(approval) => decide(&thread, &mut session, &mut keyboard, approval, asking).await?,
             None => {
                 let line = session.interrupts.or(keyboard.line("> ")).await?;
-                line.filter(|line| line != "/exit").map(|line| asking.ask(&session.thread, line).stream())
+                line.filter(|line| line != "/exit").map(|line| asking.ask(&thread, line).stream())
             }
         };
         let Some(run) = run else { break };
         let outcome = session.watch(run).await?;
-        (exit, approvals) = (Exit::from(&outcome.status), outcome.approvals);
+        (exit, approvals, has_run) = (Exit::from(&outcome.status), outcome.approvals, true);
     }
+    if has_run && session.runtime.actors().iter().any(|actor| actor.agent().is_some()) {
+        note("Waiting for the background tasks. Ctrl-C leaves them to be resumed.");
+        let tasks = async { Ok(session.thread.resume().await.map(|outcome| outcome.approvals).unwrap_or_default()) };
+        approvals = session.interrupts.or(tasks).await?;
+    }
+    session.explain(&approvals);
     session.close().await?;
-    Ok(if is_typed && approvals.is_empty() { Exit::Success } else { exit })
+    Ok(match approvals.is_empty() {
+        true if is_typed => Exit::Success,
+        true => exit,
+        false => Exit::Waiting,
+    })
+}
+
+/// What an earlier process left undecided on the thread.
+async fn pending(session: &Session) -> Result<Vec<Approval>, Failure> {
+    let all = session.runtime.threads().approvals().await?.into_iter();
+    Ok(all.filter(|pending| pending.thread == session.thread.id()).map(|pending| pending.approval).collect())
 }
 
 async fn decide(
+    thread: &Thread,
     session: &mut Session,
     keyboard: &mut Keyboard,
     approval: &Approval,
@@ -51,9 +70,9 @@ async fn decide(
         let (word, rest) = line.split_once([' ', ',']).unwrap_or((&line, ""));
         let decision = match (word.to_lowercase().as_str(), serde_json::from_str::<serde_json::Value>(rest)) {
             ("/exit", _) => return Ok(None),
-            ("y" | "yes", _) if rest.is_empty() => session.thread.approve(&approval.id),
-            ("n" | "no", _) => session.thread.reject(&approval.id, rest.trim()),
-            ("e" | "edit", Ok(arguments)) => session.thread.approve(&approval.id).arguments(arguments),
+            ("y" | "yes", _) if rest.is_empty() => thread.approve(&approval.id),
+            ("n" | "no", _) => thread.reject(&approval.id, rest.trim()),
+            ("e" | "edit", Ok(arguments)) => thread.approve(&approval.id).arguments(arguments),
             _ => continue,
         };
         return Ok(Some(asking.user.iter().fold(decision, greenroom::Decide::by).stream()));

@@ -9,6 +9,7 @@ mod lines;
 mod loading;
 mod session;
 mod terminal;
+mod threads;
 mod tree;
 mod watch;
 
@@ -18,8 +19,8 @@ use std::process::ExitCode;
 use args::{Args, Command, Decider};
 use clap::{CommandFactory, Parser};
 use exit::{Exit, Failure};
-use greenroom::Decide;
 use greenroom::team::Team;
+use greenroom::{Ask, Decide};
 use session::Session;
 use terminal::{answer, note};
 
@@ -62,10 +63,10 @@ fn read_dotenv() -> Result<(), Failure> {
 
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
-        Command::Run { team, prompt, asking } => {
+        Command::Run { team, prompt, key, asking } => {
             let (loaded, prompt) = (Team::load(&team.path)?, read_prompt(prompt)?);
             let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
-            let run = asking.ask(&session.thread, prompt).stream();
+            let run = key.into_iter().fold(asking.ask(&session.thread, prompt), Ask::key).stream();
             session.finish(run).await
         }
         Command::Chat { team, asking } => {
@@ -80,6 +81,8 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
             decide(decider, |thread, id| arguments.into_iter().fold(thread.approve(id), Decide::arguments)).await
         }
         Command::Reject { decider, reason } => decide(decider, |thread, id| thread.reject(id, &reason)).await,
+        Command::Approvals { store } => threads::approvals(&store).await,
+        Command::Threads { command, store } => threads::threads(command, &store).await,
         Command::Check { team: path } => {
             let agents = Team::load(&path)?.agents().map(str::to_owned).collect::<Vec<_>>().join(", ");
             answer(&format!("{} is a valid team of: {agents}", path.display()))

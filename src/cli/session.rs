@@ -5,7 +5,7 @@ use std::path::Path;
 use greenroom::model::Catalog;
 use greenroom::store::Sqlite;
 use greenroom::team::Team;
-use greenroom::{Outcome, Run, Runtime, Thread};
+use greenroom::{Approval, Outcome, Run, Runtime, Thread};
 use tokio::sync::mpsc;
 
 use super::args::{DEFAULT_STORE, TeamArgs};
@@ -15,6 +15,7 @@ use super::watch;
 
 pub(super) struct Session {
     pub(super) runtime: Runtime,
+    /// Its runs wait for background tasks, since the program must before it exits.
     pub(super) thread: Thread,
     pub(super) interrupts: Interrupts,
     args: TeamArgs,
@@ -48,7 +49,7 @@ impl Session {
     pub(super) async fn open(team: &Team, args: TeamArgs, thread: Option<&str>) -> Result<Self, Failure> {
         let mut interrupts = Interrupts::listen();
         let runtime = interrupts.or(start(team, &args)).await?;
-        let thread = thread.map_or_else(|| runtime.new_thread(), |id| runtime.thread(id));
+        let thread = thread.map_or_else(|| runtime.new_thread(), |id| runtime.thread(id)).until_idle();
         note(&format!("thread: {}", thread.id()));
         Ok(Self { runtime, thread, interrupts, args })
     }
@@ -60,7 +61,14 @@ impl Session {
     /// Shows the program's one run to its end.
     pub(super) async fn finish(mut self, run: Run) -> Result<Exit, Failure> {
         let outcome = self.watch(run).await?;
-        for approval in &outcome.approvals {
+        self.explain(&outcome.approvals);
+        self.close().await?;
+        Ok(Exit::from(&outcome.status))
+    }
+
+    /// Says what waits, and how to decide it.
+    pub(super) fn explain(&self, approvals: &[Approval]) {
+        for approval in approvals {
             notice(&format!(
                 "{} waits to call {} {}",
                 approval.agent,
@@ -69,8 +77,6 @@ impl Session {
             ));
             note(&format!("  greenroom approve {} {}", self.options(), approval.id));
         }
-        self.close().await?;
-        Ok(Exit::from(&outcome.status))
     }
 
     pub(super) async fn close(mut self) -> Result<(), Failure> {

@@ -50,6 +50,8 @@ struct Screen {
     /// The owner's latest reply, as far as it was streamed.
     streamed: String,
     is_mid_reply: bool,
+    /// Whether the owner has answered, though a background task may still wait for approval.
+    has_answered: bool,
     started: Instant,
 }
 
@@ -65,6 +67,7 @@ impl Screen {
             canvas: None,
             streamed: String::new(),
             is_mid_reply: false,
+            has_answered: false,
             started: Instant::now(),
         }
     }
@@ -75,6 +78,8 @@ impl Screen {
         }
         let is_owner = event.source.as_ref().is_some_and(|source| source.parent.is_none());
         self.tree.iter_mut().for_each(|tree| tree.apply(event));
+        self.has_answered |=
+            is_owner && matches!(event.kind, EventKind::AgentFinished { status: Status::Answered, .. });
         match &event.kind {
             EventKind::Text { text, .. } if self.streams && is_owner => return self.stream(text),
             _ if is_owner => self.end_reply()?,
@@ -123,7 +128,7 @@ impl Screen {
     fn finish(&mut self, outcome: &Outcome) -> Result<(), Failure> {
         self.end_reply()?;
         self.settle_tree();
-        let has_answer = matches!(outcome.status, Status::Answered | Status::Stopped { .. });
+        let has_answer = self.has_answered || matches!(outcome.status, Status::Answered | Status::Stopped { .. });
         if has_answer && !self.json && self.streamed != outcome.text {
             terminal::answer(&outcome.text)?;
         }

@@ -3,16 +3,17 @@
 use std::future::IntoFuture;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::handle::check_id;
-use super::ticket::Wish;
+use super::ticket::{Purpose, Wish};
 use super::{Run, Thread};
 use crate::state::storable;
-use crate::turn::{Decision, Id, Origin, Verdict};
-use crate::util::new_id;
-use crate::{Error, Outcome};
+use crate::turn::{Decision, Id, Order, Origin, Verdict};
+use crate::util::{digest, new_id};
+use crate::{Error, Outcome, Status};
 
 /// A message that has not been sent. Await it for its [`Outcome`], or [`stream`](Self::stream) it.
 #[must_use = "an ask does nothing until it is awaited or streamed"]
@@ -22,11 +23,34 @@ pub struct Ask {
     user: Option<Arc<str>>,
     context: Result<Value, String>,
     throwaway: bool,
+    key: Option<String>,
+    purpose: Purpose,
+}
+
+/// What an [`Ask`] does when a turn is at work on its thread.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IfBusy {
+    /// It is stored, and runs after the turns before it.
+    #[default]
+    Queue,
+    /// It fails with [`Error::Busy`], and nothing is stored.
+    Refuse,
+    /// The turn at work and all that are queued are cancelled, and it runs next. Background tasks go on.
+    Replace,
 }
 
 impl Ask {
     pub(super) fn new(thread: Thread, prompt: String, throwaway: bool) -> Self {
-        Self { thread, prompt, user: None, context: Ok(Value::Null), throwaway }
+        Self {
+            thread,
+            prompt,
+            user: None,
+            context: Ok(Value::Null),
+            throwaway,
+            key: None,
+            purpose: Purpose::Turn(IfBusy::Queue),
+        }
     }
 
     /// Who asks. Every tool of the run finds it in [`Context::user`](crate::Context::user).
@@ -40,25 +64,84 @@ impl Ask {
         Self { context: storable(context), ..self }
     }
 
+    /// Makes it safe to send again: an ask with the same key, user and thread gives the first one's run, whatever its
+    /// prompt. With a key, the thread of [`Runtime::ask`](crate::Runtime::ask) is kept.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// What to do if a turn is at work on the thread. Default: queue.
+    pub fn if_busy(self, if_busy: IfBusy) -> Self {
+        Self { purpose: Purpose::Turn(if_busy), ..self }
+    }
+
     /// Sends it now, and gives the run's events as they come.
     pub fn stream(self) -> Run {
         self.send(true)
     }
 
-    fn send(self, listening: bool) -> Run {
-        let thread = self.thread.clone();
-        thread.submit(Some(new_id().into()), self.into_wish(), listening)
+    fn send(mut self, listening: bool) -> Run {
+        let derived =
+            |scope: &str, key| format!("{:.32}", digest(json!([scope, self.user, key]).to_string().as_bytes()));
+        if let Some(key) = self.key.as_ref().filter(|_| self.throwaway) {
+            (self.thread, self.throwaway) = (self.thread.renamed(&derived("", key)), false);
+        }
+        let (thread, run) =
+            (self.thread.clone(), self.key.as_ref().map_or_else(new_id, |key| derived(self.thread.id(), key)));
+        thread.submit(Some(run.into()), self.into_wish(), listening)
     }
 
     fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, prompt, user, context, throwaway } = self;
+        let Self { thread, prompt, user, context, throwaway, key, purpose } = self;
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
         }
+        if key.is_some_and(|key| key.trim().is_empty()) {
+            return Err(Error::Input("the idempotency key is empty".into()));
+        }
         thread.check_size("the prompt", prompt.len())?;
         user.iter().try_for_each(|user| check_id("user", user))?;
-        let context = thread.check_value("the run's context", context)?;
-        Ok(Wish::Ask { prompt, origin: Origin { user, context: Arc::new(context), throwaway } })
+        let context = Arc::new(thread.check_value("the run's context", context)?);
+        Ok(Wish::Say { prompt, origin: Origin { user, context, throwaway, reported: thread.is_reported() }, purpose })
+    }
+}
+
+/// A message to an agent at work that has not been sent. Awaiting it returns when it is stored.
+///
+/// Middleware sees it as it does a prompt. If the run ends first, the next one reads it.
+#[derive(Debug)]
+#[must_use = "a message does nothing until it is awaited"]
+pub struct Steer(Ask);
+
+impl Steer {
+    pub(super) fn new(ask: Ask) -> Self {
+        Self(Ask { purpose: Purpose::Steer(None), ..ask })
+    }
+
+    /// Who sends it.
+    pub fn user(self, user: impl AsRef<str>) -> Self {
+        Self(self.0.user(user))
+    }
+
+    /// Sends it to the subagent or background task with this [invocation](crate::Source::invocation), not to the
+    /// thread's owner. It is dropped if that ends first.
+    pub fn to(self, invocation: &str) -> Self {
+        Self(Ask { purpose: Purpose::Steer(Some(invocation.into())), ..self.0 })
+    }
+}
+
+impl IntoFuture for Steer {
+    type Output = Result<(), Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let sent = self.0.into_future();
+        Box::pin(async move {
+            match sent.await?.status {
+                Status::Answered => Ok(()),
+                _ => Err(Error::Input("the thread was cancelled before the message was taken".into())),
+            }
+        })
     }
 }
 
@@ -117,7 +200,7 @@ impl Decide {
             (_, Some(arguments)) => Verdict::Edited { arguments: thread.check_value("the edit", arguments)? },
             (verdict, None) => verdict,
         };
-        Ok(Wish::Decide { approval, decision: Decision { verdict, by, operator } })
+        Ok(Wish::Order(approval, Order::Decide(Decision { verdict, by, operator })))
     }
 }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
 
+use super::notifier::{Hook, Notifier};
 use super::registry::Registry;
 use super::shared::{Shared, permits};
 use super::{Inner, Runtime, root};
 use crate::agent::{HostState, Roster};
 use crate::middleware::Middleware;
 use crate::store::Memory;
-use crate::{Agent, Error, Limits, Model, Store};
+use crate::{Agent, Error, Limits, Model, Outcome, Store, ToolError};
 
 /// The settings of a [`Runtime`] that has not started.
 #[must_use = "a builder does nothing until it is started"]
@@ -22,12 +23,13 @@ pub struct RuntimeBuilder {
     store: Arc<dyn Store>,
     limits: Limits,
     host: HostState,
+    hook: Option<Hook>,
 }
 
 impl RuntimeBuilder {
     pub(super) fn new(model: Arc<dyn Model>) -> Self {
         let (agents, middleware, limits, host) = Default::default();
-        Self { model, agents, middleware, store: Arc::new(Memory::new()), limits, host }
+        Self { model, agents, middleware, store: Arc::new(Memory::new()), limits, host, hook: None }
     }
 
     /// Adds an agent that can own a thread. The first one owns every new thread.
@@ -64,9 +66,20 @@ impl RuntimeBuilder {
         Self { limits, ..self }
     }
 
+    /// Calls `hook` for every run that ends, at least once, and across restarts if the store is durable. A run that
+    /// waits for approval has not ended.
+    ///
+    /// A call that fails, panics or takes more than a minute is made again about a minute later.
+    pub fn on_finished<F>(self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), ToolError>> + Send + 'static,
+    {
+        Self { hook: Some(Box::new(move |outcome| Box::pin(hook(outcome)))), ..self }
+    }
+
     /// Checks the whole team and starts the runtime. An error names the offender.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { model, agents, middleware, store, limits, host } = self;
+        let Self { model, agents, middleware, store, limits, host, hook } = self;
         let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
         let shared = Arc::new(Shared {
             roster: Roster::new(&agents, &middleware, &limits)?,
@@ -74,6 +87,7 @@ impl RuntimeBuilder {
             store,
             host: Arc::new(host),
             registry: Registry::default(),
+            notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),
             limits,
             tasks: TaskTracker::new(),

@@ -81,7 +81,7 @@ impl Feed {
 
 fn last_event(outcome: Outcome) -> Event {
     let (thread, run) = (outcome.thread.as_str().into(), outcome.run.as_str().into());
-    Event { kind: EventKind::RunFinished(Box::new(outcome)), thread, run, source: None }
+    Event::new(EventKind::RunFinished(Box::new(outcome)), thread, run, None)
 }
 
 impl Unread {
@@ -136,7 +136,9 @@ fn speaker(event: &Event) -> usize {
 /// About how many bytes an event holds.
 fn weight(kind: &EventKind) -> usize {
     let held = match kind {
-        EventKind::Text { text } | EventKind::ToolFinished { text, .. } => text.len(),
+        EventKind::Text { text } | EventKind::ToolFinished { text, .. } | EventKind::MessageRead { text, .. } => {
+            text.len()
+        }
         EventKind::ToolCalled { tool, arguments, .. } => tool.len() + json_weight(arguments),
         EventKind::ApprovalRequested { approval } => json_weight(&approval.arguments),
         EventKind::Handoff { reason, .. } => reason.as_ref().map_or(0, String::len),

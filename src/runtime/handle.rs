@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde_json::Value;
 
 use super::feed::Feed;
 use super::root::RootMessage;
 use super::shared::Shared;
 use super::ticket::{Ticket, Wish};
-use super::{Ask, Decide, Run, Runtime, replay};
-use crate::turn::{Id, Verdict};
-use crate::{Error, Message, State};
+use super::{Ask, Decide, Run, Runtime, Snapshot, Steer};
+use crate::Error;
+use crate::turn::{Id, Order, Verdict};
 
 const MAX_ID_BYTES: usize = 256;
 
@@ -22,28 +21,26 @@ const MAX_ID_BYTES: usize = 256;
 pub struct Thread {
     runtime: Runtime,
     id: Arc<str>,
-}
-
-/// What a [`Thread`] held when it was read.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Snapshot {
-    /// The agent that takes the next turn, unless the thread is new.
-    pub owner: Option<String>,
-    /// The whole conversation. Subagents' histories are not part of it.
-    pub messages: Vec<Message>,
-    /// Its keyed state.
-    pub state: State,
+    until_idle: bool,
 }
 
 impl Thread {
     pub(super) fn new(runtime: Runtime, id: Arc<str>) -> Self {
-        Self { runtime, id }
+        Self { runtime, id, until_idle: false }
     }
 
     /// Its id.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Makes the runs of this handle end only when nothing is at work on the thread, background tasks included.
+    ///
+    /// Their usage then includes their tasks', and their status is [waiting](crate::Status::Waiting) if a task waits
+    /// for approval.
+    #[must_use]
+    pub fn until_idle(self) -> Self {
+        Self { until_idle: true, ..self }
     }
 
     /// A message to the thread's owner. It queues behind a turn at work, and takes the place of one that was
@@ -52,9 +49,26 @@ impl Thread {
         Ask::new(self.clone(), prompt.into(), false)
     }
 
-    /// Carries the latest run on from its last step. If it has ended or still waits, this gives that outcome.
+    /// Carries the latest run and the background tasks on from their last steps, even if they are parked. If the run
+    /// has ended or still waits, this gives that outcome.
     pub fn resume(&self) -> Run {
         self.submit(None, Ok(Wish::Resume), true)
+    }
+
+    /// Follows the run with this id from now on, or gives its outcome if it has one. An interrupted run is carried on.
+    pub fn attach(&self, run: &str) -> Run {
+        self.submit(Some(run.into()), Ok(Wish::Attach), true)
+    }
+
+    /// A message to an agent at work, which reads it before its next model call, and does not answer before it has.
+    pub fn steer(&self, message: impl Into<String>) -> Steer {
+        Steer::new(self.ask(message))
+    }
+
+    /// Cancels one subagent, background task or tool call, by its [invocation](crate::Source::invocation) or call id.
+    /// Its caller is told so and carries on, which the run that this gives follows.
+    pub fn cancel_call(&self, id: &str) -> Run {
+        self.submit(None, Ok(Wish::Order(id.into(), Order::Cancel)), true)
     }
 
     /// Lets the call that waits under this id run.
@@ -68,17 +82,23 @@ impl Thread {
         Decide::new(self.clone(), approval, Verdict::Rejected { reason })
     }
 
-    /// Cancels the run that is at work, waits or was interrupted, and all that are queued. Returns when that is stored.
+    /// Cancels the run that is at work, waits or was interrupted, all that are queued and all background tasks. Returns
+    /// when that is stored.
     pub async fn cancel(&self) -> Result<(), Error> {
         self.submit(None, Ok(Wish::CancelAll), false).await.map(drop)
     }
 
-    /// Reads what has been committed, without waking the thread.
+    /// [Reads](crate::Threads::read) what has been committed, without waking the thread.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        check_id("thread", &self.id)?;
-        let conversation = replay::thread(&*self.shared().store, &self.id).await?.conversation;
-        let (owner, messages) = (conversation.owner().map(ToString::to_string), conversation.transcript().to_vec());
-        Ok(Snapshot { owner, messages, state: conversation.state().clone() })
+        self.runtime.threads().read(&self.id).await
+    }
+
+    pub(super) fn renamed(&self, id: &str) -> Self {
+        Self { id: id.into(), ..self.clone() }
+    }
+
+    pub(super) fn is_reported(&self) -> bool {
+        self.shared().notifier.is_some()
     }
 
     fn shared(&self) -> &Shared {
@@ -89,7 +109,7 @@ impl Thread {
     pub(super) fn submit(&self, run: Option<Id>, wish: Result<Wish, Error>, listening: bool) -> Run {
         let limits = &self.shared().limits;
         let feed = Feed::new(listening.then_some(limits.event_bytes));
-        let ticket = |wish| Ticket::new(self.id.clone(), run, wish, feed.clone());
+        let ticket = |wish| Ticket::new(self.id.clone(), run.clone(), wish, feed.clone(), self.until_idle);
         // A cancel frees room, so it needs none.
         let admit = |wish| match wish {
             Wish::CancelRun(_) | Wish::CancelAll => Ok((wish, None)),
@@ -106,7 +126,7 @@ impl Thread {
             }
             Err(refusal) => ticket(Wish::Resume).fail(refusal),
         }
-        Run::new(self.clone(), feed)
+        Run::new(self.clone(), run, feed)
     }
 
     pub(super) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Error> {

@@ -8,72 +8,124 @@ use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::FutureExt;
+use indexmap::IndexMap;
 
 use crate::agent::Blob;
 use crate::store::{self, Batch};
-use crate::turn::{Envelope, Id, Letter, Record};
+use crate::turn::{Envelope, Id, Letter, Mail, Notice, Record};
 use crate::util::{lock, panic_text};
 use crate::{Store, StoreError};
 
 /// The invocation under which the conversation of the thread's owners is kept.
-pub(super) const MAIN: &str = "main";
+pub(crate) const MAIN: &str = "main";
+/// The invocation of batches without records. Under an agent's, one would pass for a batch that it is trying again.
+pub(super) const INBOX: &str = "inbox";
 
 pub(super) struct Journal {
     store: Arc<dyn Store>,
     thread: Arc<str>,
-    pub(super) epoch: u64,
+    epoch: u64,
     batches: AtomicU64,
     /// The hashes of blobs that are known to be stored.
     stored: Mutex<HashSet<Arc<str>>>,
+    /// The mail in the inbox. Agents look here before they think, so it needs no route to them.
+    mail: Mutex<IndexMap<Id, Mail>>,
+}
+
+/// What one commit holds.
+#[derive(Default)]
+pub(super) struct Writing {
+    pub(super) records: Vec<Record>,
+    pub(super) blobs: Vec<Blob>,
+    pub(super) notice: Option<Notice>,
+    /// Letters that nothing will apply.
+    pub(super) discarded: Vec<Id>,
+}
+
+impl Writing {
+    pub(super) fn of(records: Vec<Record>) -> Self {
+        Self { records, ..Self::default() }
+    }
 }
 
 impl Journal {
     pub(super) fn new(store: Arc<dyn Store>, thread: Arc<str>, epoch: u64) -> Self {
-        Self { store, thread, epoch, batches: AtomicU64::new(1), stored: Mutex::default() }
+        Self { store, thread, epoch, batches: AtomicU64::new(1), stored: Mutex::default(), mail: Mutex::default() }
     }
 
-    /// Commits `records`, and gives them back.
+    /// Commits records to the log of one invocation, and gives them back as they were stored.
     pub(super) async fn append(
         &self,
-        invocation: &Id,
-        records: Vec<Record>,
-        mut blobs: Vec<Blob>,
+        log: &Id,
+        writing: Writing,
         worked: Duration,
-    ) -> Result<Vec<Record>, StoreError> {
+    ) -> Result<Vec<Envelope>, StoreError> {
         let (at, worked) = (milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()), milliseconds(worked));
-        let consumed = records.iter().filter_map(Record::consumes).cloned().collect();
+        let Writing { records, blobs, notice, mut discarded } = writing;
+        discarded.extend(records.iter().filter_map(Record::consumes).cloned());
         let envelopes: Vec<_> = records.into_iter().map(|record| Envelope { at, worked, record }).collect();
-        blobs.retain(|blob| !lock(&self.stored).contains(&blob.hash));
-        self.commit(Batch {
+        let notice = notice.map(|notice| Ok(store::Letter::new(notice.run.clone(), notice.encode()?)));
+        let notice = notice.transpose().map_err(StoreError::Failed)?;
+        self.commit(Batch { consumed: discarded, notice, ..self.batch(log, &envelopes, blobs)? }).await?;
+        Ok(envelopes)
+    }
+
+    /// Commits records that keep the times they have.
+    pub(super) async fn copy(&self, log: &Id, envelopes: &[Envelope], blobs: Vec<Blob>) -> Result<(), StoreError> {
+        self.commit(self.batch(log, envelopes, blobs)?).await
+    }
+
+    pub(super) async fn post(&self, id: &Id, letter: Letter) -> Result<(), StoreError> {
+        let stored = store::Letter::new(id.clone(), letter.encode().map_err(StoreError::Failed)?);
+        patiently(|| self.store.post(&self.thread, stored.clone())).await?;
+        if let Letter::Mail(mail) = letter {
+            self.hold_mail(id.clone(), mail);
+        }
+        Ok(())
+    }
+
+    pub(super) fn hold_mail(&self, id: Id, mail: Mail) {
+        lock(&self.mail).entry(id).or_insert(mail);
+    }
+
+    pub(super) fn has_mail(&self, id: &str) -> bool {
+        lock(&self.mail).contains_key(id)
+    }
+
+    pub(super) fn show_mail(&self, log: &str, mut show: impl FnMut(&Id, &Mail)) {
+        lock(&self.mail).iter().filter(|(_, mail)| *mail.to == *log).for_each(|(id, mail)| show(id, mail));
+    }
+
+    fn batch(&self, log: &Id, envelopes: &[Envelope], blobs: Vec<Blob>) -> Result<Batch, StoreError> {
+        let is_new = |blob: &Blob| !lock(&self.stored).contains(&blob.hash);
+        let mut batch = Batch {
+            thread: self.thread.clone(),
+            epoch: self.epoch,
+            id: self.batches.fetch_add(1, Ordering::Relaxed),
+            invocation: log.clone(),
             records: envelopes.iter().map(Envelope::encode).collect::<Result<_, _>>().map_err(StoreError::Failed)?,
-            blobs: blobs.iter().map(|blob| (blob.hash.clone(), blob.body.clone())).collect(),
-            consumed,
-            ..self.batch(invocation.clone())
-        })
-        .await?;
-        lock(&self.stored).extend(blobs.into_iter().map(|blob| blob.hash));
-        Ok(envelopes.into_iter().map(|envelope| envelope.record).collect())
-    }
-
-    pub(super) async fn post(&self, id: &Id, letter: &Letter) -> Result<(), StoreError> {
-        let letter = store::Letter::new(id.clone(), letter.encode().map_err(StoreError::Failed)?);
-        patiently(|| self.store.post(&self.thread, letter.clone())).await
-    }
-
-    /// Takes letters out of the inbox that nothing will apply.
-    pub(super) async fn discard(&self, letters: Vec<Id>) -> Result<(), StoreError> {
-        // Under a name of its own, or it would pass for the latest batch of an agent that is trying one again.
-        self.commit(Batch { consumed: letters, ..self.batch("inbox".into()) }).await
-    }
-
-    fn batch(&self, invocation: Id) -> Batch {
-        let id = self.batches.fetch_add(1, Ordering::Relaxed);
-        Batch { thread: self.thread.clone(), epoch: self.epoch, id, invocation, ..Batch::default() }
+            blobs: blobs.into_iter().filter(is_new).map(|blob| (blob.hash, blob.body)).collect(),
+            ..Batch::default()
+        };
+        for envelope in envelopes.iter().filter(|_| &**log == MAIN) {
+            match &envelope.record {
+                Record::Opened { agent, origin, .. } => {
+                    batch.owner = Some(agent.clone());
+                    batch.user = origin.as_ref().and_then(|origin| origin.user.clone()).or(batch.user);
+                }
+                Record::Transferred { to, .. } | Record::Reassigned { to } => batch.owner = Some(to.clone()),
+                _ => {}
+            }
+        }
+        Ok(batch)
     }
 
     async fn commit(&self, batch: Batch) -> Result<(), StoreError> {
         let batch = Arc::new(batch);
-        patiently(|| self.store.append(batch.clone())).await
+        patiently(|| self.store.append(batch.clone())).await?;
+        lock(&self.stored).extend(batch.blobs.iter().map(|(hash, _)| hash.clone()));
+        lock(&self.mail).retain(|id, _| !batch.consumed.contains(id));
+        Ok(())
     }
 }
 

@@ -3,17 +3,20 @@
 //! ```text
 //! root                admits runs, wakes and evicts threads
 //! └─ thread           one per awake conversation; holds its claim and queues its turns
+//!    ├─ agent         one per background task
 //!    └─ agent         the owner of the turn; a handoff sends the conversation to the next one
 //!       └─ agent      one per subagent call
 //! ```
 
 mod agent;
 mod ask;
+mod audience;
 mod builder;
 mod feed;
 mod handle;
 mod journal;
 mod life;
+mod notifier;
 mod registry;
 mod replay;
 mod restart;
@@ -22,22 +25,26 @@ mod run;
 mod scope;
 mod shared;
 mod thread;
+mod threads;
 mod ticket;
 
 use std::sync::Arc;
 
-pub use ask::{Ask, Decide};
+pub use ask::{Ask, Decide, IfBusy, Steer};
 pub use builder::RuntimeBuilder;
-pub use handle::{Snapshot, Thread};
+pub use handle::Thread;
+pub(crate) use journal::MAIN;
 use life::Ended;
 use ractor::ActorRef;
 pub use registry::LiveActor;
 use root::RootMessage;
 pub use run::Run;
 use shared::Shared;
+pub use threads::{PendingApproval, Snapshot, Threads};
 
-use crate::Model;
+use crate::store::{Filter, ThreadStatus};
 use crate::util::new_id;
+use crate::{Error, Model};
 
 /// A running team. It is cheap to clone.
 ///
@@ -72,6 +79,21 @@ impl Runtime {
         self.thread(new_id())
     }
 
+    /// The stored threads as data: list, read, fork, transfer and delete them.
+    pub fn threads(&self) -> Threads {
+        Threads::of(self.0.shared.clone())
+    }
+
+    /// Carries on the work that a dead or stopped runtime left, as a service would when it starts. Work that keeps
+    /// crashing is parked instead. The runs go on if they are dropped.
+    pub async fn resume_interrupted(&self) -> Result<Vec<Run>, Error> {
+        let interrupted = self.threads().all(Filter::default().status(ThreadStatus::Interrupted)).await?;
+        Ok(interrupted
+            .iter()
+            .map(|thread| self.thread(&thread.id).submit(None, Ok(ticket::Wish::Attach), true))
+            .collect())
+    }
+
     /// The actors of the awake threads and of the agents at work, each supervisor before its children.
     pub fn actors(&self) -> Vec<LiveActor> {
         self.0.shared.registry.snapshot()
@@ -82,9 +104,13 @@ impl Runtime {
         self.0.shared.roster.mermaid()
     }
 
+    pub(crate) fn is_idempotent(&self, path: &[String], tool: &str) -> bool {
+        self.0.shared.roster.at_path(path).is_some_and(|plan| plan.is_idempotent(tool))
+    }
+
     /// Stops every actor, and returns when their commits have settled and no task is left.
     ///
-    /// Unfinished runs end with [`Error::ShutDown`](crate::Error::ShutDown), and can be resumed from the store.
+    /// Unfinished runs end with [`Error::ShutDown`], and can be resumed from the store.
     pub async fn shutdown(&self) {
         self.0.root.cast(RootMessage::ShutDown).ok();
         self.0.ended.clone().wait().await;

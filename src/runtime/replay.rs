@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use super::journal::{MAIN, patiently};
 use crate::store::{Entry, Range};
-use crate::turn::{Conversation, Envelope, Id, Ledger, Record, is_within};
+use crate::turn::{Conversation, Envelope, Id, Ledger, Record, run_of};
 use crate::{Outcome, State, Store, StoreError};
 
 const PAGE: usize = 512;
@@ -34,28 +34,32 @@ pub(super) async fn subagent(
     Ok(fold(store, thread, id, Conversation::with_state(state), None).await?.conversation)
 }
 
-/// How `run` ended, or where it stands.
-pub(super) async fn outcome(store: &dyn Store, thread: &str, run: &str) -> Result<Outcome, StoreError> {
+/// How `run` ended or where it stands, unless it never began.
+pub(super) async fn outcome(store: &dyn Store, thread: &str, run: &str) -> Result<Option<Outcome>, StoreError> {
     let history = fold(store, thread, MAIN, Conversation::default(), Some(run)).await?;
-    let ledger = ledger(store, thread, run, history.runs.get(run).copied().unwrap_or_default()).await?;
-    Ok(ledger.outcome(thread, run, &history.conversation))
+    let Some(&after) = history.runs.get(run) else { return Ok(None) };
+    Ok(Some(ledger(store, thread, run, after).await?.outcome(thread, run, &history.conversation)))
 }
 
-/// Folds the records of all invocations of `run`, which lie past `after`.
+/// Folds the records of all invocations and tasks of `run`, which lie past `after`.
 pub(super) async fn ledger(store: &dyn Store, thread: &str, run: &str, after: u64) -> Result<Ledger, StoreError> {
-    let (mut ledger, mut begun) = (Ledger::default(), false);
+    let (mut ledger, mut is_open, mut has_tasks) = (Ledger::default(), false, false);
     scan(store, thread, None, after, |entry| {
         let is_main = &*entry.invocation == MAIN;
         // A damaged record fails the agent that needs it. Here it would only keep the run from being closed.
-        let Some(Ok(envelope)) = (is_main || is_within(&entry.invocation, run)).then(|| Envelope::decode(&entry.body))
+        let Some(Ok(envelope)) = (is_main || run_of(&entry.invocation) == run).then(|| Envelope::decode(&entry.body))
         else {
             return Ok(ControlFlow::Continue(()));
         };
-        begun |= matches!(&envelope.record, Record::Opened { id, .. } if **id == *run);
-        if begun {
+        let record = &envelope.record;
+        is_open |= matches!(record, Record::Opened { id, .. } if **id == *run);
+        has_tasks |= is_open && matches!(record, Record::TaskStarted { .. });
+        if is_open || !is_main || has_tasks && matches!(record, Record::Recovered | Record::Parked) {
             ledger.replay(&envelope);
         }
-        Ok(until_end_of(Some(run), &envelope.record))
+        let flow = until_end_of(Some(run), record);
+        is_open &= flow.is_continue();
+        Ok(if has_tasks { ControlFlow::Continue(()) } else { flow })
     })
     .await?;
     Ok(ledger)
@@ -90,7 +94,7 @@ fn until_end_of(run: Option<&str>, record: &Record) -> ControlFlow<()> {
 }
 
 /// An error from `visit` says what is wrong with the entry.
-async fn scan(
+pub(super) async fn scan(
     store: &dyn Store,
     thread: &str,
     invocation: Option<&str>,

@@ -56,6 +56,7 @@ struct RootState {
     idle: VecDeque<(Instant, ActorId, u64)>,
     sweep: Option<OwnedTask>,
     closing: bool,
+    _notices: Option<OwnedTask>,
 }
 
 /// All that outlives a thread's actor.
@@ -65,7 +66,7 @@ struct Slot {
     actor: Option<(ActorRef<ThreadMessage>, Ended)>,
     tickets: Vec<Arc<Ticket>>,
     sent: u64,
-    /// The run at work, which may have no ticket.
+    /// The latest run, while anything is at work, which may have no ticket.
     running: Arc<Mutex<Option<Id>>>,
     restarts: Restarts,
     /// Set once the actor has been told to stop.
@@ -85,7 +86,8 @@ impl Actor for Root {
 
     async fn pre_start(&self, _: ActorRef<RootMessage>, shared: Arc<Shared>) -> Result<RootState, ActorProcessingErr> {
         let (threads, by_actor, idle) = Default::default();
-        Ok(RootState { shared, threads, by_actor, idle, sweep: None, closing: false })
+        let notices = shared.notifier.as_ref().map(|_| OwnedTask::new(shared.detach(shared.clone().sweep_notices())));
+        Ok(RootState { shared, threads, by_actor, idle, sweep: None, closing: false, _notices: notices })
     }
 
     async fn handle(
@@ -143,7 +145,7 @@ impl Actor for Root {
         let store = state.shared.store.clone();
         state.shared.detach(async move {
             ended.wait().await;
-            if delete && let Err(error) = patiently(|| store.delete(&id)).await {
+            if delete && let Err(error) = patiently(|| store.delete(&id, None)).await {
                 tracing::warn!(thread = &*id, %error, "a throw-away thread could not be deleted");
             }
             if !delay.is_zero() {
@@ -164,7 +166,7 @@ impl Root {
         id: Arc<str>,
         mut slot: Slot,
     ) -> Result<(), SpawnErr> {
-        let resume = |run| Ticket::new(id.clone(), Some(run), Wish::Resume, Feed::new(None));
+        let resume = |run| Ticket::new(id.clone(), Some(run), Wish::Recover, Feed::new(None), false);
         let interrupted = lock(&slot.running).clone().map(resume);
         let unfinished = slot.tickets.drain(..).filter(|ticket| !ticket.feed.is_finished());
         let tickets: Vec<_> = interrupted.into_iter().chain(unfinished).collect();

@@ -13,6 +13,7 @@ use futures::{FutureExt, Stream};
 use super::Thread;
 use super::feed::Feed;
 use super::ticket::Wish;
+use crate::turn::Id;
 use crate::{Error, Event, EventKind, Outcome, Status};
 
 /// A turn at work. Read it as a stream of events, which ends with [`EventKind::RunFinished`], or await its
@@ -21,14 +22,21 @@ use crate::{Error, Event, EventKind, Outcome, Status};
 /// Dropping it lets the turn go on unwatched.
 pub struct Run {
     thread: Thread,
+    id: Option<Id>,
     feed: Arc<Feed>,
     cancelled: AtomicBool,
     ended: bool,
 }
 
 impl Run {
-    pub(super) fn new(thread: Thread, feed: Arc<Feed>) -> Self {
-        Self { thread, feed, cancelled: AtomicBool::new(false), ended: false }
+    pub(super) fn new(thread: Thread, id: Option<Id>, feed: Arc<Feed>) -> Self {
+        Self { thread, id, feed, cancelled: AtomicBool::new(false), ended: false }
+    }
+
+    /// The run's id, to [attach](Thread::attach) by. That of an ask is known at once, and any other with its first
+    /// event.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
     }
 
     /// The thread that it runs on.
@@ -41,8 +49,8 @@ impl Run {
         futures::StreamExt::next(self).await
     }
 
-    /// Stops the run's agents, tools and requests at their next await. Unless it ends first, its status will be
-    /// [`Status::Cancelled`]. The thread stays usable.
+    /// Stops the run's agents, background tasks, tools and requests at their next await. Unless it ends first, its
+    /// status will be [`Status::Cancelled`]. The thread stays usable.
     pub fn cancel(&self) {
         if !self.feed.is_finished() && !self.cancelled.swap(true, Ordering::Relaxed) {
             self.thread.submit(None, Ok(Wish::CancelRun(self.feed.clone())), false);
@@ -58,6 +66,7 @@ impl Stream for Run {
             return Poll::Ready(None);
         }
         let event = ready!(self.feed.poll_next(task));
+        self.id = self.id.take().or_else(|| Some(event.run.clone()).filter(|run| !run.is_empty()));
         self.ended = matches!(event.kind, EventKind::RunFinished(_));
         Poll::Ready(Some(event))
     }

@@ -3,28 +3,36 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use ractor::ActorRef;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::journal::Journal;
+use super::audience::Audience;
+use super::journal::{Journal, Writing};
 use super::shared::{Shared, permits};
-use super::ticket::Ticket;
-use crate::agent::{Blob, RunInfo};
-use crate::turn::{Id, Ledger, Record};
+use super::thread::ThreadMessage;
+use crate::agent::RunInfo;
+use crate::turn::{Id, Ledger};
 use crate::util::lock;
 use crate::{Event, EventKind, Source, StopReason, StoreError};
 
-pub(super) struct Scope {
+/// What all runs under one claim on a thread share.
+#[derive(Clone)]
+pub(super) struct Stage {
     pub(super) shared: Arc<Shared>,
+    pub(super) thread: ActorRef<ThreadMessage>,
+    pub(super) journal: Arc<Journal>,
+    pub(super) audience: Arc<Audience>,
+}
+
+pub(super) struct Scope {
+    pub(super) stage: Stage,
     pub(super) info: Arc<RunInfo>,
     /// One permit for each subagent that may be alive.
     pub(super) subagents: Arc<Semaphore>,
-    journal: Arc<Journal>,
     ledger: Mutex<Ledger>,
     budget: Mutex<Budget>,
-    audience: Mutex<Vec<Arc<Ticket>>>,
-    worked_before: Duration,
-    started: Instant,
+    clock: Mutex<Clock>,
 }
 
 struct Budget {
@@ -34,26 +42,29 @@ struct Budget {
     spent: Option<StopReason>,
 }
 
-/// Records to commit together, and the events that follow from them.
-#[derive(Default)]
-pub(super) struct Commit {
-    pub(super) records: Vec<Record>,
-    pub(super) blobs: Vec<Blob>,
-    pub(super) events: Vec<EventKind>,
+/// Runs only while the run's owner or one of its tasks is at work.
+struct Clock {
+    worked: Duration,
+    since: Instant,
+    workers: usize,
 }
 
+/// Keeps the run's clock going.
+pub(super) struct Shift(Arc<Scope>);
+
 impl Scope {
-    pub(super) fn new(shared: Arc<Shared>, info: RunInfo, journal: Arc<Journal>, ledger: Ledger) -> Arc<Self> {
+    pub(super) fn new(stage: Stage, info: RunInfo, ledger: Ledger) -> Arc<Self> {
         Arc::new(Self {
             info: Arc::new(info),
-            subagents: permits(shared.limits.subagents),
-            journal,
+            subagents: permits(stage.shared.limits.subagents),
             budget: Mutex::new(Budget { calls: ledger.usage.model_calls, spent: None }),
-            worked_before: Duration::from_millis(ledger.worked_ms),
+            clock: Mutex::new(Clock {
+                worked: Duration::from_millis(ledger.worked_ms),
+                since: Instant::now(),
+                workers: 0,
+            }),
             ledger: Mutex::new(ledger),
-            audience: Mutex::default(),
-            started: Instant::now(),
-            shared,
+            stage,
         })
     }
 
@@ -61,21 +72,44 @@ impl Scope {
         &self.info.run
     }
 
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.stage.shared
+    }
+
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
         lock(&self.ledger)
     }
 
-    pub(super) fn worked(&self) -> Duration {
-        self.worked_before.saturating_add(self.started.elapsed())
+    fn clock(&self) -> MutexGuard<'_, Clock> {
+        let (mut clock, now) = (lock(&self.clock), Instant::now());
+        let passed = now.duration_since(std::mem::replace(&mut clock.since, now));
+        if clock.workers > 0 {
+            clock.worked = clock.worked.saturating_add(passed);
+        }
+        clock
     }
 
-    /// Takes one model call out of the budget.
-    pub(super) fn reserve_call(&self, agent: &str) -> Result<(), StopReason> {
-        let (limits, tokens) = (&self.shared.limits, self.ledger().usage.tokens());
-        let mut budget = lock(&self.budget);
+    pub(super) fn begin_shift(self: &Arc<Self>) -> Shift {
+        self.clock().workers += 1;
+        Shift(self.clone())
+    }
+
+    /// How long it may still work, and why it stops then.
+    pub(super) fn time_left(&self) -> Option<(Duration, StopReason)> {
+        let limit = self.shared().limits.time?;
+        let reason = StopReason::Time { milliseconds: limit.as_millis().try_into().unwrap_or(u64::MAX) };
+        Some((limit.saturating_sub(self.clock().worked), reason))
+    }
+
+    /// Takes one model call out of the budget. One is held back for the owner's last answer, if it is to give one.
+    pub(super) fn reserve_call(&self, agent: &str, is_last_answer: bool) -> Result<(), StopReason> {
+        let (limits, tokens) = (&self.shared().limits, self.ledger().usage.tokens());
+        let (mut budget, held_back) = (lock(&self.budget), u64::from(limits.last_answer && !is_last_answer));
         let refusal = match (limits.model_calls, limits.tokens) {
-            (Some(limit), _) if budget.calls >= limit => StopReason::ModelCalls { agent: agent.into(), limit },
-            (_, Some(limit)) if tokens >= limit => StopReason::Tokens { agent: agent.into(), limit },
+            (Some(limit), _) if budget.calls + held_back >= limit => {
+                StopReason::ModelCalls { agent: agent.into(), limit }
+            }
+            (_, Some(limit)) if tokens >= limit && !is_last_answer => StopReason::Tokens { agent: agent.into(), limit },
             _ => {
                 budget.calls += 1;
                 return Ok(());
@@ -90,44 +124,41 @@ impl Scope {
         lock(&self.budget).spent.clone()
     }
 
-    pub(super) async fn commit(&self, invocation: &Id, source: &Arc<Source>, commit: Commit) -> Result<(), StoreError> {
-        let records = self.journal.append(invocation, commit.records, commit.blobs, self.worked()).await?;
-        {
-            let mut ledger = self.ledger();
-            records.iter().for_each(|record| ledger.committed(record));
+    /// Whether the host is to be told of the run's end, by this runtime or by the one that began it.
+    pub(super) fn is_reported(&self) -> bool {
+        self.info.origin.reported || self.shared().notifier.is_some()
+    }
+
+    pub(super) async fn commit(&self, log: &Id, mut writing: Writing) -> Result<(), StoreError> {
+        if let Some(notice) = &mut writing.notice {
+            notice.spend(&self.ledger().usage_by_agent);
         }
-        self.emit(source, commit.events);
+        let (notice, worked) = (writing.notice.clone(), self.clock().worked);
+        let envelopes = self.stage.journal.append(log, writing, worked).await?;
+        let mut ledger = self.ledger();
+        envelopes.iter().for_each(|envelope| ledger.committed(envelope));
+        notice.into_iter().for_each(|notice| self.shared().report(notice));
         Ok(())
     }
 
-    /// Sends the run's events and its outcome to `ticket` from now on.
-    pub(super) fn admit(&self, ticket: Arc<Ticket>) {
-        ticket.run.get_or_init(|| self.run().clone());
-        let mut audience = lock(&self.audience);
-        ticket.feed.push(self.event(None, EventKind::RunStarted));
-        audience.push(ticket);
-    }
-
-    pub(super) fn audience(&self) -> MutexGuard<'_, Vec<Arc<Ticket>>> {
-        lock(&self.audience)
-    }
-
-    /// Whether anyone reads events. If not, none need be made.
     pub(super) fn is_watched(&self) -> bool {
-        self.audience().iter().any(|ticket| ticket.feed.is_listening())
+        self.stage.audience.is_listening()
     }
 
     pub(super) fn emit(&self, source: &Arc<Source>, kinds: impl IntoIterator<Item = EventKind>) {
         for kind in kinds {
-            let audience = self.audience();
-            let Some((last, others)) = audience.split_last() else { return };
-            let event = self.event(Some(source.clone()), kind);
-            others.iter().for_each(|ticket| ticket.feed.push(event.clone()));
-            last.feed.push(event);
+            self.stage.audience.send(Event::new(
+                kind,
+                self.info.thread.clone(),
+                self.run().clone(),
+                Some(source.clone()),
+            ));
         }
     }
+}
 
-    fn event(&self, source: Option<Arc<Source>>, kind: EventKind) -> Event {
-        Event { kind, thread: self.info.thread.clone(), run: self.run().clone(), source }
+impl Drop for Shift {
+    fn drop(&mut self) {
+        self.0.clock().workers -= 1;
     }
 }

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use super::notifier::Notifier;
 use super::registry::Registry;
 use crate::agent::{HostState, Roster};
 use crate::{Limits, Model, Store};
@@ -19,6 +20,7 @@ pub(super) struct Shared {
     pub(super) limits: Limits,
     pub(super) host: Arc<HostState>,
     pub(super) registry: Registry,
+    pub(super) notifier: Option<Notifier>,
     /// One permit for each admitted run.
     pub(super) admissions: Arc<Semaphore>,
     pub(super) tasks: TaskTracker,

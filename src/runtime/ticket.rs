@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::feed::Feed;
-use crate::turn::{Decision, Id, Origin};
+use crate::turn::{Id, Order, Origin};
 use crate::util::lock;
-use crate::{Error, Outcome, Status};
+use crate::{Error, IfBusy, Outcome, Status};
 
 pub(super) struct Ticket {
     pub(super) thread: Arc<str>,
@@ -15,29 +15,41 @@ pub(super) struct Ticket {
     pub(super) run: OnceLock<Id>,
     pub(super) wish: Wish,
     pub(super) feed: Arc<Feed>,
+    /// Whether its outcome waits until nothing is at work on the thread.
+    pub(super) until_idle: bool,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 pub(super) enum Wish {
-    Ask {
+    Say {
         prompt: String,
         origin: Origin,
+        purpose: Purpose,
     },
+    /// Follows a run, and carries it on unless it is parked.
+    Attach,
+    /// The same, even if it is parked.
     Resume,
-    Decide {
-        approval: Id,
-        decision: Decision,
-    },
+    /// The same, after the thread's own actor died, which the restart policy counts.
+    Recover,
+    Order(Id, Order),
     /// Cancels the run of another ticket.
     CancelRun(Arc<Feed>),
-    /// Cancels the open run and all that are queued.
+    /// Cancels the open run, all that are queued and all background tasks.
     CancelAll,
 }
 
+#[derive(Clone)]
+pub(super) enum Purpose {
+    Turn(IfBusy),
+    /// A message for the agent with this invocation, or else the owner.
+    Steer(Option<Id>),
+}
+
 impl Ticket {
-    pub(super) fn new(thread: Arc<str>, run: Option<Id>, wish: Wish, feed: Arc<Feed>) -> Arc<Self> {
+    pub(super) fn new(thread: Arc<str>, run: Option<Id>, wish: Wish, feed: Arc<Feed>, until_idle: bool) -> Arc<Self> {
         let run = run.map(OnceLock::from).unwrap_or_default();
-        Arc::new(Self { thread, run, wish, feed, permit: Mutex::default() })
+        Arc::new(Self { thread, run, wish, feed, until_idle, permit: Mutex::default() })
     }
 
     pub(super) fn admit(&self, permit: OwnedSemaphorePermit) {

@@ -1,14 +1,17 @@
 //! The store that lives and dies with the process.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use dashmap::DashMap;
 
-use super::{Batch, Claim, Entry, Letter, Range, Store};
+use super::{Batch, Claim, Entry, Filter, Letter, Range, Store, ThreadInfo, ThreadStatus};
 use crate::StoreError;
+use crate::util::lock;
 
 /// Keeps threads in memory. It is the default store, and its clones share their threads.
 ///
@@ -20,12 +23,17 @@ pub struct Memory(Arc<Shared>);
 struct Shared {
     threads: DashMap<Box<str>, Log>,
     epochs: AtomicU64,
+    notices: Mutex<BTreeMap<Arc<str>, Letter>>,
 }
 
 #[derive(Default)]
 struct Log {
     epoch: Option<u64>,
     claimed: bool,
+    status: ThreadStatus,
+    owner: Arc<str>,
+    user: Option<Arc<str>>,
+    updated: Option<SystemTime>,
     entries: Vec<Entry>,
     invocations: HashMap<Arc<str>, Invocation>,
     blobs: HashMap<Arc<str>, Arc<str>>,
@@ -38,6 +46,18 @@ struct Invocation {
     latest: Option<(u64, u64)>,
     /// Indexes into the log's entries.
     entries: Vec<usize>,
+}
+
+impl Log {
+    fn touch(&mut self) {
+        (self.status, self.updated) = (ThreadStatus::Interrupted, Some(SystemTime::now()));
+    }
+
+    fn info(&self, id: &str) -> Option<ThreadInfo> {
+        let (status, updated) = (if self.claimed { ThreadStatus::Running } else { self.status }, self.updated?);
+        let user = self.user.as_deref().map(Into::into);
+        (!self.entries.is_empty()).then(|| ThreadInfo::new(id.into(), status, self.owner.to_string(), user, updated))
+    }
 }
 
 impl Memory {
@@ -61,12 +81,14 @@ impl Store for Memory {
             return Err(StoreError::Busy(thread.into()));
         }
         let epoch = self.0.epochs.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Claim::new(epoch, log.epoch.replace(epoch), log.inbox.clone()))
+        Ok(Claim::new(epoch, log.epoch.replace(epoch), log.status, log.inbox.clone()))
     }
 
-    async fn release(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
         self.0.threads.remove_if_mut(thread, |_, log| {
-            log.claimed &= log.epoch != Some(epoch);
+            if log.claimed && log.epoch == Some(epoch) {
+                (log.claimed, log.status) = (false, status.unwrap_or(log.status));
+            }
             !log.claimed && log.entries.is_empty() && log.inbox.is_empty()
         });
         Ok(())
@@ -86,6 +108,12 @@ impl Store for Memory {
         }
         blobs.extend(batch.blobs.iter().cloned());
         inbox.retain(|letter| !batch.consumed.contains(&letter.id));
+        if let Some(notice) = &batch.notice {
+            lock(&self.0.notices).insert(notice.id.clone(), notice.clone());
+        }
+        log.owner = batch.owner.as_ref().unwrap_or(&log.owner).clone();
+        log.user = batch.user.clone().or_else(|| log.user.take());
+        log.touch();
         Ok(())
     }
 
@@ -109,6 +137,7 @@ impl Store for Memory {
         if log.inbox.iter().all(|waiting| waiting.id != letter.id) {
             log.inbox.push(letter);
         }
+        log.touch();
         Ok(())
     }
 
@@ -116,12 +145,34 @@ impl Store for Memory {
         Ok(self.0.threads.get(thread).map(|log| log.inbox.clone()).unwrap_or_default())
     }
 
-    async fn delete(&self, thread: &str) -> Result<(), StoreError> {
+    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
+        let threads = self.0.threads.iter().filter_map(|log| log.info(log.key()));
+        let mut threads: Vec<_> = threads.filter(|thread| filter.matches(thread)).collect();
+        threads.sort_unstable_by(|one, other| one.id.cmp(&other.id));
+        threads.truncate(filter.limit);
+        Ok(threads)
+    }
+
+    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
         let mut claimed = false;
-        self.0.threads.remove_if(thread, |_, log| {
+        let removed = self.0.threads.remove_if(thread, |_, log| {
             claimed = log.claimed;
-            !claimed
+            !claimed && (unchanged_since.is_none() || log.updated <= unchanged_since)
         });
-        if claimed { Err(StoreError::Busy(thread.into())) } else { Ok(()) }
+        if claimed { Err(StoreError::Busy(thread.into())) } else { Ok(removed.is_some()) }
+    }
+
+    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
+        let notices = lock(&self.0.notices);
+        Ok(notices
+            .range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
+            .take(limit)
+            .map(|(_, notice)| notice.clone())
+            .collect())
+    }
+
+    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
+        lock(&self.0.notices).remove(notice);
+        Ok(())
     }
 }

@@ -1,12 +1,15 @@
 //! Where threads are kept: the [`Store`] trait and the stores that come with greenroom.
 
+mod listing;
 mod memory;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
+pub use listing::{Filter, ThreadInfo, ThreadStatus};
 pub use memory::Memory;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
@@ -16,7 +19,10 @@ use crate::StoreError;
 /// An append-only log and an inbox for each thread. Bodies are bytes that only the runtime reads.
 ///
 /// An operation that returns `Ok` is seen by every later one. What [`append`](Self::append) and
-/// [`post`](Self::post) acknowledge is as durable as the store gets.
+/// [`post`](Self::post) acknowledge is as durable as the store gets. Both also make the thread
+/// [interrupted](ThreadStatus::Interrupted), until a release says otherwise.
+///
+/// [`testing::check_store`](crate::testing::check_store) tests an implementation against all of this.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Takes the sole right to append to a thread, which need not exist yet.
@@ -25,8 +31,9 @@ pub trait Store: Send + Sync + 'static {
     /// holder dies.
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError>;
 
-    /// Ends the claim with this epoch, if it still stands. A thread that holds nothing is forgotten.
-    async fn release(&self, thread: &str, epoch: u64) -> Result<(), StoreError>;
+    /// Ends the claim with this epoch, if it still stands, and sets the thread's status if one is given. A thread that
+    /// holds nothing is forgotten.
+    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError>;
 
     /// Commits all of a batch or none of it, numbering its records from the thread's last position on.
     ///
@@ -46,8 +53,19 @@ pub trait Store: Send + Sync + 'static {
     /// A thread's letters, oldest first.
     async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError>;
 
-    /// Removes all of a thread. Fails with [`StoreError::Busy`] while it is claimed.
-    async fn delete(&self, thread: &str) -> Result<(), StoreError>;
+    /// The threads that have entries and pass `filter`. One with a standing claim is
+    /// [running](ThreadStatus::Running).
+    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError>;
+
+    /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns whether there was
+    /// one to remove. Fails with [`StoreError::Busy`] while it is claimed.
+    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError>;
+
+    /// Up to `limit` notices of any thread whose ids sort after `after`, in that order.
+    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError>;
+
+    /// Removes the notice with this id, if it is there.
+    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
 }
 
 /// The right to append to a thread.
@@ -58,14 +76,16 @@ pub struct Claim {
     pub epoch: u64,
     /// The epoch of the claim before this one, unless the store had nothing on the thread.
     pub previous: Option<u64>,
+    /// The status that the thread had.
+    pub status: ThreadStatus,
     /// The thread's letters, oldest first.
     pub inbox: Vec<Letter>,
 }
 
 impl Claim {
     /// A claim with these fields.
-    pub fn new(epoch: u64, previous: Option<u64>, inbox: Vec<Letter>) -> Self {
-        Self { epoch, previous, inbox }
+    pub fn new(epoch: u64, previous: Option<u64>, status: ThreadStatus, inbox: Vec<Letter>) -> Self {
+        Self { epoch, previous, status, inbox }
     }
 }
 
@@ -87,6 +107,12 @@ pub struct Batch {
     pub blobs: Vec<(Arc<str>, Arc<str>)>,
     /// The ids of letters to take out of the inbox, if they are there.
     pub consumed: Vec<Arc<str>>,
+    /// Word of a finished run, to keep until it is acknowledged. It replaces one with the same id.
+    pub notice: Option<Letter>,
+    /// The owner to list the thread under from now on.
+    pub owner: Option<Arc<str>>,
+    /// The user to list the thread under from now on.
+    pub user: Option<Arc<str>>,
 }
 
 /// Which entries to read.
@@ -120,7 +146,7 @@ impl Entry {
     }
 }
 
-/// An input that waits in a thread's inbox.
+/// An input that waits in a thread's inbox, or a notice that waits for the host.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Letter {

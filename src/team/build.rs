@@ -94,6 +94,10 @@ impl<'a> Builder<'a> {
         self.check_list(&table.subagents, "ask_")?;
         let mut tools =
             table.subagents.iter().map(|name| self.agent(name).map(Tool::from)).collect::<Result<Vec<_>, _>>()?;
+        self.check_list(&table.background, "start_")?;
+        for name in &table.background {
+            tools.push(Tool::from(self.agent(name)?).in_background());
+        }
         let mut change = |name: &Name, change: &dyn Fn(Tool) -> Tool| {
             let Some(tool) = tools.iter_mut().find(|tool| tool.name() == name.get_ref()) else {
                 let hint = suggest(name.get_ref(), tools.iter().map(Tool::name));

@@ -36,6 +36,7 @@ pub(super) struct AgentTable {
     pub(super) temperature: Option<Spanned<f64>>,
     pub(super) max_output_tokens: Option<NonZeroU32>,
     pub(super) subagents: Vec<Name>,
+    pub(super) background: Vec<Name>,
     pub(super) handoffs: Vec<Name>,
     #[serde(deserialize_with = "in_file_order")]
     pub(super) accepts: IndexMap<Name, String>,
@@ -104,6 +105,9 @@ team_limits! {
     model_calls: u64 => model_calls,
     tokens: u64 => tokens,
     seconds: Seconds => time,
+    last_answer: bool => last_answer,
+    tasks: usize => tasks,
+    recoveries: u32 => recoveries,
     agent_model_calls: u32 => agent_model_calls,
     handoffs: u32 => handoffs,
     depth: Depth => depth,

@@ -1,5 +1,9 @@
-//! Test a team without a provider.
+//! Test a team without a provider, try it under faults, and check a store.
 
 mod scripted;
+mod simulation;
+mod store;
 
 pub use scripted::{Gate, Scripted, Step};
+pub use simulation::{Invariant, Report, Simulation, Violation};
+pub use store::check_store;

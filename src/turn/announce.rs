@@ -53,6 +53,9 @@ impl Conversation {
             Record::Reassigned { .. } => {
                 events.extend(self.owner().map(|owner| EventKind::OwnerReplaced { previous: owner.to_string() }));
             }
+            Record::Delivered { message, .. } => {
+                events.push(EventKind::MessageRead { from: message.author().map(Into::into), text: message.text() });
+            }
             Record::Paused => events.push(EventKind::AgentFinished { status: Status::Waiting }),
             Record::Ended { ending, .. } => events.push(EventKind::AgentFinished { status: ending.status() }),
             _ => {}

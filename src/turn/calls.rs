@@ -1,7 +1,7 @@
 //! Sees each call of a step through to exactly one result.
 
 use super::Id;
-use super::io::{Effect, Job, JobKind};
+use super::io::{Effect, Job, JobKind, Order};
 use super::machine::Machine;
 use super::record::{CallResult, Decision, Ending, Record, Verdict};
 use super::rules::{Gate, Route, Rules};
@@ -23,7 +23,14 @@ impl Machine {
 
     /// Refuses a call, asks a person about it or queues it, whichever its records leave to do.
     fn admit(&mut self, rules: &dyn Rules, id: &Id, resumed: bool) {
-        self.apply_decision(id);
+        match self.orders.remove(id) {
+            Some(Order::Cancel) => return self.cancel_call(rules, id),
+            Some(Order::Decide(decision)) if self.awaits_decision(id) => {
+                self.record(Record::Decided { call: id.clone(), decision });
+                self.out.commit = true;
+            }
+            _ => {}
+        }
         let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else { return };
         let limit = rules.settings().calls_per_step;
         let route = |arguments: &str| rules.route(&open.call.tool, arguments, open.ordinal);
@@ -53,7 +60,10 @@ impl Machine {
     }
 
     fn request_approval(&mut self, id: &Id, job: JobKind, gate: Gate) {
-        if let JobKind::Tool { tool, arguments } | JobKind::Delegate { tool, arguments, .. } = job {
+        if let JobKind::Tool { tool, arguments }
+        | JobKind::Delegate { tool, arguments, .. }
+        | JobKind::Start { tool, arguments, .. } = job
+        {
             let (path, reserved) = (self.path.clone(), gate == Gate::Operator);
             self.record(Record::ApprovalRequested { call: id.clone(), path, tool, arguments, reserved });
             self.out.commit = true;
@@ -65,22 +75,33 @@ impl Machine {
         open.is_some_and(|open| open.requested && open.decision.is_none() && open.result.is_none())
     }
 
-    fn apply_decision(&mut self, id: &Id) {
-        if self.awaits_decision(id)
-            && let Some(decision) = self.decisions.remove(id)
-        {
-            self.record(Record::Decided { call: id.clone(), decision });
-            self.out.commit = true;
+    pub(super) fn ordered(&mut self, rules: &dyn Rules, call: Id, order: Order) {
+        let is_own = self.work.has(&call) || self.awaits_decision(&call);
+        match order {
+            Order::Cancel if is_own => self.cancel_call(rules, &call),
+            Order::Decide(_) if self.awaits_decision(&call) => {
+                self.orders.insert(call.clone(), order);
+                self.admit(rules, &call, false);
+            }
+            order => {
+                let forward = |child| Effect::Forward { child, call: call.clone(), order: order.clone() };
+                self.out.effects.extend(self.work.nudge(&call).map(forward));
+                // Code that is being replayed may not have got to its ask yet.
+                if rules.settings().is_workflow {
+                    self.orders.insert(call, order);
+                }
+            }
         }
+        self.fail_fast(rules);
     }
 
-    pub(super) fn decided(&mut self, rules: &dyn Rules, call: Id, decision: Decision) {
-        if self.awaits_decision(&call) {
-            self.decisions.insert(call.clone(), decision);
-            self.admit(rules, &call, false);
-            self.fail_fast(rules);
-        } else if let Some(child) = self.work.nudge(&call) {
-            self.out.effects.push(Effect::Forward { child, call, decision });
+    pub(super) fn cancel_call(&mut self, rules: &dyn Rules, id: &Id) {
+        if rules.settings().is_workflow {
+            self.abort(id);
+            self.finish_step(id, Ending::Cancelled.refusal());
+            self.out.commit = true;
+        } else {
+            self.close_call(id.clone(), "a person cancelled it");
         }
     }
 
@@ -101,11 +122,7 @@ impl Machine {
     }
 
     fn finish_call(&mut self, rules: &dyn Rules, id: &Id, mut result: CallResult) {
-        let (length, limit) = (result.text.len(), rules.settings().result_bytes);
-        if length > limit {
-            result.text.truncate(result.text.floor_char_boundary(limit));
-            result.text.push_str(&format!("\n[Cut: the result has {length} bytes, and the limit is {limit}.]"));
-        }
+        result.cut(rules.settings().result_bytes);
         if let Some(proposal) = &result.transfer {
             let (from, to) = (&rules.settings().name, &proposal.to);
             let note = super::join::handoff_note(from, to, proposal.reason.as_deref());
@@ -134,6 +151,7 @@ impl Machine {
         let cause = match ending {
             Ending::Superseded => "a new message superseded the run",
             Ending::Cancelled => "the run was cancelled",
+            Ending::Stopped { .. } => "the run reached a limit",
             _ => "the run ended",
         };
         self.close_calls(cause);
@@ -143,18 +161,21 @@ impl Machine {
 
     fn close_calls(&mut self, cause: &str) {
         for id in self.unfinished_calls() {
-            let open = self.conversation.turn.calls.get(&id);
-            let text = if open.is_some_and(|open| open.started) {
-                format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
-            } else if self.awaits_decision(&id) {
-                format!("Not run: {cause} before anyone approved the call.")
-            } else {
-                format!("The call was interrupted because {cause}, and has no result.")
-            };
-            self.abort(&id);
-            self.record(Record::CallFinished { call: id, result: CallResult::error(text) });
-            self.out.commit = true;
+            self.close_call(id, cause);
         }
+    }
+
+    fn close_call(&mut self, id: Id, cause: &str) {
+        let text = if self.conversation.turn.calls.get(&id).is_some_and(|open| open.started) {
+            format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
+        } else if self.awaits_decision(&id) {
+            format!("Not run: {cause} before anyone approved the call.")
+        } else {
+            format!("The call was interrupted because {cause}, and has no result.")
+        };
+        self.abort(&id);
+        self.record(Record::CallFinished { call: id, result: CallResult::error(text) });
+        self.out.commit = true;
     }
 }
 

@@ -1,12 +1,12 @@
 //! The fold of an invocation's records. It consults no definition, since teams change between deployments.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use super::record::{CallResult, Decision, Ending, Origin, Record};
-use super::{Id, view};
+use super::{Assignment, Id, Notice, view};
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
 
@@ -19,6 +19,12 @@ pub(crate) struct Conversation {
     viewed: usize,
     state: State,
     owner: Option<Arc<str>>,
+    /// The background tasks whose results have not been read.
+    pub(super) tasks: IndexMap<Id, Assignment>,
+    pub(super) tasks_started: usize,
+    /// The ids of the letters that have been read.
+    read: HashSet<Id>,
+    parked: bool,
     /// The latest turn, ended or not.
     pub(super) turn: Turn,
 }
@@ -41,6 +47,7 @@ pub(super) struct Turn {
     pub(super) steps: HashMap<Id, CallResult>,
     updates: Updates,
     pub(super) paused: bool,
+    pub(super) winding_up: Option<StopReason>,
     ending: Option<Ending>,
 }
 
@@ -63,6 +70,7 @@ impl Conversation {
 
     /// Folds one record in. An error means that the record cannot follow the ones before it.
     pub(crate) fn apply(&mut self, record: &Record) -> Result<(), &'static str> {
+        self.parked = matches!(record, Record::Parked);
         match record {
             Record::Opened { id, agent, message, origin } => {
                 if self.is_open() {
@@ -74,6 +82,16 @@ impl Conversation {
                 self.transcript.push(message.clone());
             }
             Record::Reassigned { to } => self.change_owner(to),
+            Record::Recovered | Record::Parked | Record::StepDropped { .. } => {}
+            Record::Delivered { .. } if !self.turn.calls.is_empty() => {
+                return Err("a message comes between calls and their results");
+            }
+            Record::Delivered { letter, message, updates } => {
+                self.read.insert(letter.clone());
+                self.tasks.shift_remove(letter);
+                self.update(updates);
+                self.transcript.push(message.clone());
+            }
             _ if !self.is_open() => return Err("a record stands outside any turn"),
             Record::Updated { updates } => self.update(updates),
             Record::Replied { message, prompt, .. } => self.reply(message, prompt.is_some())?,
@@ -92,7 +110,8 @@ impl Conversation {
                 self.change_owner(to);
             }
             Record::StepFinished { step, result } => drop(self.turn.steps.insert(step.clone(), result.clone())),
-            Record::StepDropped { .. } => {}
+            Record::TaskStarted { task, call, tool, text } => self.assign(task, call, tool, text),
+            Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
             Record::Paused => self.turn.paused = true,
             Record::Resumed => self.turn.paused = false,
             Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
@@ -103,6 +122,21 @@ impl Conversation {
             }
         }
         Ok(())
+    }
+
+    fn assign(&mut self, task: &Id, call: &Id, tool: &str, text: &str) {
+        let assignment = Assignment {
+            id: task.clone(),
+            call: call.clone(),
+            starter: self.owner.clone().unwrap_or_default(),
+            invocation: self.invocation(&self.turn.id),
+            tool: tool.into(),
+            text: text.into(),
+            state: self.state.clone(),
+            origin: self.turn.origin.clone().unwrap_or_default(),
+        };
+        self.tasks.insert(task.clone(), assignment);
+        self.tasks_started += 1;
     }
 
     fn change_owner(&mut self, to: &Arc<str>) {
@@ -190,12 +224,40 @@ impl Conversation {
         self.turn.paused
     }
 
+    pub(crate) fn is_parked(&self) -> bool {
+        self.parked
+    }
+
+    /// The limit that the next reply is to be the last answer at.
+    pub(crate) fn winding_up(&self) -> Option<&StopReason> {
+        self.turn.winding_up.as_ref()
+    }
+
+    pub(crate) fn tasks(&self) -> &IndexMap<Id, Assignment> {
+        &self.tasks
+    }
+
+    pub(crate) fn has_read(&self, letter: &str) -> bool {
+        self.read.contains(letter)
+    }
+
+    /// The end of the latest turn, if it has ended, in the form that the host is told of it.
+    pub(crate) fn notice(&self, thread: &Id) -> Option<Notice> {
+        let (ending, agent) = (self.turn.ending.clone()?, self.owner.clone()?);
+        Some(Notice::new(thread.clone(), self.turn.id.clone(), agent, self.text(), ending))
+    }
+
     /// The invocation of whoever owns turn `id`. Each handoff begins a new one.
     pub(crate) fn invocation(&self, id: &str) -> String {
         match self.turn.route.len() {
             owners @ 2.. if *self.turn.id == *id => format!("{id}.h{}", owners - 1),
             _ => id.to_owned(),
         }
+    }
+
+    /// Names the next model call. A call that is made again has the same name.
+    pub(crate) fn step_key(&self) -> Id {
+        format!("{}#{}", self.turn.id, self.turn.model_calls.values().sum::<u32>() + 1).into()
     }
 
     /// The text that opened the latest turn.
@@ -227,6 +289,11 @@ impl Conversation {
             Some(Ending::Proposed(proposal)) => CallResult { transfer: Some(proposal.clone()), ..answer(self.text()) },
             Some(Ending::Stopped { reason: StopReason::OutputTokens { .. }, .. }) => {
                 answer(format!("{}\n[Cut off at the limit on output tokens.]", self.text()))
+            }
+            Some(Ending::Stopped { reason, text: None })
+                if self.turn.winding_up.is_some() && !self.text().is_empty() =>
+            {
+                answer(format!("{}\n[Unfinished: {reason}.]", self.text()))
             }
             Some(ending) => ending.refusal(),
             None => Ending::Cancelled.refusal(),

@@ -1,7 +1,7 @@
 //! The machine's side of a workflow, whose code runs again from its start and is answered from the records.
 
 use super::Id;
-use super::io::{Effect, FlowInput, Job, JobKind};
+use super::io::{Effect, FlowInput, Job, JobKind, Order};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
@@ -12,6 +12,9 @@ impl Machine {
         self.blocked = None;
         match input {
             FlowInput::Ask { id, agent, task, state } if !self.conversation.turn.steps.contains_key(&id) => {
+                if let Some(Order::Cancel) = self.orders.remove(&id) {
+                    return self.cancel_call(rules, &id);
+                }
                 self.work.enqueue(Job { id, kind: JobKind::Ask { agent, task }, state, resumed: self.resumed });
             }
             FlowInput::Ask { id, .. } | FlowInput::Recall(id) => {

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Id;
 use super::record::{CallResult, Decision, Ending, Origin, Prompt, Question, Record};
+use super::{Assignment, Id};
 use crate::state::Updates;
 use crate::{Block, EventKind, Message, Role, State, Usage};
 
@@ -14,7 +14,7 @@ pub(crate) enum Input {
         opening: Option<Opening>,
         /// Whether an earlier actor may have worked on this turn, so that children may have records.
         resumed: bool,
-        decisions: Vec<(Id, Decision)>,
+        orders: Vec<(Id, Order)>,
     },
     Replied {
         content: Vec<Block>,
@@ -31,11 +31,27 @@ pub(crate) enum Input {
     },
     /// A child waits for approval, and its actor is gone.
     JobPaused(Id),
-    /// A person decided on a call of this agent or of one below it.
-    Decided(Id, Decision),
+    /// Concerns a call of this agent or of one below it.
+    Ordered(Id, Order),
     Flow(FlowInput),
     /// Ends the turn now.
     Halt(Ending),
+}
+
+/// What a person wants done about one call.
+#[derive(Debug, Clone)]
+pub(crate) enum Order {
+    Decide(Decision),
+    Cancel,
+}
+
+/// What an agent wants done about one of the thread's background tasks.
+#[derive(Debug, Clone)]
+pub(crate) enum TaskOrder {
+    Check,
+    Message(String),
+    Wait,
+    Cancel,
 }
 
 #[derive(Debug, Clone)]
@@ -96,6 +112,17 @@ pub(crate) enum JobKind {
         arguments: Value,
         task: String,
     },
+    /// A subagent that the model started in the background.
+    Start {
+        tool: String,
+        arguments: Value,
+        task: String,
+    },
+    /// `task` is what the model calls it.
+    Manage {
+        task: String,
+        order: TaskOrder,
+    },
     /// A subagent that a workflow asked.
     Ask {
         agent: String,
@@ -110,11 +137,19 @@ pub(crate) enum Effect {
     Run(Job),
     /// Stops a job. The one effect that does not wait for the step's commit.
     Abort(Id),
-    /// Passes a decision on to the running child that it concerns.
+    /// Passes an order on to the running child that it concerns.
     Forward {
         child: Id,
         call: Id,
-        decision: Decision,
+        order: Order,
+    },
+    /// Tells the thread of a new background task.
+    Start(Box<Assignment>),
+    /// Has the thread answer `call`.
+    Manage {
+        call: Id,
+        task: Id,
+        order: TaskOrder,
     },
     Answer(Id, Option<CallResult>),
     Exit(Exit),

@@ -1,11 +1,12 @@
-//! The fold of a whole run's records, across all its invocations.
+//! The fold of a whole run's records, across all its invocations and background tasks.
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
-use super::record::{Decision, Envelope, Record};
-use super::{Conversation, Id, is_within};
+use super::io::Order;
+use super::record::{CallResult, Decision, Envelope, Record};
+use super::{Conversation, Id, is_within, run_of};
 use crate::{Approval, Outcome, Usage};
 
 /// What a run has spent and what it waits for.
@@ -14,12 +15,18 @@ pub(crate) struct Ledger {
     pub(crate) usage: Usage,
     pub(crate) usage_by_agent: BTreeMap<String, Usage>,
     pub(crate) worked_ms: u64,
+    /// How often it has been taken up after a crash since a call last succeeded.
+    pub(crate) recoveries: u32,
     approvals: IndexMap<Id, Pending>,
+    /// Calls that are to be cancelled.
+    cancels: IndexSet<Id>,
 }
 
 #[derive(Debug)]
 struct Pending {
     approval: Approval,
+    /// In milliseconds since the Unix epoch.
+    since: u64,
     /// Made and posted, but not yet applied by the agent that asked.
     decision: Option<Decision>,
 }
@@ -28,10 +35,16 @@ impl Ledger {
     /// Folds in a record that was read back from the journal.
     pub(crate) fn replay(&mut self, envelope: &Envelope) {
         self.worked_ms = self.worked_ms.max(envelope.worked);
-        if let Record::Replied { message, usage, .. } = &envelope.record {
-            self.charge(message.author().unwrap_or_default(), *usage);
+        match &envelope.record {
+            Record::Replied { message, usage, .. } => self.charge(message.author().unwrap_or_default(), *usage),
+            Record::Recovered => self.recoveries = self.recoveries.saturating_add(1),
+            Record::CallFinished { result: CallResult { is_error: false, .. }, .. }
+            | Record::StepFinished { result: CallResult { is_error: false, .. }, .. }
+            | Record::Ended { .. }
+            | Record::Parked => self.recoveries = 0,
+            _ => {}
         }
-        self.committed(&envelope.record);
+        self.committed(envelope);
     }
 
     /// Counts a reply. A live run does so on arrival, since a reply that is never committed was still paid for.
@@ -43,37 +56,61 @@ impl Ledger {
     }
 
     /// Tracks approvals, which exist only once committed.
-    pub(crate) fn committed(&mut self, record: &Record) {
+    pub(crate) fn committed(&mut self, Envelope { at, record, .. }: &Envelope) {
         match record {
             Record::ApprovalRequested { call, .. } => {
-                self.approvals
-                    .extend(record.approval().map(|approval| (call.clone(), Pending { approval, decision: None })));
+                let pending = |approval| (call.clone(), Pending { approval, since: *at, decision: None });
+                self.approvals.extend(record.approval().map(pending));
             }
-            Record::Decided { call: id, .. }
-            | Record::CallFinished { call: id, .. }
+            Record::Decided { call, .. } => drop(self.approvals.shift_remove(call)),
+            Record::CallFinished { call: id, .. }
             | Record::StepFinished { step: id, .. }
             | Record::StepDropped { step: id }
-            | Record::Ended { id, .. } => self.approvals.retain(|call, _| !is_within(call, id)),
-            Record::Transferred { .. } => self.approvals.clear(),
+            | Record::Ended { id, .. } => {
+                self.approvals.retain(|call, _| !is_within(call, id));
+                self.cancels.retain(|call| !is_within(call, id));
+            }
+            // Only those of background tasks outlast the owner.
+            Record::Transferred { .. } => self.approvals.retain(|call, _| !is_within(call, run_of(call))),
             _ => {}
         }
     }
 
-    /// The approvals that nobody has decided.
-    pub(crate) fn undecided(&self) -> impl Iterator<Item = &Approval> {
-        self.approvals.values().filter(|pending| pending.decision.is_none()).map(|pending| &pending.approval)
+    /// The approvals that nobody has decided, and since when each has waited.
+    pub(crate) fn undecided(&self) -> impl Iterator<Item = (&Approval, u64)> {
+        let undecided = self.approvals.values().filter(|pending| pending.decision.is_none());
+        undecided.map(|pending| (&pending.approval, pending.since))
     }
 
-    /// Notes a posted decision. The first one stands.
-    pub(crate) fn decide(&mut self, id: &str, decision: Decision) {
-        if let Some(pending) = self.approvals.get_mut(id) {
-            pending.decision.get_or_insert(decision);
+    /// Notes an order until the agent that it concerns has applied it. The first decision on a call stands.
+    pub(crate) fn order(&mut self, call: &Id, order: Order) {
+        match (order, self.approvals.get_mut(call)) {
+            (Order::Cancel, _) => drop(self.cancels.insert(call.clone())),
+            (Order::Decide(decision), Some(pending)) => drop(pending.decision.get_or_insert(decision)),
+            (Order::Decide(_), None) => {}
         }
     }
 
-    /// Whether approvals are pending and none has been decided, so that taking the run up would change nothing.
-    pub(crate) fn only_waits(&self) -> bool {
-        !self.approvals.is_empty() && self.approvals.values().all(|pending| pending.decision.is_none())
+    /// The orders that wait to be applied in the subtree of `ancestor`.
+    pub(crate) fn orders_within(&self, ancestor: &str) -> Vec<(Id, Order)> {
+        let decided = |(id, pending): (_, &Pending)| Some((id, Order::Decide(pending.decision.clone()?)));
+        let orders = self.approvals.iter().filter_map(decided).chain(self.cancels.iter().map(|id| (id, Order::Cancel)));
+        orders.filter(|(id, _)| is_within(id, ancestor)).map(|(id, order)| (id.clone(), order)).collect()
+    }
+
+    /// Whether anything in the subtree of `ancestor` waits for a person.
+    pub(crate) fn waits(&self, ancestor: &str) -> bool {
+        self.undecided().any(|(approval, _)| is_within(&approval.id, ancestor))
+    }
+
+    /// Whether taking up `ancestor`, which has paused, would change nothing.
+    pub(crate) fn only_waits(&self, ancestor: &str) -> bool {
+        self.waits(ancestor) && self.orders_within(ancestor).is_empty()
+    }
+
+    /// Drops cancels that an agent has looked at and found no call for.
+    pub(crate) fn forget_cancels(&mut self, ancestor: &str) {
+        self.cancels.retain(|call| !is_within(call, ancestor));
     }
 
     /// Where `run` stands, given the conversation whose latest turn it is.
@@ -83,14 +120,8 @@ impl Ledger {
             text: conversation.text(),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
-            approvals: self.undecided().cloned().collect(),
+            approvals: self.undecided().map(|(approval, _)| approval.clone()).collect(),
             ..Outcome::blank(thread, run, conversation.status())
         }
-    }
-
-    /// The decisions that wait to be applied in the subtree of `ancestor`.
-    pub(crate) fn decisions_within(&self, ancestor: &str) -> Vec<(Id, Decision)> {
-        let within = self.approvals.iter().filter(|(id, _)| is_within(id, ancestor));
-        within.filter_map(|(id, pending)| Some((id.clone(), pending.decision.clone()?))).collect()
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
+
 use super::Id;
 use super::conversation::Conversation;
-use super::io::{Effect, Exit, Input, JobKind, Opening, Step};
-use super::record::{Decision, Ending, Prompt, Record};
+use super::io::{Effect, Exit, Input, JobKind, Opening, Order, Step};
+use super::record::{Ending, Mail, Prompt, Record};
 use super::rules::Rules;
 use super::work::Work;
 use crate::state::Updates;
@@ -17,8 +19,9 @@ pub(crate) struct Machine {
     pub(super) conversation: Conversation,
     pub(super) path: Vec<String>,
     pub(super) work: Work,
-    /// Decisions that came before the call that they concern was looked at.
-    pub(super) decisions: HashMap<Id, Decision>,
+    /// Orders that came before the call that they concern was looked at.
+    pub(super) orders: HashMap<Id, Order>,
+    pub(super) mail: IndexMap<Id, Mail>,
     pub(super) resumed: bool,
     /// How many things the workflow's code last said that it waits for.
     pub(super) blocked: Option<usize>,
@@ -38,12 +41,13 @@ enum Phase {
 impl Machine {
     /// `path` names the agents from the thread's owner down to this one.
     pub(crate) fn new(conversation: Conversation, path: Vec<String>) -> Self {
-        let (work, decisions, out) = Default::default();
+        let (work, orders, mail, out) = Default::default();
         Self {
             conversation,
             path,
             work,
-            decisions,
+            orders,
+            mail,
             resumed: false,
             blocked: None,
             out,
@@ -57,9 +61,9 @@ impl Machine {
         self.announcing = announcing;
         match (input, self.phase) {
             (_, Phase::Exited) => {}
-            (Input::Start { opening, resumed, decisions }, Phase::New) => {
+            (Input::Start { opening, resumed, orders }, Phase::New) => {
                 (self.resumed, self.phase) = (resumed, Phase::Acting);
-                self.decisions.extend(decisions);
+                self.orders.extend(orders);
                 self.start(rules, opening);
             }
             (_, Phase::New) | (Input::Start { .. }, _) => {}
@@ -70,9 +74,9 @@ impl Machine {
             (Input::Replied { .. }, _) => {}
             (Input::JobEnded { id, result, journaled }, _) => self.job_ended(rules, &id, result, journaled),
             (Input::JobPaused(id), _) => self.work.pause(&id),
-            (Input::Decided(call, decision), _) => self.decided(rules, call, decision),
+            (Input::Ordered(call, order), _) => self.ordered(rules, call, order),
             (Input::Flow(input), _) => self.flow(rules, input),
-            (Input::Halt(ending), _) => self.end(ending),
+            (Input::Halt(ending), _) => self.halt(rules, ending),
         }
         self.advance(rules);
         std::mem::take(&mut self.out)
@@ -105,8 +109,9 @@ impl Machine {
     pub(crate) fn wants(&self, effect: &Effect) -> bool {
         match effect {
             Effect::Run(job) => self.work.is_running(&job.id),
+            Effect::Manage { call, .. } => self.work.is_running(call),
             Effect::CallModel | Effect::RunWorkflow | Effect::Answer(..) => !self.has_exited(),
-            Effect::Abort(_) | Effect::Forward { .. } | Effect::Exit(_) => true,
+            Effect::Abort(_) | Effect::Forward { .. } | Effect::Start(_) | Effect::Exit(_) => true,
         }
     }
 
@@ -125,10 +130,14 @@ impl Machine {
             self.out.commit = true;
         }
         if let Some(opening) = opening {
+            // What came between two runs is read first, so that the user has the last word.
+            if opening.origin.is_some() {
+                self.read_mail();
+            }
             self.open(name, opening);
         } else if self.conversation.is_paused() {
-            // Or a crash from here on would leave the run looking as if it only waited.
-            self.out.commit |= self.conversation.origin().is_some();
+            // Or a crash from here on would leave the work looking as if it only waited.
+            self.out.commit = true;
             self.record(Record::Resumed);
         }
         if rules.settings().is_workflow {
@@ -149,7 +158,8 @@ impl Machine {
 
     fn take_reply(&mut self, rules: &dyn Rules, mut content: Vec<Block>, usage: Usage, cut: bool, prompt: Prompt) {
         let (turn, name) = (&self.conversation.turn, &rules.settings().name);
-        content.retain(|block| !matches!(block, Block::Result(_)));
+        let last = turn.winding_up.clone();
+        content.retain(|block| !matches!((block, &last), (Block::Result(_), _) | (Block::Call(_), Some(_))));
         let mut number = turn.calls_made;
         for block in &mut content {
             if let Block::Call(call) = block {
@@ -160,11 +170,35 @@ impl Machine {
         let message = Message::new(Role::Assistant, Some(name.clone()), content);
         self.record(Record::Replied { message, usage, prompt: Some(prompt) });
         (self.phase, self.out.commit) = (Phase::Acting, true);
-        match (self.conversation.turn.calls.is_empty(), cut) {
-            (false, _) => self.admit_all(rules, false),
-            (true, false) => self.end(Ending::Answered),
-            (true, true) => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
+        match last {
+            Some(reason) => self.end(reason.into()),
+            None if !self.conversation.turn.calls.is_empty() => self.admit_all(rules, false),
+            None if self.has_urgent_mail() => {}
+            None if cut => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
+            None => self.end(Ending::Answered),
         }
+    }
+
+    /// Ends the turn, or at a limit lets the agent give a last answer first, if it is to.
+    fn halt(&mut self, rules: &dyn Rules, ending: Ending) {
+        use StopReason::{ModelCalls, Time, Tokens};
+        let (settings, is_owner) = (rules.settings(), self.conversation.origin().is_some());
+        match (ending, self.conversation.turn.winding_up.clone()) {
+            // A last answer that fails leaves the run stopped at its limit.
+            (Ending::Failed(_) | Ending::Stopped { text: None, .. }, Some(reason)) => self.end(reason.into()),
+            (Ending::Stopped { reason: reason @ (ModelCalls { .. } | Tokens { .. } | Time { .. }), .. }, None)
+                if settings.last_answer && is_owner && !settings.is_workflow =>
+            {
+                self.abandon_calls(&reason.clone().into());
+                self.wind_up(reason);
+            }
+            (ending, _) => self.end(ending),
+        }
+    }
+
+    fn wind_up(&mut self, reason: StopReason) {
+        self.record(Record::WindingUp { reason });
+        (self.phase, self.out.commit) = (Phase::Acting, true);
     }
 
     /// Does whatever is due.
@@ -174,6 +208,7 @@ impl Machine {
         }
         let settings = rules.settings();
         while let Some(job) = self.work.launch(settings.concurrency) {
+            let Some(job) = self.serve_task_call(rules, job) else { continue };
             if let JobKind::Tool { .. } = job.kind {
                 self.record(Record::CallStarted { call: job.id.clone() });
                 self.out.commit = true;
@@ -197,9 +232,15 @@ impl Machine {
             return;
         }
         let (name, limit) = (&rules.settings().name, rules.settings().model_calls);
-        if self.conversation.turn.model_calls.get(name).copied().unwrap_or(0) >= limit {
-            return self.end(StopReason::AgentModelCalls { agent: name.to_string(), limit }.into());
+        let left = limit.saturating_sub(self.conversation.turn.model_calls.get(name).copied().unwrap_or(0));
+        let reason = || StopReason::AgentModelCalls { agent: name.to_string(), limit };
+        if left == 0 {
+            return self.end(reason().into());
         }
+        if left == 1 && limit > 1 && rules.settings().last_answer && self.conversation.turn.winding_up.is_none() {
+            self.wind_up(reason());
+        }
+        self.read_mail();
         self.phase = Phase::Thinking;
         self.out.effects.push(Effect::CallModel);
     }

@@ -78,10 +78,34 @@ pub(crate) enum Record {
         step: Id,
         result: CallResult,
     },
-    /// A workflow no longer waits for an ask.
+    /// A workflow's ask or a background task is no longer waited for.
     StepDropped {
         step: Id,
     },
+    /// `call` began a background task, through `tool`.
+    TaskStarted {
+        task: Id,
+        call: Id,
+        tool: String,
+        text: String,
+    },
+    /// Mail from the inbox joined the conversation.
+    Delivered {
+        letter: Id,
+        #[serde(with = "stored::message")]
+        message: Message,
+        #[serde(default, skip_serializing_if = "Updates::is_empty")]
+        updates: Updates,
+    },
+    /// A limit was reached, and the next reply is the turn's last.
+    WindingUp {
+        #[serde(with = "stored::Stop")]
+        reason: StopReason,
+    },
+    /// Work that a crash interrupted is about to be tried again.
+    Recovered,
+    /// The interrupted work is left alone until someone asks for it.
+    Parked,
     /// Nothing can go on until a person decides.
     Paused,
     Resumed,
@@ -101,6 +125,9 @@ pub(crate) struct Origin {
     /// The thread is deleted when the run ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) throwaway: bool,
+    /// A host wants to be told of the run's end, whichever process ends it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) reported: bool,
 }
 
 /// The hashes of the instructions and tool schemas that a model was sent.
@@ -128,6 +155,14 @@ impl CallResult {
 
     pub(crate) fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::ok(text) }
+    }
+
+    pub(crate) fn cut(&mut self, limit: usize) {
+        let length = self.text.len();
+        if length > limit {
+            self.text.truncate(self.text.floor_char_boundary(limit));
+            self.text.push_str(&format!("\n[Cut: the result has {length} bytes, and the limit is {limit}.]"));
+        }
     }
 }
 
@@ -222,6 +257,19 @@ pub(crate) struct Envelope {
 pub(crate) enum Letter {
     Ask(Question),
     Decision(Decision),
+    Mail(Mail),
+}
+
+/// Something for an agent to read before its next model call.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mail {
+    /// The invocation whose records it will join.
+    pub(crate) to: Id,
+    pub(crate) from: Option<Arc<str>>,
+    pub(crate) text: String,
+    pub(crate) updates: Updates,
+    /// Whether it is a background task's result rather than someone's message.
+    pub(crate) is_result: bool,
 }
 
 /// A user's message, and the state that middleware set when it saw it.
@@ -236,7 +284,9 @@ impl Record {
     /// The id of the letter that this record applies, if one was posted.
     pub(crate) fn consumes(&self) -> Option<&Id> {
         match self {
-            Self::Opened { id, origin: Some(_), .. } | Self::Decided { call: id, .. } => Some(id),
+            Self::Opened { id, origin: Some(_), .. }
+            | Self::Decided { call: id, .. }
+            | Self::Delivered { letter: id, .. } => Some(id),
             _ => None,
         }
     }
@@ -262,11 +312,11 @@ impl Letter {
     }
 }
 
-fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
     serde_json::to_vec(&(FORMAT, value)).map_err(|error| error.to_string())
 }
 
-fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     match serde_json::from_slice::<(u32, &RawValue)>(bytes).map_err(|error| error.to_string())? {
         (FORMAT, body) => serde_json::from_str(body.get()).map_err(|error| error.to_string()),
         (format, _) => Err(format!("it has format {format}, and this version of greenroom reads format {FORMAT}")),

@@ -28,6 +28,8 @@ pub(crate) struct Settings {
     pub(crate) name: Arc<str>,
     pub(crate) is_workflow: bool,
     pub(crate) fail_fast: bool,
+    pub(crate) last_answer: bool,
+    pub(crate) tasks: usize,
     pub(crate) model_calls: u32,
     pub(crate) handoffs: u32,
     pub(crate) calls_per_step: usize,

@@ -10,7 +10,7 @@ use crate::{Block, Message, ToolCall, Usage};
 /// What a tool's name says about it is all that there is to know.
 struct Team(Settings);
 
-const TOOLS: [&str; 6] = ["plain", "idempotent", "gated", "child", "transfer", "unknown"];
+const TOOLS: [&str; 7] = ["start", "plain", "idempotent", "gated", "child", "transfer", "unknown"];
 
 impl Rules for Team {
     fn settings(&self) -> &Settings {
@@ -28,6 +28,7 @@ impl Rules for Team {
                     updates: [("k".into(), json!(1))].into(),
                 }));
             }
+            "start" => JobKind::Start { tool: name, arguments, task: String::new() },
             "child" => JobKind::Delegate { tool: name, arguments, task: String::new() },
             _ => JobKind::Tool { tool: name, arguments },
         };
@@ -52,6 +53,9 @@ enum Move {
     Reply(Vec<usize>),
     Finish(usize, bool),
     Decide(usize, bool),
+    CancelCall(usize),
+    Mail(u8),
+    OutOfTime,
     Cancel,
     Crash,
 }
@@ -61,6 +65,9 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         6 => prop::collection::vec(0..TOOLS.len(), 0..5).prop_map(Move::Reply),
         8 => (0..4usize, any::<bool>()).prop_map(|(job, fails)| Move::Finish(job, fails)),
         3 => (0..4usize, any::<bool>()).prop_map(|(call, yes)| Move::Decide(call, yes)),
+        1 => (0..4usize).prop_map(Move::CancelCall),
+        2 => (0..4u8).prop_map(Move::Mail),
+        1 => Just(Move::OutOfTime),
         1 => Just(Move::Cancel),
         2 => Just(Move::Crash),
     ];
@@ -86,14 +93,14 @@ impl Driver {
         conversation
     }
 
-    fn restart(&mut self, decisions: Vec<(Id, Decision)>) {
+    fn restart(&mut self, orders: Vec<(Id, Order)>) {
         self.journal.truncate(self.committed);
         self.running.clear();
         let conversation = self.replay();
         let question = Question { prompt: "go".into(), origin: Origin::default(), updates: Default::default() };
         let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
         self.machine = Machine::new(conversation, vec!["a".into()]);
-        self.step(Input::Start { opening, resumed: true, decisions });
+        self.step(Input::Start { opening, resumed: true, orders });
     }
 
     fn step(&mut self, input: Input) {
@@ -151,16 +158,27 @@ impl Driver {
                 let id = self.requested.remove(call % self.requested.len());
                 self.approved.extend(approves.then(|| id.clone()));
                 let verdict = if approves { Verdict::Approved } else { Verdict::Rejected { reason: None } };
-                let decision = Decision { verdict, by: None, operator: false };
+                let order = Order::Decide(Decision { verdict, by: None, operator: false });
                 if self.machine.has_exited() {
-                    self.restart(vec![(id, decision)])
+                    self.restart(vec![(id, order)])
                 } else {
-                    self.step(Input::Decided(id, decision))
+                    self.step(Input::Ordered(id, order))
                 }
             }
+            Move::CancelCall(job) if !self.running.is_empty() => {
+                self.step(Input::Ordered(self.running[job % self.running.len()].clone(), Order::Cancel));
+            }
+            Move::Mail(number) => {
+                let (text, updates) = (format!("mail {number}"), Default::default());
+                self.machine.receive(
+                    &text.as_str().into(),
+                    &Mail { to: "main".into(), from: None, text, updates, is_result: number < 2 },
+                );
+            }
+            Move::OutOfTime => self.step(Input::Halt(crate::StopReason::Time { milliseconds: 1 }.into())),
             Move::Cancel => self.step(Input::Halt(Ending::Cancelled)),
             Move::Crash => self.restart(Vec::new()),
-            Move::Finish(..) | Move::Decide(..) => {}
+            Move::Finish(..) | Move::Decide(..) | Move::CancelCall(_) => {}
         }
     }
 }
@@ -169,9 +187,9 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn replay_pairing_and_single_runs_hold_under_any_inputs(moves in moves(), fail_fast: bool, concurrency in 1..4usize) {
+    fn replay_pairing_and_single_runs_hold_under_any_inputs(moves in moves(), fail_fast: bool, last_answer: bool, concurrency in 1..4usize) {
         let settings = Settings {
-            name: "a".into(), is_workflow: false, fail_fast, model_calls: 4, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
+            name: "a".into(), is_workflow: false, fail_fast, last_answer, tasks: 2, model_calls: 4, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
         };
         let (journal, running, requested, approved, ran_once) = Default::default();
         let machine = Machine::new(Conversation::default(), Vec::new());
@@ -181,6 +199,8 @@ proptest! {
 
         let (closed, _) = Machine::close(driver.replay(), &"a".into(), None, Ending::Superseded);
         prop_assert_eq!(paired(closed.transcript().to_vec()), closed.transcript());
+        let mail: Vec<_> = closed.transcript().iter().map(Message::text).filter(|text| text.starts_with("mail")).collect();
+        prop_assert_eq!(mail.len(), mail.iter().collect::<std::collections::HashSet<_>>().len(), "mail is read once");
     }
 }
 
@@ -196,6 +216,11 @@ fn records_keep_their_stored_form() {
         r#"{"joined":{"refused":[["r.1","no"]]}}"#,
         r#"{"transferred":{"to":"b","reason":"why","view":[{"whole":[0,1]},{"text":[1,2]}]}}"#,
         r#"{"step_finished":{"step":"r.s","result":{"text":"x","is_error":true}}}"#,
+        r#"{"task_started":{"task":"r-t1","call":"r.1","tool":"start_a","text":"x"}}"#,
+        r#"{"delivered":{"letter":"r-t1","message":{"role":"user","content":[{"text":"x"}]},"updates":{"k":1}}}"#,
+        r#"{"winding_up":{"reason":{"tokens":{"agent":"a","limit":5}}}}"#,
+        r#""recovered""#,
+        r#""parked""#,
         r#""paused""#,
         r#"{"ended":{"id":"r","ending":{"stopped":{"reason":{"time":{"milliseconds":5}},"text":null}}}}"#,
         r#"{"ended":{"id":"r","ending":{"failed":{"model":{"kind":"auth","message":"no","status":401}}}}}"#,

@@ -17,7 +17,7 @@ pub(super) struct Work {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     Queued,
-    /// `nudged`: a decision was sent to the child, which may have paused before reading it.
+    /// `nudged`: an order was sent to the child, which may have paused before reading it.
     Running {
         nudged: bool,
     },
@@ -60,7 +60,7 @@ impl Work {
         }
     }
 
-    /// Lets the child that `call` lies under know of a decision. Returns the child if it must be sent the decision;
+    /// Lets the child that `call` lies under know of an order. Returns the child if it must be sent the order;
     /// one that starts later reads it for itself.
     pub(super) fn nudge(&mut self, call: &str) -> Option<Id> {
         let mut ancestors = call.rmatch_indices('.').map(|(dot, _)| &call[..dot]);
@@ -77,6 +77,10 @@ impl Work {
             (_, Phase::Queued) => {}
         }
         None
+    }
+
+    pub(super) fn has(&self, id: &str) -> bool {
+        self.jobs.contains_key(id)
     }
 
     pub(super) fn is_running(&self, id: &str) -> bool {

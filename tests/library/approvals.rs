@@ -173,3 +173,20 @@ async fn a_workflow_waits_with_its_children_and_goes_on() {
     assert_eq!(thread.approve(&id).await.unwrap().text, "ab");
     model.assert_done();
 }
+
+#[tokio::test]
+async fn pending_requests_are_listed_across_threads_and_the_decider_is_recorded() {
+    let model = Scripted::new().on("a", sends("x")).on("a", sends("y")).on("a", "ok");
+    let runtime = start(&model, [Agent::new("a").tool(send(&Counter::default()))]).await;
+    runtime.thread("t").ask("go").user("u").await.unwrap();
+    runtime.thread("u").ask("go").await.unwrap();
+
+    let pending = runtime.threads().approvals().await.unwrap();
+    let listed: Vec<_> = pending.iter().map(|one| json!([one.thread, one.user, one.approval.arguments])).collect();
+    assert_eq!(listed, [json!(["t", "u", {"to": "x"}]), json!(["u", null, {"to": "y"}])]);
+    runtime.thread("t").approve(&pending[0].approval.id).by_operator("staff").await.unwrap();
+
+    assert_eq!(runtime.threads().approvals().await.unwrap(), pending[1..]);
+    let by_staff = |kind: &EventKind| matches!(kind, EventKind::ApprovalDecided { approved: true, by: Some(by), .. } if by == "staff");
+    assert!(runtime.threads().events("t", 0).await.unwrap().iter().any(|event| by_staff(&event.kind)));
+}

@@ -3,8 +3,10 @@ use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
 use greenroom::model::{ChatCompletions, Progress, Reply, Request};
+use greenroom::testing::Gate;
 use greenroom::{Agent, Block, EventKind, Handoff, Message, Model, ModelError, ModelErrorKind as Kind, Runtime};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::server::{self, FINISH, Server, delta, refuses, says, streams};
 use crate::support::{Counter, assert_has, events};
@@ -236,4 +238,27 @@ async fn an_unreachable_server_is_named_without_its_password() {
     assert_eq!(error.kind(), Kind::Unavailable);
     assert_has(&error, &format!("model `m` at {} failed: no connection", url.trim_end_matches("/v1")));
     assert!(!error.to_string().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_cancel_closes_the_request_in_flight() {
+    let (arrived, closed) = (Gate::new(), CancellationToken::new());
+    let (gate, token) = (arrived.clone(), closed.clone());
+    let server = Server::start(move |_, _| {
+        let (gate, connection) = (gate.clone(), token.clone().drop_guard());
+        async move {
+            let _connection = connection;
+            gate.pass().await;
+            says("too late")
+        }
+    })
+    .await;
+    let run = Runtime::builder(model(&server.url)).agent(Agent::new("a")).start().await.unwrap().ask("hi").stream();
+
+    arrived.reached(1).await;
+    run.cancel();
+
+    tokio::time::timeout(Duration::from_secs(60), closed.cancelled())
+        .await
+        .expect("the server saw the connection close");
 }

@@ -3,6 +3,8 @@
 
 #[path = "../../examples/arithmetic.rs"]
 mod arithmetic;
+#[path = "../../examples/background.rs"]
+mod background;
 #[path = "../../examples/experts.rs"]
 mod experts;
 #[path = "../../examples/research.rs"]
@@ -11,8 +13,8 @@ mod research;
 mod support;
 
 use greenroom::model::Reply;
-use greenroom::store::Sqlite;
-use greenroom::testing::{Gate, Scripted};
+use greenroom::store::{Memory, Sqlite};
+use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{EventKind, RuntimeBuilder};
 use serde_json::json;
 
@@ -159,4 +161,51 @@ async fn arithmetic_by_code_reaches_96_with_no_model_call() {
         messages.iter().map(|message| format!("{}: {}", message.author().unwrap(), message.text())).collect();
     assert_eq!(lines, ["u: (3 + 5) * 12", "multiplication: (3 + 5) * 12", "addition: 8 * 12", "multiplication: 96"]);
     assert!(model.requests().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_results_arrive_once_and_across_a_restart() {
+    let task = |number| json!({"task": format!("task-{number}"), "message": "Mention prices."});
+    let starts = ["Oslo", "Lima", "Pune"]
+        .iter()
+        .fold(Reply::default(), |reply, city| reply.and_call("start_researcher", json!({"question": city})));
+    let researcher = Step::with(|request| match &results(request)[..] {
+        [] => Reply::call("survey", json!({"city": request.messages[0].text()})),
+        _ => Reply::text(said(request).join(" ")),
+    });
+    let model = Scripted::new()
+        .always("researcher", researcher)
+        .on("lead", starts)
+        .on("lead", "Started.")
+        .on(
+            "lead",
+            Reply::call("check_task", task(1)).and_call("message_task", task(2)).and_call("cancel_task", task(3)),
+        )
+        .on("lead", "Done that.")
+        .on("lead", Reply::call("wait_for_task", task(1)).and_call("wait_for_task", task(2)))
+        .on("lead", "Summary.");
+    let (store, started) = (Memory::new(), tokio::time::Instant::now());
+    let open = async || builder(&model, [background::lead()]).store(store.clone()).start().await.unwrap();
+
+    let first = open().await;
+    first.thread("t").ask(background::TURNS[0]).await.unwrap();
+    first.thread("t").ask(background::TURNS[1]).await.unwrap();
+    assert!(started.elapsed().is_zero(), "the lead talked on without waiting");
+    first.shutdown().await;
+    assert_eq!(open().await.thread("t").ask(background::TURNS[2]).await.unwrap().text, "Summary.");
+
+    let last = model.requests_of("lead").pop().unwrap();
+    assert_eq!(
+        results(&last)[3..6],
+        ["task-1 is still at work.", "Sent. task-2 will read it before its next step.", "Cancelled task-3."]
+    );
+    let mut mail: Vec<_> = said(&last).into_iter().filter(|text| text.starts_with('[')).collect();
+    mail.sort();
+    let expected = [
+        "[task-1 (start_researcher) has finished]\nOslo",
+        "[task-2 (start_researcher) has finished]\nLima Mention prices.",
+        "[task-3 (start_researcher) ended without a result]\nit was cancelled before it finished",
+    ];
+    assert_eq!(mail, expected);
+    model.assert_done();
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use greenroom::model::Reply;
+use greenroom::store::Memory;
 use greenroom::testing::{Scripted, Step};
 use greenroom::{Agent, Error, Flow, Limits, Outcome, Status, StopReason, ToolError};
 
@@ -106,4 +107,114 @@ async fn a_full_runtime_refuses_at_once_and_can_still_cancel() {
     run.await.unwrap();
 
     assert_eq!(runtime.ask("3").await.unwrap().text, "room again");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_resets_no_budget() {
+    let model = Scripted::new()
+        .on("a", calls(&["none"]))
+        .on("a", calls(&["none"]))
+        .on("a", hangs())
+        .always("a", calls(&["none"]));
+    let store = Memory::new();
+    let open = async || {
+        builder(&model, [Agent::new("a")])
+            .store(store.clone())
+            .limits(Limits::default().model_calls(4))
+            .start()
+            .await
+            .unwrap()
+    };
+    let first = open().await;
+    drop(first.thread("t").ask("go").stream());
+    quiesce().await;
+    first.shutdown().await;
+
+    let outcome = open().await.thread("t").resume().await.unwrap();
+
+    assert_eq!(
+        (outcome.usage.model_calls, reason(outcome)),
+        (4, StopReason::ModelCalls { agent: "a".into(), limit: 4 })
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_counts_work_and_neither_approval_nor_downtime() {
+    let model = Scripted::new().on("a", after(6, calls(&["gated"]))).on("a", hangs()).on("a", hangs());
+    let (agent, store) = (Agent::new("a").tool(Counter::default().tool("gated").needs_approval()), Memory::new());
+    let limits = Limits::default().time(Duration::from_secs(10));
+    let open =
+        async || builder(&model, [agent.clone()]).store(store.clone()).limits(limits.clone()).start().await.unwrap();
+    let first = open().await;
+    let id = first.thread("t").ask("go").await.unwrap().approvals.remove(0).id;
+    tokio::time::sleep(Duration::from_secs(3600)).await;
+    drop(first.thread("t").approve(&id).stream());
+    quiesce().await;
+    first.shutdown().await;
+    tokio::time::sleep(Duration::from_secs(3600)).await;
+
+    let resumed = tokio::time::Instant::now();
+    let outcome = open().await.thread("t").resume().await.unwrap();
+
+    assert_eq!(
+        (reason(outcome), resumed.elapsed()),
+        (StopReason::Time { milliseconds: 10_000 }, Duration::from_secs(4))
+    );
+}
+
+/// Calls a tool for as long as it is offered one.
+fn tireless() -> Step {
+    let reply = |request: &greenroom::model::Request| match request.tools.first() {
+        Some(tool) => Reply::call(&tool.name, serde_json::json!({"question": "more"})).tokens(10, 0),
+        None => Reply::text("my best").and_call("ignored", serde_json::json!({})),
+    };
+    after(1, Step::with(reply))
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_choice_every_limit_ends_in_a_last_answer_without_tools() {
+    let limits = || Limits::default().last_answer(true);
+    for (limits, expected, calls) in [
+        (limits().model_calls(3), StopReason::ModelCalls { agent: "a".into(), limit: 3 }, 3),
+        (limits().agent_model_calls(3), StopReason::AgentModelCalls { agent: "a".into(), limit: 3 }, 3),
+        (limits().tokens(15), StopReason::Tokens { agent: "a".into(), limit: 15 }, 3),
+        (limits().time(Duration::from_millis(2500)), StopReason::Time { milliseconds: 2500 }, 4),
+    ] {
+        let (model, work) = (Scripted::new().always("a", tireless()), Counter::default());
+        let runtime = builder(&model, [Agent::new("a").tool(work.tool("work"))]).limits(limits).start().await.unwrap();
+
+        let outcome = runtime.ask("go").await.unwrap();
+
+        assert_has(said(&model.requests().pop().unwrap()).pop().unwrap(), &expected.to_string());
+        assert_eq!(
+            (outcome.text.clone(), reason(outcome), model.requests().len(), work.count()),
+            ("my best".into(), expected, calls, 2)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_answer_that_never_comes_is_not_waited_for_for_ever() {
+    let limits = Limits::default().last_answer(true).time(Duration::from_secs(1));
+    let runtime =
+        builder(&Scripted::new().always("a", hangs()), [Agent::new("a")]).limits(limits).start().await.unwrap();
+    assert_eq!(reason(runtime.ask("go").await.unwrap()), StopReason::Time { milliseconds: 1000 });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_childs_last_answer_reaches_its_parent_marked_as_unfinished() {
+    let model = Scripted::new().on("lead", asks(&["a"])).always("a", tireless()).on("lead", "ok");
+    let child = Agent::new("a").max_model_calls(2).tool(Counter::default().tool("work"));
+    let runtime = builder(&model, [Agent::new("lead").subagent(child)])
+        .limits(Limits::default().last_answer(true))
+        .start()
+        .await
+        .unwrap();
+
+    runtime.ask("go").await.unwrap();
+
+    assert_eq!(
+        last_results(&model, "lead"),
+        ["my best\n[Unfinished: `a` reached its limit of 2 model calls in one turn.]"]
+    );
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use greenroom::model::Reply;
 use greenroom::store::Memory;
 use greenroom::testing::{Gate, Scripted, Step};
-use greenroom::{Agent, Error, Limits, ModelError, ModelErrorKind, Status};
+use greenroom::{Agent, Error, IfBusy, Limits, ModelError, ModelErrorKind, Status};
 use tokio::time::Instant;
 
 use crate::support::*;
@@ -168,4 +168,48 @@ async fn the_scripted_model_reports_a_surprise_call_and_an_unused_step() {
     let report = std::panic::catch_unwind(|| model.assert_done()).unwrap_err().downcast::<String>().unwrap();
     assert_has(&report, "`a` made a call that the script has no step for");
     assert_has(&report, "`b` left 1 of its steps unused");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ask_on_a_busy_thread_is_refused_or_replaces_the_turn_as_the_caller_chooses() {
+    let thread = start(&echo(), [Agent::new("a")]).await.thread("t");
+    let (first, queued) = (thread.ask("1").if_busy(IfBusy::Refuse).stream(), thread.ask("2").stream());
+
+    assert!(matches!(thread.ask("no").if_busy(IfBusy::Refuse).await, Err(Error::Busy { .. })));
+    assert_eq!(thread.ask("3").if_busy(IfBusy::Replace).await.unwrap().text, "1,3");
+
+    assert_eq!([first.await.unwrap().status, queued.await.unwrap().status], [Status::Cancelled, Status::Cancelled]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_gives_the_first_run_while_it_is_queued_at_work_and_over() {
+    let model = echo();
+    let runtime = start(&model, [Agent::new("a")]).await;
+    let ask = |prompt, key| runtime.thread("t").ask(prompt).key(key);
+
+    let (one, two, one_again, two_again) = tokio::join!(ask("1", "k1"), ask("2", "k2"), ask("x", "k1"), ask("x", "k2"));
+    assert_eq!((&one, &two), (&one_again, &two_again));
+    assert_eq!(ask("x", "k1").await, one);
+    assert_eq!(model.requests().len(), 2);
+
+    let anonymous = |user| runtime.ask(user).user(user).key("k1");
+    assert_eq!(anonymous("u").await, anonymous("u").await);
+    assert_eq!(anonymous("v").await.unwrap().text, "v", "one user's key gives no other's answer");
+    assert_eq!(model.requests().len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_attaches_to_a_run_by_its_id() {
+    let (model, store) = (echo(), Memory::new());
+    let open = async || builder(&model, [Agent::new("a")]).store(store.clone()).start().await.unwrap().thread("t");
+    let (thread, elsewhere) = (open().await, open().await);
+    let id = thread.ask("1").stream().id().unwrap().to_owned();
+
+    let mut attached = thread.attach(&id);
+    assert!(events(&mut attached).await.iter().any(|event| matches!(event.kind, greenroom::EventKind::Text { .. })));
+    let (outcome, _busy) = (attached.await, thread.ask("2").stream());
+    quiesce().await;
+
+    assert_eq!((thread.attach(&id).await, elsewhere.attach(&id).await), (outcome.clone(), outcome));
+    assert_has(thread.attach("nonsense").await.unwrap_err(), "thread `t` has no run `nonsense`");
 }

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod commands;
+#[cfg(unix)]
+mod crashes;
 #[cfg(feature = "local")]
 mod embedded;
 mod project;
@@ -9,3 +11,4 @@ mod runs;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../common/server.rs"]
 mod server;
+mod threads;

@@ -11,6 +11,7 @@ use tokio::process::{Child, Command};
 
 use crate::server::{Server, calls, says};
 
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_greenroom");
 pub(crate) const KEY: &str = "sk-test-0123456789abcdef";
 pub(crate) const EXPERTS: &str = include_str!("../../examples/teams/experts.toml");
 
@@ -44,8 +45,13 @@ impl Project {
     }
 
     pub(crate) fn spawn(&self, args: &[&str]) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
-        command.args(args).current_dir(&self.folder).env_clear().envs(self.env.clone()).kill_on_drop(true);
+        let mut command = Command::new(PROGRAM);
+        command.args(args);
+        self.start(command)
+    }
+
+    pub(crate) fn start(&self, mut command: Command) -> Child {
+        command.current_dir(&self.folder).env_clear().envs(self.env.clone()).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 

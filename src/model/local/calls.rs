@@ -33,7 +33,8 @@ pub(super) struct Done {
 impl Done {
     /// `None` if the agent may make no more calls.
     pub(super) fn of(request: &Request) -> Option<Self> {
-        let is_own_step = |message: &&Message| message.role() == Role::Assistant && message.author() == Some(&request.agent);
+        let is_own_step =
+            |message: &&Message| message.role() == Role::Assistant && message.author() == Some(&request.agent);
         let turn = request.messages.iter().rev().take_while(|message| message.role() != Role::User);
         let steps: Vec<_> = turn.filter(is_own_step).collect();
         let just_used = match request.messages.last_chunk() {
@@ -55,7 +56,9 @@ impl Done {
 
     /// Notes a call, unless the very same was made before.
     pub(super) fn add(&mut self, call: &ToolCall) -> bool {
-        let is_same = |other: &ToolCall| other.tool == call.tool && parse_arguments(&other.arguments) == parse_arguments(&call.arguments);
+        let is_same = |other: &ToolCall| {
+            other.tool == call.tool && parse_arguments(&other.arguments) == parse_arguments(&call.arguments)
+        };
         let is_new = !self.calls.iter().any(is_same);
         self.calls.extend(is_new.then(|| call.clone()));
         is_new

@@ -20,7 +20,7 @@ pub(super) fn turns(request: &Request, must_answer: bool) -> Vec<(&'static str, 
     if let Some((_, results)) =
         turns.last_mut().filter(|_| must_answer && previous.is_some_and(|last| last.role() == Role::Tool))
     {
-        results.push_str("\n\nNow answer my question in plain text, using these results.");
+        results.push_str("\n\nNow answer my question in one paragraph of your own words.");
     }
     turns
 }

@@ -144,7 +144,12 @@ fn repeats_are_recognised_and_an_agent_runs_out_of_steps() {
         let result = Block::Result(crate::ToolResult { call: String::new(), text: String::new(), is_error });
         let pair = vec![step, Message::new(Role::Tool, None, vec![result])];
         let messages = [pair.clone(), vec![Message::user("go")], vec![pair; steps].concat()].concat();
-        calls::Done::of(&Request { agent: "a".into(), messages, tools: [tool("add", json!({}))].into(), ..Request::default() })
+        calls::Done::of(&Request {
+            agent: "a".into(),
+            messages,
+            tools: [tool("add", json!({}))].into(),
+            ..Request::default()
+        })
     };
 
     assert!(after(0, false).unwrap().add(&call(r#"{"a":1}"#)));

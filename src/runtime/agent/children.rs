@@ -44,7 +44,7 @@ impl Children {
 impl AgentState {
     pub(super) async fn hire(&mut self, child: Result<Child, String>, task: &str, job: &Job) -> Result<(), SpawnErr> {
         let (scope, id) = (self.post.scope.clone(), job.id.clone());
-        let limits = &scope.shared.limits;
+        let limits = &scope.shared().limits;
         // Refused rather than queued: its ancestors hold permits too, and could wait for it for ever.
         let crowded = |_| format!("Not run: the run is at its limit of {} subagents at once.", limits.subagents);
         let (child, permit) =
@@ -64,7 +64,7 @@ impl AgentState {
                 0,
             )
             .await?;
-        let alarm = scope.shared.remind(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
+        let alarm = scope.shared().remind(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
         let restarts = Restarts::default();
         let child =
             Subagent { post, task, state, ward, restarts, restarting: None, timeout, _alarm: alarm, _permit: permit };
@@ -93,7 +93,7 @@ impl AgentState {
 
     fn child_died(&mut self, id: Id, cause: String) {
         let Some(child) = self.children.by_call.get_mut(&id) else { return };
-        let (shared, agent) = (&self.post.scope.shared, child.post.source.agent.clone());
+        let (shared, agent) = (&self.post.scope.shared(), child.post.source.agent.clone());
         tracing::warn!(thread = &*self.post.scope.info.thread, agent, cause, "an agent died");
         let Some(delay) = child.restarts.next(&shared.limits) else {
             return self.give_up(id, Error::Crashed { agent, cause });
@@ -146,7 +146,7 @@ impl AgentState {
             // Announced when nothing is left of it, so that this is its last event.
             let (life, ended) = self.life.hold().child();
             self.outbox.wait_for(ended);
-            self.post.scope.shared.detach(life.during(async move {
+            self.post.scope.shared().detach(life.during(async move {
                 ward.ended.wait().await;
                 post.scope.emit(&post.source, [EventKind::AgentFinished { status }]);
             }));

@@ -1,10 +1,10 @@
 //! One agent at work: a thin actor around the [`Machine`], which commits its records and performs its effects.
 
 mod children;
+mod effects;
 mod model;
 mod outbox;
 mod post;
-mod tasks;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -17,11 +17,13 @@ use outbox::Outbox;
 pub(super) use post::Post;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::life::{Ended, Life, WeakLife};
 use super::registry::{Listing, LiveActor};
 use super::restart::Departure;
 use super::shared::OwnedTask;
+use super::thread::ThreadMessage;
 use crate::agent::Blob;
 use crate::turn::{CallResult, Conversation, Effect, Ending, Exit, FlowInput, Id, Input, JobKind, Machine, Opening};
 use crate::util::panic_text;
@@ -70,14 +72,18 @@ pub(super) struct Ward {
     pub(super) ended: Ended,
 }
 
+/// Dropped the moment the actor ends, while its state may wait in the supervisor's mailbox.
 struct AgentActor {
     life: Life,
+    alive: DropGuard,
 }
 
 pub(super) struct AgentState {
     post: Arc<Post>,
     myself: ActorRef<AgentMessage>,
     life: WeakLife,
+    /// Ends its tasks with it.
+    dead: CancellationToken,
     machine: Machine,
     outbox: Outbox,
     children: Children,
@@ -98,7 +104,12 @@ pub(super) fn spawn(
     restarts: usize,
 ) -> BoxFuture<'static, Result<Ward, SpawnErr>> {
     let (life, ended) = supervisor_life.child();
-    let spawned = Actor::spawn_linked(None, AgentActor { life }, (post, restarts), supervisor);
+    let spawned = Actor::spawn_linked(
+        None,
+        AgentActor { life, alive: CancellationToken::new().drop_guard() },
+        (post, restarts),
+        supervisor,
+    );
     spawned.map(|spawned| Ok(Ward { actor: spawned?.0, ended })).boxed()
 }
 
@@ -114,13 +125,15 @@ impl Actor for AgentActor {
         (post, restarts): Self::Arguments,
     ) -> Result<AgentState, ActorProcessingErr> {
         let (thread, source) = (post.scope.info.thread.clone(), Some(post.source.clone()));
-        let listing = post.scope.shared.registry.list(LiveActor { cell: myself.get_cell(), thread, source, restarts });
+        let listing =
+            post.scope.shared().registry.list(LiveActor { cell: myself.get_cell(), thread, source, restarts });
         let (outbox, children, tools, answers) = Default::default();
         let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), Vec::new()));
         Ok(AgentState {
             post,
             myself,
             life,
+            dead: self.alive.token().clone(),
             machine,
             outbox,
             children,
@@ -178,7 +191,7 @@ impl AgentState {
 
     fn begin(&mut self, task: String, state: State, resumed: bool) {
         if resumed || !self.post.plan.middleware.is_empty() {
-            self.mind = Some(self.supervise(tasks::prepare(self.post.clone(), task, state, resumed)));
+            self.mind = Some(self.supervise(effects::prepare(self.post.clone(), task, state, resumed)));
         } else {
             self.take(Conversation::with_state(state), Some(self.post.opening(task, Default::default())), false);
         }
@@ -190,9 +203,9 @@ impl AgentState {
         if opening.is_some() || conversation.is_open() {
             scope.emit(source, [EventKind::AgentStarted]);
         }
-        let decisions = if resumed { scope.ledger().decisions_within(self.post.turn()) } else { Vec::new() };
+        let orders = if resumed { scope.ledger().orders_within(self.post.turn()) } else { Vec::new() };
         self.machine = Machine::new(conversation, source.path.clone());
-        self.step(Input::Start { opening, resumed, decisions });
+        self.step(Input::Start { opening, resumed, orders });
     }
 
     fn flow(&mut self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
@@ -218,7 +231,12 @@ impl AgentState {
         if let Input::JobEnded { id, .. } = &input {
             self.tools.remove(id);
         }
-        let mut step = self.machine.step(&*self.post.plan, input, self.post.scope.is_watched());
+        let (Post { scope, plan, log, .. }, had_exited) = (&*self.post, self.machine.has_exited());
+        scope.stage.journal.show_mail(log, |id, mail| self.machine.receive(id, mail));
+        let mut step = self.machine.step(&**plan, input, scope.is_watched());
+        if self.machine.has_exited() && !had_exited && self.post.is_owner() && scope.is_reported() {
+            self.outbox.notify(self.machine.conversation().notice(&scope.info.thread));
+        }
         for effect in step.effects.extract_if(.., |effect| matches!(effect, Effect::Abort(_))) {
             if let Effect::Abort(id) = effect {
                 self.tools.remove(&id);
@@ -247,22 +265,28 @@ impl AgentState {
         let (post, conversation) = (self.post.clone(), self.machine.conversation());
         match effect {
             Effect::CallModel => {
-                let call = model::think(post, conversation.state().clone(), conversation.visible());
+                let call = model::think(post, conversation);
                 // Its text and its cost belong to this life, and must not arrive in the next.
                 self.mind = Some(self.supervise(self.life.hold().during(call)));
             }
             Effect::RunWorkflow => {
-                self.mind = Some(self.supervise(tasks::workflow(post, conversation, self.myself.clone())))
+                self.mind = Some(self.supervise(effects::workflow(post, conversation, self.myself.clone())))
             }
             Effect::Run(job) => match job.kind {
                 JobKind::Tool { tool, arguments } => {
-                    let call = tasks::tool(post, job.id.clone(), tool, arguments, job.state);
+                    let call = effects::tool(post, job.id.clone(), tool, arguments, job.state);
                     self.tools.insert(job.id, self.supervise(call));
                 }
                 JobKind::Delegate { ref tool, ref task, .. } => self.hire(post.plan.delegate(tool), task, &job).await?,
                 JobKind::Ask { ref agent, ref task } => self.hire(post.plan.child(agent), task, &job).await?,
+                // The machine turns these into effects of their own.
+                JobKind::Start { .. } | JobKind::Manage { .. } => {}
             },
-            Effect::Forward { child, call, decision } => self.children.send(&child, Input::Decided(call, decision)),
+            Effect::Forward { child, call, order } => self.children.send(&child, Input::Ordered(call, order)),
+            Effect::Start(assignment) => drop(post.scope.stage.thread.cast(ThreadMessage::StartTask(assignment))),
+            Effect::Manage { call, task, order } => {
+                self.tools.insert(call.clone(), self.supervise(effects::manage(&post, call, task, order)));
+            }
             Effect::Answer(id, result) => drop(self.answers.remove(&id).map(|answer| answer.send(result))),
             Effect::Exit(exit) => self.quit(Report::Exit(exit)),
             Effect::Abort(_) => {}
@@ -271,9 +295,16 @@ impl AgentState {
     }
 
     fn supervise(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
-        let work = AssertUnwindSafe(work).catch_unwind();
-        let work = work.map(|message| message.unwrap_or_else(|panic| AgentMessage::Panicked(panic_text(panic))));
-        self.post.scope.shared.delegate(&self.myself, work)
+        let (actor, dead) = (self.myself.clone(), self.dead.clone());
+        OwnedTask::new(self.post.scope.shared().detach(async move {
+            tokio::select! {
+                biased;
+                () = dead.cancelled() => {}
+                message = AssertUnwindSafe(work).catch_unwind() => {
+                    actor.cast(message.unwrap_or_else(|panic| AgentMessage::Panicked(panic_text(panic)))).ok();
+                }
+            }
+        }))
     }
 
     /// The supervisor finds the report in this state, so none is lost between a message and the stop.

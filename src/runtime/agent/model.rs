@@ -11,16 +11,28 @@ use crate::agent::Blob;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request};
-use crate::turn::{Input, Prompt, paired};
+use crate::turn::{Conversation, Input, Prompt, paired};
 use crate::util::lock;
-use crate::{Block, Context, EventKind, Message, Model, ModelError, State, Usage};
+use crate::{Block, Context, EventKind, Message, Model, ModelError, Usage};
 
-pub(super) async fn think(post: Arc<Post>, state: State, messages: Vec<Message>) -> AgentMessage {
-    let (cx, middleware) = (post.context(None, state), &post.plan.middleware);
-    let request = post.plan.request(&cx, messages);
-    let step = Step { post: &post, cx: &cx, spent: Mutex::new((Usage::default(), post.plan.blobs(&request))) };
+pub(super) fn think(post: Arc<Post>, conversation: &Conversation) -> impl Future<Output = AgentMessage> + use<> {
+    // Only middleware can ask for the key.
+    let key = (!post.plan.middleware.is_empty()).then(|| conversation.step_key());
+    let (cx, mut messages) = (post.context(key, conversation.state().clone()), conversation.visible());
+    let closing = |reason| Message::user(format!("[Stop here, because {reason}. Answer now, as well as you can.]"));
+    messages.extend(conversation.winding_up().map(closing));
+    reply(post, cx, messages, conversation.winding_up().is_some())
+}
+
+async fn reply(post: Arc<Post>, cx: Context, messages: Vec<Message>, is_last: bool) -> AgentMessage {
+    let (middleware, mut request) = (&post.plan.middleware, post.plan.request(&cx, messages));
+    if is_last {
+        request.tools = Arc::default();
+    }
+    let step = Step { post: &post, cx: &cx, is_last, spent: Mutex::new((Usage::default(), post.plan.blobs(&request))) };
     let reply = async {
         let mut reply = middleware.model(&cx, &*post.model, &step).run(request).await?;
+        reply.content.retain(|block| !(is_last && matches!(block, Block::Call(_))));
         if let Some(answer) = reply.answer().filter(|_| !middleware.is_empty()) {
             let checked = middleware.after_run(&cx, answer.clone()).await?;
             if checked != answer {
@@ -44,6 +56,7 @@ pub(super) async fn think(post: Arc<Post>, state: State, messages: Vec<Message>)
 struct Step<'a> {
     post: &'a Arc<Post>,
     cx: &'a Context,
+    is_last: bool,
     /// What its calls cost, and the prompt of the last one.
     spent: Mutex<(Usage, [Blob; 2])>,
 }
@@ -51,7 +64,9 @@ struct Step<'a> {
 impl Step<'_> {
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
         let Post { scope, plan, .. } = &**self.post;
-        scope.reserve_call(plan.name()).map_err(|reason| Halt(Box::new(reason.into())))?;
+        scope
+            .reserve_call(plan.name(), self.is_last && self.post.is_owner())
+            .map_err(|reason| Halt(Box::new(reason.into())))?;
         if !plan.middleware.is_empty() {
             request.messages = paired(request.messages);
             lock(&self.spent).1 = plan.blobs(&request);

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use ractor::ActorRef;
 
 use super::{AgentMessage, Post, Report};
+use crate::EventKind;
 use crate::agent::Blob;
+use crate::runtime::journal::Writing;
 use crate::runtime::life::{Ended, WeakLife};
-use crate::runtime::scope::Commit;
-use crate::turn::{Effect, Step};
+use crate::turn::{Effect, Notice, Step};
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    next: Commit,
-    /// Whether `next` must be committed before its events and `effects` go out.
+    next: Writing,
+    events: Vec<EventKind>,
+    /// Whether `next` must be committed before `events` and `effects` go out.
     due: bool,
     effects: Vec<Effect>,
     /// Killed children, whose last commits must land before the record that closes their calls.
@@ -29,13 +31,17 @@ pub(super) struct Outbox {
 impl Outbox {
     pub(super) fn push(&mut self, step: Step) {
         self.next.records.extend(step.records);
-        self.next.events.extend(step.events);
+        self.events.extend(step.events);
         self.effects.extend(step.effects);
         self.due |= step.commit;
     }
 
     pub(super) fn attach(&mut self, blobs: Vec<Blob>) {
         self.next.blobs.extend(blobs);
+    }
+
+    pub(super) fn notify(&mut self, notice: Option<Notice>) {
+        self.next.notice = notice;
     }
 
     pub(super) fn wait_for(&mut self, killed: Ended) {
@@ -52,7 +58,7 @@ impl Outbox {
             if std::mem::take(&mut self.due) && !self.next.records.is_empty() {
                 self.commit(post.clone(), actor.clone(), life);
             } else {
-                post.scope.emit(&post.source, self.next.events.drain(..));
+                post.scope.emit(&post.source, self.events.drain(..));
                 self.ready.extend(self.effects.drain(..));
             }
         }
@@ -61,14 +67,18 @@ impl Outbox {
 
     /// Detached, so that a kill cannot leave a commit half done or its events unsent.
     fn commit(&mut self, post: Arc<Post>, actor: ActorRef<AgentMessage>, life: &WeakLife) {
-        let (commit, killed) = (std::mem::take(&mut self.next), std::mem::take(&mut self.killed));
+        let (writing, events, killed) =
+            (std::mem::take(&mut self.next), std::mem::take(&mut self.events), std::mem::take(&mut self.killed));
         self.in_flight = Some(std::mem::take(&mut self.effects));
-        post.scope.shared.clone().detach(life.hold().during(async move {
+        post.scope.shared().clone().detach(life.hold().during(async move {
             for child in killed {
                 child.wait().await;
             }
-            let message = match post.scope.commit(&post.log, &post.source, commit).await {
-                Ok(()) => AgentMessage::Committed,
+            let message = match post.scope.commit(&post.log, writing).await {
+                Ok(()) => {
+                    post.scope.emit(&post.source, events);
+                    AgentMessage::Committed
+                }
                 Err(error) => AgentMessage::Quit(Report::StoreFailed(error)),
             };
             actor.cast(message).ok();

@@ -6,11 +6,11 @@ use crate::agent::{Child, Plan};
 use crate::runtime::journal::MAIN;
 use crate::runtime::scope::Scope;
 use crate::state::Updates;
-use crate::turn::{Id, Opening};
+use crate::turn::{Assignment, Id, Opening};
 use crate::{Context, Message, Model, Source, State};
 
 pub(in crate::runtime) struct Post {
-    pub(super) scope: Arc<Scope>,
+    pub(in crate::runtime) scope: Arc<Scope>,
     pub(in crate::runtime) plan: Arc<Plan>,
     pub(in crate::runtime) source: Arc<Source>,
     /// The invocation that its records are kept under.
@@ -21,9 +21,17 @@ pub(in crate::runtime) struct Post {
 
 impl Post {
     pub(in crate::runtime) fn owner(scope: Arc<Scope>, plan: Arc<Plan>, invocation: String) -> Arc<Self> {
-        let model = plan.model().unwrap_or(&scope.shared.model).clone();
+        let model = plan.model().unwrap_or(&scope.shared().model).clone();
         let source = Arc::new(Source::owner(plan.name(), invocation));
         Arc::new(Self { scope, plan, source, log: MAIN.into(), model, may_transfer: true })
+    }
+
+    pub(in crate::runtime) fn task(scope: Arc<Scope>, assignment: &Assignment, Child { plan, .. }: Child) -> Arc<Self> {
+        let Assignment { id, call, starter, invocation, .. } = assignment;
+        let inherited = scope.shared().roster.named(starter).and_then(|starter| starter.model());
+        let model = plan.model().or(inherited).unwrap_or(&scope.shared().model).clone();
+        let source = Arc::new(Source::owner(starter, invocation.clone()).task(plan.name(), call, id));
+        Arc::new(Self { scope, plan, source, log: id.clone(), model, may_transfer: false })
     }
 
     pub(super) fn child(&self, Child { plan, may_transfer, .. }: Child, call: &Id) -> Arc<Self> {
@@ -39,7 +47,11 @@ impl Post {
 
     /// The id of its turn: the run's for an owner, and the call's for a subagent.
     pub(super) fn turn(&self) -> &Id {
-        if self.source.parent.is_some() { &self.log } else { self.scope.run() }
+        if self.is_owner() { self.scope.run() } else { &self.log }
+    }
+
+    pub(super) fn is_owner(&self) -> bool {
+        self.source.parent.is_none()
     }
 
     pub(super) fn context(&self, call: Option<Id>, state: State) -> Context {

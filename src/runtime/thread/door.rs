@@ -7,17 +7,18 @@ use std::sync::Arc;
 use futures::FutureExt;
 
 use super::{ThreadMessage, ThreadState, Turn};
-use crate::agent::{Plan, RunInfo};
+use crate::agent::Plan;
 use crate::middleware::Halt;
+use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
-use crate::runtime::ticket::Ticket;
-use crate::turn::{Id, Letter, Question};
+use crate::runtime::ticket::Purpose;
+use crate::turn::{Ending, Id, Letter, Mail, Question, is_owner};
 use crate::util::panic_text;
-use crate::{Context, Error, Outcome, Source, State};
+use crate::{Context, Error, IfBusy, Source, State, Status};
 
 #[derive(Default)]
 pub(super) struct Door {
-    waiting: VecDeque<Turn>,
+    waiting: VecDeque<(Turn, Purpose)>,
     /// At work on the first of them.
     screening: Option<OwnedTask>,
 }
@@ -33,29 +34,31 @@ impl Door {
         self.waiting.is_empty()
     }
 
-    pub(super) fn push(&mut self, turn: Turn) {
-        self.waiting.push_back(turn);
+    pub(super) fn push(&mut self, turn: Turn, purpose: Purpose) {
+        self.waiting.push_back((turn, purpose));
     }
 
-    pub(super) fn turns(&mut self) -> impl Iterator<Item = &mut Turn> {
-        self.waiting.iter_mut()
+    pub(super) fn turns(&self) -> impl Iterator<Item = &Turn> {
+        self.waiting.iter().map(|(turn, _)| turn)
     }
 
-    /// Takes out the turns that `chosen` picks, and gives their tickets.
-    pub(super) fn drain(&mut self, chosen: impl Fn(&Turn) -> bool) -> Vec<Arc<Ticket>> {
-        if self.waiting.front().is_some_and(&chosen) {
+    pub(super) fn turns_mut(&mut self) -> impl Iterator<Item = &mut Turn> {
+        self.waiting.iter_mut().map(|(turn, _)| turn)
+    }
+
+    pub(super) fn remove(&mut self, run: &Id) -> Option<Turn> {
+        let position = self.turns().position(|turn| turn.run == *run)?;
+        if position == 0 {
             self.screening = None;
         }
-        let (taken, kept): (VecDeque<_>, _) = self.waiting.drain(..).partition(chosen);
-        self.waiting = kept;
-        taken.into_iter().flat_map(|turn| turn.tickets).collect()
+        self.waiting.remove(position).map(|(turn, _)| turn)
     }
 }
 
 impl ThreadState {
     /// Lets messages in until one has to wait for middleware.
     pub(super) async fn open_door(&mut self) -> Result<(), Error> {
-        while let (None, Some(turn)) = (&self.door.screening, self.door.waiting.front()) {
+        while let (None, Some((turn, _))) = (&self.door.screening, self.door.waiting.front()) {
             let (plan, state) = self.listener();
             if plan.middleware.is_empty() {
                 self.let_in().await?;
@@ -67,7 +70,7 @@ impl ThreadState {
     }
 
     /// The agent that has the conversation now, and the state as it was given it.
-    fn listener(&self) -> (Arc<Plan>, State) {
+    pub(super) fn listener(&self) -> (Arc<Plan>, State) {
         let conversation = &self.history.conversation;
         let at_rest = || (self.seat.shared.roster.owner(conversation.owner()).clone(), conversation.state().clone());
         self.active.as_ref().map_or_else(at_rest, |active| (active.post.plan.clone(), active.state.clone()))
@@ -76,7 +79,7 @@ impl ThreadState {
     fn screen(&self, plan: Arc<Plan>, state: State, turn: &Turn) -> OwnedTask {
         let (run, question, agent) = (turn.run.clone(), turn.question.clone(), plan.name().clone());
         let source = Arc::new(Source::owner(&agent, run.to_string()));
-        let cx = Context::new(Arc::new(self.run_info(run.clone(), &question)), source, None, state);
+        let cx = Context::new(Arc::new(self.run_info(run.clone(), question.origin.clone())), source, None, state);
         self.seat.shared.delegate(&self.myself, async move {
             let prompt = AssertUnwindSafe(plan.middleware.before_run(&cx, question.prompt)).catch_unwind().await;
             let prompt = prompt.unwrap_or_else(|panic| {
@@ -89,55 +92,79 @@ impl ThreadState {
     }
 
     pub(super) async fn screened(&mut self, Screened { run, agent, verdict }: Screened) -> Result<(), Error> {
-        let Some(turn) = self.door.waiting.front_mut().filter(|turn| turn.run == run) else { return Ok(()) };
-        self.door.screening = None;
-        match verdict {
-            Ok(question) => {
-                turn.question = question;
-                self.let_in().await
-            }
-            Err(Halt(ending)) => {
-                for ticket in self.door.drain(|turn| turn.run == run) {
-                    let (agent, text) = (agent.to_string(), ending.text().unwrap_or_default().to_owned());
-                    let outcome = Outcome { agent, text, ..ticket.outcome(ending.status()) };
-                    self.outcomes.push((ticket, outcome));
-                }
-                Ok(())
-            }
-        }
-    }
-
-    /// Begins the first turn at the door if nothing is before it. Otherwise it is stored, and then it queues.
-    async fn let_in(&mut self) -> Result<(), Error> {
-        let is_free = self.active.is_none() && (self.queue.is_empty() || self.history.conversation.is_open());
-        if is_free && !self.make_way().await? {
-            let reason = "an operator has yet to decide on this thread's last run; the message was not taken";
-            for ticket in self.door.waiting.pop_front().into_iter().flat_map(|turn| turn.tickets) {
-                self.refuse(&ticket, Error::Input(reason.into()));
-            }
+        let Some((turn, purpose)) = self.door.waiting.front_mut().filter(|(turn, _)| turn.run == run) else {
             return Ok(());
+        };
+        match (verdict, purpose) {
+            (Ok(question), _) => {
+                turn.question = question;
+                return self.let_in().await;
+            }
+            (Err(Halt(ending)), Purpose::Steer(_)) => {
+                self.turn_back(&run, Status::Failed { error: Error::Input(ending.refusal().text) })
+            }
+            (Err(Halt(ending)), Purpose::Turn(_)) => {
+                let tickets = turn.tickets.clone();
+                self.turn_away(run.clone(), &tickets, agent, *ending).await?;
+                self.door.remove(&run);
+            }
         }
-        self.driving = true;
-        if self.active.is_none() && self.queue.is_empty() {
-            return match self.door.waiting.pop_front() {
-                Some(turn) => self.begin(turn).await,
-                None => Ok(()),
-            };
-        }
-        if let Some(turn) = self.door.waiting.front() {
-            let (run, letter) = (turn.run.clone(), Letter::Ask(turn.question.clone()));
-            self.write(|journal| async move { journal.post(&run, &letter).await }).await?;
-        }
-        self.queue.extend(self.door.waiting.pop_front());
         Ok(())
     }
 
-    pub(super) fn run_info(&self, run: Id, question: &Question) -> RunInfo {
-        RunInfo {
-            thread: self.seat.id.clone(),
-            run,
-            origin: question.origin.clone(),
-            host: self.seat.shared.host.clone(),
+    /// Takes a message from the door that starts no run.
+    fn turn_back(&mut self, run: &Id, status: Status) {
+        for ticket in self.door.remove(run).into_iter().flat_map(|turn| turn.tickets) {
+            self.conclude(&ticket, ticket.outcome(status.clone()));
         }
+    }
+
+    async fn let_in(&mut self) -> Result<(), Error> {
+        let Some((turn, purpose)) = self.door.waiting.front() else { return Ok(()) };
+        let (run, question) = (turn.run.clone(), turn.question.clone());
+        match purpose.clone() {
+            Purpose::Turn(if_busy) => self.let_turn_in(run, question, if_busy == IfBusy::Replace).await,
+            Purpose::Steer(to) => self.let_steering_in(run, question, to).await,
+        }
+    }
+
+    /// Begins the turn if nothing is before it. Otherwise it is stored, and then it queues.
+    async fn let_turn_in(&mut self, run: Id, question: Question, replaces: bool) -> Result<(), Error> {
+        if (self.active.is_none() || replaces) && self.waits_for_operator() {
+            let reason = "an operator has yet to decide on this thread's last run; the message was not taken";
+            self.turn_back(&run, Status::Failed { error: Error::Input(reason.into()) });
+            return Ok(());
+        }
+        if replaces {
+            self.drop_turns(&|_| true, false).await?;
+        }
+        self.driving = true;
+        if self.active.is_none() && self.queue.is_empty() {
+            self.supersede().await?;
+            let turn = self.door.remove(&run);
+            return if let Some(turn) = turn { self.begin(turn).await } else { Ok(()) };
+        }
+        self.post(run.clone(), Letter::Ask(question)).await?;
+        self.queue.extend(self.door.remove(&run));
+        if replaces { self.halt(Ending::Superseded).await } else { Ok(()) }
+    }
+
+    async fn let_steering_in(
+        &mut self,
+        id: Id,
+        Question { prompt, origin, updates }: Question,
+        to: Option<Id>,
+    ) -> Result<(), Error> {
+        let to = to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some());
+        let Some(to) = to else {
+            let error = Error::Input(format!("no such agent is at work in thread `{}`; ask instead", self.seat.id));
+            self.turn_back(&id, Status::Failed { error });
+            return Ok(());
+        };
+        let to = if is_owner(&to) { MAIN.into() } else { to };
+        self.post(id.clone(), Letter::Mail(Mail { to, from: origin.user, text: prompt, updates, is_result: false }))
+            .await?;
+        self.turn_back(&id, Status::Answered);
+        Ok(())
     }
 }

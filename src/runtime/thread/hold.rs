@@ -1,16 +1,20 @@
 //! The claim on a thread, held only while there is work, so that another process can take the next turn.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
 use super::{ThreadState, Turn};
-use crate::runtime::journal::{Journal, patiently};
+use crate::agent::RunInfo;
+use crate::runtime::journal::{INBOX, Journal, MAIN, Writing, patiently};
 use crate::runtime::life::{Ended, Life};
 use crate::runtime::replay::{self, History};
+use crate::runtime::root::Rest;
+use crate::runtime::scope::{Scope, Stage};
 use crate::runtime::shared::Shared;
-use crate::store;
-use crate::turn::{Letter, is_within};
+use crate::store::{self, ThreadStatus};
+use crate::turn::{Id, Ledger, Letter, Order, Origin, run_of};
 use crate::{Error, StoreError};
 
 /// Releases its claim however it is dropped, a kill included.
@@ -25,6 +29,7 @@ struct Release {
     shared: Arc<Shared>,
     thread: Arc<str>,
     epoch: u64,
+    status: Option<ThreadStatus>,
     /// The end of all writers, and the life of the thread's actor, until the release has begun.
     pending: Option<(Ended, Life)>,
 }
@@ -32,10 +37,10 @@ struct Release {
 impl Release {
     fn begin(&mut self) -> Option<JoinHandle<()>> {
         let (writers, life) = self.pending.take()?;
-        let (store, thread, epoch) = (self.shared.store.clone(), self.thread.clone(), self.epoch);
+        let (store, thread, epoch, status) = (self.shared.store.clone(), self.thread.clone(), self.epoch, self.status);
         Some(self.shared.detach(life.during(async move {
             writers.wait().await;
-            if let Err(error) = patiently(|| store.release(&thread, epoch)).await {
+            if let Err(error) = patiently(|| store.release(&thread, epoch, status)).await {
                 tracing::warn!(thread = &*thread, %error, "a thread's claim could not be released");
             }
         })))
@@ -60,11 +65,11 @@ impl ThreadState {
             let claim = patiently(|| shared.store.claim(&thread)).await?;
             let journal = Arc::new(Journal::new(shared.store.clone(), thread.clone(), claim.epoch));
             let (writers, ended) = Life::root();
-            let release = Release { shared, thread, epoch: claim.epoch, pending: Some((ended, life)) };
+            let release = Release { shared, thread, epoch: claim.epoch, status: None, pending: Some((ended, life)) };
             Ok::<_, StoreError>((Hold { journal, writers, release }, claim))
         });
         let (hold, claim) = claiming.await.map_err(|_| Error::ShutDown)??;
-        self.hold = Some(hold);
+        (self.hold, self.next_rest) = (Some(hold), Rest::Evict);
         match claim.previous {
             None => self.history = History::default(),
             previous if previous == self.history_epoch => {}
@@ -79,21 +84,77 @@ impl ThreadState {
         Ok(())
     }
 
+    /// Learns what the thread had been doing, and what has come for it since.
     async fn read_inbox(&mut self, inbox: Vec<store::Letter>) -> Result<(), Error> {
-        let conversation = &self.history.conversation;
-        let open_run = conversation.turn_id().filter(|_| conversation.is_open());
-        let mut stale = Vec::new();
+        let mut addressed = Vec::new();
         for store::Letter { id, body, .. } in inbox {
             let damaged = |fault| format!("the letter `{id}` of thread `{}` is unreadable: {fault}", self.seat.id);
             match Letter::decode(&body).map_err(|fault| StoreError::Damaged(damaged(fault)))? {
                 Letter::Ask(question) => self.queue.push_back(Turn { run: id, question, tickets: Vec::new() }),
-                Letter::Decision(decision) if open_run.is_some_and(|run| is_within(&id, run)) => {
+                Letter::Decision(decision) => {
+                    addressed.push((id.clone(), id.clone()));
                     self.decisions.insert(id, decision);
                 }
-                Letter::Decision(_) => stale.push(id),
+                Letter::Mail(mail) => {
+                    addressed.push((id.clone(), mail.to.clone()));
+                    self.hold()?.journal.hold_mail(id, mail);
+                }
             }
         }
-        if stale.is_empty() { Ok(()) } else { self.write(|journal| async move { journal.discard(stale).await }).await }
+        let conversation = &self.history.conversation;
+        if let Some(run) = conversation.turn_id().filter(|_| conversation.is_open()) {
+            self.load_scope(run.clone(), conversation.origin().cloned().unwrap_or_default()).await?;
+        }
+        self.sync_tasks().await?;
+        let is_stale = |id: &str, to: &str| {
+            if to == MAIN { self.history.conversation.has_read(id) } else { self.host_of(to).is_none() }
+        };
+        let discarded: Vec<_> = addressed.into_iter().filter(|(id, to)| is_stale(id, to)).map(|(id, _)| id).collect();
+        if discarded.is_empty() {
+            return Ok(());
+        }
+        let writing = Writing { discarded, ..Writing::default() };
+        self.write(|journal| async move { journal.append(&INBOX.into(), writing, Duration::ZERO).await.map(drop) })
+            .await
+    }
+
+    /// The scope of a run that has begun, rebuilt from the journal unless it is at hand.
+    pub(super) async fn load_scope(&mut self, run: Id, origin: Origin) -> Result<Arc<Scope>, Error> {
+        if let Some(scope) = self.scopes.get(&run) {
+            return Ok(scope.clone());
+        }
+        let after = self.history.runs.get(&run).copied().unwrap_or_default();
+        let mut ledger = replay::ledger(&*self.seat.shared.store, &self.seat.id, &run, after).await?;
+        for (approval, decision) in &self.decisions {
+            ledger.order(approval, Order::Decide(decision.clone()));
+        }
+        self.new_scope(run, origin, ledger)
+    }
+
+    pub(super) fn new_scope(&mut self, run: Id, origin: Origin, ledger: Ledger) -> Result<Arc<Scope>, Error> {
+        let (shared, journal) = (self.seat.shared.clone(), self.hold()?.journal.clone());
+        let stage = Stage { shared, thread: self.myself.clone(), journal, audience: self.audience.clone() };
+        let scope = Scope::new(stage, self.run_info(run.clone(), origin), ledger);
+        self.scopes.insert(run, scope.clone());
+        Ok(scope)
+    }
+
+    pub(super) fn run_info(&self, run: Id, origin: Origin) -> RunInfo {
+        RunInfo { thread: self.seat.id.clone(), run, origin, host: self.seat.shared.host.clone() }
+    }
+
+    /// Keeps a thread that is never idle from collecting the scopes of all its runs.
+    pub(super) fn forget_scopes(&mut self) {
+        let open = self.open_run();
+        self.scopes.retain(|run, _| {
+            open.as_ref().is_some_and(|scope| scope.run() == run)
+                || self.tasks.open().any(|task| run_of(task) == &**run)
+                || self.outcomes.iter().any(|held| held.ticket.run() == *run)
+        });
+    }
+
+    pub(super) async fn post(&mut self, id: Id, letter: Letter) -> Result<(), Error> {
+        self.write(|journal| async move { journal.post(&id, letter).await }).await
     }
 
     /// Writes in a task that a kill does not interrupt, and that the claim outlasts.
@@ -111,11 +172,15 @@ impl ThreadState {
     }
 
     /// What is still queued stays in the inbox, and is read again with the next claim.
-    pub(super) async fn release(&mut self) {
+    pub(super) async fn release(&mut self, status: Option<ThreadStatus>) {
         self.driving = false;
         self.decisions.clear();
         self.queue.clear();
-        if let Some(releasing) = self.hold.take().and_then(|Hold { mut release, .. }| release.begin()) {
+        self.scopes.clear();
+        self.tasks.abandon();
+        let Some(mut release) = self.hold.take().map(|hold| hold.release) else { return };
+        release.status = status;
+        if let Some(releasing) = release.begin() {
             releasing.await.ok();
         }
     }

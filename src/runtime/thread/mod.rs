@@ -1,30 +1,42 @@
-//! One awake conversation: holds its claim, queues its turns and supervises the agent that owns each.
+//! One awake conversation: holds its claim, queues its turns and supervises the owner of each and its
+//! background tasks.
 //!
 //! Its handlers wait for the store and for nothing else.
 
+mod cancel;
 mod door;
 mod hold;
+mod outcomes;
 mod owner;
+mod recovery;
 mod requests;
+mod tasks;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use door::{Door, Screened};
 use hold::Hold;
+use indexmap::IndexMap;
+use outcomes::Held;
 use owner::Active;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use tasks::Tasks;
+use tokio::sync::oneshot;
 
+use super::audience::Audience;
 use super::life::{Life, WeakLife};
 use super::registry::{Listing, LiveActor};
 use super::replay::History;
 use super::restart::Departure;
 use super::root::{Rest, RootMessage};
+use super::scope::Scope;
 use super::shared::Shared;
 use super::ticket::Ticket;
-use crate::turn::{Decision, Id, Question};
+use crate::Error;
+use crate::store::ThreadStatus;
+use crate::turn::{Assignment, CallResult, Decision, Ending, Id, Question, TaskOrder};
 use crate::util::lock;
-use crate::{Error, Outcome, Status};
 
 pub(super) enum ThreadMessage {
     Serve(Arc<Ticket>),
@@ -32,6 +44,15 @@ pub(super) enum ThreadMessage {
     /// The backoff after the death of this run's owner is over.
     Restart(Id),
     OutOfTime(Id),
+    StartTask(Box<Assignment>),
+    Manage {
+        call: Id,
+        task: Id,
+        order: TaskOrder,
+        answer: oneshot::Sender<CallResult>,
+    },
+    RestartTask(Id),
+    StopTask(Id, Ending),
 }
 
 #[cfg(feature = "cluster")]
@@ -62,15 +83,19 @@ pub(super) struct ThreadState {
     history_epoch: Option<u64>,
     door: Door,
     queue: VecDeque<Turn>,
-    /// Whether someone wants the queue worked off. Letters that a dead process left wait for that.
+    /// Whether someone wants the work to go on. The queue and the tasks that a dead process left wait for that.
     driving: bool,
-    /// Decisions in the inbox, until their run is taken up.
+    /// Decisions that were in the inbox when the thread was claimed.
     decisions: HashMap<Id, Decision>,
+    /// The open run, and those whose tasks or outcomes are still about.
+    scopes: IndexMap<Id, Arc<Scope>>,
     active: Option<Active>,
+    tasks: Tasks,
+    audience: Arc<Audience>,
     /// Outcomes are held back until the claim is released, so that a caller who has one finds the thread free.
-    outcomes: Vec<(Arc<Ticket>, Outcome)>,
-    /// Whether its last run has ended and asked to leave nothing behind.
-    disposable: bool,
+    outcomes: Vec<Held>,
+    /// What the root should do with it once it is idle.
+    next_rest: Rest,
     served: u64,
     _listing: Listing,
 }
@@ -111,9 +136,12 @@ impl Actor for ThreadActor {
             queue: VecDeque::new(),
             driving: false,
             decisions: HashMap::new(),
+            scopes: IndexMap::new(),
             active: None,
+            tasks: Tasks::default(),
+            audience: Arc::default(),
             outcomes: Vec::new(),
-            disposable: false,
+            next_rest: Rest::Evict,
             served: 0,
         })
     }
@@ -132,6 +160,10 @@ impl Actor for ThreadActor {
             ThreadMessage::Screened(screened) => state.screened(screened).await,
             ThreadMessage::Restart(run) => state.restart_owner(&run).await,
             ThreadMessage::OutOfTime(run) => state.out_of_time(&run).await,
+            ThreadMessage::StartTask(assignment) => state.adopt(*assignment).await,
+            ThreadMessage::Manage { call, task, order, answer } => state.manage(call, task, order, answer).await,
+            ThreadMessage::RestartTask(task) => state.restart_task(&task).await,
+            ThreadMessage::StopTask(task, ending) => state.stop_task(&task, ending).await,
         };
         state.settle(result).await;
         Ok(())
@@ -144,7 +176,8 @@ impl Actor for ThreadActor {
         state: &mut ThreadState,
     ) -> Result<(), ActorProcessingErr> {
         if let Some(departure) = Departure::from_event(event) {
-            let result = state.owner_left(departure).await;
+            let is_owner = state.active.as_ref().is_some_and(|active| active.is_owned_by(departure.actor));
+            let result = if is_owner { state.owner_left(departure).await } else { state.task_left(departure).await };
             state.settle(result).await;
         }
         Ok(())
@@ -153,7 +186,7 @@ impl Actor for ThreadActor {
 
 impl ThreadState {
     pub(super) fn is_disposable(&self) -> bool {
-        self.disposable
+        self.next_rest == Rest::Delete
     }
 
     /// Ends every handler: starts what is due, or else lets go of the thread, and then tells the callers.
@@ -162,52 +195,67 @@ impl ThreadState {
         if let Err(error) = result {
             self.abandon(&error);
         }
-        let is_idle = self.active.is_none() && self.door.is_empty();
+        let is_idle = self.active.is_none() && self.door.is_empty() && !self.tasks.any_working();
+        let outcomes = self.due_outcomes(is_idle);
         if is_idle {
-            self.release().await;
-            lock(&self.seat.running).take();
+            self.rest().await;
+        } else {
+            self.forget_scopes();
         }
-        for (ticket, outcome) in self.outcomes.drain(..) {
+        for (ticket, outcome) in outcomes {
             ticket.finish(outcome);
         }
+        self.audience.forget_finished();
         if is_idle {
-            let rest = match &self.history.conversation {
-                _ if self.disposable => Rest::Delete,
-                conversation if conversation.is_open() || conversation.turn_id().is_none() => Rest::Evict,
-                _ => Rest::Linger,
-            };
-            self.seat.root.cast(RootMessage::Idle { actor: self.myself.get_id(), served: self.served, rest }).ok();
+            let idle = RootMessage::Idle { actor: self.myself.get_id(), served: self.served, rest: self.next_rest };
+            self.seat.root.cast(idle).ok();
         }
+    }
+
+    async fn rest(&mut self) {
+        if self.hold.is_some() {
+            // Unknown after a fault, and then left as the store has it.
+            let (status, conversation) = (self.history_epoch.map(|_| self.status()), &self.history.conversation);
+            self.next_rest = match status {
+                Some(ThreadStatus::Idle) if conversation.origin().is_some_and(|origin| origin.throwaway) => {
+                    Rest::Delete
+                }
+                Some(ThreadStatus::Idle) if conversation.turn_id().is_some() => Rest::Linger,
+                _ => Rest::Evict,
+            };
+            self.release(status).await;
+        }
+        lock(&self.seat.running).take();
     }
 
     async fn advance(&mut self) -> Result<(), Error> {
         self.open_door().await?;
         while self.active.is_none() && self.driving && !self.queue.is_empty() {
-            if !self.make_way().await? {
+            if self.waits_for_operator() {
+                self.postpone_queue();
                 break;
             }
+            self.supersede().await?;
             if let Some(turn) = self.queue.pop_front() {
                 self.begin(turn).await?;
             }
         }
-        Ok(())
+        if self.driving && self.tasks.any_dormant() {
+            let mut running = lock(&self.seat.running);
+            *running = running.take().or_else(|| self.history.conversation.turn_id().cloned());
+        }
+        if self.driving { self.launch_tasks().await } else { Ok(()) }
     }
 
     /// After a fault of the store nothing here can be trusted. What was committed can be resumed.
     fn abandon(&mut self, error: &Error) {
-        let running = self.active.take().map(Active::abandon).unwrap_or_default();
-        let queued: Vec<_> = self.queue.drain(..).flat_map(|turn| turn.tickets).collect();
-        for ticket in running.into_iter().chain(queued).chain(self.door.drain(|_| true)) {
+        self.active.take().into_iter().for_each(Active::abandon);
+        self.tasks.abandon();
+        let door = std::mem::take(&mut self.door);
+        let waiting: Vec<_> = self.queue.iter().chain(door.turns()).flat_map(|turn| turn.tickets.clone()).collect();
+        for ticket in waiting.into_iter().chain(self.audience.tickets()) {
             self.refuse(&ticket, error.clone());
         }
         (self.history, self.history_epoch) = (History::default(), None);
-    }
-
-    fn refuse(&mut self, ticket: &Arc<Ticket>, error: Error) {
-        self.conclude(ticket, Status::Failed { error });
-    }
-
-    fn conclude(&mut self, ticket: &Arc<Ticket>, status: Status) {
-        self.outcomes.push((ticket.clone(), ticket.outcome(status)));
     }
 }

@@ -1,18 +1,22 @@
 //! The run at work: sends the conversation to its owner, on to the next after a handoff, and again after a crash.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use ractor::ActorId;
 
 use super::{ThreadMessage, ThreadState, Turn};
-use crate::agent::RunInfo;
 use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
-use crate::runtime::replay;
+use crate::runtime::journal::Writing;
 use crate::runtime::restart::{Departure, Restarts};
-use crate::runtime::scope::{Commit, Scope};
+use crate::runtime::scope::{Scope, Shift};
 use crate::runtime::shared::OwnedTask;
-use crate::runtime::ticket::Ticket;
-use crate::turn::{Ending, Exit, Id, Input, Ledger, Machine, Opening};
+use crate::turn::{Ending, Exit, Id, Input, Ledger, Machine, Opening, is_within};
 use crate::util::lock;
-use crate::{Error, EventKind, Outcome, State, Status, StopReason};
+use crate::{Error, EventKind, Outcome, State, Status};
+
+/// How long a last answer may take once the run's time is up.
+const GRACE: Duration = Duration::from_mins(1);
 
 pub(super) struct Active {
     pub(super) scope: Arc<Scope>,
@@ -25,17 +29,18 @@ pub(super) struct Active {
     restarts: Restarts,
     /// How the run is to end, whoever owns it by then.
     halt: Option<Ending>,
-    /// A decision was sent to the owner, who may have paused before reading it.
+    /// An order was sent to the owner, who may have paused before reading it.
     nudged: bool,
     backoff: Option<OwnedTask>,
     deadline: Option<OwnedTask>,
+    _shift: Shift,
 }
 
 impl Active {
-    /// Passes a decision on. An owner that starts later reads it from the ledger.
-    pub(super) fn nudge(&mut self, decided: Input) {
+    /// Passes an order on. An owner that starts later reads it from the ledger.
+    pub(super) fn nudge(&mut self, ordered: Input) {
         self.nudged = true;
-        self.send(decided);
+        self.send(ordered);
     }
 
     fn send(&self, input: Input) {
@@ -44,88 +49,78 @@ impl Active {
         }
     }
 
-    /// Stops the run without ending it, and gives its tickets.
-    pub(super) fn abandon(self) -> Vec<Arc<Ticket>> {
+    pub(super) fn is_owned_by(&self, actor: ActorId) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.actor.get_id() == actor)
+    }
+
+    /// Stops the run without ending it.
+    pub(super) fn abandon(self) {
         if let Some(owner) = &self.owner {
             owner.actor.kill();
         }
-        std::mem::take(&mut self.scope.audience())
     }
 }
 
 impl ThreadState {
     pub(super) async fn begin(&mut self, Turn { run, question, tickets }: Turn) -> Result<(), Error> {
-        let scope = self.scope(self.run_info(run.clone(), &question), Ledger::default())?;
-        tickets.into_iter().for_each(|ticket| scope.admit(ticket));
+        tickets.into_iter().for_each(|ticket| self.admit(ticket, &run));
+        let scope = self.new_scope(run.clone(), question.origin.clone(), Ledger::default())?;
         self.history.runs.insert(run.clone(), self.history.position);
-        self.activate(scope, Some(question.into_opening(run)));
+        self.activate(scope, Some(question.into_opening(run)), None);
         self.launch(false).await
     }
 
-    /// The scope of the run that the journal leaves open, if there is one.
-    pub(super) async fn open_run(&mut self) -> Result<Option<Arc<Scope>>, Error> {
+    /// The run that is at work, waits or was interrupted.
+    pub(super) fn open_run(&self) -> Option<Arc<Scope>> {
         let conversation = &self.history.conversation;
-        let Some(run) = conversation.turn_id().filter(|_| conversation.is_open()).cloned() else { return Ok(None) };
-        let (shared, thread) = (&self.seat.shared, self.seat.id.clone());
-        let origin = conversation.origin().cloned().unwrap_or_default();
-        let after = self.history.runs.get(&run).copied().unwrap_or_default();
-        let mut ledger = replay::ledger(&*shared.store, &thread, &run, after).await?;
-        for (approval, decision) in &self.decisions {
-            ledger.decide(approval, decision.clone());
-        }
-        Ok(Some(self.scope(RunInfo { thread, run, origin, host: shared.host.clone() }, ledger)?))
+        let at_rest = || self.scopes.get(conversation.turn_id().filter(|_| conversation.is_open())?);
+        self.active.as_ref().map(|active| &active.scope).or_else(at_rest).cloned()
     }
 
     /// Carries an open run on, or ends it with `halt`.
     pub(super) async fn take_up(&mut self, scope: Arc<Scope>, halt: Option<Ending>) -> Result<(), Error> {
-        let still_waits = self.history.conversation.is_paused() && scope.ledger().only_waits();
-        self.activate(scope, None).halt = halt.clone();
-        if still_waits && halt.is_none() {
-            self.finish();
-            return Ok(());
+        let still_waits =
+            halt.is_none() && self.history.conversation.is_paused() && scope.ledger().only_waits(scope.run());
+        self.activate(scope, None, halt);
+        if still_waits { self.finish().await } else { self.launch(true).await }
+    }
+
+    /// Whether the open run waits for an operator, which a new message must not undo.
+    pub(super) fn waits_for_operator(&self) -> bool {
+        let Some(scope) = self.open_run() else { return false };
+        scope.ledger().undecided().any(|(approval, _)| approval.reserved && is_within(&approval.id, scope.run()))
+    }
+
+    /// Tells those whose turns are queued that these stay in the inbox until an operator has decided.
+    pub(super) fn postpone_queue(&mut self) {
+        let tickets: Vec<_> = self.queue.iter_mut().flat_map(|turn| turn.tickets.drain(..)).collect();
+        for ticket in tickets {
+            self.conclude(&ticket, Outcome { approvals: self.approvals(), ..ticket.outcome(Status::Waiting) });
         }
-        self.launch(true).await
     }
 
-    /// Closes an interrupted or waiting run so that the next can begin. Returns false if it waits for an operator,
-    /// which a new message must not undo.
-    pub(super) async fn make_way(&mut self) -> Result<bool, Error> {
-        let Some(scope) = self.open_run().await? else { return Ok(true) };
-        let approvals: Vec<_> = scope.ledger().undecided().cloned().collect();
-        if approvals.iter().any(|approval| approval.reserved) {
-            for ticket in self.queue.iter_mut().flat_map(|turn| turn.tickets.drain(..)) {
-                let outcome = Outcome { approvals: approvals.clone(), ..ticket.outcome(Status::Waiting) };
-                self.outcomes.push((ticket, outcome));
-            }
-            return Ok(false);
-        }
-        self.take_up(scope, Some(Ending::Superseded)).await.map(|()| true)
+    /// Closes an interrupted or waiting run, so that the next can begin.
+    pub(super) async fn supersede(&mut self) -> Result<(), Error> {
+        if let Some(scope) = self.open_run() { self.take_up(scope, Some(Ending::Superseded)).await } else { Ok(()) }
     }
 
-    fn scope(&self, info: RunInfo, ledger: Ledger) -> Result<Arc<Scope>, Error> {
-        Ok(Scope::new(self.seat.shared.clone(), info, self.hold()?.journal.clone(), ledger))
-    }
-
-    fn activate(&mut self, scope: Arc<Scope>, opening: Option<Opening>) -> &mut Active {
-        let (shared, run) = (&self.seat.shared, scope.run().clone());
-        let time_left = shared.limits.time.map(|limit| limit.saturating_sub(scope.worked()));
-        let deadline = time_left.map(|left| shared.remind(&self.myself, left, ThreadMessage::OutOfTime(run.clone())));
-        *lock(&self.seat.running) = Some(run);
-        self.disposable = false;
-        let (post, state) = (self.owner_post(&scope), self.history.conversation.state().clone());
-        let (restarts, nudged) = Default::default();
-        self.active.insert(Active {
-            scope,
-            post,
-            state,
+    fn activate(&mut self, scope: Arc<Scope>, opening: Option<Opening>, halt: Option<Ending>) {
+        let (shift, run) = (scope.begin_shift(), scope.run().clone());
+        let alarm = |(left, _)| self.seat.shared.remind(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
+        self.active = Some(Active {
+            post: self.owner_post(&scope),
+            state: self.history.conversation.state().clone(),
             opening,
             owner: None,
-            restarts,
-            halt: None,
-            nudged,
+            restarts: Restarts::default(),
+            halt,
+            nudged: false,
             backoff: None,
-            deadline,
-        })
+            deadline: scope.time_left().map(alarm),
+            _shift: shift,
+            scope,
+        });
+        *lock(&self.seat.running) = Some(run);
     }
 
     fn owner_post(&self, scope: &Arc<Scope>) -> Arc<Post> {
@@ -139,8 +134,7 @@ impl ThreadState {
         let Some(Active { scope, halt, .. }) = &self.active else { return Ok(()) };
         let conversation = &self.history.conversation;
         if conversation.turn_id() == Some(scope.run()) && !conversation.is_open() {
-            self.finish();
-            return Ok(());
+            return self.finish().await;
         }
         if let Some(ending) = halt.clone() {
             return self.close(ending).await;
@@ -162,49 +156,55 @@ impl ThreadState {
         let (scope, post) = (scope.clone(), post.clone());
         let conversation = std::mem::take(&mut self.history.conversation);
         let (conversation, step) = Machine::close(conversation, post.plan.name(), opening.take(), ending);
+        let notice = conversation.notice(&self.seat.id).filter(|_| scope.is_reported());
+        let writing = Writing { notice, ..Writing::of(step.records) };
         self.history.conversation = conversation;
-        let commit = Commit { records: step.records, events: step.events, ..Commit::default() };
-        self.write(|_| async move { scope.commit(&post.log, &post.source, commit).await }).await?;
-        self.finish();
-        Ok(())
+        self.write(|_| async move {
+            scope.commit(&post.log, writing).await.map(|()| scope.emit(&post.source, step.events))
+        })
+        .await?;
+        self.finish().await
     }
 
     /// The run has ended, or waits for approval.
-    fn finish(&mut self) {
-        let Some(active) = self.active.take() else { return };
-        let (scope, conversation) = (active.scope.clone(), &self.history.conversation);
-        let outcome = scope.ledger().outcome(&self.seat.id, scope.run(), conversation);
-        self.disposable = self.is_throwaway();
-        self.decisions.clear();
-        self.outcomes.extend(active.abandon().into_iter().map(|ticket| (ticket, outcome.clone())));
-    }
-
-    /// Whether the thread's only run has ended and asked to leave nothing behind.
-    pub(super) fn is_throwaway(&self) -> bool {
-        let conversation = &self.history.conversation;
-        conversation.origin().is_some_and(|origin| origin.throwaway) && !conversation.is_open() && self.queue.is_empty()
+    async fn finish(&mut self) -> Result<(), Error> {
+        let Some(Active { scope, halt, .. }) = self.active.take() else { return Ok(()) };
+        // Those that it began while the cancel was on its way.
+        if halt == Some(Ending::Cancelled) {
+            self.cancel_tasks(&|run| run == &**scope.run()).await?;
+        }
+        scope.ledger().forget_cancels(scope.run());
+        let outcome = scope.ledger().outcome(&self.seat.id, scope.run(), &self.history.conversation);
+        for ticket in self.audience.tickets().into_iter().filter(|ticket| ticket.run() == *scope.run()) {
+            self.report(ticket, outcome.clone(), None);
+        }
+        Ok(())
     }
 
     pub(super) async fn halt(&mut self, ending: Ending) -> Result<(), Error> {
         let Some(active) = &mut self.active else { return Ok(()) };
-        let ending = active.halt.get_or_insert(ending).clone();
+        active.halt = Some(ending.clone());
         active.send(Input::Halt(ending));
         if active.backoff.take().is_some() { self.recover().await } else { Ok(()) }
     }
 
     pub(super) async fn out_of_time(&mut self, run: &Id) -> Result<(), Error> {
         let Some(active) = self.active.as_mut().filter(|active| active.scope.run() == run) else { return Ok(()) };
-        let (Some(_), Some(limit)) = (active.deadline.take(), self.seat.shared.limits.time) else { return Ok(()) };
-        self.halt(StopReason::Time { milliseconds: limit.as_millis().try_into().unwrap_or(u64::MAX) }.into()).await
+        let (Some(_), Some((_, reason))) = (active.deadline.take(), active.scope.time_left()) else { return Ok(()) };
+        if self.seat.shared.limits.last_answer {
+            active.deadline = Some(self.seat.shared.remind(&self.myself, GRACE, ThreadMessage::OutOfTime(run.clone())));
+        }
+        let ending = active.halt.clone().unwrap_or_else(|| reason.into());
+        self.halt(ending).await
     }
 
     pub(super) async fn owner_left(
         &mut self,
-        Departure { actor, state, cause }: Departure<AgentState>,
+        Departure { state, cause, .. }: Departure<AgentState>,
     ) -> Result<(), Error> {
         let report = state.and_then(AgentState::into_report);
         let Some(active) = &mut self.active else { return Ok(()) };
-        let Some(owner) = active.owner.take_if(|owner| owner.actor.get_id() == actor) else { return Ok(()) };
+        let Some(owner) = active.owner.take() else { return Ok(()) };
         owner.ended.wait().await;
         let (exit, conversation) = match report {
             Some((Report::Exit(exit), conversation)) => (exit, conversation),
@@ -212,15 +212,12 @@ impl ThreadState {
             Some((Report::Refused(_), _)) | None => return self.owner_died(cause).await,
         };
         (self.history.conversation, active.opening) = (conversation, None);
+        let has_news = active.halt.is_some() || active.nudged && !active.scope.ledger().only_waits(active.scope.run());
+        self.sync_tasks().await?;
         match exit {
             Exit::HandedOff => self.launch(false).await,
-            Exit::Paused if active.halt.is_some() || active.nudged && !active.scope.ledger().only_waits() => {
-                self.launch(true).await
-            }
-            Exit::Paused | Exit::Ended => {
-                self.finish();
-                Ok(())
-            }
+            Exit::Paused if has_news => self.launch(true).await,
+            Exit::Paused | Exit::Ended => self.finish().await,
         }
     }
 
@@ -252,6 +249,7 @@ impl ThreadState {
         if let Some(active) = &self.active {
             self.history.runs.entry(active.scope.run().clone()).or_insert(self.history.position);
         }
+        self.sync_tasks().await?;
         self.launch(true).await
     }
 }

@@ -3,35 +3,56 @@
 use std::sync::Arc;
 
 use super::{ThreadState, Turn};
-use crate::runtime::feed::Feed;
+use crate::runtime::journal::MAIN;
 use crate::runtime::replay;
-use crate::runtime::scope::Scope;
-use crate::runtime::ticket::{Ticket, Wish};
-use crate::turn::{Decision, Ending, Id, Input, Letter, Question, Verdict};
+use crate::runtime::ticket::{Purpose, Ticket, Wish};
+use crate::turn::{Decision, Ending, Id, Input, Letter, Order, Question, Verdict, is_within, run_of};
 use crate::util::{excerpt, list};
-use crate::{Error, Status};
+use crate::{Error, IfBusy, Status};
 
 impl ThreadState {
     /// An error is a fault of the store. A refusal is the ticket's outcome.
     pub(super) async fn serve(&mut self, ticket: &Arc<Ticket>) -> Result<(), Error> {
-        self.claim().await?;
+        if let Err(error) = self.claim().await {
+            return self.serve_unclaimed(ticket, error).await;
+        }
         match &ticket.wish {
-            Wish::Ask { prompt, origin } => {
-                if !self.follow(ticket, &ticket.run()).await? {
-                    let question =
-                        Question { prompt: prompt.clone(), origin: origin.clone(), updates: Default::default() };
-                    self.door.push(Turn { run: ticket.run(), question, tickets: vec![ticket.clone()] });
-                }
+            Wish::Say { prompt, origin, purpose } => {
+                let question = Question { prompt: prompt.clone(), origin: origin.clone(), updates: Default::default() };
+                self.say(ticket, question, purpose).await?;
             }
-            Wish::Resume => {
+            Wish::Resume | Wish::Attach | Wish::Recover => {
                 let run = ticket.run.get().cloned().or_else(|| self.latest_run()).unwrap_or_default();
                 if !self.follow(ticket, &run).await? {
-                    self.refuse(ticket, Error::Input(format!("thread `{}` has no run to resume", self.seat.id)));
+                    let run = if run.is_empty() { "to resume".into() } else { format!("`{}`", excerpt(&run, 100)) };
+                    self.refuse(ticket, Error::Input(format!("thread `{}` has no run {run}", self.seat.id)));
                 }
             }
-            Wish::Decide { approval, decision } => self.decide(ticket, approval, decision).await?,
+            Wish::Order(call, order) => self.order(ticket, call, order).await?,
             Wish::CancelRun(feed) => self.cancel(ticket, Some(feed)).await?,
             Wish::CancelAll => self.cancel(ticket, None).await?,
+        }
+        Ok(())
+    }
+
+    /// A run that has ended can be read while another process holds the thread.
+    async fn serve_unclaimed(&mut self, ticket: &Arc<Ticket>, error: Error) -> Result<(), Error> {
+        let (Error::Busy { .. }, Some(run)) = (&error, ticket.run.get()) else { return Err(error) };
+        let outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, run).await?;
+        self.conclude(ticket, outcome.filter(|outcome| outcome.status != Status::Waiting).ok_or(error)?);
+        Ok(())
+    }
+
+    async fn say(&mut self, ticket: &Arc<Ticket>, question: Question, purpose: &Purpose) -> Result<(), Error> {
+        if self.follow(ticket, &ticket.run()).await? {
+            return Ok(());
+        }
+        let is_busy = self.active.is_some() || !self.door.is_empty();
+        match purpose {
+            Purpose::Turn(IfBusy::Refuse) if is_busy => {
+                self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
+            }
+            _ => self.door.push(Turn { run: ticket.run(), question, tickets: vec![ticket.clone()] }, purpose.clone()),
         }
         Ok(())
     }
@@ -42,43 +63,70 @@ impl ThreadState {
         self.active.as_ref().map(|active| active.scope.run()).or(queued).or(conversation.turn_id()).cloned()
     }
 
-    /// Ties the ticket to `run` and carries that on, unless the thread knows no such run.
+    pub(super) fn admit(&self, ticket: Arc<Ticket>, run: &Id) {
+        ticket.run.get_or_init(|| run.clone());
+        self.audience.admit(ticket);
+    }
+
+    /// Ties the ticket to `run` and carries the thread's work on, unless the thread knows no such run.
     async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
-        let is_latest = self.active.is_none() && self.history.conversation.turn_id() == Some(run);
-        if let Some(active) = self.active.as_ref().filter(|active| active.scope.run() == run) {
-            active.scope.admit(ticket.clone());
-        } else if let Some(turn) = self.queue.iter_mut().chain(self.door.turns()).find(|turn| turn.run == *run) {
-            ticket.run.get_or_init(|| run.clone());
-            turn.tickets.push(ticket.clone());
-        } else if !self.history.runs.contains_key(run) {
+        let is_queued = self.queue.iter().chain(self.door.turns()).any(|turn| turn.run == *run);
+        if !is_queued && !self.history.runs.contains_key(run) {
             return Ok(false);
-        } else if is_latest && let Some(scope) = self.open_run().await? {
-            scope.admit(ticket.clone());
-            self.take_up(scope, None).await?;
-        } else {
-            let outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, run).await?;
-            self.outcomes.push((ticket.clone(), outcome));
-            self.disposable |= is_latest && self.is_throwaway();
-            // An old run's outcome is no reason to disturb the one that is open.
-            self.driving |= is_latest;
+        }
+        ticket.run.get_or_init(|| run.clone());
+        // An old run's outcome is no reason to disturb what came after it.
+        let is_current =
+            is_queued || self.latest_run().as_ref() == Some(run) || self.history.conversation.turn_id() == Some(run);
+        if is_current
+            && !matches!(ticket.wish, Wish::Recover)
+            && !self.may_recover(matches!(ticket.wish, Wish::Resume)).await?
+        {
+            self.refuse(ticket, Error::Parked { thread: self.seat.id.to_string() });
             return Ok(true);
         }
-        self.driving = true;
-        Ok(true)
-    }
-
-    async fn current_scope(&mut self) -> Result<Option<Arc<Scope>>, Error> {
-        match &self.active {
-            Some(active) => Ok(Some(active.scope.clone())),
-            None => self.open_run().await,
+        self.driving |= is_current;
+        if let Some(turn) = self.queue.iter_mut().chain(self.door.turns_mut()).find(|turn| turn.run == *run) {
+            turn.tickets.push(ticket.clone());
+        } else {
+            self.join(ticket, run, None).await?;
+        }
+        // A message that was queued behind a run does not take its place.
+        match self.open_run().filter(|_| is_current && self.active.is_none()) {
+            Some(scope) if is_queued || scope.run() == run => self.take_up(scope, None).await.map(|()| true),
+            _ => Ok(true),
         }
     }
 
-    async fn decide(&mut self, ticket: &Arc<Ticket>, approval: &Id, decision: &Decision) -> Result<(), Error> {
-        let scope = self.current_scope().await?;
-        let scope = match (self.check_decision(scope, approval, decision), ticket.run.get()) {
-            (Ok(scope), _) => scope,
-            // It was stored before the restart.
+    /// Lets the ticket follow `run` if that is open. Otherwise it gets its outcome, once `task` rests.
+    async fn join(&mut self, ticket: &Arc<Ticket>, run: &Id, task: Option<Id>) -> Result<(), Error> {
+        self.admit(ticket.clone(), run);
+        let is_open = self.open_run().is_some_and(|scope| scope.run() == run);
+        if !is_open || task.is_some() && self.active.is_none() {
+            let outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, run).await?;
+            self.report(ticket.clone(), outcome.unwrap_or_else(|| ticket.outcome(Status::Cancelled)), task);
+        }
+        Ok(())
+    }
+
+    /// The log of the open run or task that `id` is, or lies within.
+    pub(super) fn host_of(&self, id: &str) -> Option<Id> {
+        let is_in_run = self.open_run().is_some_and(|scope| is_within(id, scope.run()));
+        if is_in_run { Some(MAIN.into()) } else { self.tasks.open().find(|task| is_within(id, task)).cloned() }
+    }
+
+    /// Decides or cancels one call, and follows what comes of that.
+    async fn order(&mut self, ticket: &Arc<Ticket>, call: &Id, order: &Order) -> Result<(), Error> {
+        let checked = match order {
+            Order::Decide(decision) => self.check_decision(call, decision),
+            Order::Cancel => Ok(()),
+        };
+        let target = self.host_of(call).zip(self.scopes.get(run_of(call)).cloned());
+        let nowhere =
+            || format!("nothing that is open in thread `{}` has the id `{}`", self.seat.id, excerpt(call, 200));
+        let (host, scope) = match (checked.and_then(|()| target.ok_or_else(nowhere)), ticket.run.get()) {
+            (Ok(target), _) => target,
+            // It took effect before the restart.
             (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
             (Err(refusal), _) => {
                 self.refuse(ticket, Error::Input(refusal));
@@ -86,22 +134,25 @@ impl ThreadState {
             }
         };
         ticket.run.get_or_init(|| scope.run().clone());
-        let (id, letter) = (approval.clone(), Letter::Decision(decision.clone()));
-        self.write(|journal| async move { journal.post(&id, &letter).await }).await?;
-        scope.admit(ticket.clone());
-        scope.ledger().decide(approval, decision.clone());
+        if let Order::Decide(decision) = order {
+            self.post(call.clone(), Letter::Decision(decision.clone())).await?;
+        }
+        let task = Some(host).filter(|host| &**host != MAIN);
+        self.join(ticket, scope.run(), task.clone()).await?;
+        scope.ledger().order(call, order.clone());
         self.driving = true;
-        match &mut self.active {
-            Some(active) => active.nudge(Input::Decided(approval.clone(), decision.clone())),
-            None => self.take_up(scope, None).await?,
+        match (task, &mut self.active) {
+            (Some(task), _) if task == *call => self.stop_task(&task, Ending::Cancelled).await?,
+            (Some(task), _) => self.tasks.nudge(&task, call.clone(), order.clone()),
+            (None, Some(active)) => active.nudge(Input::Ordered(call.clone(), order.clone())),
+            (None, None) => self.take_up(scope, None).await?,
         }
         Ok(())
     }
 
-    fn check_decision(&self, scope: Option<Arc<Scope>>, id: &str, decision: &Decision) -> Result<Arc<Scope>, String> {
-        let pending: Vec<_> =
-            scope.iter().flat_map(|scope| scope.ledger().undecided().cloned().collect::<Vec<_>>()).collect();
-        let (Some(scope), Some(approval)) = (scope, pending.iter().find(|approval| approval.id == id)) else {
+    fn check_decision(&self, id: &str, decision: &Decision) -> Result<(), String> {
+        let pending = self.approvals();
+        let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
             let (id, pending) = (excerpt(id, 200), list(pending.iter().map(|approval| approval.id.as_str())));
             return Err(format!("thread `{}` has no pending approval `{id}`; pending: {pending}", self.seat.id));
         };
@@ -114,41 +165,6 @@ impl ThreadState {
             let wrong = |fault| format!("the new arguments for `{}` are wrong: {fault}", approval.tool);
             plan.check_arguments(&approval.tool, arguments).map_err(wrong)?;
         }
-        Ok(scope)
-    }
-
-    /// Cancels the run that `only` follows, or else all runs. The ticket ends when the last of them has.
-    async fn cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&Arc<Feed>>) -> Result<(), Error> {
-        let chosen = |tickets: &[Arc<Ticket>]| {
-            only.is_none_or(|feed| tickets.iter().any(|other| Arc::ptr_eq(&other.feed, feed)))
-        };
-        let letters: Vec<_> =
-            self.queue.iter().filter(|turn| chosen(&turn.tickets)).map(|turn| turn.run.clone()).collect();
-        if !letters.is_empty() {
-            self.write(|journal| async move { journal.discard(letters).await }).await?;
-        }
-        let mut cancelled = self.door.drain(|turn| chosen(&turn.tickets));
-        self.queue.retain(|turn| {
-            cancelled.extend(turn.tickets.iter().filter(|_| chosen(&turn.tickets)).cloned());
-            !chosen(&turn.tickets)
-        });
-        for other in cancelled {
-            self.conclude(&other, Status::Cancelled);
-        }
-        let scope = if only.is_none() || self.active.is_some() { self.current_scope().await? } else { None };
-        match scope.filter(|scope| chosen(&scope.audience())) {
-            Some(scope) => {
-                scope.admit(ticket.clone());
-                if self.active.is_some() {
-                    self.halt(Ending::Cancelled).await
-                } else {
-                    self.take_up(scope, Some(Ending::Cancelled)).await
-                }
-            }
-            None => {
-                self.conclude(ticket, Status::Cancelled);
-                Ok(())
-            }
-        }
+        Ok(())
     }
 }

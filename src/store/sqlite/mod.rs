@@ -7,14 +7,14 @@ mod worker;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use holder::Holder;
 use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
 
-use super::{Batch, Claim, Entry, Letter, Range, Store};
+use super::{Batch, Claim, Entry, Filter, Letter, Range, Store, ThreadInfo, ThreadStatus};
 use crate::StoreError;
 
 /// Keeps threads in one SQLite file. Its clones share their connections.
@@ -41,7 +41,10 @@ impl Sqlite {
     pub async fn open_with_busy_timeout(path: impl AsRef<Path>, busy_timeout: Duration) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
         let opened = tokio::task::spawn_blocking(move || {
-            let named = |cause| StoreError::Failed(format!("cannot open {}: {cause}", path.display()));
+            let named = |cause: Box<dyn std::error::Error>| {
+                let advice = if is_denied(&*cause) { "; the file and its folder must be writable" } else { "" };
+                StoreError::Failed(format!("cannot open {}: {cause}{advice}", path.display()))
+            };
             Self::open_blocking(&path, busy_timeout).map_err(named)
         });
         opened.await.map_err(|error| StoreError::Failed(error.to_string()))?
@@ -77,11 +80,11 @@ impl Store for Sqlite {
         self.0.writer.run(Durability::Unsynced, move |db| queries::claim(db, &thread, &holder)).await
     }
 
-    async fn release(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
         // Noted first, so that this process can claim the thread again even if the write fails.
         self.0.holder.forget(epoch);
         let thread = thread.to_owned();
-        self.0.writer.run(Durability::Unsynced, move |db| queries::release(db, &thread, epoch)).await
+        self.0.writer.run(Durability::Unsynced, move |db| queries::release(db, &thread, epoch, status)).await
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
@@ -110,9 +113,24 @@ impl Store for Sqlite {
         self.0.reader.run(Durability::ReadOnly, move |db| queries::inbox(db, &thread)).await
     }
 
-    async fn delete(&self, thread: &str) -> Result<(), StoreError> {
+    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
+        let (filter, holder) = (filter.clone(), self.0.holder.clone());
+        self.0.reader.run(Durability::ReadOnly, move |db| queries::list(db, &filter, &holder)).await
+    }
+
+    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
         let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
-        self.0.writer.run(Durability::Synced, move |db| queries::delete(db, &thread, &holder)).await
+        self.0.writer.run(Durability::Synced, move |db| queries::delete(db, &thread, unchanged_since, &holder)).await
+    }
+
+    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
+        let after = after.to_owned();
+        self.0.reader.run(Durability::ReadOnly, move |db| queries::notices(db, &after, limit)).await
+    }
+
+    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
+        let notice = notice.to_owned();
+        self.0.writer.run(Durability::Unsynced, move |db| queries::acknowledge(db, &notice)).await
     }
 }
 
@@ -133,6 +151,16 @@ fn store_error(error: &rusqlite::Error) -> StoreError {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreError::Unavailable(error.to_string()),
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged(error.to_string()),
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+            StoreError::Failed(format!("{error}; is the disk full?"))
+        }
         _ => StoreError::Failed(error.to_string()),
     }
+}
+
+fn is_denied(cause: &(dyn std::error::Error + 'static)) -> bool {
+    use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+    let code = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied))
+        || matches!(cause.downcast_ref().map(std::io::Error::kind), Some(PermissionDenied | ReadOnlyFilesystem))
 }

@@ -1,23 +1,45 @@
 //! The SQL. Each function runs inside a transaction that the worker opened.
 
+use std::time::{Duration, SystemTime};
+
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::Fault;
 use super::holder::Holder;
 use crate::StoreError;
-use crate::store::{Batch, Claim, Entry, Letter, Range};
+use crate::store::{Batch, Claim, Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
 
 struct ThreadRow {
     key: i64,
     epoch: u64,
     holder: Option<String>,
     head: u64,
+    status: ThreadStatus,
+    updated_us: u64,
+}
+
+fn microseconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros().min(i64::MAX as u128) as u64
+}
+
+/// A status that is not known counts as work that someone should look at.
+fn status(name: &str) -> ThreadStatus {
+    name.parse().unwrap_or(ThreadStatus::Interrupted)
 }
 
 fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRow>> {
-    let mut select = db.prepare_cached("SELECT key, epoch, holder, head FROM threads WHERE id = ?")?;
+    let mut select =
+        db.prepare_cached("SELECT key, epoch, holder, head, status, updated_us FROM threads WHERE id = ?")?;
     let row = select.query_row([thread], |row| {
-        Ok(ThreadRow { key: row.get(0)?, epoch: row.get(1)?, holder: row.get(2)?, head: row.get(3)? })
+        let (status, updated_us) = (status(row.get_ref(4)?.as_str()?), row.get(5)?);
+        Ok(ThreadRow {
+            key: row.get(0)?,
+            epoch: row.get(1)?,
+            holder: row.get(2)?,
+            head: row.get(3)?,
+            status,
+            updated_us,
+        })
     });
     row.optional()
 }
@@ -33,7 +55,7 @@ fn unclaimed(db: &Connection, thread: &str, me: &Holder) -> Result<Option<Thread
 }
 
 pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim, Fault> {
-    let previous = unclaimed(db, thread, me)?.map(|row| row.epoch);
+    let (previous, status) = unclaimed(db, thread, me)?.map(|row| (row.epoch, row.status)).unzip();
     db.prepare_cached("UPDATE epochs SET latest = latest + 1")?.execute([])?;
     let epoch = db.prepare_cached("SELECT latest FROM epochs")?.query_row([], |row| row.get(0))?;
     db.prepare_cached(
@@ -42,14 +64,13 @@ pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim,
     )?
     .execute(params![thread, epoch, me.id()])?;
     me.remember(epoch);
-    Ok(Claim::new(epoch, previous, inbox(db, thread)?))
+    Ok(Claim::new(epoch, previous, status.unwrap_or_default(), inbox(db, thread)?))
 }
 
-pub(super) fn release(db: &Connection, thread: &str, epoch: u64) -> Result<(), Fault> {
+pub(super) fn release(db: &Connection, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), Fault> {
     db.prepare_cached("DELETE FROM threads WHERE id = ? AND epoch = ? AND head = 0")?
         .execute(params![thread, epoch])?;
-    db.prepare_cached("UPDATE threads SET holder = NULL WHERE id = ? AND epoch = ?")?
-        .execute(params![thread, epoch])?;
+    db.prepare_cached("UPDATE threads SET holder = NULL, status = coalesce(?, status) WHERE id = ? AND epoch = ? AND holder IS NOT NULL")?.execute(params![status.map(ThreadStatus::as_str), thread, epoch])?;
     Ok(())
 }
 
@@ -84,7 +105,17 @@ pub(super) fn append(db: &Connection, batch: &Batch) -> Result<(), Fault> {
     for id in &batch.consumed {
         db.prepare_cached("DELETE FROM inbox WHERE thread = ? AND id = ?")?.execute(params![batch.thread, id])?;
     }
-    db.prepare_cached("UPDATE threads SET head = ? WHERE key = ?")?.execute(params![head, key])?;
+    if let Some(notice) = &batch.notice {
+        db.prepare_cached("INSERT OR REPLACE INTO notices VALUES (?, ?)")?.execute(params![notice.id, notice.body])?;
+    }
+    if let Some(user) = &batch.user {
+        db.prepare_cached("UPDATE threads SET user = ?1 WHERE key = ?2 AND user IS NOT ?1")?
+            .execute(params![user, key])?;
+    }
+    db.prepare_cached(
+        "UPDATE threads SET head = ?, owner = coalesce(?, owner), status = 'interrupted', updated_us = ? WHERE key = ?",
+    )?
+    .execute(params![head, batch.owner, microseconds(SystemTime::now()), key])?;
     Ok(())
 }
 
@@ -116,21 +147,68 @@ pub(super) fn post(db: &Connection, thread: &str, letter: &Letter) -> Result<(),
         letter.id,
         letter.body
     ])?;
+    db.prepare_cached("UPDATE threads SET status = 'interrupted', updated_us = ? WHERE id = ?")?
+        .execute(params![microseconds(SystemTime::now()), thread])?;
+
     Ok(())
 }
 
 pub(super) fn inbox(db: &Connection, thread: &str) -> Result<Vec<Letter>, Fault> {
     let mut select = db.prepare_cached("SELECT id, body FROM inbox WHERE thread = ? ORDER BY sequence")?;
-    let letters = select.query_map([thread], |row| Ok(Letter::new(row.get::<_, String>(0)?, row.get(1)?)))?;
-    Ok(letters.collect::<Result<_, _>>()?)
+    Ok(select.query_map([thread], letter)?.collect::<Result<_, _>>()?)
 }
 
-pub(super) fn delete(db: &Connection, thread: &str, me: &Holder) -> Result<(), Fault> {
-    if let Some(ThreadRow { key, .. }) = unclaimed(db, thread, me)? {
+/// SQL narrows the rows down where an index helps. Only the holders' locks can tell who is running.
+pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<ThreadInfo>, Fault> {
+    let narrowing = match (&filter.user, filter.status) {
+        (Some(_), _) => "user = ?2",
+        (None, None | Some(ThreadStatus::Idle | ThreadStatus::Running)) => "?2 IS NULL",
+        (None, Some(_)) => "?2 IS NULL AND status != 'idle'",
+    };
+    let mut select = db.prepare_cached(&format!(
+        "SELECT id, status, owner, user, updated_us, holder, epoch FROM threads
+         WHERE id > ?1 AND head > 0 AND {narrowing} ORDER BY id"
+    ))?;
+    let threads = select.query_map(params![filter.after, filter.user], |row| {
+        let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
+        let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
+        let status = if is_held { ThreadStatus::Running } else { status(row.get_ref(1)?.as_str()?) };
+        let updated =
+            SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(row.get(4)?)).unwrap_or(SystemTime::UNIX_EPOCH);
+        Ok(ThreadInfo::new(row.get(0)?, status, row.get(2)?, row.get(3)?, updated))
+    })?;
+    let wanted = threads.filter(|thread| thread.as_ref().map_or(true, |thread| filter.matches(thread)));
+    Ok(wanted.take(filter.limit).collect::<Result<_, _>>()?)
+}
+
+pub(super) fn delete(
+    db: &Connection,
+    thread: &str,
+    unchanged_since: Option<SystemTime>,
+    me: &Holder,
+) -> Result<bool, Fault> {
+    let row = unclaimed(db, thread, me)?;
+    if let Some(ThreadRow { key, updated_us, .. }) = row {
+        if unchanged_since.is_some_and(|since| updated_us > microseconds(since)) {
+            return Ok(false);
+        }
         db.prepare_cached("DELETE FROM entries WHERE thread = ?")?.execute([key])?;
         db.prepare_cached("DELETE FROM blobs WHERE thread = ?")?.execute([key])?;
         db.prepare_cached("DELETE FROM threads WHERE key = ?")?.execute([key])?;
     }
-    db.prepare_cached("DELETE FROM inbox WHERE thread = ?")?.execute([thread])?;
+    Ok(db.prepare_cached("DELETE FROM inbox WHERE thread = ?")?.execute([thread])? > 0 || row.is_some())
+}
+
+pub(super) fn notices(db: &Connection, after: &str, limit: usize) -> Result<Vec<Letter>, Fault> {
+    let mut select = db.prepare_cached("SELECT id, body FROM notices WHERE id > ? ORDER BY id")?;
+    Ok(select.query_map([after], letter)?.take(limit).collect::<Result<_, _>>()?)
+}
+
+pub(super) fn acknowledge(db: &Connection, notice: &str) -> Result<(), Fault> {
+    db.prepare_cached("DELETE FROM notices WHERE id = ?")?.execute([notice])?;
     Ok(())
+}
+
+fn letter(row: &rusqlite::Row<'_>) -> rusqlite::Result<Letter> {
+    Ok(Letter::new(row.get::<_, String>(0)?, row.get(1)?))
 }

@@ -18,8 +18,15 @@ const MIGRATIONS: &[&str] = &["
         id TEXT NOT NULL UNIQUE,
         epoch INTEGER NOT NULL,
         holder TEXT,
-        head INTEGER NOT NULL DEFAULT 0
+        head INTEGER NOT NULL DEFAULT 0,
+        status TEXT NOT NULL DEFAULT 'idle',
+        owner TEXT NOT NULL DEFAULT '',
+        user TEXT,
+        updated_us INTEGER NOT NULL DEFAULT 0
     ) STRICT;
+    CREATE INDEX threads_by_user ON threads (user, id) WHERE user IS NOT NULL;
+    CREATE INDEX unsettled_threads ON threads (id) WHERE status != 'idle';
+    CREATE TABLE notices (id TEXT PRIMARY KEY, body BLOB NOT NULL) STRICT;
     CREATE TABLE entries (
         thread INTEGER NOT NULL,
         position INTEGER NOT NULL,
@@ -52,7 +59,7 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
     let mut db = connect(path, busy_timeout)?;
     let found = format(&db, MIGRATIONS)?;
     if db.is_readonly(rusqlite::MAIN_DB)? {
-        return Err("the file is read-only".into());
+        return Err(std::io::Error::new(std::io::ErrorKind::PermissionDenied, "it is read-only").into());
     }
     use_wal(&db, busy_timeout)?;
     // Only macOS reads this. Without it a sync stops at the drive's cache.

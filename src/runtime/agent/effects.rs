@@ -1,4 +1,4 @@
-//! The user's code, run in tasks beside the actor so that its mailbox stays open.
+//! Slow work, which runs beside the actor so that its mailbox stays open.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use tokio::sync::oneshot;
 use super::{AgentMessage, Post, Report};
 use crate::agent::Link;
 use crate::runtime::replay;
-use crate::turn::{CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN};
+use crate::runtime::thread::ThreadMessage;
+use crate::turn::{CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
 use crate::util::panic_text;
 use crate::{Flow, State, ToolError};
 
@@ -19,7 +20,7 @@ use crate::{Flow, State, ToolError};
 pub(super) async fn prepare(post: Arc<Post>, task: String, state: State, resumed: bool) -> AgentMessage {
     let scope = &post.scope;
     let conversation = match resumed {
-        true => replay::subagent(&*scope.shared.store, &scope.info.thread, &post.log, state.clone()).await,
+        true => replay::subagent(&*scope.shared().store, &scope.info.thread, &post.log, state.clone()).await,
         false => Ok(Conversation::with_state(state.clone())),
     };
     let conversation = match conversation {
@@ -39,7 +40,7 @@ pub(super) async fn prepare(post: Arc<Post>, task: String, state: State, resumed
 /// Whatever the tool does, its call gets a result.
 pub(super) async fn tool(post: Arc<Post>, id: Id, tool: String, arguments: Value, state: State) -> AgentMessage {
     let (cx, plan, default_timeout) =
-        (post.context(Some(id.clone()), state), &post.plan, post.scope.shared.limits.tool_timeout);
+        (post.context(Some(id.clone()), state), &post.plan, post.scope.shared().limits.tool_timeout);
     let call = async {
         let (function, timeout) = plan.function(&tool).ok_or("there is no such tool")?;
         let (call, timeout) =
@@ -51,6 +52,17 @@ pub(super) async fn tool(post: Arc<Post>, id: Id, tool: String, arguments: Value
     let output =
         output.unwrap_or_else(|panic| Err(ToolError::new(format!("The tool panicked: {}", panic_text(panic)))));
     AgentMessage::Input(Input::JobEnded { id, result: cx.result(output), journaled: false })
+}
+
+/// Asks the thread about a background task.
+pub(super) fn manage(post: &Post, call: Id, task: Id, order: TaskOrder) -> impl Future<Output = AgentMessage> + use<> {
+    let (answer, result) = oneshot::channel();
+    post.scope.stage.thread.cast(ThreadMessage::Manage { call: call.clone(), task, order, answer }).ok();
+    async move {
+        // Only a thread that is going down does not answer, and it takes this agent along.
+        let Ok(result) = result.await else { return std::future::pending().await };
+        AgentMessage::Input(Input::JobEnded { id: call, result, journaled: false })
+    }
 }
 
 pub(super) fn workflow(

@@ -1,0 +1,48 @@
+//! The tools with which an agent looks after its background tasks.
+
+use serde_json::{Value, json};
+
+use super::schema::{self, Arguments};
+use super::tool::{Body, Tool};
+use crate::turn::{JobKind, TaskOrder};
+
+#[derive(Clone, Copy)]
+pub(super) enum Chore {
+    Check,
+    Message,
+    Wait,
+    Cancel,
+}
+
+pub(super) fn tools() -> [Tool; 4] {
+    let tool = |name: &str, description: &str, chore| {
+        let mut schema = json!({
+            "type": "object",
+            "properties": {"task": {"type": "string", "description": "Such as task-1."}},
+            "required": ["task"],
+        });
+        if let Chore::Message = chore {
+            schema["properties"]["message"] = json!({"type": "string", "minLength": 1});
+            schema["required"] = json!(["task", "message"]);
+        }
+        Tool::of(name.into(), description.into(), Arguments::from_schema(schema), Body::Chore(chore))
+    };
+    [
+        tool("check_task", "See how a background task is doing.", Chore::Check),
+        tool("message_task", "Send a background task further instructions.", Chore::Message),
+        tool("wait_for_task", "Wait until a background task has ended.", Chore::Wait),
+        tool("cancel_task", "Stop a background task.", Chore::Cancel),
+    ]
+}
+
+impl Chore {
+    pub(super) fn job(self, arguments: &Value) -> Result<JobKind, String> {
+        let order = match self {
+            Self::Check => TaskOrder::Check,
+            Self::Message => TaskOrder::Message(schema::typed(&arguments["message"])?),
+            Self::Wait => TaskOrder::Wait,
+            Self::Cancel => TaskOrder::Cancel,
+        };
+        Ok(JobKind::Manage { task: schema::typed(&arguments["task"])?, order })
+    }
+}

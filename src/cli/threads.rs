@@ -1,0 +1,241 @@
+//! The commands that work on a store alone.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clap::Subcommand;
+use greenroom::store::{Filter, ThreadInfo, ThreadStatus};
+use greenroom::team::Team;
+use greenroom::{Block, Message, PendingApproval, Role, Threads};
+use serde_json::{Value, json};
+
+use super::args::DEFAULT_STORE;
+use super::exit::{Exit, Failure};
+use super::session::{open_store, quote};
+use super::terminal::{self, answer, note};
+
+#[derive(clap::Args)]
+pub(super) struct StoreArgs {
+    /// The SQLite file that holds the threads
+    #[arg(long, global = true, value_name = "PATH", default_value = DEFAULT_STORE)]
+    store: PathBuf,
+    /// Print JSON, one object a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum ThreadsCommand {
+    /// List threads, in the order of their ids
+    List {
+        /// Only those whose latest user is this one
+        #[arg(long, value_name = "ID")]
+        user: Option<String>,
+        /// Only those that this agent owns
+        #[arg(long, value_name = "AGENT")]
+        owner: Option<String>,
+        /// Only those that are idle, running, waiting, interrupted or parked
+        #[arg(long)]
+        status: Option<ThreadStatus>,
+        /// Begin after this id
+        #[arg(long, value_name = "ID", default_value = "", hide_default_value = true)]
+        after: String,
+        /// How many to list
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Print a thread's messages, each with its step
+    Show {
+        /// The thread
+        id: String,
+    },
+    /// Print a thread as JSON, with all that its subagents did
+    Export {
+        /// The thread
+        id: String,
+    },
+    /// Copy a thread, and print the copy's id
+    Fork {
+        /// The thread
+        id: String,
+        /// The last step to copy, as `show` numbers them [default: all]
+        #[arg(long, value_name = "STEP")]
+        at: Option<u64>,
+        /// The copy's id [default: a new one]
+        #[arg(long, value_name = "ID")]
+        to: Option<String>,
+    },
+    /// Give a thread to another agent
+    Transfer {
+        /// The thread
+        id: String,
+        /// The agent that takes its next turn
+        agent: String,
+        /// A team file to check the agent's name against
+        #[arg(long)]
+        team: Option<PathBuf>,
+    },
+    /// Delete a thread
+    Delete {
+        /// The thread
+        id: String,
+    },
+    /// Delete the idle threads that have not changed for a while
+    Prune {
+        /// Such as 30d or 12h
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+    },
+}
+
+impl StoreArgs {
+    /// Looking makes no store. A default one that does not exist yet has no threads, and any other is a mistake.
+    async fn open(&self) -> Result<Threads, Failure> {
+        let is_missing = !self.store.exists() && !self.store.to_string_lossy().contains("://");
+        if is_missing && ![DEFAULT_STORE, "memory"].iter().any(|path| self.store == **path) {
+            return Err(Failure::usage(format!("there is no store at {}", self.store.display())));
+        }
+        let store = if is_missing { None } else { open_store(&self.store).await? };
+        Ok(store.map_or_else(|| Threads::new(greenroom::store::Memory::new()), Threads::new))
+    }
+
+    /// Prints one JSON object or one row of a table for each item.
+    fn print<T, const N: usize>(
+        &self,
+        items: &[T],
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+        object: impl Fn(&T) -> Value,
+    ) -> Result<Exit, Failure> {
+        if self.json {
+            return answer(&items.iter().map(|item| terminal::json(&object(item)) + "\n").collect::<String>());
+        }
+        if items.is_empty() {
+            note("There are none.");
+            return Ok(Exit::Success);
+        }
+        let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(items.iter().map(row)).collect();
+        let width = |column: usize| rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0);
+        // The last column is not padded, since it can be long.
+        let widths: [_; N] = std::array::from_fn(|column| if column + 1 < N { width(column) + 2 } else { 0 });
+        let cell = |(text, width): (&String, usize)| {
+            console::pad_str(text, width, console::Alignment::Left, None).into_owned()
+        };
+        answer(&rows.iter().map(|row| row.iter().zip(widths).map(cell).collect::<String>() + "\n").collect::<String>())
+    }
+}
+
+pub(super) async fn approvals(args: &StoreArgs) -> Result<Exit, Failure> {
+    let row = |PendingApproval { thread, user, since, approval, .. }: &PendingApproval| {
+        let (agent, arguments) = (approval.path.join("/"), terminal::json(&approval.arguments));
+        [approval.id.clone(), thread.clone(), or_dash(user), ago(*since), agent, approval.tool.clone(), arguments]
+    };
+    let object = |PendingApproval { thread, user, since, approval, .. }: &PendingApproval| {
+        let mut object = json!(approval);
+        (object["thread"], object["user"]) = (json!(thread), json!(user));
+        (object["since"], object["age_seconds"]) = (json!(timestamp(*since)), json!(age(*since).as_secs()));
+        object
+    };
+    args.print(
+        &args.open().await?.approvals().await?,
+        ["ID", "THREAD", "USER", "AGE", "AGENT", "TOOL", "ARGUMENTS"],
+        row,
+        object,
+    )
+}
+
+pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result<Exit, Failure> {
+    let threads = args.open().await?;
+    let done = |text: String, object: Value| answer(&if args.json { terminal::json(&object) } else { text });
+    match command {
+        ThreadsCommand::List { user, owner, status, after, limit } => {
+            let mut filter = Filter::default().after(after).limit((limit as usize).saturating_add(1));
+            (filter.user, filter.owner, filter.status) = (user, owner, status);
+            list(threads.list(&filter).await?, limit as usize, args)
+        }
+        ThreadsCommand::Show { id } => {
+            let snapshot = threads.read(&id).await?;
+            let steps = snapshot.positions.iter().zip(&snapshot.messages);
+            let steps: String = steps.map(|(step, message)| format!("\n[{step}] {}", describe(message))).collect();
+            done(
+                format!("owner: {}\nstate: {}\n{steps}", snapshot.owner, terminal::json(&snapshot.state)),
+                json!(snapshot),
+            )
+        }
+        ThreadsCommand::Export { id } => answer(&terminal::json(&threads.export(&id).await?)),
+        ThreadsCommand::Fork { id, at, to } => {
+            let to = to.unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
+            threads.fork(&id, &to, at).await?;
+            done(to.clone(), json!({"thread": to}))
+        }
+        ThreadsCommand::Transfer { id, agent, team } => {
+            if let Some(team) = team.map(Team::load).transpose()?.filter(|team| team.agents().all(|name| name != agent))
+            {
+                let known = team.agents().collect::<Vec<_>>().join(", ");
+                return Err(Failure::usage(format!("there is no agent `{agent}`; the team has: {known}")));
+            }
+            threads.transfer(&id, &agent).await?;
+            done(format!("{agent} owns {id}"), json!({"thread": id, "owner": agent}))
+        }
+        ThreadsCommand::Delete { id } => {
+            threads.delete(&id).await?;
+            done(format!("deleted {id}"), json!({"deleted": 1}))
+        }
+        ThreadsCommand::Prune { older_than } => {
+            let deleted = threads.prune(older_than).await?;
+            done(format!("threads deleted: {deleted}"), json!({"deleted": deleted}))
+        }
+    }
+}
+
+/// `page` has one more than `limit` if there is a next one.
+fn list(mut page: Vec<ThreadInfo>, limit: usize, args: &StoreArgs) -> Result<Exit, Failure> {
+    let has_more = page.len() > limit;
+    page.truncate(limit);
+    let row = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| {
+        [id.clone(), status.as_str().into(), owner.clone(), or_dash(user), ago(*updated)]
+    };
+    let object = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| json!({"thread": id, "status": status, "owner": owner, "user": user, "updated": timestamp(*updated)});
+    let exit = args.print(&page, ["THREAD", "STATUS", "OWNER", "USER", "AGE"], row, object)?;
+    if let Some(last) = page.last().filter(|_| has_more) {
+        note(&format!("There are more: add --after {}", quote(&last.id)));
+    }
+    Ok(exit)
+}
+
+/// Its text is indented, so that none of it can pass for the head of a message.
+fn describe(message: &Message) -> String {
+    let author = message.author().unwrap_or_default();
+    let head = match message.role() {
+        Role::Assistant => author.to_owned(),
+        Role::Tool => "results".to_owned(),
+        _ if author.is_empty() => "user".to_owned(),
+        _ => format!("user ({author})"),
+    };
+    let blocks = message.content().iter().filter_map(|block| match block {
+        Block::Text(text) => Some(text.clone()),
+        Block::Call(call) => Some(format!("calls {} {}", call.tool, call.arguments)),
+        Block::Result(result) => Some(format!("{} {}", if result.is_error { "failed:" } else { "-" }, result.text)),
+        _ => None,
+    });
+    let body: String = blocks.collect::<Vec<_>>().join("\n").lines().map(|line| format!("    {line}\n")).collect();
+    format!("{head}\n{body}")
+}
+
+fn or_dash(text: &Option<String>) -> String {
+    text.as_deref().unwrap_or("-").to_owned()
+}
+
+fn age(time: SystemTime) -> Duration {
+    time.elapsed().unwrap_or_default()
+}
+
+fn ago(time: SystemTime) -> String {
+    format!("{:#}", indicatif::HumanDuration(age(time)))
+}
+
+fn timestamp(time: SystemTime) -> String {
+    // The formatter fails past the year 9999, which only a damaged record can hold.
+    humantime::format_rfc3339_seconds(time.min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799)))
+        .to_string()
+}

@@ -1,0 +1,42 @@
+//! The tickets that follow a thread's work.
+
+use std::sync::{Arc, Mutex};
+
+use super::ticket::Ticket;
+use crate::util::lock;
+use crate::{Event, EventKind};
+
+#[derive(Default)]
+pub(super) struct Audience(Mutex<Vec<Arc<Ticket>>>);
+
+impl Audience {
+    /// Sends the events of the ticket's run to it from now on, and those of all background tasks.
+    pub(super) fn admit(&self, ticket: Arc<Ticket>) {
+        let mut tickets = lock(&self.0);
+        ticket.feed.push(Event::new(EventKind::RunStarted, ticket.thread.clone(), ticket.run(), None));
+        tickets.push(ticket);
+    }
+
+    pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
+        lock(&self.0).clone()
+    }
+
+    pub(super) fn forget_finished(&self) {
+        lock(&self.0).retain(|ticket| !ticket.feed.is_finished());
+    }
+
+    /// Whether anyone reads events. If not, none need be made.
+    pub(super) fn is_listening(&self) -> bool {
+        lock(&self.0).iter().any(|ticket| ticket.feed.is_listening())
+    }
+
+    pub(super) fn send(&self, event: Event) {
+        let (tickets, run) = (lock(&self.0), event.run.clone());
+        let is_for_all = event.source.as_ref().is_some_and(|source| source.background);
+        let mut readers = tickets.iter().filter(|ticket| is_for_all || ticket.run.get() == Some(&run));
+        if let Some(first) = readers.next() {
+            readers.for_each(|other| other.feed.push(event.clone()));
+            first.feed.push(event);
+        }
+    }
+}

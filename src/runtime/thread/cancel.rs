@@ -1,0 +1,64 @@
+//! Cancels runs, wherever they are: at the door, in the queue, at work or at rest.
+
+use std::sync::Arc;
+
+use super::{ThreadState, Turn};
+use crate::runtime::feed::Feed;
+use crate::runtime::ticket::Ticket;
+use crate::turn::{Ending, Id, run_of};
+use crate::{Error, Status};
+
+impl ThreadState {
+    /// Cancels the run that `only` follows with the tasks that it began, or else everything. The ticket ends when
+    /// the last of it has.
+    pub(super) async fn cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&Arc<Feed>>) -> Result<(), Error> {
+        let is_chosen = |other: &Arc<Ticket>| only.is_none_or(|feed| Arc::ptr_eq(&other.feed, feed));
+        self.drop_turns(&|turn| only.is_none() || turn.tickets.iter().any(is_chosen), true).await?;
+
+        let followers: Vec<_> = self.audience.tickets().into_iter().filter(is_chosen).collect();
+        let is_doomed = |run: &str| only.is_none() || followers.iter().any(|follower| *follower.run() == *run);
+        self.cancel_tasks(&is_doomed).await?;
+        let open = self.open_run().filter(|scope| is_doomed(scope.run()));
+        // Those who had their answer, and only waited for tasks.
+        for follower in
+            followers.iter().filter(|follower| open.as_ref().is_none_or(|scope| follower.run() != *scope.run()))
+        {
+            self.conclude(follower, follower.outcome(Status::Cancelled));
+        }
+        let Some(scope) = open else {
+            self.conclude(ticket, ticket.outcome(Status::Cancelled));
+            return Ok(());
+        };
+        self.admit(ticket.clone(), scope.run());
+        if self.active.is_some() {
+            self.halt(Ending::Cancelled).await
+        } else {
+            self.take_up(scope, Some(Ending::Cancelled)).await
+        }
+    }
+
+    pub(super) async fn cancel_tasks(&mut self, of_run: &(dyn Fn(&str) -> bool + Sync)) -> Result<(), Error> {
+        let doomed: Vec<Id> = self.tasks.open().filter(|task| of_run(run_of(task))).cloned().collect();
+        for task in doomed {
+            self.stop_task(&task, Ending::Cancelled).await?;
+        }
+        Ok(())
+    }
+
+    /// Cancels the chosen turns in the queue, and with `at_door` those that have not got that far.
+    pub(super) async fn drop_turns(
+        &mut self,
+        is_chosen: &(dyn Fn(&Turn) -> bool + Sync),
+        at_door: bool,
+    ) -> Result<(), Error> {
+        let waiting = self.queue.iter().chain(self.door.turns().filter(|_| at_door));
+        let chosen: Vec<_> =
+            waiting.filter(|turn| is_chosen(turn)).map(|turn| (turn.run.clone(), turn.tickets.clone())).collect();
+        for (run, tickets) in chosen {
+            self.turn_away(run.clone(), &tickets, self.listener().0.name().clone(), Ending::Cancelled).await?;
+            self.queue.retain(|turn| turn.run != run);
+            self.door.remove(&run);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Tells callers how their runs ended, each at the right moment.
+
+use std::sync::Arc;
+
+use super::ThreadState;
+use crate::runtime::journal::{INBOX, Writing};
+use crate::runtime::scope::Scope;
+use crate::runtime::ticket::Ticket;
+use crate::turn::{Ending, Id, Notice};
+use crate::{Approval, Error, Outcome, Status};
+
+/// An outcome that its caller does not have yet.
+pub(super) struct Held {
+    pub(super) ticket: Arc<Ticket>,
+    outcome: Outcome,
+    /// Whether the run took place, so that background tasks can still add to it.
+    is_real: bool,
+    /// The task whose next rest the caller waits for.
+    task: Option<Id>,
+}
+
+impl ThreadState {
+    pub(super) fn refuse(&mut self, ticket: &Arc<Ticket>, error: Error) {
+        self.conclude(ticket, ticket.outcome(Status::Failed { error }));
+    }
+
+    /// Gives a ticket an outcome that is final as it stands.
+    pub(super) fn conclude(&mut self, ticket: &Arc<Ticket>, outcome: Outcome) {
+        self.outcomes.retain(|held| !Arc::ptr_eq(&held.ticket, ticket));
+        self.outcomes.push(Held { ticket: ticket.clone(), outcome, is_real: false, task: None });
+    }
+
+    /// Gives a ticket the outcome of a run, once `task` is no longer at work.
+    pub(super) fn report(&mut self, ticket: Arc<Ticket>, outcome: Outcome, task: Option<Id>) {
+        if !self.outcomes.iter().any(|held| Arc::ptr_eq(&held.ticket, &ticket)) {
+            self.outcomes.push(Held { ticket, outcome, is_real: true, task });
+        }
+    }
+
+    /// Ends a run that never began, taking it out of the inbox if it is there.
+    pub(super) async fn turn_away(
+        &mut self,
+        run: Id,
+        tickets: &[Arc<Ticket>],
+        agent: Id,
+        ending: Ending,
+    ) -> Result<(), Error> {
+        let text = ending.text().unwrap_or_default().to_owned();
+        let notice = Notice::new(self.seat.id.clone(), run.clone(), agent, text, ending);
+        let (shared, is_queued) = (self.seat.shared.clone(), self.queue.iter().any(|turn| turn.run == run));
+        let reported = shared.notifier.as_ref().map(|_| notice.clone());
+        if is_queued || reported.is_some() {
+            let writing = Writing { notice: reported.clone(), discarded: vec![run], ..Writing::default() };
+            self.write(|journal| async move {
+                journal.append(&INBOX.into(), writing, Default::default()).await?;
+                reported.into_iter().for_each(|notice| shared.report(notice));
+                Ok(())
+            })
+            .await?;
+        }
+        tickets.iter().for_each(|ticket| self.conclude(ticket, notice.clone().into_outcome()));
+        Ok(())
+    }
+
+    /// Every approval of the thread that is pending, whichever run or task asked.
+    pub(super) fn approvals(&self) -> Vec<Approval> {
+        let of_scope =
+            |scope: &Arc<Scope>| scope.ledger().undecided().map(|(approval, _)| approval.clone()).collect::<Vec<_>>();
+        self.scopes.values().flat_map(of_scope).collect()
+    }
+
+    /// The outcomes that are due, brought up to date.
+    pub(super) fn due_outcomes(&mut self, is_idle: bool) -> Vec<(Arc<Ticket>, Outcome)> {
+        let waits = |held: &Held| {
+            let for_all = held.ticket.until_idle && held.is_real && held.outcome.status != Status::Cancelled;
+            !is_idle && (for_all || held.task.as_ref().is_some_and(|task| self.tasks.is_working(task)))
+        };
+        let held = std::mem::take(&mut self.outcomes);
+        let (kept, due): (Vec<_>, Vec<_>) = held.into_iter().partition(waits);
+        self.outcomes = kept;
+        due.into_iter().map(|held| self.refresh(held)).collect()
+    }
+
+    fn refresh(&self, Held { ticket, mut outcome, is_real, task }: Held) -> (Arc<Ticket>, Outcome) {
+        if let Some(scope) = self.scopes.get(outcome.run.as_str()).filter(|_| is_real) {
+            let ledger = scope.ledger();
+            (outcome.usage, outcome.usage_by_agent) = (ledger.usage, ledger.usage_by_agent.clone());
+        }
+        if is_real {
+            outcome.approvals = self.approvals();
+        }
+        // A caller who waited for the tasks as well is not done while one of them waits for a person.
+        if outcome.status == Status::Answered && !outcome.approvals.is_empty() && (ticket.until_idle || task.is_some())
+        {
+            outcome.status = Status::Waiting;
+        }
+        (ticket, outcome)
+    }
+}

@@ -1,0 +1,48 @@
+//! Where a thread stands while nothing works on it, and the parking of work that keeps taking the process down.
+
+use std::time::Duration;
+
+use super::ThreadState;
+use crate::Error;
+use crate::runtime::journal::{MAIN, Writing};
+use crate::store::ThreadStatus;
+use crate::turn::Record;
+
+impl ThreadState {
+    /// Whether something had begun and could go on now.
+    fn is_interrupted(&self) -> bool {
+        let is_paused = self.history.conversation.is_paused();
+        self.tasks.any_dormant()
+            || self.open_run().is_some_and(|scope| !(is_paused && scope.ledger().only_waits(scope.run())))
+    }
+
+    pub(super) fn status(&self) -> ThreadStatus {
+        let conversation = &self.history.conversation;
+        match self.is_interrupted() {
+            true if conversation.is_parked() => ThreadStatus::Parked,
+            false if conversation.is_open() => ThreadStatus::Waiting,
+            false if self.queue.is_empty() && !self.approvals().is_empty() => ThreadStatus::Waiting,
+            false if self.queue.is_empty() => ThreadStatus::Idle,
+            _ => ThreadStatus::Interrupted,
+        }
+    }
+
+    /// Records a try at interrupted work before it is made, since the process may not live to record it after.
+    /// Returns false if the work is parked instead, or was and `unpark` is not set.
+    pub(super) async fn may_recover(&mut self, unpark: bool) -> Result<bool, Error> {
+        if self.driving || self.active.is_some() || !self.is_interrupted() {
+            return Ok(true);
+        }
+        let tries = self.scopes.values().map(|scope| scope.ledger().recoveries).max().unwrap_or(0);
+        let record = match self.history.conversation.is_parked() {
+            true if !unpark => return Ok(false),
+            false if tries >= self.seat.shared.limits.recoveries => Record::Parked,
+            _ => Record::Recovered,
+        };
+        self.history.conversation.apply(&record).map_err(|fault| crate::StoreError::Damaged(fault.into()))?;
+        let writing = Writing::of(vec![record]);
+        self.write(|journal| async move { journal.append(&MAIN.into(), writing, Duration::ZERO).await.map(drop) })
+            .await?;
+        Ok(!self.history.conversation.is_parked())
+    }
+}

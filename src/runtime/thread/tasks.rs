@@ -1,0 +1,297 @@
+//! The thread as the supervisor of its background tasks, which outlive the run that began them.
+//!
+//! A task's result goes into the inbox under the task's id, and the commit that shows it to the owner takes it out.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use tokio::sync::oneshot;
+
+use super::{ThreadMessage, ThreadState};
+use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
+use crate::runtime::journal::{MAIN, Writing};
+use crate::runtime::replay;
+use crate::runtime::restart::{Departure, Restarts};
+use crate::runtime::scope::{Scope, Shift};
+use crate::runtime::shared::OwnedTask;
+use crate::turn::{
+    Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label, run_of,
+};
+use crate::{Error, EventKind};
+
+#[derive(Default)]
+pub(super) struct Tasks(IndexMap<Id, Task>);
+
+struct Task {
+    assignment: Assignment,
+    scope: Arc<Scope>,
+    phase: Phase,
+    /// Calls of `wait_for_task`.
+    waiters: Vec<oneshot::Sender<CallResult>>,
+}
+
+enum Phase {
+    /// It has work to do, and no actor yet.
+    Dormant,
+    Working(Box<Work>),
+    Paused,
+    Done,
+}
+
+struct Work {
+    post: Arc<Post>,
+    /// Its latest actor, which may be dead.
+    ward: Ward,
+    restarts: Restarts,
+    backoff: Option<OwnedTask>,
+    /// An order was sent to the actor, which may have paused before reading it.
+    nudged: bool,
+    _alarm: OwnedTask,
+    _shift: Shift,
+}
+
+impl Tasks {
+    fn any(&self, wanted: impl Fn(&Phase) -> bool) -> bool {
+        self.0.values().any(|task| wanted(&task.phase))
+    }
+
+    pub(super) fn any_working(&self) -> bool {
+        self.any(|phase| matches!(phase, Phase::Working(_)))
+    }
+
+    pub(super) fn any_dormant(&self) -> bool {
+        self.any(|phase| matches!(phase, Phase::Dormant))
+    }
+
+    pub(super) fn is_working(&self, id: &str) -> bool {
+        self.0.get(id).is_some_and(|task| matches!(task.phase, Phase::Working(_)))
+    }
+
+    /// The ids of those that have not ended.
+    pub(super) fn open(&self) -> impl Iterator<Item = &Id> {
+        self.0.iter().filter(|(_, task)| !matches!(task.phase, Phase::Done)).map(|(id, _)| id)
+    }
+
+    fn work(&mut self, id: &str) -> Option<&mut Work> {
+        if let Phase::Working(work) = &mut self.0.get_mut(id)?.phase { Some(work) } else { None }
+    }
+
+    /// Passes on an order that the ledger has. A task that starts later reads it there.
+    pub(super) fn nudge(&mut self, id: &str, call: Id, order: Order) {
+        match self.0.get_mut(id).map(|task| &mut task.phase) {
+            Some(Phase::Working(work)) => {
+                work.nudged = true;
+                work.ward.actor.cast(AgentMessage::Input(Input::Ordered(call, order))).ok();
+            }
+            Some(phase @ Phase::Paused) => *phase = Phase::Dormant,
+            _ => {}
+        }
+    }
+
+    /// Stops them all without ending any.
+    pub(super) fn abandon(&mut self) {
+        for (_, task) in self.0.drain(..) {
+            if let Phase::Working(work) = task.phase {
+                work.ward.actor.kill();
+            }
+        }
+    }
+}
+
+impl ThreadState {
+    /// Learns of the tasks in the conversation, which is at hand, and forgets those whose results were read.
+    pub(super) async fn sync_tasks(&mut self) -> Result<(), Error> {
+        let recorded = self.history.conversation.tasks().clone();
+        self.tasks.0.retain(|id, _| recorded.contains_key(id));
+        for assignment in recorded.into_values() {
+            self.adopt(assignment).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn adopt(&mut self, assignment: Assignment) -> Result<(), Error> {
+        let id = assignment.id.clone();
+        if self.hold.is_none() || self.tasks.0.contains_key(&id) {
+            return Ok(());
+        }
+        let scope = self.load_scope(run_of(&id).into(), assignment.origin.clone()).await?;
+        let (store, only_waits) = (&*self.seat.shared.store, scope.ledger().only_waits(&id));
+        let phase = if scope.stage.journal.has_mail(&id) {
+            Phase::Done
+        } else if only_waits && replay::subagent(store, &self.seat.id, &id, Default::default()).await?.is_paused() {
+            Phase::Paused
+        } else {
+            Phase::Dormant
+        };
+        self.tasks.0.insert(id, Task { assignment, scope, phase, waiters: Vec::new() });
+        Ok(())
+    }
+
+    pub(super) async fn launch_tasks(&mut self) -> Result<(), Error> {
+        while let Some(task) = self.tasks.0.values().find(|task| matches!(task.phase, Phase::Dormant)) {
+            let (assignment, scope, shared) = (task.assignment.clone(), task.scope.clone(), self.seat.shared.clone());
+            let Some(child) =
+                shared.roster.named(&assignment.starter).and_then(|plan| plan.delegate(&assignment.tool).ok())
+            else {
+                let error = Error::Config(format!("the team no longer has the tool `{}`", assignment.tool));
+                self.stop_task(&assignment.id, Ending::Failed(error)).await?;
+                continue;
+            };
+            let (shift, timeout) = (scope.begin_shift(), child.timeout.unwrap_or(shared.limits.subagent_timeout));
+            let late = Error::Agent {
+                agent: child.plan.name().to_string(),
+                message: format!("it timed out after {timeout:?}"),
+            };
+            let deadline = scope.time_left().filter(|(left, _)| *left < timeout);
+            let (delay, ending) =
+                deadline.map_or((timeout, Ending::Failed(late)), |(left, reason)| (left, reason.into()));
+            let alarm = shared.remind(&self.myself, delay, ThreadMessage::StopTask(assignment.id.clone(), ending));
+            let post = Post::task(scope, &assignment, child);
+            let ward = self.spawn_task(&post, &assignment, 0).await?;
+            let work = Work {
+                post,
+                ward,
+                restarts: Restarts::default(),
+                backoff: None,
+                nudged: false,
+                _alarm: alarm,
+                _shift: shift,
+            };
+            self.enter(&assignment.id, Phase::Working(Box::new(work)));
+        }
+        Ok(())
+    }
+
+    async fn spawn_task(&mut self, post: &Arc<Post>, assignment: &Assignment, restarts: usize) -> Result<Ward, Error> {
+        let spawned = agent::spawn(post.clone(), self.myself.get_cell(), self.hold()?.writers.clone(), restarts);
+        let ward = spawned.await.map_err(|_| Error::ShutDown)?;
+        ward.actor
+            .cast(AgentMessage::Begin { task: assignment.text.clone(), state: assignment.state.clone(), resumed: true })
+            .ok();
+        Ok(ward)
+    }
+
+    /// Changes a task's phase, and answers those who wait for it to rest.
+    fn enter(&mut self, id: &str, phase: Phase) {
+        let Some(task) = self.tasks.0.get_mut(id) else { return };
+        task.phase = phase;
+        if matches!(task.phase, Phase::Paused | Phase::Done) {
+            let progress = task.progress();
+            task.waiters.drain(..).for_each(|waiter| drop(waiter.send(progress.clone())));
+        }
+    }
+
+    pub(super) async fn task_left(
+        &mut self,
+        Departure { actor, state, cause }: Departure<AgentState>,
+    ) -> Result<(), Error> {
+        let report = state.and_then(AgentState::into_report);
+        let is_it = |task: &&Task| matches!(&task.phase, Phase::Working(work) if work.ward.actor.get_id() == actor);
+        let Some(id) = self.tasks.0.values().find(is_it).map(|task| task.assignment.id.clone()) else { return Ok(()) };
+        let (Some(work), shared) = (self.tasks.work(&id), &self.seat.shared) else { return Ok(()) };
+        work.ward.ended.clone().wait().await;
+        let (scope, agent) = (work.post.scope.clone(), work.post.source.agent.clone());
+        match report {
+            Some((Report::StoreFailed(error), _)) => return Err(error.into()),
+            Some((Report::Refused(ending), _)) => return self.stop_task(&id, ending).await,
+            Some((Report::Exit(Exit::Paused), _)) if work.nudged && !scope.ledger().only_waits(&id) => {
+                self.enter(&id, Phase::Dormant)
+            }
+            Some((Report::Exit(Exit::Paused), _)) if scope.ledger().waits(&id) => {
+                scope.ledger().forget_cancels(&id);
+                self.enter(&id, Phase::Paused);
+            }
+            Some((Report::Exit(_), conversation)) => return self.end_task(&id, conversation.result()).await,
+            None => {
+                tracing::warn!(thread = &*self.seat.id, agent, cause, "an agent died");
+                let Some(delay) = work.restarts.next(&shared.limits) else {
+                    return self.stop_task(&id, Ending::Failed(Error::Crashed { agent, cause })).await;
+                };
+                scope.emit(&work.post.source, [EventKind::AgentRestarted { cause }]);
+                work.backoff = Some(shared.remind(&self.myself, delay, ThreadMessage::RestartTask(id)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn restart_task(&mut self, id: &Id) -> Result<(), Error> {
+        let Some(assignment) = self.tasks.0.get(id).map(|task| task.assignment.clone()) else { return Ok(()) };
+        let Some(work) = self.tasks.work(id).filter(|work| work.backoff.is_some()) else { return Ok(()) };
+        let (post, restarts) = (work.post.clone(), work.restarts.count());
+        let ward = self.spawn_task(&post, &assignment, restarts).await?;
+        if let Some(work) = self.tasks.work(id) {
+            (work.ward, work.backoff) = (ward, None);
+        }
+        Ok(())
+    }
+
+    /// Ends a task from outside, unless it has ended.
+    pub(super) async fn stop_task(&mut self, id: &Id, ending: Ending) -> Result<(), Error> {
+        let Some(task) = self.tasks.0.get(id).filter(|task| !matches!(task.phase, Phase::Done)) else { return Ok(()) };
+        let (scope, id) = (task.scope.clone(), id.clone());
+        if let Phase::Working(work) = &task.phase {
+            work.ward.actor.kill();
+            work.ward.ended.clone().wait().await;
+            scope.emit(&work.post.source, [EventKind::AgentFinished { status: ending.status() }]);
+        }
+        // Closes the approvals that it asked for.
+        let (log, writing) = (id.clone(), Writing::of(vec![Record::StepDropped { step: id.clone() }]));
+        self.write(|_| async move { scope.commit(&log, writing).await }).await?;
+        self.end_task(&id, ending.refusal()).await
+    }
+
+    async fn end_task(&mut self, id: &Id, mut result: CallResult) -> Result<(), Error> {
+        let Some(Task { assignment, .. }) = self.tasks.0.get(id) else { return Ok(()) };
+        result.cut(self.seat.shared.limits.result_bytes);
+        let verdict = if result.is_error { "ended without a result" } else { "has finished" };
+        let text = format!("[{} ({}) {verdict}]\n{}", label(id), assignment.tool, result.text);
+        let mail =
+            Mail { to: MAIN.into(), from: Some(label(id).into()), text, updates: result.updates, is_result: true };
+        self.post(id.clone(), Letter::Mail(mail)).await?;
+        self.enter(id, Phase::Done);
+        Ok(())
+    }
+
+    /// Serves the owner's `call` about a task. Doing so twice does no harm.
+    pub(super) async fn manage(
+        &mut self,
+        call: Id,
+        id: Id,
+        order: TaskOrder,
+        answer: oneshot::Sender<CallResult>,
+    ) -> Result<(), Error> {
+        let Some(task) = self.tasks.0.get_mut(&id) else { return Ok(()) };
+        let result = match (order, &task.phase) {
+            (TaskOrder::Wait, Phase::Dormant | Phase::Working(_)) => {
+                task.waiters.push(answer);
+                return Ok(());
+            }
+            (TaskOrder::Message(_), Phase::Done) => CallResult { is_error: true, ..task.progress() },
+            (TaskOrder::Check | TaskOrder::Wait, _) | (_, Phase::Done) => task.progress(),
+            (TaskOrder::Message(text), _) => {
+                let from = self.active.as_ref().map(|active| active.post.plan.name().clone());
+                let mail = Mail { to: id.clone(), from, text, updates: Default::default(), is_result: false };
+                self.post(call, Letter::Mail(mail)).await?;
+                CallResult::ok(format!("Sent. {} will read it before its next step.", label(&id)))
+            }
+            (TaskOrder::Cancel, _) => {
+                self.stop_task(&id, Ending::Cancelled).await?;
+                CallResult::ok(format!("Cancelled {}.", label(&id)))
+            }
+        };
+        answer.send(result).ok();
+        Ok(())
+    }
+}
+
+impl Task {
+    /// The result itself comes only as a message, so that it comes once.
+    fn progress(&self) -> CallResult {
+        let progress = match self.phase {
+            Phase::Dormant | Phase::Working(_) => "is still at work",
+            Phase::Paused => "waits for a person's approval",
+            Phase::Done => "has ended, and its result follows as a message",
+        };
+        CallResult::ok(format!("{} {progress}.", label(&self.assignment.id)))
+    }
+}

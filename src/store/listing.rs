@@ -1,0 +1,126 @@
+//! Finding threads without reading them.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// What a store knows of a thread without reading its records.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ThreadInfo {
+    /// Its id.
+    pub id: String,
+    /// Where it stands.
+    pub status: ThreadStatus,
+    /// The agent that takes its next turn.
+    pub owner: String,
+    /// The latest user that asked by name.
+    pub user: Option<String>,
+    /// When it last changed.
+    pub updated: SystemTime,
+}
+
+/// Where a thread stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ThreadStatus {
+    /// Nothing is left to do.
+    #[default]
+    Idle,
+    /// A live runtime works on it.
+    Running,
+    /// An approval is pending.
+    Waiting,
+    /// Its runtime stopped in the middle of work, which can be resumed.
+    Interrupted,
+    /// Like interrupted, but left alone until someone resumes it by name: it kept crashing, or it is a fork.
+    Parked,
+}
+
+/// Which threads to list. They come in the order of their ids, 100 at a time unless a limit is set.
+///
+/// ```
+/// use greenroom::store::{Filter, ThreadStatus};
+/// let filter = Filter::default().user("u7").status(ThreadStatus::Waiting);
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Only those with this user.
+    pub user: Option<String>,
+    /// Only those with this owner.
+    pub owner: Option<String>,
+    /// Only those with this status.
+    pub status: Option<ThreadStatus>,
+    /// Only those that have not changed since.
+    pub unchanged_since: Option<SystemTime>,
+    /// Only those whose id sorts after this one, by its bytes. The last id of a page leads to the next.
+    pub after: String,
+    /// At most this many.
+    pub limit: usize,
+}
+
+impl ThreadInfo {
+    /// An entry with these fields.
+    pub fn new(id: String, status: ThreadStatus, owner: String, user: Option<String>, updated: SystemTime) -> Self {
+        Self { id, status, owner, user, updated }
+    }
+}
+
+impl ThreadStatus {
+    /// Its name, as it serializes.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Interrupted => "interrupted",
+            Self::Parked => "parked",
+        }
+    }
+}
+
+impl std::str::FromStr for ThreadStatus {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self { user: None, owner: None, status: None, unchanged_since: None, after: String::new(), limit: 100 }
+    }
+}
+
+macro_rules! setters {
+    ($($name:ident: $type:ty => $value:expr;)*) => {$(
+        #[doc = concat!("Sets [`", stringify!($name), "`](#structfield.", stringify!($name), ").")]
+        #[must_use]
+        pub fn $name(self, $name: $type) -> Self {
+            Self { $name: $value, ..self }
+        }
+    )*};
+}
+
+impl Filter {
+    setters! {
+        user: impl Into<String> => Some(user.into());
+        owner: impl Into<String> => Some(owner.into());
+        status: ThreadStatus => Some(status);
+        unchanged_since: SystemTime => Some(unchanged_since);
+        after: impl Into<String> => after.into();
+        limit: usize => limit;
+    }
+
+    /// Whether `thread` passes all but the limit.
+    pub fn matches(&self, thread: &ThreadInfo) -> bool {
+        thread.id > self.after
+            && (self.user.is_none() || self.user == thread.user)
+            && self.owner.as_ref().is_none_or(|owner| *owner == thread.owner)
+            && self.status.is_none_or(|status| status == thread.status)
+            && self.unchanged_since.is_none_or(|since| thread.updated <= since)
+    }
+}

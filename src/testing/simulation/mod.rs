@@ -1,0 +1,131 @@
+//! Runs a team on the real actors while things go wrong, and checks what must hold regardless.
+
+mod driver;
+mod faults;
+mod oracle;
+mod world;
+
+use std::sync::Arc;
+
+use crate::{Ask, RuntimeBuilder, Thread};
+
+type Team = Arc<dyn Fn() -> RuntimeBuilder + Send + Sync>;
+type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
+
+/// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts the runtime, fails
+/// model and store calls, cancels calls and decides approvals. The seed chooses what happens when.
+///
+/// Run it on tokio's paused clock, where it takes no real time and a seed gives the same run each time. Since any call
+/// may be made again or never, the model must answer from the request, as [`Scripted::always`](super::Scripted::always)
+/// and [`Step::with`](super::Step::with) do. The team's tools really run.
+///
+/// ```
+/// use greenroom::testing::{Scripted, Simulation};
+/// use greenroom::{Agent, Runtime};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+/// let team = || Runtime::builder(Scripted::new().always("greeter", "Hello.")).agent(Agent::new("greeter"));
+/// let report = Simulation::new(team).ask("Hi.").ask("Hi again.").run(0..20).await.unwrap();
+/// assert!(report.kills > 0);
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Simulation {
+    team: Team,
+    questions: Vec<Question>,
+}
+
+/// What a [`Simulation`] did.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Seeds that it ran.
+    pub seeds: u64,
+    /// Records that were committed.
+    pub records: u64,
+    /// Runs that ended with an answer.
+    pub answers: u64,
+    /// Actors that it killed or made panic.
+    pub kills: u64,
+    /// Times that it crashed the runtime.
+    pub crashes: u64,
+    /// Model calls that it failed.
+    pub model_failures: u64,
+    /// Store calls that it failed, before or after they took effect.
+    pub store_failures: u64,
+    /// Calls and runs that it cancelled.
+    pub cancels: u64,
+}
+
+/// Something that must hold and did not.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("seed {seed} broke \"{invariant}\": {detail}; `run([{seed}])` does it again")]
+#[non_exhaustive]
+pub struct Violation {
+    /// The seed that shows it.
+    pub seed: u64,
+    /// What did not hold.
+    pub invariant: Invariant,
+    /// What happened.
+    pub detail: String,
+}
+
+/// What a [`Simulation`] checks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Invariant {
+    /// Only the agent that the journal names acts as the thread's owner, and it has one actor.
+    #[error("one owner")]
+    OneOwner,
+    /// Every call and every task gets one result, and no request has a broken pairing.
+    #[error("one result per call")]
+    OneResultPerCall,
+    /// No model or tool call whose result was committed is made again.
+    #[error("no committed call repeated")]
+    NoCommittedCallRepeated,
+    /// A tool that is not idempotent runs at most once for a call.
+    #[error("no non-idempotent tool run twice")]
+    NoToolRunTwice,
+    /// No agent outlives its work, and nothing outlives a shutdown.
+    #[error("no leaked actor")]
+    NoLeakedActor,
+    /// Once the faults stop, every caller gets an outcome and the thread comes to rest.
+    #[error("every run ends")]
+    EveryRunEnds,
+}
+
+impl Simulation {
+    /// `team` is called for each start of the runtime. The simulation supplies the store.
+    pub fn new(team: impl Fn() -> RuntimeBuilder + Send + Sync + 'static) -> Self {
+        Self { team: Arc::new(team), questions: Vec::new() }
+    }
+
+    /// Adds a turn to the conversation. Some seeds send it before the turn before it has ended.
+    #[must_use]
+    pub fn ask(self, prompt: impl Into<String>) -> Self {
+        let prompt = prompt.into();
+        self.ask_with(move |thread| thread.ask(&prompt))
+    }
+
+    /// Adds a turn that needs a user or a context. The simulation sets its key.
+    #[must_use]
+    pub fn ask_with(mut self, ask: impl Fn(&Thread) -> Ask + Send + Sync + 'static) -> Self {
+        self.questions.push(Arc::new(ask));
+        self
+    }
+
+    /// Runs each seed, and stops at the first violation.
+    pub async fn run(&self, seeds: impl IntoIterator<Item = u64>) -> Result<Report, Violation> {
+        let mut report = Report::default();
+        for seed in seeds {
+            report = driver::run(self, seed, report).await?;
+        }
+        Ok(report)
+    }
+}
+
+impl std::fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Simulation").field("turns", &self.questions.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,97 @@
+//! What outlives a step or comes from outside it: background tasks, and the mail that an agent reads between steps.
+
+use super::Id;
+use super::io::{Effect, Job, JobKind, TaskOrder};
+use super::machine::Machine;
+use super::record::{CallResult, Mail, Origin, Record};
+use super::rules::Rules;
+use crate::util::{excerpt, list};
+use crate::{Block, Message, Role, State};
+
+/// A background task whose result has not been read, with all that it takes to start it again.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Assignment {
+    pub(crate) id: Id,
+    /// The call that started it, and the agent and invocation that made that call.
+    pub(crate) call: Id,
+    pub(crate) starter: Id,
+    pub(crate) invocation: String,
+    pub(crate) tool: String,
+    pub(crate) text: String,
+    pub(crate) state: State,
+    pub(crate) origin: Origin,
+}
+
+/// What a model calls the task with this id.
+pub(crate) fn label(task: &str) -> String {
+    format!("task-{}", task.rsplit_once("-t").unwrap_or_default().1)
+}
+
+impl Machine {
+    /// Keeps mail for the next model call. Mail that was read before, by whomever, is ignored.
+    pub(crate) fn receive(&mut self, id: &Id, mail: &Mail) {
+        if !self.mail.contains_key(id) && !self.conversation.has_read(id) {
+            self.mail.insert(id.clone(), mail.clone());
+        }
+    }
+
+    /// Whether someone has said something that an answer must not ignore. A task's result can wait.
+    pub(super) fn has_urgent_mail(&self) -> bool {
+        self.mail.values().any(|mail| !mail.is_result)
+    }
+
+    pub(super) fn read_mail(&mut self) {
+        for (letter, Mail { from, text, updates, .. }) in std::mem::take(&mut self.mail) {
+            let message = Message::new(Role::User, from, vec![Block::Text(text)]);
+            self.record(Record::Delivered { letter, message, updates });
+            self.out.commit = true;
+        }
+    }
+
+    /// Serves a call that concerns tasks, or gives any other job back.
+    pub(super) fn serve_task_call(&mut self, rules: &dyn Rules, job: Job) -> Option<Job> {
+        let result = match &job.kind {
+            JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
+            JobKind::Manage { task, order } => match self.conversation.tasks.keys().find(|id| label(id) == *task) {
+                Some(task) => {
+                    self.out.effects.push(Effect::Manage { call: job.id, task: task.clone(), order: order.clone() });
+                    return None;
+                }
+                None => self.no_such_task(task, order),
+            },
+            _ => return Some(job),
+        };
+        self.job_ended(rules, &job.id, result, false);
+        None
+    }
+
+    fn start_task(&mut self, rules: &dyn Rules, call: &Id, tool: &str, text: &str) -> CallResult {
+        let limit = rules.settings().tasks;
+        if self.conversation.tasks.len() >= limit {
+            return CallResult::error(format!("Not run: a thread may have at most {limit} tasks at once."));
+        }
+        let task: Id = format!("{}-t{}", self.conversation.turn.id, self.conversation.tasks_started + 1).into();
+        self.record(Record::TaskStarted {
+            task: task.clone(),
+            call: call.clone(),
+            tool: tool.into(),
+            text: text.into(),
+        });
+        self.out.effects.extend(self.conversation.tasks.get(&task).cloned().map(Box::new).map(Effect::Start));
+        CallResult::ok(format!("Started {}. Its result will come as a message.", label(&task)))
+    }
+
+    fn no_such_task(&self, task: &str, order: &TaskOrder) -> CallResult {
+        let number = task.strip_prefix("task-").and_then(|number| number.parse().ok());
+        if number.is_some_and(|number| (1..=self.conversation.tasks_started).contains(&number)) {
+            let text = format!("{task} has ended, and its result was delivered.");
+            return CallResult { is_error: matches!(order, TaskOrder::Message(_)), ..CallResult::ok(text) };
+        }
+        let labels: Vec<_> = self.conversation.tasks.keys().map(|id| label(id)).collect();
+        CallResult::error(format!(
+            "There is no task `{}`. Open tasks: {}.",
+            excerpt(task, 64),
+            list(labels.iter().map(String::as_str))
+        ))
+    }
+}

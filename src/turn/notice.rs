@@ -1,0 +1,50 @@
+//! A finished run as it waits for the host's hook. It stands alone, since the thread may be deleted first.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Ending, decode, encode};
+use super::{Id, stored};
+use crate::{Outcome, Usage};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Notice {
+    thread: Id,
+    pub(crate) run: Id,
+    agent: Id,
+    text: String,
+    ending: Ending,
+    usage: BTreeMap<String, Spent>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Spent(#[serde(with = "stored::Spent")] Usage);
+
+impl Notice {
+    pub(crate) fn new(thread: Id, run: Id, agent: Id, text: String, ending: Ending) -> Self {
+        Self { thread, run, agent, text, ending, usage: BTreeMap::new() }
+    }
+
+    pub(crate) fn spend(&mut self, by_agent: &BTreeMap<String, Usage>) {
+        self.usage = by_agent.iter().map(|(agent, usage)| (agent.clone(), Spent(*usage))).collect();
+    }
+
+    pub(crate) fn into_outcome(self) -> Outcome {
+        let blank = Outcome::blank(&self.thread, &self.run, self.ending.status());
+        let mut outcome = Outcome { agent: self.agent.to_string(), text: self.text, ..blank };
+        for (agent, Spent(usage)) in self.usage {
+            outcome.usage.add(usage);
+            outcome.usage_by_agent.insert(agent, usage);
+        }
+        outcome
+    }
+
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
+        encode(self)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
+        decode(bytes)
+    }
+}

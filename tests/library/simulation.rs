@@ -1,0 +1,84 @@
+use greenroom::model::{Reply, Request};
+use greenroom::testing::{Invariant, Scripted, Simulation, Step};
+use greenroom::{Agent, Flow, Role, Runtime};
+use serde_json::json;
+
+use crate::support::*;
+
+/// Gives these replies in each turn, one after the other, and then answers.
+fn steps(replies: Vec<Reply>) -> Step {
+    Step::with(move |request: &Request| {
+        let is_prompt =
+            |message: &&greenroom::Message| message.role() == Role::User && !message.text().starts_with('[');
+        let turn = request.messages.iter().rev().take_while(|message| !is_prompt(message));
+        let done = turn.filter(|message| message.role() == Role::Assistant && message.author() == Some(&request.agent));
+        replies.get(done.count()).cloned().unwrap_or_else(|| Reply::text("done"))
+    })
+}
+
+/// Nested fan-out, a workflow with a race, tools of both kinds, approvals at every depth, background tasks and handoffs.
+fn everything() -> Simulation {
+    let tool = |name| Counter::default().tool(name);
+    let worker = Agent::new("worker").tools([tool("read").idempotent(), tool("write"), tool("send").needs_approval()]);
+    let flow = Agent::workflow("flow", |flow: Flow| async move {
+        let first = flow.first([flow.ask("plain", "a"), flow.ask("plain", "b")]).await?;
+        flow.step("note", async { Ok(()) }).await?;
+        Ok(flow.ask("worker", first).await?)
+    });
+    let middle =
+        Agent::new("middle").subagents([worker.clone(), flow.subagents([Agent::new("plain"), worker.clone()])]);
+    let front =
+        Agent::new("front").subagents([middle, worker.clone()]).background(worker).tool(tool("write")).handoff("back");
+    let back = Agent::new("back").tool(tool("refund").reserved_for_operator()).handoff("front");
+
+    let task = json!({"task": "task-1", "message": "[Hurry.]", "question": "q"});
+    let opening = asks(&["middle", "worker"]).and_call("start_worker", task.clone()).and_call("write", json!({}));
+    let manage = Reply::call("message_task", task.clone())
+        .and_call("wait_for_task", task)
+        .and_call("transfer_to_back", json!({}));
+    let team = move || {
+        let model = Scripted::new()
+            .always("plain", "plain")
+            .always("worker", steps(vec![calls(&["read", "write"]), calls(&["send", "write"])]))
+            .always("middle", steps(vec![asks(&["worker", "flow"])]))
+            .always("front", steps(vec![opening.clone(), manage.clone()]))
+            .always("back", steps(vec![calls(&["refund"]), calls(&["transfer_to_front"])]));
+        Runtime::builder(model).agents([front.clone(), back.clone()])
+    };
+    Simulation::new(team).ask("one").ask_with(|thread| thread.ask("two").user("u"))
+}
+
+/// `SEEDS=100000` runs more, and `SEEDS=7..8` that one.
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_under_faults() {
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "500".into());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+
+    let report = everything()
+        .run(first.parse().unwrap()..end.parse().unwrap())
+        .await
+        .unwrap_or_else(|broken| panic!("{broken}"));
+
+    println!("{report:#?}");
+    let counts =
+        [report.answers, report.kills, report.crashes, report.model_failures, report.store_failures, report.cancels];
+    assert!(counts.iter().all(|&count| count >= report.seeds / 50), "each kind of fault came, and runs still answered");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_gives_the_same_run_each_time() {
+    let simulation = everything();
+    for seed in 0..60 {
+        assert_eq!(simulation.run([seed]).await, simulation.run([seed]).await, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_team_that_hangs_is_reported_with_its_seed() {
+    let team = || builder(&Scripted::new().always("a", hangs()), [Agent::new("a")]);
+
+    let broken = Simulation::new(team).ask("go").run(3..50).await.unwrap_err();
+
+    assert_eq!(broken.invariant, Invariant::EveryRunEnds);
+    assert_eq!(Simulation::new(team).ask("go").run([broken.seed]).await, Err(broken));
+}

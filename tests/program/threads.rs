@@ -1,0 +1,87 @@
+use serde_json::json;
+
+use crate::project::*;
+use crate::server::{Server, calls, says};
+
+#[tokio::test]
+async fn threads_are_listed_shown_forked_transferred_deleted_and_pruned() {
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]\n[agents.b]", &server.url);
+    let threads = async |args: &[&str]| project.run(&[&["threads"], args].concat()).await;
+    threads(&["list"]).await.gave(0, "");
+    threads(&["list", "--store", "typo.db"]).await.gave(2, "").noted("there is no store at typo.db");
+    assert!(!project.path(".greenroom").exists() && !project.path("typo.db").exists());
+    for prompt in ["one", "two"] {
+        project.run(&["run", "team.toml", prompt, "--thread", "t", "--user", "u"]).await;
+    }
+
+    threads(&["fork", "t", "--at", "2", "--to", "copy"]).await.gave(0, "copy\n");
+    threads(&["transfer", "copy", "c", "--team", "team.toml"]).await.gave(2, "").noted("the team has: a, b");
+    threads(&["transfer", "copy", "b"]).await.gave(0, "b owns copy\n");
+    threads(&["show", "copy"]).await.gave(0, "owner: b\nstate: {}\n\n[1] user (u)\n    one\n\n[2] a\n    one\n");
+    project.run(&["run", "team.toml", "three", "--thread", "copy"]).await.gave(0, "one three\n").noted("b answered");
+
+    let page = threads(&["list", "--limit", "1"]).await;
+    assert!(
+        page.noted("--after copy").out.starts_with("THREAD  STATUS  OWNER  USER  AGE\ncopy    idle    b      u     ")
+    );
+    let listed = threads(&["list", "--json", "--owner", "a", "--user", "u", "--status", "idle"]).await.events();
+    assert_eq!(listed.iter().map(|thread| &thread["thread"]).collect::<Vec<_>>(), ["t"]);
+    assert_eq!(threads(&["export", "t"]).await.events()[0]["messages"][3]["content"], json!([{"text": "one two"}]));
+
+    threads(&["delete", "t"]).await.gave(0, "deleted t\n");
+    threads(&["show", "t"]).await.gave(2, "").noted("there is no thread `t`");
+    threads(&["prune", "--older-than", "1d"]).await.gave(0, "threads deleted: 0\n");
+    threads(&["prune", "--older-than", "0s"]).await.gave(0, "threads deleted: 1\n");
+}
+
+#[tokio::test]
+async fn the_program_waits_for_background_tasks_and_reports_their_approvals() {
+    let server = Server::replying(|body, _| {
+        let messages = body["messages"].as_array().unwrap();
+        match (messages[0]["content"].as_str().unwrap(), messages.len()) {
+            ("lead", 2) => calls(&[("start_worker", json!({"question": "work"}))]),
+            ("lead", 4) => says("started"),
+            ("lead", _) => says(messages[5]["content"].as_str().unwrap()),
+            _ => dutiful(body),
+        }
+    })
+    .await;
+    let team = "[agents.lead]\ninstructions = 'lead'\nbackground = ['worker']\n\
+                [agents.worker]\nsubagents = ['dear']\napprove = ['ask_dear']\n[agents.dear]";
+    let project = Project::new(team, &server.url);
+
+    project
+        .run(&["run", "team.toml", "go", "--thread", "t", "--user", "u"])
+        .await
+        .gave(3, "started\n")
+        .noted("worker waits to call ask_dear");
+
+    let [pending] = &project.run(&["approvals", "--json"]).await.events()[..] else { panic!() };
+    assert_eq!(json!([pending["thread"], pending["user"], pending["path"]]), json!(["t", "u", ["lead", "worker"]]));
+    assert!(project.run(&["approvals"]).await.out.ends_with("lead/worker  ask_dear  {\"question\":\"ask_dear\"}\n"));
+    let last = project
+        .run(&["approve", "team.toml", "--thread", "t", pending["id"].as_str().unwrap(), "--json"])
+        .await
+        .events()
+        .pop()
+        .unwrap();
+    assert_eq!(json!([last["status"], last["usage"]["model_calls"], last["approvals"]]), json!(["answered", 5, []]));
+
+    project.run(&["approvals"]).await.gave(0, "");
+    let told = "[task-1 (start_worker) has finished]\nwork ask_dear\n";
+    project.run(&["run", "team.toml", "news?", "--thread", "t"]).await.gave(0, told);
+}
+
+#[tokio::test]
+async fn chat_asks_about_what_an_earlier_process_left_pending() {
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]\nsubagents = ['b']\napprove = ['ask_b']\n[agents.b]", &server.url);
+    project
+        .pipe("hi\n", &["chat", "team.toml", "--thread", "t"])
+        .await
+        .gave(3, "")
+        .noted("greenroom approve team.toml --thread t ");
+
+    project.pipe("yes\n", &["chat", "team.toml", "--thread", "t"]).await.gave(0, "hi ask_b\n");
+}
