@@ -10,15 +10,10 @@ pub(crate) const OUTCOME_UNKNOWN: &str = "its outcome is unknown: it may or may 
 
 impl Machine {
     pub(super) fn admit_all(&mut self, rules: &dyn Rules, resumed: bool) {
-        for id in self.unfinished_calls() {
+        for id in self.conversation.unfinished_calls() {
             self.admit(rules, &id, resumed);
         }
         self.fail_fast(rules);
-    }
-
-    fn unfinished_calls(&self) -> Vec<Id> {
-        let calls = self.conversation.turn.calls.iter();
-        calls.filter(|(_, open)| open.result.is_none()).map(|(id, _)| id.clone()).collect()
     }
 
     /// Refuses a call, asks a person about it or queues it, whichever its records leave to do.
@@ -121,7 +116,7 @@ impl Machine {
         }
     }
 
-    fn finish_call(&mut self, rules: &dyn Rules, id: &Id, mut result: CallResult) {
+    pub(super) fn finish_call(&mut self, rules: &dyn Rules, id: &Id, mut result: CallResult) {
         result.cut(rules.settings().result_bytes);
         if let Some(proposal) = &result.transfer {
             let (from, to) = (&rules.settings().name, &proposal.to);
@@ -160,7 +155,7 @@ impl Machine {
     }
 
     fn close_calls(&mut self, cause: &str) {
-        for id in self.unfinished_calls() {
+        for id in self.conversation.unfinished_calls() {
             self.close_call(id, cause);
         }
     }

@@ -188,6 +188,11 @@ impl Conversation {
         Ok(())
     }
 
+    /// The calls of the last reply that have no result yet.
+    pub(crate) fn unfinished_calls(&self) -> Vec<Id> {
+        self.turn.calls.iter().filter(|(_, open)| open.result.is_none()).map(|(id, _)| id.clone()).collect()
+    }
+
     /// Every message, whoever may see it.
     pub(crate) fn transcript(&self) -> &[Message] {
         &self.transcript

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::Id;
 use super::conversation::Conversation;
 use super::io::{Effect, Exit, Input, JobKind, Opening, Order, Step};
-use super::record::{Ending, Mail, Prompt, Record};
+use super::record::{CallResult, Ending, Mail, Prompt, Record};
 use super::rules::Rules;
 use super::work::Work;
 use crate::state::Updates;
@@ -82,17 +82,20 @@ impl Machine {
         std::mem::take(&mut self.out)
     }
 
-    /// Ends a turn in a conversation that no agent holds, opening it for `agent` first if it has not begun.
+    /// Ends a turn in a conversation that no agent holds, opening it first if it has not begun. `finished` has the
+    /// results that only the subagents' own records hold.
     pub(crate) fn close(
         conversation: Conversation,
-        agent: &Id,
+        rules: &dyn Rules,
         opening: Option<Opening>,
+        finished: Vec<(Id, CallResult)>,
         ending: Ending,
     ) -> (Conversation, Step) {
         let mut machine = Self { announcing: true, ..Self::new(conversation, Vec::new()) };
         if let Some(opening) = opening.filter(|opening| machine.conversation.turn_id() != Some(&opening.id)) {
-            machine.open(agent, opening);
+            machine.open(&rules.settings().name, opening);
         }
+        finished.into_iter().for_each(|(call, result)| machine.finish_call(rules, &call, result));
         machine.end(ending);
         (machine.conversation, machine.out)
     }

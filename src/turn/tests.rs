@@ -197,7 +197,7 @@ proptest! {
         driver.restart(Vec::new());
         moves.into_iter().for_each(|next| driver.play(next));
 
-        let (closed, _) = Machine::close(driver.replay(), &"a".into(), None, Ending::Superseded);
+        let (closed, _) = Machine::close(driver.replay(), &driver.team, None, Vec::new(), Ending::Superseded);
         prop_assert_eq!(paired(closed.transcript().to_vec()), closed.transcript());
         let mail: Vec<_> = closed.transcript().iter().map(Message::text).filter(|text| text.starts_with("mail")).collect();
         prop_assert_eq!(mail.len(), mail.iter().collect::<std::collections::HashSet<_>>().len(), "mail is read once");

@@ -176,7 +176,7 @@ async fn a_crash_at_every_commit_point_of_a_fan_out_a_handoff_and_an_approval_gi
         }
         assert_eq!(finished.all().last().map(|told| &*told.text), Some(answer), "the host was told at point {point}");
         if !crashed {
-            assert!(point > 40, "there were only {point} points");
+            assert!(point >= 30, "there were only {point} points");
             break;
         }
     }

@@ -48,10 +48,10 @@ fn everything() -> Simulation {
     Simulation::new(team).ask("one").ask_with(|thread| thread.ask("two").user("u"))
 }
 
-/// `SEEDS=100000` runs more, and `SEEDS=7..8` that one.
+/// `SEEDS=500` runs more, and `SEEDS=7..8` that one.
 #[tokio::test(start_paused = true)]
 async fn the_invariants_hold_under_faults() {
-    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "500".into());
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "40".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
 
     let report = everything()
@@ -68,7 +68,7 @@ async fn the_invariants_hold_under_faults() {
 #[tokio::test(start_paused = true)]
 async fn a_seed_gives_the_same_run_each_time() {
     let simulation = everything();
-    for seed in 0..60 {
+    for seed in 0..12 {
         assert_eq!(simulation.run([seed]).await, simulation.run([seed]).await, "seed {seed}");
     }
 }

@@ -8,12 +8,13 @@ use ractor::ActorId;
 use super::{ThreadMessage, ThreadState, Turn};
 use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
 use crate::runtime::journal::Writing;
+use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::runtime::shared::OwnedTask;
-use crate::turn::{Ending, Exit, Id, Input, Ledger, Machine, Opening, is_within};
+use crate::turn::{CallResult, Ending, Exit, Id, Input, Ledger, Machine, Opening, is_within};
 use crate::util::lock;
-use crate::{Error, EventKind, Outcome, State, Status};
+use crate::{Error, EventKind, Outcome, State, Status, StoreError};
 
 /// How long a last answer may take once the run's time is up.
 const GRACE: Duration = Duration::from_mins(1);
@@ -152,10 +153,11 @@ impl ThreadState {
 
     /// Ends the run while no agent has its conversation.
     async fn close(&mut self, ending: Ending) -> Result<(), Error> {
+        let finished = self.finished_subagents().await?;
         let Some(Active { scope, post, opening, .. }) = &mut self.active else { return Ok(()) };
         let (scope, post) = (scope.clone(), post.clone());
         let conversation = std::mem::take(&mut self.history.conversation);
-        let (conversation, step) = Machine::close(conversation, post.plan.name(), opening.take(), ending);
+        let (conversation, step) = Machine::close(conversation, &*post.plan, opening.take(), finished, ending);
         let notice = conversation.notice(&self.seat.id).filter(|_| scope.is_reported());
         let writing = Writing { notice, ..Writing::of(step.records) };
         self.history.conversation = conversation;
@@ -164,6 +166,19 @@ impl ThreadState {
         })
         .await?;
         self.finish().await
+    }
+
+    /// The results that the owner had not committed itself. A damaged one must not keep the run from being closed.
+    async fn finished_subagents(&mut self) -> Result<Vec<(Id, CallResult)>, Error> {
+        let mut finished = Vec::new();
+        for call in self.history.conversation.unfinished_calls() {
+            match replay::subagent(&*self.seat.shared.store, &self.seat.id, &call, State::default()).await {
+                Ok(child) if child.turn_id().is_some() && !child.is_open() => finished.push((call, child.result())),
+                Ok(_) | Err(StoreError::Damaged(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(finished)
     }
 
     /// The run has ended, or waits for approval.

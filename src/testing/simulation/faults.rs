@@ -30,7 +30,7 @@ impl Faults {
     /// One side of a store call: the way there or the way back.
     async fn cross(&self, purpose: &str) -> Result<(), StoreError> {
         self.world.linger(purpose, 2).await;
-        let failure = self.world.tempt(self.process, purpose);
+        let failure = self.world.tempt(self.process, purpose, 6);
         self.world.facts().report.store_failures += u64::from(failure.is_some());
         match failure {
             _ if self.world.runtime_of(self.process).is_none() => {
@@ -49,7 +49,7 @@ impl Middleware for Faults {
         let (runtime, key) = (self.runtime().await, cx.idempotency_key());
         self.world.facts().oracle.model_call(&runtime, cx, &request);
         self.world.linger(key, 20).await;
-        match self.world.tempt(self.process, key) {
+        match self.world.tempt(self.process, key, 1) {
             Some(0 | 1) => {
                 self.world.facts().report.model_failures += 1;
                 Err(ModelError::new(ModelErrorKind::Unavailable, "a simulated fault").into())
@@ -68,7 +68,7 @@ impl Middleware for Faults {
         self.world.facts().oracle.tool_call(&runtime, cx, tool);
         let output = next.run(arguments).await;
         // The effect has taken place, and nothing has recorded it.
-        self.world.tempt(self.process, key);
+        self.world.tempt(self.process, key, 1);
         self.world.linger(key, 20).await;
         output
     }

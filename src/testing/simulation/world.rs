@@ -28,7 +28,7 @@ pub(super) struct Facts {
     pub(super) oracle: Oracle,
     pub(super) report: Report,
     pub(super) faults_left: u64,
-    /// A fault comes at one in this many chances.
+    /// How far apart the faults are.
     rarity: u64,
     rolls: HashMap<String, u64>,
 }
@@ -47,7 +47,7 @@ impl World {
     pub(super) fn new(seed: u64, report: Report) -> Arc<Self> {
         let facts = Mutex::new(Facts { report, ..Facts::default() });
         let world = Self { seed, store: Memory::new(), process: watch::Sender::new(None), facts };
-        let (faults, rarity) = (world.roll("faults", 16), 3 << world.roll("rarity", 5));
+        let (faults, rarity) = (world.roll("faults", 16), 1 << world.roll("rarity", 6));
         (world.facts().faults_left, world.facts().rarity) = (faults, rarity);
         Arc::new(world)
     }
@@ -83,10 +83,11 @@ impl World {
         self.process.borrow().clone().filter(|(alive, _)| *alive == number).map(|(_, runtime)| runtime)
     }
 
-    /// Perhaps makes something go wrong. Gives a number if it is the caller that should fail.
-    pub(super) fn tempt(&self, process: u64, purpose: &str) -> Option<u64> {
+    /// Perhaps makes something go wrong. Gives a number if it is the caller that should fail. A kind of call that
+    /// is `frequent` times as common is that much less likely to be hit.
+    pub(super) fn tempt(&self, process: u64, purpose: &str, frequent: u64) -> Option<u64> {
         let (runtime, rarity) = (self.runtime_of(process)?, self.facts().rarity);
-        let fault = match self.roll(purpose, rarity * 16) {
+        let fault = match self.roll(purpose, rarity * frequent * 16) {
             0..7 => Fault::Kill,
             7..10 => Fault::Crash,
             10 => Fault::Cancel,
