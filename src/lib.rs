@@ -62,3 +62,12 @@ pub use runtime::{
 };
 pub use state::State;
 pub use store::Store;
+
+/// Compiles and runs the code in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/agents.md")]
+#[doc = include_str!("../docs/runs.md")]
+#[doc = include_str!("../docs/durability.md")]
+#[doc = include_str!("../docs/testing.md")]
+struct Manual;

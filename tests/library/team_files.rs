@@ -131,3 +131,9 @@ fn a_model_needs_its_key_only_when_the_team_is_built() {
     let error = team.builder_with(Scripted::new(), &mut Catalog::new(|_| None)).unwrap_err();
     assert_has(error, "team.toml:2: an OpenAI model needs OPENAI_API_KEY");
 }
+
+#[test]
+fn the_manuals_team_file_is_valid() {
+    let text = include_str!("../../docs/team-files.md").split("```").nth(1).unwrap().strip_prefix("toml").unwrap();
+    assert_eq!(Team::parse(text, "team.toml").unwrap().agents().collect::<Vec<_>>(), ["lead", "expert", "billing"]);
+}
