@@ -26,9 +26,9 @@ pub(super) enum Command {
     Run {
         #[command(flatten)]
         team: TeamArgs,
-        /// The message; read from standard input if absent
+        /// The message; read from standard input if absent or `-`
         prompt: Option<String>,
-        /// Makes the command safe to repeat: the same key and user on the same thread give the first run
+        /// With --thread, makes the command safe to repeat: the same key and user give the first run
         #[arg(long, requires = "thread")]
         key: Option<String>,
         #[command(flatten)]
@@ -142,6 +142,15 @@ pub(super) struct Decider {
     /// Who decides, for the record
     #[arg(long, value_name = "ID", default_value = "operator")]
     pub(super) user: String,
+}
+
+impl Command {
+    pub(super) fn calls_models(&self) -> bool {
+        matches!(
+            self,
+            Self::Run { .. } | Self::Chat { .. } | Self::Resume { .. } | Self::Approve { .. } | Self::Reject { .. }
+        )
+    }
 }
 
 impl Asking {

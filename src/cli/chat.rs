@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, IsTerminal, Read, stdin};
 
-use greenroom::{Approval, Run, Thread};
+use greenroom::{Approval, Decide, Thread};
 use rustyline::DefaultEditor;
 use rustyline::config::{Behavior, Config};
 use rustyline::error::ReadlineError;
@@ -14,33 +14,60 @@ use super::session::Session;
 use super::terminal::{self, note, notice};
 use crate::text;
 
+const HELP: &str = "Ctrl-C cancels a turn. Ctrl-D or /exit ends the chat.";
+
 /// Ends with the code of its last turn if it was piped in, since nobody saw how that went.
 pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, Failure> {
-    let (mut keyboard, mut exit) = (Keyboard::new()?, Exit::Success);
+    let (mut keyboard, mut exit, mut last_run) = (Keyboard::new()?, Exit::Success, None);
     let is_typed = keyboard.0.is_some();
     if is_typed {
-        note("Ctrl-C cancels a turn. Ctrl-D or /exit ends the chat.");
+        note(HELP);
     }
-    // Only the last run waits for background tasks, so that the talk can go on while they work.
+    // Its runs do not wait for background tasks, so that the talk can go on while they work.
     let thread = session.runtime.thread(session.thread.id());
-    let (mut approvals, mut has_run) = (pending(&session).await?, false);
     loop {
-        let run = match approvals.first() {
-            Some(approval) => decide(&thread, &mut session, &mut keyboard, approval, asking).await?,
-            None => {
-                let line = session.interrupts.or(keyboard.line("> ")).await?;
-                line.filter(|line| line != "/exit").map(|line| asking.ask(&thread, line).stream())
+        let approval = thread.approvals().await?.into_iter().next();
+        let line = match &approval {
+            Some(approval) => {
+                notice(&format!(
+                    "{} wants to call {} {}",
+                    approval.agent,
+                    approval.tool,
+                    terminal::json(&approval.arguments)
+                ));
+                note("Answer `yes`, `no` with a reason if you like, or `edit` with the new arguments as JSON.");
+                keyboard.discard_input();
+                keyboard.line("approve? ")
             }
+            None => keyboard.line("> "),
         };
-        let Some(run) = run else { break };
-        let outcome = session.watch(run).await?;
-        (exit, approvals, has_run) = (Exit::from(&outcome.status), outcome.approvals, true);
+        let Some(line) = session.interrupts.or(line).await? else { break };
+        let run = match (line.as_str(), approval) {
+            ("/exit", _) => break,
+            ("/help", _) => Err(HELP.to_owned()),
+            (CANCEL, Some(_)) => Err(thread.cancel().await.map(|()| "cancelled".to_owned())?),
+            (CANCEL, None) => continue,
+            (_, Some(approval)) => {
+                decide(&thread, &approval, &line).map(|decision| asking.user.iter().fold(decision, Decide::by).stream())
+            }
+            (_, None) => Ok(asking.ask(&thread, line).stream()),
+        };
+        match run {
+            Ok(run) => {
+                let outcome = session.watch(run).await?;
+                (exit, last_run) =
+                    (Exit::from(&outcome.status), Some(outcome.run).filter(|run| !run.is_empty()).or(last_run));
+            }
+            Err(remark) => notice(&remark),
+        }
     }
-    if has_run && session.runtime.actors().iter().any(|actor| actor.agent().is_some()) {
-        note("Waiting for the background tasks. Ctrl-C leaves them to be resumed.");
-        let tasks = async { Ok(session.thread.resume().await.map(|outcome| outcome.approvals).unwrap_or_default()) };
-        approvals = session.interrupts.or(tasks).await?;
+    if let Some(run) = last_run.filter(|_| session.runtime.actors().iter().any(|actor| actor.agent().is_some())) {
+        note("Waiting for the background tasks. After Ctrl-C they can be carried on:");
+        session.suggest("resume", "");
+        let tasks = session.thread.attach(&run);
+        session.interrupts.or(async { Ok(tasks.await.ok()) }).await?;
     }
+    let approvals = thread.approvals().await?;
     session.explain(&approvals);
     session.close().await?;
     Ok(match approvals.is_empty() {
@@ -50,34 +77,21 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
     })
 }
 
-/// What an earlier process left undecided on the thread.
-async fn pending(session: &Session) -> Result<Vec<Approval>, Failure> {
-    let all = session.runtime.threads().approvals().await?.into_iter();
-    Ok(all.filter(|pending| pending.thread == session.thread.id()).map(|pending| pending.approval).collect())
-}
-
-async fn decide(
-    thread: &Thread,
-    session: &mut Session,
-    keyboard: &mut Keyboard,
-    approval: &Approval,
-    asking: &Asking,
-) -> Result<Option<Run>, Failure> {
-    notice(&format!("{} wants to call {} {}", approval.agent, approval.tool, terminal::json(&approval.arguments)));
-    loop {
-        note("Answer `yes`, `no` with a reason if you like, or `edit` with the new arguments as JSON.");
-        let Some(line) = session.interrupts.or(keyboard.line("approve? ")).await? else { return Ok(None) };
-        let (word, rest) = line.split_once([' ', ',']).unwrap_or((&line, ""));
-        let decision = match (word.to_lowercase().as_str(), serde_json::from_str::<serde_json::Value>(rest)) {
-            ("/exit", _) => return Ok(None),
-            ("y" | "yes", _) if rest.is_empty() => thread.approve(&approval.id),
-            ("n" | "no", _) => thread.reject(&approval.id, rest.trim()),
-            ("e" | "edit", Ok(arguments)) => thread.approve(&approval.id).arguments(arguments),
-            _ => continue,
-        };
-        return Ok(Some(asking.user.iter().fold(decision, greenroom::Decide::by).stream()));
+fn decide(thread: &Thread, Approval { id, .. }: &Approval, line: &str) -> Result<Decide, String> {
+    let (word, rest) = line.split_once([' ', ',']).unwrap_or((line, ""));
+    match word.to_lowercase().as_str() {
+        "y" | "yes" if rest.is_empty() => Ok(thread.approve(id)),
+        "n" | "no" => Ok(thread.reject(id, rest.trim())),
+        "e" | "edit" => match serde_json::from_str::<serde_json::Value>(rest) {
+            Ok(arguments) => Ok(thread.approve(id).arguments(arguments)),
+            Err(error) => Err(format!("The arguments are not JSON: {error}")),
+        },
+        _ => Err("That is no answer to the question.".into()),
     }
 }
+
+/// What Ctrl-C at a prompt stands for.
+const CANCEL: &str = "/cancel";
 
 /// A line editor, or nothing if the input is piped in.
 struct Keyboard(Option<DefaultEditor>);
@@ -88,6 +102,14 @@ impl Keyboard {
         let config = Config::builder().behavior(Behavior::PreferTerm).auto_add_history(true).build();
         let editor = stdin().is_terminal().then(|| DefaultEditor::with_config(config));
         editor.transpose().map(Self).map_err(Failure::failed)
+    }
+
+    /// What was typed before a question was shown is no answer to it.
+    fn discard_input(&self) {
+        #[cfg(unix)]
+        if self.0.is_some() {
+            rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush).ok();
+        }
     }
 
     /// The next line that is not blank, or `None` at the end of the input.
@@ -116,7 +138,7 @@ fn read_line(editor: Option<&mut DefaultEditor>, prompt: &str) -> Result<Option<
     };
     match editor.readline(prompt) {
         Ok(line) => Ok(Some(line)),
-        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
+        Err(ReadlineError::Interrupted) => Ok(Some(CANCEL.into())),
         Err(ReadlineError::Eof) => Ok(None),
         Err(error) => Err(error.to_string()),
     }

@@ -22,7 +22,7 @@ use exit::{Exit, Failure};
 use greenroom::team::Team;
 use greenroom::{Ask, Decide};
 use session::Session;
-use terminal::{answer, note};
+use terminal::{answer, note, notice};
 
 use crate::text;
 
@@ -33,7 +33,8 @@ const MAX_INPUT_BYTES: usize = 256 << 20;
 pub(crate) fn main() -> ExitCode {
     let command = Args::parse().command;
     // Before there are threads, since it changes the environment.
-    let result = read_dotenv().and_then(|()| {
+    let result = if command.calls_models() { read_dotenv() } else { Ok(()) };
+    let result = result.and_then(|()| {
         let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
         let result = tokio.block_on(execute(command));
         // A thread that is blocked on standard input must not keep the process alive.
@@ -43,7 +44,8 @@ pub(crate) fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(Failure::report) as u8)
 }
 
-/// Variables that are set already win.
+/// Variables that are set already win. The file may be another program's too, so a line that is not understood is
+/// skipped.
 fn read_dotenv() -> Result<(), Failure> {
     // Python's virtual environments are often folders of this name.
     if !std::path::Path::new(".env").is_file() {
@@ -52,13 +54,15 @@ fn read_dotenv() -> Result<(), Failure> {
     let unreadable = |fault: String| Failure::usage(format!("cannot read .env: {fault}"));
     let file = std::fs::File::open(".env").map_err(|error| unreadable(error.to_string()))?;
     let text = text::read(file, MAX_ENV_BYTES).map_err(unreadable)?;
-    // The parser's own message would show the line, and with it a key.
-    dotenvy::from_read(text.as_bytes()).map_err(|error| {
-        let wrong = if let dotenvy::Error::LineParse(wrong, _) = &error { wrong.lines().next() } else { None };
-        let number = text.lines().position(|line| wrong.is_some_and(|wrong| line.contains(wrong.trim())));
-        let line = number.map_or("a line".into(), |index| format!("line {}", index + 1));
-        unreadable(format!("{line} is not NAME=value; put quotes around a value with spaces"))
-    })
+    if dotenvy::from_read(text.as_bytes()).is_err() {
+        // The parser's own message would show the line, and with it a key.
+        for (_, number) in text.lines().zip(1..).filter(|(line, _)| dotenvy::from_read(line.as_bytes()).is_err()) {
+            notice(&format!(
+                "Line {number} of .env is skipped: write NAME=value, with the value in quotes if it has spaces or quotes."
+            ));
+        }
+    }
+    Ok(())
 }
 
 async fn execute(command: Command) -> Result<Exit, Failure> {
@@ -107,7 +111,7 @@ async fn decide(decider: Decider, decide: impl FnOnce(&greenroom::Thread, &str) 
 
 /// Checked here as well as by the runtime, so that no model is fetched for a prompt that will be refused.
 fn read_prompt(given: Option<String>) -> Result<String, Failure> {
-    let prompt = match given {
+    let prompt = match given.filter(|prompt| prompt != "-") {
         Some(prompt) => prompt,
         None => {
             if stdin().is_terminal() {

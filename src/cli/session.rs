@@ -5,7 +5,7 @@ use std::path::Path;
 use greenroom::model::Catalog;
 use greenroom::store::Sqlite;
 use greenroom::team::Team;
-use greenroom::{Approval, Outcome, Run, Runtime, Thread};
+use greenroom::{Approval, Error, Outcome, Run, Runtime, Status, Thread};
 use tokio::sync::mpsc;
 
 use super::args::{DEFAULT_STORE, TeamArgs};
@@ -62,6 +62,9 @@ impl Session {
     pub(super) async fn finish(mut self, run: Run) -> Result<Exit, Failure> {
         let outcome = self.watch(run).await?;
         self.explain(&outcome.approvals);
+        if matches!(outcome.status, Status::Failed { error: Error::Model(_) }) {
+            self.suggest("resume", "# goes on from the last step");
+        }
         self.close().await?;
         Ok(Exit::from(&outcome.status))
     }
@@ -75,7 +78,7 @@ impl Session {
                 approval.tool,
                 terminal::json(&approval.arguments)
             ));
-            note(&format!("  greenroom approve {} {}", self.options(), approval.id));
+            self.suggest("approve", &approval.id);
         }
     }
 
@@ -88,14 +91,17 @@ impl Session {
             .await
     }
 
-    /// What a later command needs to find this thread.
-    fn options(&self) -> String {
+    /// Prints a command that goes on with this thread, unless the thread ends with the process.
+    pub(super) fn suggest(&self, command: &str, rest: &str) {
         let TeamArgs { path, model, store, .. } = &self.args;
-        let store =
-            (store != Path::new(DEFAULT_STORE)).then(|| format!(" --store {}", quote(&store.to_string_lossy())));
-        let model = model.as_deref().map(|model| format!(" --model {}", quote(model)));
         let (path, thread) = (quote(&path.to_string_lossy()), quote(self.thread.id()));
-        format!("{path} --thread {thread}{}{}", store.unwrap_or_default(), model.unwrap_or_default())
+        let model = model.as_deref().map(|model| format!(" --model {}", quote(model))).unwrap_or_default();
+        let store = match store.to_string_lossy() {
+            store if store == "memory" => return,
+            store if store == DEFAULT_STORE => String::new(),
+            store => format!(" --store {}", quote(&store)),
+        };
+        note(&format!("  greenroom {command} {path} --thread {thread}{store}{model} {rest}"));
     }
 }
 

@@ -62,6 +62,6 @@ pub(super) fn error(text: &str) {
 }
 
 /// For text whose parts were cleaned before they were given colours.
-pub(super) fn styled(text: &str) {
+fn styled(text: &str) {
     writeln!(stderr(), "{text}").ok();
 }

@@ -169,6 +169,9 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
             done(to.clone(), json!({"thread": to}))
         }
         ThreadsCommand::Transfer { id, agent, team } => {
+            if team.is_none() {
+                note("Without --team the name is not checked. If no agent has it, the entry takes the next turn.");
+            }
             if let Some(team) = team.map(Team::load).transpose()?.filter(|team| team.agents().all(|name| name != agent))
             {
                 let known = team.agents().collect::<Vec<_>>().join(", ");

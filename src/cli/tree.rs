@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use console::{Color, pad_str, style, truncate_str};
+use console::{Color, measure_text_width, pad_str, style, truncate_str};
 use greenroom::{Event, EventKind, Source, Status};
 use indexmap::IndexMap;
 
@@ -55,29 +55,33 @@ impl Tree {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.rows.is_empty()
-    }
-
-    /// Whether there is nothing to see but one agent.
-    pub(super) fn is_single(&self) -> bool {
-        self.rows.len() == 1
+    /// Whether any agent has finished but the one whose end is the run's.
+    pub(super) fn has_history(&self) -> bool {
+        let finished: Vec<_> = self.rows.values().filter(|row| row.ended.is_some()).collect();
+        finished.len() > 1 || finished.iter().any(|row| row.source.parent.is_some())
     }
 
     pub(super) fn forget_finished(&mut self) {
         self.rows.retain(|_, row| row.ended.is_none());
     }
 
-    /// Those at work are the last to be left out.
-    pub(super) fn draw(&self, (height, width): (u16, u16)) -> String {
+    /// Those at work are the last to be left out. Unless the drawing `is_live` they have only their names, since the
+    /// rest would go stale.
+    pub(super) fn draw(&self, (height, width): (u16, u16), is_live: bool) -> Vec<String> {
         let room = usize::from(height).saturating_sub(3).max(1);
         let (working, finished): (Vec<_>, Vec<_>) = self.rows.values().partition(|row| row.ended.is_none());
         let mut shown: Vec<_> = working.into_iter().chain(finished).take(room).collect();
         shown.sort_by_cached_key(|row| self.lineage(row));
-        let mut lines: Vec<_> =
-            shown.iter().map(|row| truncate_str(&row.draw(), width.into(), "").into_owned()).collect();
+        let widest =
+            |text: fn(&Row) -> String| shown.iter().map(|row| measure_text_width(&text(row))).max().unwrap_or(0);
+        let columns = (widest(Row::name), widest(|row| brief(&row.state, STATE_COLUMNS)));
+        let draw = |row: &Row| if is_live || row.ended.is_some() { row.draw(columns) } else { row.name() };
+        let mut lines: Vec<_> = shown
+            .iter()
+            .map(|row| truncate_str(&draw(row), usize::from(width).saturating_sub(1), "").into_owned())
+            .collect();
         lines.extend((self.rows.len() > room).then(|| format!("  and {} more", self.rows.len() - room)));
-        lines.join("\n")
+        lines
     }
 
     /// The positions of a row's ancestors and its own, which sort it under its parent.
@@ -109,14 +113,17 @@ impl Row {
         (self.state, self.ended) = (state.into(), Some((self.started.elapsed(), colour)));
     }
 
-    fn draw(&self) -> String {
-        let (time, colour) = self.ended.unwrap_or_else(|| (self.started.elapsed(), Color::Cyan));
+    fn name(&self) -> String {
         let branch = self.source.path.len().checked_sub(2).map(|depth| format!("{}└ ", "  ".repeat(depth)));
-        let name = branch.unwrap_or_default() + &brief(&self.source.agent, NAME_COLUMNS);
-        let column = |text: &str, width| pad_str(text, width, console::Alignment::Left, Some("…")).into_owned();
-        let state = style(column(&brief(&self.state, STATE_COLUMNS), STATE_COLUMNS)).for_stderr().fg(colour);
-        let figures = style(format!("{:6.1} s {:7} tokens", time.as_secs_f64(), self.tokens)).for_stderr().dim();
-        format!("{} {state}{figures}", column(&name, NAME_COLUMNS))
+        branch.unwrap_or_default() + &brief(&self.source.agent, NAME_COLUMNS)
+    }
+
+    fn draw(&self, (name_width, state_width): (usize, usize)) -> String {
+        let (time, colour) = self.ended.unwrap_or_else(|| (self.started.elapsed(), Color::Cyan));
+        let column = |text: &str, width| pad_str(text, width, console::Alignment::Left, None).into_owned();
+        let state = style(column(&brief(&self.state, STATE_COLUMNS), state_width)).for_stderr().fg(colour);
+        let figures = style(format!("{:5.1} s {:6} tokens", time.as_secs_f64(), self.tokens)).for_stderr().dim();
+        format!("{}  {state} {figures}", column(&self.name(), name_width))
     }
 }
 

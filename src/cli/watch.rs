@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use console::Term;
 use greenroom::{Event, EventKind, Outcome, Run, Status};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::exit::Failure;
 use super::lines;
@@ -45,8 +44,8 @@ struct Screen {
     streams: bool,
     /// Present if standard error is a terminal.
     tree: Option<Tree>,
-    /// Where the tree is drawn, unless text is being streamed there.
-    canvas: Option<ProgressBar>,
+    /// How many lines of it are on the screen, to be drawn over.
+    drawn: usize,
     /// The owner's latest reply, as far as it was streamed.
     streamed: String,
     is_mid_reply: bool,
@@ -57,14 +56,15 @@ struct Screen {
 
 impl Screen {
     fn new(json: bool) -> Self {
-        let on_terminal = stdout().is_terminal();
-        let is_live = !(ProgressBar::new_spinner().is_hidden() || json && on_terminal);
-        let (streams, tree) = (on_terminal && !json, is_live.then(Tree::default));
+        let is_dumb = std::env::var("TERM").is_ok_and(|term| term == "dumb");
+        // JSON often goes to a filter that prints to the same terminal.
+        let is_live = Term::stderr().is_term() && !is_dumb && !json;
+        let (streams, tree) = (stdout().is_terminal() && !json, is_live.then(Tree::default));
         Self {
             json,
             streams,
             tree,
-            canvas: None,
+            drawn: 0,
             streamed: String::new(),
             is_mid_reply: false,
             has_answered: false,
@@ -87,7 +87,7 @@ impl Screen {
         }
         let is_kept = self.tree.is_none() || lines::incident(&event.kind).is_some();
         if let Some(line) = lines::line(event).filter(|_| is_kept) {
-            self.canvas = None;
+            self.erase();
             note(&line);
         }
         Ok(())
@@ -108,21 +108,31 @@ impl Screen {
     }
 
     fn redraw(&mut self) {
-        let Some(tree) = self.tree.as_ref().filter(|tree| !self.is_mid_reply && !tree.is_empty()) else { return };
-        let canvas = self.canvas.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-            ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear)
-        });
-        canvas.set_message(tree.draw(Term::stderr().size()));
+        let Some(tree) = self.tree.as_ref().filter(|_| !self.is_mid_reply) else { return };
+        let lines = tree.draw(Term::stderr().size(), true);
+        self.paint(&lines);
+        self.drawn = lines.len();
     }
 
-    /// Leaves the tree on the screen as it stands, so that text can follow it.
-    fn settle_tree(&mut self) {
-        self.canvas = None;
-        if let Some(tree) = self.tree.as_mut().filter(|tree| !tree.is_empty() && !tree.is_single()) {
-            terminal::styled(&tree.draw(Term::stderr().size()));
-            tree.forget_finished();
+    fn erase(&mut self) {
+        self.paint(&[]);
+    }
+
+    /// Puts `lines` in place of what was drawn, in one write so that nothing flickers.
+    fn paint(&mut self, lines: &[String]) {
+        let (screen, drawn) = (Term::buffered_stderr(), std::mem::take(&mut self.drawn));
+        if drawn > 0 {
+            // The line below the tree may hold the echo of a Ctrl-C.
+            screen.clear_line().and_then(|()| screen.clear_last_lines(drawn)).ok();
         }
+        lines.iter().try_for_each(|line| screen.write_line(line)).and_then(|()| screen.flush()).ok();
+    }
+
+    /// Leaves the agents that have finished on the screen, so that text can follow them.
+    fn settle_tree(&mut self) {
+        let worth_keeping = self.tree.as_mut().filter(|tree| tree.has_history());
+        let lines = worth_keeping.map(|tree| (tree.draw(Term::stderr().size(), false), tree.forget_finished()).0);
+        self.paint(&lines.unwrap_or_default());
     }
 
     fn finish(&mut self, outcome: &Outcome) -> Result<(), Failure> {

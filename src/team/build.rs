@@ -100,6 +100,9 @@ impl<'a> Builder<'a> {
         }
         let mut change = |name: &Name, change: &dyn Fn(Tool) -> Tool| {
             let Some(tool) = tools.iter_mut().find(|tool| tool.name() == name.get_ref()) else {
+                if name.get_ref().starts_with("transfer_to_") {
+                    return Err(self.source.at(name, "a handoff takes no approval and no limit of its own"));
+                }
                 let hint = suggest(name.get_ref(), tools.iter().map(Tool::name));
                 return Err(self.source.at(name, format!("this agent has no tool `{name}`; {hint}")));
             };

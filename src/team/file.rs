@@ -107,6 +107,7 @@ team_limits! {
     seconds: Seconds => time,
     last_answer: bool => last_answer,
     tasks: usize => tasks,
+    messages: usize => messages,
     recoveries: u32 => recoveries,
     agent_model_calls: u32 => agent_model_calls,
     handoffs: u32 => handoffs,

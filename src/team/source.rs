@@ -52,6 +52,9 @@ impl Source {
         let mut message = format!("{path}:{number}: {problem}");
         let line_start = before.rfind('\n').map_or(0, |end| end + 1);
         let line = self.text[line_start..].lines().next().unwrap_or_default();
+        if line.contains(['\u{a0}', '“', '”']) && self.text.parse::<toml::Table>().is_err() {
+            message.push_str("; TOML takes no non-breaking spaces or curly quotes outside a string");
+        }
         if line.len() <= MAX_SHOWN_BYTES && !line.trim().is_empty() {
             // The line alone, under its own number.
             let source = "\n".repeat(number - 1) + line;
@@ -74,11 +77,24 @@ fn reword(message: &str) -> String {
     let unknown =
         [("unknown field `", "key"), ("unknown variant `", "value")].into_iter().find_map(|(prefix, kind)| {
             let (wrong, valid) = message.strip_prefix(prefix)?.rsplit_once("`, expected ")?;
+            if wrong == "entry" || wrong == "tokens" && valid.contains("`tool_calls`") {
+                return Some(format!(
+                    "`{wrong}` is for the whole team, and belongs at the top, before the first table"
+                ));
+            }
             Some(format!(
                 "unknown {kind} `{}`; {}",
                 excerpt(wrong, 100),
                 suggest(wrong, valid.split('`').skip(1).step_by(2))
             ))
         });
-    unknown.unwrap_or_else(|| message.trim().replace('\n', "; "))
+    let plain = [
+        ("a nonzero usize", "a whole number above 0"),
+        ("a nonzero u32", "a whole number above 0"),
+        ("f64", "a number"),
+    ];
+    let whole = ["usize", "u64", "u32"].map(|name| (name, "a whole number, 0 or more"));
+    let reword_type =
+        |text: String, (name, words)| text.replace(&format!("expected {name}"), &format!("expected {words}"));
+    unknown.unwrap_or_else(|| plain.into_iter().chain(whole).fold(message.trim().replace('\n', "; "), reword_type))
 }

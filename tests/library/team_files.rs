@@ -26,6 +26,8 @@ fn a_fault_is_shown_with_its_file_line_and_nearest_name() {
         ("limits = { token = 5 }\n[agents.a]", "team.toml:1: unknown key `token`; the nearest valid name is `tokens`"),
         ("[agents.a]\nsees = 'txt'", "team.toml:2: unknown value `txt`; the nearest valid name is `text`"),
         ("[agents.a]\n\ntemperature = 'hot'", "team.toml:3: invalid type: string \"hot\""),
+        ("[agents.a]\nentry = 'a'", "team.toml:2: `entry` is for the whole team"),
+        ("limits = { seconds = '1m' }", "team.toml:1: invalid type: string \"1m\", expected a number"),
         ("[agents.a]\ntemperature = nan", "team.toml:2: expected a temperature of 0 or more"),
         ("limits = { seconds = -1 }\n[agents.a]", "team.toml:1: expected a number of seconds above 0"),
         ("entry = 'led'\n[agents.lead]", "team.toml:1: there is no agent `led`; the nearest valid name is `lead`"),

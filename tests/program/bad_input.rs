@@ -62,13 +62,14 @@ async fn an_unreachable_server_fails_with_advice() {
 }
 
 #[tokio::test]
-async fn a_broken_dotenv_is_named_by_line_without_its_secret() {
-    let project = Project::new(EXPERTS, "");
-    project.write(".env", format!("A=1\nOPENAI_API_KEY {KEY}\n"));
+async fn a_line_of_dotenv_that_is_not_understood_is_skipped_and_named_without_its_secret() {
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]", &server.url);
+    project.write(".env", format!("A=1\nSECRET=it's {KEY}\nMODEL_NAME=after\n"));
 
     let ran = project.run(&["run", "team.toml", "hi"]).await;
 
-    assert!(!ran.gave(2, "").noted("cannot read .env: line 2").err.contains(KEY));
+    assert!(!ran.gave(0, "hi\n").noted("Line 2 of .env is skipped").noted("model: openai:after").err.contains(KEY));
 }
 
 #[cfg(feature = "local")]

@@ -167,7 +167,9 @@ async fn chat_keeps_one_thread_and_asks_for_approval_in_place() {
         .await
         .gave(0, "one\none two\n");
 
-    let ran = Project::new(GATED, &server.url).pipe("hi\nmaybe\nyes\nno Too dear.\n", &["chat", "team.toml"]).await;
+    let ran = Project::new(GATED, &server.url)
+        .pipe("hi\nmaybe\nedit {}\nedit {\nyes\nno Too dear.\n", &["chat", "team.toml"])
+        .await;
 
     let declined = "Error: Not run: a person declined this call. Do not try it again. Their reason: Too dear.";
     ran.gave(0, &format!("hi ask_b {declined}\n")).noted("a wants to call ask_b {\"question\":\"ask_b\"}");
