@@ -14,6 +14,7 @@ pub struct Limits {
     pub(crate) time: Option<Duration>,
     pub(crate) last_answer: bool,
     pub(crate) tasks: usize,
+    pub(crate) messages: usize,
     pub(crate) recoveries: u32,
     pub(crate) agent_model_calls: u32,
     pub(crate) handoffs: u32,
@@ -40,6 +41,7 @@ impl Default for Limits {
             time: None,
             last_answer: false,
             tasks: 64,
+            messages: 64,
             recoveries: 5,
             agent_model_calls: 50,
             handoffs: 16,
@@ -83,6 +85,8 @@ impl Limits {
         last_answer: bool;
         /// Background tasks per thread whose results have not been read. Default: 64.
         tasks: usize;
+        /// Messages to running agents per thread that have not been read. Default: 64.
+        messages: usize;
         /// How often interrupted work is resumed with no call succeeding, before it is parked. Default: 5.
         recoveries: u32;
         /// Model calls per agent and turn, for agents that set no limit of their own. Default: 50.

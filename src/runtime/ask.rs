@@ -96,13 +96,18 @@ impl Ask {
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
         }
-        if key.is_some_and(|key| key.trim().is_empty()) {
+        if key.as_ref().is_some_and(|key| key.trim().is_empty()) {
             return Err(Error::Input("the idempotency key is empty".into()));
         }
         thread.check_size("the prompt", prompt.len())?;
         user.iter().try_for_each(|user| check_id("user", user))?;
         let context = Arc::new(thread.check_value("the run's context", context)?);
-        Ok(Wish::Say { prompt, origin: Origin { user, context, throwaway, reported: thread.is_reported() }, purpose })
+        Ok(Wish::Say {
+            prompt,
+            origin: Origin { user, context, throwaway, reported: thread.is_reported() },
+            purpose,
+            keyed: key.is_some(),
+        })
     }
 }
 

@@ -9,8 +9,8 @@ use super::root::RootMessage;
 use super::shared::Shared;
 use super::ticket::{Ticket, Wish};
 use super::{Ask, Decide, Run, Runtime, Snapshot, Steer};
-use crate::Error;
 use crate::turn::{Id, Order, Verdict};
+use crate::{Approval, Error};
 
 const MAX_ID_BYTES: usize = 256;
 
@@ -49,8 +49,8 @@ impl Thread {
         Ask::new(self.clone(), prompt.into(), false)
     }
 
-    /// Carries the latest run and the background tasks on from their last steps, even if they are parked. If the run
-    /// has ended or still waits, this gives that outcome.
+    /// Carries the latest run and the background tasks on from their last steps, even if they are parked, or if a
+    /// model's failure ended the run. If it ended otherwise or still waits, this gives that outcome.
     pub fn resume(&self) -> Run {
         self.submit(None, Ok(Wish::Resume), true)
     }
@@ -91,6 +91,11 @@ impl Thread {
     /// [Reads](crate::Threads::read) what has been committed, without waking the thread.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
         self.runtime.threads().read(&self.id).await
+    }
+
+    /// The approvals that are pending in it, without waking it.
+    pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
+        Ok(self.runtime.threads().approvals_of(&self.id).await?.into_iter().map(|pending| pending.approval).collect())
     }
 
     pub(super) fn renamed(&self, id: &str) -> Self {

@@ -64,15 +64,20 @@ impl Journal {
         let Writing { records, blobs, notice, mut discarded } = writing;
         discarded.extend(records.iter().filter_map(Record::consumes).cloned());
         let envelopes: Vec<_> = records.into_iter().map(|record| Envelope { at, worked, record }).collect();
-        let notice = notice.map(|notice| Ok(store::Letter::new(notice.run.clone(), notice.encode()?)));
+        let notice = notice.map(|notice| Ok(store::Letter::new(notice.id.clone(), notice.encode()?)));
         let notice = notice.transpose().map_err(StoreError::Failed)?;
-        self.commit(Batch { consumed: discarded, notice, ..self.batch(log, &envelopes, blobs)? }).await?;
+        self.commit(Batch {
+            consumed: discarded,
+            notice,
+            ..self.batch(log, envelopes.iter().map(|envelope| (log, envelope)), blobs)?
+        })
+        .await?;
         Ok(envelopes)
     }
 
-    /// Commits records that keep the times they have.
-    pub(super) async fn copy(&self, log: &Id, envelopes: &[Envelope], blobs: Vec<Blob>) -> Result<(), StoreError> {
-        self.commit(self.batch(log, envelopes, blobs)?).await
+    /// Commits the records of any logs at once, with the times that they have.
+    pub(super) async fn copy(&self, records: &[(Id, Envelope)], blobs: Vec<Blob>) -> Result<(), StoreError> {
+        self.commit(self.batch(&MAIN.into(), records.iter().map(|(log, envelope)| (log, envelope)), blobs)?).await
     }
 
     pub(super) async fn post(&self, id: &Id, letter: Letter) -> Result<(), StoreError> {
@@ -92,23 +97,34 @@ impl Journal {
         lock(&self.mail).contains_key(id)
     }
 
+    /// How many messages, as opposed to results, have not been read.
+    pub(super) fn unread_messages(&self) -> usize {
+        lock(&self.mail).values().filter(|mail| !mail.is_result).count()
+    }
+
     pub(super) fn show_mail(&self, log: &str, mut show: impl FnMut(&Id, &Mail)) {
         lock(&self.mail).iter().filter(|(_, mail)| *mail.to == *log).for_each(|(id, mail)| show(id, mail));
     }
 
-    fn batch(&self, log: &Id, envelopes: &[Envelope], blobs: Vec<Blob>) -> Result<Batch, StoreError> {
+    fn batch<'a>(
+        &self,
+        log: &Id,
+        records: impl Iterator<Item = (&'a Id, &'a Envelope)>,
+        blobs: Vec<Blob>,
+    ) -> Result<Batch, StoreError> {
         let is_new = |blob: &Blob| !lock(&self.stored).contains(&blob.hash);
         let mut batch = Batch {
             thread: self.thread.clone(),
             epoch: self.epoch,
             id: self.batches.fetch_add(1, Ordering::Relaxed),
             invocation: log.clone(),
-            records: envelopes.iter().map(Envelope::encode).collect::<Result<_, _>>().map_err(StoreError::Failed)?,
             blobs: blobs.into_iter().filter(is_new).map(|blob| (blob.hash, blob.body)).collect(),
             ..Batch::default()
         };
-        for envelope in envelopes.iter().filter(|_| &**log == MAIN) {
+        for (log, envelope) in records {
+            batch.records.push((log.clone(), envelope.encode().map_err(StoreError::Failed)?));
             match &envelope.record {
+                _ if &**log != MAIN => {}
                 Record::Opened { agent, origin, .. } => {
                     batch.owner = Some(agent.clone());
                     batch.user = origin.as_ref().and_then(|origin| origin.user.clone()).or(batch.user);

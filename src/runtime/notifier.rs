@@ -42,21 +42,21 @@ impl Shared {
     }
 
     async fn deliver(self: Arc<Self>, notice: Notice) {
-        let run = notice.run.clone();
-        let Some(notifier) = self.notifier.as_ref().filter(|notifier| notifier.in_flight.insert(run.clone())) else {
+        let id = notice.id.clone();
+        let Some(notifier) = self.notifier.as_ref().filter(|notifier| notifier.in_flight.insert(id.clone())) else {
             return;
         };
         let call = AssertUnwindSafe(async { (notifier.hook)(notice.into_outcome()).await }).catch_unwind();
         let result = match tokio::time::timeout(PERIOD, call).await {
-            Ok(Ok(Ok(()))) => patiently(|| self.store.acknowledge(&run)).await.map_err(ToolError::from),
+            Ok(Ok(Ok(()))) => patiently(|| self.store.acknowledge(&id)).await.map_err(ToolError::from),
             Ok(Ok(Err(error))) => Err(error),
             Ok(Err(panic)) => Err(ToolError::new(panic_text(panic))),
             Err(late) => Err(late.into()),
         };
         if let Err(error) = result {
-            tracing::warn!(run = &*run, %error, "a finished run will be reported again");
+            tracing::warn!(notice = &*id, %error, "a finished run will be reported again");
         }
-        notifier.in_flight.remove(&run);
+        notifier.in_flight.remove(&id);
     }
 
     /// Delivers what earlier tries and other processes left, at the start and then once a period.
@@ -76,7 +76,7 @@ impl Shared {
             let Some(last) = page.last() else { return Ok(()) };
             after = last.id.clone();
             let readable = page.iter().filter_map(|letter| {
-                let unreadable = |fault: &String| tracing::warn!(run = &*letter.id, fault, "a notice is unreadable");
+                let unreadable = |fault: &String| tracing::warn!(notice = &*letter.id, fault, "a notice is unreadable");
                 Notice::decode(&letter.body).inspect_err(unreadable).ok()
             });
             // Detached, so that a shutdown lets them finish.

@@ -34,16 +34,22 @@ pub(super) async fn subagent(
     Ok(fold(store, thread, id, Conversation::with_state(state), None).await?.conversation)
 }
 
-/// How `run` ended or where it stands, unless it never began.
+/// How `run` ended if it was queued and never began.
+pub(super) async fn abandoned(store: &dyn Store, thread: &str, run: &str) -> Result<Option<Outcome>, StoreError> {
+    let log = subagent(store, thread, run, State::default()).await?;
+    Ok(log.abandoned().filter(|_| run_of(run) == run).map(|ending| Outcome::blank(thread, run, ending.status())))
+}
+
+/// How `run` ended or where it stands, unless the journal knows nothing of it.
 pub(super) async fn outcome(store: &dyn Store, thread: &str, run: &str) -> Result<Option<Outcome>, StoreError> {
     let history = fold(store, thread, MAIN, Conversation::default(), Some(run)).await?;
-    let Some(&after) = history.runs.get(run) else { return Ok(None) };
+    let Some(&after) = history.runs.get(run) else { return abandoned(store, thread, run).await };
     Ok(Some(ledger(store, thread, run, after).await?.outcome(thread, run, &history.conversation)))
 }
 
 /// Folds the records of all invocations and tasks of `run`, which lie past `after`.
 pub(super) async fn ledger(store: &dyn Store, thread: &str, run: &str, after: u64) -> Result<Ledger, StoreError> {
-    let (mut ledger, mut is_open, mut has_tasks) = (Ledger::default(), false, false);
+    let (mut ledger, mut is_latest, mut has_tasks) = (Ledger::default(), false, false);
     scan(store, thread, None, after, |entry| {
         let is_main = &*entry.invocation == MAIN;
         // A damaged record fails the agent that needs it. Here it would only keep the run from being closed.
@@ -52,14 +58,17 @@ pub(super) async fn ledger(store: &dyn Store, thread: &str, run: &str, after: u6
             return Ok(ControlFlow::Continue(()));
         };
         let record = &envelope.record;
-        is_open |= matches!(record, Record::Opened { id, .. } if **id == *run);
-        has_tasks |= is_open && matches!(record, Record::TaskStarted { .. });
-        if is_open || !is_main || has_tasks && matches!(record, Record::Recovered | Record::Parked) {
+        if let (true, Record::Opened { id, .. }) = (is_main, record)
+            && std::mem::replace(&mut is_latest, **id == *run)
+            && !has_tasks
+        {
+            return Ok(ControlFlow::Break(()));
+        }
+        has_tasks |= is_latest && matches!(record, Record::TaskStarted { .. });
+        if is_latest || !is_main || has_tasks && matches!(record, Record::Recovered | Record::Parked) {
             ledger.replay(&envelope);
         }
-        let flow = until_end_of(Some(run), record);
-        is_open &= flow.is_continue();
-        Ok(if has_tasks { ControlFlow::Continue(()) } else { flow })
+        Ok(ControlFlow::Continue(()))
     })
     .await?;
     Ok(ledger)
@@ -75,22 +84,18 @@ async fn fold(
     let mut history = History { conversation, ..History::default() };
     scan(store, thread, Some(invocation), 0, |entry| {
         let record = Envelope::decode(&entry.body)?.record;
+        if matches!(record, Record::Opened { .. }) && last_run.is_some_and(|run| history.runs.contains_key(run)) {
+            return Ok(ControlFlow::Break(()));
+        }
         history.conversation.apply(&record)?;
         history.position = entry.position;
         if let Record::Opened { id, .. } = &record {
             history.runs.insert(id.clone(), entry.position.saturating_sub(1));
         }
-        Ok(until_end_of(last_run, &record))
+        Ok(ControlFlow::Continue(()))
     })
     .await?;
     Ok(history)
-}
-
-fn until_end_of(run: Option<&str>, record: &Record) -> ControlFlow<()> {
-    match record {
-        Record::Ended { id, .. } if Some(&**id) == run => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    }
 }
 
 /// An error from `visit` says what is wrong with the entry.

@@ -114,7 +114,7 @@ impl Actor for Root {
             RootMessage::Sweep => state.sweep = None,
             RootMessage::ShutDown => {
                 state.closing = true;
-                state.threads.values_mut().for_each(|slot| slot.dismiss(Rest::Evict));
+                state.threads.values_mut().for_each(Slot::shut_down);
             }
         }
         state.evict(&myself);
@@ -231,6 +231,13 @@ impl Slot {
         if let Some((actor, _)) = &self.actor {
             self.leaving.get_or_insert(rest);
             actor.stop(None);
+        }
+    }
+
+    fn shut_down(&mut self) {
+        if let Some((actor, _)) = &self.actor {
+            self.leaving.get_or_insert(Rest::Evict);
+            actor.cast(ThreadMessage::ShutDown).ok();
         }
     }
 

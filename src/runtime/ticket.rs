@@ -25,6 +25,7 @@ pub(super) enum Wish {
         prompt: String,
         origin: Origin,
         purpose: Purpose,
+        keyed: bool,
     },
     /// Follows a run, and carries it on unless it is parked.
     Attach,

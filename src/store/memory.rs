@@ -102,9 +102,9 @@ impl Store for Memory {
         if invocation.latest.replace((batch.epoch, batch.id)) == Some((batch.epoch, batch.id)) {
             return Ok(());
         }
-        for body in &batch.records {
-            invocation.entries.push(entries.len());
-            entries.push(Entry::new(entries.len() as u64 + 1, batch.invocation.clone(), body.clone()));
+        for (invocation, body) in &batch.records {
+            invocations.entry(invocation.clone()).or_default().entries.push(entries.len());
+            entries.push(Entry::new(entries.len() as u64 + 1, invocation.clone(), body.clone()));
         }
         blobs.extend(batch.blobs.iter().cloned());
         inbox.retain(|letter| !batch.consumed.contains(&letter.id));

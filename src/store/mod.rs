@@ -99,15 +99,15 @@ pub struct Batch {
     pub epoch: u64,
     /// Unique among the batches of that epoch.
     pub id: u64,
-    /// Whose records these are.
+    /// Who commits. Unless the batch has no records, one of them has this invocation.
     pub invocation: Arc<str>,
-    /// The bodies of the new entries.
-    pub records: Vec<Vec<u8>>,
+    /// The invocation and the body of each new entry.
+    pub records: Vec<(Arc<str>, Vec<u8>)>,
     /// Bodies to keep by hash, once for each thread.
     pub blobs: Vec<(Arc<str>, Arc<str>)>,
     /// The ids of letters to take out of the inbox, if they are there.
     pub consumed: Vec<Arc<str>>,
-    /// Word of a finished run, to keep until it is acknowledged. It replaces one with the same id.
+    /// Word of a finished run, to keep until it is acknowledged. Its id is new, unless the batch is sent again.
     pub notice: Option<Letter>,
     /// The owner to list the thread under from now on.
     pub owner: Option<Arc<str>>,

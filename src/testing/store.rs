@@ -26,7 +26,7 @@ pub async fn check_store(store: &dyn Store) {
 }
 
 fn batch(thread: &str, epoch: u64, id: u64, invocation: &str, records: &[&[u8]]) -> Batch {
-    let records = records.iter().map(|record| record.to_vec()).collect();
+    let records = records.iter().map(|record| (invocation.into(), record.to_vec())).collect();
     Batch { thread: thread.into(), epoch, id, invocation: invocation.into(), records, ..Batch::default() }
 }
 
@@ -66,9 +66,10 @@ async fn logs_are_numbered_whole_and_ranged(store: &dyn Store) -> Checked {
     store.append(first.clone()).await?;
     store.append(Batch { blobs: first.blobs.clone(), ..batch(thread, epoch, 2, "a.1", &[&large]) }.into()).await?;
     store.append(first).await?;
-    store.append(batch(thread, epoch, 3, "a", &[b"last"]).into()).await?;
+    let records = vec![("a".into(), b"last".into()), ("c".into(), b"other".into())];
+    store.append(Batch { records, ..batch(thread, epoch, 3, "a", &[]) }.into()).await?;
 
-    let log = [(1, "a", odd), (2, "a", b""), (3, "a.1", &large), (4, "a", b"last")];
+    let log = [(1, "a", odd), (2, "a", b""), (3, "a.1", &large), (4, "a", b"last"), (5, "c", b"other")];
     let log = log.map(|(position, invocation, body)| Entry::new(position, invocation, body.into()));
     assert!(all(store, thread).await? == log, "entries come back as they were sent, and a repeated batch only once");
     for (invocation, after, limit, expected) in [
@@ -77,6 +78,7 @@ async fn logs_are_numbered_whole_and_ranged(store: &dyn Store) -> Checked {
         (Some("a"), 0, 1, &[1]),
         (None, 1, 2, &[2, 3]),
         (Some("b"), 0, 9, &[]),
+        (Some("c"), 0, 9, &[5]),
         (None, u64::MAX, 9, &[]),
     ] {
         let entries = store.read(thread, Range { invocation, after, limit }).await?;

@@ -57,7 +57,9 @@ impl Conversation {
                 events.push(EventKind::MessageRead { from: message.author().map(Into::into), text: message.text() });
             }
             Record::Paused => events.push(EventKind::AgentFinished { status: Status::Waiting }),
-            Record::Ended { ending, .. } => events.push(EventKind::AgentFinished { status: ending.status() }),
+            Record::Ended { ending, .. } | Record::Abandoned { ending, .. } => {
+                events.push(EventKind::AgentFinished { status: ending.status() })
+            }
             _ => {}
         }
     }

@@ -25,6 +25,7 @@ pub(crate) struct Conversation {
     /// The ids of the letters that have been read.
     read: HashSet<Id>,
     parked: bool,
+    abandoned: Option<Ending>,
     /// The latest turn, ended or not.
     pub(super) turn: Turn,
 }
@@ -49,6 +50,7 @@ pub(super) struct Turn {
     pub(super) paused: bool,
     pub(super) winding_up: Option<StopReason>,
     ending: Option<Ending>,
+    ended_by: Option<Arc<str>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -82,7 +84,10 @@ impl Conversation {
                 self.transcript.push(message.clone());
             }
             Record::Reassigned { to } => self.change_owner(to),
-            Record::Recovered | Record::Parked | Record::StepDropped { .. } => {}
+            Record::Recovered | Record::Parked => {}
+            Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
+            Record::Reopened if self.may_reopen() => self.turn.ending = None,
+            Record::Reopened => return Err("a turn is reopened that no model failed"),
             Record::Delivered { .. } if !self.turn.calls.is_empty() => {
                 return Err("a message comes between calls and their results");
             }
@@ -112,11 +117,12 @@ impl Conversation {
             Record::StepFinished { step, result } => drop(self.turn.steps.insert(step.clone(), result.clone())),
             Record::TaskStarted { task, call, tool, text } => self.assign(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
+            Record::StepDropped { .. } => {}
             Record::Paused => self.turn.paused = true,
             Record::Resumed => self.turn.paused = false,
             Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
             Record::Ended { ending, .. } => {
-                self.turn.ending = Some(ending.clone());
+                (self.turn.ending, self.turn.ended_by) = (Some(ending.clone()), self.owner.clone());
                 self.turn.paused = false;
                 self.turn.steps = HashMap::new();
             }
@@ -227,6 +233,26 @@ impl Conversation {
 
     pub(crate) fn is_paused(&self) -> bool {
         self.turn.paused
+    }
+
+    /// Whether the latest turn only needs its model to answer in order to go on.
+    pub(crate) fn may_reopen(&self) -> bool {
+        matches!(self.turn.ending, Some(Ending::Failed(crate::Error::Model(_))))
+    }
+
+    /// How it was ended from outside, if it was.
+    pub(crate) fn abandoned(&self) -> Option<&Ending> {
+        self.abandoned.as_ref()
+    }
+
+    /// A subagent's result, unless it has work left.
+    pub(crate) fn final_result(&self) -> Option<CallResult> {
+        self.abandoned.as_ref().map(Ending::refusal).or_else(|| self.turn.ending.as_ref().map(|_| self.result()))
+    }
+
+    /// The agent that has the latest turn, or had it at its end.
+    pub(crate) fn speaker(&self) -> Option<&Arc<str>> {
+        self.turn.ended_by.as_ref().filter(|_| !self.is_open()).or(self.owner.as_ref())
     }
 
     pub(crate) fn is_parked(&self) -> bool {

@@ -20,6 +20,8 @@ pub(crate) enum Input {
         content: Vec<Block>,
         usage: Usage,
         truncated: bool,
+        /// Whether the call was for a last answer.
+        is_last: bool,
         prompt: Prompt,
         updates: Updates,
     },

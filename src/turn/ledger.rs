@@ -66,6 +66,7 @@ impl Ledger {
             Record::CallFinished { call: id, .. }
             | Record::StepFinished { step: id, .. }
             | Record::StepDropped { step: id }
+            | Record::Abandoned { id, .. }
             | Record::Ended { id, .. } => {
                 self.approvals.retain(|call, _| !is_within(call, id));
                 self.cancels.retain(|call| !is_within(call, id));
@@ -116,7 +117,7 @@ impl Ledger {
     /// Where `run` stands, given the conversation whose latest turn it is.
     pub(crate) fn outcome(&self, thread: &str, run: &str, conversation: &Conversation) -> Outcome {
         Outcome {
-            agent: conversation.owner().map(ToString::to_string).unwrap_or_default(),
+            agent: conversation.speaker().map(ToString::to_string).unwrap_or_default(),
             text: conversation.text(),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),

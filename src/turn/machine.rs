@@ -11,7 +11,7 @@ use super::record::{CallResult, Ending, Mail, Prompt, Record};
 use super::rules::Rules;
 use super::work::Work;
 use crate::state::Updates;
-use crate::{Block, Message, Role, StopReason, Usage};
+use crate::{Block, EventKind, Message, Role, StopReason, Usage};
 
 /// One agent's hold on one conversation.
 #[derive(Debug)]
@@ -67,7 +67,9 @@ impl Machine {
                 self.start(rules, opening);
             }
             (_, Phase::New) | (Input::Start { .. }, _) => {}
-            (Input::Replied { content, usage, truncated, prompt, updates }, Phase::Thinking) => {
+            (Input::Replied { content, usage, truncated, is_last, prompt, updates }, Phase::Thinking)
+                if is_last == self.conversation.winding_up().is_some() =>
+            {
                 self.update(updates);
                 self.take_reply(rules, content, usage, truncated, prompt);
             }
@@ -192,6 +194,9 @@ impl Machine {
             (Ending::Stopped { reason: reason @ (ModelCalls { .. } | Tokens { .. } | Time { .. }), .. }, None)
                 if settings.last_answer && is_owner && !settings.is_workflow =>
             {
+                if self.phase == Phase::Thinking && self.announcing {
+                    self.out.events.push(EventKind::ModelRetry { error: reason.to_string(), delay_ms: 0 });
+                }
                 self.abandon_calls(&reason.clone().into());
                 self.wind_up(reason);
             }

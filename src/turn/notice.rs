@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Ending, decode, encode};
 use super::{Id, stored};
+use crate::util::new_id;
 use crate::{Outcome, Usage};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Notice {
+    /// Not the run's, since a failed run that is resumed ends twice.
+    pub(crate) id: Id,
     thread: Id,
-    pub(crate) run: Id,
+    run: Id,
     agent: Id,
     text: String,
     ending: Ending,
@@ -23,7 +26,7 @@ struct Spent(#[serde(with = "stored::Spent")] Usage);
 
 impl Notice {
     pub(crate) fn new(thread: Id, run: Id, agent: Id, text: String, ending: Ending) -> Self {
-        Self { thread, run, agent, text, ending, usage: BTreeMap::new() }
+        Self { id: new_id().into(), thread, run, agent, text, ending, usage: BTreeMap::new() }
     }
 
     pub(crate) fn spend(&mut self, by_agent: &BTreeMap<String, Usage>) {

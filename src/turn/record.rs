@@ -78,10 +78,17 @@ pub(crate) enum Record {
         step: Id,
         result: CallResult,
     },
-    /// A workflow's ask or a background task is no longer waited for.
+    /// A workflow no longer waits for an ask.
     StepDropped {
         step: Id,
     },
+    /// A background task or a queued turn was ended from outside. This goes into a log under its own id.
+    Abandoned {
+        id: Id,
+        ending: Ending,
+    },
+    /// A run that a model's failure ended is taken up again.
+    Reopened,
     /// `call` began a background task, through `tool`.
     TaskStarted {
         task: Id,
@@ -278,6 +285,8 @@ pub(crate) struct Question {
     pub(crate) prompt: String,
     pub(crate) origin: Origin,
     pub(crate) updates: Updates,
+    /// Whether the run before it is to be cut short.
+    pub(crate) replaces: bool,
 }
 
 impl Record {

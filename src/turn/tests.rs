@@ -97,7 +97,8 @@ impl Driver {
         self.journal.truncate(self.committed);
         self.running.clear();
         let conversation = self.replay();
-        let question = Question { prompt: "go".into(), origin: Origin::default(), updates: Default::default() };
+        let question =
+            Question { prompt: "go".into(), origin: Origin::default(), updates: Default::default(), replaces: false };
         let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
         self.machine = Machine::new(conversation, vec!["a".into()]);
         self.step(Input::Start { opening, resumed: true, orders });
@@ -145,6 +146,7 @@ impl Driver {
                     content,
                     usage: Usage::default(),
                     truncated: false,
+                    is_last: self.machine.conversation().winding_up().is_some(),
                     prompt,
                     updates: Default::default(),
                 });
@@ -219,6 +221,8 @@ fn records_keep_their_stored_form() {
         r#"{"task_started":{"task":"r-t1","call":"r.1","tool":"start_a","text":"x"}}"#,
         r#"{"delivered":{"letter":"r-t1","message":{"role":"user","content":[{"text":"x"}]},"updates":{"k":1}}}"#,
         r#"{"winding_up":{"reason":{"tokens":{"agent":"a","limit":5}}}}"#,
+        r#"{"abandoned":{"id":"r-t1","ending":"cancelled"}}"#,
+        r#""reopened""#,
         r#""recovered""#,
         r#""parked""#,
         r#""paused""#,

@@ -190,3 +190,13 @@ async fn pending_requests_are_listed_across_threads_and_the_decider_is_recorded(
     let by_staff = |kind: &EventKind| matches!(kind, EventKind::ApprovalDecided { approved: true, by: Some(by), .. } if by == "staff");
     assert!(runtime.threads().events("t", 0).await.unwrap().iter().any(|event| by_staff(&event.kind)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_a_queued_message_supersedes_as_it_pauses_is_not_reported_as_waiting() {
+    let model = Scripted::new().on("a", after(1, sends("x"))).on("a", "noon");
+    let thread = start(&model, [Agent::new("a").tool(send(&Counter::default()))]).await.thread("t");
+
+    let (first, second) = tokio::join!(thread.ask("go"), thread.ask("never mind"));
+
+    assert_eq!((first.unwrap().status, second.unwrap().text), (Status::Cancelled, "noon".into()));
+}

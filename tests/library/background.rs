@@ -180,3 +180,47 @@ async fn tasks_are_bounded_in_number_and_time_and_a_wrong_name_lists_the_right_o
     assert_eq!((last_results(&model, "lead"), read.count()), (expected.map(String::from).into(), 1));
     assert_eq!(mail(&model, "lead"), ["[task-1 (start_worker) ended without a result]\nit timed out after 5s"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_waits_for_tasks_gets_the_runs_latest_outcome_also_when_cancelling_the_wait() {
+    for cancels in [false, true] {
+        let model = Scripted::new()
+            .on("lead", starts().and_call("gated", json!({})))
+            .on("lead", "answer")
+            .on("worker", after(9, "done"));
+        let lead = lead_of(Agent::new("worker")).tool(Counter::default().tool("gated").needs_approval());
+        let thread = start(&model, [lead]).await.thread("t");
+        let run = thread.clone().until_idle().ask("go").stream();
+        quiesce().await;
+
+        thread.approve(&thread.approvals().await.unwrap()[0].id).await.unwrap();
+        if cancels {
+            run.cancel();
+        }
+
+        let outcome = run.await.unwrap();
+        let expected = if cancels { (Status::Cancelled, 2) } else { (Status::Answered, 3) };
+        assert_eq!(((outcome.status, outcome.usage.model_calls), &*outcome.text), (expected, "answer"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_revives_no_task_that_has_ended_and_a_message_stops_those_that_are_parked() {
+    let model = Scripted::new().on("lead", starts()).always("lead", "ok").always("worker", hangs());
+    let runtime = start(&model, [lead_of(Agent::new("worker"))]).await;
+    runtime.thread("t").ask("go").await.unwrap();
+    quiesce().await;
+    runtime.threads().fork("t", "parked", None).await.unwrap();
+    runtime.thread("t").cancel().await.unwrap();
+    runtime.threads().fork("t", "ended", None).await.unwrap();
+    assert_eq!(status(&runtime).await, ThreadStatus::Idle);
+
+    for fork in ["parked", "ended"] {
+        runtime.thread(fork).until_idle().ask("and now?").await.unwrap();
+        assert_eq!(
+            mail(&model, "lead"),
+            ["[task-1 (start_worker) ended without a result]\nit was cancelled before it finished"]
+        );
+    }
+    assert_eq!(model.requests_of("worker").len(), 1);
+}

@@ -314,3 +314,58 @@ async fn a_hook_that_fails_is_called_again_even_if_a_runtime_without_one_ended_t
 
     assert_eq!(tries.count(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_an_outage_failed_goes_on_from_its_last_step_when_it_is_resumed() {
+    let down = greenroom::ModelError::new(greenroom::ModelErrorKind::Unavailable, "down");
+    let (finished, model) = (
+        Finished::default(),
+        Scripted::new().on("lead", asks(&["a"])).on("a", "paid for").on("lead", down).on("lead", "ok"),
+    );
+    let thread = finished.hook(builder(&model, [lead(&["a"])])).start().await.unwrap().thread("t");
+    let failure = thread.ask("go").key("k").await;
+    assert_eq!(thread.ask("go").key("k").await, failure);
+
+    let outcome = thread.resume().await.unwrap();
+    quiesce().await;
+
+    assert_eq!((&*outcome.text, outcome.usage.model_calls), ("ok", 3));
+    assert_eq!((thread.attach(&outcome.run).await.unwrap(), finished.all().len()), (outcome, 2));
+    model.assert_done();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_just_before_a_shutdown_is_not_undone_by_the_next_start() {
+    let runtime = start(&Scripted::new().on("a", hangs()), [Agent::new("a")]).await;
+    let run = runtime.thread("t").ask("go").stream();
+    quiesce().await;
+
+    run.cancel();
+    runtime.shutdown().await;
+
+    assert_eq!(run.await.unwrap().status, Status::Cancelled);
+    assert_eq!(runtime.threads().list(&Filter::default()).await.unwrap()[0].status, ThreadStatus::Idle);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replacing_turn_replaces_even_if_the_process_died_right_after_storing_it() {
+    let (store, model) = (Memory::new(), Scripted::new().on("a", hangs()).on("a", "ok"));
+    let mortal = Mortal { store: store.clone(), points_left: Arc::new(AtomicUsize::new(4)) };
+    let thread = builder(&model, [Agent::new("a")]).store(mortal).start().await.unwrap().thread("t");
+    drop(thread.ask("old").stream());
+    quiesce().await;
+    thread.ask("new").if_busy(greenroom::IfBusy::Replace).await.unwrap_err();
+
+    builder(&model, [Agent::new("a")])
+        .store(store)
+        .start()
+        .await
+        .unwrap()
+        .thread("t")
+        .until_idle()
+        .resume()
+        .await
+        .unwrap();
+
+    assert_eq!(said(&model.requests()[1]), ["old", "new"]);
+}

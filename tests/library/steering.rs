@@ -101,3 +101,16 @@ async fn a_message_passes_middleware_and_survives_a_restart() {
     assert_eq!(open().await.thread("t").resume().await.unwrap().status, Status::Answered);
     assert_eq!(said(&model.requests()[1]), ["go", "a …"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn unread_messages_are_bounded() {
+    let limits = greenroom::Limits::default().messages(1);
+    let thread =
+        builder(&Scripted::new().on("a", hangs()), [Agent::new("a")]).limits(limits).start().await.unwrap().thread("t");
+    let _run = thread.ask("go").stream();
+    quiesce().await;
+
+    thread.steer("one").await.unwrap();
+
+    assert_has(thread.steer("two").await.unwrap_err(), "its limit of 1 unread messages");
+}

@@ -213,3 +213,14 @@ async fn a_caller_attaches_to_a_run_by_its_id() {
     assert_eq!((thread.attach(&id).await, elsewhere.attach(&id).await), (outcome.clone(), outcome));
     assert_has(thread.attach("nonsense").await.unwrap_err(), "thread `t` has no run `nonsense`");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_does_not_run_a_turn_that_was_cancelled_in_the_queue() {
+    let model = echo();
+    let thread = start(&model, [Agent::new("a")]).await.thread("t");
+    let (first, queued) = (thread.ask("1").stream(), thread.ask("2").key("k").stream());
+    queued.cancel();
+    first.await.unwrap();
+
+    assert_eq!((thread.ask("2").key("k").await.unwrap().status, model.requests().len()), (Status::Cancelled, 1));
+}

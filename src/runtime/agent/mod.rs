@@ -25,7 +25,9 @@ use super::restart::Departure;
 use super::shared::OwnedTask;
 use super::thread::ThreadMessage;
 use crate::agent::Blob;
-use crate::turn::{CallResult, Conversation, Effect, Ending, Exit, FlowInput, Id, Input, JobKind, Machine, Opening};
+use crate::turn::{
+    CallResult, Conversation, Effect, Ending, Exit, FlowInput, Id, Input, JobKind, Machine, Opening, Record,
+};
 use crate::util::panic_text;
 use crate::{EventKind, State, StoreError};
 
@@ -243,7 +245,7 @@ impl AgentState {
                 self.cancel_child(&id);
             }
         }
-        if self.machine.has_exited() {
+        if self.machine.has_exited() || step.records.iter().any(|record| matches!(record, Record::WindingUp { .. })) {
             self.mind = None;
         }
         self.outbox.push(step);

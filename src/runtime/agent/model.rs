@@ -46,7 +46,7 @@ async fn reply(post: Arc<Post>, cx: Context, messages: Vec<Message>, is_last: bo
         Ok(Reply { content, truncated, .. }) => {
             let (usage, [instructions, tools]) = lock(&step.spent).clone();
             let prompt = Prompt { instructions: instructions.hash.clone(), tools: tools.hash.clone() };
-            let input = Input::Replied { content, usage, truncated, prompt, updates: cx.updates() };
+            let input = Input::Replied { content, usage, truncated, is_last, prompt, updates: cx.updates() };
             AgentMessage::Thought(input, vec![instructions, tools])
         }
         Err(Halt(ending)) => AgentMessage::Input(Input::Halt(*ending)),

@@ -19,11 +19,10 @@ impl ThreadState {
         let is_doomed = |run: &str| only.is_none() || followers.iter().any(|follower| *follower.run() == *run);
         self.cancel_tasks(&is_doomed).await?;
         let open = self.open_run().filter(|scope| is_doomed(scope.run()));
-        // Those who had their answer, and only waited for tasks.
         for follower in
             followers.iter().filter(|follower| open.as_ref().is_none_or(|scope| follower.run() != *scope.run()))
         {
-            self.conclude(follower, follower.outcome(Status::Cancelled));
+            self.stop_waiting(follower);
         }
         let Some(scope) = open else {
             self.conclude(ticket, ticket.outcome(Status::Cancelled));
@@ -52,12 +51,15 @@ impl ThreadState {
         at_door: bool,
     ) -> Result<(), Error> {
         let waiting = self.queue.iter().chain(self.door.turns().filter(|_| at_door));
-        let chosen: Vec<_> =
-            waiting.filter(|turn| is_chosen(turn)).map(|turn| (turn.run.clone(), turn.tickets.clone())).collect();
-        for (run, tickets) in chosen {
-            self.turn_away(run.clone(), &tickets, self.listener().0.name().clone(), Ending::Cancelled).await?;
-            self.queue.retain(|turn| turn.run != run);
-            self.door.remove(&run);
+        for turn in waiting.filter(|turn| is_chosen(turn)).cloned().collect::<Vec<_>>() {
+            let run = turn.run.clone();
+            if self.door.is_steering(&run) {
+                self.turn_back(&run, Status::Cancelled);
+            } else {
+                self.turn_away(turn, self.listener().0.name().clone(), Ending::Cancelled).await?;
+                self.queue.retain(|turn| turn.run != run);
+                self.door.remove(&run);
+            }
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::runtime::shared::OwnedTask;
 use crate::runtime::ticket::Purpose;
 use crate::turn::{Ending, Id, Letter, Mail, Question, is_owner};
 use crate::util::panic_text;
-use crate::{Context, Error, IfBusy, Source, State, Status};
+use crate::{Context, Error, Source, State, Status};
 
 #[derive(Default)]
 pub(super) struct Door {
@@ -44,6 +44,10 @@ impl Door {
 
     pub(super) fn turns_mut(&mut self) -> impl Iterator<Item = &mut Turn> {
         self.waiting.iter_mut().map(|(turn, _)| turn)
+    }
+
+    pub(super) fn is_steering(&self, id: &Id) -> bool {
+        self.waiting.iter().any(|(turn, purpose)| turn.run == *id && matches!(purpose, Purpose::Steer(_)))
     }
 
     pub(super) fn remove(&mut self, run: &Id) -> Option<Turn> {
@@ -104,8 +108,8 @@ impl ThreadState {
                 self.turn_back(&run, Status::Failed { error: Error::Input(ending.refusal().text) })
             }
             (Err(Halt(ending)), Purpose::Turn(_)) => {
-                let tickets = turn.tickets.clone();
-                self.turn_away(run.clone(), &tickets, agent, *ending).await?;
+                let turn = turn.clone();
+                self.turn_away(turn, agent, *ending).await?;
                 self.door.remove(&run);
             }
         }
@@ -113,7 +117,7 @@ impl ThreadState {
     }
 
     /// Takes a message from the door that starts no run.
-    fn turn_back(&mut self, run: &Id, status: Status) {
+    pub(super) fn turn_back(&mut self, run: &Id, status: Status) {
         for ticket in self.door.remove(run).into_iter().flat_map(|turn| turn.tickets) {
             self.conclude(&ticket, ticket.outcome(status.clone()));
         }
@@ -123,13 +127,14 @@ impl ThreadState {
         let Some((turn, purpose)) = self.door.waiting.front() else { return Ok(()) };
         let (run, question) = (turn.run.clone(), turn.question.clone());
         match purpose.clone() {
-            Purpose::Turn(if_busy) => self.let_turn_in(run, question, if_busy == IfBusy::Replace).await,
+            Purpose::Turn(_) => self.let_turn_in(run, question).await,
             Purpose::Steer(to) => self.let_steering_in(run, question, to).await,
         }
     }
 
     /// Begins the turn if nothing is before it. Otherwise it is stored, and then it queues.
-    async fn let_turn_in(&mut self, run: Id, question: Question, replaces: bool) -> Result<(), Error> {
+    async fn let_turn_in(&mut self, run: Id, question: Question) -> Result<(), Error> {
+        let replaces = question.replaces;
         if (self.active.is_none() || replaces) && self.waits_for_operator() {
             let reason = "an operator has yet to decide on this thread's last run; the message was not taken";
             self.turn_back(&run, Status::Failed { error: Error::Input(reason.into()) });
@@ -137,6 +142,10 @@ impl ThreadState {
         }
         if replaces {
             self.drop_turns(&|_| true, false).await?;
+        }
+        // Like a parked run, they give way to the message, which must not bring back what kept crashing.
+        if self.history.conversation.is_parked() {
+            self.stop_dormant_tasks().await?;
         }
         self.driving = true;
         if self.active.is_none() && self.queue.is_empty() {
@@ -152,7 +161,7 @@ impl ThreadState {
     async fn let_steering_in(
         &mut self,
         id: Id,
-        Question { prompt, origin, updates }: Question,
+        Question { prompt, origin, updates, .. }: Question,
         to: Option<Id>,
     ) -> Result<(), Error> {
         let to = to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some());
@@ -161,10 +170,20 @@ impl ThreadState {
             self.turn_back(&id, Status::Failed { error });
             return Ok(());
         };
+        if let Some(refusal) = self.mail_refusal()? {
+            self.turn_back(&id, Status::Failed { error: Error::Input(refusal) });
+            return Ok(());
+        }
         let to = if is_owner(&to) { MAIN.into() } else { to };
         self.post(id.clone(), Letter::Mail(Mail { to, from: origin.user, text: prompt, updates, is_result: false }))
             .await?;
         self.turn_back(&id, Status::Answered);
         Ok(())
+    }
+
+    pub(super) fn mail_refusal(&self) -> Result<Option<String>, Error> {
+        let limit = self.seat.shared.limits.messages;
+        let is_full = self.hold()?.journal.unread_messages() >= limit;
+        Ok(is_full.then(|| format!("the thread is at its limit of {limit} unread messages")))
     }
 }

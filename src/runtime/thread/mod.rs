@@ -53,6 +53,8 @@ pub(super) enum ThreadMessage {
     },
     RestartTask(Id),
     StopTask(Id, Ending),
+    /// Unlike a stop, this waits its turn behind the tickets that were sent before it.
+    ShutDown,
 }
 
 #[cfg(feature = "cluster")]
@@ -96,11 +98,13 @@ pub(super) struct ThreadState {
     outcomes: Vec<Held>,
     /// What the root should do with it once it is idle.
     next_rest: Rest,
+    closing: bool,
     served: u64,
     _listing: Listing,
 }
 
 /// A run that has not begun.
+#[derive(Clone)]
 struct Turn {
     run: Id,
     question: Question,
@@ -142,6 +146,7 @@ impl Actor for ThreadActor {
             audience: Arc::default(),
             outcomes: Vec::new(),
             next_rest: Rest::Evict,
+            closing: false,
             served: 0,
         })
     }
@@ -164,6 +169,10 @@ impl Actor for ThreadActor {
             ThreadMessage::Manage { call, task, order, answer } => state.manage(call, task, order, answer).await,
             ThreadMessage::RestartTask(task) => state.restart_task(&task).await,
             ThreadMessage::StopTask(task, ending) => state.stop_task(&task, ending).await,
+            ThreadMessage::ShutDown => {
+                state.closing = true;
+                Ok(())
+            }
         };
         state.settle(result).await;
         Ok(())
@@ -191,7 +200,7 @@ impl ThreadState {
 
     /// Ends every handler: starts what is due, or else lets go of the thread, and then tells the callers.
     async fn settle(&mut self, result: Result<(), Error>) {
-        let result = if result.is_ok() { self.advance().await } else { result };
+        let result = if result.is_ok() && !self.closing { self.advance().await } else { result };
         if let Err(error) = result {
             self.abandon(&error);
         }
@@ -206,6 +215,10 @@ impl ThreadState {
             ticket.finish(outcome);
         }
         self.audience.forget_finished();
+        // A run that was cancelled must not look interrupted, or it would be resumed.
+        if self.closing && !self.active.as_ref().is_some_and(Active::is_being_cancelled) {
+            self.myself.stop(None);
+        }
         if is_idle {
             let idle = RootMessage::Idle { actor: self.myself.get_id(), served: self.served, rest: self.next_rest };
             self.seat.root.cast(idle).ok();

@@ -1,12 +1,13 @@
 //! Tells callers how their runs ended, each at the right moment.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::ThreadState;
-use crate::runtime::journal::{INBOX, Writing};
+use super::{ThreadState, Turn};
+use crate::runtime::journal::Writing;
 use crate::runtime::scope::Scope;
 use crate::runtime::ticket::Ticket;
-use crate::turn::{Ending, Id, Notice};
+use crate::turn::{Ending, Id, Notice, Record};
 use crate::{Approval, Error, Outcome, Status};
 
 /// An outcome that its caller does not have yet.
@@ -32,27 +33,33 @@ impl ThreadState {
 
     /// Gives a ticket the outcome of a run, once `task` is no longer at work.
     pub(super) fn report(&mut self, ticket: Arc<Ticket>, outcome: Outcome, task: Option<Id>) {
-        if !self.outcomes.iter().any(|held| Arc::ptr_eq(&held.ticket, &ticket)) {
-            self.outcomes.push(Held { ticket, outcome, is_real: true, task });
+        match self.outcomes.iter_mut().find(|held| Arc::ptr_eq(&held.ticket, &ticket)) {
+            // The run has moved on while its outcome was held.
+            Some(held) if held.is_real => held.outcome = outcome,
+            Some(_) => {}
+            None => self.outcomes.push(Held { ticket, outcome, is_real: true, task }),
         }
     }
 
-    /// Ends a run that never began, taking it out of the inbox if it is there.
-    pub(super) async fn turn_away(
-        &mut self,
-        run: Id,
-        tickets: &[Arc<Ticket>],
-        agent: Id,
-        ending: Ending,
-    ) -> Result<(), Error> {
-        let text = ending.text().unwrap_or_default().to_owned();
-        let notice = Notice::new(self.seat.id.clone(), run.clone(), agent, text, ending);
-        let (shared, is_queued) = (self.seat.shared.clone(), self.queue.iter().any(|turn| turn.run == run));
-        let reported = shared.notifier.as_ref().map(|_| notice.clone());
+    /// Ends the wait of a caller whose run was over, and who only waited for tasks.
+    pub(super) fn stop_waiting(&mut self, ticket: &Arc<Ticket>) {
+        for held in self.outcomes.iter_mut().filter(|held| Arc::ptr_eq(&held.ticket, ticket)) {
+            (held.outcome.status, held.task) = (Status::Cancelled, None);
+        }
+    }
+
+    /// Ends a turn that never began. One that was queued leaves a record, so that its key does not run it after all.
+    pub(super) async fn turn_away(&mut self, turn: Turn, agent: Id, ending: Ending) -> Result<(), Error> {
+        let (Turn { run, question, tickets }, shared) = (turn, self.seat.shared.clone());
+        let is_queued = self.queue.iter().any(|turn| turn.run == run);
+        let records = Vec::from_iter(is_queued.then(|| Record::Abandoned { id: run.clone(), ending: ending.clone() }));
+        let notice =
+            Notice::new(self.seat.id.clone(), run.clone(), agent, ending.text().unwrap_or_default().into(), ending);
+        let reported = (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
         if is_queued || reported.is_some() {
-            let writing = Writing { notice: reported.clone(), discarded: vec![run], ..Writing::default() };
+            let writing = Writing { notice: reported.clone(), discarded: vec![run.clone()], ..Writing::of(records) };
             self.write(|journal| async move {
-                journal.append(&INBOX.into(), writing, Default::default()).await?;
+                journal.append(&run, writing, Duration::ZERO).await?;
                 reported.into_iter().for_each(|notice| shared.report(notice));
                 Ok(())
             })

@@ -54,6 +54,10 @@ impl Active {
         self.owner.as_ref().is_some_and(|owner| owner.actor.get_id() == actor)
     }
 
+    pub(super) fn is_being_cancelled(&self) -> bool {
+        matches!(self.halt, Some(Ending::Cancelled | Ending::Superseded))
+    }
+
     /// Stops the run without ending it.
     pub(super) fn abandon(self) {
         if let Some(owner) = &self.owner {
@@ -80,6 +84,8 @@ impl ThreadState {
 
     /// Carries an open run on, or ends it with `halt`.
     pub(super) async fn take_up(&mut self, scope: Arc<Scope>, halt: Option<Ending>) -> Result<(), Error> {
+        // A crash may have come between storing such a turn and acting on it.
+        let halt = halt.or_else(|| self.queue.iter().any(|turn| turn.question.replaces).then_some(Ending::Superseded));
         let still_waits =
             halt.is_none() && self.history.conversation.is_paused() && scope.ledger().only_waits(scope.run());
         self.activate(scope, None, halt);
@@ -173,8 +179,8 @@ impl ThreadState {
         let mut finished = Vec::new();
         for call in self.history.conversation.unfinished_calls() {
             match replay::subagent(&*self.seat.shared.store, &self.seat.id, &call, State::default()).await {
-                Ok(child) if child.turn_id().is_some() && !child.is_open() => finished.push((call, child.result())),
-                Ok(_) | Err(StoreError::Damaged(_)) => {}
+                Ok(child) => finished.extend(child.final_result().map(|result| (call, result))),
+                Err(StoreError::Damaged(_)) => {}
                 Err(error) => return Err(error.into()),
             }
         }

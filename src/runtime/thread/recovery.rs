@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::ThreadState;
-use crate::Error;
 use crate::runtime::journal::{MAIN, Writing};
 use crate::store::ThreadStatus;
-use crate::turn::Record;
+use crate::turn::{Id, Record};
+use crate::{Error, StoreError};
 
 impl ThreadState {
     /// Whether something had begun and could go on now.
@@ -39,10 +39,24 @@ impl ThreadState {
             false if tries >= self.seat.shared.limits.recoveries => Record::Parked,
             _ => Record::Recovered,
         };
-        self.history.conversation.apply(&record).map_err(|fault| crate::StoreError::Damaged(fault.into()))?;
-        let writing = Writing::of(vec![record]);
-        self.write(|journal| async move { journal.append(&MAIN.into(), writing, Duration::ZERO).await.map(drop) })
-            .await?;
+        self.commit(record).await?;
         Ok(!self.history.conversation.is_parked())
+    }
+
+    /// Opens `run` again if it is the latest and a model's failure ended it, so that an outage costs no finished work.
+    pub(super) async fn reopen(&mut self, run: &Id) -> Result<(), Error> {
+        let conversation = &self.history.conversation;
+        if conversation.turn_id() == Some(run) && conversation.may_reopen() {
+            self.load_scope(run.clone(), conversation.origin().cloned().unwrap_or_default()).await?;
+            self.commit(Record::Reopened).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds a record to the conversation while no agent has it.
+    async fn commit(&mut self, record: Record) -> Result<(), Error> {
+        self.history.conversation.apply(&record).map_err(|fault| StoreError::Damaged(fault.into()))?;
+        let writing = Writing::of(vec![record]);
+        self.write(|journal| async move { journal.append(&MAIN.into(), writing, Duration::ZERO).await.map(drop) }).await
     }
 }

@@ -17,8 +17,10 @@ impl ThreadState {
             return self.serve_unclaimed(ticket, error).await;
         }
         match &ticket.wish {
-            Wish::Say { prompt, origin, purpose } => {
-                let question = Question { prompt: prompt.clone(), origin: origin.clone(), updates: Default::default() };
+            Wish::Say { prompt, origin, purpose, .. } => {
+                let replaces = matches!(purpose, Purpose::Turn(IfBusy::Replace));
+                let question =
+                    Question { prompt: prompt.clone(), origin: origin.clone(), updates: Default::default(), replaces };
                 self.say(ticket, question, purpose).await?;
             }
             Wish::Resume | Wish::Attach | Wish::Recover => {
@@ -72,7 +74,7 @@ impl ThreadState {
     async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
         let is_queued = self.queue.iter().chain(self.door.turns()).any(|turn| turn.run == *run);
         if !is_queued && !self.history.runs.contains_key(run) {
-            return Ok(false);
+            return self.follow_abandoned(ticket, run).await;
         }
         ticket.run.get_or_init(|| run.clone());
         // An old run's outcome is no reason to disturb what came after it.
@@ -86,6 +88,9 @@ impl ThreadState {
             return Ok(true);
         }
         self.driving |= is_current;
+        if matches!(ticket.wish, Wish::Resume) && !is_queued {
+            self.reopen(run).await?;
+        }
         if let Some(turn) = self.queue.iter_mut().chain(self.door.turns_mut()).find(|turn| turn.run == *run) {
             turn.tickets.push(ticket.clone());
         } else {
@@ -96,6 +101,14 @@ impl ThreadState {
             Some(scope) if is_queued || scope.run() == run => self.take_up(scope, None).await.map(|()| true),
             _ => Ok(true),
         }
+    }
+
+    async fn follow_abandoned(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
+        if matches!(ticket.wish, Wish::Say { keyed: false, .. }) {
+            return Ok(false);
+        }
+        let outcome = replay::abandoned(&*self.seat.shared.store, &self.seat.id, run).await?;
+        Ok(outcome.map(|outcome| self.conclude(ticket, outcome)).is_some())
     }
 
     /// Lets the ticket follow `run` if that is open. Otherwise it gets its outcome, once `task` rests.

@@ -17,8 +17,9 @@ use crate::runtime::shared::OwnedTask;
 use crate::turn::{
     Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label, run_of,
 };
-use crate::{Error, EventKind};
+use crate::{Error, EventKind, StoreError};
 
+/// The tasks that have not ended.
 #[derive(Default)]
 pub(super) struct Tasks(IndexMap<Id, Task>);
 
@@ -35,7 +36,6 @@ enum Phase {
     Dormant,
     Working(Box<Work>),
     Paused,
-    Done,
 }
 
 struct Work {
@@ -51,25 +51,24 @@ struct Work {
 }
 
 impl Tasks {
-    fn any(&self, wanted: impl Fn(&Phase) -> bool) -> bool {
-        self.0.values().any(|task| wanted(&task.phase))
-    }
-
-    pub(super) fn any_working(&self) -> bool {
-        self.any(|phase| matches!(phase, Phase::Working(_)))
+    fn dormant(&self) -> Option<&Task> {
+        self.0.values().find(|task| matches!(task.phase, Phase::Dormant))
     }
 
     pub(super) fn any_dormant(&self) -> bool {
-        self.any(|phase| matches!(phase, Phase::Dormant))
+        self.dormant().is_some()
+    }
+
+    pub(super) fn any_working(&self) -> bool {
+        self.open().any(|id| self.is_working(id))
     }
 
     pub(super) fn is_working(&self, id: &str) -> bool {
         self.0.get(id).is_some_and(|task| matches!(task.phase, Phase::Working(_)))
     }
 
-    /// The ids of those that have not ended.
     pub(super) fn open(&self) -> impl Iterator<Item = &Id> {
-        self.0.iter().filter(|(_, task)| !matches!(task.phase, Phase::Done)).map(|(id, _)| id)
+        self.0.keys()
     }
 
     fn work(&mut self, id: &str) -> Option<&mut Work> {
@@ -99,11 +98,9 @@ impl Tasks {
 }
 
 impl ThreadState {
-    /// Learns of the tasks in the conversation, which is at hand, and forgets those whose results were read.
+    /// Learns of the tasks in the conversation, which is at hand.
     pub(super) async fn sync_tasks(&mut self) -> Result<(), Error> {
-        let recorded = self.history.conversation.tasks().clone();
-        self.tasks.0.retain(|id, _| recorded.contains_key(id));
-        for assignment in recorded.into_values() {
+        for assignment in self.history.conversation.tasks().clone().into_values() {
             self.adopt(assignment).await?;
         }
         Ok(())
@@ -111,24 +108,27 @@ impl ThreadState {
 
     pub(super) async fn adopt(&mut self, assignment: Assignment) -> Result<(), Error> {
         let id = assignment.id.clone();
-        if self.hold.is_none() || self.tasks.0.contains_key(&id) {
+        if self.hold.as_ref().is_none_or(|hold| hold.journal.has_mail(&id)) || self.tasks.0.contains_key(&id) {
             return Ok(());
         }
-        let scope = self.load_scope(run_of(&id).into(), assignment.origin.clone()).await?;
-        let (store, only_waits) = (&*self.seat.shared.store, scope.ledger().only_waits(&id));
-        let phase = if scope.stage.journal.has_mail(&id) {
-            Phase::Done
-        } else if only_waits && replay::subagent(store, &self.seat.id, &id, Default::default()).await?.is_paused() {
-            Phase::Paused
-        } else {
-            Phase::Dormant
+        let log = match replay::subagent(&*self.seat.shared.store, &self.seat.id, &id, Default::default()).await {
+            Err(damage @ StoreError::Damaged(_)) => {
+                return self.post_result(&assignment, CallResult::error(damage.to_string())).await;
+            }
+            log => log?,
         };
+        // It ended just before a crash, or before this thread was forked from another.
+        if let Some(result) = log.final_result() {
+            return self.post_result(&assignment, result).await;
+        }
+        let scope = self.load_scope(run_of(&id).into(), assignment.origin.clone()).await?;
+        let phase = if log.is_paused() && scope.ledger().only_waits(&id) { Phase::Paused } else { Phase::Dormant };
         self.tasks.0.insert(id, Task { assignment, scope, phase, waiters: Vec::new() });
         Ok(())
     }
 
     pub(super) async fn launch_tasks(&mut self) -> Result<(), Error> {
-        while let Some(task) = self.tasks.0.values().find(|task| matches!(task.phase, Phase::Dormant)) {
+        while let Some(task) = self.tasks.dormant() {
             let (assignment, scope, shared) = (task.assignment.clone(), task.scope.clone(), self.seat.shared.clone());
             let Some(child) =
                 shared.roster.named(&assignment.starter).and_then(|plan| plan.delegate(&assignment.tool).ok())
@@ -175,8 +175,8 @@ impl ThreadState {
     fn enter(&mut self, id: &str, phase: Phase) {
         let Some(task) = self.tasks.0.get_mut(id) else { return };
         task.phase = phase;
-        if matches!(task.phase, Phase::Paused | Phase::Done) {
-            let progress = task.progress();
+        if matches!(task.phase, Phase::Paused) {
+            let progress = progress(id, Some(&task.phase));
             task.waiters.drain(..).for_each(|waiter| drop(waiter.send(progress.clone())));
         }
     }
@@ -227,29 +227,43 @@ impl ThreadState {
 
     /// Ends a task from outside, unless it has ended.
     pub(super) async fn stop_task(&mut self, id: &Id, ending: Ending) -> Result<(), Error> {
-        let Some(task) = self.tasks.0.get(id).filter(|task| !matches!(task.phase, Phase::Done)) else { return Ok(()) };
-        let (scope, id) = (task.scope.clone(), id.clone());
+        let Some(task) = self.tasks.0.get(id) else { return Ok(()) };
+        let (scope, log, result) = (task.scope.clone(), id.clone(), ending.refusal());
         if let Phase::Working(work) = &task.phase {
             work.ward.actor.kill();
             work.ward.ended.clone().wait().await;
             scope.emit(&work.post.source, [EventKind::AgentFinished { status: ending.status() }]);
         }
-        // Closes the approvals that it asked for.
-        let (log, writing) = (id.clone(), Writing::of(vec![Record::StepDropped { step: id.clone() }]));
+        let writing = Writing::of(vec![Record::Abandoned { id: id.clone(), ending }]);
         self.write(|_| async move { scope.commit(&log, writing).await }).await?;
-        self.end_task(&id, ending.refusal()).await
+        self.end_task(id, result).await
     }
 
-    async fn end_task(&mut self, id: &Id, mut result: CallResult) -> Result<(), Error> {
-        let Some(Task { assignment, .. }) = self.tasks.0.get(id) else { return Ok(()) };
+    pub(super) async fn stop_dormant_tasks(&mut self) -> Result<(), Error> {
+        while let Some(id) = self.tasks.dormant().map(|task| task.assignment.id.clone()) {
+            self.stop_task(&id, Ending::Superseded).await?;
+        }
+        Ok(())
+    }
+
+    async fn end_task(&mut self, id: &Id, result: CallResult) -> Result<(), Error> {
+        let Some(Task { assignment, waiters, .. }) = self.tasks.0.shift_remove(id) else { return Ok(()) };
+        self.post_result(&assignment, result).await?;
+        waiters.into_iter().for_each(|waiter| drop(waiter.send(progress(id, None))));
+        Ok(())
+    }
+
+    async fn post_result(
+        &mut self,
+        Assignment { id, tool, .. }: &Assignment,
+        mut result: CallResult,
+    ) -> Result<(), Error> {
         result.cut(self.seat.shared.limits.result_bytes);
         let verdict = if result.is_error { "ended without a result" } else { "has finished" };
-        let text = format!("[{} ({}) {verdict}]\n{}", label(id), assignment.tool, result.text);
+        let text = format!("[{} ({tool}) {verdict}]\n{}", label(id), result.text);
         let mail =
             Mail { to: MAIN.into(), from: Some(label(id).into()), text, updates: result.updates, is_result: true };
-        self.post(id.clone(), Letter::Mail(mail)).await?;
-        self.enter(id, Phase::Done);
-        Ok(())
+        self.post(id.clone(), Letter::Mail(mail)).await
     }
 
     /// Serves the owner's `call` about a task. Doing so twice does no harm.
@@ -260,21 +274,15 @@ impl ThreadState {
         order: TaskOrder,
         answer: oneshot::Sender<CallResult>,
     ) -> Result<(), Error> {
-        let Some(task) = self.tasks.0.get_mut(&id) else { return Ok(()) };
-        let result = match (order, &task.phase) {
-            (TaskOrder::Wait, Phase::Dormant | Phase::Working(_)) => {
+        let result = match (order, self.tasks.0.get_mut(&id)) {
+            (order, None) => CallResult { is_error: matches!(order, TaskOrder::Message(_)), ..progress(&id, None) },
+            (TaskOrder::Wait, Some(task)) if !matches!(task.phase, Phase::Paused) => {
                 task.waiters.push(answer);
                 return Ok(());
             }
-            (TaskOrder::Message(_), Phase::Done) => CallResult { is_error: true, ..task.progress() },
-            (TaskOrder::Check | TaskOrder::Wait, _) | (_, Phase::Done) => task.progress(),
-            (TaskOrder::Message(text), _) => {
-                let from = self.active.as_ref().map(|active| active.post.plan.name().clone());
-                let mail = Mail { to: id.clone(), from, text, updates: Default::default(), is_result: false };
-                self.post(call, Letter::Mail(mail)).await?;
-                CallResult::ok(format!("Sent. {} will read it before its next step.", label(&id)))
-            }
-            (TaskOrder::Cancel, _) => {
+            (TaskOrder::Check | TaskOrder::Wait, Some(task)) => progress(&id, Some(&task.phase)),
+            (TaskOrder::Message(text), Some(_)) => self.message_task(call, &id, text).await?,
+            (TaskOrder::Cancel, Some(_)) => {
                 self.stop_task(&id, Ending::Cancelled).await?;
                 CallResult::ok(format!("Cancelled {}.", label(&id)))
             }
@@ -282,16 +290,27 @@ impl ThreadState {
         answer.send(result).ok();
         Ok(())
     }
+
+    async fn message_task(&mut self, call: Id, id: &Id, text: String) -> Result<CallResult, Error> {
+        if let Some(refusal) = self.mail_refusal()? {
+            return Ok(CallResult::error(format!("Not sent: {refusal}.")));
+        }
+        let from = self.active.as_ref().map(|active| active.post.plan.name().clone());
+        self.post(
+            call,
+            Letter::Mail(Mail { to: id.clone(), from, text, updates: Default::default(), is_result: false }),
+        )
+        .await?;
+        Ok(CallResult::ok(format!("Sent. {} will read it before its next step.", label(id))))
+    }
 }
 
-impl Task {
-    /// The result itself comes only as a message, so that it comes once.
-    fn progress(&self) -> CallResult {
-        let progress = match self.phase {
-            Phase::Dormant | Phase::Working(_) => "is still at work",
-            Phase::Paused => "waits for a person's approval",
-            Phase::Done => "has ended, and its result follows as a message",
-        };
-        CallResult::ok(format!("{} {progress}.", label(&self.assignment.id)))
-    }
+/// The result itself comes only as a message, so that it comes once.
+fn progress(task: &str, phase: Option<&Phase>) -> CallResult {
+    let progress = match phase {
+        Some(Phase::Dormant | Phase::Working(_)) => "is still at work",
+        Some(Phase::Paused) => "waits for a person's approval",
+        None => "has ended, and its result follows as a message",
+    };
+    CallResult::ok(format!("{} {progress}.", label(task)))
 }

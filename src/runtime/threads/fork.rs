@@ -45,7 +45,12 @@ impl Copy {
             _ => {}
         }
         let open = conversation.turn_id().filter(|_| conversation.is_open());
-        let unfinished: BTreeSet<_> = conversation.tasks().keys().chain(open).map(|id| run_of(id)).collect();
+        let ended = records
+            .iter()
+            .filter(|(_, envelope)| matches!(envelope.record, Record::Ended { .. } | Record::Abandoned { .. }));
+        let ended: BTreeSet<_> = ended.map(|(log, _)| log).collect();
+        let at_work = conversation.tasks().keys().filter(|task| !ended.contains(task));
+        let unfinished: BTreeSet<_> = at_work.chain(open).map(|id| run_of(id)).collect();
         let mut copy = Self { blobs: blobs(store, thread, &records).await?, records, status: ThreadStatus::Idle };
         copy.detach(&unfinished).map_err(StoreError::Damaged)?;
         Ok(Some(copy))
@@ -72,20 +77,20 @@ impl Copy {
         Ok(())
     }
 
-    pub(super) async fn write(mut self, journal: &Journal) -> Result<ThreadStatus, StoreError> {
-        for stretch in self.records.chunk_by(|(one, _), (next, _)| one == next) {
-            let envelopes: Vec<_> = stretch.iter().map(|(_, envelope)| envelope.clone()).collect();
-            journal.copy(&stretch[0].0, &envelopes, std::mem::take(&mut self.blobs)).await?;
-        }
-        Ok(self.status)
+    /// In one commit, since half a copy would pass for an interrupted thread.
+    pub(super) async fn write(self, journal: &Journal) -> Result<ThreadStatus, StoreError> {
+        journal.copy(&self.records, self.blobs).await.map(|()| self.status)
     }
 }
 
 /// Whether `next` only follows from the record before it, so that the two are one step.
 fn completes((log, before): &(Id, Envelope), next_log: &Id, next: &Envelope) -> bool {
-    use Record::{CallFinished, Ended, Opened, Paused, TaskStarted, Transferred, Updated};
+    use Record::{CallFinished, CallStarted, Decided, Ended, Opened, Paused, TaskStarted, Transferred, Updated};
     let follows = matches!(next.record, Updated { .. } | Transferred { .. } | Paused | Ended { .. })
-        || matches!((&before.record, &next.record), (TaskStarted { .. }, CallFinished { .. }));
+        || matches!(
+            (&before.record, &next.record),
+            (TaskStarted { .. }, CallFinished { .. }) | (Decided { .. }, CallStarted { .. })
+        );
     follows
         && log == next_log
         && (before.at, before.worked) == (next.at, next.worked)

@@ -197,7 +197,7 @@ impl Threads {
         Ok(pending)
     }
 
-    async fn approvals_of(&self, thread: &str) -> Result<Vec<PendingApproval>, StoreError> {
+    pub(super) async fn approvals_of(&self, thread: &str) -> Result<Vec<PendingApproval>, StoreError> {
         let (store, mut pending) = (&*self.store, Vec::new());
         let inbox = patiently(|| store.inbox(thread)).await?;
         let replay::History { conversation, runs, .. } = replay::thread(store, thread).await?;

@@ -84,12 +84,12 @@ pub(super) fn append(db: &Connection, batch: &Batch) -> Result<(), Fault> {
     if latest.optional()? == Some((batch.epoch, batch.id)) {
         return Ok(());
     }
-    for body in &batch.records {
+    for (invocation, body) in &batch.records {
         head += 1;
         db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
             key,
             head,
-            batch.invocation,
+            invocation,
             batch.epoch,
             batch.id,
             body
