@@ -57,9 +57,7 @@ fn read_dotenv() -> Result<(), Failure> {
     if dotenvy::from_read(text.as_bytes()).is_err() {
         // The parser's own message would show the line, and with it a key.
         for (_, number) in text.lines().zip(1..).filter(|(line, _)| dotenvy::from_read(line.as_bytes()).is_err()) {
-            notice(&format!(
-                "Line {number} of .env is skipped: write NAME=value, with the value in quotes if it has spaces or quotes."
-            ));
+            notice(&format!("Line {number} of .env is skipped: write NAME=value, and quote a value with spaces."));
         }
     }
     Ok(())

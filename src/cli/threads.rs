@@ -198,7 +198,10 @@ fn list(mut page: Vec<ThreadInfo>, limit: usize, args: &StoreArgs) -> Result<Exi
     let row = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| {
         [id.clone(), status.as_str().into(), owner.clone(), or_dash(user), ago(*updated)]
     };
-    let object = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| json!({"thread": id, "status": status, "owner": owner, "user": user, "updated": timestamp(*updated)});
+    let object = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| {
+        let updated = timestamp(*updated);
+        json!({"thread": id, "status": status, "owner": owner, "user": user, "updated": updated})
+    };
     let exit = args.print(&page, ["THREAD", "STATUS", "OWNER", "USER", "AGE"], row, object)?;
     if let Some(last) = page.last().filter(|_| has_more) {
         note(&format!("There are more: add --after {}", quote(&last.id)));

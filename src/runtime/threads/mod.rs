@@ -106,11 +106,9 @@ impl Threads {
 
     /// A thread as one JSON object: its id, the fields of its [`Snapshot`], and its [`events`](Self::events).
     pub async fn export(&self, thread: &str) -> Result<Value, Error> {
-        let Snapshot { owner, messages, positions, state } = self.read(thread).await?;
-        let events = self.events(thread, 0).await?;
-        Ok(
-            json!({"thread": thread, "owner": owner, "state": state, "messages": messages, "positions": positions, "events": events}),
-        )
+        let mut export = json!(self.read(thread).await?);
+        (export["thread"], export["events"]) = (json!(thread), json!(self.events(thread, 0).await?));
+        Ok(export)
     }
 
     /// Copies `thread` to the new thread `to`, up to the step at position `at`, or all of it.

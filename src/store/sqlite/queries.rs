@@ -70,7 +70,11 @@ pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim,
 pub(super) fn release(db: &Connection, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), Fault> {
     db.prepare_cached("DELETE FROM threads WHERE id = ? AND epoch = ? AND head = 0")?
         .execute(params![thread, epoch])?;
-    db.prepare_cached("UPDATE threads SET holder = NULL, status = coalesce(?, status) WHERE id = ? AND epoch = ? AND holder IS NOT NULL")?.execute(params![status.map(ThreadStatus::as_str), thread, epoch])?;
+    db.prepare_cached(
+        "UPDATE threads SET holder = NULL, status = coalesce(?, status)
+         WHERE id = ? AND epoch = ? AND holder IS NOT NULL",
+    )?
+    .execute(params![status.map(ThreadStatus::as_str), thread, epoch])?;
     Ok(())
 }
 

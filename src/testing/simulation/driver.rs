@@ -1,4 +1,4 @@
-//! Plays the host, which starts the runtime again after each crash, and its callers, who try until they have an outcome.
+//! Plays the host, which starts the runtime again after each crash, and callers who try until they have an outcome.
 
 use std::sync::Arc;
 use std::time::Duration;
