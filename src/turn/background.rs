@@ -20,6 +20,8 @@ pub(crate) struct Assignment {
     pub(crate) text: String,
     pub(crate) state: State,
     pub(crate) origin: Origin,
+    /// Whether the run that began it was cancelled, which it must not outlive.
+    pub(crate) cancelled: bool,
 }
 
 /// What a model calls the task with this id.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::record::{CallResult, Decision, Ending, Origin, Record};
-use super::{Assignment, Id, Notice, view};
+use super::{Assignment, Id, Notice, run_of, view};
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
 
@@ -121,7 +121,10 @@ impl Conversation {
             Record::Paused => self.turn.paused = true,
             Record::Resumed => self.turn.paused = false,
             Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
-            Record::Ended { ending, .. } => {
+            Record::Ended { id, ending } => {
+                for task in self.tasks.values_mut().filter(|task| run_of(&task.id) == &**id) {
+                    task.cancelled = *ending == Ending::Cancelled;
+                }
                 (self.turn.ending, self.turn.ended_by) = (Some(ending.clone()), self.owner.clone());
                 self.turn.paused = false;
                 self.turn.steps = HashMap::new();
@@ -140,6 +143,7 @@ impl Conversation {
             text: text.into(),
             state: self.state.clone(),
             origin: self.turn.origin.clone().unwrap_or_default(),
+            cancelled: false,
         };
         self.tasks.insert(task.clone(), assignment);
         self.tasks_started += 1;

@@ -369,3 +369,30 @@ async fn a_replacing_turn_replaces_even_if_the_process_died_right_after_storing_
 
     assert_eq!(said(&model.requests()[1]), ["old", "new"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_does_not_outlive_its_cancelled_run_whenever_the_process_dies() {
+    for point in 1..=12 {
+        let (store, model) = (Memory::new(), Scripted::new().always("worker", hangs()));
+        let mortal = Mortal { store: store.clone(), points_left: Arc::new(AtomicUsize::new(point)) };
+        let (lead, gate) = (Agent::new("lead").background(Agent::new("worker")), Gate::new());
+        let model = model
+            .on("lead", behind(&gate, Reply::call("start_worker", serde_json::json!({"question": "q"}))))
+            .always("lead", hangs());
+        let first = builder(&model, [lead.clone()]).store(mortal).start().await.unwrap();
+        let run = first.thread("t").ask("go").stream();
+        quiesce().await;
+        // So that the cancel reaches the thread before it hears of the task.
+        gate.open();
+        run.cancel();
+        quiesce().await;
+        first.shutdown().await;
+
+        let second = builder(&model, [lead]).store(store).start().await.unwrap();
+        second.resume_interrupted().await.unwrap();
+        quiesce().await;
+
+        let agents: Vec<_> = second.actors().iter().filter_map(|actor| actor.agent().map(str::to_owned)).collect();
+        assert_ne!(agents, ["worker"], "point {point}");
+    }
+}

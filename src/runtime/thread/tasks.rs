@@ -123,8 +123,9 @@ impl ThreadState {
         }
         let scope = self.load_scope(run_of(&id).into(), assignment.origin.clone()).await?;
         let phase = if log.is_paused() && scope.ledger().only_waits(&id) { Phase::Paused } else { Phase::Dormant };
-        self.tasks.0.insert(id, Task { assignment, scope, phase, waiters: Vec::new() });
-        Ok(())
+        let cancelled = assignment.cancelled;
+        self.tasks.0.insert(id.clone(), Task { assignment, scope, phase, waiters: Vec::new() });
+        if cancelled { self.stop_task(&id, Ending::Cancelled).await } else { Ok(()) }
     }
 
     pub(super) async fn launch_tasks(&mut self) -> Result<(), Error> {

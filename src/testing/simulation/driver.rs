@@ -88,6 +88,8 @@ async fn converse(world: &World, questions: &[Question]) -> Result<(), Broken> {
             return Ok(());
         }
         tend(world, runtime.thread(THREAD).until_idle()).await;
+        // The outcome of a cancelled run comes at once, and the paused clock moves only while everyone waits.
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     Err((Invariant::EveryRunEnds, "the thread never comes to rest".into()))
 }
