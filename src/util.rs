@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// Locks `mutex`. A panic elsewhere is a supervised event here, so it must not poison the survivors.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -51,6 +52,10 @@ pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
         }
     }
     text
+}
+
+pub(crate) fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// An id that sorts by the time it was made.

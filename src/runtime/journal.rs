@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use crate::agent::Blob;
 use crate::store::{self, Batch};
 use crate::turn::{Envelope, Id, Letter, Mail, Notice, Record};
-use crate::util::{lock, panic_text};
+use crate::util::{lock, milliseconds, panic_text};
 use crate::{Store, StoreError};
 
 /// The invocation under which the conversation of the thread's owners is kept.
@@ -159,8 +159,4 @@ where
             (result, _) => return result,
         }
     }
-}
-
-fn milliseconds(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -13,11 +13,10 @@ use super::shared::{Shared, permits};
 use super::thread::ThreadMessage;
 use crate::agent::RunInfo;
 use crate::turn::{Id, Ledger};
-use crate::util::lock;
+use crate::util::{lock, milliseconds};
 use crate::{Event, EventKind, Source, StopReason, StoreError};
 
 /// What all runs under one claim on a thread share.
-#[derive(Clone)]
 pub(super) struct Stage {
     pub(super) shared: Arc<Shared>,
     pub(super) thread: ActorRef<ThreadMessage>,
@@ -97,7 +96,7 @@ impl Scope {
     /// How long it may still work, and why it stops then.
     pub(super) fn time_left(&self) -> Option<(Duration, StopReason)> {
         let limit = self.shared().limits.time?;
-        let reason = StopReason::Time { milliseconds: limit.as_millis().try_into().unwrap_or(u64::MAX) };
+        let reason = StopReason::Time { milliseconds: milliseconds(limit) };
         Some((limit.saturating_sub(self.clock().worked), reason))
     }
 

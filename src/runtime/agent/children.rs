@@ -11,7 +11,7 @@ use super::{AgentMessage, AgentState, Post, Report, Ward, spawn};
 use crate::agent::Child;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::shared::OwnedTask;
-use crate::turn::{CallResult, Exit, Id, Input, Job};
+use crate::turn::{CallResult, Ending, Exit, Id, Input, Job};
 use crate::{Error, EventKind, State, Status};
 
 #[derive(Default)]
@@ -126,12 +126,9 @@ impl AgentState {
     }
 
     fn give_up(&mut self, id: Id, error: Error) {
-        let text = match &error {
-            Error::Agent { message, .. } => message.clone(),
-            other => other.to_string(),
-        };
-        self.dismiss(&id, Status::Failed { error });
-        self.fail_job(id, text);
+        let ending = Ending::Failed(error);
+        self.dismiss(&id, ending.status());
+        self.fail_job(id, ending.refusal().text);
     }
 
     fn fail_job(&mut self, id: Id, text: String) {

@@ -12,7 +12,7 @@ use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request};
 use crate::turn::{Conversation, Input, Prompt, paired};
-use crate::util::lock;
+use crate::util::{lock, milliseconds};
 use crate::{Block, Context, EventKind, Message, Model, ModelError, Usage};
 
 pub(super) fn think(post: Arc<Post>, conversation: &Conversation) -> impl Future<Output = AgentMessage> + use<> {
@@ -125,7 +125,7 @@ impl Listener for Speaker {
 
     fn retry(&self, error: &ModelError, delay: Duration) {
         lock(&self.filters).take();
-        let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
+        let delay_ms = milliseconds(delay);
         self.post.scope.emit(&self.post.source, [EventKind::ModelRetry { error: error.to_string(), delay_ms }]);
     }
 }

@@ -86,8 +86,7 @@ impl ThreadState {
     pub(super) async fn take_up(&mut self, scope: Arc<Scope>, halt: Option<Ending>) -> Result<(), Error> {
         // A crash may have come between storing such a turn and acting on it.
         let halt = halt.or_else(|| self.queue.iter().any(|turn| turn.question.replaces).then_some(Ending::Superseded));
-        let still_waits =
-            halt.is_none() && self.history.conversation.is_paused() && scope.ledger().only_waits(scope.run());
+        let still_waits = halt.is_none() && self.only_waits(&scope);
         self.activate(scope, None, halt);
         if still_waits { self.finish().await } else { self.launch(true).await }
     }

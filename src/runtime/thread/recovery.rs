@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::ThreadState;
 use crate::runtime::journal::{MAIN, Writing};
+use crate::runtime::scope::Scope;
 use crate::store::ThreadStatus;
 use crate::turn::{Id, Record};
 use crate::{Error, StoreError};
@@ -11,9 +12,12 @@ use crate::{Error, StoreError};
 impl ThreadState {
     /// Whether something had begun and could go on now.
     fn is_interrupted(&self) -> bool {
-        let is_paused = self.history.conversation.is_paused();
-        self.tasks.any_dormant()
-            || self.open_run().is_some_and(|scope| !(is_paused && scope.ledger().only_waits(scope.run())))
+        self.tasks.any_dormant() || self.open_run().is_some_and(|scope| !self.only_waits(&scope))
+    }
+
+    /// Whether the open run has paused, and taking it up would change nothing.
+    pub(super) fn only_waits(&self, scope: &Scope) -> bool {
+        self.history.conversation.is_paused() && scope.ledger().only_waits(scope.run())
     }
 
     pub(super) fn status(&self) -> ThreadStatus {
