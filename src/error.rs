@@ -52,7 +52,7 @@ pub enum Error {
         /// Why it died the last time.
         cause: String,
     },
-    /// A workflow or a middleware returned an error, or an agent that a workflow asked gave no answer.
+    /// A workflow or a middleware returned an error, or an agent gave no answer of the kind that it was asked for.
     #[error("`{agent}` failed: {message}")]
     #[non_exhaustive]
     Agent {

@@ -96,7 +96,7 @@ pub enum EventKind {
         /// The piece.
         text: String,
     },
-    /// A model call failed and will be tried again. Discard the text that it sent.
+    /// A model call failed, or its answer was not of the type asked for, and it will be tried again. Discard the text that it sent.
     #[non_exhaustive]
     ModelRetry {
         /// What went wrong.
@@ -155,6 +155,14 @@ pub enum EventKind {
         from: Option<String>,
         /// What the model is told.
         text: String,
+    },
+    /// A middleware changed what the agent sees of its history, as a summary does.
+    #[non_exhaustive]
+    ViewChanged {
+        /// How many messages it saw.
+        before: usize,
+        /// How many it sees now.
+        after: usize,
     },
     /// The agent handed the conversation on.
     #[non_exhaustive]

@@ -22,8 +22,9 @@
 //! | feature | adds |
 //! | --- | --- |
 //! | `sqlite` (default) | the SQLite store |
+//! | `mcp` | the MCP client |
 //! | `team` | team files |
-//! | `local` | the embedded model |
+//! | `local` | the embedded model and embedder |
 //! | `cli` | the `greenroom` program |
 //! | `full` | all of the above |
 //! | `async-trait`, `cluster` | what a build needs in which any crate turns on ractor's feature of that name |
@@ -32,17 +33,21 @@ mod agent;
 mod error;
 mod event;
 mod limits;
+mod memory;
 mod message;
 pub mod model;
 mod outcome;
+pub mod policy;
 mod runtime;
+mod schema;
+mod script;
 mod state;
 pub mod store;
 #[cfg(feature = "team")]
 pub mod team;
 pub mod testing;
-#[cfg(feature = "team")]
 mod text;
+pub mod toolkit;
 mod turn;
 mod util;
 
@@ -54,6 +59,7 @@ pub use async_trait::async_trait;
 pub use error::{Error, ModelError, ModelErrorKind, StoreError};
 pub use event::{Event, EventKind, Source};
 pub use limits::Limits;
+pub use memory::Memories;
 pub use message::{Block, Message, Role, ToolCall, ToolResult};
 pub use model::Model;
 pub use outcome::{Approval, Outcome, Status, StopReason, Usage};

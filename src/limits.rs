@@ -17,6 +17,7 @@ pub struct Limits {
     pub(crate) messages: usize,
     pub(crate) recoveries: u32,
     pub(crate) agent_model_calls: u32,
+    pub(crate) output_retries: u32,
     pub(crate) handoffs: u32,
     pub(crate) depth: usize,
     pub(crate) calls_per_step: usize,
@@ -44,6 +45,7 @@ impl Default for Limits {
             messages: 64,
             recoveries: 5,
             agent_model_calls: 50,
+            output_retries: 2,
             handoffs: 16,
             depth: 8,
             calls_per_step: 1024,
@@ -91,6 +93,8 @@ impl Limits {
         recoveries: u32;
         /// Model calls per agent and turn, for agents that set no limit of their own. Default: 50.
         agent_model_calls: u32;
+        /// How often per turn a model is told that its answer is not of the type asked for, and tries again. Default: 2.
+        output_retries: u32;
         /// Handoffs per turn. Default: 16.
         handoffs: u32;
         /// How deep subagents nest. Default: 8.

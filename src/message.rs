@@ -102,6 +102,12 @@ impl Message {
         Self::new(Role::User, None, vec![Block::Text(text.into())])
     }
 
+    /// A message of the same side and author with other content.
+    #[must_use]
+    pub fn with_content(&self, content: Vec<Block>) -> Self {
+        Self::new(self.role(), self.0.author.clone(), content)
+    }
+
     /// Which side it comes from.
     pub fn role(&self) -> Role {
         self.0.role
@@ -151,7 +157,7 @@ impl Message {
             _ => false,
         };
         let content: Vec<_> = self.content().iter().filter(is_spoken).cloned().collect();
-        (!content.is_empty()).then(|| Self::new(self.role(), self.0.author.clone(), content))
+        (!content.is_empty()).then(|| self.with_content(content))
     }
 }
 

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Error;
+use crate::state::Updates;
 
 /// The end of a run. It displays as its text.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -34,6 +36,22 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The answer as a `T`, for a run that was [asked for one](crate::Ask::output), or whose agent
+    /// [gives one](crate::Agent::output). A run that has not answered gives an error that says why.
+    pub fn output<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let message = match &self.status {
+            Status::Answered => match serde_json::from_str(&self.text) {
+                Ok(output) => return Ok(output),
+                Err(error) => format!("its answer is no `{}`: {error}", std::any::type_name::<T>()),
+            },
+            Status::Waiting => "it has no answer yet, and waits for approval".to_owned(),
+            Status::Stopped { reason } => reason.to_string(),
+            Status::Cancelled => "it was cancelled".to_owned(),
+            Status::Failed { error } => return Err(error.clone()),
+        };
+        Err(Error::Agent { agent: self.agent.clone(), message })
+    }
+
     /// The outcome of a run that did nothing.
     pub(crate) fn blank(thread: &str, run: &str, status: Status) -> Self {
         let (agent, text, usage, usage_by_agent, approvals) = Default::default();
@@ -169,8 +187,10 @@ pub struct Approval {
     pub path: Vec<String>,
     /// The tool.
     pub tool: String,
-    /// Its arguments.
+    /// Its arguments, with real values in place of [placeholders](crate::middleware::Screen) if the key is at hand.
     pub arguments: Value,
     /// Whether only an operator may decide.
     pub reserved: bool,
+    #[serde(skip)]
+    pub(crate) vault: Updates,
 }

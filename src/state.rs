@@ -13,9 +13,12 @@ use crate::Error;
 pub(crate) type Updates = BTreeMap<String, Value>;
 
 /// A snapshot of the JSON values that a thread keeps by key.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[serde(transparent)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct State(Arc<Updates>);
+
+/// Begins the keys of the vault, which travels with the state but is not shown as part of it.
+const VAULT: char = '\0';
+const MAX_PLACEHOLDER_BYTES: usize = 96;
 
 impl State {
     /// The value under `key`, or an error if it is not a `T`.
@@ -26,7 +29,7 @@ impl State {
 
     /// All keys and values, in the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
+        self.0.iter().filter(|(key, _)| !is_in_vault(key)).map(|(key, value)| (key.as_str(), value))
     }
 
     pub(crate) fn value(&self, key: &str) -> Option<&Value> {
@@ -38,6 +41,46 @@ impl State {
             Arc::make_mut(&mut self.0).extend(updates.clone());
         }
     }
+
+    /// Each placeholder in `text` that the vault knows: where it begins, itself, and its sealed value.
+    pub(crate) fn placeholders<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, &'a str, &'a str)> {
+        text.match_indices('<').filter_map(|(start, _)| {
+            let window = &text[start..text.floor_char_boundary(start + MAX_PLACEHOLDER_BYTES)];
+            let placeholder = &window[..=window.find('>')?];
+            Some((start, placeholder, self.0.get(&vault_key(placeholder)?)?.as_str()?))
+        })
+    }
+
+    /// The part of the vault that `text` needs.
+    pub(crate) fn vault_for(&self, text: &str) -> Updates {
+        self.placeholders(text).filter_map(|(_, name, sealed)| Some((vault_key(name)?, sealed.into()))).collect()
+    }
+
+    pub(crate) fn without_vault(&self) -> Self {
+        Self(Arc::new(self.iter().map(|(key, value)| (key.to_owned(), value.clone())).collect()))
+    }
+}
+
+impl From<Updates> for State {
+    fn from(values: Updates) -> Self {
+        Self(Arc::new(values))
+    }
+}
+
+impl Serialize for State {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+pub(crate) fn is_in_vault(key: &str) -> bool {
+    key.starts_with(VAULT)
+}
+
+/// `None` unless `placeholder` is a short name in angle brackets.
+pub(crate) fn vault_key(placeholder: &str) -> Option<String> {
+    let name = placeholder.strip_prefix('<')?.strip_suffix('>')?;
+    (placeholder.len() <= MAX_PLACEHOLDER_BYTES && !name.contains(['<', '>'])).then(|| format!("{VAULT}{placeholder}"))
 }
 
 /// serde_json writes any depth but reads only 128, so a deeper value would make its record unreadable.

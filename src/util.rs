@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// Locks `mutex`. A panic elsewhere is a supervised event here, so it must not poison the survivors.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -68,4 +68,16 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
     use sha2::Digest;
     let digits = sha2::Sha256::digest(bytes).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
+}
+
+/// For user code that must not take an actor down, and a reply that was paid for with it.
+pub(crate) fn guarded<T>(user_code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    let caught = std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code));
+    caught.unwrap_or_else(|panic| Err(format!("a panic: {}", panic_text(panic))))
+}
+
+/// RFC 3339, in UTC and to the second. A file can claim any date, so those before 1970 and after 9999 are clamped.
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
 }

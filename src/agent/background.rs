@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::schema::{self, Arguments};
 use super::tool::{Body, Tool};
+use crate::State;
+use crate::schema::{self, Schema};
 use crate::turn::{JobKind, TaskOrder};
 
 #[derive(Clone, Copy)]
@@ -25,7 +26,7 @@ pub(super) fn tools() -> [Tool; 4] {
             schema["properties"]["message"] = json!({"type": "string", "minLength": 1});
             schema["required"] = json!(["task", "message"]);
         }
-        Tool::of(name.into(), description.into(), Arguments::from_schema(schema), Body::Chore(chore))
+        Tool::of(name.into(), description.into(), Schema::from(schema), Body::Chore(chore))
     };
     [
         tool("check_task", "See how a background task is doing.", Chore::Check),
@@ -36,10 +37,14 @@ pub(super) fn tools() -> [Tool; 4] {
 }
 
 impl Chore {
-    pub(super) fn job(self, arguments: &Value) -> Result<JobKind, String> {
+    pub(super) fn job(self, arguments: &Value, state: &State) -> Result<JobKind, String> {
         let order = match self {
             Self::Check => TaskOrder::Check,
-            Self::Message => TaskOrder::Message(schema::typed(&arguments["message"])?),
+            Self::Message => {
+                let text: String = schema::typed(&arguments["message"])?;
+                let vault = state.vault_for(&text);
+                TaskOrder::Message(text, vault)
+            }
             Self::Wait => TaskOrder::Wait,
             Self::Cancel => TaskOrder::Cancel,
         };

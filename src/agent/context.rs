@@ -1,28 +1,24 @@
 //! What user code can reach while an agent works.
 
 use std::any::{Any, TypeId, type_name};
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::backstage::{Backstage, Facilities, RunInfo};
+use super::middleware::Halt;
 use super::{Output, ToolError};
-use crate::state::{Updates, storable};
-use crate::turn::{CallResult, Id, Origin};
+use crate::memory::Memories;
+use crate::model::{Progress, Reply, Request};
+use crate::state::{Updates, storable, vault_key};
+use crate::turn::{CallResult, Expense, Id, paired};
 use crate::util::lock;
-use crate::{Error, Source, State};
+use crate::{Error, Message, Model, Source, State};
 
-pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
-
-/// What every agent of a run shares.
-pub(crate) struct RunInfo {
-    pub(crate) thread: Arc<str>,
-    pub(crate) run: Id,
-    pub(crate) origin: Origin,
-    pub(crate) host: Arc<HostState>,
-}
+/// How many changes one piece of work may have before the vault takes no more from it.
+const MAX_STOWED: usize = 1000;
 
 /// What a tool, a workflow, a middleware or computed instructions can reach. It is cheap to clone.
 #[derive(Clone)]
@@ -33,6 +29,7 @@ struct Inner {
     source: Arc<Source>,
     call: Option<Id>,
     draft: Mutex<Draft>,
+    backstage: Arc<dyn Backstage>,
 }
 
 /// The thread's state as this call sees it, and the changes that will be committed with its result.
@@ -42,13 +39,20 @@ struct Draft {
 }
 
 impl Context {
-    pub(crate) fn new(run: Arc<RunInfo>, source: Arc<Source>, call: Option<Id>, state: State) -> Self {
-        Self(Arc::new(Inner { run, source, call, draft: Mutex::new(Draft { state, updates: Updates::new() }) }))
+    pub(crate) fn new(
+        run: Arc<RunInfo>,
+        source: Arc<Source>,
+        call: Option<Id>,
+        state: State,
+        backstage: Arc<dyn Backstage>,
+    ) -> Self {
+        let draft = Mutex::new(Draft { state, updates: Updates::new() });
+        Self(Arc::new(Inner { run, source, call, draft, backstage }))
     }
 
     /// The value of this type that the host gave to [`RuntimeBuilder::state`](crate::RuntimeBuilder::state).
     pub fn state<T: Any>(&self) -> Result<&T, Error> {
-        let state = self.0.run.host.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
+        let state = self.facilities().state.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
         state.ok_or_else(|| Error::Config(format!("the runtime was given no state of type `{}`", type_name::<T>())))
     }
 
@@ -108,6 +112,58 @@ impl Context {
     /// A key that is the same whenever this call runs again, and differs from every other call's.
     pub fn idempotency_key(&self) -> &str {
         self.0.call.as_deref().unwrap_or(&self.0.source.invocation)
+    }
+
+    /// The long-term memory, which all threads share.
+    pub fn memories(&self) -> &Memories {
+        &self.facilities().memories
+    }
+
+    /// Calls `model`, or else the agent's, outside the agent's own steps, as a judge or a summarizer does.
+    ///
+    /// The call comes out of the run's budget, and its usage is recorded under the request's `agent`. It passes the
+    /// [screens](super::middleware::Screen), but no other middleware.
+    pub async fn consult(&self, model: Option<&dyn Model>, mut request: Request) -> Result<Reply, Halt> {
+        let backstage = &*self.0.backstage;
+        request.messages = paired(request.messages);
+        backstage.middleware().screen_request(self, &mut request)?;
+        backstage.reserve_call().map_err(|reason| Halt(Box::new(reason.into())))?;
+        let mut reply = model.unwrap_or(backstage.model()).reply(&request, &Progress::default()).await?;
+        backstage.charge(Expense { by: request.agent, usage: reply.usage() });
+        backstage.middleware().screen_reply(self, &mut reply)?;
+        Ok(reply)
+    }
+
+    /// From its next step on, the agent sees `messages` in place of all that it has seen so far. The stored history
+    /// stays whole. Only the [`model`](super::middleware::Middleware::model) hook can do this, and it is committed at once.
+    pub fn set_view(&self, messages: Vec<Message>) -> Result<(), Error> {
+        let is_set = self.0.backstage.set_view(messages);
+        is_set.then_some(()).ok_or_else(|| Error::Config("only a middleware's `model` hook can set a view".into()))
+    }
+
+    /// Keeps `sealed` in the thread's vault as the value of `placeholder`, a short name in angle brackets. The vault is
+    /// committed with this work, copied by a fork and deleted with the thread.
+    ///
+    /// Gives false if the placeholder has another form, or this work has stowed a thousand already.
+    pub fn stow(&self, placeholder: &str, sealed: String) -> bool {
+        let Some(key) = vault_key(placeholder) else { return false };
+        let (is_known, has_room) = {
+            let draft = lock(&self.0.draft);
+            (draft.state.value(&key).is_some(), draft.updates.len() < MAX_STOWED)
+        };
+        if !is_known && has_room {
+            self.apply(Updates::from([(key, sealed.into())]));
+        }
+        is_known || has_room
+    }
+
+    /// `text` with real values in place of its placeholders. A tool's arguments come that way already.
+    pub fn reveal(&self, text: &str) -> Result<String, Error> {
+        self.0.backstage.middleware().reveal_text(&self.thread_state(), text).map_err(Error::Config)
+    }
+
+    pub(crate) fn facilities(&self) -> &Facilities {
+        &self.0.run.facilities
     }
 
     pub(super) fn context_value(&self) -> &Value {

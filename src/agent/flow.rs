@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::{Context, ToolError};
+use super::{Agent, Context, ToolError};
 use crate::state::storable;
 use crate::turn::{CallResult, FlowInput, Id};
 use crate::util::{digest, list, lock};
@@ -23,6 +23,9 @@ use crate::{Error, Message};
 /// The way from a workflow's code to its actor.
 pub(crate) trait Link: Send + Sync {
     fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>);
+
+    /// Says which agent the ask with this id means.
+    fn introduce(&self, ask: Id, agent: Agent);
 }
 
 /// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences to [`Context`].
@@ -69,12 +72,19 @@ impl Flow {
     /// [`ask_keyed`](Self::ask_keyed).
     pub fn ask(&self, agent: &str, input: impl Into<String>) -> Task {
         let input = input.into();
-        self.task(self.id("ask", &format!("{agent}\n{input}")), agent, input)
+        self.task(self.id("ask", &format!("{agent}\n{input}")), agent, input, None)
     }
 
     /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its uses.
     pub fn ask_keyed(&self, key: &str, agent: &str, input: impl Into<String>) -> Task {
-        self.task(self.id("keyed", key), agent, input.into())
+        self.task(self.id("keyed", key), agent, input.into(), None)
+    }
+
+    /// Like [`ask`](Self::ask), of a subagent that the code has just defined. A replay knows it by its name and input,
+    /// and must define it again. A fault in the definition is the task's error.
+    pub fn ask_agent(&self, agent: Agent, input: impl Into<String>) -> Task {
+        let (name, input) = (agent.name().to_owned(), input.into());
+        self.task(self.id("guest", &format!("{name}\n{input}")), &name, input, Some(agent))
     }
 
     /// Runs the tasks at once, and gives their results in the same order.
@@ -126,12 +136,13 @@ impl Flow {
         format!("{}.{hash}-{used}", self.idempotency_key()).into()
     }
 
-    fn task(&self, id: Id, agent: &str, task: String) -> Task {
+    fn task(&self, id: Id, agent: &str, task: String, guest: Option<Agent>) -> Task {
         let (flow, agent) = (self.clone(), agent.to_owned());
         Task {
             id: id.clone(),
             future: Box::pin(async move {
                 let mut wait = Wait::begin(&flow, Some(id.clone()));
+                guest.into_iter().for_each(|guest| flow.0.link.introduce(id.clone(), guest));
                 let ask = FlowInput::Ask { id, agent: agent.clone(), task, state: flow.thread_state() };
                 let mut result = flow.request(ask).await?.unwrap_or_default();
                 wait.unanswered = None;

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::schema::{Arguments, typed};
 use super::{Context, IntoOutput, Output, ToolError};
+use crate::schema::{Schema, typed};
 
 /// An async function that can be a [`Tool`](super::Tool). It cannot be implemented by hand.
 ///
@@ -28,7 +28,7 @@ pub trait Handler<Shape>: Send + Sync + 'static {
 
 #[allow(unreachable_pub, missing_debug_implementations, reason = "types that cannot be named seal the trait")]
 mod sealed {
-    pub struct Takes(pub(in crate::agent) super::Arguments);
+    pub struct Takes(pub(in crate::agent) super::Schema);
     pub struct Nothing;
     pub struct OnlyContext;
 }
@@ -55,7 +55,7 @@ macro_rules! handler {
     };
 }
 
-handler!(sealed::Nothing, [], Arguments::none(), Fn(), |_, _| ());
-handler!(sealed::OnlyContext, [], Arguments::none(), Fn(Context), |cx, _| (cx));
-handler!((A,), [A], Arguments::of::<A>(), Fn(A), |_, json| (typed(&json)?));
-handler!((Context, A), [A], Arguments::of::<A>(), Fn(Context, A), |cx, json| (cx, typed(&json)?));
+handler!(sealed::Nothing, [], Schema::no_arguments(), Fn(), |_, _| ());
+handler!(sealed::OnlyContext, [], Schema::no_arguments(), Fn(Context), |cx, _| (cx));
+handler!((A,), [A], Schema::of::<A>(), Fn(A), |_, json| (typed(&json)?));
+handler!((Context, A), [A], Schema::of::<A>(), Fn(Context, A), |cx, json| (cx, typed(&json)?));

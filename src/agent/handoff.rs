@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::schema::Arguments;
 use crate::Message;
+use crate::schema::Schema;
 use crate::state::Updates;
 use crate::turn::{Proposal, Selection};
 
@@ -27,7 +27,7 @@ pub struct Handoff {
     pub(super) to: Arc<str>,
     pub(super) tool_name: String,
     pub(super) offered: bool,
-    pub(super) accepts: Arguments,
+    pub(super) accepts: Schema,
     view: View,
 }
 
@@ -42,19 +42,19 @@ impl Handoff {
     /// A handoff to the agent with this name, who sees the whole conversation.
     pub fn to(agent: impl AsRef<str>) -> Self {
         let (to, tool_name) = (agent.as_ref().into(), format!("transfer_to_{}", agent.as_ref()));
-        Self { to, tool_name, offered: true, accepts: Arguments::none(), view: View::Everything }
+        Self { to, tool_name, offered: true, accepts: Schema::no_arguments(), view: View::Everything }
     }
 
     /// Makes the model supply a `T`. Each of its fields becomes a key of the thread's state.
     #[must_use]
     pub fn accepts<T: DeserializeOwned + JsonSchema>(self) -> Self {
-        Self { accepts: Arguments::of::<T>(), ..self }
+        Self { accepts: Schema::of::<T>(), ..self }
     }
 
     /// Like [`accepts`](Self::accepts), with the JSON schema of an object.
     #[must_use]
     pub fn accepts_schema(self, schema: Value) -> Self {
-        Self { accepts: Arguments::from_schema(schema), ..self }
+        Self { accepts: Schema::from(schema), ..self }
     }
 
     /// Shows the receiver what was said, without calls and results.
@@ -84,18 +84,18 @@ impl Handoff {
     }
 
     fn declares(&self, field: &str) -> bool {
-        self.accepts.schema["properties"].get(field).is_some()
+        self.accepts.json["properties"].get(field).is_some()
     }
 
     /// What it accepts, and an optional reason.
-    pub(super) fn parameters(&self) -> Value {
-        let mut schema = Value::clone(&self.accepts.schema);
+    pub(super) fn parameters(&self) -> Result<Value, String> {
+        let mut schema = self.accepts.as_parameters()?;
         if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
             properties
                 .entry("reason")
                 .or_insert_with(|| json!({"type": "string", "description": "Why you hand over."}));
         }
-        schema
+        Ok(schema)
     }
 
     pub(super) fn propose(&self, mut arguments: Value) -> Result<Proposal, String> {

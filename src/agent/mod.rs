@@ -1,6 +1,7 @@
 //! Agents and their parts, as plain data. Running them is the runtime's job.
 
 mod background;
+mod backstage;
 mod context;
 mod flow;
 mod graph;
@@ -8,17 +9,20 @@ mod handler;
 mod handoff;
 pub mod middleware;
 mod output;
+mod patterns;
 mod plan;
 mod roster;
-mod schema;
-mod template;
+mod route;
+pub(crate) mod service;
+mod task;
+pub(crate) mod template;
 mod tool;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use backstage::{Backstage, Facilities, HostState, RunInfo};
 pub use context::Context;
-pub(crate) use context::{HostState, RunInfo};
 pub(crate) use flow::Link;
 pub use flow::{Flow, Task};
 use futures::FutureExt;
@@ -34,6 +38,7 @@ use serde::de::DeserializeOwned;
 pub use tool::Tool;
 
 use crate::Model;
+use crate::schema::{self, Schema};
 
 /// An agent's definition: immutable data that is cheap to clone.
 ///
@@ -61,12 +66,24 @@ struct Definition {
     concurrency: Option<usize>,
     timeout: Option<Duration>,
     fail_fast: bool,
+    output: Option<Schema>,
+    verbatim: bool,
+    on_demand: bool,
 }
 
 #[derive(Clone)]
 enum Instructions {
     Template(Arc<str>),
     Computed(Arc<dyn Fn(&Context) -> String + Send + Sync>),
+}
+
+impl Instructions {
+    fn fill(&self, cx: &Context) -> String {
+        match self {
+            Self::Template(template) => template::fill(template, cx),
+            Self::Computed(compute) => compute(cx),
+        }
+    }
 }
 
 impl Default for Instructions {
@@ -193,7 +210,11 @@ impl Agent {
     /// Adds middleware for this agent alone. It runs inside the runtime's.
     #[must_use]
     pub fn middleware(self, middleware: impl Middleware) -> Self {
-        self.with(|agent| agent.middleware.push(Arc::new(middleware)))
+        self.shared_middleware(Arc::new(middleware))
+    }
+
+    pub(crate) fn shared_middleware(self, middleware: Arc<dyn Middleware>) -> Self {
+        self.with(|agent| agent.middleware.push(middleware))
     }
 
     /// How many model calls it may make in one turn, or in one call as a subagent.
@@ -218,6 +239,33 @@ impl Agent {
     #[must_use]
     pub fn fail_fast(self) -> Self {
         self.with(|agent| agent.fail_fast = true)
+    }
+
+    /// Makes it answer with a `T`, as JSON. A model that answers otherwise is told what is wrong and
+    /// [tries again](crate::Limits::output_retries); then the agent fails.
+    #[must_use]
+    pub fn output<T: DeserializeOwned + JsonSchema>(self) -> Self {
+        self.with(|agent| agent.output = Some(Schema::of::<T>()))
+    }
+
+    /// Like [`output`](Self::output), with a JSON schema.
+    #[must_use]
+    pub fn output_schema(self, schema: serde_json::Value) -> Self {
+        self.with(|agent| agent.output = Some(schema.into()))
+    }
+
+    /// Makes its answer as a subagent its caller's answer, unchanged and without another model call, if the caller
+    /// made no other call in that step.
+    #[must_use]
+    pub fn verbatim(self) -> Self {
+        self.with(|agent| agent.verbatim = true)
+    }
+
+    /// Lets a model that asks it through [`Tool::task`] add to its instructions and narrow its tools, and so define a
+    /// subagent for one task.
+    #[must_use]
+    pub fn on_demand(self) -> Self {
+        self.with(|agent| agent.on_demand = true)
     }
 
     /// Makes it a tool that takes an `Input`, and gets that input as JSON for its task.

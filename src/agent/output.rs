@@ -4,32 +4,44 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::state::{Updates, storable};
-use crate::turn::{CallResult, Proposal};
+use super::middleware::Halt;
+use crate::state::{Updates, is_in_vault, storable};
+use crate::turn::{CallResult, Ending, Proposal};
 use crate::util::causes;
 
 /// A tool's or a workflow's failure. `?` makes one from any error or text.
 ///
 /// The model reads it, and it is stored, so it should say what to do differently and hold no secret.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ToolError(String);
+///
+/// One that is made from a [`Halt`] ends the agent's turn as well.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ToolError {
+    pub(super) message: String,
+    pub(crate) ending: Option<Box<Ending>>,
+}
 
 impl ToolError {
     /// A failure with this message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self { message: message.into(), ending: None }
     }
 }
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
     fn from(error: E) -> Self {
-        Self(causes(&*error.into()))
+        Self::new(causes(&*error.into()))
+    }
+}
+
+impl From<Halt> for ToolError {
+    fn from(halt: Halt) -> Self {
+        Self { message: halt.to_string(), ending: Some(halt.0) }
     }
 }
 
 impl fmt::Display for ToolError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.message)
     }
 }
 
@@ -93,6 +105,10 @@ impl Output {
             Ok(text) | Err(Transfer { text, .. }) => text,
         }
     }
+
+    pub(super) fn reason_mut(&mut self) -> Option<&mut String> {
+        self.0.as_mut().err()?.proposal.reason.as_mut()
+    }
 }
 
 impl From<Transfer> for Output {
@@ -127,13 +143,16 @@ impl IntoOutput for Output {
     }
 }
 
-/// A failure changes no state.
+/// A failure changes no state, but its text may hold placeholders.
 pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -> CallResult {
     match output.map(|output| output.0) {
         Ok(Ok(text)) => CallResult { updates, ..CallResult::ok(text) },
         Ok(Err(Transfer { proposal, text, fault: None })) => {
             CallResult { updates, transfer: Some(proposal.into()), ..CallResult::ok(text) }
         }
-        Ok(Err(Transfer { fault: Some(fault), .. })) | Err(ToolError(fault)) => CallResult::error(fault),
+        Ok(Err(Transfer { fault: Some(fault), .. })) | Err(ToolError { message: fault, .. }) => CallResult {
+            updates: updates.into_iter().filter(|(key, _)| is_in_vault(key)).collect(),
+            ..CallResult::error(fault)
+        },
     }
 }

@@ -1,6 +1,5 @@
 //! An agent in its place in a team, checked and ready to run.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +7,13 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::middleware::Stack;
-use super::tool::{Body, Function};
-use super::{Agent, Context, Flow, Handoff, Instructions, Output, Tool, ToolError, template};
-use crate::model::{Request, ToolSpec};
-use crate::turn::{Gate, JobKind, Route, Rules, Selection, Settings, parse_arguments};
-use crate::util::{digest, excerpt, list, panic_text};
-use crate::{Message, Model};
+use super::tool::Body;
+use super::{Agent, Context, Flow, Handoff, Output, Roster, Tool, ToolError, task};
+use crate::model::{Reply, Request, ToolSpec};
+use crate::schema::Schema;
+use crate::turn::Settings;
+use crate::util::{digest, excerpt, list};
+use crate::{Block, Message, Model};
 
 pub(super) type PlansByName = IndexMap<Arc<str>, Arc<Plan>>;
 
@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     pub(super) owners: Arc<[Arc<str>]>,
     pub(super) tools: Arc<[ToolSpec]>,
     pub(super) tools_blob: Blob,
+    /// What its tools add to its instructions.
+    pub(super) guidance: String,
     /// Its instructions, if they are the same for every call.
     pub(super) fixed_instructions: Option<Blob>,
 }
@@ -62,6 +64,12 @@ pub(crate) struct Child {
     pub(crate) timeout: Option<Duration>,
 }
 
+impl From<Arc<Plan>> for Child {
+    fn from(plan: Arc<Plan>) -> Self {
+        Self { may_transfer: false, timeout: plan.agent.0.timeout, plan }
+    }
+}
+
 impl Plan {
     pub(crate) fn name(&self) -> &Arc<str> {
         &self.settings.name
@@ -71,22 +79,40 @@ impl Plan {
         self.agent.0.model.as_ref()
     }
 
-    pub(crate) fn request(&self, cx: &Context, messages: Vec<Message>) -> Request {
+    pub(crate) fn request(&self, cx: &Context, messages: Vec<Message>, output: Option<&Schema>) -> Request {
         let agent = &self.agent.0;
-        let instructions = match (&self.fixed_instructions, &agent.instructions) {
-            (Some(fixed), _) => fixed.body.clone(),
-            (None, Instructions::Template(template)) => template::fill(template, cx).into(),
-            (None, Instructions::Computed(compute)) => compute(cx).into(),
+        let mut instructions = match &self.fixed_instructions {
+            Some(fixed) => fixed.body.clone(),
+            None => paragraphs(&agent.instructions.fill(cx), &self.guidance).into(),
         };
-        let (temperature, max_output_tokens) = (agent.temperature, agent.max_output_tokens);
+        if let Some(Schema { json, .. }) = output {
+            let demand = format!("Give your final answer as JSON that matches this schema, and nothing else:\n{json}");
+            instructions = paragraphs(&instructions, &demand).into();
+        }
         Request {
             agent: self.name().clone(),
             instructions,
             messages,
             tools: self.tools.clone(),
-            temperature,
-            max_output_tokens,
+            temperature: agent.temperature,
+            max_output_tokens: agent.max_output_tokens,
+            output: output.map(|schema| schema.json.clone()),
         }
+    }
+
+    pub(crate) fn offer(&self) -> &Arc<[ToolSpec]> {
+        &self.tools
+    }
+
+    /// Its tools that `reply` calls although they were not `offered`.
+    pub(crate) fn withheld(&self, reply: &Reply, offered: &Arc<[ToolSpec]>) -> Vec<String> {
+        if Arc::ptr_eq(offered, &self.tools) {
+            return Vec::new();
+        }
+        let is_called =
+            |name| reply.content.iter().any(|block| matches!(block, Block::Call(call) if call.tool == name));
+        let missing = self.actions.keys().filter(|name| offered.iter().all(|tool| tool.name != **name));
+        missing.filter(|name| is_called(name.as_str())).cloned().collect()
     }
 
     /// The instructions and the tools of `request`, hashed anew only if they are not this agent's usual ones.
@@ -103,32 +129,57 @@ impl Plan {
         self.agent.0.workflow.as_ref().ok_or("the agent is no workflow")?(flow).await
     }
 
-    fn tool(&self, name: &str) -> Option<&Tool> {
+    pub(super) fn tool(&self, name: &str) -> Option<&Tool> {
         match self.actions.get(name)? {
             Action::Tool(tool) => Some(tool),
             Action::Transfer(_) => None,
         }
     }
 
-    /// The function behind a tool, and its own timeout.
-    pub(crate) fn function(&self, tool: &str) -> Option<(Function, Option<Duration>)> {
-        match self.tool(tool)? {
-            Tool { body: Body::Function(function), timeout, .. } => Some((function.clone(), *timeout)),
-            _ => None,
-        }
+    /// Calls the function behind a tool, through the middleware.
+    pub(crate) async fn call(&self, cx: &Context, tool: &str, arguments: Value) -> Result<Output, ToolError> {
+        let Some(Tool { body: Body::Function(function), keeps_placeholders, .. }) = self.tool(tool) else {
+            return Err(self.unknown_tool(tool).into());
+        };
+        self.middleware.tool(cx, tool, function, !keeps_placeholders).run(arguments).await
+    }
+
+    pub(crate) fn timeout(&self, tool: &str) -> Option<Duration> {
+        self.tool(tool)?.timeout
+    }
+
+    /// The MCP server behind a tool.
+    pub(crate) fn server(&self, tool: &str) -> Option<&str> {
+        Some(self.tool(tool)?.service.as_ref()?.name())
     }
 
     pub(crate) fn is_idempotent(&self, tool: &str) -> bool {
         self.tool(tool).is_some_and(|tool| tool.idempotent)
     }
 
-    /// The subagent behind a tool.
-    pub(crate) fn delegate(&self, tool: &str) -> Result<Child, String> {
-        let Some(Tool { body: Body::Agent { agent, may_transfer, .. }, timeout, .. }) = self.tool(tool) else {
-            return Err(self.unknown_tool(tool));
+    /// The subagent behind a call.
+    pub(crate) fn delegate(
+        &self,
+        tool: &str,
+        arguments: &Value,
+        roster: &Roster,
+        depth: usize,
+    ) -> Result<Child, String> {
+        let (child, may_transfer) = match self.tool(tool).map(|tool| &tool.body) {
+            Some(Body::Agent { agent, may_transfer, .. }) => (self.child(agent.name())?, *may_transfer),
+            Some(Body::Roster(members)) => match task::choose(members, arguments)? {
+                task::Choice { defined: Some(agent), .. } => (roster.guest(&agent, depth)?, false),
+                task::Choice { member, .. } => (self.child(member.name())?, false),
+            },
+            _ => return Err(self.unknown_tool(tool)),
         };
-        let child = self.child(agent.name())?;
-        Ok(Child { may_transfer: *may_transfer, timeout: timeout.or(child.timeout), ..child })
+        Ok(Child { may_transfer, timeout: self.timeout(tool).or(child.timeout), ..child })
+    }
+
+    /// The subagent behind a tool that starts a task.
+    pub(crate) fn background(&self, tool: &str) -> Option<Child> {
+        let child = self.child(self.tool(tool)?.agents().first()?.name()).ok()?;
+        Some(Child { timeout: self.timeout(tool).or(child.timeout), ..child })
     }
 
     pub(crate) fn child(&self, name: &str) -> Result<Child, String> {
@@ -136,80 +187,21 @@ impl Plan {
             let known = list(self.children.keys().map(|name| &**name));
             format!("`{}` has no subagent of that name; it has: {known}", self.name())
         })?;
-        Ok(Child { may_transfer: false, timeout: plan.agent.0.timeout, plan })
+        Ok(plan.into())
     }
 
     /// Whether a person's edit gives `tool` arguments that it takes.
     pub(crate) fn check_arguments(&self, tool: &str, arguments: &Value) -> Result<(), String> {
-        self.tool(tool).map_or(Ok(()), |tool| guarded(|| tool.arguments.check(arguments)))
+        self.tool(tool).map_or(Ok(()), |tool| tool.arguments.check(arguments))
     }
 
-    fn unknown_tool(&self, tool: &str) -> String {
+    pub(super) fn unknown_tool(&self, tool: &str) -> String {
         let known = list(self.tools.iter().map(|tool| tool.name.as_str()));
         format!("Not run: you are {}, and have no tool `{}`. Your tools: {known}.", self.name(), excerpt(tool, 64))
     }
-
-    fn route_tool(tool: &Tool, arguments: Value) -> Result<Route, String> {
-        tool.arguments.check(&arguments)?;
-        let gate = match tool.needs_approval.as_ref().is_some_and(|condition| condition(&arguments)) {
-            true if tool.reserved => Gate::Operator,
-            true => Gate::Anyone,
-            false => Gate::Nobody,
-        };
-        let job = match &tool.body {
-            Body::Function(_) => JobKind::Tool { tool: tool.name.clone(), arguments },
-            Body::Chore(chore) => chore.job(&arguments)?,
-            Body::Agent { task, .. } if tool.background => {
-                JobKind::Start { tool: tool.name.clone(), task: task(&arguments)?, arguments }
-            }
-            Body::Agent { task, .. } => {
-                JobKind::Delegate { tool: tool.name.clone(), task: task(&arguments)?, arguments }
-            }
-        };
-        Ok(Route::Run { job, gate, idempotent: tool.idempotent })
-    }
 }
 
-impl Rules for Plan {
-    fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    fn route(&self, name: &str, arguments: &str, ordinal: u32) -> Result<Route, String> {
-        let action = self.actions.get(name).ok_or_else(|| self.unknown_tool(name))?;
-        if let Action::Tool(Tool { max_calls: Some(limit), .. }) = action
-            && ordinal > *limit
-        {
-            return Err(format!(
-                "Not run: `{name}` may be called at most {limit} times in one turn. Go on without it."
-            ));
-        }
-        let route = parse_arguments(arguments).and_then(|arguments| match action {
-            Action::Tool(tool) => guarded(|| Self::route_tool(tool, arguments)),
-            Action::Transfer(handoff) => guarded(|| handoff.propose(arguments).map(Route::Transfer)),
-        });
-        route.map_err(|fault| format!("Not run: the arguments for `{name}` are wrong: {fault}"))
-    }
-
-    fn may_hand_over(&self, to: &str) -> Result<(), String> {
-        let others = || self.owners.iter().filter(|owner| *owner != self.name()).map(|owner| &**owner);
-        match to {
-            _ if self.owners.is_empty() => Err("a subagent cannot hand the conversation off".to_owned()),
-            _ if others().any(|other| other == to) => Ok(()),
-            _ if to == &**self.name() => {
-                Err(format!("`{to}` has the conversation already; the others are: {}", list(others())))
-            }
-            _ => Err(format!("there is no agent `{}`; the others are: {}", excerpt(to, 64), list(others()))),
-        }
-    }
-
-    fn view(&self, to: &str, transcript: &[Message]) -> Result<Selection, String> {
-        let handoff = self.agent.0.handoffs.iter().find(|handoff| &*handoff.to == to);
-        handoff.map_or(Ok(Selection::Everything), |handoff| guarded(|| Ok(handoff.selection(transcript))))
-    }
-}
-
-/// User code that the machine consults must not take the actor down, and a reply that was paid for with it.
-fn guarded<T>(user_code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(user_code)).unwrap_or_else(|panic| Err(format!("a panic: {}", panic_text(panic))))
+pub(super) fn paragraphs(first: &str, second: &str) -> String {
+    let gap = if first.is_empty() || second.is_empty() { "" } else { "\n\n" };
+    format!("{first}{gap}{second}")
 }

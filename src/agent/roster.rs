@@ -6,7 +6,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::middleware::{Middleware, Stack};
-use super::plan::{Action, Blob, Plan, PlansByName};
+use super::plan::{Action, Blob, Child, Plan, PlansByName, paragraphs};
+use super::service::Service;
 use super::tool::Body;
 use super::{Agent, Instructions};
 use crate::model::ToolSpec;
@@ -18,12 +19,17 @@ use crate::{Error, Limits};
 pub(crate) struct Roster {
     pub(crate) entry: Arc<Plan>,
     pub(super) owners: PlansByName,
+    /// The servers behind the team's tools.
+    pub(crate) services: Vec<Arc<dyn Service>>,
+    /// What covers every agent.
+    middleware: Stack,
+    limits: Limits,
 }
 
 impl Roster {
     /// The first agent is the entry.
     pub(crate) fn new(agents: &[Agent], middleware: &[Arc<dyn Middleware>], limits: &Limits) -> Result<Self, Error> {
-        let mut planner = Planner { team: agents, middleware, limits, subagents: HashMap::new() };
+        let mut planner = Planner::new(agents, middleware, limits);
         let names: Arc<[_]> = agents.iter().map(|agent| agent.0.name.clone()).collect();
         let mut owners = IndexMap::new();
         for agent in agents {
@@ -33,7 +39,30 @@ impl Roster {
             }
         }
         let entry = owners.values().next().cloned().ok_or_else(|| Error::Config("the team has no agent".into()))?;
-        Ok(Self { entry, owners })
+        Ok(Self {
+            entry,
+            owners,
+            services: planner.services,
+            middleware: Stack(middleware.into()),
+            limits: limits.clone(),
+        })
+    }
+
+    /// A subagent that was defined while a run was at work, to stand `depth` levels below the owner.
+    pub(crate) fn guest(&self, agent: &Agent, depth: usize) -> Result<Child, String> {
+        if depth > self.limits.depth {
+            return Err(format!(
+                "the subagent `{}` nests deeper than the limit of {}",
+                agent.name(),
+                self.limits.depth
+            ));
+        }
+        Ok(Planner::new(&[], &self.middleware.0, &self.limits).plan(agent, Arc::default(), depth)?.0.into())
+    }
+
+    /// The middleware of the agent at `path`, or the runtime's if the team has none there.
+    pub(crate) fn middleware_at(&self, path: &[String]) -> &Stack {
+        self.at_path(path).map_or(&self.middleware, |plan| &plan.middleware)
     }
 
     /// The agent that takes a thread with this owner, which is the entry if there is none or it has left the team.
@@ -61,13 +90,26 @@ struct Planner<'a> {
     limits: &'a Limits,
     /// By the address of their definition, so that an agent with many callers is checked once.
     subagents: HashMap<usize, (Arc<Plan>, usize)>,
+    services: Vec<Arc<dyn Service>>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(team: &'a [Agent], middleware: &'a [Arc<dyn Middleware>], limits: &'a Limits) -> Self {
+        Self { team, middleware, limits, subagents: HashMap::new(), services: Vec::new() }
+    }
+
     /// The plan, and how many levels of subagents it has below it.
     fn plan(&mut self, agent: &Agent, owners: Arc<[Arc<str>]>, depth: usize) -> Result<(Arc<Plan>, usize), String> {
         let (definition, name) = (&*agent.0, agent.name());
         check_settings(agent).map_err(|fault| format!("agent `{}` {fault}", name.escape_debug()))?;
+        if let Some(output) = &definition.output {
+            output.validator().map_err(|fault| format!("agent `{name}` has a bad output: {fault}"))?;
+        }
+        for service in definition.tools.iter().filter_map(|tool| tool.service.as_ref()) {
+            if !self.services.iter().any(|known| Arc::ptr_eq(known, service)) {
+                self.services.push(service.clone());
+            }
+        }
         let (children, height) = self.children(agent, depth)?;
         let (actions, tools) =
             self.actions(agent, !owners.is_empty()).map_err(|fault| format!("agent `{name}` {fault}"))?;
@@ -78,26 +120,38 @@ impl Planner<'_> {
             last_answer: self.limits.last_answer,
             tasks: self.limits.tasks,
             model_calls: definition.max_model_calls.unwrap_or(self.limits.agent_model_calls),
+            output: definition.output.clone(),
+            output_retries: self.limits.output_retries,
             handoffs: self.limits.handoffs,
             calls_per_step: self.limits.calls_per_step,
             concurrency: definition.concurrency.unwrap_or(self.limits.calls_per_step).max(1),
             result_bytes: self.limits.result_bytes,
         };
+        let guidance = definition.tools.iter().fold(String::new(), |text, tool| paragraphs(&text, &tool.instructions));
         let fixed_instructions = match &definition.instructions {
-            Instructions::Template(text) if !text.contains("{{") => Some(Blob::new(text.clone())),
+            Instructions::Template(text) if !text.contains("{{") => Some(Blob::new(paragraphs(text, &guidance).into())),
             _ => None,
         };
         let middleware = Stack([self.middleware, &definition.middleware].concat());
         let (agent, tools_blob, tools) = (agent.clone(), Blob::of_tools(&tools), tools.into());
-        let plan =
-            Plan { agent, settings, middleware, actions, children, owners, tools, tools_blob, fixed_instructions };
+        let plan = Plan {
+            agent,
+            settings,
+            middleware,
+            actions,
+            children,
+            owners,
+            tools,
+            tools_blob,
+            guidance,
+            fixed_instructions,
+        };
         Ok((Arc::new(plan), height))
     }
 
     fn children(&mut self, agent: &Agent, depth: usize) -> Result<(PlansByName, usize), String> {
         let (mut children, mut height) = (IndexMap::new(), 0);
-        for tool in &agent.0.tools {
-            let Body::Agent { agent: child, .. } = &tool.body else { continue };
+        for child in agent.0.tools.iter().flat_map(super::Tool::agents) {
             let address = Arc::as_ptr(&child.0).addr();
             let known = self.subagents.get(&address).cloned();
             if depth + 1 + known.as_ref().map_or(0, |(_, below)| *below) > self.limits.depth {
@@ -118,11 +172,18 @@ impl Planner<'_> {
         let mut offers = Vec::new();
         let chores = (can_own && agent.0.tools.iter().any(|tool| tool.background)).then(super::background::tools);
         for tool in agent.0.tools.iter().filter(|tool| can_own || !tool.background).chain(chores.iter().flatten()) {
-            let (name, description) = (tool.name.clone(), tool.description.clone());
-            tool.arguments.validator().map_err(|fault| format!("has a bad tool `{name}`: {fault}"))?;
+            // A server's names are not the host's to change, so a clash with one must not keep the team from starting.
+            let clashes = || agent.0.tools.iter().filter(|other| other.name == tool.name).count() > 1;
+            let name = match &tool.service {
+                Some(service) if clashes() => ToolSpec::distinct_name(&tool.name, service.name()),
+                _ => tool.name.clone(),
+            };
+            let description = tool.description.clone();
+            let parameters =
+                tool.arguments.as_parameters().map_err(|fault| format!("has a bad tool `{name}`: {fault}"))?.into();
             offers.push((
-                ToolSpec { name, description, parameters: tool.arguments.schema.clone() },
-                Action::Tool(tool.clone()),
+                ToolSpec { name: name.clone(), description, parameters },
+                Action::Tool(super::Tool { name, ..tool.clone() }),
             ));
         }
         let mut receivers = HashSet::new();
@@ -135,11 +196,11 @@ impl Planner<'_> {
             if to == agent.name() || !receivers.insert(to) {
                 return Err(format!("hands off to `{to}`, which is itself or is named twice"));
             }
-            handoff.accepts.validator().map_err(|fault| format!("has a bad handoff to `{to}`: {fault}"))?;
+            let parameters =
+                handoff.parameters().map_err(|fault| format!("has a bad handoff to `{to}`: {fault}"))?.into();
             let description =
                 format!("Hand the conversation to {to}. {}", receiver.0.description).trim_end().to_owned();
-            let spec =
-                ToolSpec { name: handoff.tool_name.clone(), description, parameters: handoff.parameters().into() };
+            let spec = ToolSpec { name: handoff.tool_name.clone(), description, parameters };
             offers.extend(handoff.offered.then(|| (spec, Action::Transfer(handoff.clone()))));
         }
         let (mut actions, mut specs) = (IndexMap::new(), Vec::new());
@@ -173,7 +234,10 @@ fn check_settings(agent: &Agent) -> Result<(), &'static str> {
         _ if definition.max_output_tokens == Some(0) => Err("needs room for at least one output token"),
         _ if definition.concurrency == Some(0) => Err("needs a concurrency of at least 1"),
         _ if definition.tools.iter().any(|tool| tool.background && !matches!(tool.body, Body::Agent { .. })) => {
-            Err("has a function as a background tool, which only an agent or a workflow can be")
+            Err("has a function or `task` as a background tool, which only an agent or a workflow can be")
+        }
+        _ if definition.tools.iter().any(|tool| matches!(&tool.body, Body::Roster(members) if members.is_empty())) => {
+            Err("has a `task` tool without subagents")
         }
         _ if definition.workflow.is_some() && !definition.tools.iter().all(is_plain_subagent) => {
             Err("is a workflow, which takes plain subagents and no tools; call functions in `Flow::step`")

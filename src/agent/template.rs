@@ -1,4 +1,6 @@
-//! Fills `{{user}}`, `{{state.KEY}}` and `{{context.KEY}}` into instructions.
+//! Fills `{{user}}`, `{{state.KEY}}` and `{{context.KEY}}` into text.
+
+use std::convert::Infallible;
 
 use serde_json::Value;
 
@@ -7,17 +9,28 @@ use super::Context;
 /// Longer than any real placeholder. It keeps text that is full of braces from taking quadratic time.
 const LONGEST: usize = 256;
 
-/// One pass, so that a value that looks like a placeholder stays as it is.
+/// A missing value is empty.
 pub(super) fn fill(template: &str, cx: &Context) -> String {
+    let Ok(filled) = fill_with(template, cx, |_, value| Ok::<_, Infallible>(text(value)));
+    filled
+}
+
+/// Puts in what `write` makes of each placeholder's name and value, which is null if it is missing. One pass, so that a
+/// value that looks like a placeholder stays as it is.
+pub(crate) fn fill_with<E>(
+    template: &str,
+    cx: &Context,
+    mut write: impl FnMut(&str, Value) -> Result<String, E>,
+) -> Result<String, E> {
     let mut filled = String::with_capacity(template.len());
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("{{") {
         filled.push_str(before);
         let name = after[..after.floor_char_boundary(LONGEST)].split_once("}}").map(|(name, _)| name);
-        match name.and_then(|name| Some((name.len(), lookup(name.trim(), cx)?))) {
-            Some((length, value)) => {
-                filled.push_str(&value);
-                rest = &after[length + 2..];
+        match name.and_then(|name| Some((name, lookup(name.trim(), cx)?))) {
+            Some((name, value)) => {
+                filled.push_str(&write(name.trim(), value)?);
+                rest = &after[name.len() + 2..];
             }
             None => {
                 filled.push('{');
@@ -25,24 +38,45 @@ pub(super) fn fill(template: &str, cx: &Context) -> String {
             }
         }
     }
-    filled + rest
+    Ok(filled + rest)
+}
+
+/// Where a value decides whose data is reached, a missing or misspelt one must not pass for text.
+pub(crate) fn check(template: &str) -> Result<(), String> {
+    for after in template.split("{{").skip(1) {
+        let name = after.split_once("}}").map(|(name, _)| name.trim());
+        if !name.is_some_and(|name| name == "user" || source_and_path(name).is_some()) {
+            return Err("only {{user}}, {{context.KEY}} and {{state.KEY}} can be filled in".into());
+        }
+    }
+    Ok(())
+}
+
+/// The counterpart of [`check`] at run time.
+pub(crate) fn required(name: &str, value: Value) -> Result<Value, String> {
+    if value.is_null() || value == "" { Err(format!("this run has no value for {{{{{name}}}}}")) } else { Ok(value) }
+}
+
+pub(crate) fn text(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
+fn source_and_path(name: &str) -> Option<(&str, &str)> {
+    let is_valid = |(source, path): &(_, &str)| matches!(*source, "state" | "context") && !path.contains(['{', '\n']);
+    name.split_once('.').filter(is_valid)
 }
 
 /// `None` if `name` is no placeholder.
-fn lookup(name: &str, cx: &Context) -> Option<String> {
+pub(crate) fn lookup(name: &str, cx: &Context) -> Option<Value> {
     if name == "user" {
-        return Some(cx.user().unwrap_or_default().to_owned());
+        return Some(cx.user().into());
     }
-    let (source, path) = name.split_once('.').filter(|(_, path)| !path.contains(['{', '\n']))?;
+    let (source, path) = source_and_path(name)?;
     let (state, mut keys) = (cx.thread_state(), path.split('.'));
-    let root = match source {
-        "state" => state.value(keys.next()?),
-        "context" => Some(cx.context_value()),
-        _ => return None,
-    };
-    Some(match root.and_then(|root| keys.try_fold(root, |value, key| value.get(key))) {
-        None | Some(Value::Null) => String::new(),
-        Some(Value::String(text)) => text.clone(),
-        Some(other) => other.to_string(),
-    })
+    let root = if source == "state" { state.value(keys.next()?) } else { Some(cx.context_value()) };
+    Some(root.and_then(|root| keys.try_fold(root, |value, key| value.get(key))).cloned().unwrap_or_default())
 }

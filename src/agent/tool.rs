@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::background::Chore;
-use super::schema::{self, Arguments};
+use super::service::Service;
 use super::{Agent, Context, Handler, IntoOutput, Output, ToolError};
+use crate::schema::{self, Schema};
 
 pub(crate) type Function = Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
 pub(super) type Wording = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
@@ -36,7 +37,7 @@ type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 pub struct Tool {
     pub(super) name: String,
     pub(super) description: String,
-    pub(super) arguments: Arguments,
+    pub(super) arguments: Schema,
     pub(super) body: Body,
     pub(super) needs_approval: Option<Condition>,
     pub(super) reserved: bool,
@@ -44,12 +45,22 @@ pub struct Tool {
     pub(super) background: bool,
     pub(super) timeout: Option<Duration>,
     pub(super) max_calls: Option<u32>,
+    pub(super) instructions: String,
+    pub(super) keeps_placeholders: bool,
+    /// The server behind its function.
+    pub(super) service: Option<Arc<dyn Service>>,
 }
 
 #[derive(Clone)]
 pub(super) enum Body {
     Function(Function),
-    Agent { agent: Agent, task: Wording, may_transfer: bool },
+    Agent {
+        agent: Agent,
+        task: Wording,
+        may_transfer: bool,
+    },
+    /// Any one of these, by name.
+    Roster(Vec<Agent>),
     Chore(Chore),
 }
 
@@ -72,35 +83,65 @@ impl Tool {
         O: IntoOutput,
     {
         let function = move |cx, arguments| function(cx, arguments).map(|output| output?.into_output()).boxed();
-        Self::of(name.into(), description.into(), Arguments::from_schema(schema), Body::Function(Arc::new(function)))
+        Self::of(name.into(), description.into(), Schema::from(schema), Body::Function(Arc::new(function)))
     }
 
     pub(super) fn of_agent<Input>(name: String, description: String, agent: Agent, task: Wording) -> Self
     where
         Input: DeserializeOwned + JsonSchema,
     {
-        Self::of(name, description, Arguments::of::<Input>(), Body::Agent { agent, task, may_transfer: true })
+        Self::of(name, description, Schema::of::<Input>(), Body::Agent { agent, task, may_transfer: true })
     }
 
-    pub(super) fn of(name: String, description: String, arguments: Arguments, body: Body) -> Self {
-        let (needs_approval, reserved, idempotent, background, timeout, max_calls) = Default::default();
+    pub(super) fn of(name: String, description: String, arguments: Schema, body: Body) -> Self {
         Self {
             name,
             description,
             arguments,
             body,
-            needs_approval,
-            reserved,
-            idempotent,
-            background,
-            timeout,
-            max_calls,
+            needs_approval: None,
+            reserved: false,
+            idempotent: false,
+            background: false,
+            timeout: None,
+            max_calls: None,
+            instructions: String::new(),
+            keeps_placeholders: false,
+            service: None,
+        }
+    }
+
+    /// Makes the runtime keep a session with `service` open. Fails if no model could be offered the tool.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn served_by(self, service: Arc<dyn Service>) -> Result<Self, String> {
+        self.arguments.as_parameters()?;
+        Ok(Self { service: Some(service), ..self })
+    }
+
+    pub(super) fn agents(&self) -> &[Agent] {
+        match &self.body {
+            Body::Agent { agent, .. } => std::slice::from_ref(agent),
+            Body::Roster(agents) => agents,
+            Body::Function(_) | Body::Chore(_) => &[],
         }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Adds to the instructions of every agent that has it, for what is too long for a description.
+    #[must_use]
+    pub fn instructions(self, instructions: impl Into<String>) -> Self {
+        Self { instructions: instructions.into(), ..self }
+    }
+
+    /// Gives it [placeholders](crate::policy::Pii) as they are, not their real values. A tool that stores its
+    /// arguments should keep them.
+    #[must_use]
+    pub fn keeps_placeholders(self) -> Self {
+        Self { keeps_placeholders: true, ..self }
     }
 
     /// Lets it run again, with the same [idempotency key](Context::idempotency_key), if a crash interrupted it.
@@ -170,7 +211,7 @@ impl From<Agent> for Tool {
         let schema = json!({"type": "object", "properties": {"question": question}, "required": ["question"]});
         let task: Wording = Arc::new(|arguments| schema::typed(&arguments["question"]));
         let name = format!("ask_{name}");
-        Self::of(name, description, Arguments::from_schema(schema), Body::Agent { agent, task, may_transfer: false })
+        Self::of(name, description, Schema::from(schema), Body::Agent { agent, task, may_transfer: false })
     }
 }
 

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use greenroom::{Ask, Thread};
+use greenroom::team::Team;
+use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
+use super::terminal::notice;
 use super::threads::{StoreArgs, ThreadsCommand};
 
 pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
@@ -81,6 +83,9 @@ pub(super) enum Command {
     Check {
         /// The team file
         team: PathBuf,
+        /// Also start its MCP servers, check the names of their tools and list them
+        #[arg(long)]
+        connect: bool,
     },
     /// Draw a team as a Mermaid flowchart
     Graph {
@@ -121,7 +126,7 @@ pub(super) struct Asking {
     /// The conversation to continue or begin [default: a new one]
     #[arg(long, value_name = "ID")]
     pub(super) thread: Option<String>,
-    /// Who asks; instructions can use it as {{user}}
+    /// Who asks; notes are kept under it, and instructions can use it as {{user}}
     #[arg(long, value_name = "ID")]
     pub(super) user: Option<String>,
     /// A value for this run; instructions can use its keys as {{context.KEY}}
@@ -145,15 +150,29 @@ pub(super) struct Decider {
 }
 
 impl Command {
-    pub(super) fn calls_models(&self) -> bool {
+    pub(super) fn reads_dotenv(&self) -> bool {
         matches!(
             self,
-            Self::Run { .. } | Self::Chat { .. } | Self::Resume { .. } | Self::Approve { .. } | Self::Reject { .. }
+            Self::Run { .. }
+                | Self::Chat { .. }
+                | Self::Resume { .. }
+                | Self::Approve { .. }
+                | Self::Reject { .. }
+                | Self::Approvals { .. }
+                | Self::Check { connect: true, .. }
         )
     }
 }
 
 impl Asking {
+    pub(super) fn load(&self, args: &TeamArgs) -> Result<Team, Error> {
+        let team = Team::load(&args.path)?;
+        if team.uses_notes() && self.user.is_none() {
+            notice("Notes are kept for each user, so this team needs --user to have any.");
+        }
+        Ok(team)
+    }
+
     pub(super) fn ask(&self, thread: &Thread, prompt: String) -> Ask {
         self.user.iter().fold(thread.ask(prompt), Ask::user).context(&self.context)
     }

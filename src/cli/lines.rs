@@ -10,6 +10,7 @@ pub(super) fn line(event: &Event) -> Option<String> {
         EventKind::AgentStarted => "started".to_owned(),
         EventKind::ToolCalled { tool, arguments, .. } => format!("calls {tool} {}", terminal::json(arguments)),
         EventKind::ToolFinished { tool, text, is_error: true, .. } => format!("{tool} failed: {text}"),
+        EventKind::ViewChanged { before, after, .. } => format!("sees {after} messages in place of {before}"),
         EventKind::MessageRead { text, .. } => format!("reads {text}"),
         // The owner's end is the run's, which has a line of its own.
         EventKind::AgentFinished { status, .. } if event.source.as_ref()?.parent.is_some() => ending(status).to_owned(),

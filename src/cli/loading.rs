@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use greenroom::model::{Loading, Local};
+use greenroom::model::{Catalog, Embedder, Loading};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::exit::Failure;
@@ -12,14 +12,27 @@ use super::terminal::{note, notice};
 /// Without a terminal, a download gets a line for each this many bytes.
 const BYTES_PER_LINE: u64 = 256 << 20;
 
-pub(super) async fn load(model: &Local) -> Result<(), Failure> {
-    if cfg!(debug_assertions) {
-        notice("This is a debug build, in which the embedded model is very slow. Build with --release.");
+pub(super) async fn load(catalog: &Catalog) -> Result<(), Failure> {
+    for model in catalog.embedded() {
+        if cfg!(debug_assertions) {
+            notice("This is a debug build, in which the embedded model is very slow. Build with --release.");
+        }
+        model.load(progress()).await.map_err(Failure::failed)?;
     }
+    if let Some(embedder) = catalog.embedded_embedder() {
+        note(&format!("embeddings: local:{}", embedder.name()));
+        if let Err(error) = embedder.fetch(progress()).await {
+            notice(&format!("Notes will be found by keywords alone, since {error}"));
+        }
+    }
+    Ok(())
+}
+
+fn progress() -> impl Fn(Loading) + Send + Sync {
     let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     let shown = Mutex::new((String::new(), String::new()));
-    let report = move |loading| {
+    move |loading| {
         let (stage, template, done, total) = match loading {
             Loading::Downloading { done, total } => {
                 ("downloading the model", "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}", done, total)
@@ -43,6 +56,5 @@ pub(super) async fn load(model: &Local) -> Result<(), Failure> {
         bar.set_length(total);
         bar.set_position(done);
         *shown = (stage.to_owned(), line);
-    };
-    model.load(report).await.map_err(Failure::failed)
+    }
 }

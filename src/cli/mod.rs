@@ -2,11 +2,13 @@
 
 mod args;
 mod chat;
+mod check;
 mod exit;
 mod init;
 mod lines;
 #[cfg(feature = "local")]
 mod loading;
+mod logs;
 mod session;
 mod terminal;
 mod threads;
@@ -32,13 +34,15 @@ const MAX_INPUT_BYTES: usize = 256 << 20;
 
 pub(crate) fn main() -> ExitCode {
     let command = Args::parse().command;
+    logs::show_warnings();
     // Before there are threads, since it changes the environment.
-    let result = if command.calls_models() { read_dotenv() } else { Ok(()) };
+    let result = if command.reads_dotenv() { read_dotenv() } else { Ok(()) };
     let result = result.and_then(|()| {
         let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
         let result = tokio.block_on(execute(command));
-        // A thread that is blocked on standard input must not keep the process alive.
-        tokio.shutdown_background();
+        // Long enough to drop every task, which kills any server that is left. A thread that is blocked on standard
+        // input must not keep the process alive.
+        tokio.shutdown_timeout(std::time::Duration::from_millis(250));
         result
     });
     ExitCode::from(result.unwrap_or_else(Failure::report) as u8)
@@ -66,13 +70,13 @@ fn read_dotenv() -> Result<(), Failure> {
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Run { team, prompt, key, asking } => {
-            let (loaded, prompt) = (Team::load(&team.path)?, read_prompt(prompt)?);
+            let (loaded, prompt) = (asking.load(&team)?, read_prompt(prompt)?);
             let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
             let run = key.into_iter().fold(asking.ask(&session.thread, prompt), Ask::key).stream();
             session.finish(run).await
         }
         Command::Chat { team, asking } => {
-            chat::chat(Session::open(&Team::load(&team.path)?, team, asking.thread.as_deref()).await?, &asking).await
+            chat::chat(Session::open(&asking.load(&team)?, team, asking.thread.as_deref()).await?, &asking).await
         }
         Command::Resume { team, thread } => {
             let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
@@ -85,10 +89,7 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Reject { decider, reason } => decide(decider, |thread, id| thread.reject(id, &reason)).await,
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
-        Command::Check { team: path } => {
-            let agents = Team::load(&path)?.agents().map(str::to_owned).collect::<Vec<_>>().join(", ");
-            answer(&format!("{} is a valid team of: {agents}", path.display()))
-        }
+        Command::Check { team, connect } => check::check(&team, connect).await,
         Command::Graph { team } => answer(Team::load(team)?.mermaid()),
         Command::Init { path } => init::init(&path),
         Command::Completions { shell } => {

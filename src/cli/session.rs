@@ -25,7 +25,7 @@ pub(super) struct Session {
 pub(super) struct Interrupts(mpsc::Receiver<()>);
 
 impl Interrupts {
-    fn listen() -> Self {
+    pub(super) fn listen() -> Self {
         let (sender, receiver) = mpsc::channel(2);
         tokio::spawn(async move { while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {} });
         Self(receiver)
@@ -109,16 +109,14 @@ async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
     let mut catalog = Catalog::from_env();
     let spec = args.model.clone().map_or_else(|| catalog.default_spec(team.model()), Ok)?;
     let model = catalog.get(&spec)?;
-    let builder = team.builder_with(model, &mut catalog)?;
+    let builder = team.builder_with(model, &mut catalog).await?;
     let builder = open_store(&args.store).await?.into_iter().fold(builder, |builder, store| builder.store(store));
     note(&format!("model: {spec}"));
     for (agent, spec) in team.agents().filter_map(|agent| Some((agent, team.model_of(agent)?))) {
         note(&format!("model of {agent}: {spec}"));
     }
     #[cfg(feature = "local")]
-    for model in catalog.embedded() {
-        super::loading::load(model).await?;
-    }
+    super::loading::load(&catalog).await?;
     Ok(builder.start().await?)
 }
 

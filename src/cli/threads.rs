@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
+use greenroom::policy::Pii;
 use greenroom::store::{Filter, ThreadInfo, ThreadStatus};
 use greenroom::team::Team;
 use greenroom::{Block, Message, PendingApproval, Role, Threads};
@@ -96,7 +97,9 @@ impl StoreArgs {
             return Err(Failure::usage(format!("there is no store at {}", self.store.display())));
         }
         let store = if is_missing { None } else { open_store(&self.store).await? };
-        Ok(store.map_or_else(|| Threads::new(greenroom::store::Memory::new()), Threads::new))
+        let threads = store.map_or_else(|| Threads::new(greenroom::store::Memory::new()), Threads::new);
+        let key = std::env::var("GREENROOM_PII_KEY").ok().and_then(|key| Pii::with_key(key.trim()).ok());
+        Ok(key.into_iter().fold(threads, Threads::unsealing))
     }
 
     /// Prints one JSON object or one row of a table for each item.

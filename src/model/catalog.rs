@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{ChatCompletions, Model};
+use super::{ChatCompletions, Embedder, Model};
 use crate::Error;
 use crate::util::{excerpt, suggest};
 
@@ -28,6 +28,8 @@ pub struct Catalog {
     providers: HashMap<&'static str, ChatCompletions>,
     #[cfg(feature = "local")]
     embedded: HashMap<String, super::Local>,
+    #[cfg(feature = "local")]
+    embedder: Option<super::LocalEmbedder>,
 }
 
 impl Catalog {
@@ -43,10 +45,12 @@ impl Catalog {
             providers: HashMap::new(),
             #[cfg(feature = "local")]
             embedded: HashMap::new(),
+            #[cfg(feature = "local")]
+            embedder: None,
         }
     }
 
-    fn variable(&self, name: &str) -> Option<String> {
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
         (self.variables)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
@@ -70,14 +74,33 @@ impl Catalog {
     /// | `ollama:NAME` | `OLLAMA_HOST` |
     /// | `local:REPO_FOLDER_OR_FILE` | needs the feature `local` |
     pub fn get(&mut self, spec: &str) -> Result<Arc<dyn Model>, Error> {
-        let (provider, name) = Self::split(spec)?;
-        let (provider, connect): (_, fn(&Self) -> _) = match provider {
-            "local" => return self.local(name),
-            "ollama" => ("ollama", Self::ollama),
-            _ => ("openai", Self::openai),
-        };
-        let shared = self.providers.get(provider).cloned().map_or_else(|| connect(self), Ok)?;
-        Ok(Arc::new(self.providers.entry(provider).or_insert(shared).sibling(name)))
+        match Self::split(spec)? {
+            ("local", name) => self.local(name),
+            (provider, name) => Ok(Arc::new(self.provider(provider)?.sibling(name))),
+        }
+    }
+
+    /// The embedder for long-term memory: the first of `GREENROOM_EMBEDDINGS`, `preferred` and, with the feature
+    /// `local`, a multilingual MiniLM. Each is a spec as for [`get`](Self::get), or `none`.
+    pub fn embedder(&mut self, preferred: Option<&str>) -> Result<Option<Arc<dyn Embedder>>, Error> {
+        let spec = self.variable("GREENROOM_EMBEDDINGS").or(preferred.map(str::to_owned));
+        #[cfg(feature = "local")]
+        let spec = spec.or_else(|| Some(format!("local:{}", super::LocalEmbedder::DEFAULT)));
+        let Some(spec) = spec.filter(|spec| spec != "none") else { return Ok(None) };
+        Ok(Some(match Self::split(&spec)? {
+            #[cfg(feature = "local")]
+            ("local", source) => Arc::new(self.embedder.insert(super::LocalEmbedder::new(source)).clone()),
+            #[cfg(not(feature = "local"))]
+            ("local", source) => return Err(needs_local(source)),
+            (provider, name) => Arc::new(self.provider(provider)?.embeddings(name)),
+        }))
+    }
+
+    fn provider(&mut self, name: &str) -> Result<&ChatCompletions, Error> {
+        let (name, connect): (_, fn(&Self) -> _) =
+            if name == "ollama" { ("ollama", Self::ollama) } else { ("openai", Self::openai) };
+        let shared = self.providers.get(name).cloned().map_or_else(|| connect(self), Ok)?;
+        Ok(self.providers.entry(name).or_insert(shared))
     }
 
     /// The provider and the name, which may hold `:` and `/` itself.
@@ -120,7 +143,7 @@ impl Catalog {
 
     #[cfg(not(feature = "local"))]
     fn local(&mut self, source: &str) -> Result<Arc<dyn Model>, Error> {
-        Err(Error::Config(format!("the model `local:{source}` needs a build with the feature `local`")))
+        Err(needs_local(source))
     }
 
     /// The embedded models made so far, for a host that wants to [load](super::Local::load) them ahead of use.
@@ -128,6 +151,17 @@ impl Catalog {
     pub fn embedded(&self) -> impl Iterator<Item = &super::Local> {
         self.embedded.values()
     }
+
+    /// The same for the embedder, to [fetch](super::LocalEmbedder::fetch).
+    #[cfg(feature = "local")]
+    pub fn embedded_embedder(&self) -> Option<&super::LocalEmbedder> {
+        self.embedder.as_ref()
+    }
+}
+
+#[cfg(not(feature = "local"))]
+fn needs_local(source: &str) -> Error {
+    Error::Config(format!("the model `local:{source}` needs a build with the feature `local`"))
 }
 
 impl std::fmt::Debug for Catalog {

@@ -15,6 +15,9 @@ use crate::{Error, ModelErrorKind as Kind};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ERROR_BODY_BYTES: usize = 64 << 10;
+/// How servers without a code for it say that a request does not fit.
+const OVERFLOWS: [&str; 6] =
+    ["context length", "context window", "context size", "prompt is too long", "too many tokens", "input token count"];
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -26,18 +29,12 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn new(base_url: &str, path: [&str; 2]) -> Result<Self, Error> {
+    pub(super) fn new(base_url: &str) -> Result<Self, Error> {
         // The address is not repeated, since it may hold a password.
         let invalid = || Error::Config("the model's address must be a URL such as https://api.openai.com/v1".into());
         let url = Url::parse(base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or_else(invalid)?;
-        url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(path);
-        let client = Client::builder()
-            .connect_timeout(CONNECT_TIMEOUT)
-            // A redirect could take the prompt and the key to another host.
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
-            .build()
+        let url = url.ok_or_else(invalid)?;
+        let client = http_client()
             .map_err(|error| Error::Config(format!("cannot set up an HTTP client: {}", causes(&error))))?;
         Ok(Self { client, url, key: None, advice: ("check the API key", "check the address") })
     }
@@ -52,8 +49,10 @@ impl Endpoint {
     }
 
     /// Sends `body`, and gives the response if its status is a success.
-    pub(super) async fn post(&self, body: Vec<u8>, patience: Duration) -> Result<Response, Failure> {
-        let mut request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
+    pub(super) async fn post(&self, path: &str, body: Vec<u8>, patience: Duration) -> Result<Response, Failure> {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{path}", self.url.path().trim_end_matches('/')));
+        let mut request = self.client.post(url).header(CONTENT_TYPE, "application/json").body(body);
         if let Some(key) = &self.key {
             let mut header = HeaderValue::try_from(format!("Bearer {}", key.expose_secret()))
                 .map_err(|_| Failure::new(Kind::Auth, "the API key holds a line break or another control character"))?;
@@ -104,6 +103,15 @@ impl Endpoint {
     }
 }
 
+pub(crate) fn http_client() -> reqwest::Result<Client> {
+    Client::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A redirect could take the prompt and the key to another host.
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
+        .build()
+}
+
 /// Reads the error that a provider put in a body, under any status.
 pub(super) fn provider_error(status: Option<u16>, body: &Value) -> Failure {
     let body = body.get(0).unwrap_or(body);
@@ -115,6 +123,9 @@ pub(super) fn provider_error(status: Option<u16>, body: &Value) -> Failure {
     let kind = match status {
         _ if labels.contains("insufficient_quota") => Kind::Quota,
         _ if labels.contains("context_length") || labels.contains("context_size") => Kind::ContextOverflow,
+        None | Some(400 | 413 | 422) if OVERFLOWS.iter().any(|words| message.to_lowercase().contains(words)) => {
+            Kind::ContextOverflow
+        }
         Some(401 | 403) => Kind::Auth,
         Some(402) => Kind::Quota,
         Some(408) => Kind::Timeout,

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod chat;
+mod embeddings;
 mod http;
 #[cfg(feature = "local")]
 mod local;
@@ -14,8 +15,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 pub use catalog::{Catalog, from_env, from_spec};
 pub use chat::ChatCompletions;
+pub use embeddings::{Embedder, Embeddings};
+#[cfg(feature = "mcp")]
+pub(crate) use http::http_client;
 #[cfg(feature = "local")]
-pub use local::{Loading, Local};
+pub use local::{Loading, Local, LocalEmbedder};
 pub use request::{Reply, Request, ToolSpec};
 
 use crate::ModelError;

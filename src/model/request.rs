@@ -24,6 +24,16 @@ pub struct Request {
     pub temperature: Option<f64>,
     /// The cap on tokens in the reply, if the agent sets one.
     pub max_output_tokens: Option<u32>,
+    /// The JSON schema that an answer must match. The instructions say so too, for models that cannot enforce it.
+    pub output: Option<Arc<Value>>,
+}
+
+impl Request {
+    /// A request of one message, as a middleware [makes for itself](crate::Context::consult) under the name `agent`.
+    pub fn new(agent: &str, instructions: &str, prompt: impl Into<String>) -> Self {
+        let messages = vec![Message::user(prompt)];
+        Self { agent: agent.into(), instructions: instructions.into(), messages, ..Self::default() }
+    }
 }
 
 /// A tool as a model sees it.
@@ -42,6 +52,11 @@ impl ToolSpec {
     /// The names that every provider takes. Call ids have the same alphabet.
     pub(crate) fn is_legal_name(name: &str) -> bool {
         (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    }
+
+    /// An ASCII `name`, cut to fit and told from its namesakes by a hash of `origin`.
+    pub(crate) fn distinct_name(name: &str, origin: &str) -> String {
+        format!("{name:.55}_{:.8}", crate::util::digest(origin.as_bytes()))
     }
 }
 
@@ -89,7 +104,7 @@ impl Reply {
     }
 
     /// The text of a reply that makes no call, and so ends its turn.
-    pub(crate) fn answer(&self) -> Option<String> {
+    pub fn answer(&self) -> Option<String> {
         self.content.iter().all(|block| !matches!(block, Block::Call(_))).then(|| text_of(&self.content))
     }
 }

@@ -4,12 +4,15 @@ use std::future::IntoFuture;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::handle::check_id;
 use super::ticket::{Purpose, Wish};
 use super::{Run, Thread};
+use crate::schema::Schema;
 use crate::state::storable;
 use crate::turn::{Decision, Id, Order, Origin, Verdict};
 use crate::util::{digest, new_id};
@@ -22,6 +25,7 @@ pub struct Ask {
     prompt: String,
     user: Option<Arc<str>>,
     context: Result<Value, String>,
+    output: Option<Schema>,
     throwaway: bool,
     key: Option<String>,
     purpose: Purpose,
@@ -47,6 +51,7 @@ impl Ask {
             prompt,
             user: None,
             context: Ok(Value::Null),
+            output: None,
             throwaway,
             key: None,
             purpose: Purpose::Turn(IfBusy::Queue),
@@ -62,6 +67,17 @@ impl Ask {
     /// stored with the run, so it should hold no secret.
     pub fn context(self, context: impl Serialize) -> Self {
         Self { context: storable(context), ..self }
+    }
+
+    /// Makes whoever answers this run answer with a `T`, as [`Agent::output`](crate::Agent::output) does for every run.
+    /// [`Outcome::output`] gives it.
+    pub fn output<T: DeserializeOwned + JsonSchema>(self) -> Self {
+        Self { output: Some(Schema::of::<T>()), ..self }
+    }
+
+    /// Like [`output`](Self::output), with a JSON schema.
+    pub fn output_schema(self, schema: Value) -> Self {
+        Self { output: Some(schema.into()), ..self }
     }
 
     /// Makes it safe to send again: an ask with the same key, user and thread gives the first one's run, whatever its
@@ -92,7 +108,7 @@ impl Ask {
     }
 
     fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, prompt, user, context, throwaway, key, purpose } = self;
+        let Self { thread, prompt, user, context, output, throwaway, key, purpose } = self;
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
         }
@@ -102,9 +118,12 @@ impl Ask {
         thread.check_size("the prompt", prompt.len())?;
         user.iter().try_for_each(|user| check_id("user", user))?;
         let context = Arc::new(thread.check_value("the run's context", context)?);
+        if let Some(Err(fault)) = output.as_ref().map(Schema::validator) {
+            return Err(Error::Input(format!("the run has a bad output: {fault}")));
+        }
         Ok(Wish::Say {
             prompt,
-            origin: Origin { user, context, throwaway, reported: thread.is_reported() },
+            origin: Origin { user, context, output, throwaway, reported: thread.is_reported() },
             purpose,
             keyed: key.is_some(),
         })
@@ -205,7 +224,7 @@ impl Decide {
             (_, Some(arguments)) => Verdict::Edited { arguments: thread.check_value("the edit", arguments)? },
             (verdict, None) => verdict,
         };
-        Ok(Wish::Order(approval, Order::Decide(Decision { verdict, by, operator })))
+        Ok(Wish::Order(approval, Order::Decide(Decision { verdict, by, operator, vault: Default::default() })))
     }
 }
 

@@ -9,8 +9,11 @@ use super::notifier::{Hook, Notifier};
 use super::registry::Registry;
 use super::shared::{Shared, permits};
 use super::{Inner, Runtime, root};
-use crate::agent::{HostState, Roster};
+use crate::agent::service::Lines;
+use crate::agent::{Facilities, HostState, Roster};
+use crate::memory::Memories;
 use crate::middleware::Middleware;
+use crate::model::Embedder;
 use crate::store::Memory;
 use crate::{Agent, Error, Limits, Model, Outcome, Store, ToolError};
 
@@ -23,13 +26,14 @@ pub struct RuntimeBuilder {
     store: Arc<dyn Store>,
     limits: Limits,
     host: HostState,
+    embedder: Option<Arc<dyn Embedder>>,
     hook: Option<Hook>,
 }
 
 impl RuntimeBuilder {
     pub(super) fn new(model: Arc<dyn Model>) -> Self {
         let (agents, middleware, limits, host) = Default::default();
-        Self { model, agents, middleware, store: Arc::new(Memory::new()), limits, host, hook: None }
+        Self { model, agents, middleware, store: Arc::new(Memory::new()), limits, host, embedder: None, hook: None }
     }
 
     /// Adds an agent that can own a thread. The first one owns every new thread.
@@ -50,14 +54,23 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Where threads are kept. Default: [in memory](Memory).
+    /// Where threads and long-term memory are kept. Default: [in memory](Memory).
     pub fn store(self, store: impl Store) -> Self {
         Self { store: Arc::new(store), ..self }
     }
 
+    /// Lets [long-term memory](Memories) be searched by meaning. Without one it is searched by keywords alone.
+    pub fn embedder(self, embedder: impl Embedder) -> Self {
+        Self { embedder: Some(Arc::new(embedder)), ..self }
+    }
+
     /// Adds middleware that covers every agent and subagent.
-    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
-        self.middleware.push(Arc::new(middleware));
+    pub fn middleware(self, middleware: impl Middleware) -> Self {
+        self.shared_middleware(Arc::new(middleware))
+    }
+
+    pub(crate) fn shared_middleware(mut self, middleware: Arc<dyn Middleware>) -> Self {
+        self.middleware.push(middleware);
         self
     }
 
@@ -79,13 +92,15 @@ impl RuntimeBuilder {
 
     /// Checks the whole team and starts the runtime. An error names the offender.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { model, agents, middleware, store, limits, host, hook } = self;
+        let Self { model, agents, middleware, store, limits, host, embedder, hook } = self;
+        let roster = Roster::new(&agents, &middleware, &limits)?;
+        let (memories, lines) = (Memories::of(store.clone(), embedder), Lines::new(&roster.services));
         let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
         let shared = Arc::new(Shared {
-            roster: Roster::new(&agents, &middleware, &limits)?,
+            roster,
             model,
             store,
-            host: Arc::new(host),
+            facilities: Arc::new(Facilities { state: host, memories, lines }),
             registry: Registry::default(),
             notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! root                admits runs, wakes and evicts threads
+//! ├─ connection       one per MCP server
 //! └─ thread           one per awake conversation; holds its claim and queues its turns
 //!    ├─ agent         one per background task
 //!    └─ agent         the owner of the turn; a handoff sends the conversation to the next one
@@ -12,6 +13,7 @@ mod agent;
 mod ask;
 mod audience;
 mod builder;
+mod connections;
 mod feed;
 mod handle;
 mod journal;
@@ -44,7 +46,7 @@ pub use threads::{PendingApproval, Snapshot, Threads};
 
 use crate::store::{Filter, ThreadStatus};
 use crate::util::new_id;
-use crate::{Error, Model};
+use crate::{Error, Memories, Model};
 
 /// A running team. It is cheap to clone.
 ///
@@ -84,6 +86,11 @@ impl Runtime {
         Threads::of(self.0.shared.clone())
     }
 
+    /// The long-term memory, which all threads share.
+    pub fn memories(&self) -> &Memories {
+        &self.0.shared.facilities.memories
+    }
+
     /// Carries on the work that a dead or stopped runtime left, as a service would when it starts. Work that keeps
     /// crashing is parked instead. The runs go on if they are dropped.
     pub async fn resume_interrupted(&self) -> Result<Vec<Run>, Error> {
@@ -94,7 +101,8 @@ impl Runtime {
             .collect())
     }
 
-    /// The actors of the awake threads and of the agents at work, each supervisor before its children.
+    /// The actors of the MCP connections, the awake threads and the agents at work, each supervisor before its
+    /// children.
     pub fn actors(&self) -> Vec<LiveActor> {
         self.0.shared.registry.snapshot()
     }
@@ -108,7 +116,7 @@ impl Runtime {
         self.0.shared.roster.at_path(path).is_some_and(|plan| plan.is_idempotent(tool))
     }
 
-    /// Stops every actor, and returns when their commits have settled and no task is left.
+    /// Stops every actor, and returns when their commits have settled and no task or server process is left.
     ///
     /// Unfinished runs end with [`Error::ShutDown`], and can be resumed from the store.
     pub async fn shutdown(&self) {

@@ -7,27 +7,33 @@ use ractor::{ActorCell, ActorId};
 
 use crate::Source;
 
-/// A thread's or an agent's actor, as it was when it was listed.
+/// The actor of a thread, an agent or an MCP connection, as it was when it was listed.
 #[derive(Debug, Clone)]
 pub struct LiveActor {
     pub(super) cell: ActorCell,
     pub(super) thread: Arc<str>,
     pub(super) source: Option<Arc<Source>>,
+    pub(super) server: Option<Arc<str>>,
     pub(super) restarts: usize,
 }
 
 impl LiveActor {
-    /// The id of the thread that it works for.
+    /// The id of the thread that it works for, which is empty for a connection.
     pub fn thread(&self) -> &str {
         &self.thread
     }
 
-    /// The agent's name, unless it is the thread's own actor.
+    /// The server's name, if it is a connection.
+    pub fn server(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+
+    /// The agent's name, if it is one.
     pub fn agent(&self) -> Option<&str> {
         self.source().map(|source| source.agent.as_str())
     }
 
-    /// The agent's place in its run, unless it is the thread's own actor.
+    /// The agent's place in its run, if it is one.
     pub fn source(&self) -> Option<&Source> {
         self.source.as_deref()
     }

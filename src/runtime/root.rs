@@ -1,4 +1,4 @@
-//! The top of the tree: wakes threads, restarts them and evicts the idle ones.
+//! The top of the tree: wakes threads, restarts them and the connections, and evicts the idle ones.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::time::Instant;
 
+use super::connections::Connections;
 use super::feed::Feed;
 use super::journal::patiently;
 use super::life::{Ended, Life};
@@ -28,6 +29,8 @@ pub(super) enum RootMessage {
     },
     /// Nothing is left of the thread's last actor.
     Gone(Arc<str>),
+    /// The connection on this line is to be opened.
+    Reconnect(usize),
     Sweep,
     ShutDown,
 }
@@ -55,6 +58,7 @@ struct RootState {
     /// Actors in the order in which they fell idle, with the number of tickets that each had served by then.
     idle: VecDeque<(Instant, ActorId, u64)>,
     sweep: Option<OwnedTask>,
+    connections: Connections,
     closing: bool,
     _notices: Option<OwnedTask>,
 }
@@ -84,10 +88,17 @@ impl Actor for Root {
     type State = RootState;
     type Arguments = Arc<Shared>;
 
-    async fn pre_start(&self, _: ActorRef<RootMessage>, shared: Arc<Shared>) -> Result<RootState, ActorProcessingErr> {
-        let (threads, by_actor, idle) = Default::default();
+    async fn pre_start(
+        &self,
+        myself: ActorRef<RootMessage>,
+        shared: Arc<Shared>,
+    ) -> Result<RootState, ActorProcessingErr> {
+        let (threads, by_actor, idle, connections) = Default::default();
+        for line in 0..shared.facilities.lines.0.len() {
+            myself.cast(RootMessage::Reconnect(line)).ok();
+        }
         let notices = shared.notifier.as_ref().map(|_| OwnedTask::new(shared.detach(shared.clone().sweep_notices())));
-        Ok(RootState { shared, threads, by_actor, idle, sweep: None, closing: false, _notices: notices })
+        Ok(RootState { shared, threads, by_actor, idle, sweep: None, connections, closing: false, _notices: notices })
     }
 
     async fn handle(
@@ -111,6 +122,7 @@ impl Actor for Root {
                     self.wake(&myself, state, id, slot).await?;
                 }
             }
+            RootMessage::Reconnect(line) => state.connections.open(&state.shared, myself.get_cell(), line).await?,
             RootMessage::Sweep => state.sweep = None,
             RootMessage::ShutDown => {
                 state.closing = true;
@@ -119,6 +131,7 @@ impl Actor for Root {
         }
         state.evict(&myself);
         if state.closing && state.threads.is_empty() {
+            state.connections.shut_down(&state.shared);
             myself.stop(None);
         }
         Ok(())
@@ -133,6 +146,7 @@ impl Actor for Root {
         let Some(Departure { actor, cause, state: last }) = Departure::<ThreadState>::from_event(event) else {
             return Ok(());
         };
+        state.connections.restart(&state.shared, &myself, actor, &cause);
         let disposable = last.is_some_and(|last| last.is_disposable());
         let Some(id) = state.by_actor.remove(&actor) else { return Ok(()) };
         let Some(slot) = state.threads.get_mut(&id) else { return Ok(()) };

@@ -145,7 +145,10 @@ impl Scope {
     }
 
     pub(super) fn emit(&self, source: &Arc<Source>, kinds: impl IntoIterator<Item = EventKind>) {
-        for kind in kinds {
+        for mut kind in kinds {
+            if let EventKind::ApprovalRequested { approval } = &mut kind {
+                self.shared().reveal(approval);
+            }
             self.stage.audience.send(Event::new(
                 kind,
                 self.info.thread.clone(),

@@ -10,15 +10,15 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::notifier::Notifier;
 use super::registry::Registry;
-use crate::agent::{HostState, Roster};
-use crate::{Limits, Model, Store};
+use crate::agent::{Facilities, Roster};
+use crate::{Approval, Limits, Model, Store};
 
 pub(super) struct Shared {
     pub(super) roster: Roster,
     pub(super) model: Arc<dyn Model>,
     pub(super) store: Arc<dyn Store>,
     pub(super) limits: Limits,
-    pub(super) host: Arc<HostState>,
+    pub(super) facilities: Arc<Facilities>,
     pub(super) registry: Registry,
     pub(super) notifier: Option<Notifier>,
     /// One permit for each admitted run.
@@ -31,6 +31,11 @@ pub(super) struct Shared {
 pub(super) type OwnedTask = AbortOnDropHandle<()>;
 
 impl Shared {
+    /// Gives an approver the real values.
+    pub(super) fn reveal(&self, approval: &mut Approval) {
+        self.roster.middleware_at(&approval.path).reveal_approval(approval);
+    }
+
     /// Runs work that must finish even if the actor that began it is killed.
     pub(super) fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
         self.tasks.spawn_on(work, &self.tokio)

@@ -1,5 +1,6 @@
-//! Where threads are kept: the [`Store`] trait and the stores that come with greenroom.
+//! Where threads and long-term memory are kept: the [`Store`] trait and the stores that come with greenroom.
 
+mod items;
 mod listing;
 mod memory;
 #[cfg(feature = "sqlite")]
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+pub use items::{Item, ItemStore, Vector};
 pub use listing::{Filter, ThreadInfo, ThreadStatus};
 pub use memory::Memory;
 #[cfg(feature = "sqlite")]
@@ -66,6 +68,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Removes the notice with this id, if it is there.
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
+
+    /// Its long-term memory, if it has one.
+    fn items(&self) -> Option<&dyn ItemStore> {
+        None
+    }
 }
 
 /// The right to append to a thread.

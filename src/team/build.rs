@@ -1,41 +1,61 @@
 //! Turns a file's tables into agents, and points at each name that nothing defines.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Map, json};
 
 use super::file::{AgentTable, Name, Sees, TeamFile};
 use super::source::Source;
+use super::{Code, Team};
+use crate::middleware::Middleware;
 use crate::model::{Catalog, ToolSpec};
+use crate::schema::Schema;
+use crate::toolkit::mcp::Connection;
 use crate::util::suggest;
-use crate::{Agent, Error, Handoff, Tool};
+use crate::{Agent, Error, Handoff, Model};
 
 pub(super) struct Builder<'a> {
-    source: &'a Source,
-    file: &'a TeamFile,
-    /// Without one, models are checked but not made, so no key is needed.
-    catalog: Option<&'a mut Catalog>,
+    pub(super) source: &'a Source,
+    pub(super) file: &'a TeamFile,
+    pub(super) code: &'a Code,
+    /// Without one, models and servers are checked but not made, so no key is needed.
+    pub(super) catalog: Option<&'a mut Catalog>,
+    pub(super) connections: &'a [Connection],
+    pub(super) uses_notes: bool,
     built: HashMap<&'a str, Agent>,
     /// The agents that are being built, each the caller of the next.
     callers: Vec<&'a str>,
 }
 
+pub(super) struct Built {
+    /// Every agent of the file, the entry first.
+    pub(super) agents: Vec<Agent>,
+    pub(super) middleware: Vec<Arc<dyn Middleware>>,
+    pub(super) uses_notes: bool,
+}
+
 impl<'a> Builder<'a> {
-    pub(super) fn new(source: &'a Source, file: &'a TeamFile, catalog: Option<&'a mut Catalog>) -> Self {
-        Self { source, file, catalog, built: HashMap::new(), callers: Vec::new() }
+    pub(super) fn new(team: &'a Team, catalog: Option<&'a mut Catalog>, connections: &'a [Connection]) -> Self {
+        let Team { source, file, code, .. } = team;
+        Self { source, file, code, catalog, connections, uses_notes: false, built: HashMap::new(), callers: Vec::new() }
     }
 
-    /// Every agent of the file, the entry first.
-    pub(super) fn agents(mut self) -> Result<Vec<Agent>, Error> {
+    pub(super) fn build(mut self) -> Result<Built, Error> {
         let file = self.file;
         if file.agents.is_empty() {
             return Err(self.source.error(None, "it defines no agent; add a table such as [agents.assistant]"));
         }
-        if let Some(spec) = &file.model {
+        for spec in file.model.iter().chain(file.notes.embeddings.iter().filter(|spec| spec.get_ref() != "none")) {
             Catalog::split(spec.get_ref()).map_err(|error| self.source.at(spec, error))?;
         }
+        for (name, table) in &file.mcp {
+            drop(table.server(name, self.source, None)?);
+        }
         let others = file.agents.keys().filter(|name| file.entry.as_ref() != Some(name));
-        file.entry.iter().chain(others).map(|name| self.agent(name)).collect()
+        let agents = file.entry.iter().chain(others).map(|name| self.agent(name)).collect::<Result<_, _>>()?;
+        let middleware = self.policies(file.pii.as_ref(), &file.guardrails, file.summarize.as_ref())?;
+        Ok(Built { agents, middleware, uses_notes: self.uses_notes })
     }
 
     fn table(&self, name: &Name) -> Result<&'a AgentTable, Error> {
@@ -61,21 +81,55 @@ impl<'a> Builder<'a> {
             return Err(self.source.at(name, format!("the subagent `{key}` nests deeper than the limit of {depth}")));
         }
         self.callers.push(key);
-        let agent = self.settings(Agent::new(key), table)?.tools(self.tools(table)?);
+        let agent = self.driver(name, table)?;
+        let agent = self.settings(agent, table)?.tools(self.tools(table)?);
+        let policies = self.policies(table.pii.as_ref(), &table.guardrails, table.summarize.as_ref())?;
+        let agent = policies.into_iter().fold(agent, Agent::shared_middleware);
         let agent = self.handoffs(key, table)?.into_iter().fold(agent, Agent::handoff);
         self.callers.pop();
         self.built.insert(key, agent.clone());
         Ok(agent)
     }
 
+    /// An agent that a model drives, or else the workflow that the table names.
+    fn driver(&mut self, name: &'a Name, table: &'a AgentTable) -> Result<Agent, Error> {
+        let (key, source) = (name.get_ref(), self.source);
+        let mut members = |list: &'a toml::Spanned<Vec<Name>>| match list.get_ref().as_slice() {
+            [] => Err(source.at(list, "expected at least one agent")),
+            _ if !table.subagents.is_empty() => Err(source.at(list, "this list takes the place of `subagents`")),
+            names => names.iter().map(|name| self.agent(name)).collect::<Result<Vec<_>, _>>(),
+        };
+        let workflow = match (&table.sequence, &table.parallel, &table.workflow) {
+            (None, None, None) => return Ok(Agent::new(key)),
+            (Some(list), None, None) => Agent::sequence(key, members(list)?),
+            (None, Some(list), None) => Agent::parallel(key, members(list)?),
+            (None, None, Some(code)) => self.code.workflows.get(code.get_ref()).ok_or_else(|| {
+                let hint = suggest(code.get_ref(), self.code.workflows.keys().map(String::as_str));
+                source.at(code, format!("the program has no workflow `{code}`; {hint}"))
+            })?(key),
+            _ => return Err(source.at(name, "an agent takes only one of `sequence`, `parallel` and `workflow`")),
+        };
+        match table.model_key() {
+            Some(key) => Err(source.at(name, format!("no model drives this agent, so it has no use for `{key}`"))),
+            None => Ok(workflow),
+        }
+    }
+
+    pub(super) fn model(&mut self, spec: Option<&Name>) -> Result<Option<Arc<dyn Model>>, Error> {
+        let Some(spec) = spec else { return Ok(None) };
+        let model = Catalog::split(spec.get_ref())
+            .and_then(|_| self.catalog.as_mut().map(|catalog| catalog.get(spec.get_ref())).transpose());
+        model.map_err(|error| self.source.at(spec, error))
+    }
+
     fn settings(&mut self, agent: Agent, table: &AgentTable) -> Result<Agent, Error> {
         let mut agent =
             agent.description(&table.description).instructions(table.instructions.as_deref().unwrap_or("").trim());
-        if let Some(spec) = &table.model {
-            Catalog::split(spec.get_ref()).map_err(|error| self.source.at(spec, error))?;
-            if let Some(catalog) = &mut self.catalog {
-                agent = agent.model(catalog.get(spec.get_ref()).map_err(|error| self.source.at(spec, error))?);
-            }
+        agent = self.model(table.model.as_ref())?.into_iter().fold(agent, Agent::model);
+        if let Some(schema) = &table.output {
+            let checked = Schema::from(schema.get_ref().clone());
+            checked.validator().map_err(|fault| self.source.at(schema, format!("`output` is wrong: {fault}")))?;
+            agent = agent.output_schema(checked.into());
         }
         if let Some(temperature) = &table.temperature {
             if !(0.0..f64::INFINITY).contains(temperature.get_ref()) {
@@ -87,35 +141,21 @@ impl<'a> Builder<'a> {
         agent = table.limits.model_calls.into_iter().fold(agent, Agent::max_model_calls);
         agent = table.limits.concurrency.map(Into::into).into_iter().fold(agent, Agent::concurrency);
         agent = table.limits.seconds.map(Into::into).into_iter().fold(agent, Agent::timeout);
-        Ok(if table.fail_fast { agent.fail_fast() } else { agent })
+        let switches = [
+            (table.fail_fast, Agent::fail_fast as fn(_) -> _),
+            (table.verbatim, Agent::verbatim),
+            (table.on_demand, Agent::on_demand),
+        ];
+        Ok(switches.into_iter().fold(agent, |agent, (is_on, switch)| if is_on { switch(agent) } else { agent }))
     }
 
-    fn tools(&mut self, table: &'a AgentTable) -> Result<Vec<Tool>, Error> {
-        self.check_list(&table.subagents, "ask_")?;
-        let mut tools =
-            table.subagents.iter().map(|name| self.agent(name).map(Tool::from)).collect::<Result<Vec<_>, _>>()?;
-        self.check_list(&table.background, "start_")?;
-        for name in &table.background {
-            tools.push(Tool::from(self.agent(name)?).in_background());
-        }
-        let mut change = |name: &Name, change: &dyn Fn(Tool) -> Tool| {
-            let Some(tool) = tools.iter_mut().find(|tool| tool.name() == name.get_ref()) else {
-                if name.get_ref().starts_with("transfer_to_") {
-                    return Err(self.source.at(name, "a handoff takes no approval and no limit of its own"));
-                }
-                let hint = suggest(name.get_ref(), tools.iter().map(Tool::name));
-                return Err(self.source.at(name, format!("this agent has no tool `{name}`; {hint}")));
-            };
-            *tool = change(tool.clone());
-            Ok(())
-        };
-        table.approve.iter().try_for_each(|name| change(name, &Tool::needs_approval))?;
-        table.limits.tool_calls.iter().try_for_each(|(name, calls)| change(name, &|tool| tool.max_calls(*calls)))?;
-        Ok(tools)
+    pub(super) fn listed(&mut self, names: &'a [Name], prefix: Option<&str>) -> Result<Vec<Agent>, Error> {
+        self.check_list(names, prefix)?;
+        names.iter().map(|name| self.agent(name)).collect()
     }
 
     fn handoffs(&self, from: &str, table: &AgentTable) -> Result<Vec<Handoff>, Error> {
-        self.check_list(&table.handoffs, "transfer_to_")?;
+        self.check_list(&table.handoffs, Some("transfer_to_"))?;
         let handoff = |name: &Name| {
             if name.get_ref() == from {
                 return Err(self.source.at(name, "an agent cannot hand off to itself"));
@@ -134,15 +174,15 @@ impl<'a> Builder<'a> {
         table.handoffs.iter().map(handoff).collect()
     }
 
-    /// Checks a list of agents, each of which becomes a tool with this prefix.
-    fn check_list(&self, names: &[Name], prefix: &str) -> Result<(), Error> {
+    /// Checks a list of agents, each of which becomes a tool if there is a prefix.
+    fn check_list(&self, names: &[Name], prefix: Option<&str>) -> Result<(), Error> {
         let mut seen = HashSet::new();
         for name in names {
             self.table(name)?;
             if !seen.insert(name) {
                 return Err(self.source.at(name, format!("`{name}` is listed twice")));
             }
-            if !ToolSpec::is_legal_name(&format!("{prefix}{name}")) {
+            if let Some(prefix) = prefix.filter(|prefix| !ToolSpec::is_legal_name(&format!("{prefix}{name}"))) {
                 let rule = "at most 64 ASCII letters, digits, underscores and hyphens";
                 return Err(self
                     .source

@@ -7,6 +7,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
+use super::servers::ServerTable;
 use super::source::{self, Source};
 use crate::{Error, Limits};
 
@@ -24,6 +26,29 @@ pub(super) struct TeamFile {
     pub(super) limits: TeamLimits,
     #[serde(default, deserialize_with = "in_file_order")]
     pub(super) agents: IndexMap<Name, AgentTable>,
+    #[serde(default, deserialize_with = "in_file_order")]
+    pub(super) mcp: IndexMap<Name, ServerTable>,
+    pub(super) files: Option<FilesTable>,
+    #[serde(default)]
+    pub(super) notes: NotesTable,
+    pub(super) pii: Option<Spanned<PiiTable>>,
+    #[serde(default)]
+    pub(super) guardrails: Vec<Spanned<GuardrailTable>>,
+    pub(super) summarize: Option<SummarizeTable>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a `root`")]
+pub(super) struct FilesTable {
+    pub(super) root: Name,
+    #[serde(default)]
+    pub(super) writable: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of settings for notes")]
+pub(super) struct NotesTable {
+    pub(super) embeddings: Option<Name>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -36,12 +61,26 @@ pub(super) struct AgentTable {
     pub(super) temperature: Option<Spanned<f64>>,
     pub(super) max_output_tokens: Option<NonZeroU32>,
     pub(super) subagents: Vec<Name>,
+    pub(super) delegates: Vec<Name>,
     pub(super) background: Vec<Name>,
     pub(super) handoffs: Vec<Name>,
     #[serde(deserialize_with = "in_file_order")]
     pub(super) accepts: IndexMap<Name, String>,
     pub(super) sees: Sees,
+    pub(super) tools: Vec<Name>,
+    pub(super) files: Option<FilesTable>,
+    pub(super) skills: Vec<Name>,
     pub(super) approve: Vec<Name>,
+    pub(super) idempotent: Vec<Name>,
+    pub(super) output: Option<Spanned<serde_json::Value>>,
+    pub(super) verbatim: bool,
+    pub(super) on_demand: bool,
+    pub(super) sequence: Option<Spanned<Vec<Name>>>,
+    pub(super) parallel: Option<Spanned<Vec<Name>>>,
+    pub(super) workflow: Option<Name>,
+    pub(super) pii: Option<Spanned<PiiTable>>,
+    pub(super) guardrails: Vec<Spanned<GuardrailTable>>,
+    pub(super) summarize: Option<SummarizeTable>,
     pub(super) fail_fast: bool,
     pub(super) limits: AgentLimits,
 }
@@ -110,6 +149,7 @@ team_limits! {
     messages: usize => messages,
     recoveries: u32 => recoveries,
     agent_model_calls: u32 => agent_model_calls,
+    output_retries: u32 => output_retries,
     handoffs: u32 => handoffs,
     depth: Depth => depth,
     calls_per_step: NonZeroUsize => calls_per_step,
@@ -140,12 +180,31 @@ impl From<Depth> for usize {
 }
 
 /// TOML gives tables no order, but the first agent in the file is the entry.
-fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+pub(super) fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     table: D,
 ) -> Result<IndexMap<Name, T>, D::Error> {
     let mut table = IndexMap::<Name, T>::deserialize(table)?;
     table.sort_by_cached_key(|name, _| name.span().start);
     Ok(table)
+}
+
+impl AgentTable {
+    /// The first key that it has which only an agent with a model can use.
+    pub(super) fn model_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("instructions", self.instructions.is_some()),
+            ("temperature", self.temperature.is_some()),
+            ("max_output_tokens", self.max_output_tokens.is_some()),
+            ("delegates", !self.delegates.is_empty()),
+            ("background", !self.background.is_empty()),
+            ("tools", !self.tools.is_empty()),
+            ("skills", !self.skills.is_empty()),
+            ("approve", !self.approve.is_empty()),
+            ("on_demand", self.on_demand),
+            ("summarize", self.summarize.is_some()),
+        ];
+        keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
+    }
 }
 
 impl TeamFile {

@@ -3,23 +3,30 @@
 //! ```no_run
 //! # async fn run() -> Result<(), greenroom::Error> {
 //! let team = greenroom::team::Team::load("team.toml")?;
-//! let runtime = team.builder(greenroom::model::from_env()?)?.start().await?;
+//! let runtime = team.builder(greenroom::model::from_env()?).await?.start().await?;
 //! # Ok(())
 //! # }
 //! ```
 
 mod build;
+mod code;
 mod file;
+mod policies;
+mod servers;
 mod source;
+mod tools;
 
 use std::path::Path;
 
-use build::Builder;
+use build::{Builder, Built};
+pub use code::Code;
 use file::TeamFile;
 use source::Source;
+use tokio::sync::OnceCell;
 
 use crate::agent::Roster;
 use crate::model::Catalog;
+use crate::toolkit::mcp::{Connection, Server};
 use crate::{Error, Limits, Model, Runtime, RuntimeBuilder};
 
 /// A team file that has been read and checked.
@@ -27,25 +34,63 @@ use crate::{Error, Limits, Model, Runtime, RuntimeBuilder};
 pub struct Team {
     source: Source,
     file: TeamFile,
+    code: Code,
     mermaid: String,
+    uses_notes: bool,
+    connections: OnceCell<Vec<Connection>>,
 }
 
 impl Team {
     /// Reads a file of up to 1 MiB. An error shows the file, the line and the nearest valid name.
+    ///
+    /// No MCP server is started, so the names of their tools are checked only when a runtime is built.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load_with(path, Code::new())
+    }
+
+    /// Like [`load`](Self::load), for a file that names tools or workflows of `code`.
+    pub fn load_with(path: impl AsRef<Path>, code: Code) -> Result<Self, Error> {
         let path = path.as_ref();
         let unreadable = |fault| Error::Config(format!("cannot read the team file {}: {fault}", path.display()));
-        Self::parse(source::read(path).map_err(unreadable)?, path)
+        Self::parse_with(source::read(path).map_err(unreadable)?, path, code)
     }
 
     /// Reads `text`, of any size, as if it were the file at `path`, which the paths in it are relative to.
     pub fn parse(text: impl Into<String>, path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::parse_with(text, path, Code::new())
+    }
+
+    /// Like [`parse`](Self::parse), for text that names tools or workflows of `code`.
+    pub fn parse_with(text: impl Into<String>, path: impl AsRef<Path>, code: Code) -> Result<Self, Error> {
         let source = Source::new(path.as_ref().into(), text.into());
         let mut file: TeamFile = source.parse()?;
         file.read_instructions(&source)?;
-        let agents = Builder::new(&source, &file, None).agents()?;
-        let roster = Roster::new(&agents, &[], &file.limits.to_limits()).map_err(|error| source.error(None, error))?;
-        Ok(Self { mermaid: roster.mermaid(), source, file })
+        let team = Self { source, file, code, mermaid: String::new(), uses_notes: false, connections: OnceCell::new() };
+        let Built { agents, uses_notes, .. } = Builder::new(&team, None, &[]).build()?;
+        let roster = Roster::new(&agents, &[], &team.limits()).map_err(|error| team.source.error(None, error))?;
+        Ok(Self { mermaid: roster.mermaid(), uses_notes, ..team })
+    }
+
+    /// Whether any agent has the notes toolkit, which needs each run to have a user.
+    pub fn uses_notes(&self) -> bool {
+        self.uses_notes
+    }
+
+    /// Starts or reaches its MCP servers, all at once, unless that has been done. `${NAME}` is filled from `catalog`'s
+    /// variables.
+    pub async fn connect(&self, catalog: &Catalog) -> Result<&[Connection], Error> {
+        let connect = || async {
+            let servers =
+                self.file.mcp.iter().map(|(name, table)| Ok((name, table.server(name, &self.source, Some(catalog))?)));
+            let connect = async |(name, server): (_, Server)| {
+                server.connect().await.map_err(|error| self.source.on_line_of(name, error))
+            };
+            let connections =
+                futures::future::try_join_all(servers.collect::<Result<Vec<_>, Error>>()?.into_iter().map(connect))
+                    .await?;
+            Builder::new(self, None, &connections).build().map(|_| connections.clone())
+        };
+        self.connections.get_or_try_init(connect).await.map(Vec::as_slice)
     }
 
     /// The names of its agents, in the order of the file.
@@ -76,15 +121,20 @@ impl Team {
         &self.mermaid
     }
 
-    /// A runtime with its agents and limits. Agents that name no model use `model`, and the others get theirs from
-    /// the environment.
-    pub fn builder(&self, model: impl Model) -> Result<RuntimeBuilder, Error> {
-        self.builder_with(model, &mut Catalog::from_env())
+    /// A runtime with its agents, policies and limits, once its MCP servers have answered. Agents that name no model use
+    /// `model`. Other models, the embedder and the keys come from the environment.
+    pub async fn builder(&self, model: impl Model) -> Result<RuntimeBuilder, Error> {
+        self.builder_with(model, &mut Catalog::from_env()).await
     }
 
-    /// Like [`builder`](Self::builder), with the agents' own models from `catalog`.
-    pub fn builder_with(&self, model: impl Model, catalog: &mut Catalog) -> Result<RuntimeBuilder, Error> {
-        let agents = Builder::new(&self.source, &self.file, Some(catalog)).agents()?;
-        Ok(Runtime::builder(model).agents(agents).limits(self.limits()))
+    /// Like [`builder`](Self::builder), with `catalog` in place of the environment.
+    pub async fn builder_with(&self, model: impl Model, catalog: &mut Catalog) -> Result<RuntimeBuilder, Error> {
+        let connections = self.connect(catalog).await?;
+        let Built { agents, middleware, .. } = Builder::new(self, Some(catalog), connections).build()?;
+        let builder = Runtime::builder(model).agents(agents).limits(self.limits());
+        let embeddings = self.file.notes.embeddings.as_ref().map(|spec| spec.get_ref().as_str());
+        let embedder = if self.uses_notes { catalog.embedder(embeddings)? } else { None };
+        let builder = embedder.into_iter().fold(builder, RuntimeBuilder::embedder);
+        Ok(middleware.into_iter().fold(builder, RuntimeBuilder::shared_middleware))
     }
 }

@@ -15,7 +15,6 @@ const MAX_BYTES: usize = 1 << 20;
 /// A longer line is named but not shown.
 const MAX_SHOWN_BYTES: usize = 300;
 
-#[derive(Debug)]
 pub(super) struct Source {
     path: PathBuf,
     text: String,
@@ -41,6 +40,12 @@ impl Source {
 
     pub(super) fn at<T>(&self, place: &Spanned<T>, problem: impl ToString) -> Error {
         self.error(Some(place.span()), problem)
+    }
+
+    /// Like [`at`](Self::at), without showing the line.
+    pub(super) fn on_line_of<T>(&self, place: &Spanned<T>, problem: impl std::fmt::Display) -> Error {
+        let number = self.text.get(..place.span().start).unwrap_or_default().matches('\n').count() + 1;
+        Error::Config(format!("{}:{number}: {problem}", self.path.display()))
     }
 
     pub(super) fn error(&self, span: Option<Range<usize>>, problem: impl ToString) -> Error {
@@ -69,6 +74,13 @@ impl Source {
             message.extend(rows.map(|row| format!("\n{row}")));
         }
         Error::Config(message)
+    }
+}
+
+/// Without the text, which may hold a server's key.
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Source").field(&self.path).finish()
     }
 }
 

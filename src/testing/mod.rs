@@ -1,5 +1,6 @@
 //! Test a team without a provider, try it under faults, and check a store.
 
+mod items;
 mod scripted;
 mod simulation;
 mod store;

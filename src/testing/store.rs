@@ -8,7 +8,7 @@ use crate::{Store, StoreError};
 
 type Checked = Result<(), StoreError>;
 
-/// Tests an empty store against the contract of [`Store`], and leaves threads in it.
+/// Tests an empty store against the contract of [`Store`], its long-term memory included, and leaves threads in it.
 ///
 /// # Panics
 ///
@@ -20,7 +20,8 @@ pub async fn check_store(store: &dyn Store) {
         siblings_append_at_once(store).await?;
         letters_wait_in_order_until_consumed(store).await?;
         threads_are_listed(store).await?;
-        deletion_leaves_only_notices(store).await
+        deletion_leaves_only_notices(store).await?;
+        if let Some(items) = store.items() { super::items::check(items).await } else { Ok(()) }
     };
     assert_eq!(checks.await, Ok(()), "an operation failed that should not have");
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::conversation::Conversation;
 use super::record::{CallResult, Record, Verdict};
 use super::rules::parse_arguments;
+use super::view;
 use crate::{Approval, EventKind, Status};
 
 impl Conversation {
@@ -25,6 +26,13 @@ impl Conversation {
                     tool: call.tool.clone(),
                     arguments: parse_arguments(&call.arguments).unwrap_or_else(|_| Value::from(&*call.arguments)),
                 }));
+            }
+            Record::Corrected { message } => events.push(EventKind::ModelRetry { error: message.text(), delay_ms: 0 }),
+            Record::Consulted(expense) => events.push(EventKind::ModelReplied { usage: expense.usage }),
+            Record::Viewed { view, upto } => {
+                let (transcript, before) = (self.transcript(), self.visible().len());
+                let chosen = view::render(view, transcript).map_or(0, |view| view.len());
+                events.push(EventKind::ViewChanged { before, after: chosen + transcript.len().saturating_sub(*upto) });
             }
             Record::ApprovalRequested { .. } => {
                 events.extend(record.approval().map(|approval| EventKind::ApprovalRequested { approval }));
@@ -72,7 +80,9 @@ impl Conversation {
 
 impl Record {
     pub(super) fn approval(&self) -> Option<Approval> {
-        let Self::ApprovalRequested { call, path, tool, arguments, reserved } = self.clone() else { return None };
-        Some(Approval { id: call.to_string(), agent: path.last()?.clone(), path, tool, arguments, reserved })
+        let Self::ApprovalRequested { call, path, tool, arguments, reserved, vault } = self.clone() else {
+            return None;
+        };
+        Some(Approval { id: call.to_string(), agent: path.last()?.clone(), path, tool, arguments, reserved, vault })
     }
 }

@@ -87,7 +87,7 @@ impl Machine {
         let number = task.strip_prefix("task-").and_then(|number| number.parse().ok());
         if number.is_some_and(|number| (1..=self.conversation.tasks_started).contains(&number)) {
             let text = format!("{task} has ended, and its result was delivered.");
-            return CallResult { is_error: matches!(order, TaskOrder::Message(_)), ..CallResult::ok(text) };
+            return CallResult { is_error: matches!(order, TaskOrder::Message(..)), ..CallResult::ok(text) };
         }
         let labels: Vec<_> = self.conversation.tasks.keys().map(|id| label(id)).collect();
         CallResult::error(format!(

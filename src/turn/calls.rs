@@ -7,6 +7,7 @@ use super::record::{CallResult, Decision, Ending, Record, Verdict};
 use super::rules::{Gate, Route, Rules};
 
 pub(crate) const OUTCOME_UNKNOWN: &str = "its outcome is unknown: it may or may not have taken effect";
+pub(super) const EDITED: &str = "[A person changed the arguments to";
 
 impl Machine {
     pub(super) fn admit_all(&mut self, rules: &dyn Rules, resumed: bool) {
@@ -28,9 +29,10 @@ impl Machine {
         }
         let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else { return };
         let limit = rules.settings().calls_per_step;
-        let route = |arguments: &str| rules.route(&open.call.tool, arguments, open.ordinal);
+        let route = |arguments: &str| rules.route(&open.call.tool, arguments, open.ordinal, self.conversation.state());
         let route = match open.decision.as_ref().map(|decision| &decision.verdict) {
             _ if position >= limit => Err(format!("Not run: one step may make at most {limit} calls.")),
+            _ if open.withheld => Err(format!("Not run: `{}` is not on offer now.", open.call.tool)),
             Some(Verdict::Rejected { reason }) => Err(declined(reason.as_deref())),
             Some(Verdict::Edited { arguments }) => route(&arguments.to_string()),
             Some(Verdict::Approved) | None => route(&open.call.arguments),
@@ -60,7 +62,8 @@ impl Machine {
         | JobKind::Start { tool, arguments, .. } = job
         {
             let (path, reserved) = (self.path.clone(), gate == Gate::Operator);
-            self.record(Record::ApprovalRequested { call: id.clone(), path, tool, arguments, reserved });
+            let vault = self.conversation.state().vault_for(&arguments.to_string());
+            self.record(Record::ApprovalRequested { call: id.clone(), path, tool, arguments, reserved, vault });
             self.out.commit = true;
         }
     }
@@ -126,7 +129,7 @@ impl Machine {
         let decision = self.conversation.turn.calls.get(id).and_then(|open| open.decision.as_ref());
         if let Some(Decision { verdict: Verdict::Edited { arguments }, .. }) = decision {
             let note = "Do not repeat the call with your own arguments.";
-            result.text = format!("[A person changed the arguments to {arguments}. {note}]\n{}", result.text);
+            result.text = format!("{EDITED} {arguments}. {note}]\n{}", result.text);
         }
         self.record(Record::CallFinished { call: id.clone(), result });
     }

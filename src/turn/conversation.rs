@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::record::{CallResult, Decision, Ending, Origin, Record};
+use super::record::{CallResult, Decision, Ending, Origin, Prompt, Record};
 use super::{Assignment, Id, Notice, run_of, view};
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
@@ -39,6 +39,7 @@ pub(super) struct Turn {
     /// Its owners, in order.
     pub(super) route: Vec<Arc<str>>,
     pub(super) calls_made: usize,
+    pub(super) corrections: u32,
     pub(super) model_calls: HashMap<Arc<str>, u32>,
     tool_calls: HashMap<(Arc<str>, String), u32>,
     /// The calls of the last reply, until they are joined.
@@ -58,6 +59,7 @@ pub(super) struct OpenCall {
     pub(super) call: ToolCall,
     /// How often the agent has called this tool in this turn, this call included.
     pub(super) ordinal: u32,
+    pub(super) withheld: bool,
     pub(super) requested: bool,
     pub(super) decision: Option<Decision>,
     pub(super) started: bool,
@@ -88,7 +90,7 @@ impl Conversation {
             Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
             Record::Reopened if self.may_reopen() => self.turn.ending = None,
             Record::Reopened => return Err("a turn is reopened that no model failed"),
-            Record::Delivered { .. } if !self.turn.calls.is_empty() => {
+            Record::Delivered { .. } | Record::Corrected { .. } if !self.turn.calls.is_empty() => {
                 return Err("a message comes between calls and their results");
             }
             Record::Delivered { letter, message, updates } => {
@@ -99,9 +101,17 @@ impl Conversation {
             }
             _ if !self.is_open() => return Err("a record stands outside any turn"),
             Record::Updated { updates } => self.update(updates),
-            Record::Replied { message, prompt, .. } => self.reply(message, prompt.is_some())?,
+            Record::Replied { message, prompt, .. } => self.reply(message, prompt.as_ref())?,
+            Record::Corrected { message } => {
+                self.turn.corrections += 1;
+                self.transcript.push(message.clone());
+            }
+            Record::Viewed { view, upto } => self.look_through(view, *upto)?,
             Record::ApprovalRequested { call, .. } => self.unfinished_call(call)?.requested = true,
-            Record::Decided { call, decision } => self.unfinished_call(call)?.decision = Some(decision.clone()),
+            Record::Decided { call, decision } => {
+                self.unfinished_call(call)?.decision = Some(decision.clone());
+                self.update(&decision.vault);
+            }
             Record::CallStarted { call } => self.unfinished_call(call)?.started = true,
             Record::CallFinished { call, result } => {
                 self.unfinished_call(call)?.result = Some(result.clone());
@@ -109,15 +119,14 @@ impl Conversation {
             }
             Record::Joined { refused } => self.join(refused)?,
             Record::Transferred { to, view, .. } => {
-                self.view = view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
-                self.viewed = self.transcript.len();
+                self.look_through(view, self.transcript.len())?;
                 self.turn.route.push(to.clone());
                 self.change_owner(to);
             }
             Record::StepFinished { step, result } => drop(self.turn.steps.insert(step.clone(), result.clone())),
             Record::TaskStarted { task, call, tool, text } => self.assign(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
-            Record::StepDropped { .. } => {}
+            Record::StepDropped { .. } | Record::Consulted(_) => {}
             Record::Paused => self.turn.paused = true,
             Record::Resumed => self.turn.paused = false,
             Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
@@ -149,6 +158,12 @@ impl Conversation {
         self.tasks_started += 1;
     }
 
+    fn look_through(&mut self, view: &[view::Part], upto: usize) -> Result<(), &'static str> {
+        self.view = view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
+        self.viewed = upto;
+        Ok(())
+    }
+
     fn change_owner(&mut self, to: &Arc<str>) {
         self.owner = Some(to.clone());
         self.turn.steps.clear();
@@ -159,7 +174,7 @@ impl Conversation {
         self.turn.updates.extend(updates.clone());
     }
 
-    fn reply(&mut self, message: &Message, by_model: bool) -> Result<(), &'static str> {
+    fn reply(&mut self, message: &Message, prompt: Option<&Prompt>) -> Result<(), &'static str> {
         let (turn, owner) = (&mut self.turn, self.owner.clone().unwrap_or_default());
         if !turn.calls.is_empty() {
             return Err("a reply follows calls that have no results");
@@ -168,12 +183,14 @@ impl Conversation {
             let ordinal = turn.tool_calls.entry((owner.clone(), call.tool.clone())).or_default();
             *ordinal += 1;
             let (call, ordinal) = (call.clone(), *ordinal);
-            let open = OpenCall { call, ordinal, requested: false, decision: None, started: false, result: None };
+            let withheld = prompt.is_some_and(|prompt| prompt.withheld.contains(&call.tool));
+            let open =
+                OpenCall { call, ordinal, withheld, requested: false, decision: None, started: false, result: None };
             turn.calls.insert(open.call.id.as_str().into(), open);
         }
         turn.unfinished = turn.calls.len();
         turn.calls_made += turn.calls.len();
-        *turn.model_calls.entry(owner).or_default() += u32::from(by_model);
+        *turn.model_calls.entry(owner).or_default() += u32::from(prompt.is_some());
         self.transcript.push(message.clone());
         Ok(())
     }

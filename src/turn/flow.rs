@@ -50,12 +50,16 @@ impl Machine {
             Some(proposal) if is_owner => rules.may_hand_over(&proposal.to).err(),
             _ => None,
         };
-        if let Some(refusal) = refusal {
+        let (speaks, mut content) = (transfer.is_none() || !text.is_empty(), vec![Block::Text(text)]);
+        let mistyped = transfer.is_none().then(|| self.check_answer(rules, &mut content).err()).flatten();
+        if let Some(refusal) =
+            refusal.or(mistyped.map(|fault| format!("its answer is not of the type asked for: {fault}")))
+        {
             return self.fail(rules, refusal);
         }
         self.update(updates);
-        if transfer.is_none() || !text.is_empty() {
-            let message = Message::new(Role::Assistant, Some(rules.settings().name.clone()), vec![Block::Text(text)]);
+        if speaks {
+            let message = Message::new(Role::Assistant, Some(rules.settings().name.clone()), content);
             self.record(Record::Replied { message, usage: Usage::default(), prompt: None });
         }
         match (transfer, self.handoff_limit(rules)) {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::record::{CallResult, Decision, Ending, Origin, Prompt, Question, Record};
+use super::record::{CallResult, Decision, Ending, Expense, Origin, Prompt, Question, Record};
 use super::{Assignment, Id};
 use crate::state::Updates;
 use crate::{Block, EventKind, Message, Role, State, Usage};
@@ -16,14 +16,18 @@ pub(crate) enum Input {
         resumed: bool,
         orders: Vec<(Id, Order)>,
     },
-    Replied {
-        content: Vec<Block>,
-        usage: Usage,
-        truncated: bool,
-        /// Whether the call was for a last answer.
-        is_last: bool,
-        prompt: Prompt,
-        updates: Updates,
+    Replied(Thought),
+    Consulted(Expense),
+    /// Middleware chose these in place of what the agent saw when the transcript had `upto` messages.
+    Viewed {
+        messages: Vec<Message>,
+        upto: usize,
+    },
+    /// A tool is done, and ends the turn.
+    JobHalted {
+        id: Id,
+        result: CallResult,
+        ending: Ending,
     },
     /// A tool or a child is done. A result that the child's own records hold needs no commit of its own.
     JobEnded {
@@ -40,6 +44,19 @@ pub(crate) enum Input {
     Halt(Ending),
 }
 
+/// A reply that has passed the middleware.
+#[derive(Debug, Default)]
+pub(crate) struct Thought {
+    pub(crate) content: Vec<Block>,
+    pub(crate) usage: Usage,
+    pub(crate) truncated: bool,
+    /// Whether the call was for a last answer.
+    pub(crate) is_last: bool,
+    /// Absent if it is a subagent's answer that is passed on.
+    pub(crate) prompt: Option<Prompt>,
+    pub(crate) updates: Updates,
+}
+
 /// What a person wants done about one call.
 #[derive(Debug, Clone)]
 pub(crate) enum Order {
@@ -51,7 +68,8 @@ pub(crate) enum Order {
 #[derive(Debug, Clone)]
 pub(crate) enum TaskOrder {
     Check,
-    Message(String),
+    /// With the part of the vault that the text needs.
+    Message(String, Updates),
     Wait,
     Cancel,
 }
@@ -62,12 +80,13 @@ pub(crate) struct Opening {
     pub(crate) message: Message,
     pub(crate) origin: Option<Origin>,
     pub(crate) updates: Updates,
+    pub(crate) expenses: Vec<Expense>,
 }
 
 impl Question {
     pub(crate) fn into_opening(self, run: Id) -> Opening {
         let message = Message::new(Role::User, self.origin.user.clone(), vec![Block::Text(self.prompt)]);
-        Opening { id: run, message, origin: Some(self.origin), updates: self.updates }
+        Opening { id: run, message, origin: Some(self.origin), updates: self.updates, expenses: self.expenses }
     }
 }
 
@@ -135,6 +154,8 @@ pub(crate) enum JobKind {
 #[derive(Debug)]
 pub(crate) enum Effect {
     CallModel,
+    /// Has middleware see a subagent's answer that is to be this agent's own.
+    PassOn(String),
     RunWorkflow,
     Run(Job),
     /// Stops a job. The one effect that does not wait for the step's commit.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::{IndexMap, IndexSet};
 
 use super::io::Order;
-use super::record::{CallResult, Decision, Envelope, Record};
+use super::record::{CallResult, Decision, Envelope, Expense, Record};
 use super::{Conversation, Id, is_within, run_of};
 use crate::{Approval, Outcome, Usage};
 
@@ -32,11 +32,19 @@ struct Pending {
 }
 
 impl Ledger {
+    /// The ledger of a run that has not begun.
+    pub(crate) fn of(expenses: &[Expense]) -> Self {
+        let mut ledger = Self::default();
+        expenses.iter().for_each(|expense| ledger.charge(&expense.by, expense.usage));
+        ledger
+    }
+
     /// Folds in a record that was read back from the journal.
     pub(crate) fn replay(&mut self, envelope: &Envelope) {
         self.worked_ms = self.worked_ms.max(envelope.worked);
         match &envelope.record {
             Record::Replied { message, usage, .. } => self.charge(message.author().unwrap_or_default(), *usage),
+            Record::Consulted(expense) => self.charge(&expense.by, expense.usage),
             Record::Recovered => self.recoveries = self.recoveries.saturating_add(1),
             Record::CallFinished { result: CallResult { is_error: false, .. }, .. }
             | Record::StepFinished { result: CallResult { is_error: false, .. }, .. }

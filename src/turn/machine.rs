@@ -6,12 +6,13 @@ use indexmap::IndexMap;
 
 use super::Id;
 use super::conversation::Conversation;
-use super::io::{Effect, Exit, Input, JobKind, Opening, Order, Step};
-use super::record::{CallResult, Ending, Mail, Prompt, Record};
+use super::io::{Effect, Exit, Input, JobKind, Opening, Order, Step, Thought};
+use super::record::{CallResult, Ending, Mail, Record};
 use super::rules::Rules;
+use super::view::Selection;
 use super::work::Work;
 use crate::state::Updates;
-use crate::{Block, EventKind, Message, Role, StopReason, Usage};
+use crate::{Block, EventKind, Message, Role, StopReason};
 
 /// One agent's hold on one conversation.
 #[derive(Debug)]
@@ -67,13 +68,23 @@ impl Machine {
                 self.start(rules, opening);
             }
             (_, Phase::New) | (Input::Start { .. }, _) => {}
-            (Input::Replied { content, usage, truncated, is_last, prompt, updates }, Phase::Thinking)
-                if is_last == self.conversation.winding_up().is_some() =>
+            (Input::Replied(thought), Phase::Thinking)
+                if thought.is_last == self.conversation.winding_up().is_some() =>
             {
-                self.update(updates);
-                self.take_reply(rules, content, usage, truncated, prompt);
+                self.take_reply(rules, thought);
             }
-            (Input::Replied { .. }, _) => {}
+            (Input::Viewed { messages, upto }, Phase::Thinking) => {
+                let view = Selection::These(messages).into_parts(self.conversation.transcript());
+                self.record(Record::Viewed { view, upto });
+                self.out.commit = true;
+            }
+            (Input::Replied(_) | Input::Viewed { .. }, _) => {}
+            (Input::Consulted(expense), _) => self.record(Record::Consulted(expense)),
+            (Input::JobHalted { id, result, ending }, _) if self.work.is_running(&id) => {
+                self.job_ended(rules, &id, result, false);
+                self.halt(rules, ending);
+            }
+            (Input::JobHalted { .. }, _) => {}
             (Input::JobEnded { id, result, journaled }, _) => self.job_ended(rules, &id, result, journaled),
             (Input::JobPaused(id), _) => self.work.pause(&id),
             (Input::Ordered(call, order), _) => self.ordered(rules, call, order),
@@ -115,7 +126,7 @@ impl Machine {
         match effect {
             Effect::Run(job) => self.work.is_running(&job.id),
             Effect::Manage { call, .. } => self.work.is_running(call),
-            Effect::CallModel | Effect::RunWorkflow | Effect::Answer(..) => !self.has_exited(),
+            Effect::CallModel | Effect::PassOn(_) | Effect::RunWorkflow | Effect::Answer(..) => !self.has_exited(),
             Effect::Abort(_) | Effect::Forward { .. } | Effect::Start(_) | Effect::Exit(_) => true,
         }
     }
@@ -154,14 +165,17 @@ impl Machine {
         }
     }
 
-    fn open(&mut self, agent: &Id, Opening { id, message, origin, updates }: Opening) {
+    fn open(&mut self, agent: &Id, Opening { id, message, origin, updates, expenses }: Opening) {
         // A subagent's task is in its parent's records already.
         self.out.commit |= origin.is_some();
         self.record(Record::Opened { id, agent: agent.clone(), message, origin });
         self.update(updates);
+        expenses.into_iter().for_each(|expense| self.record(Record::Consulted(expense)));
     }
 
-    fn take_reply(&mut self, rules: &dyn Rules, mut content: Vec<Block>, usage: Usage, cut: bool, prompt: Prompt) {
+    fn take_reply(&mut self, rules: &dyn Rules, thought: Thought) {
+        let Thought { mut content, usage, truncated, prompt, updates, .. } = thought;
+        self.update(updates);
         let (turn, name) = (&self.conversation.turn, &rules.settings().name);
         let last = turn.winding_up.clone();
         content.retain(|block| !matches!((block, &last), (Block::Result(_), _) | (Block::Call(_), Some(_))));
@@ -172,15 +186,20 @@ impl Machine {
                 call.id = format!("{}.{number}", turn.id);
             }
         }
+        let is_answer = number == turn.calls_made && last.is_none() && !truncated;
+        let fault = is_answer.then(|| self.check_answer(rules, &mut content).err()).flatten();
         let message = Message::new(Role::Assistant, Some(name.clone()), content);
-        self.record(Record::Replied { message, usage, prompt: Some(prompt) });
+        self.record(Record::Replied { message, usage, prompt });
         (self.phase, self.out.commit) = (Phase::Acting, true);
         match last {
             Some(reason) => self.end(reason.into()),
             None if !self.conversation.turn.calls.is_empty() => self.admit_all(rules, false),
             None if self.has_urgent_mail() => {}
-            None if cut => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
-            None => self.end(Ending::Answered),
+            None if truncated => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
+            None => match fault {
+                Some(fault) => self.correct(rules, &fault),
+                None => self.end(Ending::Answered),
+            },
         }
     }
 
@@ -238,6 +257,10 @@ impl Machine {
     fn think(&mut self, rules: &dyn Rules) {
         if self.has_exited() {
             return;
+        }
+        if let Some(answer) = self.answer_to_pass_on(rules) {
+            self.phase = Phase::Thinking;
+            return self.out.effects.push(Effect::PassOn(answer));
         }
         let (name, limit) = (&rules.settings().name, rules.settings().model_calls);
         let left = limit.saturating_sub(self.conversation.turn.model_calls.get(name).copied().unwrap_or(0));

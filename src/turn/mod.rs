@@ -4,6 +4,7 @@
 //! changes its [`Conversation`] only by folding the records that it returns, so replaying them rebuilds it.
 
 mod announce;
+mod answer;
 mod background;
 mod calls;
 mod conversation;
@@ -24,12 +25,12 @@ mod work;
 pub(crate) use background::{Assignment, label};
 pub(crate) use calls::OUTCOME_UNKNOWN;
 pub(crate) use conversation::Conversation;
-pub(crate) use io::{Effect, Exit, FlowInput, Input, Job, JobKind, Opening, Order, Step, TaskOrder};
+pub(crate) use io::{Effect, Exit, FlowInput, Input, Job, JobKind, Opening, Order, Step, TaskOrder, Thought};
 pub(crate) use ledger::Ledger;
 pub(crate) use machine::Machine;
 pub(crate) use notice::Notice;
 pub(crate) use record::{
-    CallResult, Decision, Ending, Envelope, Letter, Mail, Origin, Prompt, Proposal, Question, Record, Verdict,
+    CallResult, Decision, Ending, Envelope, Expense, Letter, Mail, Origin, Prompt, Proposal, Question, Record, Verdict,
 };
 pub(crate) use rules::{Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use view::{Selection, paired};

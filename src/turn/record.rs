@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::view::Part;
 use super::{Id, stored};
+use crate::schema::Schema;
 use crate::state::Updates;
 use crate::{Error, Message, Status, StopReason, Usage};
 
@@ -39,12 +40,27 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         prompt: Option<Prompt>,
     },
+    /// The last reply was no answer of the type asked for, and `message` tells the model why.
+    Corrected {
+        #[serde(with = "stored::message")]
+        message: Message,
+    },
+    /// A middleware or a tool made a model call of its own.
+    Consulted(Expense),
+    /// The agent sees `view` in place of the first `upto` messages.
+    Viewed {
+        view: Vec<Part>,
+        upto: usize,
+    },
+    /// `vault` has the sealed values of the placeholders in `arguments`.
     ApprovalRequested {
         call: Id,
         path: Vec<String>,
         tool: String,
         arguments: Value,
         reserved: bool,
+        #[serde(default, skip_serializing_if = "Updates::is_empty")]
+        vault: Updates,
     },
     Decided {
         call: Id,
@@ -129,6 +145,9 @@ pub(crate) struct Origin {
     pub(crate) user: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) context: Arc<Value>,
+    /// What the answer must be, whoever gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) output: Option<Schema>,
     /// The thread is deleted when the run ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) throwaway: bool,
@@ -142,6 +161,17 @@ pub(crate) struct Origin {
 pub(crate) struct Prompt {
     pub(crate) instructions: Arc<str>,
     pub(crate) tools: Arc<str>,
+    /// The agent's tools that the reply calls although middleware had taken them off the offer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) withheld: Vec<String>,
+}
+
+/// What a model call cost that is no step of an agent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Expense {
+    pub(crate) by: Arc<str>,
+    #[serde(with = "stored::Spent")]
+    pub(crate) usage: Usage,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -186,6 +216,9 @@ pub(crate) struct Decision {
     pub(crate) verdict: Verdict,
     pub(crate) by: Option<String>,
     pub(crate) operator: bool,
+    /// The sealed values of placeholders that came with it.
+    #[serde(default, skip_serializing_if = "Updates::is_empty")]
+    pub(crate) vault: Updates,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -279,12 +312,14 @@ pub(crate) struct Mail {
     pub(crate) is_result: bool,
 }
 
-/// A user's message, and the state that middleware set when it saw it.
+/// A user's message, and what middleware set and spent when it saw it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub(crate) prompt: String,
     pub(crate) origin: Origin,
     pub(crate) updates: Updates,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) expenses: Vec<Expense>,
     /// Whether the run before it is to be cut short.
     pub(crate) replaces: bool,
 }

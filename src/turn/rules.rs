@@ -7,15 +7,19 @@ use serde_json::Value;
 use super::io::JobKind;
 use super::record::Proposal;
 use super::view::Selection;
-use crate::Message;
+use crate::schema::Schema;
 use crate::state::check_depth;
+use crate::{Message, State, ToolCall};
 
 /// An agent's definition. Every error is text for the model.
 pub(crate) trait Rules: Send + Sync {
     fn settings(&self) -> &Settings;
 
     /// What a call means. `ordinal` counts the agent's calls of this tool in this turn.
-    fn route(&self, tool: &str, arguments: &str, ordinal: u32) -> Result<Route, String>;
+    fn route(&self, tool: &str, arguments: &str, ordinal: u32, state: &State) -> Result<Route, String>;
+
+    /// Whether the answer to this call is to be passed on as it is.
+    fn is_verbatim(&self, call: &ToolCall) -> bool;
 
     fn may_hand_over(&self, to: &str) -> Result<(), String>;
 
@@ -31,6 +35,8 @@ pub(crate) struct Settings {
     pub(crate) last_answer: bool,
     pub(crate) tasks: usize,
     pub(crate) model_calls: u32,
+    pub(crate) output: Option<Schema>,
+    pub(crate) output_retries: u32,
     pub(crate) handoffs: u32,
     pub(crate) calls_per_step: usize,
     pub(crate) concurrency: usize,

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::{Block, Message, ToolCall, Usage};
+use crate::{Block, Message, ToolCall};
 
 /// What a tool's name says about it is all that there is to know.
 struct Team(Settings);
@@ -17,7 +17,11 @@ impl Rules for Team {
         &self.0
     }
 
-    fn route(&self, tool: &str, _: &str, _: u32) -> Result<Route, String> {
+    fn is_verbatim(&self, _: &ToolCall) -> bool {
+        false
+    }
+
+    fn route(&self, tool: &str, _: &str, _: u32, _: &crate::State) -> Result<Route, String> {
         let (name, arguments) = (tool.to_owned(), json!({}));
         let job = match tool {
             "unknown" => return Err("no such tool".into()),
@@ -97,8 +101,13 @@ impl Driver {
         self.journal.truncate(self.committed);
         self.running.clear();
         let conversation = self.replay();
-        let question =
-            Question { prompt: "go".into(), origin: Origin::default(), updates: Default::default(), replaces: false };
+        let question = Question {
+            prompt: "go".into(),
+            origin: Origin::default(),
+            updates: Default::default(),
+            expenses: Vec::new(),
+            replaces: false,
+        };
         let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
         self.machine = Machine::new(conversation, vec!["a".into()]);
         self.step(Input::Start { opening, resumed: true, orders });
@@ -141,15 +150,9 @@ impl Driver {
             Move::Reply(tools) => {
                 let content =
                     tools.into_iter().map(|tool| Block::Call(ToolCall::new("same", TOOLS[tool], "{}"))).collect();
-                let prompt = Prompt { instructions: "i".into(), tools: "t".into() };
-                self.step(Input::Replied {
-                    content,
-                    usage: Usage::default(),
-                    truncated: false,
-                    is_last: self.machine.conversation().winding_up().is_some(),
-                    prompt,
-                    updates: Default::default(),
-                });
+                let prompt = Some(Prompt { instructions: "i".into(), tools: "t".into(), withheld: Vec::new() });
+                let is_last = self.machine.conversation().winding_up().is_some();
+                self.step(Input::Replied(Thought { content, is_last, prompt, ..Thought::default() }));
             }
             Move::Finish(job, is_error) if !self.running.is_empty() => {
                 let id = self.running.remove(job % self.running.len());
@@ -160,7 +163,7 @@ impl Driver {
                 let id = self.requested.remove(call % self.requested.len());
                 self.approved.extend(approves.then(|| id.clone()));
                 let verdict = if approves { Verdict::Approved } else { Verdict::Rejected { reason: None } };
-                let order = Order::Decide(Decision { verdict, by: None, operator: false });
+                let order = Order::Decide(Decision { verdict, by: None, operator: false, vault: Default::default() });
                 if self.machine.has_exited() {
                     self.restart(vec![(id, order)])
                 } else {
@@ -191,7 +194,7 @@ proptest! {
     #[test]
     fn replay_pairing_and_single_runs_hold_under_any_inputs(moves in moves(), fail_fast: bool, last_answer: bool, concurrency in 1..4usize) {
         let settings = Settings {
-            name: "a".into(), is_workflow: false, fail_fast, last_answer, tasks: 2, model_calls: 4, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
+            name: "a".into(), is_workflow: false, fail_fast, last_answer, tasks: 2, model_calls: 4, output: None, output_retries: 0, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
         };
         let (journal, running, requested, approved, ran_once) = Default::default();
         let machine = Machine::new(Conversation::default(), Vec::new());

@@ -1,4 +1,4 @@
-//! A Chat Completions server on the loopback interface, whose replies a test decides.
+//! A model server on the loopback interface, whose replies a test decides.
 
 use std::sync::{Arc, Mutex};
 
@@ -29,7 +29,7 @@ impl Server {
             log.push((headers, body.clone()));
             respond(body, log.len() - 1)
         };
-        let routes = Router::new().route("/v1/chat/completions", axum::routing::post(handler));
+        let routes = Router::new().route("/v1/{*route}", axum::routing::post(handler));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let task = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, routes).await.unwrap() }));

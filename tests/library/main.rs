@@ -4,22 +4,36 @@ mod approvals;
 mod background;
 mod chat_completions;
 mod crashes;
+mod delegation;
 mod events;
 mod examples;
 mod fan_out;
+mod files;
+mod guardrails;
 mod handoffs;
 mod limits;
+#[cfg(feature = "mcp")]
+mod mcp;
+mod memory;
 mod middleware;
+mod pii;
+#[cfg(feature = "mcp")]
+mod real_servers;
 #[path = "../common/server.rs"]
 mod server;
 mod simulation;
+mod skills;
 mod steering;
 mod stored_threads;
 mod stores;
+mod summaries;
 mod supervision;
 mod support;
 #[cfg(feature = "team")]
 mod team_files;
+#[cfg(feature = "team")]
+mod team_tools;
 mod threads;
 mod tools;
+mod typed_output;
 mod workflows;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use greenroom::model::{Reply, Request};
 use greenroom::testing::{Gate, Scripted, Step};
-use greenroom::{Agent, Event, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError};
-use serde_json::json;
+use greenroom::{Agent, Event, EventKind, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError};
+use serde_json::{Value, json};
 
 pub(crate) fn builder(model: &Scripted, agents: impl IntoIterator<Item = Agent>) -> RuntimeBuilder {
     Runtime::builder(model.clone()).agents(agents)
@@ -117,4 +117,54 @@ impl Counter {
 pub(crate) fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "expected {part:?} in {text:?}");
+}
+
+/// The text that a run streamed.
+pub(crate) fn streamed(events: &[Event]) -> String {
+    let texts =
+        events.iter().map(|event| if let EventKind::Text { text, .. } = &event.kind { text.as_str() } else { "" });
+    texts.collect()
+}
+
+/// All bytes of the files in a store's folder, as text.
+pub(crate) fn stored(folder: &std::path::Path) -> String {
+    let files = std::fs::read_dir(folder).unwrap().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());
+    files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+}
+
+/// Calls an agent's tools through a real runtime, one run for each call.
+pub(crate) struct Bench {
+    pub(crate) runtime: Runtime,
+    pub(crate) model: Scripted,
+}
+
+impl Bench {
+    pub(crate) async fn new(tools: Vec<Tool>) -> Self {
+        Self::with(tools, |builder| builder).await
+    }
+
+    pub(crate) async fn with(tools: Vec<Tool>, set_up: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
+        let obey = |request: &Request| match results(request).pop() {
+            Some(result) => Reply::text(result),
+            None => {
+                let (tool, arguments): (String, Value) = serde_json::from_str(&request.messages[0].text()).unwrap();
+                Reply::call(tool, arguments)
+            }
+        };
+        let model = Scripted::new().always("a", Step::with(obey));
+        Self { runtime: set_up(builder(&model, [Agent::new("a").tools(tools)])).start().await.unwrap(), model }
+    }
+
+    /// The result, with `!` before an error.
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> String {
+        self.call_as("kim", tool, arguments).await
+    }
+
+    pub(crate) async fn call_as(&self, user: &str, tool: &str, arguments: Value) -> String {
+        self.ask(tool, arguments).user(user).await.unwrap().text
+    }
+
+    pub(crate) fn ask(&self, tool: &str, arguments: Value) -> greenroom::Ask {
+        self.runtime.ask(json!([tool, arguments]).to_string())
+    }
 }

@@ -87,7 +87,7 @@ async fn files_read_the_same_however_an_editor_saved_them() {
         std::fs::write(&path, encode("[agents.\"相談\"]\ninstructions_file = 'a b.md'\n")).unwrap();
         std::fs::write(folder.path().join("a b.md"), encode("Grüße,\n{{user}}\n")).unwrap();
         let model = Scripted::new().on("相談", "ok");
-        let runtime = Team::load(&path).unwrap().builder(model.clone()).unwrap().start().await.unwrap();
+        let runtime = Team::load(&path).unwrap().builder(model.clone()).await.unwrap().start().await.unwrap();
         runtime.ask("hi").user("u").await.unwrap();
         assert_eq!(&*model.requests()[0].instructions, "Grüße,\nu");
     }
@@ -114,8 +114,15 @@ async fn every_setting_reaches_its_agent() {
         [agents.helper]";
     let first = asks(&["helper", "helper"]).and_call("transfer_to_billing", json!({"order": "7"}));
     let model = Scripted::new().on("zed", first).on("helper", "helped").on("billing", Reply::call("none", json!({})));
-    let thread =
-        Team::parse(text, "team.toml").unwrap().builder(model.clone()).unwrap().start().await.unwrap().thread("t");
+    let thread = Team::parse(text, "team.toml")
+        .unwrap()
+        .builder(model.clone())
+        .await
+        .unwrap()
+        .start()
+        .await
+        .unwrap()
+        .thread("t");
 
     let [approval] = &thread.ask("hi").context(json!({"shop": "S"})).await.unwrap().approvals[..] else { panic!() };
     assert!(matches!(thread.approve(&approval.id).await.unwrap().status, Status::Stopped { .. }));
@@ -126,11 +133,11 @@ async fn every_setting_reaches_its_agent() {
     assert_eq!((&*billing.instructions, results(billing).len()), ("Order 7 for S.", 0));
 }
 
-#[test]
-fn a_model_needs_its_key_only_when_the_team_is_built() {
+#[tokio::test]
+async fn a_model_needs_its_key_only_when_the_team_is_built() {
     let team = Team::parse("[agents.a]\nmodel = 'openai:m'\nsubagents = ['b']\n[agents.b]", "team.toml").unwrap();
     assert_eq!(team.model(), Some("openai:m"), "no turn needs another model, so none is fetched");
-    let error = team.builder_with(Scripted::new(), &mut Catalog::new(|_| None)).unwrap_err();
+    let error = team.builder_with(Scripted::new(), &mut Catalog::new(|_| None)).await.unwrap_err();
     assert_has(error, "team.toml:2: an OpenAI model needs OPENAI_API_KEY");
 }
 

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::http::{self, Endpoint};
 use super::retry::{Failure, retrying};
-use super::{Model, Progress, Reply, Request};
+use super::{Embeddings, Model, Progress, Reply, Request};
 use crate::{Error, ModelError};
 
 /// How long to wait for the usage and the end marker once a stream has said that it is finished.
@@ -46,7 +46,7 @@ pub struct ChatCompletions {
 impl ChatCompletions {
     /// The model `name` at `base_url`, which usually ends in `/v1`.
     pub fn new(base_url: &str, name: impl Into<String>) -> Result<Self, Error> {
-        let endpoint = Endpoint::new(base_url, ["chat", "completions"])?;
+        let endpoint = Endpoint::new(base_url)?;
         Ok(Self {
             is_openai: endpoint.origin() == "https://api.openai.com",
             endpoint,
@@ -101,6 +101,11 @@ impl ChatCompletions {
         Self { name: name.to_owned(), ..self.clone() }
     }
 
+    /// An embedding model of the same provider.
+    pub(super) fn embeddings(&self, name: &str) -> Embeddings {
+        Embeddings::at(self.endpoint.clone(), name.to_owned())
+    }
+
     pub(super) fn advise(mut self, on_key: &'static str, on_address: &'static str) -> Self {
         self.endpoint.advice = (on_key, on_address);
         self
@@ -110,7 +115,7 @@ impl ChatCompletions {
         let _permit = self.in_flight.acquire().await;
         let body = encode::body(&self.name, request, progress.is_watched(), self.is_openai)?;
         let started = Instant::now();
-        let response = self.endpoint.post(body, self.first_byte_timeout).await?;
+        let response = self.endpoint.post("chat/completions", body, self.first_byte_timeout).await?;
         let mut patience = self.first_byte_timeout.saturating_sub(started.elapsed());
         let mut assembler = Assembler::new(progress);
         // What the server sent counts, not what it was asked for.

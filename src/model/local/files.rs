@@ -27,7 +27,7 @@ pub(super) async fn gguf(source: &str, cache: Option<PathBuf>, report: &Report) 
     if file.is_file() {
         return Ok(file);
     }
-    let lock = lock(&folder, report).await.map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
+    let lock = lock(&folder, report).await?;
     if file.is_file() {
         return Ok(file);
     }
@@ -45,6 +45,24 @@ pub(super) async fn gguf(source: &str, cache: Option<PathBuf>, report: &Report) 
         Ok(file)
     };
     tokio::task::spawn_blocking(convert).await?
+}
+
+/// The folder of a model that is used as it is published.
+pub(super) async fn published(source: &str, cache: Option<PathBuf>, report: &Report) -> Result<PathBuf, Fault> {
+    if Path::new(source).is_dir() {
+        return Ok(source.into());
+    }
+    let (owner, name) = repository(source).ok_or("it is no folder and no repository named OWNER/NAME")?;
+    let folder = cache.map_or_else(default_cache, Ok)?.join("models").join(format!("{owner}--{name}"));
+    let whole = folder.join("published");
+    if !whole.is_dir() {
+        let _lock = lock(&folder, report).await?;
+        if !whole.is_dir() {
+            let hub = hf_hub::HFClient::new()?;
+            fs::rename(download::repository(&hub, owner, name, &folder.join("download"), report).await?, &whole)?;
+        }
+    }
+    Ok(whole)
 }
 
 fn default_cache() -> Result<PathBuf, &'static str> {
@@ -79,13 +97,14 @@ fn fingerprint(weights: &[PathBuf]) -> std::io::Result<String> {
     Ok(format!("folder-{:.16}", digest(format!("{facts:?}").as_bytes())))
 }
 
-async fn lock(folder: &Path, report: &Report) -> std::io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let file = File::options().create(true).append(true).open(folder.join("lock"))?;
+async fn lock(folder: &Path, report: &Report) -> Result<File, String> {
+    let unwritable = |error| format!("cannot write to {}: {error}", folder.display());
+    fs::create_dir_all(folder).map_err(unwritable)?;
+    let file = File::options().create(true).append(true).open(folder.join("lock")).map_err(unwritable)?;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
-            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::Error(error)) => return Err(unwritable(error)),
             Err(TryLockError::WouldBlock) => report(Loading::Waiting),
         }
         tokio::time::sleep(Duration::from_millis(250)).await;

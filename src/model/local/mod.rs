@@ -2,6 +2,7 @@
 
 mod calls;
 mod download;
+mod embedder;
 mod engine;
 mod files;
 mod generate;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use embedder::LocalEmbedder;
 use engine::Engine;
 use tokio::sync::OnceCell;
 

@@ -14,14 +14,14 @@ use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
 use crate::turn::{CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
 use crate::util::panic_text;
-use crate::{Flow, State, ToolError};
+use crate::{Agent, Context, Flow, ToolError};
 
 /// Reads a subagent's records, and lets middleware see its task unless those show that it has begun.
-pub(super) async fn prepare(post: Arc<Post>, task: String, state: State, resumed: bool) -> AgentMessage {
-    let scope = &post.scope;
+pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: String, resumed: bool) -> AgentMessage {
+    let (scope, state) = (&post.scope, cx.thread_state());
     let conversation = match resumed {
-        true => replay::subagent(&*scope.shared().store, &scope.info.thread, &post.log, state.clone()).await,
-        false => Ok(Conversation::with_state(state.clone())),
+        true => replay::subagent(&*scope.shared().store, &scope.info.thread, &post.log, state).await,
+        false => Ok(Conversation::with_state(state)),
     };
     let conversation = match conversation {
         Ok(conversation) => Box::new(conversation),
@@ -30,7 +30,6 @@ pub(super) async fn prepare(post: Arc<Post>, task: String, state: State, resumed
     if conversation.turn_id().is_some() {
         return AgentMessage::Take { conversation, opening: None, resumed };
     }
-    let cx = post.context(None, state);
     match post.plan.middleware.before_run(&cx, task).await {
         Ok(task) => AgentMessage::Take { conversation, opening: Some(post.opening(task, cx.updates())), resumed },
         Err(halt) => AgentMessage::Quit(Report::Refused(*halt.0)),
@@ -38,20 +37,23 @@ pub(super) async fn prepare(post: Arc<Post>, task: String, state: State, resumed
 }
 
 /// Whatever the tool does, its call gets a result.
-pub(super) async fn tool(post: Arc<Post>, id: Id, tool: String, arguments: Value, state: State) -> AgentMessage {
-    let (cx, plan, default_timeout) =
-        (post.context(Some(id.clone()), state), &post.plan, post.scope.shared().limits.tool_timeout);
-    let call = async {
-        let (function, timeout) = plan.function(&tool).ok_or("there is no such tool")?;
-        let (call, timeout) =
-            (plan.middleware.tool(&cx, &tool, &function).run(arguments), timeout.unwrap_or(default_timeout));
-        let late = |_| format!("The call timed out after {timeout:?}, and {OUTCOME_UNKNOWN}.");
-        tokio::time::timeout(timeout, call).await.map_err(late)?
+pub(super) async fn tool(post: Arc<Post>, cx: Context, id: Id, tool: String, arguments: Value) -> AgentMessage {
+    let timeout = post.plan.timeout(&tool).unwrap_or(post.scope.shared().limits.tool_timeout);
+    let call = AssertUnwindSafe(post.plan.call(&cx, &tool, arguments)).catch_unwind();
+    let mut output = match tokio::time::timeout(timeout, call).await {
+        Ok(Ok(output)) => output,
+        Ok(Err(panic)) => Err(ToolError::new(format!("A middleware panicked: {}", panic_text(panic)))),
+        Err(_) => {
+            let at = post.plan.server(&tool).map(|server| format!(" to the MCP server `{server}`")).unwrap_or_default();
+            Err(ToolError::new(format!("The call{at} timed out after {timeout:?}, and {OUTCOME_UNKNOWN}.")))
+        }
     };
-    let output = AssertUnwindSafe(call).catch_unwind().await;
-    let output =
-        output.unwrap_or_else(|panic| Err(ToolError::new(format!("The tool panicked: {}", panic_text(panic)))));
-    AgentMessage::Input(Input::JobEnded { id, result: cx.result(output), journaled: false })
+    let ending = output.as_mut().err().and_then(|error| error.ending.take());
+    let result = cx.result(output);
+    AgentMessage::Input(match ending {
+        Some(ending) => Input::JobHalted { id, result, ending: *ending },
+        None => Input::JobEnded { id, result, journaled: false },
+    })
 }
 
 /// Asks the thread about a background task.
@@ -67,13 +69,17 @@ pub(super) fn manage(post: &Post, call: Id, task: Id, order: TaskOrder) -> impl 
 
 pub(super) fn workflow(
     post: Arc<Post>,
+    cx: Context,
     conversation: &Conversation,
     actor: ActorRef<AgentMessage>,
 ) -> impl Future<Output = AgentMessage> + use<> {
-    let cx = post.context(None, conversation.state().clone());
     let flow = Flow::new(cx, conversation.input(), conversation.visible(), Box::new(actor));
     async move {
-        let mut result = flow.result(flow.drive(post.plan.run_workflow(flow.clone())).await);
+        let output = match flow.drive(post.plan.run_workflow(flow.clone())).await {
+            Err(ToolError { ending: Some(ending), .. }) => return AgentMessage::Input(Input::Halt(*ending)),
+            output => post.plan.middleware.screen_output(&flow, output),
+        };
+        let mut result = flow.result(output);
         if !result.is_error && result.transfer.is_none() {
             match post.plan.middleware.after_run(&flow, result.text).await {
                 Ok(text) => result = CallResult { text, updates: flow.updates(), ..result },
@@ -87,5 +93,9 @@ pub(super) fn workflow(
 impl Link for ActorRef<AgentMessage> {
     fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
         self.cast(AgentMessage::Flow(input, answer)).ok();
+    }
+
+    fn introduce(&self, ask: Id, agent: Agent) {
+        self.cast(AgentMessage::Guest(ask, agent)).ok();
     }
 }

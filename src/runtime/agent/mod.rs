@@ -1,6 +1,7 @@
 //! One agent at work: a thin actor around the [`Machine`], which commits its records and performs its effects.
 
 mod children;
+mod desk;
 mod effects;
 mod model;
 mod outbox;
@@ -26,10 +27,10 @@ use super::shared::OwnedTask;
 use super::thread::ThreadMessage;
 use crate::agent::Blob;
 use crate::turn::{
-    CallResult, Conversation, Effect, Ending, Exit, FlowInput, Id, Input, JobKind, Machine, Opening, Record,
+    CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, JobKind, Machine, Opening, Record,
 };
 use crate::util::panic_text;
-use crate::{EventKind, State, StoreError};
+use crate::{Agent, EventKind, State, StoreError};
 
 pub(super) enum AgentMessage {
     /// The conversation itself. Whoever sent it has it no longer.
@@ -48,6 +49,9 @@ pub(super) enum AgentMessage {
     /// What a model call came to, and the prompt that it was sent.
     Thought(Input, Vec<Blob>),
     Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
+    /// The subagent that a workflow's next ask with this id means.
+    Guest(Id, Agent),
+    Consulted(Expense),
     Committed,
     /// Nothing is left of this child's last actor, which died of the given cause.
     Restart(Id, String),
@@ -94,6 +98,9 @@ pub(super) struct AgentState {
     mind: Option<OwnedTask>,
     /// Where the workflow's code waits for each answer.
     answers: HashMap<Id, oneshot::Sender<Option<CallResult>>>,
+    guests: HashMap<Id, Agent>,
+    /// What middleware spent before the turn was opened.
+    early_expenses: Vec<Expense>,
     report: Option<Report>,
     _listing: Listing,
 }
@@ -127,8 +134,13 @@ impl Actor for AgentActor {
         (post, restarts): Self::Arguments,
     ) -> Result<AgentState, ActorProcessingErr> {
         let (thread, source) = (post.scope.info.thread.clone(), Some(post.source.clone()));
-        let listing =
-            post.scope.shared().registry.list(LiveActor { cell: myself.get_cell(), thread, source, restarts });
+        let listing = post.scope.shared().registry.list(LiveActor {
+            cell: myself.get_cell(),
+            thread,
+            source,
+            server: None,
+            restarts,
+        });
         let (outbox, children, tools, answers) = Default::default();
         let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), Vec::new()));
         Ok(AgentState {
@@ -142,6 +154,8 @@ impl Actor for AgentActor {
             tools,
             mind: None,
             answers,
+            guests: HashMap::new(),
+            early_expenses: Vec::new(),
             report: None,
             _listing: listing,
         })
@@ -162,6 +176,11 @@ impl Actor for AgentActor {
                 state.step(input);
             }
             AgentMessage::Flow(input, answer) => state.flow(input, answer),
+            AgentMessage::Guest(id, agent) => drop(state.guests.insert(id, agent)),
+            AgentMessage::Consulted(expense) if state.machine.conversation().turn_id().is_none() => {
+                state.early_expenses.push(expense);
+            }
+            AgentMessage::Consulted(expense) => state.step(Input::Consulted(expense)),
             AgentMessage::Committed => state.outbox.committed(),
             AgentMessage::Restart(id, cause) => state.restart_child(&id, cause).await?,
             AgentMessage::TimedOut(id) => state.time_out(id),
@@ -193,13 +212,15 @@ impl AgentState {
 
     fn begin(&mut self, task: String, state: State, resumed: bool) {
         if resumed || !self.post.plan.middleware.is_empty() {
-            self.mind = Some(self.supervise(effects::prepare(self.post.clone(), task, state, resumed)));
+            let cx = self.context(None, state);
+            self.mind = Some(self.supervise(effects::prepare(self.post.clone(), cx, task, resumed)));
         } else {
             self.take(Conversation::with_state(state), Some(self.post.opening(task, Default::default())), false);
         }
     }
 
-    fn take(&mut self, conversation: Conversation, opening: Option<Opening>, resumed: bool) {
+    fn take(&mut self, conversation: Conversation, mut opening: Option<Opening>, resumed: bool) {
+        opening.iter_mut().for_each(|opening| opening.expenses.append(&mut self.early_expenses));
         let Post { scope, source, .. } = &*self.post;
         // A child that had finished only hands its result over again.
         if opening.is_some() || conversation.is_open() {
@@ -215,7 +236,7 @@ impl AgentState {
             (FlowInput::Ask { id, .. } | FlowInput::Recall(id) | FlowInput::Record(id, _), Some(answer)) => {
                 self.answers.insert(id.clone(), answer);
             }
-            (FlowInput::Drop(id), _) => drop(self.answers.remove(id)),
+            (FlowInput::Drop(id), _) => drop(self.forget_ask(id)),
             _ => {}
         }
         // Code that asks on, or fails, once the budget is spent has met a limit like any agent.
@@ -229,8 +250,13 @@ impl AgentState {
         }
     }
 
+    fn forget_ask(&mut self, id: &Id) -> Option<oneshot::Sender<Option<CallResult>>> {
+        self.guests.remove(id);
+        self.answers.remove(id)
+    }
+
     fn step(&mut self, input: Input) {
-        if let Input::JobEnded { id, .. } = &input {
+        if let Input::JobEnded { id, .. } | Input::JobHalted { id, .. } = &input {
             self.tools.remove(id);
         }
         let (Post { scope, plan, log, .. }, had_exited) = (&*self.post, self.machine.has_exited());
@@ -265,22 +291,34 @@ impl AgentState {
 
     async fn perform(&mut self, effect: Effect) -> Result<(), SpawnErr> {
         let (post, conversation) = (self.post.clone(), self.machine.conversation());
+        let (roster, depth) = (&self.post.scope.shared().roster, post.source.path.len());
         match effect {
             Effect::CallModel => {
-                let call = model::think(post, conversation);
+                let call = model::think(post, self.step_context(), conversation);
                 // Its text and its cost belong to this life, and must not arrive in the next.
                 self.mind = Some(self.supervise(self.life.hold().during(call)));
             }
+            Effect::PassOn(answer) => {
+                let cx = self.context(None, conversation.state().clone());
+                self.mind = Some(self.supervise(model::pass_on(post, cx, answer)));
+            }
             Effect::RunWorkflow => {
-                self.mind = Some(self.supervise(effects::workflow(post, conversation, self.myself.clone())))
+                let cx = self.context(None, conversation.state().clone());
+                self.mind = Some(self.supervise(effects::workflow(post, cx, conversation, self.myself.clone())));
             }
             Effect::Run(job) => match job.kind {
                 JobKind::Tool { tool, arguments } => {
-                    let call = effects::tool(post, job.id.clone(), tool, arguments, job.state);
-                    self.tools.insert(job.id, self.supervise(call));
+                    let cx = self.context(Some(job.id.clone()), job.state);
+                    let call = self.supervise(effects::tool(post, cx, job.id.clone(), tool, arguments));
+                    self.tools.insert(job.id, call);
                 }
-                JobKind::Delegate { ref tool, ref task, .. } => self.hire(post.plan.delegate(tool), task, &job).await?,
-                JobKind::Ask { ref agent, ref task } => self.hire(post.plan.child(agent), task, &job).await?,
+                JobKind::Delegate { ref tool, ref arguments, ref task } => {
+                    self.hire(post.plan.delegate(tool, arguments, roster, depth), task, &job).await?;
+                }
+                JobKind::Ask { ref agent, ref task } => {
+                    let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, depth));
+                    self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task, &job).await?;
+                }
                 // The machine turns these into effects of their own.
                 JobKind::Start { .. } | JobKind::Manage { .. } => {}
             },
@@ -289,7 +327,7 @@ impl AgentState {
             Effect::Manage { call, task, order } => {
                 self.tools.insert(call.clone(), self.supervise(effects::manage(&post, call, task, order)));
             }
-            Effect::Answer(id, result) => drop(self.answers.remove(&id).map(|answer| answer.send(result))),
+            Effect::Answer(id, result) => drop(self.forget_ask(&id).map(|answer| answer.send(result))),
             Effect::Exit(exit) => self.quit(Report::Exit(exit)),
             Effect::Abort(_) => {}
         }

@@ -10,75 +10,100 @@ use super::{AgentMessage, Post};
 use crate::agent::Blob;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
-use crate::model::{Listener, Progress, Reply, Request};
-use crate::turn::{Conversation, Input, Prompt, paired};
+use crate::model::{Listener, Progress, Reply, Request, ToolSpec};
+use crate::turn::{Conversation, Input, Prompt, Rules, Thought, paired};
 use crate::util::{lock, milliseconds};
-use crate::{Block, Context, EventKind, Message, Model, ModelError, Usage};
+use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason, Usage};
 
-pub(super) fn think(post: Arc<Post>, conversation: &Conversation) -> impl Future<Output = AgentMessage> + use<> {
-    // Only middleware can ask for the key.
-    let key = (!post.plan.middleware.is_empty()).then(|| conversation.step_key());
-    let (cx, mut messages) = (post.context(key, conversation.state().clone()), conversation.visible());
-    let closing = |reason| Message::user(format!("[Stop here, because {reason}. Answer now, as well as you can.]"));
-    messages.extend(conversation.winding_up().map(closing));
-    reply(post, cx, messages, conversation.winding_up().is_some())
+pub(super) fn think(
+    post: Arc<Post>,
+    cx: Context,
+    conversation: &Conversation,
+) -> impl Future<Output = AgentMessage> + use<> {
+    let (messages, limit) = (conversation.visible(), conversation.winding_up().cloned());
+    let output = conversation.expected_output(post.plan.settings()).cloned();
+    async move {
+        let request = post.plan.request(&cx, messages, output.as_ref());
+        let step = Step { post: &post, cx: &cx, limit, sent: Mutex::default() };
+        step.take(request).await.unwrap_or_else(|halt| AgentMessage::Input(Input::Halt(*halt.0)))
+    }
 }
 
-async fn reply(post: Arc<Post>, cx: Context, messages: Vec<Message>, is_last: bool) -> AgentMessage {
-    let (middleware, mut request) = (&post.plan.middleware, post.plan.request(&cx, messages));
-    if is_last {
-        request.tools = Arc::default();
-    }
-    let step = Step { post: &post, cx: &cx, is_last, spent: Mutex::new((Usage::default(), post.plan.blobs(&request))) };
-    let reply = async {
-        let mut reply = middleware.model(&cx, &*post.model, &step).run(request).await?;
-        reply.content.retain(|block| !(is_last && matches!(block, Block::Call(_))));
-        if let Some(answer) = reply.answer().filter(|_| !middleware.is_empty()) {
-            let checked = middleware.after_run(&cx, answer.clone()).await?;
-            if checked != answer {
-                reply.content.retain(|block| !matches!(block, Block::Text(_)));
-                reply.content.push(Block::Text(checked));
-            }
+pub(super) async fn pass_on(post: Arc<Post>, cx: Context, answer: String) -> AgentMessage {
+    AgentMessage::Input(match post.plan.middleware.after_run(&cx, answer).await {
+        Ok(text) => {
+            Input::Replied(Thought { content: vec![Block::Text(text)], updates: cx.updates(), ..Thought::default() })
         }
-        Ok(reply)
-    };
-    match reply.await {
-        Ok(Reply { content, truncated, .. }) => {
-            let (usage, [instructions, tools]) = lock(&step.spent).clone();
-            let prompt = Prompt { instructions: instructions.hash.clone(), tools: tools.hash.clone() };
-            let input = Input::Replied { content, usage, truncated, is_last, prompt, updates: cx.updates() };
-            AgentMessage::Thought(input, vec![instructions, tools])
-        }
-        Err(Halt(ending)) => AgentMessage::Input(Input::Halt(*ending)),
-    }
+        Err(halt) => Input::Halt(*halt.0),
+    })
 }
 
 struct Step<'a> {
     post: &'a Arc<Post>,
     cx: &'a Context,
-    is_last: bool,
-    /// What its calls cost, and the prompt of the last one.
-    spent: Mutex<(Usage, [Blob; 2])>,
+    /// The limit at which this is to be the last answer.
+    limit: Option<StopReason>,
+    sent: Mutex<Sent>,
+}
+
+#[derive(Default)]
+struct Sent {
+    /// What all the step's calls cost.
+    usage: Usage,
+    /// The instructions and tools of the last one.
+    prompt: Option<([Blob; 2], Arc<[ToolSpec]>)>,
 }
 
 impl Step<'_> {
+    async fn take(&self, mut request: Request) -> Result<AgentMessage, Halt> {
+        let (Post { plan, model, scope, source, .. }, is_last) = (&**self.post, self.limit.is_some());
+        if is_last {
+            request.tools = Arc::default();
+        }
+        let mut reply = plan.middleware.model(self.cx, &**model, self).run(request).await?;
+        reply.content.retain(|block| !(is_last && matches!(block, Block::Call(_))));
+        if let Some(answer) = reply.answer().filter(|_| !plan.middleware.is_empty()) {
+            let checked = plan.middleware.after_run(self.cx, answer.clone()).await?;
+            if checked != answer {
+                reply.content.retain(|block| !matches!(block, Block::Text(_)));
+                reply.content.push(Block::Text(checked));
+            }
+        }
+        let Sent { usage, prompt } = std::mem::take(&mut *lock(&self.sent));
+        if usage.model_calls > 0 && !plan.middleware.streams() {
+            let text = Some(text_of(&reply.content)).filter(|text| !text.is_empty());
+            scope.emit(source, text.map(|text| EventKind::Text { text }));
+        }
+        let (blobs, offered) = prompt.unwrap_or_else(|| (plan.blobs(&Request::default()), plan.offer().clone()));
+        let [instructions, tools] = blobs.each_ref().map(|blob| blob.hash.clone());
+        let prompt = Some(Prompt { instructions, tools, withheld: plan.withheld(&reply, &offered) });
+        let Reply { content, truncated, .. } = reply;
+        let thought = Thought { content, usage, truncated, is_last, prompt, updates: self.cx.updates() };
+        Ok(AgentMessage::Thought(Input::Replied(thought), blobs.into()))
+    }
+
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
         let Post { scope, plan, .. } = &**self.post;
-        scope
-            .reserve_call(plan.name(), self.is_last && self.post.is_owner())
-            .map_err(|reason| Halt(Box::new(reason.into())))?;
         if !plan.middleware.is_empty() {
             request.messages = paired(request.messages);
-            lock(&self.spent).1 = plan.blobs(&request);
+            plan.middleware.screen_request(self.cx, &mut request)?;
         }
-        let speaker = scope.is_watched().then(|| Speaker::new(self.post.clone(), self.cx.clone()));
+        scope
+            .reserve_call(plan.name(), self.limit.is_some() && self.post.is_owner())
+            .map_err(|reason| Halt(Box::new(reason.into())))?;
+        let closing = |reason| Message::user(format!("[Stop here, because {reason}. Answer now, as well as you can.]"));
+        request.messages.extend(self.limit.as_ref().map(closing));
+        lock(&self.sent).prompt = Some((plan.blobs(&request), request.tools.clone()));
+        let streams = scope.is_watched() && plan.middleware.streams();
+        let speaker = streams.then(|| Speaker::new(self.post.clone(), self.cx.clone()));
         let progress = speaker.clone().map(|speaker| Progress::to(speaker)).unwrap_or_default();
-        let reply = model.reply(&request, &progress).await?;
+        let mut reply = model.reply(&request, &progress).await?;
         scope.ledger().charge(plan.name(), reply.usage());
-        lock(&self.spent).0.add(reply.usage());
+        lock(&self.sent).usage.add(reply.usage());
         if let Some(speaker) = speaker {
             speaker.finish(&reply);
         }
+        plan.middleware.screen_reply(self.cx, &mut reply)?;
         Ok(reply)
     }
 }

@@ -7,7 +7,7 @@ use crate::runtime::journal::MAIN;
 use crate::runtime::scope::Scope;
 use crate::state::Updates;
 use crate::turn::{Assignment, Id, Opening};
-use crate::{Context, Message, Model, Source, State};
+use crate::{Message, Model, Source};
 
 pub(in crate::runtime) struct Post {
     pub(in crate::runtime) scope: Arc<Scope>,
@@ -54,11 +54,7 @@ impl Post {
         self.source.parent.is_none()
     }
 
-    pub(super) fn context(&self, call: Option<Id>, state: State) -> Context {
-        Context::new(self.scope.info.clone(), self.source.clone(), call, state)
-    }
-
     pub(super) fn opening(&self, task: String, updates: Updates) -> Opening {
-        Opening { id: self.log.clone(), message: Message::user(task), origin: None, updates }
+        Opening { id: self.log.clone(), message: Message::user(task), origin: None, updates, expenses: Vec::new() }
     }
 }

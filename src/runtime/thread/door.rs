@@ -12,9 +12,9 @@ use crate::middleware::Halt;
 use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
 use crate::runtime::ticket::Purpose;
-use crate::turn::{Ending, Id, Letter, Mail, Question, is_owner};
+use crate::turn::{Ending, Expense, Id, Letter, Mail, Question, is_owner};
 use crate::util::panic_text;
-use crate::{Context, Error, Source, State, Status};
+use crate::{Error, State, Status};
 
 #[derive(Default)]
 pub(super) struct Door {
@@ -26,6 +26,7 @@ pub(super) struct Door {
 pub(in crate::runtime) struct Screened {
     run: Id,
     agent: Arc<str>,
+    expenses: Vec<Expense>,
     verdict: Result<Question, Halt>,
 }
 
@@ -62,11 +63,13 @@ impl Door {
 impl ThreadState {
     /// Lets messages in until one has to wait for middleware.
     pub(super) async fn open_door(&mut self) -> Result<(), Error> {
-        while let (None, Some((turn, _))) = (&self.door.screening, self.door.waiting.front()) {
+        while let (None, Some((turn, purpose))) = (&self.door.screening, self.door.waiting.front()) {
             let (plan, state) = self.listener();
             if plan.middleware.is_empty() {
                 self.let_in().await?;
             } else {
+                // A subagent that is steered may not have what the owner's vault has.
+                let state = if matches!(purpose, Purpose::Steer(Some(_))) { state.without_vault() } else { state };
                 self.door.screening = Some(self.screen(plan, state, turn));
             }
         }
@@ -82,8 +85,7 @@ impl ThreadState {
 
     fn screen(&self, plan: Arc<Plan>, state: State, turn: &Turn) -> OwnedTask {
         let (run, question, agent) = (turn.run.clone(), turn.question.clone(), plan.name().clone());
-        let source = Arc::new(Source::owner(&agent, run.to_string()));
-        let cx = Context::new(Arc::new(self.run_info(run.clone(), question.origin.clone())), source, None, state);
+        let (cx, porter) = self.porter(&[agent.to_string()], &run, question.origin.clone(), state);
         self.seat.shared.delegate(&self.myself, async move {
             let prompt = AssertUnwindSafe(plan.middleware.before_run(&cx, question.prompt)).catch_unwind().await;
             let prompt = prompt.unwrap_or_else(|panic| {
@@ -91,24 +93,25 @@ impl ThreadState {
                 Err(Error::Agent { agent: agent.to_string(), message }.into())
             });
             let verdict = prompt.map(|prompt| Question { prompt, updates: cx.updates(), ..question });
-            ThreadMessage::Screened(Screened { run, agent, verdict })
+            ThreadMessage::Screened(Screened { run, agent, expenses: porter.expenses(), verdict })
         })
     }
 
-    pub(super) async fn screened(&mut self, Screened { run, agent, verdict }: Screened) -> Result<(), Error> {
+    pub(super) async fn screened(&mut self, Screened { run, agent, expenses, verdict }: Screened) -> Result<(), Error> {
         let Some((turn, purpose)) = self.door.waiting.front_mut().filter(|(turn, _)| turn.run == run) else {
             return Ok(());
         };
         match (verdict, purpose) {
             (Ok(question), _) => {
-                turn.question = question;
+                turn.question = Question { expenses, ..question };
                 return self.let_in().await;
             }
             (Err(Halt(ending)), Purpose::Steer(_)) => {
                 self.turn_back(&run, Status::Failed { error: Error::Input(ending.refusal().text) })
             }
             (Err(Halt(ending)), Purpose::Turn(_)) => {
-                let turn = turn.clone();
+                let mut turn = turn.clone();
+                turn.question.expenses = expenses;
                 self.turn_away(turn, agent, *ending).await?;
                 self.door.remove(&run);
             }
@@ -161,7 +164,7 @@ impl ThreadState {
     async fn let_steering_in(
         &mut self,
         id: Id,
-        Question { prompt, origin, updates, .. }: Question,
+        Question { prompt, origin, updates, expenses, .. }: Question,
         to: Option<Id>,
     ) -> Result<(), Error> {
         let to = to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some());
@@ -174,6 +177,7 @@ impl ThreadState {
             self.turn_back(&id, Status::Failed { error: Error::Input(refusal) });
             return Ok(());
         }
+        self.active.iter().for_each(|active| active.charge(&expenses));
         let to = if is_owner(&to) { MAIN.into() } else { to };
         self.post(id.clone(), Letter::Mail(Mail { to, from: origin.user, text: prompt, updates, is_result: false }))
             .await?;

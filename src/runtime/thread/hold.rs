@@ -140,7 +140,7 @@ impl ThreadState {
     }
 
     pub(super) fn run_info(&self, run: Id, origin: Origin) -> RunInfo {
-        RunInfo { thread: self.seat.id.clone(), run, origin, host: self.seat.shared.host.clone() }
+        RunInfo { thread: self.seat.id.clone(), run, origin, facilities: self.seat.shared.facilities.clone() }
     }
 
     /// Keeps a thread that is never idle from collecting the scopes of all its runs.

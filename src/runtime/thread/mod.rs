@@ -8,6 +8,7 @@ mod door;
 mod hold;
 mod outcomes;
 mod owner;
+mod porter;
 mod recovery;
 mod requests;
 mod tasks;
@@ -127,7 +128,8 @@ impl Actor for ThreadActor {
         myself: ActorRef<ThreadMessage>,
         (seat, restarts): Self::Arguments,
     ) -> Result<ThreadState, ActorProcessingErr> {
-        let actor = LiveActor { cell: myself.get_cell(), thread: seat.id.clone(), source: None, restarts };
+        let actor =
+            LiveActor { cell: myself.get_cell(), thread: seat.id.clone(), source: None, server: None, restarts };
         Ok(ThreadState {
             _listing: seat.shared.registry.list(actor),
             seat,

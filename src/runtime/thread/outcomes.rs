@@ -7,7 +7,7 @@ use super::{ThreadState, Turn};
 use crate::runtime::journal::Writing;
 use crate::runtime::scope::Scope;
 use crate::runtime::ticket::Ticket;
-use crate::turn::{Ending, Id, Notice, Record};
+use crate::turn::{Ending, Id, Ledger, Notice, Record};
 use crate::{Approval, Error, Outcome, Status};
 
 /// An outcome that its caller does not have yet.
@@ -53,8 +53,9 @@ impl ThreadState {
         let (Turn { run, question, tickets }, shared) = (turn, self.seat.shared.clone());
         let is_queued = self.queue.iter().any(|turn| turn.run == run);
         let records = Vec::from_iter(is_queued.then(|| Record::Abandoned { id: run.clone(), ending: ending.clone() }));
-        let notice =
+        let mut notice =
             Notice::new(self.seat.id.clone(), run.clone(), agent, ending.text().unwrap_or_default().into(), ending);
+        notice.spend(&Ledger::of(&question.expenses).usage_by_agent);
         let reported = (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
         if is_queued || reported.is_some() {
             let writing = Writing { notice: reported.clone(), discarded: vec![run.clone()], ..Writing::of(records) };
@@ -73,7 +74,9 @@ impl ThreadState {
     pub(super) fn approvals(&self) -> Vec<Approval> {
         let of_scope =
             |scope: &Arc<Scope>| scope.ledger().undecided().map(|(approval, _)| approval.clone()).collect::<Vec<_>>();
-        self.scopes.values().flat_map(of_scope).collect()
+        let mut approvals: Vec<_> = self.scopes.values().flat_map(of_scope).collect();
+        approvals.iter_mut().for_each(|approval| self.seat.shared.reveal(approval));
+        approvals
     }
 
     /// The outcomes that are due, brought up to date.

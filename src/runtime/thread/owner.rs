@@ -12,7 +12,7 @@ use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::runtime::shared::OwnedTask;
-use crate::turn::{CallResult, Ending, Exit, Id, Input, Ledger, Machine, Opening, is_within};
+use crate::turn::{CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within};
 use crate::util::lock;
 use crate::{Error, EventKind, Outcome, State, Status, StoreError};
 
@@ -44,6 +44,14 @@ impl Active {
         self.send(ordered);
     }
 
+    /// Puts what middleware spent on a steering message on the run's bill.
+    pub(super) fn charge(&self, expenses: &[Expense]) {
+        for expense in expenses {
+            self.scope.ledger().charge(&expense.by, expense.usage);
+            self.send(Input::Consulted(expense.clone()));
+        }
+    }
+
     fn send(&self, input: Input) {
         if let Some(owner) = &self.owner {
             owner.actor.cast(AgentMessage::Input(input)).ok();
@@ -69,7 +77,7 @@ impl Active {
 impl ThreadState {
     pub(super) async fn begin(&mut self, Turn { run, question, tickets }: Turn) -> Result<(), Error> {
         tickets.into_iter().for_each(|ticket| self.admit(ticket, &run));
-        let scope = self.new_scope(run.clone(), question.origin.clone(), Ledger::default())?;
+        let scope = self.new_scope(run.clone(), question.origin.clone(), Ledger::of(&question.expenses))?;
         self.history.runs.insert(run.clone(), self.history.position);
         self.activate(scope, Some(question.into_opening(run)), None);
         self.launch(false).await

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{ThreadState, Turn};
+use crate::agent::Backstage;
 use crate::runtime::journal::MAIN;
 use crate::runtime::replay;
 use crate::runtime::ticket::{Purpose, Ticket, Wish};
 use crate::turn::{Decision, Ending, Id, Input, Letter, Order, Question, Verdict, is_within, run_of};
-use crate::util::{excerpt, list};
+use crate::util::{excerpt, guarded, list};
 use crate::{Error, IfBusy, Status};
 
 impl ThreadState {
@@ -19,8 +20,8 @@ impl ThreadState {
         match &ticket.wish {
             Wish::Say { prompt, origin, purpose, .. } => {
                 let replaces = matches!(purpose, Purpose::Turn(IfBusy::Replace));
-                let question =
-                    Question { prompt: prompt.clone(), origin: origin.clone(), updates: Default::default(), replaces };
+                let (prompt, origin, (updates, expenses)) = (prompt.clone(), origin.clone(), Default::default());
+                let question = Question { prompt, origin, updates, expenses, replaces };
                 self.say(ticket, question, purpose).await?;
             }
             Wish::Resume | Wish::Attach | Wish::Recover => {
@@ -131,23 +132,24 @@ impl ThreadState {
     /// Decides or cancels one call, and follows what comes of that.
     async fn order(&mut self, ticket: &Arc<Ticket>, call: &Id, order: &Order) -> Result<(), Error> {
         let checked = match order {
-            Order::Decide(decision) => self.check_decision(call, decision),
-            Order::Cancel => Ok(()),
+            Order::Decide(decision) => self.check_decision(call, decision).map(Order::Decide),
+            Order::Cancel => Ok(Order::Cancel),
         };
         let target = self.host_of(call).zip(self.scopes.get(run_of(call)).cloned());
         let nowhere =
             || format!("nothing that is open in thread `{}` has the id `{}`", self.seat.id, excerpt(call, 200));
-        let (host, scope) = match (checked.and_then(|()| target.ok_or_else(nowhere)), ticket.run.get()) {
-            (Ok(target), _) => target,
-            // It took effect before the restart.
-            (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
-            (Err(refusal), _) => {
-                self.refuse(ticket, Error::Input(refusal));
-                return Ok(());
-            }
-        };
+        let (order, (host, scope)) =
+            match (checked.and_then(|order| Ok((order, target.ok_or_else(nowhere)?))), ticket.run.get()) {
+                (Ok(target), _) => target,
+                // It took effect before the restart.
+                (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
+                (Err(refusal), _) => {
+                    self.refuse(ticket, Error::Input(refusal));
+                    return Ok(());
+                }
+            };
         ticket.run.get_or_init(|| scope.run().clone());
-        if let Order::Decide(decision) = order {
+        if let Order::Decide(decision) = &order {
             self.post(call.clone(), Letter::Decision(decision.clone())).await?;
         }
         let task = Some(host).filter(|host| &**host != MAIN);
@@ -163,7 +165,8 @@ impl ThreadState {
         Ok(())
     }
 
-    fn check_decision(&self, id: &str, decision: &Decision) -> Result<(), String> {
+    /// Gives the decision as it may be stored.
+    fn check_decision(&self, id: &str, decision: &Decision) -> Result<Decision, String> {
         let pending = self.approvals();
         let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
             let (id, pending) = (excerpt(id, 200), list(pending.iter().map(|approval| approval.id.as_str())));
@@ -178,6 +181,9 @@ impl ThreadState {
             let wrong = |fault| format!("the new arguments for `{}` are wrong: {fault}", approval.tool);
             plan.check_arguments(&approval.tool, arguments).map_err(wrong)?;
         }
-        Ok(())
+        let run: Id = run_of(id).into();
+        let origin = self.scopes.get(&run).map(|scope| scope.info.origin.clone()).unwrap_or_default();
+        let (cx, porter) = self.porter(&approval.path, &run, origin, approval.vault.clone().into());
+        guarded(|| porter.middleware().screen_decision(&cx, decision.clone()))
     }
 }

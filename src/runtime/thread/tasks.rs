@@ -14,6 +14,7 @@ use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::runtime::shared::OwnedTask;
+use crate::state::Updates;
 use crate::turn::{
     Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label, run_of,
 };
@@ -132,7 +133,7 @@ impl ThreadState {
         while let Some(task) = self.tasks.dormant() {
             let (assignment, scope, shared) = (task.assignment.clone(), task.scope.clone(), self.seat.shared.clone());
             let Some(child) =
-                shared.roster.named(&assignment.starter).and_then(|plan| plan.delegate(&assignment.tool).ok())
+                shared.roster.named(&assignment.starter).and_then(|plan| plan.background(&assignment.tool))
             else {
                 let error = Error::Config(format!("the team no longer has the tool `{}`", assignment.tool));
                 self.stop_task(&assignment.id, Ending::Failed(error)).await?;
@@ -276,13 +277,13 @@ impl ThreadState {
         answer: oneshot::Sender<CallResult>,
     ) -> Result<(), Error> {
         let result = match (order, self.tasks.0.get_mut(&id)) {
-            (order, None) => CallResult { is_error: matches!(order, TaskOrder::Message(_)), ..progress(&id, None) },
+            (order, None) => CallResult { is_error: matches!(order, TaskOrder::Message(..)), ..progress(&id, None) },
             (TaskOrder::Wait, Some(task)) if !matches!(task.phase, Phase::Paused) => {
                 task.waiters.push(answer);
                 return Ok(());
             }
             (TaskOrder::Check | TaskOrder::Wait, Some(task)) => progress(&id, Some(&task.phase)),
-            (TaskOrder::Message(text), Some(_)) => self.message_task(call, &id, text).await?,
+            (TaskOrder::Message(text, vault), Some(_)) => self.message_task(call, &id, text, vault).await?,
             (TaskOrder::Cancel, Some(_)) => {
                 self.stop_task(&id, Ending::Cancelled).await?;
                 CallResult::ok(format!("Cancelled {}.", label(&id)))
@@ -292,16 +293,12 @@ impl ThreadState {
         Ok(())
     }
 
-    async fn message_task(&mut self, call: Id, id: &Id, text: String) -> Result<CallResult, Error> {
+    async fn message_task(&mut self, call: Id, id: &Id, text: String, updates: Updates) -> Result<CallResult, Error> {
         if let Some(refusal) = self.mail_refusal()? {
             return Ok(CallResult::error(format!("Not sent: {refusal}.")));
         }
         let from = self.active.as_ref().map(|active| active.post.plan.name().clone());
-        self.post(
-            call,
-            Letter::Mail(Mail { to: id.clone(), from, text, updates: Default::default(), is_result: false }),
-        )
-        .await?;
+        self.post(call, Letter::Mail(Mail { to: id.clone(), from, text, updates, is_result: false })).await?;
         Ok(CallResult::ok(format!("Sent. {} will read it before its next step.", label(id))))
     }
 }

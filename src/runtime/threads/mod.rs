@@ -14,6 +14,7 @@ use super::handle::check_id;
 use super::journal::{Journal, MAIN, Writing, patiently};
 use super::replay;
 use super::shared::Shared;
+use crate::middleware::Screen;
 use crate::store::{Claim, Filter, ThreadInfo, ThreadStatus};
 use crate::turn::{Conversation, Envelope, Letter, Order, Record, run_of};
 use crate::util::{excerpt, suggest};
@@ -24,6 +25,7 @@ use crate::{Approval, Error, Event, Message, State, Store, StoreError};
 pub struct Threads {
     store: Arc<dyn Store>,
     runtime: Option<Arc<Shared>>,
+    screen: Option<Arc<dyn Screen>>,
 }
 
 /// What a thread held when it was read.
@@ -57,11 +59,17 @@ pub struct PendingApproval {
 impl Threads {
     /// The threads in `store`, for a program that runs no team.
     pub fn new(store: impl Store) -> Self {
-        Self { store: Arc::new(store), runtime: None }
+        Self { store: Arc::new(store), runtime: None, screen: None }
+    }
+
+    /// Lets its [approvals](Self::approvals) show the real values that `screen` sealed. A runtime's do so anyway.
+    #[must_use]
+    pub fn unsealing(self, screen: impl Screen) -> Self {
+        Self { screen: Some(Arc::new(screen)), ..self }
     }
 
     pub(super) fn of(shared: Arc<Shared>) -> Self {
-        Self { store: shared.store.clone(), runtime: Some(shared) }
+        Self { store: shared.store.clone(), runtime: Some(shared), screen: None }
     }
 
     /// One page of the threads that pass `filter`.
@@ -216,6 +224,10 @@ impl Threads {
                     SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(since)).unwrap_or(SystemTime::UNIX_EPOCH),
                 approval: approval.clone(),
             }));
+        }
+        for PendingApproval { approval, .. } in &mut pending {
+            self.runtime.iter().for_each(|shared| shared.reveal(approval));
+            self.screen.iter().for_each(|screen| approval.reveal(&[&**screen]));
         }
         Ok(pending)
     }

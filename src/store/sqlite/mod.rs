@@ -1,6 +1,7 @@
 //! The durable store for one machine.
 
 mod holder;
+mod items;
 mod queries;
 mod schema;
 mod worker;
@@ -14,10 +15,10 @@ use holder::Holder;
 use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
 
-use super::{Batch, Claim, Entry, Filter, Letter, Range, Store, ThreadInfo, ThreadStatus};
+use super::{Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus};
 use crate::StoreError;
 
-/// Keeps threads in one SQLite file. Its clones share their connections.
+/// Keeps threads and long-term memory in one SQLite file. Its clones share their connections.
 ///
 /// Commits survive a power loss, and those that arrive together share one sync. Several processes may use the same
 /// file, and one at a time may run a given thread.
@@ -27,6 +28,8 @@ pub struct Sqlite(Arc<Shared>);
 struct Shared {
     writer: Worker,
     reader: Worker,
+    /// Reads long-term memory, so that a long search holds up no run.
+    searcher: Worker,
     holder: Arc<Holder>,
     path: PathBuf,
 }
@@ -58,11 +61,14 @@ impl Sqlite {
         }
         let writer = schema::open(&path, busy_timeout)?;
         let reader = schema::connect(&path, busy_timeout)?;
+        let searcher = schema::connect(&path, busy_timeout)?;
+        items::load_vector_functions(&searcher)?;
         // Every spelling of the path must lead to the same lock files.
         let path = path.canonicalize()?;
         let holder = Arc::new(Holder::register(&path)?);
         let (writer, reader) = (Worker::spawn("writer", writer)?, Worker::spawn("reader", reader)?);
-        Ok(Self(Arc::new(Shared { writer, reader, holder, path })))
+        let searcher = Worker::spawn("searcher", searcher)?;
+        Ok(Self(Arc::new(Shared { writer, reader, searcher, holder, path })))
     }
 }
 
@@ -131,6 +137,10 @@ impl Store for Sqlite {
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         let notice = notice.to_owned();
         self.0.writer.run(Durability::Unsynced, move |db| queries::acknowledge(db, &notice)).await
+    }
+
+    fn items(&self) -> Option<&dyn ItemStore> {
+        Some(self)
     }
 }
 

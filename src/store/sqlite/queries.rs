@@ -18,8 +18,12 @@ struct ThreadRow {
     updated_us: u64,
 }
 
-fn microseconds(time: SystemTime) -> u64 {
+pub(super) fn microseconds(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros().min(i64::MAX as u128) as u64
+}
+
+pub(super) fn time(microseconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(microseconds)).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 /// A status that is not known counts as work that someone should look at.
@@ -177,9 +181,7 @@ pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<
         let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
         let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
         let status = if is_held { ThreadStatus::Running } else { status(row.get_ref(1)?.as_str()?) };
-        let updated =
-            SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(row.get(4)?)).unwrap_or(SystemTime::UNIX_EPOCH);
-        Ok(ThreadInfo::new(row.get(0)?, status, row.get(2)?, row.get(3)?, updated))
+        Ok(ThreadInfo::new(row.get(0)?, status, row.get(2)?, row.get(3)?, time(row.get(4)?)))
     })?;
     let wanted = threads.filter(|thread| thread.as_ref().map_or(true, |thread| filter.matches(thread)));
     Ok(wanted.take(filter.limit).collect::<Result<_, _>>()?)

@@ -10,7 +10,8 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 const APPLICATION_ID: i32 = 0x6772_726d;
 
 /// Entry `n` takes a store from format `n` to the next. A released entry never changes.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE epochs (latest INTEGER NOT NULL) STRICT;
     INSERT INTO epochs VALUES (0);
     CREATE TABLE threads (
@@ -45,7 +46,23 @@ const MIGRATIONS: &[&str] = &["
         body BLOB NOT NULL,
         UNIQUE (thread, id)
     ) STRICT;
-"];
+",
+    "
+    CREATE TABLE items (
+        id INTEGER PRIMARY KEY,
+        namespace TEXT NOT NULL,
+        key TEXT NOT NULL,
+        updated_us INTEGER NOT NULL,
+        space TEXT,
+        vector BLOB,
+        value TEXT NOT NULL,
+        UNIQUE (namespace, key)
+    ) STRICT;
+    CREATE INDEX items_by_space ON items (namespace, space);
+    CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
+    INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
+",
+];
 
 pub(super) fn connect(path: &Path, busy_timeout: Duration) -> rusqlite::Result<Connection> {
     let db = Connection::open(path)?;

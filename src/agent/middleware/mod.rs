@@ -1,15 +1,22 @@
 //! Code that stands around an agent's turn, its model calls and its tool calls.
 
+mod json_text;
+mod screen;
+
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::BoxFuture;
+pub use screen::{Boundary, Screen};
 use serde_json::Value;
 
 use super::tool::Function;
 use super::{Context, Output, ToolError};
 use crate::model::{Reply, Request};
 use crate::turn::Ending;
+use crate::util::panic_text;
 use crate::{Error, Model, ModelError, StopReason};
 
 /// Hooks for one agent, or for every agent of a runtime. The first one added is the outermost.
@@ -43,18 +50,30 @@ pub trait Middleware: Send + Sync + 'static {
         Ok(answer)
     }
 
-    /// Stands around a model call.
+    /// Stands around a model call. A tool that it takes out of the request is refused if the model calls it anyway.
     async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
         next.run(request).await
     }
 
-    /// Stands around the call of a tool function, after its arguments were checked and approved.
+    /// Stands around the call of a tool function, after its arguments were checked and approved. To end the turn,
+    /// fail with a [`Halt`].
     async fn tool(&self, cx: &Context, tool: &str, arguments: Value, next: NextTool<'_>) -> Result<Output, ToolError> {
         next.run(arguments).await
     }
 
     /// A filter for the streamed text of one model call. It changes events, not what is stored.
     fn text_filter(&self, cx: &Context) -> Option<Box<dyn TextFilter>> {
+        None
+    }
+
+    /// Whether text may go out while the model writes it. If not, each reply's goes out whole when it has passed every
+    /// hook, and never if one halts.
+    fn streams(&self) -> bool {
+        true
+    }
+
+    /// Its screen, if it keeps data out of the thread.
+    fn screen(&self) -> Option<&dyn Screen> {
         None
     }
 }
@@ -87,6 +106,12 @@ impl Halt {
             Ending::Failed(Error::Model(error)) => Some(error),
             _ => None,
         }
+    }
+}
+
+impl std::fmt::Display for Halt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.refusal().text)
     }
 }
 
@@ -136,18 +161,26 @@ impl<'a> NextModel<'a> {
 #[derive(Clone, Copy)]
 pub struct NextTool<'a> {
     cx: &'a Context,
+    stack: &'a Stack,
     rest: &'a [Arc<dyn Middleware>],
     tool: &'a str,
     function: &'a Function,
+    reveals: bool,
 }
 
 impl NextTool<'_> {
     /// Runs the remaining middleware and the tool.
-    pub async fn run(self, arguments: Value) -> Result<Output, ToolError> {
-        match self.rest.split_first() {
-            Some((first, rest)) => first.tool(self.cx, self.tool, arguments, Self { rest, ..self }).await,
-            None => (self.function)(self.cx.clone(), arguments).await,
+    pub async fn run(self, mut arguments: Value) -> Result<Output, ToolError> {
+        if let Some((first, rest)) = self.rest.split_first() {
+            return first.tool(self.cx, self.tool, arguments, Self { rest, ..self }).await;
         }
+        if self.reveals {
+            arguments = self.stack.reveal(&self.cx.thread_state(), &arguments)?.unwrap_or(arguments);
+        }
+        // Caught here, so that the screens see what a panic says.
+        let output = AssertUnwindSafe(async { (self.function)(self.cx.clone(), arguments).await }).catch_unwind().await;
+        let output = output.unwrap_or_else(|panic| Err(format!("The tool panicked: {}", panic_text(panic)).into()));
+        self.stack.screen_output(self.cx, output)
     }
 }
 
@@ -165,7 +198,7 @@ impl std::fmt::Debug for NextTool<'_> {
 
 /// The middleware of one agent, outermost first.
 #[derive(Clone, Default)]
-pub(crate) struct Stack(pub(super) Vec<Arc<dyn Middleware>>);
+pub(crate) struct Stack(pub(crate) Vec<Arc<dyn Middleware>>);
 
 impl Stack {
     pub(crate) fn is_empty(&self) -> bool {
@@ -173,6 +206,7 @@ impl Stack {
     }
 
     pub(crate) async fn before_run(&self, cx: &Context, mut prompt: String) -> Result<String, Halt> {
+        self.screen(cx, Boundary::Prompts, &mut prompt)?;
         for middleware in &self.0 {
             prompt = middleware.before_run(cx, prompt).await?;
         }
@@ -180,6 +214,7 @@ impl Stack {
     }
 
     pub(crate) async fn after_run(&self, cx: &Context, mut answer: String) -> Result<String, Halt> {
+        self.screen(cx, Boundary::Replies, &mut answer)?;
         for middleware in self.0.iter().rev() {
             answer = middleware.after_run(cx, answer).await?;
         }
@@ -190,8 +225,19 @@ impl Stack {
         NextModel { cx, rest: &self.0, model, caller }
     }
 
-    pub(crate) fn tool<'a>(&'a self, cx: &'a Context, tool: &'a str, function: &'a Function) -> NextTool<'a> {
-        NextTool { cx, rest: &self.0, tool, function }
+    /// `reveals`: whether the function gets real values for placeholders.
+    pub(super) fn tool<'a>(
+        &'a self,
+        cx: &'a Context,
+        tool: &'a str,
+        function: &'a Function,
+        reveals: bool,
+    ) -> NextTool<'a> {
+        NextTool { cx, stack: self, rest: &self.0, tool, function, reveals }
+    }
+
+    pub(crate) fn streams(&self) -> bool {
+        self.0.iter().all(|middleware| middleware.streams())
     }
 
     /// In the order in which text passes them.

@@ -1,5 +1,7 @@
 //! The store that lives and dies with the process.
 
+mod items;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,7 +11,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use dashmap::DashMap;
 
-use super::{Batch, Claim, Entry, Filter, Letter, Range, Store, ThreadInfo, ThreadStatus};
+use super::{Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus};
 use crate::StoreError;
 use crate::util::lock;
 
@@ -24,6 +26,7 @@ struct Shared {
     threads: DashMap<Box<str>, Log>,
     epochs: AtomicU64,
     notices: Mutex<BTreeMap<Arc<str>, Letter>>,
+    items: items::Items,
 }
 
 #[derive(Default)]
@@ -174,5 +177,9 @@ impl Store for Memory {
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         lock(&self.0.notices).remove(notice);
         Ok(())
+    }
+
+    fn items(&self) -> Option<&dyn ItemStore> {
+        Some(&self.0.items)
     }
 }

@@ -1,16 +1,19 @@
 //! The examples' own agents, on a scripted model.
 #![allow(dead_code, unreachable_pub, reason = "each example has a `main`, and is a crate of its own")]
 
-#[path = "../../examples/arithmetic.rs"]
+#[path = "../../../examples/arithmetic.rs"]
 mod arithmetic;
-#[path = "../../examples/background.rs"]
+#[path = "../../../examples/background.rs"]
 mod background;
-#[path = "../../examples/experts.rs"]
+#[path = "../../../examples/experts.rs"]
 mod experts;
-#[path = "../../examples/research.rs"]
+#[path = "../../../examples/research.rs"]
 mod research;
-#[path = "../../examples/support.rs"]
+#[path = "../../../examples/support.rs"]
 mod support;
+
+#[cfg(feature = "team")]
+mod equipped;
 
 use greenroom::model::Reply;
 use greenroom::store::{Memory, Sqlite};
@@ -20,7 +23,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-async fn check_experts(team: impl Fn(&Scripted) -> RuntimeBuilder) {
+async fn check_experts(team: impl AsyncFn(&Scripted) -> RuntimeBuilder) {
     let gate = Gate::new();
     let model = Scripted::new()
         .on("lead", asks(&["python", "rust", "go"]))
@@ -30,7 +33,7 @@ async fn check_experts(team: impl Fn(&Scripted) -> RuntimeBuilder) {
         .on("lead", asks(&["rust"]))
         .on("rust", "Panics too.")
         .on("lead", "They differ.");
-    let runtime = team(&model).start().await.unwrap();
+    let runtime = team(&model).await.start().await.unwrap();
     let run = runtime.ask("Compare error handling").stream();
 
     gate.reached(3).await;
@@ -47,14 +50,14 @@ async fn check_experts(team: impl Fn(&Scripted) -> RuntimeBuilder) {
 
 #[tokio::test(start_paused = true)]
 async fn experts_work_at_once_from_clean_histories_and_join_in_call_order() {
-    check_experts(|model| builder(model, [experts::lead()])).await;
+    check_experts(async |model| builder(model, [experts::lead()])).await;
 }
 
 #[cfg(feature = "team")]
 #[tokio::test(start_paused = true)]
 async fn the_experts_file_is_the_same_team() {
     let team = greenroom::team::Team::load("examples/teams/experts.toml").unwrap();
-    check_experts(|model| team.builder(model.clone()).unwrap()).await;
+    check_experts(async |model| team.builder(model.clone()).await.unwrap()).await;
 }
 
 #[tokio::test]
@@ -79,7 +82,7 @@ async fn research_keeps_the_searchers_calls_out_of_the_coordinators_history() {
     model.assert_done();
 }
 
-async fn check_support(team: impl Fn(&Scripted) -> RuntimeBuilder, resolvers_tool: &str) {
+async fn check_support(team: impl AsyncFn(&Scripted) -> RuntimeBuilder, resolvers_tool: &str) {
     let folder = tempfile::tempdir().unwrap();
     let model = Scripted::new()
         .on("intake", "What is your name?")
@@ -90,7 +93,7 @@ async fn check_support(team: impl Fn(&Scripted) -> RuntimeBuilder, resolvers_too
     let mut answers = Vec::new();
     for message in ["No signal.", "Kim.", "That did not help."] {
         let store = Sqlite::open(folder.path().join("store.db")).await.unwrap();
-        let runtime = team(&model).store(store).start().await.unwrap();
+        let runtime = team(&model).await.store(store).start().await.unwrap();
         let outcome = runtime.thread("t").ask(message).await.unwrap();
         answers.push(format!("{}: {outcome}", outcome.agent));
         runtime.shutdown().await;
@@ -107,14 +110,14 @@ async fn check_support(team: impl Fn(&Scripted) -> RuntimeBuilder, resolvers_too
 
 #[tokio::test]
 async fn support_hands_over_typed_state_and_the_resolver_keeps_the_thread_across_restarts() {
-    check_support(|model| builder(model, support::agents()), "escalate").await;
+    check_support(async |model| builder(model, support::agents()), "escalate").await;
 }
 
 #[cfg(feature = "team")]
 #[tokio::test]
 async fn the_support_file_does_the_same() {
     let team = greenroom::team::Team::load("examples/teams/support.toml").unwrap();
-    check_support(|model| team.builder(model.clone()).unwrap(), "ask_technician").await;
+    check_support(async |model| team.builder(model.clone()).await.unwrap(), "ask_technician").await;
 }
 
 #[tokio::test]

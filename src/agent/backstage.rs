@@ -1,0 +1,43 @@
+//! The runtime, as far as a [`Context`](super::Context) reaches it.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::middleware::Stack;
+use super::service::Lines;
+use crate::memory::Memories;
+use crate::turn::{Expense, Id, Origin};
+use crate::{Message, Model, StopReason};
+
+pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
+
+/// What every run of a runtime shares.
+pub(crate) struct Facilities {
+    pub(crate) state: HostState,
+    pub(crate) memories: Memories,
+    pub(crate) lines: Lines,
+}
+
+/// What every agent of a run shares.
+pub(crate) struct RunInfo {
+    pub(crate) thread: Arc<str>,
+    pub(crate) run: Id,
+    pub(crate) origin: Origin,
+    pub(crate) facilities: Arc<Facilities>,
+}
+
+/// Whoever has the code run that holds a context, and records what comes of it.
+pub(crate) trait Backstage: Send + Sync {
+    fn middleware(&self) -> &Stack;
+
+    fn model(&self) -> &dyn Model;
+
+    /// Takes one model call out of the run's budget.
+    fn reserve_call(&self) -> Result<(), StopReason>;
+
+    fn charge(&self, expense: Expense);
+
+    /// Gives false unless the agent is about to call its model.
+    fn set_view(&self, messages: Vec<Message>) -> bool;
+}

@@ -1,0 +1,178 @@
+//! Keeps data out of a thread at each way in, and gives it back to those who need it.
+
+use serde_json::Value;
+
+use super::{Halt, Stack, json_text};
+use crate::model::{Reply, Request};
+use crate::turn::{Decision, Verdict};
+use crate::util::guarded;
+use crate::{Approval, Block, Context, Output, State, ToolError};
+
+/// The part of a [`Middleware`](super::Middleware) that keeps data out of a thread, as [`Pii`](crate::policy::Pii) does.
+///
+/// Screens stand inside all hooks, whatever the order of the middleware, so no hook sees what they conceal.
+#[allow(unused_variables)]
+pub trait Screen: Send + Sync + 'static {
+    /// What is to cross `boundary` in place of `text`, or `None` if it may cross as it is. JSON is shown to it one key,
+    /// string or number at a time. Text may come by more than once, so it must leave its own work alone.
+    fn conceal(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt>;
+
+    /// The real value of a placeholder that it [stowed](Context::stow).
+    fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
+        None
+    }
+}
+
+/// A way into a thread or a model. What crosses one of the first four is stored, and shown in events.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Boundary {
+    /// What people type, and a subagent's task.
+    Prompts,
+    /// What an agent says.
+    Replies,
+    /// The arguments of a call, from a model or from a person's edit.
+    Arguments,
+    /// What a tool returns or fails with. A [`Halt`] here withholds the result, and the turn goes on.
+    Results,
+    /// All that a model is sent, instructions and older history included.
+    Requests,
+}
+
+impl Stack {
+    fn screens(&self) -> impl Iterator<Item = &dyn Screen> {
+        self.0.iter().filter_map(|middleware| middleware.screen())
+    }
+
+    fn concealed(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt> {
+        self.screens().try_fold(None, |latest: Option<String>, screen| {
+            let next = json_text::rewrite(latest.as_deref().unwrap_or(text), |text| screen.conceal(cx, boundary, text));
+            Ok(next?.or(latest))
+        })
+    }
+
+    pub(super) fn screen(&self, cx: &Context, boundary: Boundary, text: &mut String) -> Result<(), Halt> {
+        if let Some(concealed) = self.concealed(cx, boundary, text)? {
+            *text = concealed;
+        }
+        Ok(())
+    }
+
+    /// A provider's opaque data is left alone, since it is signed.
+    fn screen_blocks(&self, cx: &Context, blocks: &mut [Block], text: Boundary, calls: Boundary) -> Result<(), Halt> {
+        blocks.iter_mut().try_for_each(|block| match block {
+            Block::Text(said) => self.screen(cx, text, said),
+            Block::Call(call) => self.screen(cx, calls, &mut call.arguments),
+            Block::Result(result) => self.screen(cx, text, &mut result.text),
+            Block::Attachment { .. } | Block::Opaque { .. } => Ok(()),
+        })
+    }
+
+    pub(crate) fn screen_request(&self, cx: &Context, request: &mut Request) -> Result<(), Halt> {
+        if self.screens().next().is_none() {
+            return Ok(());
+        }
+        if let Some(instructions) = self.concealed(cx, Boundary::Requests, &request.instructions)? {
+            request.instructions = instructions.into();
+        }
+        for message in &mut request.messages {
+            let mut content = message.content().to_vec();
+            self.screen_blocks(cx, &mut content, Boundary::Requests, Boundary::Requests)?;
+            if content != message.content() {
+                *message = message.with_content(content);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn screen_reply(&self, cx: &Context, reply: &mut Reply) -> Result<(), Halt> {
+        self.screen_blocks(cx, &mut reply.content, Boundary::Replies, Boundary::Arguments)
+    }
+
+    pub(crate) fn screen_output(
+        &self,
+        cx: &Context,
+        mut output: Result<Output, ToolError>,
+    ) -> Result<Output, ToolError> {
+        let screen = |text: &mut String| {
+            let withheld = |halt: Halt| ToolError::new(halt.0.text().map_or_else(|| halt.to_string(), str::to_owned));
+            self.screen(cx, Boundary::Results, text).map_err(withheld)
+        };
+        match &mut output {
+            Ok(output) => screen(output.text_mut()).and_then(|()| output.reason_mut().map_or(Ok(()), screen))?,
+            Err(error) => screen(&mut error.message)?,
+        }
+        output
+    }
+
+    /// Makes what a person typed into a decision fit to store. An edit that would not come back whole is refused.
+    pub(crate) fn screen_decision(&self, cx: &Context, mut decision: Decision) -> Result<Decision, String> {
+        let refusal = |halt: Halt| halt.to_string();
+        match &mut decision.verdict {
+            Verdict::Rejected { reason: Some(reason) } => {
+                self.screen(cx, Boundary::Prompts, reason).map_err(refusal)?
+            }
+            Verdict::Edited { arguments } => {
+                if let Some(json) = self.concealed(cx, Boundary::Arguments, &arguments.to_string()).map_err(refusal)? {
+                    let concealed = serde_json::from_str(&json).map_err(|error| error.to_string())?;
+                    let real = |value: &Value| {
+                        Ok::<_, String>(self.reveal(&cx.thread_state(), value)?.unwrap_or(value.clone()))
+                    };
+                    if real(&concealed)? != real(arguments)? {
+                        return Err(
+                            "the edit holds personal data that may not be stored, so the tool would not get it".into(),
+                        );
+                    }
+                    *arguments = concealed;
+                }
+            }
+            Verdict::Approved | Verdict::Rejected { reason: None } => {}
+        }
+        Ok(Decision { vault: cx.updates(), ..decision })
+    }
+
+    /// `None` if there is no placeholder in `arguments`.
+    pub(crate) fn reveal(&self, state: &State, arguments: &Value) -> Result<Option<Value>, String> {
+        let screens: Vec<_> = self.screens().collect();
+        if screens.is_empty() { Ok(None) } else { reveal_json(&screens, state, arguments) }
+    }
+
+    pub(crate) fn reveal_text(&self, state: &State, text: &str) -> Result<String, String> {
+        let screens: Vec<_> = self.screens().collect();
+        Ok(json_text::rewrite(text, |text| reveal(&screens, state, text))?.unwrap_or_else(|| text.into()))
+    }
+
+    pub(crate) fn reveal_approval(&self, approval: &mut Approval) {
+        approval.reveal(&self.screens().collect::<Vec<_>>());
+    }
+}
+
+impl Approval {
+    /// Without the right key the placeholders stay.
+    pub(crate) fn reveal(&mut self, screens: &[&dyn Screen]) {
+        if !self.vault.is_empty()
+            && let Ok(Some(real)) = guarded(|| reveal_json(screens, &self.vault.clone().into(), &self.arguments))
+        {
+            self.arguments = real;
+        }
+    }
+}
+
+fn reveal_json(screens: &[&dyn Screen], state: &State, arguments: &Value) -> Result<Option<Value>, String> {
+    let json = json_text::rewrite(&arguments.to_string(), |text| reveal(screens, state, text))?;
+    json.map(|json| serde_json::from_str(&json).map_err(|error| error.to_string())).transpose()
+}
+
+fn reveal(screens: &[&dyn Screen], state: &State, text: &str) -> Result<Option<String>, String> {
+    let (mut revealed, mut copied) = (String::new(), 0);
+    for (start, placeholder, sealed) in state.placeholders(text) {
+        let value = screens.iter().find_map(|screen| screen.unseal(placeholder, sealed));
+        revealed.push_str(&text[copied..start]);
+        revealed.push_str(
+            &value.ok_or_else(|| format!("{placeholder} was sealed with another key than this runtime has"))?,
+        );
+        copied = start + placeholder.len();
+    }
+    Ok((copied > 0).then(|| revealed + &text[copied..]))
+}

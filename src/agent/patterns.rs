@@ -1,0 +1,40 @@
+//! The two workflows that need no code.
+
+use super::{Agent, Flow};
+
+impl Agent {
+    /// A workflow that gives its input to the first of `agents`, and each one's answer to the next. The last answer is
+    /// its own, and a failure ends it.
+    pub fn sequence(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
+        Self::over(name, agents, |flow, names| async move {
+            let mut text = flow.input().to_owned();
+            for name in &names {
+                text = flow.ask(name, text).await?;
+            }
+            Ok(text)
+        })
+    }
+
+    /// A workflow that gives its input to all of `agents` at once. It answers with what each said or failed with, in
+    /// order and under its name, and fails only if all do.
+    pub fn parallel(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
+        Self::over(name, agents, |flow, names| async move {
+            let results = flow.all(names.iter().map(|name| flow.ask(name, flow.input()))).await;
+            let sections = names.iter().zip(&results).map(|(name, result)| match result {
+                Ok(answer) => format!("## {name}\n{answer}"),
+                Err(error) => format!("## {name}\n[{error}]"),
+            });
+            let text = sections.collect::<Vec<_>>().join("\n\n");
+            if results.iter().any(Result::is_ok) { Ok(text) } else { Err(format!("no agent answered:\n{text}").into()) }
+        })
+    }
+
+    fn over<F>(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>, code: fn(Flow, Vec<String>) -> F) -> Self
+    where
+        F: Future<Output = Result<String, crate::ToolError>> + Send + 'static,
+    {
+        let agents: Vec<_> = agents.into_iter().collect();
+        let names: Vec<_> = agents.iter().map(|agent| agent.name().to_owned()).collect();
+        Self::workflow(name, move |flow| code(flow, names.clone())).subagents(agents)
+    }
+}

@@ -1,0 +1,28 @@
+//! Checks a team file.
+
+use std::path::Path;
+
+use greenroom::Tool;
+use greenroom::model::Catalog;
+use greenroom::team::Team;
+
+use super::exit::{Exit, Failure};
+use super::session::Interrupts;
+use super::terminal::answer;
+
+pub(super) async fn check(path: &Path, connect: bool) -> Result<Exit, Failure> {
+    let team = Team::load(path)?;
+    let mut lines =
+        vec![format!("{} is a valid team of: {}", path.display(), team.agents().collect::<Vec<_>>().join(", "))];
+    if connect {
+        for server in Interrupts::listen().or(async { Ok(team.connect(&Catalog::from_env()).await?) }).await? {
+            let tools = server.tools();
+            lines.push(format!(
+                "{} has: {}",
+                server.name(),
+                tools.iter().map(Tool::name).collect::<Vec<_>>().join(", ")
+            ));
+        }
+    }
+    answer(&lines.join("\n"))
+}

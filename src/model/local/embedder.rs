@@ -1,0 +1,119 @@
+//! A sentence-embedding model of the BERT family, which runs in this process on candle.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use candle_core::{DType, Device, Tensor};
+use candle_nn::VarBuilder;
+use candle_transformers::models::bert::{BertModel, Config};
+use tokenizers::{Tokenizer, TruncationParams};
+use tokio::sync::{Mutex, OnceCell};
+
+use super::{Fault, Loading, Report, files};
+use crate::model::Embedder;
+use crate::util::causes;
+use crate::{ModelError, ModelErrorKind};
+
+const MAX_TOKENS: usize = 256;
+/// A hub that is out of reach must not hold up every search.
+const OUTAGE: Duration = Duration::from_mins(10);
+
+/// A BERT model whose token vectors are averaged, as sentence-transformers' MiniLM models are, run on this machine's CPU.
+///
+/// It is read at its first use, and works on one call at a time. Its clones share the weights.
+#[derive(Clone)]
+pub struct LocalEmbedder {
+    source: String,
+    cache: Option<PathBuf>,
+    encoder: Arc<OnceCell<Arc<Mutex<Encoder>>>>,
+    /// When the download last failed, and why.
+    outage: Arc<Mutex<Option<(Instant, String)>>>,
+}
+
+struct Encoder {
+    tokenizer: Tokenizer,
+    model: BertModel,
+}
+
+impl LocalEmbedder {
+    /// The model that is used when no other is configured. It knows some fifty languages, and takes 480 MB.
+    pub const DEFAULT: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
+
+    /// The model in a folder, or in a Hugging Face repository named `OWNER/NAME`. Nothing is read yet.
+    pub fn new(source: impl Into<String>) -> Self {
+        Self { source: source.into(), cache: None, encoder: Arc::default(), outage: Arc::default() }
+    }
+
+    /// Where downloads are kept. Default: as for [`Local`](super::Local::cache).
+    #[must_use]
+    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// Downloads the model unless that has been done. The first call does so too, silently. After a failure it is
+    /// not tried again for ten minutes.
+    pub async fn fetch(&self, report: impl Fn(Loading) + Send + Sync + 'static) -> Result<(), ModelError> {
+        self.folder(Arc::new(report)).await.map(drop).map_err(|fault| self.error(&fault))
+    }
+
+    async fn folder(&self, report: Report) -> Result<PathBuf, Fault> {
+        let mut outage = self.outage.lock().await;
+        if let Some((_, cause)) = outage.as_ref().filter(|(since, _)| since.elapsed() < OUTAGE) {
+            return Err(cause.clone().into());
+        }
+        let folder = files::published(&self.source, self.cache.clone(), &report).await;
+        folder.inspect_err(|fault| *outage = Some((Instant::now(), causes(&**fault))))
+    }
+
+    async fn vectors(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Fault> {
+        let load = || async {
+            let folder = self.folder(Arc::new(drop)).await?;
+            let encoder = tokio::task::spawn_blocking(move || Encoder::read(&folder)).await??;
+            Ok::<_, Fault>(Arc::new(Mutex::new(encoder)))
+        };
+        let encoder = self.encoder.get_or_try_init(load).await?.clone().lock_owned().await;
+        tokio::task::spawn_blocking(move || texts.iter().map(|text| encoder.vector(text)).collect()).await?
+    }
+
+    fn error(&self, fault: &Fault) -> ModelError {
+        let message = format!("the embedding model `{}` cannot be used: {}", self.source, causes(&**fault));
+        ModelError::new(ModelErrorKind::Unavailable, message)
+    }
+}
+
+impl Encoder {
+    fn read(folder: &Path) -> Result<Self, Fault> {
+        let read = |file| std::fs::read(folder.join(file)).map_err(|error| format!("cannot read {file}: {error}"));
+        let config: Config = serde_json::from_slice(&read("config.json")?)
+            .map_err(|error| format!("its config.json is not that of a BERT model: {error}"))?;
+        let mut tokenizer = Tokenizer::from_bytes(read("tokenizer.json")?)?;
+        let max_length = MAX_TOKENS.min(config.max_position_embeddings);
+        tokenizer.with_padding(None).with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
+        let weights = VarBuilder::from_buffered_safetensors(read("model.safetensors")?, DType::F32, &Device::Cpu)?;
+        Ok(Self { tokenizer, model: BertModel::load(weights, &config)? })
+    }
+
+    fn vector(&self, text: &str) -> Result<Vec<f32>, Fault> {
+        let tokens = Tensor::new(self.tokenizer.encode(text, true)?.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
+        Ok(self.model.forward(&tokens, &tokens.zeros_like()?, None)?.mean(1)?.squeeze(0)?.to_vec1()?)
+    }
+}
+
+#[async_trait]
+impl Embedder for LocalEmbedder {
+    fn name(&self) -> &str {
+        &self.source
+    }
+
+    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
+        self.vectors(texts.iter().map(|&text| text.to_owned()).collect()).await.map_err(|fault| self.error(&fault))
+    }
+}
+
+impl std::fmt::Debug for LocalEmbedder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LocalEmbedder").field("source", &self.source).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,61 @@
+//! What the code that an agent runs can ask of its actor.
+
+use std::sync::Arc;
+
+use ractor::ActorRef;
+
+use super::{AgentMessage, AgentState, Post};
+use crate::agent::Backstage;
+use crate::middleware::Stack;
+use crate::turn::{Expense, Id, Input};
+use crate::{Context, Message, Model, State, StopReason};
+
+struct Desk {
+    post: Arc<Post>,
+    actor: ActorRef<AgentMessage>,
+    /// The length of the transcript, if the code stands around a model call.
+    transcript: Option<usize>,
+}
+
+impl AgentState {
+    pub(super) fn context(&self, call: Option<Id>, state: State) -> Context {
+        self.context_at(call, state, None)
+    }
+
+    /// For the next model call.
+    pub(super) fn step_context(&self) -> Context {
+        let conversation = self.machine.conversation();
+        // Only middleware can ask for the key.
+        let key = (!self.post.plan.middleware.is_empty()).then(|| conversation.step_key());
+        self.context_at(key, conversation.state().clone(), Some(conversation.transcript().len()))
+    }
+
+    fn context_at(&self, call: Option<Id>, state: State, transcript: Option<usize>) -> Context {
+        let desk = Arc::new(Desk { post: self.post.clone(), actor: self.myself.clone(), transcript });
+        Context::new(self.post.scope.info.clone(), self.post.source.clone(), call, state, desk)
+    }
+}
+
+impl Backstage for Desk {
+    fn middleware(&self) -> &Stack {
+        &self.post.plan.middleware
+    }
+
+    fn model(&self) -> &dyn Model {
+        &*self.post.model
+    }
+
+    fn reserve_call(&self) -> Result<(), StopReason> {
+        self.post.scope.reserve_call(self.post.plan.name(), false)
+    }
+
+    fn charge(&self, expense: Expense) {
+        self.post.scope.ledger().charge(&expense.by, expense.usage);
+        self.actor.cast(AgentMessage::Consulted(expense)).ok();
+    }
+
+    fn set_view(&self, messages: Vec<Message>) -> bool {
+        let view = |upto| self.actor.cast(AgentMessage::Input(Input::Viewed { messages, upto })).ok();
+        self.transcript.map(view).is_some()
+    }
+}

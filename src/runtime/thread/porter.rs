@@ -1,0 +1,58 @@
+//! Stands behind middleware that sees a message or a decision before any agent has it.
+
+use std::sync::{Arc, Mutex};
+
+use super::ThreadState;
+use crate::agent::Backstage;
+use crate::middleware::Stack;
+use crate::turn::{Expense, Id, Origin};
+use crate::util::lock;
+use crate::{Context, Message, Model, Source, State, StopReason};
+
+pub(super) struct Porter {
+    middleware: Stack,
+    model: Arc<dyn Model>,
+    expenses: Mutex<Vec<Expense>>,
+}
+
+impl Porter {
+    /// For the run to carry, once it has begun.
+    pub(super) fn expenses(&self) -> Vec<Expense> {
+        lock(&self.expenses).clone()
+    }
+}
+
+impl ThreadState {
+    /// A context for the middleware of the agent at `path`.
+    pub(super) fn porter(&self, path: &[String], run: &Id, origin: Origin, state: State) -> (Context, Arc<Porter>) {
+        let (shared, agent) = (&self.seat.shared, path.last().map_or("", String::as_str));
+        let model = shared.roster.at_path(path).and_then(|plan| plan.model()).unwrap_or(&shared.model).clone();
+        let middleware = shared.roster.middleware_at(path).clone();
+        let porter = Arc::new(Porter { middleware, model, expenses: Mutex::default() });
+        let source = Arc::new(Source { path: path.into(), ..Source::owner(agent, run.to_string()) });
+        (Context::new(Arc::new(self.run_info(run.clone(), origin)), source, None, state, porter.clone()), porter)
+    }
+}
+
+impl Backstage for Porter {
+    fn middleware(&self) -> &Stack {
+        &self.middleware
+    }
+
+    fn model(&self) -> &dyn Model {
+        &*self.model
+    }
+
+    /// There is no budget yet. The run begins with these calls spent.
+    fn reserve_call(&self) -> Result<(), StopReason> {
+        Ok(())
+    }
+
+    fn charge(&self, expense: Expense) {
+        lock(&self.expenses).push(expense);
+    }
+
+    fn set_view(&self, _: Vec<Message>) -> bool {
+        false
+    }
+}

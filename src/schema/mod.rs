@@ -1,0 +1,129 @@
+//! Derives JSON schemas from types, and checks values against them.
+
+mod portable;
+
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::{PatternOptions, Validator};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::state::check_depth;
+use crate::util::{excerpt, guarded};
+
+/// What a tool or a transfer takes, or what an answer must be. Its clones share the compiled schema.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value")]
+pub(crate) struct Schema {
+    pub(crate) json: Arc<Value>,
+    validator: Arc<OnceLock<Result<Validator, String>>>,
+    /// A type can refuse what its schema allows.
+    parses: fn(&Value) -> Result<(), String>,
+}
+
+impl Schema {
+    pub(crate) fn of<T: DeserializeOwned + JsonSchema>() -> Self {
+        let settings = SchemaSettings::draft2020_12().with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        });
+        let mut schema = settings.into_generator().into_root_schema_for::<T>();
+        schema.remove("title");
+        Self { parses: |value| typed::<T>(value).map(drop), ..schema.to_value().into() }
+    }
+
+    pub(crate) fn no_arguments() -> Self {
+        json!({"type": "object", "properties": {}}).into()
+    }
+
+    /// Says what is wrong with the schema itself, if anything.
+    pub(crate) fn validator(&self) -> Result<&Validator, String> {
+        let compile = || {
+            check_depth(&self.json).map_err(|fault| format!("its schema is unusable: {fault}"))?;
+            // Only a pattern that looks around needs the engine that backtracks, and that within a limit.
+            let linear = jsonschema::options().with_pattern_options(PatternOptions::regex()).build(&self.json);
+            let built = linear.or_else(|_| jsonschema::validator_for(&self.json));
+            built.map_err(|error| format!("its schema is invalid: {}", excerpt(&error.to_string(), 300)))
+        };
+        self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)
+    }
+
+    /// The form in which a model is offered it as a tool's arguments, or why it cannot be.
+    pub(crate) fn as_parameters(&self) -> Result<Value, String> {
+        match self.json.get("type") {
+            _ if !self.json.is_object() => Err("its schema must be a JSON object".to_owned()),
+            Some(kind) if kind != "object" => {
+                Err(format!("its arguments must be a struct with named fields, not {kind}"))
+            }
+            _ => self.validator().map(|_| portable::parameters(&self.json)),
+        }
+    }
+
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        self.faults(value, |fault| fault.to_string())?;
+        guarded(|| (self.parses)(value))
+    }
+
+    /// Like [`check`](Self::check), with an error that quotes nothing of `value`.
+    pub(crate) fn check_secret(&self, value: &Value) -> Result<(), String> {
+        self.faults(value, |fault| fault.masked().to_string())?;
+        guarded(|| (self.parses)(value)).map_err(|_| "a value is not of the form that the tool takes".to_owned())
+    }
+
+    fn faults(&self, value: &Value, word: impl Fn(&jsonschema::ValidationError<'_>) -> String) -> Result<(), String> {
+        let validator = self.validator()?;
+        if validator.is_valid(value) {
+            return Ok(());
+        }
+        let faults = validator.iter_errors(value).take(5).map(|fault| match fault.instance_path().as_str() {
+            "" => excerpt(&word(&fault), 200),
+            path => format!("at {}, {}", excerpt(path, 100), excerpt(&word(&fault), 200)),
+        });
+        Err(faults.collect::<Vec<_>>().join("; "))
+    }
+
+    /// The JSON in a model's answer, without the code fence or the words that it may have put around it.
+    pub(crate) fn find_in<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
+        let fenced = answer.split("```").nth(1).map(|block| block.trim_start_matches("json"));
+        let bracketed = || answer.get(answer.find(['{', '['])?..=answer.rfind(['}', ']'])?);
+        let mut candidates = [Some(answer), fenced, bracketed()].into_iter().flatten().map(str::trim);
+        match candidates.find_map(|text| Some((text, serde_json::from_str(text).ok()?))) {
+            Some((text, value)) => self.check(&value).map(|()| text),
+            None => {
+                let fault = serde_json::from_str::<Value>(fenced.unwrap_or(answer)).err();
+                Err(format!("it is not JSON ({})", fault.map(|fault| fault.to_string()).unwrap_or_default()))
+            }
+        }
+    }
+}
+
+impl From<Value> for Schema {
+    fn from(json: Value) -> Self {
+        Self { json: Arc::new(json), validator: Arc::default(), parses: |_| Ok(()) }
+    }
+}
+
+impl From<Schema> for Value {
+    fn from(schema: Schema) -> Self {
+        Arc::unwrap_or_clone(schema.json)
+    }
+}
+
+impl PartialEq for Schema {
+    fn eq(&self, other: &Self) -> bool {
+        self.json == other.json
+    }
+}
+
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Schema").field(&self.json).finish()
+    }
+}
+
+pub(crate) fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    T::deserialize(value).map_err(|error| excerpt(&error.to_string(), 300))
+}

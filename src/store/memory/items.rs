@@ -1,0 +1,105 @@
+//! Long-term memory for as long as the process lives. A search reads the whole namespace.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Bound;
+
+use async_trait::async_trait;
+use dashmap::DashMap;
+
+use crate::StoreError;
+use crate::store::{Item, ItemStore, Vector};
+
+type Namespace = BTreeMap<String, Kept>;
+
+#[derive(Default)]
+pub(super) struct Items(DashMap<Box<str>, Namespace>);
+
+struct Kept {
+    item: Item,
+    terms: HashSet<String>,
+    vector: Option<Vector>,
+}
+
+impl Items {
+    fn read<T: Default>(&self, namespace: &str, read: impl FnOnce(&Namespace) -> T) -> Result<T, StoreError> {
+        Ok(self.0.get(namespace).map(|items| read(&items)).unwrap_or_default())
+    }
+}
+
+fn best<'a>(scored: impl Iterator<Item = (&'a Kept, f32)>, limit: usize) -> Vec<(Item, f32)> {
+    let mut scored: Vec<_> = scored.collect();
+    scored.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    scored.into_iter().take(limit).map(|(kept, score)| (kept.item.clone(), score)).collect()
+}
+
+#[async_trait]
+impl ItemStore for Items {
+    async fn put(
+        &self,
+        namespace: &str,
+        item: Item,
+        terms: Vec<String>,
+        vector: Option<Vector>,
+    ) -> Result<(), StoreError> {
+        let terms = terms.into_iter().collect();
+        self.0.entry(namespace.into()).or_default().insert(item.key.clone(), Kept { item, terms, vector });
+        Ok(())
+    }
+
+    async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
+        self.read(namespace, |items| items.get(key).map(|kept| kept.item.clone()))
+    }
+
+    async fn list(&self, namespace: &str, after: &str, limit: usize) -> Result<Vec<Item>, StoreError> {
+        self.read(namespace, |items| {
+            let later = items.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+            later.take(limit).map(|(_, kept)| kept.item.clone()).collect()
+        })
+    }
+
+    async fn remove(&self, namespace: &str, key: &str) -> Result<bool, StoreError> {
+        let mut removed = false;
+        self.0.remove_if_mut(namespace, |_, items| {
+            removed = items.remove(key).is_some();
+            items.is_empty()
+        });
+        Ok(removed)
+    }
+
+    async fn matching(&self, namespace: &str, terms: Vec<String>, limit: usize) -> Result<Vec<Item>, StoreError> {
+        self.read(namespace, |items| {
+            // A rare term says more than a common one.
+            let weight = |term| 1.0 / items.values().filter(|kept| kept.terms.contains(term)).count() as f32;
+            let weights: Vec<_> = terms.iter().map(|term| (term, weight(term))).collect();
+            let score = |kept: &Kept| {
+                weights.iter().filter(|(term, _)| kept.terms.contains(*term)).map(|(_, weight)| weight).sum()
+            };
+            let scored = items.values().map(|kept| (kept, score(kept))).filter(|(_, score)| *score > 0.0);
+            best(scored, limit).into_iter().map(|(item, _)| item).collect()
+        })
+    }
+
+    async fn nearest(&self, namespace: &str, vector: Vector, limit: usize) -> Result<Vec<(Item, f32)>, StoreError> {
+        let similarity = |kept: &Kept| {
+            let own = kept.vector.as_ref().filter(|own| own.space == vector.space)?;
+            Some(own.values.iter().zip(&vector.values).map(|(one, other)| one * other).sum())
+        };
+        self.read(namespace, |items| best(items.values().filter_map(|kept| Some((kept, similarity(kept)?))), limit))
+    }
+
+    async fn outside(&self, namespace: &str, space: &str, limit: usize) -> Result<Vec<Item>, StoreError> {
+        let is_outside = |kept: &&Kept| kept.vector.as_ref().is_none_or(|vector| *vector.space != *space);
+        self.read(namespace, |items| {
+            items.values().filter(is_outside).take(limit).map(|kept| kept.item.clone()).collect()
+        })
+    }
+
+    async fn set_vector(&self, namespace: &str, item: Item, vector: Vector) -> Result<(), StoreError> {
+        if let Some(mut items) = self.0.get_mut(namespace)
+            && let Some(kept) = items.get_mut(&item.key).filter(|kept| kept.item.value == item.value)
+        {
+            kept.vector = Some(vector);
+        }
+        Ok(())
+    }
+}

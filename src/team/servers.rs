@@ -1,0 +1,93 @@
+//! The `[mcp.NAME]` tables.
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::file::{Name, Seconds};
+use super::source::Source;
+use crate::Error;
+use crate::model::Catalog;
+use crate::toolkit::mcp::{OAuth, Server};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an MCP server's table")]
+pub(super) struct ServerTable {
+    command: Option<Name>,
+    args: Vec<Name>,
+    env: IndexMap<String, Name>,
+    url: Option<Name>,
+    headers: IndexMap<String, Name>,
+    oauth: Option<OAuthTable>,
+    bind: IndexMap<String, Value>,
+    seconds: Option<Seconds>,
+    connect_seconds: Option<Seconds>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `client_id` and `client_secret`")]
+struct OAuthTable {
+    client_id: Name,
+    client_secret: Name,
+}
+
+impl ServerTable {
+    /// Without a catalog the variables are not looked up, and the server is only checked.
+    pub(super) fn server(&self, name: &Name, source: &Source, catalog: Option<&Catalog>) -> Result<Server, Error> {
+        // These lines are named but not shown, since they may hold a secret.
+        let fill = |text: &Name| expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault));
+        let mut server = match (&self.command, &self.url) {
+            (Some(command), None) => Server::stdio(name.get_ref(), fill(command)?).current_dir(source.resolve("")),
+            (None, Some(url)) => Server::http(name.get_ref(), fill(url)?),
+            _ => {
+                return Err(
+                    source.on_line_of(name, format!("the MCP server `{name}` needs either a `command` or a `url`"))
+                );
+            }
+        };
+        server = server.args(self.args.iter().map(fill).collect::<Result<Vec<_>, _>>()?);
+        for (variable, value) in &self.env {
+            server = server.env(variable, fill(value)?);
+        }
+        for (header, value) in &self.headers {
+            server = server.header(header, fill(value)?);
+        }
+        if let Some(OAuthTable { client_id, client_secret }) = &self.oauth {
+            server = server.oauth(OAuth::client_credentials(fill(client_id)?, fill(client_secret)?));
+        }
+        server = self.bind.iter().fold(server, |server, (argument, value)| server.bind(argument, value.clone()));
+        server = self.seconds.map(Into::into).into_iter().fold(server, Server::timeout);
+        server = self.connect_seconds.map(Into::into).into_iter().fold(server, Server::connect_timeout);
+        server.check().map_err(|fault| source.on_line_of(name, format!("the MCP server `{name}` {fault}")))?;
+        Ok(server)
+    }
+}
+
+impl std::fmt::Debug for ServerTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ServerTable").finish_non_exhaustive()
+    }
+}
+
+/// Fills `${NAME}` and `${NAME:-default}`, in one pass. `$${` stands for `${`.
+fn expand(mut text: &str, catalog: Option<&Catalog>) -> Result<String, String> {
+    let mut filled = String::new();
+    while let Some((before, after)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            filled.extend([before, "${"]);
+            text = after;
+            continue;
+        }
+        let (inside, rest) =
+            after.split_once('}').ok_or("a `${` is not closed; write `$${` for the characters themselves")?;
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+            return Err("a variable's name in `${…}` may hold only ASCII letters, digits and underscores".into());
+        }
+        let value =
+            catalog.map_or(Some(String::new()), |catalog| catalog.variable(name).or(default.map(str::to_owned)));
+        filled.extend([before, &value.ok_or_else(|| format!("{name} is not set, in the environment or in .env"))?]);
+        text = rest;
+    }
+    Ok(filled + text)
+}

@@ -1,0 +1,134 @@
+//! The tools that an agent's table names, and what it says about each.
+
+use super::build::Builder;
+use super::file::{AgentTable, FilesTable, Name};
+use crate::toolkit::{Files, Skills, notes};
+use crate::util::suggest;
+use crate::{Error, Tool, ToolError};
+
+impl<'a> Builder<'a> {
+    pub(super) fn tools(&mut self, table: &'a AgentTable) -> Result<Vec<Tool>, Error> {
+        let mut tools: Vec<_> = self.listed(&table.subagents, Some("ask_"))?.into_iter().map(Tool::from).collect();
+        tools.extend(
+            self.listed(&table.background, Some("start_"))?.into_iter().map(|agent| Tool::from(agent).in_background()),
+        );
+        tools.extend(Some(self.listed(&table.delegates, None)?).filter(|roster| !roster.is_empty()).map(Tool::task));
+        tools.extend(self.named_tools(table)?);
+        tools.extend(self.skills(&table.skills)?);
+        table.approve.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::needs_approval))?;
+        table.idempotent.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::idempotent))?;
+        for (name, calls) in &table.limits.tool_calls {
+            self.change(table, &mut tools, name, |tool| tool.max_calls(*calls))?;
+        }
+        Ok(tools)
+    }
+
+    /// Each toolkit that an agent could name, with its tools. A server may take the name of a built-in one.
+    fn toolkits(&self, table: &AgentTable) -> Result<Vec<(&'a str, Vec<Tool>)>, Error> {
+        let tools_of =
+            |server: &str| self.connections.iter().filter(|to| to.name() == server).flat_map(|to| to.tools()).collect();
+        let mut toolkits: Vec<_> =
+            self.file.mcp.keys().map(|name| (name.get_ref().as_str(), tools_of(name.get_ref()))).collect();
+        if let Some(FilesTable { root, writable }) = table.files.as_ref().or(self.file.files.as_ref()) {
+            let fixed = root
+                .get_ref()
+                .split_once("{{")
+                .map_or(&**root.get_ref(), |(start, _)| start.rsplit_once('/').unwrap_or_default().0);
+            if !writable && !std::path::Path::new(".").join(self.source.resolve(fixed)).is_dir() {
+                return Err(self
+                    .source
+                    .at(root, format!("there is no folder {}", self.source.resolve(fixed).display())));
+            }
+            let files = Files::under(self.source.resolve(""), root.get_ref().clone())
+                .map_err(|error| self.source.at(root, error))?;
+            toolkits.push(("files", if *writable { files.writable() } else { files }.tools()));
+        }
+        toolkits.push(("notes", notes()));
+        Ok(toolkits)
+    }
+
+    fn named_tools(&mut self, table: &AgentTable) -> Result<Vec<Tool>, Error> {
+        // By toolkit as well, since two may have a tool of one name.
+        let (toolkits, mut chosen) = (self.toolkits(table)?, indexmap::IndexMap::new());
+        for name in &table.tools {
+            let wanted = name.get_ref().as_str();
+            let whole = toolkits.iter().position(|(toolkit, _)| *toolkit == wanted);
+            let single = toolkits.iter().position(|(_, tools)| tools.iter().any(|tool| tool.name() == wanted));
+            let (toolkit, tools) = match (self.code.tools.get(wanted), whole.or(single)) {
+                (Some(tool), _) => (None, vec![tool.clone()]),
+                _ if self.awaits_server(wanted) && whole.or(single).is_none_or(|at| at < self.file.mcp.len()) => {
+                    (None, vec![stand_in(wanted)])
+                }
+                (_, Some(at)) => (
+                    Some(at),
+                    toolkits[at].1.iter().filter(|tool| whole.is_some() || tool.name() == wanted).cloned().collect(),
+                ),
+                _ => return Err(self.source.at(name, self.no_such_tool(wanted, &toolkits))),
+            };
+            self.uses_notes |= toolkit == Some(toolkits.len() - 1);
+            chosen.extend(tools.into_iter().map(|tool| ((toolkit, tool.name().to_owned()), tool)));
+        }
+        Ok(chosen.into_values().collect())
+    }
+
+    fn no_such_tool(&self, wanted: &str, toolkits: &[(&str, Vec<Tool>)]) -> String {
+        let known = toolkits.iter().flat_map(|(toolkit, tools)| tools.iter().map(Tool::name).chain([*toolkit]));
+        let hint = match wanted {
+            _ if is_part_of(wanted, "files") && toolkits.iter().all(|(toolkit, _)| *toolkit != "files") => {
+                "add a [files] table with a `root`".into()
+            }
+            "files_write" | "files_edit" => "add `writable = true` to the [files] table".into(),
+            _ if self.file.agents.contains_key(wanted) => "an agent is listed under `subagents`".into(),
+            _ => suggest(wanted, known.chain(self.code.tools.keys().map(String::as_str))),
+        };
+        format!("there is no tool, toolkit or MCP server `{wanted}`; {hint}")
+    }
+
+    /// Whether only a server that has not been asked yet can say if there is such a tool.
+    fn awaits_server(&self, tool: &str) -> bool {
+        self.connections.is_empty() && self.file.mcp.keys().any(|server| is_part_of(tool, server.get_ref()))
+    }
+
+    fn skills(&self, folders: &[Name]) -> Result<Vec<Tool>, Error> {
+        let load = |folders: &[Name]| Skills::load(folders.iter().map(|folder| self.source.resolve(folder.get_ref())));
+        load(folders).map(|skills| skills.tools()).map_err(|error| {
+            match folders.iter().enumerate().find(|(at, _)| load(&folders[..=*at]).is_err()) {
+                Some((_, folder)) => self.source.at(folder, error),
+                None => error,
+            }
+        })
+    }
+
+    /// Changes the tool of this name, or each tool of the toolkit.
+    fn change(
+        &self,
+        table: &AgentTable,
+        tools: &mut [Tool],
+        name: &Name,
+        change: impl Fn(Tool) -> Tool,
+    ) -> Result<(), Error> {
+        let (wanted, toolkits) = (name.get_ref().as_str(), self.toolkits(table)?);
+        let members = toolkits.iter().find(|(toolkit, _)| *toolkit == wanted).map_or(&[][..], |(_, tools)| tools);
+        let is_meant = |tool: &Tool| tool.name() == wanted || members.iter().any(|member| member.name() == tool.name());
+        let is_unlisted = |tool: &Tool| is_part_of(wanted, tool.name()) || is_part_of(tool.name(), wanted);
+        if tools.iter().any(is_meant) || self.awaits_server(wanted) && tools.iter().any(is_unlisted) {
+            tools.iter_mut().filter(|tool| is_meant(tool)).for_each(|tool| *tool = change(tool.clone()));
+            return Ok(());
+        }
+        if wanted.starts_with("transfer_to_") {
+            return Err(self.source.at(name, "a handoff takes no approval and no limit of its own"));
+        }
+        Err(self
+            .source
+            .at(name, format!("this agent has no tool `{name}`; {}", suggest(wanted, tools.iter().map(Tool::name)))))
+    }
+}
+
+fn is_part_of(tool: &str, toolkit: &str) -> bool {
+    tool.strip_prefix(toolkit).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+}
+
+/// Holds the place of a server's tools in a team that is checked and drawn, but not run.
+fn stand_in(name: &str) -> Tool {
+    Tool::new(name, "", || async { Err::<(), _>(ToolError::new("the server is not connected")) })
+}

@@ -1,0 +1,89 @@
+//! Changes files. A change takes effect whole or not at all.
+
+use std::io::{self, Read, Write as _};
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Folder;
+use super::folder::{explain, inside};
+use crate::util::new_id;
+
+const MAX_EDITED_BYTES: usize = 16 << 20;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Write {
+    path: String,
+    /// All of the file.
+    text: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Edit {
+    path: String,
+    /// The passage, exactly as it stands.
+    #[schemars(length(min = 1))]
+    old: String,
+    new: String,
+    /// Whether to replace it everywhere. Otherwise it must occur once.
+    #[serde(default)]
+    all: bool,
+}
+
+impl Folder {
+    pub(super) fn write(&self, Write { path, text }: Write) -> Result<String, String> {
+        let path = inside(&path)?;
+        self.replace(path, &text).map_err(|error| explain(path, &error))?;
+        Ok(format!("Wrote {} bytes to `{}`.", text.len(), path.display()))
+    }
+
+    pub(super) fn edit(&self, Edit { path, old, new, all }: Edit) -> Result<String, String> {
+        let (path, mut bytes) = (inside(&path)?, Vec::new());
+        let read = self.open(path).and_then(|file| file.take(MAX_EDITED_BYTES as u64 + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| explain(path, &error))? > MAX_EDITED_BYTES {
+            return Err(format!("Not changed: only a file of up to {MAX_EDITED_BYTES} bytes can be edited."));
+        }
+        let text = String::from_utf8(bytes).map_err(|_| "Not changed: only a UTF-8 file can be edited.")?;
+        // A model is shown the lines without their carriage returns.
+        let as_in_file = |passage: String| passage.replace("\r\n", "\n").replace('\n', "\r\n");
+        let is_crlf = text.contains("\r\n") && text.contains(&as_in_file(old.clone()));
+        let (old, new) = if is_crlf { (as_in_file(old), as_in_file(new)) } else { (old, new) };
+        match text.matches(&old).count() {
+            0 => Err("Not changed: the file does not hold that passage. Read it again.".into()),
+            count @ 2.. if !all => {
+                Err(format!("Not changed: the passage occurs {count} times. Give more of it, or set `all`."))
+            }
+            count if text.len() + count.saturating_mul(new.len()) > 2 * MAX_EDITED_BYTES => {
+                Err("Not changed: the file would grow too large.".into())
+            }
+            count => {
+                self.replace(path, &text.replace(&old, &new)).map_err(|error| explain(path, &error))?;
+                Ok(format!("Replaced {count} in `{}`.", path.display()))
+            }
+        }
+    }
+
+    fn replace(&self, path: &Path, text: &str) -> io::Result<()> {
+        // Through a link, not over it. One that leads outside fails here.
+        let (path, permissions) = match self.open(path) {
+            Ok(file) => (self.dir.canonicalize(path)?, Some(file.metadata()?.permissions())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (path.to_owned(), None),
+            Err(error) => return Err(error),
+        };
+        if permissions.as_ref().is_some_and(cap_std::fs::Permissions::readonly) {
+            return Err(io::Error::other("it is read-only"));
+        }
+        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            self.dir.create_dir_all(folder)?;
+        }
+        let draft = path.with_file_name(format!(".{}.tmp", new_id()));
+        let written = self.dir.create(&draft).and_then(|mut file| {
+            permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            self.dir.rename(&draft, &self.dir, &path)
+        });
+        written.inspect_err(|_| drop(self.dir.remove_file(&draft)))
+    }
+}

@@ -1,0 +1,112 @@
+//! The tools of [Model Context Protocol](https://modelcontextprotocol.io) servers, on stdio or Streamable HTTP.
+//!
+//! ```no_run
+//! use greenroom::Agent;
+//! use greenroom::toolkit::mcp::Server;
+//!
+//! # async fn run() -> Result<(), greenroom::Error> {
+//! let mail = Server::stdio("mail", "python3").args(["mail_server.py"]).bind("customer", "{{user}}").connect().await?;
+//! let agent = Agent::new("assistant").tool(mail.tool("search")?.idempotent()).tool(mail.tool("send")?.needs_approval());
+//! # Ok(())
+//! # }
+//! ```
+
+mod bind;
+mod client;
+mod oauth;
+mod offer;
+mod process;
+mod server;
+mod session;
+mod transport;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+pub use oauth::OAuth;
+use offer::Offer;
+pub use server::Server;
+use session::Link;
+
+use crate::agent::service::{Service, Session};
+use crate::util::{lock, suggest};
+use crate::{Error, Tool};
+
+/// A server that has answered, and the tools that it had then. It is cheap to clone.
+///
+/// A runtime that is given any of its tools takes the connection over: it shares it among all threads, restarts it when
+/// it is lost, and ends the server's processes when it shuts down. A second runtime makes a connection of its own.
+#[derive(Debug, Clone)]
+pub struct Connection {
+    server: String,
+    offer: Arc<Offer>,
+}
+
+/// What outlasts each session.
+struct Remote {
+    dialer: Arc<Dialer>,
+    /// The session that listed the tools, until a runtime takes it.
+    first: Mutex<Option<Arc<Link>>>,
+}
+
+struct Dialer {
+    server: Server,
+    /// Whether it is known to need the old handshake, so that no time is lost on asking again.
+    is_old: AtomicBool,
+    authorizer: tokio::sync::OnceCell<oauth::Authorizer>,
+}
+
+impl Server {
+    /// Starts or reaches the server, and lists its tools. An error names it.
+    pub async fn connect(self) -> Result<Connection, Error> {
+        self.check().map_err(|fault| Error::Config(self.blame(&fault)))?;
+        let server = self.name.clone();
+        let dialer = Arc::new(Dialer { server: self, is_old: AtomicBool::new(false), authorizer: Default::default() });
+        let link = Link::open(dialer.clone()).await.map_err(Error::Config)?;
+        let remote = Arc::new(Remote { dialer, first: Mutex::new(Some(link.clone())) });
+        let offer = link.list().await.and_then(|listed| Offer::new(&remote, listed));
+        if offer.is_err() {
+            link.close().await;
+        }
+        Ok(Connection { server, offer: Arc::new(offer.map_err(Error::Config)?) })
+    }
+}
+
+impl Connection {
+    /// The server's name.
+    pub fn name(&self) -> &str {
+        &self.server
+    }
+
+    /// Every tool, each named `SERVER_TOOL`. What a server says of its tools being harmless is not believed: none is
+    /// [idempotent](Tool::idempotent) or [needs approval](Tool::needs_approval) until you say so.
+    pub fn tools(&self) -> Vec<Tool> {
+        self.offer.tools.values().cloned().collect()
+    }
+
+    /// The tool that the server calls `name`.
+    pub fn tool(&self, name: &str) -> Result<Tool, Error> {
+        self.offer.tools.get(name).cloned().ok_or_else(|| {
+            let hint = suggest(name, self.offer.tools.keys().map(String::as_str));
+            Error::Config(format!("the MCP server `{}` has no usable tool `{name}`; {hint}", self.server))
+        })
+    }
+
+    /// For each tool that was left out because it is malformed, a sentence that says why.
+    pub fn skipped(&self) -> &[String] {
+        &self.offer.skipped
+    }
+}
+
+#[async_trait]
+impl Service for Remote {
+    fn name(&self) -> &str {
+        &self.dialer.server.name
+    }
+
+    async fn open(&self) -> Result<Arc<dyn Session>, String> {
+        let first = lock(&self.first).take().filter(|first| !first.is_lost());
+        Ok(if let Some(first) = first { first } else { Link::open(self.dialer.clone()).await? })
+    }
+}

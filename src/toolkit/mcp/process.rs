@@ -1,0 +1,87 @@
+//! Starts a server's program, and keeps the end of what it writes to standard error.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rmcp::transport::TokioChildProcess;
+use secrecy::ExposeSecret;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{ChildStderr, Command};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Dialer;
+use crate::util::lock;
+
+/// What a program needs to find its files and its locale, and no more.
+const INHERITED: &str = "PATH HOME USER LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TMPDIR \
+    APPDATA LOCALAPPDATA USERPROFILE HOMEDRIVE HOMEPATH SYSTEMDRIVE SYSTEMROOT PROGRAMFILES COMSPEC PATHEXT TEMP TMP";
+const LINE_BYTES: u64 = 64 << 10;
+const KEPT_BYTES: usize = 500;
+
+/// Standard error is always read, or a noisy server would block on it.
+pub(super) struct LastWords {
+    text: Arc<Mutex<String>>,
+    ended: CancellationToken,
+    _reader: AbortOnDropHandle<()>,
+}
+
+pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(TokioChildProcess, Option<LastWords>), String> {
+    let (server, unstartable) =
+        (&dialer.server, |error| format!("cannot be started as `{}`: {error}", program.display()));
+    let mut command = match &server.folder {
+        Some(folder) if program.components().count() > 1 => {
+            Command::new(std::path::absolute(folder.join(program)).map_err(unstartable)?)
+        }
+        _ => Command::new(program),
+    };
+    let inherited = INHERITED.split(' ').filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.args(&server.args).env_clear().envs(inherited);
+    command.envs(server.env.iter().map(|(name, value)| (name, value.expose_secret())));
+    if let Some(folder) = server.folder.as_ref().filter(|folder| !folder.as_os_str().is_empty()) {
+        command.current_dir(folder);
+    }
+    let (process, stderr) = TokioChildProcess::builder(command).stderr(Stdio::piped()).spawn().map_err(unstartable)?;
+    Ok((process, stderr.map(|stderr| LastWords::of(dialer.clone(), stderr))))
+}
+
+impl LastWords {
+    fn of(dialer: Arc<Dialer>, stderr: ChildStderr) -> Self {
+        let (text, ended) = (Arc::<Mutex<String>>::default(), CancellationToken::new());
+        let (kept, end) = (text.clone(), ended.clone().drop_guard());
+        let reader = tokio::spawn(async move {
+            let (mut stderr, mut line, _end) = (BufReader::new(stderr), Vec::new(), end);
+            while (&mut stderr).take(LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+                let mut kept = lock(&kept);
+                kept.push_str(&dialer.server.scrub(&String::from_utf8_lossy(&line)));
+                let excess = kept.ceil_char_boundary(kept.len().saturating_sub(KEPT_BYTES));
+                kept.drain(..excess);
+                line.clear();
+            }
+        });
+        Self { text, ended, _reader: AbortOnDropHandle::new(reader) }
+    }
+
+    /// As the end of a sentence about a server that has failed.
+    pub(super) async fn quote(&self) -> String {
+        tokio::time::timeout(Duration::from_millis(100), self.ended.cancelled()).await.ok();
+        match lock(&self.text).trim() {
+            "" => String::new(),
+            text => format!("; it last wrote: {text}"),
+        }
+    }
+}
+
+/// Kills a process group when dropped. rmcp would do that in a task, which a program that is exiting never runs.
+pub(super) struct Group(pub(super) Option<u32>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        if let Some(leader) = self.0.and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)) {
+            rustix::process::kill_process_group(leader, rustix::process::Signal::KILL).ok();
+        }
+    }
+}

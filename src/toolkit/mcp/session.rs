@@ -1,0 +1,262 @@
+//! One session with a server, from its handshake to its end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rmcp::RoleClient;
+use rmcp::model::{CallToolRequestParams, ClientRequest, ListToolsRequest, PaginatedRequestParams, ProtocolVersion};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
+use rmcp::transport::{StreamableHttpClientTransport, Transport};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::client::Client;
+use super::oauth::Authorizer;
+use super::process::{self, LastWords};
+use super::server::Place;
+use super::transport::{self, Signs};
+use super::{Dialer, offer};
+use crate::agent::service::Session;
+use crate::turn::OUTCOME_UNKNOWN;
+use crate::util::causes;
+use crate::{Context, Output, ToolError};
+
+const MAX_PAGES: usize = 64;
+const MAX_TOOLS: usize = 4096;
+/// More than rmcp takes to close standard input, wait, send TERM, wait and send KILL.
+const CLOSING: Duration = Duration::from_secs(15);
+
+pub(super) struct Link {
+    dialer: Arc<Dialer>,
+    service: RunningService<RoleClient, Client>,
+    signs: Signs,
+    last_words: Option<LastWords>,
+    calls: AtomicUsize,
+}
+
+/// Why a handshake failed, and what to try next.
+enum Failure {
+    Final(String),
+    /// An old server may die of being asked for its revision.
+    Refused(String),
+    Challenged(String),
+}
+
+impl Link {
+    pub(super) async fn open(dialer: Arc<Dialer>) -> Result<Arc<Self>, String> {
+        let (mut is_old, mut has_signed_in) = (dialer.is_old.load(SeqCst), false);
+        loop {
+            let sign_ins = dialer.authorizer.get().map_or(0, Authorizer::sign_ins);
+            match (Self::dial(&dialer, is_old).await, dialer.authorizer.get()) {
+                (Ok(link), _) => {
+                    let is_old = link.service.peer_info().is_some_and(|info| info.protocol_version.has_initialize());
+                    dialer.is_old.store(is_old, SeqCst);
+                    return Ok(Arc::new(link));
+                }
+                (Err(Failure::Challenged(challenge)), Some(authorizer)) if !has_signed_in => {
+                    authorizer.sign_in(&challenge, sign_ins).await.map_err(|fault| dialer.server.blame(&fault))?;
+                    has_signed_in = true;
+                }
+                (Err(Failure::Challenged(_)), _) => return Err(dialer.server.blame(UNAUTHORIZED)),
+                (Err(Failure::Refused(_)), _) if !is_old => is_old = true,
+                (Err(Failure::Refused(fault) | Failure::Final(fault)), _) => {
+                    // Its successor may be of another revision.
+                    dialer.is_old.store(false, SeqCst);
+                    return Err(dialer.server.blame(&fault));
+                }
+            }
+        }
+    }
+
+    async fn dial(dialer: &Arc<Dialer>, is_old: bool) -> Result<Self, Failure> {
+        let url = match &dialer.server.place {
+            Place::Url(url) => url.expose_secret(),
+            Place::Program(program) => {
+                let (process, last_words) = process::spawn(dialer, program).map_err(Failure::Final)?;
+                return Self::greet(dialer, process.id(), process, last_words, is_old).await;
+            }
+        };
+        let (client, config) = transport::http(&dialer.server, url).map_err(Failure::Final)?;
+        let Some(oauth) = &dialer.server.oauth else {
+            return Self::greet(dialer, None, StreamableHttpClientTransport::with_client(client, config), None, is_old)
+                .await;
+        };
+        let authorizer = dialer.authorizer.get_or_try_init(|| Authorizer::new(oauth.clone(), url, client)).await;
+        let transport =
+            StreamableHttpClientTransport::with_client(authorizer.map_err(Failure::Final)?.client(), config);
+        Self::greet(dialer, None, transport, None, is_old).await
+    }
+
+    async fn greet(
+        dialer: &Arc<Dialer>,
+        leader: Option<u32>,
+        transport: impl Transport<RoleClient> + 'static,
+        last_words: Option<LastWords>,
+        is_old: bool,
+    ) -> Result<Self, Failure> {
+        let (server, signs) = (&dialer.server, Signs::default());
+        let mode = match is_old {
+            true => ClientLifecycleMode::Initialize,
+            false => {
+                ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None }
+            }
+        };
+        let handshake = Client(server.answerer.clone()).serve_with_lifecycle(signs.watch(transport, leader), mode);
+        let (failure, fault): (fn(_) -> _, _) = match timeout(server.connect_timeout, handshake).await {
+            Ok(Ok(service)) => {
+                return Ok(Self { dialer: dialer.clone(), service, signs, last_words, calls: AtomicUsize::new(0) });
+            }
+            Ok(Err(error)) => match (error.auth_challenge(), &error) {
+                (Some(challenge), _) => return Err(Failure::Challenged(challenge.into())),
+                (_, ClientInitializeError::ConnectionClosed(_)) if leader.is_some() => {
+                    (Failure::Refused, "exited as it started".into())
+                }
+                (_, ClientInitializeError::TransportError { error, .. }) => {
+                    (Failure::Refused, format!("cannot be reached: {}", causes(&*error.error)))
+                }
+                _ => (Failure::Refused, format!("failed the handshake: {}", causes(&error))),
+            },
+            Err(_) => (Failure::Final, format!("did not answer within {:?} of its start", server.connect_timeout)),
+        };
+        Err(failure(fault + &quote(last_words.as_ref()).await))
+    }
+
+    /// Each tool as the server sent it, so that one that is malformed does not hide the others.
+    pub(super) async fn list(&self) -> Result<Vec<Value>, String> {
+        let (server, mut tools, mut cursor) = (&self.dialer.server, Vec::new(), None::<String>);
+        for _ in 0..MAX_PAGES {
+            let page = self.authorized(|| async {
+                let params = PaginatedRequestParams::default().with_cursor(cursor.clone());
+                let request =
+                    self.service.send_request(ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params)));
+                timeout(server.connect_timeout, request)
+                    .await
+                    .unwrap_or(Err(ServiceError::Timeout { timeout: server.connect_timeout }))
+            });
+            let mut page = json!(
+                page.await?.map_err(|error| server.blame(&format!("did not list its tools: {}", explain(&error))))?
+            );
+            let Some(Value::Array(listed)) = page.get_mut("tools").map(Value::take) else {
+                return Err(server.blame("answered without a list of tools"));
+            };
+            tools.extend(listed);
+            cursor = page["nextCursor"].as_str().map(str::to_owned);
+            match cursor {
+                _ if tools.len() > MAX_TOOLS => break,
+                None => return Ok(tools),
+                Some(_) => {}
+            }
+        }
+        Err(server.blame(&format!("lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them")))
+    }
+
+    /// Makes a request, and once more after signing in if the server asks for that, in which case it had not acted.
+    async fn authorized<T, F>(&self, request: impl Fn() -> F) -> Result<Result<T, ServiceError>, String>
+    where
+        F: Future<Output = Result<T, ServiceError>>,
+    {
+        let Dialer { server, authorizer, .. } = &*self.dialer;
+        let sign_ins = authorizer.get().map_or(0, Authorizer::sign_ins);
+        let mut result = request().await;
+        if let Some((authorizer, challenge)) =
+            authorizer.get().zip(result.as_ref().err().and_then(ServiceError::auth_challenge))
+        {
+            authorizer.sign_in(challenge, sign_ins).await.map_err(|fault| server.blame(&fault))?;
+            result = request().await;
+        }
+        if result.as_ref().is_err_and(|error| error.auth_challenge().is_some()) {
+            Err(server.blame(UNAUTHORIZED))
+        } else {
+            Ok(result)
+        }
+    }
+}
+
+const UNAUTHORIZED: &str = "refuses this client; check its headers or its OAuth settings";
+
+#[async_trait]
+impl Session for Link {
+    async fn call(&self, cx: &Context, tool: &str, arguments: Value) -> Result<Output, ToolError> {
+        let mut meta = json!({"greenroom/thread": cx.thread(), "greenroom/idempotency-key": cx.idempotency_key()});
+        if let Some(user) = cx.user() {
+            meta["greenroom/user"] = user.into();
+        }
+        let params: CallToolRequestParams =
+            serde_json::from_value(json!({"name": tool, "arguments": arguments, "_meta": meta}))?;
+        let (server, others) = (&self.dialer.server, InFlight::count(&self.calls));
+        // Dropping the request, as a timeout or a cancel does, tells the server.
+        let result = tokio::select! {
+            biased;
+            result = self.authorized(|| self.service.call_tool(params.clone())) => result?,
+            _ = self.lost() => Err(ServiceError::TransportClosed),
+        };
+        let fault = match result {
+            Ok(result) => return offer::output(&json!(result)),
+            Err(ServiceError::McpError(error)) => format!("refused the call: {}", error.message),
+            Err(ServiceError::TransportClosed) => {
+                format!("went away during the call, and {OUTCOME_UNKNOWN}{}", quote(self.last_words.as_ref()).await)
+            }
+            Err(error) => {
+                // A server that has restarted may not say that the session is unknown, so a new one is the safe guess.
+                if matches!(error, ServiceError::TransportSend(_)) && others.are_none() {
+                    self.signs.lost.cancel();
+                }
+                format!("gave no answer ({}), and {OUTCOME_UNKNOWN}", explain(&error))
+            }
+        };
+        Err(ToolError::new(server.blame(&fault)))
+    }
+
+    fn is_lost(&self) -> bool {
+        self.signs.lost.is_cancelled()
+    }
+
+    async fn lost(&self) -> String {
+        self.signs.lost.cancelled().await;
+        self.dialer.server.blame("has gone away, and is being reached again")
+    }
+
+    async fn close(&self) {
+        self.service.cancellation_token().cancel();
+        timeout(CLOSING, self.signs.gone.cancelled()).await.ok();
+    }
+}
+
+struct InFlight<'a>(&'a AtomicUsize);
+
+impl<'a> InFlight<'a> {
+    fn count(calls: &'a AtomicUsize) -> Self {
+        calls.fetch_add(1, SeqCst);
+        Self(calls)
+    }
+
+    /// Whether no other call is in flight.
+    fn are_none(&self) -> bool {
+        self.0.load(SeqCst) == 1
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+async fn quote(last_words: Option<&LastWords>) -> String {
+    if let Some(last_words) = last_words { last_words.quote().await } else { String::new() }
+}
+
+fn explain(error: &ServiceError) -> String {
+    match error {
+        ServiceError::TransportSend(error) => causes(&*error.error),
+        ServiceError::McpError(error) => error.message.to_string(),
+        ServiceError::Timeout { timeout } => format!("nothing came for {timeout:?}"),
+        ServiceError::ResponseTooLarge { max_line_length } => {
+            format!("it is longer than the limit of {max_line_length} bytes")
+        }
+        other => causes(other),
+    }
+}
