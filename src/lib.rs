@@ -73,6 +73,8 @@ pub use store::Store;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/agents.md")]
+#[doc = include_str!("../docs/toolkits.md")]
+#[doc = include_str!("../docs/team-files.md")]
 #[doc = include_str!("../docs/runs.md")]
 #[doc = include_str!("../docs/durability.md")]
 #[doc = include_str!("../docs/testing.md")]
