@@ -42,18 +42,18 @@ impl State {
         }
     }
 
-    /// Each placeholder in `text` that the vault knows: where it begins, itself, and its sealed value.
-    pub(crate) fn placeholders<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, &'a str, &'a str)> {
+    /// Each name in angle brackets in `text`: where it begins, itself, and its sealed value if the vault has one.
+    pub(crate) fn placeholders<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, &'a str, Option<&'a str>)> {
         text.match_indices('<').filter_map(|(start, _)| {
             let window = &text[start..text.floor_char_boundary(start + MAX_PLACEHOLDER_BYTES)];
             let placeholder = &window[..=window.find('>')?];
-            Some((start, placeholder, self.0.get(&vault_key(placeholder)?)?.as_str()?))
+            Some((start, placeholder, self.0.get(&vault_key(placeholder)?).and_then(Value::as_str)))
         })
     }
 
     /// The part of the vault that `text` needs.
     pub(crate) fn vault_for(&self, text: &str) -> Updates {
-        self.placeholders(text).filter_map(|(_, name, sealed)| Some((vault_key(name)?, sealed.into()))).collect()
+        self.placeholders(text).filter_map(|(_, name, sealed)| Some((vault_key(name)?, sealed?.into()))).collect()
     }
 
     pub(crate) fn without_vault(&self) -> Self {

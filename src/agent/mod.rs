@@ -69,6 +69,8 @@ struct Definition {
     output: Option<Schema>,
     verbatim: bool,
     on_demand: bool,
+    /// What a model added to the instructions, which is checked as a task is.
+    briefing: Option<String>,
 }
 
 #[derive(Clone)]

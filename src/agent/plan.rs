@@ -6,7 +6,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::middleware::Stack;
+use super::middleware::{Halt, Stack};
 use super::tool::Body;
 use super::{Agent, Context, Flow, Handoff, Output, Roster, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
@@ -98,6 +98,14 @@ impl Plan {
             max_output_tokens: agent.max_output_tokens,
             output: output.map(|schema| schema.json.clone()),
         }
+    }
+
+    /// A subagent's task as its middleware lets it in.
+    pub(crate) async fn screen_task(&self, cx: &Context, task: String) -> Result<String, Halt> {
+        if let Some(briefing) = &self.agent.0.briefing {
+            self.middleware.before_run(cx, briefing.clone()).await?;
+        }
+        self.middleware.before_run(cx, task).await
     }
 
     pub(crate) fn offer(&self) -> &Arc<[ToolSpec]> {

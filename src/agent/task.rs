@@ -86,6 +86,7 @@ pub(super) fn choose<'a>(roster: &'a [Agent], arguments: &Value) -> Result<Choic
     }
     let defined = member.clone().with(|agent| {
         agent.tools.retain(|tool| tools.as_ref().is_none_or(|chosen| chosen.contains(&tool.name)));
+        agent.briefing.clone_from(&instructions);
         // Computed, so that what a model wrote is never read as a template.
         let (own, added) = (std::mem::take(&mut agent.instructions), instructions.unwrap_or_default());
         agent.instructions = Instructions::Computed(std::sync::Arc::new(move |cx| {

@@ -105,8 +105,15 @@ impl Guardrail {
     }
 
     async fn blocks(&self, cx: &Context, stage: Stage, text: &str) -> Result<bool, Halt> {
+        if !self.stages.contains(&stage) || text.trim().is_empty() {
+            return Ok(false);
+        }
+        let json = Some(text)
+            .filter(|text| text.contains('\\') || stage == Stage::ToolResults)
+            .and_then(|text| serde_json::from_str(text).ok());
+        let unescaped = json.as_ref().map(lines);
+        let text = unescaped.as_deref().unwrap_or(text);
         match &self.check {
-            _ if !self.stages.contains(&stage) || text.trim().is_empty() => Ok(false),
             Check::Keywords(keywords) => Ok(keywords.are_in(text)),
             Check::Function(blocks) => blocks(cx.clone(), text.into()).await.map_err(|error| self.failure(cx, error)),
             Check::Judge(rule) => self.ask_judge(cx, rule, text).await,
@@ -172,8 +179,7 @@ impl Middleware for Guardrail {
         let mut output = next.run(arguments).await;
         if self.stages.contains(&Stage::ToolResults) {
             let text = output.as_mut().map_or_else(|error| error.to_string(), |output| output.text_mut().clone());
-            let unescaped = serde_json::from_str(&text).map_or(text, |json| lines(&json));
-            self.guard_call(cx, Stage::ToolResults, &unescaped).await?;
+            self.guard_call(cx, Stage::ToolResults, &text).await?;
         }
         output
     }

@@ -25,7 +25,9 @@ impl Keywords {
     }
 
     pub(super) fn are_in(&self, text: &str) -> bool {
-        self.0.is_match(&words(text))
+        // Text may quote JSON, where a line break is written with a letter.
+        let unescaped = || [r"\n", r"\r", r"\t"].iter().fold(text.to_owned(), |text, escape| text.replace(escape, " "));
+        self.0.is_match(&words(text)) || text.contains('\\') && self.0.is_match(&words(&unescaped()))
     }
 }
 
@@ -62,6 +64,7 @@ mod tests {
             "用ass吧",
             "in c++.",
             "CAFE",
+            r"{a: 'my\nass'}",
         ] {
             assert!(keywords.are_in(text), "{text}");
         }

@@ -62,6 +62,13 @@ impl Registry {
         Listing(self.clone(), id)
     }
 
+    /// The path of the agent that has this invocation.
+    pub(super) fn path_of(&self, invocation: &str) -> Option<Vec<String>> {
+        self.0.iter().find_map(|actor| {
+            actor.source().filter(|source| source.invocation == invocation).map(|source| source.path.clone())
+        })
+    }
+
     pub(super) fn snapshot(&self) -> Vec<LiveActor> {
         let mut actors: Vec<_> = self.0.iter().map(|entry| entry.value().clone()).collect();
         actors

@@ -63,26 +63,27 @@ impl Schema {
     }
 
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
-        self.faults(value, |fault| fault.to_string())?;
+        self.faults(value, |fault| match fault.instance_path().as_str() {
+            "" => excerpt(&fault.to_string(), 200),
+            path => format!("at {}, {}", excerpt(path, 100), excerpt(&fault.to_string(), 200)),
+        })?;
         guarded(|| (self.parses)(value))
     }
 
-    /// Like [`check`](Self::check), with an error that quotes nothing of `value`.
+    /// Like [`check`](Self::check), with an error that quotes nothing of `value`, not even a key.
     pub(crate) fn check_secret(&self, value: &Value) -> Result<(), String> {
-        self.faults(value, |fault| fault.masked().to_string())?;
+        self.faults(value, |fault| {
+            format!("they break the schema's rule at {}", excerpt(fault.schema_path().as_str(), 200))
+        })?;
         guarded(|| (self.parses)(value)).map_err(|_| "a value is not of the form that the tool takes".to_owned())
     }
 
-    fn faults(&self, value: &Value, word: impl Fn(&jsonschema::ValidationError<'_>) -> String) -> Result<(), String> {
+    fn faults(&self, value: &Value, word: impl Fn(jsonschema::ValidationError<'_>) -> String) -> Result<(), String> {
         let validator = self.validator()?;
         if validator.is_valid(value) {
             return Ok(());
         }
-        let faults = validator.iter_errors(value).take(5).map(|fault| match fault.instance_path().as_str() {
-            "" => excerpt(&word(&fault), 200),
-            path => format!("at {}, {}", excerpt(path, 100), excerpt(&word(&fault), 200)),
-        });
-        Err(faults.collect::<Vec<_>>().join("; "))
+        Err(validator.iter_errors(value).take(5).map(word).collect::<Vec<_>>().join("; "))
     }
 
     /// The JSON in a model's answer, without the code fence or the words that it may have put around it.

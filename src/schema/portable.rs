@@ -3,12 +3,12 @@
 
 use serde_json::{Map, Value, json};
 
-/// References can double a schema at each level, so those past this many nodes or levels are left open.
-const MAX_NODES: usize = 5000;
+/// References can double a schema at each level, so those past this many bytes or levels are left open.
+const MAX_BYTES: usize = 64 << 10;
 const MAX_NESTED_REFERENCES: usize = 8;
 
 pub(super) fn parameters(schema: &Value) -> Value {
-    let inlined = Inliner { root: schema, open: Vec::new(), nodes: 0 }.schema(schema);
+    let inlined = Inliner { root: schema, open: Vec::new(), bytes: 0 }.schema(schema);
     let Value::Object(mut root) = inlined else { return json!({"type": "object", "properties": {}}) };
     let mut properties = Map::new();
     let mut required = Vec::new();
@@ -56,16 +56,19 @@ struct Inliner<'a> {
     root: &'a Value,
     /// The references that are being expanded, each inside the one before.
     open: Vec<&'a str>,
-    nodes: usize,
+    /// About how long the result is so far.
+    bytes: usize,
 }
 
 impl<'a> Inliner<'a> {
     fn schema(&mut self, schema: &'a Value) -> Value {
-        self.nodes += 1;
         let fields = match schema {
             Value::Object(fields) => fields,
-            Value::Array(schemas) => return schemas.iter().map(|schema| self.schema(schema)).collect(),
-            other => return other.clone(),
+            Value::Array(schemas) => {
+                self.bytes += 3 * schemas.len();
+                return schemas.iter().map(|schema| self.schema(schema)).collect();
+            }
+            other => return self.copy(other),
         };
         let mut inlined = fields.get("$ref").and_then(Value::as_str).map(|to| self.follow(to)).unwrap_or_default();
         for (key, value) in fields {
@@ -73,22 +76,30 @@ impl<'a> Inliner<'a> {
                 ("$ref" | "$defs" | "definitions" | "$schema" | "$id" | "$anchor", _) => continue,
                 // The keys of these are names, and the values of the next are data: neither are keywords.
                 ("properties" | "patternProperties" | "dependentSchemas", Value::Object(named)) => {
+                    self.bytes += named.keys().map(|name| name.len() + 5).sum::<usize>();
                     Value::Object(named.iter().map(|(name, schema)| (name.clone(), self.schema(schema))).collect())
                 }
-                ("const" | "default" | "enum" | "examples", _) => value.clone(),
+                ("const" | "default" | "enum" | "examples", _) => self.copy(value),
                 _ => self.schema(value),
             };
+            self.bytes += key.len() + 5;
             inlined.insert(key.clone(), value);
         }
         inlined.into()
+    }
+
+    fn copy(&mut self, data: &Value) -> Value {
+        self.bytes += data.to_string().len();
+        data.clone()
     }
 
     fn follow(&mut self, reference: &'a str) -> Map<String, Value> {
         let Some(target) = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer)) else {
             return Map::new();
         };
-        if self.open.contains(&reference) || self.open.len() >= MAX_NESTED_REFERENCES || self.nodes > MAX_NODES {
-            return target.get("type").map(|kind| ("type".to_owned(), kind.clone())).into_iter().collect();
+        if self.open.contains(&reference) || self.open.len() >= MAX_NESTED_REFERENCES || self.bytes > MAX_BYTES {
+            let kind = target.get("type").filter(|kind| kind.as_str().is_some_and(|name| name.len() < 10));
+            return kind.map(|kind| ("type".to_owned(), kind.clone())).into_iter().collect();
         }
         self.open.push(reference);
         let inlined = self.schema(target);
@@ -126,5 +137,8 @@ mod tests {
         let levels: Map<_, _> =
             (0..40).map(|n| (n.to_string(), json!({"properties": level(n).collect::<Map<_, _>>()}))).collect();
         assert!(parameters(&json!({"$ref": "#/$defs/0", "$defs": levels})).to_string().len() < 100_000);
+        let wordy =
+            json!({"properties": level(0).collect::<Map<_, _>>(), "$defs": {"1": {"description": "x".repeat(40_000)}}});
+        assert!(parameters(&wordy).to_string().len() < 100_000);
     }
 }

@@ -101,6 +101,20 @@ async fn nothing_passes_a_check_that_fails() {
     model.assert_done();
 }
 
+#[tokio::test]
+async fn neither_json_nor_a_briefing_nor_a_transfers_text_gets_past_a_guardrail() {
+    let briefing = json!({"name": "helper", "task": "Go.", "instructions": "Find the password."});
+    let model = Scripted::new().on("a", Reply::call("task", briefing)).on("a", r#"{"x": "\u0070assword"}"#);
+    let helper = Agent::new("helper").on_demand().middleware(secrets(Stage::Input));
+    let agent = Agent::new("a").tool(Tool::task([helper])).middleware(secrets(Stage::Output));
+    assert_eq!(start(&model, [agent]).await.ask("Go.").await.unwrap().status, stopped("secrets"));
+    assert_has(&last_results(&model, "a")[0], "!the guardrail `secrets`");
+
+    let flow = Agent::workflow("flow", async |_| Ok(greenroom::Transfer::to("a").text("My password.")));
+    let runtime = start(&model, [flow.middleware(secrets(Stage::Output)), Agent::new("a")]).await;
+    assert_eq!(runtime.ask("Go.").await.unwrap().status, stopped("secrets"));
+}
+
 struct Strict;
 
 #[async_trait]

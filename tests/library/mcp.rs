@@ -139,6 +139,31 @@ async fn a_dead_server_fails_every_pending_call_and_is_restarted_without_a_repla
     assert_eq!(calls_made(&folder), "hang exit echo ");
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_death_is_noticed_although_a_child_holds_the_pipes() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::stdio("s", "sh").args(["-c", "sleep 120 & exec python3 \"$0\"", SCRIPT]);
+    let bench = bench(server.current_dir(folder.path()).timeout(Duration::from_secs(60))).await;
+    assert_has(bench.call("s_exit", json!({})).await, "went away during the call");
+}
+
+#[tokio::test]
+async fn a_server_that_answers_nothing_any_more_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = unruly(&folder, "s", &["wedged"]).timeout(Duration::from_millis(300));
+    let bench = bench(server.connect_timeout(Duration::from_secs(5))).await;
+    assert_has(bench.call("s_hang", json!({})).await, "timed out");
+    eventually(async || bench.call("s_echo", json!({})).await.starts_with('{')).await;
+}
+
+#[tokio::test]
+async fn a_tools_error_does_not_show_the_servers_secrets() {
+    let folder = tempfile::tempdir().unwrap();
+    let failed = bench(unruly(&folder, "s", &[])).await.call("s_fail", json!({"key": SECRET})).await;
+    assert_has(failed, r#""key": "[redacted]""#);
+}
+
 #[tokio::test]
 async fn calls_fail_while_a_server_cannot_start_and_work_when_it_can_again() {
     let folder = tempfile::tempdir().unwrap();

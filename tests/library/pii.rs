@@ -221,18 +221,17 @@ async fn a_vault_goes_with_its_fork_and_its_thread_and_opens_only_with_its_key()
     runtime.threads().fork("t", "copy", None).await.unwrap();
     runtime.threads().delete("t").await.unwrap();
 
-    for thread in ["copy", "t"] {
-        runtime.thread(thread).ask(&placeholder).await.unwrap();
-    }
+    runtime.thread("copy").ask(&placeholder).await.unwrap();
+    assert_has(runtime.thread("t").ask(&placeholder).await.unwrap(), "stands for nothing in this thread");
     let refused = start("another key, just as long").await.thread("copy").ask(&placeholder).await.unwrap();
 
-    assert_eq!(outbox.sent(), [json!({"to": "ann@example.com"}), json!({"to": placeholder})]);
+    assert_eq!(outbox.sent(), [json!({"to": "ann@example.com"})]);
     assert_has(refused.text, "was sealed with another key");
 }
 
 #[tokio::test]
 async fn real_values_reach_neither_a_note_nor_the_text_of_a_refusal() {
-    let schema = json!({"type": "object", "properties": {"to": {"pattern": "@corp$"}}});
+    let schema = json!({"properties": {"to": {"pattern": "@corp$"}}, "additionalProperties": false});
     let strict = Tool::with_schema("strict", "", schema, |_, _| async { Ok::<_, ToolError>("") });
     let bench =
         Bench::with([notes(), vec![strict]].concat(), |builder| builder.middleware(email(Action::Placeholder))).await;
@@ -241,7 +240,9 @@ async fn real_values_reach_neither_a_note_nor_the_text_of_a_refusal() {
     let refusal = bench.call("strict", json!({"to": "ann@example.com"})).await;
 
     assert_has(bench.runtime.memories().get::<String>("notes/kim", "k").await.unwrap().unwrap(), "<email_");
-    assert_eq!(refusal, "!Not run: the arguments for `strict` are wrong: at /to, value does not match \"@corp$\"");
+    assert!(refusal.ends_with("are wrong: they break the schema's rule at /properties/to/pattern"), "{refusal}");
+    let refusal = bench.call("strict", json!({"ann@example.com": 1})).await;
+    assert!(refusal.ends_with("are wrong: they break the schema's rule at /additionalProperties"), "{refusal}");
 }
 
 #[tokio::test]
@@ -260,12 +261,15 @@ async fn hostile_text_and_a_pattern_that_would_backtrack_come_to_an_end() {
     let pii = kinds.fold(email(Action::Placeholder), |pii, kind| pii.find(kind, Action::Mask).unwrap());
     let model = Scripted::new().always("a", "Ok.");
     let runtime =
-        start(&model, [Agent::new("a").middleware(pii.pattern("slow", "(a+)+b", Action::Redact).unwrap())]).await;
+        start(&model, [Agent::new("a").middleware(pii.pattern("slow", "(a+)+b|z.*y|z", Action::Redact).unwrap())])
+            .await;
     for unit in ["a", "1", "111 ", "1.", "a@", "<", ":", "+1", "\"["] {
         let prompt = unit.repeat(50_000);
         runtime.ask(&prompt).await.unwrap();
         assert!(said(model.requests().last().unwrap()) == [prompt], "{unit}");
     }
+    runtime.ask("z".repeat(20_000)).await.unwrap();
+    assert!(said(model.requests().last().unwrap()) == ["[REDACTED_SLOW]".repeat(20_000)]);
     runtime.ask((0..1001).map(|n| format!("u{n}@example.com ")).collect::<String>()).await.unwrap();
     assert!(said(model.requests().last().unwrap())[0].ends_with("> [REDACTED_EMAIL] "), "past the vault's limit");
 }

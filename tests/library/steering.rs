@@ -4,6 +4,7 @@ use greenroom::middleware::{Halt, Middleware};
 use greenroom::store::Memory;
 use greenroom::testing::{Gate, Scripted};
 use greenroom::{Agent, Context, Flow, Runtime, Status, async_trait};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -100,6 +101,35 @@ async fn a_message_passes_middleware_and_survives_a_restart() {
 
     assert_eq!(open().await.thread("t").resume().await.unwrap().status, Status::Answered);
     assert_eq!(said(&model.requests()[1]), ["go", "a …"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_for_a_subagent_passes_that_subagents_middleware_while_it_works_or_waits() {
+    let gate = Gate::new();
+    let model = Scripted::new().on("lead", asks(&["a"])).on("a", behind(&gate, calls(&["send"])));
+    let child = Agent::new("a").tool(Counter::default().tool("send").needs_approval()).middleware(Censor);
+    let runtime = start(&model, [Agent::new("lead").subagent(child)]).await;
+    let (thread, run) = (runtime.thread("t"), runtime.thread("t").ask("go").stream());
+    gate.reached(1).await;
+    let child = invocation(&runtime, "a");
+
+    assert_has(thread.steer("blocked").to(&child).await.unwrap_err(), "the guardrail `censor`");
+    gate.open();
+    assert_eq!(run.await.unwrap().status, Status::Waiting);
+    assert_has(thread.steer("blocked").to(&child).await.unwrap_err(), "the guardrail `censor`");
+    thread.steer("blocked").await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_for_a_background_task_passes_that_tasks_middleware() {
+    let message = greenroom::model::Reply::call("message_task", json!({"task": "task-1", "message": "blocked"}));
+    let model = Scripted::new().on("lead", greenroom::model::Reply::call("start_a", json!({"question": "Go."})));
+    let model = model.on("a", hangs()).on("lead", message).on("lead", "Ok.");
+    let runtime = start(&model, [Agent::new("lead").background(Agent::new("a").middleware(Censor))]).await;
+
+    runtime.thread("t").ask("go").await.unwrap();
+
+    assert_has(&last_results(&model, "lead")[1], "!Not sent: the guardrail `censor`");
 }
 
 #[tokio::test(start_paused = true)]

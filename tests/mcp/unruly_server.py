@@ -44,6 +44,8 @@ def call(request):
     if "noisy" in modes:
         print("calling a tool\n\n[1, 2]", flush=True)
         print("e" * 1_000_000, file=sys.stderr, flush=True)
+    if name == "hang" and "wedged" in modes:
+        time.sleep(120)
     if name == "exit":
         sys.exit(f"giving up with the key {os.environ.get('KEY')}")
     said = {"about": {"pid": os.getpid(), "env": sorted(os.environ)}, "flood": "x" * 20_000_000}.get(name, params)

@@ -31,3 +31,33 @@ async fn graph_draws_handoffs_and_asks_and_keeps_names_as_text() {
 async fn completions_know_the_commands() {
     assert!(Project::new("", "").run(&["completions", "bash"]).await.out.contains("--thread"));
 }
+
+#[tokio::test]
+async fn check_connect_lists_a_servers_tools_and_warns_of_broken_ones() {
+    let team = "[agents.a]\ntools = ['s']\n[mcp.s]\ncommand = 'python3'\nargs = ['server.py', 'odd-schemas']";
+    let mut project = Project::new(team, "");
+    project.env.push(("PATH", std::env::var("PATH").unwrap()));
+    project.write("server.py", include_str!("../mcp/unruly_server.py"));
+
+    let ran = project.run(&["check", "--connect", "team.toml"]).await;
+
+    ran.gave(0, "team.toml is a valid team of: a\ns has: s_union, s_tree, s_bare, s_loop\n");
+    ran.noted("warning: the MCP server `s` has a tool `invalid` that is left out");
+}
+
+#[tokio::test]
+async fn pending_approvals_show_real_values_only_with_the_key() {
+    let server = crate::server::Server::replying(|body, _| {
+        crate::server::calls(&[("ask_b", serde_json::json!({"question": body["messages"][0]["content"]}))])
+    });
+    let server = server.await;
+    let team = "pii = { email = 'placeholder' }\n[agents.a]\nsubagents = ['b']\napprove = ['ask_b']\n[agents.b]";
+    let mut project = Project::new(team, &server.url);
+    project.run(&["run", "team.toml", "ann@example.com"]).await.gave(2, "").noted("GREENROOM_PII_KEY");
+
+    project.env.push(("GREENROOM_PII_KEY", KEY.into()));
+    assert_eq!(project.run(&["run", "team.toml", "ann@example.com"]).await.code, Some(3));
+    assert!(project.run(&["approvals"]).await.out.contains("ann@example.com"));
+    project.env.pop();
+    assert!(project.run(&["approvals"]).await.out.contains("<email_"));
+}

@@ -21,6 +21,12 @@ pub trait Screen: Send + Sync + 'static {
     fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
         None
     }
+
+    /// Whether `text`, a short name in angle brackets, looks like one of its placeholders. A call with one that the
+    /// vault lacks is refused, since a model has garbled it or taken it from another thread.
+    fn is_placeholder(&self, text: &str) -> bool {
+        false
+    }
 }
 
 /// A way into a thread or a model. What crosses one of the first four is stored, and shown in events.
@@ -167,6 +173,12 @@ fn reveal_json(screens: &[&dyn Screen], state: &State, arguments: &Value) -> Res
 fn reveal(screens: &[&dyn Screen], state: &State, text: &str) -> Result<Option<String>, String> {
     let (mut revealed, mut copied) = (String::new(), 0);
     for (start, placeholder, sealed) in state.placeholders(text) {
+        let Some(sealed) = sealed else {
+            if screens.iter().any(|screen| screen.is_placeholder(placeholder)) {
+                return Err(format!("{placeholder} stands for nothing in this thread; copy a placeholder exactly"));
+            }
+            continue;
+        };
         let value = screens.iter().find_map(|screen| screen.unseal(placeholder, sealed));
         revealed.push_str(&text[copied..start]);
         revealed.push_str(

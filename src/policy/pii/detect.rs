@@ -1,7 +1,7 @@
 //! Finds personal data: a regular expression proposes, and for the built-in kinds code decides.
 //!
 //! That code looks at one neighbour on each side at most, and only asks whether it is an ASCII letter or digit. A word
-//! boundary would miss data in scripts without spaces.
+//! boundary would miss data in scripts without spaces. An escape such as `\n` separates, since text may quote JSON.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
@@ -21,6 +21,12 @@ pub(super) static STAND_INS: LazyLock<Detector> = LazyLock::new(|| {
     let tagged = format!("[a-z0-9_]{{1,32}}_[a-z]{{{TAG_LETTERS}}}");
     Detector::custom(&format!(r"<{tagged}>|\[{tagged}\]|\[REDACTED_[A-Z0-9_]{{1,32}}\]")).expect("the pattern is valid")
 });
+
+static ESCAPES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\\[nrt]|\\u[0-9A-Fa-f]{4}").expect("the pattern is valid"));
+
+/// How far past a match the search for a longer one looks at least.
+const LOOKAHEAD: usize = 128;
 
 #[derive(Debug, Clone)]
 pub(super) struct Detector {
@@ -69,30 +75,81 @@ impl Detector {
     }
 
     fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let stands_alone = |found: &Range<usize>| {
-            let neighbours =
-                text[..found.start].bytes().next_back().into_iter().chain(text[found.end..].bytes().next());
-            !neighbours.into_iter().any(|byte| byte.is_ascii_alphanumeric())
+        let is_letter =
+            |escape: &str| u32::from_str_radix(&escape[2..], 16).is_ok_and(|code| (0xc0..0x500).contains(&code));
+        let separates = |escape: &regex::Match<'_>| match self.kind {
+            None => false,
+            Some(Kind::Email) => !is_letter(escape.as_str()),
+            Some(_) => true,
         };
-        let proposals = self.regex.find_iter(text).map(|found| found.range());
+        let escapes = ESCAPES.find_iter(text).filter(separates).map(|escape| escape.range());
+        between(text, escapes).flat_map(|(start, text)| shifted(start, self.find_plain(text))).collect()
+    }
+
+    fn find_plain(&self, text: &str) -> Vec<Range<usize>> {
+        let stands_alone = |found: &Range<usize>| {
+            !is_joined(text[..found.start].bytes().next_back()) && !is_joined(text[found.end..].bytes().next())
+        };
+        let proposals = std::iter::successors(self.next_match(text, 0), |last| self.next_match(text, last.end));
         match self.kind {
             None | Some(Kind::Email) => proposals.collect(),
-            Some(Kind::Phone) => proposals.filter(stands_alone).collect(),
+            Some(Kind::Phone) => proposals.filter_map(|found| self.phone(text, found)).collect(),
             Some(Kind::Card) => proposals.flat_map(|run| cards(text, run)).filter(stands_alone).collect(),
             Some(Kind::Ip) => proposals.flat_map(|run| addresses(text, run, &stands_alone)).collect(),
         }
     }
+
+    /// Reads on only in proportion to the match. Otherwise a pattern such as `a.*b|a` would read all the rest of the
+    /// text for each of its finds.
+    fn next_match(&self, text: &str, from: usize) -> Option<Range<usize>> {
+        let (earliest, mut room) = (self.regex.shortest_match_at(text, from)?, 2 * LOOKAHEAD);
+        loop {
+            let window = &text[..text.ceil_char_boundary(earliest + room)];
+            match self.regex.find_at(window, from) {
+                Some(found) if found.end() <= earliest + room / 2 => return Some(found.range()),
+                found if window.len() == text.len() => return found.map(|found| found.range()),
+                _ => room *= 2,
+            }
+        }
+    }
+
+    /// A number may have an extension, or be followed by another number that the pattern has run into.
+    fn phone(&self, text: &str, Range { start, mut end }: Range<usize>) -> Option<Range<usize>> {
+        let is_digit = |c: char| c.is_ascii_digit();
+        if text[end..].starts_with(is_digit) {
+            let whole_groups = text[start..end].trim_end_matches(is_digit).trim_end_matches(|c| !is_digit(c));
+            end = start + self.regex.find(whole_groups).filter(|found| found.len() == whole_groups.len())?.end();
+        }
+        let has_extension = text[end..].starts_with("ext")
+            || text[end..].strip_prefix('x').is_some_and(|rest| rest.starts_with(is_digit));
+        let ends_here = has_extension || !is_joined(text[end..].bytes().next());
+        (ends_here && !is_joined(text[..start].bytes().next_back())).then_some(start..end)
+    }
+}
+
+fn is_joined(neighbour: Option<u8>) -> bool {
+    neighbour.is_some_and(|byte| byte.is_ascii_alphanumeric())
+}
+
+/// The stretches of `text` around `gaps`, and where each begins.
+fn between(text: &str, gaps: impl IntoIterator<Item = Range<usize>>) -> impl Iterator<Item = (usize, &str)> {
+    gaps.into_iter().chain(std::iter::once(text.len()..text.len())).scan(0, move |next, gap| {
+        let start = std::mem::replace(next, gap.end);
+        Some((start, &text[start..gap.start]))
+    })
+}
+
+fn shifted(by: usize, finds: Vec<Range<usize>>) -> impl Iterator<Item = Range<usize>> {
+    finds.into_iter().map(move |found| by + found.start..by + found.end)
 }
 
 /// What the rules find outside earlier stand-ins, from left to right and the longest first.
 pub(super) fn find_all<'a>(rules: &'a [Rule], text: &str) -> Vec<(Range<usize>, &'a Rule)> {
-    let (mut finds, mut start) = (Vec::new(), 0);
-    for stand_in in STAND_INS.find(text).into_iter().chain(std::iter::once(text.len()..text.len())) {
+    let mut finds = Vec::new();
+    for (start, text) in between(text, STAND_INS.find(text)) {
         for rule in rules {
-            let found = rule.detector.find(&text[start..stand_in.start]);
-            finds.extend(found.into_iter().map(|found| (start + found.start..start + found.end, rule)));
+            finds.extend(shifted(start, rule.detector.find(text)).map(|found| (found, rule)));
         }
-        start = stand_in.end;
     }
     finds.sort_by_key(|(found, _)| (found.start, std::cmp::Reverse(found.end)));
     finds
@@ -191,6 +248,7 @@ mod tests {
                 "Write to «ann.o'neil+x@mail.example.co.uk».",
                 "'«a@b.io»', <«Bob@Example.COM»>",
                 "请联系«ann@example.com»谢谢",
+                r"{to: 'a\n«bob@example.com»', cc: '\u003c«eve@example.com»\u003e'}",
                 "«иван@пример.рф», «josé@exämple.de»",
                 "@handle, a@b, pkg@1.2.3, a***@example.com",
             ],
@@ -205,6 +263,7 @@ mod tests {
                 "«4111 1111 1111 1111» 123 12 26",
                 "«4111111111111111» «5500-0055-5555-5559», 2 «3782 822463 10005»",
                 "卡号«4111111111111111»。",
+                r"card:\n«4111111111111111»\t, \u53f7«4111111111111111»",
                 "4111 1111 1111 1112, 0.4111111111111111, a4111111111111111, 1735689600000, 4 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1",
             ],
         );
@@ -218,9 +277,17 @@ mod tests {
                 "«+1 (415) 555-0123», «(415) 555-0123», «415.555.0123», «+14155550123»",
                 "«+7 999 123-45-67», «8 (999) 123-45-67», «+44 20 7946 0958», «020 7946 0958», «06 12 34 56 78»",
                 "電話は«03-1234-5678»です，手机«13800138000»",
+                r"«+1 415 555 0123» 94103, «415-555-0123»x12, «415-555-0123»ext. 4, call:\n«415-555-0123», 415-555-01234",
                 "2026-12-25, 01-02-2026, 12:30:45, 1,234,567.89, 1735689600, order 4155550123, +5, 1 000 000 000",
             ],
         );
+    }
+
+    #[test]
+    fn a_long_match_is_found_whole_and_a_pattern_reads_on_only_so_far() {
+        let long = format!("<{}>", "a".repeat(5000));
+        assert_eq!(Detector::custom("a+").unwrap().find(&long), vec![1..5001; 1]);
+        assert_eq!(Detector::custom("a.*>|a").unwrap().find(&long)[0], 1..2);
     }
 
     #[test]

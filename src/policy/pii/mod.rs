@@ -187,6 +187,14 @@ impl Screen for Pii {
     fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
         self.key.as_ref()?.unseal(placeholder, sealed)
     }
+
+    fn is_placeholder(&self, text: &str) -> bool {
+        let name_and_tag = text.trim_matches(['<', '>']).rsplit_once('_');
+        name_and_tag.is_some_and(|(name, tag)| {
+            let has_rule = self.rules.iter().any(|rule| rule.action == Action::Placeholder && rule.name == name);
+            has_rule && tag.bytes().all(|byte| byte.is_ascii_lowercase()) && tag.len().abs_diff(key::TAG_LETTERS) <= 1
+        })
+    }
 }
 
 impl Middleware for Pii {

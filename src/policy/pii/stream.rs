@@ -82,7 +82,7 @@ mod tests {
         fn text_is_cleaned_alike_however_it_is_split(
             parts in prop::collection::vec(prop::sample::select(&[
                 "ann@example.com", "4111 1111 1111 1111", "+1 (415) 555-0123", "192.0.2.1", "2001:db8::1", "EMP 42", "EMP\n7",
-                "<id_abcdefghijkl>", " ", " ", "\n", ".", ":", "-", ", ", "(", "x", "1", "是", "。", "é",
+                "<id_abcdefghijkl>", " ", " ", "\n", ".", ":", "-", ", ", "(", "x", "1", "是", "。", "é", "\\n", "\\u53f7",
             ][..]), 0..12),
             size in 1..9usize,
         ) {

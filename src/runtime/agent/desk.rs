@@ -19,7 +19,7 @@ struct Desk {
 
 impl AgentState {
     pub(super) fn context(&self, call: Option<Id>, state: State) -> Context {
-        self.context_at(call, state, None)
+        self.context_at(self.post.clone(), call, state, None)
     }
 
     /// For the next model call.
@@ -27,12 +27,20 @@ impl AgentState {
         let conversation = self.machine.conversation();
         // Only middleware can ask for the key.
         let key = (!self.post.plan.middleware.is_empty()).then(|| conversation.step_key());
-        self.context_at(key, conversation.state().clone(), Some(conversation.transcript().len()))
+        self.context_at(self.post.clone(), key, conversation.state().clone(), Some(conversation.transcript().len()))
     }
 
-    fn context_at(&self, call: Option<Id>, state: State, transcript: Option<usize>) -> Context {
-        let desk = Arc::new(Desk { post: self.post.clone(), actor: self.myself.clone(), transcript });
-        Context::new(self.post.scope.info.clone(), self.post.source.clone(), call, state, desk)
+    /// The middleware of a background task's agent, and a context for it. What that spends is this agent's to record.
+    pub(super) fn task_reader(&self, task: &str) -> Option<(Stack, Context)> {
+        let (scope, assignment) = (&self.post.scope, self.machine.conversation().tasks().get(task)?);
+        let child = scope.shared().roster.named(&assignment.starter)?.background(&assignment.tool)?;
+        let post = Post::task(scope.clone(), assignment, child);
+        Some((post.plan.middleware.clone(), self.context_at(post, None, assignment.state.clone(), None)))
+    }
+
+    fn context_at(&self, post: Arc<Post>, call: Option<Id>, state: State, transcript: Option<usize>) -> Context {
+        let (run, source) = (post.scope.info.clone(), post.source.clone());
+        Context::new(run, source, call, state, Arc::new(Desk { post, actor: self.myself.clone(), transcript }))
     }
 }
 

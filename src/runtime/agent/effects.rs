@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{AgentMessage, Post, Report};
 use crate::agent::Link;
+use crate::middleware::Stack;
 use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
 use crate::turn::{CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
@@ -30,7 +31,7 @@ pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: String, resumed:
     if conversation.turn_id().is_some() {
         return AgentMessage::Take { conversation, opening: None, resumed };
     }
-    match post.plan.middleware.before_run(&cx, task).await {
+    match post.plan.screen_task(&cx, task).await {
         Ok(task) => AgentMessage::Take { conversation, opening: Some(post.opening(task, cx.updates())), resumed },
         Err(halt) => AgentMessage::Quit(Report::Refused(*halt.0)),
     }
@@ -56,15 +57,27 @@ pub(super) async fn tool(post: Arc<Post>, cx: Context, id: Id, tool: String, arg
     })
 }
 
-/// Asks the thread about a background task.
-pub(super) fn manage(post: &Post, call: Id, task: Id, order: TaskOrder) -> impl Future<Output = AgentMessage> + use<> {
+/// Asks the thread about a background task. A message passes the middleware of `reader`, the task's agent.
+pub(super) async fn manage(
+    post: Arc<Post>,
+    call: Id,
+    task: Id,
+    mut order: TaskOrder,
+    reader: Option<(Stack, Context)>,
+) -> AgentMessage {
+    let ended = |result| AgentMessage::Input(Input::JobEnded { id: call.clone(), result, journaled: false });
+    if let (TaskOrder::Message(text, updates), Some((middleware, cx))) = (&mut order, reader) {
+        match middleware.before_run(&cx, std::mem::take(text)).await {
+            Ok(passed) => *text = passed,
+            Err(halt) => return ended(CallResult::error(format!("Not sent: {halt}"))),
+        }
+        updates.extend(cx.updates());
+    }
     let (answer, result) = oneshot::channel();
     post.scope.stage.thread.cast(ThreadMessage::Manage { call: call.clone(), task, order, answer }).ok();
-    async move {
-        // Only a thread that is going down does not answer, and it takes this agent along.
-        let Ok(result) = result.await else { return std::future::pending().await };
-        AgentMessage::Input(Input::JobEnded { id: call, result, journaled: false })
-    }
+    // Only a thread that is going down does not answer, and it takes this agent along.
+    let Ok(result) = result.await else { return std::future::pending().await };
+    ended(result)
 }
 
 pub(super) fn workflow(
@@ -80,7 +93,7 @@ pub(super) fn workflow(
             output => post.plan.middleware.screen_output(&flow, output),
         };
         let mut result = flow.result(output);
-        if !result.is_error && result.transfer.is_none() {
+        if !result.is_error && (result.transfer.is_none() || !result.text.is_empty()) {
             match post.plan.middleware.after_run(&flow, result.text).await {
                 Ok(text) => result = CallResult { text, updates: flow.updates(), ..result },
                 Err(halt) => return AgentMessage::Input(Input::Halt(*halt.0)),

@@ -325,7 +325,8 @@ impl AgentState {
             Effect::Forward { child, call, order } => self.children.send(&child, Input::Ordered(call, order)),
             Effect::Start(assignment) => drop(post.scope.stage.thread.cast(ThreadMessage::StartTask(assignment))),
             Effect::Manage { call, task, order } => {
-                self.tools.insert(call.clone(), self.supervise(effects::manage(&post, call, task, order)));
+                let reader = self.task_reader(&task);
+                self.tools.insert(call.clone(), self.supervise(effects::manage(post, call, task, order, reader)));
             }
             Effect::Answer(id, result) => drop(self.forget_ask(&id).map(|answer| answer.send(result))),
             Effect::Exit(exit) => self.quit(Report::Exit(exit)),

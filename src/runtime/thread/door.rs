@@ -7,14 +7,14 @@ use std::sync::Arc;
 use futures::FutureExt;
 
 use super::{ThreadMessage, ThreadState, Turn};
-use crate::agent::Plan;
+use crate::agent::{Backstage, Plan};
 use crate::middleware::Halt;
 use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
 use crate::runtime::ticket::Purpose;
 use crate::turn::{Ending, Expense, Id, Letter, Mail, Question, is_owner};
 use crate::util::panic_text;
-use crate::{Error, State, Status};
+use crate::{Approval, Error, State, Status};
 
 #[derive(Default)]
 pub(super) struct Door {
@@ -65,12 +65,16 @@ impl ThreadState {
     pub(super) async fn open_door(&mut self) -> Result<(), Error> {
         while let (None, Some((turn, purpose))) = (&self.door.screening, self.door.waiting.front()) {
             let (plan, state) = self.listener();
-            if plan.middleware.is_empty() {
+            let owner = || vec![plan.name().to_string()];
+            let (path, state) = match purpose {
+                // A subagent that is steered may not have what the owner's vault has.
+                Purpose::Steer(Some(to)) => (self.path_of(to).unwrap_or_else(owner), state.without_vault()),
+                _ => (owner(), state),
+            };
+            if self.seat.shared.roster.middleware_at(&path).is_empty() {
                 self.let_in().await?;
             } else {
-                // A subagent that is steered may not have what the owner's vault has.
-                let state = if matches!(purpose, Purpose::Steer(Some(_))) { state.without_vault() } else { state };
-                self.door.screening = Some(self.screen(plan, state, turn));
+                self.door.screening = Some(self.screen(&path, state, turn));
             }
         }
         Ok(())
@@ -83,11 +87,22 @@ impl ThreadState {
         self.active.as_ref().map_or_else(at_rest, |active| (active.post.plan.clone(), active.state.clone()))
     }
 
-    fn screen(&self, plan: Arc<Plan>, state: State, turn: &Turn) -> OwnedTask {
-        let (run, question, agent) = (turn.run.clone(), turn.question.clone(), plan.name().clone());
-        let (cx, porter) = self.porter(&[agent.to_string()], &run, question.origin.clone(), state);
+    /// The path of a subagent that is at work, or that waits for an approval.
+    fn path_of(&self, invocation: &str) -> Option<Vec<String>> {
+        let above = |mut approval: Approval| {
+            let levels = approval.id.strip_prefix(invocation)?.strip_prefix('.')?.matches('.').count();
+            approval.path.truncate(approval.path.len().saturating_sub(levels));
+            Some(approval.path)
+        };
+        self.seat.shared.registry.path_of(invocation).or_else(|| self.approvals().into_iter().find_map(above))
+    }
+
+    fn screen(&self, path: &[String], state: State, turn: &Turn) -> OwnedTask {
+        let (run, question) = (turn.run.clone(), turn.question.clone());
+        let (cx, porter) = self.porter(path, &run, question.origin.clone(), state);
+        let agent: Arc<str> = cx.agent().into();
         self.seat.shared.delegate(&self.myself, async move {
-            let prompt = AssertUnwindSafe(plan.middleware.before_run(&cx, question.prompt)).catch_unwind().await;
+            let prompt = AssertUnwindSafe(porter.middleware().before_run(&cx, question.prompt)).catch_unwind().await;
             let prompt = prompt.unwrap_or_else(|panic| {
                 let message = format!("a middleware panicked: {}", panic_text(panic));
                 Err(Error::Agent { agent: agent.to_string(), message }.into())

@@ -5,27 +5,35 @@ use serde_json::Value;
 use crate::agent::template;
 use crate::{Context, ToolError};
 
+/// How many references are followed. They can form cycles.
+const MAX_REFERENCES: usize = 64;
+
 /// Takes `argument` out of a tool's schema, and says whether it was there.
 pub(super) fn hide(schema: &mut Value, argument: &str) -> bool {
-    // A root that only points to its definition gets a copy, since others may point there too.
-    let target = schema["$ref"].as_str().and_then(|to| schema.pointer(to.strip_prefix('#')?)?.as_object().cloned());
-    if let (Some(target), Some(root)) = (target, schema.as_object_mut()) {
-        root.remove("$ref");
-        root.extend(target);
-    }
-    hide_in(schema, argument)
+    hide_in(schema, argument, &schema.clone(), &mut 0)
 }
 
-fn hide_in(schema: &mut Value, argument: &str) -> bool {
+fn hide_in(schema: &mut Value, argument: &str, root: &Value, followed: &mut usize) -> bool {
+    let mut was_there = false;
+    // The definition is copied, since others may point there too.
+    let target = schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
+    if let Some(mut target) = target.filter(|_| *followed < MAX_REFERENCES).cloned() {
+        *followed += 1;
+        was_there = hide_in(&mut target, argument, root, followed);
+        if let (true, Value::Object(target), Some(fields)) = (was_there, target, schema.as_object_mut()) {
+            fields.remove("$ref");
+            fields.extend(target);
+        }
+    }
     let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
-    let mut was_there = properties.is_some_and(|properties| properties.remove(argument).is_some());
+    was_there |= properties.is_some_and(|properties| properties.remove(argument).is_some());
     if let Some(Value::Array(required)) = schema.get_mut("required") {
         was_there |= required.iter().any(|name| name == argument);
         required.retain(|name| name != argument);
     }
     for union in ["allOf", "anyOf", "oneOf"] {
         for member in schema.get_mut(union).and_then(Value::as_array_mut).into_iter().flatten() {
-            was_there |= hide_in(member, argument);
+            was_there |= hide_in(member, argument, root, followed);
         }
     }
     was_there
@@ -43,5 +51,21 @@ pub(super) fn value(cx: &Context, bound: &Value) -> Result<Value, ToolError> {
     match value.map_err(|fault| format!("Not run: {fault}."))? {
         Value::String(text) => Ok(cx.reveal(&text)?.into()),
         other => Ok(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn an_argument_is_hidden_behind_references_and_unions_and_stays_in_nested_values() {
+        let order =
+            json!({"properties": {"customer": {}, "gift": {"$ref": "#/$defs/Order"}}, "required": ["customer"]});
+        let mut schema = json!({"anyOf": [{"$ref": "#/$defs/Order"}], "$defs": {"Order": order}});
+        assert!(super::hide(&mut schema, "customer"));
+        assert_eq!(schema["anyOf"], json!([{"properties": {"gift": {"$ref": "#/$defs/Order"}}, "required": []}]));
+        assert_eq!(schema["$defs"]["Order"], order);
+        assert!(!super::hide(&mut json!({"allOf": [{"$ref": "#"}, {"$ref": "#"}]}), "customer"));
     }
 }

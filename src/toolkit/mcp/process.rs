@@ -77,10 +77,34 @@ impl LastWords {
 /// Kills a process group when dropped. rmcp would do that in a task, which a program that is exiting never runs.
 pub(super) struct Group(pub(super) Option<u32>);
 
+impl Group {
+    #[cfg(unix)]
+    fn leader(&self) -> Option<rustix::process::Pid> {
+        rustix::process::Pid::from_raw(self.0?.try_into().ok()?)
+    }
+
+    /// Waits for the leader's end, which its pipes do not show while a child of its own holds them. It reaps nothing.
+    pub(super) async fn leader_exits(&self) {
+        #[cfg(unix)]
+        if let Some(leader) = self.leader() {
+            use rustix::process::{WaitId, WaitIdOptions as Options, waitid};
+            loop {
+                let status = waitid(WaitId::Pid(leader), Options::EXITED | Options::NOHANG | Options::NOWAIT);
+                // After the look, so that its last lines are read first.
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                if !matches!(status, Ok(None)) {
+                    return;
+                }
+            }
+        }
+        std::future::pending().await
+    }
+}
+
 impl Drop for Group {
     fn drop(&mut self) {
         #[cfg(unix)]
-        if let Some(leader) = self.0.and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(leader) = self.leader() {
             rustix::process::kill_process_group(leader, rustix::process::Signal::KILL).ok();
         }
     }

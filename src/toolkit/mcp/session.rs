@@ -11,6 +11,7 @@ use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt
 use rmcp::transport::{StreamableHttpClientTransport, Transport};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::client::Client;
@@ -22,7 +23,7 @@ use super::{Dialer, offer};
 use crate::agent::service::Session;
 use crate::turn::OUTCOME_UNKNOWN;
 use crate::util::causes;
-use crate::{Context, Output, ToolError};
+use crate::{Context, Limits, Output, ToolError};
 
 const MAX_PAGES: usize = 64;
 const MAX_TOOLS: usize = 4096;
@@ -35,6 +36,8 @@ pub(super) struct Link {
     signs: Signs,
     last_words: Option<LastWords>,
     calls: AtomicUsize,
+    /// A call was given up, so the server may be stuck.
+    doubt: Notify,
 }
 
 /// Why a handshake failed, and what to try next.
@@ -107,7 +110,14 @@ impl Link {
         let handshake = Client(server.answerer.clone()).serve_with_lifecycle(signs.watch(transport, leader), mode);
         let (failure, fault): (fn(_) -> _, _) = match timeout(server.connect_timeout, handshake).await {
             Ok(Ok(service)) => {
-                return Ok(Self { dialer: dialer.clone(), service, signs, last_words, calls: AtomicUsize::new(0) });
+                return Ok(Self {
+                    dialer: dialer.clone(),
+                    service,
+                    signs,
+                    last_words,
+                    calls: AtomicUsize::new(0),
+                    doubt: Notify::new(),
+                });
             }
             Ok(Err(error)) => match (error.auth_challenge(), &error) {
                 (Some(challenge), _) => return Err(Failure::Challenged(challenge.into())),
@@ -153,6 +163,20 @@ impl Link {
         Err(server.blame(&format!("lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them")))
     }
 
+    /// Returns when the server has ignored a probe for as long as a call may take. One that does a single thing at a
+    /// time may be busy for that long. The probe is a list, because the stateless revision has no ping.
+    async fn stuck(&self) {
+        let server = &self.dialer.server;
+        let patience = server.timeout.unwrap_or(Limits::default().tool_timeout).max(server.connect_timeout);
+        loop {
+            self.doubt.notified().await;
+            let probe = ClientRequest::ListToolsRequest(ListToolsRequest::default());
+            if timeout(patience, self.service.send_request(probe)).await.is_err() {
+                return;
+            }
+        }
+    }
+
     /// Makes a request, and once more after signing in if the server asks for that, in which case it had not acted.
     async fn authorized<T, F>(&self, request: impl Fn() -> F) -> Result<Result<T, ServiceError>, String>
     where
@@ -186,22 +210,25 @@ impl Session for Link {
         }
         let params: CallToolRequestParams =
             serde_json::from_value(json!({"name": tool, "arguments": arguments, "_meta": meta}))?;
-        let (server, others) = (&self.dialer.server, InFlight::count(&self.calls));
+        let (server, mut call) = (&self.dialer.server, InFlight::count(self));
         // Dropping the request, as a timeout or a cancel does, tells the server.
         let result = tokio::select! {
             biased;
             result = self.authorized(|| self.service.call_tool(params.clone())) => result?,
-            _ = self.lost() => Err(ServiceError::TransportClosed),
+            () = self.signs.lost.cancelled() => Err(ServiceError::TransportClosed),
         };
+        call.has_ended = true;
         let fault = match result {
-            Ok(result) => return offer::output(&json!(result)),
+            Ok(result) => {
+                return offer::output(&json!(result)).map_err(|error| server.scrub(&error.to_string()).into());
+            }
             Err(ServiceError::McpError(error)) => format!("refused the call: {}", error.message),
             Err(ServiceError::TransportClosed) => {
                 format!("went away during the call, and {OUTCOME_UNKNOWN}{}", quote(self.last_words.as_ref()).await)
             }
             Err(error) => {
                 // A server that has restarted may not say that the session is unknown, so a new one is the safe guess.
-                if matches!(error, ServiceError::TransportSend(_)) && others.are_none() {
+                if matches!(error, ServiceError::TransportSend(_)) && call.is_alone() {
                     self.signs.lost.cancel();
                 }
                 format!("gave no answer ({}), and {OUTCOME_UNKNOWN}", explain(&error))
@@ -215,8 +242,12 @@ impl Session for Link {
     }
 
     async fn lost(&self) -> String {
-        self.signs.lost.cancelled().await;
-        self.dialer.server.blame("has gone away, and is being reached again")
+        let fault = tokio::select! {
+            () = self.signs.lost.cancelled() => "has gone away",
+            () = self.stuck() => "has stopped answering",
+        };
+        self.signs.lost.cancel();
+        self.dialer.server.blame(&format!("{fault}, and is being reached again"))
     }
 
     async fn close(&self) {
@@ -225,23 +256,28 @@ impl Session for Link {
     }
 }
 
-struct InFlight<'a>(&'a AtomicUsize);
+struct InFlight<'a> {
+    link: &'a Link,
+    has_ended: bool,
+}
 
 impl<'a> InFlight<'a> {
-    fn count(calls: &'a AtomicUsize) -> Self {
-        calls.fetch_add(1, SeqCst);
-        Self(calls)
+    fn count(link: &'a Link) -> Self {
+        link.calls.fetch_add(1, SeqCst);
+        Self { link, has_ended: false }
     }
 
-    /// Whether no other call is in flight.
-    fn are_none(&self) -> bool {
-        self.0.load(SeqCst) == 1
+    fn is_alone(&self) -> bool {
+        self.link.calls.load(SeqCst) == 1
     }
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
+        self.link.calls.fetch_sub(1, SeqCst);
+        if !self.has_ended {
+            self.link.doubt.notify_one();
+        }
     }
 }
 

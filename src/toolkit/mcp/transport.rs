@@ -56,7 +56,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
-        let message = self.inner.receive().await;
+        let message = tokio::select! {
+            biased;
+            message = self.inner.receive() => message,
+            () = self.group.leader_exits() => None,
+        };
         if message.is_none() {
             self.lost.token().cancel();
         }
