@@ -83,6 +83,7 @@ pub struct ModelError {
     message: String,
     status: Option<u16>,
     retry_after: Option<Duration>,
+    request_id: Option<Box<str>>,
 }
 
 /// The class of a [`ModelError`].
@@ -103,14 +104,16 @@ pub enum ModelErrorKind {
     ContextOverflow,
     /// The server refused the request.
     Rejected,
-    /// The reply could not be read.
+    /// The model or a content filter would not answer.
+    Refused,
+    /// The reply could not be read, or the model kept writing calls that the server could not.
     BadReply,
 }
 
 impl ModelError {
     /// An error of that class. The message is shown and stored, so it must hold no secret.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None, retry_after: None }
+        Self { kind, message: message.into(), status: None, retry_after: None, request_id: None }
     }
 
     /// Its class.
@@ -128,8 +131,20 @@ impl ModelError {
         self.retry_after
     }
 
-    pub(crate) fn with_response(self, status: Option<u16>, retry_after: Option<Duration>) -> Self {
-        Self { status, retry_after, ..self }
+    /// The provider's id for the request, to quote to its support.
+    pub fn request_id(&self) -> Option<&str> {
+        self.request_id.as_deref()
+    }
+
+    /// Keeps what it has where it is given nothing.
+    pub(crate) fn with_response(
+        self,
+        status: Option<u16>,
+        retry_after: Option<Duration>,
+        request_id: Option<&str>,
+    ) -> Self {
+        let request_id = request_id.map(Into::into).or(self.request_id);
+        Self { status: status.or(self.status), retry_after: retry_after.or(self.retry_after), request_id, ..self }
     }
 
     pub(crate) fn map_message(self, change: impl FnOnce(String) -> String) -> Self {

@@ -30,6 +30,7 @@
 //! | `async-trait`, `cluster` | what a build needs in which any crate turns on ractor's feature of that name |
 
 mod agent;
+mod attachment;
 mod error;
 mod event;
 mod limits;
@@ -56,6 +57,7 @@ pub use agent::{
 };
 /// The attribute that an implementation of [`Model`], [`Store`] or [`Middleware`](middleware::Middleware) needs.
 pub use async_trait::async_trait;
+pub use attachment::Attachment;
 pub use error::{Error, ModelError, ModelErrorKind, StoreError};
 pub use event::{Event, EventKind, Source};
 pub use limits::Limits;
@@ -76,6 +78,7 @@ pub use store::Store;
 #[doc = include_str!("../docs/toolkits.md")]
 #[doc = include_str!("../docs/team-files.md")]
 #[doc = include_str!("../docs/runs.md")]
+#[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/durability.md")]
 #[doc = include_str!("../docs/testing.md")]
 struct Manual;

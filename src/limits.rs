@@ -7,10 +7,11 @@ use std::time::Duration;
 /// ```
 /// let limits = greenroom::Limits::default().model_calls(40).tokens(200_000).handoffs(4);
 /// ```
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Limits {
     pub(crate) model_calls: Option<u64>,
     pub(crate) tokens: Option<u64>,
+    pub(crate) cost: Option<f64>,
     pub(crate) time: Option<Duration>,
     pub(crate) last_answer: bool,
     pub(crate) tasks: usize,
@@ -24,6 +25,7 @@ pub struct Limits {
     pub(crate) subagents: usize,
     pub(crate) runs: usize,
     pub(crate) prompt_bytes: usize,
+    pub(crate) attachment_bytes: usize,
     pub(crate) result_bytes: usize,
     pub(crate) event_bytes: usize,
     pub(crate) tool_timeout: Duration,
@@ -39,6 +41,7 @@ impl Default for Limits {
         Self {
             model_calls: None,
             tokens: None,
+            cost: None,
             time: None,
             last_answer: false,
             tasks: 64,
@@ -52,6 +55,7 @@ impl Default for Limits {
             subagents: 16_384,
             runs: 10_000,
             prompt_bytes: 8 << 20,
+            attachment_bytes: 32 << 20,
             result_bytes: 256 << 10,
             event_bytes: 16 << 20,
             tool_timeout: Duration::from_mins(10),
@@ -80,10 +84,13 @@ impl Limits {
         model_calls: u64;
         /// Tokens per run, read and written by the whole tree. Calls in flight may overshoot it. No limit by default.
         tokens: u64;
+        /// Cost per run, by the whole tree, in the currency of the models' [prices](crate::model::Price). Calls in flight
+        /// may overshoot it, and a reply whose cost is unknown fails its agent. No limit by default.
+        cost: f64;
         /// Working time per run. Waiting for approval and downtime do not count. No limit by default.
         time: Duration;
-        /// Whether an agent at a limit on calls, tokens or time gives a last answer without tools. That call counts
-        /// within the limits on calls, and may overshoot the tokens, and the time by a minute. Default: no.
+        /// Whether an agent at a limit on calls, tokens, cost or time gives a last answer without tools. That call counts
+        /// within the limits on calls, and may overshoot the tokens and the cost, and the time by a minute. Default: no.
         last_answer: bool;
         /// Background tasks per thread whose results have not been read. Default: 64.
         tasks: usize;
@@ -108,6 +115,8 @@ impl Limits {
         runs: usize;
         /// Bytes in a prompt, and in a run's context. Default: 8 MiB.
         prompt_bytes: usize;
+        /// Bytes in the attachments of one prompt or one result. Default: 32 MiB.
+        attachment_bytes: usize;
         /// Bytes of a call's result that reach the model, which is told of the cut. Default: 256 KiB.
         result_bytes: usize;
         /// Bytes of unread events kept for one reader. Default: 16 MiB.

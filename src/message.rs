@@ -5,6 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::attachment::{Attachment, exported};
+
+/// About what providers count for a picture or a page.
+const ATTACHMENT_TOKENS: usize = 1500;
+
 /// One message of a conversation. Cloning it copies no text.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(transparent)]
@@ -42,16 +47,11 @@ pub enum Block {
     Call(ToolCall),
     /// What came of a call.
     Result(ToolResult),
-    /// A file, by reference.
-    Attachment {
-        /// Such as `image/png`.
-        media_type: String,
-        /// Where the bytes are.
-        reference: String,
-    },
+    /// An image or a PDF.
+    Attachment(#[serde(serialize_with = "exported::one")] Attachment),
     /// Data that only the provider that sent it understands, such as reasoning.
     Opaque {
-        /// The provider that sent it.
+        /// The provider and the model that sent it, and alone get it back.
         provider: String,
         /// The data, as received.
         data: Value,
@@ -90,6 +90,9 @@ pub struct ToolResult {
     pub text: String,
     /// Whether the call failed or was refused.
     pub is_error: bool,
+    /// What the model is shown besides.
+    #[serde(serialize_with = "exported::all", skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
 }
 
 impl Message {
@@ -144,6 +147,34 @@ impl Message {
         })
     }
 
+    /// Its own attachments and those of its results.
+    pub fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.content().iter().flat_map(|block| match block {
+            Block::Attachment(file) => std::slice::from_ref(file),
+            Block::Result(result) => &result.attachments,
+            _ => &[],
+        })
+    }
+
+    pub(crate) fn asking(author: Option<Arc<str>>, text: String, attachments: Vec<Attachment>) -> Self {
+        Self::new(
+            Role::User,
+            author,
+            std::iter::once(Block::Text(text)).chain(attachments.into_iter().map(Block::Attachment)).collect(),
+        )
+    }
+
+    /// A token for every four bytes of text.
+    pub(crate) fn estimate_tokens(&self) -> usize {
+        let bytes = self.content().iter().map(|block| match block {
+            Block::Text(text) => text.len(),
+            Block::Call(call) => call.tool.len() + call.arguments.len(),
+            Block::Result(result) => result.text.len(),
+            Block::Attachment(_) | Block::Opaque { .. } => 0,
+        });
+        4 + bytes.sum::<usize>().div_ceil(4) + self.attachments().count() * ATTACHMENT_TOKENS
+    }
+
     /// Equal for clones of one message and for no others.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
@@ -153,7 +184,7 @@ impl Message {
     pub(crate) fn spoken(&self) -> Option<Self> {
         let is_spoken = |block: &&Block| match block {
             Block::Text(text) => !text.trim().is_empty(),
-            Block::Attachment { .. } => true,
+            Block::Attachment(_) => true,
             _ => false,
         };
         let content: Vec<_> = self.content().iter().filter(is_spoken).cloned().collect();

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::state::Updates;
+use crate::util::is_zero;
 
 /// The end of a run. It displays as its text.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -94,7 +95,7 @@ fn as_text<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, 
 }
 
 /// What stopped a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Serialize, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StopReason {
@@ -130,6 +131,14 @@ pub enum StopReason {
         /// The limit.
         limit: u64,
     },
+    /// The whole tree cost as much as the run may.
+    #[error("the run's budget for cost, {limit}, was spent when `{agent}` needed more")]
+    Cost {
+        /// The agent that was refused a call.
+        agent: String,
+        /// The limit.
+        limit: f64,
+    },
     /// The run worked for as long as it may.
     #[error("the run's time limit of {} s was reached", *milliseconds as f64 / 1000.0)]
     Time {
@@ -150,16 +159,35 @@ pub enum StopReason {
     },
 }
 
-/// What model calls cost. Tokens that a provider does not report are not counted.
+/// What model calls cost. In JSON, all but the calls and the input and output tokens are left out while they are zero.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Usage {
     /// Calls that gave a reply.
     pub model_calls: u64,
+    /// Those of them whose tokens the provider did not report, and which the counts below lack.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unmetered_calls: u64,
     /// Tokens read.
     pub input_tokens: u64,
     /// Tokens written.
     pub output_tokens: u64,
+    /// How many of the input tokens came from a provider's cache.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cached_tokens: u64,
+    /// How many of the input tokens went into a provider's cache.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+    /// How many of the output tokens were reasoning.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reasoning_tokens: u64,
+    /// The cost as a whole number, so that a sum is the same in any order.
+    #[serde(rename = "cost", serialize_with = "as_cost", skip_serializing_if = "Option::is_none")]
+    pub(crate) billionths: Option<u64>,
+}
+
+fn as_cost<S: serde::Serializer>(billionths: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    Usage { billionths: *billionths, ..Usage::default() }.cost().serialize(serializer)
 }
 
 impl Usage {
@@ -168,10 +196,24 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
+    /// What the calls of models with a [price](crate::model::Price) cost, if there were any.
+    pub fn cost(&self) -> Option<f64> {
+        self.billionths.map(|billionths| billionths as f64 / 1e9)
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
-        self.model_calls = self.model_calls.saturating_add(other.model_calls);
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        for (total, more) in [
+            (&mut self.model_calls, other.model_calls),
+            (&mut self.unmetered_calls, other.unmetered_calls),
+            (&mut self.input_tokens, other.input_tokens),
+            (&mut self.output_tokens, other.output_tokens),
+            (&mut self.cached_tokens, other.cached_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+            (&mut self.reasoning_tokens, other.reasoning_tokens),
+        ] {
+            *total = total.saturating_add(more);
+        }
+        self.billionths = self.billionths.into_iter().chain(other.billionths).reduce(u64::saturating_add);
     }
 }
 

@@ -66,7 +66,11 @@ pub(crate) fn new_id() -> String {
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub(crate) fn digest(bytes: &[u8]) -> String {
     use sha2::Digest;
-    let digits = sha2::Sha256::digest(bytes).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    hexadecimal(&sha2::Sha256::digest(bytes))
+}
+
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
@@ -80,4 +84,9 @@ pub(crate) fn guarded<T>(user_code: impl FnOnce() -> Result<T, String>) -> Resul
 pub(crate) fn timestamp(time: SystemTime) -> String {
     let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
+}
+
+/// For serde, which passes a reference.
+pub(crate) fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

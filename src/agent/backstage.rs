@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::middleware::Stack;
 use super::service::Lines;
 use crate::memory::Memories;
+use crate::model::Reply;
 use crate::turn::{Expense, Id, Origin};
-use crate::{Message, Model, StopReason};
+use crate::{Error, Limits, Message, Model, StopReason};
 
 pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 
@@ -17,6 +18,21 @@ pub(crate) struct Facilities {
     pub(crate) state: HostState,
     pub(crate) memories: Memories,
     pub(crate) lines: Lines,
+    pub(crate) limits: Limits,
+}
+
+impl Facilities {
+    /// A budget that cannot be kept must not pass for one that is.
+    pub(crate) fn check_cost(&self, model: &dyn Model, reply: &Reply) -> Result<(), Error> {
+        if self.limits.cost.is_none() || reply.cost.is_some() {
+            return Ok(());
+        }
+        let lack = if reply.usage().unmetered_calls > 0 { "did not report its tokens" } else { "has no price" };
+        Err(Error::Config(format!(
+            "the run has a budget for cost, but the model `{}`, or a fallback of it, {lack}",
+            model.name()
+        )))
+    }
 }
 
 /// What every agent of a run shares.

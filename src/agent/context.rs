@@ -15,7 +15,7 @@ use crate::model::{Progress, Reply, Request};
 use crate::state::{Updates, storable, vault_key};
 use crate::turn::{CallResult, Expense, Id, paired};
 use crate::util::lock;
-use crate::{Error, Message, Model, Source, State};
+use crate::{Attachment, Error, Message, Model, Source, State};
 
 /// How many changes one piece of work may have before the vault takes no more from it.
 const MAX_STOWED: usize = 1000;
@@ -128,8 +128,10 @@ impl Context {
         request.messages = paired(request.messages);
         backstage.middleware().screen_request(self, &mut request)?;
         backstage.reserve_call().map_err(|reason| Halt(Box::new(reason.into())))?;
-        let mut reply = model.unwrap_or(backstage.model()).reply(&request, &Progress::default()).await?;
+        let (model, request) = (model.unwrap_or(backstage.model()), Request { run: self.0.run.run.clone(), ..request });
+        let mut reply = model.reply(&request, &Progress::default()).await?;
         backstage.charge(Expense { by: request.agent, usage: reply.usage() });
+        self.facilities().check_cost(model, &reply)?;
         backstage.middleware().screen_reply(self, &mut reply)?;
         Ok(reply)
     }
@@ -162,6 +164,12 @@ impl Context {
         self.0.backstage.middleware().reveal_text(&self.thread_state(), text).map_err(Error::Config)
     }
 
+    /// One like it, whose changes are never committed.
+    pub(super) fn scratch(&self) -> Self {
+        let Inner { run, source, call, backstage, .. } = &*self.0;
+        Self::new(run.clone(), source.clone(), call.clone(), self.thread_state(), backstage.clone())
+    }
+
     pub(crate) fn facilities(&self) -> &Facilities {
         &self.0.run.facilities
     }
@@ -182,7 +190,14 @@ impl Context {
 
     /// What to record for code that ran in this context.
     pub(crate) fn result(&self, output: Result<Output, ToolError>) -> CallResult {
-        super::output::into_result(output, self.updates())
+        let mut result = super::output::into_result(output, self.updates());
+        let (size, limit) =
+            (result.attachments.iter().map(Attachment::size).sum::<usize>(), self.facilities().limits.attachment_bytes);
+        if size > limit {
+            result.attachments.clear();
+            result.text += &format!("\n[Left out: its attachments have {size} bytes, and the limit is {limit}.]");
+        }
+        result
     }
 }
 

@@ -14,11 +14,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+use super::middleware::Halt;
 use super::{Agent, Context, ToolError};
 use crate::state::storable;
-use crate::turn::{CallResult, FlowInput, Id};
+use crate::turn::{Brief, CallResult, Ending, FlowInput, Id};
 use crate::util::{digest, list, lock};
-use crate::{Error, Message};
+use crate::{Attachment, Error, Message};
 
 /// The way from a workflow's code to its actor.
 pub(crate) trait Link: Send + Sync {
@@ -35,6 +36,7 @@ pub struct Flow(Arc<Inner>);
 struct Inner {
     cx: Context,
     input: String,
+    attachments: Vec<Attachment>,
     history: Vec<Message>,
     link: Box<dyn Link>,
     /// How often each key has been used.
@@ -43,17 +45,26 @@ struct Inner {
     waits: AtomicUsize,
     changed: AtomicBool,
     driver: AtomicWaker,
+    /// How the latest ask ended, if a guardrail stopped it.
+    block: Mutex<Option<Box<Ending>>>,
 }
 
 impl Flow {
-    pub(crate) fn new(cx: Context, input: String, history: Vec<Message>, link: Box<dyn Link>) -> Self {
-        let (uses, waits, changed, driver) = Default::default();
-        Self(Arc::new(Inner { cx, input, history, link, uses, waits, changed, driver }))
+    pub(crate) fn new(cx: Context, opening: Option<&Message>, history: Vec<Message>, link: Box<dyn Link>) -> Self {
+        let (uses, waits, changed, driver, block) = Default::default();
+        let (input, attachments) =
+            opening.map(|message| (message.text(), message.attachments().cloned().collect())).unwrap_or_default();
+        Self(Arc::new(Inner { cx, input, attachments, history, link, uses, waits, changed, driver, block }))
     }
 
     /// The prompt of this turn, or the task of this call.
     pub fn input(&self) -> &str {
         &self.0.input
+    }
+
+    /// What came with the input.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.0.attachments
     }
 
     /// The input as JSON, for a workflow that was made [a tool](super::Agent::into_tool).
@@ -71,20 +82,26 @@ impl Flow {
     /// A replay knows the ask by its agent and input. If the input can differ between runs of the code, use
     /// [`ask_keyed`](Self::ask_keyed).
     pub fn ask(&self, agent: &str, input: impl Into<String>) -> Task {
-        let input = input.into();
-        self.task(self.id("ask", &format!("{agent}\n{input}")), agent, input, None)
+        self.ask_with(agent, input, &[])
+    }
+
+    /// Like [`ask`](Self::ask), with attachments.
+    pub fn ask_with(&self, agent: &str, input: impl Into<String>, attachments: &[Attachment]) -> Task {
+        let task = Brief { text: input.into(), attachments: attachments.into() };
+        let hashes: String = attachments.iter().map(|file| &*file.hash).collect();
+        self.task(self.id("ask", &format!("{agent}\n{}{hashes}", task.text)), agent, task, None)
     }
 
     /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its uses.
     pub fn ask_keyed(&self, key: &str, agent: &str, input: impl Into<String>) -> Task {
-        self.task(self.id("keyed", key), agent, input.into(), None)
+        self.task(self.id("keyed", key), agent, input.into().into(), None)
     }
 
     /// Like [`ask`](Self::ask), of a subagent that the code has just defined. A replay knows it by its name and input,
     /// and must define it again. A fault in the definition is the task's error.
     pub fn ask_agent(&self, agent: Agent, input: impl Into<String>) -> Task {
         let (name, input) = (agent.name().to_owned(), input.into());
-        self.task(self.id("guest", &format!("{name}\n{input}")), &name, input, Some(agent))
+        self.task(self.id("guest", &format!("{name}\n{input}")), &name, input.into(), Some(agent))
     }
 
     /// Runs the tasks at once, and gives their results in the same order.
@@ -127,6 +144,11 @@ impl Flow {
         })
     }
 
+    /// Makes the failure of the latest ask this workflow's. A guardrail's stop stays one.
+    pub(super) fn pass_up(&self, error: Error) -> ToolError {
+        lock(&self.0.block).take().map_or_else(|| error.into(), |ending| Halt(ending).into())
+    }
+
     fn id(&self, kind: &str, key: &str) -> Id {
         let mut hash = digest(format!("{kind}\n{key}").as_bytes());
         hash.truncate(20);
@@ -136,7 +158,7 @@ impl Flow {
         format!("{}.{hash}-{used}", self.idempotency_key()).into()
     }
 
-    fn task(&self, id: Id, agent: &str, task: String, guest: Option<Agent>) -> Task {
+    fn task(&self, id: Id, agent: &str, task: Brief, guest: Option<Agent>) -> Task {
         let (flow, agent) = (self.clone(), agent.to_owned());
         Task {
             id: id.clone(),
@@ -146,6 +168,7 @@ impl Flow {
                 let ask = FlowInput::Ask { id, agent: agent.clone(), task, state: flow.thread_state() };
                 let mut result = flow.request(ask).await?.unwrap_or_default();
                 wait.unanswered = None;
+                *lock(&flow.0.block) = result.block.take();
                 flow.apply(std::mem::take(&mut result.updates));
                 answer(result, &agent)
             }),

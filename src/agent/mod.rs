@@ -38,6 +38,7 @@ use serde::de::DeserializeOwned;
 pub use tool::Tool;
 
 use crate::Model;
+use crate::model::{Effort, ToolChoice};
 use crate::schema::{self, Schema};
 
 /// An agent's definition: immutable data that is cheap to clone.
@@ -59,6 +60,8 @@ struct Definition {
     model: Option<Arc<dyn Model>>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
+    tool_choice: ToolChoice,
+    effort: Option<Effort>,
     tools: Vec<Tool>,
     handoffs: Vec<Handoff>,
     middleware: Vec<Arc<dyn Middleware>>,
@@ -170,6 +173,18 @@ impl Agent {
     #[must_use]
     pub fn max_output_tokens(self, tokens: u32) -> Self {
         self.with(|agent| agent.max_output_tokens = Some(tokens))
+    }
+
+    /// Makes it call a tool in the first step of each turn, or keeps it from calling any. Not every server obeys.
+    #[must_use]
+    pub fn tool_choice(self, choice: ToolChoice) -> Self {
+        self.with(|agent| agent.tool_choice = choice)
+    }
+
+    /// How hard its model reasons.
+    #[must_use]
+    pub fn reasoning_effort(self, effort: Effort) -> Self {
+        self.with(|agent| agent.effort = Some(effort))
     }
 
     /// Offers it a tool.

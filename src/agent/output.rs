@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::middleware::Halt;
+use crate::Attachment;
 use crate::state::{Updates, is_in_vault, storable};
 use crate::turn::{CallResult, Ending, Proposal};
 use crate::util::causes;
@@ -89,39 +90,60 @@ impl Transfer {
     }
 }
 
-/// Text or a [`Transfer`], for a function that returns sometimes one and sometimes the other.
+/// Text or a [`Transfer`], perhaps with attachments.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Output(Result<String, Transfer>);
+pub struct Output {
+    said: Result<String, Transfer>,
+    attachments: Vec<Attachment>,
+}
 
 impl Output {
     /// An output that is text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self(Ok(text.into()))
+        Self { said: Ok(text.into()), attachments: Vec::new() }
+    }
+
+    /// Shows the model an image or a PDF as well. Only a tool function can.
+    #[must_use]
+    pub fn attach(mut self, attachment: Attachment) -> Self {
+        self.attachments.push(attachment);
+        self
     }
 
     /// Its text, to read or to change.
     pub fn text_mut(&mut self) -> &mut String {
-        match &mut self.0 {
+        match &mut self.said {
             Ok(text) | Err(Transfer { text, .. }) => text,
         }
     }
 
+    /// Its attachments, to read or to change.
+    pub fn attachments_mut(&mut self) -> &mut Vec<Attachment> {
+        &mut self.attachments
+    }
+
     pub(super) fn reason_mut(&mut self) -> Option<&mut String> {
-        self.0.as_mut().err()?.proposal.reason.as_mut()
+        self.said.as_mut().err()?.proposal.reason.as_mut()
     }
 }
 
 impl From<Transfer> for Output {
     fn from(transfer: Transfer) -> Self {
-        Self(Err(transfer))
+        Self { said: Err(transfer), attachments: Vec::new() }
     }
 }
 
-/// What a tool or a workflow can return: a string as it is, any other `Serialize` type as JSON, a [`Transfer`] or an
-/// [`Output`].
+/// What a tool or a workflow can return: a string as it is, any other `Serialize` type as JSON, an [`Attachment`], a
+/// [`Transfer`] or an [`Output`].
 pub trait IntoOutput {
     /// Converts it.
     fn into_output(self) -> Result<Output, ToolError>;
+}
+
+impl IntoOutput for Attachment {
+    fn into_output(self) -> Result<Output, ToolError> {
+        Ok(Output::text("").attach(self))
+    }
 }
 
 impl<T: Serialize> IntoOutput for T {
@@ -145,12 +167,12 @@ impl IntoOutput for Output {
 
 /// A failure changes no state, but its text may hold placeholders.
 pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -> CallResult {
-    match output.map(|output| output.0) {
-        Ok(Ok(text)) => CallResult { updates, ..CallResult::ok(text) },
-        Ok(Err(Transfer { proposal, text, fault: None })) => {
-            CallResult { updates, transfer: Some(proposal.into()), ..CallResult::ok(text) }
+    match output.map(|output| (output.said, output.attachments)) {
+        Ok((Ok(text), attachments)) => CallResult { updates, attachments, ..CallResult::ok(text) },
+        Ok((Err(Transfer { proposal, text, fault: None }), attachments)) => {
+            CallResult { updates, attachments, transfer: Some(proposal.into()), ..CallResult::ok(text) }
         }
-        Ok(Err(Transfer { fault: Some(fault), .. })) | Err(ToolError { message: fault, .. }) => CallResult {
+        Ok((Err(Transfer { fault: Some(fault), .. }), _)) | Err(ToolError { message: fault, .. }) => CallResult {
             updates: updates.into_iter().filter(|(key, _)| is_in_vault(key)).collect(),
             ..CallResult::error(fault)
         },

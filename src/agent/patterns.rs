@@ -4,12 +4,15 @@ use super::{Agent, Flow};
 
 impl Agent {
     /// A workflow that gives its input to the first of `agents`, and each one's answer to the next. The last answer is
-    /// its own, and a failure ends it.
+    /// its own, and a failure or a guardrail's stop ends it.
     pub fn sequence(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
         Self::over(name, agents, |flow, names| async move {
-            let mut text = flow.input().to_owned();
+            let (mut text, mut attachments) = (flow.input().to_owned(), flow.attachments());
             for name in &names {
-                text = flow.ask(name, text).await?;
+                text = flow
+                    .ask_with(name, text, std::mem::take(&mut attachments))
+                    .await
+                    .map_err(|error| flow.pass_up(error))?;
             }
             Ok(text)
         })
@@ -19,7 +22,8 @@ impl Agent {
     /// order and under its name, and fails only if all do.
     pub fn parallel(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
         Self::over(name, agents, |flow, names| async move {
-            let results = flow.all(names.iter().map(|name| flow.ask(name, flow.input()))).await;
+            let results =
+                flow.all(names.iter().map(|name| flow.ask_with(name, flow.input(), flow.attachments()))).await;
             let sections = names.iter().zip(&results).map(|(name, result)| match result {
                 Ok(answer) => format!("## {name}\n{answer}"),
                 Err(error) => format!("## {name}\n[{error}]"),

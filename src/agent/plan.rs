@@ -90,7 +90,10 @@ impl Plan {
             instructions = paragraphs(&instructions, &demand).into();
         }
         Request {
+            run: Arc::default(),
             agent: self.name().clone(),
+            tool_choice: agent.tool_choice.clone(),
+            effort: agent.effort,
             instructions,
             messages,
             tools: self.tools.clone(),

@@ -10,7 +10,7 @@ use super::plan::{Action, Blob, Child, Plan, PlansByName, paragraphs};
 use super::service::Service;
 use super::tool::Body;
 use super::{Agent, Instructions};
-use crate::model::ToolSpec;
+use crate::model::{ToolChoice, ToolSpec};
 use crate::turn::Settings;
 use crate::util::suggest;
 use crate::{Error, Limits};
@@ -113,6 +113,17 @@ impl<'a> Planner<'a> {
         let (children, height) = self.children(agent, depth)?;
         let (actions, tools) =
             self.actions(agent, !owners.is_empty()).map_err(|fault| format!("agent `{name}` {fault}"))?;
+        // As a subagent it has the tools for its handoffs only in name.
+        if let ToolChoice::Tool(chosen) = &definition.tool_choice
+            && !actions.contains_key(chosen)
+            && definition.handoffs.iter().all(|handoff| handoff.tool_name != *chosen)
+            && definition.tools.iter().all(|tool| tool.name != *chosen)
+        {
+            return Err(format!(
+                "agent `{name}` has no tool `{chosen}` to choose; {}",
+                suggest(chosen, actions.keys().map(String::as_str))
+            ));
+        }
         let settings = Settings {
             name: definition.name.clone(),
             is_workflow: definition.workflow.is_some(),
@@ -241,6 +252,9 @@ fn check_settings(agent: &Agent) -> Result<(), &'static str> {
         }
         _ if definition.workflow.is_some() && !definition.tools.iter().all(is_plain_subagent) => {
             Err("is a workflow, which takes plain subagents and no tools; call functions in `Flow::step`")
+        }
+        _ if definition.workflow.is_some() && definition.fail_fast => {
+            Err("is a workflow, whose code decides what a failure means, so it takes no `fail_fast`")
         }
         _ => Ok(()),
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::tool::Body;
 use super::{Agent, Instructions, Tool};
+use crate::model::ToolChoice;
 use crate::schema::typed;
 use crate::util::{excerpt, list};
 
@@ -86,6 +87,10 @@ pub(super) fn choose<'a>(roster: &'a [Agent], arguments: &Value) -> Result<Choic
     }
     let defined = member.clone().with(|agent| {
         agent.tools.retain(|tool| tools.as_ref().is_none_or(|chosen| chosen.contains(&tool.name)));
+        if matches!(&agent.tool_choice, ToolChoice::Tool(chosen) if agent.tools.iter().all(|tool| tool.name != *chosen))
+        {
+            agent.tool_choice = ToolChoice::Auto;
+        }
         agent.briefing.clone_from(&instructions);
         // Computed, so that what a model wrote is never read as a template.
         let (own, added) = (std::mem::take(&mut agent.instructions), instructions.unwrap_or_default());

@@ -33,6 +33,9 @@ pub(super) enum Command {
         /// With --thread, makes the command safe to repeat: the same key and user give the first run
         #[arg(long, requires = "thread")]
         key: Option<String>,
+        /// An image or a PDF to send with the message; may be repeated
+        #[arg(long, value_name = "FILE")]
+        attach: Vec<PathBuf>,
         #[command(flatten)]
         asking: Asking,
     },
@@ -110,7 +113,7 @@ pub(super) struct TeamArgs {
     /// The team file
     #[arg(value_name = "TEAM")]
     pub(super) path: PathBuf,
-    /// The model for agents that name none: openai:NAME, ollama:NAME or local:REPO_OR_FOLDER
+    /// The model for agents that name none, such as openai:NAME, anthropic:NAME or ollama:NAME; after a comma, its fallback
     #[arg(long, value_name = "SPEC")]
     pub(super) model: Option<String>,
     /// Where threads are kept: a SQLite file, or `memory`
@@ -119,6 +122,12 @@ pub(super) struct TeamArgs {
     /// Print every event as a line of JSON, in place of the answer
     #[arg(long)]
     pub(super) json: bool,
+    /// Write the model calls to a file, without keys
+    #[arg(long, value_name = "FILE")]
+    pub(super) record: Option<PathBuf>,
+    /// Answer the model calls from such a file, without a provider
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["record", "model"])]
+    pub(super) replay: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]

@@ -10,9 +10,10 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use super::terminal::{brief, notice};
 
 pub(super) fn show_warnings() {
-    // An agent's death is an event, and is shown as one.
+    // An agent's death and a fallback are events, and are shown as such.
     let ours = Targets::new()
         .with_target("greenroom", Level::WARN)
+        .with_target("greenroom::model::fallback", Level::ERROR)
         .with_target("greenroom::runtime::agent", Level::ERROR)
         .with_target("greenroom::runtime::thread::owner", Level::ERROR);
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Warnings).with(ours)).ok();

@@ -22,7 +22,7 @@ use args::{Args, Command, Decider};
 use clap::{CommandFactory, Parser};
 use exit::{Exit, Failure};
 use greenroom::team::Team;
-use greenroom::{Ask, Decide};
+use greenroom::{Ask, Attachment, Decide};
 use session::Session;
 use terminal::{answer, note, notice};
 
@@ -69,10 +69,12 @@ fn read_dotenv() -> Result<(), Failure> {
 
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
-        Command::Run { team, prompt, key, asking } => {
+        Command::Run { team, prompt, key, attach, asking } => {
             let (loaded, prompt) = (asking.load(&team)?, read_prompt(prompt)?);
+            let attachments = attach.iter().map(Attachment::read).collect::<Result<Vec<_>, _>>()?;
             let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
-            let run = key.into_iter().fold(asking.ask(&session.thread, prompt), Ask::key).stream();
+            let ask = attachments.into_iter().fold(asking.ask(&session.thread, prompt), Ask::attach);
+            let run = key.into_iter().fold(ask, Ask::key).stream();
             session.finish(run).await
         }
         Command::Chat { team, asking } => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use greenroom::model::Catalog;
+use greenroom::model::{Catalog, Recorder, Replay};
 use greenroom::store::Sqlite;
 use greenroom::team::Team;
 use greenroom::{Approval, Error, Outcome, Run, Runtime, Status, Thread};
@@ -107,12 +107,20 @@ impl Session {
 
 async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
     let mut catalog = Catalog::from_env();
+    team.configure(&mut catalog)?;
+    match (&args.record, &args.replay) {
+        (Some(path), _) => catalog.record(Recorder::create(path)?),
+        (_, Some(path)) => catalog.replay(Replay::open(path)?),
+        _ => {}
+    }
     let spec = args.model.clone().map_or_else(|| catalog.default_spec(team.model()), Ok)?;
     let model = catalog.get(&spec)?;
     let builder = team.builder_with(model, &mut catalog).await?;
     let builder = open_store(&args.store).await?.into_iter().fold(builder, |builder, store| builder.store(store));
     note(&format!("model: {spec}"));
-    for (agent, spec) in team.agents().filter_map(|agent| Some((agent, team.model_of(agent)?))) {
+    for (agent, spec) in
+        team.agents().filter_map(|agent| Some((agent, team.model_of(agent).filter(|_| args.replay.is_none())?)))
+    {
         note(&format!("model of {agent}: {spec}"));
     }
     #[cfg(feature = "local")]

@@ -227,6 +227,8 @@ fn describe(message: &Message) -> String {
         Block::Result(result) => Some(format!("{} {}", if result.is_error { "failed:" } else { "-" }, result.text)),
         _ => None,
     });
+    let blocks = blocks
+        .chain(message.attachments().map(|file| format!("[attached: {}]", file.name().unwrap_or(file.media_type()))));
     let body: String = blocks.collect::<Vec<_>>().join("\n").lines().map(|line| format!("    {line}\n")).collect();
     format!("{head}\n{body}")
 }

@@ -147,8 +147,10 @@ impl Screen {
             Status::Stopped { reason } => notice(&format!("stopped: {reason}")),
             status => {
                 let (calls, tokens) = (outcome.usage.model_calls, outcome.usage.tokens());
+                let unknown = if outcome.usage.unmetered_calls > 0 { " or more" } else { "" };
+                let cost = outcome.usage.cost().map(|cost| format!(", cost: {cost:.4}")).unwrap_or_default();
                 let figures = format!(
-                    "model calls: {calls}, tokens: {tokens}, time: {:.1} s",
+                    "model calls: {calls}, tokens: {tokens}{unknown}{cost}, time: {:.1} s",
                     self.started.elapsed().as_secs_f64()
                 );
                 note(&brief(&format!("{} {} ({figures})", outcome.agent, lines::ending(status)), 200));

@@ -3,13 +3,26 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{ChatCompletions, Embedder, Model};
+use super::provider::{PROFILES, Profile};
+use super::{Embedder, Fallback, Format, Model, Provider, Recorder, Remote, Replay};
 use crate::Error;
 use crate::util::{excerpt, suggest};
 
-const PROVIDERS: [&str; 4] = ["openai", "openai-chat", "ollama", "local"];
+/// What a provider's name may end in, to be spoken to in another format than its usual one.
+const FORMATS: [(&str, Format); 3] =
+    [("-chat", Format::Chat), ("-responses", Format::Responses), ("-anthropic", Format::Anthropic)];
 
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
+type Recipe = Arc<dyn Fn(&Catalog) -> Result<Provider, Error> + Send + Sync>;
+type Tuning = Box<dyn Fn(Remote) -> Result<Remote, Error> + Send + Sync>;
+
+/// One model of a spec.
+pub(crate) struct Named<'a> {
+    pub(crate) provider: &'a str,
+    format: Option<Format>,
+    /// It may hold `:` and `/` itself.
+    pub(crate) name: &'a str,
+}
 
 /// The model that the environment asks for: see [`Catalog::default_spec`].
 pub fn from_env() -> Result<Arc<dyn Model>, Error> {
@@ -22,10 +35,15 @@ pub fn from_spec(spec: &str) -> Result<Arc<dyn Model>, Error> {
     Catalog::from_env().get(spec)
 }
 
-/// Makes models from specs, so that those of one provider share its connections and its limit on calls in flight.
+/// Makes models from specs, so that those of one provider share its connections and its limits.
 pub struct Catalog {
     variables: Variables,
-    providers: HashMap<&'static str, ChatCompletions>,
+    recipes: HashMap<String, Recipe>,
+    providers: HashMap<String, Provider>,
+    /// By provider and name.
+    tunings: HashMap<(String, String), Tuning>,
+    recorder: Option<Recorder>,
+    replay: Option<Replay>,
     #[cfg(feature = "local")]
     embedded: HashMap<String, super::Local>,
     #[cfg(feature = "local")]
@@ -42,7 +60,11 @@ impl Catalog {
     pub fn new(variables: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         Self {
             variables: Box::new(variables),
+            recipes: HashMap::new(),
             providers: HashMap::new(),
+            tunings: HashMap::new(),
+            recorder: None,
+            replay: None,
             #[cfg(feature = "local")]
             embedded: HashMap::new(),
             #[cfg(feature = "local")]
@@ -54,30 +76,80 @@ impl Catalog {
         (self.variables)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
+    /// Adds a provider for specs to name, in place of any that has the name.
+    pub fn add(&mut self, name: &str, provider: Provider) {
+        self.providers.insert(name.into(), provider);
+    }
+
+    /// Like [`add`](Self::add), for one that is made when it is first needed, and not if there is one of that name.
+    #[cfg(feature = "team")]
+    pub(crate) fn add_later(&mut self, name: &str, recipe: Recipe) {
+        self.recipes.insert(name.into(), recipe);
+    }
+
+    /// Has the model that `spec` names pass through `tuning`, as to give it a [price](Remote::price).
+    pub fn tune(
+        &mut self,
+        spec: &str,
+        tuning: impl Fn(Remote) -> Result<Remote, Error> + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let Named { provider, name, .. } = self.parse(spec)?;
+        self.tunings.insert((provider.into(), name.into()), Box::new(tuning));
+        Ok(())
+    }
+
+    /// Records the calls of every model that it makes from now on.
+    pub fn record(&mut self, recorder: Recorder) {
+        self.recorder = Some(recorder);
+    }
+
+    /// Gives `replay` for every spec from now on, so that no key is needed.
+    pub fn replay(&mut self, replay: Replay) {
+        self.replay = Some(replay);
+    }
+
     /// The first of: `GREENROOM_MODEL`; `preferred`; OpenAI's `MODEL_NAME` or `gpt-4o-mini`, if `OPENAI_API_KEY` is
-    /// set; the embedded model, with the feature `local`.
+    /// set; `claude-haiku-4-5`, if `ANTHROPIC_API_KEY` is; the embedded model, with the feature `local`.
     pub fn default_spec(&self, preferred: Option<&str>) -> Result<String, Error> {
         let name = || self.variable("MODEL_NAME").unwrap_or_else(|| "gpt-4o-mini".to_owned());
-        let spec = (self.variable("GREENROOM_MODEL").or(preferred.map(str::to_owned)))
-            .or_else(|| self.variable("OPENAI_API_KEY").map(|_| format!("openai:{}", name())));
+        let spec = (self.replay.as_ref().map(|replay| replay.name().to_owned()))
+            .or_else(|| self.variable("GREENROOM_MODEL").or(preferred.map(str::to_owned)))
+            .or_else(|| self.variable("OPENAI_API_KEY").map(|_| format!("openai:{}", name())))
+            .or_else(|| self.variable("ANTHROPIC_API_KEY").map(|_| "anthropic:claude-haiku-4-5".to_owned()));
         #[cfg(feature = "local")]
         let spec = spec.or_else(|| Some(format!("local:{}", super::Local::DEFAULT)));
-        let advice = "set OPENAI_API_KEY, or GREENROOM_MODEL=ollama:NAME, or build with the feature `local`";
+        let advice =
+            "set OPENAI_API_KEY, ANTHROPIC_API_KEY or GREENROOM_MODEL=ollama:NAME, or build with the feature `local`";
         spec.ok_or_else(|| Error::Config(format!("no model is configured: {advice}")))
     }
 
-    /// The model that `spec` names. Nothing is sent or downloaded yet.
+    /// The model that `spec` names, as `PROVIDER:NAME`. Nothing is sent or downloaded yet.
     ///
-    /// | spec | reads |
-    /// | --- | --- |
-    /// | `openai:NAME`, `openai-chat:NAME` | `OPENAI_API_KEY`, `OPENAI_BASE_URL` |
-    /// | `ollama:NAME` | `OLLAMA_HOST` |
-    /// | `local:REPO_FOLDER_OR_FILE` | needs the feature `local` |
+    /// The provider is a [known](Provider::named) one, `azure`, one that was [added](Self::add), or `local` for the
+    /// embedded model. Its name may end in `-chat`, `-responses` or `-anthropic` to choose the format. Several specs
+    /// with commas between them make a [`Fallback`].
     pub fn get(&mut self, spec: &str) -> Result<Arc<dyn Model>, Error> {
-        match Self::split(spec)? {
-            ("local", name) => self.local(name),
-            (provider, name) => Ok(Arc::new(self.provider(provider)?.sibling(name))),
+        if let Some(replay) = &self.replay {
+            return Ok(Arc::new(replay.clone()));
         }
+        let model = match spec.split_once(',') {
+            None => self.one(spec)?,
+            Some((first, rest)) => {
+                let chain = Fallback::new(self.one(first)?);
+                Arc::new(rest.split(',').try_fold(chain, |chain, spec| Ok::<_, Error>(chain.or(self.one(spec)?)))?)
+            }
+        };
+        Ok(self.recorder.iter().fold(model, |model, recorder| recorder.wrap(model)))
+    }
+
+    fn one(&mut self, spec: &str) -> Result<Arc<dyn Model>, Error> {
+        let Named { provider, format, name } = self.parse(spec)?;
+        if provider == "local" {
+            return self.local(name);
+        }
+        let model = format.into_iter().fold(self.provider(provider)?, Provider::format).model(name);
+        let tuning = self.tunings.get(&(provider.into(), name.into()));
+        Ok(Arc::new(if let Some(tuning) = tuning { tuning(model)? } else { model }))
     }
 
     /// The embedder for long-term memory: the first of `GREENROOM_EMBEDDINGS`, `preferred` and, with the feature
@@ -87,53 +159,34 @@ impl Catalog {
         #[cfg(feature = "local")]
         let spec = spec.or_else(|| Some(format!("local:{}", super::LocalEmbedder::DEFAULT)));
         let Some(spec) = spec.filter(|spec| spec != "none") else { return Ok(None) };
-        Ok(Some(match Self::split(&spec)? {
+        Ok(Some(match self.parse(&spec)? {
             #[cfg(feature = "local")]
-            ("local", source) => Arc::new(self.embedder.insert(super::LocalEmbedder::new(source)).clone()),
+            Named { provider: "local", name, .. } => {
+                Arc::new(self.embedder.insert(super::LocalEmbedder::new(name)).clone())
+            }
             #[cfg(not(feature = "local"))]
-            ("local", source) => return Err(needs_local(source)),
-            (provider, name) => Arc::new(self.provider(provider)?.embeddings(name)),
+            Named { provider: "local", name, .. } => return Err(needs_local(name)),
+            Named { provider, name, .. } => Arc::new(self.provider(provider)?.embeddings(name)),
         }))
     }
 
-    fn provider(&mut self, name: &str) -> Result<&ChatCompletions, Error> {
-        let (name, connect): (_, fn(&Self) -> _) =
-            if name == "ollama" { ("ollama", Self::ollama) } else { ("openai", Self::openai) };
-        let shared = self.providers.get(name).cloned().map_or_else(|| connect(self), Ok)?;
-        Ok(self.providers.entry(name).or_insert(shared))
-    }
-
-    /// The provider and the name, which may hold `:` and `/` itself.
-    pub(crate) fn split(spec: &str) -> Result<(&str, &str), Error> {
-        let problem = match spec.trim().split_once(':') {
-            Some((provider, name)) if PROVIDERS.contains(&provider) && !name.trim().is_empty() => {
-                return Ok((provider, name.trim()));
-            }
-            Some((provider, _)) if !PROVIDERS.contains(&provider) => {
-                format!("has an unknown provider; {}", suggest(provider, PROVIDERS))
-            }
-            _ => "needs a provider and a name".to_owned(),
+    fn provider(&mut self, name: &str) -> Result<Provider, Error> {
+        let provider = match (self.providers.get(name), self.recipes.get(name)) {
+            (Some(provider), _) => return Ok(provider.clone()),
+            (None, Some(recipe)) => recipe(self)?,
+            (None, None) => self.known(name, false)?,
         };
-        let spec = excerpt(spec, 80);
-        Err(Error::Config(format!("the model `{spec}` {problem} (write openai:NAME, ollama:NAME or local:REPO)")))
+        self.add(name, provider.clone());
+        Ok(provider)
     }
 
-    fn openai(&self) -> Result<ChatCompletions, Error> {
-        let (key, address) = (self.variable("OPENAI_API_KEY"), self.variable("OPENAI_BASE_URL"));
-        if key.is_none() && address.is_none() {
-            return Err(Error::Config("an OpenAI model needs OPENAI_API_KEY, in the environment or in .env".into()));
-        }
-        let model = ChatCompletions::new(address.as_deref().unwrap_or("https://api.openai.com/v1"), "")
-            .map_err(|error| Error::Config(format!("OPENAI_BASE_URL is wrong: {error}")))?;
-        Ok(model
-            .api_key(key.unwrap_or_default())
-            .advise("check OPENAI_API_KEY", "check the network and OPENAI_BASE_URL"))
+    /// A known provider as its variables have it. `has_key`: whether the caller will give it one.
+    pub(crate) fn known(&self, name: &str, has_key: bool) -> Result<Provider, Error> {
+        Profile::named(name)?.configured(|name| self.variable(name), has_key)
     }
 
-    fn ollama(&self) -> Result<ChatCompletions, Error> {
-        let model = ChatCompletions::new(&ollama_url(&self.variable("OLLAMA_HOST").unwrap_or_default()), "")
-            .map_err(|error| Error::Config(format!("OLLAMA_HOST is wrong: {error}")))?;
-        Ok(model.advise("check OLLAMA_HOST", "start `ollama serve`, or check OLLAMA_HOST"))
+    fn parse<'a>(&self, spec: &'a str) -> Result<Named<'a>, Error> {
+        Named::parse(spec, self.providers.keys().chain(self.recipes.keys()).map(String::as_str))
     }
 
     #[cfg(feature = "local")]
@@ -159,6 +212,26 @@ impl Catalog {
     }
 }
 
+impl<'a> Named<'a> {
+    /// `added` are the providers that there are beside the known ones.
+    pub(crate) fn parse<'b>(spec: &'a str, added: impl Iterator<Item = &'b str>) -> Result<Self, Error> {
+        let mut providers: Vec<_> = added.collect();
+        providers.extend(PROFILES.iter().map(|profile| profile.name).chain(["local"]).map(|name| -> &'b str { name }));
+        let wrong = |problem: &str| {
+            let spec = excerpt(spec.trim(), 80);
+            Error::Config(format!("the model `{spec}` {problem} (write PROVIDER:NAME, such as ollama:llama3.2)"))
+        };
+        let parts = spec.split_once(':').map(|(provider, name)| (provider.trim(), name.trim()));
+        let (written, name) =
+            parts.filter(|(_, name)| !name.is_empty()).ok_or_else(|| wrong("needs a provider and a name"))?;
+        let with_format =
+            FORMATS.iter().filter_map(|(ending, format)| Some((written.strip_suffix(ending)?, Some(*format))));
+        let found = [(written, None)].into_iter().chain(with_format).find(|(provider, _)| providers.contains(provider));
+        let unknown = || wrong(&format!("has an unknown provider; {}", suggest(written, providers.iter().copied())));
+        found.map(|(provider, format)| Self { provider, format, name }).ok_or_else(unknown)
+    }
+}
+
 #[cfg(not(feature = "local"))]
 fn needs_local(source: &str) -> Error {
     Error::Config(format!("the model `local:{source}` needs a build with the feature `local`"))
@@ -167,19 +240,6 @@ fn needs_local(source: &str) -> Error {
 impl std::fmt::Debug for Catalog {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Catalog").field("providers", &self.providers).finish_non_exhaustive()
-    }
-}
-
-/// Ollama's own programs take a bare host, a bare port or a URL in `OLLAMA_HOST`.
-fn ollama_url(host: &str) -> String {
-    let host = host.trim_end_matches('/').trim_end_matches("/v1");
-    let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    match host {
-        _ if host.contains("://") => format!("{host}/v1"),
-        "" => "http://127.0.0.1:11434/v1".to_owned(),
-        _ if host.starts_with(':') => format!("http://127.0.0.1{host}/v1"),
-        _ if has_port => format!("http://{host}/v1"),
-        _ => format!("http://{host}:11434/v1"),
     }
 }
 
@@ -198,6 +258,7 @@ mod tests {
         let keyed = catalog(&[("GREENROOM_MODEL", " "), ("OPENAI_API_KEY", "k"), ("MODEL_NAME", "m")]);
         assert_eq!(keyed.default_spec(Some("ollama:b")).unwrap(), "ollama:b");
         assert_eq!(keyed.default_spec(None).unwrap(), "openai:m");
+        assert!(catalog(&[("ANTHROPIC_API_KEY", "k")]).default_spec(None).unwrap().starts_with("anthropic:"));
         let bare = catalog(&[("OPENAI_API_KEY", "")]).default_spec(None);
         assert_eq!(bare.is_ok_and(|spec| spec.starts_with("local:")), cfg!(feature = "local"));
     }
@@ -214,19 +275,7 @@ mod tests {
         assert!(error("gpt-4o").contains("needs a provider and a name"));
         assert!(error("openai:").contains("needs a provider and a name"));
         assert!(error("openai:gpt-4o").contains("OPENAI_API_KEY"));
-    }
-
-    #[test]
-    fn ollama_host_takes_the_forms_that_ollama_does() {
-        for (host, url) in [
-            ("", "http://127.0.0.1:11434/v1"),
-            (":9", "http://127.0.0.1:9/v1"),
-            ("localhost", "http://localhost:11434/v1"),
-            ("[::1]", "http://[::1]:11434/v1"),
-            ("localhost:9", "http://localhost:9/v1"),
-            ("https://localhost/v1/", "https://localhost/v1"),
-        ] {
-            assert_eq!(ollama_url(host), url);
-        }
+        assert!(error("ollama:a, azure:b").contains("AZURE_OPENAI_ENDPOINT"));
+        assert!(error("ollama:a,").contains("needs a provider and a name"));
     }
 }

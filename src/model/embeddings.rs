@@ -7,13 +7,13 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Progress;
-use super::http::{self, Endpoint};
-use super::retry::{Failure, retrying};
-use crate::{Error, ModelError, ModelErrorKind};
+use super::provider::{Errand, chunks};
+use super::wire::{self, Bounds, Failure};
+use super::{Progress, Provider};
+use crate::{ModelError, ModelErrorKind};
 
+/// A search waits for it, and can do without.
 const PATIENCE: Duration = Duration::from_secs(30);
-const REPLY_BYTES: usize = 64 << 20;
 
 /// Anything that can turn texts into vectors.
 #[async_trait]
@@ -45,10 +45,10 @@ impl<E: Embedder + ?Sized> Embedder for Arc<E> {
     }
 }
 
-/// An embedding model behind an OpenAI-compatible `/embeddings` endpoint.
+/// An embedding model that a [`Provider`] serves.
 #[derive(Clone)]
 pub struct Embeddings {
-    endpoint: Endpoint,
+    provider: Provider,
     name: String,
 }
 
@@ -64,31 +64,20 @@ struct Row {
 }
 
 impl Embeddings {
-    /// The model `name` at `base_url`, which usually ends in `/v1`.
-    pub fn new(base_url: &str, name: impl Into<String>) -> Result<Self, Error> {
-        Ok(Self::at(Endpoint::new(base_url)?, name.into()))
+    pub(super) fn at(provider: Provider, name: String) -> Self {
+        Self { provider, name }
     }
 
-    pub(super) fn at(endpoint: Endpoint, name: String) -> Self {
-        Self { endpoint, name }
-    }
-
-    /// The key to send as a bearer token. It appears in no error and no `Debug` output.
-    #[must_use]
-    pub fn api_key(mut self, key: impl AsRef<str>) -> Self {
-        self.endpoint.set_key(key.as_ref());
-        self
-    }
-
-    async fn attempt(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Failure> {
-        let request = json!({"model": self.name, "input": texts}).to_string();
-        let response = self.endpoint.post("embeddings", request.into(), PATIENCE).await?;
-        let body = http::read_body(response, REPLY_BYTES, PATIENCE).await?;
+    async fn attempt(&self, texts: &[&str]) -> Result<(Vec<Vec<f32>>, Option<u64>), Failure> {
+        let (request, bounds) = (json!({"model": self.name, "input": texts}).to_string(), self.provider.bounds);
+        let bounds = Bounds { first: bounds.first.min(PATIENCE), ..bounds };
+        let (response, receipt) = self.provider.endpoint.post("embeddings", &[], request.into(), bounds.first).await?;
+        let body = wire::read_all(chunks(response), bounds).await.map_err(|failure| receipt.stamp(failure))?;
         let unreadable =
             |error| Failure::new(ModelErrorKind::BadReply, format!("the reply holds no embeddings: {error}"));
-        let Body { mut data } = serde_json::from_slice(&body).map_err(unreadable)?;
+        let Body { mut data } = Body::deserialize(&body).map_err(unreadable)?;
         data.sort_by_key(|row| row.index);
-        Ok(data.into_iter().map(|row| row.embedding).collect())
+        Ok((data.into_iter().map(|row| row.embedding).collect(), body["usage"]["total_tokens"].as_u64()))
     }
 }
 
@@ -99,13 +88,14 @@ impl Embedder for Embeddings {
     }
 
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
-        let explain = |failure| self.endpoint.explain(&self.name, failure);
-        retrying(2, &Progress::default(), || async { self.attempt(texts).await.map_err(explain) }).await
+        let tokens = texts.iter().map(|text| text.len() as u64 / 4).sum();
+        let errand = Errand { model: &self.name, run: &Arc::default(), tokens, progress: &Progress::default() };
+        self.provider.persist(errand, || self.attempt(texts)).await
     }
 }
 
 impl std::fmt::Debug for Embeddings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Embeddings").field("name", &self.name).field("at", &self.endpoint.origin()).finish()
+        f.debug_struct("Embeddings").field("name", &self.name).field("provider", &self.provider).finish()
     }
 }

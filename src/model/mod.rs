@@ -1,26 +1,36 @@
 //! Language models: the [`Model`] trait, the models that come with greenroom, and choosing one by name.
 
 mod catalog;
-mod chat;
 mod embeddings;
-mod http;
+mod fallback;
 #[cfg(feature = "local")]
 mod local;
+mod price;
+mod provider;
+mod recording;
 mod request;
-mod retry;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+#[cfg(feature = "team")]
+pub(crate) use catalog::Named;
 pub use catalog::{Catalog, from_env, from_spec};
-pub use chat::ChatCompletions;
 pub use embeddings::{Embedder, Embeddings};
-#[cfg(feature = "mcp")]
-pub(crate) use http::http_client;
+pub use fallback::Fallback;
 #[cfg(feature = "local")]
 pub use local::{Loading, Local, LocalEmbedder};
-pub use request::{Reply, Request, ToolSpec};
+pub use price::Price;
+#[cfg(feature = "mcp")]
+pub(crate) use provider::http_client;
+pub use provider::{Provider, Remote};
+pub use recording::{Recorder, Replay};
+pub use request::{Effort, Reply, Request, ToolChoice, ToolSpec};
+#[cfg(fuzzing)]
+pub use wire::fuzz;
+pub use wire::{Format, Quirk};
 
 use crate::ModelError;
 

@@ -12,6 +12,8 @@ use crate::{Block, Message, ToolCall, Usage};
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Request {
+    /// The run that it belongs to. Runs take turns at a provider's limits.
+    pub run: Arc<str>,
     /// The agent that makes it.
     pub agent: Arc<str>,
     /// The agent's instructions, filled in.
@@ -24,6 +26,10 @@ pub struct Request {
     pub temperature: Option<f64>,
     /// The cap on tokens in the reply, if the agent sets one.
     pub max_output_tokens: Option<u32>,
+    /// Whether the model must call a tool, or may not.
+    pub tool_choice: ToolChoice,
+    /// How hard the model is to reason, if the agent says.
+    pub effort: Option<Effort>,
     /// The JSON schema that an answer must match. The instructions say so too, for models that cannot enforce it.
     pub output: Option<Arc<Value>>,
 }
@@ -33,6 +39,58 @@ impl Request {
     pub fn new(agent: &str, instructions: &str, prompt: impl Into<String>) -> Self {
         let messages = vec![Message::user(prompt)];
         Self { agent: agent.into(), instructions: instructions.into(), messages, ..Self::default() }
+    }
+
+    /// Its choice, if that needs saying. Providers refuse one that names no tool on offer.
+    pub(super) fn choice(&self) -> Option<&ToolChoice> {
+        Some(&self.tool_choice).filter(|choice| match choice {
+            ToolChoice::Auto => false,
+            ToolChoice::Tool(name) => self.tools.iter().any(|tool| tool.name == *name),
+            ToolChoice::None | ToolChoice::Required => !self.tools.is_empty(),
+        })
+    }
+
+    /// What it will read, and write at most if it has a cap.
+    pub(super) fn estimate_tokens(&self) -> u64 {
+        let fixed = self.instructions.len() + serde_json::to_string(&*self.tools).map_or(0, |tools| tools.len());
+        let read = fixed / 4 + self.messages.iter().map(Message::estimate_tokens).sum::<usize>();
+        read as u64 + u64::from(self.max_output_tokens.unwrap_or(0))
+    }
+}
+
+/// Whether a model calls a tool.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// As it sees fit.
+    #[default]
+    Auto,
+    /// It calls none.
+    None,
+    /// It calls at least one.
+    Required,
+    /// It calls this one.
+    Tool(String),
+}
+
+/// How hard a model reasons before it replies. No model takes every level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
+impl Effort {
+    pub(super) fn name(self) -> &'static str {
+        ["none", "minimal", "low", "medium", "high", "xhigh", "max"][self as usize]
     }
 }
 
@@ -66,10 +124,18 @@ impl ToolSpec {
 pub struct Reply {
     /// Its text, calls and provider data, in order.
     pub content: Vec<Block>,
-    /// Tokens read, if the provider said.
+    /// Tokens read, cached ones included, if the provider said.
     pub input_tokens: Option<u64>,
-    /// Tokens written, if the provider said.
+    /// Tokens written, reasoning included, if the provider said.
     pub output_tokens: Option<u64>,
+    /// How many of the input tokens came from the provider's cache.
+    pub cached_tokens: Option<u64>,
+    /// How many of the input tokens went into the provider's cache.
+    pub cache_write_tokens: Option<u64>,
+    /// How many of the output tokens were reasoning.
+    pub reasoning_tokens: Option<u64>,
+    /// What it cost, if the model has a [`Price`](super::Price).
+    pub cost: Option<f64>,
     /// Whether the cap on output tokens cut it off.
     pub truncated: bool,
 }
@@ -99,8 +165,31 @@ impl Reply {
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        let (input_tokens, output_tokens) = (self.input_tokens.unwrap_or(0), self.output_tokens.unwrap_or(0));
-        Usage { model_calls: 1, input_tokens, output_tokens }
+        Usage {
+            model_calls: 1,
+            unmetered_calls: u64::from(self.input_tokens.is_none() || self.output_tokens.is_none()),
+            input_tokens: self.input_tokens.unwrap_or(0),
+            output_tokens: self.output_tokens.unwrap_or(0),
+            cached_tokens: self.cached_tokens.unwrap_or(0),
+            cache_write_tokens: self.cache_write_tokens.unwrap_or(0),
+            reasoning_tokens: self.reasoning_tokens.unwrap_or(0),
+            billionths: self.cost.map(|cost| (cost * 1e9).round() as u64),
+        }
+    }
+
+    /// Adds the rest of a reply that came in two parts.
+    pub(super) fn extend(&mut self, rest: Self) {
+        for (total, more) in [
+            (&mut self.input_tokens, rest.input_tokens),
+            (&mut self.output_tokens, rest.output_tokens),
+            (&mut self.cached_tokens, rest.cached_tokens),
+            (&mut self.cache_write_tokens, rest.cache_write_tokens),
+            (&mut self.reasoning_tokens, rest.reasoning_tokens),
+        ] {
+            *total = total.iter().copied().chain(more).reduce(u64::saturating_add);
+        }
+        self.content.extend(rest.content);
+        self.truncated = rest.truncated;
     }
 
     /// The text of a reply that makes no call, and so ends its turn.

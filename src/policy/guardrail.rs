@@ -114,7 +114,7 @@ impl Guardrail {
         let unescaped = json.as_ref().map(lines);
         let text = unescaped.as_deref().unwrap_or(text);
         match &self.check {
-            Check::Keywords(keywords) => Ok(keywords.are_in(text)),
+            Check::Keywords(keywords) => Ok(keywords.are_in(cx.reveal(text).as_deref().unwrap_or(text))),
             Check::Function(blocks) => blocks(cx.clone(), text.into()).await.map_err(|error| self.failure(cx, error)),
             Check::Judge(rule) => self.ask_judge(cx, rule, text).await,
         }

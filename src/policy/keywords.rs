@@ -12,6 +12,9 @@ impl Keywords {
             let (stem, is_prefix) = keyword.trim().strip_suffix('*').map_or((&**keyword, false), |stem| (stem, true));
             let words = words(stem);
             match words.trim() {
+                _ if stem.trim_start().starts_with('*') => {
+                    Err(format!("the keyword `{}` can have a `*` only at its end", keyword.escape_debug()))
+                }
                 "" => Err(format!("the keyword `{}` has no letter or digit", keyword.escape_debug())),
                 _ => Ok(regex::escape(if is_prefix { words.trim_end() } else { &words })),
             }
@@ -35,7 +38,7 @@ impl Keywords {
 /// that some names end in.
 fn words(text: &str) -> String {
     let (mut words, mut in_word) = (String::with_capacity(text.len() + 2), false);
-    for c in fold(text).chars() {
+    for c in fold(text).replace('ß', "ss").chars() {
         let is_spaced = script(c) == Some(Script::Spaced);
         if is_spaced != in_word && !words.ends_with(' ') {
             words.push(' ');
@@ -52,7 +55,7 @@ mod tests {
 
     #[test]
     fn a_keyword_is_a_whole_word_in_any_case_width_or_script() {
-        let keywords = ["ass", "stock tips", "крипт*", "赌博", "C++", "café"].map(String::from);
+        let keywords = ["ass", "stock tips", "крипт*", "赌博", "C++", "café", "straße"].map(String::from);
         let keywords = Keywords::new(&keywords).unwrap();
         for text in [
             "ASS!",
@@ -64,6 +67,7 @@ mod tests {
             "用ass吧",
             "in c++.",
             "CAFE",
+            "STRASSE",
             r"{a: 'my\nass'}",
         ] {
             assert!(keywords.are_in(text), "{text}");

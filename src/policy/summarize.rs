@@ -128,7 +128,7 @@ impl Summarize {
 #[async_trait]
 impl Middleware for Summarize {
     async fn model(&self, cx: &Context, mut request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
-        let size = |messages: &[Message]| messages.iter().map(tokens).sum::<usize>();
+        let size = |messages: &[Message]| messages.iter().map(Message::estimate_tokens).sum::<usize>();
         if request.messages.len() > self.messages || size(&request.messages) > self.tokens {
             let cut = cut(&request.messages, self.keep.min(self.messages / 2), self.tokens / 2);
             self.condense(cx, &mut request.messages, cut).await?;
@@ -157,22 +157,12 @@ fn overflows(halt: &Halt) -> bool {
 fn cut(messages: &[Message], keep: usize, budget: usize) -> usize {
     let mut spent = 0;
     let fits = |message: &&Message| {
-        spent += tokens(message);
+        spent += message.estimate_tokens();
         spent <= budget
     };
     let first = messages.len() - messages.iter().rev().take(keep).take_while(fits).count();
     let is_start = |at: &usize| messages[*at].role() != Role::Tool;
     (first..messages.len()).find(is_start).or_else(|| (0..messages.len()).rfind(is_start)).unwrap_or(0)
-}
-
-fn tokens(message: &Message) -> usize {
-    let bytes = message.content().iter().map(|block| match block {
-        Block::Text(text) => text.len(),
-        Block::Call(call) => call.tool.len() + call.arguments.len(),
-        Block::Result(result) => result.text.len(),
-        Block::Attachment { .. } | Block::Opaque { .. } => 0,
-    });
-    4 + bytes.sum::<usize>().div_ceil(4)
 }
 
 /// As text, so that the summarizer needs no tools and is not tempted to go on with the work.
@@ -183,7 +173,9 @@ fn transcript(messages: &[Message]) -> String {
             Block::Text(text) => (speaker.to_owned(), text),
             Block::Call(call) => (format!("{speaker} called {}", call.tool), &call.arguments),
             Block::Result(result) => ((if result.is_error { "failure" } else { "result" }).to_owned(), &result.text),
-            Block::Attachment { media_type, .. } => (format!("{speaker} attached"), media_type),
+            Block::Attachment(file) => {
+                return Some(format!("{speaker} attached: {}\n", file.name().unwrap_or(file.media_type())));
+            }
             Block::Opaque { .. } => return None,
         };
         Some(format!("{what}: {}\n", crate::util::excerpt(text, BLOCK_BYTES)))
@@ -216,7 +208,8 @@ mod tests {
         let step = |(at, &(kind, length)): (usize, &(usize, usize))| {
             let (text, ids) = ("x".repeat(length), (1..kind).map(move |call| format!("{at}.{call}")));
             let call = |id| Block::Call(ToolCall { id, ..ToolCall::new("", "tool", "{}") });
-            let result = |call| Block::Result(ToolResult { call, text: text.clone(), is_error: false });
+            let result =
+                |call| Block::Result(ToolResult { call, text: text.clone(), is_error: false, attachments: Vec::new() });
             match kind {
                 0 => vec![Message::user(text)],
                 1 => vec![Message::new(Role::Assistant, None, vec![Block::Text(text)])],

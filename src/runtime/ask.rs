@@ -16,13 +16,14 @@ use crate::schema::Schema;
 use crate::state::storable;
 use crate::turn::{Decision, Id, Order, Origin, Verdict};
 use crate::util::{digest, new_id};
-use crate::{Error, Outcome, Status};
+use crate::{Attachment, Error, Outcome, Status};
 
 /// A message that has not been sent. Await it for its [`Outcome`], or [`stream`](Self::stream) it.
 #[must_use = "an ask does nothing until it is awaited or streamed"]
 pub struct Ask {
     thread: Thread,
     prompt: String,
+    attachments: Vec<Attachment>,
     user: Option<Arc<str>>,
     context: Result<Value, String>,
     output: Option<Schema>,
@@ -49,6 +50,7 @@ impl Ask {
         Self {
             thread,
             prompt,
+            attachments: Vec::new(),
             user: None,
             context: Ok(Value::Null),
             output: None,
@@ -61,6 +63,12 @@ impl Ask {
     /// Who asks. Every tool of the run finds it in [`Context::user`](crate::Context::user).
     pub fn user(self, user: impl AsRef<str>) -> Self {
         Self { user: Some(user.as_ref().into()), ..self }
+    }
+
+    /// Adds an image or a PDF to the prompt. A model's subagents do not see it.
+    pub fn attach(mut self, attachment: Attachment) -> Self {
+        self.attachments.push(attachment);
+        self
     }
 
     /// A value for this run alone, which every tool finds in [`Context::context`](crate::Context::context). It is
@@ -108,7 +116,7 @@ impl Ask {
     }
 
     fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, prompt, user, context, output, throwaway, key, purpose } = self;
+        let Self { thread, prompt, attachments, user, context, output, throwaway, key, purpose } = self;
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
         }
@@ -116,6 +124,7 @@ impl Ask {
             return Err(Error::Input("the idempotency key is empty".into()));
         }
         thread.check_size("the prompt", prompt.len())?;
+        thread.check_attachments(&attachments)?;
         user.iter().try_for_each(|user| check_id("user", user))?;
         let context = Arc::new(thread.check_value("the run's context", context)?);
         if let Some(Err(fault)) = output.as_ref().map(Schema::validator) {
@@ -123,6 +132,7 @@ impl Ask {
         }
         Ok(Wish::Say {
             prompt,
+            attachments,
             origin: Origin { user, context, output, throwaway, reported: thread.is_reported() },
             purpose,
             keyed: key.is_some(),

@@ -93,6 +93,9 @@ impl RuntimeBuilder {
     /// Checks the whole team and starts the runtime. An error names the offender.
     pub async fn start(self) -> Result<Runtime, Error> {
         let Self { model, agents, middleware, store, limits, host, embedder, hook } = self;
+        if limits.cost.is_some_and(|cost| !(0.0..f64::INFINITY).contains(&cost)) {
+            return Err(Error::Config("the limit on cost must be a number, 0 or more".into()));
+        }
         let roster = Roster::new(&agents, &middleware, &limits)?;
         let (memories, lines) = (Memories::of(store.clone(), embedder), Lines::new(&roster.services));
         let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
@@ -100,7 +103,7 @@ impl RuntimeBuilder {
             roster,
             model,
             store,
-            facilities: Arc::new(Facilities { state: host, memories, lines }),
+            facilities: Arc::new(Facilities { state: host, memories, lines, limits: limits.clone() }),
             registry: Registry::default(),
             notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),

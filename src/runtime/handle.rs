@@ -143,6 +143,15 @@ impl Thread {
         }
     }
 
+    pub(super) fn check_attachments(&self, attachments: &[crate::Attachment]) -> Result<(), Error> {
+        match (attachments.iter().map(crate::Attachment::size).sum::<usize>(), self.shared().limits.attachment_bytes) {
+            (bytes, limit) if bytes > limit => {
+                Err(Error::Input(format!("the attachments have {bytes} bytes, and the limit is {limit}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn check_value(&self, what: &str, value: Result<Value, String>) -> Result<Value, Error> {
         let value = value.map_err(|fault| Error::Input(format!("{what} cannot be kept: {fault}")))?;
         self.check_size(what, if value.is_null() { 0 } else { value.to_string().len() }).map(|()| value)

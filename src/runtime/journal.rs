@@ -123,6 +123,9 @@ impl Journal {
         };
         for (log, envelope) in records {
             batch.records.push((log.clone(), envelope.encode().map_err(StoreError::Failed)?));
+            let files = envelope.record.attachments().into_iter();
+            let files = files.filter_map(|file| Some(Blob { hash: file.hash.clone(), body: file.body.get()?.clone() }));
+            batch.blobs.extend(files.filter(is_new).map(|blob| (blob.hash, blob.body)));
             match &envelope.record {
                 _ if &**log != MAIN => {}
                 Record::Opened { agent, origin, .. } => {

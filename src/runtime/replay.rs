@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use super::journal::{MAIN, patiently};
 use crate::store::{Entry, Range};
 use crate::turn::{Conversation, Envelope, Id, Ledger, Record, run_of};
-use crate::{Outcome, State, Store, StoreError};
+use crate::{Attachment, Outcome, State, Store, StoreError};
 
 const PAGE: usize = 512;
 
@@ -81,7 +82,7 @@ async fn fold(
     conversation: Conversation,
     last_run: Option<&str>,
 ) -> Result<History, StoreError> {
-    let mut history = History { conversation, ..History::default() };
+    let (mut history, mut files) = (History { conversation, ..History::default() }, Vec::new());
     scan(store, thread, Some(invocation), 0, |entry| {
         let record = Envelope::decode(&entry.body)?.record;
         if matches!(record, Record::Opened { .. }) && last_run.is_some_and(|run| history.runs.contains_key(run)) {
@@ -89,13 +90,33 @@ async fn fold(
         }
         history.conversation.apply(&record)?;
         history.position = entry.position;
+        files.extend(record.attachments().into_iter().cloned());
         if let Record::Opened { id, .. } = &record {
             history.runs.insert(id.clone(), entry.position.saturating_sub(1));
         }
         Ok(ControlFlow::Continue(()))
     })
     .await?;
+    // Only an outcome is read up to a certain run, and that shows no attachment.
+    if last_run.is_none() {
+        load(store, thread, &files).await?;
+    }
     Ok(history)
+}
+
+/// Gives attachments that were read from records their bytes, which all their clones share.
+pub(super) async fn load(store: &dyn Store, thread: &str, files: &[Attachment]) -> Result<(), StoreError> {
+    let mut bodies = HashMap::<_, Arc<str>>::new();
+    for file in files {
+        if !bodies.contains_key(&file.hash) {
+            let body =
+                patiently(|| store.blob(thread, &file.hash)).await?.and_then(|body| String::from_utf8(body).ok());
+            let lost = || StoreError::Damaged(format!("attachment {} of thread `{thread}` is lost", file.hash));
+            bodies.insert(&file.hash, body.ok_or_else(lost)?.into());
+        }
+        file.body.get_or_init(|| bodies[&file.hash].clone());
+    }
+    Ok(())
 }
 
 /// An error from `visit` says what is wrong with the entry.

@@ -102,13 +102,18 @@ impl Scope {
 
     /// Takes one model call out of the budget. One is held back for the owner's last answer, if it is to give one.
     pub(super) fn reserve_call(&self, agent: &str, is_last_answer: bool) -> Result<(), StopReason> {
-        let (limits, tokens) = (&self.shared().limits, self.ledger().usage.tokens());
+        let (limits, usage) = (&self.shared().limits, self.ledger().usage);
         let (mut budget, held_back) = (lock(&self.budget), u64::from(limits.last_answer && !is_last_answer));
-        let refusal = match (limits.model_calls, limits.tokens) {
-            (Some(limit), _) if budget.calls + held_back >= limit => {
+        let refusal = match (limits.model_calls, limits.tokens, limits.cost) {
+            (Some(limit), ..) if budget.calls + held_back >= limit => {
                 StopReason::ModelCalls { agent: agent.into(), limit }
             }
-            (_, Some(limit)) if tokens >= limit && !is_last_answer => StopReason::Tokens { agent: agent.into(), limit },
+            (_, Some(limit), _) if usage.tokens() >= limit && !is_last_answer => {
+                StopReason::Tokens { agent: agent.into(), limit }
+            }
+            (.., Some(limit)) if usage.cost().unwrap_or(0.0) >= limit && !is_last_answer => {
+                StopReason::Cost { agent: agent.into(), limit }
+            }
             _ => {
                 budget.calls += 1;
                 return Ok(());

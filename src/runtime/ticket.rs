@@ -7,7 +7,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::feed::Feed;
 use crate::turn::{Id, Order, Origin};
 use crate::util::lock;
-use crate::{Error, IfBusy, Outcome, Status};
+use crate::{Attachment, Error, IfBusy, Outcome, Status};
 
 pub(super) struct Ticket {
     pub(super) thread: Arc<str>,
@@ -23,6 +23,7 @@ pub(super) struct Ticket {
 pub(super) enum Wish {
     Say {
         prompt: String,
+        attachments: Vec<Attachment>,
         origin: Origin,
         purpose: Purpose,
         keyed: bool,

@@ -1,6 +1,7 @@
 //! Derives JSON schemas from types, and checks values against them.
 
 mod portable;
+mod strict;
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,6 +11,7 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+pub(crate) use strict::strict;
 
 use crate::state::check_depth;
 use crate::util::{excerpt, guarded};
@@ -51,6 +53,34 @@ impl Schema {
         self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 
+    /// JSON Schema ignores what it does not know, so a misspelt rule would enforce nothing.
+    #[cfg(feature = "team")]
+    pub(crate) fn unknown_keyword(&self) -> Option<&str> {
+        const KEYWORDS: &str = "type enum const title description default examples deprecated readOnly writeOnly format \
+            properties required additionalProperties patternProperties propertyNames minProperties maxProperties \
+            dependentRequired dependentSchemas dependencies unevaluatedProperties items prefixItems additionalItems \
+            contains minContains maxContains minItems maxItems uniqueItems unevaluatedItems minLength maxLength pattern \
+            minimum maximum exclusiveMinimum exclusiveMaximum multipleOf allOf anyOf oneOf not if then else definitions \
+            contentEncoding contentMediaType contentSchema";
+        let mut left = vec![&*self.json];
+        while let Some(schema) = left.pop() {
+            let mut keys = schema.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+            if let Some(key) = keys.find(|key| {
+                !key.starts_with('$') && !key.starts_with("x-") && KEYWORDS.split(' ').all(|known| known != *key)
+            }) {
+                return Some(key);
+            }
+            left.extend(
+                schema["properties"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|fields| fields.values())
+                    .chain(schema.get("items")),
+            );
+        }
+        None
+    }
+
     /// The form in which a model is offered it as a tool's arguments, or why it cannot be.
     pub(crate) fn as_parameters(&self) -> Result<Value, String> {
         match self.json.get("type") {
@@ -72,8 +102,9 @@ impl Schema {
 
     /// Like [`check`](Self::check), with an error that quotes nothing of `value`, not even a key.
     pub(crate) fn check_secret(&self, value: &Value) -> Result<(), String> {
-        self.faults(value, |fault| {
-            format!("they break the schema's rule at {}", excerpt(fault.schema_path().as_str(), 200))
+        self.faults(value, |fault| match excerpt(fault.schema_path().as_str(), 200) {
+            rule if rule.ends_with("/required") => excerpt(&fault.masked().to_string(), 200),
+            rule => format!("they break the schema's rule at {rule}"),
         })?;
         guarded(|| (self.parses)(value)).map_err(|_| "a value is not of the form that the tool takes".to_owned())
     }

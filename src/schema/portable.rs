@@ -7,9 +7,12 @@ use serde_json::{Map, Value, json};
 const MAX_BYTES: usize = 64 << 10;
 const MAX_NESTED_REFERENCES: usize = 8;
 
+pub(super) fn inlined(schema: &Value) -> Value {
+    Inliner { root: schema, open: Vec::new(), bytes: 0 }.schema(schema)
+}
+
 pub(super) fn parameters(schema: &Value) -> Value {
-    let inlined = Inliner { root: schema, open: Vec::new(), bytes: 0 }.schema(schema);
-    let Value::Object(mut root) = inlined else { return json!({"type": "object", "properties": {}}) };
+    let Value::Object(mut root) = inlined(schema) else { return json!({"type": "object", "properties": {}}) };
     let mut properties = Map::new();
     let mut required = Vec::new();
     flatten(&mut root, &mut properties, Some(&mut required));

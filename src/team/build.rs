@@ -47,8 +47,9 @@ impl<'a> Builder<'a> {
             return Err(self.source.error(None, "it defines no agent; add a table such as [agents.assistant]"));
         }
         for spec in file.model.iter().chain(file.notes.embeddings.iter().filter(|spec| spec.get_ref() != "none")) {
-            Catalog::split(spec.get_ref()).map_err(|error| self.source.at(spec, error))?;
+            file.check_spec(spec, self.source)?;
         }
+        file.check_providers(self.source)?;
         for (name, table) in &file.mcp {
             drop(table.server(name, self.source, None)?);
         }
@@ -82,7 +83,9 @@ impl<'a> Builder<'a> {
         }
         self.callers.push(key);
         let agent = self.driver(name, table)?;
-        let agent = self.settings(agent, table)?.tools(self.tools(table)?);
+        let tools = self.tools(table)?;
+        let agent = self.settings(agent, table)?.tool_choice(self.tool_choice(table, &tools)?).tools(tools);
+        self.check_own_pii(table.pii.as_ref())?;
         let policies = self.policies(table.pii.as_ref(), &table.guardrails, table.summarize.as_ref())?;
         let agent = policies.into_iter().fold(agent, Agent::shared_middleware);
         let agent = self.handoffs(key, table)?.into_iter().fold(agent, Agent::handoff);
@@ -117,9 +120,9 @@ impl<'a> Builder<'a> {
 
     pub(super) fn model(&mut self, spec: Option<&Name>) -> Result<Option<Arc<dyn Model>>, Error> {
         let Some(spec) = spec else { return Ok(None) };
-        let model = Catalog::split(spec.get_ref())
-            .and_then(|_| self.catalog.as_mut().map(|catalog| catalog.get(spec.get_ref())).transpose());
-        model.map_err(|error| self.source.at(spec, error))
+        self.file.check_spec(spec, self.source)?;
+        let model = self.catalog.as_mut().map(|catalog| catalog.get(spec.get_ref()));
+        model.transpose().map_err(|error| self.source.at(spec, error))
     }
 
     fn settings(&mut self, agent: Agent, table: &AgentTable) -> Result<Agent, Error> {
@@ -129,6 +132,13 @@ impl<'a> Builder<'a> {
         if let Some(schema) = &table.output {
             let checked = Schema::from(schema.get_ref().clone());
             checked.validator().map_err(|fault| self.source.at(schema, format!("`output` is wrong: {fault}")))?;
+            if let Some(unknown) = checked.unknown_keyword() {
+                let example =
+                    r#"{ type = "object", properties = { name = { type = "string" } }, required = ["name"] }"#;
+                return Err(self
+                    .source
+                    .at(schema, format!("`{unknown}` is no keyword of JSON Schema; `output` looks like {example}")));
+            }
             agent = agent.output_schema(checked.into());
         }
         if let Some(temperature) = &table.temperature {
@@ -137,6 +147,7 @@ impl<'a> Builder<'a> {
             }
             agent = agent.temperature(*temperature.get_ref());
         }
+        agent = table.reasoning_effort.into_iter().fold(agent, Agent::reasoning_effort);
         agent = table.max_output_tokens.map(Into::into).into_iter().fold(agent, Agent::max_output_tokens);
         agent = table.limits.model_calls.into_iter().fold(agent, Agent::max_model_calls);
         agent = table.limits.concurrency.map(Into::into).into_iter().fold(agent, Agent::concurrency);

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
+use super::providers::{ModelTable, ProviderTable};
 use super::servers::ServerTable;
 use super::source::{self, Source};
+use crate::model::Effort;
 use crate::{Error, Limits};
 
 /// Subagents are built by recursion.
@@ -21,7 +23,12 @@ pub(super) type Name = Spanned<String>;
 #[serde(deny_unknown_fields)]
 pub(super) struct TeamFile {
     pub(super) entry: Option<Name>,
+    #[serde(default, deserialize_with = "chain")]
     pub(super) model: Option<Name>,
+    #[serde(default)]
+    pub(super) providers: IndexMap<Name, ProviderTable>,
+    #[serde(default)]
+    pub(super) models: IndexMap<Name, ModelTable>,
     #[serde(default)]
     pub(super) limits: TeamLimits,
     #[serde(default, deserialize_with = "in_file_order")]
@@ -57,7 +64,10 @@ pub(super) struct AgentTable {
     pub(super) description: String,
     pub(super) instructions: Option<String>,
     instructions_file: Option<Name>,
+    #[serde(deserialize_with = "chain")]
     pub(super) model: Option<Name>,
+    pub(super) tool_choice: Option<Name>,
+    pub(super) reasoning_effort: Option<Effort>,
     pub(super) temperature: Option<Spanned<f64>>,
     pub(super) max_output_tokens: Option<NonZeroU32>,
     pub(super) subagents: Vec<Name>,
@@ -143,6 +153,7 @@ macro_rules! team_limits {
 team_limits! {
     model_calls: u64 => model_calls,
     tokens: u64 => tokens,
+    cost: Cost => cost,
     seconds: Seconds => time,
     last_answer: bool => last_answer,
     tasks: usize => tasks,
@@ -156,6 +167,7 @@ team_limits! {
     subagents: usize => subagents,
     runs: NonZeroUsize => runs,
     prompt_bytes: NonZeroUsize => prompt_bytes,
+    attachment_bytes: usize => attachment_bytes,
     result_bytes: NonZeroUsize => result_bytes,
     tool_seconds: Seconds => tool_timeout,
     subagent_seconds: Seconds => subagent_timeout,
@@ -179,6 +191,42 @@ impl From<Depth> for usize {
     }
 }
 
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+struct Cost(f64);
+
+impl TryFrom<f64> for Cost {
+    type Error = &'static str;
+
+    fn try_from(cost: f64) -> Result<Self, Self::Error> {
+        if (0.0..f64::INFINITY).contains(&cost) { Ok(Self(cost)) } else { Err("expected a cost of 0 or more") }
+    }
+}
+
+impl From<Cost> for f64 {
+    fn from(cost: Cost) -> Self {
+        cost.0
+    }
+}
+
+/// A spec, or a list of specs that stand in for each other.
+pub(super) fn chain<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Name>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a model such as \"ollama:llama3.2\", or a list of them")]
+    enum Specs {
+        One(String),
+        Many(Vec<String>),
+    }
+    let specs = Spanned::<Specs>::deserialize(value)?;
+    Ok(Some(Spanned::new(
+        specs.span(),
+        match specs.into_inner() {
+            Specs::One(spec) => spec,
+            Specs::Many(specs) => specs.join(", "),
+        },
+    )))
+}
+
 /// TOML gives tables no order, but the first agent in the file is the entry.
 pub(super) fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     table: D,
@@ -195,6 +243,9 @@ impl AgentTable {
             ("instructions", self.instructions.is_some()),
             ("temperature", self.temperature.is_some()),
             ("max_output_tokens", self.max_output_tokens.is_some()),
+            ("tool_choice", self.tool_choice.is_some()),
+            ("reasoning_effort", self.reasoning_effort.is_some()),
+            ("fail_fast", self.fail_fast),
             ("delegates", !self.delegates.is_empty()),
             ("background", !self.background.is_empty()),
             ("tools", !self.tools.is_empty()),

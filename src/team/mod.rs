@@ -3,7 +3,8 @@
 //! ```no_run
 //! # async fn run() -> Result<(), greenroom::Error> {
 //! let team = greenroom::team::Team::load("team.toml")?;
-//! let runtime = team.builder(greenroom::model::from_env()?).await?.start().await?;
+//! let mut catalog = greenroom::model::Catalog::from_env();
+//! let runtime = team.builder_with(team.default_model(&mut catalog)?, &mut catalog).await?.start().await?;
 //! # Ok(())
 //! # }
 //! ```
@@ -12,11 +13,14 @@ mod build;
 mod code;
 mod file;
 mod policies;
+mod providers;
 mod servers;
 mod source;
 mod tools;
+mod variables;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use build::{Builder, Built};
 pub use code::Code;
@@ -121,6 +125,17 @@ impl Team {
         &self.mermaid
     }
 
+    /// Adds its providers, prices and settings for models to `catalog`, as building a runtime does.
+    pub fn configure(&self, catalog: &mut Catalog) -> Result<(), Error> {
+        self.file.configure(catalog, &self.source)
+    }
+
+    /// The model for agents that name none: [`Catalog::default_spec`] of its own, with its providers and prices.
+    pub fn default_model(&self, catalog: &mut Catalog) -> Result<Arc<dyn Model>, Error> {
+        self.configure(catalog)?;
+        catalog.get(&catalog.default_spec(self.model())?)
+    }
+
     /// A runtime with its agents, policies and limits, once its MCP servers have answered. Agents that name no model use
     /// `model`. Other models, the embedder and the keys come from the environment.
     pub async fn builder(&self, model: impl Model) -> Result<RuntimeBuilder, Error> {
@@ -129,6 +144,7 @@ impl Team {
 
     /// Like [`builder`](Self::builder), with `catalog` in place of the environment.
     pub async fn builder_with(&self, model: impl Model, catalog: &mut Catalog) -> Result<RuntimeBuilder, Error> {
+        self.configure(catalog)?;
         let connections = self.connect(catalog).await?;
         let Built { agents, middleware, .. } = Builder::new(self, Some(catalog), connections).build()?;
         let builder = Runtime::builder(model).agents(agents).limits(self.limits());

@@ -40,6 +40,7 @@ pub(super) struct GuardrailTable {
     name: Option<String>,
     keywords: Option<Vec<String>>,
     judge: Option<String>,
+    #[serde(default, deserialize_with = "super::file::chain")]
     model: Option<Name>,
     on: Option<Vec<Stage>>,
     reply: Option<String>,
@@ -52,6 +53,7 @@ pub(super) struct SummarizeTable {
     messages: Option<NonZeroUsize>,
     keep: Option<usize>,
     instructions: Option<String>,
+    #[serde(default, deserialize_with = "super::file::chain")]
     model: Option<Name>,
 }
 
@@ -73,6 +75,21 @@ impl Builder<'_> {
             policies.push(Arc::new(self.summarize(table)?));
         }
         Ok(policies)
+    }
+
+    /// The team's policy acts first, and leaves an agent's nothing to do but block.
+    pub(super) fn check_own_pii(&self, own: Option<&Spanned<PiiTable>>) -> Result<(), Error> {
+        let Some((own, team)) = own.zip(self.file.pii.as_ref()) else { return Ok(()) };
+        let actions =
+            |table: &PiiTable| [("email", table.email), ("phone", table.phone), ("card", table.card), ("ip", table.ip)];
+        for ((kind, action), (_, first)) in actions(own.get_ref()).into_iter().zip(actions(team.get_ref())) {
+            if action.zip(first).is_some_and(|(action, first)| action != first && action != Action::Block) {
+                return Err(self
+                    .source
+                    .at(own, format!("the team's `pii` already acts on `{kind}`, so an agent can only \"block\" it")));
+            }
+        }
+        Ok(())
     }
 
     fn pii(&self, place: &Spanned<PiiTable>) -> Result<Pii, Error> {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, Report};
 use serde::de::DeserializeOwned;
@@ -15,9 +16,10 @@ const MAX_BYTES: usize = 1 << 20;
 /// A longer line is named but not shown.
 const MAX_SHOWN_BYTES: usize = 300;
 
+#[derive(Clone)]
 pub(super) struct Source {
     path: PathBuf,
-    text: String,
+    text: Arc<str>,
 }
 
 pub(super) fn read(path: &Path) -> Result<String, String> {
@@ -26,7 +28,7 @@ pub(super) fn read(path: &Path) -> Result<String, String> {
 
 impl Source {
     pub(super) fn new(path: PathBuf, text: String) -> Self {
-        Self { path, text }
+        Self { path, text: text.into() }
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
@@ -60,7 +62,10 @@ impl Source {
         if line.contains(['\u{a0}', '“', '”']) && self.text.parse::<toml::Table>().is_err() {
             message.push_str("; TOML takes no non-breaking spaces or curly quotes outside a string");
         }
-        if line.len() <= MAX_SHOWN_BYTES && !line.trim().is_empty() {
+        let key = line.split('=').next().unwrap_or_default().to_lowercase();
+        let may_be_secret = !line.contains("${")
+            && ["key", "secret", "headers", "env", "proxy"].iter().any(|word| key.trim_end().ends_with(word));
+        if line.len() <= MAX_SHOWN_BYTES && !line.trim().is_empty() && !may_be_secret {
             // The line alone, under its own number.
             let source = "\n".repeat(number - 1) + line;
             let moved = |offset: usize| number - 1 + line.floor_char_boundary(offset.saturating_sub(line_start));
@@ -102,6 +107,7 @@ fn reword(message: &str) -> String {
         });
     let plain = [
         ("a nonzero usize", "a whole number above 0"),
+        ("a nonzero u64", "a whole number above 0"),
         ("a nonzero u32", "a whole number above 0"),
         ("f64", "a number"),
     ];

@@ -2,6 +2,7 @@
 
 use super::build::Builder;
 use super::file::{AgentTable, FilesTable, Name};
+use crate::model::ToolChoice;
 use crate::toolkit::{Files, Skills, notes};
 use crate::util::suggest;
 use crate::{Error, Tool, ToolError};
@@ -14,6 +15,11 @@ impl<'a> Builder<'a> {
         );
         tools.extend(Some(self.listed(&table.delegates, None)?).filter(|roster| !roster.is_empty()).map(Tool::task));
         tools.extend(self.named_tools(table)?);
+        if let Some(files) =
+            table.files.as_ref().filter(|_| table.tools.iter().all(|name| !is_part_of(name.get_ref(), "files")))
+        {
+            return Err(self.source.at(&files.root, "no tool uses this folder; add \"files\" to the agent's `tools`"));
+        }
         tools.extend(self.skills(&table.skills)?);
         table.approve.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::needs_approval))?;
         table.idempotent.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::idempotent))?;
@@ -21,6 +27,24 @@ impl<'a> Builder<'a> {
             self.change(table, &mut tools, name, |tool| tool.max_calls(*calls))?;
         }
         Ok(tools)
+    }
+
+    pub(super) fn tool_choice(&self, table: &AgentTable, tools: &[Tool]) -> Result<ToolChoice, Error> {
+        let Some(choice) = &table.tool_choice else { return Ok(ToolChoice::Auto) };
+        let transfers = table.handoffs.iter().map(|to| format!("transfer_to_{to}"));
+        let names: Vec<_> = tools.iter().map(|tool| tool.name().to_owned()).chain(transfers).collect();
+        match choice.get_ref().as_str() {
+            "auto" => Ok(ToolChoice::Auto),
+            "none" => Ok(ToolChoice::None),
+            _ if names.is_empty() => Err(self.source.at(choice, "this agent has no tools to choose from")),
+            "required" => Ok(ToolChoice::Required),
+            name if names.iter().any(|known| known == name) => Ok(ToolChoice::Tool(name.into())),
+            name if self.awaits_server(name) => Ok(ToolChoice::Required),
+            name => {
+                let hint = suggest(name, names.iter().map(String::as_str).chain(["auto", "none", "required"]));
+                Err(self.source.at(choice, format!("this agent has no tool `{name}`; {hint}")))
+            }
+        }
     }
 
     /// Each toolkit that an agent could name, with its tools. A server may take the name of a built-in one.

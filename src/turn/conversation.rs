@@ -206,10 +206,10 @@ impl Conversation {
         let refused: HashMap<_, _> = refused.iter().map(|(id, text)| (id, text)).collect();
         let mut results = Vec::with_capacity(self.turn.calls.len());
         for (id, open) in std::mem::take(&mut self.turn.calls) {
-            let CallResult { text, is_error, updates, .. } = open.result.unwrap_or_default();
+            let CallResult { text, is_error, updates, attachments, .. } = open.result.unwrap_or_default();
             let (text, is_error) = refused.get(&id).map_or((text, is_error), |&text| (text.clone(), true));
             self.update(&updates);
-            results.push(Block::Result(ToolResult { call: open.call.id, text, is_error }));
+            results.push(Block::Result(ToolResult { call: open.call.id, text, is_error, attachments }));
         }
         self.transcript.push(Message::new(Role::Tool, self.owner.clone(), results));
         Ok(())
@@ -307,14 +307,19 @@ impl Conversation {
         }
     }
 
+    /// How many steps `agent` has taken in the latest turn.
+    pub(crate) fn model_calls_of(&self, agent: &str) -> u32 {
+        self.turn.model_calls.get(agent).copied().unwrap_or(0)
+    }
+
     /// Names the next model call. A call that is made again has the same name.
     pub(crate) fn step_key(&self) -> Id {
         format!("{}#{}", self.turn.id, self.turn.model_calls.values().sum::<u32>() + 1).into()
     }
 
-    /// The text that opened the latest turn.
-    pub(crate) fn input(&self) -> String {
-        self.transcript.get(self.turn.start).map(Message::text).unwrap_or_default()
+    /// The message that opened the latest turn.
+    pub(crate) fn input(&self) -> Option<&Message> {
+        self.transcript.get(self.turn.start)
     }
 
     /// The answer of the latest turn, or the last thing said in it.

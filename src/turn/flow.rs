@@ -40,7 +40,10 @@ impl Machine {
     }
 
     fn returned(&mut self, rules: &dyn Rules, result: CallResult, may_transfer: bool) {
-        let CallResult { text, is_error, updates, transfer } = result;
+        let CallResult { text, is_error, updates, transfer, attachments, .. } = result;
+        if !attachments.is_empty() {
+            return self.fail(rules, "a workflow cannot answer with an attachment".into());
+        }
         if is_error {
             return self.fail(rules, text);
         }

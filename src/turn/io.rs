@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::record::{CallResult, Decision, Ending, Expense, Origin, Prompt, Question, Record};
 use super::{Assignment, Id};
 use crate::state::Updates;
-use crate::{Block, EventKind, Message, Role, State, Usage};
+use crate::{Attachment, Block, EventKind, Message, State, Usage};
 
 #[derive(Debug)]
 pub(crate) enum Input {
@@ -85,7 +85,7 @@ pub(crate) struct Opening {
 
 impl Question {
     pub(crate) fn into_opening(self, run: Id) -> Opening {
-        let message = Message::new(Role::User, self.origin.user.clone(), vec![Block::Text(self.prompt)]);
+        let message = Message::asking(self.origin.user.clone(), self.prompt, self.attachments);
         Opening { id: run, message, origin: Some(self.origin), updates: self.updates, expenses: self.expenses }
     }
 }
@@ -96,7 +96,7 @@ pub(crate) enum FlowInput {
     Ask {
         id: Id,
         agent: String,
-        task: String,
+        task: Brief,
         state: State,
     },
     Recall(Id),
@@ -147,8 +147,21 @@ pub(crate) enum JobKind {
     /// A subagent that a workflow asked.
     Ask {
         agent: String,
-        task: String,
+        task: Brief,
     },
+}
+
+/// A subagent's task.
+#[derive(Debug, Clone)]
+pub(crate) struct Brief {
+    pub(crate) text: String,
+    pub(crate) attachments: Vec<Attachment>,
+}
+
+impl From<String> for Brief {
+    fn from(text: String) -> Self {
+        Self { text, attachments: Vec::new() }
+    }
 }
 
 #[derive(Debug)]

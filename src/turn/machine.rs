@@ -205,14 +205,18 @@ impl Machine {
 
     /// Ends the turn, or at a limit lets the agent give a last answer first, if it is to.
     fn halt(&mut self, rules: &dyn Rules, ending: Ending) {
-        use StopReason::{ModelCalls, Time, Tokens};
+        use StopReason::{Cost, ModelCalls, Time, Tokens};
         let (settings, is_owner) = (rules.settings(), self.conversation.origin().is_some());
         match (ending, self.conversation.turn.winding_up.clone()) {
             // A last answer that fails leaves the run stopped at its limit.
             (Ending::Failed(_) | Ending::Stopped { text: None, .. }, Some(reason)) => self.end(reason.into()),
-            (Ending::Stopped { reason: reason @ (ModelCalls { .. } | Tokens { .. } | Time { .. }), .. }, None)
-                if settings.last_answer && is_owner && !settings.is_workflow =>
-            {
+            (
+                Ending::Stopped {
+                    reason: reason @ (ModelCalls { .. } | Tokens { .. } | Cost { .. } | Time { .. }),
+                    ..
+                },
+                None,
+            ) if settings.last_answer && is_owner && !settings.is_workflow => {
                 if self.phase == Phase::Thinking && self.announcing {
                     self.out.events.push(EventKind::ModelRetry { error: reason.to_string(), delay_ms: 0 });
                 }
@@ -263,7 +267,7 @@ impl Machine {
             return self.out.effects.push(Effect::PassOn(answer));
         }
         let (name, limit) = (&rules.settings().name, rules.settings().model_calls);
-        let left = limit.saturating_sub(self.conversation.turn.model_calls.get(name).copied().unwrap_or(0));
+        let left = limit.saturating_sub(self.conversation.model_calls_of(name));
         let reason = || StopReason::AgentModelCalls { agent: name.to_string(), limit };
         if left == 0 {
             return self.end(reason().into());

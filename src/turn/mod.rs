@@ -25,7 +25,7 @@ mod work;
 pub(crate) use background::{Assignment, label};
 pub(crate) use calls::OUTCOME_UNKNOWN;
 pub(crate) use conversation::Conversation;
-pub(crate) use io::{Effect, Exit, FlowInput, Input, Job, JobKind, Opening, Order, Step, TaskOrder, Thought};
+pub(crate) use io::{Brief, Effect, Exit, FlowInput, Input, Job, JobKind, Opening, Order, Step, TaskOrder, Thought};
 pub(crate) use ledger::Ledger;
 pub(crate) use machine::Machine;
 pub(crate) use notice::Notice;
@@ -33,6 +33,7 @@ pub(crate) use record::{
     CallResult, Decision, Ending, Envelope, Expense, Letter, Mail, Origin, Prompt, Proposal, Question, Record, Verdict,
 };
 pub(crate) use rules::{Gate, Route, Rules, Settings, parse_arguments};
+pub(crate) use stored::failure::Kind as StoredErrorKind;
 pub(crate) use view::{Selection, paired};
 
 /// The id of a run, or of a call or workflow step in one. A child's id is its parent's, a dot and a suffix.

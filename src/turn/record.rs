@@ -10,7 +10,7 @@ use super::view::Part;
 use super::{Id, stored};
 use crate::schema::Schema;
 use crate::state::Updates;
-use crate::{Error, Message, Status, StopReason, Usage};
+use crate::{Attachment, Error, Message, Status, StopReason, Usage};
 
 const FORMAT: u32 = 1;
 
@@ -183,6 +183,11 @@ pub(crate) struct CallResult {
     pub(crate) updates: Updates,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) transfer: Option<Box<Proposal>>,
+    #[serde(with = "stored::files", default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) attachments: Vec<Attachment>,
+    /// How a subagent ended that a guardrail stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) block: Option<Box<Ending>>,
 }
 
 impl CallResult {
@@ -271,13 +276,14 @@ impl Ending {
 
     /// The result of a call that ended so without an answer.
     pub(crate) fn refusal(&self) -> CallResult {
-        CallResult::error(match self {
+        let text = match self {
             Self::Stopped { reason, text: Some(text) } => format!("{reason}: {text}"),
             Self::Stopped { reason, text: None } => reason.to_string(),
             Self::Failed(Error::Agent { message, .. }) => message.clone(),
             Self::Failed(error) => error.to_string(),
             _ => "it was cancelled before it finished".to_owned(),
-        })
+        };
+        CallResult { block: self.text().map(|_| self.clone().into()), ..CallResult::error(text) }
     }
 }
 
@@ -316,6 +322,9 @@ pub(crate) struct Mail {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub(crate) prompt: String,
+    #[serde(serialize_with = "stored::files::with_bodies", deserialize_with = "stored::files::deserialize")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) attachments: Vec<Attachment>,
     pub(crate) origin: Origin,
     pub(crate) updates: Updates,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -325,6 +334,20 @@ pub(crate) struct Question {
 }
 
 impl Record {
+    /// The attachments that it names, whose bytes are stored beside it.
+    pub(crate) fn attachments(&self) -> Vec<&Attachment> {
+        match self {
+            Self::Opened { message, .. } | Self::Replied { message, .. } => message.attachments().collect(),
+            Self::CallFinished { result, .. } => result.attachments.iter().collect(),
+            Self::Viewed { view, .. } | Self::Transferred { view, .. } => {
+                let new =
+                    view.iter().filter_map(|part| if let Part::New(message) = part { Some(message) } else { None });
+                new.flat_map(Message::attachments).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// The id of the letter that this record applies, if one was posted.
     pub(crate) fn consumes(&self) -> Option<&Id> {
         match self {

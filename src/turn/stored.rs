@@ -1,10 +1,14 @@
 //! The stored forms of public types, kept apart so that either can change without the other.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Block, Error, Message, ModelError, ModelErrorKind, Role, StopReason, ToolCall, ToolResult, Usage};
+use crate::util::is_zero;
+use crate::{
+    Attachment, Block, Error, Message, ModelError, ModelErrorKind, Role, StopReason, ToolCall, ToolResult, Usage,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Usage")]
@@ -15,6 +19,58 @@ pub(super) struct Spent {
     input_tokens: u64,
     #[serde(rename = "output")]
     output_tokens: u64,
+    #[serde(rename = "unmetered", default, skip_serializing_if = "is_zero")]
+    unmetered_calls: u64,
+    #[serde(rename = "cached", default, skip_serializing_if = "is_zero")]
+    cached_tokens: u64,
+    #[serde(rename = "cache_write", default, skip_serializing_if = "is_zero")]
+    cache_write_tokens: u64,
+    #[serde(rename = "reasoning", default, skip_serializing_if = "is_zero")]
+    reasoning_tokens: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    billionths: Option<u64>,
+}
+
+/// An attachment, whose bytes are the blob with that hash.
+#[derive(Serialize, Deserialize)]
+struct File {
+    media_type: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name: Option<Arc<str>>,
+    hash: Arc<str>,
+    /// Only in a letter, which has no blobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    body: Option<Arc<str>>,
+}
+
+impl From<&Attachment> for File {
+    fn from(file: &Attachment) -> Self {
+        Self { media_type: file.media_type.clone(), name: file.name.clone(), hash: file.hash.clone(), body: None }
+    }
+}
+
+impl From<File> for Attachment {
+    fn from(File { media_type, name, hash, body }: File) -> Self {
+        Self { media_type, name, hash, body: Arc::new(body.map(Into::into).unwrap_or_default()) }
+    }
+}
+
+pub(super) mod files {
+    use super::*;
+
+    pub(in crate::turn) fn serialize<S: Serializer>(files: &[Attachment], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(files.iter().map(File::from))
+    }
+
+    pub(in crate::turn) fn with_bodies<S: Serializer>(files: &[Attachment], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(files.iter().map(|file| File { body: file.body.get().cloned(), ..file.into() }))
+    }
+
+    pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Attachment>, D::Error> {
+        Ok(Vec::<File>::deserialize(deserializer)?.into_iter().map(Attachment::from).collect())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +80,7 @@ pub(super) enum Stop {
     AgentModelCalls { agent: String, limit: u32 },
     ModelCalls { agent: String, limit: u64 },
     Tokens { agent: String, limit: u64 },
+    Cost { agent: String, limit: f64 },
     Time { milliseconds: u64 },
     OutputTokens { agent: String },
     Guardrail { name: String },
@@ -63,11 +120,10 @@ pub(super) mod message {
             call: Cow<'a, str>,
             text: Cow<'a, str>,
             is_error: bool,
+            #[serde(with = "files", default, skip_serializing_if = "Vec::is_empty")]
+            attachments: Vec<Attachment>,
         },
-        Attachment {
-            media_type: Cow<'a, str>,
-            reference: Cow<'a, str>,
-        },
+        Attachment(File),
         /// The data is JSON text, so that its depth does not add to the record's.
         Opaque {
             provider: Cow<'a, str>,
@@ -84,12 +140,13 @@ pub(super) mod message {
                 tool: tool.into(),
                 arguments: arguments.into(),
             },
-            Block::Result(ToolResult { call, text, is_error }) => {
-                Piece::Result { call: call.into(), text: text.into(), is_error: *is_error }
-            }
-            Block::Attachment { media_type, reference } => {
-                Piece::Attachment { media_type: media_type.into(), reference: reference.into() }
-            }
+            Block::Result(ToolResult { call, text, is_error, attachments }) => Piece::Result {
+                call: call.into(),
+                text: text.into(),
+                is_error: *is_error,
+                attachments: attachments.clone(),
+            },
+            Block::Attachment(file) => Piece::Attachment(file.into()),
             Block::Opaque { provider, data } => Piece::Opaque { provider: provider.into(), data: data.to_string() },
         });
         Stored { role: message.role(), author: message.author().map(Cow::from), content: content.collect() }
@@ -103,12 +160,10 @@ pub(super) mod message {
             Piece::Call { id, provider_id, tool, arguments } => {
                 Block::Call(ToolCall { id: id.into(), ..ToolCall::new(provider_id, tool, arguments) })
             }
-            Piece::Result { call, text, is_error } => {
-                Block::Result(ToolResult { call: call.into(), text: text.into(), is_error })
+            Piece::Result { call, text, is_error, attachments } => {
+                Block::Result(ToolResult { call: call.into(), text: text.into(), is_error, attachments })
             }
-            Piece::Attachment { media_type, reference } => {
-                Block::Attachment { media_type: media_type.into(), reference: reference.into() }
-            }
+            Piece::Attachment(file) => Block::Attachment(file.into()),
             Piece::Opaque { provider, data } => {
                 Block::Opaque { provider: provider.into(), data: serde_json::from_str(&data).unwrap_or(data.into()) }
             }
@@ -122,7 +177,7 @@ pub(super) mod failure {
 
     #[derive(Serialize, Deserialize)]
     #[serde(remote = "ModelErrorKind", rename_all = "snake_case")]
-    enum Kind {
+    pub(crate) enum Kind {
         Auth,
         Quota,
         RateLimited,
@@ -130,6 +185,7 @@ pub(super) mod failure {
         Timeout,
         ContextOverflow,
         Rejected,
+        Refused,
         BadReply,
     }
 
@@ -141,6 +197,8 @@ pub(super) mod failure {
             kind: ModelErrorKind,
             message: String,
             status: Option<u16>,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            request_id: Option<String>,
         },
         Crashed {
             agent: String,
@@ -155,9 +213,12 @@ pub(super) mod failure {
 
     pub(in crate::turn) fn serialize<S: Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
         let stored = match error.clone() {
-            Error::Model(error) => {
-                Stored::Model { kind: error.kind(), message: error.to_string(), status: error.status() }
-            }
+            Error::Model(error) => Stored::Model {
+                kind: error.kind(),
+                message: error.to_string(),
+                status: error.status(),
+                request_id: error.request_id().map(Into::into),
+            },
             Error::Crashed { agent, cause } => Stored::Crashed { agent, cause },
             Error::Agent { agent, message } => Stored::Agent { agent, message },
             other => Stored::Other(other.to_string()),
@@ -167,8 +228,8 @@ pub(super) mod failure {
 
     pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Error, D::Error> {
         Ok(match Stored::deserialize(deserializer)? {
-            Stored::Model { kind, message, status } => {
-                ModelError::new(kind, message).with_response(status, None).into()
+            Stored::Model { kind, message, status, request_id } => {
+                ModelError::new(kind, message).with_response(status, None, request_id.as_deref()).into()
             }
             Stored::Crashed { agent, cause } => Error::Crashed { agent, cause },
             Stored::Agent { agent, message } => Error::Agent { agent, message },

@@ -1,9 +1,11 @@
 //! A model server on the loopback interface, whose replies a test decides.
 
+#![allow(dead_code, reason = "two test binaries share this file, and neither needs all of it")]
+
 use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures::{StreamExt, stream};
@@ -12,8 +14,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) struct Server {
     pub(crate) url: String,
-    received: Arc<Mutex<Vec<(HeaderMap, Value)>>>,
+    received: Arc<Mutex<Vec<Received>>>,
     _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Received {
+    pub(crate) uri: Uri,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: String,
 }
 
 impl Server {
@@ -24,12 +33,12 @@ impl Server {
     {
         let (received, respond) = (Arc::new(Mutex::new(Vec::new())), Arc::new(respond));
         let log = received.clone();
-        let handler = move |headers: HeaderMap, Json(body): Json<Value>| {
-            let mut log = log.lock().unwrap();
-            log.push((headers, body.clone()));
-            respond(body, log.len() - 1)
+        let handler = move |uri: Uri, headers: HeaderMap, body: String| {
+            let (mut log, json) = (log.lock().unwrap(), serde_json::from_str(&body).unwrap_or_default());
+            log.push(Received { uri, headers, body });
+            respond(json, log.len() - 1)
         };
-        let routes = Router::new().route("/v1/{*route}", axum::routing::post(handler));
+        let routes = Router::new().fallback(handler);
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let task = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, routes).await.unwrap() }));
@@ -40,12 +49,16 @@ impl Server {
         Self::start(move |body, number| std::future::ready(respond(&body, number))).await
     }
 
+    pub(crate) fn received(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
+    }
+
     pub(crate) fn bodies(&self) -> Vec<Value> {
-        self.received.lock().unwrap().iter().map(|(_, body)| body.clone()).collect()
+        self.received().iter().map(|request| serde_json::from_str(&request.body).unwrap()).collect()
     }
 
     pub(crate) fn authorization(&self) -> String {
-        self.received.lock().unwrap()[0].0["authorization"].to_str().unwrap().to_owned()
+        self.received()[0].headers["authorization"].to_str().unwrap().to_owned()
     }
 }
 

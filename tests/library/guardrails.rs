@@ -115,6 +115,13 @@ async fn neither_json_nor_a_briefing_nor_a_transfers_text_gets_past_a_guardrail(
     assert_eq!(runtime.ask("Go.").await.unwrap().status, stopped("secrets"));
 }
 
+#[tokio::test]
+async fn a_stop_within_a_sequence_stops_the_run_with_the_guardrails_reply() {
+    let team = Agent::sequence("all", [Agent::sequence("inner", [Agent::new("a").middleware(secrets(Stage::Input))])]);
+    let outcome = start(&Scripted::new(), [team]).await.ask("My password.").await.unwrap();
+    assert_eq!((outcome.status, &*outcome.text), (stopped("secrets"), "No."));
+}
+
 struct Strict;
 
 #[async_trait]

@@ -2,7 +2,6 @@
 
 mod approvals;
 mod background;
-mod chat_completions;
 mod crashes;
 mod delegation;
 mod events;
@@ -17,6 +16,7 @@ mod mcp;
 mod memory;
 mod middleware;
 mod pii;
+mod providers;
 #[cfg(feature = "mcp")]
 mod real_servers;
 #[path = "../common/server.rs"]

@@ -1,6 +1,6 @@
 use axum::Json;
 use axum::response::IntoResponse;
-use greenroom::model::{Embedder, Embeddings};
+use greenroom::model::{Embedder, Format, Provider};
 use greenroom::store::{Memory, Sqlite};
 use greenroom::testing::Scripted;
 use greenroom::toolkit::notes;
@@ -102,7 +102,7 @@ async fn an_endpoints_vectors_come_in_order_and_its_errors_hold_no_key() {
         _ => Json(json!({"data": [{"embedding": null}]})).into_response(),
     })
     .await;
-    let embedder = Embeddings::new(&server.url, "m").unwrap().api_key("sk-0123456789");
+    let embedder = Provider::new(Format::Chat, &server.url).unwrap().api_key("sk-0123456789").embeddings("m");
 
     assert_eq!(embedder.embed(&["a", "b"]).await, Ok(vec![vec![1.5], vec![2.0]]));
     assert_eq!(server.bodies()[0], json!({"model": "m", "input": ["a", "b"]}));

@@ -274,6 +274,31 @@ async fn hostile_text_and_a_pattern_that_would_backtrack_come_to_an_end() {
     assert!(said(model.requests().last().unwrap())[0].ends_with("> [REDACTED_EMAIL] "), "past the vault's limit");
 }
 
+#[tokio::test]
+async fn a_block_and_a_keyword_see_what_the_teams_policy_conceals() {
+    let rival = Guardrail::keywords("rival", ["rival.com"]).unwrap();
+    for agent in [Agent::new("a").middleware(email(Action::Block)), Agent::new("a").middleware(rival)] {
+        let runtime = builder(&Scripted::new(), [agent]).middleware(email(Action::Placeholder)).start().await.unwrap();
+        assert!(matches!(runtime.ask("ann@rival.com").await.unwrap().status, Status::Stopped { .. }));
+    }
+}
+
+#[tokio::test]
+async fn a_search_does_not_cut_a_value_in_two() {
+    let folder = tempfile::tempdir().unwrap();
+    let lines = (260..300)
+        .map(|length| format!("ann@example.com {0} needle {0} 4111 1111 1111 1111 end\n", "x".repeat(length / 2)));
+    std::fs::write(folder.path().join("f"), lines.collect::<String>()).unwrap();
+    let pii = email(Action::Redact).find(Kind::Card, Action::Redact).unwrap();
+    let bench =
+        Bench::with(greenroom::toolkit::Files::new(folder.path().to_str().unwrap()).unwrap().tools(), |builder| {
+            builder.middleware(pii)
+        })
+        .await;
+    let found = bench.call("files_search", json!({"query": "needle"})).await;
+    assert!(found.contains("[REDACTED_CARD]") && !found.contains("111") && !found.contains("com"), "{found}");
+}
+
 #[test]
 fn a_bad_setting_says_what_is_wrong() {
     assert_has(Pii::with_key("short").unwrap_err(), "at least 16 bytes");

@@ -138,7 +138,7 @@ async fn a_model_needs_its_key_only_when_the_team_is_built() {
     let team = Team::parse("[agents.a]\nmodel = 'openai:m'\nsubagents = ['b']\n[agents.b]", "team.toml").unwrap();
     assert_eq!(team.model(), Some("openai:m"), "no turn needs another model, so none is fetched");
     let error = team.builder_with(Scripted::new(), &mut Catalog::new(|_| None)).await.unwrap_err();
-    assert_has(error, "team.toml:2: an OpenAI model needs OPENAI_API_KEY");
+    assert_has(error, "team.toml:2: a model of `openai` needs OPENAI_API_KEY");
 }
 
 #[test]

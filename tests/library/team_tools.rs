@@ -117,3 +117,16 @@ async fn a_file_names_the_hosts_tools_and_workflows_and_states_groups_and_types_
         ["From 192.0.2.10", "From ***.*.*.10"]
     );
 }
+
+#[test]
+fn a_setting_that_would_do_nothing_is_refused() {
+    for (text, fault) in [
+        ("[agents.a]\noutput = { name = 'string' }", "`name` is no keyword of JSON Schema"),
+        ("[agents.a]\nfiles = { root = '.' }", "add \"files\" to the agent's `tools`"),
+        ("[agents.a]\nparallel = ['b']\nfail_fast = true\n[agents.b]", "no use for `fail_fast`"),
+        ("pii = { email = 'mask' }\n[agents.a]\npii = { email = 'redact' }", "already acts on `email`"),
+        ("[agents.a]\nguardrails = [{ keywords = ['*coin'] }]", "only at its end"),
+    ] {
+        assert_has(Team::parse(text, "team.toml").unwrap_err(), fault);
+    }
+}

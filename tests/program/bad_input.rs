@@ -55,10 +55,7 @@ async fn an_unreachable_server_fails_with_advice() {
 
     let ran = project.run(&["run", "team.toml", "hi", "--model", "ollama:m"]).await;
 
-    assert_eq!(
-        ran.gave(1, "").noted("start `ollama serve`, or check OLLAMA_HOST").err.matches("error: model").count(),
-        1
-    );
+    assert_eq!(ran.gave(1, "").noted("start the server, or check OLLAMA_HOST").err.matches("error: model").count(), 1);
 }
 
 #[tokio::test]

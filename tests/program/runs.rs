@@ -174,3 +174,29 @@ async fn chat_keeps_one_thread_and_asks_for_approval_in_place() {
     let declined = "Error: Not run: a person declined this call. Do not try it again. Their reason: Too dear.";
     ran.gave(0, &format!("hi ask_b {declined}\n")).noted("a wants to call ask_b {\"question\":\"ask_b\"}");
 }
+
+#[tokio::test]
+async fn a_run_with_an_attachment_is_recorded_and_replayed_without_a_key() {
+    let server = crate::server::Server::replying(|body, _| {
+        crate::server::says(body["messages"][0]["content"][1]["type"].as_str().unwrap())
+    })
+    .await;
+    let mut project = Project::new(
+        "[agents.a]\nmodel = 'openai:m'\n[models.'openai:m']\nprice = { input = 1000, output = 0 }",
+        &server.url,
+    );
+    project.write("a.png", b"\x89PNG");
+    let run = ["run", "team.toml", "Look.", "--attach", "a.png"];
+
+    project
+        .run(&[&run[..], &["--record", "run.jsonl", "--thread", "t"]].concat())
+        .await
+        .gave(0, "image_url\n")
+        .noted("cost: 0.0100");
+    assert!(project.run(&["threads", "show", "t"]).await.out.contains("[attached: a.png]"));
+    project.run(&[&run[..], &["--attach", "team.toml"]].concat()).await.gave(2, "").noted("cannot attach team.toml");
+
+    project.env.clear();
+    project.run(&[&run[..], &["--replay", "run.jsonl"]].concat()).await.gave(0, "image_url\n");
+    assert_eq!(server.bodies().len(), 1);
+}

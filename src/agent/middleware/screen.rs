@@ -52,6 +52,11 @@ impl Stack {
     }
 
     fn concealed(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt> {
+        // What an outer screen hides may be what an inner one blocks. The draft of this look is thrown away.
+        for screen in self.screens().skip(1) {
+            let scratch = cx.scratch();
+            json_text::rewrite(text, |text| screen.conceal(&scratch, boundary, text))?;
+        }
         self.screens().try_fold(None, |latest: Option<String>, screen| {
             let next = json_text::rewrite(latest.as_deref().unwrap_or(text), |text| screen.conceal(cx, boundary, text));
             Ok(next?.or(latest))
@@ -71,7 +76,7 @@ impl Stack {
             Block::Text(said) => self.screen(cx, text, said),
             Block::Call(call) => self.screen(cx, calls, &mut call.arguments),
             Block::Result(result) => self.screen(cx, text, &mut result.text),
-            Block::Attachment { .. } | Block::Opaque { .. } => Ok(()),
+            Block::Attachment(_) | Block::Opaque { .. } => Ok(()),
         })
     }
 

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Fault;
-use crate::model::{Request, ToolSpec};
+use crate::model::{Request, ToolChoice, ToolSpec};
 use crate::turn::parse_arguments;
 use crate::{Message, Role, ToolCall};
 
@@ -45,7 +45,8 @@ impl Done {
             _ => Vec::new(),
         };
         let calls = steps.iter().flat_map(|message| message.calls()).cloned().collect();
-        (!request.tools.is_empty() && steps.len() < MAX_STEPS).then_some(Self { calls, just_used })
+        (!request.tools.is_empty() && request.tool_choice != ToolChoice::None && steps.len() < MAX_STEPS)
+            .then_some(Self { calls, just_used })
     }
 
     /// Whether the list that is being written has come to the name of a tool that was just used.

@@ -23,7 +23,7 @@ use tokio::sync::OnceCell;
 
 use super::{Model, Progress, Reply, Request};
 use crate::util::causes;
-use crate::{ModelError, ModelErrorKind};
+use crate::{ModelError, ModelErrorKind, Role};
 
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Report = Arc<dyn Fn(Loading) + Send + Sync>;
@@ -99,7 +99,12 @@ impl Model for Local {
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
-        self.engine(Arc::new(drop)).await?.reply(request, progress).await
+        if request.messages.last().is_some_and(|last| last.role() == Role::User && last.attachments().next().is_some())
+        {
+            return Err(ModelError::new(ModelErrorKind::Rejected, "the embedded model takes no images or PDFs"));
+        }
+        let reply = self.engine(Arc::new(drop)).await?.reply(request, progress).await?;
+        Ok(Reply { cost: Some(0.0), ..reply })
     }
 }
 

@@ -15,6 +15,9 @@ pub(super) fn turns(request: &Request, must_answer: bool) -> Vec<(&'static str, 
             Role::Assistant => ("assistant", message.text() + &calls::render(message.calls())),
             Role::Tool => ("user", results(previous, message)),
         });
+        if let Some((_, text)) = turns.last_mut() {
+            text.extend(message.attachments().map(|file| format!("\n{}", file.apology())));
+        }
         previous = Some(message);
     }
     if let Some((_, results)) =

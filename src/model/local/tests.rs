@@ -141,7 +141,12 @@ fn repeats_are_recognised_and_an_agent_runs_out_of_steps() {
     let call = |arguments| ToolCall::new("", "add", arguments);
     let after = |steps, is_error| {
         let step = Message::new(Role::Assistant, Some("a".into()), vec![Block::Call(call(r#"{"a": 1}"#))]);
-        let result = Block::Result(crate::ToolResult { call: String::new(), text: String::new(), is_error });
+        let result = Block::Result(crate::ToolResult {
+            call: String::new(),
+            text: String::new(),
+            is_error,
+            attachments: Vec::new(),
+        });
         let pair = vec![step, Message::new(Role::Tool, None, vec![result])];
         let messages = [pair.clone(), vec![Message::user("go")], vec![pair; steps].concat()].concat();
         calls::Done::of(&Request {

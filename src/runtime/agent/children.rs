@@ -11,7 +11,7 @@ use super::{AgentMessage, AgentState, Post, Report, Ward, spawn};
 use crate::agent::Child;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::shared::OwnedTask;
-use crate::turn::{CallResult, Ending, Exit, Id, Input, Job};
+use crate::turn::{Brief, CallResult, Ending, Exit, Id, Input, Job};
 use crate::{Error, EventKind, State, Status};
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub(super) struct Children {
 
 struct Subagent {
     post: Arc<Post>,
-    task: String,
+    task: Brief,
     state: State,
     /// Its latest actor, which may be dead.
     ward: Ward,
@@ -42,7 +42,7 @@ impl Children {
 }
 
 impl AgentState {
-    pub(super) async fn hire(&mut self, child: Result<Child, String>, task: &str, job: &Job) -> Result<(), SpawnErr> {
+    pub(super) async fn hire(&mut self, child: Result<Child, String>, task: Brief, job: &Job) -> Result<(), SpawnErr> {
         let (scope, id) = (self.post.scope.clone(), job.id.clone());
         let limits = &scope.shared().limits;
         // Refused rather than queued: its ancestors hold permits too, and could wait for it for ever.
@@ -56,7 +56,7 @@ impl AgentState {
                 }
             };
         let timeout = child.timeout.unwrap_or(limits.subagent_timeout);
-        let (post, task, state) = (self.post.child(child, &id), task.to_owned(), job.state.clone());
+        let (post, state) = (self.post.child(child, &id), job.state.clone());
         let ward = self
             .start_child(
                 &post,

@@ -13,12 +13,12 @@ use crate::agent::Link;
 use crate::middleware::Stack;
 use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
-use crate::turn::{CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
+use crate::turn::{Brief, CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
 use crate::util::panic_text;
 use crate::{Agent, Context, Flow, ToolError};
 
 /// Reads a subagent's records, and lets middleware see its task unless those show that it has begun.
-pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: String, resumed: bool) -> AgentMessage {
+pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: Brief, resumed: bool) -> AgentMessage {
     let (scope, state) = (&post.scope, cx.thread_state());
     let conversation = match resumed {
         true => replay::subagent(&*scope.shared().store, &scope.info.thread, &post.log, state).await,
@@ -31,8 +31,12 @@ pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: String, resumed:
     if conversation.turn_id().is_some() {
         return AgentMessage::Take { conversation, opening: None, resumed };
     }
-    match post.plan.screen_task(&cx, task).await {
-        Ok(task) => AgentMessage::Take { conversation, opening: Some(post.opening(task, cx.updates())), resumed },
+    match post.plan.screen_task(&cx, task.text).await {
+        Ok(text) => AgentMessage::Take {
+            conversation,
+            opening: Some(post.opening(Brief { text, ..task }, cx.updates())),
+            resumed,
+        },
         Err(halt) => AgentMessage::Quit(Report::Refused(*halt.0)),
     }
 }

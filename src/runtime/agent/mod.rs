@@ -27,7 +27,8 @@ use super::shared::OwnedTask;
 use super::thread::ThreadMessage;
 use crate::agent::Blob;
 use crate::turn::{
-    CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, JobKind, Machine, Opening, Record,
+    Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, JobKind, Machine, Opening,
+    Record,
 };
 use crate::util::panic_text;
 use crate::{Agent, EventKind, State, StoreError};
@@ -41,7 +42,7 @@ pub(super) enum AgentMessage {
     },
     /// A subagent's task, which is all that it learns of its parent.
     Begin {
-        task: String,
+        task: Brief,
         state: State,
         resumed: bool,
     },
@@ -210,7 +211,7 @@ impl AgentState {
         Some((self.report?, self.machine.into_conversation()))
     }
 
-    fn begin(&mut self, task: String, state: State, resumed: bool) {
+    fn begin(&mut self, task: Brief, state: State, resumed: bool) {
         if resumed || !self.post.plan.middleware.is_empty() {
             let cx = self.context(None, state);
             self.mind = Some(self.supervise(effects::prepare(self.post.clone(), cx, task, resumed)));
@@ -313,11 +314,11 @@ impl AgentState {
                     self.tools.insert(job.id, call);
                 }
                 JobKind::Delegate { ref tool, ref arguments, ref task } => {
-                    self.hire(post.plan.delegate(tool, arguments, roster, depth), task, &job).await?;
+                    self.hire(post.plan.delegate(tool, arguments, roster, depth), task.clone().into(), &job).await?;
                 }
                 JobKind::Ask { ref agent, ref task } => {
                     let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, depth));
-                    self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task, &job).await?;
+                    self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task.clone(), &job).await?;
                 }
                 // The machine turns these into effects of their own.
                 JobKind::Start { .. } | JobKind::Manage { .. } => {}

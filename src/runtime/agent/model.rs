@@ -10,7 +10,7 @@ use super::{AgentMessage, Post};
 use crate::agent::Blob;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
-use crate::model::{Listener, Progress, Reply, Request, ToolSpec};
+use crate::model::{Listener, Progress, Reply, Request, ToolChoice, ToolSpec};
 use crate::turn::{Conversation, Input, Prompt, Rules, Thought, paired};
 use crate::util::{lock, milliseconds};
 use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason, Usage};
@@ -22,8 +22,14 @@ pub(super) fn think(
 ) -> impl Future<Output = AgentMessage> + use<> {
     let (messages, limit) = (conversation.visible(), conversation.winding_up().cloned());
     let output = conversation.expected_output(post.plan.settings()).cloned();
+    let is_first = conversation.model_calls_of(post.plan.name()) == 0;
     async move {
-        let request = post.plan.request(&cx, messages, output.as_ref());
+        let mut request = post.plan.request(&cx, messages, output.as_ref());
+        request.run = post.scope.run().clone();
+        // A model that always had to call a tool could never answer.
+        if !is_first && request.tool_choice != ToolChoice::None {
+            request.tool_choice = ToolChoice::Auto;
+        }
         let step = Step { post: &post, cx: &cx, limit, sent: Mutex::default() };
         step.take(request).await.unwrap_or_else(|halt| AgentMessage::Input(Input::Halt(*halt.0)))
     }
@@ -100,6 +106,7 @@ impl Step<'_> {
         let mut reply = model.reply(&request, &progress).await?;
         scope.ledger().charge(plan.name(), reply.usage());
         lock(&self.sent).usage.add(reply.usage());
+        self.cx.facilities().check_cost(model, &reply)?;
         if let Some(speaker) = speaker {
             speaker.finish(&reply);
         }

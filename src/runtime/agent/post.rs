@@ -6,7 +6,7 @@ use crate::agent::{Child, Plan};
 use crate::runtime::journal::MAIN;
 use crate::runtime::scope::Scope;
 use crate::state::Updates;
-use crate::turn::{Assignment, Id, Opening};
+use crate::turn::{Assignment, Brief, Id, Opening};
 use crate::{Message, Model, Source};
 
 pub(in crate::runtime) struct Post {
@@ -54,7 +54,13 @@ impl Post {
         self.source.parent.is_none()
     }
 
-    pub(super) fn opening(&self, task: String, updates: Updates) -> Opening {
-        Opening { id: self.log.clone(), message: Message::user(task), origin: None, updates, expenses: Vec::new() }
+    pub(super) fn opening(&self, task: Brief, updates: Updates) -> Opening {
+        Opening {
+            id: self.log.clone(),
+            message: Message::asking(None, task.text, task.attachments),
+            origin: None,
+            updates,
+            expenses: Vec::new(),
+        }
     }
 }

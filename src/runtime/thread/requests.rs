@@ -18,10 +18,11 @@ impl ThreadState {
             return self.serve_unclaimed(ticket, error).await;
         }
         match &ticket.wish {
-            Wish::Say { prompt, origin, purpose, .. } => {
+            Wish::Say { prompt, attachments, origin, purpose, .. } => {
                 let replaces = matches!(purpose, Purpose::Turn(IfBusy::Replace));
                 let (prompt, origin, (updates, expenses)) = (prompt.clone(), origin.clone(), Default::default());
-                let question = Question { prompt, origin, updates, expenses, replaces };
+                let question =
+                    Question { prompt, attachments: attachments.clone(), origin, updates, expenses, replaces };
                 self.say(ticket, question, purpose).await?;
             }
             Wish::Resume | Wish::Attach | Wish::Recover => {

@@ -168,7 +168,11 @@ impl ThreadState {
         let spawned = agent::spawn(post.clone(), self.myself.get_cell(), self.hold()?.writers.clone(), restarts);
         let ward = spawned.await.map_err(|_| Error::ShutDown)?;
         ward.actor
-            .cast(AgentMessage::Begin { task: assignment.text.clone(), state: assignment.state.clone(), resumed: true })
+            .cast(AgentMessage::Begin {
+                task: assignment.text.clone().into(),
+                state: assignment.state.clone(),
+                resumed: true,
+            })
             .ok();
         Ok(ward)
     }

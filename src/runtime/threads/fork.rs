@@ -100,6 +100,7 @@ fn completes((log, before): &(Id, Envelope), next_log: &Id, next: &Envelope) -> 
 async fn blobs(store: &dyn Store, thread: &str, records: &[(Id, Envelope)]) -> Result<Vec<Blob>, StoreError> {
     let mut hashes = BTreeSet::new();
     for (_, envelope) in records {
+        hashes.extend(envelope.record.attachments().into_iter().map(|file| &file.hash));
         if let Record::Replied { prompt: Some(prompt), .. } = &envelope.record {
             hashes.extend([&prompt.instructions, &prompt.tools]);
         }

@@ -96,6 +96,8 @@ impl Threads {
             Ok(ControlFlow::Continue(()))
         })
         .await?;
+        let files: Vec<_> = conversation.transcript().iter().flat_map(Message::attachments).cloned().collect();
+        replay::load(&*self.store, thread, &files).await?;
         let owner = conversation.owner().ok_or_else(|| no_such_thread(thread))?.to_string();
         Ok(Snapshot {
             owner,

@@ -10,7 +10,6 @@ use serde::Deserialize;
 use super::Folder;
 use super::folder::{explain, inside};
 use super::lines::{Lines, Piece};
-use crate::util::excerpt;
 
 const MAX_MATCHES: usize = 100;
 const MAX_SEARCHED_BYTES: usize = 256 << 20;
@@ -64,10 +63,25 @@ impl Folder {
         {
             finds.searched += text.len() + 1;
             if let Some(found) = finds.pattern.find(&text) {
-                let around = &text[text.floor_char_boundary(found.start().saturating_sub(SHOWN_BYTES / 2))..];
-                finds.lines.push(format!("{}:{line}: {}", path.display(), excerpt(around.trim(), SHOWN_BYTES)));
+                let start = seam(&text, (0..=found.start().saturating_sub(SHOWN_BYTES / 2)).rev());
+                let end = seam(&text, text.len().min(start + SHOWN_BYTES).max(found.start())..=text.len());
+                let more = if end < text.len() { "…" } else { "" };
+                finds.lines.push(format!("{}:{line}: {}{more}", path.display(), text[start..end].trim()));
             }
         }
         Ok(())
     }
+}
+
+/// The first of `places` that cuts no word and no grouped number, since a policy would not know half an address or card.
+fn seam(text: &str, places: impl Iterator<Item = usize>) -> usize {
+    let places: Vec<_> = places.filter(|at| text.is_char_boundary(*at)).take(SHOWN_BYTES).collect();
+    let is_seam = |at: &&usize| match (text[..**at].chars().next_back(), text[**at..].chars().next()) {
+        (Some(before), Some(after)) => {
+            before.is_whitespace() && after.is_alphabetic()
+                || [before, after].iter().any(|c| *c >= '\u{3000}' || ",;\"<>".contains(*c))
+        }
+        _ => true,
+    };
+    places.iter().find(is_seam).or(places.last()).copied().unwrap_or(text.len())
 }

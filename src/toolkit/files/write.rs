@@ -33,6 +33,9 @@ pub(super) struct Edit {
 
 impl Folder {
     pub(super) fn write(&self, Write { path, text }: Write) -> Result<String, String> {
+        if path.ends_with('/') {
+            return Err("Not written: that is a folder's path. Give a file's; its folders are made with it.".into());
+        }
         let path = inside(&path)?;
         self.replace(path, &text).map_err(|error| explain(path, &error))?;
         Ok(format!("Wrote {} bytes to `{}`.", text.len(), path.display()))

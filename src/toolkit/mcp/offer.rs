@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -10,7 +12,7 @@ use super::{Remote, bind};
 use crate::agent::service::Service;
 use crate::model::ToolSpec;
 use crate::util::{excerpt, suggest};
-use crate::{Context, Output, Tool, ToolError};
+use crate::{Attachment, Context, Output, Tool, ToolError};
 
 const DESCRIPTION_BYTES: usize = 16 << 10;
 
@@ -93,14 +95,38 @@ fn tool(remote: &Arc<Remote>, name: String, own_name: &str, listed: &Value) -> R
 
 pub(super) fn output(result: &Value) -> Result<Output, ToolError> {
     let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut parts: Vec<_> = blocks.iter().map(text).collect();
+    let (mut parts, mut files, is_error) = (Vec::new(), Vec::new(), result["isError"] == true);
+    for block in blocks {
+        match attachment(block).filter(|_| !is_error) {
+            Some(file) => files.push(file),
+            None => parts.push(text(block)),
+        }
+    }
+    let mut text = parts.join("\n");
     // A server is meant to repeat it as text, and some do not.
     if let Some(structured) =
-        result.get("structuredContent").filter(|_| blocks.iter().all(|block| block["type"] != "text"))
+        result.get("structuredContent").filter(|data| text.is_empty() || !is_in(&text, data, &mut 0))
     {
-        parts.push(structured.to_string());
+        text = format!("{text}\n{structured}").trim_start().to_owned();
     }
-    if result["isError"] == true { Err(ToolError::new(parts.join("\n"))) } else { Ok(Output::text(parts.join("\n"))) }
+    if is_error { Err(ToolError::new(text)) } else { Ok(files.into_iter().fold(Output::text(text), Output::attach)) }
+}
+
+/// Whether `text` has the values of `data`, judged by the first few.
+fn is_in(text: &str, data: &Value, seen: &mut usize) -> bool {
+    *seen += 1;
+    match data {
+        _ if *seen > 64 => true,
+        Value::Object(fields) => fields.values().all(|field| is_in(text, field, seen)),
+        Value::Array(items) => items.iter().all(|item| is_in(text, item, seen)),
+        Value::String(word) => text.contains(word) || !word.is_ascii() || text.contains(&data.to_string()),
+        Value::Number(number) => text.contains(&number.to_string()),
+        Value::Null | Value::Bool(_) => true,
+    }
+}
+
+fn attachment(block: &Value) -> Option<Attachment> {
+    Attachment::new(STANDARD.decode(block["data"].as_str().or(block["resource"]["blob"].as_str())?).ok()?).ok()
 }
 
 fn text(block: &Value) -> String {
@@ -113,5 +139,17 @@ fn text(block: &Value) -> String {
             format!("[A link to {uri}] {}", field("description").unwrap_or_default())
         }
         (None, _) => format!("[Content of type {}, which cannot be shown.]", field("mimeType").unwrap_or("unknown")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn structured_content_is_added_unless_the_text_has_it() {
+        let said = |text: &str| output(&json!({"content": [{"text": text}], "structuredContent": {"rows": [17, "b"]}}));
+        assert_eq!(said("Two rows."), Ok(Output::text("Two rows.\n{\"rows\":[17,\"b\"]}")));
+        assert_eq!(said("17 and b"), Ok(Output::text("17 and b")));
     }
 }

@@ -89,7 +89,8 @@ pub(super) fn http(server: &Server, url: &str) -> Result<(Client, StreamableHttp
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
     }
-    let client = crate::model::http_client().map_err(|error| format!("has no HTTP client: {}", causes(&error)))?;
+    let client =
+        crate::model::http_client().build().map_err(|error| format!("has no HTTP client: {}", causes(&error)))?;
     let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
     Ok((client, config.max_concurrent_requests(MAX_POSTS).reinit_on_expired_session(true)))
 }

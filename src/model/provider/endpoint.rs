@@ -1,0 +1,264 @@
+//! One provider's address and secrets, and the HTTP exchange with it.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::model::wire::{Failure, provider_error};
+use crate::util::{causes, excerpt};
+use crate::{Error, ModelError, ModelErrorKind as Kind};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ERROR_BODY_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(in crate::model) struct Endpoint {
+    url: Url,
+    key: Option<SecretString>,
+    key_header: Option<&'static str>,
+    headers: HeaderMap,
+    proxy: Option<Url>,
+    connect_timeout: Duration,
+    hosts_client: Option<Client>,
+    /// Made at the first call, when all settings are known.
+    client: Arc<OnceLock<Result<Client, String>>>,
+    /// What to do about a refused key, and about a server out of reach.
+    pub(super) advice: [String; 2],
+}
+
+/// What a response says of itself, for any error that its body turns out to hold.
+pub(in crate::model) struct Receipt {
+    status: u16,
+    request_id: Option<String>,
+    hint: Option<Duration>,
+}
+
+impl Endpoint {
+    pub(super) fn new(url: &str) -> Result<Self, Error> {
+        Ok(Self {
+            url: parse(url, "the address must be a URL such as https://api.openai.com/v1")?,
+            key: None,
+            key_header: None,
+            headers: HeaderMap::new(),
+            proxy: None,
+            connect_timeout: CONNECT_TIMEOUT,
+            hosts_client: None,
+            client: Arc::default(),
+            advice: ["check the API key", "check the address"].map(String::from),
+        })
+    }
+
+    pub(super) fn complete(&mut self, path: &str, key_header: Option<&'static str>) {
+        if self.url.path() == "/" {
+            self.url.set_path(path);
+        }
+        self.key_header = key_header;
+    }
+
+    pub(super) fn set_key(&mut self, key: &str) {
+        self.key = Some(key.trim()).filter(|key| !key.is_empty()).map(SecretString::from);
+    }
+
+    pub(super) fn set_header(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let header = HeaderName::try_from(name).ok().zip(sensitive(value.trim()));
+        let illegal = || {
+            format!(
+                "the name or the value of the header `{}` has a character that HTTP forbids",
+                excerpt(name, 64).escape_debug()
+            )
+        };
+        header.map(|(name, value)| drop(self.headers.insert(name, value))).ok_or_else(|| Error::Config(illegal()))
+    }
+
+    pub(super) fn set_proxy(&mut self, url: &str) -> Result<(), Error> {
+        (self.proxy, self.client) =
+            (Some(parse(url, "the proxy must be a URL such as http://proxy:3128")?), Arc::default());
+        Ok(())
+    }
+
+    pub(super) fn set_connect_timeout(&mut self, timeout: Duration) {
+        (self.connect_timeout, self.client) = (timeout, Arc::default());
+    }
+
+    pub(super) fn set_client(&mut self, client: Client) {
+        (self.hosts_client, self.key_header) = (Some(client), None);
+    }
+
+    pub(super) fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
+    }
+
+    /// The address without the parts that may hold a secret.
+    pub(in crate::model) fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    fn client(&self) -> Result<&Client, Failure> {
+        let build = || {
+            let proxy = self.proxy.clone().map(Proxy::all).transpose()?;
+            proxy.into_iter().fold(http_client().connect_timeout(self.connect_timeout), ClientBuilder::proxy).build()
+        };
+        let own = || self.client.get_or_init(|| build().map_err(|error| causes(&error))).as_ref();
+        let client = self.hosts_client.as_ref().map_or_else(own, Ok);
+        client.map_err(|cause| Failure::new(Kind::Rejected, format!("there is no HTTP client: {cause}")))
+    }
+
+    fn url(&self, path: &str) -> Url {
+        let (mut url, base) = (self.url.clone(), self.url.path().trim_end_matches('/'));
+        // Anthropic's clients are given the address without its version.
+        let version = if path == "messages" && !base.ends_with("/v1") { "/v1" } else { "" };
+        url.set_path(&format!("{base}{version}/{path}"));
+        url
+    }
+
+    /// Sends `body`, and gives the response if its status is a success.
+    pub(in crate::model) async fn post(
+        &self,
+        path: &str,
+        headers: &[(&'static str, &'static str)],
+        body: bytes::Bytes,
+        patience: Duration,
+    ) -> Result<(Response, Receipt), Failure> {
+        let mut request = self.client()?.post(self.url(path)).header(CONTENT_TYPE, "application/json").body(body);
+        request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
+            let (name, scheme) =
+                self.key_header.map_or((AUTHORIZATION, "Bearer "), |name| (HeaderName::from_static(name), ""));
+            let illegal = || Failure::new(Kind::Auth, "the API key holds a line break or another control character");
+            request = request
+                .headers(HeaderMap::from_iter([(name, sensitive(&format!("{scheme}{key}")).ok_or_else(illegal)?)]));
+        }
+        let response = timeout(patience, request.headers(self.headers.clone()).send()).await;
+        let response = response.map_err(|_| Failure::went_quiet(patience))?.map_err(|error| {
+            let kind = if error.is_timeout() { Kind::Timeout } else { Kind::Unavailable };
+            Failure::new(kind, format!("no connection ({})", causes(&error.without_url())))
+        })?;
+        let receipt = Receipt::of(&response);
+        if response.status().is_success() {
+            Ok((response, receipt))
+        } else {
+            Err(receipt.stamp(refusal(response).await))
+        }
+    }
+
+    /// Makes an error fit to show: it names the server, holds no secret, is short and says what to do.
+    pub(super) fn explain(&self, model: &str, error: ModelError) -> ModelError {
+        let advice = match (error.kind(), error.status()) {
+            (Kind::Auth, _) => format!("; {}", self.advice[0]),
+            (Kind::Unavailable, None) => format!("; {}", self.advice[1]),
+            (_, Some(300..400)) => "; redirects are not followed, so check the address".to_owned(),
+            (_, Some(404)) => "; check the model's name and the address".to_owned(),
+            _ => String::new(),
+        };
+        // Scrubbed before it is cut, or the cut could leave half a key.
+        let tidy = |text: &str, bytes| {
+            let text = self.scrub(text);
+            excerpt(text.split_whitespace().take(bytes).collect::<Vec<_>>().join(" ").trim_end_matches('.'), bytes)
+        };
+        let id = error.request_id().map(|id| tidy(id, 100));
+        let note = id.as_ref().map(|id| format!(" (request {id})")).unwrap_or_default();
+        let error = error.with_response(None, None, id.as_deref());
+        error.map_message(|text| {
+            format!("model `{model}` at {} failed: {}{note}{advice}", self.origin(), tidy(&text, 500))
+        })
+    }
+
+    fn scrub(&self, text: &str) -> String {
+        let headers =
+            self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next().map(str::to_owned));
+        let maybe = self
+            .url
+            .query_pairs()
+            .map(|(_, value)| value.into_owned())
+            .chain(headers)
+            .filter(|value| value.len() >= 12);
+        let passwords = [Some(&self.url), self.proxy.as_ref()].into_iter().filter_map(|url| url?.password());
+        // A key such as `x` or `ollama` is a stand-in for servers that need none.
+        let key = self.key.as_ref().map(ExposeSecret::expose_secret).filter(|key| key.len() >= 8);
+        let secrets = key.into_iter().chain(passwords).map(str::to_owned).chain(maybe);
+        secrets.fold(text.to_owned(), |text, secret| text.replace(&secret, "[redacted]"))
+    }
+}
+
+impl Receipt {
+    fn of(response: &Response) -> Self {
+        let headers = response.headers();
+        let request_id =
+            ["x-request-id", "request-id", "apim-request-id"].into_iter().find_map(|name| header(headers, name));
+        Self {
+            status: response.status().as_u16(),
+            request_id: request_id.map(str::to_owned),
+            hint: retry_hint(headers),
+        }
+    }
+
+    pub(in crate::model) fn stamp(&self, failure: Failure) -> Failure {
+        failure.map(|error| error.with_response(Some(self.status), self.hint, self.request_id.as_deref()))
+    }
+}
+
+pub(crate) fn http_client() -> ClientBuilder {
+    Client::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A redirect could take the prompt and the key to another host.
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
+}
+
+pub(in crate::model) fn chunks(response: Response) -> impl Stream<Item = Result<bytes::Bytes, String>> + Send {
+    response.bytes_stream().map_err(|error| causes(&error.without_url()))
+}
+
+/// The text is not repeated, since it may hold a password.
+fn parse(url: &str, rule: &str) -> Result<Url, Error> {
+    Url::parse(url.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| Error::Config(rule.into()))
+}
+
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+async fn refusal(response: Response) -> Failure {
+    let (status, verdict) =
+        (response.status(), header(response.headers(), "x-should-retry").and_then(|word| word.parse().ok()));
+    let (mut chunks, mut body) = (std::pin::pin!(chunks(response)), Vec::new());
+    let read_start = async {
+        while let Some(Ok(chunk)) = chunks.next().await.filter(|_| body.len() < ERROR_BODY_BYTES) {
+            body.extend_from_slice(&chunk);
+        }
+    };
+    timeout(CONNECT_TIMEOUT, read_start).await.ok();
+    let body = serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
+    let Failure { error, may_pass } = provider_error(Some(status.as_u16()), &body);
+    let heading = format!("HTTP {} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
+    Failure {
+        error: error.map_message(|text| format!("{}: {text}", heading.trim_end())),
+        may_pass: verdict.unwrap_or(may_pass),
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok().map(str::trim)
+}
+
+fn retry_hint(headers: &HeaderMap) -> Option<Duration> {
+    let number = |name, unit: f64| {
+        let seconds = header(headers, name)?.parse::<f64>().ok().filter(|number| *number >= 0.0)? * unit;
+        Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    };
+    // Measured by the server's own clock, if it gives that.
+    let date = |name| httpdate::parse_http_date(header(headers, name)?).ok();
+    let until = || date("retry-after")?.duration_since(date("date").unwrap_or_else(SystemTime::now)).ok();
+    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(until)
+}

@@ -1,0 +1,237 @@
+//! The providers that are known by name. Another one is a row.
+
+use super::Provider;
+use crate::Error;
+use crate::model::Quirk::{
+    AlternatingRoles, EchoReasoning, MaxCompletionTokens, NestedEffort, NoImages, NoJsonSchema, NoPdfs, NoStreamUsage,
+    SchemaWithTools, ShortCallIds, ThoughtSignatures,
+};
+use crate::model::wire::Quirks;
+use crate::model::{Format, Quirk};
+use crate::util::suggest;
+
+pub(in crate::model) struct Profile {
+    pub(in crate::model) name: &'static str,
+    format: Format,
+    /// Empty if every customer has their own.
+    url: &'static str,
+    /// What follows an address that is given without a path.
+    path: &'static str,
+    /// The domain by which a hosted service is known. A service with one needs a key.
+    domain: Option<&'static str>,
+    pub(in crate::model) url_variable: &'static str,
+    pub(in crate::model) key_variable: &'static str,
+    key_header: Option<&'static str>,
+    pub(super) quirks: &'static [Quirk],
+}
+
+const CHAT: Profile = Profile {
+    name: "",
+    format: Format::Chat,
+    url: "",
+    path: "/v1",
+    domain: None,
+    url_variable: "",
+    key_variable: "",
+    key_header: None,
+    quirks: &[],
+};
+
+pub(in crate::model) static PROFILES: [Profile; 11] = [
+    Profile {
+        name: "openai",
+        format: Format::Responses,
+        url: "https://api.openai.com/v1",
+        path: "",
+        domain: Some("api.openai.com"),
+        url_variable: "OPENAI_BASE_URL",
+        key_variable: "OPENAI_API_KEY",
+        quirks: &[MaxCompletionTokens, SchemaWithTools],
+        ..CHAT
+    },
+    Profile {
+        name: "anthropic",
+        format: Format::Anthropic,
+        url: "https://api.anthropic.com/v1",
+        domain: Some("api.anthropic.com"),
+        url_variable: "ANTHROPIC_BASE_URL",
+        key_variable: "ANTHROPIC_API_KEY",
+        quirks: &[SchemaWithTools],
+        ..CHAT
+    },
+    Profile {
+        name: "azure",
+        format: Format::Responses,
+        path: "/openai/v1",
+        domain: Some("azure.com"),
+        url_variable: "AZURE_OPENAI_ENDPOINT",
+        key_variable: "AZURE_OPENAI_API_KEY",
+        key_header: Some("api-key"),
+        quirks: &[MaxCompletionTokens, SchemaWithTools],
+        ..CHAT
+    },
+    Profile {
+        name: "gemini",
+        url: "https://generativelanguage.googleapis.com/v1beta/openai",
+        path: "/v1beta/openai",
+        domain: Some("generativelanguage.googleapis.com"),
+        url_variable: "GEMINI_BASE_URL",
+        key_variable: "GEMINI_API_KEY",
+        quirks: &[ThoughtSignatures, NoPdfs],
+        ..CHAT
+    },
+    Profile {
+        name: "openrouter",
+        url: "https://openrouter.ai/api/v1",
+        path: "/api/v1",
+        domain: Some("openrouter.ai"),
+        url_variable: "OPENROUTER_BASE_URL",
+        key_variable: "OPENROUTER_API_KEY",
+        quirks: &[NestedEffort],
+        ..CHAT
+    },
+    Profile {
+        name: "groq",
+        url: "https://api.groq.com/openai/v1",
+        path: "/openai/v1",
+        domain: Some("api.groq.com"),
+        url_variable: "GROQ_BASE_URL",
+        key_variable: "GROQ_API_KEY",
+        quirks: &[MaxCompletionTokens, NoPdfs],
+        ..CHAT
+    },
+    Profile {
+        name: "deepseek",
+        url: "https://api.deepseek.com/v1",
+        domain: Some("api.deepseek.com"),
+        url_variable: "DEEPSEEK_BASE_URL",
+        key_variable: "DEEPSEEK_API_KEY",
+        quirks: &[EchoReasoning, NoJsonSchema, NoImages, NoPdfs],
+        ..CHAT
+    },
+    Profile {
+        name: "mistral",
+        url: "https://api.mistral.ai/v1",
+        domain: Some("api.mistral.ai"),
+        url_variable: "MISTRAL_BASE_URL",
+        key_variable: "MISTRAL_API_KEY",
+        quirks: &[ShortCallIds, AlternatingRoles, NoStreamUsage, NoPdfs],
+        ..CHAT
+    },
+    // These two serve Mistral's models too, whose templates are as strict as its service.
+    Profile {
+        name: "vllm",
+        url: "http://127.0.0.1:8000/v1",
+        url_variable: "VLLM_BASE_URL",
+        key_variable: "VLLM_API_KEY",
+        quirks: &[ShortCallIds, AlternatingRoles, NoPdfs],
+        ..CHAT
+    },
+    Profile {
+        name: "llamacpp",
+        url: "http://127.0.0.1:8080/v1",
+        url_variable: "LLAMACPP_BASE_URL",
+        key_variable: "LLAMACPP_API_KEY",
+        quirks: &[ShortCallIds, AlternatingRoles, NoPdfs],
+        ..CHAT
+    },
+    Profile {
+        name: "ollama",
+        url: "http://127.0.0.1:11434/v1",
+        url_variable: "OLLAMA_HOST",
+        key_variable: "OLLAMA_API_KEY",
+        quirks: &[NoPdfs],
+        ..CHAT
+    },
+];
+
+impl Profile {
+    pub(in crate::model) fn named(name: &str) -> Result<&'static Self, Error> {
+        let hint = || suggest(name, PROFILES.iter().map(|profile| profile.name));
+        let unknown = || Error::Config(format!("there is no provider `{name}`; {}", hint()));
+        PROFILES.iter().find(|profile| profile.name == name).ok_or_else(unknown)
+    }
+
+    pub(super) fn at(host: &str) -> Option<&'static Self> {
+        let is_within = |domain| host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        PROFILES.iter().find(|profile| profile.domain.is_some_and(is_within))
+    }
+
+    pub(in crate::model) fn provider(&self, url: Option<&str>) -> Result<Provider, Error> {
+        let mut provider = match url {
+            None if self.url.is_empty() => {
+                return Err(Error::Config(format!(
+                    "the provider `{}` needs an address, such as {}",
+                    self.name, self.url_variable
+                )));
+            }
+            // Its variable is how people reach every other server that claims to be like it.
+            Some(url) if self.name == "openai" => return Provider::new(Format::Chat, url),
+            Some(url) if self.name == "ollama" => Provider::new(self.format, &ollama_url(url))?,
+            url => Provider::new(self.format, url.unwrap_or(self.url))?,
+        };
+        provider.endpoint.complete(self.path, self.key_header);
+        Ok(Provider { name: self.name.into(), quirks: Quirks::of(self.quirks), ..provider })
+    }
+
+    /// Like [`provider`](Self::provider), with the address and the key that its variables have.
+    pub(in crate::model) fn configured(
+        &self,
+        variable: impl Fn(&str) -> Option<String>,
+        has_key: bool,
+    ) -> Result<Provider, Error> {
+        let (url, key) = (variable(self.url_variable), variable(self.key_variable));
+        let missing =
+            |name| Error::Config(format!("a model of `{}` needs {name}, in the environment or in .env", self.name));
+        match (&url, &key) {
+            (None, _) if self.url.is_empty() => return Err(missing(self.url_variable)),
+            (None, None) if self.domain.is_some() && !has_key => return Err(missing(self.key_variable)),
+            _ => {}
+        }
+        let wrong = |error| Error::Config(format!("{} is wrong: {error}", self.url_variable));
+        let mut provider = self.provider(url.as_deref()).map_err(wrong)?.api_key(key.unwrap_or_default());
+        let start = if self.domain.is_some() { "check the network and" } else { "start the server, or check" };
+        provider.endpoint.advice = [format!("check {}", self.key_variable), format!("{start} {}", self.url_variable)];
+        Ok(provider)
+    }
+}
+
+/// Ollama's own programs take a bare host, a bare port or a URL.
+fn ollama_url(host: &str) -> String {
+    let host = host.trim_end_matches('/').trim_end_matches("/v1");
+    let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    match host {
+        _ if host.contains("://") => format!("{host}/v1"),
+        _ if host.starts_with(':') => format!("http://127.0.0.1{host}/v1"),
+        _ if has_port => format!("http://{host}/v1"),
+        _ => format!("http://{host}:11434/v1"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ollama_host_takes_the_forms_that_ollama_does() {
+        for (host, url) in [
+            (":9", "http://127.0.0.1:9/v1"),
+            ("localhost", "http://localhost:11434/v1"),
+            ("[::1]", "http://[::1]:11434/v1"),
+            ("localhost:9", "http://localhost:9/v1"),
+            ("https://localhost/v1/", "https://localhost/v1"),
+        ] {
+            assert_eq!(ollama_url(host), url);
+        }
+    }
+
+    #[test]
+    fn openai_is_spoken_to_in_responses_and_another_address_in_chat_with_that_hosts_quirks() {
+        let at = |url| {
+            Profile::named("openai").unwrap().provider(url).map(|provider| (provider.format, provider.quirks)).unwrap()
+        };
+        assert_eq!(at(None).0, Format::Responses);
+        assert_eq!(at(Some("https://api.mistral.ai/v1")), (Format::Chat, Provider::named("mistral").unwrap().quirks));
+        assert_eq!(at(Some("https://notapi.mistral.ai/v1")), (Format::Chat, Quirks::default()));
+    }
+}

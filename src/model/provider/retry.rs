@@ -1,0 +1,92 @@
+//! The one place where a provider's calls wait their turn and are tried again.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+use super::Provider;
+use super::throttle::{Pass, Standing};
+use crate::model::Progress;
+use crate::model::wire::Failure;
+use crate::{ModelError, ModelErrorKind};
+
+/// How often a call is told to slow down while others get through, before that counts as its failure.
+const MAX_SLOWDOWNS: usize = 30;
+
+/// One call, as far as its tries need to know.
+pub(in crate::model) struct Errand<'a> {
+    pub(in crate::model) model: &'a str,
+    pub(in crate::model) run: &'a Arc<str>,
+    /// An estimate of what it will read and write.
+    pub(in crate::model) tokens: u64,
+    pub(in crate::model) progress: &'a Progress,
+}
+
+impl Provider {
+    /// `attempt` gives its value, and the tokens that it used if it knows.
+    pub(in crate::model) async fn persist<T, F>(
+        &self,
+        errand: Errand<'_>,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, ModelError>
+    where
+        F: Future<Output = Result<(T, Option<u64>), Failure>>,
+    {
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(Duration::from_secs(8));
+        let (mut delays, standing) =
+            (backoff.without_max_times().with_jitter().build(), self.throttle.standing(errand.model));
+        let (mut retries, mut slowdowns, mut successes) = (0, 0, standing.successes.load(Relaxed));
+        loop {
+            let pass = self.wait_turn(&errand, &standing).await;
+            let Failure { error, may_pass } = match attempt().await {
+                Ok((value, used)) => {
+                    standing.successes.fetch_add(1, Relaxed);
+                    pass.settle(used.unwrap_or(errand.tokens));
+                    return Ok(value);
+                }
+                Err(failure) => failure,
+            };
+            let (error, hint) =
+                (self.endpoint.explain(errand.model, error.clone()), error.retry_after().unwrap_or_default());
+            // A request that was turned down used nothing. One that broke off may have used it all.
+            pass.settle(if error.status().is_some_and(|status| status < 300) { errand.tokens } else { 0 });
+            if may_pass && hint > self.longest_wait {
+                return Err(error.map_message(|text| format!("{text} (the server asks to wait {} s)", hint.as_secs())));
+            }
+            let is_limited = error.kind() == ModelErrorKind::RateLimited;
+            let others_get_through = std::mem::replace(&mut successes, standing.successes.load(Relaxed)) != successes;
+            if is_limited && may_pass {
+                standing.keep_quiet(hint);
+            }
+            if is_limited && others_get_through && self.retries > 0 && slowdowns < MAX_SLOWDOWNS {
+                (slowdowns, retries) = (slowdowns + 1, 0);
+            } else {
+                retries += 1;
+            }
+            if !may_pass || retries > self.retries {
+                return Err(error);
+            }
+            // Added to the hint, so that the calls of a fan-out do not all come back at one instant.
+            let delay = hint.saturating_add(delays.next().unwrap_or_default());
+            errand.progress.retry(&error, delay);
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// A model that is to be left alone keeps no place from the provider's others.
+    async fn wait_turn(&self, errand: &Errand<'_>, standing: &Standing) -> Pass<'_> {
+        loop {
+            if let Some(until) = standing.quiet_until() {
+                tokio::time::sleep_until(until).await;
+            }
+            let pass = self.throttle.admit(errand.run, errand.tokens).await;
+            if standing.quiet_until().is_none() {
+                return pass;
+            }
+            pass.settle(0);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Model calls in a file, one line of JSON each, to be answered again without a provider.
+
+mod line;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use line::{Asked, Line};
+
+use super::{Model, Progress, Reply, Request};
+use crate::util::lock;
+use crate::{Error, ModelError, ModelErrorKind};
+
+const HEADER: &str = r#"{"greenroom_recording":1}"#;
+const MAX_BYTES: usize = 1 << 30;
+
+/// Writes what models are asked and what they answer to a file, for a [`Replay`].
+///
+/// It sees only requests and replies, so no key or header gets into the file. The replies do, and the start of
+/// the message before each.
+#[derive(Debug, Clone)]
+pub struct Recorder(Arc<Mutex<File>>);
+
+impl Recorder {
+    /// Begins a recording. It takes the place of an older one at `path`, but of no other file.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let create = || {
+            let mut start = Vec::new();
+            if path.is_file()
+                && File::open(path)?.take(22).read_to_end(&mut start)? > 0
+                && !HEADER.as_bytes().starts_with(&start)
+            {
+                return Err(std::io::Error::other("it exists, and is no recording"));
+            }
+            let mut file = File::create(path)?;
+            writeln!(file, "{HEADER}").map(|()| file)
+        };
+        let file = create().map_err(|error| Error::Config(format!("cannot record to {}: {error}", path.display())))?;
+        Ok(Self(Arc::new(Mutex::new(file))))
+    }
+
+    /// `model`, with each of its calls recorded as it ends.
+    pub fn wrap(&self, model: impl Model) -> Arc<dyn Model> {
+        Arc::new(Recorded { model, recorder: self.clone() })
+    }
+}
+
+struct Recorded<M> {
+    model: M,
+    recorder: Recorder,
+}
+
+#[async_trait]
+impl<M: Model> Model for Recorded<M> {
+    fn name(&self) -> &str {
+        self.model.name()
+    }
+
+    async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
+        let outcome = self.model.reply(request, progress).await;
+        let line = serde_json::to_string(&Line::new(request, &outcome)).map_err(std::io::Error::from);
+        let written = line.and_then(|line| lock(&self.recorder.0).write_all((line + "\n").as_bytes()));
+        // The reply was paid for, and the run needs it more than the file does.
+        if let Err(error) = written {
+            tracing::warn!("a model call could not be recorded: {error}");
+        }
+        outcome
+    }
+}
+
+/// A model that answers from a [recording](Recorder), whatever the order of the calls. Tools really run.
+///
+/// A call is known by its agent, instructions, tools and messages, but not by any id. One that was not recorded fails, and
+/// says where it differs.
+#[derive(Debug, Clone)]
+pub struct Replay(Arc<Mutex<Vec<(Line, bool)>>>);
+
+impl Replay {
+    /// Reads a recording.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let wrong = |fault: String| Error::Config(format!("cannot replay {}: {fault}", path.display()));
+        let mut file = BufReader::new(File::open(path).map_err(|error| wrong(error.to_string()))?);
+        let start = String::from_utf8_lossy(file.fill_buf().map_err(|error| wrong(error.to_string()))?).into_owned();
+        if !start.trim_start_matches('\u{feff}').starts_with(HEADER) {
+            return Err(wrong("it is no recording that this version of greenroom reads".into()));
+        }
+        let text = crate::text::read(file, MAX_BYTES).map_err(wrong)?;
+        let lines = text.lines().zip(1..).skip(1).filter(|(line, _)| !line.trim().is_empty());
+        let read = |(line, number)| {
+            serde_json::from_str(line)
+                .map(|line| (line, false))
+                .map_err(|error| wrong(format!("line {number} is damaged: {error}")))
+        };
+        Ok(Self(Arc::new(Mutex::new(lines.map(read).collect::<Result<_, _>>()?))))
+    }
+
+    /// How many recorded calls have not been made again.
+    pub fn unused(&self) -> usize {
+        lock(&self.0).iter().filter(|(_, is_used)| !is_used).count()
+    }
+}
+
+#[async_trait]
+impl Model for Replay {
+    fn name(&self) -> &str {
+        "replay"
+    }
+
+    /// Calls that are alike get their replies in turn. The last serves again, as for an agent that was restarted.
+    async fn reply(&self, request: &Request, _: &Progress) -> Result<Reply, ModelError> {
+        let (asked, mut lines) = (Asked::of(request), lock(&self.0));
+        let unused = lines.iter().position(|(line, is_used)| !is_used && line.asked == asked);
+        let Some(at) = unused.or_else(|| lines.iter().rposition(|(line, _)| line.asked == asked)) else {
+            let difference = asked.difference(lines.iter().map(|(line, _)| &line.asked), request);
+            let message = format!("the recording has no such call of `{}`: {difference}", request.agent);
+            return Err(ModelError::new(ModelErrorKind::Rejected, message));
+        };
+        lines[at].1 = true;
+        lines[at].0.outcome()
+    }
+}

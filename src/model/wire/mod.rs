@@ -1,0 +1,214 @@
+//! The three wire formats. Nothing here knows of addresses, keys or retries.
+
+mod anthropic;
+mod chat;
+mod failure;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(fuzzing), allow(unreachable_pub))]
+pub mod fuzz;
+mod history;
+mod json;
+mod quirk;
+mod read;
+mod responses;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+pub(super) use failure::{Failure, provider_error};
+use history::History;
+pub use quirk::Quirk;
+pub(super) use quirk::Quirks;
+pub(super) use read::{Bounds, read, read_all};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Progress, Reply, Request};
+use crate::Block;
+
+/// A way to talk to a model server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Format {
+    /// OpenAI's Chat Completions, which most servers speak.
+    Chat,
+    /// OpenAI's Responses, with nothing stored at the provider.
+    Responses,
+    /// Anthropic's Messages.
+    Anthropic,
+}
+
+/// Whom a request is written for, and how.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub(super) format: Format,
+    pub(super) model: &'a str,
+    /// Names the provider and the model. Opaque data goes back only under the same name.
+    pub(super) origin: &'a str,
+    pub(super) quirks: Quirks,
+    pub(super) stream: bool,
+    pub(super) allowed: Extras,
+    /// Whether the last message is a reply that the provider paused.
+    pub(super) resumes: bool,
+}
+
+/// What a request can do without, if a server refuses it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Extras {
+    /// Earlier reasoning, sent back.
+    pub(super) reasoning: bool,
+    /// The request for reasoning that can be sent back.
+    pub(super) encryption: bool,
+    /// Attachments other than those of the prompt at hand.
+    pub(super) attachments: bool,
+    /// The answer's schema, for the server to enforce.
+    pub(super) schema: bool,
+}
+
+pub(super) struct Encoded {
+    pub(super) body: Body,
+    pub(super) carries: Extras,
+    /// The tools' own names by their names on the wire, where those differ.
+    names: HashMap<String, String>,
+    /// A hash of all that precedes the reply, if reasoning is bound to that.
+    prefix: Option<String>,
+}
+
+/// A request's fields. It serializes with the conversation after what never changes and before what may.
+pub(super) struct Body(Map<String, Value>);
+
+pub(super) struct Decoded {
+    pub(super) reply: Reply,
+    /// The provider wants the reply sent back, to go on with it.
+    pub(super) paused: bool,
+}
+
+/// Servers omit, null, repeat and retype fields, so a decoder asks for little. It never takes a failure for an answer.
+trait Decoder: Send {
+    fn whole(&mut self, body: &Value) -> Result<(), Failure>;
+
+    fn event(&mut self, event: &Value, progress: &Progress) -> Result<Sign, Failure>;
+
+    /// `is_marked`: whether the transport marked the end, as opposed to just stopping.
+    fn finish(&mut self, is_marked: bool) -> Result<Decoded, Failure>;
+}
+
+/// What an event says of its stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Sign {
+    KeepAlive,
+    Progress,
+    /// Only the usage may follow.
+    Finished,
+    End,
+}
+
+impl Format {
+    pub(super) fn path(self) -> &'static str {
+        match self {
+            Self::Chat => "chat/completions",
+            Self::Responses => "responses",
+            Self::Anthropic => "messages",
+        }
+    }
+
+    pub(super) fn headers(self) -> &'static [(&'static str, &'static str)] {
+        if self == Self::Anthropic { &[("anthropic-version", anthropic::VERSION)] } else { &[] }
+    }
+
+    fn decoder(self) -> Box<dyn Decoder> {
+        match self {
+            Self::Chat => Box::<chat::Assembler>::default(),
+            Self::Responses => Box::<responses::Assembler>::default(),
+            Self::Anthropic => Box::<anthropic::Assembler>::default(),
+        }
+    }
+}
+
+impl Extras {
+    pub(super) const ALL: Self = Self { reasoning: true, encryption: true, attachments: true, schema: true };
+}
+
+impl Target<'_> {
+    pub(super) fn encode(self, request: &Request) -> Result<Encoded, Failure> {
+        let mut encoded = Encoded {
+            body: Body(Map::new()),
+            carries: Extras::default(),
+            names: history::renamed(request),
+            prefix: None,
+        };
+        let history = History::of(request, self)?;
+        let may_enforce = self.allowed.schema
+            && !self.quirks.has(Quirk::NoJsonSchema)
+            && (request.tools.is_empty() || self.quirks.has(Quirk::SchemaWithTools));
+        let schema = request.output.as_deref().filter(|_| may_enforce).and_then(crate::schema::strict);
+        (encoded.carries.attachments, encoded.carries.schema) = (history.has_old_attachments, schema.is_some());
+        encoded.body.set("model", self.model);
+        encoded.body.set("stream", self.stream.then_some(true));
+        encoded.body.set("temperature", request.temperature);
+        let write = match self.format {
+            Format::Chat => chat::encode,
+            Format::Responses => responses::encode,
+            Format::Anthropic => anthropic::encode,
+        };
+        write(self, request, history, schema, &mut encoded);
+        Ok(encoded)
+    }
+}
+
+impl Encoded {
+    /// Gives the reply's calls their tools' own names, and marks its opaque data with where it is valid.
+    pub(super) fn claim(&self, origin: &str, reply: &mut Reply) {
+        for block in &mut reply.content {
+            match block {
+                Block::Call(call) => self.names.get(&call.tool).into_iter().for_each(|own| call.tool.clone_from(own)),
+                Block::Opaque { provider, data } => {
+                    origin.clone_into(provider);
+                    self.prefix.iter().for_each(|prefix| data["prefix"] = prefix.as_str().into());
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Body {
+    const FIRST: [&str; 6] = ["model", "instructions", "system", "tools", "messages", "input"];
+
+    /// Null and an empty list mean unset, and are left out.
+    fn set(&mut self, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        if !value.is_null() && !value.as_array().is_some_and(Vec::is_empty) {
+            self.0.insert(field.into(), value);
+        }
+    }
+
+    pub(super) fn take_json(&mut self) -> Vec<u8> {
+        serde_json::to_vec(&Self(std::mem::take(&mut self.0))).unwrap_or_default()
+    }
+
+    /// Objects merge, null takes a field out, and `tools` are added to those on offer.
+    pub(super) fn patch(&mut self, patch: &Map<String, Value>) {
+        merge(&mut self.0, patch);
+    }
+}
+
+fn merge(fields: &mut Map<String, Value>, patch: &Map<String, Value>) {
+    for (name, value) in patch {
+        match (fields.get_mut(name), value) {
+            (_, Value::Null) => drop(fields.remove(name)),
+            (Some(Value::Object(fields)), Value::Object(patch)) => merge(fields, patch),
+            (Some(Value::Array(tools)), Value::Array(more)) if name == "tools" => tools.extend_from_slice(more),
+            _ => drop(fields.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+impl Serialize for Body {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let first = Self::FIRST.iter().filter_map(|name| self.0.get_key_value(*name));
+        serializer.collect_map(first.chain(self.0.iter().filter(|(name, _)| !Self::FIRST.contains(&name.as_str()))))
+    }
+}

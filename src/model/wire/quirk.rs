@@ -1,0 +1,49 @@
+//! The ways in which servers differ within one format.
+
+/// Something that a server needs, lacks or can do, beyond its [`Format`](super::Format).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Quirk {
+    /// Chat: the output cap is `max_completion_tokens`, not `max_tokens`.
+    MaxCompletionTokens,
+    /// Chat: it refuses `stream_options`.
+    NoStreamUsage,
+    /// Call ids are exactly nine letters or digits.
+    ShortCallIds,
+    /// Chat: a user's message may follow neither another nor a tool's result.
+    AlternatingRoles,
+    /// Chat: it wants `reasoning_content` back with every message that makes calls.
+    EchoReasoning,
+    /// Chat: it wants a thought signature on the calls of other models too.
+    ThoughtSignatures,
+    /// Chat: the effort is `reasoning.effort`, not `reasoning_effort`.
+    NestedEffort,
+    /// It cannot enforce the schema of an answer.
+    NoJsonSchema,
+    /// It can enforce that schema and still let the model call tools.
+    SchemaWithTools,
+    /// It takes no images.
+    NoImages,
+    /// It takes no PDFs.
+    NoPdfs,
+    /// Anthropic: requests are not marked for caching.
+    NoPromptCache,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::model) struct Quirks(u32);
+
+impl Quirks {
+    pub(in crate::model) fn of(quirks: &[Quirk]) -> Self {
+        quirks.iter().fold(Self::default(), |set, quirk| set.with(*quirk, true))
+    }
+
+    pub(in crate::model) fn with(self, quirk: Quirk, is_on: bool) -> Self {
+        Self(self.0 & !(1 << quirk as u32) | u32::from(is_on) << quirk as u32)
+    }
+
+    pub(super) fn has(self, quirk: Quirk) -> bool {
+        self.0 & 1 << quirk as u32 != 0
+    }
+}

@@ -1,0 +1,206 @@
+//! Reads a reply from its bytes, however they are split, within limits on time and size.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+use serde_json::Value;
+use sse_stream::{Sse, SseByteStream};
+use tokio::time::{Instant, timeout};
+
+use super::failure::{error_in, title};
+use super::{Decoded, Decoder, Failure, Format, Sign};
+use crate::model::Progress;
+use crate::{ModelError, ModelErrorKind as Kind};
+
+/// How long to wait for the usage and the end marker once a stream has said that it is finished.
+const TAIL: Duration = Duration::from_secs(2);
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Debug, Clone, Copy)]
+pub(in crate::model) struct Bounds {
+    /// For a stream's first event, or for all of a plain reply.
+    pub(in crate::model) first: Duration,
+    pub(in crate::model) idle: Duration,
+    pub(in crate::model) bytes: usize,
+}
+
+/// The chunks of a body, or why it broke off.
+pub(in crate::model) trait Chunks: Stream<Item = Result<Bytes, String>> + Send {}
+
+impl<S: Stream<Item = Result<Bytes, String>> + Send> Chunks for S {}
+
+/// What is left of a stretch of time.
+struct Patience {
+    since: Instant,
+    length: Duration,
+}
+
+impl Patience {
+    fn of(length: Duration) -> Self {
+        Self { since: Instant::now(), length }
+    }
+
+    /// Also gives up on a server that is never silent, if the time is over.
+    async fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        let left = self.length.checked_sub(self.since.elapsed()).ok_or_else(|| Failure::went_quiet(self.length))?;
+        timeout(left, work).await.map_err(|_| Failure::went_quiet(self.length))
+    }
+}
+
+/// What the server sent counts, not what it was asked for or what it calls it.
+pub(in crate::model) async fn read(
+    format: Format,
+    chunks: impl Chunks,
+    bounds: Bounds,
+    since: Instant,
+    progress: &Progress,
+) -> Result<Decoded, Failure> {
+    let (mut chunks, patience, mut decoder) =
+        (pin!(bounded(chunks, bounds.bytes).fuse()), Patience { since, length: bounds.first }, format.decoder());
+    let is_content = |byte: &u8| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte);
+    let mut head = Vec::new();
+    while let Some(chunk) = patience.wait(chunks.next()).await?.transpose()? {
+        head.extend(chunk.iter().position(is_content).map_or(&[][..], |start| &chunk[start..]));
+        if !head.is_empty() {
+            break;
+        }
+    }
+    match head.first() {
+        None => Err(Failure::broke_off()),
+        // A comment, or one of the fields of an event.
+        Some(b':' | b'd' | b'e' | b'i' | b'r') => {
+            read_events(&mut *decoder, stream::iter([Ok(head.into())]).chain(chunks), patience, bounds.idle, progress)
+                .await
+        }
+        Some(_) => {
+            let body = parse(&collect(chunks, head, &patience).await?)?;
+            // A list is how Google wraps its errors.
+            error_in(body.get(0).unwrap_or(&body))?;
+            decoder.whole(&body)?;
+            decoder.finish(true)
+        }
+    }
+}
+
+pub(in crate::model) async fn read_all(chunks: impl Chunks, bounds: Bounds) -> Result<Value, Failure> {
+    let body = parse(&collect(bounded(chunks, bounds.bytes), Vec::new(), &Patience::of(bounds.first)).await?)?;
+    error_in(&body).map(|()| body)
+}
+
+async fn collect(
+    chunks: impl Stream<Item = Result<Bytes, ModelError>>,
+    mut body: Vec<u8>,
+    patience: &Patience,
+) -> Result<Vec<u8>, Failure> {
+    let mut chunks = pin!(chunks);
+    while let Some(chunk) = patience.wait(chunks.next()).await?.transpose()? {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+async fn read_events(
+    decoder: &mut dyn Decoder,
+    chunks: impl Stream<Item = Result<Bytes, ModelError>>,
+    mut patience: Patience,
+    idle: Duration,
+    progress: &Progress,
+) -> Result<Decoded, Failure> {
+    // Some servers close the stream without the blank line that ends their last event.
+    let has_ended = AtomicBool::new(false);
+    let ending = stream::once(async {
+        has_ended.store(true, Relaxed);
+        Ok(Bytes::from_static(b"\n\n"))
+    });
+    let (mut events, mut is_finished) = (pin!(SseByteStream::new(chunks.chain(ending))), false);
+    loop {
+        let next = patience.wait(events.next()).await.and_then(|event| event.transpose().map_err(unreadable));
+        let event = match next.and_then(|event| event.map(Event::of).transpose()) {
+            Ok(Some(event)) => event,
+            Err(failure) if !is_finished && !has_ended.load(Relaxed) => return Err(failure),
+            Ok(None) | Err(_) => return decoder.finish(false),
+        };
+        let sign = match event {
+            Event::KeepAlive => Sign::KeepAlive,
+            Event::Done => Sign::End,
+            Event::Data(data) => error_in(&data).and_then(|()| decoder.event(&data, progress))?,
+        };
+        match sign {
+            Sign::End => return decoder.finish(true),
+            // Renewed each time, since some servers call every chunk the last.
+            Sign::Finished => (patience, is_finished) = (Patience::of(TAIL), true),
+            Sign::Progress if !is_finished => patience = Patience::of(idle),
+            _ => {}
+        }
+    }
+}
+
+enum Event {
+    KeepAlive,
+    Done,
+    Data(Value),
+}
+
+impl Event {
+    fn of(Sse { event: name, data, .. }: Sse) -> Result<Self, Failure> {
+        let data = data.as_deref().unwrap_or_default().trim();
+        Ok(match (name.as_deref(), data) {
+            (Some("error"), _) => Self::Data(match serde_json::from_str::<Value>(data) {
+                Ok(error) if error_in(&error).is_err() => error,
+                error => serde_json::json!({"type": "error", "error": error.unwrap_or_else(|_| data.into())}),
+            }),
+            (Some("ping"), _) | (_, "" | "null") => Self::KeepAlive,
+            _ if data.starts_with(':') => Self::KeepAlive,
+            (_, "[DONE]") => Self::Done,
+            _ => match (parse(data.as_bytes())?, name) {
+                (Value::Object(mut fields), name) => {
+                    fields.extend(
+                        name.filter(|_| !fields.get("type").is_some_and(Value::is_string))
+                            .map(|name| ("type".into(), name.into())),
+                    );
+                    Self::Data(fields.into())
+                }
+                _ => return Err(Failure::new(Kind::BadReply, format!("an event is no object: {data}"))),
+            },
+        })
+    }
+}
+
+fn parse(json: &[u8]) -> Result<Value, Failure> {
+    serde_json::from_slice(json).map_err(|error| {
+        let text = String::from_utf8_lossy(json);
+        match title(&text) {
+            _ if error.is_eof() => Failure::broke_off(),
+            Some(title) => Failure::new(Kind::BadReply, format!("the reply is a web page: {title}")),
+            None => Failure::new(Kind::BadReply, format!("the reply is not JSON ({error}): {text}")),
+        }
+    })
+}
+
+fn bounded(chunks: impl Chunks, limit: usize) -> impl Stream<Item = Result<Bytes, ModelError>> {
+    let mut seen = 0usize;
+    chunks.map(move |chunk| {
+        let chunk =
+            chunk.map_err(|cause| ModelError::new(Kind::Unavailable, format!("the reply broke off ({cause})")))?;
+        seen = seen.saturating_add(chunk.len());
+        let too_long =
+            || ModelError::new(Kind::BadReply, format!("the reply is longer than the limit of {limit} bytes"));
+        if seen > limit { Err(too_long()) } else { Ok(chunk) }
+    })
+}
+
+fn unreadable(error: sse_stream::Error) -> Failure {
+    match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<ModelError>()) {
+        Some(cause) => cause.clone().into(),
+        None => Failure::new(Kind::BadReply, format!("the reply is no event stream: {error}")),
+    }
+}
+
+impl From<ModelError> for Failure {
+    fn from(error: ModelError) -> Self {
+        Self::new(error.kind(), error.to_string())
+    }
+}

@@ -1,0 +1,175 @@
+//! The `[providers.NAME]` and `[models.SPEC]` tables.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+
+use super::file::{Name, Seconds, TeamFile};
+use super::source::Source;
+use super::variables::expand;
+use crate::Error;
+use crate::model::{Catalog, Format, Named, Price, Provider, Quirk, Remote, ToolSpec};
+
+/// Stands for an address that holds a variable, in a table that is only checked.
+const SOME_URL: &str = "http://localhost";
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a provider's table")]
+pub(super) struct ProviderTable {
+    format: Option<Format>,
+    url: Option<Name>,
+    key: Option<Name>,
+    headers: IndexMap<String, Name>,
+    proxy: Option<Name>,
+    quirks: IndexMap<Quirk, bool>,
+    body: Map<String, Value>,
+    without: Vec<String>,
+    retries: Option<usize>,
+    longest_wait_seconds: Option<Seconds>,
+    connect_seconds: Option<Seconds>,
+    first_byte_seconds: Option<Seconds>,
+    idle_seconds: Option<Seconds>,
+    reply_bytes: Option<NonZeroUsize>,
+    in_flight: Option<NonZeroUsize>,
+    requests_per_minute: Option<NonZeroU64>,
+    tokens_per_minute: Option<NonZeroU64>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a model's table")]
+pub(super) struct ModelTable {
+    price: Option<Spanned<PriceTable>>,
+    body: Map<String, Value>,
+    without: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with the prices of a million `input` and `output` tokens")]
+struct PriceTable {
+    input: f64,
+    output: f64,
+    cached: Option<f64>,
+    cache_write: Option<f64>,
+}
+
+impl TeamFile {
+    /// Checks each model of a spec against the known providers and the file's own.
+    pub(super) fn check_spec(&self, spec: &Name, source: &Source) -> Result<(), Error> {
+        let parse = |part| Named::parse(part, self.providers.keys().map(|name| name.get_ref().as_str())).map(drop);
+        spec.get_ref().split(',').try_for_each(parse).map_err(|error| source.at(spec, error))
+    }
+
+    pub(super) fn check_providers(&self, source: &Source) -> Result<(), Error> {
+        for (name, table) in &self.providers {
+            if !ToolSpec::is_legal_name(name.get_ref()) || name.get_ref() == "local" {
+                return Err(
+                    source.on_line_of(name, "a provider's name is ASCII letters, digits, `_` and `-`, and not `local`")
+                );
+            }
+            drop(table.provider(name, source, None)?);
+        }
+        for (spec, table) in &self.models {
+            self.check_spec(spec, source)?;
+            if spec.get_ref().contains(',') || spec.get_ref().starts_with("local:") {
+                return Err(source.at(spec, "this table is for one model of a provider"));
+            }
+            table.tune(Provider::new(Format::Chat, SOME_URL)?.model("")).map_err(|error| source.at(spec, error))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn configure(&self, catalog: &mut Catalog, source: &Source) -> Result<(), Error> {
+        for (name, table) in self.providers.clone() {
+            let (source, key) = (source.clone(), name.get_ref().clone());
+            catalog.add_later(&key, Arc::new(move |catalog| table.provider(&name, &source, Some(catalog))));
+        }
+        let mut models = self.models.clone().into_iter();
+        models.try_for_each(|(spec, table)| catalog.tune(spec.get_ref(), move |model| table.tune(model)))
+    }
+}
+
+impl ProviderTable {
+    /// Without a catalog the variables are not looked up, and the table is only checked.
+    fn provider(&self, name: &Name, source: &Source, catalog: Option<&Catalog>) -> Result<Provider, Error> {
+        // These lines are named but not shown, since they may hold a secret.
+        let fill = |text: &Name| expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault));
+        let address = |text: &Name| {
+            fill(text).map(|url| if catalog.is_none() && url != *text.get_ref() { SOME_URL.into() } else { url })
+        };
+        let known = Provider::named_at(name.get_ref(), SOME_URL);
+        let mut provider = match (&self.url, known, catalog) {
+            // The key in a known provider's variable is for that provider, not for an address that a file names.
+            (Some(url), Ok(_), _) => {
+                Provider::named_at(name.get_ref(), &address(url)?).map_err(|error| source.on_line_of(url, error))?
+            }
+            (Some(url), Err(_), _) => {
+                Provider::new(Format::Chat, &address(url)?).map_err(|error| source.on_line_of(url, error))?
+            }
+            (None, Ok(_), Some(catalog)) => catalog.known(name.get_ref(), self.key.is_some())?,
+            (None, Ok(provider), None) => provider,
+            (None, Err(error), _) => {
+                return Err(source.on_line_of(name, format!("{error}; a new provider needs a `url`")));
+            }
+        };
+        if let Some(key) = &self.key {
+            provider = provider.api_key(fill(key)?);
+        }
+        for (header, value) in &self.headers {
+            provider = provider.header(header, &fill(value)?).map_err(|error| source.on_line_of(value, error))?;
+        }
+        if let Some(proxy) = &self.proxy {
+            provider = provider.proxy(&address(proxy)?).map_err(|error| source.on_line_of(proxy, error))?;
+        }
+        provider = provider.body(patch(&self.body, &self.without)).map_err(|error| source.on_line_of(name, error))?;
+        Ok(self.bound(self.quirks.iter().fold(provider, |provider, (quirk, is_on)| provider.quirk(*quirk, *is_on))))
+    }
+
+    fn bound(&self, mut provider: Provider) -> Provider {
+        macro_rules! set {
+            ($($key:ident => $setter:ident,)*) => {$(
+                if let Some(value) = self.$key {
+                    provider = provider.$setter(value.into());
+                }
+            )*};
+        }
+        set! {
+            format => format,
+            retries => retries,
+            longest_wait_seconds => longest_wait,
+            connect_seconds => connect_timeout,
+            first_byte_seconds => first_byte_timeout,
+            idle_seconds => idle_timeout,
+            reply_bytes => max_reply_bytes,
+            in_flight => max_in_flight,
+            requests_per_minute => requests_per_minute,
+            tokens_per_minute => tokens_per_minute,
+        }
+        provider
+    }
+}
+
+impl std::fmt::Debug for ProviderTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ProviderTable").finish_non_exhaustive()
+    }
+}
+
+impl ModelTable {
+    fn tune(&self, model: Remote) -> Result<Remote, Error> {
+        let model = model.body(patch(&self.body, &self.without))?;
+        let Some(&PriceTable { input, output, cached, cache_write }) = self.price.as_ref().map(Spanned::get_ref) else {
+            return Ok(model);
+        };
+        let price = Price::per_million(input, output)?.cached(cached.unwrap_or(input))?;
+        Ok(model.price(price.cache_write(cache_write.unwrap_or(input))?))
+    }
+}
+
+/// TOML has no null to take a field out with.
+fn patch(body: &Map<String, Value>, without: &[String]) -> Value {
+    body.clone().into_iter().chain(without.iter().map(|field| (field.clone(), Value::Null))).collect()
+}

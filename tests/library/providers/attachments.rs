@@ -1,0 +1,121 @@
+//! Images and PDFs, in prompts and in results.
+
+use greenroom::model::{Format, Reply};
+use greenroom::store::Sqlite;
+use greenroom::testing::{Gate, Scripted};
+use greenroom::{Agent, Attachment, Limits, Output, Runtime, Threads, Tool, ToolError};
+use serde_json::json;
+
+use super::strict::{Strict, VENDORS};
+use super::{calls, image, pdf, provider, run_on, text};
+use crate::server::{Server, refuses, says};
+use crate::support::{assert_has, behind, builder, last_results, start};
+
+fn photographer() -> Agent {
+    Agent::new("a")
+        .tool(Tool::new("shoot", "", || async { Ok::<_, ToolError>(Output::text("Click.").attach(image())) }))
+}
+
+#[tokio::test]
+async fn they_reach_each_format_in_a_prompt_and_in_a_result() {
+    for vendor in &VENDORS[..3] {
+        let strict = Strict::start(*vendor, [calls(&[("shoot", json!({}))]), text("Seen.")]).await;
+        run_on(strict.model(), [photographer()]).await.ask("Look.").attach(image()).attach(pdf()).await.unwrap();
+        let heard = [
+            "user: Look.",
+            "file: image/png",
+            "file: application/pdf",
+            "call: shoot {}",
+            "result: Click.",
+            "file: image/png",
+        ];
+        assert_eq!(strict.heard_but_reasoning(), heard);
+    }
+    let mistral = Strict::start(VENDORS[5], [calls(&[("shoot", json!({}))]), text("Seen.")]).await;
+    run_on(mistral.model(), [photographer()]).await.ask("Look.").await.unwrap();
+    assert_eq!(mistral.heard().last().unwrap(), "file: image/png");
+}
+
+#[tokio::test]
+async fn a_model_without_eyes_fails_the_prompt_that_has_a_picture_and_not_the_thread() {
+    let known = Strict::start(VENDORS[4], [text("Sorry.")]).await;
+    let found_out = Server::replying(|body, _| match body.to_string().contains("image_url") {
+        true => refuses(400, json!({"error": {"message": "This model does not support image input"}})),
+        false => says("Sorry."),
+    });
+    let found_out = found_out.await;
+    for (model, server) in
+        [(known.model(), &known.server), (provider(Format::Chat, &found_out.url).model("m"), &found_out)]
+    {
+        let thread = run_on(model, [Agent::new("a")]).await.thread("t");
+        assert_has(thread.ask("Look.").attach(image()).await.unwrap_err(), " image");
+        assert_eq!(thread.ask("Never mind.").await.unwrap().text, "Sorry.");
+        assert_has(&server.received().pop().unwrap().body, "image/png, which you cannot be shown");
+    }
+}
+
+#[tokio::test]
+async fn one_is_stored_once_and_outlasts_a_queue_a_restart_and_a_fork() {
+    let (folder, gate) = (tempfile::tempdir().unwrap(), Gate::new());
+    let model =
+        Scripted::new().on("a", Reply::call("shoot", json!({}))).on("a", behind(&gate, "lost")).always("a", "Seen.");
+    let open = async || {
+        builder(&model, [photographer()])
+            .store(Sqlite::open(folder.path().join("db")).await.unwrap())
+            .start()
+            .await
+            .unwrap()
+    };
+    let first = open().await;
+    let _running = first.thread("t").ask("One.").attach(image()).stream();
+    gate.reached(1).await;
+    let queued = first.thread("t").ask("Two.").attach(pdf()).stream();
+    first.thread("t").steer("Stored after the queued one.").await.unwrap();
+    first.shutdown().await;
+
+    let second = open().await;
+    second.thread("t").attach(queued.id().unwrap()).await.unwrap();
+    second.threads().fork("t", "copy", None).await.unwrap();
+    second.threads().delete("t").await.unwrap();
+    second.thread("copy").ask("Three.").await.unwrap();
+    second.shutdown().await;
+
+    let request = model.requests().pop().unwrap();
+    let sent: Vec<_> =
+        request.messages.iter().flat_map(|message| message.attachments()).map(Attachment::base64).collect();
+    assert_eq!(sent, [image().base64(), image().base64(), pdf().base64()]);
+    let export = Threads::new(Sqlite::open(folder.path().join("db")).await.unwrap()).export("copy").await.unwrap();
+    assert_eq!(
+        export["messages"][0]["content"][1],
+        json!({"attachment": {"media_type": "image/png", "base64": image().base64()}})
+    );
+    let db = rusqlite::Connection::open(folder.path().join("db")).unwrap();
+    let copies = "SELECT count(*) FROM (SELECT body FROM entries UNION ALL SELECT body FROM blobs) WHERE instr(CAST(body AS TEXT), ?)";
+    assert_eq!(db.query_row(copies, [image().base64()], |row| row.get(0)), Ok(1));
+}
+
+#[tokio::test]
+async fn fixed_workflows_pass_them_on_with_their_input() {
+    let model = Scripted::new().always("x", "X.").always("y", "Y.").always("z", "Z.");
+    let team = Agent::sequence("all", [Agent::parallel("both", ["x", "y"].map(Agent::new)), Agent::new("z")]);
+    start(&model, [team]).await.ask("Look.").attach(pdf()).await.unwrap();
+    assert_eq!(["x", "y", "z"].map(|name| model.requests_of(name)[0].messages[0].attachments().count()), [1, 1, 0]);
+}
+
+#[tokio::test]
+async fn what_is_too_large_or_no_picture_is_refused_by_name() {
+    let model = Scripted::new().on("a", Reply::call("shoot", json!({}))).on("a", "Ok.");
+    let runtime = Runtime::builder(model.clone())
+        .agent(photographer())
+        .limits(Limits::default().attachment_bytes(17))
+        .start()
+        .await
+        .unwrap();
+    assert_has(
+        runtime.ask("Look.").attach(image()).await.unwrap_err(),
+        "the attachments have 18 bytes, and the limit is 17",
+    );
+    runtime.ask("Look.").attach(pdf()).await.unwrap();
+    assert_has(&last_results(&model, "a")[0], "[Left out: its attachments have 18 bytes");
+    assert_has(Attachment::read("Cargo.toml").unwrap_err(), "cannot attach Cargo.toml: an attachment must be a PNG");
+}
