@@ -42,7 +42,9 @@ async fn server_everything_gives_every_kind_of_result_and_asks_a_question() {
 
     assert_has(bench.call("all_get-sum", json!({"a": 2, "b": 40})).await, "42");
     assert_has(bench.call("all_echo", json!({"message": "日本語\n\"x\""})).await, "日本語\n\"x\"");
-    assert_has(bench.call("all_get-tiny-image", json!({})).await, "image/png");
+    bench.call("all_get-tiny-image", json!({})).await;
+    let shown = bench.model.requests().pop().unwrap().messages.pop().unwrap();
+    assert_eq!(Vec::from_iter(shown.attachments().map(|file| file.media_type())), ["image/png"]);
     assert_has(bench.call("all_get-resource-links", json!({"count": 1})).await, "[A link to demo://");
     assert_has(bench.call("all_get-structured-content", json!({"location": "Chicago"})).await, "temperature");
     assert_has(bench.call("all_trigger-long-running-operation", json!({"duration": 1, "steps": 2})).await, "completed");
