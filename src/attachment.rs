@@ -106,8 +106,9 @@ pub(crate) mod exported {
 
     use super::Attachment;
 
-    #[derive(Serialize)]
-    struct Exported<'a> {
+    #[derive(Serialize, schemars::JsonSchema)]
+    #[schemars(rename = "Attachment")]
+    pub(crate) struct Exported<'a> {
         media_type: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         name: Option<&'a str>,

@@ -66,6 +66,24 @@ pub enum Error {
     ShutDown,
 }
 
+impl Error {
+    /// Its class in a word, for traces and for clients of the server.
+    pub(crate) fn code(&self) -> &'static str {
+        match self {
+            Self::Config(_) => "config",
+            Self::Input(_) => "input",
+            Self::Model(_) => "model",
+            Self::Store(_) => "store",
+            Self::Busy { .. } => "busy",
+            Self::Parked { .. } => "parked",
+            Self::Overloaded { .. } => "overloaded",
+            Self::Crashed { .. } => "crashed",
+            Self::Agent { .. } => "agent",
+            Self::ShutDown => "shut_down",
+        }
+    }
+}
+
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
@@ -108,6 +126,22 @@ pub enum ModelErrorKind {
     Refused,
     /// The reply could not be read, or the model kept writing calls that the server could not.
     BadReply,
+}
+
+impl ModelErrorKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Auth => "auth",
+            Self::Quota => "quota",
+            Self::RateLimited => "rate_limited",
+            Self::Unavailable => "unavailable",
+            Self::Timeout => "timeout",
+            Self::ContextOverflow => "context_overflow",
+            Self::Rejected => "rejected",
+            Self::Refused => "refused",
+            Self::BadReply => "bad_reply",
+        }
+    }
 }
 
 impl ModelError {

@@ -23,6 +23,8 @@
 //! | --- | --- |
 //! | `sqlite` (default) | the SQLite store |
 //! | `mcp` | the MCP client |
+//! | `otel` | `traceparent`, and export over OTLP |
+//! | `server` | the HTTP server and its console |
 //! | `team` | team files |
 //! | `local` | the embedded model and embedder |
 //! | `cli` | the `greenroom` program |
@@ -42,10 +44,13 @@ pub mod policy;
 mod runtime;
 mod schema;
 mod script;
+#[cfg(feature = "server")]
+pub mod server;
 mod state;
 pub mod store;
 #[cfg(feature = "team")]
 pub mod team;
+pub mod telemetry;
 pub mod testing;
 mod text;
 pub mod toolkit;
@@ -65,8 +70,11 @@ pub use memory::Memories;
 pub use message::{Block, Message, Role, ToolCall, ToolResult};
 pub use model::Model;
 pub use outcome::{Approval, Outcome, Status, StopReason, Usage};
+/// The version of ractor that the runtime is built on.
+pub use ractor;
 pub use runtime::{
-    Ask, Decide, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer, Thread, Threads,
+    Activity, Ask, Decide, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer, Thread,
+    Threads,
 };
 pub use state::State;
 pub use store::Store;
@@ -80,5 +88,8 @@ pub use store::Store;
 #[doc = include_str!("../docs/runs.md")]
 #[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/durability.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/server.md")]
+#[doc = include_str!("../docs/tracing.md")]
 #[doc = include_str!("../docs/testing.md")]
 struct Manual;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::{Error, Model};
+
 /// The bounds on a runtime and on each of its runs. A refusal names the limit that caused it.
 ///
 /// ```
@@ -34,6 +36,7 @@ pub struct Limits {
     pub(crate) idle_threads: usize,
     pub(crate) restarts: usize,
     pub(crate) restart_window: Duration,
+    pub(crate) restart_backoff: Duration,
 }
 
 impl Default for Limits {
@@ -64,6 +67,7 @@ impl Default for Limits {
             idle_threads: 10_000,
             restarts: 5,
             restart_window: Duration::from_mins(1),
+            restart_backoff: Duration::from_millis(20),
         }
     }
 }
@@ -134,5 +138,17 @@ impl Limits {
         restarts: usize;
         /// How long a restart counts against its actor. Default: 1 minute.
         restart_window: Duration;
+        /// The wait before the second restart in a window, which doubles up to 128 times as much. The first is made at
+        /// once. Default: 20 ms.
+        restart_backoff: Duration;
+    }
+}
+
+impl Limits {
+    /// A budget that cannot be kept must not pass for one that is.
+    pub(crate) fn check_price(&self, model: &dyn Model) -> Result<(), Error> {
+        let unpriced =
+            || format!("there is a limit on cost, but the model `{}`, or a fallback of it, has no price", model.name());
+        if self.cost.is_none() || model.is_priced() { Ok(()) } else { Err(Error::Config(unpriced())) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,11 +12,12 @@ use crate::attachment::{Attachment, exported};
 const ATTACHMENT_TOKENS: usize = 1500;
 
 /// One message of a conversation. Cloning it copies no text.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Message(Arc<Inner>);
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Message")]
 struct Inner {
     role: Role,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +26,7 @@ struct Inner {
 }
 
 /// Which side a [`Message`] comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
@@ -37,7 +39,7 @@ pub enum Role {
 }
 
 /// A part of a [`Message`].
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Block {
@@ -48,7 +50,11 @@ pub enum Block {
     /// What came of a call.
     Result(ToolResult),
     /// An image or a PDF.
-    Attachment(#[serde(serialize_with = "exported::one")] Attachment),
+    Attachment(
+        #[serde(serialize_with = "exported::one")]
+        #[schemars(with = "exported::Exported<'static>")]
+        Attachment,
+    ),
     /// Data that only the provider that sent it understands, such as reasoning.
     Opaque {
         /// The provider and the model that sent it, and alone get it back.
@@ -59,7 +65,7 @@ pub enum Block {
 }
 
 /// A model's request to run a tool.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// The runtime's id for the call, unique in its thread. Empty until the runtime takes the reply.
@@ -81,7 +87,7 @@ impl ToolCall {
 }
 
 /// The one result of a [`ToolCall`].
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The id of the call.
@@ -92,6 +98,7 @@ pub struct ToolResult {
     pub is_error: bool,
     /// What the model is shown besides.
     #[serde(serialize_with = "exported::all", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<exported::Exported<'static>>")]
     pub attachments: Vec<Attachment>,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -12,7 +13,7 @@ use crate::state::Updates;
 use crate::util::is_zero;
 
 /// The end of a run. It displays as its text.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Outcome {
     /// The thread's id.
@@ -34,6 +35,9 @@ pub struct Outcome {
     pub usage_by_agent: BTreeMap<String, Usage>,
     /// Every approval that is pending.
     pub approvals: Vec<Approval>,
+    /// The trace that the run began in, if it was [traced](crate::telemetry).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
 }
 
 impl Outcome {
@@ -56,7 +60,17 @@ impl Outcome {
     /// The outcome of a run that did nothing.
     pub(crate) fn blank(thread: &str, run: &str, status: Status) -> Self {
         let (agent, text, usage, usage_by_agent, approvals) = Default::default();
-        Self { thread: thread.into(), run: run.into(), status, agent, text, usage, usage_by_agent, approvals }
+        Self {
+            thread: thread.into(),
+            run: run.into(),
+            status,
+            agent,
+            text,
+            usage,
+            usage_by_agent,
+            approvals,
+            trace_id: None,
+        }
     }
 }
 
@@ -67,7 +81,7 @@ impl fmt::Display for Outcome {
 }
 
 /// How a run, or one agent's part in it, ended.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
@@ -86,6 +100,7 @@ pub enum Status {
     Failed {
         /// What failed.
         #[serde(serialize_with = "as_text")]
+        #[schemars(with = "String")]
         error: Error,
     },
 }
@@ -95,7 +110,7 @@ fn as_text<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, 
 }
 
 /// What stopped a run.
-#[derive(Debug, Clone, PartialEq, Serialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StopReason {
@@ -160,7 +175,7 @@ pub enum StopReason {
 }
 
 /// What model calls cost. In JSON, all but the calls and the input and output tokens are left out while they are zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// Calls that gave a reply.
@@ -183,6 +198,7 @@ pub struct Usage {
     pub reasoning_tokens: u64,
     /// The cost as a whole number, so that a sum is the same in any order.
     #[serde(rename = "cost", serialize_with = "as_cost", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<f64>")]
     pub(crate) billionths: Option<u64>,
 }
 
@@ -218,7 +234,7 @@ impl Usage {
 }
 
 /// A call that waits for a person.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
     /// The id to decide it by, which is the call's id and never changes.

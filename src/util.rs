@@ -90,3 +90,8 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
 pub(crate) fn is_zero(count: &u64) -> bool {
     *count == 0
 }
+
+/// The trace that a W3C `traceparent` belongs to.
+pub(crate) fn trace_id(traceparent: &str) -> Option<String> {
+    traceparent.split('-').nth(1).map(str::to_owned)
+}

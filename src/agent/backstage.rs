@@ -19,10 +19,12 @@ pub(crate) struct Facilities {
     pub(crate) memories: Memories,
     pub(crate) lines: Lines,
     pub(crate) limits: Limits,
+    /// Whether spans show what is said.
+    pub(crate) traces_content: bool,
 }
 
 impl Facilities {
-    /// A budget that cannot be kept must not pass for one that is.
+    /// Under a limit on cost, a reply must say what it cost.
     pub(crate) fn check_cost(&self, model: &dyn Model, reply: &Reply) -> Result<(), Error> {
         if self.limits.cost.is_none() || reply.cost.is_some() {
             return Ok(());

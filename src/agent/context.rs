@@ -13,6 +13,7 @@ use super::{Output, ToolError};
 use crate::memory::Memories;
 use crate::model::{Progress, Reply, Request};
 use crate::state::{Updates, storable, vault_key};
+use crate::telemetry::spans;
 use crate::turn::{CallResult, Expense, Id, paired};
 use crate::util::lock;
 use crate::{Attachment, Error, Message, Model, Source, State};
@@ -129,11 +130,13 @@ impl Context {
         backstage.middleware().screen_request(self, &mut request)?;
         backstage.reserve_call().map_err(|reason| Halt(Box::new(reason.into())))?;
         let (model, request) = (model.unwrap_or(backstage.model()), Request { run: self.0.run.run.clone(), ..request });
-        let mut reply = model.reply(&request, &Progress::default()).await?;
-        backstage.charge(Expense { by: request.agent, usage: reply.usage() });
-        self.facilities().check_cost(model, &reply)?;
-        backstage.middleware().screen_reply(self, &mut reply)?;
-        Ok(reply)
+        self.facilities().limits.check_price(model)?;
+        let take = |reply: &mut Reply| {
+            backstage.charge(Expense { by: request.agent.clone(), usage: reply.usage() });
+            self.facilities().check_cost(model, reply)?;
+            backstage.middleware().screen_reply(self, reply)
+        };
+        spans::chat(model, &request, &Progress::default(), self.facilities().traces_content, take).await
     }
 
     /// From its next step on, the agent sees `messages` in place of all that it has seen so far. The stored history

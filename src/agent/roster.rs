@@ -78,6 +78,10 @@ impl Roster {
         self.owners.keys().map(|name| &**name)
     }
 
+    pub(crate) fn described(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.owners.iter().map(|(name, plan)| (&**name, &*plan.agent.0.description))
+    }
+
     pub(crate) fn at_path(&self, path: &[String]) -> Option<&Arc<Plan>> {
         let (owner, below) = path.split_first()?;
         below.iter().try_fold(self.owners.get(owner.as_str())?, |plan, name| plan.children.get(name.as_str()))
@@ -102,6 +106,11 @@ impl<'a> Planner<'a> {
     fn plan(&mut self, agent: &Agent, owners: Arc<[Arc<str>]>, depth: usize) -> Result<(Arc<Plan>, usize), String> {
         let (definition, name) = (&*agent.0, agent.name());
         check_settings(agent).map_err(|fault| format!("agent `{}` {fault}", name.escape_debug()))?;
+        definition
+            .model
+            .iter()
+            .try_for_each(|model| self.limits.check_price(&**model))
+            .map_err(|error| format!("agent `{name}`: {error}"))?;
         if let Some(output) = &definition.output {
             output.validator().map_err(|fault| format!("agent `{name}` has a bad output: {fault}"))?;
         }

@@ -82,6 +82,28 @@ pub(super) enum Command {
         #[command(flatten)]
         store: StoreArgs,
     },
+    /// Serve a team over HTTP, with a console at /
+    Serve {
+        #[command(flatten)]
+        team: TeamArgs,
+        /// Where to listen; any address but a loopback one needs GREENROOM_TOKEN
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070")]
+        listen: std::net::SocketAddr,
+        /// Jaeger's pages, for the console's links [default: port 16686 of the collector]
+        #[arg(long, value_name = "URL")]
+        jaeger: Option<String>,
+        /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start
+        #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
+        drain: std::time::Duration,
+    },
+    /// Offer a team's agents as MCP tools, on standard input and output
+    Mcp {
+        #[command(flatten)]
+        team: TeamArgs,
+        /// Who asks; notes are kept under it
+        #[arg(long, value_name = "ID")]
+        user: Option<String>,
+    },
     /// Check a team file, without calling a model
     Check {
         /// The team file
@@ -167,6 +189,8 @@ impl Command {
                 | Self::Resume { .. }
                 | Self::Approve { .. }
                 | Self::Reject { .. }
+                | Self::Serve { .. }
+                | Self::Mcp { .. }
                 | Self::Approvals { .. }
                 | Self::Check { connect: true, .. }
         )

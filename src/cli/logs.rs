@@ -1,22 +1,53 @@
-//! Shows the library's warnings, which are all that it says of trouble that a run survives.
+//! Shows the library's warnings, which are all that it says of trouble that a run survives, and exports its traces.
 
 use std::fmt::Write;
 
+use greenroom::telemetry::Otlp;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use super::exit::Failure;
 use super::terminal::{brief, notice};
 
-pub(super) fn show_warnings() {
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub(super) fn is_on(name: &str) -> bool {
+    variable(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+/// The address that traces go to, if they go anywhere.
+pub(super) fn collector() -> Option<String> {
+    variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+        .or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"))
+        .filter(|_| !is_on("OTEL_SDK_DISABLED"))
+}
+
+/// Runs a command, and then sends the last of its spans if it `has_runs`.
+pub(super) async fn observed<T>(
+    has_runs: bool,
+    command: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let otlp = collector().filter(|_| has_runs).map(|_| Otlp::new("greenroom")).transpose()?;
     // An agent's death and a fallback are events, and are shown as such.
     let ours = Targets::new()
         .with_target("greenroom", Level::WARN)
         .with_target("greenroom::model::fallback", Level::ERROR)
         .with_target("greenroom::runtime::agent", Level::ERROR)
         .with_target("greenroom::runtime::thread::owner", Level::ERROR);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Warnings).with(ours)).ok();
+    let subscriber =
+        tracing_subscriber::registry().with(Warnings.with_filter(ours)).with(otlp.as_ref().map(Otlp::layer));
+    tracing::subscriber::set_global_default(subscriber).ok();
+    let result = command.await;
+    if let Some(otlp) = otlp
+        && let Err(error) = otlp.shutdown().await
+    {
+        notice(&format!("warning: {error}"));
+    }
+    result
 }
 
 struct Warnings;

@@ -9,6 +9,8 @@ mod lines;
 #[cfg(feature = "local")]
 mod loading;
 mod logs;
+mod mcp;
+mod serve;
 mod session;
 mod terminal;
 mod threads;
@@ -34,12 +36,11 @@ const MAX_INPUT_BYTES: usize = 256 << 20;
 
 pub(crate) fn main() -> ExitCode {
     let command = Args::parse().command;
-    logs::show_warnings();
     // Before there are threads, since it changes the environment.
     let result = if command.reads_dotenv() { read_dotenv() } else { Ok(()) };
     let result = result.and_then(|()| {
         let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
-        let result = tokio.block_on(execute(command));
+        let result = tokio.block_on(logs::observed(command.reads_dotenv(), execute(command)));
         // Long enough to drop every task, which kills any server that is left. A thread that is blocked on standard
         // input must not keep the process alive.
         tokio.shutdown_timeout(std::time::Duration::from_millis(250));
@@ -91,6 +92,8 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Reject { decider, reason } => decide(decider, |thread, id| thread.reject(id, &reason)).await,
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
+        Command::Serve { team, listen, jaeger, drain } => serve::serve(&team, listen, jaeger, drain).await,
+        Command::Mcp { team, user } => mcp::serve(&team, user).await,
         Command::Check { team, connect } => check::check(&team, connect).await,
         Command::Graph { team } => answer(Team::load(team)?.mermaid()),
         Command::Init { path } => init::init(&path),

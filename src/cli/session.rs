@@ -22,13 +22,25 @@ pub(super) struct Session {
 }
 
 /// Each Ctrl-C, also one that comes while nothing waits for it.
-pub(super) struct Interrupts(mpsc::Receiver<()>);
+pub(super) struct Interrupts(mpsc::Receiver<()>, mpsc::WeakSender<()>);
 
 impl Interrupts {
     pub(super) fn listen() -> Self {
         let (sender, receiver) = mpsc::channel(2);
+        let weak = sender.downgrade();
         tokio::spawn(async move { while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {} });
-        Self(receiver)
+        Self(receiver, weak)
+    }
+
+    /// Counts SIGTERM as one too.
+    pub(super) fn and_terminations(self) -> Self {
+        #[cfg(unix)]
+        if let (Some(sender), Ok(mut signal)) =
+            (self.1.upgrade(), tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()))
+        {
+            tokio::spawn(async move { while signal.recv().await.is_some() && sender.send(()).await.is_ok() {} });
+        }
+        self
     }
 
     pub(super) async fn next(&mut self) {
@@ -55,7 +67,9 @@ impl Session {
     }
 
     pub(super) async fn watch(&mut self, run: Run) -> Result<Outcome, Failure> {
-        watch::watch(run, self.args.json, &mut self.interrupts).await
+        let outcome = watch::watch(run, self.args.json, &mut self.interrupts).await?;
+        outcome.trace_id.iter().for_each(|id| note(&format!("trace: {id}")));
+        Ok(outcome)
     }
 
     /// Shows the program's one run to its end.
@@ -105,7 +119,7 @@ impl Session {
     }
 }
 
-async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
+pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
     let mut catalog = Catalog::from_env();
     team.configure(&mut catalog)?;
     match (&args.record, &args.replay) {
@@ -125,7 +139,7 @@ async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
     }
     #[cfg(feature = "local")]
     super::loading::load(&catalog).await?;
-    Ok(builder.start().await?)
+    Ok(builder.trace_content(super::logs::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")).start().await?)
 }
 
 /// `None` stands for memory.

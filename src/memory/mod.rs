@@ -103,7 +103,7 @@ impl Memories {
     async fn renew(&self, items: &dyn ItemStore, namespace: &str, space: &str) -> Result<(), Error> {
         let stale = items.outside(namespace, space, MAX_RENEWED).await?;
         if !stale.is_empty() {
-            tracing::warn!(
+            tracing::warn!(parent: None,
                 count = stale.len(),
                 space,
                 "memories of another embedding model, or of none, are embedded anew"
@@ -134,7 +134,7 @@ impl Memories {
             units.filter(|units| units.len() == texts.len()).ok_or_else(unusable)
         });
         vectors.unwrap_or_else(|error| {
-            tracing::warn!(embedder = embedder.name(), %error, "the embedder failed, so memory is searched by keywords");
+            tracing::warn!(parent: None, embedder = embedder.name(), %error, "the embedder failed, so memory is searched by keywords");
             Vec::new()
         })
     }

@@ -72,13 +72,21 @@ impl Model for Fallback {
         self.links[0].model.name()
     }
 
+    fn provider(&self) -> &str {
+        self.links[0].model.provider()
+    }
+
+    fn is_priced(&self) -> bool {
+        self.links.iter().all(|link| link.model.is_priced())
+    }
+
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         let (mut left, mut errors) = (Vec::from_iter(&self.links), Vec::<ModelError>::new());
         while !left.is_empty() {
             let link = left.remove(left.iter().position(|link| link.is_ready(self.rest)).unwrap_or(0));
             if let Some(error) = errors.last() {
                 let note = error.clone().map_message(|text| format!("{text}; falling back to `{}`", link.model.name()));
-                tracing::warn!("{note}");
+                tracing::warn!(parent: None, "{note}");
                 progress.retry(&note, Duration::ZERO);
             }
             let error = match link.model.reply(request, progress).await {

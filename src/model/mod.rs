@@ -40,6 +40,16 @@ pub trait Model: Send + Sync + 'static {
     /// The model's name, for people to read.
     fn name(&self) -> &str;
 
+    /// Who serves it, for traces.
+    fn provider(&self) -> &str {
+        "_OTHER"
+    }
+
+    /// False if its replies never have a [cost](Reply::cost), so that a run with a budget for that does not call it.
+    fn is_priced(&self) -> bool {
+        true
+    }
+
     /// One complete reply. Dropping the future cancels the call.
     ///
     /// The runtime does not retry an error, so a model that can should do so itself.
@@ -50,6 +60,14 @@ pub trait Model: Send + Sync + 'static {
 impl<M: Model + ?Sized> Model for Arc<M> {
     fn name(&self) -> &str {
         M::name(self)
+    }
+
+    fn provider(&self) -> &str {
+        M::provider(self)
+    }
+
+    fn is_priced(&self) -> bool {
+        M::is_priced(self)
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
@@ -85,6 +103,7 @@ impl Progress {
 
     /// Reports that the text so far is void, and that another try follows after `delay`.
     pub fn retry(&self, error: &ModelError, delay: Duration) {
+        crate::telemetry::spans::retry(error, delay);
         if let Some(listener) = &self.0 {
             listener.retry(error, delay);
         }

@@ -90,7 +90,7 @@ impl Summarize {
         let summary = match self.summary(cx, &transcript(old)).await {
             Ok(summary) => Message::user(format!("{HEADING}{summary}")),
             Err(cause) => {
-                tracing::warn!(thread = cx.thread(), agent = cx.agent(), cause, "the history was not summarized");
+                tracing::warn!(parent: None, thread = cx.thread(), agent = cx.agent(), cause, "the history was not summarized");
                 return Ok(false);
             }
         };

@@ -4,6 +4,7 @@ use std::future::IntoFuture;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use ractor::ActorRef;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +17,7 @@ use crate::schema::Schema;
 use crate::state::storable;
 use crate::turn::{Decision, Id, Order, Origin, Verdict};
 use crate::util::{digest, new_id};
-use crate::{Attachment, Error, Outcome, Status};
+use crate::{Attachment, Error, Message, Outcome, Status};
 
 /// A message that has not been sent. Await it for its [`Outcome`], or [`stream`](Self::stream) it.
 #[must_use = "an ask does nothing until it is awaited or streamed"]
@@ -24,6 +25,8 @@ pub struct Ask {
     thread: Thread,
     prompt: String,
     attachments: Vec<Attachment>,
+    earlier: Vec<Message>,
+    agent: Option<Arc<str>>,
     user: Option<Arc<str>>,
     context: Result<Value, String>,
     output: Option<Schema>,
@@ -33,7 +36,8 @@ pub struct Ask {
 }
 
 /// What an [`Ask`] does when a turn is at work on its thread.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum IfBusy {
     /// It is stored, and runs after the turns before it.
@@ -51,6 +55,8 @@ impl Ask {
             thread,
             prompt,
             attachments: Vec::new(),
+            earlier: Vec::new(),
+            agent: None,
             user: None,
             context: Ok(Value::Null),
             output: None,
@@ -63,6 +69,18 @@ impl Ask {
     /// Who asks. Every tool of the run finds it in [`Context::user`](crate::Context::user).
     pub fn user(self, user: impl AsRef<str>) -> Self {
         Self { user: Some(user.as_ref().into()), ..self }
+    }
+
+    /// Makes this agent the thread's owner, to take the turn.
+    pub fn agent(self, agent: &str) -> Self {
+        Self { agent: Some(agent.into()), ..self }
+    }
+
+    /// What was said elsewhere, to stand before the prompt. Each message passes the middleware as a prompt does, and one
+    /// that a guardrail stops is left out.
+    #[cfg(feature = "server")]
+    pub(crate) fn earlier(self, earlier: Vec<Message>) -> Self {
+        Self { earlier, ..self }
     }
 
     /// Adds an image or a PDF to the prompt. A model's subagents do not see it.
@@ -104,6 +122,16 @@ impl Ask {
         self.send(true)
     }
 
+    /// Sends it now, and its result to one of the host's actors, which need not wait in a handler.
+    pub fn reply_to<M: ractor::Message>(
+        self,
+        actor: ActorRef<M>,
+        message: impl FnOnce(Result<Outcome, Error>) -> M + Send + 'static,
+    ) {
+        let (thread, outcome) = (self.thread.clone(), self.into_future());
+        thread.spawn(async move { drop(actor.cast(message(outcome.await))) });
+    }
+
     fn send(mut self, listening: bool) -> Run {
         let derived =
             |scope: &str, key| format!("{:.32}", digest(json!([scope, self.user, key]).to_string().as_bytes()));
@@ -116,14 +144,18 @@ impl Ask {
     }
 
     fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, prompt, attachments, user, context, output, throwaway, key, purpose } = self;
+        let Self { thread, prompt, attachments, earlier, agent, user, context, output, throwaway, key, purpose } = self;
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
         }
         if key.as_ref().is_some_and(|key| key.trim().is_empty()) {
             return Err(Error::Input("the idempotency key is empty".into()));
         }
-        thread.check_size("the prompt", prompt.len())?;
+        thread.check_size(
+            "the prompt",
+            earlier.iter().map(|message| message.text().len()).sum::<usize>() + prompt.len(),
+        )?;
+        agent.iter().try_for_each(|agent| thread.check_agent(agent))?;
         thread.check_attachments(&attachments)?;
         user.iter().try_for_each(|user| check_id("user", user))?;
         let context = Arc::new(thread.check_value("the run's context", context)?);
@@ -133,7 +165,8 @@ impl Ask {
         Ok(Wish::Say {
             prompt,
             attachments,
-            origin: Origin { user, context, output, throwaway, reported: thread.is_reported() },
+            earlier,
+            origin: Origin { user, context, output, throwaway, reported: thread.is_reported(), agent, trace: None },
             purpose,
             keyed: key.is_some(),
         })

@@ -2,7 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use tracing::Span;
+
 use super::ticket::Ticket;
+use crate::turn::Id;
 use crate::util::lock;
 use crate::{Event, EventKind};
 
@@ -19,6 +22,20 @@ impl Audience {
 
     pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
         lock(&self.0).clone()
+    }
+
+    pub(super) fn accept(&self, run: &Id) {
+        lock(&self.0).iter().filter(|ticket| ticket.run.get() == Some(run)).for_each(|ticket| ticket.accept());
+    }
+
+    /// Takes the span that work on `run` is to go under, and says whether that is the run's own.
+    pub(super) fn take_span(&self, run: &Id) -> Option<(Span, bool)> {
+        let tickets = lock(&self.0);
+        let spans = tickets
+            .iter()
+            .filter(|ticket| ticket.run.get() == Some(run))
+            .map(|ticket| (ticket.swap_span(Span::none()), ticket.is_turn()));
+        spans.into_iter().find(|(span, _)| !span.is_disabled())
     }
 
     pub(super) fn forget_finished(&self) {

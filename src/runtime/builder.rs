@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::sync::Arc;
 
+use ractor::ActorCell;
 use tokio_util::task::TaskTracker;
 
 use super::notifier::{Hook, Notifier};
@@ -28,12 +29,23 @@ pub struct RuntimeBuilder {
     host: HostState,
     embedder: Option<Arc<dyn Embedder>>,
     hook: Option<Hook>,
+    traces_content: bool,
 }
 
 impl RuntimeBuilder {
     pub(super) fn new(model: Arc<dyn Model>) -> Self {
         let (agents, middleware, limits, host) = Default::default();
-        Self { model, agents, middleware, store: Arc::new(Memory::new()), limits, host, embedder: None, hook: None }
+        Self {
+            model,
+            agents,
+            middleware,
+            store: Arc::new(Memory::new()),
+            limits,
+            host,
+            embedder: None,
+            hook: None,
+            traces_content: false,
+        }
     }
 
     /// Adds an agent that can own a thread. The first one owns every new thread.
@@ -90,20 +102,40 @@ impl RuntimeBuilder {
         Self { hook: Some(Box::new(move |outcome| Box::pin(hook(outcome)))), ..self }
     }
 
+    /// Whether spans show prompts, replies, arguments, results and the text of errors, as policies have left them.
+    /// Default: no.
+    pub fn trace_content(self, traces_content: bool) -> Self {
+        Self { traces_content, ..self }
+    }
+
     /// Checks the whole team and starts the runtime. An error names the offender.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { model, agents, middleware, store, limits, host, embedder, hook } = self;
+        self.start_under(None).await
+    }
+
+    /// Like [`start`](Self::start), with the tree under one of the host's actors, which hears of its end as that of
+    /// [`Runtime::cell`] and takes it along when it ends itself.
+    ///
+    /// To start it again on the same store, first await the old one's [`shutdown`](Runtime::shutdown), which frees its
+    /// threads.
+    pub async fn start_linked(self, supervisor: impl Into<ActorCell>) -> Result<Runtime, Error> {
+        self.start_under(Some(supervisor.into())).await
+    }
+
+    async fn start_under(self, supervisor: Option<ActorCell>) -> Result<Runtime, Error> {
+        let Self { model, agents, middleware, store, limits, host, embedder, hook, traces_content } = self;
         if limits.cost.is_some_and(|cost| !(0.0..f64::INFINITY).contains(&cost)) {
             return Err(Error::Config("the limit on cost must be a number, 0 or more".into()));
         }
         let roster = Roster::new(&agents, &middleware, &limits)?;
+        roster.entry.model().map_or_else(|| limits.check_price(&*model), |_| Ok(()))?;
         let (memories, lines) = (Memories::of(store.clone(), embedder), Lines::new(&roster.services));
         let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
         let shared = Arc::new(Shared {
             roster,
             model,
             store,
-            facilities: Arc::new(Facilities { state: host, memories, lines, limits: limits.clone() }),
+            facilities: Arc::new(Facilities { state: host, memories, lines, limits: limits.clone(), traces_content }),
             registry: Registry::default(),
             notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),
@@ -111,8 +143,9 @@ impl RuntimeBuilder {
             tasks: TaskTracker::new(),
             tokio: tokio::runtime::Handle::try_current().map_err(no_tokio)?,
         });
-        let (root, ended) = root::spawn(shared.clone()).await.map_err(|error| Error::Config(error.to_string()))?;
-        Ok(Runtime(Arc::new(Inner { shared, root, ended })))
+        let (root, ended) =
+            root::spawn(shared.clone(), supervisor).await.map_err(|error| Error::Config(error.to_string()))?;
+        Ok(Runtime(Arc::new(Inner { shared, root, ended, draining: Default::default() })))
     }
 }
 

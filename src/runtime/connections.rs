@@ -9,7 +9,7 @@ use std::time::Duration;
 use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SpawnErr};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::registry::{Listing, LiveActor};
+use super::registry::{Activity, Listing, LiveActor};
 use super::restart::Restarts;
 use super::root::RootMessage;
 use super::shared::{OwnedTask, Shared};
@@ -76,20 +76,23 @@ struct Connection {
     alive: DropGuard,
 }
 
-struct Lost(String);
+enum News {
+    Open,
+    Lost(String),
+}
 
 #[cfg(feature = "cluster")]
-impl ractor::Message for Lost {}
+impl ractor::Message for News {}
 
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for Connection {
-    type Msg = Lost;
+    type Msg = News;
     type State = Listing;
     type Arguments = (Arc<Shared>, usize, usize);
 
     async fn pre_start(
         &self,
-        myself: ActorRef<Lost>,
+        myself: ActorRef<News>,
         (shared, index, restarts): Self::Arguments,
     ) -> Result<Listing, ActorProcessingErr> {
         let ((service, line), dead) = (shared.facilities.lines.0[index].clone(), self.alive.token().clone());
@@ -102,23 +105,37 @@ impl Actor for Connection {
                     let is_wanted = |line: &mut Line| {
                         matches!(line, Line::Opening).then(|| *line = Line::Open(session.clone())).is_some()
                     };
-                    if line.send_if_modified(is_wanted) { session.lost().await } else { return }
+                    if !line.send_if_modified(is_wanted) {
+                        return;
+                    }
+                    myself.cast(News::Open).ok();
+                    session.lost().await
                 }
                 Err(cause) => cause,
             };
-            myself.cast(Lost(cause)).ok();
+            myself.cast(News::Lost(cause)).ok();
         };
         shared.detach(dead.run_until_cancelled_owned(serve));
-        Ok(shared.registry.list(LiveActor { cell, thread: Arc::default(), source: None, server, restarts }))
+        Ok(shared.registry.list(LiveActor {
+            cell,
+            thread: Arc::default(),
+            source: None,
+            server,
+            restarts,
+            activity: Activity::Starting,
+        }))
     }
 
     async fn handle(
         &self,
-        myself: ActorRef<Lost>,
-        Lost(cause): Lost,
-        _: &mut Listing,
+        myself: ActorRef<News>,
+        news: News,
+        listing: &mut Listing,
     ) -> Result<(), ActorProcessingErr> {
-        myself.stop(Some(cause));
+        match news {
+            News::Open => listing.show(Activity::Idle),
+            News::Lost(cause) => myself.stop(Some(cause)),
+        }
         Ok(())
     }
 }

@@ -6,8 +6,9 @@ use std::task::{Context, Poll, Waker};
 
 use serde_json::Value;
 
+use crate::turn::Id;
 use crate::util::lock;
-use crate::{Event, EventKind, Outcome};
+use crate::{Error, Event, EventKind, Outcome, Status};
 
 pub(super) struct Feed(Mutex<Inner>);
 
@@ -15,6 +16,8 @@ pub(super) struct Feed(Mutex<Inner>);
 struct Inner {
     /// `None` while nobody wants events.
     unread: Option<Unread>,
+    /// The run, once the request for it is stored.
+    accepted: Option<Id>,
     outcome: Option<Outcome>,
     reader: Option<Waker>,
 }
@@ -51,6 +54,24 @@ impl Feed {
 
     pub(super) fn push(&self, event: Event) {
         self.change(|inner| inner.unread.iter_mut().zip([event]).for_each(|(unread, event)| unread.push(event)));
+    }
+
+    pub(super) fn accept(&self, run: Id) {
+        self.change(|inner| inner.accepted = Some(run));
+    }
+
+    /// The run's id, or why the request was refused.
+    pub(super) fn poll_accepted(&self, task: &Context<'_>) -> Poll<Result<Id, Error>> {
+        let mut inner = lock(&self.0);
+        match (&inner.accepted, &inner.outcome) {
+            (Some(run), _) => Poll::Ready(Ok(run.clone())),
+            (None, Some(Outcome { status: Status::Failed { error }, .. })) => Poll::Ready(Err(error.clone())),
+            (None, Some(outcome)) => Poll::Ready(Ok(outcome.run.as_str().into())),
+            (None, None) => {
+                inner.reader = Some(task.waker().clone());
+                Poll::Pending
+            }
+        }
     }
 
     /// The first outcome stands.

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use tracing::Span;
 
 use super::feed::Feed;
 use super::root::RootMessage;
 use super::shared::Shared;
-use super::ticket::{Ticket, Wish};
+use super::ticket::{Purpose, Ticket, Wish};
 use super::{Ask, Decide, Run, Runtime, Snapshot, Steer};
+use crate::telemetry::{link, spans};
 use crate::turn::{Id, Order, Verdict};
+use crate::util::{excerpt, suggest};
 use crate::{Approval, Error};
 
 const MAX_ID_BYTES: usize = 256;
@@ -88,6 +91,11 @@ impl Thread {
         self.submit(None, Ok(Wish::CancelAll), false).await.map(drop)
     }
 
+    /// Like [`cancel`](Self::cancel), for one run and the tasks that it began. One that has ended stays as it is.
+    pub async fn cancel_run(&self, run: &str) -> Result<(), Error> {
+        self.submit(None, Ok(Wish::CancelId(run.into())), false).await.map(drop)
+    }
+
     /// [Reads](crate::Threads::read) what has been committed, without waking the thread.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
         self.runtime.threads().read(&self.id).await
@@ -96,6 +104,10 @@ impl Thread {
     /// The approvals that are pending in it, without waking it.
     pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
         Ok(self.runtime.threads().approvals_of(&self.id).await?.into_iter().map(|pending| pending.approval).collect())
+    }
+
+    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.shared().detach(work);
     }
 
     pub(super) fn renamed(&self, id: &str) -> Self {
@@ -117,21 +129,39 @@ impl Thread {
         let ticket = |wish| Ticket::new(self.id.clone(), run.clone(), wish, feed.clone(), self.until_idle);
         // A cancel frees room, so it needs none.
         let admit = |wish| match wish {
-            Wish::CancelRun(_) | Wish::CancelAll => Ok((wish, None)),
+            Wish::CancelRun(_) | Wish::CancelId(_) | Wish::CancelAll => Ok((wish, None)),
+            Wish::Say { purpose: Purpose::Turn(_), .. } if !self.runtime.is_ready() => Err(Error::ShutDown),
             _ => match self.shared().admissions.clone().try_acquire_owned() {
                 Ok(permit) => Ok((wish, Some(permit))),
                 Err(_) => Err(Error::Overloaded { limit: limits.runs }),
             },
         };
         match check_id("thread", &self.id).and(wish).and_then(admit) {
-            Ok((wish, permit)) => {
+            Ok((mut wish, permit)) => {
+                let span = self.span_for(&mut wish, run.as_deref().unwrap_or_default());
                 let ticket = ticket(wish);
+                ticket.swap_span(span);
                 permit.into_iter().for_each(|permit| ticket.admit(permit));
                 self.runtime.0.root.cast(RootMessage::Serve(ticket)).ok();
             }
             Err(refusal) => ticket(Wish::Resume).fail(refusal),
         }
         Run::new(self.clone(), run, feed)
+    }
+
+    /// A turn's span begins here, so that it covers the guardrails and the queue.
+    fn span_for(&self, wish: &mut Wish, run: &str) -> Span {
+        let Wish::Say { origin, purpose: Purpose::Turn(_), .. } = wish else { return Span::current() };
+        let span = spans::run(&Span::current(), self.shared().roster.entry.name(), &self.id, run);
+        origin.trace = link::traceparent(&span).map(Into::into);
+        span
+    }
+
+    pub(super) fn check_agent(&self, agent: &str) -> Result<(), Error> {
+        let roster = &self.shared().roster;
+        let unknown =
+            || Error::Input(format!("there is no agent `{}`; {}", excerpt(agent, 64), suggest(agent, roster.names())));
+        roster.named(agent).map(drop).ok_or_else(unknown)
     }
 
     pub(super) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Error> {

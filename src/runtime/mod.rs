@@ -31,14 +31,16 @@ mod threads;
 mod ticket;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 pub use ask::{Ask, Decide, IfBusy, Steer};
 pub use builder::RuntimeBuilder;
 pub use handle::Thread;
 pub(crate) use journal::MAIN;
 use life::Ended;
-use ractor::ActorRef;
-pub use registry::LiveActor;
+use ractor::{ActorCell, ActorRef, ActorStatus};
+pub use registry::{Activity, LiveActor};
 use root::RootMessage;
 pub use run::Run;
 use shared::Shared;
@@ -58,6 +60,7 @@ struct Inner {
     shared: Arc<Shared>,
     root: ActorRef<RootMessage>,
     ended: Ended,
+    draining: AtomicBool,
 }
 
 impl Runtime {
@@ -107,6 +110,30 @@ impl Runtime {
         self.0.shared.registry.snapshot()
     }
 
+    /// Kills the agents at work in `thread` that have this name or [invocation](crate::Source::invocation), as a crash
+    /// would, and says how many there were. Their supervisors restart them.
+    pub fn kill(&self, thread: &str, agent: &str) -> usize {
+        let is_meant = |source: &crate::Source| source.agent == agent || source.invocation == agent;
+        let actors =
+            self.actors().into_iter().filter(|actor| actor.thread() == thread && actor.source().is_some_and(is_meant));
+        actors.inspect(LiveActor::kill).count()
+    }
+
+    /// The actor at the top of its tree. Stopping or killing that ends the runtime as a crash of the process would.
+    pub fn cell(&self) -> ActorCell {
+        self.0.root.get_cell()
+    }
+
+    /// Whether it takes new runs: it is alive and does not drain.
+    pub fn is_ready(&self) -> bool {
+        !self.0.draining.load(Ordering::Relaxed) && self.0.root.get_status() <= ActorStatus::Running
+    }
+
+    /// The name and the description of each agent that can own a thread, the entry first.
+    pub fn agents(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.shared.roster.described()
+    }
+
     /// The team as a Mermaid flowchart.
     pub fn mermaid(&self) -> String {
         self.0.shared.roster.mermaid()
@@ -114,6 +141,18 @@ impl Runtime {
 
     pub(crate) fn is_idempotent(&self, path: &[String], tool: &str) -> bool {
         self.0.shared.roster.at_path(path).is_some_and(|plan| plan.is_idempotent(tool))
+    }
+
+    /// Refuses new runs, gives the work at hand until `deadline` to end or to pause, and then
+    /// [shuts down](Self::shutdown). Says whether all of it did.
+    ///
+    /// [`resume_interrupted`](Self::resume_interrupted) carries the rest on at the next start.
+    pub async fn drain(&self, deadline: Duration) -> bool {
+        self.0.draining.store(true, Ordering::Relaxed);
+        self.0.root.cast(RootMessage::Drain).ok();
+        let is_drained = tokio::time::timeout(deadline, self.0.ended.clone().wait()).await.is_ok();
+        self.shutdown().await;
+        is_drained
     }
 
     /// Stops every actor, and returns when their commits have settled and no task or server process is left.

@@ -15,6 +15,22 @@ pub struct LiveActor {
     pub(super) source: Option<Arc<Source>>,
     pub(super) server: Option<Arc<str>>,
     pub(super) restarts: usize,
+    pub(super) activity: Activity,
+}
+
+/// What a [`LiveActor`] was doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Activity {
+    /// It reads its records, or reaches its server.
+    Starting,
+    /// An agent waits for its model.
+    Thinking,
+    /// An agent waits for tools, subagents or its workflow's code, or a thread for its agents.
+    Working,
+    /// A thread has nothing to do, or a connection is open.
+    Idle,
 }
 
 impl LiveActor {
@@ -38,6 +54,11 @@ impl LiveActor {
         self.source.as_deref()
     }
 
+    /// What it was doing.
+    pub fn activity(&self) -> Activity {
+        self.activity
+    }
+
     /// How often its supervisor has restarted it.
     pub fn restarts(&self) -> usize {
         self.restarts
@@ -53,13 +74,13 @@ impl LiveActor {
 pub(super) struct Registry(Arc<DashMap<ActorId, LiveActor>>);
 
 /// Keeps an actor listed.
-pub(super) struct Listing(Registry, ActorId);
+pub(super) struct Listing(Registry, ActorId, Activity);
 
 impl Registry {
     pub(super) fn list(&self, actor: LiveActor) -> Listing {
         let id = actor.cell.get_id();
         self.0.insert(id, actor);
-        Listing(self.clone(), id)
+        Listing(self.clone(), id, Activity::Starting)
     }
 
     /// The path of the agent that has this invocation.
@@ -74,6 +95,14 @@ impl Registry {
         actors
             .sort_by_cached_key(|actor| (actor.thread.clone(), actor.source().map(|source| source.invocation.clone())));
         actors
+    }
+}
+
+impl Listing {
+    pub(super) fn show(&mut self, activity: Activity) {
+        if std::mem::replace(&mut self.2, activity) != activity {
+            self.0.0.get_mut(&self.1).into_iter().for_each(|mut actor| actor.activity = activity);
+        }
     }
 }
 

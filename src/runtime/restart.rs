@@ -28,7 +28,7 @@ impl Restarts {
         }
         let delay = match self.recent.len() {
             0 => Duration::ZERO,
-            earlier => Duration::from_millis(10 << earlier.min(8)),
+            earlier => limits.restart_backoff.saturating_mul(1 << (earlier - 1).min(7)),
         };
         self.recent.push_back(Instant::now());
         self.count += 1;

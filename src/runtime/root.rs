@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::time::Instant;
 
 use super::connections::Connections;
@@ -32,6 +32,8 @@ pub(super) enum RootMessage {
     /// The connection on this line is to be opened.
     Reconnect(usize),
     Sweep,
+    /// Stop when nothing is at work any more.
+    Drain,
     ShutDown,
 }
 
@@ -47,7 +49,9 @@ pub(super) enum Rest {
     Delete,
 }
 
+/// It keeps its state itself. ractor would hand that to the host's supervisor, and with it tasks that a shutdown waits for.
 struct Root {
+    state: tokio::sync::Mutex<RootState>,
     life: Life,
 }
 
@@ -59,6 +63,7 @@ struct RootState {
     idle: VecDeque<(Instant, ActorId, u64)>,
     sweep: Option<OwnedTask>,
     connections: Connections,
+    draining: bool,
     closing: bool,
     _notices: Option<OwnedTask>,
 }
@@ -77,36 +82,50 @@ struct Slot {
     leaving: Option<Rest>,
 }
 
-pub(super) async fn spawn(shared: Arc<Shared>) -> Result<(ActorRef<RootMessage>, Ended), SpawnErr> {
-    let (life, ended) = Life::root();
-    Ok((Actor::spawn(None, Root { life }, shared).await?.0, ended))
+pub(super) async fn spawn(
+    shared: Arc<Shared>,
+    supervisor: Option<ActorCell>,
+) -> Result<(ActorRef<RootMessage>, Ended), SpawnErr> {
+    let ((life, ended), (threads, by_actor, idle, connections)) = (Life::root(), Default::default());
+    let lines = shared.facilities.lines.0.len();
+    let _notices = shared.notifier.as_ref().map(|_| OwnedTask::new(shared.detach(shared.clone().sweep_notices())));
+    let state = RootState {
+        shared,
+        threads,
+        by_actor,
+        idle,
+        sweep: None,
+        connections,
+        draining: false,
+        closing: false,
+        _notices,
+    };
+    let root = Root { state: state.into(), life };
+    let (root, _) = match supervisor {
+        Some(supervisor) => Actor::spawn_linked(None, root, lines, supervisor).await?,
+        None => Actor::spawn(None, root, lines).await?,
+    };
+    Ok((root, ended))
 }
 
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for Root {
     type Msg = RootMessage;
-    type State = RootState;
-    type Arguments = Arc<Shared>;
+    type State = ();
+    type Arguments = usize;
 
-    async fn pre_start(
-        &self,
-        myself: ActorRef<RootMessage>,
-        shared: Arc<Shared>,
-    ) -> Result<RootState, ActorProcessingErr> {
-        let (threads, by_actor, idle, connections) = Default::default();
-        for line in 0..shared.facilities.lines.0.len() {
-            myself.cast(RootMessage::Reconnect(line)).ok();
-        }
-        let notices = shared.notifier.as_ref().map(|_| OwnedTask::new(shared.detach(shared.clone().sweep_notices())));
-        Ok(RootState { shared, threads, by_actor, idle, sweep: None, connections, closing: false, _notices: notices })
+    async fn pre_start(&self, myself: ActorRef<RootMessage>, lines: usize) -> Result<(), ActorProcessingErr> {
+        (0..lines).for_each(|line| drop(myself.cast(RootMessage::Reconnect(line))));
+        Ok(())
     }
 
     async fn handle(
         &self,
         myself: ActorRef<RootMessage>,
         message: RootMessage,
-        state: &mut RootState,
+        (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
+        let state = &mut *self.state.lock().await;
         match message {
             RootMessage::Serve(ticket) if state.closing => ticket.fail(Error::ShutDown),
             RootMessage::Serve(ticket) => match state.threads.get_mut(&ticket.thread) {
@@ -124,14 +143,14 @@ impl Actor for Root {
             }
             RootMessage::Reconnect(line) => state.connections.open(&state.shared, myself.get_cell(), line).await?,
             RootMessage::Sweep => state.sweep = None,
+            RootMessage::Drain => state.draining = true,
             RootMessage::ShutDown => {
                 state.closing = true;
                 state.threads.values_mut().for_each(Slot::shut_down);
             }
         }
         state.evict(&myself);
-        if state.closing && state.threads.is_empty() {
-            state.connections.shut_down(&state.shared);
+        if (state.closing || state.draining) && state.threads.is_empty() {
             myself.stop(None);
         }
         Ok(())
@@ -141,8 +160,9 @@ impl Actor for Root {
         &self,
         myself: ActorRef<RootMessage>,
         event: SupervisionEvent,
-        state: &mut RootState,
+        (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
+        let state = &mut *self.state.lock().await;
         let Some(Departure { actor, cause, state: last }) = Departure::<ThreadState>::from_event(event) else {
             return Ok(());
         };
@@ -218,13 +238,20 @@ impl RootState {
     fn evict(&mut self, myself: &ActorRef<RootMessage>) {
         while let Some(&(since, actor, served)) = self.idle.front() {
             let left = self.shared.limits.idle_timeout.saturating_sub(since.elapsed());
-            if !left.is_zero() && self.idle.len() <= self.shared.limits.idle_threads {
+            if !left.is_zero() && !self.draining && self.idle.len() <= self.shared.limits.idle_threads {
                 self.sweep.get_or_insert_with(|| self.shared.remind(myself, left, RootMessage::Sweep));
                 return;
             }
             self.idle.pop_front();
             self.idle_slot(actor, served).into_iter().for_each(|slot| slot.dismiss(Rest::Evict));
         }
+    }
+}
+
+/// However the root ends, no server's process is left.
+impl Drop for RootState {
+    fn drop(&mut self) {
+        self.connections.shut_down(&self.shared);
     }
 }
 

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::stream::FusedStream;
 use futures::{FutureExt, Stream};
+use ractor::{ActorRef, Message};
 
 use super::Thread;
 use super::feed::Feed;
@@ -42,6 +43,24 @@ impl Run {
     /// The thread that it runs on.
     pub fn thread(&self) -> &Thread {
         &self.thread
+    }
+
+    /// Waits until the request is stored, so that it will outlast a crash, and gives the run's id. An error is a refusal.
+    pub async fn accepted(&mut self) -> Result<&str, Error> {
+        let id = poll_fn(|task| self.feed.poll_accepted(task)).await?;
+        Ok(self.id.insert(id))
+    }
+
+    /// Sends its events to one of the host's actors, which need not wait in a handler. The last is
+    /// [`RunFinished`](EventKind::RunFinished). An event for which `message` gives `None` is left out.
+    pub fn send_to<M: Message>(mut self, actor: ActorRef<M>, message: impl Fn(Event) -> Option<M> + Send + 'static) {
+        self.thread.clone().spawn(async move {
+            while let Some(event) = self.next().await {
+                if message(event).is_some_and(|message| actor.cast(message).is_err()) {
+                    return;
+                }
+            }
+        });
     }
 
     /// The next event, or `None` after the last. No event is lost if this future is dropped.

@@ -1,17 +1,20 @@
 //! What the agents of one run share: its context, journal, budget and audience. None of it is anyone's history.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ractor::ActorRef;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
+use tracing::Span;
 
 use super::audience::Audience;
 use super::journal::{Journal, Writing};
 use super::shared::{Shared, permits};
 use super::thread::ThreadMessage;
 use crate::agent::RunInfo;
+use crate::telemetry::{link, spans};
 use crate::turn::{Id, Ledger};
 use crate::util::{lock, milliseconds};
 use crate::{Event, EventKind, Source, StopReason, StoreError};
@@ -32,6 +35,7 @@ pub(super) struct Scope {
     ledger: Mutex<Ledger>,
     budget: Mutex<Budget>,
     clock: Mutex<Clock>,
+    has_committed: AtomicBool,
 }
 
 struct Budget {
@@ -46,6 +50,8 @@ struct Clock {
     worked: Duration,
     since: Instant,
     workers: usize,
+    /// Covers the stretch of work that is going on.
+    span: Span,
 }
 
 /// Keeps the run's clock going.
@@ -61,7 +67,9 @@ impl Scope {
                 worked: Duration::from_millis(ledger.worked_ms),
                 since: Instant::now(),
                 workers: 0,
+                span: Span::none(),
             }),
+            has_committed: AtomicBool::new(false),
             ledger: Mutex::new(ledger),
             stage,
         })
@@ -89,8 +97,37 @@ impl Scope {
     }
 
     pub(super) fn begin_shift(self: &Arc<Self>) -> Shift {
-        self.clock().workers += 1;
+        let mut clock = self.clock();
+        if clock.workers == 0 {
+            clock.span = self.open_span();
+        }
+        clock.workers += 1;
         Shift(self.clone())
+    }
+
+    /// A later stretch links to the first. It joins its caller's trace if there is one, and otherwise that of the first.
+    fn open_span(&self) -> Span {
+        let RunInfo { thread, run, origin, .. } = &*self.info;
+        let (caller, is_runs_own) = self.stage.audience.take_span(run).unwrap_or((Span::none(), false));
+        if is_runs_own && link::traceparent(&caller).as_deref() == origin.trace.as_deref() {
+            return caller;
+        }
+        let span = spans::run(&caller, self.shared().roster.entry.name(), thread, run);
+        if let Some(first) = &origin.trace {
+            if caller.is_disabled() {
+                link::continue_trace(&span, first);
+            }
+            link::link(&span, first);
+        }
+        span
+    }
+
+    pub(super) fn span(&self) -> Span {
+        lock(&self.clock).span.clone()
+    }
+
+    pub(super) fn traces_content(&self) -> bool {
+        self.shared().facilities.traces_content
     }
 
     /// How long it may still work, and why it stops then.
@@ -111,7 +148,9 @@ impl Scope {
             (_, Some(limit), _) if usage.tokens() >= limit && !is_last_answer => {
                 StopReason::Tokens { agent: agent.into(), limit }
             }
-            (.., Some(limit)) if usage.cost().unwrap_or(0.0) >= limit && !is_last_answer => {
+            (.., Some(limit))
+                if (usage.cost().unwrap_or(0.0) >= limit || usage.unmetered_calls > 0) && !is_last_answer =>
+            {
                 StopReason::Cost { agent: agent.into(), limit }
             }
             _ => {
@@ -139,6 +178,9 @@ impl Scope {
         }
         let (notice, worked) = (writing.notice.clone(), self.clock().worked);
         let envelopes = self.stage.journal.append(log, writing, worked).await?;
+        if !self.has_committed.swap(true, Ordering::Relaxed) {
+            self.stage.audience.accept(self.run());
+        }
         let mut ledger = self.ledger();
         envelopes.iter().for_each(|envelope| ledger.committed(envelope));
         notice.into_iter().for_each(|notice| self.shared().report(notice));
@@ -166,6 +208,11 @@ impl Scope {
 
 impl Drop for Shift {
     fn drop(&mut self) {
-        self.0.clock().workers -= 1;
+        let usage = self.0.ledger().usage;
+        let mut clock = self.0.clock();
+        clock.workers -= 1;
+        if clock.workers == 0 {
+            spans::spent(&std::mem::replace(&mut clock.span, Span::none()), usage);
+        }
     }
 }

@@ -3,11 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::OwnedSemaphorePermit;
+use tracing::Span;
 
 use super::feed::Feed;
+use crate::telemetry::{link, spans};
 use crate::turn::{Id, Order, Origin};
-use crate::util::lock;
-use crate::{Attachment, Error, IfBusy, Outcome, Status};
+use crate::util::{lock, trace_id};
+use crate::{Attachment, Error, IfBusy, Message, Outcome, Status};
 
 pub(super) struct Ticket {
     pub(super) thread: Arc<str>,
@@ -18,12 +20,15 @@ pub(super) struct Ticket {
     /// Whether its outcome waits until nothing is at work on the thread.
     pub(super) until_idle: bool,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
+    /// For a new turn the span of its run, and otherwise the one that its caller was in, until work begins under it.
+    span: Mutex<Span>,
 }
 
 pub(super) enum Wish {
     Say {
         prompt: String,
         attachments: Vec<Attachment>,
+        earlier: Vec<Message>,
         origin: Origin,
         purpose: Purpose,
         keyed: bool,
@@ -37,6 +42,8 @@ pub(super) enum Wish {
     Order(Id, Order),
     /// Cancels the run of another ticket.
     CancelRun(Arc<Feed>),
+    /// Cancels the run with this id.
+    CancelId(Id),
     /// Cancels the open run, all that are queued and all background tasks.
     CancelAll,
 }
@@ -51,7 +58,24 @@ pub(super) enum Purpose {
 impl Ticket {
     pub(super) fn new(thread: Arc<str>, run: Option<Id>, wish: Wish, feed: Arc<Feed>, until_idle: bool) -> Arc<Self> {
         let run = run.map(OnceLock::from).unwrap_or_default();
-        Arc::new(Self { thread, run, wish, feed, until_idle, permit: Mutex::default() })
+        Arc::new(Self { thread, run, wish, feed, until_idle, permit: Mutex::default(), span: Span::none().into() })
+    }
+
+    pub(super) fn is_turn(&self) -> bool {
+        matches!(self.wish, Wish::Say { purpose: Purpose::Turn(_), .. })
+    }
+
+    pub(super) fn span(&self) -> Span {
+        lock(&self.span).clone()
+    }
+
+    pub(super) fn swap_span(&self, span: Span) -> Span {
+        std::mem::replace(&mut lock(&self.span), span)
+    }
+
+    /// Tells its caller that the request is stored, or needs no storing.
+    pub(super) fn accept(&self) {
+        self.feed.accept(self.run());
     }
 
     pub(super) fn admit(&self, permit: OwnedSemaphorePermit) {
@@ -62,7 +86,14 @@ impl Ticket {
         self.run.get().cloned().unwrap_or_default()
     }
 
-    pub(super) fn finish(&self, outcome: Outcome) {
+    pub(super) fn finish(&self, mut outcome: Outcome) {
+        let span = self.swap_span(Span::none());
+        // The turn was refused, or had been run before.
+        if self.is_turn() && !span.is_disabled() {
+            spans::ended(&span, &outcome.status, false);
+            outcome.trace_id = outcome.trace_id.or_else(|| trace_id(&link::traceparent(&span)?));
+        }
+        drop(span);
         // First, so that a caller who has the outcome has room for the next run.
         lock(&self.permit).take();
         self.feed.finish(|| outcome);

@@ -29,6 +29,9 @@ fn rewrite(schema: &Value) -> Option<Value> {
         let properties = schema["properties"].as_object().filter(|properties| !properties.is_empty())?;
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         required.iter().try_for_each(|name| properties.get(name.as_str()?).map(drop))?;
+        // A model would have to make up a value for a field that it may leave out.
+        let is_nullable = |field: &Value| field.get("anyOf").unwrap_or(&field["type"]).to_string().contains("\"null\"");
+        properties.iter().all(|(name, field)| required.contains(&json!(name)) || is_nullable(field)).then_some(())?;
         let rewritten = properties.iter().map(|(name, property)| Some((name.clone(), rewrite(property)?)));
         strict.insert("properties".into(), rewritten.collect::<Option<Map<_, _>>>()?.into());
         strict.insert("required".into(), properties.keys().cloned().collect());
@@ -47,7 +50,7 @@ mod tests {
 
     #[test]
     fn objects_are_closed_and_what_cannot_be_enforced_is_not_tried() {
-        let of = |field: Value| json!({"type": "object", "properties": {"a": field}, "$defs": {"N": {"type": "integer", "minimum": 0}}});
+        let of = |field: Value| json!({"type": "object", "properties": {"a": field}, "required": ["a"], "$defs": {"N": {"type": "integer", "minimum": 0}}});
         let list = json!({"type": "array", "items": {"oneOf": [{"$ref": "#/$defs/N"}, {"type": "null"}]}});
         let items = json!({"anyOf": [{"type": "integer"}, {"type": "null"}]});
         let properties = json!({"a": {"type": "array", "items": items}});
@@ -58,5 +61,6 @@ mod tests {
             assert_eq!(strict(&of(field)), None);
         }
         assert_eq!(strict(&json!({"type": "string"})), None);
+        assert_eq!(strict(&json!({"type": "object", "properties": {"optional": {"type": "string"}}})), None);
     }
 }

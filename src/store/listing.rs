@@ -21,7 +21,7 @@ pub struct ThreadInfo {
 }
 
 /// Where a thread stands.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ThreadStatus {
@@ -47,6 +47,8 @@ pub enum ThreadStatus {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Filter {
+    /// Only the one with this id.
+    pub id: Option<String>,
     /// Only those with this user.
     pub user: Option<String>,
     /// Only those with this owner.
@@ -91,7 +93,15 @@ impl std::str::FromStr for ThreadStatus {
 
 impl Default for Filter {
     fn default() -> Self {
-        Self { user: None, owner: None, status: None, unchanged_since: None, after: String::new(), limit: 100 }
+        Self {
+            id: None,
+            user: None,
+            owner: None,
+            status: None,
+            unchanged_since: None,
+            after: String::new(),
+            limit: 100,
+        }
     }
 }
 
@@ -107,6 +117,7 @@ macro_rules! setters {
 
 impl Filter {
     setters! {
+        id: impl Into<String> => Some(id.into());
         user: impl Into<String> => Some(user.into());
         owner: impl Into<String> => Some(owner.into());
         status: ThreadStatus => Some(status);
@@ -118,6 +129,7 @@ impl Filter {
     /// Whether `thread` passes all but the limit.
     pub fn matches(&self, thread: &ThreadInfo) -> bool {
         thread.id > self.after
+            && self.id.as_ref().is_none_or(|id| *id == thread.id)
             && (self.user.is_none() || self.user == thread.user)
             && self.owner.as_ref().is_none_or(|owner| *owner == thread.owner)
             && self.status.is_none_or(|status| status == thread.status)

@@ -171,5 +171,13 @@ impl ModelTable {
 
 /// TOML has no null to take a field out with.
 fn patch(body: &Map<String, Value>, without: &[String]) -> Value {
-    body.clone().into_iter().chain(without.iter().map(|field| (field.clone(), Value::Null))).collect()
+    let mut patch = Value::from(body.clone());
+    for path in without {
+        let field = path
+            .split('.')
+            .take(8)
+            .try_fold(&mut patch, |value, name| (value.is_object() || value.is_null()).then(|| &mut value[name]));
+        field.map(Value::take);
+    }
+    patch
 }

@@ -86,6 +86,8 @@ impl Conversation {
                 self.transcript.push(message.clone());
             }
             Record::Reassigned { to } => self.change_owner(to),
+            Record::Imported { message } if !self.is_open() => self.transcript.push(message.clone()),
+            Record::Imported { .. } => return Err("a message is imported into an open turn"),
             Record::Recovered | Record::Parked => {}
             Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
             Record::Reopened if self.may_reopen() => self.turn.ending = None,

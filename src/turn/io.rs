@@ -77,6 +77,7 @@ pub(crate) enum TaskOrder {
 #[derive(Debug, Clone)]
 pub(crate) struct Opening {
     pub(crate) id: Id,
+    pub(crate) earlier: Vec<Message>,
     pub(crate) message: Message,
     pub(crate) origin: Option<Origin>,
     pub(crate) updates: Updates,
@@ -86,7 +87,14 @@ pub(crate) struct Opening {
 impl Question {
     pub(crate) fn into_opening(self, run: Id) -> Opening {
         let message = Message::asking(self.origin.user.clone(), self.prompt, self.attachments);
-        Opening { id: run, message, origin: Some(self.origin), updates: self.updates, expenses: self.expenses }
+        Opening {
+            id: run,
+            earlier: self.earlier,
+            message,
+            origin: Some(self.origin),
+            updates: self.updates,
+            expenses: self.expenses,
+        }
     }
 }
 

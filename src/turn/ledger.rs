@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::io::Order;
 use super::record::{CallResult, Decision, Envelope, Expense, Record};
 use super::{Conversation, Id, is_within, run_of};
+use crate::util::trace_id;
 use crate::{Approval, Outcome, Usage};
 
 /// What a run has spent and what it waits for.
@@ -127,6 +128,7 @@ impl Ledger {
         Outcome {
             agent: conversation.speaker().map(ToString::to_string).unwrap_or_default(),
             text: conversation.text(),
+            trace_id: conversation.origin().and_then(|origin| trace_id(origin.trace.as_ref()?)),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
             approvals: self.undecided().map(|(approval, _)| approval.clone()).collect(),

@@ -131,6 +131,10 @@ impl Machine {
         }
     }
 
+    pub(crate) fn is_thinking(&self) -> bool {
+        self.phase == Phase::Thinking
+    }
+
     pub(crate) fn has_exited(&self) -> bool {
         self.phase == Phase::Exited
     }
@@ -165,7 +169,8 @@ impl Machine {
         }
     }
 
-    fn open(&mut self, agent: &Id, Opening { id, message, origin, updates, expenses }: Opening) {
+    fn open(&mut self, agent: &Id, Opening { id, earlier, message, origin, updates, expenses }: Opening) {
+        earlier.into_iter().for_each(|message| self.record(Record::Imported { message }));
         // A subagent's task is in its parent's records already.
         self.out.commit |= origin.is_some();
         self.record(Record::Opened { id, agent: agent.clone(), message, origin });

@@ -27,6 +27,11 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         origin: Option<Origin>,
     },
+    /// Something that was said elsewhere joined the conversation, between two turns.
+    Imported {
+        #[serde(with = "stored::message")]
+        message: Message,
+    },
     /// The thread's state changed outside any call.
     Updated {
         updates: Updates,
@@ -154,6 +159,12 @@ pub(crate) struct Origin {
     /// A host wants to be told of the run's end, whichever process ends it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) reported: bool,
+    /// The agent that is to take the turn, whoever owns the thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) agent: Option<Arc<str>>,
+    /// The `traceparent` of the run's first span.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trace: Option<Arc<str>>,
 }
 
 /// The hashes of the instructions and tool schemas that a model was sent.
@@ -325,6 +336,9 @@ pub(crate) struct Question {
     #[serde(serialize_with = "stored::files::with_bodies", deserialize_with = "stored::files::deserialize")]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) attachments: Vec<Attachment>,
+    /// Only the first turn of a thread has any, and that never waits in the inbox.
+    #[serde(skip)]
+    pub(crate) earlier: Vec<Message>,
     pub(crate) origin: Origin,
     pub(crate) updates: Updates,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -337,7 +351,9 @@ impl Record {
     /// The attachments that it names, whose bytes are stored beside it.
     pub(crate) fn attachments(&self) -> Vec<&Attachment> {
         match self {
-            Self::Opened { message, .. } | Self::Replied { message, .. } => message.attachments().collect(),
+            Self::Opened { message, .. } | Self::Imported { message } | Self::Replied { message, .. } => {
+                message.attachments().collect()
+            }
             Self::CallFinished { result, .. } => result.attachments.iter().collect(),
             Self::Viewed { view, .. } | Self::Transferred { view, .. } => {
                 let new =

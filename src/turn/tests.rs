@@ -104,6 +104,7 @@ impl Driver {
         let question = Question {
             prompt: "go".into(),
             attachments: Vec::new(),
+            earlier: Vec::new(),
             origin: Origin::default(),
             updates: Default::default(),
             expenses: Vec::new(),

@@ -4,6 +4,7 @@ mod approvals;
 mod background;
 mod crashes;
 mod delegation;
+mod embedding;
 mod events;
 mod examples;
 mod fan_out;
@@ -21,6 +22,8 @@ mod providers;
 mod real_servers;
 #[path = "../common/server.rs"]
 mod server;
+#[cfg(feature = "server")]
+mod serving;
 mod simulation;
 mod skills;
 mod steering;
@@ -35,5 +38,7 @@ mod team_files;
 mod team_tools;
 mod threads;
 mod tools;
+#[cfg(feature = "otel")]
+mod traces;
 mod typed_output;
 mod workflows;

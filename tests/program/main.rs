@@ -8,7 +8,10 @@ mod crashes;
 mod embedded;
 mod project;
 mod runs;
-#[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../common/server.rs"]
 mod server;
+#[cfg(unix)]
+mod services;
+#[cfg(unix)]
+mod serving;
 mod threads;

@@ -98,6 +98,10 @@ impl Model for Local {
         &self.source
     }
 
+    fn provider(&self) -> &str {
+        "local"
+    }
+
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         if request.messages.last().is_some_and(|last| last.role() == Role::User && last.attachments().next().is_some())
         {

@@ -150,10 +150,13 @@ impl Endpoint {
     /// Makes an error fit to show: it names the server, holds no secret, is short and says what to do.
     pub(super) fn explain(&self, model: &str, error: ModelError) -> ModelError {
         let advice = match (error.kind(), error.status()) {
+            (Kind::Auth, _) if self.key.is_none() => format!("; no key was sent, so {}", self.advice[0]),
             (Kind::Auth, _) => format!("; {}", self.advice[0]),
             (Kind::Unavailable, None) => format!("; {}", self.advice[1]),
             (_, Some(300..400)) => "; redirects are not followed, so check the address".to_owned(),
-            (_, Some(404)) => "; check the model's name and the address".to_owned(),
+            (_, Some(404)) => {
+                "; check the model's name, and that the address ends in the API's version, such as /v1".to_owned()
+            }
             _ => String::new(),
         };
         // Scrubbed before it is cut, or the cut could leave half a key.

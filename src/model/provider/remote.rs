@@ -69,7 +69,7 @@ impl Remote {
                 Err(error) => error,
             };
             let Some(what) = concede(&mut target.allowed, encoded.carries, &error) else { return Err(error) };
-            tracing::warn!("{error}; trying without {what}");
+            tracing::warn!(parent: None, "{error}; trying without {what}");
             progress.retry(&error, std::time::Duration::ZERO);
         }
     }
@@ -90,34 +90,32 @@ impl Remote {
 
 /// Gives up one extra that `error` complains of, and names it.
 fn concede(allowed: &mut Extras, sent: Extras, error: &ModelError) -> Option<&'static str> {
-    // llama.cpp and Ollama report what a model cannot take as their own failure.
-    let is_refusal = error.kind() == Kind::Rejected || error.status() == Some(500);
     let message = error.to_string().to_lowercase();
-    let complaint = message.split_once(" failed: ").filter(|_| is_refusal)?.1;
-    let extras: [(_, _, _, &[&str]); 4] = [
+    let words: Vec<_> = message.split_once(" failed: ")?.1.split(|c: char| !c.is_alphabetic()).collect();
+    let is_rejected = error.kind() == Kind::Rejected;
+    // llama.cpp and Ollama report what a model cannot take as their own failure.
+    let names = |subjects: &str| {
+        (is_rejected || error.status() == Some(500)) && subjects.split(' ').any(|word| words.contains(&word))
+    };
+    let blames_files = matches!(error.kind(), Kind::ContextOverflow | Kind::Refused)
+        || error.status() == Some(413)
+        || names("image images multimodal vision file files pdf document");
+    let extras = [
         (
-            sent.reasoning,
+            sent.reasoning && names("thinking signature reasoning encrypted"),
             &mut allowed.reasoning,
             "its earlier reasoning",
-            &["thinking", "signature", "reasoning", "encrypted"],
         ),
-        (sent.encryption, &mut allowed.encryption, "encrypted reasoning", &["encrypted", "include"]),
+        (sent.encryption && is_rejected && names("encrypted include"), &mut allowed.encryption, "encrypted reasoning"),
         (
-            sent.schema,
+            sent.schema && names("schema format structured grammar"),
             &mut allowed.schema,
             "enforcing the answer's schema",
-            &["schema", "format", "output_config", "structured"],
         ),
-        (
-            sent.attachments,
-            &mut allowed.attachments,
-            "earlier attachments",
-            &["image", "modal", "vision", "file", "pdf", "document", "too large", "must be a string"],
-        ),
+        (sent.older_files && blames_files, &mut allowed.older_files, "earlier attachments"),
+        (sent.latest_files && blames_files, &mut allowed.latest_files, "the latest attachments"),
     ];
-    let (_, is_allowed, what, _) = extras
-        .into_iter()
-        .find(|(was_sent, .., words)| *was_sent && words.iter().any(|word| complaint.contains(word)))?;
+    let (_, is_allowed, what) = extras.into_iter().find(|(is_blamed, ..)| *is_blamed)?;
     *is_allowed = false;
     Some(what)
 }
@@ -126,6 +124,20 @@ fn concede(allowed: &mut Extras, sent: Extras, error: &ModelError) -> Option<&'s
 impl Model for Remote {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    /// By the name that OpenTelemetry has for it, if any.
+    fn provider(&self) -> &str {
+        match &*self.provider.name {
+            "azure" => "azure.ai.openai",
+            "gemini" => "gcp.gemini",
+            "mistral" => "mistral_ai",
+            name => name,
+        }
+    }
+
+    fn is_priced(&self) -> bool {
+        self.price.is_some()
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
@@ -151,6 +163,7 @@ impl Model for Remote {
             paused = rest.paused;
             reply.extend(rest.reply);
         }
+        crate::telemetry::spans::answered_by(&self.name);
         reply.truncated |= paused;
         reply.cost = self.price.and_then(|price| price.of(&reply));
         Ok(reply)

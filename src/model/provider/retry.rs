@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use tracing::Instrument;
 
 use super::Provider;
 use super::throttle::{Pass, Standing};
 use crate::model::Progress;
 use crate::model::wire::Failure;
+use crate::telemetry::spans;
 use crate::{ModelError, ModelErrorKind};
 
 /// How often a call is told to slow down while others get through, before that counts as its failure.
@@ -40,7 +43,11 @@ impl Provider {
             (backoff.without_max_times().with_jitter().build(), self.throttle.standing(errand.model));
         let (mut retries, mut slowdowns, mut successes) = (0, 0, standing.successes.load(Relaxed));
         loop {
-            let pass = self.wait_turn(&errand, &standing).await;
+            let mut turn = std::pin::pin!(self.wait_turn(&errand, &standing));
+            let pass = match std::future::poll_fn(|task| Poll::Ready(turn.as_mut().poll(task))).await {
+                Poll::Ready(pass) => pass,
+                Poll::Pending => turn.instrument(spans::wait_for_provider()).await,
+            };
             let Failure { error, may_pass } = match attempt().await {
                 Ok((value, used)) => {
                     standing.successes.fetch_add(1, Relaxed);

@@ -92,13 +92,8 @@ impl Pass<'_> {
     /// Puts what the call used in place of the estimate.
     pub(super) fn settle(self, used: u64) {
         let Some(pace) = &self.throttle.tokens else { return };
-        match used.checked_sub(self.charged) {
-            Some(more) => pace.charge(more),
-            None => {
-                pace.refund(self.charged - used);
-                self.throttle.refunded.notify_one();
-            }
-        }
+        pace.correct(self.charged, used);
+        self.throttle.refunded.notify_one();
     }
 }
 
@@ -163,9 +158,12 @@ impl Pace {
         *paid_until = Instant::now().max(*paid_until) + self.time_for(units);
     }
 
-    fn refund(&self, units: u64) {
-        let mut paid_until = lock(&self.paid_until);
-        *paid_until = paid_until.checked_sub(self.time_for(units)).unwrap_or(*paid_until);
+    fn correct(&self, charged: u64, used: u64) {
+        let (mut paid_until, charged, used) = (lock(&self.paid_until), self.time_for(charged), self.time_for(used));
+        *paid_until = match used.checked_sub(charged) {
+            Some(more) => Instant::now().max(*paid_until) + more,
+            None => paid_until.checked_sub(charged - used).unwrap_or(*paid_until),
+        };
     }
 }
 
@@ -189,7 +187,7 @@ mod tests {
     async fn tokens_count_by_the_estimate_until_the_reply_says() {
         let (throttle, run) = (Throttle::new(Rates { in_flight: 9, requests: None, tokens: Some(1000) }), "r".into());
         for (estimate, used, seconds) in
-            [(550, None, 30), (550, Some(10), 0), (10, Some(550), 30), (1, Some(u64::MAX), 53)]
+            [(550, None, 30), (550, Some(10), 0), (5000, Some(550), 30), (10, Some(550), 30), (1, Some(u64::MAX), 53)]
         {
             tokio::time::sleep(2 * MINUTE).await;
             let (first, start) = (throttle.admit(&run, estimate).await, Instant::now());

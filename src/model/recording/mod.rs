@@ -22,10 +22,26 @@ const MAX_BYTES: usize = 1 << 30;
 /// It sees only requests and replies, so no key or header gets into the file. The replies do, and the start of
 /// the message before each.
 #[derive(Debug, Clone)]
-pub struct Recorder(Arc<Mutex<File>>);
+pub struct Recorder(Arc<Mutex<Sheet>>);
+
+#[derive(Debug)]
+struct Sheet {
+    file: File,
+    is_begun: bool,
+}
+
+impl Sheet {
+    fn write(&mut self, line: &str) -> std::io::Result<()> {
+        if !std::mem::replace(&mut self.is_begun, true) {
+            self.file.set_len(0)?;
+            writeln!(self.file, "{HEADER}")?;
+        }
+        self.file.write_all(format!("{line}\n").as_bytes())
+    }
+}
 
 impl Recorder {
-    /// Begins a recording. It takes the place of an older one at `path`, but of no other file.
+    /// Begins a recording. With its first call it takes the place of an older one at `path`, but of no other file.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let create = || {
@@ -36,11 +52,10 @@ impl Recorder {
             {
                 return Err(std::io::Error::other("it exists, and is no recording"));
             }
-            let mut file = File::create(path)?;
-            writeln!(file, "{HEADER}").map(|()| file)
+            File::options().create(true).truncate(false).write(true).open(path)
         };
         let file = create().map_err(|error| Error::Config(format!("cannot record to {}: {error}", path.display())))?;
-        Ok(Self(Arc::new(Mutex::new(file))))
+        Ok(Self(Arc::new(Mutex::new(Sheet { file, is_begun: false }))))
     }
 
     /// `model`, with each of its calls recorded as it ends.
@@ -60,13 +75,21 @@ impl<M: Model> Model for Recorded<M> {
         self.model.name()
     }
 
+    fn provider(&self) -> &str {
+        self.model.provider()
+    }
+
+    fn is_priced(&self) -> bool {
+        self.model.is_priced()
+    }
+
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         let outcome = self.model.reply(request, progress).await;
         let line = serde_json::to_string(&Line::new(request, &outcome)).map_err(std::io::Error::from);
-        let written = line.and_then(|line| lock(&self.recorder.0).write_all((line + "\n").as_bytes()));
+        let written = line.and_then(|line| lock(&self.recorder.0).write(&line));
         // The reply was paid for, and the run needs it more than the file does.
         if let Err(error) = written {
-            tracing::warn!("a model call could not be recorded: {error}");
+            tracing::warn!(parent: None, "a model call could not be recorded: {error}");
         }
         outcome
     }

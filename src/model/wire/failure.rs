@@ -28,7 +28,7 @@ const LABELS: [(&str, Kind); 11] = [
     ("tool_use_failed", Kind::BadReply),
     ("json_validate_failed", Kind::BadReply),
     ("content_filter", Kind::Refused),
-    ("content_policy", Kind::Refused),
+    ("_policy", Kind::Refused),
     ("invalid_prompt", Kind::Refused),
     ("authentication_error", Kind::Auth),
     ("permission_error", Kind::Auth),
@@ -114,7 +114,7 @@ fn kind(status: Option<u16>, labels: &str, message: &str) -> Kind {
         Some(409 | 500..) => Kind::Unavailable,
         Some(_) => Kind::Rejected,
         None if labels.contains("rate_limit") => Kind::RateLimited,
-        None if labels.contains("invalid_") || labels.contains("not_found") => Kind::Rejected,
+        None if ["invalid_", "not_found", "image_"].iter().any(|label| labels.contains(label)) => Kind::Rejected,
         None => Kind::Unavailable,
     })
 }

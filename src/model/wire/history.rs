@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Failure, Format, Quirk, Target};
+use super::{Extras, Failure, Format, Quirk, Target};
 use crate::model::{Request, ToolSpec};
 use crate::turn::parse_arguments;
 use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall};
@@ -15,7 +15,7 @@ use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall};
 pub(super) struct History<'a> {
     /// The first is the user's, the last is not the assistant's unless that resumes, and none is empty.
     pub(super) entries: Vec<Entry<'a>>,
-    pub(super) has_old_attachments: bool,
+    pub(super) carries: Extras,
 }
 
 pub(super) enum Entry<'a> {
@@ -54,7 +54,9 @@ struct Writer<'a> {
     spells_out_calls: bool,
     taken_ids: HashSet<String>,
     open_ids: Vec<String>,
-    has_old_attachments: bool,
+    /// Whether the message at hand is the latest that has attachments.
+    is_latest: bool,
+    carries: Extras,
 }
 
 impl<'a> History<'a> {
@@ -65,12 +67,15 @@ impl<'a> History<'a> {
             spells_out_calls,
             taken_ids: HashSet::new(),
             open_ids: Vec::new(),
-            has_old_attachments: false,
+            is_latest: false,
+            carries: Extras::default(),
         };
         let mut entries = Vec::with_capacity(request.messages.len());
-        for (message, left) in request.messages.iter().zip((0..request.messages.len()).rev()) {
+        let latest = request.messages.iter().rposition(|message| message.attachments().next().is_some());
+        for (at, message) in request.messages.iter().enumerate() {
+            writer.is_latest = Some(at) == latest;
             entries.extend(match message.role() {
-                Role::User => writer.user(message, left == 0)?,
+                Role::User => writer.user(message, at + 1 == request.messages.len())?,
                 Role::Assistant => writer.assistant(message),
                 Role::Tool => writer.results(message),
             });
@@ -82,7 +87,7 @@ impl<'a> History<'a> {
         if matches!(entries.last(), Some(Entry::Assistant(_))) && !target.resumes {
             entries.push(note("[Go on.]"));
         }
-        Ok(Self { entries, has_old_attachments: writer.has_old_attachments })
+        Ok(Self { entries, carries: writer.carries })
     }
 }
 
@@ -109,8 +114,13 @@ impl<'a> Writer<'a> {
     }
 
     fn old_file(&mut self, file: &'a Attachment) -> Part<'a> {
-        let is_sent = self.target.allowed.attachments && self.takes(file);
-        self.has_old_attachments |= is_sent;
+        let is_taken = self.takes(file);
+        let (is_allowed, is_carried) = match self.is_latest {
+            true => (self.target.allowed.latest_files, &mut self.carries.latest_files),
+            false => (self.target.allowed.older_files, &mut self.carries.older_files),
+        };
+        let is_sent = is_allowed && is_taken;
+        *is_carried |= is_sent;
         if is_sent { Part::File(file) } else { Part::Text(file.apology().into()) }
     }
 

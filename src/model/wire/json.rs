@@ -51,11 +51,12 @@ pub(super) fn opaque(data: Value) -> Block {
     Block::Opaque { provider: String::new(), data }
 }
 
-/// Keeps a call that was cut off before its arguments from running as one that has none.
+/// Keeps a call that the reply's end may have cut off from running. Servers close its brackets, so it can look complete.
 pub(super) fn spoil_cut_call(content: &mut [Block]) {
-    if let Some(Block::Call(call)) = content.last_mut()
-        && call.arguments.trim().is_empty()
-    {
-        call.arguments = "{".into();
+    if let Some(Block::Call(call)) = content.last_mut() {
+        call.arguments = Some(call.arguments.trim_end().trim_end_matches('}'))
+            .filter(|rest| !matches!(*rest, "" | "null"))
+            .unwrap_or("{")
+            .into();
     }
 }

@@ -61,8 +61,10 @@ pub(super) struct Extras {
     pub(super) reasoning: bool,
     /// The request for reasoning that can be sent back.
     pub(super) encryption: bool,
-    /// Attachments other than those of the prompt at hand.
-    pub(super) attachments: bool,
+    /// The attachments of all messages but the latest that has any.
+    pub(super) older_files: bool,
+    /// That one's, unless it is the prompt at hand.
+    pub(super) latest_files: bool,
     /// The answer's schema, for the server to enforce.
     pub(super) schema: bool,
 }
@@ -128,7 +130,8 @@ impl Format {
 }
 
 impl Extras {
-    pub(super) const ALL: Self = Self { reasoning: true, encryption: true, attachments: true, schema: true };
+    pub(super) const ALL: Self =
+        Self { reasoning: true, encryption: true, older_files: true, latest_files: true, schema: true };
 }
 
 impl Target<'_> {
@@ -144,7 +147,7 @@ impl Target<'_> {
             && !self.quirks.has(Quirk::NoJsonSchema)
             && (request.tools.is_empty() || self.quirks.has(Quirk::SchemaWithTools));
         let schema = request.output.as_deref().filter(|_| may_enforce).and_then(crate::schema::strict);
-        (encoded.carries.attachments, encoded.carries.schema) = (history.has_old_attachments, schema.is_some());
+        encoded.carries = Extras { schema: schema.is_some(), ..history.carries };
         encoded.body.set("model", self.model);
         encoded.body.set("stream", self.stream.then_some(true));
         encoded.body.set("temperature", request.temperature);
@@ -192,6 +195,9 @@ impl Body {
     /// Objects merge, null takes a field out, and `tools` are added to those on offer.
     pub(super) fn patch(&mut self, patch: &Map<String, Value>) {
         merge(&mut self.0, patch);
+        if self.0.get("stream") != Some(&Value::Bool(true)) {
+            self.0.remove("stream_options");
+        }
     }
 }
 
@@ -201,6 +207,11 @@ fn merge(fields: &mut Map<String, Value>, patch: &Map<String, Value>) {
             (_, Value::Null) => drop(fields.remove(name)),
             (Some(Value::Object(fields)), Value::Object(patch)) => merge(fields, patch),
             (Some(Value::Array(tools)), Value::Array(more)) if name == "tools" => tools.extend_from_slice(more),
+            (_, Value::Object(patch)) => {
+                let mut new = Map::new();
+                merge(&mut new, patch);
+                fields.extend((!new.is_empty() || patch.is_empty()).then(|| (name.clone(), new.into())));
+            }
             _ => drop(fields.insert(name.clone(), value.clone())),
         }
     }

@@ -130,10 +130,9 @@ async fn read_events(
         };
         match sign {
             Sign::End => return decoder.finish(true),
-            // Renewed each time, since some servers call every chunk the last.
             Sign::Finished => (patience, is_finished) = (Patience::of(TAIL), true),
-            Sign::Progress if !is_finished => patience = Patience::of(idle),
-            _ => {}
+            Sign::Progress => (patience, is_finished) = (Patience::of(idle), false),
+            Sign::KeepAlive => {}
         }
     }
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use ractor::{ActorId, SpawnErr};
 use tokio::sync::OwnedSemaphorePermit;
+use tracing::Span;
 
 use super::{AgentMessage, AgentState, Post, Report, Ward, spawn};
 use crate::agent::Child;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::shared::OwnedTask;
-use crate::turn::{Brief, CallResult, Ending, Exit, Id, Input, Job};
+use crate::telemetry::spans;
+use crate::turn::{Brief, CallResult, Ending, Exit, Id, Input, Job, JobKind};
 use crate::{Error, EventKind, State, Status};
 
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub(super) struct Children {
 
 struct Subagent {
     post: Arc<Post>,
+    /// A workflow's ask has none.
+    call: Span,
     task: Brief,
     state: State,
     /// Its latest actor, which may be dead.
@@ -56,7 +60,14 @@ impl AgentState {
                 }
             };
         let timeout = child.timeout.unwrap_or(limits.subagent_timeout);
-        let (post, state) = (self.post.child(child, &id), job.state.clone());
+        let call = match &job.kind {
+            JobKind::Delegate { tool, arguments, .. } => {
+                spans::tool(&self.span, tool, &id, arguments, scope.traces_content())
+            }
+            _ => Span::none(),
+        };
+        let above = if call.is_disabled() { self.span.clone() } else { call.clone() };
+        let (post, state) = (self.post.child(child, &id, above), job.state.clone());
         let ward = self
             .start_child(
                 &post,
@@ -66,8 +77,18 @@ impl AgentState {
             .await?;
         let alarm = scope.shared().remind(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
         let restarts = Restarts::default();
-        let child =
-            Subagent { post, task, state, ward, restarts, restarting: None, timeout, _alarm: alarm, _permit: permit };
+        let child = Subagent {
+            post,
+            call,
+            task,
+            state,
+            ward,
+            restarts,
+            restarting: None,
+            timeout,
+            _alarm: alarm,
+            _permit: permit,
+        };
         self.children.by_call.insert(id, child);
         Ok(())
     }
@@ -82,7 +103,10 @@ impl AgentState {
     pub(super) fn child_left(&mut self, Departure { actor, state, cause }: Departure<Self>) {
         let Some(id) = self.children.by_actor.remove(&actor) else { return };
         let Some((report, conversation)) = state.and_then(Self::into_report) else { return self.child_died(id, cause) };
-        self.children.by_call.remove(&id);
+        let call = self.children.by_call.remove(&id).map(|child| child.call).filter(|call| !call.is_disabled());
+        if let (Some(call), Report::Exit(Exit::Ended)) = (call, &report) {
+            spans::tool_ended(&call, &conversation.result(), self.post.scope.traces_content());
+        }
         match report {
             Report::Exit(Exit::Paused) => self.step(Input::JobPaused(id)),
             Report::Exit(_) => self.step(Input::JobEnded { id, result: conversation.result(), journaled: true }),
@@ -94,6 +118,7 @@ impl AgentState {
     fn child_died(&mut self, id: Id, cause: String) {
         let Some(child) = self.children.by_call.get_mut(&id) else { return };
         let (shared, agent) = (&self.post.scope.shared(), child.post.source.agent.clone());
+        spans::died(&child.ward.span, &cause, self.post.scope.traces_content());
         tracing::warn!(thread = &*self.post.scope.info.thread, agent, cause, "an agent died");
         let Some(delay) = child.restarts.next(&shared.limits) else {
             return self.give_up(id, Error::Crashed { agent, cause });
@@ -139,6 +164,7 @@ impl AgentState {
     fn dismiss(&mut self, id: &str, status: Status) {
         if let Some(Subagent { post, ward, .. }) = self.children.by_call.remove(id) {
             self.children.by_actor.remove(&ward.actor.get_id());
+            spans::ended(&ward.span, &status, post.scope.traces_content());
             ward.actor.kill();
             // Announced when nothing is left of it, so that this is its last event.
             let (life, ended) = self.life.hold().child();

@@ -13,6 +13,7 @@ use crate::agent::Link;
 use crate::middleware::Stack;
 use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
+use crate::telemetry::spans;
 use crate::turn::{Brief, CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
 use crate::util::panic_text;
 use crate::{Agent, Context, Flow, ToolError};
@@ -55,6 +56,7 @@ pub(super) async fn tool(post: Arc<Post>, cx: Context, id: Id, tool: String, arg
     };
     let ending = output.as_mut().err().and_then(|error| error.ending.take());
     let result = cx.result(output);
+    spans::tool_ended(&tracing::Span::current(), &result, post.scope.traces_content());
     AgentMessage::Input(match ending {
         Some(ending) => Input::JobHalted { id, result, ending: *ending },
         None => Input::JobEnded { id, result, journaled: false },

@@ -19,13 +19,15 @@ pub(super) use post::Post;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{Instrument, Span};
 
 use super::life::{Ended, Life, WeakLife};
-use super::registry::{Listing, LiveActor};
+use super::registry::{Activity, Listing, LiveActor};
 use super::restart::Departure;
 use super::shared::OwnedTask;
 use super::thread::ThreadMessage;
 use crate::agent::Blob;
+use crate::telemetry::spans;
 use crate::turn::{
     Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, JobKind, Machine, Opening,
     Record,
@@ -77,6 +79,7 @@ pub(super) enum Report {
 pub(super) struct Ward {
     pub(super) actor: ActorRef<AgentMessage>,
     pub(super) ended: Ended,
+    pub(super) span: Span,
 }
 
 /// Dropped the moment the actor ends, while its state may wait in the supervisor's mailbox.
@@ -103,7 +106,8 @@ pub(super) struct AgentState {
     /// What middleware spent before the turn was opened.
     early_expenses: Vec<Expense>,
     report: Option<Report>,
-    _listing: Listing,
+    span: Span,
+    listing: Listing,
 }
 
 /// Boxed, because agents spawn agents.
@@ -114,25 +118,27 @@ pub(super) fn spawn(
     restarts: usize,
 ) -> BoxFuture<'static, Result<Ward, SpawnErr>> {
     let (life, ended) = supervisor_life.child();
+    let (Post { above, source, model, .. }, thread) = (&*post, &post.scope.info.thread);
+    let span = spans::agent(above, &source.agent, thread, &source.invocation, model.provider(), restarts);
     let spawned = Actor::spawn_linked(
         None,
         AgentActor { life, alive: CancellationToken::new().drop_guard() },
-        (post, restarts),
+        (post, restarts, span.clone()),
         supervisor,
     );
-    spawned.map(|spawned| Ok(Ward { actor: spawned?.0, ended })).boxed()
+    spawned.map(|spawned| Ok(Ward { actor: spawned?.0, ended, span })).boxed()
 }
 
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for AgentActor {
     type Msg = AgentMessage;
     type State = AgentState;
-    type Arguments = (Arc<Post>, usize);
+    type Arguments = (Arc<Post>, usize, Span);
 
     async fn pre_start(
         &self,
         myself: ActorRef<AgentMessage>,
-        (post, restarts): Self::Arguments,
+        (post, restarts, span): Self::Arguments,
     ) -> Result<AgentState, ActorProcessingErr> {
         let (thread, source) = (post.scope.info.thread.clone(), Some(post.source.clone()));
         let listing = post.scope.shared().registry.list(LiveActor {
@@ -141,6 +147,7 @@ impl Actor for AgentActor {
             source,
             server: None,
             restarts,
+            activity: Activity::Starting,
         });
         let (outbox, children, tools, answers) = Default::default();
         let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), Vec::new()));
@@ -158,7 +165,8 @@ impl Actor for AgentActor {
             guests: HashMap::new(),
             early_expenses: Vec::new(),
             report: None,
-            _listing: listing,
+            span,
+            listing,
         })
     }
 
@@ -275,6 +283,8 @@ impl AgentState {
         if self.machine.has_exited() || step.records.iter().any(|record| matches!(record, Record::WindingUp { .. })) {
             self.mind = None;
         }
+        step.records.iter().for_each(|record| spans::note(&self.span, record, self.post.scope.traces_content()));
+        self.listing.show(if self.machine.is_thinking() { Activity::Thinking } else { Activity::Working });
         self.outbox.push(step);
     }
 
@@ -310,7 +320,9 @@ impl AgentState {
             Effect::Run(job) => match job.kind {
                 JobKind::Tool { tool, arguments } => {
                     let cx = self.context(Some(job.id.clone()), job.state);
-                    let call = self.supervise(effects::tool(post, cx, job.id.clone(), tool, arguments));
+                    let span = spans::tool(&self.span, &tool, &job.id, &arguments, post.scope.traces_content());
+                    let call =
+                        self.supervise(effects::tool(post, cx, job.id.clone(), tool, arguments).instrument(span));
                     self.tools.insert(job.id, call);
                 }
                 JobKind::Delegate { ref tool, ref arguments, ref task } => {
@@ -337,7 +349,7 @@ impl AgentState {
     }
 
     fn supervise(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
-        let (actor, dead) = (self.myself.clone(), self.dead.clone());
+        let (actor, dead, work) = (self.myself.clone(), self.dead.clone(), work.instrument(self.span.clone()));
         OwnedTask::new(self.post.scope.shared().detach(async move {
             tokio::select! {
                 biased;

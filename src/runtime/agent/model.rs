@@ -11,6 +11,7 @@ use crate::agent::Blob;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request, ToolChoice, ToolSpec};
+use crate::telemetry::spans;
 use crate::turn::{Conversation, Input, Prompt, Rules, Thought, paired};
 use crate::util::{lock, milliseconds};
 use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason, Usage};
@@ -94,6 +95,7 @@ impl Step<'_> {
             request.messages = paired(request.messages);
             plan.middleware.screen_request(self.cx, &mut request)?;
         }
+        scope.shared().limits.check_price(model)?;
         scope
             .reserve_call(plan.name(), self.limit.is_some() && self.post.is_owner())
             .map_err(|reason| Halt(Box::new(reason.into())))?;
@@ -103,15 +105,14 @@ impl Step<'_> {
         let streams = scope.is_watched() && plan.middleware.streams();
         let speaker = streams.then(|| Speaker::new(self.post.clone(), self.cx.clone()));
         let progress = speaker.clone().map(|speaker| Progress::to(speaker)).unwrap_or_default();
-        let mut reply = model.reply(&request, &progress).await?;
-        scope.ledger().charge(plan.name(), reply.usage());
-        lock(&self.sent).usage.add(reply.usage());
-        self.cx.facilities().check_cost(model, &reply)?;
-        if let Some(speaker) = speaker {
-            speaker.finish(&reply);
-        }
-        plan.middleware.screen_reply(self.cx, &mut reply)?;
-        Ok(reply)
+        let take = |reply: &mut Reply| {
+            scope.ledger().charge(plan.name(), reply.usage());
+            lock(&self.sent).usage.add(reply.usage());
+            self.cx.facilities().check_cost(model, reply)?;
+            speaker.iter().for_each(|speaker| speaker.finish(reply));
+            plan.middleware.screen_reply(self.cx, reply)
+        };
+        spans::chat(model, &request, &progress, scope.traces_content(), take).await
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tracing::Span;
+
 use crate::agent::{Child, Plan};
 use crate::runtime::journal::MAIN;
 use crate::runtime::scope::Scope;
@@ -17,13 +19,15 @@ pub(in crate::runtime) struct Post {
     pub(in crate::runtime) log: Id,
     pub(super) model: Arc<dyn Model>,
     pub(super) may_transfer: bool,
+    /// The span of its call, or else of its run or workflow.
+    pub(super) above: Span,
 }
 
 impl Post {
     pub(in crate::runtime) fn owner(scope: Arc<Scope>, plan: Arc<Plan>, invocation: String) -> Arc<Self> {
         let model = plan.model().unwrap_or(&scope.shared().model).clone();
         let source = Arc::new(Source::owner(plan.name(), invocation));
-        Arc::new(Self { scope, plan, source, log: MAIN.into(), model, may_transfer: true })
+        Arc::new(Self { above: scope.span(), scope, plan, source, log: MAIN.into(), model, may_transfer: true })
     }
 
     pub(in crate::runtime) fn task(scope: Arc<Scope>, assignment: &Assignment, Child { plan, .. }: Child) -> Arc<Self> {
@@ -31,11 +35,12 @@ impl Post {
         let inherited = scope.shared().roster.named(starter).and_then(|starter| starter.model());
         let model = plan.model().or(inherited).unwrap_or(&scope.shared().model).clone();
         let source = Arc::new(Source::owner(starter, invocation.clone()).task(plan.name(), call, id));
-        Arc::new(Self { scope, plan, source, log: id.clone(), model, may_transfer: false })
+        Arc::new(Self { above: scope.span(), scope, plan, source, log: id.clone(), model, may_transfer: false })
     }
 
-    pub(super) fn child(&self, Child { plan, may_transfer, .. }: Child, call: &Id) -> Arc<Self> {
+    pub(super) fn child(&self, Child { plan, may_transfer, .. }: Child, call: &Id, above: Span) -> Arc<Self> {
         Arc::new(Self {
+            above,
             scope: self.scope.clone(),
             source: Arc::new(self.source.child(plan.name(), call)),
             log: call.clone(),
@@ -57,6 +62,7 @@ impl Post {
     pub(super) fn opening(&self, task: Brief, updates: Updates) -> Opening {
         Opening {
             id: self.log.clone(),
+            earlier: Vec::new(),
             message: Message::asking(None, task.text, task.attachments),
             origin: None,
             updates,

@@ -3,20 +3,17 @@
 use std::sync::Arc;
 
 use super::{ThreadState, Turn};
-use crate::runtime::feed::Feed;
 use crate::runtime::ticket::Ticket;
 use crate::turn::{Ending, Id, run_of};
 use crate::{Error, Status};
 
 impl ThreadState {
-    /// Cancels the run that `only` follows with the tasks that it began, or else everything. The ticket ends when
-    /// the last of it has.
-    pub(super) async fn cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&Arc<Feed>>) -> Result<(), Error> {
-        let is_chosen = |other: &Arc<Ticket>| only.is_none_or(|feed| Arc::ptr_eq(&other.feed, feed));
-        self.drop_turns(&|turn| only.is_none() || turn.tickets.iter().any(is_chosen), true).await?;
+    /// Cancels the run `only` with the tasks that it began, or else everything. The ticket ends when the last of it has.
+    pub(super) async fn cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&str>) -> Result<(), Error> {
+        let is_doomed = |run: &str| only.is_none_or(|only| only == run);
+        self.drop_turns(&|turn| is_doomed(&turn.run), true).await?;
 
-        let followers: Vec<_> = self.audience.tickets().into_iter().filter(is_chosen).collect();
-        let is_doomed = |run: &str| only.is_none() || followers.iter().any(|follower| *follower.run() == *run);
+        let followers: Vec<_> = self.audience.tickets().into_iter().filter(|other| is_doomed(&other.run())).collect();
         self.cancel_tasks(&is_doomed).await?;
         let open = self.open_run().filter(|scope| is_doomed(scope.run()));
         for follower in

@@ -5,16 +5,17 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use tracing::{Instrument, Span};
 
 use super::{ThreadMessage, ThreadState, Turn};
 use crate::agent::{Backstage, Plan};
-use crate::middleware::Halt;
+use crate::middleware::{Halt, Stack};
 use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
 use crate::runtime::ticket::Purpose;
 use crate::turn::{Ending, Expense, Id, Letter, Mail, Question, is_owner};
 use crate::util::panic_text;
-use crate::{Approval, Error, State, Status};
+use crate::{Approval, Block, Context, Error, State, Status};
 
 #[derive(Default)]
 pub(super) struct Door {
@@ -65,7 +66,7 @@ impl ThreadState {
     pub(super) async fn open_door(&mut self) -> Result<(), Error> {
         while let (None, Some((turn, purpose))) = (&self.door.screening, self.door.waiting.front()) {
             let (plan, state) = self.listener();
-            let owner = || vec![plan.name().to_string()];
+            let owner = || vec![turn.question.origin.agent.as_ref().unwrap_or(plan.name()).to_string()];
             let (path, state) = match purpose {
                 // A subagent that is steered may not have what the owner's vault has.
                 Purpose::Steer(Some(to)) => (self.path_of(to).unwrap_or_else(owner), state.without_vault()),
@@ -101,15 +102,16 @@ impl ThreadState {
         let (run, question) = (turn.run.clone(), turn.question.clone());
         let (cx, porter) = self.porter(path, &run, question.origin.clone(), state);
         let agent: Arc<str> = cx.agent().into();
-        self.seat.shared.delegate(&self.myself, async move {
-            let prompt = AssertUnwindSafe(porter.middleware().before_run(&cx, question.prompt)).catch_unwind().await;
-            let prompt = prompt.unwrap_or_else(|panic| {
+        let span = turn.tickets.first().map_or_else(Span::none, |ticket| ticket.span());
+        let screening = async move {
+            let passed = AssertUnwindSafe(pass(porter.middleware(), &cx, question)).catch_unwind().await;
+            let verdict = passed.unwrap_or_else(|panic| {
                 let message = format!("a middleware panicked: {}", panic_text(panic));
                 Err(Error::Agent { agent: agent.to_string(), message }.into())
             });
-            let verdict = prompt.map(|prompt| Question { prompt, updates: cx.updates(), ..question });
             ThreadMessage::Screened(Screened { run, agent, expenses: porter.expenses(), verdict })
-        })
+        };
+        self.seat.shared.delegate(&self.myself, screening.instrument(span))
     }
 
     pub(super) async fn screened(&mut self, Screened { run, agent, expenses, verdict }: Screened) -> Result<(), Error> {
@@ -172,7 +174,9 @@ impl ThreadState {
             return if let Some(turn) = turn { self.begin(turn).await } else { Ok(()) };
         }
         self.post(run.clone(), Letter::Ask(question)).await?;
-        self.queue.extend(self.door.remove(&run));
+        let turn = self.door.remove(&run);
+        turn.iter().flat_map(|turn| &turn.tickets).for_each(|ticket| ticket.accept());
+        self.queue.extend(turn);
         if replaces { self.halt(Ending::Superseded).await } else { Ok(()) }
     }
 
@@ -205,4 +209,19 @@ impl ThreadState {
         let is_full = self.hold()?.journal.unread_messages() >= limit;
         Ok(is_full.then(|| format!("the thread is at its limit of {limit} unread messages")))
     }
+}
+
+/// A client sends a blocked message again with every later one, which must not be blocked for it.
+async fn pass(middleware: &Stack, cx: &Context, question: Question) -> Result<Question, Halt> {
+    let (prompt, mut earlier) = (middleware.before_run(cx, question.prompt).await?, Vec::new());
+    for message in &question.earlier {
+        match middleware.before_run(cx, message.text()).await {
+            Ok(text) => earlier.push(message.with_content(
+                [Block::Text(text)].into_iter().chain(message.attachments().cloned().map(Block::Attachment)).collect(),
+            )),
+            Err(halt) if halt.0.text().is_some() => {}
+            Err(halt) => return Err(halt),
+        }
+    }
+    Ok(Question { prompt, earlier, updates: cx.updates(), ..question })
 }

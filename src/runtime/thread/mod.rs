@@ -27,7 +27,7 @@ use tokio::sync::oneshot;
 
 use super::audience::Audience;
 use super::life::{Life, WeakLife};
-use super::registry::{Listing, LiveActor};
+use super::registry::{Activity, Listing, LiveActor};
 use super::replay::History;
 use super::restart::Departure;
 use super::root::{Rest, RootMessage};
@@ -101,7 +101,7 @@ pub(super) struct ThreadState {
     next_rest: Rest,
     closing: bool,
     served: u64,
-    _listing: Listing,
+    listing: Listing,
 }
 
 /// A run that has not begun.
@@ -128,10 +128,16 @@ impl Actor for ThreadActor {
         myself: ActorRef<ThreadMessage>,
         (seat, restarts): Self::Arguments,
     ) -> Result<ThreadState, ActorProcessingErr> {
-        let actor =
-            LiveActor { cell: myself.get_cell(), thread: seat.id.clone(), source: None, server: None, restarts };
+        let actor = LiveActor {
+            cell: myself.get_cell(),
+            thread: seat.id.clone(),
+            source: None,
+            server: None,
+            restarts,
+            activity: Activity::Starting,
+        };
         Ok(ThreadState {
-            _listing: seat.shared.registry.list(actor),
+            listing: seat.shared.registry.list(actor),
             seat,
             myself,
             life: self.life.downgrade(),
@@ -207,6 +213,7 @@ impl ThreadState {
             self.abandon(&error);
         }
         let is_idle = self.active.is_none() && self.door.is_empty() && !self.tasks.any_working();
+        self.listing.show(if is_idle { Activity::Idle } else { Activity::Working });
         let outcomes = self.due_outcomes(is_idle);
         if is_idle {
             self.rest().await;

@@ -12,6 +12,7 @@ use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::runtime::shared::OwnedTask;
+use crate::telemetry::spans;
 use crate::turn::{CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within};
 use crate::util::lock;
 use crate::{Error, EventKind, Outcome, State, Status, StoreError};
@@ -139,7 +140,8 @@ impl ThreadState {
 
     fn owner_post(&self, scope: &Arc<Scope>) -> Arc<Post> {
         let conversation = &self.history.conversation;
-        let plan = self.seat.shared.roster.owner(conversation.owner()).clone();
+        let chosen = scope.info.origin.agent.as_ref().filter(|_| conversation.turn_id() != Some(scope.run()));
+        let plan = self.seat.shared.roster.owner(chosen.or(conversation.owner())).clone();
         Post::owner(scope.clone(), plan, conversation.invocation(scope.run()))
     }
 
@@ -196,13 +198,14 @@ impl ThreadState {
 
     /// The run has ended, or waits for approval.
     async fn finish(&mut self) -> Result<(), Error> {
-        let Some(Active { scope, halt, .. }) = self.active.take() else { return Ok(()) };
+        let Some(Active { scope, halt, _shift, .. }) = self.active.take() else { return Ok(()) };
         // Those that it began while the cancel was on its way.
         if halt == Some(Ending::Cancelled) {
             self.cancel_tasks(&|run| run == &**scope.run()).await?;
         }
         scope.ledger().forget_cancels(scope.run());
         let outcome = scope.ledger().outcome(&self.seat.id, scope.run(), &self.history.conversation);
+        spans::ended(&scope.span(), &outcome.status, scope.traces_content());
         for ticket in self.audience.tickets().into_iter().filter(|ticket| ticket.run() == *scope.run()) {
             self.report(ticket, outcome.clone(), None);
         }
@@ -237,7 +240,10 @@ impl ThreadState {
         let (exit, conversation) = match report {
             Some((Report::Exit(exit), conversation)) => (exit, conversation),
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
-            Some((Report::Refused(_), _)) | None => return self.owner_died(cause).await,
+            Some((Report::Refused(_), _)) | None => {
+                spans::died(&owner.span, &cause, active.scope.traces_content());
+                return self.owner_died(cause).await;
+            }
         };
         (self.history.conversation, active.opening) = (conversation, None);
         let has_news = active.halt.is_some() || active.nudged && !active.scope.ledger().only_waits(active.scope.run());

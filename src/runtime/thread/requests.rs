@@ -18,11 +18,18 @@ impl ThreadState {
             return self.serve_unclaimed(ticket, error).await;
         }
         match &ticket.wish {
-            Wish::Say { prompt, attachments, origin, purpose, .. } => {
+            Wish::Say { prompt, attachments, earlier, origin, purpose, .. } => {
                 let replaces = matches!(purpose, Purpose::Turn(IfBusy::Replace));
                 let (prompt, origin, (updates, expenses)) = (prompt.clone(), origin.clone(), Default::default());
-                let question =
-                    Question { prompt, attachments: attachments.clone(), origin, updates, expenses, replaces };
+                let question = Question {
+                    prompt,
+                    attachments: attachments.clone(),
+                    earlier: earlier.clone(),
+                    origin,
+                    updates,
+                    expenses,
+                    replaces,
+                };
                 self.say(ticket, question, purpose).await?;
             }
             Wish::Resume | Wish::Attach | Wish::Recover => {
@@ -33,7 +40,12 @@ impl ThreadState {
                 }
             }
             Wish::Order(call, order) => self.order(ticket, call, order).await?,
-            Wish::CancelRun(feed) => self.cancel(ticket, Some(feed)).await?,
+            Wish::CancelRun(feed) => {
+                let waiting = self.queue.iter().chain(self.door.turns()).flat_map(|turn| turn.tickets.clone());
+                let follower = waiting.chain(self.audience.tickets()).find(|other| Arc::ptr_eq(&other.feed, feed));
+                self.cancel(ticket, Some(&follower.map(|follower| follower.run()).unwrap_or_default())).await?;
+            }
+            Wish::CancelId(run) => self.cancel(ticket, Some(run)).await?,
             Wish::CancelAll => self.cancel(ticket, None).await?,
         }
         Ok(())
@@ -88,6 +100,10 @@ impl ThreadState {
         {
             self.refuse(ticket, Error::Parked { thread: self.seat.id.to_string() });
             return Ok(true);
+        }
+        // One that is still at the door is accepted with the request that it repeats.
+        if !self.door.turns().any(|turn| turn.run == *run) {
+            ticket.accept();
         }
         self.driving |= is_current;
         if matches!(ticket.wish, Wish::Resume) && !is_queued {
@@ -153,6 +169,7 @@ impl ThreadState {
         if let Order::Decide(decision) = &order {
             self.post(call.clone(), Letter::Decision(decision.clone())).await?;
         }
+        ticket.accept();
         let task = Some(host).filter(|host| &**host != MAIN);
         self.join(ticket, scope.run(), task.clone()).await?;
         scope.ledger().order(call, order.clone());

@@ -107,6 +107,11 @@ impl Threads {
         })
     }
 
+    /// The private history of one subagent or task, by its [invocation](crate::Source::invocation).
+    pub async fn history(&self, thread: &str, invocation: &str) -> Result<Vec<Message>, Error> {
+        Ok(replay::subagent(&*self.store, thread, invocation, State::default()).await?.transcript().to_vec())
+    }
+
     /// What all agents of a thread did past the position `after`, as events that each have their position.
     ///
     /// Text comes whole. Retries, restarts and the runs' own first and last events are not stored.
@@ -186,11 +191,15 @@ impl Threads {
 
     /// Every approval that is pending in any thread, oldest first. A damaged thread is logged and left out.
     pub async fn approvals(&self) -> Result<Vec<PendingApproval>, Error> {
+        self.approvals_in(Filter::default()).await
+    }
+
+    pub(crate) async fn approvals_in(&self, filter: Filter) -> Result<Vec<PendingApproval>, Error> {
         use ThreadStatus::{Interrupted, Parked, Running, Waiting};
         let mut threads = std::collections::BTreeSet::new();
         // Running first, since that is the status that turns into the others.
         for status in [Running, Interrupted, Parked, Waiting] {
-            threads.extend(self.all(Filter::default().status(status)).await?.into_iter().map(|thread| thread.id));
+            threads.extend(self.all(filter.clone().status(status)).await?.into_iter().map(|thread| thread.id));
         }
         let mut pending = Vec::new();
         for thread in threads {

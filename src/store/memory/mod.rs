@@ -149,6 +149,10 @@ impl Store for Memory {
     }
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
+        if let Some(id) = &filter.id {
+            let thread = self.0.threads.get(&**id).and_then(|log| log.info(id));
+            return Ok(thread.into_iter().filter(|thread| filter.matches(thread)).take(filter.limit).collect());
+        }
         let threads = self.0.threads.iter().filter_map(|log| log.info(log.key()));
         let mut threads: Vec<_> = threads.filter(|thread| filter.matches(thread)).collect();
         threads.sort_unstable_by(|one, other| one.id.cmp(&other.id));

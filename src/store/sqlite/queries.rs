@@ -169,6 +169,7 @@ pub(super) fn inbox(db: &Connection, thread: &str) -> Result<Vec<Letter>, Fault>
 /// SQL narrows the rows down where an index helps. Only the holders' locks can tell who is running.
 pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<ThreadInfo>, Fault> {
     let narrowing = match (&filter.user, filter.status) {
+        _ if filter.id.is_some() => "id = ?2",
         (Some(_), _) => "user = ?2",
         (None, None | Some(ThreadStatus::Idle | ThreadStatus::Running)) => "?2 IS NULL",
         (None, Some(_)) => "?2 IS NULL AND status != 'idle'",
@@ -177,7 +178,7 @@ pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<
         "SELECT id, status, owner, user, updated_us, holder, epoch FROM threads
          WHERE id > ?1 AND head > 0 AND {narrowing} ORDER BY id"
     ))?;
-    let threads = select.query_map(params![filter.after, filter.user], |row| {
+    let threads = select.query_map(params![filter.after, filter.id.as_ref().or(filter.user.as_ref())], |row| {
         let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
         let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
         let status = if is_held { ThreadStatus::Running } else { status(row.get_ref(1)?.as_str()?) };

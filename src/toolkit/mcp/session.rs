@@ -21,6 +21,7 @@ use super::server::Place;
 use super::transport::{self, Signs};
 use super::{Dialer, offer};
 use crate::agent::service::Session;
+use crate::telemetry::{link, spans};
 use crate::turn::OUTCOME_UNKNOWN;
 use crate::util::causes;
 use crate::{Context, Limits, Output, ToolError};
@@ -207,6 +208,10 @@ impl Session for Link {
         let mut meta = json!({"greenroom/thread": cx.thread(), "greenroom/idempotency-key": cx.idempotency_key()});
         if let Some(user) = cx.user() {
             meta["greenroom/user"] = user.into();
+        }
+        spans::calls_mcp(&tracing::Span::current());
+        if let Some(traceparent) = link::traceparent(&tracing::Span::current()) {
+            meta["traceparent"] = traceparent.into();
         }
         let params: CallToolRequestParams =
             serde_json::from_value(json!({"name": tool, "arguments": arguments, "_meta": meta}))?;

@@ -55,6 +55,19 @@ async fn a_model_without_eyes_fails_the_prompt_that_has_a_picture_and_not_the_th
 }
 
 #[tokio::test]
+async fn a_file_that_does_not_fit_is_left_out_later_and_hides_no_newer_one() {
+    let server = Server::replying(|body, _| match body.to_string() {
+        body if body.contains("file_data") => refuses(400, json!({"error": "prompt is too long"})),
+        body => says(&body.contains("image_url").to_string()),
+    });
+    let server = server.await;
+    let thread = run_on(provider(Format::Chat, &server.url).model("m"), [Agent::new("a")]).await.thread("t");
+    thread.ask("Read.").attach(pdf()).await.unwrap_err();
+    thread.ask("Look.").attach(image()).await.unwrap();
+    assert_eq!(thread.ask("Do you still see it?").await.unwrap().text, "true");
+}
+
+#[tokio::test]
 async fn one_is_stored_once_and_outlasts_a_queue_a_restart_and_a_fork() {
     let (folder, gate) = (tempfile::tempdir().unwrap(), Gate::new());
     let model =

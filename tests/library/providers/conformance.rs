@@ -153,7 +153,8 @@ async fn settings_take_each_formats_own_fields() {
 async fn an_answers_schema_is_enforced_natively_where_that_works_and_no_tool_is_in_the_way() {
     for vendor in VENDORS {
         let strict = Strict::start(vendor, [text(r#"{"a": "b"}"#)]).await;
-        let schema = json!({"type": "object", "properties": {"a": {"type": "string", "format": "word"}}});
+        let schema =
+            json!({"type": "object", "properties": {"a": {"type": "string", "format": "word"}}, "required": ["a"]});
         run_on(strict.model(), [Agent::new("a").output_schema(schema)]).await.ask("Go.").await.unwrap();
         assert_eq!(strict.server.received()[0].body.contains(r#""type":"json_schema""#), vendor.0 != "deepseek");
     }
@@ -174,6 +175,6 @@ async fn cost_is_a_budget_that_outlasts_a_pause_and_an_unknown_cost_is_no_zero()
 
     let reason = StopReason::Cost { agent: "a".into(), limit: 0.2 };
     assert_eq!((outcome.status, outcome.usage.cost()), (Status::Stopped { reason }, Some(0.24)));
-    assert_has(team(strict.model()).await.unwrap().ask("Go.").await.unwrap_err(), "has no price");
+    assert_has(team(strict.model()).await.unwrap_err(), "has no price");
     assert!(Price::per_million(-1.0, 1.0).is_err() && Price::per_million(1.0, f64::NAN).is_err());
 }

@@ -61,6 +61,11 @@ async fn a_failure_under_a_status_of_success_is_typed_and_has_the_requests_id() 
 
 #[tokio::test]
 async fn an_ending_that_is_no_answer_is_an_error() {
+    let chunk = json!({"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}]});
+    let never_marked = sse(&[chunk.clone(), chunk]);
+    assert_has(reply_to(Format::Chat, move || streams(&never_marked, true)).await.unwrap_err(), "broke off");
+
+    let failed = |code| (Format::Responses, json!({"status": "failed", "error": {"code": code, "message": "no"}}));
     let chat = |reason| (Format::Chat, json!({"choices": [{"message": {"content": "half"}, "finish_reason": reason}]}));
     let responses = |status, reason| {
         (Format::Responses, json!({"status": status, "incomplete_details": {"reason": reason}, "output": []}))
@@ -76,6 +81,8 @@ async fn an_ending_that_is_no_answer_is_an_error() {
         (responses("in_progress", ""), Kind::Unavailable),
         (responses("incomplete", "content_filter"), Kind::Refused),
         (responses("incomplete", "reasoning_deadline_exceeded"), Kind::Unavailable),
+        (failed("bio_policy"), Kind::Refused),
+        (failed("image_parse_error"), Kind::Rejected),
         (anthropic("refusal"), Kind::Refused),
         (anthropic("schema_enforcement_failed"), Kind::BadReply),
         (anthropic("model_context_window_exceeded"), Kind::ContextOverflow),
@@ -191,6 +198,7 @@ async fn only_what_may_pass_is_tried_again() {
         (429, json!({}), ("retry-after", "-1"), Kind::RateLimited, 2),
         (500, json!({}), ("x-should-retry", "false"), Kind::Unavailable, 1),
         (400, json!({}), ("x-should-retry", "true"), Kind::Rejected, 2),
+        (500, json!("Please include the request ID."), plain, Kind::Unavailable, 2),
         (529, json!({}), plain, Kind::Unavailable, 2),
         (
             400,

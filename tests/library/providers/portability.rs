@@ -50,6 +50,18 @@ async fn thinking_that_is_bound_to_other_instructions_stays_behind_at_a_handoff(
 }
 
 #[tokio::test]
+async fn a_view_of_text_alone_still_alternates_where_it_must() {
+    let step = |tool| super::Say { text: "Wait.".into(), ..calls(&[(tool, json!({}))]) };
+    let strict = Strict::start(VENDORS[5], [step("work"), step("transfer_to_b"), text("Done.")]).await;
+    run_on(strict.model(), [worker("a").handoff(greenroom::Handoff::to("b").text_only()), worker("b")])
+        .await
+        .ask("Go.")
+        .await
+        .unwrap();
+    assert_eq!(strict.heard()[1], "assistant: Wait.\n\nWait.");
+}
+
+#[tokio::test]
 async fn reasoning_outlasts_a_restart_and_a_thread_can_restart_on_any_other_vendor() {
     for (at, vendor) in VENDORS.into_iter().enumerate() {
         let folder = tempfile::tempdir().unwrap();

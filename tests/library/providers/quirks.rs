@@ -76,6 +76,8 @@ async fn fragments_join_however_a_server_numbers_names_and_repeats_them() {
         [[[0, "a", "f", "{"], [0, "a", "f", "}"]], ["f {}"]],
         [[[0, "a", "f", "{"], [0, null, null, "}"], [0, "a", "f", "{}"]], ["f {}"]],
         [[[0, "a", "f", "{\"x\":1}"], [0, "a", "f", "{\"x\":2}"]], ["f {\"x\":1}", "f {\"x\":2}"]],
+        [[[0, "a", "f", "{\"x\":1}"], [0, "a", "f", "{\"x\": 1}"]], ["f {\"x\": 1}"]],
+        [[[0, "a", "f", "{}"], [0, "a", "f", "{\"x\":1}"]], ["f {\"x\":1}"]],
         [[[0, "", "f", "{}"], [0, "", "f", "{}"]], ["f {}", "f {}"]],
         [[[0, "a", "f", "{"], [1, "b", "g", "{"], [0, null, null, "}"], ["1", null, null, "}"]], ["f {}", "g {}"]],
         [[[0, "a", "f", "{"], [0, "b", "g", "{"], [0, "a", null, "}"], [0, "b", null, "}"]], ["f {}", "g {}"]],
@@ -145,6 +147,8 @@ async fn a_call_that_the_cap_cut_off_does_not_run_and_goes_back_as_valid_json() 
         (Format::Chat, sse(&[cut("{\"x\":\"ab", "tool_calls")])),
         (Format::Chat, sse(&[cut("{\"x\":\"ab", "length")])),
         (Format::Chat, sse(&[cut("", "length")])),
+        (Format::Chat, sse(&[cut("{\"x\":\"ab\"}", "length")])),
+        (Format::Chat, sse(&[cut("", ""), "[DONE]".into()])),
         (
             Format::Responses,
             json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "output": [item]})

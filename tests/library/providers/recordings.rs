@@ -65,4 +65,5 @@ fn another_file_is_neither_overwritten_nor_replayed_and_a_damaged_line_is_named(
     std::fs::write(&path, "{\"greenroom_recording\":1}\r\n\r\n{\"agent\":").unwrap();
     assert_has(Replay::open(&path).unwrap_err(), "line 3 is damaged");
     Recorder::create(&path).unwrap();
+    assert_has(std::fs::read_to_string(&path).unwrap(), "agent");
 }

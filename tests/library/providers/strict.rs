@@ -203,6 +203,10 @@ impl Reader {
                 self.vendor != "mistral" || role != "user" || !matches!(before, "user" | "tool"),
                 "user after {before}"
             );
+            require!(
+                self.vendor != "mistral" || role != "assistant" || before != role,
+                "two of the assistant's in a row"
+            );
             before = role;
             if role == "tool" {
                 require!(message["content"].is_string(), "a tool's content is text");

@@ -43,7 +43,7 @@ async fn a_new_server_is_a_table_and_a_list_of_models_is_a_chain() {
 
         [models."mine:org/m:8b"]
         price = { input = 1000, output = 5000 }
-        without = ["temperature"]
+        without = ["temperature", "reasoning.effort"]
 
         [agents.a]
         temperature = 1

@@ -61,12 +61,7 @@ impl Decoder for Assembler {
             Some(reason) if reason.contains("error") => return Err(Failure::new(Kind::Unavailable, message())),
             reason => reply.truncated = matches!(reason, Some("max_tokens" | "length")),
         }
-        // A plain reply closes the brackets of a call that was cut off, so that it looks complete.
-        let was_closed = pieces.last().is_some_and(|last| last.json.is_empty());
         reply.content = pieces.into_iter().filter_map(Piece::into_block).collect();
-        if let Some(Block::Call(call)) = reply.content.last_mut().filter(|_| reply.truncated && was_closed) {
-            call.arguments.pop();
-        }
         if reply.truncated {
             spoil_cut_call(&mut reply.content);
         }

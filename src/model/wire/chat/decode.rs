@@ -27,6 +27,8 @@ pub(in crate::model::wire) struct Assembler {
     by_id: HashMap<String, usize>,
     saw_choice: bool,
     finish_reason: Option<String>,
+    /// It went on after a finish reason, so only the end marker counts.
+    finishes_falsely: bool,
     total_tokens: Option<u64>,
     reply: Reply,
 }
@@ -47,6 +49,7 @@ impl Decoder for Assembler {
     }
 
     fn event(&mut self, chunk: &Value, progress: &Progress) -> Result<Sign, Failure> {
+        let had_finished = self.finish_reason.is_some();
         let (choice, before) = (self.choice(chunk)?, (self.saw_choice, self.text.len(), self.reasoning.len()));
         // Some servers put all of the message in one chunk, and some repeat it in the last.
         let is_first = self.text.is_empty() && self.calls.is_empty();
@@ -56,22 +59,25 @@ impl Decoder for Assembler {
         calls_of(delta).for_each(|call| self.add_fragment(count(&call["index"]), Call::of(call)));
         let has_grown = before != (self.saw_choice, self.text.len(), self.reasoning.len());
         let is_news = has_grown || calls_of(delta).next().is_some() || !items(&delta["reasoning_details"]).is_empty();
-        Ok(match (is_news, &self.finish_reason) {
-            (_, Some(_)) if is_news || word(&choice["finish_reason"]).is_some() => Sign::Finished,
-            (true, _) => Sign::Progress,
-            (false, _) => Sign::KeepAlive,
+        self.finishes_falsely |= had_finished && is_news;
+        let finishes = self.finish_reason.is_some() && !had_finished;
+        Ok(match (finishes, is_news) {
+            (true, _) => Sign::Finished,
+            (false, true) => Sign::Progress,
+            (false, false) => Sign::KeepAlive,
         })
     }
 
     fn finish(&mut self, is_marked: bool) -> Result<Decoded, Failure> {
-        let Self { text, reasoning, details, extra, mut calls, mut reply, .. } = match &self.finish_reason {
-            None if !is_marked => return Err(Failure::broke_off()),
-            reason => {
-                self.reply.truncated = is_cut_off(reason.as_deref().unwrap_or_default())?;
-                self.count_hidden_reasoning();
-                if self.saw_choice { std::mem::take(self) } else { return Err(Failure::no_message()) }
-            }
-        };
+        let Self { text, reasoning, details, extra, mut calls, mut reply, finish_reason, .. } =
+            match &self.finish_reason {
+                reason if !is_marked && (reason.is_none() || self.finishes_falsely) => return Err(Failure::broke_off()),
+                reason => {
+                    self.reply.truncated = is_cut_off(reason.as_deref().unwrap_or_default())?;
+                    self.count_hidden_reasoning();
+                    if self.saw_choice { std::mem::take(self) } else { return Err(Failure::no_message()) }
+                }
+            };
         if !reasoning.is_empty() || !details.is_empty() {
             let (reasoning, details) =
                 ((!reasoning.is_empty()).then_some(reasoning), (!details.is_empty()).then_some(details));
@@ -81,11 +87,13 @@ impl Decoder for Assembler {
         if let Some(first) = calls.first_mut().filter(|first| first.extra.is_null()) {
             first.extra = extra;
         }
+        let is_only_announced =
+            finish_reason.is_none() && calls.last().is_some_and(|last| last.call.arguments.is_empty());
         for Call { call, extra, .. } in calls {
             reply.content.extend((!extra.is_null()).then(|| opaque(object!("extra_content": extra))));
             reply.content.push(Block::Call(call));
         }
-        if reply.truncated {
+        if reply.truncated || is_only_announced {
             spoil_cut_call(&mut reply.content);
         }
         Ok(Decoded { reply, paused: false })
@@ -206,16 +214,16 @@ impl Call {
         }
         let may_start_over =
             part.arguments.starts_with('{') && call.arguments.ends_with('}') && self.guesses < MAX_GUESSES;
-        if may_start_over && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok() {
-            match (part.tool.is_empty(), part.provider_id.is_empty()) {
-                // Running a tool twice is worse than running it once for two calls that are the same in everything.
-                (true, _) | (_, false) if call.arguments == part.arguments => call.arguments.clear(),
-                (true, _) if call.arguments == "{}" => call.arguments.clear(),
-                (true, _) => {}
-                (false, _) => return false,
+        let parse = |json: &str| serde_json::from_str::<Value>(json).ok();
+        match may_start_over.then(|| parse(&call.arguments)).flatten() {
+            None => self.guesses += u8::from(may_start_over),
+            Some(_) if !part.tool.is_empty() && part.provider_id.is_empty() => return false,
+            // Running a tool twice is worse than running it once for two calls that are the same in everything.
+            Some(so_far) if call.arguments == "{}" || parse(&part.arguments).is_some_and(|again| again == so_far) => {
+                call.arguments.clear()
             }
-        } else {
-            self.guesses += u8::from(may_start_over);
+            Some(_) if !part.tool.is_empty() => return false,
+            Some(_) => {}
         }
         call.arguments.push_str(&part.arguments);
         if call.tool != part.tool {

@@ -94,6 +94,12 @@ impl<'a> Writer<'a> {
         self.end_user();
         let (mut message, mut text, mut calls, mut extra) =
             (object!("role": "assistant"), String::new(), Vec::new(), None);
+        let is_mere_text = |last: &mut Value| last["role"] == "assistant" && last.get("tool_calls").is_none();
+        if let Some(earlier) =
+            self.messages.pop_if(|last| self.target.quirks.has(Quirk::AlternatingRoles) && is_mere_text(last))
+        {
+            text = format!("{}\n\n", earlier["content"].as_str().unwrap_or_default());
+        }
         let echoes = self.target.quirks.has(Quirk::EchoReasoning);
         for said in said {
             match said {

@@ -143,7 +143,7 @@ impl Assembler {
             |at: &usize| self.items[*at].value == new.value && keys(event).all(|key| self.by_key.contains_key(&key));
         let known = self.find(event, kind_of(&new.value)).filter(|at| is_done || is_repeated(at));
         let at = match known.map(|at| (at, &mut self.items[at])) {
-            Some((at, item)) if !item.is_done || item.value == new.value => {
+            Some((at, item)) if !item.is_done || item.is_same(&new) => {
                 item.update(new);
                 at
             }
@@ -183,6 +183,10 @@ impl Item {
             _ => String::new(),
         };
         Self { value: value.clone(), text, is_done }
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        self.text == other.text && ["id", "call_id", "name"].iter().all(|field| self.value[field] == other.value[field])
     }
 
     /// Blank and null mean unchanged.

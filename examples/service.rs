@@ -1,0 +1,127 @@
+//! A support desk as an axum service: the runtime stands under the service's own supervisor, clients stream its events,
+//! a person approves each refund, and every request is a trace.
+//!
+//! ```sh
+//! cargo run --release --features local,otel,server --example service
+//! curl -N localhost:7070/v1/threads/t/runs -H 'accept: text/event-stream' --json '{"prompt": "Refund order 7."}'
+//! ```
+//!
+//! The console at <http://localhost:7070> decides approvals and kills agents.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::Request;
+use greenroom::ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
+use greenroom::server::Server;
+use greenroom::store::Sqlite;
+use greenroom::telemetry::Otlp;
+use greenroom::{Agent, Context, Runtime, RuntimeBuilder, Tool, ToolError, model};
+use tokio::sync::watch;
+use tower_service::Service;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Refund {
+    order: u32,
+}
+
+async fn refund(cx: Context, Refund { order }: Refund) -> Result<String, ToolError> {
+    Ok(format!("Order {order} is refunded, under the reference {}.", cx.idempotency_key()))
+}
+
+/// The one agent at the desk.
+pub fn clerk() -> Agent {
+    let refund = Tool::new("refund", "Refund an order.", refund).needs_approval().idempotent();
+    Agent::new("clerk").instructions("Help the customer. Refund an order if they ask for that.").tool(refund)
+}
+
+/// Keeps a runtime alive, and publishes each one with its routes.
+#[derive(Debug)]
+pub struct Supervisor<F> {
+    /// Makes the same team on the same store each time.
+    pub team: F,
+    /// The runtime at work, once there is one.
+    pub current: watch::Sender<Option<(Runtime, Router)>>,
+}
+
+impl<F: Fn() -> RuntimeBuilder> Supervisor<F> {
+    async fn start_runtime(&self, myself: ActorRef<()>) -> Result<(), ActorProcessingErr> {
+        let runtime = (self.team)().start_linked(myself).await?;
+        runtime.resume_interrupted().await?;
+        let routes = Server::new(runtime.clone()).jaeger("http://localhost:16686").router();
+        self.current.send_replace(Some((runtime, routes)));
+        Ok(())
+    }
+}
+
+impl<F: Fn() -> RuntimeBuilder + Send + Sync + 'static> Actor for Supervisor<F> {
+    type Msg = ();
+    type State = ();
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<(), ActorProcessingErr> {
+        self.start_runtime(myself).await
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        myself: ActorRef<()>,
+        event: SupervisionEvent,
+        (): &mut (),
+    ) -> Result<(), ActorProcessingErr> {
+        // The runtime stops without a reason only when it was told to.
+        if let SupervisionEvent::ActorTerminated(_, _, Some(_)) | SupervisionEvent::ActorFailed(..) = event {
+            let dead = self.current.borrow().clone();
+            if let Some((dead, _)) = dead {
+                dead.shutdown().await;
+            }
+            self.start_runtime(myself).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Sends each request to the runtime that is at work when it comes.
+pub fn app(current: watch::Receiver<Option<(Runtime, Router)>>) -> Router {
+    Router::new().fallback(async move |request: Request| {
+        let routes = current.borrow().as_ref().map(|(_, routes)| routes.clone());
+        routes.unwrap_or_default().call(request).await
+    })
+}
+
+async fn terminated() -> std::io::Result<()> {
+    #[cfg(unix)]
+    {
+        let mut terminations = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+        tokio::select! {
+            _ = terminations.recv() => Ok(()),
+            interrupt = tokio::signal::ctrl_c() => interrupt,
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let otlp = Otlp::install("support-desk")?;
+    let (model, store) = (model::from_env()?, Sqlite::open(".greenroom/service.db").await?);
+    let team = move || Runtime::builder(model.clone()).agent(clerk()).store(store.clone());
+    let (publisher, current) = watch::channel(None);
+    let (supervisor, _) = Actor::spawn(None, Supervisor { team, current: publisher }, ()).await?;
+
+    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:7070".into());
+    let listener = tokio::net::TcpListener::bind(address).await?;
+    eprintln!("listening on http://{}", listener.local_addr()?);
+    let routes = app(current.clone());
+    let drained = async move {
+        terminated().await.ok();
+        let running = current.borrow().clone();
+        if let Some((runtime, _)) = running {
+            runtime.drain(Duration::from_secs(25)).await;
+        }
+    };
+    axum::serve(listener, routes).with_graceful_shutdown(drained).await?;
+    supervisor.stop(None);
+    Ok(otlp.shutdown().await?)
+}

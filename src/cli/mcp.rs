@@ -1,0 +1,120 @@
+//! A team as an MCP server: one tool for each agent.
+
+use greenroom::team::Team;
+use greenroom::telemetry::continue_trace;
+use greenroom::{Ask, Error, Outcome, Runtime, Status};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::args::TeamArgs;
+use super::exit::{Exit, Failure};
+use super::session::{self, Interrupts};
+
+struct Agents {
+    runtime: Runtime,
+    user: Option<String>,
+    /// Each agent's tool, name and description.
+    tools: Vec<(String, String, String)>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    question: String,
+    thread: Option<String>,
+}
+
+pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit, Failure> {
+    let (team, mut signals) = (Team::load(&args.path)?, Interrupts::listen().and_terminations());
+    let runtime = signals.or(session::start(&team, args)).await?;
+    let tool = |(number, (name, description)): (usize, (&str, &str))| {
+        let legal: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(50).collect();
+        (
+            if legal == name { format!("ask_{name}") } else { format!("ask{number}_{legal}") },
+            name.into(),
+            description.into(),
+        )
+    };
+    let agents = Agents { tools: runtime.agents().enumerate().map(tool).collect(), runtime: runtime.clone(), user };
+    let served = signals.or(async {
+        let service = agents.serve(rmcp::transport::stdio()).await.map_err(Failure::failed)?;
+        service.waiting().await.map_err(Failure::failed)
+    });
+    let served = served.await;
+    runtime.shutdown().await;
+    served.map(|_| Exit::Success)
+}
+
+impl Agents {
+    async fn ask(&self, agent: &str, arguments: Value, context: &RequestContext<RoleServer>) -> Result<Outcome, Error> {
+        let wrong = |error| Error::Input(format!("the arguments are wrong: {error}"));
+        let Arguments { question, thread } = serde_json::from_value(arguments).map_err(wrong)?;
+        let ask = match thread {
+            Some(thread) => self.runtime.thread(thread).until_idle().ask(question),
+            None => self.runtime.ask(question),
+        };
+        let span =
+            tracing::info_span!(parent: None, "tools/call", otel.kind = "server", mcp.method.name = "tools/call");
+        json!(context.meta)["traceparent"].as_str().into_iter().for_each(|parent| continue_trace(&span, parent));
+        let mut run = span.in_scope(|| self.user.iter().fold(ask, Ask::user).agent(agent).stream());
+        if context.ct.run_until_cancelled(async { while run.next().await.is_some() {} }).await.is_none() {
+            run.cancel();
+        }
+        run.await
+    }
+}
+
+impl ServerHandler for Agents {
+    fn get_info(&self) -> ServerConfig {
+        let mut info = ServerConfig::new(rmcp::model::ServerCapabilities::builder().enable_tools().build());
+        (info.server_info.name, info.server_info.version) = ("greenroom".into(), env!("CARGO_PKG_VERSION").into());
+        info
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let thread =
+            json!({"type": "string", "description": "Any name. Calls with the same one are one conversation."});
+        let schema = json!({"type": "object", "properties": {"question": {"type": "string"}, "thread": thread}, "required": ["question"]});
+        let tool = |(tool, agent, description): &(String, String, String)| json!({"name": tool, "description": format!("Ask the agent {agent}. {description}").trim_end(), "inputSchema": schema});
+        Ok(ListToolsResult::with_all_items(typed(self.tools.iter().map(tool).collect())?))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let unknown = || ErrorData::invalid_params(format!("there is no tool `{}`", call.name), None);
+        let (_, agent, _) = self.tools.iter().find(|(tool, ..)| *tool == call.name).ok_or_else(unknown)?;
+        let (text, is_answer) = match self.ask(agent, call.arguments.clone().unwrap_or_default().into(), &context).await
+        {
+            Ok(Outcome { status: Status::Answered, text, .. }) => (text, true),
+            Ok(Outcome { status: Status::Stopped { reason }, text, .. }) => {
+                (format!("{text}\n[Stopped: {reason}.]"), false)
+            }
+            // No tool decides, since the caller is a model and not a person.
+            Ok(Outcome { status: Status::Waiting, thread, .. }) => (
+                format!("A call waits for a person's approval in thread {thread}; `greenroom approvals` lists it."),
+                false,
+            ),
+            Ok(_) => ("The run was cancelled.".into(), false),
+            Err(error) => (error.to_string(), false),
+        };
+        let content = typed(json!([{"type": "text", "text": text}]))?;
+        Ok(if is_answer { CallToolResult::success(content) } else { CallToolResult::error(content) }.into())
+    }
+}
+
+fn typed<T: DeserializeOwned>(json: Value) -> Result<T, ErrorData> {
+    serde_json::from_value(json).map_err(|error| ErrorData::internal_error(error.to_string(), None))
+}

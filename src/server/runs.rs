@@ -1,0 +1,288 @@
+//! Starting, following, steering and cancelling runs, and deciding their approvals.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use base64::Engine;
+use futures::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tracing::Instrument;
+
+use super::extract::{Body, Path, Place, Query};
+use super::fault::Fault;
+use super::guard::header;
+use super::tapes::{Entry, Tape};
+use super::{App, Caller, Server};
+use crate::{Ask, Attachment, Decide, Error, IfBusy, Outcome, Run, Steer};
+
+/// A message to a thread's owner.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewRun {
+    prompt: String,
+    /// Whom an operator asks for. Default: the thread's user.
+    user: Option<String>,
+    /// The agent that is to own the thread and take the turn.
+    agent: Option<String>,
+    /// A value for the run's tools and instructions. Only an operator may give one.
+    context: Option<Value>,
+    /// Makes the request safe to repeat.
+    key: Option<String>,
+    #[serde(default)]
+    if_busy: IfBusy,
+    /// Images and PDFs, in base64.
+    #[serde(default)]
+    attachments: Vec<String>,
+    /// The JSON schema that the answer must match.
+    output: Option<Value>,
+}
+
+/// A person's word on a call that waits.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Decision {
+    approved: bool,
+    /// In place of the model's.
+    arguments: Option<Value>,
+    /// What the model is told of a rejection.
+    #[serde(default)]
+    reason: String,
+}
+
+/// A message to an agent at work.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Steering {
+    message: String,
+    /// The invocation of a subagent or task. Default: the owner.
+    to: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Patience {
+    /// Whether to answer only when the run has ended or waits for approval.
+    #[serde(default)]
+    wait: bool,
+}
+
+/// Where a run stands.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Standing {
+    thread: String,
+    run: String,
+    #[serde(flatten)]
+    progress: Progress,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "status", rename_all = "snake_case")]
+enum Progress {
+    /// It is at work, or queued.
+    Running,
+    #[serde(untagged)]
+    Rested(Box<Outcome>),
+}
+
+/// How a request wants its run: as events if it accepts those, and otherwise as it stands now or at its end.
+struct Form {
+    streams: bool,
+    waits: bool,
+}
+
+impl Form {
+    fn of(headers: &HeaderMap, Patience { wait }: Patience) -> Self {
+        Self {
+            streams: header(headers, "accept").is_some_and(|kinds| kinds.contains("text/event-stream")),
+            waits: wait,
+        }
+    }
+
+    async fn give(self, thread: String, (run, tape, start): (String, Tape, u64)) -> Response {
+        if self.streams {
+            return play(&tape, start, false);
+        }
+        let outcome = if self.waits { tape.finished().await } else { tape.outcome() };
+        let status = if outcome.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        let progress = outcome.map_or(Progress::Running, |outcome| Progress::Rested(outcome.into()));
+        (status, Json(Standing { thread, run, progress })).into_response()
+    }
+}
+
+impl Server {
+    /// Sees a request through to its acceptance in a task of its own, since its client may hang up first. `claim` is
+    /// held that long.
+    async fn take(
+        self: &Arc<Self>,
+        mut run: Run,
+        entry: Entry,
+        claim: impl Send + 'static,
+    ) -> Result<(String, Tape, u64), Fault> {
+        let server = self.clone();
+        let accept = async move {
+            let (id, _claim) = (run.accepted().await?.to_owned(), claim);
+            let (tape, start) = server.tapes.record(run, entry, server.runtime.threads());
+            Ok((id, tape, start))
+        };
+        tokio::spawn(accept.in_current_span()).await.unwrap_or(Err(Error::ShutDown)).map_err(Fault::from)
+    }
+
+    async fn tape(self: &Arc<Self>, caller: &Caller, Place { thread, id }: &Place) -> Result<Tape, Fault> {
+        self.reach(caller, thread).await?;
+        if self
+            .tapes
+            .get(thread, id)
+            .and_then(|tape| tape.outcome())
+            .is_some_and(|outcome| !outcome.approvals.is_empty())
+        {
+            self.tapes.forget_if_stale(thread, id, &self.runtime.thread(thread).approvals().await?);
+        }
+        if let Some(tape) = self.tapes.get(thread, id) {
+            return Ok(tape);
+        }
+        Ok(self.take(self.attach(thread, id).await?, Entry::Resumption, ()).await?.1)
+    }
+
+    async fn attach(&self, thread: &str, id: &str) -> Result<Run, Fault> {
+        let mut run = self.runtime.thread(thread).attach(id);
+        match run.accepted().await {
+            Ok(_) => Ok(run),
+            Err(Error::Input(_)) => Err(Fault::missing("run", id)),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+pub(super) async fn start(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(Place { thread, .. }): Path<Place>,
+    Query(patience): Query<Patience>,
+    headers: HeaderMap,
+    Body(NewRun { prompt, user, agent, context, key, if_busy, attachments, output }): Body<NewRun>,
+) -> Result<Response, Fault> {
+    if context.is_some() && !caller.is_operator {
+        return Err(Fault::forbidden("only an operator may give a run's context"));
+    }
+    let (claim, known) = server.claim(&caller, &thread).await?;
+    let user = caller.acting_for(user)?.or(known.and_then(|thread| thread.user));
+    let mut ask =
+        server.runtime.thread(&thread).ask(prompt).context(context.unwrap_or(caller.context)).if_busy(if_busy);
+    ask = attachments
+        .iter()
+        .map(|base64| attachment(base64))
+        .try_fold(ask, |ask, file| file.map(|file| ask.attach(file)))?;
+    ask = agent.as_deref().into_iter().fold(user.into_iter().fold(ask, Ask::user), Ask::agent);
+    // With a key, the run may have begun long ago.
+    let entry = if key.is_some() { Entry::Resumption } else { Entry::Beginning };
+    let run = output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).stream();
+    let (run, tape, _) = server.take(run, entry, claim).await?;
+    Ok(Form::of(&headers, patience).give(thread, (run, tape, 0)).await)
+}
+
+pub(super) fn attachment(base64: &str) -> Result<Attachment, Fault> {
+    let bytes = base64::engine::general_purpose::STANDARD.decode(base64.split_whitespace().collect::<String>());
+    Ok(Attachment::new(bytes.map_err(|error| Fault::input(format!("an attachment is not base64: {error}")))?)?)
+}
+
+pub(super) async fn resume(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(Place { thread, .. }): Path<Place>,
+    Query(patience): Query<Patience>,
+    headers: HeaderMap,
+) -> Result<Response, Fault> {
+    server.reach(&caller, &thread).await?;
+    let taken = server.take(server.runtime.thread(&thread).resume(), Entry::Resumption, ()).await?;
+    Ok(Form::of(&headers, patience).give(thread, taken).await)
+}
+
+pub(super) async fn decide(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(Place { thread, id }): Path<Place>,
+    Query(patience): Query<Patience>,
+    headers: HeaderMap,
+    Body(Decision { approved, arguments, reason }): Body<Decision>,
+) -> Result<Response, Fault> {
+    server.reach(&caller, &thread).await?;
+    let handle = server.runtime.thread(&thread);
+    let approval = handle.approvals().await?.into_iter().find(|approval| approval.id == id);
+    if approval.ok_or_else(|| Fault::missing("pending approval", &id))?.reserved && !caller.is_operator {
+        return Err(Fault::forbidden("only an operator may decide on this call"));
+    }
+    let decision = arguments
+        .into_iter()
+        .fold(if approved { handle.approve(&id) } else { handle.reject(&id, &reason) }, Decide::arguments);
+    let decision = if caller.is_operator { decision.by_operator(caller.name) } else { decision.by(caller.name) };
+    let taken = server.take(decision.stream(), Entry::Decision(id), ()).await?;
+    Ok(Form::of(&headers, patience).give(thread, taken).await)
+}
+
+pub(super) async fn read(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(place): Path<Place>,
+    Query(Patience { wait }): Query<Patience>,
+) -> Result<Response, Fault> {
+    let tape = server.tape(&caller, &place).await?;
+    // A tape that was only just made does not show yet that its run is long over.
+    tokio::time::timeout(std::time::Duration::from_millis(100), tape.finished()).await.ok();
+    Ok(Form { streams: false, waits: wait }.give(place.thread, (place.id, tape, 0)).await)
+}
+
+pub(super) async fn events(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(place): Path<Place>,
+    headers: HeaderMap,
+) -> Result<Response, Fault> {
+    let tape = server.tape(&caller, &place).await?;
+    let start = header(&headers, "last-event-id").map(|id| tape.after(id));
+    // The one answer that keeps a browser from connecting again.
+    if start.flatten().is_some_and(|start| tape.is_over_at(start)) {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(play(&tape, start.flatten().unwrap_or(0), start == Some(None)))
+}
+
+fn play(tape: &Tape, start: u64, starts_over: bool) -> Response {
+    let reset = starts_over.then(|| sse::Event::default().data(json!({"type": "reset"}).to_string()));
+    let events = tape.play(start).map(|(id, json)| sse::Event::default().id(id).data(&*json));
+    Sse::new(stream::iter(reset).chain(events).map(Ok::<_, Infallible>))
+        .keep_alive(KeepAlive::default())
+        .into_response()
+}
+
+pub(super) async fn cancel(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(Place { thread, id }): Path<Place>,
+) -> Result<StatusCode, Fault> {
+    server.reach(&caller, &thread).await?;
+    if id.is_empty() {
+        server.runtime.thread(&thread).cancel().await?;
+    } else {
+        server.attach(&thread, &id).await?;
+        server.runtime.thread(&thread).cancel_run(&id).await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn steer(
+    State(server): App,
+    Extension(caller): Extension<Caller>,
+    Path(Place { thread, .. }): Path<Place>,
+    Body(Steering { message, to }): Body<Steering>,
+) -> Result<StatusCode, Fault> {
+    server.reach(&caller, &thread).await?;
+    to.as_deref().into_iter().fold(server.runtime.thread(&thread).steer(message).user(caller.name), Steer::to).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

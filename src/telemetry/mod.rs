@@ -1,0 +1,14 @@
+//! Traces and metrics, after OpenTelemetry's conventions for generative AI.
+//!
+//! They go through `tracing`, so they join the host's subscriber, under the span that is current where a run is asked
+//! for. The feature `otel` adds `traceparent`, links between the halves of a run, and export over OTLP.
+
+#[cfg(feature = "otel")]
+mod export;
+pub(crate) mod link;
+pub(crate) mod spans;
+
+#[cfg(feature = "otel")]
+pub use export::{Otlp, filter};
+#[cfg(feature = "otel")]
+pub use link::continue_trace;

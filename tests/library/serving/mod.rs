@@ -1,0 +1,68 @@
+//! The HTTP server, over the loopback interface.
+
+mod access;
+#[cfg(feature = "otel")]
+#[allow(dead_code, unreachable_pub, reason = "the example has a `main`, and is a crate of its own")]
+#[path = "../../../examples/service.rs"]
+mod example;
+mod runs;
+
+use axum::Router;
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+struct Client {
+    url: String,
+    http: reqwest::Client,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Client {
+    async fn of(router: Router) -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let task = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() }));
+        Self { url, http: reqwest::Client::builder().no_proxy().build().unwrap(), _task: task }
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url))
+    }
+
+    fn get(&self, path: &str) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    fn post(&self, path: &str, body: Value) -> RequestBuilder {
+        self.request(Method::POST, path).header("content-type", "application/json").body(body.to_string())
+    }
+}
+
+async fn send(request: RequestBuilder) -> (u16, Value) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), serde_json::from_slice(&response.bytes().await.unwrap()).unwrap_or_default())
+}
+
+/// Reads events with their ids, up to one of the type `last` or the end.
+async fn read_until(mut response: Response, last: &str) -> Vec<(String, Value)> {
+    let (mut text, mut events) = (String::new(), Vec::<(String, Value)>::new());
+    while events.last().is_none_or(|(_, event)| event["type"] != last) {
+        match text.split_once("\n\n") {
+            Some((event, rest)) => {
+                let field = |name| event.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+                events.push((field("id: ").into(), serde_json::from_str(field("data: ")).unwrap_or_default()));
+                text = rest.to_owned();
+            }
+            None => match response.chunk().await.unwrap() {
+                Some(chunk) => text += std::str::from_utf8(&chunk).unwrap(),
+                None => break,
+            },
+        }
+    }
+    events
+}
+
+fn types(events: &[(String, Value)]) -> String {
+    events.iter().map(|(_, event)| event["type"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
