@@ -110,18 +110,18 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (publisher, current) = watch::channel(None);
     let (supervisor, _) = Actor::spawn(None, Supervisor { team, current: publisher }, ()).await?;
 
-    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:7070".into());
-    let listener = tokio::net::TcpListener::bind(address).await?;
+    // With no `token` or `authenticate`, whoever can connect is an operator.
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:7070").await?;
     eprintln!("listening on http://{}", listener.local_addr()?);
-    let routes = app(current.clone());
-    let drained = async move {
-        terminated().await.ok();
-        let running = current.borrow().clone();
-        if let Some((runtime, _)) = running {
-            runtime.drain(Duration::from_secs(25)).await;
-        }
-    };
-    axum::serve(listener, routes).with_graceful_shutdown(drained).await?;
+    let serving = tokio::spawn(axum::serve(listener, app(current.clone())).into_future());
+
+    terminated().await?;
+    let running = current.borrow().clone();
+    if let Some((runtime, _)) = running {
+        runtime.drain(Duration::from_secs(25)).await;
+    }
+    // Clients get a moment to read the last events.
+    tokio::time::timeout(Duration::from_secs(1), serving).await.ok();
     supervisor.stop(None);
     Ok(otlp.shutdown().await?)
 }

@@ -1,5 +1,6 @@
 //! A team as an MCP server: one tool for each agent.
 
+use greenroom::store::Filter;
 use greenroom::team::Team;
 use greenroom::telemetry::continue_trace;
 use greenroom::{Ask, Error, Outcome, Runtime, Status};
@@ -55,6 +56,12 @@ impl Agents {
     async fn ask(&self, agent: &str, arguments: Value, context: &RequestContext<RoleServer>) -> Result<Outcome, Error> {
         let wrong = |error| Error::Input(format!("the arguments are wrong: {error}"));
         let Arguments { question, thread } = serde_json::from_value(arguments).map_err(wrong)?;
+        if let (Some(thread), Some(user)) = (&thread, &self.user) {
+            let known = self.runtime.threads().list(&Filter::default().id(thread)).await?;
+            if known.iter().any(|thread| thread.user.as_ref() != Some(user)) {
+                return Err(Error::Input("that thread is not this user's; choose another name".into()));
+            }
+        }
         let ask = match thread {
             Some(thread) => self.runtime.thread(thread).until_idle().ask(question),
             None => self.runtime.ask(question),

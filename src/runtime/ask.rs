@@ -156,7 +156,7 @@ impl Ask {
             earlier.iter().map(|message| message.text().len()).sum::<usize>() + prompt.len(),
         )?;
         agent.iter().try_for_each(|agent| thread.check_agent(agent))?;
-        thread.check_attachments(&attachments)?;
+        thread.check_attachments(earlier.iter().flat_map(Message::attachments).chain(&attachments))?;
         user.iter().try_for_each(|user| check_id("user", user))?;
         let context = Arc::new(thread.check_value("the run's context", context)?);
         if let Some(Err(fault)) = output.as_ref().map(Schema::validator) {

@@ -39,7 +39,7 @@ impl Connections {
     pub(super) fn restart(&mut self, shared: &Arc<Shared>, root: &ActorRef<RootMessage>, actor: ActorId, cause: &str) {
         let Some((index, _)) = self.actors.remove(&actor) else { return };
         let (service, line) = &shared.facilities.lines.0[index];
-        tracing::warn!(server = service.name(), cause, "an MCP connection was lost");
+        tracing::warn!(parent: None, server = service.name(), cause, "an MCP connection was lost");
         let restarts = self.restarts.entry(index).or_default();
         let delay = restarts.next(&shared.limits);
         if delay.is_none() {

@@ -173,8 +173,11 @@ impl Thread {
         }
     }
 
-    pub(super) fn check_attachments(&self, attachments: &[crate::Attachment]) -> Result<(), Error> {
-        match (attachments.iter().map(crate::Attachment::size).sum::<usize>(), self.shared().limits.attachment_bytes) {
+    pub(super) fn check_attachments<'a>(
+        &self,
+        attachments: impl Iterator<Item = &'a crate::Attachment>,
+    ) -> Result<(), Error> {
+        match (attachments.map(crate::Attachment::size).sum::<usize>(), self.shared().limits.attachment_bytes) {
             (bytes, limit) if bytes > limit => {
                 Err(Error::Input(format!("the attachments have {bytes} bytes, and the limit is {limit}")))
             }

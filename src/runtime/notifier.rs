@@ -54,7 +54,7 @@ impl Shared {
             Err(late) => Err(late.into()),
         };
         if let Err(error) = result {
-            tracing::warn!(notice = &*id, %error, "a finished run will be reported again");
+            tracing::warn!(parent: None, notice = &*id, %error, "a finished run will be reported again");
         }
         notifier.in_flight.remove(&id);
     }
@@ -63,7 +63,7 @@ impl Shared {
     pub(super) async fn sweep_notices(self: Arc<Self>) {
         loop {
             if let Err(error) = self.sweep().await {
-                tracing::warn!(%error, "the finished runs could not be read");
+                tracing::warn!(parent: None, %error, "the finished runs could not be read");
             }
             tokio::time::sleep(PERIOD).await;
         }
@@ -76,7 +76,7 @@ impl Shared {
             let Some(last) = page.last() else { return Ok(()) };
             after = last.id.clone();
             let readable = page.iter().filter_map(|letter| {
-                let unreadable = |fault: &String| tracing::warn!(notice = &*letter.id, fault, "a notice is unreadable");
+                let unreadable = |fault: &String| tracing::warn!(parent: None, notice = &*letter.id, fault, "a notice is unreadable");
                 Notice::decode(&letter.body).inspect_err(unreadable).ok()
             });
             // Detached, so that a shutdown lets them finish.

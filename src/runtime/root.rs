@@ -180,7 +180,7 @@ impl Actor for Root {
         state.shared.detach(async move {
             ended.wait().await;
             if delete && let Err(error) = patiently(|| store.delete(&id, None)).await {
-                tracing::warn!(thread = &*id, %error, "a throw-away thread could not be deleted");
+                tracing::warn!(parent: None, thread = &*id, %error, "a throw-away thread could not be deleted");
             }
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
@@ -284,7 +284,7 @@ impl Slot {
 
     /// The wait before the restart.
     fn crashed(&mut self, id: &str, cause: String, shared: &Shared) -> Duration {
-        tracing::warn!(thread = id, cause, "a thread's actor died");
+        tracing::warn!(parent: None, thread = id, cause, "a thread's actor died");
         self.restarts.next(&shared.limits).unwrap_or_else(|| {
             lock(&self.running).take();
             let error = Error::Crashed { agent: id.into(), cause };

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Server;
 use super::fault::Fault;
+use crate::Error;
 use crate::store::{Filter, ThreadInfo};
 use crate::util::lock;
 
@@ -36,8 +37,12 @@ impl Caller {
     }
 
     /// The user that they are confined to, if any.
-    pub(super) fn only(&self) -> Option<&str> {
+    fn only(&self) -> Option<&str> {
         (!self.is_operator).then_some(&self.name)
+    }
+
+    pub(super) fn may_reach(&self, user: Option<&str>) -> bool {
+        self.only().is_none_or(|own| user == Some(own))
     }
 
     /// Whom they ask for, if they name `user`.
@@ -53,8 +58,31 @@ impl Caller {
 #[derive(Default)]
 pub(super) struct Claims(Mutex<HashMap<String, Weak<Option<String>>>>);
 
-/// Keeps other users off a thread.
-pub(super) type Claim = Arc<Option<String>>;
+/// Keeps other users off a thread, and says whom the request is for.
+#[derive(Default)]
+pub(super) struct Claim {
+    pub(super) user: Option<String>,
+    _held: Arc<Option<String>>,
+}
+
+impl From<ThreadInfo> for Claim {
+    fn from(thread: ThreadInfo) -> Self {
+        Self { user: thread.user, ..Self::default() }
+    }
+}
+
+impl Claims {
+    /// Gives the user who came first.
+    fn hold(&self, thread: &str, user: &Option<String>) -> Arc<Option<String>> {
+        let mut claims = lock(&self.0);
+        if claims.len() == claims.capacity() {
+            claims.retain(|_, claim| claim.strong_count() > 0);
+        }
+        let held = claims.get(thread).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(user.clone()));
+        claims.insert(thread.into(), Arc::downgrade(&held));
+        held
+    }
+}
 
 impl Server {
     /// Another user's thread is answered for as one that does not exist.
@@ -63,30 +91,21 @@ impl Server {
     }
 
     /// Like [`reach`](Self::reach), for a thread that may be new.
-    pub(super) async fn claim(&self, caller: &Caller, thread: &str) -> Result<(Claim, Option<ThreadInfo>), Fault> {
-        let (own, claim) = (caller.only().map(str::to_owned), {
-            let mut claims = lock(&self.claims.0);
-            if claims.len() == claims.capacity() {
-                claims.retain(|_, claim| claim.strong_count() > 0);
-            }
-            let claim = claims
-                .get(thread)
-                .and_then(Weak::upgrade)
-                .unwrap_or_else(|| Arc::new(caller.only().map(str::to_owned)));
-            claims.insert(thread.into(), Arc::downgrade(&claim));
-            claim
-        });
+    pub(super) async fn claim(&self, caller: &Caller, thread: &str, user: Option<String>) -> Result<Claim, Fault> {
+        let user = caller.acting_for(user)?;
+        let held = self.claims.hold(thread, &user);
         match self.find(caller, thread).await? {
-            None if own.is_some() && *claim != own => Err(Fault::missing("thread", thread)),
-            info => Ok((claim, info)),
+            None if *held != user && caller.is_operator => Err(Error::Busy { thread: thread.into() }.into()),
+            None if *held != user => Err(Fault::missing("thread", thread)),
+            known => Ok(Claim { user: user.or(known.and_then(|thread| thread.user)), _held: held }),
         }
     }
 
-    async fn find(&self, caller: &Caller, thread: &str) -> Result<Option<ThreadInfo>, Fault> {
+    /// `None` if nobody has such a thread.
+    pub(super) async fn find(&self, caller: &Caller, thread: &str) -> Result<Option<ThreadInfo>, Fault> {
         match self.runtime.threads().list(&Filter::default().id(thread)).await?.pop() {
-            Some(info) if caller.only().is_some_and(|own| info.user.as_deref() != Some(own)) => {
-                Err(Fault::missing("thread", thread))
-            }
+            Some(info) if info.id != thread => Err(Error::Config("the store ignores a filter's `id`".into()).into()),
+            Some(info) if !caller.may_reach(info.user.as_deref()) => Err(Fault::missing("thread", thread)),
             info => Ok(info),
         }
     }

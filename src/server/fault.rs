@@ -37,6 +37,13 @@ impl Fault {
         Self::new(StatusCode::FORBIDDEN, "forbidden", message)
     }
 
+    /// The failure of a run that has begun. It must not invite another try, which would run the tools again.
+    pub(super) fn midway(error: Error) -> Self {
+        let fault = Self::from(error);
+        let invites = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&fault.status);
+        Self { status: if invites { StatusCode::INTERNAL_SERVER_ERROR } else { fault.status }, ..fault }
+    }
+
     pub(super) fn missing(what: &str, id: &str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", format!("there is no {what} `{}`", excerpt(id, 256)))
     }

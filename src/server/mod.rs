@@ -37,7 +37,8 @@ use crate::Runtime;
 type Authenticator = Box<dyn Fn(HeaderMap) -> BoxFuture<'static, Option<Caller>> + Send + Sync>;
 
 /// The routes for one runtime. Without a [token](Self::token) or [authentication](Self::authenticate) they answer only
-/// requests that are addressed to `localhost` or a loopback address, and take each for an operator's.
+/// requests that are addressed to `localhost` or a loopback address, and take each for an operator's. That keeps web pages
+/// out, but no program that can connect, so serve such routes on a loopback address alone.
 #[must_use = "a server does nothing until its router is served"]
 pub struct Server {
     runtime: Runtime,

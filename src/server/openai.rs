@@ -88,15 +88,15 @@ pub(super) async fn complete(
     let created = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let mut frame =
         json!({"id": format!("chatcmpl-{}", crate::util::new_id()), "created": created, "model": request.model});
+    let mut run = ask.stream();
+    run.accepted().await?;
     if request.stream != Some(true) {
-        let outcome = ask.await?;
+        let outcome = run.await.map_err(Fault::midway)?;
         let message = json!({"role": "assistant", "content": last_words(&outcome)});
         frame["choices"] = json!([{"index": 0, "message": message, "finish_reason": finish_reason(&outcome)}]);
         (frame["object"], frame["usage"]) = ("chat.completion".into(), usage(&outcome));
         return Ok(Json(frame).into_response());
     }
-    let mut run = ask.stream();
-    run.accepted().await?;
     frame["object"] = "chat.completion.chunk".into();
     Ok(Chunks {
         frame,

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tracing::Instrument;
 
+use super::access::Claim;
 use super::extract::{Body, Path, Place, Query};
 use super::fault::Fault;
 use super::guard::header;
@@ -119,45 +120,37 @@ impl Form {
 impl Server {
     /// Sees a request through to its acceptance in a task of its own, since its client may hang up first. `claim` is
     /// held that long.
-    async fn take(
-        self: &Arc<Self>,
-        mut run: Run,
-        entry: Entry,
-        claim: impl Send + 'static,
-    ) -> Result<(String, Tape, u64), Fault> {
+    async fn take(self: &Arc<Self>, mut run: Run, entry: Entry, claim: Claim) -> Result<(String, Tape, u64), Fault> {
         let server = self.clone();
         let accept = async move {
-            let (id, _claim) = (run.accepted().await?.to_owned(), claim);
-            let (tape, start) = server.tapes.record(run, entry, server.runtime.threads());
+            let id = run.accepted().await?.to_owned();
+            let (tape, start) = server.tapes.record(run, entry, claim.user.clone(), server.runtime.threads());
+            drop(claim);
             Ok((id, tape, start))
         };
         tokio::spawn(accept.in_current_span()).await.unwrap_or(Err(Error::ShutDown)).map_err(Fault::from)
     }
 
     async fn tape(self: &Arc<Self>, caller: &Caller, Place { thread, id }: &Place) -> Result<Tape, Fault> {
-        self.reach(caller, thread).await?;
-        if self
-            .tapes
-            .get(thread, id)
-            .and_then(|tape| tape.outcome())
-            .is_some_and(|outcome| !outcome.approvals.is_empty())
-        {
-            self.tapes.forget_if_stale(thread, id, &self.runtime.thread(thread).approvals().await?);
+        let known = self.find(caller, thread).await?;
+        let pauses = |tape: Tape| tape.outcome().is_some_and(|outcome| !outcome.approvals.is_empty());
+        if self.tapes.get(thread, id).is_some_and(pauses) {
+            let pending = if known.is_some() { self.runtime.thread(thread).approvals().await? } else { Vec::new() };
+            self.tapes.forget_if_stale(thread, id, &pending);
         }
-        if let Some(tape) = self.tapes.get(thread, id) {
+        // A tape can outlast its thread, and the run that a guardrail turns away never had one.
+        if let Some(tape) = self.tapes.get(thread, id).filter(|tape| caller.may_reach(tape.user().as_deref())) {
             return Ok(tape);
         }
-        Ok(self.take(self.attach(thread, id).await?, Entry::Resumption, ()).await?.1)
-    }
-
-    async fn attach(&self, thread: &str, id: &str) -> Result<Run, Fault> {
+        let known = known.ok_or_else(|| Fault::missing("thread", thread))?;
         let mut run = self.runtime.thread(thread).attach(id);
-        match run.accepted().await {
-            Ok(_) => Ok(run),
-            Err(Error::Input(_)) => Err(Fault::missing("run", id)),
-            Err(error) => Err(error.into()),
-        }
+        run.accepted().await.map_err(|error| missing_run(error, id))?;
+        Ok(self.take(run, Entry::Resumption, known.into()).await?.1)
     }
+}
+
+fn missing_run(error: Error, id: &str) -> Fault {
+    if matches!(error, Error::Input(_)) { Fault::missing("run", id) } else { error.into() }
 }
 
 pub(super) async fn start(
@@ -171,15 +164,14 @@ pub(super) async fn start(
     if context.is_some() && !caller.is_operator {
         return Err(Fault::forbidden("only an operator may give a run's context"));
     }
-    let (claim, known) = server.claim(&caller, &thread).await?;
-    let user = caller.acting_for(user)?.or(known.and_then(|thread| thread.user));
+    let claim = server.claim(&caller, &thread, user).await?;
     let mut ask =
         server.runtime.thread(&thread).ask(prompt).context(context.unwrap_or(caller.context)).if_busy(if_busy);
     ask = attachments
         .iter()
         .map(|base64| attachment(base64))
         .try_fold(ask, |ask, file| file.map(|file| ask.attach(file)))?;
-    ask = agent.as_deref().into_iter().fold(user.into_iter().fold(ask, Ask::user), Ask::agent);
+    ask = agent.as_deref().into_iter().fold(claim.user.iter().fold(ask, Ask::user), Ask::agent);
     // With a key, the run may have begun long ago.
     let entry = if key.is_some() { Entry::Resumption } else { Entry::Beginning };
     let run = output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).stream();
@@ -199,8 +191,8 @@ pub(super) async fn resume(
     Query(patience): Query<Patience>,
     headers: HeaderMap,
 ) -> Result<Response, Fault> {
-    server.reach(&caller, &thread).await?;
-    let taken = server.take(server.runtime.thread(&thread).resume(), Entry::Resumption, ()).await?;
+    let claim = server.reach(&caller, &thread).await?.into();
+    let taken = server.take(server.runtime.thread(&thread).resume(), Entry::Resumption, claim).await?;
     Ok(Form::of(&headers, patience).give(thread, taken).await)
 }
 
@@ -212,7 +204,7 @@ pub(super) async fn decide(
     headers: HeaderMap,
     Body(Decision { approved, arguments, reason }): Body<Decision>,
 ) -> Result<Response, Fault> {
-    server.reach(&caller, &thread).await?;
+    let claim = server.reach(&caller, &thread).await?.into();
     let handle = server.runtime.thread(&thread);
     let approval = handle.approvals().await?.into_iter().find(|approval| approval.id == id);
     if approval.ok_or_else(|| Fault::missing("pending approval", &id))?.reserved && !caller.is_operator {
@@ -222,7 +214,7 @@ pub(super) async fn decide(
         .into_iter()
         .fold(if approved { handle.approve(&id) } else { handle.reject(&id, &reason) }, Decide::arguments);
     let decision = if caller.is_operator { decision.by_operator(caller.name) } else { decision.by(caller.name) };
-    let taken = server.take(decision.stream(), Entry::Decision(id), ()).await?;
+    let taken = server.take(decision.stream(), Entry::Decision(id), claim).await?;
     Ok(Form::of(&headers, patience).give(thread, taken).await)
 }
 
@@ -270,8 +262,7 @@ pub(super) async fn cancel(
     if id.is_empty() {
         server.runtime.thread(&thread).cancel().await?;
     } else {
-        server.attach(&thread, &id).await?;
-        server.runtime.thread(&thread).cancel_run(&id).await?;
+        server.runtime.thread(&thread).cancel_run(&id).await.map_err(|error| missing_run(error, &id))?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

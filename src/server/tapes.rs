@@ -36,6 +36,7 @@ pub(super) struct Tape(Arc<watch::Sender<Reel>>);
 struct Reel {
     /// Part of each event's id, so that an id from before a restart is not taken for one of this tape.
     name: String,
+    user: Option<String>,
     /// Each event as JSON.
     events: VecDeque<Arc<str>>,
     dropped: u64,
@@ -74,11 +75,16 @@ impl Tapes {
     }
 
     /// Records a run that has been accepted. Also gives the number of the first event that is news to its caller.
-    pub(super) fn record(&self, run: Run, entry: Entry, threads: Threads) -> (Tape, u64) {
+    pub(super) fn record(&self, run: Run, entry: Entry, user: Option<String>, threads: Threads) -> (Tape, u64) {
         let key: Key = (run.thread().id().into(), run.id().unwrap_or_default().into());
         let (mut shelf, mut idle) = (lock(&self.0), None);
+        // Only the journal knows whether this repeats a run that is over, or is a new one with the id of a deleted one.
+        if !matches!(entry, Entry::Decision(_)) && shelf.tapes.get(&key).is_some_and(Tape::is_final) {
+            shelf.tapes.remove(&key);
+        }
         let is_new = !shelf.tapes.contains_key(&key);
-        let fresh = || Tape(Arc::new(watch::Sender::new(Reel { name: new_id().split_off(24), ..Reel::default() })));
+        let fresh =
+            || Tape(Arc::new(watch::Sender::new(Reel { name: new_id().split_off(24), user, ..Reel::default() })));
         let (tape, needs_past) = (
             shelf.tapes.entry(key.clone()).or_insert_with(fresh).clone(),
             is_new && !matches!(entry, Entry::Beginning),
@@ -135,6 +141,15 @@ impl Tapes {
 }
 
 impl Tape {
+    /// Whose the thread was when the tape began.
+    pub(super) fn user(&self) -> Option<String> {
+        self.0.borrow().user.clone()
+    }
+
+    fn is_final(&self) -> bool {
+        self.0.borrow().outcome.as_ref().is_some_and(|outcome| outcome.approvals.is_empty())
+    }
+
     pub(super) fn outcome(&self) -> Option<Outcome> {
         self.0.borrow().outcome.clone()
     }

@@ -1,12 +1,15 @@
 //! Export over OTLP, for a program that has no subscriber of its own.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::{Aggregation, Instrument, SdkMeterProvider, Stream};
-use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData};
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Subscriber};
 use tracing_opentelemetry::MetricsLayer;
@@ -37,6 +40,25 @@ const FLUSH: Duration = Duration::from_secs(5);
 pub struct Otlp {
     traces: SdkTracerProvider,
     metrics: Option<SdkMeterProvider>,
+    has_lost_spans: Arc<AtomicBool>,
+}
+
+/// Remembers a failed export, since the SDK reports only that of its last batch.
+#[derive(Debug)]
+struct Watched(SpanExporter, Arc<AtomicBool>);
+
+impl opentelemetry_sdk::trace::SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        self.0.export(batch).await.inspect_err(|_| self.1.store(true, Ordering::Relaxed))
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
 }
 
 /// The spans worth exporting: all from `INFO` up, but not the lifelong ones of ractor and rmcp, nor an exporter's own.
@@ -73,8 +95,9 @@ impl Otlp {
         if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
             batches = batches.with_scheduled_delay(Duration::from_secs(1));
         }
-        let spans = BatchSpanProcessor::builder(SpanExporter::builder().build().map_err(wrong)?)
-            .with_batch_config(batches.build());
+        let has_lost_spans = Arc::<AtomicBool>::default();
+        let exporter = Watched(SpanExporter::builder().build().map_err(wrong)?, has_lost_spans.clone());
+        let spans = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
         let traces =
             SdkTracerProvider::builder().with_resource(resource.clone()).with_span_processor(spans.build()).build();
         let wants_metrics = variable("OTEL_METRICS_EXPORTER").is_none_or(|exporter| exporter != "none")
@@ -88,7 +111,7 @@ impl Otlp {
                     .with_view(buckets)
                     .build()
             });
-        Ok(Self { traces, metrics })
+        Ok(Self { traces, metrics, has_lost_spans })
     }
 
     /// The layer to add to a subscriber. It has [`filter`] on it.
@@ -111,21 +134,24 @@ impl Otlp {
 
     /// Sends what is left and stops, in at most five seconds. Shut the runtime down first, so that its spans have ended.
     ///
-    /// An error is about spans alone, since many collectors take no metrics.
+    /// An error says that spans were lost, now or earlier. Metrics do not count, since many collectors take none.
     pub async fn shutdown(self) -> Result<(), Error> {
-        let Self { traces, metrics } = self;
+        let Self { traces, metrics, has_lost_spans } = self;
         let metrics = blocking(move || metrics.map_or(Ok(()), |metrics| metrics.shutdown()));
-        tokio::join!(blocking(move || traces.shutdown_with_timeout(FLUSH)), metrics).0
+        tokio::join!(blocking(move || traces.shutdown_with_timeout(FLUSH)), metrics).0?;
+        if has_lost_spans.load(Ordering::Relaxed) { Err(lost_spans()) } else { Ok(()) }
     }
 }
 
-async fn blocking(
-    export: impl FnOnce() -> opentelemetry_sdk::error::OTelSdkResult + Send + 'static,
-) -> Result<(), Error> {
-    // The SDK's own message would show the address, and with it any key in that.
+/// The SDK's own message would show the address, and with it any key in that.
+fn lost_spans() -> Error {
+    Error::Config("not all spans reached the collector; check OTEL_EXPORTER_OTLP_ENDPOINT".into())
+}
+
+async fn blocking(export: impl FnOnce() -> OTelSdkResult + Send + 'static) -> Result<(), Error> {
     match tokio::time::timeout(FLUSH, tokio::task::spawn_blocking(export)).await {
         Ok(Ok(Ok(()))) => Ok(()),
-        _ => Err(Error::Config("not all spans reached the collector; check OTEL_EXPORTER_OTLP_ENDPOINT".into())),
+        _ => Err(lost_spans()),
     }
 }
 

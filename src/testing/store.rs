@@ -141,6 +141,8 @@ async fn threads_are_listed(store: &dyn Store) -> Checked {
     for (filter, expected) in [
         (ours(), "~D~a~b~c"),
         (ours().after("~D").limit(2), "~a~b"),
+        (ours().id("~b"), "~b"),
+        (ours().id("~"), ""),
         (ours().user("u"), "~a~c"),
         (ours().owner("of v").status(Waiting), "~b"),
         (ours().status(Interrupted).limit(1), "~c"),

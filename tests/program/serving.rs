@@ -133,7 +133,7 @@ async fn a_collector_that_fails_once_gets_the_rest_and_a_dead_one_costs_only_a_w
     let (server, (url, received)) = (Server::replying(|_, _| says("Hello.")).await, collector(1).await);
     let mut project = Project::new("[agents.a]", &server.url);
     project.env.extend([("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1".into()), ("OTEL_EXPORTER_OTLP_ENDPOINT", url)]);
-    project.run(&["run", "team.toml", "Hi."]).await.gave(0, "Hello.\n");
+    project.run(&["run", "team.toml", "Hi."]).await.gave(0, "Hello.\n").noted("not all spans reached the collector");
     assert!(received.lock().unwrap().iter().any(|(_, body)| body.contains("invoke_workflow a")));
 
     let (dead, _socket) = dead_address();

@@ -119,7 +119,7 @@ impl AgentState {
         let Some(child) = self.children.by_call.get_mut(&id) else { return };
         let (shared, agent) = (&self.post.scope.shared(), child.post.source.agent.clone());
         spans::died(&child.ward.span, &cause, self.post.scope.traces_content());
-        tracing::warn!(thread = &*self.post.scope.info.thread, agent, cause, "an agent died");
+        tracing::warn!(parent: None, thread = &*self.post.scope.info.thread, agent, cause, "an agent died");
         let Some(delay) = child.restarts.next(&shared.limits) else {
             return self.give_up(id, Error::Crashed { agent, cause });
         };

@@ -41,7 +41,7 @@ impl Release {
         Some(self.shared.detach(life.during(async move {
             writers.wait().await;
             if let Err(error) = patiently(|| store.release(&thread, epoch, status)).await {
-                tracing::warn!(thread = &*thread, %error, "a thread's claim could not be released");
+                tracing::warn!(parent: None, thread = &*thread, %error, "a thread's claim could not be released");
             }
         })))
     }

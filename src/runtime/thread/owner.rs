@@ -258,7 +258,7 @@ impl ThreadState {
     async fn owner_died(&mut self, cause: String) -> Result<(), Error> {
         let (Some(active), shared) = (&mut self.active, &self.seat.shared) else { return Ok(()) };
         let agent = active.post.source.agent.clone();
-        tracing::warn!(thread = &*self.seat.id, agent, cause, "an agent died");
+        tracing::warn!(parent: None, thread = &*self.seat.id, agent, cause, "an agent died");
         match (active.restarts.next(&shared.limits), &active.halt) {
             (_, Some(_)) => {}
             (None, None) => active.halt = Some(Ending::Failed(Error::Crashed { agent, cause })),

@@ -12,6 +12,8 @@ use crate::{Context, Message, Model, Source, State, StopReason};
 pub(super) struct Porter {
     middleware: Stack,
     model: Arc<dyn Model>,
+    agent: String,
+    call_limit: Option<u64>,
     expenses: Mutex<Vec<Expense>>,
 }
 
@@ -28,7 +30,13 @@ impl ThreadState {
         let (shared, agent) = (&self.seat.shared, path.last().map_or("", String::as_str));
         let model = shared.roster.at_path(path).and_then(|plan| plan.model()).unwrap_or(&shared.model).clone();
         let middleware = shared.roster.middleware_at(path).clone();
-        let porter = Arc::new(Porter { middleware, model, expenses: Mutex::default() });
+        let porter = Arc::new(Porter {
+            middleware,
+            model,
+            agent: agent.into(),
+            call_limit: shared.limits.model_calls,
+            expenses: Mutex::default(),
+        });
         let source = Arc::new(Source { path: path.into(), ..Source::owner(agent, run.to_string()) });
         (Context::new(Arc::new(self.run_info(run.clone(), origin)), source, None, state, porter.clone()), porter)
     }
@@ -43,9 +51,10 @@ impl Backstage for Porter {
         &*self.model
     }
 
-    /// There is no budget yet. The run begins with these calls spent.
+    /// The run has no budget yet, and begins with these calls spent.
     fn reserve_call(&self) -> Result<(), StopReason> {
-        Ok(())
+        let reached = self.call_limit.filter(|limit| lock(&self.expenses).len() as u64 >= *limit);
+        reached.map_or(Ok(()), |limit| Err(StopReason::ModelCalls { agent: self.agent.clone(), limit }))
     }
 
     fn charge(&self, expense: Expense) {

@@ -45,6 +45,8 @@ impl ThreadState {
                 let follower = waiting.chain(self.audience.tickets()).find(|other| Arc::ptr_eq(&other.feed, feed));
                 self.cancel(ticket, Some(&follower.map(|follower| follower.run()).unwrap_or_default())).await?;
             }
+            Wish::CancelId(run) if !self.knows(run).await? => self
+                .refuse(ticket, Error::Input(format!("thread `{}` has no run `{}`", self.seat.id, excerpt(run, 100)))),
             Wish::CancelId(run) => self.cancel(ticket, Some(run)).await?,
             Wish::CancelAll => self.cancel(ticket, None).await?,
         }
@@ -73,6 +75,16 @@ impl ThreadState {
         Ok(())
     }
 
+    fn is_queued(&self, run: &Id) -> bool {
+        self.queue.iter().chain(self.door.turns()).any(|turn| turn.run == *run)
+    }
+
+    async fn knows(&mut self, run: &Id) -> Result<bool, Error> {
+        Ok(self.is_queued(run)
+            || self.history.runs.contains_key(run)
+            || replay::abandoned(&*self.seat.shared.store, &self.seat.id, run).await?.is_some())
+    }
+
     fn latest_run(&self) -> Option<Id> {
         let conversation = &self.history.conversation;
         let queued = self.queue.front().filter(|_| !conversation.is_open()).map(|turn| &turn.run);
@@ -86,7 +98,7 @@ impl ThreadState {
 
     /// Ties the ticket to `run` and carries the thread's work on, unless the thread knows no such run.
     async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
-        let is_queued = self.queue.iter().chain(self.door.turns()).any(|turn| turn.run == *run);
+        let is_queued = self.is_queued(run);
         if !is_queued && !self.history.runs.contains_key(run) {
             return self.follow_abandoned(ticket, run).await;
         }

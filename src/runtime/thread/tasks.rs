@@ -211,7 +211,7 @@ impl ThreadState {
             Some((Report::Exit(_), conversation)) => return self.end_task(&id, conversation.result()).await,
             None => {
                 spans::died(&work.ward.span, &cause, scope.traces_content());
-                tracing::warn!(thread = &*self.seat.id, agent, cause, "an agent died");
+                tracing::warn!(parent: None, thread = &*self.seat.id, agent, cause, "an agent died");
                 let Some(delay) = work.restarts.next(&shared.limits) else {
                     return self.stop_task(&id, Ending::Failed(Error::Crashed { agent, cause })).await;
                 };

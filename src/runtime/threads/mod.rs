@@ -205,7 +205,7 @@ impl Threads {
         for thread in threads {
             match self.approvals_of(&thread).await {
                 Err(error @ StoreError::Damaged(_)) => {
-                    tracing::warn!(thread, %error, "a thread's approvals are unreadable")
+                    tracing::warn!(parent: None, thread, %error, "a thread's approvals are unreadable")
                 }
                 approvals => pending.extend(approvals?),
             }

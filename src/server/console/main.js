@@ -55,7 +55,10 @@ class View {
     this.following.abort();
     const { signal } = (this.following = new AbortController());
     this.apply({ type: "reset" });
-    follow(`${this.path}/runs/${run}/events`, signal, (event) => this.apply(event)).catch(complain);
+    follow(`${this.path}/runs/${run}/events`, signal, (event) => this.apply(event)).catch((error) => {
+      this.isRunning = false;
+      complain(error);
+    });
   }
 
   /** @param {any} event */

@@ -45,7 +45,7 @@ impl Offer {
                 Err(fault) => {
                     let note =
                         server.blame(&format!("has a tool `{}` that is left out: {fault}", excerpt(own_name, 128)));
-                    tracing::warn!("{note}");
+                    tracing::warn!(parent: None, "{note}");
                     offer.skipped.push(note);
                 }
             }

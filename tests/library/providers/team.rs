@@ -41,6 +41,9 @@ async fn a_new_server_is_a_table_and_a_list_of_models_is_a_chain() {
         body = { seed = 7 }
         requests_per_minute = 600
 
+        [models."groq:down"]
+        price = { input = 1, output = 1 }
+
         [models."mine:org/m:8b"]
         price = { input = 1000, output = 5000 }
         without = ["temperature", "reasoning.effort"]

@@ -117,3 +117,17 @@ async fn a_user_reaches_only_their_own_threads_approvals_and_notes() {
     let ((kim, _), (lee, _)) = tokio::join!(race("kim"), race("lee"));
     assert!((kim == 404) != (lee == 404), "{kim} {lee}");
 }
+
+#[tokio::test]
+async fn the_next_user_of_a_deleted_threads_id_cannot_read_its_runs() {
+    let runtime = start(&Scripted::new().always("a", "Hello."), [Agent::new("a")]).await;
+    let server =
+        Server::new(runtime.clone()).authenticate(async |headers| headers["x-user"].to_str().ok().map(Caller::user));
+    let client = Client::of(server.router()).await;
+    let ask = |user| send(client.post("/v1/threads/t/runs?wait=true", json!({"prompt": "Go."})).header("x-user", user));
+    let path = format!("/v1/threads/t/runs/{}", ask("kim").await.1["run"].as_str().unwrap());
+    runtime.threads().delete("t").await.unwrap();
+
+    assert_eq!(send(client.get(&path).header("x-user", "lee")).await.0, 404);
+    assert_eq!([ask("lee").await.0, send(client.get(&path).header("x-user", "lee")).await.0], [200, 404]);
+}

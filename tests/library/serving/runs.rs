@@ -136,9 +136,12 @@ async fn bad_input_and_overload_get_their_status_and_their_cause() {
         let (given, fault) = send(request).await;
         assert!(given == status && fault["error"]["message"].as_str().unwrap().contains(cause), "{given} {fault}");
     }
-    assert_eq!(send(client.post(runs, prompt("Queued."))).await.0, 202);
+    let queued = send(client.post(runs, prompt("Queued."))).await.1;
     let overloaded = client.post(runs, prompt("One too many.")).send().await.unwrap();
     assert!(overloaded.status() == 429 && overloaded.headers().contains_key("retry-after"));
+
+    let cancel = |run: &str| client.post(&format!("/v1/threads/t/runs/{run}/cancel"), Value::Null);
+    assert_eq!([send(cancel("x")).await.0, send(cancel(queued["run"].as_str().unwrap())).await.0], [404, 204]);
 
     assert_eq!(send(client.get("/ready")).await.0, 200);
     runtime.shutdown().await;
@@ -168,6 +171,37 @@ async fn a_chat_clients_history_reaches_the_named_agent_through_its_guardrails()
     assert_eq!((&*text, said(&model.requests()[0])), ("Wait.\n\nDone.", vec!["No.".into(), "Hello.".into()]));
     assert_eq!(send(chat(false, &messages[..1])).await.1["choices"][0]["finish_reason"], "content_filter");
     assert_eq!([send(chat(false, &messages)).await.0, send(chat(false, &messages[..2])).await.0], [502, 400]);
+}
+
+#[tokio::test]
+async fn a_repeated_request_gets_its_events_once_and_one_that_is_turned_away_can_be_read() {
+    let guarded = Agent::new("a").middleware(Guardrail::keywords("topics", ["casino"]).unwrap());
+    let client = serve(&start(&Scripted::new().on("a", "Hello."), [guarded]).await).await;
+    for _ in 0..3 {
+        let request = client.post("/v1/threads/t/runs", json!({"prompt": "Go.", "key": "k"}));
+        let events = types(&read_until(request.header("accept", "text/event-stream").send().await.unwrap(), "").await);
+        assert_eq!(["run_started", "model_replied", "run_finished"].map(|kind| events.matches(kind).count()), [1; 3]);
+    }
+
+    let blocked = send(client.post("/v1/threads/new/runs", prompt("A casino?"))).await.1;
+    let path = format!("/v1/threads/new/runs/{}?wait=true", blocked["run"].as_str().unwrap());
+    assert_eq!(send(client.get(&path)).await.1["status"], "stopped");
+}
+
+#[tokio::test]
+async fn a_chat_that_a_shutdown_cuts_off_is_not_to_be_sent_again() {
+    let gate = Gate::new();
+    let runtime = start(&Scripted::new().on("a", behind(&gate, "lost")), [Agent::new("a")]).await;
+    let client = serve(&runtime).await;
+    let chat =
+        client.post("/v1/chat/completions", json!({"model": "a", "messages": [{"role": "user", "content": "Go."}]}));
+
+    let (response, ()) = tokio::join!(chat.send(), async {
+        gate.reached(1).await;
+        runtime.shutdown().await;
+    });
+
+    assert_eq!(response.unwrap().headers()["x-should-retry"], "false");
 }
 
 #[cfg(feature = "otel")]
