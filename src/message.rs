@@ -17,7 +17,7 @@ const ATTACHMENT_TOKENS: usize = 1500;
 pub struct Message(Arc<Inner>);
 
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
-#[schemars(rename = "Message")]
+#[schemars(inline)]
 struct Inner {
     role: Role,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -29,12 +29,12 @@ async function use(page) {
     await page.keyboard.press("Enter");
   };
   const say = async (text) => {
-    await page.getByLabel("Message").fill(text);
+    await page.getByLabel("Message", { exact: true }).fill(text);
     await page.keyboard.press("Enter");
   };
 
   await page.goto(url);
-  await page.getByLabel("This server needs its token").fill(token);
+  await page.getByRole("dialog").getByLabel("This server needs its token").fill(token);
   await page.keyboard.press("Enter");
   await sees("#owner", "lead");
   await say("Compare error handling in Python, Rust and Go, and publish it.");

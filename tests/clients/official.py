@@ -26,9 +26,14 @@ assert (streamed.choices[0].message.content, streamed.choices[0].finish_reason) 
 assert streamed.usage.total_tokens == 60
 
 again = [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": [{"type": "text", "text": "More?"}]}]
-assert client.chat.completions.create(model="go", messages=question + again).choices[0].message.content == "Errors? More?"
+assert (
+    client.chat.completions.create(model="go", messages=question + again).choices[0].message.content == "Errors? More?"
+)
 
-for caller, model, error in [(client, "x", openai.NotFoundError), (client.copy(api_key="x"), "go", openai.AuthenticationError)]:
+for caller, model, error in [
+    (client, "x", openai.NotFoundError),
+    (client.copy(api_key="x"), "go", openai.AuthenticationError),
+]:
     try:
         caller.chat.completions.create(model=model, messages=question)
     except error:
@@ -43,7 +48,12 @@ async def use_tools():
     server = StdioServerParameters(command=program, args=["mcp", team, "--store", "memory"], env=dict(os.environ))
     async with stdio_client(server) as streams, ClientSession(*streams) as session:
         await session.initialize()
-        assert [tool.name for tool in (await session.list_tools()).tools] == ["ask_lead", "ask_python", "ask_rust", "ask_go"]
+        assert [tool.name for tool in (await session.list_tools()).tools] == [
+            "ask_lead",
+            "ask_python",
+            "ask_rust",
+            "ask_go",
+        ]
         assert (await session.call_tool("ask_lead", {"question": "Errors?"})).content[0].text == MERGED
         await session.call_tool("ask_go", {"question": "One.", "thread": "t"})
         assert (await session.call_tool("ask_go", {"question": "Two.", "thread": "t"})).content[0].text == "One. Two."

@@ -142,13 +142,12 @@ class View {
   }
 }
 
-/** @type {View} */
-let view;
+let view = new View("");
 
 /** @param {string} [id] The thread to show. Default: a new one. */
 function show(id) {
   const stamp = new Date().toISOString().slice(0, 16).replace(/[T:]/g, "-");
-  view?.following.abort();
+  view.following.abort();
   view = new View(id ?? `${stamp}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`);
   history.replaceState(null, "", `${location.pathname}#${encodeURIComponent(view.id)}`);
   ["messages", "approvals", "tree", "problem"].forEach((list) => $(list).replaceChildren());
@@ -160,7 +159,7 @@ async function listThreads() {
   /** @type {any[]} */
   const threads = await get("threads?limit=1000");
   const rows = threads.sort((a, b) => b.updated.localeCompare(a.updated)).map((thread) => ({ key: thread.id, ...thread }));
-  /** @param {{key: string}} thread */
+  /** @param {{key: string, owner: string, status: string}} thread */
   const create = ({ key }) =>
     make("li", {}, make("button", { title: key, onclick: () => show(key) }, make("span", { className: "name" }, key), make("small", {})));
   reconcile($("threads"), rows, create, ({ firstChild: button }, { key, owner, status }) => {

@@ -22,6 +22,7 @@ export class Stage {
     if (at && at >= this.now()) this.clock = { server: at, own: performance.now() };
     if (type === "run_finished") this.players.forEach((player) => this.end(player, status, at));
     if (!invocation) return;
+    /** @type {Player} */
     const player = this.players.get(invocation) ?? { key: invocation, agent, parent, state: "", restarts: 0, lives: [] };
     this.players.set(invocation, player);
     if (type === "agent_started" && player.state !== "working") {
@@ -78,6 +79,8 @@ export class Stage {
       ...players.slice(0, SHOWN),
       ...(players.length > SHOWN ? [fixed("more", `and ${players.length - SHOWN} more`, 2, "")] : []),
     ];
+    // A row's line goes up to its parent or to its elder sibling.
+    rows.forEach((row, at) => (row.rise = at - rows.findLastIndex((above, index) => index < at && above.depth <= row.depth)));
     /** @param {any} row */
     const create = (row) =>
       make(
@@ -91,11 +94,12 @@ export class Stage {
         make("span", { className: "restarts" }),
         make("button", { className: "kill", ariaLabel: `Kill ${row.agent}`, onclick: () => kill?.(row) }, "Kill"),
       );
-    reconcile($("tree"), rows, create, (element, { key, depth, state, restarts, isFixed }) => {
+    reconcile($("tree"), rows, create, (element, { key, depth, rise, state, restarts, isFixed }) => {
       const [, , label, badge, button] = element.children;
       const actor = isFixed || state === "working" ? live.get(key) : undefined;
       const count = Math.max(restarts, actor?.restarts ?? 0);
       element.style.setProperty("--depth", depth);
+      element.style.setProperty("--rise", rise);
       element.dataset.state = actor?.activity ?? state;
       setText(label, element.dataset.state);
       setText(badge, count ? `restarted ${count}×` : "");
