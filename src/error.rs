@@ -62,7 +62,7 @@ pub enum Error {
         message: String,
     },
     /// The runtime stopped first. With a durable store the run can be resumed.
-    #[error("the runtime has shut down")]
+    #[error("the runtime is draining or has shut down")]
     ShutDown,
 }
 

@@ -86,7 +86,7 @@ pub(super) enum Command {
     Serve {
         #[command(flatten)]
         team: TeamArgs,
-        /// Where to listen; any address but a loopback one needs GREENROOM_TOKEN
+        /// An IP address and a port; any address but a loopback one needs GREENROOM_TOKEN
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070")]
         listen: std::net::SocketAddr,
         /// Jaeger's pages, for the console's links [default: port 16686 of the collector]

@@ -67,6 +67,7 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         .takes::<Victim>();
     api.add(get, "/v1/models", openai::models, "list_models", "The agents, as OpenAI's clients read them")
         .gives::<Value>();
+    api.add(get, "/v1/models/{model}", openai::model, "read_model", "One of them").gives::<Value>();
     api.add(post, "/v1/chat/completions", openai::complete, "complete", "OpenAI's Chat Completions")
         .takes::<openai::Completion>()
         .gives::<Value>();

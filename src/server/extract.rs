@@ -47,7 +47,11 @@ impl<T: DeserializeOwned> FromRequest<Arc<Server>> for Body<T> {
         };
         let late = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "input", "the body did not come within a minute");
         tokio::time::timeout(PATIENCE, read).await.map_err(late)??;
-        let mut json = serde_json::Deserializer::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body));
+        let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
+        if !body.trim_ascii_start().starts_with(b"{") {
+            return Err(Fault::input("the body must be a JSON object"));
+        }
+        let mut json = serde_json::Deserializer::from_slice(body);
         let wrong = |error: &dyn std::fmt::Display| Fault::input(format!("the body is wrong: {error}"));
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
         json.end().map(|()| Self(value)).map_err(|error| wrong(&error))

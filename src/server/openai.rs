@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::extract::Body;
+use super::extract::{Body, Path};
 use super::fault::Fault;
 use super::runs::attachment;
 use super::{App, Caller};
@@ -47,8 +47,21 @@ struct Said {
 }
 
 pub(super) async fn models(State(server): App) -> Json<Value> {
-    let model = |(name, _)| json!({"id": name, "object": "model", "created": 0, "owned_by": "greenroom"});
-    Json(json!({"object": "list", "data": server.runtime.agents().map(model).collect::<Value>()}))
+    Json(json!({"object": "list", "data": server.runtime.agents().map(|(name, _)| listed(name)).collect::<Value>()}))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Named {
+    model: String,
+}
+
+pub(super) async fn model(State(server): App, Path(Named { model }): Path<Named>) -> Result<Json<Value>, Fault> {
+    let agent = server.runtime.agents().find(|(name, _)| *name == model);
+    agent.map(|(name, _)| Json(listed(name))).ok_or_else(|| Fault::missing("agent", &model))
+}
+
+fn listed(agent: &str) -> Value {
+    json!({"id": agent, "object": "model", "created": 0, "owned_by": "greenroom"})
 }
 
 pub(super) async fn complete(
@@ -59,13 +72,14 @@ pub(super) async fn complete(
     if server.runtime.agents().all(|(name, _)| name != request.model) {
         return Err(Fault::missing("agent", &request.model));
     }
-    if request.tools.is_some_and(|tools| !tools.is_empty())
-        || request.n.is_some_and(|n| n != 1)
-        || request.messages.len() > MAX_MESSAGES
-    {
-        return Err(Fault::input(format!(
-            "an agent takes no `tools`, gives one choice, and reads at most {MAX_MESSAGES} messages"
-        )));
+    if request.tools.is_some_and(|tools| !tools.is_empty()) {
+        return Err(Fault::input("an agent runs its own tools, so leave `tools` out"));
+    }
+    if request.n.is_some_and(|n| n != 1) {
+        return Err(Fault::input("an agent gives one choice, so `n` must be 1"));
+    }
+    if request.messages.len() > MAX_MESSAGES {
+        return Err(Fault::input(format!("there are more than {MAX_MESSAGES} `messages`")));
     }
     if request.messages.last().is_none_or(|last| last.role != "user") {
         return Err(Fault::input("the last of `messages` must be the user's"));

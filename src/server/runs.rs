@@ -19,7 +19,7 @@ use super::access::Claim;
 use super::extract::{Body, Path, Place, Query};
 use super::fault::Fault;
 use super::guard::header;
-use super::tapes::{Entry, Tape};
+use super::tapes::{Entry, Tape, is_cut_off};
 use super::{App, Caller, Server};
 use crate::{Ask, Attachment, Decide, Error, IfBusy, Outcome, Run, Steer};
 
@@ -88,6 +88,8 @@ pub(super) struct Standing {
 enum Progress {
     /// It is at work, or queued.
     Running,
+    /// The server stopped before its end. It goes on at the next start.
+    Interrupted,
     #[serde(untagged)]
     Rested(Box<Outcome>),
 }
@@ -111,8 +113,11 @@ impl Form {
             return play(&tape, start, false);
         }
         let outcome = if self.waits { tape.finished().await } else { tape.outcome() };
-        let status = if outcome.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
-        let progress = outcome.map_or(Progress::Running, |outcome| Progress::Rested(outcome.into()));
+        let (status, progress) = match outcome {
+            None => (StatusCode::ACCEPTED, Progress::Running),
+            Some(outcome) if is_cut_off(&outcome) => (StatusCode::ACCEPTED, Progress::Interrupted),
+            Some(outcome) => (StatusCode::OK, Progress::Rested(outcome.into())),
+        };
         (status, Json(Standing { thread, run, progress })).into_response()
     }
 }
@@ -237,6 +242,9 @@ pub(super) async fn events(
     headers: HeaderMap,
 ) -> Result<Response, Fault> {
     let tape = server.tape(&caller, &place).await?;
+    if tape.outcome().as_ref().is_some_and(is_cut_off) {
+        return Err(Error::ShutDown.into());
+    }
     let start = header(&headers, "last-event-id").map(|id| tape.after(id));
     // The one answer that keeps a browser from connecting again.
     if start.flatten().is_some_and(|start| tape.is_over_at(start)) {

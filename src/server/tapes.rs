@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::util::{lock, milliseconds, new_id};
-use crate::{Approval, Event, EventKind, Outcome, Run, Threads};
+use crate::{Approval, Error, Event, EventKind, Outcome, Run, Status, Threads};
 
 /// Of one run. A reader that is further behind is told how many events it missed.
 const TAPE_BYTES: usize = 4 << 20;
@@ -110,13 +110,18 @@ impl Tapes {
                 tape.0.send_modify(|reel| reel.push(&json));
                 continue;
             };
+            if let (Status::Failed { error }, false) = (&outcome.status, is_cut_off(&outcome)) {
+                tracing::warn!(parent: None, thread = key.0, run = key.1, %error, "a run failed");
+            }
             let mut next = None;
             tape.0.send_modify(|reel| {
                 // A decision that the run has not seen came just after its pause. Any other was followed already.
                 let is_unseen = |id: &String| outcome.approvals.iter().any(|approval| approval.id == *id);
                 next = reel.next.take().filter(|(_, decided)| decided.as_ref().is_some_and(is_unseen));
                 if next.is_none() {
-                    reel.push(&json);
+                    if !is_cut_off(&outcome) {
+                        reel.push(&json);
+                    }
                     reel.outcome = Some(*outcome);
                 }
             });
@@ -212,6 +217,11 @@ impl Reel {
             self.dropped += 1;
         }
     }
+}
+
+/// Such a run has not failed, since the next start carries it on. Its stream just ends, and its reader comes back.
+pub(super) fn is_cut_off(outcome: &Outcome) -> bool {
+    matches!(outcome.status, Status::Failed { error: Error::ShutDown })
 }
 
 fn stamped(event: &Event) -> Value {

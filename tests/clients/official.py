@@ -15,6 +15,7 @@ MERGED = "Errors? ask_python ask_rust ask_go"
 
 client = openai.OpenAI(base_url=f"{url}/v1", api_key=token)
 assert [model.id for model in client.models.list()] == ["lead", "python", "rust", "go"]
+assert client.models.retrieve("go").id == "go"
 
 question = [{"role": "user", "content": "Errors?"}]
 plain = client.chat.completions.create(model="lead", messages=question)

@@ -186,9 +186,11 @@ impl ThreadState {
         Question { prompt, origin, updates, expenses, .. }: Question,
         to: Option<Id>,
     ) -> Result<(), Error> {
+        let (nobody, advice) =
+            if to.is_some() { ("no such agent", "name it by its invocation") } else { ("no agent", "ask instead") };
         let to = to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some());
         let Some(to) = to else {
-            let error = Error::Input(format!("no such agent is at work in thread `{}`; ask instead", self.seat.id));
+            let error = Error::Input(format!("{nobody} is at work in thread `{}`; {advice}", self.seat.id));
             self.turn_back(&id, Status::Failed { error });
             return Ok(());
         };

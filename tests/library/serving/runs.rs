@@ -123,6 +123,7 @@ async fn bad_input_and_overload_get_their_status_and_their_cause() {
         (client.post(runs, json!({"promt": "x"})), 400, "unknown field `promt`"),
         (client.post(runs, json!({"prompt": 1})), 400, "prompt: invalid type"),
         (client.post(runs, prompt(" ")), 400, "the prompt is empty"),
+        (client.post(runs, json!(["x"])), 400, "a JSON object"),
         (client.post(runs, Value::Null).body("{"), 400, "EOF"),
         (client.post(runs, json!({"prompt": "x", "attachments": ["!"]})), 400, "not base64"),
         (client.request(reqwest::Method::POST, runs).body("prompt=x"), 400, "Content-Type"),
@@ -202,6 +203,23 @@ async fn a_chat_that_a_shutdown_cuts_off_is_not_to_be_sent_again() {
     });
 
     assert_eq!(response.unwrap().headers()["x-should-retry"], "false");
+}
+
+#[tokio::test]
+async fn a_run_that_a_shutdown_cuts_off_is_interrupted_and_its_readers_are_to_come_back() {
+    let gate = Gate::new();
+    let runtime = start(&Scripted::new().on("a", behind(&gate, "lost")), [Agent::new("a")]).await;
+    let client = serve(&runtime).await;
+    let run = send(client.post("/v1/threads/t/runs", prompt("Go."))).await.1["run"].take();
+    let run = |rest| client.get(&format!("/v1/threads/t/runs/{}{rest}", run.as_str().unwrap()));
+    let events = run("/events").send().await.unwrap();
+    gate.reached(1).await;
+
+    runtime.shutdown().await;
+
+    assert!(!types(&read_until(events, "").await).contains("run_finished"));
+    assert_eq!(send(run("?wait=true")).await.1["status"], "interrupted");
+    assert_eq!(send(run("/events")).await.0, 503);
 }
 
 #[cfg(feature = "otel")]
