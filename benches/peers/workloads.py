@@ -1,0 +1,48 @@
+"""What is measured, and of whom."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+HERE = Path(__file__).resolve().parent
+# `run` says where it has built them.
+BIN = Path(os.environ["PEERS_BIN"])
+GREENROOM = Path(os.environ["GREENROOM_PEER"])
+
+# One line of a results file: what one process reported, or an `error`.
+Record = dict[str, Any]
+
+
+class Workload(NamedTuple):
+    experts: int
+    delay_ms: int
+    concurrency: int
+    min_runs: int
+    max_runs: int
+    cpu_budget_s: float = 2  # a slow peer gets as many runs as fit in this, but at least min_runs
+    stream: bool = False
+
+
+class Peer(NamedTuple):
+    command: list[str | Path]
+    streams: bool = False
+    durable: bool = False  # it is given a new file as its `--store`
+
+
+WORKLOADS = {
+    "w1": Workload(3, 0, 1, 50, 5000),
+    "w1-stream": Workload(3, 0, 1, 50, 3000, stream=True),
+    "w2-1000": Workload(1000, 100, 1, 1, 9),
+    "w3": Workload(3, 200, 1000, 1000, 10000, cpu_budget_s=20),
+}
+PEERS = {
+    "floor": Peer([BIN / "floor"], streams=True),
+    "greenroom": Peer([GREENROOM], streams=True),
+    "greenroom-sqlite": Peer([GREENROOM], streams=True, durable=True),
+    "rig": Peer([BIN / "rig"], streams=True),
+    "autoagents": Peer([BIN / "autoagents"]),
+} | {
+    name: Peer([sys.executable, HERE / "python" / f"{name.replace('-', '_')}_peer.py"])
+    for name in ("langchain", "openai-agents", "pydantic-ai", "ag2")
+}

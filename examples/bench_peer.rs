@@ -1,0 +1,48 @@
+//! greenroom as a peer of the fan-out benchmark in `benches/peers`: a coordinator asks N experts at once.
+
+#[path = "../benches/common/mod.rs"]
+#[allow(dead_code, unreachable_pub, reason = "it is the other peers' library")]
+mod common;
+
+use common::peer::{API_KEY, Args, COORDINATOR_PROMPT, EXPERT_PROMPT, MODEL, Result, TASK, TOOL_DESCRIPTION, measure};
+use greenroom::model::{Format, Provider};
+use greenroom::store::Sqlite;
+use greenroom::{Agent, EventKind, Limits, Runtime};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse()?;
+    let expert =
+        |number| Agent::new(format!("expert_{number}")).description(TOOL_DESCRIPTION).instructions(EXPERT_PROMPT);
+    let coordinator =
+        Agent::new("coordinator").instructions(COORDINATOR_PROMPT).subagents((0..args.experts).map(expert));
+
+    // The other peers have no limit on calls in flight either.
+    let model = Provider::new(Format::Chat, &args.url)?.api_key(API_KEY).max_in_flight(usize::MAX).model(MODEL);
+    let mut builder = Runtime::builder(model).agent(coordinator).limits(Limits::default().calls_per_step(args.experts));
+    if let Some(path) = &args.store {
+        builder = builder.store(Sqlite::open(path).await?);
+    }
+    let runtime = builder.start().await?;
+
+    let (team, stream) = (runtime.clone(), args.stream);
+    measure("greenroom", env!("CARGO_PKG_VERSION"), &args, move || run(team.clone(), stream)).await?;
+    runtime.shutdown().await;
+    Ok(())
+}
+
+async fn run(runtime: Runtime, stream: bool) -> Result<String> {
+    if !stream {
+        return Ok(runtime.ask(TASK).await?.text);
+    }
+    let (mut run, mut answer) = (runtime.ask(TASK).stream(), String::new());
+    while let Some(event) = run.next().await {
+        if let (EventKind::Text { text, .. }, Some(source)) = (&event.kind, &event.source)
+            && source.parent.is_none()
+        {
+            answer.push_str(text);
+        }
+    }
+    run.await?;
+    Ok(answer)
+}
