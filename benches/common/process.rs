@@ -2,8 +2,7 @@
 
 /// User and system time of all its threads.
 pub fn cpu_seconds() -> f64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    cpu_time::ProcessTime::now().as_duration().as_secs_f64()
 }
 
 /// A size from its status: `VmRSS` is what is resident, and `VmHWM` the most that ever was. `ru_maxrss` would carry the

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::provider::{Errand, chunks};
+use super::provider::{Errand, Route, Standing, chunks};
 use super::wire::{self, Bounds, Failure};
 use super::{Progress, Provider};
 use crate::{ModelError, ModelErrorKind};
@@ -50,6 +50,8 @@ impl<E: Embedder + ?Sized> Embedder for Arc<E> {
 pub struct Embeddings {
     provider: Provider,
     name: String,
+    route: Route,
+    standing: Arc<Standing>,
 }
 
 #[derive(Deserialize)]
@@ -65,13 +67,13 @@ struct Row {
 
 impl Embeddings {
     pub(super) fn at(provider: Provider, name: String) -> Self {
-        Self { provider, name }
+        Self { route: provider.endpoint.route("embeddings", &[]), standing: provider.standing(&name), provider, name }
     }
 
     async fn attempt(&self, texts: &[&str]) -> Result<(Vec<Vec<f32>>, Option<u64>), Failure> {
         let (request, bounds) = (json!({"model": self.name, "input": texts}).to_string(), self.provider.bounds);
         let bounds = Bounds { first: bounds.first.min(PATIENCE), ..bounds };
-        let (response, receipt) = self.provider.endpoint.post("embeddings", &[], request.into(), bounds.first).await?;
+        let (response, receipt) = self.provider.endpoint.post(&self.route, request.into(), bounds.first).await?;
         let body = wire::read_all(chunks(response), bounds).await.map_err(|failure| receipt.stamp(failure))?;
         let unreadable =
             |error| Failure::new(ModelErrorKind::BadReply, format!("the reply holds no embeddings: {error}"));
@@ -89,7 +91,13 @@ impl Embedder for Embeddings {
 
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
         let tokens = texts.iter().map(|text| text.len() as u64 / 4).sum();
-        let errand = Errand { model: &self.name, run: &Arc::default(), tokens, progress: &Progress::default() };
+        let errand = Errand {
+            model: &self.name,
+            standing: &self.standing,
+            run: &Arc::default(),
+            tokens,
+            progress: &Progress::default(),
+        };
         self.provider.persist(errand, || self.attempt(texts)).await
     }
 }

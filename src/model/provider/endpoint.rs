@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use futures::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -30,6 +30,14 @@ pub(in crate::model) struct Endpoint {
     client: Arc<OnceLock<Result<Client, String>>>,
     /// What to do about a refused key, and about a server out of reach.
     pub(super) advice: [String; 2],
+}
+
+/// What is the same in every request of one model.
+#[derive(Clone)]
+pub(in crate::model) struct Route {
+    url: Url,
+    /// Absent if the key cannot stand in a header.
+    headers: Option<HeaderMap>,
 }
 
 /// What a response says of itself, for any error that its body turns out to hold.
@@ -109,32 +117,34 @@ impl Endpoint {
         client.map_err(|cause| Failure::new(Kind::Rejected, format!("there is no HTTP client: {cause}")))
     }
 
-    fn url(&self, path: &str) -> Url {
+    pub(in crate::model) fn route(&self, path: &str, fixed: &[(&'static str, &'static str)]) -> Route {
         let (mut url, base) = (self.url.clone(), self.url.path().trim_end_matches('/'));
         // Anthropic's clients are given the address without its version.
         let version = if path == "messages" && !base.ends_with("/v1") { "/v1" } else { "" };
         url.set_path(&format!("{base}{version}/{path}"));
-        url
+        let fixed = [("content-type", "application/json")].iter().chain(fixed);
+        let mut headers: HeaderMap =
+            fixed.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))).collect();
+        if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
+            let (name, scheme) =
+                self.key_header.map_or((AUTHORIZATION, "Bearer "), |name| (HeaderName::from_static(name), ""));
+            let Some(value) = sensitive(&format!("{scheme}{key}")) else { return Route { url, headers: None } };
+            headers.insert(name, value);
+        }
+        headers.extend(self.headers.clone());
+        Route { url, headers: Some(headers) }
     }
 
     /// Sends `body`, and gives the response if its status is a success.
     pub(in crate::model) async fn post(
         &self,
-        path: &str,
-        headers: &[(&'static str, &'static str)],
+        Route { url, headers }: &Route,
         body: bytes::Bytes,
         patience: Duration,
     ) -> Result<(Response, Receipt), Failure> {
-        let mut request = self.client()?.post(self.url(path)).header(CONTENT_TYPE, "application/json").body(body);
-        request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
-            let (name, scheme) =
-                self.key_header.map_or((AUTHORIZATION, "Bearer "), |name| (HeaderName::from_static(name), ""));
-            let illegal = || Failure::new(Kind::Auth, "the API key holds a line break or another control character");
-            request = request
-                .headers(HeaderMap::from_iter([(name, sensitive(&format!("{scheme}{key}")).ok_or_else(illegal)?)]));
-        }
-        let response = timeout(patience, request.headers(self.headers.clone()).send()).await;
+        let illegal = || Failure::new(Kind::Auth, "the API key holds a line break or another control character");
+        let request = self.client()?.post(url.clone()).headers(headers.clone().ok_or_else(illegal)?).body(body);
+        let response = timeout(patience, request.send()).await;
         let response = response.map_err(|_| Failure::went_quiet(patience))?.map_err(|error| {
             let kind = if error.is_timeout() { Kind::Timeout } else { Kind::Unavailable };
             Failure::new(kind, format!("no connection ({})", causes(&error.without_url())))

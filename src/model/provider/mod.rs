@@ -10,13 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use endpoint::Endpoint;
-pub(super) use endpoint::chunks;
 #[cfg(feature = "mcp")]
 pub(crate) use endpoint::http_client;
+pub(super) use endpoint::{Route, chunks};
 pub(super) use profile::{PROFILES, Profile};
 pub use remote::Remote;
 pub(super) use retry::Errand;
 use serde_json::{Map, Value};
+pub(super) use throttle::Standing;
 use throttle::{Rates, Throttle};
 
 use super::wire::{Bounds, Quirks};

@@ -8,8 +8,7 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::throttle::Standing;
-use super::{Errand, Provider, chunks};
+use super::{Errand, Provider, Route, Standing, chunks};
 use crate::model::wire::{self, Decoded, Extras, Failure, Target};
 use crate::model::{Model, Price, Progress, Reply, Request};
 use crate::{Error, Message, ModelError, ModelErrorKind as Kind, Role};
@@ -24,14 +23,16 @@ pub struct Remote {
     name: String,
     /// The provider and the model, as they are stored with its reasoning.
     origin: String,
+    route: Route,
     standing: Arc<Standing>,
     price: Option<Price>,
 }
 
 impl Remote {
     pub(super) fn new(provider: Provider, name: String) -> Self {
-        let (origin, standing) = (format!("{}:{name}", provider.name), provider.throttle.standing(&name));
-        Self { provider, name, origin, standing, price: None }
+        let (origin, standing) = (format!("{}:{name}", provider.name), provider.standing(&name));
+        let route = provider.endpoint.route(provider.format.path(), provider.format.headers());
+        Self { provider, name, origin, route, standing, price: None }
     }
 
     /// What its tokens cost, for [`Usage::cost`](crate::Usage::cost) and [`Limits::cost`](crate::Limits::cost).
@@ -55,11 +56,10 @@ impl Remote {
     ) -> Result<Decoded, ModelError> {
         loop {
             let explain = |failure: Failure| self.provider.endpoint.explain(&self.name, failure.error);
-            let mut encoded = target.encode(request).map_err(explain)?;
-            self.provider.patches.iter().for_each(|patch| encoded.body.patch(patch));
-            let body = Bytes::from(encoded.body.take_json());
+            let (body, encoded) = target.encode(request).map_err(explain)?;
+            let body = Bytes::from(body.into_json(&self.provider.patches));
             let tokens = if self.provider.throttle.rates.tokens.is_some() { request.estimate_tokens() } else { 0 };
-            let errand = Errand { model: &self.name, run: &request.run, tokens, progress };
+            let errand = Errand { model: &self.name, standing: &self.standing, run: &request.run, tokens, progress };
             let error = match self.provider.persist(errand, || self.attempt(body.clone(), progress)).await {
                 Ok(mut decoded) => {
                     encoded.claim(&self.origin, &mut decoded.reply);
@@ -76,7 +76,7 @@ impl Remote {
 
     async fn attempt(&self, body: Bytes, progress: &Progress) -> Result<(Decoded, Option<u64>), Failure> {
         let (Provider { format, endpoint, bounds, .. }, started) = (&self.provider, Instant::now());
-        let (response, receipt) = endpoint.post(format.path(), format.headers(), body, bounds.first).await?;
+        let (response, receipt) = endpoint.post(&self.route, body, bounds.first).await?;
         let decoded = wire::read(*format, chunks(response), *bounds, started, progress).await;
         let decoded = decoded.map_err(|failure| receipt.stamp(failure))?;
         let used = decoded

@@ -21,6 +21,7 @@ const MAX_SLOWDOWNS: usize = 30;
 /// One call, as far as its tries need to know.
 pub(in crate::model) struct Errand<'a> {
     pub(in crate::model) model: &'a str,
+    pub(in crate::model) standing: &'a Standing,
     pub(in crate::model) run: &'a Arc<str>,
     /// An estimate of what it will read and write.
     pub(in crate::model) tokens: u64,
@@ -28,6 +29,10 @@ pub(in crate::model) struct Errand<'a> {
 }
 
 impl Provider {
+    pub(in crate::model) fn standing(&self, model: &str) -> Arc<Standing> {
+        self.throttle.standing(model)
+    }
+
     /// `attempt` gives its value, and the tokens that it used if it knows.
     pub(in crate::model) async fn persist<T, F>(
         &self,
@@ -39,11 +44,10 @@ impl Provider {
     {
         let backoff =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(Duration::from_secs(8));
-        let (mut delays, standing) =
-            (backoff.without_max_times().with_jitter().build(), self.throttle.standing(errand.model));
+        let (mut delays, standing) = (backoff.without_max_times().with_jitter().build(), errand.standing);
         let (mut retries, mut slowdowns, mut successes) = (0, 0, standing.successes.load(Relaxed));
         loop {
-            let mut turn = std::pin::pin!(self.wait_turn(&errand, &standing));
+            let mut turn = std::pin::pin!(self.wait_turn(&errand));
             let pass = match std::future::poll_fn(|task| Poll::Ready(turn.as_mut().poll(task))).await {
                 Poll::Ready(pass) => pass,
                 Poll::Pending => turn.instrument(spans::wait_for_provider()).await,
@@ -84,7 +88,8 @@ impl Provider {
     }
 
     /// A model that is to be left alone keeps no place from the provider's others.
-    async fn wait_turn(&self, errand: &Errand<'_>, standing: &Standing) -> Pass<'_> {
+    async fn wait_turn(&self, errand: &Errand<'_>) -> Pass<'_> {
+        let standing = errand.standing;
         loop {
             if let Some(until) = standing.quiet_until() {
                 tokio::time::sleep_until(until).await;

@@ -36,7 +36,7 @@ pub(super) struct Throttle {
 
 /// What has been learnt of one model, which has limits of its own at most providers.
 #[derive(Default)]
-pub(super) struct Standing {
+pub(in crate::model) struct Standing {
     /// Until when the server has asked to be left alone.
     quiet_until: Mutex<Option<Instant>>,
     pub(super) successes: AtomicU64,

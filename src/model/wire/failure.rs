@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::json::{count, items, word};
+use super::Parsed;
+use super::json::{count, items, kept_word, word};
 use crate::{ModelError, ModelErrorKind as Kind};
 
 /// How servers without a code for it say that a request does not fit.
@@ -70,13 +71,16 @@ impl Failure {
 }
 
 /// The error in a body or an event that came under a status of success, if it is one.
-pub(super) fn error_in(body: &Value) -> Result<(), Failure> {
+pub(super) fn error_in(body: &Parsed<'_>) -> Result<(), Failure> {
     let has_error = match &body["error"] {
-        Value::Object(fields) => fields.values().any(|field| !field.is_null() && field != "" && field != 0),
-        other => word(other).is_some() || other == true,
+        error @ Parsed::Object(_) => {
+            let is_set = |field: &Value| !field.is_null() && field != "" && field != 0;
+            error.to_value().as_object().is_some_and(|fields| fields.values().any(is_set))
+        }
+        other => word(other).is_some() || *other == Parsed::Bool(true),
     };
     if has_error || body["type"] == "error" || body["object"] == "error" {
-        Err(provider_error(None, body))
+        Err(provider_error(None, &body.to_value()))
     } else {
         Ok(())
     }
@@ -89,15 +93,16 @@ pub(in crate::model) fn provider_error(status: Option<u16>, body: &Value) -> Fai
     let said = [&error["message"], &error["detail"], error].into_iter().find_map(Value::as_str);
     let mut message = said.map_or_else(|| error.to_string(), |said| title(said).unwrap_or(said).to_owned());
     // A router passes on what the provider behind it said.
-    message.extend(word(&error["metadata"]["raw"]).map(|raw| format!(": {raw}")));
-    let status = status.or_else(|| count(&error["code"])?.try_into().ok().filter(|code| (400..600).contains(code)));
+    message.extend(kept_word(&error["metadata"]["raw"]).map(|raw| format!(": {raw}")));
+    let status =
+        status.or_else(|| count(&(&error["code"]).into())?.try_into().ok().filter(|code| (400..600).contains(code)));
     let kind = kind(status, &format!("{} {}", error["code"], error["type"]), &message.to_lowercase());
     let message = if message.trim().is_empty() { "no reason was given".to_owned() } else { message };
     let failure = if kind == Kind::BadReply { Failure::botched(message) } else { Failure::new(kind, message) };
-    let hint = items(&error["details"]).iter().find_map(|detail| {
+    let hint = items(&(&error["details"]).into()).iter().find_map(|detail| {
         Duration::try_from_secs_f64(word(&detail["retryDelay"])?.strip_suffix('s')?.parse().ok()?).ok()
     });
-    failure.map(|error| error.with_response(None, hint, word(&body["request_id"])))
+    failure.map(|error| error.with_response(None, hint, kept_word(&body["request_id"])))
 }
 
 fn kind(status: Option<u16>, labels: &str, message: &str) -> Kind {

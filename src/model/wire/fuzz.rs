@@ -29,7 +29,7 @@ pub fn check(format: Format, bytes: &[u8]) {
     let (quirks, allowed) = (Quirks::default(), Extras::ALL);
     let target = |format| Target { format, model: "m", origin: "o", quirks, stream: false, allowed, resumes: false };
     let mut request = Request::new("a", "", "Hello.");
-    target(format).encode(&request).expect("a prompt can be sent").claim("o", &mut reply);
+    target(format).encode(&request).expect("a prompt can be sent").1.claim("o", &mut reply);
     let said = Message::new(Role::Assistant, None, reply.content);
     let result = |_| {
         Block::Result(ToolResult { call: String::new(), text: String::new(), is_error: true, attachments: Vec::new() })
@@ -37,7 +37,7 @@ pub fn check(format: Format, bytes: &[u8]) {
     let results = Message::new(Role::Tool, None, said.calls().map(result).collect());
     request.messages.extend([said, results]);
     for format in [Format::Chat, Format::Responses, Format::Anthropic] {
-        let json = target(format).encode(&request).expect("any history can be sent").body.take_json();
+        let json = target(format).encode(&request).expect("any history can be sent").0.into_json(&[]);
         assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&json).is_ok(), "the request is JSON");
     }
 }

@@ -43,7 +43,7 @@ pub(super) enum Said<'a> {
 
 pub(super) struct Returned<'a> {
     pub(super) id: String,
-    pub(super) text: String,
+    pub(super) text: Cow<'a, str>,
     pub(super) is_error: bool,
     pub(super) files: Vec<&'a Attachment>,
 }
@@ -161,11 +161,12 @@ impl<'a> Writer<'a> {
     fn results(&mut self, message: &'a Message) -> Option<Entry<'a>> {
         let mut results = Vec::new();
         for (result, id) in message.results().zip(std::mem::take(&mut self.open_ids)) {
-            let mut returned = Returned { id, text: result.text.clone(), is_error: result.is_error, files: Vec::new() };
+            let mut returned =
+                Returned { id, text: result.text.as_str().into(), is_error: result.is_error, files: Vec::new() };
             for file in &result.attachments {
                 match self.old_file(file) {
                     Part::File(file) => returned.files.push(file),
-                    Part::Text(apology) => returned.text.extend(["\n", &apology]),
+                    Part::Text(apology) => returned.text.to_mut().extend(["\n", &apology]),
                 }
             }
             results.push(returned);
@@ -180,9 +181,9 @@ impl<'a> Writer<'a> {
 
 impl<'a> Returned<'a> {
     /// Its text, for a format that has no flag for a failure.
-    pub(super) fn flagged_text(&mut self) -> String {
+    pub(super) fn flagged_text(&mut self) -> Cow<'a, str> {
         let text = std::mem::take(&mut self.text);
-        if self.is_error { format!("Error: {text}") } else { text }
+        if self.is_error { format!("Error: {text}").into() } else { text }
     }
 
     fn spelt_out(mut self) -> impl Iterator<Item = Part<'a>> {

@@ -1,7 +1,10 @@
-//! Reads fields whatever type a server gave them, and writes objects without copying their parts.
+//! Reads fields whatever type a server gave them.
+
+use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::Parsed;
 use crate::Block;
 
 /// An object of these fields, without those that are null. Unlike `json!` it moves the values in.
@@ -14,34 +17,46 @@ macro_rules! object {
 pub(super) use object;
 
 /// A string as it is, nothing for null, and anything else as JSON.
-pub(super) fn text(value: &Value) -> String {
+pub(super) fn text<'a>(value: &'a Parsed<'_>) -> Cow<'a, str> {
     match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
+        Parsed::Null => "".into(),
+        Parsed::String(text) => (**text).into(),
+        other => other.to_value().to_string().into(),
     }
 }
 
+/// The same, of a value that was kept.
+pub(super) fn kept_text(value: &Value) -> String {
+    text(&value.into()).into_owned()
+}
+
 /// Blank, null and absent mean the same.
-pub(super) fn word(value: &Value) -> Option<&str> {
+pub(super) fn word<'a>(value: &'a Parsed<'_>) -> Option<&'a str> {
     value.as_str().filter(|word| !word.is_empty())
 }
 
-pub(super) fn count(value: &Value) -> Option<u64> {
-    let number = || value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-    value.as_u64().or_else(|| number().filter(|number| *number >= 0.0).map(|number| number as u64))
+pub(super) fn kept_word(value: &Value) -> Option<&str> {
+    value.as_str().filter(|word| !word.is_empty())
+}
+
+pub(super) fn count(value: &Parsed<'_>) -> Option<u64> {
+    let whole = |number: f64| (number >= 0.0).then_some(number as u64);
+    match value {
+        Parsed::Number(number) => number.as_u64().or_else(|| whole(number.as_f64()?)),
+        other => whole(other.as_str()?.trim().parse().ok()?),
+    }
 }
 
 /// Some servers send running totals, so the latest value wins.
-pub(super) fn recount(total: &mut Option<u64>, value: &Value) {
+pub(super) fn recount(total: &mut Option<u64>, value: &Parsed<'_>) {
     *total = count(value).or(*total);
 }
 
 /// The items of a list. One value stands for a list of itself.
-pub(super) fn items(value: &Value) -> &[Value] {
+pub(super) fn items<'a, 'b>(value: &'a Parsed<'b>) -> &'a [Parsed<'b>] {
     match value {
-        Value::Null => &[],
-        Value::Array(items) => items,
+        Parsed::Null => &[],
+        Parsed::Array(items) => items,
         one => std::slice::from_ref(one),
     }
 }

@@ -2,12 +2,14 @@
 
 mod anthropic;
 mod chat;
+mod draft;
 mod failure;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(not(fuzzing), allow(unreachable_pub))]
 pub mod fuzz;
 mod history;
 mod json;
+mod parsed;
 mod quirk;
 mod read;
 mod responses;
@@ -16,12 +18,14 @@ mod tests;
 
 use std::collections::HashMap;
 
+use draft::Draft;
 pub(super) use failure::{Failure, provider_error};
 use history::History;
+use parsed::Parsed;
 pub use quirk::Quirk;
 pub(super) use quirk::Quirks;
 pub(super) use read::{Bounds, read, read_all};
-use serde::Serialize;
+use serde::Serializer;
 use serde_json::{Map, Value};
 
 use super::{Progress, Reply, Request};
@@ -70,7 +74,6 @@ pub(super) struct Extras {
 }
 
 pub(super) struct Encoded {
-    pub(super) body: Body,
     pub(super) carries: Extras,
     /// The tools' own names by their names on the wire, where those differ.
     names: HashMap<String, String>,
@@ -79,7 +82,7 @@ pub(super) struct Encoded {
 }
 
 /// A request's fields. It serializes with the conversation after what never changes and before what may.
-pub(super) struct Body(Map<String, Value>);
+pub(super) struct Body<'a>(Draft<'a>);
 
 pub(super) struct Decoded {
     pub(super) reply: Reply,
@@ -89,9 +92,9 @@ pub(super) struct Decoded {
 
 /// Servers omit, null, repeat and retype fields, so a decoder asks for little. It never takes a failure for an answer.
 trait Decoder: Send {
-    fn whole(&mut self, body: &Value) -> Result<(), Failure>;
+    fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure>;
 
-    fn event(&mut self, event: &Value, progress: &Progress) -> Result<Sign, Failure>;
+    fn event(&mut self, event: &Parsed<'_>, progress: &Progress) -> Result<Sign, Failure>;
 
     /// `is_marked`: whether the transport marked the end, as opposed to just stopping.
     fn finish(&mut self, is_marked: bool) -> Result<Decoded, Failure>;
@@ -134,30 +137,26 @@ impl Extras {
         Self { reasoning: true, encryption: true, older_files: true, latest_files: true, schema: true };
 }
 
-impl Target<'_> {
-    pub(super) fn encode(self, request: &Request) -> Result<Encoded, Failure> {
-        let mut encoded = Encoded {
-            body: Body(Map::new()),
-            carries: Extras::default(),
-            names: history::renamed(request),
-            prefix: None,
-        };
+impl<'a> Target<'a> {
+    pub(super) fn encode(self, request: &'a Request) -> Result<(Body<'a>, Encoded), Failure> {
         let history = History::of(request, self)?;
         let may_enforce = self.allowed.schema
             && !self.quirks.has(Quirk::NoJsonSchema)
             && (request.tools.is_empty() || self.quirks.has(Quirk::SchemaWithTools));
         let schema = request.output.as_deref().filter(|_| may_enforce).and_then(crate::schema::strict);
-        encoded.carries = Extras { schema: schema.is_some(), ..history.carries };
-        encoded.body.set("model", self.model);
-        encoded.body.set("stream", self.stream.then_some(true));
-        encoded.body.set("temperature", request.temperature);
+        let carries = Extras { schema: schema.is_some(), ..history.carries };
+        let mut encoded = Encoded { carries, names: history::renamed(request), prefix: None };
+        let mut body = Body(Draft::Object(Vec::with_capacity(8)));
+        body.set("model", self.model);
+        body.set("stream", self.stream.then_some(true));
+        body.set("temperature", request.temperature);
         let write = match self.format {
             Format::Chat => chat::encode,
             Format::Responses => responses::encode,
             Format::Anthropic => anthropic::encode,
         };
-        write(self, request, history, schema, &mut encoded);
-        Ok(encoded)
+        write(self, request, history, schema, &mut body, &mut encoded);
+        Ok((body, encoded))
     }
 }
 
@@ -177,28 +176,36 @@ impl Encoded {
     }
 }
 
-impl Body {
-    const FIRST: [&str; 6] = ["model", "instructions", "system", "tools", "messages", "input"];
-
+impl<'a> Body<'a> {
     /// Null and an empty list mean unset, and are left out.
-    fn set(&mut self, field: &str, value: impl Into<Value>) {
-        let value = value.into();
-        if !value.is_null() && !value.as_array().is_some_and(Vec::is_empty) {
-            self.0.insert(field.into(), value);
+    fn set(&mut self, field: &'static str, value: impl Into<Draft<'a>>) {
+        match value.into() {
+            Draft::Null => {}
+            Draft::List(items) if items.is_empty() => {}
+            value => self.0.insert(field, value),
         }
     }
 
-    pub(super) fn take_json(&mut self) -> Vec<u8> {
-        serde_json::to_vec(&Self(std::mem::take(&mut self.0))).unwrap_or_default()
-    }
-
-    /// Objects merge, null takes a field out, and `tools` are added to those on offer.
-    pub(super) fn patch(&mut self, patch: &Map<String, Value>) {
-        merge(&mut self.0, patch);
-        if self.0.get("stream") != Some(&Value::Bool(true)) {
-            self.0.remove("stream_options");
+    /// In `patches`, objects merge, null takes a field out, and `tools` are added to those on offer.
+    pub(super) fn into_json(mut self, patches: &[Map<String, Value>]) -> Vec<u8> {
+        if let (Draft::Object(fields), []) = (&mut self.0, patches) {
+            fields.sort_by_key(|(name, _)| rank(name));
+            return self.0.to_bytes();
         }
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(&self.0) else { return Vec::new() };
+        patches.iter().for_each(|patch| merge(&mut fields, patch));
+        if fields.get("stream") != Some(&Value::Bool(true)) {
+            fields.remove("stream_options");
+        }
+        let (mut ordered, mut bytes) = (Vec::from_iter(fields), Vec::new());
+        ordered.sort_by_key(|(name, _)| rank(name));
+        serde_json::Serializer::new(&mut bytes).collect_map(ordered).map_or_else(|_| Vec::new(), |()| bytes)
     }
+}
+
+fn rank(field: &str) -> usize {
+    const FIRST: [&str; 6] = ["model", "instructions", "system", "tools", "messages", "input"];
+    FIRST.iter().position(|first| *first == field).unwrap_or(FIRST.len())
 }
 
 fn merge(fields: &mut Map<String, Value>, patch: &Map<String, Value>) {
@@ -214,12 +221,5 @@ fn merge(fields: &mut Map<String, Value>, patch: &Map<String, Value>) {
             }
             _ => drop(fields.insert(name.clone(), value.clone())),
         }
-    }
-}
-
-impl Serialize for Body {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let first = Self::FIRST.iter().filter_map(|name| self.0.get_key_value(*name));
-        serializer.collect_map(first.chain(self.0.iter().filter(|(name, _)| !Self::FIRST.contains(&name.as_str()))))
     }
 }

@@ -11,7 +11,8 @@ use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, timeout};
 
 use super::failure::{error_in, title};
-use super::{Decoded, Decoder, Failure, Format, Sign};
+use super::json::items;
+use super::{Decoded, Decoder, Failure, Format, Parsed, Sign};
 use crate::model::Progress;
 use crate::{ModelError, ModelErrorKind as Kind};
 
@@ -76,9 +77,10 @@ pub(in crate::model) async fn read(
                 .await
         }
         Some(_) => {
-            let body = parse(&collect(chunks, head, &patience).await?)?;
+            let bytes = collect(chunks, head, &patience).await?;
+            let body = parse(&bytes)?;
             // A list is how Google wraps its errors.
-            error_in(body.get(0).unwrap_or(&body))?;
+            error_in(items(&body).first().unwrap_or(&body))?;
             decoder.whole(&body)?;
             decoder.finish(true)
         }
@@ -86,8 +88,9 @@ pub(in crate::model) async fn read(
 }
 
 pub(in crate::model) async fn read_all(chunks: impl Chunks, bounds: Bounds) -> Result<Value, Failure> {
-    let body = parse(&collect(bounded(chunks, bounds.bytes), Vec::new(), &Patience::of(bounds.first)).await?)?;
-    error_in(&body).map(|()| body)
+    let bytes = collect(bounded(chunks, bounds.bytes), Vec::new(), &Patience::of(bounds.first)).await?;
+    let body = parse(&bytes)?;
+    error_in(&body).map(|()| body.to_value())
 }
 
 async fn collect(
@@ -118,7 +121,15 @@ async fn read_events(
     let (mut events, mut is_finished) = (pin!(SseByteStream::new(chunks.chain(ending))), false);
     loop {
         let next = patience.wait(events.next()).await.and_then(|event| event.transpose().map_err(unreadable));
-        let event = match next.and_then(|event| event.map(Event::of).transpose()) {
+        let sse;
+        let event = match next {
+            Ok(Some(next)) => {
+                sse = next;
+                Event::of(&sse).map(Some)
+            }
+            other => other.map(|_| None),
+        };
+        let event = match event {
             Ok(Some(event)) => event,
             Err(failure) if !is_finished && !has_ended.load(Relaxed) => return Err(failure),
             Ok(None) | Err(_) => return decoder.finish(false),
@@ -137,30 +148,31 @@ async fn read_events(
     }
 }
 
-enum Event {
+enum Event<'a> {
     KeepAlive,
     Done,
-    Data(Value),
+    Data(Parsed<'a>),
 }
 
-impl Event {
-    fn of(Sse { event: name, data, .. }: Sse) -> Result<Self, Failure> {
+impl<'a> Event<'a> {
+    fn of(Sse { event: name, data, .. }: &'a Sse) -> Result<Self, Failure> {
         let data = data.as_deref().unwrap_or_default().trim();
         Ok(match (name.as_deref(), data) {
-            (Some("error"), _) => Self::Data(match serde_json::from_str::<Value>(data) {
+            (Some("error"), _) => Self::Data(match serde_json::from_str::<Parsed<'_>>(data) {
                 Ok(error) if error_in(&error).is_err() => error,
-                error => serde_json::json!({"type": "error", "error": error.unwrap_or_else(|_| data.into())}),
+                error => {
+                    let error = error.unwrap_or(Parsed::String(data.into()));
+                    Parsed::Object(vec![("type".into(), Parsed::String("error".into())), ("error".into(), error)])
+                }
             }),
             (Some("ping"), _) | (_, "" | "null") => Self::KeepAlive,
             _ if data.starts_with(':') => Self::KeepAlive,
             (_, "[DONE]") => Self::Done,
-            _ => match (parse(data.as_bytes())?, name) {
-                (Value::Object(mut fields), name) => {
-                    fields.extend(
-                        name.filter(|_| !fields.get("type").is_some_and(Value::is_string))
-                            .map(|name| ("type".into(), name.into())),
-                    );
-                    Self::Data(fields.into())
+            _ => match parse(data.as_bytes())? {
+                event if event["type"].as_str().is_some() => Self::Data(event),
+                Parsed::Object(mut fields) => {
+                    fields.extend(name.as_ref().map(|name| ("type".into(), Parsed::String(name.into()))));
+                    Self::Data(Parsed::Object(fields))
                 }
                 _ => return Err(Failure::new(Kind::BadReply, format!("an event is no object: {data}"))),
             },
@@ -168,7 +180,7 @@ impl Event {
     }
 }
 
-fn parse(json: &[u8]) -> Result<Value, Failure> {
+fn parse(json: &[u8]) -> Result<Parsed<'_>, Failure> {
     serde_json::from_slice(json).map_err(|error| {
         let text = String::from_utf8_lossy(json);
         match title(&text) {

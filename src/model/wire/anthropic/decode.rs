@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::wire::json::{count, items, object, opaque, recount, spoil_cut_call, text, word};
-use crate::model::wire::{Decoded, Decoder, Failure, Sign};
+use crate::model::wire::json::{
+    count, items, kept_text, kept_word, object, opaque, recount, spoil_cut_call, text, word,
+};
+use crate::model::wire::{Decoded, Decoder, Failure, Parsed, Sign};
 use crate::model::{Progress, Reply};
 use crate::{Block, ModelErrorKind as Kind, ToolCall};
 
@@ -27,14 +29,14 @@ struct Piece {
 }
 
 impl Decoder for Assembler {
-    fn whole(&mut self, body: &Value) -> Result<(), Failure> {
+    fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure> {
         self.saw_message =
             body["content"].is_array() || word(&body["content"]).or(word(&body["stop_reason"])).is_some();
         self.add_message(body, &Progress::default());
         Ok(())
     }
 
-    fn event(&mut self, event: &Value, progress: &Progress) -> Result<Sign, Failure> {
+    fn event(&mut self, event: &Parsed<'_>, progress: &Progress) -> Result<Sign, Failure> {
         let index = count(&event["index"]);
         match event["type"].as_str().unwrap_or_default() {
             "message_start" => self.add_message(&event["message"], progress),
@@ -72,12 +74,12 @@ impl Decoder for Assembler {
 }
 
 impl Assembler {
-    fn add_message(&mut self, message: &Value, progress: &Progress) {
+    fn add_message(&mut self, message: &Parsed<'_>, progress: &Progress) {
         items(&message["content"]).iter().for_each(|block| self.start(None, block, progress));
         self.add_facts(message, &message["usage"]);
     }
 
-    fn add_facts(&mut self, ending: &Value, usage: &Value) {
+    fn add_facts(&mut self, ending: &Parsed<'_>, usage: &Parsed<'_>) {
         self.stop_reason = word(&ending["stop_reason"]).map(str::to_owned).or(self.stop_reason.take());
         recount(&mut self.reply.input_tokens, &usage["input_tokens"]);
         recount(&mut self.reply.output_tokens, &usage["output_tokens"]);
@@ -86,10 +88,10 @@ impl Assembler {
         recount(&mut self.reply.reasoning_tokens, &usage["output_tokens_details"]["thinking_tokens"]);
     }
 
-    fn start(&mut self, index: Option<u64>, block: &Value, progress: &Progress) {
+    fn start(&mut self, index: Option<u64>, block: &Parsed<'_>, progress: &Progress) {
         let mut block = match block {
-            Value::Object(_) => block.clone(),
-            Value::String(text) => object!("text": &**text),
+            Parsed::Object(_) => block.to_value(),
+            Parsed::String(text) => object!("text": &**text),
             _ => return,
         };
         // A start that is only repeated must not become a second call.
@@ -97,17 +99,17 @@ impl Assembler {
         if known.is_some_and(|known| known.block == block && known.json.is_empty()) {
             return;
         }
-        if word(&block["type"]).is_none() {
+        if kept_word(&block["type"]).is_none() {
             block["type"] = if block["name"].is_string() { "tool_use" } else { "text" }.into();
         }
         if block["type"] == "text" {
-            progress.text(&text(&block["text"]));
+            progress.text(&kept_text(&block["text"]));
         }
         self.by_index.extend(index.map(|index| (index, self.pieces.len())));
         self.pieces.push(Piece { block, json: String::new() });
     }
 
-    fn extend(&mut self, index: Option<u64>, delta: &Value, progress: &Progress) {
+    fn extend(&mut self, index: Option<u64>, delta: &Parsed<'_>, progress: &Progress) {
         for (field, kind) in
             [("text", "text"), ("thinking", "thinking"), ("signature", "thinking"), ("partial_json", "tool_use")]
         {
@@ -120,7 +122,7 @@ impl Assembler {
             let known =
                 known.filter(|at| self.pieces[*at].block["type"].as_str().is_some_and(|own| own.ends_with(kind)));
             let at = known.unwrap_or_else(|| {
-                self.start(index, &object!("type": kind), progress);
+                self.start(index, &Parsed::from(&object!("type": kind)), progress);
                 self.pieces.len() - 1
             });
             progress.text(if field == "text" { &more } else { "" });
@@ -141,10 +143,10 @@ impl Piece {
     fn into_block(self) -> Option<Block> {
         let Self { mut block, json } = self;
         match block["type"].as_str().unwrap_or_default() {
-            "text" => Some(text(&block["text"])).filter(|text| !text.is_empty()).map(Block::Text),
+            "text" => Some(kept_text(&block["text"])).filter(|text| !text.is_empty()).map(Block::Text),
             "tool_use" => {
-                let arguments = if json.trim().is_empty() { text(&block["input"]) } else { json };
-                Some(Block::Call(ToolCall::new(text(&block["id"]), text(&block["name"]), arguments)))
+                let arguments = if json.trim().is_empty() { kept_text(&block["input"]) } else { json };
+                Some(Block::Call(ToolCall::new(kept_text(&block["id"]), kept_text(&block["name"]), arguments)))
             }
             _ => {
                 if let Ok(input) = serde_json::from_str(&json) {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::model::wire::failure::error_in;
-use crate::model::wire::json::{count, items, object, opaque, recount, spoil_cut_call, text, word};
-use crate::model::wire::{Decoded, Decoder, Failure, Sign};
+use crate::model::wire::json::{count, items, kept_word, object, opaque, recount, spoil_cut_call, text, word};
+use crate::model::wire::{Decoded, Decoder, Failure, Parsed, Sign};
 use crate::model::{Progress, Reply};
 use crate::{Block, ModelErrorKind as Kind, ToolCall};
 
@@ -40,7 +40,7 @@ struct Call {
 }
 
 impl Decoder for Assembler {
-    fn whole(&mut self, body: &Value) -> Result<(), Failure> {
+    fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure> {
         let message = &self.choice(body)?["message"];
         self.saw_choice = message.is_object();
         self.add_text(message, &Progress::default());
@@ -48,7 +48,7 @@ impl Decoder for Assembler {
         Ok(())
     }
 
-    fn event(&mut self, chunk: &Value, progress: &Progress) -> Result<Sign, Failure> {
+    fn event(&mut self, chunk: &Parsed<'_>, progress: &Progress) -> Result<Sign, Failure> {
         let had_finished = self.finish_reason.is_some();
         let (choice, before) = (self.choice(chunk)?, (self.saw_choice, self.text.len(), self.reasoning.len()));
         // Some servers put all of the message in one chunk, and some repeat it in the last.
@@ -102,10 +102,12 @@ impl Decoder for Assembler {
 
 impl Assembler {
     /// Reads what whole replies and chunks have in common.
-    fn choice<'a>(&mut self, body: &'a Value) -> Result<&'a Value, Failure> {
-        let choice = items(&body["choices"]).first().unwrap_or(&Value::Null);
+    fn choice<'a, 'b>(&mut self, body: &'a Parsed<'b>) -> Result<&'a Parsed<'b>, Failure> {
+        let choice = items(&body["choices"]).first().unwrap_or(&Parsed::Null);
         error_in(choice)?;
-        for usage in [&choice["usage"], &body["x_groq"]["usage"], &body["usage"]] {
+        for usage in
+            [&choice["usage"], &body["x_groq"]["usage"], &body["usage"]].into_iter().filter(|usage| usage.is_object())
+        {
             recount(&mut self.reply.input_tokens, &usage["prompt_tokens"]);
             recount(&mut self.reply.output_tokens, &usage["completion_tokens"]);
             recount(&mut self.total_tokens, &usage["total_tokens"]);
@@ -135,13 +137,14 @@ impl Assembler {
         }
     }
 
-    fn add_text(&mut self, message: &Value, progress: &Progress) {
+    fn add_text(&mut self, message: &Parsed<'_>, progress: &Progress) {
         for part in items(&message["content"]).iter().chain(items(&message["refusal"])) {
             if part["type"] == "thinking" || part["type"] == "reasoning" {
                 let thoughts = items(&part["thinking"]).iter().chain([part]);
                 self.reasoning.extend(thoughts.filter_map(|thought| thought.as_str().or(thought["text"].as_str())));
-            } else if let Some(said) =
-                [part, &part["text"], &part["refusal"]].into_iter().find(|said| said.is_string() || said.is_number())
+            } else if let Some(said) = [part, &part["text"], &part["refusal"]]
+                .into_iter()
+                .find(|said| matches!(said, Parsed::String(_) | Parsed::Number(_)))
             {
                 let said = text(said);
                 progress.text(&said);
@@ -149,9 +152,9 @@ impl Assembler {
             }
         }
         self.reasoning.extend(word(&message["reasoning_content"]).or(word(&message["reasoning"])));
-        items(&message["reasoning_details"]).iter().for_each(|detail| self.add_detail(detail));
+        items(&message["reasoning_details"]).iter().for_each(|detail| self.add_detail(&detail.to_value()));
         if message["extra_content"].is_object() {
-            self.extra = message["extra_content"].clone();
+            self.extra = message["extra_content"].to_value();
         }
     }
 
@@ -160,7 +163,7 @@ impl Assembler {
         let Some(fields) = detail.as_object() else { return };
         let goes_on = |last: &&mut Value| {
             ["type", "index"].iter().all(|field| last[field] == detail[field])
-                && word(&last["signature"]).or(word(&last["data"])).is_none()
+                && kept_word(&last["signature"]).or(kept_word(&last["data"])).is_none()
         };
         let Some(last) = self.details.last_mut().filter(goes_on) else { return self.details.push(detail.clone()) };
         for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
@@ -194,9 +197,10 @@ impl Assembler {
 }
 
 impl Call {
-    fn of(call: &Value) -> Self {
+    fn of(call: &Parsed<'_>) -> Self {
         let function = if call["function"].is_object() { &call["function"] } else { call };
-        let extra = Some(&call["extra_content"]).filter(|extra| extra.is_object()).cloned().unwrap_or_default();
+        let extra =
+            Some(&call["extra_content"]).filter(|extra| extra.is_object()).map(Parsed::to_value).unwrap_or_default();
         Self {
             call: ToolCall::new(text(&call["id"]), text(&function["name"]), text(&function["arguments"])),
             extra,
@@ -239,7 +243,7 @@ impl Call {
     }
 }
 
-fn calls_of(message: &Value) -> impl Iterator<Item = &Value> {
+fn calls_of<'a, 'b>(message: &'a Parsed<'b>) -> impl Iterator<Item = &'a Parsed<'b>> {
     let legacy =
         Some(&message["function_call"]).filter(|call| word(&call["name"]).or(word(&call["arguments"])).is_some());
     let calls = items(&message["tool_calls"]);
@@ -251,6 +255,7 @@ fn is_cut_off(reason: &str) -> Result<bool, Failure> {
     let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
     let message = || format!("the reply ended with `{reason}`");
     match reason {
+        "" | "stop" | "tool_calls" => Ok(false),
         _ if has(&["malformed", "unexpected_tool"]) => Err(Failure::botched(message())),
         _ if has(&["filter", "safety", "recitation", "prohibited", "blocklist", "sensitive", "refusal"]) => {
             Err(Failure::new(Kind::Refused, message()))

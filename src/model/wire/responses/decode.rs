@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::wire::failure::error_in;
-use crate::model::wire::json::{count, items, object, opaque, recount, spoil_cut_call, text, word};
-use crate::model::wire::{Decoded, Decoder, Failure, Sign};
+use crate::model::wire::failure::{error_in, provider_error};
+use crate::model::wire::json::{
+    count, items, kept_text, kept_word, object, opaque, recount, spoil_cut_call, text, word,
+};
+use crate::model::wire::{Decoded, Decoder, Failure, Parsed, Sign};
 use crate::model::{Progress, Reply};
 use crate::{Block, ModelErrorKind as Kind, ToolCall};
 
@@ -34,14 +36,14 @@ struct Item {
 }
 
 impl Decoder for Assembler {
-    fn whole(&mut self, body: &Value) -> Result<(), Failure> {
+    fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure> {
         match word(&body["status"]) {
             None if !body["output"].is_array() => Err(Failure::no_message()),
             status => self.end(body, status.unwrap_or("completed")),
         }
     }
 
-    fn event(&mut self, event: &Value, progress: &Progress) -> Result<Sign, Failure> {
+    fn event(&mut self, event: &Parsed<'_>, progress: &Progress) -> Result<Sign, Failure> {
         let Some(kind) = event["type"].as_str().and_then(|kind| kind.strip_prefix("response.")) else {
             return Ok(Sign::KeepAlive);
         };
@@ -63,13 +65,13 @@ impl Decoder for Assembler {
             }
             "function_call_arguments.done" if word(&event["arguments"]).is_some() => {
                 let at = self.open_item(event, CALL);
-                self.items[at].text = text(&event["arguments"]);
+                self.items[at].text = text(&event["arguments"]).into();
             }
             "completed" | "done" | "incomplete" | "failed" | "cancelled" => {
                 let stated = word(&event["response"]["status"]).filter(|_| matches!(kind, "completed" | "done"));
                 return self.end(&event["response"], stated.unwrap_or(kind)).map(|()| Sign::End);
             }
-            "error" => error_in(&object!("type": "error", "error": event.clone()))?,
+            "error" => return Err(provider_error(None, &object!("type": "error", "error": event.to_value()))),
             _ => {}
         }
         Ok(Sign::Progress)
@@ -83,12 +85,12 @@ impl Decoder for Assembler {
         for Item { value, text: said, .. } in items {
             match kind_of(&value) {
                 MESSAGE if !said.is_empty() => {
-                    reply.content.extend(word(&value["phase"]).map(|phase| opaque(object!("phase": phase))));
+                    reply.content.extend(kept_word(&value["phase"]).map(|phase| opaque(object!("phase": phase))));
                     reply.content.push(Block::Text(std::mem::replace(&mut gap, GAP).to_owned() + &said));
                 }
                 CALL => {
-                    let id = word(&value["call_id"]).or(word(&value["id"])).unwrap_or_default();
-                    reply.content.push(Block::Call(ToolCall::new(id, text(&value["name"]), said)));
+                    let id = kept_word(&value["call_id"]).or(kept_word(&value["id"])).unwrap_or_default();
+                    reply.content.push(Block::Call(ToolCall::new(id, kept_text(&value["name"]), said)));
                 }
                 "reasoning" => reply.content.extend(replayable(value).map(|item| opaque(object!("item": item)))),
                 _ => {}
@@ -102,7 +104,7 @@ impl Decoder for Assembler {
 }
 
 impl Assembler {
-    fn end(&mut self, response: &Value, status: &str) -> Result<(), Failure> {
+    fn end(&mut self, response: &Parsed<'_>, status: &str) -> Result<(), Failure> {
         error_in(response)?;
         let reason = word(&response["incomplete_details"]["reason"]);
         let message =
@@ -120,24 +122,24 @@ impl Assembler {
         recount(&mut reply.cache_write_tokens, &usage["input_tokens_details"]["cache_write_tokens"]);
         recount(&mut reply.reasoning_tokens, &usage["output_tokens_details"]["reasoning_tokens"]);
         // What was streamed to its end counts, since only that has the reasoning in full.
-        let output = items(&response["output"]);
+        let output: Vec<_> = items(&response["output"]).iter().map(|value| Item::of(value, true)).collect();
         if output.len() > self.items.len() {
             self.items.clear();
         }
         if self.items.is_empty() {
-            self.items.extend(output.iter().map(|value| Item::of(value, true)));
+            self.items = output;
         } else if output.len() == self.items.len() {
             let pairs =
-                self.items.iter_mut().zip(output).filter(|(item, value)| kind_of(&item.value) == kind_of(value));
+                self.items.iter_mut().zip(output).filter(|(item, last)| kind_of(&item.value) == kind_of(&last.value));
             pairs
                 .filter(|(item, _)| !item.is_done || item.text.is_empty() && kind_of(&item.value) != "reasoning")
-                .for_each(|(item, value)| item.update(Item::of(value, true)));
+                .for_each(|(item, last)| item.update(last));
         }
         self.is_finished = true;
         Ok(())
     }
 
-    fn announce(&mut self, event: &Value, is_done: bool) {
+    fn announce(&mut self, event: &Parsed<'_>, is_done: bool) {
         let new = Item::of(&event["item"], is_done);
         let is_repeated =
             |at: &usize| self.items[*at].value == new.value && keys(event).all(|key| self.by_key.contains_key(&key));
@@ -155,7 +157,7 @@ impl Assembler {
         self.by_key.extend(keys(event).map(|key| (key, at)));
     }
 
-    fn find(&self, event: &Value, kind: &str) -> Option<usize> {
+    fn find(&self, event: &Parsed<'_>, kind: &str) -> Option<usize> {
         let by_key = keys(event).find_map(|key| self.by_key.get(&key).copied());
         let last =
             self.items.len().checked_sub(1).filter(|at| !self.items[*at].is_done || keys(event).next().is_none());
@@ -163,26 +165,30 @@ impl Assembler {
     }
 
     /// The item that a delta is for, which a server may not have announced.
-    fn open_item(&mut self, event: &Value, kind: &'static str) -> usize {
+    fn open_item(&mut self, event: &Parsed<'_>, kind: &'static str) -> usize {
         self.find(event, kind).unwrap_or_else(|| {
             self.by_key.extend(keys(event).map(|key| (key, self.items.len())));
-            self.items.push(Item::of(&object!("type": kind), false));
+            self.items.push(Item { value: object!("type": kind), text: String::new(), is_done: false });
             self.items.len() - 1
         })
     }
 }
 
 impl Item {
-    fn of(value: &Value, is_done: bool) -> Self {
+    fn of(value: &Parsed<'_>, is_done: bool) -> Self {
         let parts = items(&value["content"]).iter();
-        let said = parts.filter_map(|part| [part, &part["text"], &part["refusal"]].into_iter().find_map(Value::as_str));
-        let text = match kind_of(value) {
+        let said =
+            parts.filter_map(|part| [part, &part["text"], &part["refusal"]].into_iter().find_map(Parsed::as_str));
+        let kept = value.to_value();
+        let text = match kind_of(&kept) {
             MESSAGE => said.collect(),
             // An announcement's arguments are a stand-in for the deltas.
-            CALL => Some(text(&value["arguments"])).filter(|text| is_done || text != "{}").unwrap_or_default(),
+            CALL => {
+                Some(text(&value["arguments"]).into_owned()).filter(|text| is_done || text != "{}").unwrap_or_default()
+            }
             _ => String::new(),
         };
-        Self { value: value.clone(), text, is_done }
+        Self { value: kept, text, is_done }
     }
 
     fn is_same(&self, other: &Self) -> bool {
@@ -202,18 +208,18 @@ impl Item {
 }
 
 fn kind_of(item: &Value) -> &str {
-    word(&item["type"]).unwrap_or(if item["name"].is_string() { CALL } else { MESSAGE })
+    kept_word(&item["type"]).unwrap_or(if item["name"].is_string() { CALL } else { MESSAGE })
 }
 
 /// What an event calls its item, the surest first.
-fn keys(event: &Value) -> impl Iterator<Item = String> {
+fn keys(event: &Parsed<'_>) -> impl Iterator<Item = String> {
     let ids = [&event["item_id"], &event["item"]["id"], &event["item"]["call_id"]].into_iter().filter_map(word);
     ids.map(str::to_owned).chain(count(&event["output_index"]).map(|index| format!("#{index}")))
 }
 
 /// Without its content an item could only be looked up, and the provider has stored nothing.
 fn replayable(mut item: Value) -> Option<Value> {
-    let has_content = word(&item["encrypted_content"]).is_some() || !items(&item["content"]).is_empty();
+    let has_content = kept_word(&item["encrypted_content"]).is_some() || !items(&(&item["content"]).into()).is_empty();
     let fields = item.as_object_mut().filter(|_| has_content)?;
     fields.retain(|name, value| name != "status" && !value.is_null());
     fields.entry("summary").or_insert_with(|| Value::Array(Vec::new()));

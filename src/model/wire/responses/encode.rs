@@ -2,71 +2,70 @@
 
 use serde_json::Value;
 
+use crate::model::wire::draft::{Draft, draft};
 use crate::model::wire::history::{Entry, History, Part, Returned, Said, wire_name};
-use crate::model::wire::json::object;
-use crate::model::wire::{Encoded, Target};
+use crate::model::wire::{Body, Encoded, Target};
 use crate::model::{Request, ToolChoice, ToolSpec};
 
-pub(in crate::model::wire) fn encode(
-    target: Target<'_>,
-    request: &Request,
-    history: History<'_>,
+pub(in crate::model::wire) fn encode<'a>(
+    target: Target<'a>,
+    request: &'a Request,
+    history: History<'a>,
     schema: Option<Value>,
+    body: &mut Body<'a>,
     encoded: &mut Encoded,
 ) {
     let mut input = Vec::new();
     for entry in history.entries {
         match entry {
-            Entry::User(parts) => input.push(object!("type": "message", "role": "user", "content": content(parts))),
+            Entry::User(parts) => input.push(draft!("type": "message", "role": "user", "content": content(parts))),
             Entry::Assistant(said) => encoded.carries.reasoning |= assistant(said, &mut input),
             Entry::Results(results) => input.extend(results.into_iter().map(result)),
         }
     }
     encoded.carries.encryption = target.allowed.encryption;
 
-    let body = &mut encoded.body;
     body.set("instructions", Some(&*request.instructions).filter(|text| !text.trim().is_empty()));
     body.set("input", input);
-    body.set("tools", request.tools.iter().map(tool).collect::<Value>());
+    body.set("tools", request.tools.iter().map(tool).collect::<Draft<'_>>());
     body.set(
         "tool_choice",
         request.choice().map(|choice| match choice {
-            ToolChoice::Tool(name) => object!("type": "function", "name": wire_name(name)),
+            ToolChoice::Tool(name) => draft!("type": "function", "name": wire_name(name)),
             ToolChoice::Required => "required".into(),
             ToolChoice::None => "none".into(),
             ToolChoice::Auto => "auto".into(),
         }),
     );
     body.set("store", false);
-    body.set("include", target.allowed.encryption.then_some(["reasoning.encrypted_content"]));
+    body.set("include", target.allowed.encryption.then(|| vec!["reasoning.encrypted_content".into()]));
     body.set("max_output_tokens", request.max_output_tokens);
-    body.set("reasoning", request.effort.map(|effort| object!("effort": effort.name())));
-    let format = |schema: Value| object!("type": "json_schema", "name": "answer", "strict": true, "schema": schema);
-    body.set("text", schema.map(|schema| object!("format": format(schema))));
+    body.set("reasoning", request.effort.map(|effort| draft!("effort": effort.name())));
+    let format = |schema: Value| draft!("type": "json_schema", "name": "answer", "strict": true, "schema": schema);
+    body.set("text", schema.map(|schema| draft!("format": format(schema))));
 }
 
 /// Not strict, which is the default here and would refuse most schemas. The runtime checks the arguments.
-fn tool(ToolSpec { name, description, parameters }: &ToolSpec) -> Value {
-    let parameters = Value::clone(parameters);
-    object!("type": "function", "name": wire_name(name), "description": &**description, "parameters": parameters, "strict": false)
+fn tool(ToolSpec { name, description, parameters }: &ToolSpec) -> Draft<'_> {
+    draft!("type": "function", "name": wire_name(name), "description": &**description, "parameters": &**parameters, "strict": false)
 }
 
 /// Says whether any reasoning went in. The provider refuses reasoning that nothing follows.
-fn assistant(mut said: Vec<Said<'_>>, input: &mut Vec<Value>) -> bool {
+fn assistant<'a>(mut said: Vec<Said<'a>>, input: &mut Vec<Draft<'a>>) -> bool {
     said.truncate(said.iter().rposition(|said| !matches!(said, Said::Opaque(_))).map_or(0, |last| last + 1));
-    let (mut phase, mut has_reasoning) = (Value::Null, false);
+    let (mut phase, mut has_reasoning) = (None::<&Value>, false);
     for said in said {
         input.push(match said {
-            Said::Text(text) => object!("type": "message", "role": "assistant", "content": text, "phase": phase.take()),
+            Said::Text(text) => draft!("type": "message", "role": "assistant", "content": text, "phase": phase.take()),
             Said::Call { id, name, arguments } => {
-                object!("type": "function_call", "call_id": id, "name": name, "arguments": arguments)
+                draft!("type": "function_call", "call_id": id, "name": name, "arguments": arguments)
             }
             Said::Opaque(data) if data["item"].is_object() => {
                 has_reasoning = true;
-                data["item"].clone()
+                Draft::from(&data["item"])
             }
             Said::Opaque(data) => {
-                phase = data["phase"].clone();
+                phase = data.get("phase");
                 continue;
             }
         });
@@ -74,19 +73,23 @@ fn assistant(mut said: Vec<Said<'_>>, input: &mut Vec<Value>) -> bool {
     has_reasoning
 }
 
-fn result(mut result: Returned<'_>) -> Value {
+fn result(mut result: Returned<'_>) -> Draft<'_> {
     let text = Some(result.flagged_text()).filter(|text| !text.is_empty() || result.files.is_empty());
-    let parts = text.map(|text| Part::Text(text.into())).into_iter().chain(result.files.into_iter().map(Part::File));
-    object!("type": "function_call_output", "call_id": result.id, "output": content(parts.collect()))
+    let parts = text.map(|text| Part::Text(text)).into_iter().chain(result.files.into_iter().map(Part::File));
+    draft!("type": "function_call_output", "call_id": result.id, "output": content(parts.collect()))
 }
 
-fn content(parts: Vec<Part<'_>>) -> Value {
+fn content(mut parts: Vec<Part<'_>>) -> Draft<'_> {
     let part = |part| match part {
-        Part::Text(text) => object!("type": "input_text", "text": text),
+        Part::Text(text) => draft!("type": "input_text", "text": text),
         Part::File(file) if file.is_image() => {
-            object!("type": "input_image", "image_url": file.data_url(), "detail": "auto")
+            draft!("type": "input_image", "image_url": file.data_url(), "detail": "auto")
         }
-        Part::File(file) => object!("type": "input_file", "filename": file.file_name(), "file_data": file.data_url()),
+        Part::File(file) => draft!("type": "input_file", "filename": file.file_name(), "file_data": file.data_url()),
     };
-    if let [Part::Text(text)] = &parts[..] { (**text).into() } else { parts.into_iter().map(part).collect() }
+    if let [Part::Text(text)] = &mut parts[..] {
+        std::mem::take(text).into()
+    } else {
+        parts.into_iter().map(part).collect()
+    }
 }
