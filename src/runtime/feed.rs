@@ -20,6 +20,7 @@ struct Inner {
     accepted: Option<Id>,
     outcome: Option<Outcome>,
     reader: Option<Waker>,
+    awaits_acceptance: bool,
 }
 
 #[derive(Default)]
@@ -53,11 +54,14 @@ impl Feed {
     }
 
     pub(super) fn push(&self, event: Event) {
-        self.change(|inner| inner.unread.iter_mut().zip([event]).for_each(|(unread, event)| unread.push(event)));
+        self.change(|inner| inner.unread.as_mut().map(|unread| unread.push(event)).is_some());
     }
 
     pub(super) fn accept(&self, run: Id) {
-        self.change(|inner| inner.accepted = Some(run));
+        self.change(|inner| {
+            inner.accepted = Some(run);
+            inner.awaits_acceptance
+        });
     }
 
     /// The run's id, or why the request was refused.
@@ -68,7 +72,7 @@ impl Feed {
             (None, Some(Outcome { status: Status::Failed { error }, .. })) => Poll::Ready(Err(error.clone())),
             (None, Some(outcome)) => Poll::Ready(Ok(outcome.run.as_str().into())),
             (None, None) => {
-                inner.reader = Some(task.waker().clone());
+                (inner.reader, inner.awaits_acceptance) = (Some(task.waker().clone()), true);
                 Poll::Pending
             }
         }
@@ -76,15 +80,13 @@ impl Feed {
 
     /// The first outcome stands.
     pub(super) fn finish(&self, outcome: impl FnOnce() -> Outcome) {
-        self.change(|inner| inner.outcome = Some(outcome()));
+        self.change(|inner| inner.outcome.replace(outcome()).is_none());
     }
 
-    fn change(&self, change: impl FnOnce(&mut Inner)) {
+    /// `change` says whether the reader may be waiting for it.
+    fn change(&self, change: impl FnOnce(&mut Inner) -> bool) {
         let mut inner = lock(&self.0);
-        if inner.outcome.is_none() {
-            change(&mut inner);
-        }
-        let reader = inner.reader.take();
+        let reader = if inner.outcome.is_none() && change(&mut inner) { inner.reader.take() } else { None };
         drop(inner);
         reader.into_iter().for_each(Waker::wake);
     }

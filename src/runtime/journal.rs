@@ -37,7 +37,7 @@ pub(super) struct Journal {
 pub(super) struct Writing {
     pub(super) records: Vec<Record>,
     pub(super) blobs: Vec<Blob>,
-    pub(super) notice: Option<Notice>,
+    pub(super) notice: Option<Box<Notice>>,
     /// Letters that nothing will apply.
     pub(super) discarded: Vec<Id>,
 }

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
+use futures::FutureExt;
 use tokio::sync::watch;
 
 /// Held by an actor, by its children and by its commits in flight.
@@ -36,9 +37,9 @@ impl Life {
         WeakLife(self.0.as_ref().map(Arc::downgrade).unwrap_or_default())
     }
 
-    /// Lasts at least as long as `work`.
-    pub(super) async fn during<T>(self, work: impl Future<Output = T>) -> T {
-        work.await
+    /// Lasts at least as long as `work`. An `async fn` would hold that twice.
+    pub(super) fn during<T>(self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        work.map(move |output| (drop(self), output).1)
     }
 }
 

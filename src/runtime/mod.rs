@@ -10,6 +10,7 @@
 //! ```
 
 mod agent;
+mod alarm;
 mod ask;
 mod audience;
 mod builder;

@@ -44,7 +44,7 @@ impl Restarts {
 pub(super) struct Departure<S> {
     pub(super) actor: ActorId,
     /// Absent after a panic.
-    pub(super) state: Option<S>,
+    pub(super) state: Option<Box<S>>,
     pub(super) cause: String,
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::time::Instant;
 
+use super::alarm::Alarm;
 use super::connections::Connections;
 use super::feed::Feed;
-use super::journal::patiently;
 use super::life::{Ended, Life};
 use super::restart::{Departure, Restarts};
 use super::shared::{OwnedTask, Shared};
@@ -46,7 +46,6 @@ pub(super) enum Rest {
     /// Keep its actor for a while, since the next turn may come soon.
     Linger,
     Evict,
-    Delete,
 }
 
 /// It keeps its state itself. ractor would hand that to the host's supervisor, and with it tasks that a shutdown waits for.
@@ -61,7 +60,7 @@ struct RootState {
     by_actor: HashMap<ActorId, Arc<str>>,
     /// Actors in the order in which they fell idle, with the number of tickets that each had served by then.
     idle: VecDeque<(Instant, ActorId, u64)>,
-    sweep: Option<OwnedTask>,
+    sweep: Option<Alarm>,
     connections: Connections,
     draining: bool,
     closing: bool,
@@ -79,7 +78,7 @@ struct Slot {
     running: Arc<Mutex<Option<Id>>>,
     restarts: Restarts,
     /// Set once the actor has been told to stop.
-    leaving: Option<Rest>,
+    leaving: bool,
 }
 
 pub(super) async fn spawn(
@@ -163,25 +162,17 @@ impl Actor for Root {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         let state = &mut *self.state.lock().await;
-        let Some(Departure { actor, cause, state: last }) = Departure::<ThreadState>::from_event(event) else {
+        let Some(Departure { actor, cause, .. }) = Departure::<ThreadState>::from_event(event) else {
             return Ok(());
         };
         state.connections.restart(&state.shared, &myself, actor, &cause);
-        let disposable = last.is_some_and(|last| last.is_disposable());
         let Some(id) = state.by_actor.remove(&actor) else { return Ok(()) };
         let Some(slot) = state.threads.get_mut(&id) else { return Ok(()) };
         let Some((_, ended)) = slot.actor.take() else { return Ok(()) };
-        let leaving = slot.leaving.take();
-        let delay = if leaving.is_some() { Duration::ZERO } else { slot.crashed(&id, cause, &state.shared) };
-        // A ticket that has not seen the outcome yet still needs the records.
-        let delete = (disposable || leaving == Some(Rest::Delete))
-            && slot.tickets.iter().all(|ticket| ticket.feed.is_finished());
-        let store = state.shared.store.clone();
-        state.shared.detach(async move {
+        let delay =
+            if std::mem::take(&mut slot.leaving) { Duration::ZERO } else { slot.crashed(&id, cause, &state.shared) };
+        state.shared.detach_eagerly(async move {
             ended.wait().await;
-            if delete && let Err(error) = patiently(|| store.delete(&id, None)).await {
-                tracing::warn!(parent: None, thread = &*id, %error, "a throw-away thread could not be deleted");
-            }
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
@@ -231,7 +222,7 @@ impl RootState {
         slot.restarts = Restarts::default();
         match rest {
             Rest::Linger => self.idle.push_back((Instant::now(), actor, served)),
-            Rest::Evict | Rest::Delete => slot.dismiss(rest),
+            Rest::Evict => slot.dismiss(),
         }
     }
 
@@ -239,11 +230,11 @@ impl RootState {
         while let Some(&(since, actor, served)) = self.idle.front() {
             let left = self.shared.limits.idle_timeout.saturating_sub(since.elapsed());
             if !left.is_zero() && !self.draining && self.idle.len() <= self.shared.limits.idle_threads {
-                self.sweep.get_or_insert_with(|| self.shared.remind(myself, left, RootMessage::Sweep));
+                self.sweep.get_or_insert_with(|| Alarm::set(myself, left, RootMessage::Sweep));
                 return;
             }
             self.idle.pop_front();
-            self.idle_slot(actor, served).into_iter().for_each(|slot| slot.dismiss(Rest::Evict));
+            self.idle_slot(actor, served).into_iter().for_each(Slot::dismiss);
         }
     }
 }
@@ -258,7 +249,7 @@ impl Drop for RootState {
 impl Slot {
     /// A ticket that no actor can take now waits for the next one.
     fn serve(&mut self, ticket: Arc<Ticket>) {
-        if let (Some((actor, _)), None) = (&self.actor, self.leaving) {
+        if let (Some((actor, _)), false) = (&self.actor, self.leaving) {
             self.sent += 1;
             actor.cast(ThreadMessage::Serve(ticket.clone())).ok();
         }
@@ -268,16 +259,16 @@ impl Slot {
         self.tickets.push(ticket);
     }
 
-    fn dismiss(&mut self, rest: Rest) {
+    fn dismiss(&mut self) {
         if let Some((actor, _)) = &self.actor {
-            self.leaving.get_or_insert(rest);
+            self.leaving = true;
             actor.stop(None);
         }
     }
 
     fn shut_down(&mut self) {
         if let Some((actor, _)) = &self.actor {
-            self.leaving.get_or_insert(Rest::Evict);
+            self.leaving = true;
             actor.cast(ThreadMessage::ShutDown).ok();
         }
     }

@@ -183,7 +183,7 @@ impl Scope {
         }
         let mut ledger = self.ledger();
         envelopes.iter().for_each(|envelope| ledger.committed(envelope));
-        notice.into_iter().for_each(|notice| self.shared().report(notice));
+        notice.into_iter().for_each(|notice| self.shared().report(*notice));
         Ok(())
     }
 

@@ -1,11 +1,13 @@
 //! What all actors of one runtime have in common.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, Waker};
 
+use futures::FutureExt;
+use futures::future::{self, Either};
 use ractor::{ActorRef, Message};
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::notifier::Notifier;
@@ -41,6 +43,19 @@ impl Shared {
         self.tasks.spawn_on(work, &self.tokio)
     }
 
+    /// Like [`detach`](Self::detach), but begins at once, and needs no task if the store needs no time. That spares a
+    /// second worker being woken.
+    pub(super) fn detach_eagerly<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> Either<future::Ready<Result<T, JoinError>>, JoinHandle<T>> {
+        let (mut work, _within) = (Box::pin(work), self.tokio.enter());
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(output) => Either::Left(future::ok(output)),
+            Poll::Pending => Either::Right(self.detach(work)),
+        }
+    }
+
     /// Runs `work` beside the actor, and sends it the result.
     pub(super) fn delegate<M: Message>(
         &self,
@@ -48,15 +63,7 @@ impl Shared {
         work: impl Future<Output = M> + Send + 'static,
     ) -> OwnedTask {
         let actor = actor.clone();
-        AbortOnDropHandle::new(self.detach(async move { drop(actor.cast(work.await)) }))
-    }
-
-    pub(super) fn remind<M: Message>(&self, actor: &ActorRef<M>, delay: Duration, message: M) -> OwnedTask {
-        let alarm = tokio::time::sleep(delay);
-        self.delegate(actor, async move {
-            alarm.await;
-            message
-        })
+        AbortOnDropHandle::new(self.detach(work.map(move |message| drop(actor.cast(message)))))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A caller's request, from its admission to its outcome. It outlives a crash of the thread that serves it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::OwnedSemaphorePermit;
@@ -19,6 +20,7 @@ pub(super) struct Ticket {
     pub(super) feed: Arc<Feed>,
     /// Whether its outcome waits until nothing is at work on the thread.
     pub(super) until_idle: bool,
+    served: AtomicBool,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// For a new turn the span of its run, and otherwise the one that its caller was in, until work begins under it.
     span: Mutex<Span>,
@@ -58,11 +60,25 @@ pub(super) enum Purpose {
 impl Ticket {
     pub(super) fn new(thread: Arc<str>, run: Option<Id>, wish: Wish, feed: Arc<Feed>, until_idle: bool) -> Arc<Self> {
         let run = run.map(OnceLock::from).unwrap_or_default();
-        Arc::new(Self { thread, run, wish, feed, until_idle, permit: Mutex::default(), span: Span::none().into() })
+        Arc::new(Self {
+            thread,
+            run,
+            wish,
+            feed,
+            until_idle,
+            served: false.into(),
+            permit: Mutex::default(),
+            span: Span::none().into(),
+        })
     }
 
     pub(super) fn is_turn(&self) -> bool {
         matches!(self.wish, Wish::Say { purpose: Purpose::Turn(_), .. })
+    }
+
+    /// Notes that it is being served, and says whether the store is sure to have nothing on its thread.
+    pub(super) fn opens_new_thread(&self) -> bool {
+        !self.served.swap(true, Ordering::Relaxed) && matches!(&self.wish, Wish::Say { origin, .. } if origin.throwaway)
     }
 
     pub(super) fn span(&self) -> Span {

@@ -33,9 +33,22 @@ pub trait Store: Send + Sync + 'static {
     /// holder dies.
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError>;
 
+    /// Like [`claim`](Self::claim), for an id that was made up a moment ago. The store may put off all work until the
+    /// first batch, and fence that if the thread is there after all.
+    async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
+        self.claim(thread).await
+    }
+
     /// Ends the claim with this epoch, if it still stands, and sets the thread's status if one is given. A thread that
     /// holds nothing is forgotten.
     async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError>;
+
+    /// Ends the claim with this epoch and deletes the thread, which was a throw-away one. Nobody waits for this, and it
+    /// need not outlast a power loss.
+    async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+        self.release(thread, epoch, Some(ThreadStatus::Idle)).await?;
+        self.delete(thread, None).await.map(drop)
+    }
 
     /// Commits all of a batch or none of it, numbering its records from the thread's last position on.
     ///

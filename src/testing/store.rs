@@ -21,6 +21,7 @@ pub async fn check_store(store: &dyn Store) {
         letters_wait_in_order_until_consumed(store).await?;
         threads_are_listed(store).await?;
         deletion_leaves_only_notices(store).await?;
+        throw_away_threads_come_and_go(store).await?;
         if let Some(items) = store.items() { super::items::check(items).await } else { Ok(()) }
     };
     assert_eq!(checks.await, Ok(()), "an operation failed that should not have");
@@ -179,5 +180,25 @@ async fn deletion_leaves_only_notices(store: &dyn Store) -> Checked {
     assert_eq!((&store.notices("", 1).await?[..], &store.notices("n1", 9).await?[..]), (&notices[1..], &notices[..1]));
     store.acknowledge("n1").await?;
     assert_eq!(store.notices("", 9).await?, notices[..1]);
+    Ok(())
+}
+
+async fn throw_away_threads_come_and_go(store: &dyn Store) -> Checked {
+    let (claim, other) = (store.claim_new("passing").await?, store.claim_new("unused").await?);
+    assert_ne!(claim.epoch, other.epoch, "no epoch is given out twice");
+    store.release("unused", other.epoch, None).await?;
+    assert!(store.append(batch("unused", other.epoch, 1, "a", &[b"1"]).into()).await.is_err(), "it was released");
+
+    let blobs = vec![("h".into(), "b".into())];
+    store.append(Batch { blobs, ..batch("passing", claim.epoch, 1, "a", &[b"1"]) }.into()).await?;
+    assert_eq!(store.claim("passing").await, Err(StoreError::Busy("passing".into())));
+    store.discard("passing", claim.epoch).await?;
+    assert!(store.append(batch("passing", claim.epoch, 2, "a", &[b"2"]).into()).await.is_err(), "it was discarded");
+    assert_eq!((all(store, "passing").await?, store.blob("passing", "h").await?), Default::default());
+
+    if let Ok(mistaken) = store.claim_new("claims").await {
+        let appended = store.append(batch("claims", mistaken.epoch, 1, "a", &[b"1"]).into()).await;
+        assert!(appended.is_err(), "a thread that is there and held is not taken for a new one");
+    }
     Ok(())
 }

@@ -52,7 +52,7 @@ impl Machine {
 
     /// Serves a call that concerns tasks, or gives any other job back.
     pub(super) fn serve_task_call(&mut self, rules: &dyn Rules, job: Job) -> Option<Job> {
-        let result = match &job.kind {
+        let result = match &*job.kind {
             JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
             JobKind::Manage { task, order } => match self.conversation.tasks.keys().find(|id| label(id) == *task) {
                 Some(task) => {

@@ -49,7 +49,7 @@ impl Machine {
             }
             Ok(Route::Run { job, .. }) => {
                 let state = self.conversation.state().clone();
-                return self.work.enqueue(Job { id: id.clone(), kind: job, state, resumed });
+                return self.work.enqueue(Job { id: id.clone(), kind: job.into(), state, resumed });
             }
         };
         self.finish_call(rules, id, result);
@@ -61,7 +61,8 @@ impl Machine {
         | JobKind::Delegate { tool, arguments, .. }
         | JobKind::Start { tool, arguments, .. } = job
         {
-            let (path, reserved) = (self.path.clone(), gate == Gate::Operator);
+            let (path, reserved) =
+                (self.source.iter().flat_map(|source| source.path.clone()).collect(), gate == Gate::Operator);
             let vault = self.conversation.state().vault_for(&arguments.to_string());
             self.record(Record::ApprovalRequested { call: id.clone(), path, tool, arguments, reserved, vault });
             self.out.commit = true;

@@ -15,7 +15,7 @@ impl Machine {
                 if let Some(Order::Cancel) = self.orders.remove(&id) {
                     return self.cancel_call(rules, &id);
                 }
-                self.work.enqueue(Job { id, kind: JobKind::Ask { agent, task }, state, resumed: self.resumed });
+                self.work.enqueue(Job { id, kind: JobKind::Ask { agent, task }.into(), state, resumed: self.resumed });
             }
             FlowInput::Ask { id, .. } | FlowInput::Recall(id) => {
                 let recorded = self.conversation.turn.steps.get(&id).cloned();

@@ -1,5 +1,7 @@
 //! What goes into the machine and what comes out.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::record::{CallResult, Decision, Ending, Expense, Origin, Prompt, Question, Record};
@@ -123,7 +125,7 @@ pub(crate) enum FlowInput {
 #[derive(Debug, Clone)]
 pub(crate) struct Job {
     pub(crate) id: Id,
-    pub(crate) kind: JobKind,
+    pub(crate) kind: Arc<JobKind>,
     pub(crate) state: State,
     /// Whether it may have records already.
     pub(crate) resumed: bool,

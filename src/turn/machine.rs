@@ -1,6 +1,7 @@
 //! The loop itself: open the turn, call the model, wait for its calls, join, and again.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -12,13 +13,14 @@ use super::rules::Rules;
 use super::view::Selection;
 use super::work::Work;
 use crate::state::Updates;
-use crate::{Block, EventKind, Message, Role, StopReason};
+use crate::{Block, EventKind, Message, Role, Source, StopReason};
 
 /// One agent's hold on one conversation.
 #[derive(Debug)]
 pub(crate) struct Machine {
     pub(super) conversation: Conversation,
-    pub(super) path: Vec<String>,
+    /// Absent unless an agent holds it.
+    pub(super) source: Option<Arc<Source>>,
     pub(super) work: Work,
     /// Orders that came before the call that they concern was looked at.
     pub(super) orders: HashMap<Id, Order>,
@@ -40,12 +42,11 @@ enum Phase {
 }
 
 impl Machine {
-    /// `path` names the agents from the thread's owner down to this one.
-    pub(crate) fn new(conversation: Conversation, path: Vec<String>) -> Self {
+    pub(crate) fn new(conversation: Conversation, source: Option<Arc<Source>>) -> Self {
         let (work, orders, mail, out) = Default::default();
         Self {
             conversation,
-            path,
+            source,
             work,
             orders,
             mail,
@@ -104,7 +105,7 @@ impl Machine {
         finished: Vec<(Id, CallResult)>,
         ending: Ending,
     ) -> (Conversation, Step) {
-        let mut machine = Self { announcing: true, ..Self::new(conversation, Vec::new()) };
+        let mut machine = Self { announcing: true, ..Self::new(conversation, None) };
         if let Some(opening) = opening.filter(|opening| machine.conversation.turn_id() != Some(&opening.id)) {
             machine.open(&rules.settings().name, opening);
         }
@@ -245,7 +246,7 @@ impl Machine {
         let settings = rules.settings();
         while let Some(job) = self.work.launch(settings.concurrency) {
             let Some(job) = self.serve_task_call(rules, job) else { continue };
-            if let JobKind::Tool { .. } = job.kind {
+            if let JobKind::Tool { .. } = *job.kind {
                 self.record(Record::CallStarted { call: job.id.clone() });
                 self.out.commit = true;
             }

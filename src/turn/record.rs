@@ -396,7 +396,8 @@ impl Letter {
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
-    serde_json::to_vec(&(FORMAT, value)).map_err(|error| error.to_string())
+    let mut bytes = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut bytes, &(FORMAT, value)).map(|()| bytes).map_err(|error| error.to_string())
 }
 
 pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

@@ -111,7 +111,7 @@ impl Driver {
             replaces: false,
         };
         let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
-        self.machine = Machine::new(conversation, vec!["a".into()]);
+        self.machine = Machine::new(conversation, Some(crate::Source::owner("a", "r".into()).into()));
         self.step(Input::Start { opening, resumed: true, orders });
     }
 
@@ -131,12 +131,12 @@ impl Driver {
                     assert_eq!(paired(visible.clone()), visible, "no request has a broken pairing");
                 }
                 Effect::Run(Job { id, kind, .. }) => {
-                    if matches!(&kind, JobKind::Tool { tool, .. } if tool != "idempotent") {
+                    if matches!(&*kind, JobKind::Tool { tool, .. } if tool != "idempotent") {
                         assert!(step.commit && !self.ran_once.contains(&id), "a start is committed, and happens once");
                         self.ran_once.push(id.clone());
                     }
                     assert!(
-                        !matches!(&kind, JobKind::Tool { tool, .. } if tool == "gated") || self.approved.contains(&id)
+                        !matches!(&*kind, JobKind::Tool { tool, .. } if tool == "gated") || self.approved.contains(&id)
                     );
                     self.running.push(id);
                 }
@@ -199,7 +199,7 @@ proptest! {
             name: "a".into(), is_workflow: false, fail_fast, last_answer, tasks: 2, model_calls: 4, output: None, output_retries: 0, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
         };
         let (journal, running, requested, approved, ran_once) = Default::default();
-        let machine = Machine::new(Conversation::default(), Vec::new());
+        let machine = Machine::new(Conversation::default(), None);
         let mut driver = Driver { team: Team(settings), machine, journal, committed: 0, running, requested, approved, ran_once };
         driver.restart(Vec::new());
         moves.into_iter().for_each(|next| driver.play(next));

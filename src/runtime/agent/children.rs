@@ -10,6 +10,7 @@ use tracing::Span;
 
 use super::{AgentMessage, AgentState, Post, Report, Ward, spawn};
 use crate::agent::Child;
+use crate::runtime::alarm::Alarm;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::shared::OwnedTask;
 use crate::telemetry::spans;
@@ -33,7 +34,7 @@ struct Subagent {
     restarts: Restarts,
     restarting: Option<OwnedTask>,
     timeout: Duration,
-    _alarm: OwnedTask,
+    _alarm: Alarm,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -60,7 +61,7 @@ impl AgentState {
                 }
             };
         let timeout = child.timeout.unwrap_or(limits.subagent_timeout);
-        let call = match &job.kind {
+        let call = match &*job.kind {
             JobKind::Delegate { tool, arguments, .. } => {
                 spans::tool(&self.span, tool, &id, arguments, scope.traces_content())
             }
@@ -75,7 +76,7 @@ impl AgentState {
                 0,
             )
             .await?;
-        let alarm = scope.shared().remind(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
+        let alarm = Alarm::set(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
         let restarts = Restarts::default();
         let child = Subagent {
             post,

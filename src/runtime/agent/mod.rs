@@ -29,8 +29,8 @@ use super::thread::ThreadMessage;
 use crate::agent::Blob;
 use crate::telemetry::spans;
 use crate::turn::{
-    Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, JobKind, Machine, Opening,
-    Record,
+    Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job, JobKind, Machine,
+    Opening, Record,
 };
 use crate::util::panic_text;
 use crate::{Agent, EventKind, State, StoreError};
@@ -132,14 +132,15 @@ pub(super) fn spawn(
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for AgentActor {
     type Msg = AgentMessage;
-    type State = AgentState;
+    /// Boxed, since ractor moves it from future to future.
+    type State = Box<AgentState>;
     type Arguments = (Arc<Post>, usize, Span);
 
     async fn pre_start(
         &self,
         myself: ActorRef<AgentMessage>,
         (post, restarts, span): Self::Arguments,
-    ) -> Result<AgentState, ActorProcessingErr> {
+    ) -> Result<Self::State, ActorProcessingErr> {
         let (thread, source) = (post.scope.info.thread.clone(), Some(post.source.clone()));
         let listing = post.scope.shared().registry.list(LiveActor {
             cell: myself.get_cell(),
@@ -150,8 +151,8 @@ impl Actor for AgentActor {
             activity: Activity::Starting,
         });
         let (outbox, children, tools, answers) = Default::default();
-        let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), Vec::new()));
-        Ok(AgentState {
+        let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), None));
+        Ok(Box::new(AgentState {
             post,
             myself,
             life,
@@ -167,14 +168,14 @@ impl Actor for AgentActor {
             report: None,
             span,
             listing,
-        })
+        }))
     }
 
     async fn handle(
         &self,
         _: ActorRef<AgentMessage>,
         message: AgentMessage,
-        state: &mut AgentState,
+        state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match message {
             AgentMessage::Take { conversation, opening, resumed } => state.take(*conversation, opening, resumed),
@@ -191,7 +192,7 @@ impl Actor for AgentActor {
             }
             AgentMessage::Consulted(expense) => state.step(Input::Consulted(expense)),
             AgentMessage::Committed => state.outbox.committed(),
-            AgentMessage::Restart(id, cause) => state.restart_child(&id, cause).await?,
+            AgentMessage::Restart(id, cause) => Box::pin(state.restart_child(&id, cause)).await?,
             AgentMessage::TimedOut(id) => state.time_out(id),
             AgentMessage::Quit(report) => state.quit(report),
             AgentMessage::Panicked(cause) => return Err(cause.into()),
@@ -203,7 +204,7 @@ impl Actor for AgentActor {
         &self,
         _: ActorRef<AgentMessage>,
         event: SupervisionEvent,
-        state: &mut AgentState,
+        state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         if let Some(departure) = Departure::from_event(event) {
             state.child_left(departure);
@@ -215,7 +216,7 @@ impl Actor for AgentActor {
 
 impl AgentState {
     /// Why it stopped, and the conversation as committed, unless it was killed first.
-    pub(super) fn into_report(self) -> Option<(Report, Conversation)> {
+    pub(super) fn into_report(self: Box<Self>) -> Option<(Report, Conversation)> {
         Some((self.report?, self.machine.into_conversation()))
     }
 
@@ -236,7 +237,7 @@ impl AgentState {
             scope.emit(source, [EventKind::AgentStarted]);
         }
         let orders = if resumed { scope.ledger().orders_within(self.post.turn()) } else { Vec::new() };
-        self.machine = Machine::new(conversation, source.path.clone());
+        self.machine = Machine::new(conversation, Some(source.clone()));
         self.step(Input::Start { opening, resumed, orders });
     }
 
@@ -292,17 +293,42 @@ impl AgentState {
     async fn proceed(&mut self) -> Result<(), SpawnErr> {
         while self.report.is_none() {
             match self.outbox.next(&self.post, &self.myself, &self.life) {
-                Some(effect) if self.machine.wants(&effect) => self.perform(effect).await?,
-                Some(_) => {}
+                Some(effect) if !self.machine.wants(&effect) => {}
+                // Boxed, or every actor would carry room for the spawning of another.
+                Some(Effect::Run(job)) => Box::pin(self.run(job)).await?,
+                Some(effect) => self.perform(effect),
                 None => break,
             }
         }
         Ok(())
     }
 
-    async fn perform(&mut self, effect: Effect) -> Result<(), SpawnErr> {
-        let (post, conversation) = (self.post.clone(), self.machine.conversation());
+    async fn run(&mut self, job: Job) -> Result<(), SpawnErr> {
+        let post = self.post.clone();
         let (roster, depth) = (&self.post.scope.shared().roster, post.source.path.len());
+        match &*job.kind {
+            JobKind::Tool { tool, arguments } => {
+                let (tool, arguments) = (tool.clone(), arguments.clone());
+                let cx = self.context(Some(job.id.clone()), job.state);
+                let span = spans::tool(&self.span, &tool, &job.id, &arguments, post.scope.traces_content());
+                let call = self.supervise(effects::tool(post, cx, job.id.clone(), tool, arguments).instrument(span));
+                self.tools.insert(job.id, call);
+            }
+            JobKind::Delegate { tool, arguments, task } => {
+                self.hire(post.plan.delegate(tool, arguments, roster, depth), task.clone().into(), &job).await?;
+            }
+            JobKind::Ask { agent, task } => {
+                let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, depth));
+                self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task.clone(), &job).await?;
+            }
+            // The machine turns these into effects of their own.
+            JobKind::Start { .. } | JobKind::Manage { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        let (post, conversation) = (self.post.clone(), self.machine.conversation());
         match effect {
             Effect::CallModel => {
                 let call = model::think(post, self.step_context(), conversation);
@@ -317,24 +343,6 @@ impl AgentState {
                 let cx = self.context(None, conversation.state().clone());
                 self.mind = Some(self.supervise(effects::workflow(post, cx, conversation, self.myself.clone())));
             }
-            Effect::Run(job) => match job.kind {
-                JobKind::Tool { tool, arguments } => {
-                    let cx = self.context(Some(job.id.clone()), job.state);
-                    let span = spans::tool(&self.span, &tool, &job.id, &arguments, post.scope.traces_content());
-                    let call =
-                        self.supervise(effects::tool(post, cx, job.id.clone(), tool, arguments).instrument(span));
-                    self.tools.insert(job.id, call);
-                }
-                JobKind::Delegate { ref tool, ref arguments, ref task } => {
-                    self.hire(post.plan.delegate(tool, arguments, roster, depth), task.clone().into(), &job).await?;
-                }
-                JobKind::Ask { ref agent, ref task } => {
-                    let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, depth));
-                    self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task.clone(), &job).await?;
-                }
-                // The machine turns these into effects of their own.
-                JobKind::Start { .. } | JobKind::Manage { .. } => {}
-            },
             Effect::Forward { child, call, order } => self.children.send(&child, Input::Ordered(call, order)),
             Effect::Start(assignment) => drop(post.scope.stage.thread.cast(ThreadMessage::StartTask(assignment))),
             Effect::Manage { call, task, order } => {
@@ -343,13 +351,13 @@ impl AgentState {
             }
             Effect::Answer(id, result) => drop(self.forget_ask(&id).map(|answer| answer.send(result))),
             Effect::Exit(exit) => self.quit(Report::Exit(exit)),
-            Effect::Abort(_) => {}
+            Effect::Run(_) | Effect::Abort(_) => {}
         }
-        Ok(())
     }
 
     fn supervise(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
-        let (actor, dead, work) = (self.myself.clone(), self.dead.clone(), work.instrument(self.span.clone()));
+        let (actor, dead, work) =
+            (self.myself.clone(), self.dead.clone(), Box::pin(work).instrument(self.span.clone()));
         OwnedTask::new(self.post.scope.shared().detach(async move {
             tokio::select! {
                 biased;

@@ -28,11 +28,15 @@ pub(super) struct Outbox {
     ready: VecDeque<Effect>,
 }
 
+fn append<T>(waiting: &mut Vec<T>, mut more: Vec<T>) {
+    if waiting.is_empty() { *waiting = more } else { waiting.append(&mut more) }
+}
+
 impl Outbox {
     pub(super) fn push(&mut self, step: Step) {
-        self.next.records.extend(step.records);
-        self.events.extend(step.events);
-        self.effects.extend(step.effects);
+        append(&mut self.next.records, step.records);
+        append(&mut self.events, step.events);
+        append(&mut self.effects, step.effects);
         self.due |= step.commit;
     }
 
@@ -41,7 +45,7 @@ impl Outbox {
     }
 
     pub(super) fn notify(&mut self, notice: Option<Notice>) {
-        self.next.notice = notice;
+        self.next.notice = notice.map(Box::new);
     }
 
     pub(super) fn wait_for(&mut self, killed: Ended) {
@@ -49,7 +53,7 @@ impl Outbox {
     }
 
     pub(super) fn committed(&mut self) {
-        self.ready.extend(self.in_flight.take().unwrap_or_default());
+        self.ready = self.in_flight.take().unwrap_or_default().into();
     }
 
     /// The next effect that may be performed. Starts a commit if one is due.
@@ -59,7 +63,7 @@ impl Outbox {
                 self.commit(post.clone(), actor.clone(), life);
             } else {
                 post.scope.emit(&post.source, self.events.drain(..));
-                self.ready.extend(self.effects.drain(..));
+                self.ready = std::mem::take(&mut self.effects).into();
             }
         }
         self.ready.pop_front()
@@ -70,7 +74,7 @@ impl Outbox {
         let (writing, events, killed) =
             (std::mem::take(&mut self.next), std::mem::take(&mut self.events), std::mem::take(&mut self.killed));
         self.in_flight = Some(std::mem::take(&mut self.effects));
-        post.scope.shared().clone().detach(life.hold().during(async move {
+        post.scope.shared().clone().detach_eagerly(life.hold().during(async move {
             for child in killed {
                 child.wait().await;
             }

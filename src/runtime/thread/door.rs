@@ -109,7 +109,7 @@ impl ThreadState {
                 let message = format!("a middleware panicked: {}", panic_text(panic));
                 Err(Error::Agent { agent: agent.to_string(), message }.into())
             });
-            ThreadMessage::Screened(Screened { run, agent, expenses: porter.expenses(), verdict })
+            ThreadMessage::Screened(Box::new(Screened { run, agent, expenses: porter.expenses(), verdict }))
         };
         self.seat.shared.delegate(&self.myself, screening.instrument(span))
     }
@@ -145,16 +145,14 @@ impl ThreadState {
 
     async fn let_in(&mut self) -> Result<(), Error> {
         let Some((turn, purpose)) = self.door.waiting.front() else { return Ok(()) };
-        let (run, question) = (turn.run.clone(), turn.question.clone());
         match purpose.clone() {
-            Purpose::Turn(_) => self.let_turn_in(run, question).await,
-            Purpose::Steer(to) => self.let_steering_in(run, question, to).await,
+            Purpose::Turn(_) => self.let_turn_in(turn.run.clone(), turn.question.replaces).await,
+            Purpose::Steer(to) => self.let_steering_in(turn.run.clone(), turn.question.clone(), to).await,
         }
     }
 
     /// Begins the turn if nothing is before it. Otherwise it is stored, and then it queues.
-    async fn let_turn_in(&mut self, run: Id, question: Question) -> Result<(), Error> {
-        let replaces = question.replaces;
+    async fn let_turn_in(&mut self, run: Id, replaces: bool) -> Result<(), Error> {
         if (self.active.is_none() || replaces) && self.waits_for_operator() {
             let reason = "an operator has yet to decide on this thread's last run; the message was not taken";
             self.turn_back(&run, Status::Failed { error: Error::Input(reason.into()) });
@@ -173,6 +171,7 @@ impl ThreadState {
             let turn = self.door.remove(&run);
             return if let Some(turn) = turn { self.begin(turn).await } else { Ok(()) };
         }
+        let Some(question) = self.door.turns().next().map(|turn| turn.question.clone()) else { return Ok(()) };
         self.post(run.clone(), Letter::Ask(question)).await?;
         let turn = self.door.remove(&run);
         turn.iter().flat_map(|turn| &turn.tickets).for_each(|ticket| ticket.accept());

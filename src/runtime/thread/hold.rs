@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
-
 use super::{ThreadState, Turn};
 use crate::agent::RunInfo;
 use crate::runtime::journal::{INBOX, Journal, MAIN, Writing, patiently};
@@ -29,18 +27,30 @@ struct Release {
     shared: Arc<Shared>,
     thread: Arc<str>,
     epoch: u64,
-    status: Option<ThreadStatus>,
+    farewell: Farewell,
     /// The end of all writers, and the life of the thread's actor, until the release has begun.
     pending: Option<(Ended, Life)>,
 }
 
+/// What becomes of a thread that is let go.
+#[derive(Clone, Copy)]
+pub(super) enum Farewell {
+    Keep(Option<ThreadStatus>),
+    Discard,
+}
+
 impl Release {
-    fn begin(&mut self) -> Option<JoinHandle<()>> {
+    fn begin(&mut self) -> Option<impl Future + use<>> {
         let (writers, life) = self.pending.take()?;
-        let (store, thread, epoch, status) = (self.shared.store.clone(), self.thread.clone(), self.epoch, self.status);
-        Some(self.shared.detach(life.during(async move {
+        let (store, thread, epoch, farewell) =
+            (self.shared.store.clone(), self.thread.clone(), self.epoch, self.farewell);
+        Some(self.shared.detach_eagerly(life.during(async move {
             writers.wait().await;
-            if let Err(error) = patiently(|| store.release(&thread, epoch, status)).await {
+            let release = || match farewell {
+                Farewell::Keep(status) => store.release(&thread, epoch, status),
+                Farewell::Discard => store.discard(&thread, epoch),
+            };
+            if let Err(error) = patiently(release).await {
                 tracing::warn!(parent: None, thread = &*thread, %error, "a thread's claim could not be released");
             }
         })))
@@ -55,17 +65,25 @@ impl Drop for Release {
 
 impl ThreadState {
     /// Claims the thread unless it is held, and catches up with what other holders did.
-    pub(super) async fn claim(&mut self) -> Result<(), Error> {
+    pub(super) async fn claim(&mut self, is_new: bool) -> Result<(), Error> {
         if self.hold.is_some() {
             return Ok(());
         }
         let (shared, thread, life) = (self.seat.shared.clone(), self.seat.id.clone(), self.life.hold());
         // Detached, so that a claim that is granted after a kill is still released.
-        let claiming = self.seat.shared.detach(async move {
-            let claim = patiently(|| shared.store.claim(&thread)).await?;
+        let claiming = self.seat.shared.detach_eagerly(async move {
+            let claim =
+                patiently(|| if is_new { shared.store.claim_new(&thread) } else { shared.store.claim(&thread) })
+                    .await?;
             let journal = Arc::new(Journal::new(shared.store.clone(), thread.clone(), claim.epoch));
             let (writers, ended) = Life::root();
-            let release = Release { shared, thread, epoch: claim.epoch, status: None, pending: Some((ended, life)) };
+            let release = Release {
+                shared,
+                thread,
+                epoch: claim.epoch,
+                farewell: Farewell::Keep(None),
+                pending: Some((ended, life)),
+            };
             Ok::<_, StoreError>((Hold { journal, writers, release }, claim))
         });
         let (hold, claim) = claiming.await.map_err(|_| Error::ShutDown)??;
@@ -163,7 +181,7 @@ impl ThreadState {
         F: Future<Output = Result<(), StoreError>> + Send + 'static,
     {
         let hold = self.hold()?;
-        let writing = self.seat.shared.detach(hold.writers.clone().during(write(hold.journal.clone())));
+        let writing = self.seat.shared.detach_eagerly(hold.writers.clone().during(write(hold.journal.clone())));
         Ok(writing.await.map_err(|_| Error::ShutDown)??)
     }
 
@@ -172,16 +190,16 @@ impl ThreadState {
     }
 
     /// What is still queued stays in the inbox, and is read again with the next claim.
-    pub(super) async fn release(&mut self, status: Option<ThreadStatus>) {
+    pub(super) async fn release(&mut self, farewell: Farewell) {
         self.driving = false;
         self.decisions.clear();
         self.queue.clear();
         self.scopes.clear();
         self.tasks.abandon();
         let Some(mut release) = self.hold.take().map(|hold| hold.release) else { return };
-        release.status = status;
+        release.farewell = farewell;
         if let Some(releasing) = release.begin() {
-            releasing.await.ok();
+            releasing.await;
         }
     }
 }

@@ -17,7 +17,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use door::{Door, Screened};
-use hold::Hold;
+use hold::{Farewell, Hold};
 use indexmap::IndexMap;
 use outcomes::Held;
 use owner::Active;
@@ -34,14 +34,14 @@ use super::root::{Rest, RootMessage};
 use super::scope::Scope;
 use super::shared::Shared;
 use super::ticket::Ticket;
-use crate::Error;
 use crate::store::ThreadStatus;
 use crate::turn::{Assignment, CallResult, Decision, Ending, Id, Question, TaskOrder};
 use crate::util::lock;
+use crate::{Error, Outcome};
 
 pub(super) enum ThreadMessage {
     Serve(Arc<Ticket>),
-    Screened(Screened),
+    Screened(Box<Screened>),
     /// The backoff after the death of this run's owner is over.
     Restart(Id),
     OutOfTime(Id),
@@ -120,14 +120,14 @@ pub(super) async fn spawn(seat: Seat, life: Life, restarts: usize) -> Result<Act
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for ThreadActor {
     type Msg = ThreadMessage;
-    type State = ThreadState;
+    type State = Box<ThreadState>;
     type Arguments = (Seat, usize);
 
     async fn pre_start(
         &self,
         myself: ActorRef<ThreadMessage>,
         (seat, restarts): Self::Arguments,
-    ) -> Result<ThreadState, ActorProcessingErr> {
+    ) -> Result<Self::State, ActorProcessingErr> {
         let actor = LiveActor {
             cell: myself.get_cell(),
             thread: seat.id.clone(),
@@ -136,7 +136,7 @@ impl Actor for ThreadActor {
             restarts,
             activity: Activity::Starting,
         };
-        Ok(ThreadState {
+        Ok(Box::new(ThreadState {
             listing: seat.shared.registry.list(actor),
             seat,
             myself,
@@ -156,33 +156,18 @@ impl Actor for ThreadActor {
             next_rest: Rest::Evict,
             closing: false,
             served: 0,
-        })
+        }))
     }
 
     async fn handle(
         &self,
         _: ActorRef<ThreadMessage>,
         message: ThreadMessage,
-        state: &mut ThreadState,
+        state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        let result = match message {
-            ThreadMessage::Serve(ticket) => {
-                state.served += 1;
-                state.serve(&ticket).await.inspect_err(|error| state.refuse(&ticket, error.clone()))
-            }
-            ThreadMessage::Screened(screened) => state.screened(screened).await,
-            ThreadMessage::Restart(run) => state.restart_owner(&run).await,
-            ThreadMessage::OutOfTime(run) => state.out_of_time(&run).await,
-            ThreadMessage::StartTask(assignment) => state.adopt(*assignment).await,
-            ThreadMessage::Manage { call, task, order, answer } => state.manage(call, task, order, answer).await,
-            ThreadMessage::RestartTask(task) => state.restart_task(&task).await,
-            ThreadMessage::StopTask(task, ending) => state.stop_task(&task, ending).await,
-            ThreadMessage::ShutDown => {
-                state.closing = true;
-                Ok(())
-            }
-        };
-        state.settle(result).await;
+        // Boxed, or an idle thread would keep room for all that it might ever do.
+        let result = Box::pin(state.take(message)).await;
+        Box::pin(state.settle(result)).await;
         Ok(())
     }
 
@@ -190,20 +175,40 @@ impl Actor for ThreadActor {
         &self,
         _: ActorRef<ThreadMessage>,
         event: SupervisionEvent,
-        state: &mut ThreadState,
+        state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         if let Some(departure) = Departure::from_event(event) {
             let is_owner = state.active.as_ref().is_some_and(|active| active.is_owned_by(departure.actor));
-            let result = if is_owner { state.owner_left(departure).await } else { state.task_left(departure).await };
-            state.settle(result).await;
+            let result = if is_owner {
+                Box::pin(state.owner_left(departure)).await
+            } else {
+                Box::pin(state.task_left(departure)).await
+            };
+            Box::pin(state.settle(result)).await;
         }
         Ok(())
     }
 }
 
 impl ThreadState {
-    pub(super) fn is_disposable(&self) -> bool {
-        self.next_rest == Rest::Delete
+    async fn take(&mut self, message: ThreadMessage) -> Result<(), Error> {
+        match message {
+            ThreadMessage::Serve(ticket) => {
+                self.served += 1;
+                self.serve(&ticket).await.inspect_err(|error| self.refuse(&ticket, error.clone()))
+            }
+            ThreadMessage::Screened(screened) => self.screened(*screened).await,
+            ThreadMessage::Restart(run) => self.restart_owner(&run).await,
+            ThreadMessage::OutOfTime(run) => self.out_of_time(&run).await,
+            ThreadMessage::StartTask(assignment) => self.adopt(*assignment).await,
+            ThreadMessage::Manage { call, task, order, answer } => self.manage(call, task, order, answer).await,
+            ThreadMessage::RestartTask(task) => self.restart_task(&task).await,
+            ThreadMessage::StopTask(task, ending) => self.stop_task(&task, ending).await,
+            ThreadMessage::ShutDown => {
+                self.closing = true;
+                Ok(())
+            }
+        }
     }
 
     /// Ends every handler: starts what is due, or else lets go of the thread, and then tells the callers.
@@ -214,9 +219,9 @@ impl ThreadState {
         }
         let is_idle = self.active.is_none() && self.door.is_empty() && !self.tasks.any_working();
         self.listing.show(if is_idle { Activity::Idle } else { Activity::Working });
-        let outcomes = self.due_outcomes(is_idle);
+        let mut outcomes = self.due_outcomes(is_idle);
         if is_idle {
-            self.rest().await;
+            self.rest(&mut outcomes).await;
         } else {
             self.forget_scopes();
         }
@@ -234,18 +239,20 @@ impl ThreadState {
         }
     }
 
-    async fn rest(&mut self) {
+    async fn rest(&mut self, outcomes: &mut Vec<(Arc<Ticket>, Outcome)>) {
         if self.hold.is_some() {
             // Unknown after a fault, and then left as the store has it.
             let (status, conversation) = (self.history_epoch.map(|_| self.status()), &self.history.conversation);
-            self.next_rest = match status {
-                Some(ThreadStatus::Idle) if conversation.origin().is_some_and(|origin| origin.throwaway) => {
-                    Rest::Delete
-                }
-                Some(ThreadStatus::Idle) if conversation.turn_id().is_some() => Rest::Linger,
-                _ => Rest::Evict,
-            };
-            self.release(status).await;
+            let is_over = status == Some(ThreadStatus::Idle);
+            if is_over && conversation.origin().is_some_and(|origin| origin.throwaway) {
+                // Nobody will ask on it again, so its caller need not wait. A successor would find no records.
+                outcomes.drain(..).for_each(|(ticket, outcome)| ticket.finish(outcome));
+                lock(&self.seat.running).take();
+                (self.history_epoch, self.next_rest) = (None, Rest::Evict);
+                return self.release(Farewell::Discard).await;
+            }
+            self.next_rest = if is_over && conversation.turn_id().is_some() { Rest::Linger } else { Rest::Evict };
+            self.release(Farewell::Keep(status)).await;
         }
         lock(&self.seat.running).take();
     }

@@ -58,7 +58,11 @@ impl ThreadState {
         notice.spend(&Ledger::of(&question.expenses).usage_by_agent);
         let reported = (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
         if is_queued || reported.is_some() {
-            let writing = Writing { notice: reported.clone(), discarded: vec![run.clone()], ..Writing::of(records) };
+            let writing = Writing {
+                notice: reported.clone().map(Box::new),
+                discarded: vec![run.clone()],
+                ..Writing::of(records)
+            };
             self.write(|journal| async move {
                 journal.append(&run, writing, Duration::ZERO).await?;
                 reported.into_iter().for_each(|notice| shared.report(notice));
@@ -94,7 +98,9 @@ impl ThreadState {
     fn refresh(&self, Held { ticket, mut outcome, is_real, task }: Held) -> (Arc<Ticket>, Outcome) {
         if let Some(scope) = self.scopes.get(outcome.run.as_str()).filter(|_| is_real) {
             let ledger = scope.ledger();
-            (outcome.usage, outcome.usage_by_agent) = (ledger.usage, ledger.usage_by_agent.clone());
+            if std::mem::replace(&mut outcome.usage, ledger.usage) != ledger.usage {
+                outcome.usage_by_agent.clone_from(&ledger.usage_by_agent);
+            }
         }
         if is_real {
             outcome.approvals = self.approvals();

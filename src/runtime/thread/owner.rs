@@ -7,11 +7,11 @@ use ractor::ActorId;
 
 use super::{ThreadMessage, ThreadState, Turn};
 use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
+use crate::runtime::alarm::Alarm;
 use crate::runtime::journal::Writing;
 use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
-use crate::runtime::shared::OwnedTask;
 use crate::telemetry::spans;
 use crate::turn::{CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within};
 use crate::util::lock;
@@ -33,8 +33,8 @@ pub(super) struct Active {
     halt: Option<Ending>,
     /// An order was sent to the owner, who may have paused before reading it.
     nudged: bool,
-    backoff: Option<OwnedTask>,
-    deadline: Option<OwnedTask>,
+    backoff: Option<Alarm>,
+    deadline: Option<Alarm>,
     _shift: Shift,
 }
 
@@ -116,12 +116,16 @@ impl ThreadState {
 
     /// Closes an interrupted or waiting run, so that the next can begin.
     pub(super) async fn supersede(&mut self) -> Result<(), Error> {
-        if let Some(scope) = self.open_run() { self.take_up(scope, Some(Ending::Superseded)).await } else { Ok(()) }
+        if let Some(scope) = self.open_run() {
+            Box::pin(self.take_up(scope, Some(Ending::Superseded))).await
+        } else {
+            Ok(())
+        }
     }
 
     fn activate(&mut self, scope: Arc<Scope>, opening: Option<Opening>, halt: Option<Ending>) {
         let (shift, run) = (scope.begin_shift(), scope.run().clone());
-        let alarm = |(left, _)| self.seat.shared.remind(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
+        let alarm = |(left, _)| Alarm::set(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
         self.active = Some(Active {
             post: self.owner_post(&scope),
             state: self.history.conversation.state().clone(),
@@ -153,7 +157,7 @@ impl ThreadState {
             return self.finish().await;
         }
         if let Some(ending) = halt.clone() {
-            return self.close(ending).await;
+            return Box::pin(self.close(ending)).await;
         }
         let (post, writers) = (self.owner_post(scope), self.hold()?.writers.clone());
         let Some(active) = &mut self.active else { return Ok(()) };
@@ -173,7 +177,7 @@ impl ThreadState {
         let (scope, post) = (scope.clone(), post.clone());
         let conversation = std::mem::take(&mut self.history.conversation);
         let (conversation, step) = Machine::close(conversation, &*post.plan, opening.take(), finished, ending);
-        let notice = conversation.notice(&self.seat.id).filter(|_| scope.is_reported());
+        let notice = conversation.notice(&self.seat.id).filter(|_| scope.is_reported()).map(Box::new);
         let writing = Writing { notice, ..Writing::of(step.records) };
         self.history.conversation = conversation;
         self.write(|_| async move {
@@ -206,8 +210,10 @@ impl ThreadState {
         scope.ledger().forget_cancels(scope.run());
         let outcome = scope.ledger().outcome(&self.seat.id, scope.run(), &self.history.conversation);
         spans::ended(&scope.span(), &outcome.status, scope.traces_content());
-        for ticket in self.audience.tickets().into_iter().filter(|ticket| ticket.run() == *scope.run()) {
-            self.report(ticket, outcome.clone(), None);
+        let mut tickets = self.audience.tickets();
+        tickets.retain(|ticket| ticket.run() == *scope.run());
+        for (outcome, ticket) in std::iter::repeat_n(outcome, tickets.len()).zip(tickets) {
+            self.report(ticket, outcome, None);
         }
         Ok(())
     }
@@ -223,7 +229,7 @@ impl ThreadState {
         let Some(active) = self.active.as_mut().filter(|active| active.scope.run() == run) else { return Ok(()) };
         let (Some(_), Some((_, reason))) = (active.deadline.take(), active.scope.time_left()) else { return Ok(()) };
         if self.seat.shared.limits.last_answer {
-            active.deadline = Some(self.seat.shared.remind(&self.myself, GRACE, ThreadMessage::OutOfTime(run.clone())));
+            active.deadline = Some(Alarm::set(&self.myself, GRACE, ThreadMessage::OutOfTime(run.clone())));
         }
         let ending = active.halt.clone().unwrap_or_else(|| reason.into());
         self.halt(ending).await
@@ -242,7 +248,7 @@ impl ThreadState {
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
             Some((Report::Refused(_), _)) | None => {
                 spans::died(&owner.span, &cause, active.scope.traces_content());
-                return self.owner_died(cause).await;
+                return Box::pin(self.owner_died(cause)).await;
             }
         };
         (self.history.conversation, active.opening) = (conversation, None);
@@ -265,7 +271,7 @@ impl ThreadState {
             (Some(delay), None) => {
                 active.scope.emit(&active.post.source, [EventKind::AgentRestarted { cause }]);
                 active.backoff =
-                    Some(shared.remind(&self.myself, delay, ThreadMessage::Restart(active.scope.run().clone())));
+                    Some(Alarm::set(&self.myself, delay, ThreadMessage::Restart(active.scope.run().clone())));
                 return Ok(());
             }
         }

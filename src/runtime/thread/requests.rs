@@ -14,7 +14,7 @@ use crate::{Error, IfBusy, Status};
 impl ThreadState {
     /// An error is a fault of the store. A refusal is the ticket's outcome.
     pub(super) async fn serve(&mut self, ticket: &Arc<Ticket>) -> Result<(), Error> {
-        if let Err(error) = self.claim().await {
+        if let Err(error) = self.claim(ticket.opens_new_thread()).await {
             return self.serve_unclaimed(ticket, error).await;
         }
         match &ticket.wish {

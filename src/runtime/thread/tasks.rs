@@ -9,11 +9,11 @@ use tokio::sync::oneshot;
 
 use super::{ThreadMessage, ThreadState};
 use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
+use crate::runtime::alarm::Alarm;
 use crate::runtime::journal::{MAIN, Writing};
 use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
-use crate::runtime::shared::OwnedTask;
 use crate::state::Updates;
 use crate::telemetry::spans;
 use crate::turn::{
@@ -45,10 +45,10 @@ struct Work {
     /// Its latest actor, which may be dead.
     ward: Ward,
     restarts: Restarts,
-    backoff: Option<OwnedTask>,
+    backoff: Option<Alarm>,
     /// An order was sent to the actor, which may have paused before reading it.
     nudged: bool,
-    _alarm: OwnedTask,
+    _alarm: Alarm,
     _shift: Shift,
 }
 
@@ -148,7 +148,7 @@ impl ThreadState {
             let deadline = scope.time_left().filter(|(left, _)| *left < timeout);
             let (delay, ending) =
                 deadline.map_or((timeout, Ending::Failed(late)), |(left, reason)| (left, reason.into()));
-            let alarm = shared.remind(&self.myself, delay, ThreadMessage::StopTask(assignment.id.clone(), ending));
+            let alarm = Alarm::set(&self.myself, delay, ThreadMessage::StopTask(assignment.id.clone(), ending));
             let post = Post::task(scope, &assignment, child);
             let ward = self.spawn_task(&post, &assignment, 0).await?;
             let work = Work {
@@ -216,7 +216,7 @@ impl ThreadState {
                     return self.stop_task(&id, Ending::Failed(Error::Crashed { agent, cause })).await;
                 };
                 scope.emit(&work.post.source, [EventKind::AgentRestarted { cause }]);
-                work.backoff = Some(shared.remind(&self.myself, delay, ThreadMessage::RestartTask(id)));
+                work.backoff = Some(Alarm::set(&self.myself, delay, ThreadMessage::RestartTask(id)));
             }
         }
         Ok(())

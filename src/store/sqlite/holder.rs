@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -16,6 +17,8 @@ pub(super) struct Holder {
     folder: PathBuf,
     /// The epochs of this holder's standing claims.
     claims: Mutex<HashSet<u64>>,
+    /// Epochs that the store has set aside for this holder.
+    spare: Mutex<Range<u64>>,
     _lock: File,
 }
 
@@ -37,11 +40,19 @@ impl Holder {
         let id = new_id();
         let file = File::create_new(lock_file(&folder, &id))?;
         file.lock()?;
-        Ok(Self { id, folder, claims: Mutex::default(), _lock: file })
+        Ok(Self { id, folder, claims: Mutex::default(), spare: Mutex::default(), _lock: file })
     }
 
     pub(super) fn id(&self) -> &str {
         &self.id
+    }
+
+    pub(super) fn spare_epoch(&self) -> Option<u64> {
+        lock(&self.spare).next()
+    }
+
+    pub(super) fn set_aside(&self, epochs: Range<u64>) {
+        *lock(&self.spare) = epochs;
     }
 
     pub(super) fn remember(&self, epoch: u64) {

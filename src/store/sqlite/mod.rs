@@ -18,6 +18,8 @@ use worker::{Durability, Worker};
 use super::{Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus};
 use crate::StoreError;
 
+const SPARE_EPOCHS: u64 = 1 << 16;
+
 /// Keeps threads and long-term memory in one SQLite file. Its clones share their connections.
 ///
 /// Commits survive a power loss, and those that arrive together share one sync. Several processes may use the same
@@ -86,6 +88,20 @@ impl Store for Sqlite {
         self.0.writer.run(Durability::Unsynced, move |db| queries::claim(db, &thread, &holder)).await
     }
 
+    async fn claim_new(&self, _: &str) -> Result<Claim, StoreError> {
+        let Shared { holder, writer, .. } = &*self.0;
+        let epoch = match holder.spare_epoch() {
+            Some(epoch) => epoch,
+            None => {
+                let first = writer.run(Durability::Unsynced, |db| queries::take_epochs(db, SPARE_EPOCHS)).await?;
+                holder.set_aside(first + 1..first + SPARE_EPOCHS);
+                first
+            }
+        };
+        holder.remember(epoch);
+        Ok(Claim::new(epoch, None, ThreadStatus::Idle, Vec::new()))
+    }
+
     async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
         // Noted first, so that this process can claim the thread again even if the write fails.
         self.0.holder.forget(epoch);
@@ -93,8 +109,15 @@ impl Store for Sqlite {
         self.0.writer.run(Durability::Unsynced, move |db| queries::release(db, &thread, epoch, status)).await
     }
 
+    async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+        self.0.holder.forget(epoch);
+        let thread = thread.to_owned();
+        self.0.writer.run(Durability::Unhurried, move |db| queries::discard(db, &thread, epoch)).await
+    }
+
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
-        self.0.writer.run(Durability::Synced, move |db| queries::append(db, &batch)).await
+        let holder = self.0.holder.clone();
+        self.0.writer.run(Durability::Synced, move |db| queries::append(db, &batch, &holder)).await
     }
 
     async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {

@@ -58,10 +58,16 @@ fn unclaimed(db: &Connection, thread: &str, me: &Holder) -> Result<Option<Thread
     }
 }
 
+/// Gives the first of `count` new ones.
+pub(super) fn take_epochs(db: &Connection, count: u64) -> Result<u64, Fault> {
+    let latest: u64 = db.prepare_cached("SELECT latest FROM epochs")?.query_row([], |row| row.get(0))?;
+    db.prepare_cached("UPDATE epochs SET latest = latest + ?")?.execute([count])?;
+    Ok(latest + 1)
+}
+
 pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim, Fault> {
     let (previous, status) = unclaimed(db, thread, me)?.map(|row| (row.epoch, row.status)).unzip();
-    db.prepare_cached("UPDATE epochs SET latest = latest + 1")?.execute([])?;
-    let epoch = db.prepare_cached("SELECT latest FROM epochs")?.query_row([], |row| row.get(0))?;
+    let epoch = take_epochs(db, 1)?;
     db.prepare_cached(
         "INSERT INTO threads (id, epoch, holder) VALUES (?1, ?2, ?3)
          ON CONFLICT (id) DO UPDATE SET epoch = ?2, holder = ?3",
@@ -82,9 +88,16 @@ pub(super) fn release(db: &Connection, thread: &str, epoch: u64, status: Option<
     Ok(())
 }
 
-pub(super) fn append(db: &Connection, batch: &Batch) -> Result<(), Fault> {
-    let row = thread_row(db, &batch.thread)?.filter(|row| row.holder.is_some() && row.epoch == batch.epoch);
-    let ThreadRow { key, mut head, .. } =
+pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), Fault> {
+    let mut row = thread_row(db, &batch.thread)?;
+    // The claim on a new thread is stored with its first batch.
+    if row.is_none() && me.stands(me.id(), batch.epoch) {
+        db.prepare_cached("INSERT INTO threads (id, epoch, holder, status) VALUES (?, ?, ?, 'interrupted')")?
+            .execute(params![batch.thread, batch.epoch, me.id()])?;
+        row = thread_row(db, &batch.thread)?;
+    }
+    let row = row.filter(|row| row.holder.is_some() && row.epoch == batch.epoch);
+    let ThreadRow { key, mut head, status, .. } =
         row.ok_or_else(|| Fault::Refused(StoreError::Fenced(batch.thread.to_string())))?;
     let latest = db
         .prepare_cached("SELECT epoch, batch FROM entries WHERE thread = ? AND invocation = ? ORDER BY position DESC")?
@@ -92,16 +105,10 @@ pub(super) fn append(db: &Connection, batch: &Batch) -> Result<(), Fault> {
     if latest.optional()? == Some((batch.epoch, batch.id)) {
         return Ok(());
     }
+    let mut insert = db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)")?;
     for (invocation, body) in &batch.records {
         head += 1;
-        db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
-            key,
-            head,
-            invocation,
-            batch.epoch,
-            batch.id,
-            body
-        ])?;
+        insert.execute(params![key, head, invocation, batch.epoch, batch.id, body])?;
     }
     for (hash, body) in &batch.blobs {
         db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)")?.execute(params![
@@ -120,10 +127,12 @@ pub(super) fn append(db: &Connection, batch: &Batch) -> Result<(), Fault> {
         db.prepare_cached("UPDATE threads SET user = ?1 WHERE key = ?2 AND user IS NOT ?1")?
             .execute(params![user, key])?;
     }
-    db.prepare_cached(
-        "UPDATE threads SET head = ?, owner = coalesce(?, owner), status = 'interrupted', updated_us = ? WHERE key = ?",
-    )?
-    .execute(params![head, batch.owner, microseconds(SystemTime::now()), key])?;
+    // Setting it to what it is would still write a page of its index.
+    if status != ThreadStatus::Interrupted {
+        db.prepare_cached("UPDATE threads SET status = 'interrupted' WHERE key = ?")?.execute([key])?;
+    }
+    db.prepare_cached("UPDATE threads SET head = ?, owner = coalesce(?, owner), updated_us = ? WHERE key = ?")?
+        .execute(params![head, batch.owner, microseconds(SystemTime::now()), key])?;
     Ok(())
 }
 
@@ -195,10 +204,21 @@ pub(super) fn delete(
     me: &Holder,
 ) -> Result<bool, Fault> {
     let row = unclaimed(db, thread, me)?;
-    if let Some(ThreadRow { key, updated_us, .. }) = row {
-        if unchanged_since.is_some_and(|since| updated_us > microseconds(since)) {
-            return Ok(false);
-        }
+    match row.as_ref().zip(unchanged_since) {
+        Some((row, since)) if row.updated_us > microseconds(since) => Ok(false),
+        _ => erase(db, thread, row),
+    }
+}
+
+pub(super) fn discard(db: &Connection, thread: &str, epoch: u64) -> Result<(), Fault> {
+    match thread_row(db, thread)? {
+        Some(row) if row.epoch == epoch => erase(db, thread, Some(row)).map(drop),
+        _ => Ok(()),
+    }
+}
+
+fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, Fault> {
+    if let Some(ThreadRow { key, .. }) = row {
         db.prepare_cached("DELETE FROM entries WHERE thread = ?")?.execute([key])?;
         db.prepare_cached("DELETE FROM blobs WHERE thread = ?")?.execute([key])?;
         db.prepare_cached("DELETE FROM threads WHERE key = ?")?.execute([key])?;

@@ -1,6 +1,7 @@
 //! A connection on a thread of its own, which commits the writes that arrive together in one transaction.
 
 use std::sync::mpsc;
+use std::time::Duration;
 
 use rusqlite::Connection;
 use tokio::sync::oneshot;
@@ -10,10 +11,13 @@ use crate::StoreError;
 
 /// Keeps a transaction short, so that another process gets the write lock in time.
 const MAX_GROUP: usize = 2048;
+const UNHURRIED: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Durability {
     ReadOnly,
+    /// Unsynced, and waits a moment for another write to share its transaction.
+    Unhurried,
     /// Survives the process, but reaches the disk only with the next synced commit.
     Unsynced,
     Synced,
@@ -79,7 +83,9 @@ fn serve(db: &Connection, jobs: &mpsc::Receiver<Box<dyn Job>>) {
     let mut synchronous = None;
     while let Ok(first) = jobs.recv() {
         let others = if first.durability() == Durability::ReadOnly { 0 } else { MAX_GROUP };
-        let mut group: Vec<_> = std::iter::once(first).chain(jobs.try_iter().take(others)).collect();
+        let company =
+            (first.durability() == Durability::Unhurried).then(|| jobs.recv_timeout(UNHURRIED).ok()).flatten();
+        let mut group: Vec<_> = std::iter::once(first).chain(company).chain(jobs.try_iter().take(others)).collect();
         let committed = commit(db, &mut group, &mut synchronous);
         // One job's fault is not its neighbours', so each gets a transaction of its own.
         let retry_alone = group.len() > 1 && matches!(committed, Err(StoreError::Failed(_) | StoreError::Damaged(_)));
