@@ -39,7 +39,7 @@ impl Model for Script {
             match &self.wait {
                 Wait::Nothing => {}
                 Wait::Time(time) => tokio::time::sleep(*time).await,
-                Wait::Others(all) => drop(all.wait().await),
+                Wait::Others(all) => _ = all.wait().await,
                 Wait::ForEver(calls) => {
                     calls.send(Instant::now()).ok();
                     std::future::pending().await

@@ -58,7 +58,7 @@ def measure(options: argparse.Namespace) -> Iterator[Record]:
     probes = {name: run_once(PEERS[name], WORKLOADS["w1"], 20, options) for name in options.peers}
     for key in options.workloads:
         workload = WORKLOADS[key]
-        names = [name for name in options.peers if PEERS[name].streams or not workload.stream]
+        names = [name for name in options.peers if key not in PEERS[name].skips]
         for _ in range(options.repeat):
             for name in list(names):
                 record = probes[name]
@@ -91,7 +91,9 @@ def main() -> None:
     with (options.out / "records.jsonl").open("w") as saved:
         for record in measure(options):
             print(json.dumps(record), file=saved, flush=True)
-            print(record["workload"], record["peer"], record.get("error", ""), record.get("stderr", ""), file=sys.stderr)
+            print(
+                record["workload"], record["peer"], record.get("error", ""), record.get("stderr", ""), file=sys.stderr
+            )
             records.append(record)
     print(report.table(records))
     report.draw(records, options.out / "chart.png")

@@ -47,6 +47,7 @@ def label(ratio: float | str) -> str:
 def contents(records: list[Record]) -> tuple[list[str], list[Column]]:
     workloads = {record["workload"] for record in records}
     peers = list(dict.fromkeys(record["peer"] for record in records))
+    peers.sort(key=lambda peer: (peer != "floor", not peer.startswith("greenroom")))
     return peers, [column for column in COLUMNS if column.workload in workloads]
 
 

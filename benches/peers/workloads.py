@@ -26,7 +26,7 @@ class Workload(NamedTuple):
 
 class Peer(NamedTuple):
     command: list[str | Path]
-    streams: bool = False
+    skips: tuple[str, ...] = ("w1-stream",)
     durable: bool = False  # it is given a new file as its `--store`
 
 
@@ -37,12 +37,15 @@ WORKLOADS = {
     "w3": Workload(3, 200, 1000, 1000, 10000, cpu_budget_s=20),
 }
 PEERS = {
-    "floor": Peer([BIN / "floor"], streams=True),
-    "greenroom": Peer([GREENROOM], streams=True),
-    "greenroom-sqlite": Peer([GREENROOM], streams=True, durable=True),
-    "rig": Peer([BIN / "rig"], streams=True),
+    "floor": Peer([BIN / "floor"], skips=()),
+    "greenroom": Peer([GREENROOM], skips=()),
+    "greenroom-sqlite": Peer([GREENROOM], skips=(), durable=True),
+    "rig": Peer([BIN / "rig"], skips=()),
     "autoagents": Peer([BIN / "autoagents"]),
 } | {
     name: Peer([sys.executable, HERE / "python" / f"{name.replace('-', '_')}_peer.py"])
     for name in ("langchain", "openai-agents", "pydantic-ai", "ag2")
 }
+# The database's own CPU time is not counted, so the workloads that measure CPU would flatter this peer.
+if address := os.environ.get("PEERS_POSTGRES"):
+    PEERS["greenroom-postgres"] = Peer([GREENROOM, "--store", address], skips=("w1", "w1-stream"))

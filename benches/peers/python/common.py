@@ -76,4 +76,11 @@ async def _measure(args: argparse.Namespace, build: Build) -> dict[str, float | 
     p50, p99 = (millis[len(millis) * p // 100] if millis else None for p in (50, 99))
     # VmHWM, because ru_maxrss carries the parent's size over exec.
     rss_kb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return dict(runs=len(millis), wall_s=wall, cpu_s=cpu, p50_ms=p50, p99_ms=p99, peak_rss_mb=rss_kb / 1024)
+    return {
+        "runs": len(millis),
+        "wall_s": wall,
+        "cpu_s": cpu,
+        "p50_ms": p50,
+        "p99_ms": p99,
+        "peak_rss_mb": rss_kb / 1024,
+    }

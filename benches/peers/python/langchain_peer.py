@@ -16,7 +16,11 @@ async def invoke(agent: Any, text: str) -> str:
 
 def build(url: str, http: common.Http, tool_names: list[str]) -> common.Run:
     model = ChatOpenAI(
-        model=common.MODEL, base_url=url, api_key=SecretStr(common.API_KEY), http_async_client=http, use_responses_api=False
+        model=common.MODEL,
+        base_url=url,
+        api_key=SecretStr(common.API_KEY),
+        http_async_client=http,
+        use_responses_api=False,
     )
 
     def expert_tool(name: str) -> BaseTool:

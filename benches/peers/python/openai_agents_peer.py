@@ -13,7 +13,7 @@ def build(url: str, http: common.Http, tool_names: list[str]) -> common.Run:
         Agent(name=name, instructions=common.EXPERT_PROMPT, model=model).as_tool(name, common.TOOL_DESCRIPTION)
         for name in tool_names
     ]
-    coordinator = Agent(name="coordinator", instructions=common.COORDINATOR_PROMPT, model=model, tools=tools)
+    coordinator = Agent(name="coordinator", instructions=common.COORDINATOR_PROMPT, model=model, tools=[*tools])
 
     async def run() -> object:
         return (await Runner.run(coordinator, common.TASK)).final_output

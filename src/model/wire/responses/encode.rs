@@ -75,7 +75,7 @@ fn assistant<'a>(mut said: Vec<Said<'a>>, input: &mut Vec<Draft<'a>>) -> bool {
 
 fn result(mut result: Returned<'_>) -> Draft<'_> {
     let text = Some(result.flagged_text()).filter(|text| !text.is_empty() || result.files.is_empty());
-    let parts = text.map(|text| Part::Text(text)).into_iter().chain(result.files.into_iter().map(Part::File));
+    let parts = text.map(Part::Text).into_iter().chain(result.files.into_iter().map(Part::File));
     draft!("type": "function_call_output", "call_id": result.id, "output": content(parts.collect()))
 }
 
