@@ -22,6 +22,7 @@
 //! | feature | adds |
 //! | --- | --- |
 //! | `sqlite` (default) | the SQLite store |
+//! | `postgres` | the PostgreSQL store, for many machines |
 //! | `mcp` | the MCP client |
 //! | `otel` | `traceparent`, and export over OTLP |
 //! | `server` | the HTTP server and its console |
@@ -88,6 +89,7 @@ pub use store::Store;
 #[doc = include_str!("../docs/runs.md")]
 #[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/durability.md")]
+#[doc = include_str!("../docs/deployment.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/server.md")]
 #[doc = include_str!("../docs/tracing.md")]

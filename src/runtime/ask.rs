@@ -32,6 +32,8 @@ pub struct Ask {
     output: Option<Schema>,
     throwaway: bool,
     key: Option<String>,
+    enqueued: bool,
+    own_only: bool,
     purpose: Purpose,
 }
 
@@ -62,6 +64,8 @@ impl Ask {
             output: None,
             throwaway,
             key: None,
+            enqueued: false,
+            own_only: false,
             purpose: Purpose::Turn(IfBusy::Queue),
         }
     }
@@ -81,6 +85,12 @@ impl Ask {
     #[cfg(feature = "server")]
     pub(crate) fn earlier(self, earlier: Vec<Message>) -> Self {
         Self { earlier, ..self }
+    }
+
+    /// Has it turned away if another user's run turns out to have begun the thread, as one on another node may have.
+    #[cfg(feature = "server")]
+    pub(crate) fn own_only(self, own_only: bool) -> Self {
+        Self { own_only, ..self }
     }
 
     /// Adds an image or a PDF to the prompt. A model's subagents do not see it.
@@ -122,6 +132,12 @@ impl Ask {
         self.send(true)
     }
 
+    /// Stores it, and gives the run's id to [attach](Thread::attach) by. On PostgreSQL it runs on whichever node has room,
+    /// and on any other store here.
+    pub async fn enqueue(self) -> Result<String, Error> {
+        Ok(Self { enqueued: self.thread.is_clustered(), ..self }.send(false).accepted().await?.into())
+    }
+
     /// Sends it now, and its result to one of the host's actors, which need not wait in a handler.
     pub fn reply_to<M: ractor::Message>(
         self,
@@ -144,7 +160,21 @@ impl Ask {
     }
 
     fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, prompt, attachments, earlier, agent, user, context, output, throwaway, key, purpose } = self;
+        let Self {
+            thread,
+            prompt,
+            attachments,
+            earlier,
+            agent,
+            user,
+            context,
+            output,
+            throwaway,
+            key,
+            purpose,
+            enqueued,
+            own_only,
+        } = self;
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
         }
@@ -169,6 +199,8 @@ impl Ask {
             origin: Origin { user, context, output, throwaway, reported: thread.is_reported(), agent, trace: None },
             purpose,
             keyed: key.is_some(),
+            enqueued,
+            own_only,
         })
     }
 }

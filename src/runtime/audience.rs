@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use tracing::Span;
 
 use super::ticket::Ticket;
+use crate::Event;
 use crate::turn::Id;
 use crate::util::lock;
-use crate::{Event, EventKind};
 
 #[derive(Default)]
 pub(super) struct Audience(Mutex<Vec<Arc<Ticket>>>);
@@ -16,7 +16,7 @@ impl Audience {
     /// Sends the events of the ticket's run to it from now on, and those of all background tasks.
     pub(super) fn admit(&self, ticket: Arc<Ticket>) {
         let mut tickets = lock(&self.0);
-        ticket.feed.push(Event::new(EventKind::RunStarted, ticket.thread.clone(), ticket.run(), None));
+        ticket.announce();
         tickets.push(ticket);
     }
 

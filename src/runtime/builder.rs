@@ -139,6 +139,8 @@ impl RuntimeBuilder {
             registry: Registry::default(),
             notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),
+            couriers: permits(limits.runs),
+            role: Default::default(),
             limits,
             tasks: TaskTracker::new(),
             tokio: tokio::runtime::Handle::try_current().map_err(no_tokio)?,

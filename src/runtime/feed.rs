@@ -45,6 +45,10 @@ impl Feed {
         lock(&self.0).unread.is_some()
     }
 
+    pub(super) fn is_accepted(&self) -> bool {
+        lock(&self.0).accepted.is_some()
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         lock(&self.0).outcome.is_some()
     }

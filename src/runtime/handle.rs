@@ -47,7 +47,7 @@ impl Thread {
     }
 
     /// A message to the thread's owner. It queues behind a turn at work, and takes the place of one that was
-    /// interrupted or waits for approval.
+    /// interrupted or waits for approval. On PostgreSQL an interrupted one is carried on first.
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         Ask::new(self.clone(), prompt.into(), false)
     }
@@ -118,6 +118,10 @@ impl Thread {
         self.shared().notifier.is_some()
     }
 
+    pub(crate) fn is_clustered(&self) -> bool {
+        self.shared().store.cluster().is_some()
+    }
+
     fn shared(&self) -> &Shared {
         &self.runtime.0.shared
     }
@@ -127,11 +131,13 @@ impl Thread {
         let limits = &self.shared().limits;
         let feed = Feed::new(listening.then_some(limits.event_bytes));
         let ticket = |wish| Ticket::new(self.id.clone(), run.clone(), wish, feed.clone(), self.until_idle);
+        let is_enqueued = matches!(wish, Ok(Wish::Say { enqueued: true, .. }));
+        let room = if is_enqueued { &self.shared().couriers } else { &self.shared().admissions };
         // A cancel frees room, so it needs none.
         let admit = |wish| match wish {
             Wish::CancelRun(_) | Wish::CancelId(_) | Wish::CancelAll => Ok((wish, None)),
             Wish::Say { purpose: Purpose::Turn(_), .. } if !self.runtime.is_ready() => Err(Error::ShutDown),
-            _ => match self.shared().admissions.clone().try_acquire_owned() {
+            _ => match room.clone().try_acquire_owned() {
                 Ok(permit) => Ok((wish, Some(permit))),
                 Err(_) => Err(Error::Overloaded { limit: limits.runs }),
             },

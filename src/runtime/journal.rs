@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 
 use crate::agent::Blob;
 use crate::store::{self, Batch};
-use crate::turn::{Envelope, Id, Letter, Mail, Notice, Record};
+use crate::turn::{Envelope, Id, Letter, Mail, Notice, Record, is_within};
 use crate::util::{lock, milliseconds, panic_text};
 use crate::{Store, StoreError};
 
@@ -30,6 +30,15 @@ pub(super) struct Journal {
     stored: Mutex<HashSet<Arc<str>>>,
     /// The mail in the inbox. Agents look here before they think, so it needs no route to them.
     mail: Mutex<IndexMap<Id, Mail>>,
+    /// Kept only if the thread could be handed to another node.
+    tools: Option<Mutex<Tools>>,
+}
+
+#[derive(Default)]
+struct Tools {
+    /// The calls whose starts were sent under this claim, and whose ends are not committed.
+    running: HashSet<Id>,
+    sealed: bool,
 }
 
 /// What one commit holds.
@@ -50,7 +59,32 @@ impl Writing {
 
 impl Journal {
     pub(super) fn new(store: Arc<dyn Store>, thread: Arc<str>, epoch: u64) -> Self {
-        Self { store, thread, epoch, batches: AtomicU64::new(1), stored: Mutex::default(), mail: Mutex::default() }
+        let (batches, tools) = (AtomicU64::new(1), store.cluster().map(|_| Mutex::default()));
+        Self { store, thread, epoch, batches, stored: Mutex::default(), mail: Mutex::default(), tools }
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Unless a tool is at work, keeps any from starting, and says so.
+    pub(super) fn seal(&self) -> bool {
+        self.tools.as_ref().map(lock).is_some_and(|mut tools| {
+            tools.sealed = tools.running.is_empty();
+            tools.sealed
+        })
+    }
+
+    fn start_tools(&self, records: &[Record]) -> Result<(), StoreError> {
+        let Some(mut tools) = self.tools.as_ref().map(lock) else { return Ok(()) };
+        for record in records {
+            match record {
+                Record::CallStarted { .. } if tools.sealed => return Err(StoreError::Fenced(self.thread.to_string())),
+                Record::CallStarted { call } => drop(tools.running.insert(call.clone())),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Commits records to the log of one invocation, and gives them back as they were stored.
@@ -62,6 +96,7 @@ impl Journal {
     ) -> Result<Vec<Envelope>, StoreError> {
         let (at, worked) = (milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()), milliseconds(worked));
         let Writing { records, blobs, notice, mut discarded } = writing;
+        self.start_tools(&records)?;
         discarded.extend(records.iter().filter_map(Record::consumes).cloned());
         let envelopes: Vec<_> = records.into_iter().map(|record| Envelope { at, worked, record }).collect();
         let notice = notice.map(|notice| Ok(store::Letter::new(notice.id.clone(), notice.encode()?)));
@@ -72,6 +107,11 @@ impl Journal {
             ..self.batch(log, envelopes.iter().map(|envelope| (log, envelope)), blobs)?
         })
         .await?;
+        if let Some(mut tools) = self.tools.as_ref().map(lock) {
+            for id in envelopes.iter().filter_map(|envelope| envelope.record.closes()) {
+                tools.running.retain(|call| !is_within(call, id));
+            }
+        }
         Ok(envelopes)
     }
 

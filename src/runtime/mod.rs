@@ -19,6 +19,7 @@ mod feed;
 mod handle;
 mod journal;
 mod life;
+mod lookout;
 mod notifier;
 mod registry;
 mod replay;
@@ -40,6 +41,7 @@ pub use builder::RuntimeBuilder;
 pub use handle::Thread;
 pub(crate) use journal::MAIN;
 use life::Ended;
+use lookout::Role;
 use ractor::{ActorCell, ActorRef, ActorStatus};
 pub use registry::{Activity, LiveActor};
 use root::RootMessage;
@@ -97,7 +99,19 @@ impl Runtime {
 
     /// Carries on the work that a dead or stopped runtime left, as a service would when it starts. Work that keeps
     /// crashing is parked instead. The runs go on if they are dropped.
+    ///
+    /// On PostgreSQL this gives the first few, and from then on the runtime takes its share of what dead nodes leave
+    /// and of what is [enqueued](Ask::enqueue).
     pub async fn resume_interrupted(&self) -> Result<Vec<Run>, Error> {
+        let shared = &self.0.shared;
+        if let Some(cluster) = shared.store.cluster() {
+            let room = shared.admissions.available_permits().min(lookout::THREADS_AT_ONCE);
+            let offered = journal::patiently(|| cluster.offer(room)).await?;
+            let adopt = |thread| self.thread(thread).until_idle().submit(None, Ok(ticket::Wish::Adopt), true);
+            let runs = offered.iter().map(adopt).collect();
+            shared.role.send_modify(|role| *role = if *role == Role::Visitor { Role::Taker } else { *role });
+            return Ok(runs);
+        }
         let interrupted = self.threads().all(Filter::default().status(ThreadStatus::Interrupted)).await?;
         Ok(interrupted
             .iter()
@@ -147,9 +161,11 @@ impl Runtime {
     /// Refuses new runs, gives the work at hand until `deadline` to end or to pause, and then
     /// [shuts down](Self::shutdown). Says whether all of it did.
     ///
-    /// [`resume_interrupted`](Self::resume_interrupted) carries the rest on at the next start.
+    /// [`resume_interrupted`](Self::resume_interrupted) carries the rest on at the next start. On PostgreSQL, if another
+    /// node takes work, each thread is handed over as soon as none of its tools is at work, and its callers follow it.
     pub async fn drain(&self, deadline: Duration) -> bool {
         self.0.draining.store(true, Ordering::Relaxed);
+        self.0.shared.role.send_replace(Role::Draining);
         self.0.root.cast(RootMessage::Drain).ok();
         let is_drained = tokio::time::timeout(deadline, self.0.ended.clone().wait()).await.is_ok();
         self.shutdown().await;

@@ -11,6 +11,7 @@ use super::alarm::Alarm;
 use super::connections::Connections;
 use super::feed::Feed;
 use super::life::{Ended, Life};
+use super::lookout::look_out;
 use super::restart::{Departure, Restarts};
 use super::shared::{OwnedTask, Shared};
 use super::thread::{self, Seat, ThreadMessage, ThreadState};
@@ -32,6 +33,8 @@ pub(super) enum RootMessage {
     /// The connection on this line is to be opened.
     Reconnect(usize),
     Sweep,
+    /// Another node may have changed this thread, or any.
+    Ring(Option<Arc<str>>),
     /// Stop when nothing is at work any more.
     Drain,
     ShutDown,
@@ -65,6 +68,7 @@ struct RootState {
     draining: bool,
     closing: bool,
     _notices: Option<OwnedTask>,
+    lookout: Option<OwnedTask>,
 }
 
 /// All that outlives a thread's actor.
@@ -98,6 +102,7 @@ pub(super) async fn spawn(
         draining: false,
         closing: false,
         _notices,
+        lookout: None,
     };
     let root = Root { state: state.into(), life };
     let (root, _) = match supervisor {
@@ -115,6 +120,8 @@ impl Actor for Root {
 
     async fn pre_start(&self, myself: ActorRef<RootMessage>, lines: usize) -> Result<(), ActorProcessingErr> {
         (0..lines).for_each(|line| drop(myself.cast(RootMessage::Reconnect(line))));
+        let RootState { shared, lookout, .. } = &mut *self.state.lock().await;
+        *lookout = shared.store.cluster().map(|_| OwnedTask::new(shared.detach(look_out(shared.clone(), myself))));
         Ok(())
     }
 
@@ -142,9 +149,11 @@ impl Actor for Root {
             }
             RootMessage::Reconnect(line) => state.connections.open(&state.shared, myself.get_cell(), line).await?,
             RootMessage::Sweep => state.sweep = None,
+            RootMessage::Ring(Some(id)) => state.threads.get(&id).into_iter().for_each(Slot::ring),
+            RootMessage::Ring(None) => state.threads.values().for_each(Slot::ring),
             RootMessage::Drain => state.draining = true,
             RootMessage::ShutDown => {
-                state.closing = true;
+                (state.closing, state.lookout) = (true, None);
                 state.threads.values_mut().for_each(Slot::shut_down);
             }
         }
@@ -257,6 +266,12 @@ impl Slot {
             self.tickets.retain(|ticket| !ticket.feed.is_finished());
         }
         self.tickets.push(ticket);
+    }
+
+    fn ring(&self) {
+        if let (Some((actor, _)), false) = (&self.actor, self.tickets.is_empty() && lock(&self.running).is_none()) {
+            actor.cast(ThreadMessage::Ring(Instant::now())).ok();
+        }
     }
 
     fn dismiss(&mut self) {

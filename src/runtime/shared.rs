@@ -6,10 +6,11 @@ use std::task::{Context, Poll, Waker};
 use futures::FutureExt;
 use futures::future::{self, Either};
 use ractor::{ActorRef, Message};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinError, JoinHandle};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use super::lookout::Role;
 use super::notifier::Notifier;
 use super::registry::Registry;
 use crate::agent::{Facilities, Roster};
@@ -25,6 +26,9 @@ pub(super) struct Shared {
     pub(super) notifier: Option<Notifier>,
     /// One permit for each admitted run.
     pub(super) admissions: Arc<Semaphore>,
+    /// One permit for each ask on its way to the queue of all nodes, which needs no room on this one.
+    pub(super) couriers: Arc<Semaphore>,
+    pub(super) role: watch::Sender<Role>,
     pub(super) tasks: TaskTracker,
     pub(super) tokio: tokio::runtime::Handle,
 }

@@ -10,7 +10,7 @@ use super::feed::Feed;
 use crate::telemetry::{link, spans};
 use crate::turn::{Id, Order, Origin};
 use crate::util::{lock, trace_id};
-use crate::{Attachment, Error, IfBusy, Message, Outcome, Status};
+use crate::{Attachment, Error, Event, EventKind, IfBusy, Message, Outcome, Status};
 
 pub(super) struct Ticket {
     pub(super) thread: Arc<str>,
@@ -21,6 +21,7 @@ pub(super) struct Ticket {
     /// Whether its outcome waits until nothing is at work on the thread.
     pub(super) until_idle: bool,
     served: AtomicBool,
+    announced: AtomicBool,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// For a new turn the span of its run, and otherwise the one that its caller was in, until work begins under it.
     span: Mutex<Span>,
@@ -34,6 +35,9 @@ pub(super) enum Wish {
         origin: Origin,
         purpose: Purpose,
         keyed: bool,
+        /// Left to whichever node has room.
+        enqueued: bool,
+        own_only: bool,
     },
     /// Follows a run, and carries it on unless it is parked.
     Attach,
@@ -41,6 +45,8 @@ pub(super) enum Wish {
     Resume,
     /// The same, after the thread's own actor died, which the restart policy counts.
     Recover,
+    /// Carries on a thread that this node was offered, unless another has claimed it.
+    Adopt,
     Order(Id, Order),
     /// Cancels the run of another ticket.
     CancelRun(Arc<Feed>),
@@ -67,6 +73,7 @@ impl Ticket {
             feed,
             until_idle,
             served: false.into(),
+            announced: false.into(),
             permit: Mutex::default(),
             span: Span::none().into(),
         })
@@ -78,7 +85,39 @@ impl Ticket {
 
     /// Notes that it is being served, and says whether the store is sure to have nothing on its thread.
     pub(super) fn opens_new_thread(&self) -> bool {
-        !self.served.swap(true, Ordering::Relaxed) && matches!(&self.wish, Wish::Say { origin, .. } if origin.throwaway)
+        !self.served.swap(true, Ordering::Relaxed) && self.is_throwaway()
+    }
+
+    pub(super) fn is_throwaway(&self) -> bool {
+        matches!(&self.wish, Wish::Say { origin, .. } if origin.throwaway)
+    }
+
+    pub(super) fn is_enqueued(&self) -> bool {
+        matches!(self.wish, Wish::Say { enqueued: true, .. })
+    }
+
+    /// Whether its request is stored, and someone waits for what another node might make of it.
+    pub(super) fn may_follow(&self) -> bool {
+        let is_durable = match self.wish {
+            Wish::Say { .. } | Wish::Attach | Wish::Resume | Wish::Order(_, Order::Decide(_)) => true,
+            Wish::Adopt => self.feed.is_listening(),
+            _ => false,
+        };
+        is_durable && self.feed.is_accepted()
+    }
+
+    /// Sends the first event of its run, once.
+    pub(super) fn announce(&self) {
+        if !self.announced.swap(true, Ordering::Relaxed) {
+            self.feed.push(Event::new(EventKind::RunStarted, self.thread.clone(), self.run(), None));
+        }
+    }
+
+    /// A caller who waited for tasks as well is not done while one of them waits for a person.
+    pub(super) fn wait_for_tasks(&self, outcome: &mut Outcome, waited_for_one: bool) {
+        if outcome.status == Status::Answered && !outcome.approvals.is_empty() && (self.until_idle || waited_for_one) {
+            outcome.status = Status::Waiting;
+        }
     }
 
     pub(super) fn span(&self) -> Span {

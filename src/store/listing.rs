@@ -71,6 +71,12 @@ impl ThreadInfo {
 }
 
 impl ThreadStatus {
+    /// One that is not known counts as work that someone should look at.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn stored(name: &str) -> Self {
+        name.parse().unwrap_or(Self::Interrupted)
+    }
+
     /// Its name, as it serializes.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -1,8 +1,11 @@
 //! Where threads and long-term memory are kept: the [`Store`] trait and the stores that come with greenroom.
 
+mod cluster;
 mod items;
 mod listing;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -10,9 +13,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+pub(crate) use cluster::{Cluster, Sender, Signal};
 pub use items::{Item, ItemStore, Vector};
 pub use listing::{Filter, ThreadInfo, ThreadStatus};
 pub use memory::Memory;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
 
@@ -86,6 +92,11 @@ pub trait Store: Send + Sync + 'static {
     fn items(&self) -> Option<&dyn ItemStore> {
         None
     }
+
+    #[doc(hidden)]
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
+    }
 }
 
 /// The right to append to a thread.
@@ -117,7 +128,7 @@ pub struct Batch {
     pub thread: Arc<str>,
     /// The epoch of the claim that it is made under.
     pub epoch: u64,
-    /// Unique among the batches of that epoch.
+    /// Unique among the batches of that epoch, and greater than that of the invocation's last.
     pub id: u64,
     /// Who commits. Unless the batch has no records, one of them has this invocation.
     pub invocation: Arc<str>,

@@ -66,20 +66,16 @@ impl Ledger {
 
     /// Tracks approvals, which exist only once committed.
     pub(crate) fn committed(&mut self, Envelope { at, record, .. }: &Envelope) {
+        if let Some(id) = record.closes() {
+            self.approvals.retain(|call, _| !is_within(call, id));
+            self.cancels.retain(|call| !is_within(call, id));
+        }
         match record {
             Record::ApprovalRequested { call, .. } => {
                 let pending = |approval| (call.clone(), Pending { approval, since: *at, decision: None });
                 self.approvals.extend(record.approval().map(pending));
             }
             Record::Decided { call, .. } => drop(self.approvals.shift_remove(call)),
-            Record::CallFinished { call: id, .. }
-            | Record::StepFinished { step: id, .. }
-            | Record::StepDropped { step: id }
-            | Record::Abandoned { id, .. }
-            | Record::Ended { id, .. } => {
-                self.approvals.retain(|call, _| !is_within(call, id));
-                self.cancels.retain(|call| !is_within(call, id));
-            }
             // Only those of background tasks outlast the owner.
             Record::Transferred { .. } => self.approvals.retain(|call, _| !is_within(call, run_of(call))),
             _ => {}

@@ -315,6 +315,9 @@ pub(crate) enum Letter {
     Ask(Question),
     Decision(Decision),
     Mail(Mail),
+    /// From a node that does not hold the thread: these runs, with their tasks.
+    Cancel(Vec<Id>),
+    CancelCall(Id),
 }
 
 /// Something for an agent to read before its next model call.
@@ -345,6 +348,9 @@ pub(crate) struct Question {
     pub(crate) expenses: Vec<Expense>,
     /// Whether the run before it is to be cut short.
     pub(crate) replaces: bool,
+    /// Whether it is turned away from a thread that another user has asked on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) own_only: bool,
 }
 
 impl Record {
@@ -361,6 +367,18 @@ impl Record {
                 new.flat_map(Message::attachments).collect()
             }
             _ => Vec::new(),
+        }
+    }
+
+    /// The call, step or run that it ends, with all that lies within.
+    pub(crate) fn closes(&self) -> Option<&Id> {
+        match self {
+            Self::CallFinished { call: id, .. }
+            | Self::StepFinished { step: id, .. }
+            | Self::StepDropped { step: id }
+            | Self::Abandoned { id, .. }
+            | Self::Ended { id, .. } => Some(id),
+            _ => None,
         }
     }
 

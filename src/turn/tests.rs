@@ -109,6 +109,7 @@ impl Driver {
             updates: Default::default(),
             expenses: Vec::new(),
             replaces: false,
+            own_only: false,
         };
         let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
         self.machine = Machine::new(conversation, Some(crate::Source::owner("a", "r".into()).into()));

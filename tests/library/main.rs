@@ -16,6 +16,8 @@ mod limits;
 mod mcp;
 mod memory;
 mod middleware;
+#[cfg(all(feature = "postgres", unix))]
+mod nodes;
 mod pii;
 mod providers;
 #[cfg(feature = "mcp")]

@@ -12,10 +12,14 @@ use crate::agent::{Backstage, Plan};
 use crate::middleware::{Halt, Stack};
 use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
-use crate::runtime::ticket::Purpose;
+use crate::runtime::ticket::{Purpose, Ticket, Wish};
+use crate::store::Sender;
 use crate::turn::{Ending, Expense, Id, Letter, Mail, Question, is_owner};
 use crate::util::panic_text;
-use crate::{Approval, Block, Context, Error, State, Status};
+use crate::{Approval, Block, Context, Error, IfBusy, State, Status};
+
+pub(super) const OPERATOR_FIRST: &str =
+    "an operator has yet to decide on this thread's last run; the message was not taken";
 
 #[derive(Default)]
 pub(super) struct Door {
@@ -34,10 +38,6 @@ pub(in crate::runtime) struct Screened {
 impl Door {
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
-    }
-
-    pub(super) fn push(&mut self, turn: Turn, purpose: Purpose) {
-        self.waiting.push_back((turn, purpose));
     }
 
     pub(super) fn turns(&self) -> impl Iterator<Item = &Turn> {
@@ -62,6 +62,27 @@ impl Door {
 }
 
 impl ThreadState {
+    pub(super) fn knock(&mut self, ticket: &Arc<Ticket>) {
+        let Wish::Say { prompt, attachments, earlier, origin, purpose, own_only, .. } = &ticket.wish else { return };
+        let question = Question {
+            prompt: prompt.clone(),
+            attachments: attachments.clone(),
+            earlier: earlier.clone(),
+            origin: origin.clone(),
+            updates: Default::default(),
+            expenses: Vec::new(),
+            replaces: matches!(purpose, Purpose::Turn(IfBusy::Replace)) && !own_only,
+            own_only: *own_only,
+        };
+        let run = ticket.run();
+        match self.door.waiting.iter_mut().find(|(turn, _)| turn.run == run) {
+            Some((turn, _)) => turn.tickets.push(ticket.clone()),
+            None => {
+                self.door.waiting.push_back((Turn { run, question, tickets: vec![ticket.clone()] }, purpose.clone()))
+            }
+        }
+    }
+
     /// Lets messages in until one has to wait for middleware.
     pub(super) async fn open_door(&mut self) -> Result<(), Error> {
         while let (None, Some((turn, purpose))) = (&self.door.screening, self.door.waiting.front()) {
@@ -83,7 +104,7 @@ impl ThreadState {
 
     /// The agent that has the conversation now, and the state as it was given it.
     pub(super) fn listener(&self) -> (Arc<Plan>, State) {
-        let conversation = &self.history.conversation;
+        let conversation = self.guest.as_ref().map_or(&self.history.conversation, |guest| guest.view.conversation());
         let at_rest = || (self.seat.shared.roster.owner(conversation.owner()).clone(), conversation.state().clone());
         self.active.as_ref().map_or_else(at_rest, |active| (active.post.plan.clone(), active.state.clone()))
     }
@@ -95,7 +116,13 @@ impl ThreadState {
             approval.path.truncate(approval.path.len().saturating_sub(levels));
             Some(approval.path)
         };
-        self.seat.shared.registry.path_of(invocation).or_else(|| self.approvals().into_iter().find_map(above))
+        let elsewhere = || self.guest.as_ref()?.view.journal.path_of(invocation);
+        self.seat
+            .shared
+            .registry
+            .path_of(invocation)
+            .or_else(elsewhere)
+            .or_else(|| self.approvals().into_iter().find_map(above))
     }
 
     fn screen(&self, path: &[String], state: State, turn: &Turn) -> OwnedTask {
@@ -146,6 +173,7 @@ impl ThreadState {
     async fn let_in(&mut self) -> Result<(), Error> {
         let Some((turn, purpose)) = self.door.waiting.front() else { return Ok(()) };
         match purpose.clone() {
+            Purpose::Turn(_) if self.hold.is_none() => Box::pin(self.send_turn(turn.run.clone())).await,
             Purpose::Turn(_) => self.let_turn_in(turn.run.clone(), turn.question.replaces).await,
             Purpose::Steer(to) => self.let_steering_in(turn.run.clone(), turn.question.clone(), to).await,
         }
@@ -154,9 +182,11 @@ impl ThreadState {
     /// Begins the turn if nothing is before it. Otherwise it is stored, and then it queues.
     async fn let_turn_in(&mut self, run: Id, replaces: bool) -> Result<(), Error> {
         if (self.active.is_none() || replaces) && self.waits_for_operator() {
-            let reason = "an operator has yet to decide on this thread's last run; the message was not taken";
-            self.turn_back(&run, Status::Failed { error: Error::Input(reason.into()) });
+            self.turn_back(&run, Status::Failed { error: Error::Input(OPERATOR_FIRST.into()) });
             return Ok(());
+        }
+        if let Some((turn, _)) = self.door.waiting.front().filter(|(turn, _)| self.intrudes(&turn.question)) {
+            return Box::pin(self.turn_intruder_away(turn.clone())).await;
         }
         if replaces {
             self.drop_turns(&|_| true, false).await?;
@@ -179,6 +209,19 @@ impl ThreadState {
         if replaces { self.halt(Ending::Superseded).await } else { Ok(()) }
     }
 
+    /// Known only while no agent has the conversation, as is so when a turn begins.
+    pub(super) fn intrudes(&self, Question { own_only, origin, .. }: &Question) -> bool {
+        *own_only && self.history.conversation.origin().is_some_and(|last| last.user != origin.user)
+    }
+
+    pub(super) async fn turn_intruder_away(&mut self, turn: Turn) -> Result<(), Error> {
+        let (run, error) = (turn.run.clone(), Error::Busy { thread: self.seat.id.to_string() });
+        self.turn_away(turn, self.listener().0.name().clone(), Ending::Failed(error)).await?;
+        self.queue.retain(|turn| turn.run != run);
+        self.door.remove(&run);
+        Ok(())
+    }
+
     async fn let_steering_in(
         &mut self,
         id: Id,
@@ -187,7 +230,10 @@ impl ThreadState {
     ) -> Result<(), Error> {
         let (nobody, advice) =
             if to.is_some() { ("no such agent", "name it by its invocation") } else { ("no agent", "ask instead") };
-        let to = to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some());
+        let to = match self.guest.as_ref().map(|guest| &guest.view) {
+            Some(view) => to.or_else(|| view.open_run().cloned()).filter(|to| view.host_of(to).is_some()),
+            None => to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some()),
+        };
         let Some(to) = to else {
             let error = Error::Input(format!("{nobody} is at work in thread `{}`; {advice}", self.seat.id));
             self.turn_back(&id, Status::Failed { error });
@@ -199,16 +245,22 @@ impl ThreadState {
         }
         self.active.iter().for_each(|active| active.charge(&expenses));
         let to = if is_owner(&to) { MAIN.into() } else { to };
-        self.post(id.clone(), Letter::Mail(Mail { to, from: origin.user, text: prompt, updates, is_result: false }))
-            .await?;
+        let letter = Letter::Mail(Mail { to, from: origin.user, text: prompt, updates, is_result: false });
+        match self.hold {
+            Some(_) => self.post(id.clone(), letter).await?,
+            None => self.send(&id, letter, Sender::default()).await?,
+        }
         self.turn_back(&id, Status::Answered);
         Ok(())
     }
 
     pub(super) fn mail_refusal(&self) -> Result<Option<String>, Error> {
         let limit = self.seat.shared.limits.messages;
-        let is_full = self.hold()?.journal.unread_messages() >= limit;
-        Ok(is_full.then(|| format!("the thread is at its limit of {limit} unread messages")))
+        let unread = match &self.guest {
+            Some(guest) => guest.view.unread_messages(),
+            None => self.hold()?.journal.unread_messages(),
+        };
+        Ok((unread >= limit).then(|| format!("the thread is at its limit of {limit} unread messages")))
     }
 }
 

@@ -1,17 +1,17 @@
 //! The claim on a thread, held only while there is work, so that another process can take the next turn.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{ThreadState, Turn};
+use super::ThreadState;
 use crate::agent::RunInfo;
-use crate::runtime::journal::{INBOX, Journal, MAIN, Writing, patiently};
+use crate::runtime::journal::{Journal, patiently};
 use crate::runtime::life::{Ended, Life};
 use crate::runtime::replay::{self, History};
 use crate::runtime::root::Rest;
 use crate::runtime::scope::{Scope, Stage};
 use crate::runtime::shared::Shared;
-use crate::store::{self, ThreadStatus};
+use crate::store::ThreadStatus;
 use crate::turn::{Id, Ledger, Letter, Order, Origin, run_of};
 use crate::{Error, StoreError};
 
@@ -20,6 +20,8 @@ pub(super) struct Hold {
     pub(super) journal: Arc<Journal>,
     /// Held by all that writes under the claim.
     pub(super) writers: Life,
+    /// The letters that have been read from the inbox.
+    pub(super) seen: HashSet<Id>,
     release: Release,
 }
 
@@ -84,7 +86,7 @@ impl ThreadState {
                 farewell: Farewell::Keep(None),
                 pending: Some((ended, life)),
             };
-            Ok::<_, StoreError>((Hold { journal, writers, release }, claim))
+            Ok::<_, StoreError>((Hold { journal, writers, seen: HashSet::new(), release }, claim))
         });
         let (hold, claim) = claiming.await.map_err(|_| Error::ShutDown)??;
         (self.hold, self.next_rest) = (Some(hold), Rest::Evict);
@@ -94,46 +96,13 @@ impl ThreadState {
             Some(_) => self.reload().await?,
         }
         self.history_epoch = Some(claim.epoch);
-        self.read_inbox(claim.inbox).await
+        self.read_inbox(claim.inbox).await?;
+        if self.guest.is_some() { Box::pin(self.welcome_followers()).await } else { Ok(()) }
     }
 
     pub(super) async fn reload(&mut self) -> Result<(), Error> {
         self.history = replay::thread(&*self.seat.shared.store, &self.seat.id).await?;
         Ok(())
-    }
-
-    /// Learns what the thread had been doing, and what has come for it since.
-    async fn read_inbox(&mut self, inbox: Vec<store::Letter>) -> Result<(), Error> {
-        let mut addressed = Vec::new();
-        for store::Letter { id, body, .. } in inbox {
-            let damaged = |fault| format!("the letter `{id}` of thread `{}` is unreadable: {fault}", self.seat.id);
-            match Letter::decode(&body).map_err(|fault| StoreError::Damaged(damaged(fault)))? {
-                Letter::Ask(question) => self.queue.push_back(Turn { run: id, question, tickets: Vec::new() }),
-                Letter::Decision(decision) => {
-                    addressed.push((id.clone(), id.clone()));
-                    self.decisions.insert(id, decision);
-                }
-                Letter::Mail(mail) => {
-                    addressed.push((id.clone(), mail.to.clone()));
-                    self.hold()?.journal.hold_mail(id, mail);
-                }
-            }
-        }
-        let conversation = &self.history.conversation;
-        if let Some(run) = conversation.turn_id().filter(|_| conversation.is_open()) {
-            self.load_scope(run.clone(), conversation.origin().cloned().unwrap_or_default()).await?;
-        }
-        self.sync_tasks().await?;
-        let is_stale = |id: &str, to: &str| {
-            if to == MAIN { self.history.conversation.has_read(id) } else { self.host_of(to).is_none() }
-        };
-        let discarded: Vec<_> = addressed.into_iter().filter(|(id, to)| is_stale(id, to)).map(|(id, _)| id).collect();
-        if discarded.is_empty() {
-            return Ok(());
-        }
-        let writing = Writing { discarded, ..Writing::default() };
-        self.write(|journal| async move { journal.append(&INBOX.into(), writing, Duration::ZERO).await.map(drop) })
-            .await
     }
 
     /// The scope of a run that has begun, rebuilt from the journal unless it is at hand.

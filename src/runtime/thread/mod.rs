@@ -1,22 +1,27 @@
 //! One awake conversation: holds its claim, queues its turns and supervises the owner of each and its
-//! background tasks.
+//! background tasks. While another node holds the claim, it is a guest of the thread.
 //!
 //! Its handlers wait for the store and for nothing else.
 
 mod cancel;
 mod door;
+mod followers;
+mod guest;
 mod hold;
+mod inbox;
 mod outcomes;
 mod owner;
 mod porter;
 mod recovery;
 mod requests;
 mod tasks;
+mod view;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use door::{Door, Screened};
+use followers::{Goal, Guest};
 use hold::{Farewell, Hold};
 use indexmap::IndexMap;
 use outcomes::Held;
@@ -24,7 +29,9 @@ use owner::Active;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tasks::Tasks;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+use super::alarm::Alarm;
 use super::audience::Audience;
 use super::life::{Life, WeakLife};
 use super::registry::{Activity, Listing, LiveActor};
@@ -37,7 +44,7 @@ use super::ticket::Ticket;
 use crate::store::ThreadStatus;
 use crate::turn::{Assignment, CallResult, Decision, Ending, Id, Question, TaskOrder};
 use crate::util::lock;
-use crate::{Error, Outcome};
+use crate::{Error, Outcome, StoreError};
 
 pub(super) enum ThreadMessage {
     Serve(Arc<Ticket>),
@@ -54,6 +61,8 @@ pub(super) enum ThreadMessage {
     },
     RestartTask(Id),
     StopTask(Id, Ending),
+    /// Another node may have changed the thread before this moment.
+    Ring(Instant),
     /// Unlike a stop, this waits its turn behind the tickets that were sent before it.
     ShutDown,
 }
@@ -99,6 +108,11 @@ pub(super) struct ThreadState {
     outcomes: Vec<Held>,
     /// What the root should do with it once it is idle.
     next_rest: Rest,
+    /// Present while tickets are served without the claim.
+    guest: Option<Box<Guest>>,
+    /// When it last began to look at what other nodes have done.
+    looked: Option<Instant>,
+    next_look: Option<Alarm>,
     closing: bool,
     served: u64,
     listing: Listing,
@@ -154,6 +168,9 @@ impl Actor for ThreadActor {
             audience: Arc::default(),
             outcomes: Vec::new(),
             next_rest: Rest::Evict,
+            guest: None,
+            looked: None,
+            next_look: None,
             closing: false,
             served: 0,
         }))
@@ -204,6 +221,7 @@ impl ThreadState {
             ThreadMessage::Manage { call, task, order, answer } => self.manage(call, task, order, answer).await,
             ThreadMessage::RestartTask(task) => self.restart_task(&task).await,
             ThreadMessage::StopTask(task, ending) => self.stop_task(&task, ending).await,
+            ThreadMessage::Ring(at) => Box::pin(self.rung(at)).await,
             ThreadMessage::ShutDown => {
                 self.closing = true;
                 Ok(())
@@ -229,11 +247,12 @@ impl ThreadState {
             ticket.finish(outcome);
         }
         self.audience.forget_finished();
+        self.plan_next_look();
         // A run that was cancelled must not look interrupted, or it would be resumed.
         if self.closing && !self.active.as_ref().is_some_and(Active::is_being_cancelled) {
             self.myself.stop(None);
         }
-        if is_idle {
+        if is_idle && !self.has_followers() {
             let idle = RootMessage::Idle { actor: self.myself.get_id(), served: self.served, rest: self.next_rest };
             self.seat.root.cast(idle).ok();
         }
@@ -264,6 +283,10 @@ impl ThreadState {
                 self.postpone_queue();
                 break;
             }
+            if let Some(turn) = self.queue.front().filter(|turn| self.intrudes(&turn.question)) {
+                Box::pin(self.turn_intruder_away(turn.clone())).await?;
+                continue;
+            }
             self.supersede().await?;
             if let Some(turn) = self.queue.pop_front() {
                 self.begin(turn).await?;
@@ -276,14 +299,26 @@ impl ThreadState {
         if self.driving { self.launch_tasks().await } else { Ok(()) }
     }
 
-    /// After a fault of the store nothing here can be trusted. What was committed can be resumed.
+    /// After a fault of the store nothing here can be trusted. What was committed can be resumed, and among several
+    /// nodes will be, so there the callers of accepted runs go on waiting.
     fn abandon(&mut self, error: &Error) {
         self.active.take().into_iter().for_each(Active::abandon);
         self.tasks.abandon();
         let door = std::mem::take(&mut self.door);
         let waiting: Vec<_> = self.queue.iter().chain(door.turns()).flat_map(|turn| turn.tickets.clone()).collect();
-        for ticket in waiting.into_iter().chain(self.audience.tickets()) {
-            self.refuse(&ticket, error.clone());
+        let goes_on =
+            self.is_clustered() && matches!(error, Error::Store(StoreError::Fenced(_) | StoreError::Unavailable(_)));
+        let audience = std::mem::take(&mut self.audience).tickets();
+        let followers =
+            self.guest.take_if(|_| !goes_on).into_iter().flat_map(|guest| Vec::from_iter(guest.tickets().cloned()));
+        for ticket in waiting.into_iter().chain(audience).chain(followers) {
+            if goes_on && ticket.may_follow() {
+                self.outcomes.retain(|held| !Arc::ptr_eq(&held.ticket, &ticket));
+                self.stop_trailing(&ticket);
+                self.trail(&ticket, ticket.run(), Goal::Rest);
+            } else {
+                self.refuse(&ticket, error.clone());
+            }
         }
         (self.history, self.history_epoch) = (History::default(), None);
     }

@@ -57,7 +57,10 @@ impl ThreadState {
             Notice::new(self.seat.id.clone(), run.clone(), agent, ending.text().unwrap_or_default().into(), ending);
         notice.spend(&Ledger::of(&question.expenses).usage_by_agent);
         let reported = (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
-        if is_queued || reported.is_some() {
+        if self.hold.is_none() {
+            // A guest can commit nothing, so this report does not outlast a crash.
+            reported.into_iter().for_each(|notice| shared.report(notice));
+        } else if is_queued || reported.is_some() {
             let writing = Writing {
                 notice: reported.clone().map(Box::new),
                 discarded: vec![run.clone()],
@@ -105,11 +108,7 @@ impl ThreadState {
         if is_real {
             outcome.approvals = self.approvals();
         }
-        // A caller who waited for the tasks as well is not done while one of them waits for a person.
-        if outcome.status == Status::Answered && !outcome.approvals.is_empty() && (ticket.until_idle || task.is_some())
-        {
-            outcome.status = Status::Waiting;
-        }
+        ticket.wait_for_tasks(&mut outcome, task.is_some());
         (ticket, outcome)
     }
 }

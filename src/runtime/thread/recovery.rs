@@ -11,7 +11,7 @@ use crate::{Error, StoreError};
 
 impl ThreadState {
     /// Whether something had begun and could go on now.
-    fn is_interrupted(&self) -> bool {
+    pub(super) fn is_interrupted(&self) -> bool {
         self.tasks.any_dormant() || self.open_run().is_some_and(|scope| !self.only_waits(&scope))
     }
 
@@ -45,6 +45,18 @@ impl ThreadState {
         };
         self.commit(record).await?;
         Ok(!self.history.conversation.is_parked())
+    }
+
+    /// Carries on what another node has left, so that a message which comes before the failover does not supersede it.
+    /// Parked work gives way, as ever.
+    pub(super) async fn carry_on(&mut self) -> Result<(), Error> {
+        let may_recover = self.may_recover(false).await?;
+        self.driving = true;
+        match self.open_run() {
+            _ if !may_recover => self.stop_dormant_tasks().await,
+            Some(scope) if self.active.is_none() && !self.only_waits(&scope) => self.take_up(scope, None).await,
+            _ => Ok(()),
+        }
     }
 
     /// Opens `run` again if it is the latest and a model's failure ended it, so that an outage costs no finished work.

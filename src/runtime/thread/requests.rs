@@ -2,66 +2,83 @@
 
 use std::sync::Arc;
 
-use super::{ThreadState, Turn};
+use super::ThreadState;
 use crate::agent::Backstage;
+use crate::runtime::feed::Feed;
 use crate::runtime::journal::MAIN;
 use crate::runtime::replay;
 use crate::runtime::ticket::{Purpose, Ticket, Wish};
-use crate::turn::{Decision, Ending, Id, Input, Letter, Order, Question, Verdict, is_within, run_of};
+use crate::turn::{Decision, Ending, Id, Input, Letter, Order, Origin, Verdict, is_within, run_of};
 use crate::util::{excerpt, guarded, list};
-use crate::{Error, IfBusy, Status};
+use crate::{Approval, Error, IfBusy, Status};
 
 impl ThreadState {
     /// An error is a fault of the store. A refusal is the ticket's outcome.
     pub(super) async fn serve(&mut self, ticket: &Arc<Ticket>) -> Result<(), Error> {
+        match self.hold {
+            // What other nodes have accepted comes first.
+            Some(_) if self.is_clustered() => Box::pin(self.collect()).await?,
+            None if ticket.is_enqueued() || self.hands_over() && !ticket.is_throwaway() => {
+                return Box::pin(self.serve_as_guest(ticket)).await;
+            }
+            _ => {}
+        }
         if let Err(error) = self.claim(ticket.opens_new_thread()).await {
-            return self.serve_unclaimed(ticket, error).await;
+            return Box::pin(self.serve_unclaimed(ticket, error)).await;
         }
         match &ticket.wish {
-            Wish::Say { prompt, attachments, earlier, origin, purpose, .. } => {
-                let replaces = matches!(purpose, Purpose::Turn(IfBusy::Replace));
-                let (prompt, origin, (updates, expenses)) = (prompt.clone(), origin.clone(), Default::default());
-                let question = Question {
-                    prompt,
-                    attachments: attachments.clone(),
-                    earlier: earlier.clone(),
-                    origin,
-                    updates,
-                    expenses,
-                    replaces,
-                };
-                self.say(ticket, question, purpose).await?;
-            }
-            Wish::Resume | Wish::Attach | Wish::Recover => {
+            Wish::Say { purpose, .. } => self.say(ticket, purpose).await?,
+            Wish::Resume | Wish::Attach | Wish::Recover | Wish::Adopt => {
+                if matches!(ticket.wish, Wish::Adopt) && self.history.conversation.is_parked() && !self.queue.is_empty()
+                {
+                    self.carry_on().await?;
+                }
                 let run = ticket.run.get().cloned().or_else(|| self.latest_run()).unwrap_or_default();
                 if !self.follow(ticket, &run).await? {
-                    let run = if run.is_empty() { "to resume".into() } else { format!("`{}`", excerpt(&run, 100)) };
-                    self.refuse(ticket, Error::Input(format!("thread `{}` has no run {run}", self.seat.id)));
+                    self.refuse(ticket, self.no_run(&run));
                 }
             }
             Wish::Order(call, order) => self.order(ticket, call, order).await?,
-            Wish::CancelRun(feed) => {
-                let waiting = self.queue.iter().chain(self.door.turns()).flat_map(|turn| turn.tickets.clone());
-                let follower = waiting.chain(self.audience.tickets()).find(|other| Arc::ptr_eq(&other.feed, feed));
-                self.cancel(ticket, Some(&follower.map(|follower| follower.run()).unwrap_or_default())).await?;
-            }
-            Wish::CancelId(run) if !self.knows(run).await? => self
-                .refuse(ticket, Error::Input(format!("thread `{}` has no run `{}`", self.seat.id, excerpt(run, 100)))),
+            Wish::CancelRun(feed) => self.cancel(ticket, Some(&self.run_of_feed(feed))).await?,
+            Wish::CancelId(run) if !self.knows(run).await? => self.refuse(ticket, self.no_run(run)),
             Wish::CancelId(run) => self.cancel(ticket, Some(run)).await?,
             Wish::CancelAll => self.cancel(ticket, None).await?,
         }
         Ok(())
     }
 
-    /// A run that has ended can be read while another process holds the thread.
+    pub(super) fn no_run(&self, run: &str) -> Error {
+        let run = if run.is_empty() { "to resume".into() } else { format!("`{}`", excerpt(run, 100)) };
+        Error::Input(format!("thread `{}` has no run {run}", self.seat.id))
+    }
+
+    pub(super) fn nowhere(&self, call: &str) -> String {
+        format!("nothing that is open in thread `{}` has the id `{}`", self.seat.id, excerpt(call, 200))
+    }
+
+    pub(super) fn overruled(&self, call: &str) -> Error {
+        Error::Input(format!("another decision on `{call}` of thread `{}` came first", self.seat.id))
+    }
+
+    pub(super) fn run_of_feed(&self, feed: &Arc<Feed>) -> Id {
+        let waiting = self.queue.iter().chain(self.door.turns()).flat_map(|turn| turn.tickets.clone());
+        let followers = self.guest.iter().flat_map(|guest| guest.tickets().cloned());
+        let mut tickets = waiting.chain(followers).chain(self.audience.tickets());
+        tickets.find(|other| Arc::ptr_eq(&other.feed, feed)).map(|other| other.run()).unwrap_or_default()
+    }
+
+    /// Among nodes any ticket can be served while another holds the thread. Otherwise a run that has ended can be read.
     async fn serve_unclaimed(&mut self, ticket: &Arc<Ticket>, error: Error) -> Result<(), Error> {
+        if matches!(error, Error::Busy { .. }) && self.is_clustered() {
+            return self.serve_as_guest(ticket).await;
+        }
         let (Error::Busy { .. }, Some(run)) = (&error, ticket.run.get()) else { return Err(error) };
         let outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, run).await?;
         self.conclude(ticket, outcome.filter(|outcome| outcome.status != Status::Waiting).ok_or(error)?);
         Ok(())
     }
 
-    async fn say(&mut self, ticket: &Arc<Ticket>, question: Question, purpose: &Purpose) -> Result<(), Error> {
+    async fn say(&mut self, ticket: &Arc<Ticket>, purpose: &Purpose) -> Result<(), Error> {
         if self.follow(ticket, &ticket.run()).await? {
             return Ok(());
         }
@@ -70,12 +87,18 @@ impl ThreadState {
             Purpose::Turn(IfBusy::Refuse) if is_busy => {
                 self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
             }
-            _ => self.door.push(Turn { run: ticket.run(), question, tickets: vec![ticket.clone()] }, purpose.clone()),
+            Purpose::Turn(IfBusy::Queue | IfBusy::Refuse)
+                if self.is_clustered() && !self.driving && self.is_interrupted() =>
+            {
+                Box::pin(self.carry_on()).await?;
+                return Box::pin(self.say(ticket, purpose)).await;
+            }
+            _ => self.knock(ticket),
         }
         Ok(())
     }
 
-    fn is_queued(&self, run: &Id) -> bool {
+    pub(super) fn is_queued(&self, run: &Id) -> bool {
         self.queue.iter().chain(self.door.turns()).any(|turn| turn.run == *run)
     }
 
@@ -97,7 +120,7 @@ impl ThreadState {
     }
 
     /// Ties the ticket to `run` and carries the thread's work on, unless the thread knows no such run.
-    async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
+    pub(super) async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
         let is_queued = self.is_queued(run);
         if !is_queued && !self.history.runs.contains_key(run) {
             return self.follow_abandoned(ticket, run).await;
@@ -142,7 +165,7 @@ impl ThreadState {
     }
 
     /// Lets the ticket follow `run` if that is open. Otherwise it gets its outcome, once `task` rests.
-    async fn join(&mut self, ticket: &Arc<Ticket>, run: &Id, task: Option<Id>) -> Result<(), Error> {
+    pub(super) async fn join(&mut self, ticket: &Arc<Ticket>, run: &Id, task: Option<Id>) -> Result<(), Error> {
         self.admit(ticket.clone(), run);
         let is_open = self.open_run().is_some_and(|scope| scope.run() == run);
         if !is_open || task.is_some() && self.active.is_none() {
@@ -160,44 +183,59 @@ impl ThreadState {
 
     /// Decides or cancels one call, and follows what comes of that.
     async fn order(&mut self, ticket: &Arc<Ticket>, call: &Id, order: &Order) -> Result<(), Error> {
+        let scope = self.scopes.get(run_of(call)).cloned();
+        let origin = scope.as_ref().map(|scope| scope.info.origin.clone()).unwrap_or_default();
         let checked = match order {
-            Order::Decide(decision) => self.check_decision(call, decision).map(Order::Decide),
+            Order::Decide(decision) => {
+                self.check_decision(call, decision, &self.approvals(), origin).map(Order::Decide)
+            }
             Order::Cancel => Ok(Order::Cancel),
         };
-        let target = self.host_of(call).zip(self.scopes.get(run_of(call)).cloned());
-        let nowhere =
-            || format!("nothing that is open in thread `{}` has the id `{}`", self.seat.id, excerpt(call, 200));
-        let (order, (host, scope)) =
-            match (checked.and_then(|order| Ok((order, target.ok_or_else(nowhere)?))), ticket.run.get()) {
-                (Ok(target), _) => target,
-                // It took effect before the restart.
-                (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
-                (Err(refusal), _) => {
-                    self.refuse(ticket, Error::Input(refusal));
-                    return Ok(());
-                }
-            };
+        let target = self.host_of(call).zip(scope).ok_or_else(|| self.nowhere(call));
+        let (order, (host, scope)) = match (checked.and_then(|order| Ok((order, target?))), ticket.run.get()) {
+            (Ok(target), _) => target,
+            // It took effect before the restart.
+            (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
+            (Err(refusal), _) => {
+                self.refuse(ticket, Error::Input(refusal));
+                return Ok(());
+            }
+        };
         ticket.run.get_or_init(|| scope.run().clone());
         if let Order::Decide(decision) = &order {
             self.post(call.clone(), Letter::Decision(decision.clone())).await?;
+            if self.is_overruled(call, decision).await? {
+                self.refuse(ticket, self.overruled(call));
+                return self.collect().await;
+            }
         }
         ticket.accept();
-        let task = Some(host).filter(|host| &**host != MAIN);
-        self.join(ticket, scope.run(), task.clone()).await?;
+        self.join(ticket, scope.run(), Some(host).filter(|host| &**host != MAIN)).await?;
+        self.carry_out(call, order).await
+    }
+
+    /// Passes an order on to the open run or task that it concerns.
+    pub(super) async fn carry_out(&mut self, call: &Id, order: Order) -> Result<(), Error> {
+        let Some((host, scope)) = self.host_of(call).zip(self.scopes.get(run_of(call)).cloned()) else { return Ok(()) };
         scope.ledger().order(call, order.clone());
         self.driving = true;
-        match (task, &mut self.active) {
+        match (Some(host).filter(|host| &**host != MAIN), &mut self.active) {
             (Some(task), _) if task == *call => self.stop_task(&task, Ending::Cancelled).await?,
-            (Some(task), _) => self.tasks.nudge(&task, call.clone(), order.clone()),
-            (None, Some(active)) => active.nudge(Input::Ordered(call.clone(), order.clone())),
+            (Some(task), _) => self.tasks.nudge(&task, call.clone(), order),
+            (None, Some(active)) => active.nudge(Input::Ordered(call.clone(), order)),
             (None, None) => self.take_up(scope, None).await?,
         }
         Ok(())
     }
 
     /// Gives the decision as it may be stored.
-    fn check_decision(&self, id: &str, decision: &Decision) -> Result<Decision, String> {
-        let pending = self.approvals();
+    pub(super) fn check_decision(
+        &self,
+        id: &str,
+        decision: &Decision,
+        pending: &[Approval],
+        origin: Origin,
+    ) -> Result<Decision, String> {
         let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
             let (id, pending) = (excerpt(id, 200), list(pending.iter().map(|approval| approval.id.as_str())));
             return Err(format!("thread `{}` has no pending approval `{id}`; pending: {pending}", self.seat.id));
@@ -211,9 +249,7 @@ impl ThreadState {
             let wrong = |fault| format!("the new arguments for `{}` are wrong: {fault}", approval.tool);
             plan.check_arguments(&approval.tool, arguments).map_err(wrong)?;
         }
-        let run: Id = run_of(id).into();
-        let origin = self.scopes.get(&run).map(|scope| scope.info.origin.clone()).unwrap_or_default();
-        let (cx, porter) = self.porter(&approval.path, &run, origin, approval.vault.clone().into());
+        let (cx, porter) = self.porter(&approval.path, &run_of(id).into(), origin, approval.vault.clone().into());
         guarded(|| porter.middleware().screen_decision(&cx, decision.clone()))
     }
 }

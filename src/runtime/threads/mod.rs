@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+pub(super) use events::Reader;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -116,7 +117,9 @@ impl Threads {
     ///
     /// Text comes whole. Retries, restarts and the runs' own first and last events are not stored.
     pub async fn events(&self, thread: &str, after: u64) -> Result<Vec<Event>, Error> {
-        events::read(&*self.store, thread, after).await?.ok_or_else(|| no_such_thread(thread))
+        let mut reader = Reader::default();
+        let events = reader.read_on(&*self.store, thread, after).await?;
+        if reader.position() == 0 { Err(no_such_thread(thread)) } else { Ok(events) }
     }
 
     /// A thread as one JSON object: its id, the fields of its [`Snapshot`], and its [`events`](Self::events).

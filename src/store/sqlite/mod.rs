@@ -1,5 +1,7 @@
 //! The durable store for one machine.
 
+#[cfg(feature = "postgres")]
+pub(super) mod dump;
 mod holder;
 mod items;
 mod queries;

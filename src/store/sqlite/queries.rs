@@ -26,16 +26,11 @@ pub(super) fn time(microseconds: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(microseconds)).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-/// A status that is not known counts as work that someone should look at.
-fn status(name: &str) -> ThreadStatus {
-    name.parse().unwrap_or(ThreadStatus::Interrupted)
-}
-
 fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRow>> {
     let mut select =
         db.prepare_cached("SELECT key, epoch, holder, head, status, updated_us FROM threads WHERE id = ?")?;
     let row = select.query_row([thread], |row| {
-        let (status, updated_us) = (status(row.get_ref(4)?.as_str()?), row.get(5)?);
+        let (status, updated_us) = (ThreadStatus::stored(row.get_ref(4)?.as_str()?), row.get(5)?);
         Ok(ThreadRow {
             key: row.get(0)?,
             epoch: row.get(1)?,
@@ -190,7 +185,7 @@ pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<
     let threads = select.query_map(params![filter.after, filter.id.as_ref().or(filter.user.as_ref())], |row| {
         let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
         let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
-        let status = if is_held { ThreadStatus::Running } else { status(row.get_ref(1)?.as_str()?) };
+        let status = if is_held { ThreadStatus::Running } else { ThreadStatus::stored(row.get_ref(1)?.as_str()?) };
         Ok(ThreadInfo::new(row.get(0)?, status, row.get(2)?, row.get(3)?, time(row.get(4)?)))
     })?;
     let wanted = threads.filter(|thread| thread.as_ref().map_or(true, |thread| filter.matches(thread)));

@@ -12,14 +12,14 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-struct Client {
+pub(crate) struct Client {
     url: String,
     http: reqwest::Client,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Client {
-    async fn of(router: Router) -> Self {
+    pub(crate) async fn of(router: Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let task = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() }));
@@ -30,16 +30,16 @@ impl Client {
         self.http.request(method, format!("{}{path}", self.url))
     }
 
-    fn get(&self, path: &str) -> RequestBuilder {
+    pub(crate) fn get(&self, path: &str) -> RequestBuilder {
         self.request(Method::GET, path)
     }
 
-    fn post(&self, path: &str, body: Value) -> RequestBuilder {
+    pub(crate) fn post(&self, path: &str, body: Value) -> RequestBuilder {
         self.request(Method::POST, path).header("content-type", "application/json").body(body.to_string())
     }
 }
 
-async fn send(request: RequestBuilder) -> (u16, Value) {
+pub(crate) async fn send(request: RequestBuilder) -> (u16, Value) {
     let response = request.send().await.unwrap();
     (response.status().as_u16(), serde_json::from_slice(&response.bytes().await.unwrap()).unwrap_or_default())
 }

@@ -1,0 +1,224 @@
+//! The durable store for many machines.
+
+mod address;
+mod claims;
+mod database;
+#[cfg(feature = "sqlite")]
+mod import;
+mod items;
+mod lease;
+mod queries;
+mod schema;
+mod tls;
+mod writer;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use address::Address;
+use async_trait::async_trait;
+use claims::{Claims, Held};
+use database::{Database, Fault};
+use lease::Lease;
+use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
+use writer::{Kind, Verdict, Write, Writer};
+
+use super::{
+    Batch, Claim, Cluster, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store, ThreadInfo, ThreadStatus,
+};
+use crate::StoreError;
+
+/// Keeps threads and long-term memory in one schema of a PostgreSQL database, which any number of nodes share. It is
+/// one node, and its clones are the same one.
+///
+/// One node at a time runs a thread, any node takes any request for it, and the others take over from a node that dies.
+#[derive(Clone)]
+pub struct Postgres(Arc<Shared>);
+
+struct Shared {
+    /// Without its password.
+    address: String,
+    database: Database,
+    writer: Writer,
+    lease: Arc<Lease>,
+    claims: Claims,
+    /// The schema of pgvector, if the database has that.
+    vectors: Option<String>,
+    _tasks: [AbortOnDropHandle<()>; 3],
+}
+
+impl Postgres {
+    /// Connects to `postgres://user:password@host:port/database?option=value`, and makes or updates its schema.
+    ///
+    /// | option | default | |
+    /// | --- | --- | --- |
+    /// | `schema` | `greenroom` | nodes that share one must run the same team |
+    /// | `lease` | `10s` | how long a node may be silent before the others take its threads |
+    /// | `connections` | 8 | for reading; a node has three more |
+    /// | `sslmode` | `prefer` | `disable`, `require`, or `verify-full`, which checks the server's certificate |
+    /// | `sslrootcert` | | a PEM file to check it against, in place of the system's roots |
+    ///
+    /// The other options are tokio-postgres's. If the address has no password, `PGPASSWORD` is used.
+    pub async fn connect(address: &str) -> Result<Self, StoreError> {
+        let wrong = |fault| StoreError::Failed(format!("the PostgreSQL address is wrong: {fault}"));
+        let address = Address::parse(address).map_err(wrong)?;
+        let named = |cause| format!("cannot open {address}: {cause}");
+        Self::open(&address).await.map_err(|fault| match fault.into() {
+            StoreError::Unavailable(cause) => StoreError::Unavailable(named(cause)),
+            StoreError::Failed(cause) => StoreError::Failed(named(cause)),
+            other => other,
+        })
+    }
+
+    async fn open(address: &Address) -> Result<Self, Fault> {
+        let tls = tls::connector(&address.trust).map_err(|error| StoreError::Failed(error.to_string()))?;
+        let pool = |connections| Database::new(address, &tls, connections);
+        let database = pool(address.connections)?;
+        schema::migrate(&database).await?;
+        let (vectors, lease) = (items::pgvector(&database).await?, Lease::take(pool(1)?).await?);
+        let (writer, writing) = Writer::new(pool(1)?, lease.clone());
+        let listening = lease.clone().listen(address.config.clone(), tls.clone());
+        let tasks = [tokio::spawn(writing), tokio::spawn(lease.clone().keep()), tokio::spawn(listening)];
+        let (address, claims, _tasks) = (address.to_string(), Claims::default(), tasks.map(AbortOnDropHandle::new));
+        Ok(Self(Arc::new(Shared { address, database, writer, lease, claims, vectors, _tasks })))
+    }
+
+    async fn write(&self, thread: &str, epoch: u64, kind: Kind) -> Result<Verdict, StoreError> {
+        self.0.writer.write(Write { thread: thread.into(), epoch, kind }).await
+    }
+
+    /// A write that only the thread's holder may make.
+    async fn fenced(&self, thread: &str, epoch: u64, kind: Kind) -> Result<(), StoreError> {
+        if self.write(thread, epoch, kind).await?.granted { Ok(()) } else { Err(StoreError::Fenced(thread.into())) }
+    }
+
+    async fn end_claim(&self, thread: &str, epoch: u64, kind: Kind) -> Result<(), StoreError> {
+        self.0.claims.forget(thread, epoch);
+        self.write(thread, epoch, kind).await.map(drop)
+    }
+
+    /// The lease that a claim was made under, if the database has yet to hear of it.
+    fn unstored(&self, thread: &str, epoch: u64) -> Option<i64> {
+        self.0.claims.get(thread).filter(|held| held.epoch == epoch)?.unstored
+    }
+}
+
+impl std::fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Postgres").field(&self.0.address).finish()
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
+        let epoch = self.0.claims.next_epoch(&self.0.database).await?;
+        let Verdict { granted, previous, status, has_letters } = self.write(thread, epoch, Kind::Claim).await?;
+        if !granted {
+            return Err(StoreError::Busy(thread.into()));
+        }
+        match if has_letters { self.inbox(thread).await } else { Ok(Vec::new()) } {
+            Ok(inbox) => {
+                self.0.claims.remember(thread.into(), Held { epoch, unstored: None });
+                Ok(Claim::new(epoch, previous, status, inbox))
+            }
+            Err(error) => self.release(thread, epoch, None).await.and(Err(error)),
+        }
+    }
+
+    async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
+        let epoch = self.0.claims.next_epoch(&self.0.database).await?;
+        self.0.claims.remember(thread.into(), Held { epoch, unstored: Some(self.0.lease.node()) });
+        Ok(Claim::new(epoch, None, ThreadStatus::Idle, Vec::new()))
+    }
+
+    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
+        self.end_claim(thread, epoch, Kind::Release(status)).await
+    }
+
+    async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+        self.end_claim(thread, epoch, Kind::Discard).await
+    }
+
+    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
+        let (thread, epoch) = (batch.thread.clone(), batch.epoch);
+        let Some(lease) = self.unstored(&thread, epoch) else {
+            return self.fenced(&thread, epoch, Kind::Append(batch)).await;
+        };
+        self.fenced(&thread, epoch, Kind::Open(batch, lease)).await?;
+        self.0.claims.note_stored(&thread, epoch);
+        Ok(())
+    }
+
+    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
+        queries::read(&self.0.database, thread, range).await
+    }
+
+    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        queries::blob(&self.0.database, thread, hash).await
+    }
+
+    /// What a holder posts is fenced like its batches.
+    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
+        match self.0.claims.get(thread) {
+            Some(Held { epoch, unstored: None }) => self.fenced(thread, epoch, Kind::Post(letter)).await,
+            _ => self.send(thread, letter, Sender::default()).await,
+        }
+    }
+
+    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
+        queries::inbox(&self.0.database, thread, false).await
+    }
+
+    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
+        queries::list(&self.0.database, filter).await
+    }
+
+    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
+        queries::delete(&self.0.database, thread, unchanged_since).await
+    }
+
+    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
+        queries::notices(&self.0.database, after, limit).await
+    }
+
+    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
+        queries::acknowledge(&self.0.database, notice).await
+    }
+
+    fn items(&self) -> Option<&dyn ItemStore> {
+        Some(self)
+    }
+
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Cluster for Postgres {
+    async fn send(&self, thread: &str, letter: Letter, sender: Sender) -> Result<(), StoreError> {
+        self.write(thread, 0, Kind::Send(letter, sender)).await.map(drop)
+    }
+
+    async fn collect(&self, thread: &str, epoch: u64) -> Result<Vec<Letter>, StoreError> {
+        if self.unstored(thread, epoch).is_some() {
+            return Ok(Vec::new());
+        }
+        self.fenced(thread, epoch, Kind::Collect).await?;
+        queries::inbox(&self.0.database, thread, true).await
+    }
+
+    async fn offer(&self, room: usize) -> Result<Vec<String>, StoreError> {
+        queries::offer(&self.0.database, self.0.lease.node(), room).await
+    }
+
+    async fn has_takers(&self) -> Result<bool, StoreError> {
+        queries::has_takers(&self.0.database, self.0.lease.node()).await
+    }
+
+    fn signals(&self) -> broadcast::Receiver<Signal> {
+        self.0.lease.signals.subscribe()
+    }
+}

@@ -1,0 +1,141 @@
+//! A node is cut off or drains, or the database goes down.
+
+use std::time::Duration;
+
+use greenroom::store::ThreadStatus;
+use greenroom::testing::{Gate, Scripted};
+use greenroom::{Agent, Error, StoreError};
+
+use super::postgres::{Database, Fault};
+use super::{node, soon, taker, until, until_status};
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_was_cut_off_commits_nothing_and_its_caller_gets_its_successors_answer() {
+    let (database, gate, paid) = (Database::start().await, Gate::new(), Counter::default());
+    let (network, agent) = (database.network().await, lead(&["x"]).tool(paid.tool("pay")));
+    let old = Scripted::new().on("lead", asks(&["x"])).on("x", "x!").on("lead", behind(&gate, calls(&["pay"])));
+    let (old, late) = (old.on("lead", "back"), Gate::new());
+    let new = Scripted::new().on("lead", behind(&late, "taken over"));
+    let first = node(builder(&old, [agent.clone()]), &network.address("lease=2s")).await;
+    let _second = taker(builder(&new, [agent]), &database.address("")).await;
+    let run = first.thread("t").ask("go").stream();
+    gate.reached(1).await;
+
+    network.set(Fault::Cut);
+    soon(late.reached(1)).await;
+    gate.open();
+    network.set(Fault::None);
+    until(async || first.actors().iter().all(|actor| actor.agent().is_none())).await;
+    late.open();
+
+    assert_eq!(soon(run).await.unwrap().text, "taken over");
+    assert_eq!((paid.count(), last_results(&new, "lead")), (0, vec!["x!".into()]));
+    assert_eq!(soon(first.thread("t").ask("again")).await.unwrap().text, "back");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn what_is_sent_to_a_dead_holder_is_applied_by_the_next_and_a_new_message_supersedes_nothing() {
+    let (database, gate) = (Database::start().await, Gate::new());
+    let (network, old) = (database.network().await, Scripted::new().always("a", behind(&gate, "")));
+    let new = Scripted::new().always("a", "ok");
+    let dead = node(builder(&old, [Agent::new("a")]), &network.address("lease=2s")).await;
+    let next = node(builder(&new, [Agent::new("a")]), &database.address("")).await;
+    let mut runs = ["early", "late", "cancelled"].map(|thread| dead.thread(thread).ask("one").stream());
+    gate.reached(3).await;
+    network.set(Fault::Cut);
+
+    let (asked, cancelled) = (next.thread("early").ask("two"), next.thread("cancelled"));
+    let (asked, cancelled) = soon(async { tokio::join!(asked.into_future(), cancelled.cancel()) }).await;
+    asked.and(cancelled).unwrap();
+    until_status(&next, "late", ThreadStatus::Interrupted).await;
+    soon(next.thread("late").ask("two")).await.unwrap();
+
+    let mut told: Vec<_> = new.requests().iter().map(|request| said(request).join(" ")).collect();
+    told.sort();
+    assert_eq!(told, ["one", "one", "one ok two", "one ok two"]);
+    let outcome = next.thread("cancelled").attach(runs[2].accepted().await.unwrap()).await;
+    assert_eq!(outcome.unwrap().status, greenroom::Status::Cancelled);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn while_the_database_is_down_a_new_run_fails_and_an_accepted_one_waits() {
+    let (mut database, gate, paid) = (Database::start().await, Gate::new(), Counter::default());
+    let model = Scripted::new().on("a", calls(&["pay"])).on("a", behind(&gate, "ok")).always("a", "ok");
+    let team = builder(&model, [Agent::new("a").tool(paid.tool("pay"))]);
+    let runtime = node(team, &database.address("lease=1s")).await;
+    let run = runtime.thread("t").ask("go").stream();
+    gate.reached(1).await;
+
+    database.crash().await;
+    gate.open();
+    let mut refused = runtime.thread("other").ask("go").stream();
+    assert!(matches!(soon(refused.accepted()).await, Err(Error::Store(StoreError::Unavailable(_)))));
+    until(async || runtime.actors().iter().all(|actor| actor.agent().is_none())).await;
+    database.launch(&[]).await;
+
+    assert_eq!(soon(run).await.unwrap().text, "ok");
+    assert_eq!((paid.count(), last_results(&model, "a")), (1, vec!["pay done".into()]));
+    assert_has(runtime.threads().read("other").await.unwrap_err(), "there is no thread");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_short_restart_of_the_database_interrupts_no_tool() {
+    let (mut database, gate, paid) = (Database::start().await, Gate::new(), Counter::default());
+    let model = Scripted::new().on("a", calls(&["pay"])).on("a", "ok");
+    let team = || builder(&model, [Agent::new("a").tool(paid.tool_behind("pay", &gate))]);
+    let (runtime, _other) = (taker(team(), &database.address("")).await, taker(team(), &database.address("")).await);
+    let run = runtime.thread("t").ask("go").stream();
+    gate.reached(1).await;
+
+    database.crash().await;
+    gate.open();
+    database.launch(&[]).await;
+
+    soon(run).await.unwrap();
+    assert_eq!(last_results(&model, "a"), ["pay done"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_drain_hands_each_thread_over_once_its_tools_have_ended() {
+    let (database, thinking, paying, paid) = (Database::start().await, Gate::new(), Gate::new(), Counter::default());
+    let agent = Agent::new("a").tool(paid.tool_behind("pay", &paying));
+    let (old, new) = (Scripted::new().on("a", calls(&["pay"])), Scripted::new().always("a", "moved"));
+    // No lease runs out, and no model call of the old node returns.
+    let address = database.address("lease=1h");
+    let leaving = taker(builder(&old.always("a", behind(&thinking, "")), [agent.clone()]), &address).await;
+    let in_tool = leaving.thread("tool").ask("go").stream();
+    paying.reached(1).await;
+    let mut in_model = leaving.thread("model").ask("go").stream();
+    thinking.reached(1).await;
+    let staying = taker(builder(&new, [agent]), &address).await;
+
+    let meanwhile = async {
+        assert_eq!(streamed(&events(&mut in_model).await), "moved");
+        until_status(&staying, "tool", ThreadStatus::Running).await;
+        assert_eq!(new.requests().len(), 1);
+        paying.open();
+        assert_eq!(in_tool.await.unwrap().text, "moved");
+    };
+    let (is_drained, ()) = soon(async { tokio::join!(leaving.drain(Duration::from_hours(1)), meanwhile) }).await;
+
+    assert_eq!((is_drained, paid.count(), last_results(&new, "a")), (true, 1, vec!["pay done".into()]));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_last_node_to_drain_finishes_its_runs_itself() {
+    let database = Database::start().await;
+    let model = Scripted::new().on("a", after(1, "ok"));
+    let runtime = taker(builder(&model, [Agent::new("a")]), &database.address("")).await;
+    let mut run = runtime.thread("t").ask("go").stream();
+    run.accepted().await.unwrap();
+
+    assert!(soon(runtime.drain(Duration::from_hours(1))).await);
+    assert_eq!(run.await.unwrap().text, "ok");
+}
