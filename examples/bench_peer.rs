@@ -20,9 +20,13 @@ async fn main() -> Result<()> {
     // The other peers have no limit on calls in flight either.
     let model = Provider::new(Format::Chat, &args.url)?.api_key(API_KEY).max_in_flight(usize::MAX).model(MODEL);
     let mut builder = Runtime::builder(model).agent(coordinator).limits(Limits::default().calls_per_step(args.experts));
-    if let Some(path) = &args.store {
-        builder = builder.store(Sqlite::open(path).await?);
-    }
+    builder = match &args.store {
+        #[cfg(feature = "postgres")]
+        Some(address) if address.contains("://") => builder.store(greenroom::store::Postgres::connect(address).await?),
+        Some(address) if address.contains("://") => return Err("an address needs the feature `postgres`".into()),
+        Some(path) => builder.store(Sqlite::open(path).await?),
+        None => builder,
+    };
     let runtime = builder.start().await?;
 
     let (team, stream) = (runtime.clone(), args.stream);

@@ -7,10 +7,9 @@ use greenroom::team::Team;
 use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
+use super::store::{DEFAULT_STORE, Place, StoreCommand};
 use super::terminal::notice;
 use super::threads::{StoreArgs, ThreadsCommand};
-
-pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
 
 /// Runs a team of LLM agents as a supervision tree.
 #[derive(Parser)]
@@ -82,6 +81,11 @@ pub(super) enum Command {
         #[command(flatten)]
         store: StoreArgs,
     },
+    /// Move a store to PostgreSQL
+    Store {
+        #[command(subcommand)]
+        command: StoreCommand,
+    },
     /// Serve a team over HTTP, with a console at /
     Serve {
         #[command(flatten)]
@@ -92,7 +96,7 @@ pub(super) enum Command {
         /// Jaeger's pages, for the console's links [default: port 16686 of the collector]
         #[arg(long, value_name = "URL")]
         jaeger: Option<String>,
-        /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start
+        /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start, or on another node
         #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
         drain: std::time::Duration,
     },
@@ -138,9 +142,9 @@ pub(super) struct TeamArgs {
     /// The model for agents that name none, such as openai:NAME, anthropic:NAME or ollama:NAME; after a comma, its fallback
     #[arg(long, value_name = "SPEC")]
     pub(super) model: Option<String>,
-    /// Where threads are kept: a SQLite file, or `memory`
-    #[arg(long, value_name = "PATH", default_value = DEFAULT_STORE)]
-    pub(super) store: PathBuf,
+    /// Where threads are kept: a SQLite file, a postgres:// address, or `memory`
+    #[arg(long, value_name = "STORE", default_value = DEFAULT_STORE)]
+    pub(super) store: Place,
     /// Print every event as a line of JSON, in place of the answer
     #[arg(long)]
     pub(super) json: bool,
@@ -192,6 +196,8 @@ impl Command {
                 | Self::Serve { .. }
                 | Self::Mcp { .. }
                 | Self::Approvals { .. }
+                | Self::Threads { .. }
+                | Self::Store { .. }
                 | Self::Check { connect: true, .. }
         )
     }

@@ -12,6 +12,7 @@ mod logs;
 mod mcp;
 mod serve;
 mod session;
+mod store;
 mod terminal;
 mod threads;
 mod tree;
@@ -92,6 +93,7 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Reject { decider, reason } => decide(decider, |thread, id| thread.reject(id, &reason)).await,
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
+        Command::Store { command } => store::store(command).await,
         Command::Serve { team, listen, jaeger, drain } => serve::serve(&team, listen, jaeger, drain).await,
         Command::Mcp { team, user } => mcp::serve(&team, user).await,
         Command::Check { team, connect } => check::check(&team, connect).await,

@@ -53,7 +53,7 @@ pub(super) async fn serve(
         () = signals.next() => (runtime.shutdown().await, false).1,
     };
     if !is_drained {
-        notice("Runs that had not ended go on at the next start, unless the store is `memory`.");
+        notice("Runs that had not ended go on at the next start or on another node, unless the store is `memory`.");
     }
     closing.cancel();
     tokio::time::timeout(LAST_READS, serving).await.ok();

@@ -1,14 +1,11 @@
 //! A team that is ready to run: its models, its store and one thread.
 
-use std::path::Path;
-
 use greenroom::model::{Catalog, Recorder, Replay};
-use greenroom::store::Sqlite;
 use greenroom::team::Team;
 use greenroom::{Approval, Error, Outcome, Run, Runtime, Status, Thread};
 use tokio::sync::mpsc;
 
-use super::args::{DEFAULT_STORE, TeamArgs};
+use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
 use super::terminal::{self, note, notice};
 use super::watch;
@@ -110,11 +107,7 @@ impl Session {
         let TeamArgs { path, model, store, .. } = &self.args;
         let (path, thread) = (quote(&path.to_string_lossy()), quote(self.thread.id()));
         let model = model.as_deref().map(|model| format!(" --model {}", quote(model))).unwrap_or_default();
-        let store = match store.to_string_lossy() {
-            store if store == "memory" => return,
-            store if store == DEFAULT_STORE => String::new(),
-            store => format!(" --store {}", quote(&store)),
-        };
+        let Some(store) = store.option() else { return };
         note(&format!("  greenroom {command} {path} --thread {thread}{store}{model} {rest}"));
     }
 }
@@ -130,7 +123,7 @@ pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failu
     let spec = args.model.clone().map_or_else(|| catalog.default_spec(team.model()), Ok)?;
     let model = catalog.get(&spec)?;
     let builder = team.builder_with(model, &mut catalog).await?;
-    let builder = open_store(&args.store).await?.into_iter().fold(builder, |builder, store| builder.store(store));
+    let builder = args.store.open().await?.under(builder);
     note(&format!("model: {spec}"));
     for (agent, spec) in
         team.agents().filter_map(|agent| Some((agent, team.model_of(agent).filter(|_| args.replay.is_none())?)))
@@ -140,24 +133,6 @@ pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failu
     #[cfg(feature = "local")]
     super::loading::load(&catalog).await?;
     Ok(builder.trace_content(super::logs::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")).start().await?)
-}
-
-/// `None` stands for memory.
-pub(super) async fn open_store(path: &Path) -> Result<Option<Sqlite>, Failure> {
-    if path == Path::new("memory") {
-        return Ok(None);
-    }
-    // The address is not repeated, since it may hold a password.
-    if path.to_string_lossy().contains("://") {
-        return Err(Failure::usage("--store takes the path of a SQLite file, or `memory`"));
-    }
-    let store = Sqlite::open(path).await?;
-    let ignore = path.with_file_name(".gitignore");
-    if path == Path::new(DEFAULT_STORE) && !ignore.exists() {
-        // Conversations should not end up in a repository by accident.
-        std::fs::write(ignore, "*\n").ok();
-    }
-    Ok(Some(store))
 }
 
 /// One word of a shell command.

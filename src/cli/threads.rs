@@ -10,16 +10,16 @@ use greenroom::team::Team;
 use greenroom::{Block, Message, PendingApproval, Role, Threads};
 use serde_json::{Value, json};
 
-use super::args::DEFAULT_STORE;
 use super::exit::{Exit, Failure};
-use super::session::{open_store, quote};
+use super::session::quote;
+use super::store::{DEFAULT_STORE, Place};
 use super::terminal::{self, answer, note};
 
 #[derive(clap::Args)]
 pub(super) struct StoreArgs {
-    /// The SQLite file that holds the threads
-    #[arg(long, global = true, value_name = "PATH", default_value = DEFAULT_STORE)]
-    store: PathBuf,
+    /// Where threads are kept: a SQLite file, or a postgres:// address
+    #[arg(long, global = true, value_name = "STORE", default_value = DEFAULT_STORE)]
+    store: Place,
     /// Print JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
@@ -90,14 +90,8 @@ pub(super) enum ThreadsCommand {
 }
 
 impl StoreArgs {
-    /// Looking makes no store. A default one that does not exist yet has no threads, and any other is a mistake.
     async fn open(&self) -> Result<Threads, Failure> {
-        let is_missing = !self.store.exists() && !self.store.to_string_lossy().contains("://");
-        if is_missing && ![DEFAULT_STORE, "memory"].iter().any(|path| self.store == **path) {
-            return Err(Failure::usage(format!("there is no store at {}", self.store.display())));
-        }
-        let store = if is_missing { None } else { open_store(&self.store).await? };
-        let threads = store.map_or_else(|| Threads::new(greenroom::store::Memory::new()), Threads::new);
+        let threads = self.store.open_existing().await?.threads();
         let key = std::env::var("GREENROOM_PII_KEY").ok().and_then(|key| Pii::with_key(key.trim()).ok());
         Ok(key.into_iter().fold(threads, Threads::unsealing))
     }

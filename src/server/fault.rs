@@ -59,7 +59,9 @@ impl From<Error> for Fault {
             Error::Input(_) => StatusCode::BAD_REQUEST,
             Error::Busy { .. } | Error::Parked { .. } => StatusCode::CONFLICT,
             Error::Overloaded { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Error::ShutDown | Error::Store(StoreError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::ShutDown | Error::Store(StoreError::Unavailable(_) | StoreError::Fenced(_)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Error::Model(error) if error.kind() == ModelErrorKind::ContextOverflow => StatusCode::BAD_REQUEST,
             Error::Model(_) => StatusCode::BAD_GATEWAY,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

@@ -38,6 +38,9 @@ pub(super) struct NewRun {
     key: Option<String>,
     #[serde(default)]
     if_busy: IfBusy,
+    /// Leaves it to whichever node has room, and answers once it is stored.
+    #[serde(default)]
+    enqueue: bool,
     /// Images and PDFs, in base64.
     #[serde(default)]
     attachments: Vec<String>,
@@ -88,7 +91,7 @@ pub(super) struct Standing {
 enum Progress {
     /// It is at work, or queued.
     Running,
-    /// The server stopped before its end. It goes on at the next start.
+    /// The server stopped before its end. It goes on at the next start, or on another node.
     Interrupted,
     #[serde(untagged)]
     Rested(Box<Outcome>),
@@ -143,6 +146,10 @@ impl Server {
             let pending = if known.is_some() { self.runtime.thread(thread).approvals().await? } else { Vec::new() };
             self.tapes.forget_if_stale(thread, id, &pending);
         }
+        // Another node may have resumed it since.
+        if self.runtime.thread(thread).is_clustered() {
+            self.tapes.forget_if_failed(thread, id);
+        }
         // A tape can outlast its thread, and the run that a guardrail turns away never had one.
         if let Some(tape) = self.tapes.get(thread, id).filter(|tape| caller.may_reach(tape.user().as_deref())) {
             return Ok(tape);
@@ -164,7 +171,7 @@ pub(super) async fn start(
     Path(Place { thread, .. }): Path<Place>,
     Query(patience): Query<Patience>,
     headers: HeaderMap,
-    Body(NewRun { prompt, user, agent, context, key, if_busy, attachments, output }): Body<NewRun>,
+    Body(NewRun { prompt, user, agent, context, key, if_busy, enqueue, attachments, output }): Body<NewRun>,
 ) -> Result<Response, Fault> {
     if context.is_some() && !caller.is_operator {
         return Err(Fault::forbidden("only an operator may give a run's context"));
@@ -179,9 +186,17 @@ pub(super) async fn start(
     ask = agent.as_deref().into_iter().fold(claim.user.iter().fold(ask, Ask::user), Ask::agent);
     // With a key, the run may have begun long ago.
     let entry = if key.is_some() { Entry::Resumption } else { Entry::Beginning };
-    let run = output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).stream();
-    let (run, tape, _) = server.take(run, entry, claim).await?;
-    Ok(Form::of(&headers, patience).give(thread, (run, tape, 0)).await)
+    ask = output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).own_only(claim.is_new);
+    let form = Form::of(&headers, patience);
+    if enqueue && (form.streams || form.waits) {
+        return Err(Fault::input("an enqueued run is answered for at once; follow it by its id"));
+    }
+    if enqueue {
+        let standing = Standing { thread, run: ask.enqueue().await?, progress: Progress::Running };
+        return Ok((StatusCode::ACCEPTED, Json(standing)).into_response());
+    }
+    let (run, tape, _) = server.take(ask.stream(), entry, claim).await?;
+    Ok(form.give(thread, (run, tape, 0)).await)
 }
 
 pub(super) fn attachment(base64: &str) -> Result<Attachment, Fault> {

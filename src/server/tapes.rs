@@ -74,6 +74,16 @@ impl Tapes {
         }
     }
 
+    pub(super) fn forget_if_failed(&self, thread: &str, run: &str) {
+        let (mut shelf, key) = (lock(&self.0), (thread.into(), run.into()));
+        let outcome = shelf.tapes.get(&key).and_then(Tape::outcome);
+        if let Some(Status::Failed { error: Error::Model(_) | Error::Parked { .. } }) =
+            outcome.map(|outcome| outcome.status)
+        {
+            shelf.tapes.remove(&key);
+        }
+    }
+
     /// Records a run that has been accepted. Also gives the number of the first event that is news to its caller.
     pub(super) fn record(&self, run: Run, entry: Entry, user: Option<String>, threads: Threads) -> (Tape, u64) {
         let key: Key = (run.thread().id().into(), run.id().unwrap_or_default().into());
@@ -102,9 +112,13 @@ impl Tapes {
     }
 
     async fn pump(self, key: Key, tape: Tape, mut run: Run, journal: Option<Threads>) {
-        let mut backlog =
-            if let Some(threads) = journal { tape.rewind(&threads, &key, &mut run).await } else { VecDeque::new() };
+        let (mut backlog, rewound) =
+            if let Some(threads) = journal { tape.rewind(&threads, &key, &mut run).await } else { Default::default() };
         while let Some(event) = if backlog.is_empty() { run.next().await } else { backlog.pop_front() } {
+            // Those of a run on another node come from the journal too.
+            if event.position.is_some_and(|position| position <= rewound) {
+                continue;
+            }
             let json = stamped(&event);
             let EventKind::RunFinished(outcome) = event.kind else {
                 tape.0.send_modify(|reel| reel.push(&json));
@@ -188,9 +202,11 @@ impl Tape {
         })
     }
 
-    /// Begins with what the journal has of the run. Gives the live events that came meanwhile and are not among that.
-    async fn rewind(&self, threads: &Threads, (thread, id): &Key, run: &mut Run) -> VecDeque<Event> {
+    /// Begins with what the journal has of the run. Gives the live events that came meanwhile and are not among that,
+    /// and the last position that was read.
+    async fn rewind(&self, threads: &Threads, (thread, id): &Key, run: &mut Run) -> (VecDeque<Event>, u64) {
         let (past, mut known) = (threads.events(thread, 0).await.unwrap_or_default(), HashSet::new());
+        let rewound = past.last().and_then(|event| event.position).unwrap_or_default();
         self.0.send_modify(|reel| {
             reel.push(&json!({"type": "run_started", "thread": thread, "run": id}));
             for event in past.into_iter().filter(|event| *event.run == **id) {
@@ -199,7 +215,8 @@ impl Tape {
             }
         });
         let live = std::iter::from_fn(|| run.next().now_or_never().flatten());
-        live.filter(|event| event.kind != EventKind::RunStarted && !known.remove(&json!(event).to_string())).collect()
+        let news = live.filter(|event| event.kind != EventKind::RunStarted && !known.remove(&json!(event).to_string()));
+        (news.collect(), rewound)
     }
 }
 

@@ -18,7 +18,7 @@ async fn bad_usage_exits_with_2_and_one_message_before_any_work() {
         (&["check", "broken.toml"], "broken.toml:2: there is no agent `b`"),
         (&["run", "team.toml", "hi", "--model", "gpt-4o"], "the model `gpt-4o` needs a provider and a name"),
         (&["run", "team.toml", "hi", "--context", "{"], "invalid value '{' for '--context <JSON>'"),
-        (&["run", "team.toml", "hi", "--store", "mysql://me:hunter2@db"], "--store takes the path of a SQLite file"),
+        (&["run", "team.toml", "hi", "--store", "mysql://me:hunter2@db"], "a store is the path of a SQLite file"),
         (&["run", "team.toml", "hi", "--store", "memory", "--thread", ""], "a thread id must be"),
         (&["resume", "team.toml", "--store", "memory", "--thread", "t"], "thread `t` has no run to resume"),
     ] {

@@ -6,6 +6,8 @@ mod commands;
 mod crashes;
 #[cfg(feature = "local")]
 mod embedded;
+#[cfg(all(feature = "postgres", unix))]
+mod nodes;
 mod project;
 mod runs;
 #[path = "../common/server.rs"]

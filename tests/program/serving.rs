@@ -13,6 +13,7 @@ use crate::server::{Server, calls, dead_address, says};
 
 pub(crate) struct Served {
     child: Child,
+    client: reqwest::Client,
     pub(crate) url: String,
 }
 
@@ -23,21 +24,25 @@ impl Served {
         while let Some(line) = lines.next_line().await.unwrap() {
             if let Some(url) = line.strip_prefix("listening on ") {
                 tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-                return Self { child, url: url.into() };
+                return Self { child, client: reqwest::Client::builder().no_proxy().build().unwrap(), url: url.into() };
             }
         }
         panic!("it did not listen");
     }
 
     pub(crate) fn request(&self, path: &str, body: Option<Value>) -> reqwest::RequestBuilder {
-        let (client, url) = (reqwest::Client::builder().no_proxy().build().unwrap(), format!("{}{path}", self.url));
+        let (client, url) = (&self.client, format!("{}{path}", self.url));
         body.map_or(client.get(&url), |body| {
             client.post(&url).header("content-type", "application/json").body(body.to_string())
         })
     }
 
+    pub(crate) fn process(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub(crate) async fn terminate(mut self) -> Option<i32> {
-        Command::new("kill").arg(self.child.id().unwrap().to_string()).status().await.unwrap();
+        Command::new("kill").arg(self.process().to_string()).status().await.unwrap();
         self.child.wait().await.unwrap().code()
     }
 }

@@ -1,0 +1,139 @@
+//! What `--store` names, and the commands on whole stores.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::Subcommand;
+#[cfg(feature = "postgres")]
+use greenroom::store::Postgres;
+use greenroom::store::{Memory, Sqlite};
+use greenroom::{RuntimeBuilder, Threads};
+
+use super::exit::{Exit, Failure};
+use super::session::quote;
+
+pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
+
+#[derive(Clone)]
+pub(super) enum Place {
+    Memory,
+    File(PathBuf),
+    /// It is never shown, since it may hold a password.
+    Address(String),
+}
+
+pub(super) enum Opened {
+    Memory,
+    Sqlite(Sqlite),
+    #[cfg(feature = "postgres")]
+    Postgres(Postgres),
+}
+
+#[derive(Subcommand)]
+pub(super) enum StoreCommand {
+    /// Copy all that a SQLite store holds to an empty PostgreSQL store
+    Copy {
+        /// The SQLite file, in which nothing may be at work
+        from: Place,
+        /// A postgres:// address
+        to: Place,
+    },
+}
+
+impl From<OsString> for Place {
+    fn from(name: OsString) -> Self {
+        match name.to_string_lossy() {
+            text if text == "memory" => Self::Memory,
+            // Also libpq's other form, which must not become the name of a file.
+            text if text.contains("://") || text.contains("password=") => Self::Address(text.into()),
+            _ => Self::File(name.into()),
+        }
+    }
+}
+
+impl Place {
+    fn is_default(&self) -> bool {
+        matches!(self, Self::File(path) if path == Path::new(DEFAULT_STORE))
+    }
+
+    pub(super) async fn open(&self) -> Result<Opened, Failure> {
+        match self {
+            Self::Memory => Ok(Opened::Memory),
+            Self::File(path) => {
+                let (store, ignore) = (Sqlite::open(path).await?, path.with_file_name(".gitignore"));
+                if self.is_default() && !ignore.exists() {
+                    // Conversations should not end up in a repository by accident.
+                    std::fs::write(ignore, "*\n").ok();
+                }
+                Ok(Opened::Sqlite(store))
+            }
+            Self::Address(address) if !address.trim_start().starts_with("postgres") => {
+                Err(Failure::usage("a store is the path of a SQLite file, a postgres:// address, or `memory`"))
+            }
+            #[cfg(feature = "postgres")]
+            Self::Address(address) => Ok(Opened::Postgres(Postgres::connect(address).await?)),
+            #[cfg(not(feature = "postgres"))]
+            Self::Address(_) => Err(Failure::usage("this greenroom was built without the feature `postgres`")),
+        }
+    }
+
+    /// Makes no file. A default one that does not exist yet has no threads, and any other is a mistake.
+    pub(super) async fn open_existing(&self) -> Result<Opened, Failure> {
+        match self {
+            Self::File(path) if !path.exists() && self.is_default() => Ok(Opened::Memory),
+            Self::File(path) if !path.exists() => Err(missing(path)),
+            _ => self.open().await,
+        }
+    }
+
+    /// The option that names it in a further command, unless it ends with the process.
+    pub(super) fn option(&self) -> Option<String> {
+        match self {
+            Self::Memory => None,
+            _ if self.is_default() => Some(String::new()),
+            Self::File(path) => Some(format!(" --store {}", quote(&path.to_string_lossy()))),
+            Self::Address(_) => Some(" --store ADDRESS".into()),
+        }
+    }
+}
+
+impl Opened {
+    pub(super) fn under(self, builder: RuntimeBuilder) -> RuntimeBuilder {
+        match self {
+            Self::Memory => builder,
+            Self::Sqlite(store) => builder.store(store),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(store) => builder.store(store),
+        }
+    }
+
+    pub(super) fn threads(self) -> Threads {
+        match self {
+            Self::Memory => Threads::new(Memory::new()),
+            Self::Sqlite(store) => Threads::new(store),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(store) => Threads::new(store),
+        }
+    }
+}
+
+pub(super) async fn store(StoreCommand::Copy { from, to }: StoreCommand) -> Result<Exit, Failure> {
+    let misuse = || Failure::usage("`store copy` takes the path of a SQLite file, and then a postgres:// address");
+    let (Place::File(path), Place::Address(_)) = (&from, &to) else { return Err(misuse()) };
+    if !path.exists() {
+        return Err(missing(path));
+    }
+    match (from.open().await?, to.open().await?) {
+        #[cfg(feature = "postgres")]
+        (Opened::Sqlite(from), Opened::Postgres(to)) => {
+            let threads = to.import(&from).await?;
+            super::terminal::note(&format!("threads copied: {threads}"));
+            Ok(Exit::Success)
+        }
+        _ => Err(misuse()),
+    }
+}
+
+fn missing(path: &Path) -> Failure {
+    Failure::usage(format!("there is no store at {}", path.display()))
+}
