@@ -7,7 +7,7 @@ mod common;
 use common::peer::{API_KEY, Args, COORDINATOR_PROMPT, EXPERT_PROMPT, MODEL, Result, TASK, TOOL_DESCRIPTION, measure};
 use greenroom::model::{Format, Provider};
 use greenroom::store::Sqlite;
-use greenroom::{Agent, EventKind, Limits, Runtime};
+use greenroom::{Agent, Limits, Runtime};
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -41,11 +41,7 @@ async fn run(runtime: Runtime, stream: bool) -> Result<String> {
     }
     let (mut run, mut answer) = (runtime.ask(TASK).stream(), String::new());
     while let Some(event) = run.next().await {
-        if let (EventKind::Text { text, .. }, Some(source)) = (&event.kind, &event.source)
-            && source.parent.is_none()
-        {
-            answer.push_str(text);
-        }
+        answer.extend(event.owner_text());
     }
     run.await?;
     Ok(answer)

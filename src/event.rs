@@ -31,6 +31,19 @@ impl Event {
     pub(crate) fn new(kind: EventKind, thread: Arc<str>, run: Arc<str>, source: Option<Arc<Source>>) -> Self {
         Self { kind, thread, run, source, position: None }
     }
+
+    /// The name of the agent that it happened to, unless it concerns the whole run.
+    pub fn agent(&self) -> Option<&str> {
+        Some(&self.source.as_ref()?.agent)
+    }
+
+    /// The text, if it is a piece of what the thread's owner says to the user. Subagents' text comes in between.
+    pub fn owner_text(&self) -> Option<&str> {
+        match (&self.kind, &self.source) {
+            (EventKind::Text { text }, Some(source)) if source.parent.is_none() => Some(text),
+            _ => None,
+        }
+    }
 }
 
 /// One agent at work: the owner of a turn, or one call of a subagent.

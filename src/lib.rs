@@ -32,6 +32,9 @@
 //! | `full` | all of the above |
 //! | `async-trait`, `cluster` | what a build needs in which any crate turns on ractor's feature of that name |
 
+// With SQLite it is denied, and allowed in the one place that loads sqlite-vec.
+#![cfg_attr(not(feature = "sqlite"), forbid(unsafe_code))]
+
 mod agent;
 mod attachment;
 mod error;
@@ -77,6 +80,8 @@ pub use runtime::{
     Activity, Ask, Decide, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer, Thread,
     Threads,
 };
+/// For arguments, schemas and contexts, without a dependency of your own.
+pub use serde_json::json;
 pub use state::State;
 pub use store::Store;
 

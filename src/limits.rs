@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::{Error, Model};
-
 /// The bounds on a runtime and on each of its runs. A refusal names the limit that caused it.
 ///
 /// ```
@@ -141,14 +139,5 @@ impl Limits {
         /// The wait before the second restart in a window, which doubles up to 128 times as much. The first is made at
         /// once. Default: 20 ms.
         restart_backoff: Duration;
-    }
-}
-
-impl Limits {
-    /// A budget that cannot be kept must not pass for one that is.
-    pub(crate) fn check_price(&self, model: &dyn Model) -> Result<(), Error> {
-        let unpriced =
-            || format!("there is a limit on cost, but the model `{}`, or a fallback of it, has no price", model.name());
-        if self.cost.is_none() || model.is_priced() { Ok(()) } else { Err(Error::Config(unpriced())) }
     }
 }

@@ -1,5 +1,7 @@
 //! The `greenroom` program. It uses nothing but the library's public API.
 
+#![forbid(unsafe_code)]
+
 mod cli;
 mod text;
 

@@ -86,6 +86,11 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
 }
 
+/// Since the Unix epoch.
+pub(crate) fn now_in_milliseconds() -> u64 {
+    milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
 /// For serde, which passes a reference.
 pub(crate) fn is_zero(count: &u64) -> bool {
     *count == 0

@@ -117,11 +117,6 @@ impl Output {
         }
     }
 
-    /// Its attachments, to read or to change.
-    pub fn attachments_mut(&mut self) -> &mut Vec<Attachment> {
-        &mut self.attachments
-    }
-
     pub(super) fn reason_mut(&mut self) -> Option<&mut String> {
         self.said.as_mut().err()?.proposal.reason.as_mut()
     }

@@ -12,7 +12,7 @@ use super::tool::Body;
 use super::{Agent, Instructions};
 use crate::model::{ToolChoice, ToolSpec};
 use crate::turn::Settings;
-use crate::util::suggest;
+use crate::util::{excerpt, suggest};
 use crate::{Error, Limits};
 
 /// The agents that can own a thread.
@@ -72,6 +72,11 @@ impl Roster {
 
     pub(crate) fn named(&self, name: &str) -> Option<&Arc<Plan>> {
         self.owners.get(name)
+    }
+
+    pub(crate) fn check_name(&self, agent: &str) -> Result<(), Error> {
+        let unknown = || format!("there is no agent `{}`; {}", excerpt(agent, 64), suggest(agent, self.names()));
+        self.named(agent).map(drop).ok_or_else(|| Error::Input(unknown()))
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

@@ -34,10 +34,12 @@ fn progress() -> impl Fn(Loading) + Send + Sync {
     let shown = Mutex::new((String::new(), String::new()));
     move |loading| {
         let (stage, template, done, total) = match loading {
-            Loading::Downloading { done, total } => {
+            Loading::Downloading { done, total, .. } => {
                 ("downloading the model", "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}", done, total)
             }
-            Loading::Quantizing { done, total } => ("quantizing it, once", "{msg} {wide_bar} {pos}/{len}", done, total),
+            Loading::Quantizing { done, total, .. } => {
+                ("quantizing it, once", "{msg} {wide_bar} {pos}/{len}", done, total)
+            }
             Loading::Waiting => ("waiting for another process to fetch the model", "{spinner} {msg}", 0, 0),
             _ => ("loading the model", "{spinner} {msg}", 0, 0),
         };

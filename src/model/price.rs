@@ -1,7 +1,7 @@
 //! What tokens cost. Prices change too often to be built in.
 
-use super::Reply;
-use crate::Error;
+use super::{Model, Reply};
+use crate::{Error, Limits};
 
 /// What a million tokens cost, in any one currency.
 ///
@@ -52,5 +52,14 @@ fn checked(price: f64) -> Result<f64, Error> {
         Ok(price)
     } else {
         Err(Error::Config("a price must be a number, 0 or more".into()))
+    }
+}
+
+impl Limits {
+    /// A budget that cannot be kept must not pass for one that is.
+    pub(crate) fn check_price(&self, model: &dyn Model) -> Result<(), Error> {
+        let unpriced =
+            || format!("there is a limit on cost, but the model `{}`, or a fallback of it, has no price", model.name());
+        if self.cost.is_none() || model.is_priced() { Ok(()) } else { Err(Error::Config(unpriced())) }
     }
 }

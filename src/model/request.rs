@@ -151,6 +151,11 @@ impl Reply {
         Self::default().and_call(tool, arguments)
     }
 
+    /// A reply that makes all these calls at once.
+    pub fn calls(calls: impl IntoIterator<Item = (impl Into<String>, Value)>) -> Self {
+        calls.into_iter().fold(Self::default(), |reply, (tool, arguments)| reply.and_call(tool, arguments))
+    }
+
     /// Adds a call, to run beside the others.
     #[must_use]
     pub fn and_call(mut self, tool: impl Into<String>, arguments: Value) -> Self {

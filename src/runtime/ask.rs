@@ -1,4 +1,4 @@
-//! Requests that take options before they are sent.
+//! Messages to a thread, which take options before they are sent.
 
 use std::future::IntoFuture;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::ticket::{Purpose, Wish};
 use super::{Run, Thread};
 use crate::schema::Schema;
 use crate::state::storable;
-use crate::turn::{Decision, Id, Order, Origin, Verdict};
+use crate::turn::Origin;
 use crate::util::{digest, new_id};
 use crate::{Attachment, Error, Message, Outcome, Status};
 
@@ -87,7 +87,7 @@ impl Ask {
         Self { earlier, ..self }
     }
 
-    /// Has it turned away if another user's run turns out to have begun the thread, as one on another node may have.
+    /// Has it turned away if the thread has become another user's meanwhile, as it can through another node.
     #[cfg(feature = "server")]
     pub(crate) fn own_only(self, own_only: bool) -> Self {
         Self { own_only, ..self }
@@ -205,6 +205,21 @@ impl Ask {
     }
 }
 
+impl IntoFuture for Ask {
+    type Output = Result<Outcome, Error>;
+    type IntoFuture = <Run as IntoFuture>::IntoFuture;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.send(false).into_future()
+    }
+}
+
+impl std::fmt::Debug for Ask {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Ask").field("thread", &self.thread.id()).finish_non_exhaustive()
+    }
+}
+
 /// A message to an agent at work that has not been sent. Awaiting it returns when it is stored.
 ///
 /// Middleware sees it as it does a prompt. If the run ends first, the next one reads it.
@@ -243,83 +258,3 @@ impl IntoFuture for Steer {
         })
     }
 }
-
-/// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the run on: await it for
-/// the run's next [`Outcome`], or [`stream`](Self::stream) it.
-#[must_use = "a decision does nothing until it is awaited or streamed"]
-pub struct Decide {
-    thread: Thread,
-    approval: Id,
-    verdict: Verdict,
-    arguments: Option<Result<Value, String>>,
-    by: Option<String>,
-    operator: bool,
-}
-
-impl Decide {
-    pub(super) fn new(thread: Thread, approval: &str, verdict: Verdict) -> Self {
-        Self { thread, approval: approval.into(), verdict, arguments: None, by: None, operator: false }
-    }
-
-    /// Approves the call with these arguments in place of the model's, which is told of the change.
-    pub fn arguments(self, arguments: impl Serialize) -> Self {
-        Self { arguments: Some(storable(arguments)), ..self }
-    }
-
-    /// Records who decides.
-    pub fn by(self, user: impl Into<String>) -> Self {
-        Self { by: Some(user.into()), operator: false, ..self }
-    }
-
-    /// Records who decides, and vouches that they may decide
-    /// [reserved](crate::Tool::reserved_for_operator) approvals.
-    pub fn by_operator(self, operator: impl Into<String>) -> Self {
-        Self { by: Some(operator.into()), operator: true, ..self }
-    }
-
-    /// Sends it now, and gives the run's events as they come.
-    pub fn stream(self) -> Run {
-        self.send(true)
-    }
-
-    fn send(self, listening: bool) -> Run {
-        let thread = self.thread.clone();
-        thread.submit(None, self.into_wish(), listening)
-    }
-
-    fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, approval, verdict, arguments, by, operator } = self;
-        by.iter().try_for_each(|user| check_id("user", user))?;
-        let verdict = match (verdict, arguments) {
-            (Verdict::Rejected { .. }, Some(_)) => return Err(Error::Input("a rejection takes no arguments".into())),
-            (Verdict::Rejected { reason }, None) => {
-                thread.check_size("the reason", reason.as_ref().map_or(0, String::len))?;
-                Verdict::Rejected { reason }
-            }
-            (_, Some(arguments)) => Verdict::Edited { arguments: thread.check_value("the edit", arguments)? },
-            (verdict, None) => verdict,
-        };
-        Ok(Wish::Order(approval, Order::Decide(Decision { verdict, by, operator, vault: Default::default() })))
-    }
-}
-
-macro_rules! request {
-    ($($type:ident),*) => {$(
-        impl IntoFuture for $type {
-            type Output = Result<Outcome, Error>;
-            type IntoFuture = <Run as IntoFuture>::IntoFuture;
-
-            fn into_future(self) -> Self::IntoFuture {
-                self.send(false).into_future()
-            }
-        }
-
-        impl std::fmt::Debug for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($type)).field("thread", &self.thread.id()).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-
-request!(Ask, Decide);

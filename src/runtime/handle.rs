@@ -12,7 +12,6 @@ use super::ticket::{Purpose, Ticket, Wish};
 use super::{Ask, Decide, Run, Runtime, Snapshot, Steer};
 use crate::telemetry::{link, spans};
 use crate::turn::{Id, Order, Verdict};
-use crate::util::{excerpt, suggest};
 use crate::{Approval, Error};
 
 const MAX_ID_BYTES: usize = 256;
@@ -47,7 +46,8 @@ impl Thread {
     }
 
     /// A message to the thread's owner. It queues behind a turn at work, and takes the place of one that was
-    /// interrupted or waits for approval. On PostgreSQL an interrupted one is carried on first.
+    /// interrupted or waits for approval. A runtime that [takes over](Runtime::resume_interrupted) from other nodes carries
+    /// an interrupted one on first.
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         Ask::new(self.clone(), prompt.into(), false)
     }
@@ -164,10 +164,7 @@ impl Thread {
     }
 
     pub(super) fn check_agent(&self, agent: &str) -> Result<(), Error> {
-        let roster = &self.shared().roster;
-        let unknown =
-            || Error::Input(format!("there is no agent `{}`; {}", excerpt(agent, 64), suggest(agent, roster.names())));
-        roster.named(agent).map(drop).ok_or_else(unknown)
+        self.shared().roster.check_name(agent)
     }
 
     pub(super) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::FutureExt;
@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use crate::agent::Blob;
 use crate::store::{self, Batch};
 use crate::turn::{Envelope, Id, Letter, Mail, Notice, Record, is_within};
-use crate::util::{lock, milliseconds, panic_text};
+use crate::util::{lock, milliseconds, now_in_milliseconds, panic_text};
 use crate::{Store, StoreError};
 
 /// The invocation under which the conversation of the thread's owners is kept.
@@ -94,7 +94,7 @@ impl Journal {
         writing: Writing,
         worked: Duration,
     ) -> Result<Vec<Envelope>, StoreError> {
-        let (at, worked) = (milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()), milliseconds(worked));
+        let (at, worked) = (now_in_milliseconds(), milliseconds(worked));
         let Writing { records, blobs, notice, mut discarded } = writing;
         self.start_tools(&records)?;
         discarded.extend(records.iter().filter_map(Record::consumes).cloned());

@@ -15,6 +15,7 @@ mod ask;
 mod audience;
 mod builder;
 mod connections;
+mod decide;
 mod feed;
 mod handle;
 mod journal;
@@ -36,8 +37,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use ask::{Ask, Decide, IfBusy, Steer};
+pub use ask::{Ask, IfBusy, Steer};
 pub use builder::RuntimeBuilder;
+pub use decide::Decide;
 pub use handle::Thread;
 pub(crate) use journal::MAIN;
 use life::Ended;

@@ -62,8 +62,6 @@ pub(super) struct Claims(Mutex<HashMap<String, Weak<Option<String>>>>);
 #[derive(Default)]
 pub(super) struct Claim {
     pub(super) user: Option<String>,
-    /// Whether the thread was nobody's. A user on another node may be asking on it too.
-    pub(super) is_new: bool,
     _held: Arc<Option<String>>,
 }
 
@@ -99,9 +97,7 @@ impl Server {
         match self.find(caller, thread).await? {
             None if *held != user && caller.is_operator => Err(Error::Busy { thread: thread.into() }.into()),
             None if *held != user => Err(Fault::missing("thread", thread)),
-            known => {
-                Ok(Claim { is_new: known.is_none(), user: user.or(known.and_then(|thread| thread.user)), _held: held })
-            }
+            known => Ok(Claim { user: user.or(known.and_then(|thread| thread.user)), _held: held }),
         }
     }
 

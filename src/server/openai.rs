@@ -99,7 +99,7 @@ pub(super) async fn complete(
         _ => None,
     };
     let (is_typed, ask) = (schema.is_some(), schema.into_iter().fold(ask, Ask::output_schema));
-    let created = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let created = crate::util::now_in_milliseconds() / 1000;
     let mut frame =
         json!({"id": format!("chatcmpl-{}", crate::util::new_id()), "created": created, "model": request.model});
     let mut run = ask.stream();

@@ -186,7 +186,8 @@ pub(super) async fn start(
     ask = agent.as_deref().into_iter().fold(claim.user.iter().fold(ask, Ask::user), Ask::agent);
     // With a key, the run may have begun long ago.
     let entry = if key.is_some() { Entry::Resumption } else { Entry::Beginning };
-    ask = output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).own_only(claim.is_new);
+    ask =
+        output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).own_only(!caller.is_operator);
     let form = Form::of(&headers, patience);
     if enqueue && (form.streams || form.waits) {
         return Err(Fault::input("an enqueued run is answered for at once; follow it by its id"));

@@ -2,13 +2,12 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use futures::{FutureExt, Stream, stream};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::util::{lock, milliseconds, new_id};
+use crate::util::{lock, new_id, now_in_milliseconds};
 use crate::{Approval, Error, Event, EventKind, Outcome, Run, Status, Threads};
 
 /// Of one run. A reader that is further behind is told how many events it missed.
@@ -243,6 +242,6 @@ pub(super) fn is_cut_off(outcome: &Outcome) -> bool {
 
 fn stamped(event: &Event) -> Value {
     let mut json = json!(event);
-    json["at"] = milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).into();
+    json["at"] = now_in_milliseconds().into();
     json
 }

@@ -116,7 +116,7 @@ impl Team {
     }
 
     /// Its limits, for a host that wants to change some.
-    pub fn limits(&self) -> Limits {
+    fn limits(&self) -> Limits {
         self.file.limits.to_limits()
     }
 

@@ -2,8 +2,9 @@
 
 use super::Id;
 use super::io::{Effect, Job, JobKind, TaskOrder};
+use super::letter::Mail;
 use super::machine::Machine;
-use super::record::{CallResult, Mail, Origin, Record};
+use super::record::{CallResult, Origin, Record};
 use super::rules::Rules;
 use crate::util::{excerpt, list};
 use crate::{Block, Message, Role, State};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::record::{CallResult, Decision, Ending, Expense, Origin, Prompt, Question, Record};
+use super::letter::Question;
+use super::record::{CallResult, Decision, Ending, Expense, Origin, Prompt, Record};
 use super::{Assignment, Id};
 use crate::state::Updates;
 use crate::{Attachment, Block, EventKind, Message, State, Usage};

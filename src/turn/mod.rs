@@ -12,6 +12,7 @@ mod flow;
 mod io;
 mod join;
 mod ledger;
+mod letter;
 mod machine;
 mod notice;
 mod record;
@@ -27,11 +28,10 @@ pub(crate) use calls::OUTCOME_UNKNOWN;
 pub(crate) use conversation::Conversation;
 pub(crate) use io::{Brief, Effect, Exit, FlowInput, Input, Job, JobKind, Opening, Order, Step, TaskOrder, Thought};
 pub(crate) use ledger::Ledger;
+pub(crate) use letter::{Letter, Mail, Question};
 pub(crate) use machine::Machine;
 pub(crate) use notice::Notice;
-pub(crate) use record::{
-    CallResult, Decision, Ending, Envelope, Expense, Letter, Mail, Origin, Prompt, Proposal, Question, Record, Verdict,
-};
+pub(crate) use record::{CallResult, Decision, Ending, Envelope, Expense, Origin, Prompt, Proposal, Record, Verdict};
 pub(crate) use rules::{Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
 pub(crate) use view::{Selection, paired};

@@ -396,3 +396,26 @@ async fn a_task_does_not_outlive_its_cancelled_run_whenever_the_process_dies() {
         assert_ne!(agents, ["worker"], "point {point}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idempotent_tool_runs_again_with_its_key_and_another_call_has_another() {
+    let keys = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+    let seen = keys.clone();
+    let tool = greenroom::Tool::new("t", "", move |cx: greenroom::Context| {
+        seen.lock().unwrap().push(cx.idempotency_key().to_owned());
+        async {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            Ok::<_, greenroom::ToolError>("done")
+        }
+    });
+    let model = Scripted::new().on("a", calls(&["t"])).on("a", calls(&["t"])).on("a", "ok");
+    let runtime = start(&model, [Agent::new("a").tool(tool.idempotent())]).await;
+    let run = runtime.ask("go").stream();
+    quiesce().await;
+
+    kill(&runtime, Some("a"));
+
+    run.await.unwrap();
+    let keys = keys.lock().unwrap();
+    assert!(keys.len() == 3 && keys[0] == keys[1] && keys[1] != keys[2], "{keys:?}");
+}

@@ -91,3 +91,16 @@ async fn a_reader_too_far_behind_is_told_and_still_gets_the_outcome() {
     assert_eq!(events.len() as u64 - 1 + missed, 7 + 6 * 100);
     assert!(matches!(&last.kind, EventKind::RunFinished(outcome) if outcome.text == "ok"));
 }
+
+#[tokio::test]
+async fn the_owners_text_can_be_told_from_its_subagents() {
+    let model = Scripted::new().on("lead", asks(&["x"])).on("x", "aside").on("lead", "answer");
+    let runtime = start(&model, [lead(&["x"])]).await;
+
+    let heard = events(&mut runtime.ask("go").stream()).await;
+
+    assert_eq!(heard.iter().filter_map(|event| event.owner_text()).collect::<String>(), "answer");
+    let mut agents: Vec<_> = heard.iter().map(|event| event.agent()).collect();
+    agents.dedup();
+    assert_eq!(agents, [None, Some("lead"), Some("x"), Some("lead"), None]);
+}

@@ -218,3 +218,17 @@ async fn a_childs_last_answer_reaches_its_parent_marked_as_unfinished() {
         ["my best\n[Unfinished: `a` reached its limit of 2 model calls in one turn.]"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn tools_and_subagents_without_a_timeout_of_their_own_have_the_runtimes() {
+    let seconds = std::time::Duration::from_secs;
+    let model = Scripted::new().on("lead", calls(&["t"])).on("lead", asks(&["x"])).on("x", hangs()).on("lead", "ok");
+    let agent = lead(&["x"]).tool(Counter::default().tool_behind("t", &greenroom::testing::Gate::new()));
+    let limits = Limits::default().tool_timeout(seconds(3)).subagent_timeout(seconds(7));
+
+    builder(&model, [agent]).limits(limits).start().await.unwrap().ask("go").await.unwrap();
+
+    let results = last_results(&model, "lead");
+    assert_has(&results[0], "timed out after 3s");
+    assert_has(&results[1], "timed out after 7s");
+}

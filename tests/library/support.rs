@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use greenroom::model::{Reply, Request};
+use greenroom::model::{Embedder, Reply, Request};
 use greenroom::testing::{Gate, Scripted, Step};
-use greenroom::{Agent, Event, EventKind, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError};
+use greenroom::{
+    Agent, Event, EventKind, ModelError, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError, async_trait,
+};
 use serde_json::{Value, json};
 
 pub(crate) fn builder(model: &Scripted, agents: impl IntoIterator<Item = Agent>) -> RuntimeBuilder {
@@ -24,13 +26,12 @@ pub(crate) fn lead(subagents: &[&str]) -> Agent {
 
 /// A reply that asks each of these subagents a question.
 pub(crate) fn asks(subagents: &[&str]) -> Reply {
-    let ask = |reply: Reply, name| reply.and_call(format!("ask_{name}"), json!({"question": format!("{name}?")}));
-    subagents.iter().fold(Reply::default(), ask)
+    Reply::calls(subagents.iter().map(|name| (format!("ask_{name}"), json!({"question": format!("{name}?")}))))
 }
 
 /// A reply that calls each of these tools without arguments.
 pub(crate) fn calls(tools: &[&str]) -> Reply {
-    tools.iter().fold(Reply::default(), |reply, tool| reply.and_call(*tool, json!({})))
+    Reply::calls(tools.iter().map(|tool| (*tool, json!({}))))
 }
 
 pub(crate) fn behind(gate: &Gate, step: impl Into<Step>) -> Step {
@@ -78,6 +79,21 @@ pub(crate) async fn quiesce() {
 /// Kills the live agent of this name, or the thread's own actor for `None`.
 pub(crate) fn kill(runtime: &Runtime, agent: Option<&str>) {
     runtime.actors().iter().find(|actor| actor.agent() == agent).unwrap().kill();
+}
+
+/// Takes a car for an automobile.
+pub(crate) struct Synonyms;
+
+#[async_trait]
+impl Embedder for Synonyms {
+    fn name(&self) -> &str {
+        "synonyms"
+    }
+
+    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
+        let is_car = |text: &str| text.contains("car") || text.contains("automobile");
+        Ok(texts.iter().map(|text| if is_car(text) { vec![1.0, 0.0] } else { vec![0.0, 1.0] }).collect())
+    }
 }
 
 /// Counts the calls of a tool.

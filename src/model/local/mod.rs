@@ -46,9 +46,11 @@ pub enum Loading {
     Waiting,
     /// Fetching one file, counted in bytes.
     #[allow(missing_docs)]
+    #[non_exhaustive]
     Downloading { done: u64, total: u64 },
     /// Converting the weights, counted in tensors.
     #[allow(missing_docs)]
+    #[non_exhaustive]
     Quantizing { done: u64, total: u64 },
     /// Reading the weights into memory.
     Reading,

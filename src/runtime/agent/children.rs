@@ -119,8 +119,7 @@ impl AgentState {
     fn child_died(&mut self, id: Id, cause: String) {
         let Some(child) = self.children.by_call.get_mut(&id) else { return };
         let (shared, agent) = (&self.post.scope.shared(), child.post.source.agent.clone());
-        spans::died(&child.ward.span, &cause, self.post.scope.traces_content());
-        tracing::warn!(parent: None, thread = &*self.post.scope.info.thread, agent, cause, "an agent died");
+        child.ward.note_death(&child.post, &cause);
         let Some(delay) = child.restarts.next(&shared.limits) else {
             return self.give_up(id, Error::Crashed { agent, cause });
         };

@@ -82,6 +82,13 @@ pub(super) struct Ward {
     pub(super) span: Span,
 }
 
+impl Ward {
+    pub(super) fn note_death(&self, post: &Post, cause: &str) {
+        spans::died(&self.span, cause, post.scope.traces_content());
+        tracing::warn!(parent: None, thread = &*post.scope.info.thread, agent = post.source.agent, cause, "an agent died");
+    }
+}
+
 /// Dropped the moment the actor ends, while its state may wait in the supervisor's mailbox.
 struct AgentActor {
     life: Life,

@@ -71,7 +71,7 @@ impl ThreadState {
             origin: origin.clone(),
             updates: Default::default(),
             expenses: Vec::new(),
-            replaces: matches!(purpose, Purpose::Turn(IfBusy::Replace)) && !own_only,
+            replaces: matches!(purpose, Purpose::Turn(IfBusy::Replace)),
             own_only: *own_only,
         };
         let run = ticket.run();
@@ -209,9 +209,10 @@ impl ThreadState {
         if replaces { self.halt(Ending::Superseded).await } else { Ok(()) }
     }
 
-    /// Known only while no agent has the conversation, as is so when a turn begins.
     pub(super) fn intrudes(&self, Question { own_only, origin, .. }: &Question) -> bool {
-        *own_only && self.history.conversation.origin().is_some_and(|last| last.user != origin.user)
+        let latest =
+            self.active.as_ref().map(|active| &active.scope.info.origin).or(self.history.conversation.origin());
+        *own_only && latest.is_some_and(|latest| latest.user.is_some() && latest.user != origin.user)
     }
 
     pub(super) async fn turn_intruder_away(&mut self, turn: Turn) -> Result<(), Error> {

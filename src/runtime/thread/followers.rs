@@ -87,6 +87,11 @@ impl ThreadState {
         self.seat.shared.store.cluster().is_some()
     }
 
+    /// Whether this node is one of those that carry on what others leave.
+    pub(super) fn takes_over(&self) -> bool {
+        self.is_clustered() && *self.seat.shared.role.borrow() != Role::Visitor
+    }
+
     pub(super) fn hands_over(&self) -> bool {
         self.is_clustered() && *self.seat.shared.role.borrow() == Role::HandingOver
     }
@@ -139,7 +144,8 @@ impl ThreadState {
             && let Some(follower) = guest.followers.iter().find(|follower| follower.is_done(&guest.view))
         {
             let (ticket, waited_for_task) = (follower.ticket.clone(), follower.task().is_some());
-            let has_approvals = guest.view.live_runs().next().is_some();
+            // A turn that never began may be another user's than the approvals.
+            let has_approvals = guest.view.journal.has_begun(&ticket.run()) && guest.view.live_runs().next().is_some();
             let mut outcome = ticket.outcome(Status::Cancelled);
             if !matches!(follower.goal, Goal::End(_)) {
                 outcome =
@@ -164,11 +170,7 @@ impl ThreadState {
         }
         (self.looked, self.next_look) = (Some(Instant::now()), None);
         if self.hold.is_some() {
-            return if self.hands_over() && self.can_hand_over() {
-                self.hand_over().await
-            } else {
-                self.collect().await
-            };
+            return self.collect().await;
         }
         if self.has_followers() {
             self.refresh_view().await?;
@@ -188,12 +190,13 @@ impl ThreadState {
         if self.door.is_empty() && !self.has_followers() {
             self.guest = None;
         }
-        let period = match &self.hold {
-            Some(_) => self.hands_over().then_some(HANDOVER_PERIOD),
-            None => self.has_followers().then_some(PERIOD),
+        let next = match &self.hold {
+            Some(_) => self.hands_over().then_some((HANDOVER_PERIOD, ThreadMessage::HandOver)),
+            None => self.has_followers().then(|| (PERIOD, ThreadMessage::Ring(Instant::now() + PERIOD))),
         };
-        let alarm = |period| Alarm::set(&self.myself, period, ThreadMessage::Ring(Instant::now() + period));
-        self.next_look = period.map(|period| self.next_look.take().unwrap_or_else(|| alarm(period)));
+        self.next_look = next.map(|(period, message)| {
+            self.next_look.take().unwrap_or_else(|| Alarm::set(&self.myself, period, message))
+        });
     }
 
     /// With the claim, followers are served like any other tickets.
@@ -229,7 +232,11 @@ impl ThreadState {
             && self.hold.as_ref().is_some_and(|hold| hold.journal.seal())
     }
 
-    async fn hand_over(&mut self) -> Result<(), Error> {
+    pub(super) async fn hand_over(&mut self) -> Result<(), Error> {
+        self.next_look = None;
+        if !self.can_hand_over() {
+            return Ok(());
+        }
         self.abandon(&StoreError::Fenced(self.seat.id.to_string()).into());
         // Before the release, so that followers miss nothing that the next holder does.
         if self.has_followers() { self.refresh_view().await } else { Ok(()) }

@@ -119,7 +119,7 @@ impl ThreadState {
         if self.is_queued(&run) || self.history.runs.contains_key(&run) {
             return Ok(false);
         }
-        question.replaces &= !self.waits_for_operator();
+        question.replaces &= !self.waits_for_operator() && !self.intrudes(&question);
         if question.replaces {
             self.drop_turns(&|_| true, false).await?;
             self.halt(Ending::Superseded).await?;

@@ -63,6 +63,8 @@ pub(super) enum ThreadMessage {
     StopTask(Id, Ending),
     /// Another node may have changed the thread before this moment.
     Ring(Instant),
+    /// It is time to see whether the thread can be handed over.
+    HandOver,
     /// Unlike a stop, this waits its turn behind the tickets that were sent before it.
     ShutDown,
 }
@@ -222,6 +224,7 @@ impl ThreadState {
             ThreadMessage::RestartTask(task) => self.restart_task(&task).await,
             ThreadMessage::StopTask(task, ending) => self.stop_task(&task, ending).await,
             ThreadMessage::Ring(at) => Box::pin(self.rung(at)).await,
+            ThreadMessage::HandOver => Box::pin(self.hand_over()).await,
             ThreadMessage::ShutDown => {
                 self.closing = true;
                 Ok(())
@@ -279,13 +282,13 @@ impl ThreadState {
     async fn advance(&mut self) -> Result<(), Error> {
         self.open_door().await?;
         while self.active.is_none() && self.driving && !self.queue.is_empty() {
+            if let Some(turn) = self.queue.iter().find(|turn| self.intrudes(&turn.question)) {
+                Box::pin(self.turn_intruder_away(turn.clone())).await?;
+                continue;
+            }
             if self.waits_for_operator() {
                 self.postpone_queue();
                 break;
-            }
-            if let Some(turn) = self.queue.front().filter(|turn| self.intrudes(&turn.question)) {
-                Box::pin(self.turn_intruder_away(turn.clone())).await?;
-                continue;
             }
             self.supersede().await?;
             if let Some(turn) = self.queue.pop_front() {

@@ -242,12 +242,12 @@ impl ThreadState {
         let report = state.and_then(AgentState::into_report);
         let Some(active) = &mut self.active else { return Ok(()) };
         let Some(owner) = active.owner.take() else { return Ok(()) };
-        owner.ended.wait().await;
+        owner.ended.clone().wait().await;
         let (exit, conversation) = match report {
             Some((Report::Exit(exit), conversation)) => (exit, conversation),
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
             Some((Report::Refused(_), _)) | None => {
-                spans::died(&owner.span, &cause, active.scope.traces_content());
+                owner.note_death(&active.post, &cause);
                 return Box::pin(self.owner_died(cause)).await;
             }
         };
@@ -264,7 +264,6 @@ impl ThreadState {
     async fn owner_died(&mut self, cause: String) -> Result<(), Error> {
         let (Some(active), shared) = (&mut self.active, &self.seat.shared) else { return Ok(()) };
         let agent = active.post.source.agent.clone();
-        tracing::warn!(parent: None, thread = &*self.seat.id, agent, cause, "an agent died");
         match (active.restarts.next(&shared.limits), &active.halt) {
             (_, Some(_)) => {}
             (None, None) => active.halt = Some(Ending::Failed(Error::Crashed { agent, cause })),

@@ -23,6 +23,10 @@ impl ThreadState {
     pub(super) fn status(&self) -> ThreadStatus {
         let conversation = &self.history.conversation;
         match self.is_interrupted() {
+            // Only an interrupted thread is offered to a node.
+            _ if self.is_clustered() && !self.queue.is_empty() && !self.waits_for_operator() => {
+                ThreadStatus::Interrupted
+            }
             true if conversation.is_parked() => ThreadStatus::Parked,
             false if conversation.is_open() => ThreadStatus::Waiting,
             false if self.queue.is_empty() && !self.approvals().is_empty() => ThreadStatus::Waiting,

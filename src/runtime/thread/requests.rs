@@ -29,11 +29,10 @@ impl ThreadState {
         match &ticket.wish {
             Wish::Say { purpose, .. } => self.say(ticket, purpose).await?,
             Wish::Resume | Wish::Attach | Wish::Recover | Wish::Adopt => {
-                if matches!(ticket.wish, Wish::Adopt) && self.history.conversation.is_parked() && !self.queue.is_empty()
-                {
-                    self.carry_on().await?;
-                }
-                let run = ticket.run.get().cloned().or_else(|| self.latest_run()).unwrap_or_default();
+                // A parked run stays so. What there is to adopt is a turn that was sent since.
+                let is_for_queue = matches!(ticket.wish, Wish::Adopt) && self.history.conversation.is_parked();
+                let queued = self.queue.front().filter(|_| is_for_queue).map(|turn| &turn.run);
+                let run = ticket.run.get().or(queued).cloned().or_else(|| self.latest_run()).unwrap_or_default();
                 if !self.follow(ticket, &run).await? {
                     self.refuse(ticket, self.no_run(&run));
                 }
@@ -88,7 +87,7 @@ impl ThreadState {
                 self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
             }
             Purpose::Turn(IfBusy::Queue | IfBusy::Refuse)
-                if self.is_clustered() && !self.driving && self.is_interrupted() =>
+                if self.takes_over() && !self.driving && self.is_interrupted() =>
             {
                 Box::pin(self.carry_on()).await?;
                 return Box::pin(self.say(ticket, purpose)).await;
@@ -129,10 +128,13 @@ impl ThreadState {
         // An old run's outcome is no reason to disturb what came after it.
         let is_current =
             is_queued || self.latest_run().as_ref() == Some(run) || self.history.conversation.turn_id() == Some(run);
-        if is_current
+        let is_parked = is_current
             && !matches!(ticket.wish, Wish::Recover)
-            && !self.may_recover(matches!(ticket.wish, Wish::Resume)).await?
-        {
+            && !self.may_recover(matches!(ticket.wish, Wish::Resume)).await?;
+        if is_parked && is_queued && self.is_clustered() {
+            // It may be a new message that came through the inbox, and parked work gives way to that.
+            self.stop_dormant_tasks().await?;
+        } else if is_parked {
             self.refuse(ticket, Error::Parked { thread: self.seat.id.to_string() });
             return Ok(true);
         }
@@ -150,7 +152,7 @@ impl ThreadState {
             self.join(ticket, run, None).await?;
         }
         // A message that was queued behind a run does not take its place.
-        match self.open_run().filter(|_| is_current && self.active.is_none()) {
+        match self.open_run().filter(|_| is_current && !is_parked && self.active.is_none()) {
             Some(scope) if is_queued || scope.run() == run => self.take_up(scope, None).await.map(|()| true),
             _ => Ok(true),
         }

@@ -15,7 +15,6 @@ use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::state::Updates;
-use crate::telemetry::spans;
 use crate::turn::{
     Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label, run_of,
 };
@@ -210,8 +209,7 @@ impl ThreadState {
             }
             Some((Report::Exit(_), conversation)) => return self.end_task(&id, conversation.result()).await,
             None => {
-                spans::died(&work.ward.span, &cause, scope.traces_content());
-                tracing::warn!(parent: None, thread = &*self.seat.id, agent, cause, "an agent died");
+                work.ward.note_death(&work.post, &cause);
                 let Some(delay) = work.restarts.next(&shared.limits) else {
                     return self.stop_task(&id, Ending::Failed(Error::Crashed { agent, cause })).await;
                 };

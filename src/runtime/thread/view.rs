@@ -68,7 +68,7 @@ impl View {
     /// Whether the open run or task with this log has paused, and no letter is about to change that.
     fn waits(&self, log: &str) -> bool {
         let stirs = |(id, letter): &(Id, Letter)| match letter {
-            Letter::Decision(_) => self.host_of(id).as_deref() == Some(log),
+            Letter::Decision(_) => self.journal.decision(id).is_none() && self.host_of(id).as_deref() == Some(log),
             Letter::CancelCall(call) => self.host_of(call).as_deref() == Some(log),
             Letter::Cancel(runs) => runs.iter().any(|run| self.live_runs().any(|live| live == &**run)),
             Letter::Ask(_) | Letter::Mail(_) => false,

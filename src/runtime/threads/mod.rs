@@ -18,7 +18,7 @@ use super::shared::Shared;
 use crate::middleware::Screen;
 use crate::store::{Claim, Filter, ThreadInfo, ThreadStatus};
 use crate::turn::{Conversation, Envelope, Letter, Order, Record, run_of};
-use crate::util::{excerpt, suggest};
+use crate::util::excerpt;
 use crate::{Approval, Error, Event, Message, State, Store, StoreError};
 
 /// The threads in a store. What changes one fails with [`Error::Busy`] while a runtime works on it.
@@ -147,11 +147,7 @@ impl Threads {
     /// Only the threads of a runtime can check the name. If no agent has it, the entry takes the next turn.
     pub async fn transfer(&self, thread: &str, agent: &str) -> Result<(), Error> {
         check_id("agent's", agent).map_err(|_| Error::Input("that cannot be an agent's name".into()))?;
-        if let Some(roster) =
-            self.runtime.as_ref().map(|shared| &shared.roster).filter(|roster| roster.named(agent).is_none())
-        {
-            return Err(Error::Input(format!("there is no agent `{agent}`; {}", suggest(agent, roster.names()))));
-        }
+        self.runtime.iter().try_for_each(|shared| shared.roster.check_name(agent))?;
         let (store, id, record) = (self.store.clone(), thread.to_owned(), Record::Reassigned { to: agent.into() });
         self.change(thread, |journal, claim| async move {
             let conversation = replay::thread(&*store, &id).await?.conversation;

@@ -44,7 +44,8 @@ CREATE TABLE entries (
     body bytea NOT NULL,
     PRIMARY KEY (thread, position)
 );
-CREATE INDEX entries_by_invocation ON entries (thread, sha256(invocation), position);
+-- One key for both, or the planner might search a thread's whole log by the primary key for one invocation's entries.
+CREATE INDEX entries_by_invocation ON entries ((int8send(thread) || sha256(invocation)), position);
 
 CREATE TABLE blobs (thread bigint, hash bytea, body bytea NOT NULL, PRIMARY KEY (thread, hash));
 CREATE TABLE notices (id bytea PRIMARY KEY, body bytea NOT NULL);
@@ -127,7 +128,8 @@ BEGIN
         IF w.kind IN ('append', 'open') AND granted THEN
             IF t.head = 0 OR NOT coalesce((
                 SELECT epoch = w.epoch AND batch >= w.batch FROM entries
-                WHERE thread = t.key AND sha256(invocation) = sha256(w.name) ORDER BY position DESC LIMIT 1
+                WHERE int8send(thread) || sha256(invocation) = int8send(t.key) || sha256(w.name)
+                ORDER BY position DESC LIMIT 1
             ), false) THEN
                 keys[w.number] := t.key; heads[w.number] := t.head;
                 UPDATE threads SET head = head + w.size, status = 'interrupted', updated = now(), offered = NULL,

@@ -10,9 +10,12 @@ use crate::StoreError;
 use crate::store::{Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
 
 pub(super) async fn read(database: &Database, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
-    let sql = "SELECT position, invocation, body FROM @.entries
-               WHERE thread = (SELECT key FROM @.threads WHERE id = $1) AND position > $2
-               AND ($3 IS NULL OR sha256(invocation) = sha256($3)) ORDER BY position LIMIT $4";
+    let key = "(SELECT key FROM @.threads WHERE id = $1)";
+    let sql = format!(
+        "SELECT position, invocation, body FROM @.entries WHERE position > $2
+         AND ($3 IS NULL AND thread = {key} OR int8send(thread) || sha256(invocation) = int8send({key}) || sha256($3))
+         ORDER BY position LIMIT $4"
+    );
     let parameters = [
         (&thread.as_bytes() as _, Type::BYTEA),
         (&bigint(range.after) as _, Type::INT8),
@@ -20,7 +23,7 @@ pub(super) async fn read(database: &Database, thread: &str, range: Range<'_>) ->
         (&bigint(range.limit) as _, Type::INT8),
     ];
     let entry = |row| Ok(Entry::new(column::<i64>(row, 0)?.cast_unsigned(), text(row, 1)?, column(row, 2)?));
-    database.query(sql, &parameters).await?.iter().map(entry).collect()
+    database.query(&sql, &parameters).await?.iter().map(entry).collect()
 }
 
 pub(super) async fn blob(database: &Database, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -15,7 +16,7 @@ use crate::store::{Batch, Letter, Sender, ThreadStatus};
 
 const MAX_GROUP: usize = 1024;
 const MAX_GROUP_BYTES: usize = 16 << 20;
-/// How long a release that failed waits for another write to go with.
+/// How long a release that failed waits for its next try.
 const LOOSE_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct Write {
@@ -76,21 +77,17 @@ impl Writer {
 impl Line {
     async fn serve(self, mut jobs: mpsc::UnboundedReceiver<Job>) {
         // Claims that may stand although nobody holds them. This node lives, so no other would free them.
-        let mut loose = Vec::new();
+        let (mut loose, mut due) = (Vec::new(), Instant::now());
         loop {
-            let mut next = tokio::select! {
-                job = jobs.recv() => job,
-                () = tokio::time::sleep(LOOSE_TIME), if !loose.is_empty() => None,
+            let mut group = tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(due), if !loose.is_empty() => std::mem::take(&mut loose),
+                job = jobs.recv() => match job {
+                    Some(first) => gather(first, &mut jobs),
+                    None => return,
+                },
             };
-            let (mut group, mut bytes) = (std::mem::take(&mut loose), 0);
-            while let Some(job) = next {
-                bytes += job.write.bytes();
-                group.push(job);
-                next = (group.len() < MAX_GROUP && bytes < MAX_GROUP_BYTES).then(|| jobs.try_recv().ok()).flatten();
-            }
-            if group.is_empty() {
-                return;
-            }
+            let is_retry = group.iter().all(|job| job.answer.is_none());
             match self.commit(&group).await {
                 Ok(verdicts) => {
                     loose.extend(group.into_iter().zip(verdicts).filter_map(|(job, it)| job.answer(Ok(it))))
@@ -107,6 +104,9 @@ impl Line {
                         loose.extend(job.answer(verdict.map(|mut verdicts| verdicts.remove(0))));
                     }
                 }
+            }
+            if loose.is_empty() || is_retry {
+                due = Instant::now() + LOOSE_TIME;
             }
         }
     }
@@ -151,15 +151,26 @@ impl Line {
     }
 }
 
+fn gather(first: Job, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
+    let (mut bytes, mut group) = (first.write.bytes(), vec![first]);
+    while group.len() < MAX_GROUP
+        && bytes < MAX_GROUP_BYTES
+        && let Ok(job) = jobs.try_recv()
+    {
+        bytes += job.write.bytes();
+        group.push(job);
+    }
+    group
+}
+
 impl Job {
     /// Gives the write that would tidy up after this one, if it may have left a claim that nobody knows of.
     fn answer(self, verdict: Result<Verdict, StoreError>) -> Option<Self> {
-        let (failed, may_pass) = (verdict.is_err(), matches!(verdict, Err(StoreError::Unavailable(_))));
-        let is_first_try = self.answer.is_some();
+        let failed = verdict.is_err();
         let is_heard = self.answer.is_some_and(|answer| answer.send(verdict).is_ok());
         let kind = match self.write.kind {
             Kind::Claim if failed || !is_heard => Kind::Release(None),
-            kind @ (Kind::Release(_) | Kind::Discard) if may_pass || failed && is_first_try => kind,
+            kind @ (Kind::Release(_) | Kind::Discard) if failed => kind,
             _ => return None,
         };
         Some(Self { write: Write { kind, ..self.write }, answer: None })

@@ -42,7 +42,9 @@ async fn what_is_sent_to_a_dead_holder_is_applied_by_the_next_and_a_new_message_
     let (network, old) = (database.network().await, Scripted::new().always("a", behind(&gate, "")));
     let new = Scripted::new().always("a", "ok");
     let dead = node(builder(&old, [Agent::new("a")]), &network.address("lease=2s")).await;
-    let next = node(builder(&new, [Agent::new("a")]), &database.address("")).await;
+    // No thread is offered, so each request comes before the failover would.
+    database.sql("CREATE OR REPLACE FUNCTION greenroom.offer(me bigint, room bigint) RETURNS SETOF bytea AS 'SELECT NULL::bytea LIMIT 0' LANGUAGE sql").await;
+    let next = taker(builder(&new, [Agent::new("a")]), &database.address("")).await;
     let mut runs = ["early", "late", "cancelled"].map(|thread| dead.thread(thread).ask("one").stream());
     gate.reached(3).await;
     network.set(Fault::Cut);
@@ -138,4 +140,24 @@ async fn the_last_node_to_drain_finishes_its_runs_itself() {
 
     assert!(soon(runtime.drain(Duration::from_hours(1))).await);
     assert_eq!(run.await.unwrap().text, "ok");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_claim_is_released_once_a_database_that_refused_all_writes_takes_them_again() {
+    let (database, gate) = (Database::start().await, Gate::new());
+    let model = Scripted::new().on("a", behind(&gate, "lost")).always("a", "ok");
+    let runtime = node(builder(&model, [Agent::new("a")]), &database.address("")).await;
+    let run = runtime.thread("t").ask("go").stream();
+    gate.reached(1).await;
+    let fill = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
+                CREATE TRIGGER filled BEFORE UPDATE ON greenroom.threads EXECUTE FUNCTION refuse()";
+    database.sql(fill).await;
+
+    gate.open();
+    assert!(matches!(soon(run).await, Err(Error::Store(StoreError::Failed(_)))));
+    until(async || database.log().matches("disk_full").count() > 8).await;
+    database.sql("DROP FUNCTION refuse CASCADE").await;
+
+    assert_eq!(soon(runtime.thread("t").resume()).await.unwrap().text, "ok");
 }

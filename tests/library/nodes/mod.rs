@@ -2,7 +2,7 @@
 
 mod failover;
 #[path = "../../common/postgres.rs"]
-mod postgres;
+pub(crate) mod postgres;
 mod requests;
 mod store;
 

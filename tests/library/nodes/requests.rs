@@ -227,6 +227,31 @@ async fn an_enqueued_run_goes_to_a_node_with_room() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn an_enqueued_run_takes_the_place_of_a_parked_or_waiting_one_whoever_claims_the_thread_first() {
+    let (database, gate, paid) = (Database::start().await, Gate::new(), Counter::default());
+    let model = Scripted::new().on("a", calls(&["pay"])).on("a", behind(&gate, "")).always("a", "ok");
+    let team = || builder(&model, [Agent::new("a").tool(paid.tool("pay").needs_approval())]);
+    let visitor = node(team(), &database.address("")).await;
+    visitor.thread("waiting").ask("pay").await.unwrap();
+    let _original = visitor.thread("original").ask("one").stream();
+    gate.reached(1).await;
+    visitor.threads().fork("original", "parked", None).await.unwrap();
+
+    for thread in ["waiting", "parked"] {
+        visitor.thread(thread).ask("two").enqueue().await.unwrap();
+        visitor.thread(thread).approve("none").await.unwrap_err();
+    }
+    let taker = taker(team(), &database.address("")).await;
+
+    for thread in ["waiting", "parked"] {
+        until_status(&taker, thread, ThreadStatus::Idle).await;
+    }
+    let told: Vec<_> = model.requests()[2..].iter().map(|request| said(request).pop().unwrap()).collect();
+    assert_eq!((told, paid.count()), (vec!["two".into(); 2], 0));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_thousand_awake_threads_share_a_few_connections() {
     let (database, gate) = (Database::start().await, Gate::new());
     let model = Scripted::new().always("a", behind(&gate, "ok"));
@@ -264,13 +289,14 @@ async fn of_two_users_who_begin_one_thread_on_two_nodes_one_gets_it() {
         }
     }
 
-    let (gate, model) = (Gate::new(), Scripted::new().always("a", "ok"));
-    let nodes = pair(Fault::None, || builder(&model, [Agent::new("a")]).middleware(Hold(gate.clone()))).await;
+    let (gate, model) = (Gate::new(), Scripted::new().always("a", calls(&["pay"])));
+    let agent = Agent::new("a").tool(Counter::default().tool("pay").needs_approval());
+    let nodes = pair(Fault::None, || builder(&model, [agent.clone()]).middleware(Hold(gate.clone()))).await;
     let ask = async |runtime: &Runtime, user: &'static str| {
         let server = Server::new(runtime.clone()).authenticate(move |_| async move { Some(Caller::user(user)) });
         let client = Client::of(server.router()).await;
         let (_, answer) = send(client.post("/v1/threads/t/runs?wait=true", json!({"prompt": user}))).await;
-        (answer["status"] == "answered", send(client.get("/v1/threads/t")).await.0 == 200)
+        (answer.to_string().contains("pay"), send(client.get("/v1/threads/t")).await.0 == 200)
     };
     let release = async { (gate.reached(2).await, gate.open()) };
 

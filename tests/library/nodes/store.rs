@@ -1,29 +1,14 @@
 //! The store itself: its contract, its schema, its connections and its import.
 
-use greenroom::model::{Embedder, Reply};
+use greenroom::model::Reply;
 use greenroom::store::{Filter, Postgres, Sqlite};
 use greenroom::testing::{Gate, Scripted, check_store};
-use greenroom::{Agent, Attachment, ModelError, Status, Store, StoreError, Threads, ToolError, async_trait};
+use greenroom::{Agent, Attachment, Status, Store, StoreError, Threads, ToolError};
 use serde_json::json;
 
 use super::postgres::{Database, Fault, PASSWORD};
 use super::{node, soon};
 use crate::support::*;
-
-/// Takes a car for an automobile.
-struct Synonyms;
-
-#[async_trait]
-impl Embedder for Synonyms {
-    fn name(&self) -> &str {
-        "synonyms"
-    }
-
-    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
-        let is_car = |text: &str| text.contains("car") || text.contains("automobile");
-        Ok(texts.iter().map(|text| if is_car(text) { vec![1.0, 0.0] } else { vec![0.0, 1.0] }).collect())
-    }
-}
 
 async fn refusal(address: &str) -> String {
     let error = Postgres::connect(address).await.unwrap_err().to_string();

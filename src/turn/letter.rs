@@ -1,0 +1,65 @@
+//! What a thread's inbox holds. The serde names in this file are part of the storage format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Decision, Expense, Origin, decode, encode};
+use super::{Id, stored};
+use crate::state::Updates;
+use crate::{Attachment, Message};
+
+/// An input that waits in a thread's inbox, under the id of the run or call that will consume it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Letter {
+    Ask(Question),
+    Decision(Decision),
+    Mail(Mail),
+    /// From a node that does not hold the thread: these runs, with their tasks.
+    Cancel(Vec<Id>),
+    CancelCall(Id),
+}
+
+/// Something for an agent to read before its next model call.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mail {
+    /// The invocation whose records it will join.
+    pub(crate) to: Id,
+    pub(crate) from: Option<Arc<str>>,
+    pub(crate) text: String,
+    pub(crate) updates: Updates,
+    /// Whether it is a background task's result rather than someone's message.
+    pub(crate) is_result: bool,
+}
+
+/// A user's message, and what middleware set and spent when it saw it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(crate) prompt: String,
+    #[serde(serialize_with = "stored::files::with_bodies", deserialize_with = "stored::files::deserialize")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) attachments: Vec<Attachment>,
+    /// Only the first turn of a thread has any, and that never waits in the inbox.
+    #[serde(skip)]
+    pub(crate) earlier: Vec<Message>,
+    pub(crate) origin: Origin,
+    pub(crate) updates: Updates,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) expenses: Vec<Expense>,
+    /// Whether the run before it is to be cut short.
+    pub(crate) replaces: bool,
+    /// Whether it is turned away from a thread whose latest run is another user's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) own_only: bool,
+}
+
+impl Letter {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
+        encode(self)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
+        decode(bytes)
+    }
+}
