@@ -22,6 +22,7 @@ mod pii;
 mod providers;
 #[cfg(feature = "mcp")]
 mod real_servers;
+mod released;
 #[path = "../common/server.rs"]
 mod server;
 #[cfg(feature = "server")]

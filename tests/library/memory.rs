@@ -135,7 +135,7 @@ async fn notes_belong_to_the_runs_user_whatever_the_model_says() {
 
 #[cfg(feature = "local")]
 #[tokio::test]
-#[ignore = "downloads 480 MB from the Hugging Face hub, and needs a release build"]
+#[ignore = "downloads 480 MB from the Hugging Face hub"]
 async fn the_real_embedder_finds_notes_by_meaning_across_languages() {
     use greenroom::model::LocalEmbedder;
     let (folder, embedder) = (tempfile::tempdir().unwrap(), LocalEmbedder::new(LocalEmbedder::DEFAULT));

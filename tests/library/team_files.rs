@@ -141,8 +141,18 @@ async fn a_model_needs_its_key_only_when_the_team_is_built() {
     assert_has(error, "team.toml:2: a model of `openai` needs OPENAI_API_KEY");
 }
 
+/// A part of a file that has no agent is given one.
 #[test]
-fn the_manuals_team_file_is_valid() {
-    let text = include_str!("../../docs/team-files.md").split("```").nth(1).unwrap().strip_prefix("toml").unwrap();
-    assert_eq!(Team::parse(text, "team.toml").unwrap().agents().collect::<Vec<_>>(), ["lead", "expert", "billing"]);
+fn every_team_file_in_the_manual_is_valid() {
+    let pages = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path()).chain(["README.md".into()]);
+    let mut checked = 0;
+    for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
+        for text in std::fs::read_to_string(&page).unwrap().split("```").filter_map(|block| block.strip_prefix("toml"))
+        {
+            let agent = if text.contains("[agents.") { "" } else { "[agents.a]" };
+            Team::parse(format!("{text}{agent}"), &page).unwrap();
+            checked += 1;
+        }
+    }
+    assert!(checked > 5);
 }

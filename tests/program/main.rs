@@ -4,11 +4,11 @@ mod bad_input;
 mod commands;
 #[cfg(unix)]
 mod crashes;
-#[cfg(feature = "local")]
-mod embedded;
+mod installed;
 #[cfg(all(feature = "postgres", unix))]
 mod nodes;
 mod project;
+mod released;
 mod runs;
 #[path = "../common/server.rs"]
 mod server;
