@@ -86,6 +86,11 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
 }
 
+/// Without the spaces at the ends of its lines, which editors do not show.
+pub(crate) fn trim_lines(text: &str) -> String {
+    text.lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
+}
+
 /// Since the Unix epoch.
 pub(crate) fn now_in_milliseconds() -> u64 {
     milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())

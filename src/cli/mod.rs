@@ -36,7 +36,7 @@ const MAX_ENV_BYTES: usize = 1 << 20;
 const MAX_INPUT_BYTES: usize = 256 << 20;
 
 pub(crate) fn main() -> ExitCode {
-    let command = Args::parse().command;
+    let command = Args::try_parse().unwrap_or_else(|error| without_addresses(error).exit()).command;
     // Before there are threads, since it changes the environment.
     let result = if command.reads_dotenv() { read_dotenv() } else { Ok(()) };
     let result = result.and_then(|()| {
@@ -48,6 +48,17 @@ pub(crate) fn main() -> ExitCode {
         result
     });
     ExitCode::from(result.unwrap_or_else(Failure::report) as u8)
+}
+
+/// clap repeats an argument that it does not expect.
+fn without_addresses(mut error: clap::Error) -> clap::Error {
+    use clap::error::{ContextKind, ContextValue};
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue] {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if store::is_address(text)) {
+            error.insert(kind, ContextValue::String("ADDRESS".into()));
+        }
+    }
+    error
 }
 
 /// Variables that are set already win. The file may be another program's too, so a line that is not understood is

@@ -44,11 +44,15 @@ impl From<OsString> for Place {
     fn from(name: OsString) -> Self {
         match name.to_string_lossy() {
             text if text == "memory" => Self::Memory,
-            // Also libpq's other form, which must not become the name of a file.
-            text if text.contains("://") || text.contains("password=") => Self::Address(text.into()),
+            text if is_address(&text) => Self::Address(text.into()),
             _ => Self::File(name.into()),
         }
     }
+}
+
+/// Also a mistyped one and libpq's other form, which must not be shown or become the name of a file.
+pub(super) fn is_address(text: &str) -> bool {
+    ["://", "postgres:", "postgresql:", "password="].iter().any(|sign| text.contains(sign))
 }
 
 impl Place {

@@ -21,6 +21,7 @@ struct Inner {
     outcome: Option<Outcome>,
     reader: Option<Waker>,
     awaits_acceptance: bool,
+    is_cancelled: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +52,16 @@ impl Feed {
 
     pub(super) fn is_finished(&self) -> bool {
         lock(&self.0).outcome.is_some()
+    }
+
+    /// Notes that its reader wants the run cancelled, and says whether that is news to a run that has not ended.
+    pub(super) fn cancel(&self) -> bool {
+        let mut inner = lock(&self.0);
+        inner.outcome.is_none() && !std::mem::replace(&mut inner.is_cancelled, true)
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        lock(&self.0).is_cancelled
     }
 
     pub(super) fn mute(&self) {

@@ -3,7 +3,6 @@
 use std::future::{IntoFuture, poll_fn};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
@@ -25,13 +24,12 @@ pub struct Run {
     thread: Thread,
     id: Option<Id>,
     feed: Arc<Feed>,
-    cancelled: AtomicBool,
     ended: bool,
 }
 
 impl Run {
     pub(super) fn new(thread: Thread, id: Option<Id>, feed: Arc<Feed>) -> Self {
-        Self { thread, id, feed, cancelled: AtomicBool::new(false), ended: false }
+        Self { thread, id, feed, ended: false }
     }
 
     /// The run's id, to [attach](Thread::attach) by. That of an ask is known at once, and any other with its first
@@ -71,7 +69,7 @@ impl Run {
     /// Stops the run's agents, background tasks, tools and requests at their next await. Unless it ends first, its
     /// status will be [`Status::Cancelled`]. The thread stays usable.
     pub fn cancel(&self) {
-        if !self.feed.is_finished() && !self.cancelled.swap(true, Ordering::Relaxed) {
+        if self.feed.cancel() {
             self.thread.submit(None, Ok(Wish::CancelRun(self.feed.clone())), false);
         }
     }

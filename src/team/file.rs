@@ -272,7 +272,7 @@ impl TeamFile {
             }
             let path = source.resolve(file.get_ref());
             let unreadable = |fault| source.at(&file, format!("cannot read {}: {fault}", path.display()));
-            agent.instructions = Some(source::read(&path).map_err(unreadable)?);
+            agent.instructions = Some(crate::util::trim_lines(&source::read(&path).map_err(unreadable)?));
         }
         Ok(())
     }

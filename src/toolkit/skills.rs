@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::files::{Folder, Read};
-use crate::util::{excerpt, list};
+use crate::util::{excerpt, list, trim_lines};
 use crate::{Error, Tool, ToolError, text};
 
 const FILE: &str = "SKILL.md";
@@ -156,7 +156,7 @@ fn read(folder: &Path) -> Result<(String, Skill), String> {
     if !(1..=1024).contains(&description.chars().count()) {
         return Err("its description must have 1 to 1,024 characters".into());
     }
-    Ok((name, Skill { description, body: body.trim().to_owned(), folder }))
+    Ok((name, Skill { description, body: trim_lines(body.trim()), folder }))
 }
 
 /// The front matter with all that is before it, so that its lines keep their numbers, and the body.

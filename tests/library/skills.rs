@@ -14,7 +14,7 @@ fn skill(folder: &std::path::Path, text: impl AsRef<[u8]>) -> Result<Skills, gre
 #[tokio::test]
 async fn a_skill_is_shown_in_three_stages_and_gives_nothing_outside_its_folder() {
     let folder = tempfile::tempdir().unwrap();
-    let text = "\u{feff}--- \r\nname: pdf-forms\r\ndescription: >\r\n  Fills\r\n  forms.\r\nmetadata:\r\n  v: 1\r\n---\r\nThe body.\r\n---\r\nMore.";
+    let text = "\u{feff}--- \r\nname: pdf-forms\r\ndescription: >\r\n  Fills\r\n  forms.\r\nmetadata:\r\n  v: 1\r\n---\r\nThe body.  \r\n---\r\nMore.";
     let skills = skill(folder.path(), text).unwrap();
     fs::write(folder.path().join("pdf-forms/scripts/fill.py"), "print(1)").unwrap();
     fs::write(folder.path().join("secret"), "").unwrap();

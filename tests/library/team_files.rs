@@ -76,8 +76,9 @@ fn a_huge_file_and_a_long_chain_are_refused_by_name() {
 
 #[tokio::test]
 async fn files_read_the_same_however_an_editor_saved_them() {
-    let encodings: [fn(&str) -> Vec<u8>; 3] = [
+    let encodings: [fn(&str) -> Vec<u8>; 4] = [
         |text| text.into(),
+        |text| text.replace('\n', " \t\n").into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];

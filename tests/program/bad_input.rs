@@ -19,6 +19,8 @@ async fn bad_usage_exits_with_2_and_one_message_before_any_work() {
         (&["run", "team.toml", "hi", "--model", "gpt-4o"], "the model `gpt-4o` needs a provider and a name"),
         (&["run", "team.toml", "hi", "--context", "{"], "invalid value '{' for '--context <JSON>'"),
         (&["run", "team.toml", "hi", "--store", "mysql://me:hunter2@db"], "a store is the path of a SQLite file"),
+        (&["threads", "list", "postgres://me:hunter2@db"], "unexpected argument 'ADDRESS'"),
+        (&["run", "team.toml", "hi", "--store", "host=db password=hunter2"], "a store is the path of a SQLite file"),
         (&["run", "team.toml", "hi", "--store", "memory", "--thread", ""], "a thread id must be"),
         (&["resume", "team.toml", "--store", "memory", "--thread", "t"], "thread `t` has no run to resume"),
     ] {

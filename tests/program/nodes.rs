@@ -178,6 +178,7 @@ async fn a_store_is_copied_and_its_approval_is_decided_there_and_no_password_is_
         (&["run", "team.toml", "order", "--store", &wrong], 1, "password authentication failed"),
         (&["store", "copy", ".greenroom/store.db", &address], 1, "is not empty"),
         (&["store", "copy", &address, "back.db"], 2, "takes the path of a SQLite file, and then"),
+        (&["threads", "list", "--store", &address.replace("//", "/")], 1, "must begin with `postgres://`"),
         (&["store", "copy", "none.db", &address], 2, "there is no store at none.db"),
     ] {
         let ran = project.run(arguments).await;

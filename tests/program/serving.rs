@@ -146,3 +146,28 @@ async fn a_collector_that_fails_once_gets_the_rest_and_a_dead_one_costs_only_a_w
     project.env.extend([("OTEL_EXPORTER_OTLP_ENDPOINT", dead), ("OTEL_BSP_SCHEDULE_DELAY", "600000".into())]);
     project.run(&["run", "team.toml", "Hi."]).await.gave(0, "Hello.\n").noted("not all spans reached the collector");
 }
+
+#[tokio::test]
+async fn as_an_mcp_server_for_one_user_it_refuses_anothers_thread() {
+    use tokio::io::AsyncWriteExt;
+
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]", &server.url);
+    project.run(&["run", "team.toml", "secret", "--thread", "kims", "--user", "kim"]).await.gave(0, "secret\n");
+    let mut child = project.spawn(&["mcp", "team.toml", "--user", "lee"]);
+    let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut request = async |method, params: Value| {
+        let message = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        input.write_all(format!("{message}\n").as_bytes()).await.unwrap();
+        serde_json::from_str::<Value>(&output.next_line().await.unwrap().unwrap()).unwrap()["result"].take()
+    };
+    let client = json!({"name": "test", "version": "1"});
+    request("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client})).await;
+    let tool = request("tools/list", json!({})).await["tools"][0]["name"].take();
+
+    for (thread, text) in [("kims", "that thread is not this user's"), ("lees", "hi")] {
+        let result =
+            request("tools/call", json!({"name": tool, "arguments": {"question": "hi", "thread": thread}})).await;
+        assert!(result["content"][0]["text"].as_str().unwrap().starts_with(text), "{result}");
+    }
+}

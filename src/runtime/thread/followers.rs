@@ -12,7 +12,9 @@ use crate::runtime::journal::MAIN;
 use crate::runtime::lookout::Role;
 use crate::runtime::replay;
 use crate::runtime::ticket::{Ticket, Wish};
-use crate::turn::Id;
+use crate::store::Sender;
+use crate::turn::{Id, Letter};
+use crate::util::new_id;
 use crate::{Error, Event, EventKind, Status, StoreError};
 
 /// How often followers look at a thread of which no signal comes.
@@ -31,6 +33,7 @@ pub(super) struct Guest {
 struct Follower {
     ticket: Arc<Ticket>,
     goal: Goal,
+    has_sent_cancel: bool,
 }
 
 /// What a follower waits for.
@@ -117,7 +120,11 @@ impl ThreadState {
     pub(super) fn trail_quietly(&mut self, ticket: &Arc<Ticket>, run: Id, goal: Goal) {
         ticket.run.get_or_init(|| run);
         ticket.announce();
-        self.guest.get_or_insert_default().followers.push(Follower { ticket: ticket.clone(), goal });
+        self.guest.get_or_insert_default().followers.push(Follower {
+            ticket: ticket.clone(),
+            goal,
+            has_sent_cancel: false,
+        });
     }
 
     pub(super) fn stop_trailing(&mut self, ticket: &Arc<Ticket>) {
@@ -172,6 +179,7 @@ impl ThreadState {
         if self.hold.is_some() {
             return self.collect().await;
         }
+        self.send_cancels().await?;
         if self.has_followers() {
             self.refresh_view().await?;
             self.conclude_followers().await?;
@@ -183,6 +191,21 @@ impl ThreadState {
             Err(Error::Busy { .. }) => Ok(()),
             claimed => claimed,
         }
+    }
+
+    /// A caller's cancel may have found the store down, and has no other way to fail than to be ignored.
+    async fn send_cancels(&mut self) -> Result<(), Error> {
+        let is_due = |follower: &&mut Follower| follower.ticket.feed.is_cancelled() && !follower.has_sent_cancel;
+        let due = self.guest.iter_mut().flat_map(|guest| &mut guest.followers).filter(is_due);
+        let runs: Vec<_> = due.map(|follower| follower.ticket.run()).collect();
+        if runs.is_empty() {
+            return Ok(());
+        }
+        self.send(&new_id().into(), Letter::Cancel(runs.clone()), Sender::default()).await?;
+        for follower in self.guest.iter_mut().flat_map(|guest| &mut guest.followers) {
+            follower.has_sent_cancel |= runs.contains(&follower.ticket.run());
+        }
+        Ok(())
     }
 
     /// Sees to it that a lost signal only costs time.
@@ -209,6 +232,8 @@ impl ThreadState {
             let (ticket, task) = (follower.ticket.clone(), follower.task());
             if matches!(follower.goal, Goal::End(_)) {
                 self.conclude(&ticket, ticket.outcome(Status::Cancelled));
+            } else if ticket.feed.is_cancelled() {
+                self.cancel(&ticket, Some(&ticket.run())).await?;
             } else if task.is_some() {
                 self.carry_on().await?;
                 self.join(&ticket, &ticket.run(), task).await?;

@@ -323,6 +323,8 @@ impl ThreadState {
                 self.refuse(&ticket, error.clone());
             }
         }
-        (self.history, self.history_epoch) = (History::default(), None);
+        // With no history, nothing may begin before the claim is released.
+        (self.history, self.history_epoch, self.driving) = (History::default(), None, false);
+        self.queue.clear();
     }
 }

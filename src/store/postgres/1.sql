@@ -153,7 +153,9 @@ BEGIN
             INSERT INTO inbox (thread, id, body, sent) VALUES (w.id, w.name, w.body, w.kind = 'send')
             ON CONFLICT DO NOTHING;
             INSERT INTO threads (id, status) VALUES (w.id, 'interrupted')
-            ON CONFLICT (id) DO UPDATE SET status = 'interrupted', updated = now(), offered = NULL,
+            ON CONFLICT (id) DO UPDATE SET status = 'interrupted', offered = NULL,
+                -- One that waits for a node keeps its place.
+                updated = CASE WHEN t.node IS NULL AND t.status = 'interrupted' THEN t.updated ELSE now() END,
                 unread = threads.unread OR w.kind = 'send', asker = coalesce(threads.asker, w.asker),
                 owner = coalesce(nullif(threads.owner, ''), w.owner, '');
             IF w.kind = 'send' THEN PERFORM ring(CASE WHEN t.node IS NULL THEN '' ELSE w.id END); END IF;

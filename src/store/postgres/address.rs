@@ -96,7 +96,10 @@ fn schema_name(name: &str) -> Result<String, &'static str> {
 
 fn lease_time(time: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(1)..=Duration::from_hours(1);
-    humantime::parse_duration(time).ok().filter(|time| allowed.contains(time)).ok_or("`lease` must be from 1s to 1h")
+    humantime::parse_duration(time)
+        .ok()
+        .filter(|time| allowed.contains(time))
+        .ok_or("`lease` must be a time with its unit, from 1s to 1h")
 }
 
 fn connection_count(count: &str) -> Result<usize, &'static str> {

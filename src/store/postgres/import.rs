@@ -13,7 +13,7 @@ use crate::store::sqlite::dump::{Cell, Table};
 
 impl Postgres {
     /// Copies all that `source` holds, and says how many threads that was: their records, attachments and inboxes, the
-    /// notices of finished runs, and long-term memory. `source` stays as it is.
+    /// notices of finished runs, and long-term memory. `source` keeps it all.
     ///
     /// All is copied or nothing. This store must be empty, and nothing may be at work in `source`.
     pub async fn import(&self, source: &Sqlite) -> Result<u64, StoreError> {

@@ -86,6 +86,23 @@ async fn while_the_database_is_down_a_new_run_fails_and_an_accepted_one_waits() 
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_cancel_that_finds_the_database_down_takes_effect_when_it_is_back() {
+    let (mut database, gate) = (Database::start().await, Gate::new());
+    let model = Scripted::new().on("a", behind(&gate, "")).always("a", "went on");
+    let runtime = node(builder(&model, [Agent::new("a")]), &database.address("lease=1s")).await;
+    let run = runtime.thread("t").ask("go").stream();
+    gate.reached(1).await;
+
+    database.crash().await;
+    run.cancel();
+    until(async || runtime.actors().iter().all(|actor| actor.agent().is_none())).await;
+    database.launch(&[]).await;
+
+    assert_eq!((soon(run).await.unwrap().status, model.requests().len()), (greenroom::Status::Cancelled, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_short_restart_of_the_database_interrupts_no_tool() {
     let (mut database, gate, paid) = (Database::start().await, Gate::new(), Counter::default());
     let model = Scripted::new().on("a", calls(&["pay"])).on("a", "ok");
@@ -115,12 +132,16 @@ async fn a_drain_hands_each_thread_over_once_its_tools_have_ended() {
     paying.reached(1).await;
     let mut in_model = leaving.thread("model").ask("go").stream();
     thinking.reached(1).await;
+    let mut queued = leaving.thread("model").ask("next").stream();
+    queued.accepted().await.unwrap();
     let staying = taker(builder(&new, [agent]), &address).await;
 
     let meanwhile = async {
         assert_eq!(streamed(&events(&mut in_model).await), "moved");
+        assert_eq!(queued.await.unwrap().text, "moved");
+        assert_eq!(said(&new.requests()[1]), ["go", "moved", "next"]);
         until_status(&staying, "tool", ThreadStatus::Running).await;
-        assert_eq!(new.requests().len(), 1);
+        assert_eq!(new.requests().len(), 2);
         paying.open();
         assert_eq!(in_tool.await.unwrap().text, "moved");
     };

@@ -214,6 +214,9 @@ async fn an_enqueued_run_goes_to_a_node_with_room() {
     for thread in 0..50 {
         runs.push(full.thread(thread.to_string()).ask("go").user("kim").enqueue().await.unwrap());
     }
+    let oldest = "SELECT convert_from(id, 'UTF8') FROM greenroom.threads WHERE node IS NULL ORDER BY updated LIMIT 1";
+    full.thread("0").ask("more").enqueue().await.unwrap();
+    assert_eq!(database.sql(oldest).await, "0", "a further prompt does not send a thread to the back");
     let listed = full.threads().list(&greenroom::store::Filter::default().user("kim")).await.unwrap();
     assert!(listed.len() == 50 && listed.iter().all(|thread| thread.status == ThreadStatus::Interrupted));
 
@@ -222,7 +225,7 @@ async fn an_enqueued_run_goes_to_a_node_with_room() {
         until_status(&other, &thread.to_string(), ThreadStatus::Idle).await;
         assert_eq!(*other.threads().events(&thread.to_string(), 0).await.unwrap()[0].run, **run);
     }
-    assert_eq!((busy.requests().len(), free.requests().len()), (1, 50));
+    assert_eq!((busy.requests().len(), free.requests().len()), (1, 51));
 }
 
 #[tokio::test]

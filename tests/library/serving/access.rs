@@ -111,6 +111,8 @@ async fn a_user_reaches_only_their_own_threads_approvals_and_notes() {
     ] {
         assert_eq!(post("lee", path, body).await.0, 403, "{path}");
     }
+    let as_kim = json!({"model": "a", "user": "kim", "messages": [{"role": "user", "content": "notes_get"}]});
+    assert_eq!(send(client.post("/v1/chat/completions", as_kim).header("x-user", "lee")).await.0, 403);
     assert_eq!([post("kim", &approval, yes()).await.0, post("boss", &approval, yes()).await.0], [403, 200]);
 
     let race = |user| post(user, "new/runs", json!({"prompt": "notes_list"}));
