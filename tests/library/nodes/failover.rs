@@ -1,10 +1,13 @@
 //! A node is cut off or drains, or the database goes down.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use greenroom::model::{Reply, Request};
 use greenroom::store::ThreadStatus;
-use greenroom::testing::{Gate, Scripted};
-use greenroom::{Agent, Error, StoreError};
+use greenroom::testing::{Gate, Scripted, Step};
+use greenroom::{Agent, Error, Status, StoreError, json};
 
 use super::postgres::{Database, Fault};
 use super::{node, soon, taker, until, until_status};
@@ -59,7 +62,7 @@ async fn what_is_sent_to_a_dead_holder_is_applied_by_the_next_and_a_new_message_
     told.sort();
     assert_eq!(told, ["one", "one", "one ok two", "one ok two"]);
     let outcome = next.thread("cancelled").attach(runs[2].accepted().await.unwrap()).await;
-    assert_eq!(outcome.unwrap().status, greenroom::Status::Cancelled);
+    assert_eq!(outcome.unwrap().status, Status::Cancelled);
 }
 
 #[tokio::test]
@@ -98,7 +101,7 @@ async fn a_cancel_that_finds_the_database_down_takes_effect_when_it_is_back() {
     until(async || runtime.actors().iter().all(|actor| actor.agent().is_none())).await;
     database.launch(&[]).await;
 
-    assert_eq!((soon(run).await.unwrap().status, model.requests().len()), (greenroom::Status::Cancelled, 1));
+    assert_eq!((soon(run).await.unwrap().status, model.requests().len()), (Status::Cancelled, 1));
 }
 
 #[tokio::test]
@@ -181,4 +184,57 @@ async fn a_claim_is_released_once_a_database_that_refused_all_writes_takes_them_
     database.sql("DROP FUNCTION refuse CASCADE").await;
 
     assert_eq!(soon(runtime.thread("t").resume()).await.unwrap().text, "ok");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn rolling_restarts_lose_no_turn_and_cut_off_no_tool() {
+    const THREADS: usize = 12;
+    const ROUNDS: usize = 4;
+    let (database, paid, gated) = (Database::start().await, Counter::default(), Counter::default());
+    let slowly = |step: Step| step.after(Duration::from_millis(30));
+    // The result of a task may follow the prompt.
+    let reply = |request: &Request| {
+        let since_prompt = request.messages.iter().rev().take_while(|message| message.text() != "go");
+        match since_prompt.flat_map(|message| message.calls()).count() {
+            0 => asks(&["x"]).and_call("pay", json!({})).and_call("start_worker", json!({"question": "work"})),
+            3 => calls(&["gated"]),
+            _ => Reply::text("ok"),
+        }
+    };
+    let model = Scripted::new().always("lead", slowly(Step::with(reply))).always("x", slowly("x!".into()));
+    let model = model.always("worker", slowly("worked".into()));
+    let tools = [paid.tool("pay"), gated.tool("gated").needs_approval()];
+    let agent = lead(&["x"]).background(Agent::new("worker")).tools(tools);
+    let start = async || taker(builder(&model, [agent.clone()]), &database.address("lease=1h")).await;
+    let (nodes, sent) = (Mutex::new(VecDeque::from([start().await, start().await])), Counter::default());
+    let any_node = || nodes.lock().unwrap()[sent.add() % 2].clone();
+
+    let converse = async |thread: usize| {
+        for round in 0..ROUNDS {
+            let ask = || any_node().thread(thread.to_string()).ask("go").key(round.to_string());
+            loop {
+                match ask().await {
+                    Ok(outcome) if outcome.status == Status::Answered => break,
+                    Ok(outcome) => drop(any_node().thread(&outcome.thread).approve(&outcome.approvals[0].id).await),
+                    Err(error) => assert_eq!(error, Error::ShutDown),
+                }
+            }
+        }
+    };
+    let roll = async {
+        loop {
+            let new = start().await;
+            nodes.lock().unwrap().push_back(new);
+            let old = nodes.lock().unwrap().pop_front().unwrap();
+            assert!(old.drain(Duration::from_secs(50)).await);
+        }
+    };
+    tokio::select! {
+        _ = soon(futures::future::join_all((0..THREADS).map(converse))) => {}
+        () = roll => {}
+    }
+
+    assert_eq!([paid.count(), gated.count()], [THREADS * ROUNDS; 2]);
+    assert!(model.requests_of("lead").iter().flat_map(results).all(|result| !result.starts_with('!')));
 }
