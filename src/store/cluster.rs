@@ -33,8 +33,8 @@ pub trait Cluster: Send + Sync {
 #[derive(Debug, Clone, Default)]
 #[allow(unreachable_pub, reason = "`Cluster` takes it")]
 pub struct Sender {
-    pub(crate) owner: Option<Arc<str>>,
-    pub(crate) user: Option<Arc<str>>,
+    pub owner: Option<Arc<str>>,
+    pub user: Option<Arc<str>>,
 }
 
 /// A hint that something is worth a look.
