@@ -45,7 +45,9 @@ async function use(page) {
 
   await sees("#status", "Waiting");
   await sees("#owner", "editor");
-  assert.deepEqual(await page.locator("#timeline .name").allTextContents(), ["lead", "python", "rust", "go", "editor"]);
+  // The rows are in the order in which the agents began, and the experts begin at once.
+  const rows = await page.locator("#timeline .name").allTextContents();
+  assert.deepEqual([rows[0], ...rows.slice(1, -1).toSorted(), rows.at(-1)], ["lead", "go", "python", "rust", "editor"]);
   assert.equal(await page.locator('#timeline [data-state="killed"]').count(), 1);
   assert.match(await page.locator("#trace").getAttribute("href"), /:16686\/trace\/[0-9a-f]{32}$/);
   await page.evaluate(() => document.activeElement.blur());
