@@ -72,7 +72,8 @@ impl Bench<'_> {
     }
 
     fn fan_out(&mut self) {
-        for width in [1, 10, 100, 1000, 10_000] {
+        let is_full = std::env::args().any(|argument| argument == "--bench");
+        for &width in if is_full { &[1, 10, 100, 1000, 10_000][..] } else { &[1, 100] } {
             let run = move |runtime: Runtime| timed(answered(runtime.ask("Go."), width + 2));
             self.measure(&format!("fan-out/{width}"), Script::instant(width), Limits::default(), run);
         }

@@ -1,6 +1,6 @@
 //! How memory and CPU grow with the load. Linux only.
 //!
-//! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a hundredth of the size.
+//! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a thousandth of the size.
 
 #[path = "common/process.rs"]
 #[allow(unreachable_pub, reason = "the benchmarks share it")]
@@ -35,7 +35,7 @@ async fn main() {
         let figures = tokio::spawn(async move { probe(&name, size, path.as_ref()).await }).await.unwrap();
         return println!("{}", serde_json::json!(figures));
     }
-    let divisor = if arguments.iter().any(|argument| argument == "--bench") { 1 } else { 100 };
+    let divisor = if arguments.iter().any(|argument| argument == "--bench") { 1 } else { 1000 };
     let chosen = arguments.iter().find(|argument| !argument.starts_with('-'));
     let is_chosen = |name: &str| chosen.is_none_or(|chosen| name.contains(chosen));
     let nowhere = Path::new("");

@@ -16,8 +16,6 @@ jobs:
       - name: Make room for the builds and the models
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # cargo cannot install from a shallow clone
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: actions/setup-python@v5
         with:
@@ -28,3 +26,16 @@ jobs:
           cache: false
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+
+  builds:
+    strategy:
+      matrix:
+        script: [features, install]
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # cargo cannot install from a shallow clone
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
+      - run: .ci/${{ matrix.script }}

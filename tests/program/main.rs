@@ -4,6 +4,8 @@ mod bad_input;
 mod commands;
 #[cfg(unix)]
 mod crashes;
+#[cfg(feature = "local")]
+mod embedded;
 mod installed;
 #[cfg(all(feature = "postgres", unix))]
 mod nodes;
