@@ -72,8 +72,7 @@ impl Bench<'_> {
     }
 
     fn fan_out(&mut self) {
-        let is_full = std::env::args().any(|argument| argument == "--bench");
-        for &width in if is_full { &[1, 10, 100, 1000, 10_000][..] } else { &[1, 100] } {
+        for width in sizes([1, 10, 100, 1000, 10_000]) {
             let run = move |runtime: Runtime| timed(answered(runtime.ask("Go."), width + 2));
             self.measure(&format!("fan-out/{width}"), Script::instant(width), Limits::default(), run);
         }
@@ -109,7 +108,7 @@ impl Bench<'_> {
 
     /// A turn on a thread whose actor is awake, and on one that must be read from the store first.
     fn turns(&mut self) {
-        for (length, is_awake) in [1, 100, 1000].into_iter().flat_map(|length| [(length, true), (length, false)]) {
+        for (length, is_awake) in sizes([1, 100, 1000]).flat_map(|length| [(length, true), (length, false)]) {
             let name = format!("{}/{length}", if is_awake { "turn" } else { "wake" });
             self.measure(&name, Script::instant(0), Limits::default(), move |runtime| async move {
                 let (original, thread) = (runtime.thread(format!("of {length} turns")), runtime.new_thread());
@@ -129,6 +128,12 @@ impl Bench<'_> {
             });
         }
     }
+}
+
+/// `cargo test` leaves out the large ones, which take minutes in a debug build.
+fn sizes(all: impl IntoIterator<Item = usize>) -> impl Iterator<Item = usize> {
+    let is_full = std::env::args().any(|argument| argument == "--bench");
+    all.into_iter().filter(move |&size| is_full || size <= 100)
 }
 
 async fn timed(work: impl Future<Output = ()>) -> Duration {

@@ -1,6 +1,6 @@
 //! How memory and CPU grow with the load. Linux only.
 //!
-//! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a thousandth of the size.
+//! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a small size.
 
 #[path = "common/process.rs"]
 #[allow(unreachable_pub, reason = "the benchmarks share it")]
@@ -28,14 +28,14 @@ const PROBE: &str = "--probe";
 #[tokio::main]
 async fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    if let [flag, name, size, path] = &arguments[..]
+    if let [flag, name, size, path, ..] = &arguments[..]
         && flag == PROBE
     {
         let (name, size, path) = (name.clone(), size.parse().unwrap(), path.clone());
         let figures = tokio::spawn(async move { probe(&name, size, path.as_ref()).await }).await.unwrap();
         return println!("{}", serde_json::json!(figures));
     }
-    let divisor = if arguments.iter().any(|argument| argument == "--bench") { 1 } else { 1000 };
+    let divisor = if is_full() { 1 } else { 1000 };
     let chosen = arguments.iter().find(|argument| !argument.starts_with('-'));
     let is_chosen = |name: &str| chosen.is_none_or(|chosen| name.contains(chosen));
     let nowhere = Path::new("");
@@ -75,6 +75,10 @@ async fn main() {
     }
 }
 
+fn is_full() -> bool {
+    std::env::args().any(|argument| argument == "--bench")
+}
+
 async fn sleepers(few: usize, many: usize) {
     let folder = team::folder();
     let (small, large) = (folder.path().join("small.db"), folder.path().join("large.db"));
@@ -104,7 +108,8 @@ fn medians<const CASES: usize, const N: usize>(name: &str, cases: [(usize, &Path
 
 fn measure<const N: usize>(name: &str, size: usize, path: &Path) -> [f64; N] {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args([PROBE, name, &size.to_string()]).arg(path).stderr(Stdio::inherit()).output().unwrap();
+    command.args([PROBE, name, &size.to_string()]).arg(path).args(is_full().then_some("--bench"));
+    let output = command.stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "`{name}` failed");
     serde_json::from_slice::<Vec<f64>>(&output.stdout).unwrap().try_into().unwrap()
 }
@@ -184,14 +189,14 @@ async fn endurance(runs: usize, path: &Path) -> Vec<f64> {
     vec![quantile(&readings[10..20], 0.5), quantile(&readings[90..], 0.5)]
 }
 
-/// Sends ten waves of `factor` times the limit. Gives the share of refusals, the peak memory and the time of a refusal.
+/// Sends waves of `factor` times the limit. Gives the share of refusals, the peak memory and the time of a refusal.
 async fn overload(factor: usize) -> Vec<f64> {
-    const LIMIT: usize = 1000;
+    let (limit, waves) = if is_full() { (1000, 10) } else { (10, 2) };
     let script = Script { width: 3, wait: Wait::Time(Duration::from_millis(200)) };
-    let (runtime, mut refusals) = (Place::Memory.start(script.team(Limits::default().runs(LIMIT))).await, Vec::new());
-    for _ in 0..10 {
+    let (runtime, mut refusals) = (Place::Memory.start(script.team(Limits::default().runs(limit))).await, Vec::new());
+    for _ in 0..waves {
         let mut admitted = Vec::new();
-        for _ in 0..LIMIT * factor {
+        for _ in 0..limit * factor {
             let (start, mut run) = (Instant::now(), runtime.ask("Go.").into_future());
             match (&mut run).now_or_never() {
                 Some(Err(Error::Overloaded { .. })) => refusals.push(start.elapsed().as_secs_f64() * 1e6),
@@ -203,6 +208,6 @@ async fn overload(factor: usize) -> Vec<f64> {
             assert_eq!(run.await.unwrap().usage.model_calls, 5);
         }
     }
-    let refused = 100.0 * refusals.len() as f64 / (10 * LIMIT * factor) as f64;
+    let refused = 100.0 * refusals.len() as f64 / (waves * limit * factor) as f64;
     vec![refused, process::megabytes("VmHWM").unwrap(), quantile(refusals, 0.99)]
 }
