@@ -12,7 +12,7 @@ use greenroom::{Limits, Runtime};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
-use team::{Place, Script, Wait, answered};
+use team::{Place, Script, Wait, answered, is_full};
 use tokio::runtime::Runtime as Tokio;
 use tokio::sync::mpsc;
 use tracing::{Dispatch, Level};
@@ -132,8 +132,7 @@ impl Bench<'_> {
 
 /// `cargo test` leaves out the large ones, which take minutes in a debug build.
 fn sizes(all: impl IntoIterator<Item = usize>) -> impl Iterator<Item = usize> {
-    let is_full = std::env::args().any(|argument| argument == "--bench");
-    all.into_iter().filter(move |&size| is_full || size <= 100)
+    all.into_iter().filter(|&size| is_full() || size <= 100)
 }
 
 async fn timed(work: impl Future<Output = ()>) -> Duration {

@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use greenroom::store::Postgres;
 use greenroom::{Limits, Runtime};
 use postgres::Database;
-use team::{Script, Wait, answered};
+use team::{Script, Wait, answered, is_full};
 use tokio::sync::mpsc;
 
 const REPEATS: usize = 5;
@@ -22,10 +22,10 @@ const THREADS: usize = 200;
 
 #[tokio::main]
 async fn main() {
-    let (database, is_full) = (Database::start().await, std::env::args().any(|argument| argument == "--bench"));
-    for lease in if is_full { &[2, 10][..] } else { &[1] } {
+    let database = Database::start().await;
+    for lease in if is_full() { &[2, 10][..] } else { &[1] } {
         let mut times = Vec::new();
-        for repeat in 0..if is_full { REPEATS } else { 1 } {
+        for repeat in 0..if is_full() { REPEATS } else { 1 } {
             times.push(failover(&database.address(&format!("lease={lease}s&schema=failover_{lease}_{repeat}"))).await);
         }
         times.sort();
@@ -34,7 +34,7 @@ async fn main() {
             "failover, lease {lease} s: {THREADS} runs are at work again after {median:.2?}, at most {longest:.2?}"
         );
     }
-    cost(&database, if is_full { 10_000 } else { 100 }).await;
+    cost(&database, if is_full() { 10_000 } else { 100 }).await;
 }
 
 /// Its experts never answer, and say when they are asked.

@@ -18,7 +18,7 @@ use futures::{FutureExt, StreamExt, stream};
 use greenroom::store::Sqlite;
 use greenroom::{Error, Limits};
 use process::cpu_seconds;
-use team::{Place, Script, Wait, answered};
+use team::{Place, Script, Wait, answered, is_full};
 use tokio::sync::Barrier;
 
 const REPEATS: usize = 7;
@@ -73,10 +73,6 @@ async fn main() {
             memory / usual
         );
     }
-}
-
-fn is_full() -> bool {
-    std::env::args().any(|argument| argument == "--bench")
 }
 
 async fn sleepers(few: usize, many: usize) {

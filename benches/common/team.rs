@@ -99,3 +99,8 @@ pub async fn answered(ask: greenroom::Ask, model_calls: usize) {
     let outcome = ask.await.unwrap();
     assert_eq!((&*outcome.text, outcome.usage.model_calls), (ANSWER, model_calls as u64));
 }
+
+/// Whether this is `cargo bench`, and not the small run of `cargo test`.
+pub fn is_full() -> bool {
+    std::env::args().any(|argument| argument == "--bench")
+}
