@@ -136,7 +136,7 @@ impl Context {
             self.facilities().check_cost(model, reply)?;
             backstage.middleware().screen_reply(self, reply)
         };
-        spans::chat(model, &request, &Progress::default(), self.facilities().traces_content, take).await
+        spans::chat(model, self.thread(), &request, &Progress::default(), self.facilities().traces_content, take).await
     }
 
     /// From its next step on, the agent sees `messages` in place of all that it has seen so far. The stored history

@@ -42,6 +42,7 @@ pub struct Tool {
     pub(super) needs_approval: Option<Condition>,
     pub(super) reserved: bool,
     pub(super) idempotent: bool,
+    pub(super) repeatable: bool,
     pub(super) background: bool,
     pub(super) timeout: Option<Duration>,
     pub(super) max_calls: Option<u32>,
@@ -102,6 +103,7 @@ impl Tool {
             needs_approval: None,
             reserved: false,
             idempotent: false,
+            repeatable: false,
             background: false,
             timeout: None,
             max_calls: None,
@@ -149,6 +151,13 @@ impl Tool {
     #[must_use]
     pub fn idempotent(self) -> Self {
         Self { idempotent: true, ..self }
+    }
+
+    /// Lets a model make the same call step after step, as it must with a tool that waits or polls. Otherwise the third
+    /// such call is refused if the first two had the same result.
+    #[must_use]
+    pub fn repeatable(self) -> Self {
+        Self { repeatable: true, ..self }
     }
 
     /// Makes every call wait for a person's decision.

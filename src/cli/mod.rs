@@ -3,6 +3,7 @@
 mod args;
 mod chat;
 mod check;
+mod dotenv;
 mod exit;
 mod init;
 mod lines;
@@ -27,18 +28,17 @@ use exit::{Exit, Failure};
 use greenroom::team::Team;
 use greenroom::{Ask, Attachment, Decide};
 use session::Session;
-use terminal::{answer, note, notice};
+use terminal::{answer, note};
 
 use crate::text;
 
-const MAX_ENV_BYTES: usize = 1 << 20;
 /// Only keeps an endless pipe from filling the memory. The team's own limit is checked afterwards.
 const MAX_INPUT_BYTES: usize = 256 << 20;
 
 pub(crate) fn main() -> ExitCode {
     let command = Args::try_parse().unwrap_or_else(|error| without_addresses(error).exit()).command;
     // Before there are threads, since it changes the environment.
-    let result = if command.reads_dotenv() { read_dotenv() } else { Ok(()) };
+    let result = if command.reads_dotenv() { dotenv::load(std::path::Path::new(".")) } else { Ok(()) };
     let result = result.and_then(|()| {
         let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
         let result = tokio.block_on(logs::observed(command.reads_dotenv(), execute(command)));
@@ -59,25 +59,6 @@ fn without_addresses(mut error: clap::Error) -> clap::Error {
         }
     }
     error
-}
-
-/// Variables that are set already win. The file may be another program's too, so a line that is not understood is
-/// skipped.
-fn read_dotenv() -> Result<(), Failure> {
-    // Python's virtual environments are often folders of this name.
-    if !std::path::Path::new(".env").is_file() {
-        return Ok(());
-    }
-    let unreadable = |fault: String| Failure::usage(format!("cannot read .env: {fault}"));
-    let file = std::fs::File::open(".env").map_err(|error| unreadable(error.to_string()))?;
-    let text = text::read(file, MAX_ENV_BYTES).map_err(unreadable)?;
-    if dotenvy::from_read(text.as_bytes()).is_err() {
-        // The parser's own message would show the line, and with it a key.
-        for (_, number) in text.lines().zip(1..).filter(|(line, _)| dotenvy::from_read(line.as_bytes()).is_err()) {
-            notice(&format!("Line {number} of .env is skipped: write NAME=value, and quote a value with spaces."));
-        }
-    }
-    Ok(())
 }
 
 async fn execute(command: Command) -> Result<Exit, Failure> {

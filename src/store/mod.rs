@@ -4,6 +4,7 @@ mod cluster;
 mod items;
 mod listing;
 mod memory;
+mod open_files;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -17,6 +18,7 @@ pub(crate) use cluster::{Cluster, Sender, Signal};
 pub use items::{Item, ItemStore, Vector};
 pub use listing::{Filter, ThreadInfo, ThreadStatus};
 pub use memory::Memory;
+pub(crate) use open_files::open_store_paths;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]

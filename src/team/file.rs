@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::files::FilesTable;
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};
 use super::servers::ServerTable;
@@ -44,14 +45,6 @@ pub(super) struct TeamFile {
     pub(super) summarize: Option<SummarizeTable>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with a `root`")]
-pub(super) struct FilesTable {
-    pub(super) root: Name,
-    #[serde(default)]
-    pub(super) writable: bool,
-}
-
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of settings for notes")]
 pub(super) struct NotesTable {
@@ -82,6 +75,7 @@ pub(super) struct AgentTable {
     pub(super) skills: Vec<Name>,
     pub(super) approve: Vec<Name>,
     pub(super) idempotent: Vec<Name>,
+    pub(super) repeatable: Vec<Name>,
     pub(super) output: Option<Spanned<serde_json::Value>>,
     pub(super) verbatim: bool,
     pub(super) on_demand: bool,

@@ -12,6 +12,7 @@
 mod build;
 mod code;
 mod file;
+mod files;
 mod policies;
 mod providers;
 mod servers;

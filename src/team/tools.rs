@@ -1,7 +1,8 @@
 //! The tools that an agent's table names, and what it says about each.
 
 use super::build::Builder;
-use super::file::{AgentTable, FilesTable, Name};
+use super::file::{AgentTable, Name};
+use super::files::FilesTable;
 use crate::model::ToolChoice;
 use crate::toolkit::{Files, Skills, notes};
 use crate::util::suggest;
@@ -23,6 +24,7 @@ impl<'a> Builder<'a> {
         tools.extend(self.skills(&table.skills)?);
         table.approve.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::needs_approval))?;
         table.idempotent.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::idempotent))?;
+        table.repeatable.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::repeatable))?;
         for (name, calls) in &table.limits.tool_calls {
             self.change(table, &mut tools, name, |tool| tool.max_calls(*calls))?;
         }

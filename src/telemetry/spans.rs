@@ -164,6 +164,7 @@ pub(crate) fn answered_by(model: &str) {
 /// Calls `model` in a span of its own. `screen` is what the reply passes before anyone may see it.
 pub(crate) async fn chat<E: From<ModelError>>(
     model: &dyn Model,
+    thread: &str,
     request: &Request,
     progress: &Progress,
     content: bool,
@@ -179,6 +180,7 @@ pub(crate) async fn chat<E: From<ModelError>>(
         gen_ai.provider.name = provider,
         gen_ai.request.model = name,
         gen_ai.agent.name = &*request.agent,
+        gen_ai.conversation.id = thread,
         gen_ai.request.temperature = request.temperature,
         gen_ai.request.max_tokens = request.max_output_tokens.map(i64::from),
         gen_ai.system_instructions = content.then(|| cut(&json!([{"type": "text", "content": request.instructions}]))),

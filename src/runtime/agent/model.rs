@@ -112,7 +112,7 @@ impl Step<'_> {
             speaker.iter().for_each(|speaker| speaker.finish(reply));
             plan.middleware.screen_reply(self.cx, reply)
         };
-        spans::chat(model, &request, &progress, scope.traces_content(), take).await
+        spans::chat(model, self.cx.thread(), &request, &progress, scope.traces_content(), take).await
     }
 }
 

@@ -17,6 +17,7 @@ use holder::Holder;
 use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
 
+use super::open_files::Registration;
 use super::{Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus};
 use crate::StoreError;
 
@@ -36,6 +37,7 @@ struct Shared {
     searcher: Worker,
     holder: Arc<Holder>,
     path: PathBuf,
+    _registration: Registration,
 }
 
 impl Sqlite {
@@ -72,7 +74,14 @@ impl Sqlite {
         let holder = Arc::new(Holder::register(&path)?);
         let (writer, reader) = (Worker::spawn("writer", writer)?, Worker::spawn("reader", reader)?);
         let searcher = Worker::spawn("searcher", searcher)?;
-        Ok(Self(Arc::new(Shared { writer, reader, searcher, holder, path })))
+        Ok(Self(Arc::new(Shared {
+            writer,
+            reader,
+            searcher,
+            holder,
+            _registration: Registration::new(path.clone()),
+            path,
+        })))
     }
 }
 

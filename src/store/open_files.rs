@@ -1,0 +1,48 @@
+//! The SQLite stores that this process has open.
+//!
+//! POSIX locks belong to the process: closing any descriptor of a file drops all of them. So this list is global, as
+//! the locks are, and code that opens a path which a model chose must check it first.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use crate::util::lock;
+
+static OPEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Keeps a store on the list until it is dropped.
+#[cfg(feature = "sqlite")]
+pub(super) struct Registration(PathBuf);
+
+#[cfg(feature = "sqlite")]
+impl Registration {
+    /// `database` is the canonical path of the store's main file.
+    pub(super) fn new(database: PathBuf) -> Self {
+        lock(&OPEN).push(database.clone());
+        Self(database)
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let mut open = lock(&OPEN);
+        if let Some(index) = open.iter().position(|path| *path == self.0) {
+            open.swap_remove(index);
+        }
+    }
+}
+
+/// The canonical paths of each open store: its database, the files that SQLite keeps beside it, and its folder of
+/// lock files. Some may not exist.
+pub(crate) fn open_store_paths() -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for database in lock(&OPEN).iter() {
+        for suffix in ["", "-wal", "-shm", "-journal", "-holders"] {
+            let mut path = database.clone().into_os_string();
+            path.push(suffix);
+            paths.push(path.into());
+        }
+    }
+    paths
+}
