@@ -15,6 +15,15 @@ pub enum Error {
     /// The request is wrong, and nothing was stored.
     #[error("{0}")]
     Input(String),
+    /// The thread, run, agent or approval that the request names does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// The request came too late, as a second decision on one call does.
+    #[error("{0}")]
+    Conflict(String),
+    /// The caller may not do this: the thread is another user's, or the decision an operator's.
+    #[error("{0}")]
+    Forbidden(String),
     /// A model failed, after any retries.
     #[error(transparent)]
     Model(#[from] ModelError),
@@ -72,6 +81,9 @@ impl Error {
         match self {
             Self::Config(_) => "config",
             Self::Input(_) => "input",
+            Self::NotFound(_) => "not_found",
+            Self::Conflict(_) => "conflict",
+            Self::Forbidden(_) => "forbidden",
             Self::Model(_) => "model",
             Self::Store(_) => "store",
             Self::Busy { .. } => "busy",

@@ -110,7 +110,8 @@ pub enum EventKind {
         /// The piece.
         text: String,
     },
-    /// A model call failed, or its answer was not of the type asked for, and it will be tried again. Discard the text that it sent.
+    /// A model call failed, or its answer was blank or not of the type asked for, and it will be tried again. Discard
+    /// the text that it sent.
     #[non_exhaustive]
     ModelRetry {
         /// What went wrong.
@@ -214,5 +215,15 @@ pub enum EventKind {
         missed: u64,
     },
     /// The last event of every run.
+    #[serde(serialize_with = "without_ids")]
     RunFinished(Box<Outcome>),
+}
+
+/// The event has a `thread` and a `run` of its own, and JSON should not have a key twice.
+fn without_ids<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut json = serde_json::to_value(outcome).map_err(serde::ser::Error::custom)?;
+    if let Some(fields) = json.as_object_mut() {
+        fields.retain(|key, _| key != "thread" && key != "run");
+    }
+    json.serialize(serializer)
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::{StopReason, Usage};
+
 /// The bounds on a runtime and on each of its runs. A refusal names the limit that caused it.
 ///
 /// ```
@@ -9,7 +11,7 @@ use std::time::Duration;
 /// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Limits {
-    pub(crate) model_calls: Option<u64>,
+    pub(crate) model_calls: u64,
     pub(crate) tokens: Option<u64>,
     pub(crate) cost: Option<f64>,
     pub(crate) time: Option<Duration>,
@@ -40,7 +42,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            model_calls: None,
+            model_calls: 2000,
             tokens: None,
             cost: None,
             time: None,
@@ -70,6 +72,33 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// Whether a run that has begun `calls` model calls and spent `usage` may make another for `agent`. One call is held
+    /// back for the owner's last answer, if it is to give one.
+    pub(crate) fn check_budget(&self, agent: &str, calls: u64, usage: Usage, call: CallKind) -> Result<(), StopReason> {
+        let held_back = u64::from(self.last_answer && call == CallKind::Ordinary);
+        if calls.saturating_add(held_back) >= self.model_calls {
+            return Err(StopReason::ModelCalls { agent: agent.into(), limit: self.model_calls });
+        }
+        match (self.tokens, self.cost) {
+            _ if call == CallKind::LastAnswer => Ok(()),
+            (Some(limit), _) if usage.tokens() >= limit => Err(StopReason::Tokens { agent: agent.into(), limit }),
+            (_, Some(limit)) if usage.cost().unwrap_or(0.0) >= limit || usage.unmetered_calls > 0 => {
+                Err(StopReason::Cost { agent: agent.into(), limit })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a model call is to a run's budget.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CallKind {
+    Ordinary,
+    /// The owner's answer at a limit, which may overshoot the tokens and the cost.
+    LastAnswer,
+}
+
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
         $(#[$doc])*
@@ -82,7 +111,7 @@ macro_rules! setters {
 
 impl Limits {
     setters! {
-        /// Model calls per run, by the whole tree. No limit by default.
+        /// Model calls per run, by the whole tree. Default: 2,000.
         model_calls: u64;
         /// Tokens per run, read and written by the whole tree. Calls in flight may overshoot it. No limit by default.
         tokens: u64;

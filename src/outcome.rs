@@ -17,10 +17,8 @@ use crate::util::is_zero;
 #[non_exhaustive]
 pub struct Outcome {
     /// The thread's id.
-    #[serde(skip)]
     pub thread: String,
     /// The run's id.
-    #[serde(skip)]
     pub run: String,
     /// How it ended.
     #[serde(flatten)]
@@ -131,7 +129,10 @@ pub enum StopReason {
         limit: u32,
     },
     /// The whole tree made as many model calls as the run may.
-    #[error("the run's budget of {limit} model calls was spent when `{agent}` needed another")]
+    #[error(
+        "the run's budget of {limit} model calls was spent when `{agent}` needed another; \
+         to raise it, set `model_calls` under [limits] in the team file, or `Limits::model_calls`"
+    )]
     ModelCalls {
         /// The agent that was refused a call.
         agent: String,
@@ -165,6 +166,14 @@ pub enum StopReason {
     OutputTokens {
         /// The agent.
         agent: String,
+    },
+    /// An agent went on making one call whose result did not change, although it was told so.
+    #[error("`{agent}` kept making the same call of `{tool}`; if that tool waits or polls, mark it `repeatable`")]
+    RepeatedCall {
+        /// The agent.
+        agent: String,
+        /// The tool.
+        tool: String,
     },
     /// A middleware ended the run.
     #[error("the guardrail `{name}` ended the run")]

@@ -29,9 +29,9 @@ pub(super) fn tools() -> [Tool; 4] {
         Tool::of(name.into(), description.into(), Schema::from(schema), Body::Chore(chore))
     };
     [
-        tool("check_task", "See how a background task is doing.", Chore::Check),
+        tool("check_task", "See how a background task is doing.", Chore::Check).repeatable(),
         tool("message_task", "Send a background task further instructions.", Chore::Message),
-        tool("wait_for_task", "Wait until a background task has ended.", Chore::Wait),
+        tool("wait_for_task", "Wait until a background task has ended.", Chore::Wait).repeatable(),
         tool("cancel_task", "Stop a background task.", Chore::Cancel),
     ]
 }

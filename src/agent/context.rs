@@ -3,27 +3,29 @@
 use std::any::{Any, TypeId, type_name};
 use std::sync::{Arc, Mutex};
 
+use elsa::sync::FrozenMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::backstage::{Backstage, Facilities, RunInfo};
-use super::middleware::Halt;
+use super::consult::HookState;
 use super::{Output, ToolError};
 use crate::memory::Memories;
-use crate::model::{Progress, Reply, Request};
 use crate::state::{Updates, storable, vault_key};
-use crate::telemetry::spans;
-use crate::turn::{CallResult, Expense, Id, paired};
+use crate::turn::{CallResult, Id};
 use crate::util::lock;
-use crate::{Attachment, Error, Message, Model, Source, State};
+use crate::{Attachment, Error, Message, Source, State};
 
 /// How many changes one piece of work may have before the vault takes no more from it.
 const MAX_STOWED: usize = 1000;
 
 /// What a tool, a workflow, a middleware or computed instructions can reach. It is cheap to clone.
 #[derive(Clone)]
-pub struct Context(Arc<Inner>);
+pub struct Context {
+    inner: Arc<Inner>,
+    pub(super) hooks: HookState,
+}
 
 struct Inner {
     run: Arc<RunInfo>,
@@ -31,6 +33,18 @@ struct Inner {
     call: Option<Id>,
     draft: Mutex<Draft>,
     backstage: Arc<dyn Backstage>,
+    /// The ids of the workflow steps whose keys have been lent out.
+    step_keys: FrozenMap<Id, Id>,
+}
+
+tokio::task_local! {
+    /// The id of the workflow step that is being polled.
+    static STEP: Id;
+}
+
+/// Runs `work` as the workflow step `id`, which is then its idempotency key.
+pub(super) fn in_step<F: Future>(id: Id, work: F) -> impl Future<Output = F::Output> {
+    STEP.scope(id, work)
 }
 
 /// The thread's state as this call sees it, and the changes that will be committed with its result.
@@ -48,7 +62,8 @@ impl Context {
         backstage: Arc<dyn Backstage>,
     ) -> Self {
         let draft = Mutex::new(Draft { state, updates: Updates::new() });
-        Self(Arc::new(Inner { run, source, call, draft, backstage }))
+        let inner = Inner { run, source, call, draft, backstage, step_keys: FrozenMap::new() };
+        Self { inner: Arc::new(inner), hooks: HookState::default() }
     }
 
     /// The value of this type that the host gave to [`RuntimeBuilder::state`](crate::RuntimeBuilder::state).
@@ -59,7 +74,7 @@ impl Context {
 
     /// The user id that the caller gave to [`Ask::user`](crate::Ask::user).
     pub fn user(&self) -> Option<&str> {
-        self.0.run.origin.user.as_deref()
+        self.inner.run.origin.user.as_deref()
     }
 
     /// The value that the caller gave to [`Ask::context`](crate::Ask::context), or null, as a `T`.
@@ -87,32 +102,39 @@ impl Context {
 
     /// All of the thread's state, with this call's own changes.
     pub fn thread_state(&self) -> State {
-        lock(&self.0.draft).state.clone()
+        lock(&self.inner.draft).state.clone()
     }
 
     /// The thread's id.
     pub fn thread(&self) -> &str {
-        &self.0.run.thread
+        &self.inner.run.thread
     }
 
     /// The run's id.
     pub fn run(&self) -> &str {
-        &self.0.run.run
+        &self.inner.run.run
     }
 
     /// The name of the agent at work.
     pub fn agent(&self) -> &str {
-        &self.0.source.agent
+        &self.inner.source.agent
     }
 
     /// The agents from the thread's owner down to the one at work.
     pub fn path(&self) -> &[String] {
-        &self.0.source.path
+        &self.inner.source.path
     }
 
-    /// A key that is the same whenever this call runs again, and differs from every other call's.
+    /// A key that is the same whenever this call or [workflow step](super::Flow::step) runs again, and differs from
+    /// every other's.
     pub fn idempotency_key(&self) -> &str {
-        self.0.call.as_deref().unwrap_or(&self.0.source.invocation)
+        if let Some(key) = self.hooks.consultation_key().or(self.inner.call.as_deref()) {
+            return key;
+        }
+        match STEP.try_with(Id::clone) {
+            Ok(step) => self.inner.step_keys.insert(step.clone(), step),
+            Err(_) => self.invocation(),
+        }
     }
 
     /// The long-term memory, which all threads share.
@@ -120,29 +142,11 @@ impl Context {
         &self.facilities().memories
     }
 
-    /// Calls `model`, or else the agent's, outside the agent's own steps, as a judge or a summarizer does.
-    ///
-    /// The call comes out of the run's budget, and its usage is recorded under the request's `agent`. It passes the
-    /// [screens](super::middleware::Screen), but no other middleware.
-    pub async fn consult(&self, model: Option<&dyn Model>, mut request: Request) -> Result<Reply, Halt> {
-        let backstage = &*self.0.backstage;
-        request.messages = paired(request.messages);
-        backstage.middleware().screen_request(self, &mut request)?;
-        backstage.reserve_call().map_err(|reason| Halt(Box::new(reason.into())))?;
-        let (model, request) = (model.unwrap_or(backstage.model()), Request { run: self.0.run.run.clone(), ..request });
-        self.facilities().limits.check_price(model)?;
-        let take = |reply: &mut Reply| {
-            backstage.charge(Expense { by: request.agent.clone(), usage: reply.usage() });
-            self.facilities().check_cost(model, reply)?;
-            backstage.middleware().screen_reply(self, reply)
-        };
-        spans::chat(model, self.thread(), &request, &Progress::default(), self.facilities().traces_content, take).await
-    }
-
     /// From its next step on, the agent sees `messages` in place of all that it has seen so far. The stored history
     /// stays whole. Only the [`model`](super::middleware::Middleware::model) hook can do this, and it is committed at once.
+    /// Around a [consultation](Self::is_consultation) it does nothing, since those messages are not the agent's.
     pub fn set_view(&self, messages: Vec<Message>) -> Result<(), Error> {
-        let is_set = self.0.backstage.set_view(messages);
+        let is_set = self.is_consultation() || self.inner.backstage.set_view(messages);
         is_set.then_some(()).ok_or_else(|| Error::Config("only a middleware's `model` hook can set a view".into()))
     }
 
@@ -153,7 +157,7 @@ impl Context {
     pub fn stow(&self, placeholder: &str, sealed: String) -> bool {
         let Some(key) = vault_key(placeholder) else { return false };
         let (is_known, has_room) = {
-            let draft = lock(&self.0.draft);
+            let draft = lock(&self.inner.draft);
             (draft.state.value(&key).is_some(), draft.updates.len() < MAX_STOWED)
         };
         if !is_known && has_room {
@@ -164,31 +168,39 @@ impl Context {
 
     /// `text` with real values in place of its placeholders. A tool's arguments come that way already.
     pub fn reveal(&self, text: &str) -> Result<String, Error> {
-        self.0.backstage.middleware().reveal_text(&self.thread_state(), text).map_err(Error::Config)
+        self.inner.backstage.middleware().reveal_text(&self.thread_state(), text).map_err(Error::Config)
     }
 
     /// One like it, whose changes are never committed.
     pub(super) fn scratch(&self) -> Self {
-        let Inner { run, source, call, backstage, .. } = &*self.0;
+        let Inner { run, source, call, backstage, .. } = &*self.inner;
         Self::new(run.clone(), source.clone(), call.clone(), self.thread_state(), backstage.clone())
     }
 
+    pub(super) fn invocation(&self) -> &str {
+        &self.inner.source.invocation
+    }
+
+    pub(super) fn backstage(&self) -> &dyn Backstage {
+        &*self.inner.backstage
+    }
+
     pub(crate) fn facilities(&self) -> &Facilities {
-        &self.0.run.facilities
+        &self.inner.run.facilities
     }
 
     pub(super) fn context_value(&self) -> &Value {
-        &self.0.run.origin.context
+        &self.inner.run.origin.context
     }
 
     pub(super) fn apply(&self, updates: Updates) {
-        let mut draft = lock(&self.0.draft);
+        let mut draft = lock(&self.inner.draft);
         draft.state.apply(&updates);
         draft.updates.extend(updates);
     }
 
     pub(crate) fn updates(&self) -> Updates {
-        lock(&self.0.draft).updates.clone()
+        lock(&self.inner.draft).updates.clone()
     }
 
     /// What to record for code that ran in this context.

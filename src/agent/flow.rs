@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+use super::context::in_step;
 use super::middleware::Halt;
 use super::{Agent, Context, ToolError};
 use crate::state::storable;
@@ -129,6 +130,8 @@ impl Flow {
 
     /// Runs `work` once and records its result, which a replay returns without running it. Work that a crash
     /// interrupted runs again. A key that is used again counts its uses.
+    ///
+    /// While `work` runs, [`idempotency_key`](Context::idempotency_key) gives a key of this step's own.
     pub fn step<T: Serialize + DeserializeOwned>(
         &self,
         key: &str,
@@ -155,7 +158,7 @@ impl Flow {
         let mut uses = lock(&self.0.uses);
         let used = uses.entry(hash.clone()).or_default();
         *used += 1;
-        format!("{}.{hash}-{used}", self.idempotency_key()).into()
+        format!("{}.{hash}-{used}", self.invocation()).into()
     }
 
     fn task(&self, id: Id, agent: &str, task: Brief, guest: Option<Agent>) -> Task {
@@ -183,7 +186,7 @@ impl Flow {
             return Ok(recorded);
         }
         let before = self.updates();
-        let mut result = NESTED_WAITS.scope(Arc::default(), work).await;
+        let mut result = NESTED_WAITS.scope(Arc::default(), in_step(id.clone(), work)).await;
         result.updates = self.updates();
         result.updates.retain(|key, value| before.get(key) != Some(value));
         Ok(self.request(FlowInput::Record(id, result)).await?.unwrap_or_default())

@@ -2,6 +2,7 @@
 
 mod background;
 mod backstage;
+mod consult;
 mod context;
 mod flow;
 mod graph;

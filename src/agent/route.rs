@@ -74,6 +74,10 @@ impl Rules for Plan {
         }
     }
 
+    fn is_repeatable(&self, tool: &str) -> bool {
+        self.tool(tool).is_some_and(|tool| tool.repeatable)
+    }
+
     fn may_hand_over(&self, to: &str) -> Result<(), String> {
         let others = || self.owners.iter().filter(|owner| *owner != self.name()).map(|owner| &**owner);
         match to {

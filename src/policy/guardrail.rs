@@ -166,7 +166,7 @@ impl Middleware for Guardrail {
     /// What is said beside calls is no answer, but people see it too.
     async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
         let reply = next.run(request).await?;
-        if !self.streams() && reply.answer().is_none() {
+        if !self.streams() && !cx.is_consultation() && reply.answer().is_none() {
             self.guard_turn(cx, Stage::Output, text_of(&reply.content)).await?;
         }
         Ok(reply)

@@ -128,6 +128,10 @@ impl Summarize {
 #[async_trait]
 impl Middleware for Summarize {
     async fn model(&self, cx: &Context, mut request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
+        // A judge must see the very text that it is to check.
+        if cx.is_consultation() {
+            return next.run(request).await;
+        }
         let size = |messages: &[Message]| messages.iter().map(Message::estimate_tokens).sum::<usize>();
         if request.messages.len() > self.messages || size(&request.messages) > self.tokens {
             let cut = cut(&request.messages, self.keep.min(self.messages / 2), self.tokens / 2);

@@ -33,8 +33,16 @@ pub struct Ask {
     throwaway: bool,
     key: Option<String>,
     enqueued: bool,
-    own_only: bool,
+    if_foreign: IfForeign,
     purpose: Purpose,
+}
+
+/// What an [`Ask`] does on a thread that is another user's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfForeign {
+    Refuse,
+    Share,
+    Reassign,
 }
 
 /// What an [`Ask`] does when a turn is at work on its thread.
@@ -65,14 +73,27 @@ impl Ask {
             throwaway,
             key: None,
             enqueued: false,
-            own_only: false,
+            if_foreign: IfForeign::Refuse,
             purpose: Purpose::Turn(IfBusy::Queue),
         }
     }
 
     /// Who asks. Every tool of the run finds it in [`Context::user`](crate::Context::user).
+    ///
+    /// A thread belongs to the first user who asks on it. Another user's ask fails with [`Error::Forbidden`], unless it
+    /// is to [`share`](Self::share) or [`reassign`](Self::reassign) the thread.
     pub fn user(self, user: impl AsRef<str>) -> Self {
         Self { user: Some(user.as_ref().into()), ..self }
+    }
+
+    /// Lets it into another user's thread, which stays theirs. Each sees what the other has said.
+    pub fn share(self) -> Self {
+        Self { if_foreign: IfForeign::Share, ..self }
+    }
+
+    /// Makes another user's thread, with all of its history, the thread of this ask's [`user`](Self::user).
+    pub fn reassign(self) -> Self {
+        Self { if_foreign: IfForeign::Reassign, ..self }
     }
 
     /// Makes this agent the thread's owner, to take the turn.
@@ -90,7 +111,7 @@ impl Ask {
     /// Has it turned away if the thread has become another user's meanwhile, as it can through another node.
     #[cfg(feature = "server")]
     pub(crate) fn own_only(self, own_only: bool) -> Self {
-        Self { own_only, ..self }
+        if own_only || self.user.is_none() { self } else { self.reassign() }
     }
 
     /// Adds an image or a PDF to the prompt. A model's subagents do not see it.
@@ -173,7 +194,7 @@ impl Ask {
             key,
             purpose,
             enqueued,
-            own_only,
+            if_foreign,
         } = self;
         if prompt.trim().is_empty() {
             return Err(Error::Input("the prompt is empty".into()));
@@ -188,6 +209,9 @@ impl Ask {
         agent.iter().try_for_each(|agent| thread.check_agent(agent))?;
         thread.check_attachments(earlier.iter().flat_map(Message::attachments).chain(&attachments))?;
         user.iter().try_for_each(|user| check_id("user", user))?;
+        if if_foreign == IfForeign::Reassign && user.is_none() {
+            return Err(Error::Input("a thread can be reassigned only by an ask that names a user".into()));
+        }
         let context = Arc::new(thread.check_value("the run's context", context)?);
         if let Some(Err(fault)) = output.as_ref().map(Schema::validator) {
             return Err(Error::Input(format!("the run has a bad output: {fault}")));
@@ -196,11 +220,20 @@ impl Ask {
             prompt,
             attachments,
             earlier,
-            origin: Origin { user, context, output, throwaway, reported: thread.is_reported(), agent, trace: None },
+            origin: Origin {
+                user,
+                shared: if_foreign == IfForeign::Share,
+                context,
+                output,
+                throwaway,
+                reported: thread.is_reported(),
+                agent,
+                trace: None,
+            },
             purpose,
             keyed: key.is_some(),
             enqueued,
-            own_only,
+            own_only: if_foreign == IfForeign::Refuse,
         })
     }
 }
@@ -235,6 +268,11 @@ impl Steer {
     /// Who sends it.
     pub fn user(self, user: impl AsRef<str>) -> Self {
         Self(self.0.user(user))
+    }
+
+    /// Lets it into another user's thread, as [`Ask::share`] does.
+    pub fn share(self) -> Self {
+        Self(self.0.share())
     }
 
     /// Sends it to the subagent or background task with this [invocation](crate::Source::invocation), not to the

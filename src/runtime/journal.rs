@@ -170,7 +170,7 @@ impl Journal {
                 _ if &**log != MAIN => {}
                 Record::Opened { agent, origin, .. } => {
                     batch.owner = Some(agent.clone());
-                    batch.user = origin.as_ref().and_then(|origin| origin.user.clone()).or(batch.user);
+                    batch.user = origin.as_ref().and_then(|origin| origin.thread_user().cloned()).or(batch.user);
                 }
                 Record::Transferred { to, .. } | Record::Reassigned { to } => batch.owner = Some(to.clone()),
                 _ => {}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::journal::{MAIN, patiently};
 use crate::store::{Entry, Range};
-use crate::turn::{Conversation, Envelope, Id, Ledger, Record, run_of};
+use crate::turn::{Conversation, Envelope, Id, Ledger, Record, is_owner, run_of};
 use crate::{Attachment, Outcome, State, Store, StoreError};
 
 const PAGE: usize = 512;
@@ -46,6 +46,24 @@ pub(super) async fn outcome(store: &dyn Store, thread: &str, run: &str) -> Resul
     let history = fold(store, thread, MAIN, Conversation::default(), Some(run)).await?;
     let Some(&after) = history.runs.get(run) else { return abandoned(store, thread, run).await };
     Ok(Some(ledger(store, thread, run, after).await?.outcome(thread, run, &history.conversation)))
+}
+
+/// Whether `call` has ever waited for approval.
+pub(super) async fn asked_for_approval(store: &dyn Store, thread: &str, call: &str) -> Result<bool, StoreError> {
+    let Some((caller, _)) = call.rsplit_once('.') else { return Ok(false) };
+    // No id has a control character, and PostgreSQL refuses a NUL.
+    if caller.contains(char::is_control) {
+        return Ok(false);
+    }
+    let log = if is_owner(caller) { MAIN } else { caller };
+    let mut found = false;
+    scan(store, thread, Some(log), 0, |entry| {
+        let record = Envelope::decode(&entry.body)?.record;
+        found = matches!(record, Record::ApprovalRequested { call: requested, .. } if *requested == *call);
+        Ok(if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })
+    .await?;
+    Ok(found)
 }
 
 /// Folds the records of all invocations and tasks of `run`, which lie past `after`.

@@ -14,10 +14,11 @@ use super::journal::{Journal, Writing};
 use super::shared::{Shared, permits};
 use super::thread::ThreadMessage;
 use crate::agent::RunInfo;
+use crate::limits::CallKind;
 use crate::telemetry::{link, spans};
 use crate::turn::{Id, Ledger};
 use crate::util::{lock, milliseconds};
-use crate::{Event, EventKind, Source, StopReason, StoreError};
+use crate::{Event, EventKind, Source, StopReason, StoreError, Usage};
 
 /// What all runs under one claim on a thread share.
 pub(super) struct Stage {
@@ -52,6 +53,14 @@ struct Clock {
     workers: usize,
     /// Covers the stretch of work that is going on.
     span: Span,
+    /// What the run had spent before that stretch, which earlier spans show.
+    spent_before: Usage,
+}
+
+/// The span of one stretch of a run's work. The first one also covers the middleware that saw the prompt.
+enum Stretch {
+    First(Span),
+    Later(Span),
 }
 
 /// Keeps the run's clock going.
@@ -68,6 +77,7 @@ impl Scope {
                 since: Instant::now(),
                 workers: 0,
                 span: Span::none(),
+                spent_before: Usage::default(),
             }),
             has_committed: AtomicBool::new(false),
             ledger: Mutex::new(ledger),
@@ -97,20 +107,27 @@ impl Scope {
     }
 
     pub(super) fn begin_shift(self: &Arc<Self>) -> Shift {
+        let spent = self.ledger().usage;
         let mut clock = self.clock();
         if clock.workers == 0 {
-            clock.span = self.open_span();
+            match self.open_span() {
+                Stretch::First(span) => clock.span = span,
+                Stretch::Later(span) => {
+                    clock.span = span;
+                    clock.spent_before = spent;
+                }
+            }
         }
         clock.workers += 1;
         Shift(self.clone())
     }
 
     /// A later stretch links to the first. It joins its caller's trace if there is one, and otherwise that of the first.
-    fn open_span(&self) -> Span {
+    fn open_span(&self) -> Stretch {
         let RunInfo { thread, run, origin, .. } = &*self.info;
         let (caller, is_runs_own) = self.stage.audience.take_span(run).unwrap_or((Span::none(), false));
         if is_runs_own && link::traceparent(&caller).as_deref() == origin.trace.as_deref() {
-            return caller;
+            return Stretch::First(caller);
         }
         let span = spans::run(&caller, self.shared().roster.entry.name(), thread, run);
         if let Some(first) = &origin.trace {
@@ -119,7 +136,7 @@ impl Scope {
             }
             link::link(&span, first);
         }
-        span
+        Stretch::Later(span)
     }
 
     pub(super) fn span(&self) -> Span {
@@ -137,29 +154,16 @@ impl Scope {
         Some((limit.saturating_sub(self.clock().worked), reason))
     }
 
-    /// Takes one model call out of the budget. One is held back for the owner's last answer, if it is to give one.
-    pub(super) fn reserve_call(&self, agent: &str, is_last_answer: bool) -> Result<(), StopReason> {
-        let (limits, usage) = (&self.shared().limits, self.ledger().usage);
-        let (mut budget, held_back) = (lock(&self.budget), u64::from(limits.last_answer && !is_last_answer));
-        let refusal = match (limits.model_calls, limits.tokens, limits.cost) {
-            (Some(limit), ..) if budget.calls + held_back >= limit => {
-                StopReason::ModelCalls { agent: agent.into(), limit }
-            }
-            (_, Some(limit), _) if usage.tokens() >= limit && !is_last_answer => {
-                StopReason::Tokens { agent: agent.into(), limit }
-            }
-            (.., Some(limit))
-                if (usage.cost().unwrap_or(0.0) >= limit || usage.unmetered_calls > 0) && !is_last_answer =>
-            {
-                StopReason::Cost { agent: agent.into(), limit }
-            }
-            _ => {
-                budget.calls += 1;
-                return Ok(());
-            }
-        };
-        budget.spent.get_or_insert_with(|| refusal.clone());
-        Err(refusal)
+    /// Takes one model call out of the budget.
+    pub(super) fn reserve_call(&self, agent: &str, call: CallKind) -> Result<(), StopReason> {
+        let usage = self.ledger().usage;
+        let mut budget = lock(&self.budget);
+        if let Err(refusal) = self.shared().limits.check_budget(agent, budget.calls, usage, call) {
+            budget.spent.get_or_insert_with(|| refusal.clone());
+            return Err(refusal);
+        }
+        budget.calls += 1;
+        Ok(())
     }
 
     /// Why some agent of the run was refused a model call, if one was.
@@ -212,7 +216,12 @@ impl Drop for Shift {
         let mut clock = self.0.clock();
         clock.workers -= 1;
         if clock.workers == 0 {
-            spans::spent(&std::mem::replace(&mut clock.span, Span::none()), usage);
+            let in_this_stretch = Usage {
+                input_tokens: usage.input_tokens.saturating_sub(clock.spent_before.input_tokens),
+                output_tokens: usage.output_tokens.saturating_sub(clock.spent_before.output_tokens),
+                ..Usage::default()
+            };
+            spans::spent(&std::mem::replace(&mut clock.span, Span::none()), in_this_stretch);
         }
     }
 }

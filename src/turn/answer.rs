@@ -35,6 +35,15 @@ impl Machine {
         self.record(Record::Corrected { message: Message::user(note) });
     }
 
+    /// A blank reply is no answer. The model gets one more try.
+    pub(super) fn ask_again(&mut self, rules: &dyn Rules) {
+        if self.conversation.turn.blank_replies > 1 {
+            return self.fail(rules, "it gave no answer, although it was asked again".into());
+        }
+        let note = "[Your reply was empty. Give your whole answer now, even if you have said it before.]";
+        self.record(Record::Corrected { message: Message::user(note) });
+    }
+
     /// The result of the step that was just joined, if that had one call, of a subagent that speaks for its caller.
     pub(super) fn answer_to_pass_on(&self, rules: &dyn Rules) -> Option<String> {
         let [step, results] = self.conversation.transcript().last_chunk()?;

@@ -11,6 +11,7 @@ pub(super) const EDITED: &str = "[A person changed the arguments to";
 
 impl Machine {
     pub(super) fn admit_all(&mut self, rules: &dyn Rules, resumed: bool) {
+        self.refuse_repeats(rules);
         for id in self.conversation.unfinished_calls() {
             self.admit(rules, &id, resumed);
         }

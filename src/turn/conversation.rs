@@ -19,6 +19,8 @@ pub(crate) struct Conversation {
     viewed: usize,
     state: State,
     owner: Option<Arc<str>>,
+    /// The user whose thread it is.
+    user: Option<Arc<str>>,
     /// The background tasks whose results have not been read.
     pub(super) tasks: IndexMap<Id, Assignment>,
     pub(super) tasks_started: usize,
@@ -40,6 +42,8 @@ pub(super) struct Turn {
     pub(super) route: Vec<Arc<str>>,
     pub(super) calls_made: usize,
     pub(super) corrections: u32,
+    /// How many of its latest replies had neither text nor calls.
+    pub(super) blank_replies: u32,
     pub(super) model_calls: HashMap<Arc<str>, u32>,
     tool_calls: HashMap<(Arc<str>, String), u32>,
     /// The calls of the last reply, until they are joined.
@@ -83,12 +87,15 @@ impl Conversation {
                 let (start, route) = (self.transcript.len(), vec![agent.clone()]);
                 self.turn = Turn { id: id.clone(), origin: origin.clone(), start, route, ..Turn::default() };
                 self.owner = Some(agent.clone());
+                if let Some(user) = origin.as_ref().and_then(Origin::thread_user) {
+                    self.user = Some(user.clone());
+                }
                 self.transcript.push(message.clone());
             }
             Record::Reassigned { to } => self.change_owner(to),
             Record::Imported { message } if !self.is_open() => self.transcript.push(message.clone()),
             Record::Imported { .. } => return Err("a message is imported into an open turn"),
-            Record::Recovered | Record::Parked => {}
+            Record::Recovered | Record::Parked | Record::Consulted(_) => {}
             Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
             Record::Reopened if self.may_reopen() => self.turn.ending = None,
             Record::Reopened => return Err("a turn is reopened that no model failed"),
@@ -128,7 +135,7 @@ impl Conversation {
             Record::StepFinished { step, result } => drop(self.turn.steps.insert(step.clone(), result.clone())),
             Record::TaskStarted { task, call, tool, text } => self.assign(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
-            Record::StepDropped { .. } | Record::Consulted(_) => {}
+            Record::StepDropped { .. } => {}
             Record::Paused => self.turn.paused = true,
             Record::Resumed => self.turn.paused = false,
             Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
@@ -138,7 +145,10 @@ impl Conversation {
                 }
                 (self.turn.ending, self.turn.ended_by) = (Some(ending.clone()), self.owner.clone());
                 self.turn.paused = false;
-                self.turn.steps = HashMap::new();
+                // A reopened workflow runs from its start, and must find the steps that it has finished.
+                if !self.may_reopen() {
+                    self.turn.steps = HashMap::new();
+                }
             }
         }
         Ok(())
@@ -190,6 +200,8 @@ impl Conversation {
                 OpenCall { call, ordinal, withheld, requested: false, decision: None, started: false, result: None };
             turn.calls.insert(open.call.id.as_str().into(), open);
         }
+        let is_blank = turn.calls.is_empty() && message.content().iter().all(has_no_text);
+        turn.blank_replies = if is_blank { turn.blank_replies + 1 } else { 0 };
         turn.unfinished = turn.calls.len();
         turn.calls_made += turn.calls.len();
         *turn.model_calls.entry(owner).or_default() += u32::from(prompt.is_some());
@@ -238,6 +250,10 @@ impl Conversation {
 
     pub(crate) fn owner(&self) -> Option<&Arc<str>> {
         self.owner.as_ref()
+    }
+
+    pub(crate) fn user(&self) -> Option<&Arc<str>> {
+        self.user.as_ref()
     }
 
     /// The id of the latest turn.
@@ -346,7 +362,7 @@ impl Conversation {
         match &self.turn.ending {
             Some(Ending::Answered) => answer(self.text()),
             Some(Ending::Proposed(proposal)) => CallResult { transfer: Some(proposal.clone()), ..answer(self.text()) },
-            Some(Ending::Stopped { reason: StopReason::OutputTokens { .. }, .. }) => {
+            Some(Ending::Stopped { reason: StopReason::OutputTokens { .. }, .. }) if self.turn.blank_replies == 0 => {
                 answer(format!("{}\n[Cut off at the limit on output tokens.]", self.text()))
             }
             Some(Ending::Stopped { reason, text: None })
@@ -358,4 +374,8 @@ impl Conversation {
             None => Ending::Cancelled.refusal(),
         }
     }
+}
+
+fn has_no_text(block: &Block) -> bool {
+    !matches!(block, Block::Text(text) if !text.trim().is_empty())
 }

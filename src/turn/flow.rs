@@ -47,6 +47,9 @@ impl Machine {
         if is_error {
             return self.fail(rules, text);
         }
+        if transfer.is_none() && text.trim().is_empty() {
+            return self.fail(rules, "it gave no answer".into());
+        }
         let is_owner = self.conversation.origin().is_some();
         let refusal = match &transfer {
             Some(_) if !may_transfer => Some("a subagent cannot hand the conversation off".to_owned()),

@@ -49,7 +49,7 @@ pub(crate) struct Question {
     pub(crate) expenses: Vec<Expense>,
     /// Whether the run before it is to be cut short.
     pub(crate) replaces: bool,
-    /// Whether it is turned away from a thread whose latest run is another user's.
+    /// Whether it is turned away from a thread that is another user's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) own_only: bool,
 }

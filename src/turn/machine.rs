@@ -205,6 +205,7 @@ impl Machine {
             None if truncated => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
             None => match fault {
                 Some(fault) => self.correct(rules, &fault),
+                None if self.conversation.turn.blank_replies > 0 => self.ask_again(rules),
                 None => self.end(Ending::Answered),
             },
         }

@@ -16,6 +16,7 @@ mod letter;
 mod machine;
 mod notice;
 mod record;
+mod repeats;
 mod rules;
 mod stored;
 #[cfg(test)]

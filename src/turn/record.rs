@@ -45,12 +45,12 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         prompt: Option<Prompt>,
     },
-    /// The last reply was no answer of the type asked for, and `message` tells the model why.
+    /// The last reply was blank or no answer of the type asked for, and `message` tells the model why.
     Corrected {
         #[serde(with = "stored::message")]
         message: Message,
     },
-    /// A middleware or a tool made a model call of its own.
+    /// A model call was paid for that is no step: a middleware or a tool made it, or its reply was not used.
     Consulted(Expense),
     /// The agent sees `view` in place of the first `upto` messages.
     Viewed {
@@ -148,6 +148,9 @@ pub(crate) enum Record {
 pub(crate) struct Origin {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Arc<str>>,
+    /// The thread stays another user's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) shared: bool,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) context: Arc<Value>,
     /// What the answer must be, whoever gives it.
@@ -165,6 +168,13 @@ pub(crate) struct Origin {
     /// The `traceparent` of the run's first span.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<Arc<str>>,
+}
+
+impl Origin {
+    /// The user whose thread it is from this run on, unless the run leaves that as it was.
+    pub(crate) fn thread_user(&self) -> Option<&Arc<str>> {
+        self.user.as_ref().filter(|_| !self.shared)
+    }
 }
 
 /// The hashes of the instructions and tool schemas that a model was sent.

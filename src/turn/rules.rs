@@ -21,6 +21,9 @@ pub(crate) trait Rules: Send + Sync {
     /// Whether the answer to this call is to be passed on as it is.
     fn is_verbatim(&self, call: &ToolCall) -> bool;
 
+    /// Whether the tool waits or polls, so that the same call may come step after step.
+    fn is_repeatable(&self, tool: &str) -> bool;
+
     fn may_hand_over(&self, to: &str) -> Result<(), String>;
 
     /// What `to` sees when it is handed the conversation.

@@ -83,6 +83,7 @@ pub(super) enum Stop {
     Cost { agent: String, limit: f64 },
     Time { milliseconds: u64 },
     OutputTokens { agent: String },
+    RepeatedCall { agent: String, tool: String },
     Guardrail { name: String },
 }
 
@@ -208,6 +209,10 @@ pub(super) mod failure {
             agent: String,
             message: String,
         },
+        Input(String),
+        NotFound(String),
+        Conflict(String),
+        Forbidden(String),
         Other(String),
     }
 
@@ -221,6 +226,10 @@ pub(super) mod failure {
             },
             Error::Crashed { agent, cause } => Stored::Crashed { agent, cause },
             Error::Agent { agent, message } => Stored::Agent { agent, message },
+            Error::Input(message) => Stored::Input(message),
+            Error::NotFound(message) => Stored::NotFound(message),
+            Error::Conflict(message) => Stored::Conflict(message),
+            Error::Forbidden(message) => Stored::Forbidden(message),
             other => Stored::Other(other.to_string()),
         };
         stored.serialize(serializer)
@@ -233,6 +242,10 @@ pub(super) mod failure {
             }
             Stored::Crashed { agent, cause } => Error::Crashed { agent, cause },
             Stored::Agent { agent, message } => Error::Agent { agent, message },
+            Stored::Input(message) => Error::Input(message),
+            Stored::NotFound(message) => Error::NotFound(message),
+            Stored::Conflict(message) => Error::Conflict(message),
+            Stored::Forbidden(message) => Error::Forbidden(message),
             Stored::Other(message) => Error::Config(message),
         })
     }

@@ -21,6 +21,10 @@ impl Rules for Team {
         false
     }
 
+    fn is_repeatable(&self, _: &str) -> bool {
+        false
+    }
+
     fn route(&self, tool: &str, _: &str, _: u32, _: &crate::State) -> Result<Route, String> {
         let (name, arguments) = (tool.to_owned(), json!({}));
         let job = match tool {

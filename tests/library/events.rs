@@ -104,3 +104,16 @@ async fn the_owners_text_can_be_told_from_its_subagents() {
     agents.dedup();
     assert_eq!(agents, [None, Some("lead"), Some("x"), Some("lead"), None]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outcome_in_json_names_its_thread_and_run_and_its_event_does_so_once() {
+    let runtime = start(&Scripted::new().on("a", "Hello."), [Agent::new("a")]).await;
+    let mut run = runtime.thread("t").ask("go").stream();
+
+    let last = serde_json::to_string(events(&mut run).await.last().unwrap()).unwrap();
+    let outcome = run.await.unwrap();
+
+    let json = serde_json::to_value(&outcome).unwrap();
+    assert_eq!([&json["thread"], &json["run"]], ["t", &outcome.run]);
+    assert_eq!([r#""thread":"#, r#""run":"#, r#""text":"Hello.""#].map(|key| last.matches(key).count()), [1, 1, 1]);
+}

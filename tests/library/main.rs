@@ -2,6 +2,8 @@
 
 mod approvals;
 mod background;
+mod blank_answers;
+mod consultations;
 mod crashes;
 mod delegation;
 mod embedding;
@@ -12,6 +14,7 @@ mod files;
 mod guardrails;
 mod handoffs;
 mod limits;
+mod loops;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod memory;
@@ -44,4 +47,5 @@ mod tools;
 #[cfg(feature = "otel")]
 mod traces;
 mod typed_output;
+mod users;
 mod workflows;

@@ -48,20 +48,48 @@ fn everything() -> Simulation {
     Simulation::new(team).ask("one").ask_with(|thread| thread.ask("two").user("u"))
 }
 
+/// A workflow that owns the thread, with steps around an ask that waits for approval.
+fn checkout() -> Simulation {
+    let till = Agent::workflow("till", |flow: Flow| async move {
+        flow.step("charge", async { Ok(()) }).await?;
+        let notes = flow.all([flow.ask("clerk", "a"), flow.ask("clerk", "b")]).await;
+        flow.step("receipt", async { Ok(()) }).await?;
+        Ok(format!("{} notes", notes.len()))
+    });
+    let till = till.subagent(Agent::new("clerk").tool(Counter::default().tool("send").needs_approval()));
+    let team = move || builder(&Scripted::new().always("clerk", steps(vec![calls(&["send"])])), [till.clone()]);
+    Simulation::new(team).ask("one").ask("two")
+}
+
 /// `SEEDS=500` runs more, and `SEEDS=7..8` that one.
-#[tokio::test(start_paused = true)]
-async fn the_invariants_hold_under_faults() {
+fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "40".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    first.parse().unwrap()..end.parse().unwrap()
+}
 
-    let report = everything()
-        .run(first.parse().unwrap()..end.parse().unwrap())
-        .await
-        .unwrap_or_else(|broken| panic!("{broken}"));
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_a_workflow_that_fails_and_is_resumed() {
+    let report = checkout().run(seeds()).await.unwrap_or_else(|broken| panic!("{broken}"));
 
     println!("{report:#?}");
-    let counts =
-        [report.answers, report.kills, report.crashes, report.model_failures, report.store_failures, report.cancels];
+    assert!(report.reopened >= report.seeds / 20, "failed runs were resumed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_under_faults() {
+    let report = everything().run(seeds()).await.unwrap_or_else(|broken| panic!("{broken}"));
+
+    println!("{report:#?}");
+    let counts = [
+        report.answers,
+        report.kills,
+        report.crashes,
+        report.model_failures,
+        report.store_failures,
+        report.cancels,
+        report.reopened,
+    ];
     assert!(counts.iter().all(|&count| count >= report.seeds / 50), "each kind of fault came, and runs still answered");
 }
 

@@ -147,3 +147,78 @@ async fn an_ask_that_code_stops_waiting_for_is_cancelled() {
     assert_eq!(runtime.actors().iter().filter_map(|actor| actor.agent()).collect::<Vec<_>>(), ["flow", "next"]);
     assert_eq!(run.await.unwrap().text, "done");
 }
+
+#[tokio::test(start_paused = true)]
+async fn resuming_after_an_outage_of_the_judge_repeats_no_step_and_no_ask() {
+    use greenroom::policy::{Guardrail, Stage};
+    use greenroom::{ModelError, ModelErrorKind};
+
+    for restarts in [false, true] {
+        let charges = Counter::default();
+        let till = Agent::workflow("till", {
+            let charges = charges.clone();
+            move |flow: Flow| {
+                let charges = charges.clone();
+                async move {
+                    let receipt = flow.step("charge", async { Ok(charges.add()) }).await?;
+                    Ok(flow.ask("writer", format!("Receipt {receipt}")).await?)
+                }
+            }
+        });
+        let till =
+            till.subagent(Agent::new("writer")).middleware(Guardrail::judge("tone", "Be kind.").on([Stage::Output]));
+        let outage = ModelError::new(ModelErrorKind::Unavailable, "down");
+        let model = Scripted::new().on("writer", "Thank you.").on("tone", outage).on("tone", "pass");
+        let store = greenroom::store::Memory::new();
+        let start = || builder(&model, [till.clone()]).store(store.clone()).start();
+        let mut runtime = start().await.unwrap();
+
+        assert!(matches!(runtime.thread("t").ask("Pay.").await, Err(greenroom::Error::Model(_))));
+        if restarts {
+            runtime.shutdown().await;
+            runtime = start().await.unwrap();
+        }
+
+        assert_eq!(runtime.thread("t").resume().await.unwrap().text, "Thank you.");
+        assert_eq!(charges.count(), 1);
+        model.assert_done();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_step_has_an_idempotency_key_of_its_own_that_a_restart_keeps() {
+    let keys = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+    let gate = Gate::new();
+    let till = Agent::workflow("till", {
+        let keys = keys.clone();
+        let gate = gate.clone();
+        move |flow: Flow| {
+            let keys = keys.clone();
+            let gate = gate.clone();
+            async move {
+                let pay = || async {
+                    gate.pass().await;
+                    keys.lock().unwrap().push(flow.idempotency_key().to_owned());
+                    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                    Ok(())
+                };
+                futures::future::try_join_all(["pay", "pay", "tip"].map(|key| flow.step(key, pay()))).await?;
+                Ok(flow.idempotency_key().to_owned())
+            }
+        }
+    });
+    let runtime = start(&Scripted::new(), [till]).await;
+
+    let run = runtime.ask("go").stream();
+    gate.reached(3).await;
+    gate.open();
+    quiesce().await;
+    kill(&runtime, Some("till"));
+    let workflows_key = run.await.unwrap().text;
+
+    let keys = keys.lock().unwrap();
+    let [before, after] = [&keys[..3], &keys[3..]].map(std::collections::BTreeSet::from_iter);
+    assert_eq!(before.len(), 3);
+    assert_eq!(before, after);
+    assert!(!before.contains(&workflows_key));
+}

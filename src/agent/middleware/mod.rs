@@ -50,7 +50,8 @@ pub trait Middleware: Send + Sync + 'static {
         Ok(answer)
     }
 
-    /// Stands around a model call. A tool that it takes out of the request is refused if the model calls it anyway.
+    /// Stands around every model call: the agent's own, and each [consultation](Context::is_consultation) that is made
+    /// for it, as by a judge or a summarizer. A tool that it takes out of the request is refused if the model calls it anyway.
     async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
         next.run(request).await
     }
@@ -136,12 +137,19 @@ pub(crate) trait Caller: Sync {
 #[derive(Clone, Copy)]
 pub struct NextModel<'a> {
     cx: &'a Context,
-    rest: &'a [Arc<dyn Middleware>],
+    stack: &'a Stack,
+    /// The place in `stack` from which hooks have yet to run.
+    first: usize,
     model: &'a dyn Model,
     caller: &'a dyn Caller,
 }
 
 impl<'a> NextModel<'a> {
+    /// The model that the call goes to, unless a later hook chooses another.
+    pub fn model(&self) -> &'a dyn Model {
+        self.model
+    }
+
     /// Sends the call to another model.
     #[must_use]
     pub fn with_model(self, model: &'a dyn Model) -> Self {
@@ -150,8 +158,12 @@ impl<'a> NextModel<'a> {
 
     /// Runs the remaining middleware and the model.
     pub async fn run(self, request: Request) -> Result<Reply, Halt> {
-        match self.rest.split_first() {
-            Some((first, rest)) => first.model(self.cx, request, Self { rest, ..self }).await,
+        let skipped = self.cx.hooks.skipped();
+        match (self.first..self.stack.0.len()).find(|place| !skipped.contains(place)) {
+            Some(place) => {
+                let next = Self { first: place + 1, ..self };
+                self.stack.0[place].model(&self.cx.for_hook(place), request, next).await
+            }
             None => self.caller.call(self.model, request).await,
         }
     }
@@ -222,7 +234,7 @@ impl Stack {
     }
 
     pub(crate) fn model<'a>(&'a self, cx: &'a Context, model: &'a dyn Model, caller: &'a dyn Caller) -> NextModel<'a> {
-        NextModel { cx, rest: &self.0, model, caller }
+        NextModel { cx, stack: self, first: 0, model, caller }
     }
 
     /// `reveals`: whether the function gets real values for placeholders.

@@ -111,7 +111,12 @@ impl AgentState {
         match report {
             Report::Exit(Exit::Paused) => self.step(Input::JobPaused(id)),
             Report::Exit(_) => self.step(Input::JobEnded { id, result: conversation.result(), journaled: true }),
-            Report::Refused(ending) => self.step(Input::JobEnded { id, result: ending.refusal(), journaled: false }),
+            Report::Refused(ending, expenses) => {
+                for expense in expenses {
+                    self.step(Input::Consulted(expense));
+                }
+                self.step(Input::JobEnded { id, result: ending.refusal(), journaled: false });
+            }
             Report::StoreFailed(error) => self.quit(Report::StoreFailed(error)),
         }
     }

@@ -6,6 +6,7 @@ use ractor::ActorRef;
 
 use super::{AgentMessage, AgentState, Post};
 use crate::agent::Backstage;
+use crate::limits::CallKind;
 use crate::middleware::Stack;
 use crate::turn::{Expense, Id, Input};
 use crate::{Context, Message, Model, State, StopReason};
@@ -54,7 +55,7 @@ impl Backstage for Desk {
     }
 
     fn reserve_call(&self) -> Result<(), StopReason> {
-        self.post.scope.reserve_call(self.post.plan.name(), false)
+        self.post.scope.reserve_call(self.post.plan.name(), CallKind::Ordinary)
     }
 
     fn charge(&self, expense: Expense) {

@@ -38,7 +38,7 @@ pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: Brief, resumed: 
             opening: Some(post.opening(Brief { text, ..task }, cx.updates())),
             resumed,
         },
-        Err(halt) => AgentMessage::Quit(Report::Refused(*halt.0)),
+        Err(halt) => AgentMessage::Refused(*halt.0),
     }
 }
 

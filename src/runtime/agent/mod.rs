@@ -30,10 +30,10 @@ use crate::agent::Blob;
 use crate::telemetry::spans;
 use crate::turn::{
     Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job, JobKind, Machine,
-    Opening, Record,
+    Opening, Record, Thought,
 };
 use crate::util::panic_text;
-use crate::{Agent, EventKind, State, StoreError};
+use crate::{Agent, EventKind, State, StoreError, Usage};
 
 pub(super) enum AgentMessage {
     /// The conversation itself. Whoever sent it has it no longer.
@@ -50,7 +50,7 @@ pub(super) enum AgentMessage {
     },
     Input(Input),
     /// What a model call came to, and the prompt that it was sent.
-    Thought(Input, Vec<Blob>),
+    Thought(Thought, Vec<Blob>),
     Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
     /// The subagent that a workflow's next ask with this id means.
     Guest(Id, Agent),
@@ -59,6 +59,8 @@ pub(super) enum AgentMessage {
     /// Nothing is left of this child's last actor, which died of the given cause.
     Restart(Id, String),
     TimedOut(Id),
+    /// Middleware turned its task down.
+    Refused(Ending),
     Quit(Report),
     /// One of its tasks panicked, which counts as the actor's own crash.
     Panicked(String),
@@ -70,8 +72,8 @@ impl ractor::Message for AgentMessage {}
 /// Why an agent stopped of its own accord.
 pub(super) enum Report {
     Exit(Exit),
-    /// Middleware turned its task down.
-    Refused(Ending),
+    /// Middleware turned its task down. It has no records, so its caller records what that cost.
+    Refused(Ending, Vec<Expense>),
     StoreFailed(StoreError),
 }
 
@@ -188,9 +190,9 @@ impl Actor for AgentActor {
             AgentMessage::Take { conversation, opening, resumed } => state.take(*conversation, opening, resumed),
             AgentMessage::Begin { task, state: thread_state, resumed } => state.begin(task, thread_state, resumed),
             AgentMessage::Input(input) => state.step(input),
-            AgentMessage::Thought(input, blobs) => {
+            AgentMessage::Thought(thought, blobs) => {
                 state.outbox.attach(blobs);
-                state.step(input);
+                state.step(Input::Replied(Thought { usage: state.post.take_unrecorded(), ..thought }));
             }
             AgentMessage::Flow(input, answer) => state.flow(input, answer),
             AgentMessage::Guest(id, agent) => drop(state.guests.insert(id, agent)),
@@ -201,6 +203,10 @@ impl Actor for AgentActor {
             AgentMessage::Committed => state.outbox.committed(),
             AgentMessage::Restart(id, cause) => Box::pin(state.restart_child(&id, cause)).await?,
             AgentMessage::TimedOut(id) => state.time_out(id),
+            AgentMessage::Refused(ending) => {
+                let expenses = std::mem::take(&mut state.early_expenses);
+                state.quit(Report::Refused(ending, expenses));
+            }
             AgentMessage::Quit(report) => state.quit(report),
             AgentMessage::Panicked(cause) => return Err(cause.into()),
         }
@@ -276,6 +282,9 @@ impl AgentState {
         if let Input::JobEnded { id, .. } | Input::JobHalted { id, .. } = &input {
             self.tools.remove(id);
         }
+        if let Input::Halt(_) = input {
+            self.record_unused_replies();
+        }
         let (Post { scope, plan, log, .. }, had_exited) = (&*self.post, self.machine.has_exited());
         scope.stage.journal.show_mail(log, |id, mail| self.machine.receive(id, mail));
         let mut step = self.machine.step(&**plan, input, scope.is_watched());
@@ -294,6 +303,14 @@ impl AgentState {
         step.records.iter().for_each(|record| spans::note(&self.span, record, self.post.scope.traces_content()));
         self.listing.show(if self.machine.is_thinking() { Activity::Thinking } else { Activity::Working });
         self.outbox.push(step);
+    }
+
+    /// A reply that a guardrail blocks, or that a cancel overtakes, is never committed. Its cost still must be.
+    fn record_unused_replies(&mut self) {
+        let usage = self.post.take_unrecorded();
+        if usage != Usage::default() {
+            self.step(Input::Consulted(Expense { by: self.post.plan.name().clone(), usage }));
+        }
     }
 
     /// Starts the commit that is due, and performs the effects that wait for none.

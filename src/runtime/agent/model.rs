@@ -8,13 +8,14 @@ use futures::future::BoxFuture;
 
 use super::{AgentMessage, Post};
 use crate::agent::Blob;
+use crate::limits::CallKind;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request, ToolChoice, ToolSpec};
 use crate::telemetry::spans;
 use crate::turn::{Conversation, Input, Prompt, Rules, Thought, paired};
 use crate::util::{lock, milliseconds};
-use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason, Usage};
+use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason};
 
 pub(super) fn think(
     post: Arc<Post>,
@@ -50,15 +51,14 @@ struct Step<'a> {
     cx: &'a Context,
     /// The limit at which this is to be the last answer.
     limit: Option<StopReason>,
-    sent: Mutex<Sent>,
+    /// The last request of the step, if any reached a model.
+    sent: Mutex<Option<Sent>>,
 }
 
-#[derive(Default)]
 struct Sent {
-    /// What all the step's calls cost.
-    usage: Usage,
-    /// The instructions and tools of the last one.
-    prompt: Option<([Blob; 2], Arc<[ToolSpec]>)>,
+    /// Its instructions and tools, as they are stored.
+    blobs: [Blob; 2],
+    tools: Arc<[ToolSpec]>,
 }
 
 impl Step<'_> {
@@ -76,17 +76,18 @@ impl Step<'_> {
                 reply.content.push(Block::Text(checked));
             }
         }
-        let Sent { usage, prompt } = std::mem::take(&mut *lock(&self.sent));
-        if usage.model_calls > 0 && !plan.middleware.streams() {
+        let was_billed = lock(&self.post.unrecorded).model_calls > 0;
+        if was_billed && !plan.middleware.streams() {
             let text = Some(text_of(&reply.content)).filter(|text| !text.is_empty());
             scope.emit(source, text.map(|text| EventKind::Text { text }));
         }
-        let (blobs, offered) = prompt.unwrap_or_else(|| (plan.blobs(&Request::default()), plan.offer().clone()));
+        let unsent = || Sent { blobs: plan.blobs(&Request::default()), tools: plan.offer().clone() };
+        let Sent { blobs, tools: offered } = lock(&self.sent).take().unwrap_or_else(unsent);
         let [instructions, tools] = blobs.each_ref().map(|blob| blob.hash.clone());
         let prompt = Some(Prompt { instructions, tools, withheld: plan.withheld(&reply, &offered) });
         let Reply { content, truncated, .. } = reply;
-        let thought = Thought { content, usage, truncated, is_last, prompt, updates: self.cx.updates() };
-        Ok(AgentMessage::Thought(Input::Replied(thought), blobs.into()))
+        let thought = Thought { content, truncated, is_last, prompt, updates: self.cx.updates(), ..Thought::default() };
+        Ok(AgentMessage::Thought(thought, blobs.into()))
     }
 
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
@@ -96,18 +97,17 @@ impl Step<'_> {
             plan.middleware.screen_request(self.cx, &mut request)?;
         }
         scope.shared().limits.check_price(model)?;
-        scope
-            .reserve_call(plan.name(), self.limit.is_some() && self.post.is_owner())
-            .map_err(|reason| Halt(Box::new(reason.into())))?;
+        let call = if self.limit.is_some() && self.post.is_owner() { CallKind::LastAnswer } else { CallKind::Ordinary };
+        scope.reserve_call(plan.name(), call).map_err(|reason| Halt(Box::new(reason.into())))?;
         let closing = |reason| Message::user(format!("[Stop here, because {reason}. Answer now, as well as you can.]"));
         request.messages.extend(self.limit.as_ref().map(closing));
-        lock(&self.sent).prompt = Some((plan.blobs(&request), request.tools.clone()));
+        *lock(&self.sent) = Some(Sent { blobs: plan.blobs(&request), tools: request.tools.clone() });
         let streams = scope.is_watched() && plan.middleware.streams();
         let speaker = streams.then(|| Speaker::new(self.post.clone(), self.cx.clone()));
         let progress = speaker.clone().map(|speaker| Progress::to(speaker)).unwrap_or_default();
         let take = |reply: &mut Reply| {
             scope.ledger().charge(plan.name(), reply.usage());
-            lock(&self.sent).usage.add(reply.usage());
+            lock(&self.post.unrecorded).add(reply.usage());
             self.cx.facilities().check_cost(model, reply)?;
             speaker.iter().for_each(|speaker| speaker.finish(reply));
             plan.middleware.screen_reply(self.cx, reply)

@@ -1,6 +1,6 @@
 //! An agent's place in a run, which stays the same when its actor is restarted.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tracing::Span;
 
@@ -9,7 +9,8 @@ use crate::runtime::journal::MAIN;
 use crate::runtime::scope::Scope;
 use crate::state::Updates;
 use crate::turn::{Assignment, Brief, Id, Opening};
-use crate::{Message, Model, Source};
+use crate::util::lock;
+use crate::{Message, Model, Source, Usage};
 
 pub(in crate::runtime) struct Post {
     pub(in crate::runtime) scope: Arc<Scope>,
@@ -21,13 +22,24 @@ pub(in crate::runtime) struct Post {
     pub(super) may_transfer: bool,
     /// The span of its call, or else of its run or workflow.
     pub(super) above: Span,
+    /// What its own model calls have cost that no record has yet.
+    pub(super) unrecorded: Mutex<Usage>,
 }
 
 impl Post {
     pub(in crate::runtime) fn owner(scope: Arc<Scope>, plan: Arc<Plan>, invocation: String) -> Arc<Self> {
         let model = plan.model().unwrap_or(&scope.shared().model).clone();
         let source = Arc::new(Source::owner(plan.name(), invocation));
-        Arc::new(Self { above: scope.span(), scope, plan, source, log: MAIN.into(), model, may_transfer: true })
+        Arc::new(Self {
+            above: scope.span(),
+            scope,
+            plan,
+            source,
+            log: MAIN.into(),
+            model,
+            may_transfer: true,
+            unrecorded: Mutex::default(),
+        })
     }
 
     pub(in crate::runtime) fn task(scope: Arc<Scope>, assignment: &Assignment, Child { plan, .. }: Child) -> Arc<Self> {
@@ -35,7 +47,16 @@ impl Post {
         let inherited = scope.shared().roster.named(starter).and_then(|starter| starter.model());
         let model = plan.model().or(inherited).unwrap_or(&scope.shared().model).clone();
         let source = Arc::new(Source::owner(starter, invocation.clone()).task(plan.name(), call, id));
-        Arc::new(Self { above: scope.span(), scope, plan, source, log: id.clone(), model, may_transfer: false })
+        Arc::new(Self {
+            above: scope.span(),
+            scope,
+            plan,
+            source,
+            log: id.clone(),
+            model,
+            may_transfer: false,
+            unrecorded: Mutex::default(),
+        })
     }
 
     pub(super) fn child(&self, Child { plan, may_transfer, .. }: Child, call: &Id, above: Span) -> Arc<Self> {
@@ -47,12 +68,17 @@ impl Post {
             model: plan.model().unwrap_or(&self.model).clone(),
             may_transfer: may_transfer && self.may_transfer,
             plan,
+            unrecorded: Mutex::default(),
         })
     }
 
     /// The id of its turn: the run's for an owner, and the call's for a subagent.
     pub(super) fn turn(&self) -> &Id {
         if self.is_owner() { self.scope.run() } else { &self.log }
+    }
+
+    pub(super) fn take_unrecorded(&self) -> Usage {
+        std::mem::take(&mut lock(&self.unrecorded))
     }
 
     pub(super) fn is_owner(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
 use crate::runtime::ticket::{Purpose, Ticket, Wish};
 use crate::store::Sender;
-use crate::turn::{Ending, Expense, Id, Letter, Mail, Question, is_owner};
+use crate::turn::{Ending, Expense, Id, Letter, Mail, Origin, Question, is_owner};
 use crate::util::panic_text;
 use crate::{Approval, Block, Context, Error, IfBusy, State, Status};
 
@@ -151,6 +151,9 @@ impl ThreadState {
                 return self.let_in().await;
             }
             (Err(Halt(ending)), Purpose::Steer(_)) => {
+                if let Some(active) = &self.active {
+                    active.charge(&expenses);
+                }
                 self.turn_back(&run, Status::Failed { error: Error::Input(ending.refusal().text) })
             }
             (Err(Halt(ending)), Purpose::Turn(_)) => {
@@ -173,6 +176,11 @@ impl ThreadState {
     async fn let_in(&mut self) -> Result<(), Error> {
         let Some((turn, purpose)) = self.door.waiting.front() else { return Ok(()) };
         match purpose.clone() {
+            // The thread may have become someone's while the message waited here.
+            _ if self.intrudes(&turn.question) => {
+                self.turn_back(&turn.run.clone(), Status::Failed { error: self.foreign_thread() });
+                Ok(())
+            }
             Purpose::Turn(_) if self.hold.is_none() => Box::pin(self.send_turn(turn.run.clone())).await,
             Purpose::Turn(_) => self.let_turn_in(turn.run.clone(), turn.question.replaces).await,
             Purpose::Steer(to) => self.let_steering_in(turn.run.clone(), turn.question.clone(), to).await,
@@ -184,9 +192,6 @@ impl ThreadState {
         if (self.active.is_none() || replaces) && self.waits_for_operator() {
             self.turn_back(&run, Status::Failed { error: Error::Input(OPERATOR_FIRST.into()) });
             return Ok(());
-        }
-        if let Some((turn, _)) = self.door.waiting.front().filter(|(turn, _)| self.intrudes(&turn.question)) {
-            return Box::pin(self.turn_intruder_away(turn.clone())).await;
         }
         if replaces {
             self.drop_turns(&|_| true, false).await?;
@@ -209,17 +214,32 @@ impl ThreadState {
         if replaces { self.halt(Ending::Superseded).await } else { Ok(()) }
     }
 
-    pub(super) fn intrudes(&self, Question { own_only, origin, .. }: &Question) -> bool {
-        let latest =
-            self.active.as_ref().map(|active| &active.scope.info.origin).or(self.history.conversation.origin());
-        *own_only && latest.is_some_and(|latest| latest.user.is_some() && latest.user != origin.user)
+    pub(super) fn intrudes(&self, question: &Question) -> bool {
+        question.own_only && self.is_foreign_to(&question.origin)
+    }
+
+    /// Whether the thread is another user's than the one that `origin` names. An ask that names none is the host's own.
+    pub(super) fn is_foreign_to(&self, origin: &Origin) -> bool {
+        let user = match (&self.active, &self.guest) {
+            (Some(active), _) => active.user.as_ref(),
+            (None, Some(guest)) if self.hold.is_none() => guest.view.conversation().user(),
+            (None, _) => self.history.conversation.user(),
+        };
+        user.zip(origin.user.as_ref()).is_some_and(|(user, asker)| user != asker)
+    }
+
+    pub(super) fn foreign_thread(&self) -> Error {
+        Error::Forbidden(format!(
+            "thread `{}` is another user's; choose another, or ask to share or reassign it",
+            self.seat.id
+        ))
     }
 
     pub(super) async fn turn_intruder_away(&mut self, turn: Turn) -> Result<(), Error> {
-        let (run, error) = (turn.run.clone(), Error::Busy { thread: self.seat.id.to_string() });
+        let run = turn.run.clone();
+        let error = self.foreign_thread();
         self.turn_away(turn, self.listener().0.name().clone(), Ending::Failed(error)).await?;
         self.queue.retain(|turn| turn.run != run);
-        self.door.remove(&run);
         Ok(())
     }
 
@@ -229,14 +249,16 @@ impl ThreadState {
         Question { prompt, origin, updates, expenses, .. }: Question,
         to: Option<Id>,
     ) -> Result<(), Error> {
-        let (nobody, advice) =
-            if to.is_some() { ("no such agent", "name it by its invocation") } else { ("no agent", "ask instead") };
+        let (class, nobody, advice): (fn(String) -> Error, _, _) = match to {
+            Some(_) => (Error::NotFound, "no such agent", "name it by its invocation"),
+            None => (Error::Input, "no agent", "ask instead"),
+        };
         let to = match self.guest.as_ref().map(|guest| &guest.view) {
             Some(view) => to.or_else(|| view.open_run().cloned()).filter(|to| view.host_of(to).is_some()),
             None => to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some()),
         };
         let Some(to) = to else {
-            let error = Error::Input(format!("{nobody} is at work in thread `{}`; {advice}", self.seat.id));
+            let error = class(format!("{nobody} is at work in thread `{}`; {advice}", self.seat.id));
             self.turn_back(&id, Status::Failed { error });
             return Ok(());
         };

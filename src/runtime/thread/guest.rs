@@ -24,6 +24,7 @@ impl ThreadState {
         let run = ticket.run.get().cloned();
         match &ticket.wish {
             Wish::Say { .. } if self.view().knows(&ticket.run()) => self.trail(ticket, ticket.run(), Goal::Rest),
+            Wish::Say { .. } if self.is_intruder(ticket) => self.refuse(ticket, self.foreign_thread()),
             Wish::Say { purpose: Purpose::Turn(IfBusy::Refuse), .. } if self.view().is_busy() => {
                 self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
             }
@@ -88,10 +89,7 @@ impl ThreadState {
                 self.trail(ticket, run.clone(), Goal::Rest);
                 return Ok(());
             }
-            (Err(refusal), None) => {
-                self.refuse(ticket, Error::Input(refusal));
-                return Ok(());
-            }
+            (Err(refusal), None) => return self.refuse_order(ticket, call, refusal).await,
         };
         let (run, after) = (ticket.run.get_or_init(|| run_of(call).into()).clone(), self.view().journal.position());
         let (id, letter) = match decision.clone() {

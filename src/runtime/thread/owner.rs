@@ -25,6 +25,8 @@ pub(super) struct Active {
     pub(super) post: Arc<Post>,
     /// The thread's state when the owner was given the conversation.
     pub(super) state: State,
+    /// The user whose thread it is.
+    pub(super) user: Option<Arc<str>>,
     /// Kept in case the first owner dies before it has committed it.
     opening: Option<Opening>,
     owner: Option<Ward>,
@@ -76,7 +78,9 @@ impl Active {
 }
 
 impl ThreadState {
-    pub(super) async fn begin(&mut self, Turn { run, question, tickets }: Turn) -> Result<(), Error> {
+    pub(super) async fn begin(&mut self, Turn { run, mut question, tickets }: Turn) -> Result<(), Error> {
+        // The first user of a thread gets it, even if they were ready to share it.
+        question.origin.shared &= self.history.conversation.user().is_some();
         tickets.into_iter().for_each(|ticket| self.admit(ticket, &run));
         let scope = self.new_scope(run.clone(), question.origin.clone(), Ledger::of(&question.expenses))?;
         self.history.runs.insert(run.clone(), self.history.position);
@@ -129,6 +133,7 @@ impl ThreadState {
         self.active = Some(Active {
             post: self.owner_post(&scope),
             state: self.history.conversation.state().clone(),
+            user: scope.info.origin.thread_user().or(self.history.conversation.user()).cloned(),
             opening,
             owner: None,
             restarts: Restarts::default(),
@@ -246,7 +251,7 @@ impl ThreadState {
         let (exit, conversation) = match report {
             Some((Report::Exit(exit), conversation)) => (exit, conversation),
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
-            Some((Report::Refused(_), _)) | None => {
+            Some((Report::Refused(..), _)) | None => {
                 owner.note_death(&active.post, &cause);
                 return Box::pin(self.owner_died(cause)).await;
             }

@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use super::ThreadState;
 use crate::agent::Backstage;
+use crate::limits::CallKind;
 use crate::middleware::Stack;
-use crate::turn::{Expense, Id, Origin};
+use crate::runtime::shared::Shared;
+use crate::turn::{Expense, Id, Ledger, Origin};
 use crate::util::lock;
 use crate::{Context, Message, Model, Source, State, StopReason};
 
@@ -13,7 +15,7 @@ pub(super) struct Porter {
     middleware: Stack,
     model: Arc<dyn Model>,
     agent: String,
-    call_limit: Option<u64>,
+    shared: Arc<Shared>,
     expenses: Mutex<Vec<Expense>>,
 }
 
@@ -34,7 +36,7 @@ impl ThreadState {
             middleware,
             model,
             agent: agent.into(),
-            call_limit: shared.limits.model_calls,
+            shared: shared.clone(),
             expenses: Mutex::default(),
         });
         let source = Arc::new(Source { path: path.into(), ..Source::owner(agent, run.to_string()) });
@@ -53,8 +55,8 @@ impl Backstage for Porter {
 
     /// The run has no budget yet, and begins with these calls spent.
     fn reserve_call(&self) -> Result<(), StopReason> {
-        let reached = self.call_limit.filter(|limit| lock(&self.expenses).len() as u64 >= *limit);
-        reached.map_or(Ok(()), |limit| Err(StopReason::ModelCalls { agent: self.agent.clone(), limit }))
+        let usage = Ledger::of(&lock(&self.expenses)).usage;
+        self.shared.limits.check_budget(&self.agent, usage.model_calls, usage, CallKind::Ordinary)
     }
 
     fn charge(&self, expense: Expense) {

@@ -48,15 +48,37 @@ impl ThreadState {
 
     pub(super) fn no_run(&self, run: &str) -> Error {
         let run = if run.is_empty() { "to resume".into() } else { format!("`{}`", excerpt(run, 100)) };
-        Error::Input(format!("thread `{}` has no run {run}", self.seat.id))
+        Error::NotFound(format!("thread `{}` has no run {run}", self.seat.id))
     }
 
-    pub(super) fn nowhere(&self, call: &str) -> String {
-        format!("nothing that is open in thread `{}` has the id `{}`", self.seat.id, excerpt(call, 200))
+    pub(super) fn nowhere(&self, call: &str) -> Error {
+        Error::NotFound(format!(
+            "nothing that is open in thread `{}` has the id `{}`",
+            self.seat.id,
+            excerpt(call, 200)
+        ))
     }
 
     pub(super) fn overruled(&self, call: &str) -> Error {
-        Error::Input(format!("another decision on `{call}` of thread `{}` came first", self.seat.id))
+        Error::Conflict(format!("another decision on `{call}` of thread `{}` came first", self.seat.id))
+    }
+
+    /// Refuses an order. A decision on an approval that is no longer pending is late, which callers tell from a wrong id.
+    pub(super) async fn refuse_order(&mut self, ticket: &Arc<Ticket>, call: &str, refusal: Error) -> Result<(), Error> {
+        let is_decision = matches!(ticket.wish, Wish::Order(_, Order::Decide(_)));
+        let is_late = is_decision
+            && matches!(refusal, Error::NotFound(_))
+            && replay::asked_for_approval(&*self.seat.shared.store, &self.seat.id, call).await?;
+        let refusal = if is_late {
+            let thread = &self.seat.id;
+            Error::Conflict(format!(
+                "thread `{thread}` has no pending approval `{call}`: it was decided, or its run ended"
+            ))
+        } else {
+            refusal
+        };
+        self.refuse(ticket, refusal);
+        Ok(())
     }
 
     pub(super) fn run_of_feed(&self, feed: &Arc<Feed>) -> Id {
@@ -83,6 +105,7 @@ impl ThreadState {
         }
         let is_busy = self.active.is_some() || !self.door.is_empty();
         match purpose {
+            _ if self.is_intruder(ticket) => self.refuse(ticket, self.foreign_thread()),
             Purpose::Turn(IfBusy::Refuse) if is_busy => {
                 self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
             }
@@ -95,6 +118,11 @@ impl ThreadState {
             _ => self.knock(ticket),
         }
         Ok(())
+    }
+
+    /// Asked before any middleware sees the message, since that would see it with the other user's state.
+    pub(super) fn is_intruder(&self, ticket: &Ticket) -> bool {
+        matches!(&ticket.wish, Wish::Say { origin, own_only: true, .. } if self.is_foreign_to(origin))
     }
 
     pub(super) fn is_queued(&self, run: &Id) -> bool {
@@ -198,10 +226,7 @@ impl ThreadState {
             (Ok(target), _) => target,
             // It took effect before the restart.
             (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
-            (Err(refusal), _) => {
-                self.refuse(ticket, Error::Input(refusal));
-                return Ok(());
-            }
+            (Err(refusal), _) => return self.refuse_order(ticket, call, refusal).await,
         };
         ticket.run.get_or_init(|| scope.run().clone());
         if let Order::Decide(decision) = &order {
@@ -237,21 +262,24 @@ impl ThreadState {
         decision: &Decision,
         pending: &[Approval],
         origin: Origin,
-    ) -> Result<Decision, String> {
+    ) -> Result<Decision, Error> {
         let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
             let (id, pending) = (excerpt(id, 200), list(pending.iter().map(|approval| approval.id.as_str())));
-            return Err(format!("thread `{}` has no pending approval `{id}`; pending: {pending}", self.seat.id));
+            let thread = &self.seat.id;
+            return Err(Error::NotFound(format!(
+                "thread `{thread}` has no pending approval `{id}`; pending: {pending}"
+            )));
         };
         if approval.reserved && !decision.operator {
-            return Err(format!("only an operator may decide on this call of `{}`", approval.tool));
+            return Err(Error::Forbidden(format!("only an operator may decide on this call of `{}`", approval.tool)));
         }
         if let (Verdict::Edited { arguments }, Some(plan)) =
             (&decision.verdict, self.seat.shared.roster.at_path(&approval.path))
         {
-            let wrong = |fault| format!("the new arguments for `{}` are wrong: {fault}", approval.tool);
+            let wrong = |fault| Error::Input(format!("the new arguments for `{}` are wrong: {fault}", approval.tool));
             plan.check_arguments(&approval.tool, arguments).map_err(wrong)?;
         }
         let (cx, porter) = self.porter(&approval.path, &run_of(id).into(), origin, approval.vault.clone().into());
-        guarded(|| porter.middleware().screen_decision(&cx, decision.clone()))
+        guarded(|| porter.middleware().screen_decision(&cx, decision.clone())).map_err(Error::Input)
     }
 }

@@ -199,7 +199,14 @@ impl ThreadState {
         let (scope, agent) = (work.post.scope.clone(), work.post.source.agent.clone());
         match report {
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
-            Some((Report::Refused(ending), _)) => return self.stop_task(&id, ending).await,
+            Some((Report::Refused(ending, expenses), _)) => {
+                if !expenses.is_empty() {
+                    let writing = Writing::of(expenses.into_iter().map(Record::Consulted).collect());
+                    let log = id.clone();
+                    self.write(|_| async move { scope.commit(&log, writing).await }).await?;
+                }
+                return self.stop_task(&id, ending).await;
+            }
             Some((Report::Exit(Exit::Paused), _)) if work.nudged && !scope.ledger().only_waits(&id) => {
                 self.enter(&id, Phase::Dormant)
             }

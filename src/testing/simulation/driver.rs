@@ -33,9 +33,12 @@ pub(super) async fn run(simulation: &Simulation, seed: u64, report: Report) -> R
     if let Some((invariant, detail)) = facts.oracle.broken.take().or(ended.and(stopped).err()) {
         return Err(Violation { seed, invariant, detail });
     }
-    let Report { seeds, records, answers, .. } = facts.report;
-    let (records, answers) = (records + facts.oracle.position, answers + facts.oracle.answers);
-    Ok(Report { seeds: seeds + 1, records, answers, ..facts.report.clone() })
+    let mut report = facts.report.clone();
+    report.seeds += 1;
+    report.records += facts.oracle.position;
+    report.answers += facts.oracle.answers;
+    report.reopened += facts.oracle.reopened;
+    Ok(report)
 }
 
 type Broken = (Invariant, String);
@@ -110,6 +113,8 @@ async fn call(world: &World, number: usize, question: &Question) -> Result<(), B
         }
         match run.await {
             Ok(outcome) if outcome.status != Status::Waiting => return Ok(()),
+            // Most callers wait for the outage to pass, and resume. A run that is no longer the latest stays failed.
+            Err(Error::Model(error)) if world.roll(&key, 4) > 0 => last = error.to_string(),
             Err(Error::Model(_) | Error::Agent { .. } | Error::Crashed { .. } | Error::Config(_)) => return Ok(()),
             unfinished => last = format!("{unfinished:?}"),
         }

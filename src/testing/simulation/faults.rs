@@ -27,6 +27,11 @@ impl Faults {
         }
     }
 
+    fn outage(&self) -> Halt {
+        self.world.facts().report.model_failures += 1;
+        ModelError::new(ModelErrorKind::Unavailable, "a simulated fault").into()
+    }
+
     /// One side of a store call: the way there or the way back.
     async fn cross(&self, purpose: &str) -> Result<(), StoreError> {
         self.world.linger(purpose, 2).await;
@@ -45,15 +50,24 @@ impl Faults {
 
 #[async_trait]
 impl Middleware for Faults {
+    /// Fails as the judge of an answer does in an outage, which is how a model's failure can end a workflow.
+    async fn after_run(&self, cx: &Context, answer: String) -> Result<String, Halt> {
+        self.runtime().await;
+        if self.world.takes_fault(&format!("judge {}", cx.idempotency_key()), 10) {
+            Err(self.outage())
+        } else {
+            Ok(answer)
+        }
+    }
+
     async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
         let (runtime, key) = (self.runtime().await, cx.idempotency_key());
-        self.world.facts().oracle.model_call(&runtime, cx, &request);
+        if !cx.is_consultation() {
+            self.world.facts().oracle.model_call(&runtime, cx, &request);
+        }
         self.world.linger(key, 20).await;
         match self.world.tempt(self.process, key, 1) {
-            Some(0 | 1) => {
-                self.world.facts().report.model_failures += 1;
-                Err(ModelError::new(ModelErrorKind::Unavailable, "a simulated fault").into())
-            }
+            Some(0 | 1) => Err(self.outage()),
             Some(_) => {
                 self.world.facts().report.kills += 1;
                 // Unlike `panic!`, this prints nothing.

@@ -13,7 +13,7 @@ type Team = Arc<dyn Fn() -> RuntimeBuilder + Send + Sync>;
 type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
 
 /// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts the runtime, fails
-/// model and store calls, cancels calls and decides approvals. The seed chooses what happens when.
+/// model and store calls, cancels calls, decides approvals and resumes failed runs. The seed chooses what happens when.
 ///
 /// Run it on tokio's paused clock, where it takes no real time and a seed gives the same run each time. Since any call
 /// may be made again or never, the model must answer from the request, as [`Scripted::always`](super::Scripted::always)
@@ -45,6 +45,8 @@ pub struct Report {
     pub records: u64,
     /// Runs that ended with an answer.
     pub answers: u64,
+    /// Times that it resumed a run which a model's failure had ended.
+    pub reopened: u64,
     /// Actors that it killed or made panic.
     pub kills: u64,
     /// Times that it crashed the runtime.
@@ -80,7 +82,7 @@ pub enum Invariant {
     /// Every call and every task gets one result, and no request has a broken pairing.
     #[error("one result per call")]
     OneResultPerCall,
-    /// No model or tool call whose result was committed is made again.
+    /// No model call, tool call or workflow step whose result was committed is made again.
     #[error("no committed call repeated")]
     NoCommittedCallRepeated,
     /// A tool that is not idempotent runs at most once for a call.

@@ -12,11 +12,12 @@ use crate::{Context, Runtime};
 #[derive(Default)]
 pub(super) struct Oracle {
     logs: HashMap<Id, Conversation>,
-    /// The keys of the model and tool calls whose results are committed.
+    /// The keys of the model calls, tool calls and workflow steps whose results are committed.
     committed: HashSet<Id>,
     ran_once: HashSet<String>,
     pub(super) position: u64,
     pub(super) answers: u64,
+    pub(super) reopened: u64,
     /// The first thing that went wrong.
     pub(super) broken: Option<(Invariant, String)>,
 }
@@ -47,6 +48,10 @@ impl Oracle {
             }
             Record::Replied { prompt: Some(_), .. } => drop(self.committed.insert(conversation.step_key())),
             Record::CallFinished { call, .. } => drop(self.committed.insert(call.clone())),
+            Record::StepFinished { step, .. } if !self.committed.insert(step.clone()) => {
+                return Err((Invariant::NoCommittedCallRepeated, format!("the workflow's step `{step}` ran again")));
+            }
+            Record::Reopened => self.reopened += 1,
             Record::Delivered { letter, .. } if conversation.has_read(letter) => {
                 return Err((Invariant::OneResultPerCall, format!("`{letter}` is delivered again")));
             }

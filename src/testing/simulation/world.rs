@@ -83,6 +83,18 @@ impl World {
         self.process.borrow().clone().filter(|(alive, _)| *alive == number).map(|(_, runtime)| runtime)
     }
 
+    /// True one time in `sides`, for as long as the seed has faults left.
+    pub(super) fn takes_fault(&self, purpose: &str, sides: u64) -> bool {
+        self.roll(purpose, sides) == 0 && self.spend_fault()
+    }
+
+    fn spend_fault(&self) -> bool {
+        let mut facts = self.facts();
+        let had_one = facts.faults_left > 0;
+        facts.faults_left -= u64::from(had_one);
+        had_one
+    }
+
     /// Perhaps makes something go wrong. Gives a number if it is the caller that should fail. A kind of call that
     /// is `frequent` times as common is that much less likely to be hit.
     pub(super) fn tempt(&self, process: u64, purpose: &str, frequent: u64) -> Option<u64> {
@@ -94,8 +106,9 @@ impl World {
             way @ 11..16 => Fault::Fail(way - 11),
             _ => return None,
         };
-        let left = self.facts().faults_left.checked_sub(1)?;
-        self.facts().faults_left = left;
+        if !self.spend_fault() {
+            return None;
+        }
         match fault {
             Fault::Kill => {
                 self.pick(purpose, runtime.actors())?.kill();
