@@ -314,7 +314,7 @@ impl Conversation {
     /// The end of the latest turn, if it has ended, in the form that the host is told of it.
     pub(crate) fn notice(&self, thread: &Id) -> Option<Notice> {
         let (ending, agent) = (self.turn.ending.clone()?, self.owner.clone()?);
-        Some(Notice::new(thread.clone(), self.turn.id.clone(), agent, self.text(), ending))
+        Some(Notice::new(thread.clone(), self.turn.id.clone(), self.origin()?, agent, self.text(), ending))
     }
 
     /// The invocation of whoever owns turn `id`. Each handoff begins a new one.

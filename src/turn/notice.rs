@@ -1,10 +1,11 @@
 //! A finished run as it waits for the host's hook. It stands alone, since the thread may be deleted first.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Ending, decode, encode};
+use super::record::{Ending, Origin, decode, encode};
 use super::{Id, stored};
 use crate::util::new_id;
 use crate::{Outcome, Usage};
@@ -13,6 +14,9 @@ use crate::{Outcome, Usage};
 pub(crate) struct Notice {
     /// Not the run's, since a failed run that is resumed ends twice.
     pub(crate) id: Id,
+    /// Who asked, so that erasing a user finds the notices of threads that are gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<Arc<str>>,
     thread: Id,
     run: Id,
     agent: Id,
@@ -25,8 +29,17 @@ pub(crate) struct Notice {
 struct Spent(#[serde(with = "stored::Spent")] Usage);
 
 impl Notice {
-    pub(crate) fn new(thread: Id, run: Id, agent: Id, text: String, ending: Ending) -> Self {
-        Self { id: new_id().into(), thread, run, agent, text, ending, usage: BTreeMap::new() }
+    pub(crate) fn new(thread: Id, run: Id, origin: &Origin, agent: Id, text: String, ending: Ending) -> Self {
+        Self {
+            id: new_id().into(),
+            user: origin.user.clone(),
+            thread,
+            run,
+            agent,
+            text,
+            ending,
+            usage: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn spend(&mut self, by_agent: &BTreeMap<String, Usage>) {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use greenroom::model::Reply;
-use greenroom::testing::{Scripted, Step};
+use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{Agent, Error, Flow, ModelError, ModelErrorKind, Output, ToolError, Transfer};
 use serde_json::json;
 use tokio::time::Instant;

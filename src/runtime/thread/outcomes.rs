@@ -53,8 +53,14 @@ impl ThreadState {
         let (Turn { run, question, tickets }, shared) = (turn, self.seat.shared.clone());
         let is_queued = self.queue.iter().any(|turn| turn.run == run);
         let records = Vec::from_iter(is_queued.then(|| Record::Abandoned { id: run.clone(), ending: ending.clone() }));
-        let mut notice =
-            Notice::new(self.seat.id.clone(), run.clone(), agent, ending.text().unwrap_or_default().into(), ending);
+        let mut notice = Notice::new(
+            self.seat.id.clone(),
+            run.clone(),
+            &question.origin,
+            agent,
+            ending.text().unwrap_or_default().into(),
+            ending,
+        );
         notice.spend(&Ledger::of(&question.expenses).usage_by_agent);
         let reported = (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
         if self.hold.is_none() {
