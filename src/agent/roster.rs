@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::middleware::{Middleware, Stack};
 use super::plan::{Action, Blob, Child, Plan, PlansByName, paragraphs};
@@ -152,7 +152,9 @@ impl<'a> Planner<'a> {
             concurrency: definition.concurrency.unwrap_or(self.limits.calls_per_step).max(1),
             result_bytes: self.limits.result_bytes,
         };
-        let guidance = definition.tools.iter().fold(String::new(), |text, tool| paragraphs(&text, &tool.instructions));
+        // Every tool of an MCP server carries that server's instructions.
+        let distinct: IndexSet<_> = definition.tools.iter().map(|tool| tool.instructions.as_str()).collect();
+        let guidance = distinct.into_iter().fold(String::new(), |text, paragraph| paragraphs(&text, paragraph));
         let fixed_instructions = match &definition.instructions {
             Instructions::Template(text) if !text.contains("{{") => Some(Blob::new(paragraphs(text, &guidance).into())),
             _ => None,

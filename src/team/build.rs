@@ -23,6 +23,7 @@ pub(super) struct Builder<'a> {
     pub(super) catalog: Option<&'a mut Catalog>,
     pub(super) connections: &'a [Connection],
     pub(super) uses_notes: bool,
+    pub(super) warnings: Vec<String>,
     built: HashMap<&'a str, Agent>,
     /// The agents that are being built, each the caller of the next.
     callers: Vec<&'a str>,
@@ -33,12 +34,23 @@ pub(super) struct Built {
     pub(super) agents: Vec<Agent>,
     pub(super) middleware: Vec<Arc<dyn Middleware>>,
     pub(super) uses_notes: bool,
+    pub(super) warnings: Vec<String>,
 }
 
 impl<'a> Builder<'a> {
     pub(super) fn new(team: &'a Team, catalog: Option<&'a mut Catalog>, connections: &'a [Connection]) -> Self {
         let Team { source, file, code, .. } = team;
-        Self { source, file, code, catalog, connections, uses_notes: false, built: HashMap::new(), callers: Vec::new() }
+        Self {
+            source,
+            file,
+            code,
+            catalog,
+            connections,
+            uses_notes: false,
+            warnings: Vec::new(),
+            built: HashMap::new(),
+            callers: Vec::new(),
+        }
     }
 
     pub(super) fn build(mut self) -> Result<Built, Error> {
@@ -56,7 +68,7 @@ impl<'a> Builder<'a> {
         let others = file.agents.keys().filter(|name| file.entry.as_ref() != Some(name));
         let agents = file.entry.iter().chain(others).map(|name| self.agent(name)).collect::<Result<_, _>>()?;
         let middleware = self.policies(file.pii.as_ref(), &file.guardrails, file.summarize.as_ref())?;
-        Ok(Built { agents, middleware, uses_notes: self.uses_notes })
+        Ok(Built { agents, middleware, uses_notes: self.uses_notes, warnings: self.warnings })
     }
 
     fn table(&self, name: &Name) -> Result<&'a AgentTable, Error> {

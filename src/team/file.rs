@@ -56,7 +56,7 @@ pub(super) struct NotesTable {
 pub(super) struct AgentTable {
     pub(super) description: String,
     pub(super) instructions: Option<String>,
-    instructions_file: Option<Name>,
+    pub(super) instructions_file: Option<Name>,
     #[serde(deserialize_with = "chain")]
     pub(super) model: Option<Name>,
     pub(super) tool_choice: Option<Name>,
@@ -257,10 +257,10 @@ impl TeamFile {
         self.entry.as_ref().or(self.agents.keys().next()).map_or("", |name| name.get_ref())
     }
 
-    /// Moves the text of each `instructions_file` into `instructions`.
+    /// Puts the text of each `instructions_file` into `instructions`.
     pub(super) fn read_instructions(&mut self, source: &Source) -> Result<(), Error> {
         for agent in self.agents.values_mut() {
-            let Some(file) = agent.instructions_file.take() else { continue };
+            let Some(file) = agent.instructions_file.clone() else { continue };
             if agent.instructions.is_some() {
                 return Err(source.at(&file, "an agent takes `instructions` or `instructions_file`, not both"));
             }

@@ -71,8 +71,11 @@ impl Team {
         let mut file: TeamFile = source.parse()?;
         file.read_instructions(&source)?;
         let team = Self { source, file, code, mermaid: String::new(), uses_notes: false, connections: OnceCell::new() };
-        let Built { agents, uses_notes, .. } = Builder::new(&team, None, &[]).build()?;
+        let Built { agents, uses_notes, warnings, .. } = Builder::new(&team, None, &[]).build()?;
         let roster = Roster::new(&agents, &[], &team.limits()).map_err(|error| team.source.error(None, error))?;
+        for warning in warnings.into_iter().collect::<indexmap::IndexSet<_>>() {
+            tracing::warn!(parent: None, "{warning}");
+        }
         Ok(Self { mermaid: roster.mermaid(), uses_notes, ..team })
     }
 

@@ -35,6 +35,10 @@ impl Source {
         toml::from_str(&self.text).map_err(|error| self.error(error.span(), reword(error.message())))
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Where a path in the file leads.
     pub(super) fn resolve(&self, path: &str) -> PathBuf {
         self.path.with_file_name("").join(path)
