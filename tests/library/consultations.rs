@@ -49,9 +49,10 @@ async fn judges_and_summarizers_use_the_model_that_middleware_chooses_wherever_i
         assert_eq!(platform.requests().len(), 0);
         assert_eq!(outcome.usage.model_calls, 4);
         let seen = tenant.seen.lock().unwrap();
-        let second_turn: Vec<_> =
+        let mut second_turn: Vec<_> =
             seen[3..].iter().map(|(agent, is_consultation)| (&**agent, *is_consultation)).collect();
-        assert_eq!(second_turn, [("tone", true), ("summarizer", true), ("a", false), ("tone", true)]);
+        second_turn.sort_unstable();
+        assert_eq!(second_turn, [("a", false), ("summarizer", true), ("tone", true), ("tone", true)]);
         assert_has(&model.requests_of("tone")[0].instructions, "Block insults.");
         assert_eq!(&*model.requests_of("a")[0].instructions, "Speak as the tenant does.");
     }

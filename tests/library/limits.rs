@@ -17,7 +17,7 @@ fn reason(outcome: Outcome) -> StopReason {
 #[tokio::test]
 async fn a_child_has_no_hidden_limit_of_its_own() {
     let thirty_steps =
-        Step::with(|request| if results(request).len() < 30 { calls(&["none"]) } else { Reply::text("done") });
+        Step::with(|request| if results(request).len() < 30 { calls_anew("none") } else { Reply::text("done") });
     let model = Scripted::new().on("lead", asks(&["a"])).always("a", thirty_steps).on("lead", "ok");
     let runtime = builder(&model, [lead(&["a"])]).limits(Limits::default().model_calls(100)).start().await.unwrap();
 
@@ -112,10 +112,10 @@ async fn a_full_runtime_refuses_at_once_and_can_still_cancel() {
 #[tokio::test(start_paused = true)]
 async fn a_restart_resets_no_budget() {
     let model = Scripted::new()
-        .on("a", calls(&["none"]))
-        .on("a", calls(&["none"]))
+        .on("a", calls_anew("none"))
+        .on("a", calls_anew("none"))
         .on("a", hangs())
-        .always("a", calls(&["none"]));
+        .always("a", Step::with(|_| calls_anew("none")));
     let store = Memory::new();
     let open = async || {
         builder(&model, [Agent::new("a")])

@@ -127,7 +127,7 @@ struct Canned;
 #[async_trait]
 impl Middleware for Canned {
     async fn model(&self, _: &Context, _: Request, _: NextModel<'_>) -> Result<Reply, Halt> {
-        Ok(calls(&["none"]))
+        Ok(calls_anew("none"))
     }
 }
 

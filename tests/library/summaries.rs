@@ -65,7 +65,7 @@ async fn a_summary_that_fails_is_blank_or_is_cut_off_replaces_nothing() {
 async fn fifty_rounds_of_calls_keep_the_users_one_message_and_their_pairing() {
     let model = (0..50).fold(Scripted::new(), |model, _| model.on("a", calls(&["work", "work", "work"])));
     let model = model.on("a", "Done.").always("summarizer", "S");
-    let agent = Agent::new("a").tool(Counter::default().tool("work")).max_model_calls(51);
+    let agent = Agent::new("a").tool(Counter::default().tool("work").repeatable()).max_model_calls(51);
     let runtime = start(&model, [agent.middleware(Summarize::new().after_tokens(200).keep(3))]).await;
 
     assert_eq!(runtime.ask("The task.").await.unwrap().text, "Done.");

@@ -34,6 +34,12 @@ pub(crate) fn calls(tools: &[&str]) -> Reply {
     Reply::calls(tools.iter().map(|tool| (*tool, json!({}))))
 }
 
+/// A reply that calls this tool with arguments that no earlier call had, as a model does that loops without repeating itself.
+pub(crate) fn calls_anew(tool: &str) -> Reply {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    Reply::call(tool, json!({"try": CALLS.fetch_add(1, Ordering::Relaxed)}))
+}
+
 pub(crate) fn behind(gate: &Gate, step: impl Into<Step>) -> Step {
     step.into().behind(gate)
 }

@@ -111,7 +111,7 @@ async fn a_subagents_tool_reaches_the_host_the_user_the_context_and_the_state() 
     let thread = builder(&model, [lead]).state(Shop("shop")).start().await.unwrap().thread("t");
 
     thread.ask("go").user("u1").context(1).await.unwrap();
-    thread.ask("go").user("u2").await.unwrap();
+    thread.ask("go").user("u2").share().await.unwrap();
 
     let seen: Vec<_> = model.requests_of("child").iter().flat_map(results).collect();
     assert_eq!(seen, ["shop u1 1 1 t lead/child", "shop u2 null 2 t lead/child"]);

@@ -66,16 +66,12 @@ impl ThreadState {
     /// Refuses an order. A decision on an approval that is no longer pending is late, which callers tell from a wrong id.
     pub(super) async fn refuse_order(&mut self, ticket: &Arc<Ticket>, call: &str, refusal: Error) -> Result<(), Error> {
         let is_decision = matches!(ticket.wish, Wish::Order(_, Order::Decide(_)));
-        let is_late = is_decision
-            && matches!(refusal, Error::NotFound(_))
-            && replay::asked_for_approval(&*self.seat.shared.store, &self.seat.id, call).await?;
-        let refusal = if is_late {
-            let thread = &self.seat.id;
-            Error::Conflict(format!(
-                "thread `{thread}` has no pending approval `{call}`: it was decided, or its run ended"
-            ))
-        } else {
-            refusal
+        let store = &*self.seat.shared.store;
+        let refusal = match refusal {
+            Error::NotFound(why) if is_decision && replay::asked_for_approval(store, &self.seat.id, call).await? => {
+                Error::Conflict(format!("that call was decided already, or its run has ended: {why}"))
+            }
+            refusal => refusal,
         };
         self.refuse(ticket, refusal);
         Ok(())

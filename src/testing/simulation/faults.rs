@@ -53,7 +53,7 @@ impl Middleware for Faults {
     /// Fails as the judge of an answer does in an outage, which is how a model's failure can end a workflow.
     async fn after_run(&self, cx: &Context, answer: String) -> Result<String, Halt> {
         self.runtime().await;
-        if self.world.takes_fault(&format!("judge {}", cx.idempotency_key()), 10) {
+        if self.world.takes_fault(&format!("judge {}", cx.idempotency_key()), 5) {
             Err(self.outage())
         } else {
             Ok(answer)

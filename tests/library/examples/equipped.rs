@@ -52,7 +52,7 @@ fn coordinate(request: &Request) -> Reply {
     let [step, result] =
         request.messages.last_chunk().unwrap_or(&[request.messages[0].clone(), request.messages[0].clone()]).clone();
     match (step.calls().next().map(|call| &*call.tool), result.results().next().map(|result| &*result.text)) {
-        _ if question == "Loop." => calls(&["notes_search"]),
+        _ if question == "Loop." => calls_anew("notes_search"),
         (Some("notes_search"), Some("No note matches.")) => Reply::call("ask_research", json!({"question": question})),
         (Some("ask_research"), Some(report)) => Reply::call("notes_save", json!({"key": "heat pumps", "text": report})),
         (_, Some(result)) => Reply::text(result),
