@@ -91,6 +91,7 @@ pub use store::Store;
 #[doc = include_str!("../docs/agents.md")]
 #[doc = include_str!("../docs/toolkits.md")]
 #[doc = include_str!("../docs/team-files.md")]
+#[doc = include_str!("../docs/policies.md")]
 #[doc = include_str!("../docs/runs.md")]
 #[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/durability.md")]
@@ -100,3 +101,8 @@ pub use store::Store;
 #[doc = include_str!("../docs/tracing.md")]
 #[doc = include_str!("../docs/testing.md")]
 struct Manual;
+
+/// Compiles and runs the code that earlier releases showed.
+#[cfg(doctest)]
+#[doc = include_str!("../tests/released/0.1.0/manual.md")]
+struct EarlierManuals;

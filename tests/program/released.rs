@@ -1,20 +1,27 @@
-//! A snapshot of the command line. A change may add to it, and may take nothing away.
+//! The commands and options of each release still exist.
+
+#[path = "../common/released.rs"]
+mod lists;
+
+use lists::{Facts, assert_kept};
 
 use crate::project::*;
 
 #[tokio::test]
-async fn the_command_line_is_as_released() {
-    let (project, mut commands, mut all) = (Project::new("", ""), vec![String::new()], String::new());
+async fn each_released_command_and_option_is_kept() {
+    let project = Project::new("", "");
+    let mut commands = vec![String::new()];
+    let mut today = Facts::new();
     while let Some(command) = commands.pop() {
         let help = project.run(&command.split_whitespace().chain(["-h"]).collect::<Vec<_>>()).await.out;
-        let listed = help
-            .lines()
-            .skip_while(|line| *line != "Commands:")
-            .skip(1)
-            .map_while(|line| line.split_whitespace().next());
-        let below: Vec<_> = listed.filter(|name| *name != "help").map(|name| format!("{command} {name}")).collect();
-        commands.extend(below.into_iter().rev());
-        all += &format!("$ greenroom{command} -h\n{help}\n");
+        let section = |title: &'static str| {
+            let lines = help.lines().skip_while(move |line| *line != title).skip(1);
+            lines.map_while(|line| line.split_whitespace().next())
+        };
+        commands.extend(section("Commands:").filter(|name| *name != "help").map(|name| format!("{command} {name}")));
+        let options = section("Options:").filter(|option| option.starts_with("--"));
+        today.extend(options.map(|option| format!("greenroom{command} {option}")));
+        today.insert(format!("greenroom{command}"));
     }
-    expect_test::expect_file!["../released/command-line.txt"].assert_eq(&all);
+    assert_kept("commands.txt", &today, |_| true);
 }
