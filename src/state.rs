@@ -51,6 +51,15 @@ impl State {
         })
     }
 
+    /// A placeholder of the vault that is in `text`, perhaps without its brackets.
+    pub(crate) fn find_vault_name<'a>(&'a self, text: &'a str) -> Option<&'a str> {
+        let whole = self.placeholders(text).find_map(|(_, placeholder, sealed)| sealed.and(Some(placeholder)));
+        let is_in_vault = |word: &str| vault_key(&format!("<{word}>")).is_some_and(|key| self.0.contains_key(&key));
+        // Without an underscore, a name could be an ordinary word.
+        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        whole.or_else(|| words.find(|word| word.contains('_') && is_in_vault(word)))
+    }
+
     /// The part of the vault that `text` needs.
     pub(crate) fn vault_for(&self, text: &str) -> Updates {
         self.placeholders(text).filter_map(|(_, name, sealed)| Some((vault_key(name)?, sealed?.into()))).collect()

@@ -33,13 +33,26 @@ pub(crate) fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     }
 }
 
-/// A hint at the valid name that is nearest to `wrong`.
+/// A hint for someone who wrote `wrong`: the valid name that they may have meant, or else all of them.
 pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = excerpt(wrong, 128).to_lowercase();
-    match valid.into_iter().min_by_key(|name| strsim::damerau_levenshtein(&wrong, &name.to_lowercase())) {
-        Some(nearest) => format!("the nearest valid name is `{nearest}`"),
-        None => "none is defined".to_owned(),
+    let valid: indexmap::IndexSet<_> = valid.into_iter().collect();
+    let near = valid.iter().filter_map(|name| Some((distance_if_near(&wrong, &name.to_lowercase())?, name)));
+    match near.min_by_key(|(distance, _)| *distance) {
+        Some((_, nearest)) => format!("the nearest valid name is `{nearest}`"),
+        None if valid.is_empty() => "none is defined".to_owned(),
+        None => format!("the valid names are: {}", list(valid)),
     }
+}
+
+/// The edit distance, if `wrong` could be `name` mistyped, shortened, lengthened or without its other words.
+fn distance_if_near(wrong: &str, name: &str) -> Option<usize> {
+    let distance = strsim::damerau_levenshtein(wrong, name);
+    let longer = wrong.chars().count().max(name.chars().count());
+    let is_mistyped = distance * 3 <= longer;
+    let has_other_ending = (name.starts_with(wrong) || wrong.starts_with(name)) && distance * 2 <= longer;
+    let lacks_prefix = name.strip_suffix(wrong).is_some_and(|prefix| prefix.ends_with('_'));
+    (is_mistyped || has_other_ending || lacks_prefix).then_some(distance)
 }
 
 /// An error and its sources on one line, each said once.

@@ -171,6 +171,12 @@ impl Context {
         self.inner.backstage.middleware().reveal_text(&self.thread_state(), text).map_err(Error::Config)
     }
 
+    /// A stand-in in `text` that [`reveal`](Self::reveal) cannot turn back into its value.
+    pub(crate) fn find_lost_value(&self, text: &str) -> Option<String> {
+        let revealed = self.reveal(text);
+        self.inner.backstage.middleware().find_stand_in(&self.thread_state(), revealed.as_deref().unwrap_or(text))
+    }
+
     /// One like it, whose changes are never committed.
     pub(super) fn scratch(&self) -> Self {
         let Inner { run, source, call, backstage, .. } = &*self.inner;

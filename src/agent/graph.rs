@@ -1,7 +1,7 @@
 //! Draws a team as a Mermaid flowchart.
 
+use std::collections::HashSet;
 use std::fmt::Write;
-use std::sync::Arc;
 
 use indexmap::IndexSet;
 
@@ -10,7 +10,7 @@ use super::roster::Roster;
 use super::tool::Body;
 
 impl Roster {
-    /// Thick arrows are handoffs, thin ones asks and dotted lines tools.
+    /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines tools.
     pub(crate) fn mermaid(&self) -> String {
         let mut drawing =
             Drawing { nodes: IndexSet::new(), text: "flowchart TD\n    start((user)) --> a0\n".to_owned() };
@@ -37,7 +37,7 @@ impl Drawing {
     }
 
     fn node(&mut self, plan: &Plan) -> (usize, bool) {
-        let (number, is_new) = self.nodes.insert_full(Arc::as_ptr(&plan.agent.0).addr());
+        let (number, is_new) = self.nodes.insert_full(plan.agent.address());
         let (open, close) = if plan.settings.is_workflow { ("[[", "]]") } else { ("[", "]") };
         if is_new {
             self.line(format_args!("a{number}{open}\"{}\"{close}", label(plan.name())));
@@ -46,11 +46,22 @@ impl Drawing {
     }
 
     fn below(&mut self, from: usize, plan: &Plan) {
-        for child in plan.children.values() {
-            let (to, is_new) = self.node(child);
-            self.line(format_args!("a{from} -->|asks| a{to}"));
-            if is_new {
-                self.below(to, child);
+        let mut previous_step = from;
+        let mut drawn = HashSet::new();
+        for tool in &plan.agent.0.tools {
+            for child in tool.agents().iter().filter_map(|agent| plan.children.get(agent.name())) {
+                let (to, is_new) = self.node(child);
+                if let Some(step) = tool.step {
+                    let sequence = label(plan.name());
+                    self.line(format_args!("a{previous_step} -->|\"step {} of {sequence}\"| a{to}", step + 1));
+                    previous_step = to;
+                } else if drawn.insert((to, tool.background)) {
+                    let verb = if tool.background { "starts" } else { "asks" };
+                    self.line(format_args!("a{from} -->|{verb}| a{to}"));
+                }
+                if is_new {
+                    self.below(to, child);
+                }
             }
         }
         for (number, (name, action)) in plan.actions.iter().enumerate() {

@@ -41,8 +41,9 @@ enum View {
 impl Handoff {
     /// A handoff to the agent with this name, who sees the whole conversation.
     pub fn to(agent: impl AsRef<str>) -> Self {
-        let (to, tool_name) = (agent.as_ref().into(), format!("transfer_to_{}", agent.as_ref()));
-        Self { to, tool_name, offered: true, accepts: Schema::no_arguments(), view: View::Everything }
+        let to = agent.as_ref();
+        let tool_name = super::names::legal(&format!("transfer_to_{to}"));
+        Self { to: to.into(), tool_name, offered: true, accepts: Schema::no_arguments(), view: View::Everything }
     }
 
     /// Makes the model supply a `T`. Each of its fields becomes a key of the thread's state.

@@ -9,6 +9,7 @@ mod graph;
 mod handler;
 mod handoff;
 pub mod middleware;
+mod names;
 mod output;
 mod patterns;
 mod plan;
@@ -102,6 +103,9 @@ type Workflow = Arc<dyn Fn(Flow) -> BoxFuture<'static, Result<Output, ToolError>
 
 impl Agent {
     /// An agent that a model drives.
+    ///
+    /// Its name may be in any script. If providers would refuse a tool's name that is made from it, such as `ask_経理`,
+    /// the model gets one in ASCII, and the agent's name in the tool's description.
     pub fn new(name: impl AsRef<str>) -> Self {
         Self(Arc::new(Definition { name: name.as_ref().into(), ..Definition::default() }))
     }
@@ -132,6 +136,11 @@ impl Agent {
     fn with(mut self, change: impl FnOnce(&mut Definition)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+
+    /// Tells this definition and its clones from any other.
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     /// Its name.
@@ -179,6 +188,10 @@ impl Agent {
     /// Makes it call a tool in the first step of each turn, or keeps it from calling any. Not every server obeys.
     #[must_use]
     pub fn tool_choice(self, choice: ToolChoice) -> Self {
+        let choice = match choice {
+            ToolChoice::Tool(name) => ToolChoice::Tool(names::legal(&name)),
+            other => other,
+        };
         self.with(|agent| agent.tool_choice = choice)
     }
 

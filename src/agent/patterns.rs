@@ -4,10 +4,12 @@ use super::{Agent, Flow};
 
 impl Agent {
     /// A workflow that gives its input to the first of `agents`, and each one's answer to the next. The last answer is
-    /// its own, and a failure or a guardrail's stop ends it.
+    /// its own, and a failure or a guardrail's stop ends it. The last agent is held to the sequence's
+    /// [`output`](Self::output), unless it has one of its own.
     pub fn sequence(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
-        Self::over(name, agents, |flow, names| async move {
-            let (mut text, mut attachments) = (flow.input().to_owned(), flow.attachments());
+        let sequence = Self::over(name, agents, |flow, names| async move {
+            let mut text = flow.input().to_owned();
+            let mut attachments = flow.attachments();
             for name in &names {
                 text = flow
                     .ask_with(name, text, std::mem::take(&mut attachments))
@@ -15,6 +17,11 @@ impl Agent {
                     .map_err(|error| flow.pass_up(error))?;
             }
             Ok(text)
+        });
+        sequence.with(|sequence| {
+            for (step, tool) in sequence.tools.iter_mut().enumerate() {
+                tool.step = Some(step);
+            }
         })
     }
 

@@ -179,7 +179,7 @@ impl Plan {
         let (child, may_transfer) = match self.tool(tool).map(|tool| &tool.body) {
             Some(Body::Agent { agent, may_transfer, .. }) => (self.child(agent.name())?, *may_transfer),
             Some(Body::Roster(members)) => match task::choose(members, arguments)? {
-                task::Choice { defined: Some(agent), .. } => (roster.guest(&agent, depth)?, false),
+                task::Choice { defined: Some(agent), .. } => (roster.guest(&agent, self, depth)?, false),
                 task::Choice { member, .. } => (self.child(member.name())?, false),
             },
             _ => return Err(self.unknown_tool(tool)),

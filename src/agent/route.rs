@@ -17,6 +17,9 @@ impl Plan {
             task::choose(members, &arguments)?;
         }
         let real = if tool.keeps_placeholders { None } else { self.middleware.reveal(state, &arguments)? };
+        if matches!(tool.body, Body::Function(_)) && !tool.keeps_placeholders {
+            self.middleware.refuse_stand_ins(state, real.as_ref().unwrap_or(&arguments))?;
+        }
         match &real {
             Some(real) => tool.arguments.check_secret(real)?,
             None => tool.arguments.check(&arguments)?,

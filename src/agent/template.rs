@@ -11,15 +11,23 @@ const LONGEST: usize = 256;
 
 /// A missing value is empty.
 pub(super) fn fill(template: &str, cx: &Context) -> String {
-    let Ok(filled) = fill_with(template, cx, |_, value| Ok::<_, Infallible>(text(value)));
+    let Ok(filled) = fill_from(template, |name| stored(name, cx), |_, value| Ok::<_, Infallible>(text(value)));
     filled
 }
 
-/// Puts in what `write` makes of each placeholder's name and value, which is null if it is missing. One pass, so that a
-/// value that looks like a placeholder stays as it is.
+/// Puts in what `write` makes of each placeholder's name and value, as [`lookup`] gives it.
 pub(crate) fn fill_with<E>(
     template: &str,
     cx: &Context,
+    write: impl FnMut(&str, Value) -> Result<String, E>,
+) -> Result<String, E> {
+    fill_from(template, |name| lookup(name, cx), write)
+}
+
+/// One pass, so that a value that looks like a placeholder stays as it is.
+fn fill_from<E>(
+    template: &str,
+    value_of: impl Fn(&str) -> Option<Value>,
     mut write: impl FnMut(&str, Value) -> Result<String, E>,
 ) -> Result<String, E> {
     let mut filled = String::with_capacity(template.len());
@@ -27,7 +35,7 @@ pub(crate) fn fill_with<E>(
     while let Some((before, after)) = rest.split_once("{{") {
         filled.push_str(before);
         let name = after[..after.floor_char_boundary(LONGEST)].split_once("}}").map(|(name, _)| name);
-        match name.and_then(|name| Some((name, lookup(name.trim(), cx)?))) {
+        match name.and_then(|name| Some((name, value_of(name.trim())?))) {
             Some((name, value)) => {
                 filled.push_str(&write(name.trim(), value)?);
                 rest = &after[name.len() + 2..];
@@ -45,11 +53,22 @@ pub(crate) fn fill_with<E>(
 pub(crate) fn check(template: &str) -> Result<(), String> {
     for after in template.split("{{").skip(1) {
         let name = after.split_once("}}").map(|(name, _)| name.trim());
-        if !name.is_some_and(|name| name == "user" || source_and_path(name).is_some()) {
+        if !name.is_some_and(is_placeholder) {
             return Err("only {{user}}, {{context.KEY}} and {{state.KEY}} can be filled in".into());
         }
     }
     Ok(())
+}
+
+pub(crate) fn is_placeholder(name: &str) -> bool {
+    name == "user" || source_and_path(name).is_some()
+}
+
+/// Each name in double braces, whether or not it is a placeholder. JSON and other text in braces is no name.
+#[cfg(feature = "team")]
+pub(crate) fn names(template: &str) -> impl Iterator<Item = &str> {
+    let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    template.split("{{").skip(1).filter_map(|after| Some(after.split_once("}}")?.0.trim())).filter(is_name)
 }
 
 /// The counterpart of [`check`] at run time.
@@ -70,8 +89,15 @@ fn source_and_path(name: &str) -> Option<(&str, &str)> {
     name.split_once('.').filter(is_valid)
 }
 
-/// `None` if `name` is no placeholder.
+/// The value for a tool, or `None` if `name` is no placeholder. It is null if it is missing, or if a model has put a
+/// redacted, masked or hashed value into the state, which would lead every user to the same folder or record.
 pub(crate) fn lookup(name: &str, cx: &Context) -> Option<Value> {
+    let value = stored(name, cx)?;
+    let is_lost = name.starts_with("state.") && cx.find_lost_value(&text(value.clone())).is_some();
+    Some(if is_lost { Value::Null } else { value })
+}
+
+fn stored(name: &str, cx: &Context) -> Option<Value> {
     if name == "user" {
         return Some(cx.user().into());
     }

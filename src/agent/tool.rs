@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::background::Chore;
 use super::service::Service;
-use super::{Agent, Context, Handler, IntoOutput, Output, ToolError};
+use super::{Agent, Context, Handler, IntoOutput, Output, ToolError, names};
 use crate::schema::{self, Schema};
 
 pub(crate) type Function = Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
@@ -36,6 +36,8 @@ type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 #[derive(Clone)]
 pub struct Tool {
     pub(super) name: String,
+    /// `ask_NAME` or `start_NAME` with its agent's name as that is written, if providers would refuse it.
+    pub(super) written_name: Option<String>,
     pub(super) description: String,
     pub(super) arguments: Schema,
     pub(super) body: Body,
@@ -48,6 +50,8 @@ pub struct Tool {
     pub(super) max_calls: Option<u32>,
     pub(super) instructions: String,
     pub(super) keeps_placeholders: bool,
+    /// Its place among the steps of a sequence, from 0.
+    pub(super) step: Option<usize>,
     /// The server behind its function.
     pub(super) service: Option<Arc<dyn Service>>,
 }
@@ -97,6 +101,7 @@ impl Tool {
     pub(super) fn of(name: String, description: String, arguments: Schema, body: Body) -> Self {
         Self {
             name,
+            written_name: None,
             description,
             arguments,
             body,
@@ -109,6 +114,7 @@ impl Tool {
             max_calls: None,
             instructions: String::new(),
             keeps_placeholders: false,
+            step: None,
             service: None,
         }
     }
@@ -133,14 +139,35 @@ impl Tool {
         &self.name
     }
 
+    /// Its name as a team file writes it, which for an agent's tool may be in any script.
+    pub(crate) fn written_name(&self) -> &str {
+        self.written_name.as_deref().unwrap_or(&self.name)
+    }
+
+    fn renamed(self, written: String) -> Self {
+        let name = names::legal(&written);
+        let written_name = (name != written).then_some(written);
+        Self { name, written_name, ..self }
+    }
+
+    /// What a model is told about it. A transliterated name does not say for certain which agent is meant.
+    pub(super) fn offered_description(&self) -> String {
+        match (&self.written_name, self.agents()) {
+            (Some(_), [agent]) if !agent.0.description.is_empty() => {
+                format!("{}: {}", agent.name(), self.description)
+            }
+            _ => self.description.clone(),
+        }
+    }
+
     /// Adds to the instructions of every agent that has it, for what is too long for a description.
     #[must_use]
     pub fn instructions(self, instructions: impl Into<String>) -> Self {
         Self { instructions: instructions.into(), ..self }
     }
 
-    /// Gives it [placeholders](crate::policy::Pii) as they are, not their real values. A tool that stores its
-    /// arguments should keep them.
+    /// Gives it [placeholders](crate::policy::Pii) as they are, not their real values, and lets it be called with
+    /// redacted, masked and hashed values. It suits a tool that logs or counts, and never one that writes data back.
     #[must_use]
     pub fn keeps_placeholders(self) -> Self {
         Self { keeps_placeholders: true, ..self }
@@ -189,10 +216,14 @@ impl Tool {
     /// A task belongs to the thread, so only an agent that owns the thread is offered these tools.
     #[must_use]
     pub fn in_background(self) -> Self {
-        let name = self.name.strip_prefix("ask_").map_or_else(|| self.name.clone(), |agent| format!("start_{agent}"));
         let description =
             format!("{} Works in the background: the result comes later, as a message.", self.description);
-        Self { name, description, background: true, ..self }
+        let start = self.written_name().strip_prefix("ask_").map(|agent| format!("start_{agent}"));
+        let tool = Self { description, background: true, ..self };
+        match start {
+            Some(name) => tool.renamed(name),
+            None => tool,
+        }
     }
 
     /// How long one call may take.
@@ -220,7 +251,8 @@ impl From<Agent> for Tool {
         let schema = json!({"type": "object", "properties": {"question": question}, "required": ["question"]});
         let task: Wording = Arc::new(|arguments| schema::typed(&arguments["question"]));
         let name = format!("ask_{name}");
-        Self::of(name, description, Schema::from(schema), Body::Agent { agent, task, may_transfer: false })
+        let body = Body::Agent { agent, task, may_transfer: false };
+        Self::of(String::new(), description, Schema::from(schema), body).renamed(name)
     }
 }
 

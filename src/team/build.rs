@@ -9,7 +9,7 @@ use super::file::{AgentTable, Name, Sees, TeamFile};
 use super::source::Source;
 use super::{Code, Team};
 use crate::middleware::Middleware;
-use crate::model::{Catalog, ToolSpec};
+use crate::model::Catalog;
 use crate::schema::Schema;
 use crate::toolkit::mcp::Connection;
 use crate::util::suggest;
@@ -138,8 +138,8 @@ impl<'a> Builder<'a> {
     }
 
     fn settings(&mut self, agent: Agent, table: &AgentTable) -> Result<Agent, Error> {
-        let mut agent =
-            agent.description(&table.description).instructions(table.instructions.as_deref().unwrap_or("").trim());
+        let instructions = table.instructions.as_ref().map_or("", |text| text.get_ref().trim());
+        let mut agent = agent.description(&table.description).instructions(instructions);
         agent = self.model(table.model.as_ref())?.into_iter().fold(agent, Agent::model);
         if let Some(schema) = &table.output {
             let checked = Schema::from(schema.get_ref().clone());
@@ -172,13 +172,13 @@ impl<'a> Builder<'a> {
         Ok(switches.into_iter().fold(agent, |agent, (is_on, switch)| if is_on { switch(agent) } else { agent }))
     }
 
-    pub(super) fn listed(&mut self, names: &'a [Name], prefix: Option<&str>) -> Result<Vec<Agent>, Error> {
-        self.check_list(names, prefix)?;
+    pub(super) fn listed(&mut self, names: &'a [Name]) -> Result<Vec<Agent>, Error> {
+        self.check_list(names)?;
         names.iter().map(|name| self.agent(name)).collect()
     }
 
     fn handoffs(&self, from: &str, table: &AgentTable) -> Result<Vec<Handoff>, Error> {
-        self.check_list(&table.handoffs, Some("transfer_to_"))?;
+        self.check_list(&table.handoffs)?;
         let handoff = |name: &Name| {
             if name.get_ref() == from {
                 return Err(self.source.at(name, "an agent cannot hand off to itself"));
@@ -197,19 +197,13 @@ impl<'a> Builder<'a> {
         table.handoffs.iter().map(handoff).collect()
     }
 
-    /// Checks a list of agents, each of which becomes a tool if there is a prefix.
-    fn check_list(&self, names: &[Name], prefix: Option<&str>) -> Result<(), Error> {
+    /// Checks that a list names agents, each once.
+    fn check_list(&self, names: &[Name]) -> Result<(), Error> {
         let mut seen = HashSet::new();
         for name in names {
             self.table(name)?;
             if !seen.insert(name) {
                 return Err(self.source.at(name, format!("`{name}` is listed twice")));
-            }
-            if let Some(prefix) = prefix.filter(|prefix| !ToolSpec::is_legal_name(&format!("{prefix}{name}"))) {
-                let rule = "at most 64 ASCII letters, digits, underscores and hyphens";
-                return Err(self
-                    .source
-                    .at(name, format!("rename this agent: providers want {rule} in the tool name `{prefix}{name}`")));
             }
         }
         Ok(())

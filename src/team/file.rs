@@ -55,7 +55,7 @@ pub(super) struct NotesTable {
 #[serde(default, deny_unknown_fields, expecting = "an agent's table")]
 pub(super) struct AgentTable {
     pub(super) description: String,
-    pub(super) instructions: Option<String>,
+    pub(super) instructions: Option<Spanned<String>>,
     pub(super) instructions_file: Option<Name>,
     #[serde(deserialize_with = "chain")]
     pub(super) model: Option<Name>,
@@ -76,6 +76,7 @@ pub(super) struct AgentTable {
     pub(super) approve: Vec<Name>,
     pub(super) idempotent: Vec<Name>,
     pub(super) repeatable: Vec<Name>,
+    pub(super) keeps_placeholders: Vec<Name>,
     pub(super) output: Option<Spanned<serde_json::Value>>,
     pub(super) verbatim: bool,
     pub(super) on_demand: bool,
@@ -231,6 +232,22 @@ pub(super) fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de
 }
 
 impl AgentTable {
+    pub(super) fn is_workflow(&self) -> bool {
+        self.sequence.is_some() || self.parallel.is_some() || self.workflow.is_some()
+    }
+
+    /// The agents that work for it, in whichever way.
+    pub(super) fn called(&self) -> impl Iterator<Item = &Name> {
+        let members = self.sequence.iter().chain(&self.parallel).flat_map(Spanned::get_ref);
+        self.subagents.iter().chain(&self.delegates).chain(&self.background).chain(members)
+    }
+
+    /// Each toolkit or server that a name in its `tools` could belong to: `a`, `a_b` and `a_b_c` for `a_b_c`.
+    pub(super) fn toolkits(&self) -> impl Iterator<Item = &str> {
+        let names = self.tools.iter().map(|name| name.get_ref().as_str());
+        names.flat_map(|name| name.match_indices('_').map(|(at, _)| &name[..at]).chain([name]))
+    }
+
     /// The first key that it has which only an agent with a model can use.
     pub(super) fn model_key(&self) -> Option<&'static str> {
         let keys = [
@@ -266,7 +283,8 @@ impl TeamFile {
             }
             let path = source.resolve(file.get_ref());
             let unreadable = |fault| source.at(&file, format!("cannot read {}: {fault}", path.display()));
-            agent.instructions = Some(crate::util::trim_lines(&source::read(&path).map_err(unreadable)?));
+            let text = crate::util::trim_lines(&source::read(&path).map_err(unreadable)?);
+            agent.instructions = Some(Spanned::new(file.span(), text));
         }
         Ok(())
     }

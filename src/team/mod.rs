@@ -19,6 +19,7 @@ mod servers;
 mod source;
 mod tools;
 mod variables;
+mod warnings;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use build::{Builder, Built};
 pub use code::Code;
 use file::TeamFile;
+use indexmap::IndexSet;
 use source::Source;
 use tokio::sync::OnceCell;
 
@@ -42,11 +44,12 @@ pub struct Team {
     code: Code,
     mermaid: String,
     uses_notes: bool,
+    warnings: Vec<String>,
     connections: OnceCell<Vec<Connection>>,
 }
 
 impl Team {
-    /// Reads a file of up to 1 MiB. An error shows the file, the line and the nearest valid name.
+    /// Reads a file of up to 1 MiB. An error shows the file and the line. The [`warnings`](Self::warnings) are logged.
     ///
     /// No MCP server is started, so the names of their tools are checked only when a runtime is built.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
@@ -70,13 +73,31 @@ impl Team {
         let source = Source::new(path.as_ref().into(), text.into());
         let mut file: TeamFile = source.parse()?;
         file.read_instructions(&source)?;
-        let team = Self { source, file, code, mermaid: String::new(), uses_notes: false, connections: OnceCell::new() };
-        let Built { agents, uses_notes, warnings, .. } = Builder::new(&team, None, &[]).build()?;
-        let roster = Roster::new(&agents, &[], &team.limits()).map_err(|error| team.source.error(None, error))?;
-        for warning in warnings.into_iter().collect::<indexmap::IndexSet<_>>() {
+        let mut team = Self {
+            source,
+            file,
+            code,
+            mermaid: String::new(),
+            uses_notes: false,
+            warnings: Vec::new(),
+            connections: OnceCell::new(),
+        };
+        let built = Builder::new(&team, None, &[]).build()?;
+        let roster = Roster::new(&built.agents, &[], &team.limits()).map_err(|error| team.source.error(None, error))?;
+        let mut warnings = IndexSet::<String>::from_iter(warnings::find(&team.file, &team.code, &team.source));
+        warnings.extend(built.warnings);
+        for warning in &warnings {
             tracing::warn!(parent: None, "{warning}");
         }
-        Ok(Self { mermaid: roster.mermaid(), uses_notes, ..team })
+        team.mermaid = roster.mermaid();
+        team.uses_notes = built.uses_notes;
+        team.warnings = warnings.into_iter().collect();
+        Ok(team)
+    }
+
+    /// What the file says to no effect, such as an agent that nothing leads to, and what was left out of the team.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Whether any agent has the notes toolkit, which needs each run to have a user.

@@ -41,7 +41,7 @@ pub(super) struct GuardrailTable {
     keywords: Option<Vec<String>>,
     judge: Option<String>,
     #[serde(default, deserialize_with = "super::file::chain")]
-    model: Option<Name>,
+    pub(super) model: Option<Name>,
     on: Option<Vec<Stage>>,
     reply: Option<String>,
 }
@@ -54,7 +54,20 @@ pub(super) struct SummarizeTable {
     keep: Option<usize>,
     instructions: Option<String>,
     #[serde(default, deserialize_with = "super::file::chain")]
-    model: Option<Name>,
+    pub(super) model: Option<Name>,
+}
+
+impl PiiTable {
+    pub(super) fn finds_nothing(&self) -> bool {
+        [self.email, self.phone, self.card, self.ip].iter().all(Option::is_none) && self.patterns.is_empty()
+    }
+}
+
+impl GuardrailTable {
+    pub(super) fn is_only_for_tools(&self) -> bool {
+        let is_for_tools = |stage: &Stage| matches!(stage, Stage::ToolCalls | Stage::ToolResults);
+        self.on.as_ref().is_some_and(|stages| stages.iter().all(is_for_tools))
+    }
 }
 
 impl Builder<'_> {

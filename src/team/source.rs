@@ -50,8 +50,13 @@ impl Source {
 
     /// Like [`at`](Self::at), without showing the line.
     pub(super) fn on_line_of<T>(&self, place: &Spanned<T>, problem: impl std::fmt::Display) -> Error {
-        let number = self.text.get(..place.span().start).unwrap_or_default().matches('\n').count() + 1;
-        Error::Config(format!("{}:{number}: {problem}", self.path.display()))
+        Error::Config(self.locate(place.span().start, problem))
+    }
+
+    /// `message` after the file's path and the number of the line that has this offset.
+    pub(super) fn locate(&self, offset: usize, message: impl std::fmt::Display) -> String {
+        let number = self.text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+        format!("{}:{number}: {message}", self.path.display())
     }
 
     pub(super) fn error(&self, span: Option<Range<usize>>, problem: impl ToString) -> Error {
@@ -93,7 +98,7 @@ impl std::fmt::Debug for Source {
     }
 }
 
-/// serde lists every valid name, where the nearest one helps more.
+/// serde lists every valid name, also where one is near and would help more.
 fn reword(message: &str) -> String {
     let unknown =
         [("unknown field `", "key"), ("unknown variant `", "value")].into_iter().find_map(|(prefix, kind)| {

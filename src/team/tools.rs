@@ -10,11 +10,9 @@ use crate::{Error, Tool, ToolError};
 
 impl<'a> Builder<'a> {
     pub(super) fn tools(&mut self, table: &'a AgentTable) -> Result<Vec<Tool>, Error> {
-        let mut tools: Vec<_> = self.listed(&table.subagents, Some("ask_"))?.into_iter().map(Tool::from).collect();
-        tools.extend(
-            self.listed(&table.background, Some("start_"))?.into_iter().map(|agent| Tool::from(agent).in_background()),
-        );
-        tools.extend(Some(self.listed(&table.delegates, None)?).filter(|roster| !roster.is_empty()).map(Tool::task));
+        let mut tools: Vec<_> = self.listed(&table.subagents)?.into_iter().map(Tool::from).collect();
+        tools.extend(self.listed(&table.background)?.into_iter().map(|agent| Tool::from(agent).in_background()));
+        tools.extend(Some(self.listed(&table.delegates)?).filter(|roster| !roster.is_empty()).map(Tool::task));
         tools.extend(self.named_tools(table)?);
         if let Some(files) =
             table.files.as_ref().filter(|_| table.tools.iter().all(|name| !is_part_of(name.get_ref(), "files")))
@@ -25,6 +23,9 @@ impl<'a> Builder<'a> {
         table.approve.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::needs_approval))?;
         table.idempotent.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::idempotent))?;
         table.repeatable.iter().try_for_each(|name| self.change(table, &mut tools, name, Tool::repeatable))?;
+        for name in &table.keeps_placeholders {
+            self.change(table, &mut tools, name, Tool::keeps_placeholders)?;
+        }
         for (name, calls) in &table.limits.tool_calls {
             self.change(table, &mut tools, name, |tool| tool.max_calls(*calls))?;
         }
@@ -34,7 +35,7 @@ impl<'a> Builder<'a> {
     pub(super) fn tool_choice(&self, table: &AgentTable, tools: &[Tool]) -> Result<ToolChoice, Error> {
         let Some(choice) = &table.tool_choice else { return Ok(ToolChoice::Auto) };
         let transfers = table.handoffs.iter().map(|to| format!("transfer_to_{to}"));
-        let names: Vec<_> = tools.iter().map(|tool| tool.name().to_owned()).chain(transfers).collect();
+        let names: Vec<_> = tools.iter().map(|tool| tool.written_name().to_owned()).chain(transfers).collect();
         match choice.get_ref().as_str() {
             "auto" => Ok(ToolChoice::Auto),
             "none" => Ok(ToolChoice::None),
@@ -135,7 +136,10 @@ impl<'a> Builder<'a> {
     ) -> Result<(), Error> {
         let (wanted, toolkits) = (name.get_ref().as_str(), self.toolkits(table)?);
         let members = toolkits.iter().find(|(toolkit, _)| *toolkit == wanted).map_or(&[][..], |(_, tools)| tools);
-        let is_meant = |tool: &Tool| tool.name() == wanted || members.iter().any(|member| member.name() == tool.name());
+        let is_meant = |tool: &Tool| {
+            [tool.name(), tool.written_name()].contains(&wanted)
+                || members.iter().any(|member| member.name() == tool.name())
+        };
         let is_unlisted = |tool: &Tool| is_part_of(wanted, tool.name()) || is_part_of(tool.name(), wanted);
         if tools.iter().any(is_meant) || self.awaits_server(wanted) && tools.iter().any(is_unlisted) {
             tools.iter_mut().filter(|tool| is_meant(tool)).for_each(|tool| *tool = change(tool.clone()));
@@ -144,9 +148,10 @@ impl<'a> Builder<'a> {
         if wanted.starts_with("transfer_to_") {
             return Err(self.source.at(name, "a handoff takes no approval and no limit of its own"));
         }
-        Err(self
-            .source
-            .at(name, format!("this agent has no tool `{name}`; {}", suggest(wanted, tools.iter().map(Tool::name)))))
+        Err(self.source.at(
+            name,
+            format!("this agent has no tool `{name}`; {}", suggest(wanted, tools.iter().map(Tool::written_name))),
+        ))
     }
 }
 

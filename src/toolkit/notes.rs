@@ -2,11 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use crate::store::Item;
 use crate::util::excerpt;
 use crate::{Context, Tool, ToolError};
 
+const SEALED_FIELD: &str = "$sealed";
 const FOUND: usize = 5;
 const FOUND_BYTES: usize = 4000;
 const LISTED: usize = 100;
@@ -16,6 +18,8 @@ const LISTED_BYTES: usize = 80;
 ///
 /// They work on the namespace `notes/USER` of the runtime's [`Memories`](crate::Memories), where `USER` is the run's
 /// [user](crate::Ask::user). No argument leads to another's, and in a run without a user they fail.
+///
+/// A note with [placeholders](crate::policy::Pii) keeps their values encrypted, for the user's other threads.
 pub fn notes() -> Vec<Tool> {
     let tools = [
         Tool::new(
@@ -63,25 +67,63 @@ fn namespace(cx: &Context) -> Result<String, ToolError> {
 }
 
 async fn save(cx: Context, Note { key, text }: Note) -> Result<String, ToolError> {
-    cx.memories().put(&namespace(&cx)?, key.trim(), text).await?;
-    Ok(format!("Saved `{}`.", key.trim()))
+    let namespace = namespace(&cx)?;
+    let key = key.trim();
+    let whole = format!("{key}\n{text}");
+    cx.reveal(&whole).map_err(|fault| format!("Not saved: {fault}."))?;
+    let value = with_sealed_values(&cx, &whole, text);
+    // The same value is this call again, after a crash.
+    if let Some(stand_in) = cx.find_lost_value(&whole)
+        && cx.memories().get::<Value>(&namespace, key).await?.is_some_and(|old| old != value)
+    {
+        let advice = "Leave that note as it is, and save what is new under another key.";
+        let danger = "stands for personal data that is hidden, and could replace the real value in the note";
+        return Err(format!("Not saved: `{stand_in}` {danger} `{key}`. {advice}").into());
+    }
+    cx.memories().put(&namespace, key, value).await?;
+    Ok(format!("Saved `{key}`."))
 }
 
-async fn get(cx: Context, Key { key }: Key) -> Result<serde_json::Value, ToolError> {
-    let note = cx.memories().get(&namespace(&cx)?, key.trim()).await?;
-    note.ok_or_else(|| format!("There is no note `{}`. Try notes_search.", excerpt(&key, 100)).into())
+/// What to store: the text, and beside it the sealed values of the placeholders in `whole`, if there are any.
+fn with_sealed_values(cx: &Context, whole: &str, text: String) -> Value {
+    let state = cx.thread_state();
+    let sealed: Map<_, _> =
+        state.placeholders(whole).filter_map(|(_, name, sealed)| Some((name.to_owned(), sealed?.into()))).collect();
+    if sealed.is_empty() { text.into() } else { json!({"text": text, SEALED_FIELD: sealed}) }
+}
+
+/// A stored value without its sealed values.
+fn content(value: &Value) -> &Value {
+    if value[SEALED_FIELD].is_object() { &value["text"] } else { value }
+}
+
+/// Puts the sealed values of the placeholders that the model is `shown` into this thread's vault.
+fn stow_sealed_values(cx: &Context, value: &Value, shown: &str) {
+    for (_, placeholder, _) in cx.thread_state().placeholders(shown) {
+        if let Some(sealed) = value[SEALED_FIELD][placeholder].as_str() {
+            cx.stow(placeholder, sealed.to_owned());
+        }
+    }
+}
+
+async fn get(cx: Context, Key { key }: Key) -> Result<Value, ToolError> {
+    let value = cx.memories().get(&namespace(&cx)?, key.trim()).await?;
+    let value = value.ok_or_else(|| format!("There is no note `{}`. Try notes_search.", excerpt(&key, 100)))?;
+    stow_sealed_values(&cx, &value, &format!("{key}\n{}", content(&value)));
+    Ok(content(&value).clone())
 }
 
 async fn list(cx: Context, Page { after }: Page) -> Result<String, ToolError> {
     let notes = cx.memories().list(&namespace(&cx)?, &after, LISTED + 1).await?;
-    let mut lines: Vec<_> = notes.iter().take(LISTED).map(|note| show(note, LISTED_BYTES).replace('\n', " ")).collect();
+    let mut lines: Vec<_> =
+        notes.iter().take(LISTED).map(|note| show(&cx, note, LISTED_BYTES).replace('\n', " ")).collect();
     lines.extend((notes.len() > LISTED).then(|| "[There are more. Give the last key as `after`.]".to_owned()));
     Ok(if lines.is_empty() { "There are no notes.".into() } else { lines.join("\n") })
 }
 
 async fn search(cx: Context, Query { query }: Query) -> Result<String, ToolError> {
     let notes = cx.memories().search(&namespace(&cx)?, &query, FOUND).await?;
-    let found: Vec<_> = notes.iter().map(|note| show(note, FOUND_BYTES)).collect();
+    let found: Vec<_> = notes.iter().map(|note| show(&cx, note, FOUND_BYTES)).collect();
     Ok(if found.is_empty() { "No note matches.".into() } else { found.join("\n\n") })
 }
 
@@ -90,7 +132,12 @@ async fn forget(cx: Context, Key { key }: Key) -> Result<String, ToolError> {
     Ok(format!("{} `{}`.", if was_there { "Deleted" } else { "There is no note" }, excerpt(&key, 100)))
 }
 
-fn show(Item { key, value, updated, .. }: &Item, bytes: usize) -> String {
-    let text = value.as_str().map_or_else(|| excerpt(&value.to_string(), bytes), |text| excerpt(text, bytes));
-    format!("`{key}` ({:.10}): {text}", crate::util::timestamp(*updated))
+fn show(cx: &Context, Item { key, value, updated, .. }: &Item, bytes: usize) -> String {
+    let text = match content(value) {
+        Value::String(text) => excerpt(text, bytes),
+        other => excerpt(&other.to_string(), bytes),
+    };
+    let shown = format!("`{key}` ({:.10}): {text}", crate::util::timestamp(*updated));
+    stow_sealed_values(cx, value, &shown);
+    shown
 }

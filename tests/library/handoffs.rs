@@ -53,7 +53,7 @@ async fn endless_handing_back_stops_with_the_path_and_the_thread_goes_on() {
         .on("b", back.clone())
         .on("a", calls(&["transfer_to_b"]))
         .on("b", back)
-        .on("b", "");
+        .on("b", "Still here.");
     let thread = builder(&model, trio()).limits(Limits::default().handoffs(3)).start().await.unwrap().thread("t");
 
     let path = ["a", "b", "a", "b"].map(String::from).into();
@@ -95,12 +95,11 @@ async fn a_transfer_to_itself_and_anothers_tool_run_nothing_and_count_against_th
 }
 
 #[tokio::test]
-async fn a_name_that_no_provider_takes_in_a_tool_is_refused_at_the_start() {
-    let desk = || Agent::new("Sales Desk");
-    for team in [vec![Agent::new("a").handoff("Sales Desk"), desk()], vec![Agent::new("a").subagent(desk())]] {
-        assert_has(builder(&Scripted::new(), team).start().await.unwrap_err(), "Sales Desk`, but providers take only");
-    }
-    start(&Scripted::new(), [Agent::new("a").handoff(Handoff::to("Sales Desk").tool_name("sales")), desk()]).await;
+async fn a_tool_name_of_the_hosts_that_no_provider_takes_is_refused_at_the_start() {
+    let team = |tool| [Agent::new("a").handoff(Handoff::to("b").tool_name(tool)), Agent::new("b")];
+    let refusal = builder(&Scripted::new(), team("Sales Desk")).start().await.unwrap_err();
+    assert_has(refusal, "`Sales Desk`, but providers take only");
+    start(&Scripted::new(), team("sales")).await;
 }
 
 #[tokio::test]
@@ -172,4 +171,37 @@ async fn the_entry_takes_over_from_an_owner_that_left_the_team() {
     let replaced = |kind: &EventKind| matches!(kind, EventKind::OwnerReplaced { previous, .. } if previous == "b");
     assert!(events(&mut run).await.iter().any(|event| replaced(&event.kind)));
     assert_eq!(run.await.unwrap().agent, "a");
+}
+
+#[tokio::test]
+async fn an_agent_of_any_name_has_tools_that_providers_take_and_that_say_which_agent_is_meant() {
+    let long = "x".repeat(60);
+    let names = ["経理", "经理", "Отдел продаж", "b c", "b_c", "🙂", &long];
+    let agents = names.map(|name| Agent::new(name).description("Helps."));
+    let mut lead = Agent::new("lead");
+    for agent in &agents {
+        lead = lead.subagent(agent.clone()).background(agent.clone()).handoff(agent.name());
+    }
+    let model = Scripted::new().on("lead", "Hello.");
+
+    start(&model, [lead].into_iter().chain(agents)).await.ask("go").await.unwrap();
+
+    let tools = model.requests()[0].tools.clone();
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    assert!(tools.iter().all(|tool| tool.name.len() <= 64 && tool.name.chars().all(is_legal)));
+    for name in names {
+        let mut own = tools.iter().filter(|tool| tool.name.ends_with(name) || tool.description.contains(name));
+        for prefix in ["ask_", "start_", "transfer_to_"] {
+            assert!(own.next().is_some_and(|tool| tool.name.starts_with(prefix)), "{prefix}{name}");
+        }
+    }
+}
+
+/// Stored calls and tasks name their tools, so these must never change.
+#[test]
+fn the_name_of_an_agents_tool_depends_on_the_agents_name_alone() {
+    let tool = |name| Tool::from(Agent::new(name));
+    assert_eq!(tool("billing-2").name(), "ask_billing-2");
+    assert_eq!(tool("経理").name(), "ask_JingLi_0b3ae752");
+    assert_eq!(tool("Отдел продаж").in_background().name(), "start_Otdel_prodazh_872f31e6");
 }

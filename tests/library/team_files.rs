@@ -1,7 +1,7 @@
-use greenroom::model::{Catalog, Reply};
-use greenroom::team::Team;
-use greenroom::testing::Scripted;
-use greenroom::{Error, Status};
+use greenroom::model::{Catalog, Reply, Request, ToolChoice};
+use greenroom::team::{Code, Team};
+use greenroom::testing::{Scripted, Step};
+use greenroom::{Error, Status, Tool};
 use serde_json::json;
 
 use crate::support::*;
@@ -38,7 +38,6 @@ fn a_fault_is_shown_with_its_file_line_and_nearest_name() {
             "[agents.a]\nsubagents = ['b']\n[agents.b]\nsubagents = ['a']",
             "team.toml:4: subagents cannot form a circle, as handoffs can: a → b → a",
         ),
-        ("[agents.a]\nhandoffs = ['b c']\n[agents.'b c']", "team.toml:2: rename this agent"),
         (
             "[agents.a]\nsubagents = ['b']\napprove = ['b']\n[agents.b]",
             "team.toml:3: this agent has no tool `b`; the nearest valid name is `ask_b`",
@@ -60,7 +59,8 @@ fn a_fault_is_shown_with_its_file_line_and_nearest_name() {
 
 #[test]
 fn the_line_is_drawn_with_the_fault_underlined() {
-    let drawn = "team.toml:2: there is no agent `c`; the nearest valid name is `é`\n 2 │ handoffs = ['c']\n   ·             ───";
+    let drawn =
+        "team.toml:2: there is no agent `c`; the valid names are: é\n 2 │ handoffs = ['c']\n   ·             ───";
     assert_eq!(fault("[agents.'é']\nhandoffs = ['c']"), drawn);
 }
 
@@ -156,4 +156,152 @@ fn every_team_file_in_the_manual_is_valid() {
         }
     }
     assert!(checked > 5);
+}
+
+#[tokio::test]
+async fn agents_of_any_name_are_asked_started_and_handed_to_and_keys_name_their_tools_as_written() {
+    let text = "
+        [agents.'受付']
+        subagents = ['調査']
+        background = ['Отдел продаж']
+        delegates = ['法務']
+        handoffs = ['経理']
+        approve = ['ask_調査']
+        limits.tool_calls.'start_Отдел продаж' = 1
+        tool_choice = 'transfer_to_経理'
+        [agents.'調査']
+        description = 'Looks things up.'
+        [agents.'Отдел продаж']
+        [agents.'法務']
+        [agents.'経理']";
+    let use_all = |request: &Request| {
+        let tool = |agent| request.tools.iter().find(|tool| tool.description.contains(agent)).unwrap().name.clone();
+        assert_eq!(request.tool_choice, ToolChoice::Tool(tool("経理")));
+        let mut reply = Reply::call("task", json!({"name": "法務", "task": "?"}));
+        for agent in ["調査", "Отдел продаж", "Отдел продаж"] {
+            reply = reply.and_call(tool(agent), json!({"question": "?"}));
+        }
+        reply.and_call(tool("経理"), json!({}))
+    };
+    let model = Scripted::new().on("受付", Step::with(use_all)).on("調査", "Found.").on("法務", "Legal.");
+    let model = model.on("Отдел продаж", "Sold.").always("経理", "Paid.");
+    let team = Team::parse(text, "team.toml").unwrap();
+    let thread = team.builder(model.clone()).await.unwrap().start().await.unwrap().thread("t").until_idle();
+
+    let waiting = thread.ask("hi").await.unwrap();
+    let outcome = thread.approve(&waiting.approvals[0].id).await.unwrap();
+
+    assert_eq!((&*outcome.agent, &*outcome.text), ("経理", "Paid."));
+    let results = last_results(&model, "経理");
+    assert_eq!(results[..2], ["Legal.", "Found."]);
+    assert_has(&results[3], "at most 1 times");
+    model.assert_done();
+}
+
+#[test]
+fn a_name_is_suggested_only_if_it_is_near() {
+    assert_has(
+        fault("[agents.a]\nsystem_prompt = ''"),
+        "`system_prompt`; the valid names are: description, instructions,",
+    );
+    assert_has(fault("entry = 'analyst'\n[agents.a]\n[agents.writer]"), "the valid names are: a, writer");
+    assert_has(fault("entry = 'Продажа'\n[agents.'продажи']"), "the nearest valid name is `продажи`");
+    let misspelt = fault("[agents.a]\nsubagents = ['経理']\napprove = ['ask_経埋']\n[agents.'経理']");
+    assert_has(misspelt, "the nearest valid name is `ask_経理`");
+}
+
+#[test]
+fn what_has_no_effect_gets_one_warning_with_its_line() {
+    let with_subagent = |keys| format!("[agents.a]\nsubagents = ['b']\n[agents.b]\n{keys}");
+    for (text, expected) in [
+        ("[agents.a]\ninstructions = 'Hi {{usr}}, {{ usr }}'".into(), "2: {{usr}} is not filled in"),
+        ("[agents.a]\ndescription = '{{user}}'".into(), "1: {{user}} is filled in only in `instructions`"),
+        (
+            "[agents.a]\nhandoffs = ['b']\n[agents.b]\naccepts.order = ''\ninstructions = '{{state.ordr}}'".into(),
+            "5: {{state.ordr}} is empty, since no `accepts` has the key `ordr`; the nearest valid name is `order`",
+        ),
+        (with_subagent("accepts.order = ''"), "3: `accepts` has no effect on the agent `b`"),
+        (with_subagent("sees = 'text'"), "3: `sees` has no effect"),
+        (with_subagent("on_demand = true"), "3: `on_demand` has no effect"),
+        (with_subagent("handoffs = ['a']"), "4: `handoffs` has no effect while `b` works as a subagent"),
+        (with_subagent("background = ['c']\n[agents.c]"), "4: `background` has no effect"),
+        ("[agents.a]\nverbatim = true".into(), "1: `verbatim` has no effect"),
+        ("[agents.a]\nlimits.seconds = 5".into(), "1: `limits.seconds` has no effect"),
+        ("[agents.a]\nsequence = ['b']\nlimits.model_calls = 5\n[agents.b]".into(), "1: `limits.model_calls` has no"),
+        ("[agents.a]\n[agents.b]".into(), "2: nothing leads from `a` to the agent `b`"),
+        ("model = 'ollama:x'\n[agents.a]\n[models.'ollama:y']".into(), "3: no `model` in this file is `ollama:y`"),
+        (
+            "model = 'ollama:x'\n[agents.a]\n[providers.groq]".into(),
+            "3: no `model` in this file has the provider `groq`",
+        ),
+        ("[agents.a]\n[mcp.m]\ncommand = 'x'".into(), "2: the MCP server `m` is started, but no agent"),
+        ("files.root = 'docs'\n[agents.a]".into(), "1: no agent uses this folder"),
+        ("notes.embeddings = 'none'\n[agents.a]".into(), "1: `embeddings` has no effect"),
+        ("pii = {}\n[agents.a]".into(), "1: `pii` has no effect"),
+        (
+            "guardrails = [{ keywords = ['x'], on = ['tool_calls'] }]\n[agents.a]".into(),
+            "1: this guardrail has no effect",
+        ),
+    ] {
+        let team = Team::parse(&text, "team.toml").unwrap();
+        let [warning] = team.warnings() else { panic!("{text:?} gave {:?}", team.warnings()) };
+        assert!(warning.starts_with(&format!("team.toml:{expected}")), "{warning}");
+    }
+}
+
+#[test]
+fn the_examples_and_settings_that_are_used_get_no_warning() {
+    let text = r#"
+        model = ["ollama:x", "groq:y"]
+        models."groq:y" = {}
+        providers.groq = {}
+        mcp.my_mail.command = "x"
+        [agents.a]
+        tools = ["my_mail_send"]
+        instructions = 'Answer {{user}} of {{context.shop}} with {"a": {"b": 1}} or {{"c": 2}}.'"#;
+    let mut teams = vec![Team::parse(text, "team.toml").unwrap()];
+    for entry in std::fs::read_dir("examples/teams").unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "toml") {
+            teams.push(Team::load(path).unwrap());
+        }
+    }
+    assert!(teams.len() > 5);
+    for team in teams {
+        assert!(team.warnings().is_empty(), "{:?}", team.warnings());
+    }
+}
+
+#[tokio::test]
+async fn the_last_agent_of_a_sequence_is_shown_the_sequences_output_and_held_to_it() {
+    let text = "
+        agents.all = { sequence = ['first', 'rest'], output = { type = 'integer' } }
+        agents.rest = { sequence = ['last'] }
+        agents.first = {}
+        agents.last = {}";
+    let model = Scripted::new().on("first", "Six.").on("last", "Six.").on("last", "6").on("last", "Free.");
+    let runtime = Team::parse(text, "team.toml").unwrap().builder(model.clone()).await.unwrap().start().await.unwrap();
+
+    assert_eq!(runtime.ask("Roll.").await.unwrap().text, "6");
+    assert_eq!(runtime.ask("Roll.").agent("rest").await.unwrap().text, "Free.");
+
+    assert_has(&model.requests_of("last")[0].instructions, "integer");
+}
+
+#[tokio::test]
+async fn a_tool_that_keeps_placeholders_may_be_given_a_redacted_value() {
+    let logged = Counter::default();
+    let text = "pii.email = 'redact'\n[agents.a]\ntools = ['log', 'write']\nkeeps_placeholders = ['log']";
+    let tool = |name| {
+        let logged = logged.clone();
+        Tool::with_schema(name, "", json!({"type": "object"}), move |_, _| std::future::ready(Ok(logged.add())))
+    };
+    let team = Team::parse_with(text, "team.toml", Code::new().tool(tool("log")).tool(tool("write"))).unwrap();
+    let both = Reply::calls(["log", "write"].map(|tool| (tool, json!({"to": "ann@example.com"}))));
+    let model = Scripted::new().on("a", both).on("a", "Done.");
+
+    team.builder(model.clone()).await.unwrap().start().await.unwrap().ask("Go.").await.unwrap();
+
+    assert_eq!(logged.count(), 1);
+    assert_has(&last_results(&model, "a")[1], "`[REDACTED_EMAIL]` stands for personal data");
 }

@@ -28,6 +28,24 @@ async fn graph_draws_handoffs_and_asks_and_keeps_names_as_text() {
 }
 
 #[tokio::test]
+async fn graph_draws_a_sequence_as_a_chain_and_a_parallel_group_as_a_fan() {
+    let team = "agents.s.sequence = ['a', 'p']\nagents.p.parallel = ['a', 'b']\nagents.a = {}\nagents.b = {}";
+
+    let ran = Project::new(team, "").run(&["graph", "team.toml"]).await;
+
+    let arrows: Vec<_> = ran.out.lines().map(str::trim).filter(|line| line.contains("-->|")).collect();
+    let chain = [r#"a0 -->|"step 1 of s"| a2"#, r#"a2 -->|"step 2 of s"| a1"#];
+    assert_eq!(arrows, [chain, ["a1 -->|asks| a2", "a1 -->|asks| a3"]].concat());
+}
+
+#[tokio::test]
+async fn check_warns_of_what_has_no_effect() {
+    let ran = Project::new("[agents.a]\ninstructions = 'Help {{usr}}.'", "").run(&["check", "team.toml"]).await;
+
+    ran.gave(0, "team.toml is a valid team of: a\n").noted("warning: team.toml:2: {{usr}} is not filled in");
+}
+
+#[tokio::test]
 async fn completions_know_the_commands() {
     assert!(Project::new("", "").run(&["completions", "bash"]).await.out.contains("--thread"));
 }

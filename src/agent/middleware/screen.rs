@@ -1,5 +1,7 @@
 //! Keeps data out of a thread at each way in, and gives it back to those who need it.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{Halt, Stack, json_text};
@@ -27,6 +29,12 @@ pub trait Screen: Send + Sync + 'static {
     fn is_placeholder(&self, text: &str) -> bool {
         false
     }
+
+    /// Something in `text` that it could have written in place of data. A call that would give one to a tool is
+    /// refused, since the tool might write it over the real value.
+    fn find_stand_in(&self, text: &str) -> Option<String> {
+        None
+    }
 }
 
 /// A way into a thread or a model. What crosses one of the first four is stored, and shown in events.
@@ -40,9 +48,9 @@ pub enum Boundary {
     Replies,
     /// The arguments of a call, from a model or from a person's edit.
     Arguments,
-    /// What a tool returns or fails with. A [`Halt`] here withholds the result, and the turn goes on.
+    /// What a tool returns or fails with, and what a subagent says. A [`Halt`] here withholds the result, and the turn goes on.
     Results,
-    /// All that a model is sent, instructions and older history included.
+    /// All that a model is sent, instructions, descriptions of tools and older history included.
     Requests,
 }
 
@@ -86,6 +94,11 @@ impl Stack {
         }
         if let Some(instructions) = self.concealed(cx, Boundary::Requests, &request.instructions)? {
             request.instructions = instructions.into();
+        }
+        for at in 0..request.tools.len() {
+            if let Some(description) = self.concealed(cx, Boundary::Requests, &request.tools[at].description)? {
+                Arc::make_mut(&mut request.tools)[at].description = description;
+            }
         }
         for message in &mut request.messages {
             let mut content = message.content().to_vec();
@@ -154,6 +167,35 @@ impl Stack {
         Ok(json_text::rewrite(text, |text| reveal(&screens, state, text))?.unwrap_or_else(|| text.into()))
     }
 
+    /// A stand-in in `revealed`, which is text or JSON whose placeholders were turned back as far as this agent can.
+    pub(crate) fn find_stand_in(&self, state: &State, revealed: &str) -> Option<String> {
+        self.screens().next()?;
+        let search = |text: &str| {
+            let known = self.screens().find_map(|screen| screen.find_stand_in(text));
+            known.or_else(|| state.find_vault_name(text).map(str::to_owned)).map_or(Ok(None), Err)
+        };
+        json_text::rewrite(revealed, search).err()
+    }
+
+    /// Refuses arguments that would give a tool a stand-in, and tells the model what it can do.
+    pub(crate) fn refuse_stand_ins(&self, state: &State, revealed: &Value) -> Result<(), String> {
+        if self.screens().next().is_none() {
+            return Ok(());
+        }
+        let Some(stand_in) = self.find_stand_in(state, &revealed.to_string()) else { return Ok(()) };
+        let placeholder = format!("<{}>", stand_in.trim_matches(['<', '>']));
+        if self.screens().any(|screen| screen.is_placeholder(&placeholder)) {
+            return Err(format!(
+                "write {placeholder} exactly so, with plain angle brackets, and the tool gets its value"
+            ));
+        }
+        Err(format!(
+            "`{stand_in}` stands for personal data that is hidden, and the tool would get it in place of the real value. \
+             To change a file or a record that holds such data, edit only the passages around it: do not write it whole, \
+             and do not drop or guess the value. If the call cannot do without the value, tell the user so."
+        ))
+    }
+
     pub(crate) fn reveal_approval(&self, approval: &mut Approval) {
         approval.reveal(&self.screens().collect::<Vec<_>>());
     }
@@ -176,19 +218,23 @@ fn reveal_json(screens: &[&dyn Screen], state: &State, arguments: &Value) -> Res
 }
 
 fn reveal(screens: &[&dyn Screen], state: &State, text: &str) -> Result<Option<String>, String> {
-    let (mut revealed, mut copied) = (String::new(), 0);
+    let mut revealed = String::new();
+    let mut copied = 0;
     for (start, placeholder, sealed) in state.placeholders(text) {
-        let Some(sealed) = sealed else {
-            if screens.iter().any(|screen| screen.is_placeholder(placeholder)) {
-                return Err(format!("{placeholder} stands for nothing in this thread; copy a placeholder exactly"));
+        let Some(value) =
+            sealed.and_then(|sealed| screens.iter().find_map(|screen| screen.unseal(placeholder, sealed)))
+        else {
+            // Another agent's placeholder may be passed on to a subagent.
+            if !screens.iter().any(|screen| screen.is_placeholder(placeholder)) {
+                continue;
             }
-            continue;
+            return Err(match sealed {
+                Some(_) => format!("{placeholder} was sealed with another key than this runtime has"),
+                None => format!("{placeholder} stands for nothing in this thread; copy a placeholder exactly"),
+            });
         };
-        let value = screens.iter().find_map(|screen| screen.unseal(placeholder, sealed));
         revealed.push_str(&text[copied..start]);
-        revealed.push_str(
-            &value.ok_or_else(|| format!("{placeholder} was sealed with another key than this runtime has"))?,
-        );
+        revealed.push_str(&value);
         copied = start + placeholder.len();
     }
     Ok((copied > 0).then(|| revealed + &text[copied..]))

@@ -1,18 +1,29 @@
 //! Keeps personal data away from models, the store and events.
 
 mod detect;
+mod email;
 mod key;
+mod mask;
+mod normalize;
+mod numbers;
+mod pattern;
 mod stream;
 
 use std::sync::Arc;
 
-use detect::Detector;
+use detect::{Detector, STAND_INS};
 use key::Key;
+use mask::Mask;
+use normalize::Normalized;
+use pattern::Pattern;
 
 use crate::middleware::{Boundary, Halt, Middleware, Screen, TextFilter};
 use crate::{Context, Error};
 
 /// Middleware that finds personal data in text, at every [`Boundary`] unless told otherwise.
+///
+/// A tool gets the real value of a placeholder. A call that would give it any other stand-in is refused, unless the tool
+/// [keeps them](crate::Tool::keeps_placeholders).
 ///
 /// ```
 /// use greenroom::policy::{Action, Kind, Pii};
@@ -35,6 +46,14 @@ struct Rule {
     name: String,
     detector: Detector,
     action: Action,
+    /// Only if the action is to mask.
+    mask: Option<Mask>,
+}
+
+impl Rule {
+    fn redaction(&self) -> String {
+        format!("[REDACTED_{}]", self.name.to_uppercase())
+    }
 }
 
 /// The personal data that [`Pii`] knows.
@@ -58,7 +77,8 @@ pub enum Kind {
 pub enum Action {
     /// Writes `[REDACTED_EMAIL]`.
     Redact,
-    /// Hides all but a hint: `a***@example.com`, `**** **** **** 1111`.
+    /// Hides all but a hint: `a***@example.com`, `**** **** **** 1111`. A value of fewer than five letters
+    /// and digits is redacted.
     Mask,
     /// Writes `[email_kcpaomfehblg]`, which is the same for the same value and key. It needs a key.
     Hash,
@@ -92,7 +112,7 @@ impl Pii {
         if !(1..=32).contains(&name.len()) || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
             return Err(Error::Config("a pattern's name must be 1 to 32 ASCII letters, digits and underscores".into()));
         }
-        self.with_rule(name, Detector::custom(pattern), action)
+        self.with_rule(name, Pattern::new(pattern).map(Detector::Custom), action)
     }
 
     /// Lets data cross `boundary` as it is. Except for [`Requests`](Boundary::Requests), it is then stored.
@@ -108,35 +128,69 @@ impl Pii {
                 "a hash or a placeholder for `{name}` needs a key; use `Pii::with_key`"
             )));
         }
-        let detector = detector.map_err(|fault| Error::Config(format!("the pattern `{name}` is wrong: {fault}")))?;
-        Arc::make_mut(&mut self.rules).push(Rule { name: name.to_lowercase(), detector, action });
+        let wrong = |fault| Error::Config(format!("the pattern `{name}` is wrong: {fault}"));
+        let detector = detector.map_err(wrong)?;
+        let mask = (action == Action::Mask).then(|| detector.mask()).transpose().map_err(wrong)?;
+        Arc::make_mut(&mut self.rules).push(Rule { name: name.to_lowercase(), detector, action, mask });
         Ok(self)
     }
 
     /// `text` with what each rule makes of its finds, and the first rule that blocks, if any found something.
     fn clean(&self, cx: &Context, text: &str) -> (Option<String>, Option<&Rule>) {
-        let (mut cleaned, mut copied, mut blocker) = (String::new(), 0, None);
-        for (found, rule) in detect::find_all(&self.rules, text) {
-            blocker = blocker.or((rule.action == Action::Block).then_some(rule));
-            // What an earlier find overlaps is covered by what stands for that.
-            if found.start >= copied {
-                cleaned.push_str(&text[copied..found.start]);
-                cleaned.push_str(&self.stand_in(cx, rule, &text[found.clone()]));
+        let finds = detect::find_all(&self.rules, text);
+        let blocker = finds.iter().map(|find| find.rule).find(|rule| rule.action == Action::Block);
+        let mut finds = finds.into_iter().peekable();
+        let mut cleaned = String::new();
+        let mut copied = 0;
+        while let Some(find) = finds.next() {
+            // Finds that overlap get one stand-in, and a placeholder must bring all of them back.
+            let mut end = find.range.end;
+            while let Some(overlapping) = finds.next_if(|next| next.range.start < end) {
+                end = end.max(overlapping.range.end);
             }
-            copied = copied.max(found.end);
+            cleaned.push_str(&text[copied..find.range.start]);
+            cleaned.push_str(&self.stand_in(cx, find.rule, &find.value, &text[find.range.start..end]));
+            copied = end;
         }
         ((copied > 0).then(|| cleaned + &text[copied..]), blocker)
     }
 
-    fn stand_in(&self, cx: &Context, Rule { name, action, .. }: &Rule, value: &str) -> String {
-        let stand_in = match (action, &self.key) {
-            (Action::Mask, _) => Some(mask(value)),
+    /// A mask and a hash are of the normalized `value`. A placeholder keeps what was `written`, byte for byte.
+    fn stand_in(&self, cx: &Context, rule: &Rule, value: &str, written: &str) -> String {
+        let name = &rule.name;
+        let stand_in = match (rule.action, &self.key) {
             (Action::Hash, Some(key)) => Some(format!("[{name}_{}]", key.tag(value))),
-            (Action::Placeholder, Some(key)) => Some(format!("<{name}_{}>", key.tag(value)))
-                .filter(|placeholder| key.seal(placeholder, value).is_some_and(|sealed| cx.stow(placeholder, sealed))),
-            _ => None,
+            (Action::Placeholder, Some(key)) => {
+                let placeholder = format!("<{name}_{}>", key.tag(written));
+                let is_stowed = key.seal(&placeholder, written).is_some_and(|sealed| cx.stow(&placeholder, sealed));
+                is_stowed.then_some(placeholder)
+            }
+            _ => rule.mask.as_ref().and_then(|mask| mask.apply(value)),
         };
-        stand_in.unwrap_or_else(|| format!("[REDACTED_{}]", name.to_uppercase()))
+        stand_in.unwrap_or_else(|| rule.redaction())
+    }
+
+    /// Whether `text` is a name and a tag in brackets, as a rule with this action writes them.
+    fn is_tagged(&self, text: &str, action: Action) -> bool {
+        let brackets = if action == Action::Hash { ['[', ']'] } else { ['<', '>'] };
+        let Some((name, tag)) = text.trim_matches(brackets).rsplit_once('_') else { return false };
+        let has_rule = self.rules.iter().any(|rule| rule.action == action && rule.name == name);
+        has_rule && tag.bytes().all(|byte| byte.is_ascii_lowercase()) && tag.len().abs_diff(key::TAG_LETTERS) <= 1
+    }
+
+    fn stand_in_as_written(&self, text: &str) -> Option<String> {
+        for rule in self.rules.iter() {
+            // Every action falls back on redaction, and a model may drop or escape the brackets.
+            let redaction = rule.redaction();
+            if text.contains(redaction.trim_matches(['[', ']'])) {
+                return Some(redaction);
+            }
+            if let Some(masked) = rule.mask.as_ref().and_then(|mask| mask.find(text)) {
+                return Some(masked.to_owned());
+            }
+        }
+        let mut tagged = STAND_INS.matches(text).map(|found| &text[found]);
+        tagged.find(|found| self.is_tagged(found, Action::Hash) || self.is_placeholder(found)).map(str::to_owned)
     }
 }
 
@@ -149,20 +203,6 @@ impl Kind {
             Self::Ip => "ip",
         }
     }
-}
-
-/// Leaves an address its first letter and its domain, and anything else at most four characters and a third of all.
-fn mask(value: &str) -> String {
-    if let Some((name, domain)) = value.rsplit_once('@') {
-        return format!("{}***@{domain}", String::from_iter(name.chars().take(1).filter(|_| name.chars().count() > 2)));
-    }
-    let mut left = value.chars().filter(|c| c.is_alphanumeric()).count();
-    let shown = (left / 3).min(4);
-    let hide = |c: char| {
-        left -= usize::from(c.is_alphanumeric());
-        if c.is_alphanumeric() && left >= shown { '*' } else { c }
-    };
-    value.chars().map(hide).collect()
 }
 
 impl Screen for Pii {
@@ -189,17 +229,19 @@ impl Screen for Pii {
     }
 
     fn is_placeholder(&self, text: &str) -> bool {
-        let name_and_tag = text.trim_matches(['<', '>']).rsplit_once('_');
-        name_and_tag.is_some_and(|(name, tag)| {
-            let has_rule = self.rules.iter().any(|rule| rule.action == Action::Placeholder && rule.name == name);
-            has_rule && tag.bytes().all(|byte| byte.is_ascii_lowercase()) && tag.len().abs_diff(key::TAG_LETTERS) <= 1
-        })
+        self.is_tagged(text, Action::Placeholder)
+    }
+
+    fn find_stand_in(&self, text: &str) -> Option<String> {
+        // A model escapes a stand-in that it writes into HTML or a URL.
+        self.stand_in_as_written(text).or_else(|| self.stand_in_as_written(&Normalized::new(text).text))
     }
 }
 
 impl Middleware for Pii {
     fn text_filter(&self, cx: &Context) -> Option<Box<dyn TextFilter>> {
-        let (pii, cx) = (self.clone(), cx.clone());
+        let pii = self.clone();
+        let cx = cx.clone();
         let clean = move |text: String| pii.clean(&cx, &text).0.unwrap_or(text);
         let filter = stream::Filter::new(self.rules.clone(), clean);
         (!self.except.contains(&Boundary::Replies)).then(|| Box::new(filter) as _)

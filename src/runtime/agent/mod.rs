@@ -342,7 +342,7 @@ impl AgentState {
                 self.hire(post.plan.delegate(tool, arguments, roster, depth), task.clone().into(), &job).await?;
             }
             JobKind::Ask { agent, task } => {
-                let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, depth));
+                let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, &post.plan, depth));
                 self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task.clone(), &job).await?;
             }
             // The machine turns these into effects of their own.

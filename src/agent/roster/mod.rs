@@ -1,9 +1,12 @@
 //! Checks a whole team once, and names the offender.
 
+mod screens;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use screens::{CallerScreen, TeamStandIns, screening};
 
 use super::middleware::{Middleware, Stack};
 use super::plan::{Action, Blob, Child, Plan, PlansByName, paragraphs};
@@ -23,17 +26,19 @@ pub(crate) struct Roster {
     pub(crate) services: Vec<Arc<dyn Service>>,
     /// What covers every agent.
     middleware: Stack,
+    stand_ins: Option<Arc<dyn Middleware>>,
     limits: Limits,
 }
 
 impl Roster {
     /// The first agent is the entry.
     pub(crate) fn new(agents: &[Agent], middleware: &[Arc<dyn Middleware>], limits: &Limits) -> Result<Self, Error> {
-        let mut planner = Planner::new(agents, middleware, limits);
+        let stand_ins = TeamStandIns::of(agents);
+        let mut planner = Planner::new(agents, middleware, stand_ins.clone(), limits);
         let names: Arc<[_]> = agents.iter().map(|agent| agent.0.name.clone()).collect();
         let mut owners = IndexMap::new();
         for agent in agents {
-            let (plan, _) = planner.plan(agent, names.clone(), 0).map_err(Error::Config)?;
+            let (plan, _) = planner.plan(agent, Demands::default(), names.clone(), 0).map_err(Error::Config)?;
             if owners.insert(agent.0.name.clone(), plan).is_some() {
                 return Err(Error::Config(format!("two agents are named `{}`", agent.name())));
             }
@@ -44,12 +49,13 @@ impl Roster {
             owners,
             services: planner.services,
             middleware: Stack(middleware.into()),
+            stand_ins,
             limits: limits.clone(),
         })
     }
 
-    /// A subagent that was defined while a run was at work, to stand `depth` levels below the owner.
-    pub(crate) fn guest(&self, agent: &Agent, depth: usize) -> Result<Child, String> {
+    /// A subagent that was defined while a run was at work, for `caller` to ask, `depth` levels below the owner.
+    pub(crate) fn guest(&self, agent: &Agent, caller: &Plan, depth: usize) -> Result<Child, String> {
         if depth > self.limits.depth {
             return Err(format!(
                 "the subagent `{}` nests deeper than the limit of {}",
@@ -57,7 +63,9 @@ impl Roster {
                 self.limits.depth
             ));
         }
-        Ok(Planner::new(&[], &self.middleware.0, &self.limits).plan(agent, Arc::default(), depth)?.0.into())
+        let mut planner = Planner::new(&[], &self.middleware.0, self.stand_ins.clone(), &self.limits);
+        let (plan, _) = planner.plan(agent, Demands::of(&caller.agent), Arc::default(), depth)?;
+        Ok(plan.into())
     }
 
     /// The middleware of the agent at `path`, or the runtime's if the team has none there.
@@ -93,23 +101,52 @@ impl Roster {
     }
 }
 
+/// What a subagent's answer is held to by those above it.
+#[derive(Clone, Copy, Default)]
+struct Demands<'a> {
+    /// Its caller, if that has screens of its own.
+    screened_by: Option<&'a Agent>,
+    /// The sequence whose answer is this one, if that has an `output`.
+    output_of: Option<&'a Agent>,
+}
+
+impl<'a> Demands<'a> {
+    fn of(caller: &'a Agent) -> Self {
+        Self { screened_by: screening(caller).next().map(|_| caller), output_of: None }
+    }
+}
+
 struct Planner<'a> {
     team: &'a [Agent],
     middleware: &'a [Arc<dyn Middleware>],
+    stand_ins: Option<Arc<dyn Middleware>>,
     limits: &'a Limits,
-    /// By the address of their definition, so that an agent with many callers is checked once.
-    subagents: HashMap<usize, (Arc<Plan>, usize)>,
+    /// By the addresses of their definition and of those with demands, so that an agent with many callers is checked once.
+    subagents: HashMap<[Option<usize>; 3], (Arc<Plan>, usize)>,
     services: Vec<Arc<dyn Service>>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(team: &'a [Agent], middleware: &'a [Arc<dyn Middleware>], limits: &'a Limits) -> Self {
-        Self { team, middleware, limits, subagents: HashMap::new(), services: Vec::new() }
+    fn new(
+        team: &'a [Agent],
+        middleware: &'a [Arc<dyn Middleware>],
+        stand_ins: Option<Arc<dyn Middleware>>,
+        limits: &'a Limits,
+    ) -> Self {
+        Self { team, middleware, stand_ins, limits, subagents: HashMap::new(), services: Vec::new() }
     }
 
     /// The plan, and how many levels of subagents it has below it.
-    fn plan(&mut self, agent: &Agent, owners: Arc<[Arc<str>]>, depth: usize) -> Result<(Arc<Plan>, usize), String> {
-        let (definition, name) = (&*agent.0, agent.name());
+    fn plan(
+        &mut self,
+        agent: &Agent,
+        demands: Demands<'_>,
+        owners: Arc<[Arc<str>]>,
+        depth: usize,
+    ) -> Result<(Arc<Plan>, usize), String> {
+        let definition = &*agent.0;
+        let name = agent.name();
+        let output_of = if definition.output.is_some() { Some(agent) } else { demands.output_of };
         check_settings(agent).map_err(|fault| format!("agent `{}` {fault}", name.escape_debug()))?;
         definition
             .model
@@ -124,7 +161,7 @@ impl<'a> Planner<'a> {
                 self.services.push(service.clone());
             }
         }
-        let (children, height) = self.children(agent, depth)?;
+        let (children, height) = self.children(agent, output_of, depth)?;
         let (actions, tools) =
             self.actions(agent, !owners.is_empty()).map_err(|fault| format!("agent `{name}` {fault}"))?;
         // As a subagent it has the tools for its handoffs only in name.
@@ -145,7 +182,7 @@ impl<'a> Planner<'a> {
             last_answer: self.limits.last_answer,
             tasks: self.limits.tasks,
             model_calls: definition.max_model_calls.unwrap_or(self.limits.agent_model_calls),
-            output: definition.output.clone(),
+            output: output_of.and_then(|agent| agent.0.output.clone()),
             output_retries: self.limits.output_retries,
             handoffs: self.limits.handoffs,
             calls_per_step: self.limits.calls_per_step,
@@ -159,7 +196,7 @@ impl<'a> Planner<'a> {
             Instructions::Template(text) if !text.contains("{{") => Some(Blob::new(paragraphs(text, &guidance).into())),
             _ => None,
         };
-        let middleware = Stack([self.middleware, &definition.middleware].concat());
+        let middleware = self.stack(agent, demands);
         let (agent, tools_blob, tools) = (agent.clone(), Blob::of_tools(&tools), tools.into());
         let plan = Plan {
             agent,
@@ -176,17 +213,39 @@ impl<'a> Planner<'a> {
         Ok((Arc::new(plan), height))
     }
 
-    fn children(&mut self, agent: &Agent, depth: usize) -> Result<(PlansByName, usize), String> {
-        let (mut children, mut height) = (IndexMap::new(), 0);
+    fn stack(&self, agent: &Agent, demands: Demands<'_>) -> Stack {
+        let mut stack = [self.middleware, &agent.0.middleware].concat();
+        let in_workflow = agent.0.workflow.is_some();
+        for caller in demands.screened_by.into_iter().flat_map(screening) {
+            stack.push(Arc::new(CallerScreen { caller: caller.clone(), in_workflow }));
+        }
+        if agent.0.tools.iter().any(|tool| matches!(tool.body, Body::Function(_))) {
+            stack.extend(self.stand_ins.clone());
+        }
+        Stack(stack)
+    }
+
+    /// `output_of` is the agent whose `output` the answer of `agent` must match.
+    fn children(
+        &mut self,
+        agent: &Agent,
+        output_of: Option<&Agent>,
+        depth: usize,
+    ) -> Result<(PlansByName, usize), String> {
+        let mut children = IndexMap::new();
+        let mut height = 0;
+        let last_step = agent.0.tools.iter().rfind(|tool| tool.step.is_some()).and_then(|tool| tool.agents().first());
         for child in agent.0.tools.iter().flat_map(super::Tool::agents) {
-            let address = Arc::as_ptr(&child.0).addr();
-            let known = self.subagents.get(&address).cloned();
+            let is_last_step = last_step.is_some_and(|last| last.address() == child.address());
+            let demands = Demands { output_of: output_of.filter(|_| is_last_step), ..Demands::of(agent) };
+            let key = [Some(child), demands.screened_by, demands.output_of].map(|agent| agent.map(Agent::address));
+            let known = self.subagents.get(&key).cloned();
             if depth + 1 + known.as_ref().map_or(0, |(_, below)| *below) > self.limits.depth {
                 let (name, child, limit) = (agent.name(), child.name(), self.limits.depth);
                 return Err(format!("the subagent `{child}` of agent `{name}` nests deeper than the limit of {limit}"));
             }
-            let (plan, below) = known.map_or_else(|| self.plan(child, Arc::default(), depth + 1), Ok)?;
-            self.subagents.insert(address, (plan.clone(), below));
+            let (plan, below) = known.map_or_else(|| self.plan(child, demands, Arc::default(), depth + 1), Ok)?;
+            self.subagents.insert(key, (plan.clone(), below));
             height = height.max(below + 1);
             if children.insert(child.0.name.clone(), plan.clone()).is_some_and(|other| !Arc::ptr_eq(&other, &plan)) {
                 return Err(format!("agent `{}` has two subagents named `{}`", agent.name(), child.name()));
@@ -205,7 +264,7 @@ impl<'a> Planner<'a> {
                 Some(service) if clashes() => ToolSpec::distinct_name(&tool.name, service.name()),
                 _ => tool.name.clone(),
             };
-            let description = tool.description.clone();
+            let description = tool.offered_description();
             let parameters =
                 tool.arguments.as_parameters().map_err(|fault| format!("has a bad tool `{name}`: {fault}"))?.into();
             offers.push((

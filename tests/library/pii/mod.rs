@@ -1,3 +1,6 @@
+mod detection;
+mod stand_ins;
+
 use std::sync::{Arc, Mutex};
 
 use greenroom::middleware::Boundary;
@@ -75,7 +78,8 @@ async fn no_address_reaches_a_model_an_event_or_the_store_by_any_way() {
         json,
         fails,
         panics,
-        outbox.tool(),
+        outbox.tool().keeps_placeholders(),
+        Tool::new("described", "Mails joe@example.com.", || async { Ok::<_, ToolError>("") }),
         Counter::default().tool("gated").needs_approval(),
     ]);
     let judge = Guardrail::judge("judge", "Be kind.").on([Stage::Input, Stage::ToolResults]);
@@ -239,7 +243,10 @@ async fn real_values_reach_neither_a_note_nor_the_text_of_a_refusal() {
     bench.call("notes_save", json!({"key": "k", "text": "ann@example.com"})).await;
     let refusal = bench.call("strict", json!({"to": "ann@example.com"})).await;
 
-    assert_has(bench.runtime.memories().get::<String>("notes/kim", "k").await.unwrap().unwrap(), "<email_");
+    assert_has(
+        bench.runtime.memories().get::<Value>("notes/kim", "k").await.unwrap().unwrap()["text"].take(),
+        "<email_",
+    );
     assert!(refusal.ends_with("are wrong: they break the schema's rule at /properties/to/pattern"), "{refusal}");
     let refusal = bench.call("strict", json!({"ann@example.com": 1})).await;
     assert!(refusal.ends_with("are wrong: they break the schema's rule at /additionalProperties"), "{refusal}");
@@ -263,7 +270,7 @@ async fn hostile_text_and_a_pattern_that_would_backtrack_come_to_an_end() {
     let runtime =
         start(&model, [Agent::new("a").middleware(pii.pattern("slow", "(a+)+b|z.*y|z", Action::Redact).unwrap())])
             .await;
-    for unit in ["a", "1", "111 ", "1.", "a@", "<", ":", "+1", "\"["] {
+    for unit in ["a", "1", "111 ", "1.", "a@", "<", ":", "+1", "\"[", "%25", "&amp;", "\\", "１", "李@"] {
         let prompt = unit.repeat(50_000);
         runtime.ask(&prompt).await.unwrap();
         assert!(said(model.requests().last().unwrap()) == [prompt], "{unit}");

@@ -1,0 +1,251 @@
+//! Finds what a valid team file says to no effect.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+
+use super::Code;
+use super::file::{AgentTable, Name, Sees, TeamFile};
+use super::source::Source;
+use crate::agent::template;
+use crate::model::Named;
+use crate::util::suggest;
+
+/// More would bury the output of the command that loads the file.
+const MAX_SHOWN: usize = 50;
+
+/// Each warning begins with its file and line, and they are in the order of the file.
+pub(super) fn find(file: &TeamFile, code: &Code, source: &Source) -> Vec<String> {
+    let mut review = Review { file, roles: Roles::of(file, code), warnings: Vec::new() };
+    for (name, agent) in &file.agents {
+        review.role(name, agent);
+        review.settings(name, agent);
+        review.placeholders(name, agent);
+    }
+    review.models();
+    review.toolkits();
+    review.policies();
+
+    let mut warnings = review.warnings;
+    warnings.sort_by_key(|(offset, _)| *offset);
+    let mut shown: Vec<_> =
+        warnings.iter().take(MAX_SHOWN).map(|(offset, text)| source.locate(*offset, text)).collect();
+    if warnings.len() > MAX_SHOWN {
+        shown.push(format!("{}: {} more settings have no effect", source.path().display(), warnings.len() - MAX_SHOWN));
+    }
+    shown
+}
+
+/// What the file makes of each agent.
+struct Roles<'a> {
+    /// Whether the host has code in the team, which can hand the thread to any agent and set any state.
+    has_code: bool,
+    has_pii: bool,
+    handed_to: HashSet<&'a str>,
+    /// Those that a run can reach from the entry.
+    reachable: HashSet<&'a str>,
+    called: HashSet<&'a str>,
+    /// Those that a model asks, and waits for.
+    asked: HashSet<&'a str>,
+    delegates: HashSet<&'a str>,
+    state_keys: IndexSet<&'a str>,
+}
+
+impl<'a> Roles<'a> {
+    fn of(file: &'a TeamFile, code: &Code) -> Self {
+        let agents = || file.agents.values();
+        let handed_to: HashSet<_> = agents().flat_map(|agent| &agent.handoffs).map(text).collect();
+        let mut reachable = HashSet::new();
+        let mut rest = vec![file.entry()];
+        while let Some(name) = rest.pop() {
+            if let Some(agent) = file.agents.get(name)
+                && reachable.insert(name)
+            {
+                rest.extend(agent.called().chain(&agent.handoffs).map(text));
+            }
+        }
+        let with_models = agents().filter(|agent| !agent.is_workflow());
+        Self {
+            has_code: !code.tools.is_empty() || !code.workflows.is_empty(),
+            has_pii: file.pii.is_some() || agents().any(|agent| agent.pii.is_some()),
+            handed_to,
+            reachable,
+            called: agents().flat_map(AgentTable::called).map(text).collect(),
+            asked: with_models.flat_map(|agent| agent.subagents.iter().chain(&agent.delegates)).map(text).collect(),
+            delegates: agents().flat_map(|agent| &agent.delegates).map(text).collect(),
+            state_keys: agents().flat_map(|agent| agent.accepts.keys()).map(text).collect(),
+        }
+    }
+}
+
+fn text(name: &Name) -> &str {
+    name.get_ref()
+}
+
+struct Review<'a> {
+    file: &'a TeamFile,
+    roles: Roles<'a>,
+    /// With their offsets in the file.
+    warnings: Vec<(usize, String)>,
+}
+
+impl Review<'_> {
+    fn warn<T>(&mut self, place: &toml::Spanned<T>, warning: impl Into<String>) {
+        self.warnings.push((place.span().start, warning.into()));
+    }
+
+    fn role(&mut self, name: &Name, agent: &AgentTable) {
+        if self.roles.has_code {
+            return;
+        }
+        if !self.roles.reachable.contains(text(name)) {
+            let entry = self.file.entry();
+            self.warn(
+                name,
+                format!(
+                    "nothing leads from `{entry}` to the agent `{name}`, so it works only for a caller who names it"
+                ),
+            );
+        } else if text(name) != self.file.entry() && !self.roles.handed_to.contains(text(name)) {
+            for (key, list) in [("handoffs", &agent.handoffs), ("background", &agent.background)] {
+                if let Some(first) = list.first() {
+                    self.warn(
+                        first,
+                        format!(
+                            "`{key}` has no effect while `{name}` works as a subagent, and no agent hands off to it"
+                        ),
+                    );
+                }
+            }
+        }
+    }
+
+    fn settings(&mut self, name: &Name, agent: &AgentTable) {
+        let is_handed_to = self.roles.handed_to.contains(text(name));
+        let is_asked = self.roles.asked.contains(text(name));
+        let is_delegate = self.roles.delegates.contains(text(name));
+        let is_called = self.roles.called.contains(text(name));
+        let has_functions = !agent.tools.is_empty() || !agent.skills.is_empty();
+        let guards_only_tools = agent.guardrails.iter().any(|guardrail| guardrail.get_ref().is_only_for_tools());
+        let unused = [
+            ("`accepts`", !agent.accepts.is_empty() && !is_handed_to, "no agent has it in `handoffs`"),
+            ("`sees`", agent.sees != Sees::Everything && !is_handed_to, "no agent has it in `handoffs`"),
+            ("`verbatim`", agent.verbatim && !is_asked, "no agent with a model has it in `subagents` or `delegates`"),
+            ("`on_demand`", agent.on_demand && !is_delegate, "no agent has it in `delegates`"),
+            (
+                "`limits.seconds`",
+                agent.limits.seconds.is_some() && !is_called,
+                "it is no subagent; a run's `seconds` go at the top",
+            ),
+            ("`limits.model_calls`", agent.limits.model_calls.is_some() && agent.is_workflow(), "no model drives it"),
+            ("`idempotent`", !agent.idempotent.is_empty() && agent.is_workflow(), "no model drives it"),
+            ("`repeatable`", !agent.repeatable.is_empty() && agent.is_workflow(), "no model drives it"),
+            (
+                "`keeps_placeholders`",
+                !agent.keeps_placeholders.is_empty() && !self.roles.has_pii,
+                "the team has no `pii`",
+            ),
+            ("a guardrail on tools", guards_only_tools && !has_functions, "it has no `tools` or `skills`"),
+        ];
+        for (setting, is_unused, reason) in unused {
+            if is_unused {
+                self.warn(name, format!("{setting} has no effect on the agent `{name}`: {reason}"));
+            }
+        }
+    }
+
+    fn placeholders(&mut self, name: &Name, agent: &AgentTable) {
+        if let Some(found) = template::names(&agent.description).find(|found| template::is_placeholder(found)) {
+            self.warn(name, format!("{{{{{found}}}}} is filled in only in `instructions`, not in a `description`"));
+        }
+        let Some(instructions) = &agent.instructions else { return };
+        let mut seen = HashSet::new();
+        for found in template::names(instructions.get_ref()).filter(|found| seen.insert(*found)).take(MAX_SHOWN) {
+            let state_key = found.strip_prefix("state.").and_then(|path| path.split('.').next());
+            if !template::is_placeholder(found) {
+                let known = "only {{user}}, {{state.KEY}} and {{context.KEY}} are";
+                self.warn(
+                    instructions,
+                    format!("{{{{{found}}}}} is not filled in, and the model gets it as typed; {known}"),
+                );
+            } else if let Some(key) = state_key
+                && !self.roles.has_code
+                && !self.roles.state_keys.contains(key)
+            {
+                let hint = suggest(key, self.roles.state_keys.iter().copied().take(MAX_SHOWN));
+                self.warn(
+                    instructions,
+                    format!("{{{{{found}}}}} is empty, since no `accepts` has the key `{key}`; {hint}"),
+                );
+            }
+        }
+    }
+
+    fn models(&mut self) {
+        let file = self.file;
+        let agents = file.agents.values();
+        let guardrails = agents.clone().flat_map(|agent| &agent.guardrails).chain(&file.guardrails);
+        let summaries = agents.clone().flat_map(|agent| &agent.summarize).chain(&file.summarize);
+        let specs = agents
+            .flat_map(|agent| &agent.model)
+            .chain(&file.model)
+            .chain(&file.notes.embeddings)
+            .chain(guardrails.flat_map(|guardrail| &guardrail.get_ref().model))
+            .chain(summaries.flat_map(|summary| &summary.model));
+        let parse = |spec| {
+            let named = Named::parse(spec, file.providers.keys().map(text)).ok()?;
+            Some((named.provider, named.name))
+        };
+        let used: HashSet<_> = specs.flat_map(|spec| text(spec).split(',')).filter_map(parse).collect();
+        let outside = "so its table applies only if the command line or the environment chooses it";
+        for spec in file.models.keys() {
+            if parse(text(spec)).is_some_and(|model| !used.contains(&model)) {
+                self.warn(spec, format!("no `model` in this file is `{spec}`, {outside}"));
+            }
+        }
+        // A file that names no model leaves the choice to the environment, and may well set that provider up.
+        let used_providers: HashSet<_> = used.iter().map(|(provider, _)| *provider).collect();
+        for provider in file.providers.keys() {
+            if file.model.is_some() && !used_providers.contains(text(provider)) {
+                self.warn(provider, format!("no `model` in this file has the provider `{provider}`, {outside}"));
+            }
+        }
+    }
+
+    fn toolkits(&mut self) {
+        let file = self.file;
+        let named: HashSet<_> = file.agents.values().flat_map(AgentTable::toolkits).collect();
+        for server in file.mcp.keys().filter(|server| !named.contains(text(server))) {
+            self.warn(server, format!("the MCP server `{server}` is started, but no agent has it in its `tools`"));
+        }
+        let mut without_own_files = file.agents.values().filter(|agent| agent.files.is_none());
+        if let Some(files) = &file.files
+            && !without_own_files.any(|agent| agent.toolkits().any(|toolkit| toolkit == "files"))
+        {
+            self.warn(&files.root, "no agent uses this folder; add \"files\" to an agent's `tools`");
+        }
+        if let Some(embeddings) = &file.notes.embeddings
+            && !named.contains("notes")
+        {
+            self.warn(embeddings, "`embeddings` has no effect: no agent has \"notes\" in its `tools`");
+        }
+    }
+
+    fn policies(&mut self) {
+        let file = self.file;
+        for pii in file.agents.values().flat_map(|agent| &agent.pii).chain(&file.pii) {
+            if pii.get_ref().finds_nothing() {
+                self.warn(
+                    pii,
+                    "`pii` has no effect: it gives no action for `email`, `phone`, `card`, `ip` or a pattern",
+                );
+            }
+        }
+        let has_functions = file.agents.values().any(|agent| !agent.tools.is_empty() || !agent.skills.is_empty());
+        for guardrail in &file.guardrails {
+            if !has_functions && guardrail.get_ref().is_only_for_tools() {
+                self.warn(guardrail, "this guardrail has no effect: no agent has `tools` or `skills`");
+            }
+        }
+    }
+}
