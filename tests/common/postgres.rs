@@ -40,11 +40,20 @@ impl Database {
         database
     }
 
+    /// With pgvector, and with what `pg_dump` wrote to `dump`.
+    pub(crate) async fn restored(dump: &Path) -> Self {
+        let database = Self::start().await;
+        std::fs::copy(dump, database.file("dump")).unwrap();
+        database.sql("CREATE EXTENSION vector").await;
+        database.run("psql", &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump", &database.address("")]).await;
+        database
+    }
+
     pub(crate) fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn command(&self, program: &str) -> Command {
+    pub(crate) fn command(&self, program: &str) -> Command {
         let programs = std::env::var("POSTGRES").expect("set POSTGRES to the folder of PostgreSQL's programs");
         let (mut command, owner) = (Command::new(Path::new(&programs).join(program)), self.folder.path().metadata());
         command.current_dir(&self.folder).uid(owner.as_ref().unwrap().uid()).gid(owner.unwrap().gid());

@@ -2,6 +2,7 @@
 
 #[path = "../common/postgres.rs"]
 mod postgres;
+mod tls;
 
 use std::collections::HashSet;
 use std::sync::Mutex;

@@ -5,6 +5,8 @@ use std::time::Duration;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
+use super::options::Options;
+use super::tls;
 use crate::util::{causes, excerpt};
 
 #[derive(Clone)]
@@ -14,73 +16,33 @@ pub(super) struct Address {
     pub(super) lease: Duration,
     /// For reading. Writing, renewing and listening have one more each.
     pub(super) connections: usize,
-    pub(super) trust: Trust,
-}
-
-/// Whose word is taken for the server's identity.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Trust {
-    Anyone,
-    System,
-    File(String),
+    pub(super) tls: tls::Settings,
 }
 
 impl Address {
-    pub(super) fn parse(address: &str) -> Result<Self, String> {
-        let address = address.trim();
-        let rest = address.strip_prefix("postgres://").or_else(|| address.strip_prefix("postgresql://"));
-        let rest = rest.ok_or("it must begin with `postgres://`")?;
-        // Otherwise a part of the password could pass for the host or an option, and be shown.
-        if rest.rfind('@').is_some_and(|at| rest[..at].contains(['@', '/', '?'])) {
-            return Err("write `@`, `/` and `?` in a name or a password as %40, %2F and %3F".into());
+    pub(super) fn parse(address: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let mut options = Options::parse(address)?;
+        options.fill_in(environment)?;
+        let schema = options.take("schema").map_or(Ok("greenroom".into()), |name| schema_name(&name))?;
+        let lease = options.take("lease").map_or(Ok(Duration::from_secs(10)), |time| lease_time(&time))?;
+        let connections = options.take("connections").map_or(Ok(8), |count| connection_count(&count))?;
+        let tls = tls::Settings::take_from(&mut options)?;
+        let mut config: Config = options.into_address().parse().map_err(|error| excerpt(&causes(&error), 200))?;
+        if config.get_hosts().is_empty() {
+            return Err("it names no host".into());
         }
-        let (server, options) = address.split_once('?').unwrap_or((address, ""));
-        let (config, schema, lease) = (Config::new(), "greenroom".into(), Duration::from_secs(10));
-        let mut parsed = Self { config, schema, lease, connections: 8, trust: Trust::Anyone };
-        let (mut others, mut mode) = (Vec::new(), None);
-        for option in options.split('&').filter(|option| !option.is_empty()) {
-            let (name, value) = option.split_once('=').ok_or("each option must be `name=value`")?;
-            let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
-            match name {
-                "schema" => parsed.schema = schema_name(&value)?,
-                "lease" => parsed.lease = lease_time(&value)?,
-                "connections" => parsed.connections = connection_count(&value)?,
-                "sslmode" => mode = Some(value),
-                "sslrootcert" if value == "system" => parsed.trust = Trust::System,
-                "sslrootcert" => parsed.trust = Trust::File(value.into()),
-                _ => others.push(option),
-            }
-        }
-        let config = format!("{server}?{}", others.join("&")).parse::<Config>();
-        parsed.config = config.map_err(|error| excerpt(&causes(&error), 200))?;
-        parsed.secure(mode.as_deref())?;
-        parsed.fill_in();
-        if parsed.config.get_hosts().is_empty() { Err("it names no host".into()) } else { Ok(parsed) }
-    }
-
-    fn secure(&mut self, mode: Option<&str>) -> Result<(), String> {
-        let mode = match mode {
-            Some("disable") => SslMode::Disable,
-            None | Some("prefer") if self.trust == Trust::Anyone => SslMode::Prefer,
-            None | Some("prefer" | "require") => SslMode::Require,
-            Some("verify-ca" | "verify-full") => {
-                if self.trust == Trust::Anyone {
-                    self.trust = Trust::System;
-                }
-                SslMode::Require
-            }
-            Some(_) => return Err("`sslmode` must be disable, prefer, require, verify-ca or verify-full".into()),
-        };
-        self.config.ssl_mode(mode);
-        Ok(())
+        // A server offers no TLS on a Unix socket, and libpq asks for none there, whatever the mode.
+        let uses_network =
+            config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_))) || !config.get_hostaddrs().is_empty();
+        config.ssl_mode(if uses_network { tls.mode } else { SslMode::Disable });
+        let mut address = Self { config, schema, lease, connections, tls };
+        address.fill_in();
+        Ok(address)
     }
 
     /// The system's own timeouts would let a dead network pass for a slow one for hours.
     fn fill_in(&mut self) {
         let Self { config, lease, .. } = self;
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
-        }
         config.application_name(config.get_application_name().unwrap_or("greenroom").to_owned());
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(*lease));
         config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(*lease));
@@ -129,12 +91,47 @@ mod tests {
     #[test]
     fn options_are_read_and_the_rest_go_to_the_driver() {
         let address = "postgresql://u:p%40ss@db:6/app?schema=a_1&lease=3s&application_name=x&sslrootcert=my%20ca.pem";
-        let address = Address::parse(address).unwrap();
+        let address = Address::parse(address, |_| None).unwrap();
         assert_eq!(address.to_string(), "postgres://u@db:6/app");
         assert_eq!((&*address.schema, address.lease.as_secs()), ("a_1", 3));
         assert_eq!(address.config.get_password(), Some(&b"p@ss"[..]));
         assert_eq!(address.config.get_application_name(), Some("x"));
-        assert_eq!((address.trust, address.config.get_ssl_mode()), (Trust::File("my ca.pem".into()), SslMode::Require));
+        assert_eq!(address.config.get_ssl_mode(), SslMode::Require);
+        let tls::Trust::File { roots, checks_name: true, .. } = address.tls.trust else { panic!() };
+        assert_eq!(roots.to_str(), Some("my ca.pem"));
+    }
+
+    #[test]
+    fn variables_fill_in_only_what_the_address_leaves_out() {
+        let environment = |name: &str| {
+            let value = match name {
+                "PGHOST" => "one,two",
+                "PGHOSTADDR" => "127.0.0.2,127.0.0.3",
+                "PGPORT" => "7",
+                "PGUSER" => "kim",
+                "PGPASSWORD" => "a@b&c%20",
+                "PGDATABASE" => "shop",
+                "PGSSLMODE" => "require",
+                _ => return None,
+            };
+            Some(value.to_owned())
+        };
+
+        let empty = Address::parse("postgres://", environment).unwrap();
+        assert_eq!(empty.to_string(), "postgres://kim@one:7/shop");
+        assert_eq!(empty.config.get_hosts().len(), 2);
+        assert_eq!(empty.config.get_password(), Some(&b"a@b&c%20"[..]));
+        assert_eq!(empty.config.get_ssl_mode(), SslMode::Require);
+
+        let full = Address::parse("postgres://u:p@db:6,[::1]/app?sslmode=disable", environment).unwrap();
+        assert_eq!(full.to_string(), "postgres://u@db:6/app");
+        assert_eq!(full.config.get_ports(), [6, 7]);
+        assert!(full.config.get_hostaddrs().is_empty());
+        assert_eq!(full.config.get_password(), Some(&b"p"[..]));
+        assert_eq!(full.config.get_ssl_mode(), SslMode::Disable);
+
+        #[cfg(unix)]
+        assert_eq!(Address::parse("postgres://%2Frun", environment).unwrap().config.get_ssl_mode(), SslMode::Disable);
     }
 
     #[test]
@@ -153,7 +150,7 @@ mod tests {
             ("postgres://db?connections=0", "`connections`"),
             ("postgres://db?sslmode=hunter2", "`sslmode`"),
         ] {
-            let error = Address::parse(address).err().unwrap();
+            let error = Address::parse(address, |_| None).err().unwrap();
             assert!(error.contains(fault) && !error.contains("hunter2"), "{address}: {error}");
         }
     }

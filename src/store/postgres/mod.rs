@@ -7,6 +7,7 @@ mod database;
 mod import;
 mod items;
 mod lease;
+mod options;
 mod queries;
 mod schema;
 mod tls;
@@ -56,13 +57,14 @@ impl Postgres {
     /// | `schema` | `greenroom` | nodes that share one must run the same team |
     /// | `lease` | `10s` | how long a node may be silent before the others take its threads |
     /// | `connections` | 8 | for reading; a node has three more |
-    /// | `sslmode` | `prefer` | `disable`, `require`, or `verify-full`, which checks the server's certificate |
+    /// | `sslmode` | `prefer` | `disable`, `require`, `verify-ca`, or `verify-full`, which checks the certificate and its name |
     /// | `sslrootcert` | | a PEM file to check it against, in place of the system's roots |
     ///
-    /// The other options are tokio-postgres's. If the address has no password, `PGPASSWORD` is used.
+    /// The other options are libpq's, and its variables, such as `PGPASSWORD` and `PGSSLMODE`, fill in what the address
+    /// leaves out.
     pub async fn connect(address: &str) -> Result<Self, StoreError> {
         let wrong = |fault| StoreError::Failed(format!("the PostgreSQL address is wrong: {fault}"));
-        let address = Address::parse(address).map_err(wrong)?;
+        let address = Address::parse(address, |name| std::env::var(name).ok()).map_err(wrong)?;
         let named = |cause| format!("cannot open {address}: {cause}");
         Self::open(&address).await.map_err(|fault| match fault.into() {
             StoreError::Unavailable(cause) => StoreError::Unavailable(named(cause)),
@@ -72,7 +74,8 @@ impl Postgres {
     }
 
     async fn open(address: &Address) -> Result<Self, Fault> {
-        let tls = tls::connector(&address.trust).map_err(|error| StoreError::Failed(error.to_string()))?;
+        let tls =
+            tls::connector(&address.tls, &address.config).map_err(|error| StoreError::Failed(error.to_string()))?;
         let pool = |connections| Database::new(address, &tls, connections);
         let database = pool(address.connections)?;
         schema::migrate(&database).await?;
