@@ -1,6 +1,16 @@
 //! Text as it is compared, whatever its script.
 
+use caseless::Caseless;
+use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
+
+/// The case endings of Russian nouns.
+const NOUN_ENDINGS: [&str; 25] = [
+    "а", "я", "ы", "и", "у", "ю", "е", "о", "ь", "й", "ом", "ем", "ой", "ей", "ою", "ею", "ью", "ам", "ям", "ах", "ях",
+    "ов", "ев", "ами", "ями",
+];
+/// Too many unrelated words share anything shorter.
+const MIN_STEM_LETTERS: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Script {
@@ -26,7 +36,8 @@ pub(crate) fn script(c: char) -> Option<Script> {
     }
 }
 
-/// In lower case and of one width, without accents and invisible characters. The breve of `й` makes another letter.
+/// In one case (`ß` is `ss`) and of one width, without accents and invisible characters. The breve of `й` makes another
+/// letter.
 pub(crate) fn fold(text: &str) -> String {
     let mut base = ' ';
     let is_kept = |c: &char| match c {
@@ -37,5 +48,38 @@ pub(crate) fn fold(text: &str) -> String {
             true
         }
     };
-    text.nfkd().flat_map(char::to_lowercase).filter(is_kept).nfc().collect()
+    text.nfkd().default_case_fold().filter(is_kept).nfc().collect()
+}
+
+/// Whether a folded word is stemmed as Russian. Any other is stemmed as English.
+pub(crate) fn is_russian(word: &str) -> bool {
+    word.starts_with(|c| ('а'..='я').contains(&c))
+}
+
+/// What a folded word may be a form of. Two words are forms of one if they have any of these in common.
+pub(crate) fn stems(word: &str) -> Vec<String> {
+    if !is_russian(word) {
+        return vec![Stemmer::create(Algorithm::English).stem(word).into_owned()];
+    }
+    // Snowball takes the end of some nouns for that of a verb: it cuts `ресторан` to `рестора`, and `ресторане` to
+    // `ресторан`. So each way to read the word as a noun counts too.
+    let mut stems = vec![Stemmer::create(Algorithm::Russian).stem(word).into_owned()];
+    let mut noun_stems: Vec<_> =
+        NOUN_ENDINGS.iter().filter_map(|ending| word.strip_suffix(ending)).map(String::from).collect();
+    if !word.ends_with(|c| "аяыиуюеоэьй".contains(c)) {
+        noun_stems.push(word.to_owned());
+        noun_stems.extend(without_fleeting_vowel(word));
+    }
+    for stem in noun_stems {
+        if stem.chars().count() >= MIN_STEM_LETTERS && !stems.contains(&stem) {
+            stems.push(stem);
+        }
+    }
+    stems
+}
+
+/// `подарок` is `подарк` before an ending, and `отец` is `отц`.
+fn without_fleeting_vowel(word: &str) -> Option<String> {
+    let endings = [("ок", "к"), ("ек", "к"), ("ец", "ц")];
+    endings.into_iter().find_map(|(full, short)| Some(format!("{}{short}", word.strip_suffix(full)?)))
 }

@@ -15,6 +15,8 @@ use crate::state::storable;
 use crate::store::{Item, ItemStore, Vector};
 use crate::{Error, ModelError, ModelErrorKind, Store};
 
+/// The field of a note that holds encrypted values, which mean nothing to a search.
+pub(crate) const SEALED_FIELD: &str = "$sealed";
 const MAX_NAME_BYTES: usize = 512;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 /// Small embedding models take little more. Keywords cover the rest.
@@ -58,7 +60,7 @@ impl Memories {
             return Err(Error::Input(format!("the value has {bytes} bytes, and the limit is {MAX_VALUE_BYTES}")));
         }
         let item = Item::new(key.into(), value, SystemTime::now());
-        let text = text_of(&item);
+        let text = text_of(&item.key, &item.value);
         let vector = self.embed(&[&text]).await.pop();
         Ok(items.put(namespace, item, terms::of_text(&text), vector).await?)
     }
@@ -85,7 +87,7 @@ impl Memories {
     /// Vectors of another embedding model are never compared. A search logs that it found some, and replaces up to 256.
     pub async fn search(&self, namespace: &str, query: &str, limit: usize) -> Result<Vec<Item>, Error> {
         let (items, candidates) = (self.items(namespace)?, limit.saturating_mul(4));
-        let by_words = items.matching(namespace, terms::of_query(query), candidates).await?;
+        let by_words = by_keywords(items, namespace, query, candidates).await?;
         let mut by_meaning = Vec::new();
         if let Some((embedder, vector)) = self.embedder.as_ref().zip(self.embed(&[query]).await.pop()) {
             self.renew(items, namespace, &vector.space).await?;
@@ -110,7 +112,7 @@ impl Memories {
             );
         }
         for batch in stale.chunks(BATCH) {
-            let texts: Vec<_> = batch.iter().map(text_of).collect();
+            let texts: Vec<_> = batch.iter().map(|item| text_of(&item.key, &item.value)).collect();
             let vectors = self.embed(&texts.iter().map(String::as_str).collect::<Vec<_>>()).await;
             if vectors.is_empty() {
                 break;
@@ -152,6 +154,30 @@ impl std::fmt::Debug for Memories {
     }
 }
 
+/// Where a user's notes are kept.
+pub(crate) fn notes_namespace(user: &str) -> String {
+    format!("notes/{user}")
+}
+
+/// The terms of a stored item, for a migration. A damaged value must not keep the store from opening, and has none.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) fn stored_terms(key: &str, json: &[u8]) -> Vec<String> {
+    terms::of_text(&text_of(key, &serde_json::from_slice(json).unwrap_or_default()))
+}
+
+/// A Han character is a word by itself or half of one. It is taken for a half if an item has it with the same
+/// neighbour as the query, and otherwise it is searched for alone too.
+async fn by_keywords(items: &dyn ItemStore, namespace: &str, query: &str, limit: usize) -> Result<Vec<Item>, Error> {
+    let mut terms = terms::of_query(query);
+    let found = items.matching(namespace, terms.clone(), limit).await?;
+    let characters = terms::lone_characters(&terms, found.iter().map(|item| text_of(&item.key, &item.value)));
+    if characters.is_empty() {
+        return Ok(found);
+    }
+    terms.extend(characters);
+    Ok(items.matching(namespace, terms, limit).await?)
+}
+
 fn check_name(kind: &str, name: &str) -> Result<(), Error> {
     if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         let rule = format!("not blank, at most {MAX_NAME_BYTES} bytes long and free of control characters");
@@ -168,14 +194,17 @@ fn unit(model: &str, mut values: Vec<f32>) -> Option<Vector> {
 }
 
 /// What a search sees of an item.
-fn text_of(item: &Item) -> String {
-    let (mut text, mut rest) = (item.key.replace(['-', '_'], " "), vec![&item.value]);
+fn text_of(key: &str, value: &Value) -> String {
+    let mut text = key.replace(['-', '_'], " ");
+    let mut rest = vec![value];
     while let Some(value) = rest.pop() {
         match value {
             Value::String(string) => text.extend(["\n", string]),
             Value::Number(number) => text += &format!("\n{number}"),
             Value::Array(items) => rest.extend(items.iter().rev()),
-            Value::Object(fields) => rest.extend(fields.values().rev()),
+            Value::Object(fields) => {
+                rest.extend(fields.iter().rev().filter(|(name, _)| *name != SEALED_FIELD).map(|(_, value)| value));
+            }
             Value::Null | Value::Bool(_) => {}
         }
     }

@@ -1,15 +1,14 @@
 //! Splits text into the terms that a keyword search matches.
 //!
 //! Words are stemmed as Russian or English. Scripts without spaces are indexed by pairs of characters, which needs no
-//! dictionary. Stored terms come from here, so a change must keep old ones findable.
+//! dictionary. Stored terms come from here, so a change to those of a text needs a migration that indexes anew.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use rust_stemmers::{Algorithm, Stemmer};
+use crate::script::{Script, fold, script, stems};
 
-use crate::script::{Script, fold, script};
-
-const MAX_QUERY_TERMS: usize = 64;
+const MAX_QUERY_BYTES: usize = 4096;
+const MAX_QUERY_TERMS: usize = 128;
 const MAX_TERM_BYTES: usize = 64;
 
 /// What a question is made of, and nearly every note has.
@@ -18,12 +17,15 @@ const STOP_WORDS: &str = "a about an and any are as at be by can did do does for
     а бы был была были в вы где да для до же за и из или к как какая какие какой когда кто ли мне мои мой моя мы на не но о \
     об он она они от по про с у что это я";
 const STOP_CHARACTERS: &str = "的了是在和与吗呢吧我你他她它们这那哪什么个有";
+/// Japanese endings, pronouns and question words. One that contains another comes before it.
+const STOP_HIRAGANA: &str = "について ください ありますか あります でしょう ています ていた ている ました ません でした ですか ますか です ます \
+    ある する した して から まで どこ どれ どの どんな なに なん いつ だれ これ それ あれ この その あの わたし";
 
 pub(super) fn of_text(text: &str) -> Vec<String> {
     let mut terms = Vec::new();
     for (script, run) in runs(&fold(text)) {
         match script {
-            Script::Spaced => terms.push(stem(run)),
+            Script::Spaced => terms.extend(word_terms(run)),
             // One character can be a word.
             Script::Han => {
                 terms.extend(run.chars().map(String::from).chain(pairs(run).filter(|pair| pair.chars().count() == 2)))
@@ -36,19 +38,50 @@ pub(super) fn of_text(text: &str) -> Vec<String> {
 
 /// The terms that tell one note from another, or all if the query has no such.
 pub(super) fn of_query(query: &str) -> Vec<String> {
-    let (mut telling, query) = (Vec::new(), &query[..query.floor_char_boundary(MAX_QUERY_TERMS * MAX_TERM_BYTES)]);
+    let query = &query[..query.floor_char_boundary(MAX_QUERY_BYTES)];
+    let mut telling = Vec::new();
     for (script, run) in runs(&fold(query)) {
         match script {
             Script::Spaced if STOP_WORDS.split(' ').any(|word| word == run) => {}
-            Script::Spaced => telling.push(stem(run)),
+            Script::Spaced => telling.extend(word_terms(run)),
             Script::Han => telling.extend(run.split(|c| STOP_CHARACTERS.contains(c)).flat_map(pairs)),
-            // Beside other scripts it is mostly particles and endings.
-            Script::Hiragana => {}
+            Script::Hiragana => telling.extend(hiragana_terms(run)),
             Script::Katakana | Script::Other => telling.extend(pairs(run)),
         }
     }
-    let (terms, mut seen) = (if telling.is_empty() { of_text(query) } else { telling }, HashSet::new());
+    let terms = if telling.is_empty() { of_text(query) } else { telling };
+    let mut seen = HashSet::new();
     terms.into_iter().filter(|term| seen.insert(term.clone())).take(MAX_QUERY_TERMS).collect()
+}
+
+/// The characters of the Han pairs among `terms`, but for those of a pair that one of `texts` has.
+pub(super) fn lone_characters(terms: &[String], texts: impl Iterator<Item = String>) -> Vec<String> {
+    let is_han_pair = |term: &&String| term.chars().map(script).eq([Some(Script::Han); 2]);
+    let pairs: Vec<_> = terms.iter().filter(is_han_pair).collect();
+    if pairs.is_empty() {
+        return Vec::new();
+    }
+    let mut characters: BTreeSet<_> = pairs.iter().flat_map(|pair| pair.chars()).collect();
+    for text in texts {
+        let text = fold(&text);
+        for pair in pairs.iter().filter(|pair| text.contains(pair.as_str())) {
+            characters.retain(|&c| !pair.contains(c));
+        }
+    }
+    characters.into_iter().map(String::from).filter(|character| !terms.contains(character)).collect()
+}
+
+/// Hiragana spells both words and grammar. A single character that is left over is a particle.
+fn hiragana_terms(run: &str) -> Vec<String> {
+    let mut words = run.to_owned();
+    for stop in STOP_HIRAGANA.split(' ') {
+        words = words.replace(stop, " ");
+    }
+    words.split(' ').filter(|word| word.chars().count() > 1).flat_map(pairs).collect()
+}
+
+fn word_terms(word: &str) -> Vec<String> {
+    stems(&word[..word.floor_char_boundary(MAX_TERM_BYTES)])
 }
 
 /// Each stretch of one script.
@@ -65,10 +98,4 @@ fn runs(mut text: &str) -> impl Iterator<Item = (Script, &str)> {
 fn pairs(run: &str) -> impl Iterator<Item = String> {
     let single = run.chars().nth(1).is_none().then(|| run.to_owned()).filter(|run| !run.is_empty());
     run.chars().zip(run.chars().skip(1)).map(|(first, second)| String::from_iter([first, second])).chain(single)
-}
-
-fn stem(word: &str) -> String {
-    let word = &word[..word.floor_char_boundary(MAX_TERM_BYTES)];
-    let is_cyrillic = word.starts_with(|c| ('а'..='я').contains(&c));
-    Stemmer::create(if is_cyrillic { Algorithm::Russian } else { Algorithm::English }).stem(word).into_owned()
 }

@@ -151,3 +151,64 @@ async fn a_hook_can_withhold_a_tool_or_end_the_run_from_a_call() {
     let ended = "!the guardrail `strict` ended the run: That is enough.";
     assert_eq!(last_results(&model, "a"), ["!Not run: `hidden` is not on offer now.", ended]);
 }
+
+async fn is_blocked(keyword: &str, text: &str) -> bool {
+    let guardrail = Guardrail::keywords("topics", [keyword]).unwrap().on([Stage::Input]);
+    let runtime = start(&Scripted::new().always("a", "ok"), [Agent::new("a").middleware(guardrail)]).await;
+    runtime.ask(text).await.unwrap().status == stopped("topics")
+}
+
+#[tokio::test]
+async fn a_keyword_blocks_its_inflected_forms_and_no_other_words() {
+    for (keyword, text) in [
+        ("криптовалюта", "какую криптовалюту купить"),
+        ("ресторан", "Столик в ресторане"),
+        ("рестораны", "Столик в ресторане"),
+        ("азартные игры", "об азартных играх"),
+        ("ставка", "приём ставок"),
+        ("убить", "он убил"),
+        ("gamble", "Is gambling legal?"),
+        ("bet", "betting odds"),
+        ("lottery", "two lotteries"),
+        ("stock tip", "any stock tips"),
+        ("азартные игр*", "азартных игроков"),
+    ] {
+        assert!(is_blocked(keyword, text).await, "{keyword} in {text}");
+    }
+    for (keyword, text) in [
+        ("execution", "ask the executive"),
+        ("organ", "our organization"),
+        ("news", "a new one"),
+        ("ass", "as if"),
+        ("банк", "банкет"),
+        ("яд", "ядро"),
+    ] {
+        assert!(!is_blocked(keyword, text).await, "{keyword} in {text}");
+    }
+}
+
+#[tokio::test]
+async fn no_keyword_matches_across_the_end_of_a_sentence() {
+    for (keyword, text) in [
+        ("政治", "这是财政。治理很重要"),
+        ("政治", "谈财政！治理呢？"),
+        ("政治", "财政，治理"),
+        ("政治", "- 财政\n- 治理"),
+        ("stock tips", "It is in stock. Tips are welcome."),
+        ("stock tips", "\"Is it in stock?\" Tips are welcome."),
+        ("stock tips", "In stock\n\nTips"),
+    ] {
+        assert!(!is_blocked(keyword, text).await, "{keyword} in {text}");
+    }
+    for (keyword, text) in [
+        ("政治", "好的。谈谈政治。"),
+        ("政治", "政 治"),
+        ("stock tips", "Hello. Stock-tips, please."),
+        ("stock tips", "stock\ntips"),
+        ("example.com", "see example.com."),
+        ("St. Louis", "in St. Louis"),
+        ("St. Louis", "in St Louis"),
+    ] {
+        assert!(is_blocked(keyword, text).await, "{keyword} in {text}");
+    }
+}

@@ -75,6 +75,43 @@ async fn keywords_work_alike_in_four_languages_on_both_stores() {
 }
 
 #[tokio::test]
+async fn a_note_is_found_by_another_form_of_its_word_and_by_a_short_word_of_chinese_or_japanese() {
+    let folder = tempfile::tempdir().unwrap();
+    let sqlite = memories(Sqlite::open(folder.path().join("db")).await.unwrap(), None::<Axes>).await;
+    for memories in [sqlite, memories(Memory::new(), None::<Axes>).await] {
+        for (key, text) in [
+            ("table", "Столик в ресторане"),
+            ("gift", "Купить подарок сестре, и билет на остров"),
+            ("cat", "我养了一只猫"),
+            ("coffee", "我喜欢咖啡"),
+            ("sushi", "すしが大好物です"),
+            ("street", "Hauptstraße 5"),
+            ("greek", "οδός Ερμού"),
+        ] {
+            memories.put("n", key, text).await.unwrap();
+        }
+        for (query, keys) in [
+            ("ресторан", &["table"][..]),
+            ("рестораны", &["table"]),
+            ("у ресторана", &["table"]),
+            ("подарки", &["gift"]),
+            ("билеты", &["gift"]),
+            ("острова", &["gift"]),
+            ("我的猫叫什么", &["cat"]),
+            ("我的猫喜欢什么", &["cat", "coffee"]),
+            ("すしの店", &["sushi"]),
+            ("駅はどこですか", &[]),
+            ("HAUPTSTRASSE", &["street"]),
+            ("ΟΔΟΣ", &["greek"]),
+        ] {
+            let mut found = found(&memories, query).await;
+            found.sort();
+            assert_eq!(found, keys, "{query}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_search_joins_meaning_and_keywords_and_never_compares_the_vectors_of_two_models() {
     let folder = tempfile::tempdir().unwrap();
     let with = async |embedder| memories(Sqlite::open(folder.path().join("db")).await.unwrap(), Some(embedder)).await;
