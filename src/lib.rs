@@ -77,8 +77,8 @@ pub use outcome::{Approval, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
-    Activity, Ask, Decide, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer, Thread,
-    Threads,
+    Activity, Ask, Decide, Erased, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer,
+    Thread, Threads,
 };
 /// For arguments, schemas and contexts, without a dependency of your own.
 pub use serde_json::json;

@@ -2,17 +2,21 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use clap::Subcommand;
 #[cfg(feature = "postgres")]
 use greenroom::store::Postgres;
 use greenroom::store::{Memory, Sqlite};
-use greenroom::{RuntimeBuilder, Threads};
+use greenroom::{RuntimeBuilder, Store, Threads};
 
 use super::exit::{Exit, Failure};
 use super::session::quote;
 
 pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
+
+/// The SQLite stores that the command has opened, for [`close`].
+static OPENED: Mutex<Vec<Sqlite>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
 pub(super) enum Place {
@@ -64,8 +68,10 @@ impl Place {
         match self {
             Self::Memory => Ok(Opened::Memory),
             Self::File(path) => {
-                let (store, ignore) = (Sqlite::open(path).await?, path.with_file_name(".gitignore"));
-                if self.is_default() && !ignore.exists() {
+                let store = Sqlite::open(path).await?;
+                OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(store.clone());
+                let ignore = path.with_file_name(".gitignore");
+                if path.ends_with(DEFAULT_STORE) && !ignore.exists() {
                     // Conversations should not end up in a repository by accident.
                     std::fs::write(ignore, "*\n").ok();
                 }
@@ -117,6 +123,19 @@ impl Opened {
             Self::Sqlite(store) => Threads::new(store),
             #[cfg(feature = "postgres")]
             Self::Postgres(store) => Threads::new(store),
+        }
+    }
+}
+
+/// Leaves all data in the main file of each SQLite store, however the command ended. It blocks, and must be called
+/// outside tokio.
+pub(super) fn close() {
+    let stores = std::mem::take(&mut *OPENED.lock().unwrap_or_else(PoisonError::into_inner));
+    // Dropping is not enough, since a task that has not stopped in time may still hold a clone.
+    let Ok(tokio) = tokio::runtime::Builder::new_current_thread().build() else { return };
+    for store in stores {
+        if let Err(error) = tokio.block_on(store.flush()) {
+            super::terminal::notice(&format!("The latest changes are only in the store's `-wal` file: {error}"));
         }
     }
 }

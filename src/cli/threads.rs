@@ -29,7 +29,7 @@ pub(super) struct StoreArgs {
 pub(super) enum ThreadsCommand {
     /// List threads, in the order of their ids
     List {
-        /// Only those whose latest user is this one
+        /// Only those of this user
         #[arg(long, value_name = "ID")]
         user: Option<String>,
         /// Only those that this agent owns
@@ -80,6 +80,12 @@ pub(super) enum ThreadsCommand {
     Delete {
         /// The thread
         id: String,
+    },
+    /// Delete a user's notes, and every thread that is theirs or in which they wrote
+    Erase {
+        /// The user
+        #[arg(long, value_name = "ID")]
+        user: String,
     },
     /// Delete the idle threads that have not changed for a while
     Prune {
@@ -180,6 +186,10 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
         ThreadsCommand::Delete { id } => {
             threads.delete(&id).await?;
             done(format!("deleted {id}"), json!({"deleted": 1}))
+        }
+        ThreadsCommand::Erase { user } => {
+            let erased = threads.erase_user(&user).await?;
+            done(format!("threads deleted: {}\nnotes deleted: {}", erased.threads.len(), erased.notes), json!(erased))
         }
         ThreadsCommand::Prune { older_than } => {
             let deleted = threads.prune(older_than).await?;

@@ -49,7 +49,7 @@ pub use registry::{Activity, LiveActor};
 use root::RootMessage;
 pub use run::Run;
 use shared::Shared;
-pub use threads::{PendingApproval, Snapshot, Threads};
+pub use threads::{Erased, PendingApproval, Snapshot, Threads};
 
 use crate::store::{Filter, ThreadStatus};
 use crate::util::new_id;
@@ -174,7 +174,8 @@ impl Runtime {
         is_drained
     }
 
-    /// Stops every actor, and returns when their commits have settled and no task or server process is left.
+    /// Stops every actor, and returns when their commits have settled, the store is flushed, and no task or server
+    /// process is left.
     ///
     /// Unfinished runs end with [`Error::ShutDown`], and can be resumed from the store.
     pub async fn shutdown(&self) {
@@ -182,6 +183,9 @@ impl Runtime {
         self.0.ended.clone().wait().await;
         self.0.shared.tasks.close();
         self.0.shared.tasks.wait().await;
+        if let Err(error) = self.0.shared.store.flush().await {
+            tracing::warn!(parent: None, %error, "the store could not be flushed");
+        }
     }
 }
 

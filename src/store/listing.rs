@@ -14,7 +14,7 @@ pub struct ThreadInfo {
     pub status: ThreadStatus,
     /// The agent that takes its next turn.
     pub owner: String,
-    /// The latest user that asked by name.
+    /// The user whom it belongs to.
     pub user: Option<String>,
     /// When it last changed.
     pub updated: SystemTime,

@@ -90,6 +90,12 @@ pub trait Store: Send + Sync + 'static {
     /// Removes the notice with this id, if it is there.
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
 
+    /// Brings what is committed into its final place, as SQLite does by moving its log into the main file.
+    /// [`Runtime::shutdown`](crate::Runtime::shutdown) calls it. The store stays usable.
+    async fn flush(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Its long-term memory, if it has one.
     fn items(&self) -> Option<&dyn ItemStore> {
         None

@@ -3,7 +3,7 @@
 //! POSIX locks belong to the process: closing any descriptor of a file drops all of them. So this list is global, as
 //! the locks are, and code that opens a path which a model chose must check it first.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::util::lock;
@@ -36,13 +36,13 @@ impl Drop for Registration {
 /// The canonical paths of each open store: its database, the files that SQLite keeps beside it, and its folder of
 /// lock files. Some may not exist.
 pub(crate) fn open_store_paths() -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for database in lock(&OPEN).iter() {
-        for suffix in ["", "-wal", "-shm", "-journal", "-holders"] {
-            let mut path = database.clone().into_os_string();
-            path.push(suffix);
-            paths.push(path.into());
-        }
-    }
-    paths
+    lock(&OPEN).iter().flat_map(|database| store_paths(database)).collect()
+}
+
+pub(super) fn store_paths(database: &Path) -> impl Iterator<Item = PathBuf> {
+    ["", "-wal", "-shm", "-journal", "-holders"].into_iter().map(move |suffix| {
+        let mut path = database.as_os_str().to_owned();
+        path.push(suffix);
+        path.into()
+    })
 }

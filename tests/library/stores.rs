@@ -1,5 +1,9 @@
 //! The suite that every store passes, and what SQLite adds to it.
 
+pub(crate) mod erasing;
+mod files;
+pub(crate) mod upgrades;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

@@ -85,3 +85,25 @@ async fn chat_asks_about_what_an_earlier_process_left_pending() {
 
     project.pipe("yes\n", &["chat", "team.toml", "--thread", "t"]).await.gave(0, "hi ask_b\n");
 }
+
+#[tokio::test]
+async fn one_command_erases_a_user_from_the_files_and_every_command_leaves_all_in_the_main_one() {
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]", &server.url);
+    let main_file =
+        || String::from_utf8_lossy(&std::fs::read(project.path(".greenroom/store.db")).unwrap()).into_owned();
+    for user in ["kim", "lee"] {
+        project.run(&["run", "team.toml", &format!("said by {user}"), "--thread", user, "--user", user]).await;
+        assert!(main_file().contains(&format!("said by {user}")));
+        assert!(!project.path(".greenroom/store.db-wal").exists());
+    }
+
+    project.run(&["threads", "erase", "--user", "kim"]).await.gave(0, "threads deleted: 1\nnotes deleted: 0\n");
+
+    assert!(!main_file().contains("said by kim") && main_file().contains("said by lee"));
+    assert!(!project.path(".greenroom/store.db-wal").exists());
+    let again = project.run(&["threads", "erase", "--user", "kim", "--json"]).await;
+    assert_eq!(again.events(), [json!({"threads": [], "notes": 0})]);
+    project.run(&["threads", "erase", "--user", " "]).await.gave(2, "").noted("a user id must be not blank");
+    assert!(!project.path(".greenroom/store.db-wal").exists());
+}

@@ -1,5 +1,6 @@
 //! Stored threads as data. None of this needs an actor, or even a team.
 
+mod erase;
 mod events;
 mod fork;
 
@@ -7,6 +8,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+pub use erase::Erased;
 pub(super) use events::Reader;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -135,7 +137,7 @@ impl Threads {
     pub async fn fork(&self, thread: &str, to: &str, at: Option<u64>) -> Result<(), Error> {
         check_id("thread", to)?;
         let copy = fork::Copy::read(&*self.store, thread, at).await?.ok_or_else(|| no_such_thread(thread))?;
-        let taken = Error::Input(format!("there is a thread `{to}` already"));
+        let taken = Error::Conflict(format!("there is a thread `{to}` already"));
         self.change(to, |journal, claim| async move {
             if claim.previous.is_some() { Err(taken) } else { Ok(copy.write(&journal).await?) }
         })
@@ -153,7 +155,7 @@ impl Threads {
             let conversation = replay::thread(&*store, &id).await?.conversation;
             conversation.owner().ok_or_else(|| no_such_thread(&id))?;
             if conversation.is_open() {
-                return Err(Error::Input(format!(
+                return Err(Error::Conflict(format!(
                     "thread `{id}` has an open run; resume it, decide it or send a new message first"
                 )));
             }
@@ -242,6 +244,20 @@ impl Threads {
         Ok(pending)
     }
 
+    /// Fails unless the store takes a write. It leaves nothing behind.
+    #[cfg(feature = "server")]
+    pub(crate) async fn check_writable(&self) -> Result<(), Error> {
+        self.change(&crate::util::new_id(), |_, claim| async move { Ok(claim.status) }).await
+    }
+
+    /// Tells a thread from an earlier one that had its id, by its first record. `None` if there is no such thread.
+    #[cfg(feature = "server")]
+    pub(crate) async fn fingerprint(&self, thread: &str) -> Result<Option<String>, Error> {
+        let first = crate::store::Range { invocation: None, after: 0, limit: 1 };
+        let entries = patiently(|| self.store.read(thread, first)).await?;
+        Ok(entries.first().map(|entry| crate::util::digest(&entry.body)))
+    }
+
     /// Runs `change` under a claim, and releases that with the status that it gives, even if the caller gives up.
     async fn change<F>(
         &self,
@@ -264,7 +280,7 @@ impl Threads {
 }
 
 fn no_such_thread(thread: &str) -> Error {
-    Error::Input(format!("there is no thread `{}`", excerpt(thread, 256)))
+    Error::NotFound(format!("there is no thread `{}`", excerpt(thread, 256)))
 }
 
 impl std::fmt::Debug for Threads {

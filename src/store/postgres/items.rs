@@ -1,18 +1,42 @@
 //! Long-term memory: an index finds terms, BM25 ranks them, and pgvector measures the distance to each vector.
 
 use async_trait::async_trait;
+use deadpool_postgres::Transaction;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::Postgres;
 use super::database::{Database, Fault, Parameter, bigint, column, text};
 use crate::StoreError;
+use crate::memory::stored_terms;
 use crate::store::{Item, ItemStore, Vector};
 
 /// The schema that the extension is in, ready for a statement.
 pub(super) async fn pgvector(database: &Database) -> Result<Option<String>, Fault> {
     let sql = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'";
     Ok(database.attempt(sql, &[]).await?.first().map(|row| column(row, 0)).transpose()?)
+}
+
+/// Replaces the terms of every item, a page at a time. The transaction has the schema as its search path.
+pub(super) async fn index_all(transaction: &Transaction<'_>) -> Result<(), Fault> {
+    transaction.batch_execute("DECLARE all_items CURSOR FOR SELECT namespace, key, value FROM items").await?;
+    loop {
+        let page = transaction.query_typed("FETCH 100 FROM all_items", &[]).await?;
+        if page.is_empty() {
+            return Ok(transaction.batch_execute("CLOSE all_items").await?);
+        }
+        futures::future::try_join_all(page.iter().map(|row| index(transaction, row))).await?;
+    }
+}
+
+async fn index(transaction: &Transaction<'_>, row: &Row) -> Result<(), Fault> {
+    let namespace: &[u8] = column(row, 0)?;
+    let key: &[u8] = column(row, 1)?;
+    let terms = stored_terms(&text(row, 1)?, column(row, 2)?);
+    let terms = bytes(&terms);
+    let parameters: [Parameter<'_>; 3] = [(&namespace, Type::BYTEA), (&key, Type::BYTEA), (&terms, Type::BYTEA_ARRAY)];
+    transaction.query_typed("UPDATE items SET terms = $3 WHERE namespace = $1 AND key = $2", &parameters).await?;
+    Ok(())
 }
 
 impl Postgres {

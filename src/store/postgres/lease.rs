@@ -10,7 +10,8 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{AsyncMessage, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::database::{Database, Fault, only, text};
+use super::database::{Database, Fault, bigint, only, text};
+use super::schema::FORMAT;
 use crate::StoreError;
 use crate::store::Signal;
 
@@ -24,10 +25,17 @@ pub(super) struct Lease {
     pub(super) signals: broadcast::Sender<Signal>,
 }
 
+#[derive(PartialEq)]
+enum Start {
+    Fresh,
+    /// The node was away for longer than its lease, and so must give the others time to come back too.
+    AfterLapse,
+}
+
 impl Lease {
     pub(super) async fn take(database: Database) -> Result<Arc<Self>, Fault> {
         let lease = Self { database, node: AtomicI64::new(0), signals: broadcast::Sender::new(4096) };
-        lease.begin().await?;
+        lease.begin(Start::Fresh).await?;
         lease.renew().await?;
         Ok(Arc::new(lease))
     }
@@ -36,9 +44,15 @@ impl Lease {
         self.node.load(Ordering::Relaxed)
     }
 
-    async fn begin(&self) -> Result<(), Fault> {
-        let insert = "INSERT INTO @.nodes (lease) VALUES (make_interval(secs => $1)) RETURNING id";
-        let rows = self.database.attempt(insert, &[(&self.database.lease.as_secs_f64(), Type::FLOAT8)]).await?;
+    async fn begin(&self, start: Start) -> Result<(), Fault> {
+        let insert = "INSERT INTO @.nodes (lease, format, returned)
+                      VALUES (make_interval(secs => $1), $2, CASE WHEN $3 THEN clock_timestamp() END) RETURNING id";
+        let parameters = [
+            (&self.database.lease.as_secs_f64() as _, Type::FLOAT8),
+            (&bigint(FORMAT) as _, Type::INT8),
+            (&(start == Start::AfterLapse) as _, Type::BOOL),
+        ];
+        let rows = self.database.attempt(insert, &parameters).await?;
         self.node.store(only(&rows)?, Ordering::Relaxed);
         Ok(())
     }
@@ -57,7 +71,7 @@ impl Lease {
             let mut renewed = self.renew().await;
             if let Err(Fault::NoLease) = renewed {
                 tracing::warn!(parent: None, "this node's lease ran out, and its threads were freed for the others");
-                renewed = self.begin().await;
+                renewed = self.begin(Start::AfterLapse).await;
                 self.signals.send(Signal::All).ok();
             }
             if let (true, Err(fault)) = (std::mem::replace(&mut was_renewed, renewed.is_ok()), renewed) {

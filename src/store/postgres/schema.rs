@@ -1,10 +1,18 @@
 //! Makes the schema, or brings it up to date.
 
+use std::time::Duration;
+
+use deadpool_postgres::Transaction;
+
 use super::database::{Database, Fault, column, only};
+use super::items;
 use crate::StoreError;
 
 /// Entry `n` takes a store from format `n` to the next.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+pub(super) const FORMAT: usize = MIGRATIONS.len();
+/// The format that began with today's search terms.
+const TERMS_FORMAT: usize = 2;
 
 /// Changes nothing in a schema that holds something else, or a store of a newer format.
 pub(super) async fn migrate(database: &Database) -> Result<(), Fault> {
@@ -31,14 +39,34 @@ pub(super) async fn migrate(database: &Database) -> Result<(), Fault> {
     } else {
         return Err(refusal("its schema holds something else; name another with `?schema=`".into()));
     };
-    let known = MIGRATIONS.len();
-    let newer =
-        || format!("it has format {found}, and this version of greenroom knows up to {known}; upgrade greenroom");
-    for migration in MIGRATIONS.get(found..).ok_or_else(|| refusal(newer()))? {
+    let Some(migrations) = MIGRATIONS.get(found..) else {
+        return Err(refusal(format!(
+            "it has format {found}, and this version of greenroom knows up to {FORMAT}; upgrade greenroom"
+        )));
+    };
+    if (1..FORMAT).contains(&found) && has_live_nodes(&transaction).await? {
+        return Err(refusal(
+            "it needs an upgrade, and nodes of an older version of greenroom are using it; stop them first".into(),
+        ));
+    }
+    for migration in migrations {
         transaction.batch_execute(migration).await?;
         transaction.batch_execute("UPDATE greenroom_format SET format = format + 1").await?;
     }
+    if found < TERMS_FORMAT {
+        items::index_all(&transaction).await?;
+    }
     Ok(transaction.commit().await?)
+}
+
+/// A node that has stopped leaves its lease behind, so this waits to see whether any lease is still being renewed.
+async fn has_live_nodes(transaction: &Transaction<'_>) -> Result<bool, Fault> {
+    let is_renewed = "SELECT EXISTS (SELECT FROM nodes WHERE renewed > clock_timestamp() - interval '2 s')";
+    if !only::<bool>(&transaction.query_typed(is_renewed, &[]).await?)? {
+        return Ok(false);
+    }
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    Ok(only(&transaction.query_typed(is_renewed, &[]).await?)?)
 }
 
 fn refusal(reason: String) -> Fault {

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use super::permissions::{create_folder, private_file};
 use crate::util::{lock, new_id};
 
 pub(super) struct Holder {
@@ -24,21 +25,22 @@ pub(super) struct Holder {
 
 impl Holder {
     pub(super) fn register(database: &Path) -> io::Result<Self> {
-        let mut folder = database.as_os_str().to_owned();
-        folder.push("-holders");
-        let folder = PathBuf::from(folder);
-        fs::create_dir_all(&folder)?;
+        let folder = folder_of(database);
+        create_folder(&folder)?;
 
         // Held while sweeping, or a file that is made but not yet locked would pass for a dead holder's.
-        let registry = File::options().create(true).append(true).open(folder.join("registry"))?;
+        let registry = private_file().create(true).open(folder.join("registry"))?;
         registry.lock()?;
-        for file in fs::read_dir(&folder)?.flatten().map(|entry| entry.path()) {
-            if file.extension().is_some_and(|extension| extension == "lock") && !is_locked(&file) {
+        for file in lock_files(&folder)? {
+            if !is_locked(&file) {
                 fs::remove_file(file).ok();
             }
         }
         let id = new_id();
-        let file = File::create_new(lock_file(&folder, &id))?;
+        let file = private_file().create_new(true).open(lock_file(&folder, &id))?;
+        // If root opens a service's store, the service must still be able to test this lock. Others may not do this.
+        #[cfg(unix)]
+        std::os::unix::fs::fchown(&file, Some(std::os::unix::fs::MetadataExt::uid(&database.metadata()?)), None).ok();
         file.lock()?;
         Ok(Self { id, folder, claims: Mutex::default(), spare: Mutex::default(), _lock: file })
     }
@@ -77,6 +79,22 @@ impl Drop for Holder {
     fn drop(&mut self) {
         fs::remove_file(lock_file(&self.folder, &self.id)).ok();
     }
+}
+
+/// Whether a live process has the store open.
+pub(super) fn has_holders(database: &Path) -> bool {
+    lock_files(&folder_of(database)).is_ok_and(|mut files| files.any(|file| is_locked(&file)))
+}
+
+fn folder_of(database: &Path) -> PathBuf {
+    let mut folder = database.as_os_str().to_owned();
+    folder.push("-holders");
+    folder.into()
+}
+
+fn lock_files(folder: &Path) -> io::Result<impl Iterator<Item = PathBuf> + use<>> {
+    let files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
+    Ok(files.filter(|file| file.extension().is_some_and(|extension| extension == "lock")))
 }
 
 fn lock_file(folder: &Path, holder: &str) -> PathBuf {

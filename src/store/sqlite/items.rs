@@ -8,6 +8,7 @@ use super::queries::{microseconds, time};
 use super::worker::Durability;
 use super::{Fault, Sqlite};
 use crate::StoreError;
+use crate::memory::stored_terms;
 use crate::store::{Item, ItemStore, Vector};
 use crate::util::digest;
 
@@ -52,7 +53,8 @@ impl ItemStore for Sqlite {
         terms: Vec<String>,
         vector: Option<Vector>,
     ) -> Result<(), StoreError> {
-        let (namespace, value, terms) = (namespace.to_owned(), item.value.to_string(), terms.join(" "));
+        let namespace = namespace.to_owned();
+        let value = item.value.to_string();
         let (space, vector) = vector.map(|vector| (vector.space.clone(), bytes(&vector))).unzip();
         let put = move |db: &Connection| {
             remove(db, &namespace, &item.key)?;
@@ -64,11 +66,9 @@ impl ItemStore for Sqlite {
                 vector,
                 value
             ])?;
-            db.prepare_cached("INSERT INTO item_terms (rowid, namespace, terms) VALUES (?, ?, ?)")?
-                .execute(params![id, as_term(&namespace), terms])?;
-            Ok(())
+            Ok(index(db, id, &namespace, &terms)?)
         };
-        self.0.writer.run(Durability::Synced, put).await
+        self.0.writer.delete(Durability::Synced, put).await
     }
 
     async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
@@ -90,7 +90,7 @@ impl ItemStore for Sqlite {
 
     async fn remove(&self, namespace: &str, key: &str) -> Result<bool, StoreError> {
         let (namespace, key) = (namespace.to_owned(), key.to_owned());
-        self.0.writer.run(Durability::Synced, move |db| remove(db, &namespace, &key)).await
+        self.0.writer.delete(Durability::Synced, move |db| remove(db, &namespace, &key)).await
     }
 
     async fn matching(&self, namespace: &str, terms: Vec<String>, limit: usize) -> Result<Vec<Item>, StoreError> {
@@ -147,6 +147,23 @@ impl ItemStore for Sqlite {
         };
         self.0.writer.run(Durability::Unsynced, set).await
     }
+}
+
+fn index(db: &Connection, id: i64, namespace: &str, terms: &[String]) -> rusqlite::Result<()> {
+    let mut insert = db.prepare_cached("INSERT INTO item_terms (rowid, namespace, terms) VALUES (?, ?, ?)")?;
+    insert.execute(params![id, as_term(namespace), terms.join(" ")])?;
+    Ok(())
+}
+
+/// Fills an empty index with the terms of every item.
+pub(super) fn index_all(db: &Connection) -> rusqlite::Result<()> {
+    let mut select = db.prepare("SELECT id, namespace, key, value FROM items")?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let terms = stored_terms(row.get_ref(2)?.as_str()?, row.get_ref(3)?.as_bytes()?);
+        index(db, row.get(0)?, row.get_ref(1)?.as_str()?, &terms)?;
+    }
+    Ok(())
 }
 
 fn remove(db: &Connection, namespace: &str, key: &str) -> Result<bool, Fault> {

@@ -1,9 +1,11 @@
 //! The durable store for one machine.
 
+mod checkpoint;
 #[cfg(feature = "postgres")]
 pub(super) mod dump;
 mod holder;
 mod items;
+mod permissions;
 mod queries;
 mod schema;
 mod worker;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use checkpoint::Checkpoints;
 use holder::Holder;
 use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
@@ -27,14 +30,19 @@ const SPARE_EPOCHS: u64 = 1 << 16;
 ///
 /// Commits survive a power loss, and those that arrive together share one sync. Several processes may use the same
 /// file, and one at a time may run a given thread.
+///
+/// Only its owner can read the file, and what is deleted is overwritten within seconds. Dropping the last clone blocks
+/// until all data is in the main file and the connections are closed.
 #[derive(Clone)]
 pub struct Sqlite(Arc<Shared>);
 
+/// The fields are dropped in this order: the writer makes its last checkpoint when no reader is left, and the
+/// registration outlasts every connection.
 struct Shared {
-    writer: Worker,
     reader: Worker,
     /// Reads long-term memory, so that a long search holds up no run.
     searcher: Worker,
+    writer: Worker,
     holder: Arc<Holder>,
     path: PathBuf,
     _registration: Registration,
@@ -62,25 +70,24 @@ impl Sqlite {
     fn open_blocking(path: &Path, busy_timeout: Duration) -> Result<Self, Box<dyn std::error::Error>> {
         // Made absolute so that SQLite reads no name as a URI or as `:memory:`.
         let path = std::path::absolute(path)?;
-        if let Some(folder) = path.parent() {
-            std::fs::create_dir_all(folder)?;
-        }
+        permissions::create_missing(&path)?;
+        // Every spelling of the path must lead to the same lock files.
+        let path = path.canonicalize()?;
+        let registration = Registration::new(path.clone());
         let writer = schema::open(&path, busy_timeout)?;
         let reader = schema::connect(&path, busy_timeout)?;
         let searcher = schema::connect(&path, busy_timeout)?;
         items::load_vector_functions(&searcher)?;
-        // Every spelling of the path must lead to the same lock files.
-        let path = path.canonicalize()?;
-        let holder = Arc::new(Holder::register(&path)?);
-        let (writer, reader) = (Worker::spawn("writer", writer)?, Worker::spawn("reader", reader)?);
-        let searcher = Worker::spawn("searcher", searcher)?;
+        // A process that died may have left deleted rows in the log.
+        let mut checkpoints = Checkpoints::default();
+        checkpoints.note_deletion();
         Ok(Self(Arc::new(Shared {
-            writer,
-            reader,
-            searcher,
-            holder,
-            _registration: Registration::new(path.clone()),
+            holder: Arc::new(Holder::register(&path)?),
+            reader: Worker::spawn("reader", reader, Checkpoints::default())?,
+            searcher: Worker::spawn("searcher", searcher, Checkpoints::default())?,
+            writer: Worker::spawn("writer", writer, checkpoints)?,
             path,
+            _registration: registration,
         })))
     }
 }
@@ -123,7 +130,7 @@ impl Store for Sqlite {
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
         self.0.holder.forget(epoch);
         let thread = thread.to_owned();
-        self.0.writer.run(Durability::Unhurried, move |db| queries::discard(db, &thread, epoch)).await
+        self.0.writer.delete(Durability::Unhurried, move |db| queries::discard(db, &thread, epoch)).await
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
@@ -160,7 +167,7 @@ impl Store for Sqlite {
 
     async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
         let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
-        self.0.writer.run(Durability::Synced, move |db| queries::delete(db, &thread, unchanged_since, &holder)).await
+        self.0.writer.delete(Durability::Synced, move |db| queries::delete(db, &thread, unchanged_since, &holder)).await
     }
 
     async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
@@ -170,7 +177,11 @@ impl Store for Sqlite {
 
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         let notice = notice.to_owned();
-        self.0.writer.run(Durability::Unsynced, move |db| queries::acknowledge(db, &notice)).await
+        self.0.writer.delete(Durability::Unsynced, move |db| queries::acknowledge(db, &notice)).await
+    }
+
+    async fn flush(&self) -> Result<(), StoreError> {
+        self.0.writer.flush().await
     }
 
     fn items(&self) -> Option<&dyn ItemStore> {

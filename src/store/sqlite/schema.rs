@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+use super::{holder, items, permissions};
+
 /// "grrm", in the file's header.
 const APPLICATION_ID: i32 = 0x6772_726d;
 
@@ -62,7 +64,16 @@ const MIGRATIONS: &[&str] = &[
     CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
 ",
+    "
+    DROP TABLE item_terms;
+    CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
+    INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
+",
 ];
+/// The format that began with today's search terms. Its migration empties the index.
+const TERMS_FORMAT: usize = 3;
+/// The first format whose stores overwrite what they delete.
+const SECURE_DELETE_FORMAT: usize = 3;
 
 pub(super) fn connect(path: &Path, busy_timeout: Duration) -> rusqlite::Result<Connection> {
     let db = Connection::open(path)?;
@@ -78,11 +89,19 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
     if db.is_readonly(rusqlite::MAIN_DB)? {
         return Err(std::io::Error::new(std::io::ErrorKind::PermissionDenied, "it is read-only").into());
     }
+    permissions::restrict(path);
     use_wal(&db, busy_timeout)?;
+    db.pragma_update(None, "secure_delete", true)?;
     // Only macOS reads this. Without it a sync stops at the drive's cache.
     db.pragma_update(None, "fullfsync", true)?;
     if found < MIGRATIONS.len() {
-        migrate(&mut db, MIGRATIONS)?;
+        migrate(&mut db, path, MIGRATIONS)?;
+    }
+    // Rewriting the file drops the pages that older formats freed without overwriting. It needs room for a copy.
+    if (1..SECURE_DELETE_FORMAT).contains(&found)
+        && let Err(error) = db.execute_batch("VACUUM")
+    {
+        tracing::warn!(parent: None, %error, "what was deleted before this upgrade stays in the file; run VACUUM on it");
     }
     Ok(db)
 }
@@ -122,11 +141,19 @@ fn use_wal(db: &Connection, busy_timeout: Duration) -> rusqlite::Result<()> {
     }
 }
 
-fn migrate(db: &mut Connection, migrations: &[&str]) -> Result<(), Box<dyn Error>> {
+fn migrate(db: &mut Connection, path: &Path, migrations: &[&str]) -> Result<(), Box<dyn Error>> {
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Read again under the lock: another process may have been first.
-    for migration in migrations.iter().skip(format(&transaction, migrations)?) {
+    let found = format(&transaction, migrations)?;
+    // Whoever has an older format open is an older release, which would go on to misread the new records.
+    if (1..migrations.len()).contains(&found) && holder::has_holders(path) {
+        return Err("it needs an upgrade, and an older version of greenroom has it open; stop that first".into());
+    }
+    for migration in &migrations[found..] {
         transaction.execute_batch(migration)?;
+    }
+    if found < TERMS_FORMAT {
+        items::index_all(&transaction)?;
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
@@ -139,15 +166,17 @@ mod tests {
 
     #[test]
     fn a_migration_keeps_the_data_and_a_failed_one_changes_nothing() {
-        let mut db = Connection::open_in_memory().unwrap();
-        migrate(&mut db, MIGRATIONS).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        let mut db = Connection::open(&path).unwrap();
+        migrate(&mut db, &path, MIGRATIONS).unwrap();
         db.execute("INSERT INTO threads (id, epoch) VALUES ('t', 1)", []).unwrap();
         let next = "ALTER TABLE threads ADD COLUMN note TEXT DEFAULT 'new'";
 
-        assert!(migrate(&mut db, &[MIGRATIONS, &[next, "nonsense"]].concat()).is_err());
+        assert!(migrate(&mut db, &path, &[MIGRATIONS, &[next, "nonsense"]].concat()).is_err());
         assert_eq!(format(&db, MIGRATIONS).unwrap(), MIGRATIONS.len());
 
-        migrate(&mut db, &[MIGRATIONS, &[next]].concat()).unwrap();
+        migrate(&mut db, &path, &[MIGRATIONS, &[next]].concat()).unwrap();
         let row = db.query_row("SELECT id || note FROM threads", [], |row| row.get::<_, String>(0));
         assert_eq!(row.unwrap(), "tnew");
         assert!(format(&db, MIGRATIONS).unwrap_err().to_string().contains("upgrade greenroom"));

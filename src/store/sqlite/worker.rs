@@ -1,11 +1,13 @@
 //! A connection on a thread of its own, which commits the writes that arrive together in one transaction.
 
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use super::checkpoint::Checkpoints;
 use super::{Fault, store_error};
 use crate::StoreError;
 
@@ -24,13 +26,27 @@ pub(super) enum Durability {
 }
 
 /// Its queue is as long as the work that the runtime admitted, since every caller waits for its answer.
-pub(super) struct Worker(mpsc::Sender<Box<dyn Job>>);
+pub(super) struct Worker {
+    messages: mpsc::Sender<Message>,
+    thread: Option<JoinHandle<()>>,
+}
+
+enum Message {
+    Query(Box<dyn Job>),
+    /// A query whose old rows are to leave the files.
+    Deletion(Box<dyn Job>),
+    Flush(Reply<()>),
+    Close,
+}
+
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
 impl Worker {
-    pub(super) fn spawn(name: &str, db: Connection) -> std::io::Result<Self> {
-        let (sender, jobs) = mpsc::channel();
-        std::thread::Builder::new().name(format!("greenroom-{name}")).spawn(move || serve(&db, &jobs))?;
-        Ok(Self(sender))
+    pub(super) fn spawn(name: &str, db: Connection, checkpoints: Checkpoints) -> std::io::Result<Self> {
+        let (messages, receiver) = mpsc::channel();
+        let thread = std::thread::Builder::new().name(format!("greenroom-{name}"));
+        let thread = thread.spawn(move || serve(&db, &receiver, checkpoints))?;
+        Ok(Self { messages, thread: Some(thread) })
     }
 
     pub(super) async fn run<T: Send + 'static>(
@@ -38,9 +54,36 @@ impl Worker {
         durability: Durability,
         query: impl FnMut(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.ask(|reply| Message::Query(Box::new(Query { durability, query, result: None, reply }))).await
+    }
+
+    /// Like [`run`](Self::run), and schedules the checkpoint that takes what `query` deleted out of the files.
+    pub(super) async fn delete<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        query: impl FnMut(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.ask(|reply| Message::Deletion(Box::new(Query { durability, query, result: None, reply }))).await
+    }
+
+    pub(super) async fn flush(&self) -> Result<(), StoreError> {
+        self.ask(Message::Flush).await
+    }
+
+    async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        self.0.send(Box::new(Query { durability, query, result: None, reply })).ok();
+        self.messages.send(message(reply)).ok();
         answer.await.unwrap_or_else(|_| Err(StoreError::Failed("its worker thread has stopped".into())))
+    }
+}
+
+/// Waits for the connection to close, since the process may exit next.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.messages.send(Message::Close).ok();
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
     }
 }
 
@@ -55,7 +98,7 @@ struct Query<T, F> {
     durability: Durability,
     query: F,
     result: Option<Result<T, StoreError>>,
-    reply: oneshot::Sender<Result<T, StoreError>>,
+    reply: Reply<T>,
 }
 
 impl<T: Send, F: FnMut(&Connection) -> Result<T, Fault> + Send> Job for Query<T, F> {
@@ -79,24 +122,73 @@ impl<T: Send, F: FnMut(&Connection) -> Result<T, Fault> + Send> Job for Query<T,
     }
 }
 
-fn serve(db: &Connection, jobs: &mpsc::Receiver<Box<dyn Job>>) {
+fn serve(db: &Connection, messages: &mpsc::Receiver<Message>, mut checkpoints: Checkpoints) {
     let mut synchronous = None;
-    while let Ok(first) = jobs.recv() {
-        let others = if first.durability() == Durability::ReadOnly { 0 } else { MAX_GROUP };
-        let company =
-            (first.durability() == Durability::Unhurried).then(|| jobs.recv_timeout(UNHURRIED).ok()).flatten();
-        let mut group: Vec<_> = std::iter::once(first).chain(company).chain(jobs.try_iter().take(others)).collect();
-        let committed = commit(db, &mut group, &mut synchronous);
-        // One job's fault is not its neighbours', so each gets a transaction of its own.
-        let retry_alone = group.len() > 1 && matches!(committed, Err(StoreError::Failed(_) | StoreError::Damaged(_)));
-        for mut job in group {
-            let committed = if retry_alone {
-                commit(db, std::slice::from_mut(&mut job), &mut synchronous)
-            } else {
-                committed.clone()
-            };
-            job.answer(committed);
+    let mut is_open = true;
+    while is_open {
+        let mut group = Vec::new();
+        let mut flushes = Vec::new();
+        for message in receive(messages, checkpoints.due()) {
+            match message {
+                Message::Query(job) => group.push(job),
+                Message::Deletion(job) => {
+                    checkpoints.note_deletion();
+                    group.push(job);
+                }
+                Message::Flush(reply) => flushes.push(reply),
+                Message::Close => is_open = false,
+            }
         }
+        if group.iter().any(|job| job.durability() != Durability::ReadOnly) {
+            checkpoints.note_write();
+        }
+        if !group.is_empty() {
+            commit_and_answer(db, group, &mut synchronous);
+        }
+        for reply in flushes {
+            reply.send(checkpoints.flush(db)).ok();
+        }
+        checkpoints.run_if_due(db);
+    }
+    // SQLite makes a checkpoint when a connection closes, but only if no other process has the file open.
+    if let Err(error) = checkpoints.flush(db) {
+        tracing::warn!(parent: None, %error, "the store's latest commits stay in its write-ahead log");
+    }
+}
+
+/// Waits for the messages that are to share a transaction. Gives none if `deadline` comes first.
+fn receive(messages: &mpsc::Receiver<Message>, deadline: Option<Instant>) -> Vec<Message> {
+    let first = match deadline {
+        Some(deadline) => messages.recv_timeout(deadline.saturating_duration_since(Instant::now())),
+        None => messages.recv().map_err(RecvTimeoutError::from),
+    };
+    let first = match first {
+        Ok(first) => first,
+        Err(RecvTimeoutError::Timeout) => return Vec::new(),
+        Err(RecvTimeoutError::Disconnected) => return vec![Message::Close],
+    };
+    let durability = match &first {
+        Message::Query(job) | Message::Deletion(job) => job.durability(),
+        Message::Flush(_) | Message::Close => return vec![first],
+    };
+    let mut received = vec![first];
+    if durability == Durability::Unhurried {
+        received.extend(messages.recv_timeout(UNHURRIED));
+    }
+    if durability != Durability::ReadOnly {
+        received.extend(messages.try_iter().take(MAX_GROUP));
+    }
+    received
+}
+
+fn commit_and_answer(db: &Connection, mut group: Vec<Box<dyn Job>>, synchronous: &mut Option<Durability>) {
+    let committed = commit(db, &mut group, synchronous);
+    // One job's fault is not its neighbours', so each gets a transaction of its own.
+    let retry_alone = group.len() > 1 && matches!(committed, Err(StoreError::Failed(_) | StoreError::Damaged(_)));
+    for mut job in group {
+        let committed =
+            if retry_alone { commit(db, std::slice::from_mut(&mut job), synchronous) } else { committed.clone() };
+        job.answer(committed);
     }
 }
 

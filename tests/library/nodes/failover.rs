@@ -124,6 +124,54 @@ async fn a_short_restart_of_the_database_interrupts_no_tool() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn the_first_node_back_from_a_cut_gives_the_others_a_lease_to_return() {
+    let database = Database::start().await;
+    let gate = Gate::new();
+    let paid = Counter::default();
+    let model = Scripted::new().on("a", calls(&["pay"])).on("a", "ok");
+    let team = || builder(&model, [Agent::new("a").tool(paid.tool_behind("pay", &gate))]);
+    let networks = [database.network().await, database.network().await, database.network().await];
+    let _first = taker(team(), &networks[0].address("lease=5s")).await;
+    let working = taker(team(), &networks[1].address("lease=5s")).await;
+    let _dead = taker(team(), &networks[2].address("lease=5s")).await;
+    let run = working.thread("t").ask("go").stream();
+    gate.reached(1).await;
+    let live =
+        async || database.sql("SELECT count(*) FROM greenroom.nodes WHERE renewed + lease > clock_timestamp()").await;
+    let known = async || database.sql("SELECT string_agg(id::text, ' ' ORDER BY id) FROM greenroom.nodes").await;
+
+    for network in &networks {
+        network.set(Fault::Cut);
+    }
+    until(async || live().await == "0").await;
+    networks[0].set(Fault::None);
+    until(async || live().await == "1").await;
+    assert_eq!(known().await, "1 2 3");
+    networks[1].set(Fault::None);
+    until(async || known().await == "1 2").await;
+    gate.open();
+
+    soon(run).await.unwrap();
+    assert_eq!((paid.count(), last_results(&model, "a")), (1, vec!["pay done".into()]));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_had_to_take_a_new_lease_gives_the_others_a_lease_too() {
+    let database = Database::start().await;
+    let _node = node(builder(&Scripted::new(), [Agent::new("a")]), &database.address("")).await;
+    let replace = "DELETE FROM greenroom.nodes;
+                   INSERT INTO greenroom.nodes (lease, format, renewed) VALUES ('1 h', 2, now() - interval '2 h')";
+
+    database.sql(replace).await;
+
+    let has_renewed = "SELECT heartbeat > returned + interval '0.5 s' FROM greenroom.nodes WHERE id = 3";
+    until(async || database.sql(has_renewed).await == "t").await;
+    assert_eq!(database.sql("SELECT count(*) FROM greenroom.nodes").await, "2");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_drain_hands_each_thread_over_once_its_tools_have_ended() {
     let (database, thinking, paying, paid) = (Database::start().await, Gate::new(), Gate::new(), Counter::default());
     let agent = Agent::new("a").tool(paid.tool_behind("pay", &paying));

@@ -52,7 +52,7 @@ async fn asks_queue_in_order_at_the_holder_and_their_events_reach_the_guest() {
         third.accepted().await.unwrap();
         let refused = guest.thread("t").ask("no").if_busy(IfBusy::Refuse).await;
         assert!(matches!(refused, Err(Error::Busy { .. })) && !is_at_work(guest));
-        assert!(matches!(guest.thread("t").attach("none").await, Err(Error::Input(_))));
+        assert!(matches!(guest.thread("t").attach("none").await, Err(Error::NotFound(_))));
         gate.open();
 
         let heard = soon(events(&mut second)).await;
@@ -63,6 +63,25 @@ async fn asks_queue_in_order_at_the_holder_and_their_events_reach_the_guest() {
         soon(third).await.unwrap();
         assert_eq!(said(&model.requests().pop().unwrap()), ["1", "one", "2", "two", "3"]);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_guest_refuses_another_users_ask_unless_it_shares_the_thread() {
+    let gate = Gate::new();
+    let model = Scripted::new().on("a", behind(&gate, "one")).on("a", "two");
+    let Pair { holder, guest, .. } = &pair(Fault::None, || builder(&model, [Agent::new("a")])).await;
+    let _first = holder.thread("t").ask("1").user("kim").stream();
+    gate.reached(1).await;
+
+    assert!(matches!(soon(guest.thread("t").ask("no").user("lee")).await, Err(Error::Forbidden(_))));
+    let mut shared = guest.thread("t").ask("2").user("lee").share().stream();
+    shared.accepted().await.unwrap();
+    gate.open();
+
+    soon(shared).await.unwrap();
+    assert_eq!(said(&model.requests().pop().unwrap()), ["1", "one", "2"]);
+    assert_eq!(guest.threads().list(&Default::default()).await.unwrap()[0].user.as_deref(), Some("kim"));
 }
 
 #[tokio::test]

@@ -1,13 +1,15 @@
 //! The store itself: its contract, its schema, its connections and its import.
 
 use greenroom::model::Reply;
-use greenroom::store::{Filter, Postgres, Sqlite};
+use greenroom::store::{Filter, Letter, Postgres, Sqlite};
 use greenroom::testing::{Gate, Scripted, check_store};
 use greenroom::{Agent, Attachment, Status, Store, StoreError, Threads, ToolError};
 use serde_json::json;
 
 use super::postgres::{Database, Fault, PASSWORD};
 use super::{node, soon};
+use crate::stores::erasing::check_erasing;
+use crate::stores::upgrades::{OLD_NOTES, find_old_notes};
 use crate::support::*;
 
 async fn refusal(address: &str) -> String {
@@ -51,11 +53,11 @@ async fn nodes_that_start_at_once_migrate_once_and_what_is_not_theirs_is_refused
     let database = Database::start().await;
     let address = database.address("");
     futures::future::try_join_all((0..8).map(|_| Postgres::connect(&address))).await.unwrap();
-    assert_eq!(database.sql("TABLE greenroom.greenroom_format").await, "1");
+    assert_eq!(database.sql("TABLE greenroom.greenroom_format").await, "2");
 
     database.sql("UPDATE greenroom.greenroom_format SET format = 99; CREATE TABLE public.orders ()").await;
 
-    assert_has(refusal(&address).await, "it has format 99, and this version of greenroom knows up to 1; upgrade");
+    assert_has(refusal(&address).await, "it has format 99, and this version of greenroom knows up to 2; upgrade");
     assert_has(refusal(&database.address("schema=public")).await, "holds something else");
 }
 
@@ -194,4 +196,89 @@ async fn an_import_brings_all_of_a_sqlite_store_and_its_work_goes_on() {
     assert_eq!(soon(new.thread("interrupted").attach(&queued)).await.unwrap().text, "ok");
     new.thread("new").ask("hi").await.unwrap();
     assert_eq!(new.thread("new").snapshot().await.unwrap().messages.len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn erasing_a_user_leaves_no_row_of_theirs() {
+    let database = Database::start().await;
+    check_erasing(Postgres::connect(&database.address("")).await.unwrap()).await;
+
+    let dump = database.run("pg_dump", &["--schema", "greenroom", &database.address("")]).await;
+    let hexadecimal = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
+    assert!(dump.contains(&hexadecimal("leeword")));
+    assert!(!dump.contains(&hexadecimal("kimword")));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn every_write_waits_for_the_disk_though_the_database_says_not_to() {
+    let database = Database::start().await;
+    database.sql("ALTER DATABASE postgres SET synchronous_commit = off").await;
+    let store = Postgres::connect(&database.address("")).await.unwrap();
+    // A deferred trigger sees the setting that the commit will use.
+    let record = "CREATE TABLE commits (what text, setting text);
+                  CREATE FUNCTION record() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                      INSERT INTO public.commits VALUES (TG_TABLE_NAME, current_setting('synchronous_commit'));
+                      RETURN NULL;
+                  END $$";
+    database.sql(record).await;
+    for table in ["threads", "entries", "inbox", "notices", "items"] {
+        let watch = format!(
+            "CREATE CONSTRAINT TRIGGER watch AFTER INSERT OR UPDATE OR DELETE ON greenroom.{table}
+             INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION record()"
+        );
+        database.sql(&watch).await;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let sqlite = Sqlite::open(folder.path().join("store.db")).await.unwrap();
+    sqlite.post("imported", Letter::new("letter", Vec::new())).await.unwrap();
+
+    store.import(&sqlite).await.unwrap();
+    check_erasing(store).await;
+
+    assert_eq!(database.sql("SHOW synchronous_commit").await, "off");
+    assert_eq!(database.sql("SELECT setting, count(DISTINCT what) FROM commits GROUP BY setting").await, "on|5");
+}
+
+async fn first_release() -> Database {
+    Database::restored("tests/released/0.1.0/postgres.sql".as_ref()).await
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_upgrade_indexes_old_notes_anew() {
+    let database = first_release().await;
+    let many = "INSERT INTO greenroom.items SELECT 'notes/kim', n::text::bytea, now(), '{', '{}' FROM generate_series(10, 300) n";
+    database.sql(many).await;
+    for (key, (text, terms, _)) in OLD_NOTES.iter().enumerate() {
+        let insert = format!(
+            "INSERT INTO greenroom.items
+             VALUES ('notes/kim', '{key}', now(), '\"{text}\"', string_to_array('{terms}', ' ')::bytea[])"
+        );
+        database.sql(&insert).await;
+    }
+
+    find_old_notes(Postgres::connect(&database.address("")).await.unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_upgrade_waits_for_older_nodes_to_stop_and_then_shuts_them_out() {
+    let database = first_release().await;
+    database.sql("UPDATE greenroom.nodes SET renewed = now() + interval '1 h'").await;
+
+    assert_has(refusal(&database.address("")).await, "nodes of an older version of greenroom are using it");
+    assert_eq!(database.sql("TABLE greenroom.greenroom_format").await, "1");
+
+    database.sql("UPDATE greenroom.nodes SET renewed = now()").await;
+    Postgres::connect(&database.address("")).await.unwrap();
+
+    for (as_before, error) in [
+        ("SELECT greenroom.renew(1)", "the lease has ended"),
+        ("INSERT INTO greenroom.nodes (lease) VALUES ('10 s')", "upgrade_greenroom_on_this_node"),
+    ] {
+        let output = database.command("psql").args(["-Xc", as_before, &database.address("")]).output().await.unwrap();
+        assert_has(String::from_utf8_lossy(&output.stderr), error);
+    }
 }

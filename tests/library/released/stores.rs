@@ -158,10 +158,7 @@ mod on_postgres {
     #[ignore = "needs PostgreSQL"]
     async fn the_store_of_each_release_is_restored_whole_and_goes_on() {
         for release in releases() {
-            let database = Database::start().await;
-            std::fs::copy(release.join("postgres.sql"), database.file("dump")).unwrap();
-            database.sql("CREATE EXTENSION vector").await;
-            database.run("psql", &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump", &database.address("")]).await;
+            let database = Database::restored(&release.join("postgres.sql")).await;
             carry_on(Postgres::connect(&database.address("")).await.unwrap(), &release.join("postgres.json")).await;
         }
     }
