@@ -1,6 +1,6 @@
 //! Each release leaves a store for SQLite and one for PostgreSQL, which every later one must read whole and carry on.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use greenroom::model::Reply;
 use greenroom::policy::{Action, Kind, Pii};
@@ -12,6 +12,7 @@ use greenroom::{
 };
 use serde_json::{Value, json};
 
+use super::lists::releases;
 use crate::support::*;
 
 const ADDRESS: &str = "kim@example.com";
@@ -128,13 +129,6 @@ async fn carry_on(store: impl Store, contents_file: &Path) {
 
     assert_eq!((effects.count(), model.requests_of("quick").len()), (0, 0), "committed work was repeated");
     model.assert_done();
-}
-
-fn releases() -> Vec<PathBuf> {
-    let entries = std::fs::read_dir("tests/released").unwrap().map(|entry| entry.unwrap().path());
-    let releases: Vec<_> = entries.filter(|path| path.is_dir()).collect();
-    assert!(!releases.is_empty());
-    releases
 }
 
 #[tokio::test]
