@@ -90,7 +90,6 @@ impl Plan {
             instructions = paragraphs(&instructions, &demand).into();
         }
         Request {
-            run: Arc::default(),
             agent: self.name().clone(),
             tool_choice: agent.tool_choice.clone(),
             effort: agent.effort,
@@ -100,6 +99,7 @@ impl Plan {
             temperature: agent.temperature,
             max_output_tokens: agent.max_output_tokens,
             output: output.map(|schema| schema.json.clone()),
+            ..Request::default()
         }
     }
 
