@@ -1,11 +1,15 @@
 //! Derives JSON schemas from types, and checks values against them.
 
+mod compiled;
+mod metered;
+mod patterns;
 mod portable;
+mod shape;
 mod strict;
 
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::{PatternOptions, Validator};
+use compiled::Compiled;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
@@ -13,7 +17,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use strict::strict;
 
-use crate::state::check_depth;
 use crate::util::{excerpt, guarded};
 
 /// What a tool or a transfer takes, or what an answer must be. Its clones share the compiled schema.
@@ -21,7 +24,7 @@ use crate::util::{excerpt, guarded};
 #[serde(from = "Value", into = "Value")]
 pub(crate) struct Schema {
     pub(crate) json: Arc<Value>,
-    validator: Arc<OnceLock<Result<Validator, String>>>,
+    validator: Arc<OnceLock<Result<Compiled, String>>>,
     /// A type can refuse what its schema allows.
     parses: fn(&Value) -> Result<(), String>,
 }
@@ -42,15 +45,8 @@ impl Schema {
     }
 
     /// Says what is wrong with the schema itself, if anything.
-    pub(crate) fn validator(&self) -> Result<&Validator, String> {
-        let compile = || {
-            check_depth(&self.json).map_err(|fault| format!("its schema is unusable: {fault}"))?;
-            // Only a pattern that looks around needs the engine that backtracks, and that within a limit.
-            let linear = jsonschema::options().with_pattern_options(PatternOptions::regex()).build(&self.json);
-            let built = linear.or_else(|_| jsonschema::validator_for(&self.json));
-            built.map_err(|error| format!("its schema is invalid: {}", excerpt(&error.to_string(), 300)))
-        };
-        self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)
+    pub(crate) fn validator(&self) -> Result<&Compiled, String> {
+        self.validator.get_or_init(|| Compiled::new(&self.json)).as_ref().map_err(Clone::clone)
     }
 
     /// JSON Schema ignores what it does not know, so a misspelt rule would enforce nothing.
@@ -93,7 +89,7 @@ impl Schema {
     }
 
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
-        self.faults(value, |fault| match fault.instance_path().as_str() {
+        self.validator()?.check(value, |fault| match fault.instance_path().as_str() {
             "" => excerpt(&fault.to_string(), 200),
             path => format!("at {}, {}", excerpt(path, 100), excerpt(&fault.to_string(), 200)),
         })?;
@@ -102,19 +98,11 @@ impl Schema {
 
     /// Like [`check`](Self::check), with an error that quotes nothing of `value`, not even a key.
     pub(crate) fn check_secret(&self, value: &Value) -> Result<(), String> {
-        self.faults(value, |fault| match excerpt(fault.schema_path().as_str(), 200) {
+        self.validator()?.check(value, |fault| match excerpt(fault.schema_path().as_str(), 200) {
             rule if rule.ends_with("/required") => excerpt(&fault.masked().to_string(), 200),
             rule => format!("they break the schema's rule at {rule}"),
         })?;
         guarded(|| (self.parses)(value)).map_err(|_| "a value is not of the form that the tool takes".to_owned())
-    }
-
-    fn faults(&self, value: &Value, word: impl Fn(jsonschema::ValidationError<'_>) -> String) -> Result<(), String> {
-        let validator = self.validator()?;
-        if validator.is_valid(value) {
-            return Ok(());
-        }
-        Err(validator.iter_errors(value).take(5).map(word).collect::<Vec<_>>().join("; "))
     }
 
     /// The JSON in a model's answer, without the code fence or the words that it may have put around it.

@@ -1,26 +1,29 @@
 //! Rewrites a tool's schema into a form that every provider takes: an object with properties, without references, and
 //! without a union at its root. That form may allow more than the original, which is what arguments are checked against.
 
+use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
 /// References can double a schema at each level, so those past this many bytes or levels are left open.
 const MAX_BYTES: usize = 64 << 10;
 const MAX_NESTED_REFERENCES: usize = 8;
+/// So are those below this depth, or the result could be too deep for the stack of the code that walks it.
+const MAX_DEPTH: usize = 32;
 
 pub(super) fn inlined(schema: &Value) -> Value {
-    Inliner { root: schema, open: Vec::new(), bytes: 0 }.schema(schema)
+    Inliner { root: schema, open: Vec::new(), bytes: 0, depth: 0 }.schema(schema)
 }
 
 pub(super) fn parameters(schema: &Value) -> Value {
     let Value::Object(mut root) = inlined(schema) else { return json!({"type": "object", "properties": {}}) };
     let mut properties = Map::new();
-    let mut required = Vec::new();
+    let mut required = IndexSet::new();
     flatten(&mut root, &mut properties, Some(&mut required));
     root.retain(|key, _| !["not", "enum", "const", "if", "then", "else"].contains(&key.as_str()));
     root.insert("type".into(), "object".into());
     root.insert("properties".into(), properties.into());
     if !required.is_empty() {
-        root.insert("required".into(), required.into());
+        root.insert("required".into(), required.into_iter().collect());
     }
     root.into()
 }
@@ -29,7 +32,7 @@ pub(super) fn parameters(schema: &Value) -> Value {
 fn flatten(
     schema: &mut Map<String, Value>,
     properties: &mut Map<String, Value>,
-    mut required: Option<&mut Vec<Value>>,
+    mut required: Option<&mut IndexSet<Value>>,
 ) {
     if let Some(Value::Object(own)) = schema.get_mut("properties").map(Value::take) {
         for (name, property) in own {
@@ -44,8 +47,7 @@ fn flatten(
         }
     }
     if let (Some(required), Some(Value::Array(own))) = (&mut required, schema.get("required")) {
-        let new: Vec<_> = own.iter().filter(|name| !required.contains(name)).cloned().collect();
-        required.extend(new);
+        required.extend(own.iter().cloned());
     }
     for union in ["allOf", "anyOf", "oneOf"] {
         let Some(Value::Array(mut members)) = schema.remove(union) else { continue };
@@ -61,10 +63,19 @@ struct Inliner<'a> {
     open: Vec<&'a str>,
     /// About how long the result is so far.
     bytes: usize,
+    /// How many schemas lie around the one at hand.
+    depth: usize,
 }
 
 impl<'a> Inliner<'a> {
     fn schema(&mut self, schema: &'a Value) -> Value {
+        self.depth += 1;
+        let inlined = self.inline(schema);
+        self.depth -= 1;
+        inlined
+    }
+
+    fn inline(&mut self, schema: &'a Value) -> Value {
         let fields = match schema {
             Value::Object(fields) => fields,
             Value::Array(schemas) => {
@@ -100,7 +111,8 @@ impl<'a> Inliner<'a> {
         let Some(target) = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer)) else {
             return Map::new();
         };
-        if self.open.contains(&reference) || self.open.len() >= MAX_NESTED_REFERENCES || self.bytes > MAX_BYTES {
+        let is_full = self.open.len() >= MAX_NESTED_REFERENCES || self.depth > MAX_DEPTH || self.bytes > MAX_BYTES;
+        if is_full || self.open.contains(&reference) {
             let kind = target.get("type").filter(|kind| kind.as_str().is_some_and(|name| name.len() < 10));
             return kind.map(|kind| ("type".to_owned(), kind.clone())).into_iter().collect();
         }
@@ -132,6 +144,15 @@ mod tests {
         let below = json!({"$ref": {"type": "string"}, "next": {"type": "object"}});
         let head = json!({"type": "object", "title": "H", "properties": below});
         assert_eq!(parameters(&schema), json!({"type": "object", "properties": {"head": head}}));
+    }
+
+    #[test]
+    fn references_between_deep_definitions_stay_shallow() {
+        let deep =
+            |n: usize| (0..60).fold(json!({"$ref": format!("#/$defs/{}", n + 1)}), |inner, _| json!({"items": inner}));
+        let definitions: Map<_, _> = (0..9).map(|n| (n.to_string(), deep(n))).collect();
+        let inlined = inlined(&json!({"$ref": "#/$defs/0", "$defs": definitions}));
+        assert_eq!(inlined.to_string().matches("items").count(), 60);
     }
 
     #[test]

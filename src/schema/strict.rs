@@ -2,6 +2,8 @@
 //!
 //! Every object is closed and needs all its fields. Bounds and patterns are left to the check that follows.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 /// `None` if some valid answers could not be written in that form, as those of a map or a recursive type.
@@ -28,10 +30,11 @@ fn rewrite(schema: &Value) -> Option<Value> {
     } else if is("object") {
         let properties = schema["properties"].as_object().filter(|properties| !properties.is_empty())?;
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
-        required.iter().try_for_each(|name| properties.get(name.as_str()?).map(drop))?;
+        let required: HashSet<&str> = required.iter().map(Value::as_str).collect::<Option<_>>()?;
+        required.iter().all(|name| properties.contains_key(*name)).then_some(())?;
         // A model would have to make up a value for a field that it may leave out.
         let is_nullable = |field: &Value| field.get("anyOf").unwrap_or(&field["type"]).to_string().contains("\"null\"");
-        properties.iter().all(|(name, field)| required.contains(&json!(name)) || is_nullable(field)).then_some(())?;
+        properties.iter().all(|(name, field)| required.contains(name.as_str()) || is_nullable(field)).then_some(())?;
         let rewritten = properties.iter().map(|(name, property)| Some((name.clone(), rewrite(property)?)));
         strict.insert("properties".into(), rewritten.collect::<Option<Map<_, _>>>()?.into());
         strict.insert("required".into(), properties.keys().cloned().collect());

@@ -1,3 +1,5 @@
+mod costly_schemas;
+
 use greenroom::store::Memory;
 use greenroom::testing::Scripted;
 use greenroom::{Agent, Error, Flow, Limits};

@@ -1,0 +1,64 @@
+//! A schema that is ready to check values, in bounded time and memory.
+
+use jsonschema::{ValidationError, Validator};
+use serde_json::Value;
+
+use super::metered::{Budget, Metered, OverBudget, weight};
+use super::patterns::Patterns;
+use super::shape::Shape;
+use crate::util::excerpt;
+
+/// What any check may take.
+const BASE_STEPS: usize = 2_000_000;
+/// How often a check may read the whole value, on top of that.
+const READINGS: usize = 32;
+/// The validator recurses for each rule inside a rule and each level of the value. This many fit a thread's stack.
+const MAX_RECURSION: usize = 512;
+const MAX_FAULTS: usize = 5;
+
+pub(crate) struct Compiled {
+    validator: Validator<Metered>,
+    budget: Budget,
+}
+
+impl Compiled {
+    pub(super) fn new(schema: &Value) -> Result<Self, String> {
+        let unusable = |fault: String| format!("its schema is unusable: {}", excerpt(&fault, 300));
+        let shape = Shape::of(schema).map_err(unusable)?;
+        let patterns = Patterns::of(&shape.patterns).map_err(unusable)?;
+
+        // A host's features could otherwise let a reference read a file or a URL.
+        let options = || jsonschema::options_for::<Metered>().offline();
+        // Only a pattern that looks around needs the engine that backtracks.
+        let linear = options().with_pattern_options(patterns.linear()).build(schema);
+        let built = linear.or_else(|_| options().with_pattern_options(patterns.backtracking()).build(schema));
+        let validator =
+            built.map_err(|error| format!("its schema is invalid: {}", excerpt(&error.to_string(), 300)))?;
+
+        let budget = Budget {
+            steps: BASE_STEPS,
+            per_part: 1 + shape.rules / 64,
+            // An error may hold a copy of a part of the schema, such as an `enum`.
+            per_error: 200 + shape.bytes / 4,
+            pattern_width: patterns.width,
+            depth: MAX_RECURSION / shape.chain,
+        };
+        Ok(Self { validator, budget })
+    }
+
+    /// Says what is wrong with `value`, with each fault as `word` puts it.
+    pub(super) fn check(&self, value: &Value, word: impl Fn(ValidationError<'_>) -> String) -> Result<(), String> {
+        let budget = Budget { steps: self.budget.steps + READINGS * weight(value), ..self.budget };
+        // This pass keeps no errors, so they cost it no memory.
+        match (Budget { per_error: 1, ..budget }).run(value, |value| self.validator.is_valid(value)) {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(OverBudget) => return Err("it is too large or too deeply nested to check against the schema".into()),
+        }
+        // The validator builds every error before it gives the first, so one may be affordable where all are not.
+        let faults = budget
+            .run(value, |value| self.validator.iter_errors(value).take(MAX_FAULTS).map(&word).collect::<Vec<_>>())
+            .or_else(|_| budget.run(value, |value| Vec::from_iter(self.validator.validate(value).err().map(&word))));
+        Err(faults.map_or_else(|_| "it does not match the schema".into(), |faults| faults.join("; ")))
+    }
+}
