@@ -2,18 +2,20 @@
 //! a person approves each refund, and every request is a trace.
 //!
 //! ```sh
+//! export GREENROOM_TOKEN=$(openssl rand -hex 32)
 //! cargo run --release --features local,otel,server --example service
-//! curl -N localhost:7070/v1/threads/t/runs -H 'accept: text/event-stream' --json '{"prompt": "Refund order 7."}'
+//! curl -N localhost:7070/v1/threads/t/runs -H "authorization: Bearer $GREENROOM_TOKEN" \
+//!     -H 'accept: text/event-stream' --json '{"prompt": "Refund order 7."}'
 //! ```
 //!
-//! The console at <http://localhost:7070> decides approvals and kills agents.
+//! The console at <http://localhost:7070> takes the same token. It decides approvals and kills agents.
 
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
 use greenroom::ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
-use greenroom::server::Server;
+use greenroom::server::{Listener, Server};
 use greenroom::store::Sqlite;
 use greenroom::telemetry::Otlp;
 use greenroom::{Agent, Context, Runtime, RuntimeBuilder, Tool, ToolError, model};
@@ -36,10 +38,12 @@ pub fn clerk() -> Agent {
 }
 
 /// Keeps a runtime alive, and publishes each one with its routes.
-#[derive(Debug)]
+#[allow(missing_debug_implementations, reason = "it holds the token")]
 pub struct Supervisor<F> {
     /// Makes the same team on the same store each time.
     pub team: F,
+    /// Whoever has it is an operator.
+    pub token: String,
     /// The runtime at work, once there is one.
     pub current: watch::Sender<Option<(Runtime, Router)>>,
 }
@@ -48,7 +52,7 @@ impl<F: Fn() -> RuntimeBuilder> Supervisor<F> {
     async fn start_runtime(&self, myself: ActorRef<()>) -> Result<(), ActorProcessingErr> {
         let runtime = (self.team)().start_linked(myself).await?;
         runtime.resume_interrupted().await?;
-        let routes = Server::new(runtime.clone()).jaeger("http://localhost:16686").router();
+        let routes = Server::new(runtime.clone()).token(&self.token).jaeger("http://localhost:16686").router();
         self.current.send_replace(Some((runtime, routes)));
         Ok(())
     }
@@ -104,16 +108,17 @@ async fn terminated() -> std::io::Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let token = std::env::var("GREENROOM_TOKEN").map_err(|_| "set GREENROOM_TOKEN to a long random secret")?;
+    Server::check_token(&token)?;
     let otlp = Otlp::install("support-desk")?;
     let (model, store) = (model::from_env()?, Sqlite::open(".greenroom/service.db").await?);
     let team = move || Runtime::builder(model.clone()).agent(clerk()).store(store.clone());
     let (publisher, current) = watch::channel(None);
-    let (supervisor, _) = Actor::spawn(None, Supervisor { team, current: publisher }, ()).await?;
+    let (supervisor, _) = Actor::spawn(None, Supervisor { team, token, current: publisher }, ()).await?;
 
-    // With no `token` or `authenticate`, whoever can connect is an operator.
     let listener = tokio::net::TcpListener::bind("127.0.0.1:7070").await?;
     eprintln!("listening on http://{}", listener.local_addr()?);
-    let serving = tokio::spawn(axum::serve(listener, app(current.clone())).into_future());
+    let serving = tokio::spawn(Listener::new(listener).serve(app(current.clone()), std::future::pending()));
 
     terminated().await?;
     let running = current.borrow().clone();

@@ -1,12 +1,14 @@
 //! The commands and their options. The doc comments are the help text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use greenroom::team::Team;
 use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
+use super::serve::ServeOptions;
 use super::store::{DEFAULT_STORE, Place, StoreCommand};
 use super::terminal::notice;
 use super::threads::{StoreArgs, ThreadsCommand};
@@ -27,8 +29,11 @@ pub(super) enum Command {
     Run {
         #[command(flatten)]
         team: TeamArgs,
-        /// The message; read from standard input if absent or `-`
+        /// The message; what is piped in follows it, or stands alone if this is absent or `-`
         prompt: Option<String>,
+        /// Wait for standard input however long it takes to begin [default: 10 seconds, if there is a prompt]
+        #[arg(long)]
+        stdin: bool,
         /// With --thread, makes the command safe to repeat: the same key and user give the first run
         #[arg(long, requires = "thread")]
         key: Option<String>,
@@ -90,17 +95,12 @@ pub(super) enum Command {
     Serve {
         #[command(flatten)]
         team: TeamArgs,
-        /// An IP address and a port; any address but a loopback one needs GREENROOM_TOKEN
-        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070")]
-        listen: std::net::SocketAddr,
-        /// Jaeger's pages, for the console's links [default: port 16686 of the collector]
-        #[arg(long, value_name = "URL")]
-        jaeger: Option<String>,
-        /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start, or on another node
-        #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
-        drain: std::time::Duration,
+        #[command(flatten)]
+        options: ServeOptions,
     },
     /// Offer a team's agents as MCP tools, on standard input and output
+    ///
+    /// `.env` and the default store are those beside the team file.
     Mcp {
         #[command(flatten)]
         team: TeamArgs,
@@ -164,6 +164,12 @@ pub(super) struct Asking {
     /// Who asks; notes are kept under it, and instructions can use it as {{user}}
     #[arg(long, value_name = "ID")]
     pub(super) user: Option<String>,
+    /// Ask on another user's thread, which stays theirs; the model sees their history
+    #[arg(long, requires = "thread")]
+    share: bool,
+    /// Ask on another user's thread, and make it this user's
+    #[arg(long, requires_all = ["thread", "user"], conflicts_with = "share")]
+    reassign: bool,
     /// A value for this run; instructions can use its keys as {{context.KEY}}
     #[arg(long, value_name = "JSON", value_parser = json)]
     context: Option<Value>,
@@ -185,6 +191,28 @@ pub(super) struct Decider {
 }
 
 impl Command {
+    /// The command that this process was given.
+    pub(super) fn read() -> Result<Self, clap::Error> {
+        let matches = Args::command().try_get_matches()?;
+        let mut command = Args::from_arg_matches(&matches)?.command;
+        let default_store = command.folder().join(DEFAULT_STORE);
+        if let Self::Mcp { team, .. } = &mut command
+            && let Some((_, options)) = matches.subcommand()
+            && options.value_source("store") == Some(ValueSource::DefaultValue)
+        {
+            team.store = Place::File(default_store);
+        }
+        Ok(command)
+    }
+
+    /// Where its `.env` and its default store are. An MCP client starts a server in any folder that it likes.
+    pub(super) fn folder(&self) -> &Path {
+        match self {
+            Self::Mcp { team, .. } => team.folder(),
+            _ => Path::new("."),
+        }
+    }
+
     pub(super) fn reads_dotenv(&self) -> bool {
         matches!(
             self,
@@ -203,6 +231,12 @@ impl Command {
     }
 }
 
+impl TeamArgs {
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+}
+
 impl Asking {
     pub(super) fn load(&self, args: &TeamArgs) -> Result<Team, Error> {
         let team = Team::load(&args.path)?;
@@ -213,7 +247,17 @@ impl Asking {
     }
 
     pub(super) fn ask(&self, thread: &Thread, prompt: String) -> Ask {
-        self.user.iter().fold(thread.ask(prompt), Ask::user).context(&self.context)
+        let mut ask = thread.ask(prompt).context(&self.context);
+        if let Some(user) = &self.user {
+            ask = ask.user(user);
+        }
+        if self.share {
+            ask = ask.share();
+        }
+        if self.reassign {
+            ask = ask.reassign();
+        }
+        ask
     }
 }
 

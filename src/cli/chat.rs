@@ -14,18 +14,51 @@ use super::session::Session;
 use super::terminal::{self, note, notice};
 use crate::text;
 
-const HELP: &str = "Ctrl-C cancels a turn. Ctrl-D or /exit ends the chat.";
+const HELP: &str = "Ctrl-C cancels a turn. /clear begins a new thread. Ctrl-D or /exit ends the chat.";
+
+/// What a line asks for.
+enum Line<'a> {
+    Exit,
+    Help,
+    Clear,
+    Cancel,
+    UnknownCommand(&'a str),
+    Text(&'a str),
+}
+
+impl<'a> Line<'a> {
+    fn parse(line: &'a str) -> Self {
+        if line.starts_with("\\/") {
+            return Self::Text(&line[1..]);
+        }
+        let word = line.split_whitespace().next().unwrap_or_default();
+        // Chinese and Japanese keyboards give the wide slash. A second slash makes the word a path or a comment.
+        let Some(name) = word.strip_prefix(['/', '／']).filter(|name| !name.contains('/')) else {
+            return Self::Text(line);
+        };
+        match name.to_lowercase().as_str() {
+            _ if word != line => Self::UnknownCommand(line),
+            "exit" | "quit" => Self::Exit,
+            "help" => Self::Help,
+            "clear" => Self::Clear,
+            "cancel" => Self::Cancel,
+            _ => Self::UnknownCommand(line),
+        }
+    }
+}
 
 /// Ends with the code of its last turn if it was piped in, since nobody saw how that went.
 pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, Failure> {
-    let (mut keyboard, mut exit, mut last_run) = (Keyboard::new()?, Exit::Success, None);
+    let mut keyboard = Keyboard::new()?;
+    let mut exit = Exit::Success;
+    let mut last_run = None;
     let is_typed = keyboard.0.is_some();
     if is_typed {
         note(HELP);
     }
-    // Its runs do not wait for background tasks, so that the talk can go on while they work.
-    let thread = session.runtime.thread(session.thread.id());
     loop {
+        // Its runs do not wait for background tasks, so that the talk can go on while they work.
+        let thread = session.runtime.thread(session.thread.id());
         let approval = thread.approvals().await?.into_iter().next();
         let line = match &approval {
             Some(approval) => {
@@ -42,39 +75,55 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
             None => keyboard.line("> "),
         };
         let Some(line) = session.interrupts.or(line).await? else { break };
-        let run = match (line.as_str(), approval) {
-            ("/exit", _) => break,
-            ("/help", _) => Err(HELP.to_owned()),
-            (CANCEL, Some(_)) => Err(thread.cancel().await.map(|()| "cancelled".to_owned())?),
-            (CANCEL, None) => continue,
-            (_, Some(approval)) => {
-                decide(&thread, &approval, &line).map(|decision| asking.user.iter().fold(decision, Decide::by).stream())
+        let run = match (Line::parse(&line), approval) {
+            (Line::Exit, _) => break,
+            (Line::Help, _) => Err(HELP.to_owned()),
+            (Line::Clear, _) => {
+                leave_thread(&mut session, last_run.take()).await?;
+                session.thread = session.runtime.new_thread().until_idle();
+                note(&format!("thread: {}", session.thread.id()));
+                continue;
             }
-            (_, None) => Ok(asking.ask(&thread, line).stream()),
+            (Line::Cancel, Some(_)) => Err(thread.cancel().await.map(|()| "cancelled".to_owned())?),
+            (Line::Cancel, None) => continue,
+            (Line::UnknownCommand(line), _) => Err(format!(
+                "Not sent: `{}` is none of /clear, /cancel, /help and /exit. To send it, begin with \\/.",
+                terminal::brief(line, 40)
+            )),
+            (Line::Text(text), Some(approval)) => {
+                decide(&thread, &approval, text).map(|decision| asking.user.iter().fold(decision, Decide::by).stream())
+            }
+            (Line::Text(text), None) => Ok(asking.ask(&thread, text.to_owned()).stream()),
         };
         match run {
             Ok(run) => {
                 let outcome = session.watch(run).await?;
-                (exit, last_run) =
-                    (Exit::from(&outcome.status), Some(outcome.run).filter(|run| !run.is_empty()).or(last_run));
+                exit = Exit::from(&outcome.status);
+                last_run = Some(outcome.run).filter(|run| !run.is_empty()).or(last_run);
             }
             Err(remark) => notice(&remark),
         }
     }
-    if let Some(run) = last_run.filter(|_| session.runtime.actors().iter().any(|actor| actor.agent().is_some())) {
-        note("Waiting for the background tasks. After Ctrl-C they can be carried on:");
-        session.suggest("resume", "");
-        let tasks = session.thread.attach(&run);
-        session.interrupts.or(async { Ok(tasks.await.ok()) }).await?;
-    }
-    let approvals = thread.approvals().await?;
-    session.explain(&approvals);
+    let approvals = leave_thread(&mut session, last_run).await?;
     session.close().await?;
     Ok(match approvals.is_empty() {
         true if is_typed => Exit::Success,
         true => exit,
         false => Exit::Waiting,
     })
+}
+
+/// Waits for the thread's background tasks, and then explains and gives the approvals that are left.
+async fn leave_thread(session: &mut Session, last_run: Option<String>) -> Result<Vec<Approval>, Failure> {
+    if let Some(run) = last_run.filter(|_| session.runtime.actors().iter().any(|actor| actor.agent().is_some())) {
+        note("Waiting for the background tasks. After Ctrl-C they can be carried on:");
+        session.suggest("resume", "");
+        let tasks = session.thread.attach(&run);
+        session.interrupts.or(async { Ok(tasks.await.ok()) }).await?;
+    }
+    let approvals = session.thread.approvals().await?;
+    session.explain(&approvals);
+    Ok(approvals)
 }
 
 fn decide(thread: &Thread, Approval { id, .. }: &Approval, line: &str) -> Result<Decide, String> {

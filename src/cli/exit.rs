@@ -21,7 +21,10 @@ impl From<&Status> for Exit {
             Status::Waiting => Self::Waiting,
             Status::Stopped { .. } => Self::Stopped,
             Status::Cancelled => Self::Cancelled,
-            Status::Failed { error: Error::Config(_) | Error::Input(_) } => Self::Usage,
+            Status::Failed {
+                error:
+                    Error::Config(_) | Error::Input(_) | Error::NotFound(_) | Error::Conflict(_) | Error::Forbidden(_),
+            } => Self::Usage,
             _ => Self::Failed,
         }
     }

@@ -1,11 +1,14 @@
 //! A team as an MCP server: one tool for each agent.
 
+use std::time::Duration;
+
 use greenroom::store::Filter;
 use greenroom::team::Team;
 use greenroom::telemetry::continue_trace;
-use greenroom::{Ask, Error, Outcome, Runtime, Status};
+use greenroom::{Agent, Ask, Error, Event, EventKind, Outcome, Run, Runtime, Status, Tool};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams,
+    ProgressNotificationParam, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -15,11 +18,17 @@ use serde_json::{Value, json};
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
+use super::lines;
 use super::session::{self, Interrupts};
+
+/// Clients give up on a call that is silent for a minute, and one step can take longer.
+const HEARTBEAT: Duration = Duration::from_secs(10);
 
 struct Agents {
     runtime: Runtime,
     user: Option<String>,
+    /// The command that lists this store's approvals.
+    approvals_command: String,
     /// Each agent's tool, name and description.
     tools: Vec<(String, String, String)>,
 }
@@ -34,15 +43,15 @@ struct Arguments {
 pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit, Failure> {
     let (team, mut signals) = (Team::load(&args.path)?, Interrupts::listen().and_terminations());
     let runtime = signals.or(session::start(&team, args)).await?;
-    let tool = |(number, (name, description)): (usize, (&str, &str))| {
-        let legal: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(50).collect();
-        (
-            if legal == name { format!("ask_{name}") } else { format!("ask{number}_{legal}") },
-            name.into(),
-            description.into(),
-        )
+    let tool = |(name, description): (&str, &str)| {
+        (Tool::from(Agent::new(name)).name().to_owned(), name.to_owned(), description.to_owned())
     };
-    let agents = Agents { tools: runtime.agents().enumerate().map(tool).collect(), runtime: runtime.clone(), user };
+    let agents = Agents {
+        tools: runtime.agents().map(tool).collect(),
+        runtime: runtime.clone(),
+        user,
+        approvals_command: format!("greenroom approvals{}", args.store.option().unwrap_or_default()),
+    };
     let served = signals.or(async {
         let service = agents.serve(rmcp::transport::stdio()).await.map_err(Failure::failed)?;
         service.waiting().await.map_err(Failure::failed)
@@ -70,10 +79,46 @@ impl Agents {
             tracing::info_span!(parent: None, "tools/call", otel.kind = "server", mcp.method.name = "tools/call");
         json!(context.meta)["traceparent"].as_str().into_iter().for_each(|parent| continue_trace(&span, parent));
         let mut run = span.in_scope(|| self.user.iter().fold(ask, Ask::user).agent(agent).stream());
-        if context.ct.run_until_cancelled(async { while run.next().await.is_some() {} }).await.is_none() {
+        if context.ct.run_until_cancelled(report_progress(&mut run, context)).await.is_none() {
             run.cancel();
         }
         run.await
+    }
+}
+
+/// Follows `run` to its end, and tells a client that asked for progress of each step.
+async fn report_progress(run: &mut Run, context: &RequestContext<RoleServer>) {
+    let token = context.meta.get_progress_token();
+    let mut silence = std::pin::pin!(tokio::time::sleep(HEARTBEAT));
+    for count in 1u32.. {
+        let message = tokio::select! {
+            step = next_step(run) => match step {
+                Some(step) => step,
+                None => return,
+            },
+            () = &mut silence => "still at work".to_owned(),
+        };
+        silence.set(tokio::time::sleep(HEARTBEAT));
+        if let Some(token) = &token {
+            let progress = ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
+            // A client that has gone away ends the whole server.
+            context.peer.notify_progress(progress).await.ok();
+        }
+    }
+}
+
+async fn next_step(run: &mut Run) -> Option<String> {
+    loop {
+        if let Some(step) = describe(&run.next().await?) {
+            return Some(step);
+        }
+    }
+}
+
+fn describe(event: &Event) -> Option<String> {
+    match &event.kind {
+        EventKind::ModelReplied { .. } => Some(format!("{}: replied", event.source.as_ref()?.path.join("/"))),
+        _ => lines::line(event),
     }
 }
 
@@ -111,7 +156,10 @@ impl ServerHandler for Agents {
             }
             // No tool decides, since the caller is a model and not a person.
             Ok(Outcome { status: Status::Waiting, thread, .. }) => (
-                format!("A call waits for a person's approval in thread {thread}; `greenroom approvals` lists it."),
+                format!(
+                    "A call waits for a person's approval in thread {thread}; `{}` lists it.",
+                    self.approvals_command
+                ),
                 false,
             ),
             Ok(_) => ("The run was cancelled.".into(), false),

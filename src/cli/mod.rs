@@ -11,40 +11,43 @@ mod lines;
 mod loading;
 mod logs;
 mod mcp;
+mod open_files;
+mod prompt;
 mod serve;
 mod session;
 mod store;
 mod terminal;
 mod threads;
+mod token;
 mod tree;
 mod watch;
 
-use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
 use args::{Args, Command, Decider};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use exit::{Exit, Failure};
 use greenroom::team::Team;
 use greenroom::{Ask, Attachment, Decide};
+use prompt::Prompt;
 use session::Session;
-use terminal::{answer, note};
-
-use crate::text;
+use terminal::answer;
 
 /// Only keeps an endless pipe from filling the memory. The team's own limit is checked afterwards.
 const MAX_INPUT_BYTES: usize = 256 << 20;
 
 pub(crate) fn main() -> ExitCode {
-    let command = Args::try_parse().unwrap_or_else(|error| without_addresses(error).exit()).command;
+    let command = Command::read().unwrap_or_else(|error| without_addresses(error).exit());
+    open_files::raise_limit();
     // Before there are threads, since it changes the environment.
-    let result = if command.reads_dotenv() { dotenv::load(std::path::Path::new(".")) } else { Ok(()) };
+    let result = if command.reads_dotenv() { dotenv::load(command.folder()) } else { Ok(()) };
     let result = result.and_then(|()| {
         let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
         let result = tokio.block_on(logs::observed(command.reads_dotenv(), execute(command)));
         // Long enough to drop every task, which kills any server that is left. A thread that is blocked on standard
         // input must not keep the process alive.
         tokio.shutdown_timeout(std::time::Duration::from_millis(250));
+        store::close();
         result
     });
     ExitCode::from(result.unwrap_or_else(Failure::report) as u8)
@@ -63,13 +66,18 @@ fn without_addresses(mut error: clap::Error) -> clap::Error {
 
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
-        Command::Run { team, prompt, key, attach, asking } => {
-            let (loaded, prompt) = (asking.load(&team)?, read_prompt(prompt)?);
+        Command::Run { team, prompt, stdin, key, attach, asking } => {
+            let loaded = asking.load(&team)?;
             let attachments = attach.iter().map(Attachment::read).collect::<Result<Vec<_>, _>>()?;
+            let Prompt { text, skipped_input } = Prompt::read(prompt, stdin).await?;
             let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
-            let ask = attachments.into_iter().fold(asking.ask(&session.thread, prompt), Ask::attach);
+            let ask = attachments.into_iter().fold(asking.ask(&session.thread, text), Ask::attach);
             let run = key.into_iter().fold(ask, Ask::key).stream();
-            session.finish(run).await
+            let exit = session.finish(run).await?;
+            if let Some(input) = skipped_input {
+                input.check_still_silent()?;
+            }
+            Ok(exit)
         }
         Command::Chat { team, asking } => {
             chat::chat(Session::open(&asking.load(&team)?, team, asking.thread.as_deref()).await?, &asking).await
@@ -86,7 +94,7 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
         Command::Store { command } => store::store(command).await,
-        Command::Serve { team, listen, jaeger, drain } => serve::serve(&team, listen, jaeger, drain).await,
+        Command::Serve { team, options } => serve::serve(&team, options).await,
         Command::Mcp { team, user } => mcp::serve(&team, user).await,
         Command::Check { team, connect } => check::check(&team, connect).await,
         Command::Graph { team } => answer(Team::load(team)?.mermaid()),
@@ -105,22 +113,4 @@ async fn decide(decider: Decider, decide: impl FnOnce(&greenroom::Thread, &str) 
     // Whoever can open the store can do anything to it, and so counts as an operator.
     let run = decide(&session.thread, &approval).by_operator(user).stream();
     session.finish(run).await
-}
-
-/// Checked here as well as by the runtime, so that no model is fetched for a prompt that will be refused.
-fn read_prompt(given: Option<String>) -> Result<String, Failure> {
-    let prompt = match given.filter(|prompt| prompt != "-") {
-        Some(prompt) => prompt,
-        None => {
-            if stdin().is_terminal() {
-                note("Type the prompt, and end it with Ctrl-D.");
-            }
-            let prompt = text::read(stdin(), MAX_INPUT_BYTES);
-            prompt.map_err(|fault| Failure::usage(format!("cannot read the prompt: {fault}")))?.trim_end().to_owned()
-        }
-    };
-    if prompt.trim().is_empty() {
-        return Err(Failure::usage("the prompt is empty; give one as an argument or on standard input"));
-    }
-    Ok(prompt)
 }

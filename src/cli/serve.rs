@@ -1,50 +1,71 @@
 //! Serves a team over HTTP until it is told to stop.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use greenroom::server::Server;
+use greenroom::server::{Listener, Server};
 use greenroom::team::Team;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
-use super::logs::{collector, variable};
+use super::logs::collector;
+use super::open_files;
 use super::session::{self, Interrupts};
 use super::terminal::{note, notice};
+use super::token::Token;
 
 /// How long clients get to read the last events once the runs have stopped.
 const LAST_READS: Duration = Duration::from_secs(2);
+/// How many clients may wait to be accepted. The system lowers it to its own limit.
+const BACKLOG: u32 = 65_535;
 
-pub(super) async fn serve(
-    args: &TeamArgs,
-    address: SocketAddr,
+#[derive(clap::Args)]
+pub(super) struct ServeOptions {
+    /// An IP address and a port
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070")]
+    listen: SocketAddr,
+    /// Ask for no token, on a loopback address: every user and program on this machine is an operator
+    #[arg(long)]
+    no_token: bool,
+    /// Jaeger's pages, for the console's links [default: port 16686 of the collector]
+    #[arg(long, value_name = "URL")]
     jaeger: Option<String>,
+    /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start, or on another node
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
     drain: Duration,
-) -> Result<Exit, Failure> {
-    let (team, token) = (Team::load(&args.path)?, variable("GREENROOM_TOKEN"));
-    if token.is_none() && !address.ip().is_loopback() {
-        return Err(Failure::usage(format!(
-            "{address} is no loopback address, so set GREENROOM_TOKEN to a long random secret"
-        )));
+}
+
+pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit, Failure> {
+    let ServeOptions { listen, no_token, jaeger, drain } = options;
+    let team = Team::load(&args.path)?;
+    if no_token && !listen.ip().is_loopback() {
+        return Err(Failure::usage(format!("--no-token needs a loopback address, and {listen} is none")));
     }
-    let listener =
-        tokio::net::TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    let (address, listener) =
-        listener.map_err(|error| Failure::failed(format!("cannot listen on {address}: {error}")))?;
+    let token = if no_token { Token::none()? } else { Token::find()? };
+    let unbound = |error| Failure::failed(format!("cannot listen on {listen}: {error}"));
+    let socket = bind(listen).map_err(unbound)?;
+    let address = socket.local_addr().map_err(unbound)?;
     let mut signals = Interrupts::listen().and_terminations();
     let runtime = signals.or(session::start(&team, args)).await?;
     match runtime.resume_interrupted().await?.len() {
         0 => {}
         threads => note(&format!("resuming the interrupted work of {threads} threads")),
     }
-    let server = token.into_iter().fold(Server::new(runtime.clone()), Server::token);
-    let router = jaeger.or_else(collectors_pages).into_iter().fold(server, Server::jaeger).router();
+    let mut server = match &token {
+        Token::Given(token) | Token::Kept(token) => Server::new(runtime.clone()).token(token),
+        Token::None => Server::new(runtime.clone()).no_token(),
+    };
+    if let Some(url) = jaeger.or_else(collectors_pages) {
+        server = server.jaeger(url);
+    }
+    // The other half is for the model calls, stores and tools that the clients wait for.
+    let listener = Listener::new(socket).max_connections(open_files::limit() / 2);
     let closing = CancellationToken::new();
-    let serving = tokio::spawn(
-        axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned()).into_future(),
-    );
+    let serving = tokio::spawn(listener.serve(server.router(), closing.clone().cancelled_owned()));
     notice(&format!("listening on http://{address}"));
+    notice(&token.directions(&format!("http://{}/", reachable(address))));
 
     signals.next().await;
     note(&format!("draining for up to {}", humantime::format_duration(drain)));
@@ -58,6 +79,24 @@ pub(super) async fn serve(
     closing.cancel();
     tokio::time::timeout(LAST_READS, serving).await.ok();
     Ok(Exit::Success)
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // Lets a restart take the port at once. On Windows it would let any program take it.
+    #[cfg(unix)]
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// A browser cannot open the address that stands for all interfaces.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(_) if address.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) if address.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    }
 }
 
 /// Where Jaeger has its pages, if it is the collector.

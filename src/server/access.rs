@@ -1,4 +1,4 @@
-//! Who may reach which thread. A thread is the user's who was last named on it.
+//! Who may reach which thread. A thread belongs to the first user who is named on it, until it is reassigned.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};

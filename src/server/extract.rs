@@ -8,11 +8,15 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
-use super::Server;
 use super::fault::Fault;
+use super::{STALL, Server};
 
-const PATIENCE: Duration = Duration::from_mins(1);
+/// A body that comes more slowly than this, beyond one [`STALL`], only holds its connection.
+const MIN_BYTES_PER_SECOND: usize = 8 << 10;
+/// A parsed value takes up to a hundred times the bytes of its text, so a limit on bytes alone does not bound memory.
+const MAX_VALUES: usize = 100_000;
 
 pub(super) struct Body<T>(pub(super) T);
 pub(super) struct Path<T>(pub(super) T);
@@ -27,35 +31,64 @@ impl<T: DeserializeOwned> FromRequest<Arc<Server>> for Body<T> {
         if !kind.trim_start().to_ascii_lowercase().starts_with("application/json") {
             return Err(Fault::input("the body must be JSON, with the header `Content-Type: application/json`"));
         }
-        let (mut chunks, mut body, limit) = (request.into_body().into_data_stream(), Vec::new(), server.body_bytes);
-        let read = async {
-            // A client that is still sending would see a broken connection in place of the refusal.
-            let mut length = 0usize;
-            while let Some(chunk) = chunks.next().await.filter(|_| length / 4 <= limit) {
-                let chunk = chunk.map_err(|_| Fault::input("the body broke off"))?;
-                length += chunk.len();
-                body.extend(if length <= limit { &chunk[..] } else { &[] });
-            }
-            let too_long = || {
-                Fault::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "input",
-                    format!("the body is longer than the limit of {limit} bytes"),
-                )
-            };
-            if length > limit { Err(too_long()) } else { Ok(()) }
-        };
-        let late = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "input", "the body did not come within a minute");
-        tokio::time::timeout(PATIENCE, read).await.map_err(late)??;
+        let body = read(request.into_body(), server.body_bytes).await?;
         let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
         if !body.trim_ascii_start().starts_with(b"{") {
             return Err(Fault::input("the body must be a JSON object"));
+        }
+        if count_values(body) > MAX_VALUES {
+            return Err(too_large(format!("the body has more than {MAX_VALUES} JSON values")));
         }
         let mut json = serde_json::Deserializer::from_slice(body);
         let wrong = |error: &dyn std::fmt::Display| Fault::input(format!("the body is wrong: {error}"));
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
         json.end().map(|()| Self(value)).map_err(|error| wrong(&error))
     }
+}
+
+async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, Fault> {
+    let started = Instant::now();
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut length = 0;
+    // Reads on past the limit: a client that is still sending would see a broken connection in place of the refusal.
+    while length / 4 <= limit {
+        let earned = Duration::from_secs((length / MIN_BYTES_PER_SECOND) as u64);
+        let deadline = Instant::now().min(started + earned) + STALL;
+        let late = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "input", "the body came too slowly");
+        let Some(chunk) = tokio::time::timeout_at(deadline, chunks.next()).await.map_err(late)? else { break };
+        let chunk = chunk.map_err(|_| Fault::input("the body broke off"))?;
+        length += chunk.len();
+        if length <= limit {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if length > limit {
+        return Err(too_large(format!("the body is longer than the limit of {limit} bytes")));
+    }
+    Ok(bytes)
+}
+
+fn too_large(message: String) -> Fault {
+    Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "input", message)
+}
+
+/// About how many values `json` holds, without building them: each follows a comma or an opening bracket.
+fn count_values(json: &[u8]) -> usize {
+    let mut bytes = json.iter();
+    let mut is_in_string = false;
+    let mut count = 0;
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => {
+                bytes.next();
+            }
+            b',' | b'[' | b'{' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {

@@ -15,6 +15,15 @@ pub(super) struct Fault {
     #[serde(skip)]
     status: StatusCode,
     error: Cause,
+    #[serde(skip)]
+    report: Box<Report>,
+}
+
+/// What lies behind a fault. It travels with the response, for the log, and never reaches the client.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Report {
+    pub(super) text: String,
+    pub(super) error: Option<Error>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -26,7 +35,15 @@ struct Cause {
 
 impl Fault {
     pub(super) fn new(status: StatusCode, kind: &'static str, message: impl ToString) -> Self {
-        Self { status, error: Cause { r#type: kind, message: excerpt(&message.to_string(), 2000) } }
+        let message = excerpt(&message.to_string(), 2000);
+        let report = Box::new(Report { text: message.clone(), error: None });
+        Self { status, error: Cause { r#type: kind, message }, report }
+    }
+
+    /// Gives the log a cause that is not for the client.
+    pub(super) fn logged_as(mut self, cause: impl ToString) -> Self {
+        self.report.text = cause.to_string();
+        self
     }
 
     pub(super) fn input(message: impl ToString) -> Self {
@@ -53,20 +70,27 @@ pub(super) async fn wrong_method() -> Fault {
     Fault::new(StatusCode::METHOD_NOT_ALLOWED, "input", "this route takes another method")
 }
 
+pub(super) async fn unknown_route() -> Fault {
+    Fault::new(StatusCode::NOT_FOUND, "not_found", "there is no such route; /openapi.json lists them")
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::Input(_) => StatusCode::BAD_REQUEST,
-            Error::Busy { .. } | Error::Parked { .. } => StatusCode::CONFLICT,
+            Error::Forbidden(_) => StatusCode::FORBIDDEN,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Busy { .. } | Error::Parked { .. } | Error::Conflict(_) => StatusCode::CONFLICT,
             Error::Overloaded { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Error::ShutDown | Error::Store(StoreError::Unavailable(_) | StoreError::Fenced(_)) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Error::Store(StoreError::Damaged(_)) => StatusCode::INTERNAL_SERVER_ERROR,
+            Error::ShutDown | Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
             Error::Model(error) if error.kind() == ModelErrorKind::ContextOverflow => StatusCode::BAD_REQUEST,
             Error::Model(_) => StatusCode::BAD_GATEWAY,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, error.code(), error)
+        let mut fault = Self::new(status, error.code(), &error);
+        fault.report.error = Some(error);
+        fault
     }
 }
 
@@ -81,6 +105,7 @@ impl IntoResponse for Fault {
         };
         let mut response = (self.status, Json(&self)).into_response();
         response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.extensions_mut().insert(*self.report);
         response
     }
 }

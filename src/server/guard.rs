@@ -1,19 +1,26 @@
 //! What every request passes before its route: where it comes from, who sends it, and its span.
 
-use axum::extract::{MatchedPath, Request, State};
+use std::net::SocketAddr;
+
+use axum::extract::{ConnectInfo, MatchedPath, Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tracing::{Instrument, Span};
 
 use super::fault::Fault;
-use super::{App, Caller, Server};
+use super::{Admission, App, Caller, Server};
 use crate::telemetry::{link, spans};
+
+/// The headers by which proxies mark a request.
+const FORWARDING: [&str; 6] =
+    ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
 
 pub(super) async fn guard(State(server): App, route: MatchedPath, mut request: Request, next: Next) -> Response {
     let host = header(request.headers(), "host").or(request.uri().authority().map(|authority| authority.as_str()));
     let host = host.unwrap_or_default().to_owned();
-    let caller = match server.admit(request.headers(), &host).await {
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0);
+    let caller = match server.admit(request.headers(), &host, peer).await {
         Ok(caller) => caller,
         Err(fault) => return fault.into_response(),
     };
@@ -30,7 +37,7 @@ pub(super) async fn guard(State(server): App, route: MatchedPath, mut request: R
 }
 
 impl Server {
-    async fn admit(&self, headers: &HeaderMap, host: &str) -> Result<Caller, Fault> {
+    async fn admit(&self, headers: &HeaderMap, host: &str, peer: Option<SocketAddr>) -> Result<Caller, Fault> {
         // A browser's own word counts first, since a proxy may have changed the host.
         let is_foreign = match (header(headers, "sec-fetch-site"), header(headers, "origin")) {
             (Some(site), _) => site != "same-origin" && site != "none",
@@ -41,19 +48,25 @@ impl Server {
         if is_foreign {
             return Err(Fault::forbidden("a page of another origin may not use this server"));
         }
-        match &self.authenticator {
-            Some(authenticate) => {
-                let unknown =
-                    || Fault::new(StatusCode::UNAUTHORIZED, "unauthorized", "the credentials are missing or wrong");
-                authenticate(headers.clone()).await.ok_or_else(unknown)
+        let unauthorized = |message: &str| Fault::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
+        match &self.admission {
+            Admission::Closed(reason) => Err(unauthorized(&format!("this server lets nobody in: {reason}"))),
+            Admission::Authenticated(authenticate) => {
+                authenticate(headers.clone()).await.ok_or_else(|| unauthorized("the credentials are missing or wrong"))
             }
-            // Any site can give its own name a loopback address, and would then be of the same origin.
-            None if !is_loopback(host) => {
-                Err(Fault::forbidden("without a token, this server answers only as localhost"))
+            Admission::Local if is_local(headers, host, peer) => Ok(Caller::operator("operator")),
+            Admission::Local => {
+                Err(Fault::forbidden("without a token, this server answers only as localhost, and through no proxy"))
             }
-            None => Ok(Caller::operator("operator")),
         }
     }
+}
+
+/// The host's name counts too, since any site can give its own name a loopback address.
+fn is_local(headers: &HeaderMap, host: &str, peer: Option<SocketAddr>) -> bool {
+    is_loopback(host)
+        && peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback())
+        && !FORWARDING.iter().any(|name| headers.contains_key(*name))
 }
 
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

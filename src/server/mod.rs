@@ -14,13 +14,17 @@ mod console;
 mod extract;
 mod fault;
 mod guard;
+mod listener;
 mod openai;
+mod probes;
+mod responses;
 mod runs;
 mod tapes;
 mod threads;
 mod tree;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use access::Caller;
 use access::Claims;
@@ -28,25 +32,42 @@ use axum::Router;
 use axum::http::HeaderMap;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+pub use listener::Listener;
+use probes::StoreHealth;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tapes::Tapes;
 
-use crate::Runtime;
+use crate::{Error, Runtime};
+
+/// How long a client may keep the server waiting for the next part of a request, or for room to respond.
+const STALL: Duration = Duration::from_secs(20);
+const MIN_TOKEN_LENGTH: usize = 16;
+/// Proxies refuse much longer headers.
+const MAX_TOKEN_LENGTH: usize = 4096;
 
 type Authenticator = Box<dyn Fn(HeaderMap) -> BoxFuture<'static, Option<Caller>> + Send + Sync>;
 
-/// The routes for one runtime. Without a [token](Self::token) or [authentication](Self::authenticate) they answer only
-/// requests that are addressed to `localhost` or a loopback address, and take each for an operator's. That keeps web pages
-/// out, but no program that can connect, so serve such routes on a loopback address alone.
+/// Who is let in.
+enum Admission {
+    /// Nobody, for this reason.
+    Closed(String),
+    Authenticated(Authenticator),
+    /// Whoever is on this machine.
+    Local,
+}
+
+/// The routes for one runtime. They let nobody in until they are given a [token](Self::token) or
+/// [authentication](Self::authenticate), or are told to need [none](Self::no_token).
 #[must_use = "a server does nothing until its router is served"]
 pub struct Server {
     runtime: Runtime,
-    authenticator: Option<Authenticator>,
+    admission: Admission,
     jaeger: Option<String>,
     body_bytes: usize,
     claims: Claims,
     tapes: Tapes,
+    health: Arc<StoreHealth>,
 }
 
 type App = axum::extract::State<Arc<Server>>;
@@ -54,18 +75,37 @@ type App = axum::extract::State<Arc<Server>>;
 impl Server {
     /// A server for `runtime`.
     pub fn new(runtime: Runtime) -> Self {
+        let health = Arc::new(StoreHealth::default());
         Self {
-            runtime,
-            authenticator: None,
+            admission: Admission::Closed("it needs one of `token`, `authenticate` and `no_token`".into()),
             jaeger: None,
             body_bytes: 8 << 20,
             claims: Claims::default(),
-            tapes: Tapes::default(),
+            tapes: Tapes::new(runtime.threads(), health.clone()),
+            health,
+            runtime,
         }
     }
 
-    /// Lets in whoever has this bearer token, as an operator. A blank one lets nobody in.
+    /// Fails unless `token` is fit to be a [token](Self::token): 16 to 4,096 printable ASCII characters.
+    pub fn check_token(token: &str) -> Result<(), Error> {
+        let token = token.trim();
+        let fault = if !token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+            "has a character that is not printable ASCII, so no client could send it".to_owned()
+        } else if !(MIN_TOKEN_LENGTH..=MAX_TOKEN_LENGTH).contains(&token.len()) {
+            format!("must have {MIN_TOKEN_LENGTH} to {MAX_TOKEN_LENGTH} characters")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Config(format!("the token {fault}")))
+    }
+
+    /// Lets in whoever has this bearer token, as an operator. One that fails [`check_token`](Self::check_token) lets
+    /// nobody in.
     pub fn token(self, token: impl AsRef<str>) -> Self {
+        if let Err(error) = Self::check_token(token.as_ref()) {
+            return Self { admission: Admission::Closed(error.to_string()), ..self };
+        }
         let expected = Sha256::digest(token.as_ref().trim());
         self.authenticate(move |headers| {
             let given = headers.get("authorization").and_then(|value| value.to_str().ok()?.trim().split_once(' '));
@@ -82,7 +122,13 @@ impl Server {
     where
         F: Future<Output = Option<Caller>> + Send + 'static,
     {
-        Self { authenticator: Some(Box::new(move |headers| caller(headers).boxed())), ..self }
+        Self { admission: Admission::Authenticated(Box::new(move |headers| caller(headers).boxed())), ..self }
+    }
+
+    /// Takes every user and program on this machine for an operator. Web pages are kept out, and so are requests that a
+    /// proxy marks as forwarded. Serve such routes on a loopback address alone.
+    pub fn no_token(self) -> Self {
+        Self { admission: Admission::Local, ..self }
     }
 
     /// Where Jaeger's pages are, for the console to link each run to its trace.
@@ -97,9 +143,18 @@ impl Server {
 
     /// The routes, to serve or to nest under any path.
     pub fn router(self) -> Router {
+        if let Admission::Closed(reason) = &self.admission {
+            tracing::error!(parent: None, reason, "the server lets nobody in");
+        }
         let server = Arc::new(self);
-        let guarded = api::routes().route_layer(axum::middleware::from_fn_with_state(server.clone(), guard::guard));
-        guarded.merge(console::routes()).method_not_allowed_fallback(fault::wrong_method).with_state(server)
+        api::routes()
+            .route_layer(axum::middleware::from_fn_with_state(server.clone(), guard::guard))
+            .merge(console::routes())
+            .method_not_allowed_fallback(fault::wrong_method)
+            // Not a fallback, since axum cannot nest one under a path that begins with a parameter.
+            .route("/{*unknown}", axum::routing::any(fault::unknown_route))
+            .layer(axum::middleware::from_fn_with_state(server.clone(), responses::finish))
+            .with_state(server)
     }
 }
 

@@ -209,6 +209,7 @@ impl Chunks {
 
     fn finish(&mut self, outcome: &Outcome) -> Vec<Value> {
         if let Status::Failed { error } = &outcome.status {
+            tracing::warn!(parent: None, thread = outcome.thread, %error, "a run failed");
             return vec![json!(Fault::from(error.clone()))];
         }
         let (words, mut chunks) = (last_words(outcome), Vec::new());

@@ -21,7 +21,7 @@ use super::fault::Fault;
 use super::guard::header;
 use super::tapes::{Entry, Tape, is_cut_off};
 use super::{App, Caller, Server};
-use crate::{Ask, Attachment, Decide, Error, IfBusy, Outcome, Run, Steer};
+use crate::{Attachment, Decide, Error, IfBusy, Outcome, Run};
 
 /// A message to a thread's owner.
 #[derive(Deserialize, JsonSchema)]
@@ -30,6 +30,12 @@ pub(super) struct NewRun {
     prompt: String,
     /// Whom an operator asks for. Default: the thread's user.
     user: Option<String>,
+    /// Lets `user` ask on another user's thread, which stays theirs. Only an operator may set it.
+    #[serde(default)]
+    share: bool,
+    /// Makes another user's thread that of `user`. Only an operator may set it.
+    #[serde(default)]
+    reassign: bool,
     /// The agent that is to own the thread and take the turn.
     agent: Option<String>,
     /// A value for the run's tools and instructions. Only an operator may give one.
@@ -79,20 +85,12 @@ pub(super) struct Patience {
 
 /// Where a run stands.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Standing {
-    thread: String,
-    run: String,
-    #[serde(flatten)]
-    progress: Progress,
-}
-
-#[derive(Serialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
-enum Progress {
+pub(super) enum Standing {
     /// It is at work, or queued.
-    Running,
+    Running { thread: String, run: String },
     /// The server stopped before its end. It goes on at the next start, or on another node.
-    Interrupted,
+    Interrupted { thread: String, run: String },
     #[serde(untagged)]
     Rested(Box<Outcome>),
 }
@@ -116,12 +114,12 @@ impl Form {
             return play(&tape, start, false);
         }
         let outcome = if self.waits { tape.finished().await } else { tape.outcome() };
-        let (status, progress) = match outcome {
-            None => (StatusCode::ACCEPTED, Progress::Running),
-            Some(outcome) if is_cut_off(&outcome) => (StatusCode::ACCEPTED, Progress::Interrupted),
-            Some(outcome) => (StatusCode::OK, Progress::Rested(outcome.into())),
+        let (status, standing) = match outcome {
+            None => (StatusCode::ACCEPTED, Standing::Running { thread, run }),
+            Some(outcome) if is_cut_off(&outcome) => (StatusCode::ACCEPTED, Standing::Interrupted { thread, run }),
+            Some(outcome) => (StatusCode::OK, Standing::Rested(outcome.into())),
         };
-        (status, Json(Standing { thread, run, progress })).into_response()
+        (status, Json(standing)).into_response()
     }
 }
 
@@ -132,7 +130,9 @@ impl Server {
         let server = self.clone();
         let accept = async move {
             let id = run.accepted().await?.to_owned();
-            let (tape, start) = server.tapes.record(run, entry, claim.user.clone(), server.runtime.threads());
+            // A key gives a new thread's run the id that it had in a deleted one.
+            server.tapes.forget_if_deleted(run.thread().id(), &id).await?;
+            let (tape, start) = server.tapes.record(run, entry, claim.user.clone());
             drop(claim);
             Ok((id, tape, start))
         };
@@ -141,6 +141,7 @@ impl Server {
 
     async fn tape(self: &Arc<Self>, caller: &Caller, Place { thread, id }: &Place) -> Result<Tape, Fault> {
         let known = self.find(caller, thread).await?;
+        self.tapes.forget_if_deleted(thread, id).await?;
         let pauses = |tape: Tape| tape.outcome().is_some_and(|outcome| !outcome.approvals.is_empty());
         if self.tapes.get(thread, id).is_some_and(pauses) {
             let pending = if known.is_some() { self.runtime.thread(thread).approvals().await? } else { Vec::new() };
@@ -150,19 +151,15 @@ impl Server {
         if self.runtime.thread(thread).is_clustered() {
             self.tapes.forget_if_failed(thread, id);
         }
-        // A tape can outlast its thread, and the run that a guardrail turns away never had one.
+        // The run that a guardrail turns away may have no thread.
         if let Some(tape) = self.tapes.get(thread, id).filter(|tape| caller.may_reach(tape.user().as_deref())) {
             return Ok(tape);
         }
         let known = known.ok_or_else(|| Fault::missing("thread", thread))?;
         let mut run = self.runtime.thread(thread).attach(id);
-        run.accepted().await.map_err(|error| missing_run(error, id))?;
+        run.accepted().await?;
         Ok(self.take(run, Entry::Resumption, known.into()).await?.1)
     }
-}
-
-fn missing_run(error: Error, id: &str) -> Fault {
-    if matches!(error, Error::Input(_)) { Fault::missing("run", id) } else { error.into() }
 }
 
 pub(super) async fn start(
@@ -171,29 +168,50 @@ pub(super) async fn start(
     Path(Place { thread, .. }): Path<Place>,
     Query(patience): Query<Patience>,
     headers: HeaderMap,
-    Body(NewRun { prompt, user, agent, context, key, if_busy, enqueue, attachments, output }): Body<NewRun>,
+    Body(request): Body<NewRun>,
 ) -> Result<Response, Fault> {
+    let NewRun { prompt, user, share, reassign, agent, context, key, if_busy, enqueue, attachments, output } = request;
     if context.is_some() && !caller.is_operator {
         return Err(Fault::forbidden("only an operator may give a run's context"));
+    }
+    if (share || reassign) && !caller.is_operator {
+        return Err(Fault::forbidden("only an operator may share or reassign a thread"));
+    }
+    if reassign && (share || user.is_none()) {
+        return Err(Fault::input("`reassign` needs a `user`, and excludes `share`"));
     }
     let claim = server.claim(&caller, &thread, user).await?;
     let mut ask =
         server.runtime.thread(&thread).ask(prompt).context(context.unwrap_or(caller.context)).if_busy(if_busy);
-    ask = attachments
-        .iter()
-        .map(|base64| attachment(base64))
-        .try_fold(ask, |ask, file| file.map(|file| ask.attach(file)))?;
-    ask = agent.as_deref().into_iter().fold(claim.user.iter().fold(ask, Ask::user), Ask::agent);
+    for base64 in &attachments {
+        ask = ask.attach(attachment(base64)?);
+    }
+    if let Some(user) = &claim.user {
+        ask = ask.user(user);
+    }
+    if share {
+        ask = ask.share();
+    }
+    if reassign {
+        ask = ask.reassign();
+    }
+    if let Some(agent) = &agent {
+        ask = ask.agent(agent);
+    }
+    if let Some(schema) = output {
+        ask = ask.output_schema(schema);
+    }
     // With a key, the run may have begun long ago.
     let entry = if key.is_some() { Entry::Resumption } else { Entry::Beginning };
-    ask =
-        output.into_iter().fold(key.into_iter().fold(ask, Ask::key), Ask::output_schema).own_only(!caller.is_operator);
+    if let Some(key) = key {
+        ask = ask.key(key);
+    }
     let form = Form::of(&headers, patience);
     if enqueue && (form.streams || form.waits) {
         return Err(Fault::input("an enqueued run is answered for at once; follow it by its id"));
     }
     if enqueue {
-        let standing = Standing { thread, run: ask.enqueue().await?, progress: Progress::Running };
+        let standing = Standing::Running { thread, run: ask.enqueue().await? };
         return Ok((StatusCode::ACCEPTED, Json(standing)).into_response());
     }
     let (run, tape, _) = server.take(ask.stream(), entry, claim).await?;
@@ -227,10 +245,6 @@ pub(super) async fn decide(
 ) -> Result<Response, Fault> {
     let claim = server.reach(&caller, &thread).await?.into();
     let handle = server.runtime.thread(&thread);
-    let approval = handle.approvals().await?.into_iter().find(|approval| approval.id == id);
-    if approval.ok_or_else(|| Fault::missing("pending approval", &id))?.reserved && !caller.is_operator {
-        return Err(Fault::forbidden("only an operator may decide on this call"));
-    }
     let decision = arguments
         .into_iter()
         .fold(if approved { handle.approve(&id) } else { handle.reject(&id, &reason) }, Decide::arguments);
@@ -286,7 +300,7 @@ pub(super) async fn cancel(
     if id.is_empty() {
         server.runtime.thread(&thread).cancel().await?;
     } else {
-        server.runtime.thread(&thread).cancel_run(&id).await.map_err(|error| missing_run(error, &id))?;
+        server.runtime.thread(&thread).cancel_run(&id).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }
@@ -298,6 +312,14 @@ pub(super) async fn steer(
     Body(Steering { message, to }): Body<Steering>,
 ) -> Result<StatusCode, Fault> {
     server.reach(&caller, &thread).await?;
-    to.as_deref().into_iter().fold(server.runtime.thread(&thread).steer(message).user(caller.name), Steer::to).await?;
+    let mut steer = server.runtime.thread(&thread).steer(message).user(caller.name);
+    // Operators steer in their own name, whoever's the thread is.
+    if caller.is_operator {
+        steer = steer.share();
+    }
+    if let Some(invocation) = &to {
+        steer = steer.to(invocation);
+    }
+    steer.await?;
     Ok(StatusCode::NO_CONTENT)
 }

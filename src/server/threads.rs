@@ -11,7 +11,7 @@ use super::fault::Fault;
 use super::{App, Caller};
 use crate::store::{Filter, ThreadInfo, ThreadStatus};
 use crate::util::timestamp;
-use crate::{Approval, Event, Message};
+use crate::{Approval, Error, Event, LiveActor, Message};
 
 const MAX_PAGE: usize = 1000;
 
@@ -127,7 +127,19 @@ pub(super) async fn history(
     Path(Place { thread, id }): Path<Place>,
 ) -> Result<Json<Vec<Message>>, Fault> {
     server.reach(&caller, &thread).await?;
-    Ok(Json(server.runtime.threads().history(&thread, &id).await?))
+    match server.runtime.threads().history(&thread, &id).await {
+        Ok(messages) if !messages.is_empty() => return Ok(Json(messages)),
+        Ok(_) | Err(Error::NotFound(_)) => {}
+        Err(error) => return Err(error.into()),
+    }
+    // A subagent commits nothing before its first reply.
+    let is_meant =
+        |actor: &LiveActor| actor.thread() == thread && actor.source().is_some_and(|source| source.invocation == id);
+    if server.runtime.actors().iter().any(is_meant) {
+        Ok(Json(Vec::new()))
+    } else {
+        Err(Fault::missing("invocation", &id))
+    }
 }
 
 pub(super) async fn approvals(

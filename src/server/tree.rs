@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::extract::{Body, Path, Place};
 use super::fault::Fault;
 use super::{App, Caller};
-use crate::store::Filter;
-use crate::{Activity, Error, LiveActor};
+use crate::{Activity, LiveActor};
 
 /// The team, and what the caller may do.
 #[derive(Serialize, JsonSchema)]
@@ -86,18 +85,4 @@ pub(super) async fn kill(
     } else {
         Ok(StatusCode::NO_CONTENT)
     }
-}
-
-pub(super) async fn health() -> StatusCode {
-    StatusCode::OK
-}
-
-/// It says nothing of why, since anyone may ask.
-pub(super) async fn ready(State(server): App) -> Result<StatusCode, Fault> {
-    let (threads, any) = (server.runtime.threads(), Filter::default().id("ready"));
-    let answers = tokio::time::timeout(std::time::Duration::from_secs(2), threads.list(&any))
-        .await
-        .is_ok_and(|listed| listed.is_ok());
-    let unready = || Fault::new(StatusCode::SERVICE_UNAVAILABLE, Error::ShutDown.code(), "it takes no new runs now");
-    if answers && server.runtime.is_ready() { Ok(StatusCode::OK) } else { Err(unready()) }
 }

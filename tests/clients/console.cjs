@@ -1,10 +1,11 @@
-// Uses the console as a person would, by keyboard. Arguments: its URL and its token.
+// Uses the console as a person would, by keyboard. Argument: the link that `serve` prints.
 
 const assert = require("node:assert/strict");
 const { execSync } = require("node:child_process");
 const { chromium } = require("playwright-core");
 
-const [url, token] = process.argv.slice(2);
+const link = process.argv[2];
+const [url, token] = link.split("#token=");
 const MARKUP = '<img src=x onerror="window.hacked=1"><b>bold</b>';
 
 async function use(page) {
@@ -37,6 +38,18 @@ async function use(page) {
   await page.getByRole("dialog").getByLabel("This server needs its token").fill(token);
   await page.keyboard.press("Enter");
   await sees("#owner", "lead");
+
+  // The link signs in, both when it loads the page and when it is pasted into a console that asks for the token.
+  for (const before of ["about:blank", url]) {
+    await page.evaluate(() => sessionStorage.clear());
+    await page.goto("about:blank");
+    await page.goto(before);
+    if (before === url) await page.getByRole("dialog").waitFor();
+    await page.goto(link);
+    await sees("#owner", "lead");
+    assert(!page.url().includes(token), "the token stays in the address bar");
+  }
+
   await say("Compare error handling in Python, Rust and Go, and publish it.");
   await sees("#tree li", /^pythonanswered/);
   await press("Kill rust");

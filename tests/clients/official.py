@@ -55,7 +55,14 @@ async def use_tools():
             "ask_rust",
             "ask_go",
         ]
-        assert (await session.call_tool("ask_lead", {"question": "Errors?"})).content[0].text == MERGED
+        steps: list[str | None] = []
+
+        async def note(progress: float, total: float | None, message: str | None) -> None:
+            steps.append(message)
+
+        merged = await session.call_tool("ask_lead", {"question": "Errors?"}, progress_callback=note)
+        assert merged.content[0].text == MERGED
+        assert "lead/rust: answered" in steps, steps
         await session.call_tool("ask_go", {"question": "One.", "thread": "t"})
         assert (await session.call_tool("ask_go", {"question": "Two.", "thread": "t"})).content[0].text == "One. Two."
         wrong = await session.call_tool("ask_go", {"prompt": "x"})

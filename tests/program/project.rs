@@ -45,14 +45,22 @@ impl Project {
     }
 
     pub(crate) fn spawn(&self, args: &[&str]) -> Child {
-        let mut command = Command::new(PROGRAM);
-        command.args(args);
-        self.start(command)
+        self.start(program(args))
     }
 
-    pub(crate) fn start(&self, mut command: Command) -> Child {
+    /// Like `spawn`, with a pipe as its standard input.
+    pub(crate) fn spawn_piped(&self, args: &[&str]) -> Child {
+        self.prepare(program(args)).stdin(Stdio::piped()).spawn().unwrap()
+    }
+
+    pub(crate) fn start(&self, command: Command) -> Child {
+        self.prepare(command).spawn().unwrap()
+    }
+
+    fn prepare(&self, mut command: Command) -> Command {
         command.current_dir(&self.folder).env_clear().envs(self.env.clone()).kill_on_drop(true);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
     }
 
     pub(crate) async fn run(&self, args: &[&str]) -> Ran {
@@ -60,10 +68,16 @@ impl Project {
     }
 
     pub(crate) async fn pipe(&self, input: &str, args: &[&str]) -> Ran {
-        let mut child = self.spawn(args);
+        let mut child = self.spawn_piped(args);
         child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
         Ran::of(child).await
     }
+}
+
+fn program(args: &[&str]) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.args(args);
+    command
 }
 
 impl Ran {

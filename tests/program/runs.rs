@@ -1,4 +1,6 @@
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Child;
 
 use crate::project::*;
 use crate::server::{Server, says};
@@ -199,4 +201,97 @@ async fn a_run_with_an_attachment_is_recorded_and_replayed_without_a_key() {
     project.env.clear();
     project.run(&[&run[..], &["--replay", "run.jsonl"]].concat()).await.gave(0, "image_url\n");
     assert_eq!(server.bodies().len(), 1);
+}
+
+#[tokio::test]
+async fn what_is_piped_in_follows_the_prompt() {
+    let server = dutiful_server().await;
+    let project = Project::new(PLAIN, &server.url);
+    let review = ["run", "team.toml", "Review this."];
+
+    project.pipe(" context\n+строка\n", &review).await.gave(0, "Review this.\n\n context\n+строка\n");
+    project.pipe("\n", &review).await.gave(0, "Review this.\n");
+    project.pipe("a\0b", &review).await.gave(2, "").noted("cannot read the prompt");
+}
+
+/// Reads the program's standard error up to a line that has `part`.
+async fn until_noted(child: &mut Child, part: &str) {
+    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    while !lines.next_line().await.unwrap().expect("it ended first").contains(part) {}
+}
+
+#[tokio::test]
+async fn a_pipe_that_is_slow_to_begin_is_waited_for() {
+    let server = dutiful_server().await;
+    let project = Project::new(PLAIN, &server.url);
+    let mut child = project.spawn_piped(&["run", "team.toml", "Review this."]);
+
+    until_noted(&mut child, "Waiting for standard input").await;
+    child.stdin.take().unwrap().write_all(b"diff").await.unwrap();
+
+    Ran::of(child).await.gave(0, "Review this.\n\ndiff\n");
+}
+
+#[tokio::test]
+async fn a_silent_pipe_holds_up_only_a_run_that_insists_on_it_and_late_input_is_no_success() {
+    let gate = greenroom::testing::Gate::new();
+    let held = gate.clone();
+    let server = Server::start(move |body, _| {
+        let gate = held.clone();
+        async move {
+            gate.pass().await;
+            dutiful(&body)
+        }
+    })
+    .await;
+    let project = Project::new(PLAIN, &server.url);
+    let spawn = |flags: &[&str]| {
+        let mut child = project.spawn_piped(&[&["run", "team.toml", "hi", "--store", "memory"], flags].concat());
+        let input = child.stdin.take().unwrap();
+        (child, input)
+    };
+    let (insistent, mut awaited_input) = spawn(&["--stdin"]);
+    let (idle, _open_input) = spawn(&[]);
+    let (overtaken, mut late_input) = spawn(&[]);
+
+    gate.reached(2).await;
+    // More than a pipe holds, so that the program has begun to read it when this returns.
+    late_input.write_all(&vec![b'x'; 2 << 20]).await.unwrap();
+    awaited_input.write_all(b"diff").await.unwrap();
+    drop(awaited_input);
+    gate.open();
+
+    Ran::of(insistent).await.gave(0, "hi\n\ndiff\n");
+    Ran::of(idle).await.gave(0, "hi\n").noted("Going on without standard input");
+    Ran::of(overtaken).await.gave(2, "hi\n").noted("standard input came too late");
+}
+
+#[tokio::test]
+async fn in_a_chat_clear_begins_a_new_thread_and_no_mistyped_command_reaches_the_model() {
+    let server = dutiful_server().await;
+    let project = Project::new(PLAIN, &server.url);
+    let lines = "one\n/claer\n/сдуфк\n/exit now\n／CLEAR\n/etc/hosts?\n/clear\n\\/tmp is full\n";
+
+    let ran = project.pipe(lines, &["chat", "team.toml", "--thread", "t"]).await;
+
+    ran.gave(0, "one\n/etc/hosts?\n/tmp is full\n");
+    assert_eq!(ran.err.matches("Not sent: ").count(), 3, "{}", ran.err);
+    project.run(&["run", "team.toml", "two", "--thread", "t"]).await.gave(0, "one two\n");
+}
+
+#[tokio::test]
+async fn another_users_thread_is_refused_unless_it_is_shared_or_reassigned() {
+    let server = dutiful_server().await;
+    let project = Project::new(PLAIN, &server.url);
+    let ask = async |user, flags: &[&str]| {
+        project.run(&[&["run", "team.toml", user, "--thread", "t", "--user", user], flags].concat()).await
+    };
+
+    ask("alice", &[]).await.gave(0, "alice\n");
+    ask("bob", &[]).await.gave(2, "").noted("another user's");
+    ask("bob", &["--share"]).await.gave(0, "alice bob\n");
+    ask("bob", &[]).await.gave(2, "");
+    let chat = ["chat", "team.toml", "--thread", "t", "--user", "bob", "--reassign"];
+    project.pipe("mine\n", &chat).await.gave(0, "alice bob mine\n");
+    ask("alice", &[]).await.gave(2, "");
 }

@@ -191,7 +191,7 @@ async fn the_console_works_in_chromium() {
     let server = model(&gate).await;
     let mut project = Project::new(TEAM, &server.url);
     let (collector, _socket) = crate::server::dead_address();
-    project.env.extend([("GREENROOM_TOKEN", KEY.into()), ("OTEL_EXPORTER_OTLP_ENDPOINT", collector)]);
+    project.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT", collector));
     let served = Served::start(&project, &[]).await;
     // Rust's expert answers only once it has been killed and has come back.
     let opener =
@@ -201,7 +201,7 @@ async fn the_console_works_in_chromium() {
     succeeds(
         Command::new("node")
             .arg("tests/clients/console.cjs")
-            .args([&served.url, KEY])
+            .arg(&served.link)
             .env("NODE_PATH", installed("SERVICES").join("node_modules")),
     )
     .await;

@@ -5,6 +5,19 @@ import { $ } from "./dom.js";
 /** @type {Promise<void> | undefined} */
 let signingIn;
 
+/** Takes the token from the link that `serve` prints, and keeps it out of the address bar and the history. */
+function signInByLink() {
+  const token = location.hash.startsWith("#token=") && new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return false;
+  sessionStorage.token = token.replace(/[^ -~]/g, "");
+  history.replaceState(null, "", location.pathname);
+  return true;
+}
+
+signInByLink();
+// A link that is pasted into an open console changes only the fragment, which loads nothing.
+addEventListener("hashchange", () => signInByLink() && location.reload());
+
 function signIn() {
   signingIn ??= new Promise((resolve) => {
     $("login").showModal();

@@ -96,7 +96,9 @@ class View {
 
   /** @param {import("./stage.js").Player} player */
   async showHistory({ key, agent, parent }) {
-    const messages = parent ? await get(`${this.path}/histories/${encodeURIComponent(key)}`) : this.thread.messages;
+    const path = `${this.path}/histories/${encodeURIComponent(key)}`;
+    const noneIfMissing = (/** @type {any} */ error) => (error.status === 404 ? [] : Promise.reject(error));
+    const messages = parent ? await get(path).catch(noneIfMissing) : this.thread.messages;
     const note = messages.length ? "" : ": nothing is committed before its first reply";
     setText($("history-title"), `History of ${agent}${note}`);
     $("history-messages").replaceChildren();

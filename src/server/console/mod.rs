@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
 
-use super::{Server, tree};
+use super::{Server, probes};
 
 /// Nothing runs or loads but these files, and no other page can frame it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
@@ -27,7 +27,7 @@ const FILES: [(&str, &str, &str); 7] = [
 
 pub(super) fn routes() -> Router<Arc<Server>> {
     let router =
-        Router::new().route("/", get(page)).route("/health", get(tree::health)).route("/ready", get(tree::ready));
+        Router::new().route("/", get(page)).route("/health", get(probes::health)).route("/ready", get(probes::ready));
     FILES
         .into_iter()
         .fold(router, |router, (path, kind, text)| router.route(path, get(async move || file(kind, text.into()))))

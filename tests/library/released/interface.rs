@@ -44,7 +44,7 @@ async fn each_released_route_parameter_and_field_is_kept() {
     use crate::serving::{Client, send};
 
     let runtime = crate::support::start(&Default::default(), [greenroom::Agent::new("a")]).await;
-    let client = Client::of(greenroom::server::Server::new(runtime).router()).await;
+    let client = Client::of(greenroom::server::Server::new(runtime).no_token().router()).await;
     let (_, api) = send(client.get("/openapi.json")).await;
     let mut today = Facts::new();
     for (path, methods) in api["paths"].as_object().unwrap() {

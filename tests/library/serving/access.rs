@@ -6,15 +6,14 @@ use greenroom::{Agent, toolkit};
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Client, send};
+use super::{Client, TOKEN, send};
 use crate::support::*;
 
 #[tokio::test]
 async fn the_token_guards_every_route_but_the_probes_and_the_consoles_files_wherever_they_are_mounted() {
     let runtime = start(&Scripted::new(), [Agent::new("a")]).await;
-    let client =
-        Client::of(Router::new().nest("/{tenant}/agents", Server::new(runtime).token("secret").router())).await;
-    let document = send(client.get("/x/agents/openapi.json").bearer_auth("secret")).await.1;
+    let client = Client::of(Router::new().nest("/{tenant}/agents", Server::new(runtime).token(TOKEN).router())).await;
+    let document = send(client.get("/x/agents/openapi.json").bearer_auth(TOKEN)).await.1;
 
     for (route, methods) in document["paths"].as_object().unwrap().iter().filter(|(route, _)| route.starts_with("/v1"))
     {
@@ -25,7 +24,11 @@ async fn the_token_guards_every_route_but_the_probes_and_the_consoles_files_wher
             .map(|method| Method::from_bytes(method.to_uppercase().as_bytes()).unwrap())
         {
             let request = || client.request(method.clone(), &format!("/x/agents{route}"));
-            assert_eq!([send(request()).await.0, send(request().bearer_auth("secreT")).await.0], [401, 401], "{route}");
+            assert_eq!(
+                [send(request()).await.0, send(request().bearer_auth(TOKEN.to_uppercase())).await.0],
+                [401, 401],
+                "{route}"
+            );
         }
     }
     for (path, status) in
@@ -35,15 +38,15 @@ async fn the_token_guards_every_route_but_the_probes_and_the_consoles_files_wher
     }
     assert_has(client.get("/x/agents").send().await.unwrap().text().await.unwrap(), r#"<base href="./agents/">"#);
     assert_eq!(
-        send(client.get("/x/agents/v1/threads/t").bearer_auth("secret")).await.1["error"]["message"],
+        send(client.get("/x/agents/v1/threads/t").bearer_auth(TOKEN)).await.1["error"]["message"],
         "there is no thread `t`"
     );
 }
 
 #[tokio::test]
-async fn a_page_of_another_origin_or_under_another_name_cannot_drive_it() {
+async fn without_a_token_no_page_of_another_origin_and_no_proxy_can_drive_it() {
     let model = Scripted::new().always("a", "Hello.");
-    let client = Client::of(Server::new(start(&model, [Agent::new("a")]).await).router()).await;
+    let client = Client::of(Server::new(start(&model, [Agent::new("a")]).await).no_token().router()).await;
     let ask = || client.post("/v1/threads/t/runs?wait=true", json!({"prompt": "Go."}));
     for (name, value) in [
         ("origin", "http://example.com"),
@@ -51,6 +54,8 @@ async fn a_page_of_another_origin_or_under_another_name_cannot_drive_it() {
         ("origin", "http://127.0.0.1:1"),
         ("sec-fetch-site", "same-site"),
         ("host", "example.com"),
+        ("x-forwarded-for", "192.0.2.1"),
+        ("forwarded", "for=192.0.2.1"),
     ] {
         assert_eq!(send(ask().header(name, value)).await.0, 403, "{value}");
     }
@@ -107,6 +112,8 @@ async fn a_user_reaches_only_their_own_threads_approvals_and_notes() {
     for (path, body) in [
         ("l/runs", json!({"prompt": "x", "user": "kim"})),
         ("l/runs", json!({"prompt": "x", "context": {}})),
+        ("k/runs", json!({"prompt": "x", "share": true})),
+        ("k/runs", json!({"prompt": "x", "user": "lee", "reassign": true})),
         ("l/kill", json!({"agent": "a"})),
     ] {
         assert_eq!(post("lee", path, body).await.0, 403, "{path}");
@@ -132,4 +139,48 @@ async fn the_next_user_of_a_deleted_threads_id_cannot_read_its_runs() {
 
     assert_eq!(send(client.get(&path).header("x-user", "lee")).await.0, 404);
     assert_eq!([ask("lee").await.0, send(client.get(&path).header("x-user", "lee")).await.0], [200, 404]);
+}
+
+#[tokio::test]
+async fn a_server_that_was_not_told_whom_to_let_in_or_has_an_unfit_token_lets_nobody_in() {
+    let runtime = start(&Scripted::new(), [Agent::new("a")]).await;
+    let server = || Server::new(runtime.clone());
+    for (server, token, reason) in [
+        (server(), "", "`token`, `authenticate` and `no_token`"),
+        (server().token(""), "", "16 to 4096 characters"),
+        (server().token("k"), "k", "16 to 4096 characters"),
+        (server().token("очень длинный секрет"), "x", "not printable ASCII"),
+    ] {
+        let (status, fault) = send(Client::of(server.router()).await.get("/v1/team").bearer_auth(token)).await;
+        assert_eq!(status, 401);
+        assert_has(&fault["error"]["message"], reason);
+    }
+}
+
+#[tokio::test]
+async fn an_operator_asks_for_another_user_on_a_thread_only_by_sharing_or_reassigning_it() {
+    let model = Scripted::new().always("a", "Hello.");
+    let client = Client::of(Server::new(start(&model, [Agent::new("a")]).await).no_token().router()).await;
+    for (mut request, status, user) in [
+        (json!({"user": "kim"}), 200, "kim"),
+        (json!({"user": "lee"}), 403, "kim"),
+        (json!({"user": "lee", "share": true}), 200, "kim"),
+        (json!({"reassign": true}), 400, "kim"),
+        (json!({"user": "lee", "reassign": true}), 200, "lee"),
+        (json!({}), 200, "lee"),
+    ] {
+        request["prompt"] = "Go.".into();
+        assert_eq!(send(client.post("/v1/threads/t/runs?wait=true", request.clone())).await.0, status, "{request}");
+        assert_eq!(send(client.get("/v1/threads/t")).await.1["user"], user, "{request}");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_steers_a_users_run() {
+    let model = Scripted::new().always("a", hangs());
+    let client = Client::of(Server::new(start(&model, [Agent::new("a")]).await).no_token().router()).await;
+    send(client.post("/v1/threads/t/runs", json!({"prompt": "Go.", "user": "kim"}))).await;
+
+    assert_eq!(send(client.post("/v1/threads/t/steer", json!({"message": "Quick."}))).await.0, 204);
+    assert_eq!(send(client.get("/v1/threads/t")).await.1["user"], "kim");
 }

@@ -1,6 +1,8 @@
 //! The HTTP server, over the loopback interface.
 
 mod access;
+mod connections;
+mod deletion;
 #[cfg(feature = "otel")]
 #[allow(dead_code, unreachable_pub, reason = "the example has a `main`, and is a crate of its own")]
 #[path = "../../../examples/service.rs"]
@@ -8,9 +10,12 @@ mod example;
 mod runs;
 
 use axum::Router;
+use greenroom::server::Listener;
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
+
+const TOKEN: &str = "a secret that is long enough";
 
 pub(crate) struct Client {
     url: String,
@@ -22,7 +27,7 @@ impl Client {
     pub(crate) async fn of(router: Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let task = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() }));
+        let task = AbortOnDropHandle::new(tokio::spawn(Listener::new(listener).serve(router, std::future::pending())));
         Self { url, http: reqwest::Client::builder().no_proxy().build().unwrap(), _task: task }
     }
 

@@ -10,7 +10,7 @@ use super::{Client, read_until, send, types};
 use crate::support::*;
 
 async fn serve(runtime: &greenroom::Runtime) -> Client {
-    Client::of(Server::new(runtime.clone()).max_body_bytes(1000).router()).await
+    Client::of(Server::new(runtime.clone()).no_token().max_body_bytes(1000).router()).await
 }
 
 fn prompt(text: &str) -> Value {
@@ -24,6 +24,7 @@ async fn a_run_outlives_its_connection_and_its_events_go_on_after_the_last_id() 
     let client = serve(&start(&model, [lead(&["x"])]).await).await;
     let stream =
         client.post("/v1/threads/t/runs", prompt("Go.")).header("accept", "text/event-stream").send().await.unwrap();
+    assert_eq!(stream.headers()["x-accel-buffering"], "no");
     let first = read_until(stream, "tool_called").await;
     let (id, run) = (&first.last().unwrap().0, format!("/v1/threads/t/runs/{}", first[0].1["run"].as_str().unwrap()));
     assert_eq!(send(client.get(&run)).await.1["status"], "running");
@@ -129,7 +130,10 @@ async fn bad_input_and_overload_get_their_status_and_their_cause() {
         (client.request(reqwest::Method::POST, runs).body("prompt=x"), 400, "Content-Type"),
         (client.post("/v1/threads/%00/runs", prompt("x")), 400, "a thread id must be"),
         (client.get("/v1/threads?limit=x"), 400, "limit"),
-        (client.get("/v1/threads/t/runs/x"), 404, "there is no run `x`"),
+        (client.get("/v1/threads/t/runs/x"), 404, "has no run `x`"),
+        (client.get("/v1/threads/t/histories/x"), 404, "there is no invocation `x`"),
+        (client.post("/v1/threads/t/approvals/x", json!({"approved": true})), 404, "`x`"),
+        (client.get("/v1/thread"), 404, "no such route"),
         (client.get(runs), 405, "another method"),
         (client.post(runs, json!({"prompt": "x", "if_busy": "refuse"})), 409, "is busy"),
         (client.post(runs, prompt(&"x".repeat(2000))), 413, "the limit of 1000 bytes"),
@@ -149,6 +153,49 @@ async fn bad_input_and_overload_get_their_status_and_their_cause() {
     let closed = client.post(runs, prompt("Late.")).send().await.unwrap();
     assert!(closed.status() == 503 && closed.headers().contains_key("retry-after"));
     assert_eq!([send(client.get("/ready")).await.0, send(client.get("/health")).await.0], [503, 200]);
+}
+
+#[tokio::test]
+async fn a_body_of_very_many_small_values_is_refused_and_a_long_text_is_not() {
+    let runtime = start(&Scripted::new().always("a", "Hello."), [Agent::new("a")]).await;
+    let client = Client::of(Server::new(runtime).no_token().router()).await;
+    let ask = |context: Value| send(client.post("/v1/threads/t/runs", json!({"prompt": "Go.", "context": context})));
+    let many = json!(vec![json!({"a": 0}); 60_000]);
+
+    let (status, fault) = ask(many.clone()).await;
+
+    assert_eq!(status, 413);
+    assert_has(&fault["error"]["message"], "more than 100000 JSON values");
+    assert!([200, 202].contains(&ask(many.to_string().into()).await.0));
+}
+
+#[tokio::test]
+async fn the_loser_of_two_decisions_and_any_later_one_get_409() {
+    let sent = Counter::default();
+    let model = Scripted::new().on("a", calls(&["send"])).on("a", "Done.");
+    let client = serve(&start(&model, [Agent::new("a").tool(sent.tool("send").needs_approval())]).await).await;
+    let waiting = send(client.post("/v1/threads/t/runs?wait=true", prompt("Go."))).await.1;
+    let path = format!("/v1/threads/t/approvals/{}?wait=true", waiting["approvals"][0]["id"].as_str().unwrap());
+    let decide = async |approved| send(client.post(&path, json!({"approved": approved}))).await.0;
+
+    let (yes, no) = tokio::join!(decide(true), decide(false));
+
+    assert!([(200, 409, 1), (409, 200, 0)].contains(&(yes, no, sent.count())), "{yes} {no}");
+    assert_eq!([decide(true).await, decide(false).await], [409, 409]);
+}
+
+#[tokio::test]
+async fn a_subagent_that_has_not_replied_yet_has_an_empty_history() {
+    let gate = Gate::new();
+    let model = Scripted::new().on("lead", asks(&["x"])).on("x", behind(&gate, "X."));
+    let client = serve(&start(&model, [lead(&["x"])]).await).await;
+    send(client.post("/v1/threads/t/runs", prompt("Go."))).await;
+    gate.reached(1).await;
+
+    let actors = send(client.get("/v1/threads/t/actors")).await.1;
+    let path = format!("/v1/threads/t/histories/{}", actors[2]["invocation"].as_str().unwrap());
+
+    assert_eq!(send(client.get(&path)).await, (200, json!([])));
 }
 
 #[tokio::test]
@@ -227,6 +274,7 @@ async fn a_run_that_a_shutdown_cuts_off_is_interrupted_and_its_readers_are_to_co
 async fn the_service_example_rides_out_the_death_of_an_agent_and_of_its_whole_runtime() {
     use greenroom::ractor::Actor;
 
+    use super::TOKEN;
     use super::example::{Supervisor, app, clerk};
 
     let (store, gate) = (Memory::new(), Gate::new());
@@ -236,17 +284,19 @@ async fn the_service_example_rides_out_the_death_of_an_agent_and_of_its_whole_ru
         .on("clerk", "Refunded.");
     let (publisher, mut current) = tokio::sync::watch::channel(None);
     let team = move || builder(&model, [clerk()]).store(store.clone());
-    Actor::spawn(None, Supervisor { team, current: publisher }, ()).await.unwrap();
+    Actor::spawn(None, Supervisor { team, token: TOKEN.into(), current: publisher }, ()).await.unwrap();
     let (client, runtime) = (Client::of(app(current.clone())).await, current.borrow_and_update().clone().unwrap().0);
 
-    let ((_, waiting), _) =
-        tokio::join!(send(client.post("/v1/threads/t/runs?wait=true", prompt("Refund 7."))), async {
+    let ((_, waiting), _) = tokio::join!(
+        send(client.post("/v1/threads/t/runs?wait=true", prompt("Refund 7.")).bearer_auth(TOKEN)),
+        async {
             gate.reached(1).await;
             runtime.kill("t", "clerk")
-        });
+        }
+    );
     runtime.cell().kill();
     current.changed().await.unwrap();
 
     let decide = format!("/v1/threads/t/approvals/{}?wait=true", waiting["approvals"][0]["id"].as_str().unwrap());
-    assert_eq!(send(client.post(&decide, json!({"approved": true}))).await.1["text"], "Refunded.");
+    assert_eq!(send(client.post(&decide, json!({"approved": true})).bearer_auth(TOKEN)).await.1["text"], "Refunded.");
 }

@@ -1,12 +1,16 @@
 //! The events of each run, numbered and kept for a while, so that a reader can come and go while the run goes on.
 
+mod sweep;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use futures::{FutureExt, Stream, stream};
 use serde_json::{Value, json};
+use sweep::Rest;
 use tokio::sync::watch;
 
+use super::probes::StoreHealth;
 use crate::util::{lock, new_id, now_in_milliseconds};
 use crate::{Approval, Error, Event, EventKind, Outcome, Run, Status, Threads};
 
@@ -17,8 +21,14 @@ const SHELF_BYTES: usize = 64 << 20;
 
 type Key = (String, String);
 
-#[derive(Default, Clone)]
-pub(super) struct Tapes(Arc<Mutex<Shelf>>);
+#[derive(Clone)]
+pub(super) struct Tapes(Arc<Shared>);
+
+struct Shared {
+    shelf: Mutex<Shelf>,
+    threads: Threads,
+    health: Arc<StoreHealth>,
+}
 
 #[derive(Default)]
 struct Shelf {
@@ -26,6 +36,8 @@ struct Shelf {
     /// Oldest first, with what each weighed.
     finished: VecDeque<(Key, usize)>,
     bytes: usize,
+    /// Whether the task that sweeps it is alive.
+    is_swept: bool,
 }
 
 #[derive(Clone)]
@@ -42,6 +54,8 @@ struct Reel {
     bytes: usize,
     /// Absent while the run is at work.
     outcome: Option<Outcome>,
+    /// Set with the outcome.
+    rest: Option<Rest>,
     /// Follows the run from a request that came while it was at work, with the approval that this decided.
     next: Option<(Run, Option<String>)>,
 }
@@ -55,17 +69,21 @@ pub(super) enum Entry {
 }
 
 impl Tapes {
+    pub(super) fn new(threads: Threads, health: Arc<StoreHealth>) -> Self {
+        Self(Arc::new(Shared { shelf: Mutex::default(), threads, health }))
+    }
+
     pub(super) fn get(&self, thread: &str, run: &str) -> Option<Tape> {
-        lock(&self.0).tapes.get(&(thread.into(), run.into())).cloned()
+        lock(&self.0.shelf).tapes.get(&(thread.into(), run.into())).cloned()
     }
 
     pub(super) fn forget(&self, thread: &str) {
-        lock(&self.0).tapes.retain(|(own, _), _| own != thread);
+        lock(&self.0.shelf).tapes.retain(|(own, _), _| own != thread);
     }
 
     /// A waiting run has no reader, so its tape does not show that it was cancelled or superseded.
     pub(super) fn forget_if_stale(&self, thread: &str, run: &str, pending: &[Approval]) {
-        let (mut shelf, key) = (lock(&self.0), (thread.into(), run.into()));
+        let (mut shelf, key) = (lock(&self.0.shelf), (thread.into(), run.into()));
         let is_stale =
             |outcome: Outcome| outcome.approvals.iter().any(|old| pending.iter().all(|approval| approval.id != old.id));
         if shelf.tapes.get(&key).and_then(Tape::outcome).is_some_and(is_stale) {
@@ -74,7 +92,7 @@ impl Tapes {
     }
 
     pub(super) fn forget_if_failed(&self, thread: &str, run: &str) {
-        let (mut shelf, key) = (lock(&self.0), (thread.into(), run.into()));
+        let (mut shelf, key) = (lock(&self.0.shelf), (thread.into(), run.into()));
         let outcome = shelf.tapes.get(&key).and_then(Tape::outcome);
         if let Some(Status::Failed { error: Error::Model(_) | Error::Parked { .. } }) =
             outcome.map(|outcome| outcome.status)
@@ -84,9 +102,9 @@ impl Tapes {
     }
 
     /// Records a run that has been accepted. Also gives the number of the first event that is news to its caller.
-    pub(super) fn record(&self, run: Run, entry: Entry, user: Option<String>, threads: Threads) -> (Tape, u64) {
+    pub(super) fn record(&self, run: Run, entry: Entry, user: Option<String>) -> (Tape, u64) {
         let key: Key = (run.thread().id().into(), run.id().unwrap_or_default().into());
-        let (mut shelf, mut idle) = (lock(&self.0), None);
+        let (mut shelf, mut idle) = (lock(&self.0.shelf), None);
         // Only the journal knows whether this repeats a run that is over, or is a new one with the id of a deleted one.
         if !matches!(entry, Entry::Decision(_)) && shelf.tapes.get(&key).is_some_and(Tape::is_final) {
             shelf.tapes.remove(&key);
@@ -105,14 +123,17 @@ impl Tapes {
             (false, _) => drop(reel.next.get_or_insert((run, None))),
         });
         if let Some(run) = idle {
-            tokio::spawn(self.clone().pump(key, tape.clone(), run, needs_past.then_some(threads)));
+            tokio::spawn(self.clone().pump(key, tape.clone(), run, needs_past));
         }
         (tape, start)
     }
 
-    async fn pump(self, key: Key, tape: Tape, mut run: Run, journal: Option<Threads>) {
+    async fn pump(self, key: Key, tape: Tape, mut run: Run, needs_past: bool) {
+        let threads = &self.0.threads;
+        // Read now, since a thread cannot be deleted while its run is at work.
+        let mut fingerprint = threads.fingerprint(&key.0).await.unwrap_or_default();
         let (mut backlog, rewound) =
-            if let Some(threads) = journal { tape.rewind(&threads, &key, &mut run).await } else { Default::default() };
+            if needs_past { tape.rewind(threads, &key, &mut run).await } else { Default::default() };
         while let Some(event) = if backlog.is_empty() { run.next().await } else { backlog.pop_front() } {
             // Those of a run on another node come from the journal too.
             if event.position.is_some_and(|position| position <= rewound) {
@@ -125,6 +146,10 @@ impl Tapes {
             };
             if let (Status::Failed { error }, false) = (&outcome.status, is_cut_off(&outcome)) {
                 tracing::warn!(parent: None, thread = key.0, run = key.1, %error, "a run failed");
+                self.0.health.observe(error);
+            }
+            if fingerprint.is_none() {
+                fingerprint = threads.fingerprint(&key.0).await.unwrap_or_default();
             }
             let mut next = None;
             tape.0.send_modify(|reel| {
@@ -135,6 +160,7 @@ impl Tapes {
                     if !is_cut_off(&outcome) {
                         reel.push(&json);
                     }
+                    reel.rest = Some(Rest::new(fingerprint.clone(), &outcome));
                     reel.outcome = Some(*outcome);
                 }
             });
@@ -146,7 +172,7 @@ impl Tapes {
     }
 
     fn shelve(&self, key: Key, tape: &Tape) {
-        let (mut shelf, bytes) = (lock(&self.0), 2 * tape.0.borrow().bytes + 1024);
+        let (mut shelf, bytes) = (lock(&self.0.shelf), 2 * tape.0.borrow().bytes + 1024);
         shelf.finished.push_back((key, bytes));
         shelf.bytes += bytes;
         while let Some((key, bytes)) = (shelf.bytes > SHELF_BYTES).then(|| shelf.finished.pop_front()).flatten() {
@@ -155,6 +181,18 @@ impl Tapes {
                 shelf.tapes.remove(&key);
             }
         }
+        if !shelf.is_swept {
+            shelf.is_swept = true;
+            self.start_sweeping();
+        }
+    }
+}
+
+impl Shelf {
+    /// Takes the tapes that are gone off the list of finished ones.
+    fn drop_stale_keys(&mut self) {
+        self.finished.retain(|(key, _)| self.tapes.contains_key(key));
+        self.bytes = self.finished.iter().map(|(_, bytes)| bytes).sum();
     }
 }
 

@@ -1,12 +1,17 @@
 //! `serve`, and the export of traces.
 
+mod limits;
+mod mcp;
+mod token;
+
 use std::sync::{Arc, Mutex};
 
 use axum::http::{StatusCode, Uri};
 use greenroom::testing::Gate;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
 
 use crate::project::*;
 use crate::server::{Server, calls, dead_address, says};
@@ -15,26 +20,63 @@ pub(crate) struct Served {
     child: Child,
     client: reqwest::Client,
     pub(crate) url: String,
+    /// The console's link, as it was printed.
+    pub(crate) link: String,
+    token: Option<String>,
+    /// All of its standard error.
+    log: JoinHandle<String>,
 }
 
 impl Served {
     pub(crate) async fn start(project: &Project, args: &[&str]) -> Self {
-        let mut child = project.spawn(&[&["serve", "team.toml", "--listen", "127.0.0.1:0"], args].concat());
-        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-        while let Some(line) = lines.next_line().await.unwrap() {
-            if let Some(url) = line.strip_prefix("listening on ") {
-                tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-                return Self { child, client: reqwest::Client::builder().no_proxy().build().unwrap(), url: url.into() };
-            }
-        }
-        panic!("it did not listen");
+        Self::of(project, project.spawn(&[&["serve", "team.toml", "--listen", "127.0.0.1:0"], args].concat())).await
     }
 
+    /// Starts it from a shell that first runs `limits`.
+    async fn start_under(project: &Project, limits: &str) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!(r#"{limits}; exec "$0" serve team.toml --listen 127.0.0.1:0"#), PROGRAM]);
+        Self::of(project, project.start(shell)).await
+    }
+
+    async fn of(project: &Project, mut child: Child) -> Self {
+        let mut errors = BufReader::new(child.stderr.take().unwrap());
+        let mut log = String::new();
+        while !log.contains("\nconsole: ") {
+            assert_ne!(errors.read_line(&mut log).await.unwrap(), 0, "it did not listen: {log}");
+        }
+        let word_after = |label| log.split(label).nth(1).unwrap().split_whitespace().next().unwrap().to_owned();
+        let url = word_after("listening on ");
+        let link = word_after("\nconsole: ");
+        let given = project.env.iter().find(|(name, _)| *name == "GREENROOM_TOKEN").map(|(_, token)| token.as_str());
+        let token = given.or(link.split("#token=").nth(1)).map(str::to_owned);
+        let log = tokio::spawn(async move {
+            errors.read_to_string(&mut log).await.unwrap();
+            log
+        });
+        Self { child, client: reqwest::Client::builder().no_proxy().build().unwrap(), url, link, token, log }
+    }
+
+    /// A request with the server's token.
     pub(crate) fn request(&self, path: &str, body: Option<Value>) -> reqwest::RequestBuilder {
-        let (client, url) = (&self.client, format!("{}{path}", self.url));
-        body.map_or(client.get(&url), |body| {
-            client.post(&url).header("content-type", "application/json").body(body.to_string())
-        })
+        match &self.token {
+            Some(token) => self.anonymous(path, body).bearer_auth(token),
+            None => self.anonymous(path, body),
+        }
+    }
+
+    fn anonymous(&self, path: &str, body: Option<Value>) -> reqwest::RequestBuilder {
+        let url = format!("{}{path}", self.url);
+        match body {
+            Some(body) => self.client.post(url).header("content-type", "application/json").body(body.to_string()),
+            None => self.client.get(url),
+        }
+    }
+
+    /// Kills it, and gives all of its standard error.
+    async fn log(mut self) -> String {
+        self.child.kill().await.unwrap();
+        self.log.await.unwrap()
     }
 
     pub(crate) fn process(&self) -> u32 {
@@ -51,10 +93,8 @@ pub(crate) async fn json_of(request: reqwest::RequestBuilder) -> Value {
     serde_json::from_slice(&request.send().await.unwrap().bytes().await.unwrap()).unwrap_or_default()
 }
 
-#[tokio::test]
-async fn another_address_than_loopback_needs_a_token() {
-    let ran = Project::new("[agents.a]", "").run(&["serve", "team.toml", "--listen", "192.0.2.1:7070"]).await;
-    ran.gave(2, "").noted("set GREENROOM_TOKEN");
+async fn status_of(request: reqwest::RequestBuilder) -> u16 {
+    request.send().await.unwrap().status().as_u16()
 }
 
 #[tokio::test]
@@ -69,7 +109,7 @@ async fn sigterm_drains_and_a_run_that_outlasts_that_goes_on_at_the_next_start()
     let mut project = Project::new("[agents.a]", &server.url);
     project.env.push(("GREENROOM_TOKEN", KEY.into()));
     let first = Served::start(&project, &["--drain", "100ms"]).await;
-    let ask = || first.request("/v1/threads/t/runs", Some(json!({"prompt": "Go."})));
+    let ask = || first.anonymous("/v1/threads/t/runs", Some(json!({"prompt": "Go."})));
     assert_eq!(ask().send().await.unwrap().status(), 401);
     let run = json_of(ask().bearer_auth(KEY)).await["run"].take();
     gate.reached(1).await;
@@ -77,7 +117,7 @@ async fn sigterm_drains_and_a_run_that_outlasts_that_goes_on_at_the_next_start()
 
     let second = Served::start(&project, &[]).await;
     gate.reached(2).await;
-    let follow = second.request(&format!("/v1/threads/t/runs/{}/events", run.as_str().unwrap()), None).bearer_auth(KEY);
+    let follow = second.request(&format!("/v1/threads/t/runs/{}/events", run.as_str().unwrap()), None);
     let (events, probe) = (follow.send().await.unwrap(), second.request("/ready", None));
     let open_when_draining = async {
         while probe.try_clone().unwrap().send().await.unwrap().status() != 503 {}
@@ -145,29 +185,4 @@ async fn a_collector_that_fails_once_gets_the_rest_and_a_dead_one_costs_only_a_w
     project.env.truncate(2);
     project.env.extend([("OTEL_EXPORTER_OTLP_ENDPOINT", dead), ("OTEL_BSP_SCHEDULE_DELAY", "600000".into())]);
     project.run(&["run", "team.toml", "Hi."]).await.gave(0, "Hello.\n").noted("not all spans reached the collector");
-}
-
-#[tokio::test]
-async fn as_an_mcp_server_for_one_user_it_refuses_anothers_thread() {
-    use tokio::io::AsyncWriteExt;
-
-    let server = dutiful_server().await;
-    let project = Project::new("[agents.a]", &server.url);
-    project.run(&["run", "team.toml", "secret", "--thread", "kims", "--user", "kim"]).await.gave(0, "secret\n");
-    let mut child = project.spawn(&["mcp", "team.toml", "--user", "lee"]);
-    let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
-    let mut request = async |method, params: Value| {
-        let message = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        input.write_all(format!("{message}\n").as_bytes()).await.unwrap();
-        serde_json::from_str::<Value>(&output.next_line().await.unwrap().unwrap()).unwrap()["result"].take()
-    };
-    let client = json!({"name": "test", "version": "1"});
-    request("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client})).await;
-    let tool = request("tools/list", json!({})).await["tools"][0]["name"].take();
-
-    for (thread, text) in [("kims", "that thread is not this user's"), ("lees", "hi")] {
-        let result =
-            request("tools/call", json!({"name": tool, "arguments": {"question": "hi", "thread": thread}})).await;
-        assert!(result["content"][0]["text"].as_str().unwrap().starts_with(text), "{result}");
-    }
 }
