@@ -1,7 +1,11 @@
 //! How memory and CPU grow with the load. Linux only.
 //!
 //! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a small size.
+//! The part `serve` runs the program, and so needs the feature `cli`.
 
+#[cfg(feature = "cli")]
+#[path = "common/burst.rs"]
+mod burst;
 #[path = "common/process.rs"]
 #[allow(unreachable_pub, reason = "the benchmarks share it")]
 mod process;
@@ -72,6 +76,16 @@ async fn main() {
              are answered, in {:.2}× the memory at the limit",
             memory / usual
         );
+    }
+    #[cfg(feature = "cli")]
+    if is_chosen("serve") {
+        let (runs, files) = if is_full() { (5000, 1024) } else { (400, 256) };
+        for limit in [burst::Limit::Soft, burst::Limit::Hard] {
+            let seconds = burst::burst(runs, limit, files, team::folder().path()).await.as_secs_f64();
+            println!(
+                "serve, {limit:?} limit of {files} files: all {runs} runs at once are answered, in {seconds:.1} s"
+            );
+        }
     }
 }
 

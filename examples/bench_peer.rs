@@ -19,7 +19,9 @@ async fn main() -> Result<()> {
 
     // The other peers have no limit on calls in flight either.
     let model = Provider::new(Format::Chat, &args.url)?.api_key(API_KEY).max_in_flight(usize::MAX).model(MODEL);
-    let mut builder = Runtime::builder(model).agent(coordinator).limits(Limits::default().calls_per_step(args.experts));
+    let mut builder = Runtime::builder(model)
+        .agent(coordinator)
+        .limits(Limits::default().calls_per_step(args.experts).model_calls(u64::MAX));
     builder = match &args.store {
         #[cfg(feature = "postgres")]
         Some(address) if address.contains("://") => builder.store(greenroom::store::Postgres::connect(address).await?),

@@ -63,7 +63,7 @@ impl Script {
 
     /// The team on the memory store, with room for its fan-out.
     pub fn team(self, limits: Limits) -> RuntimeBuilder {
-        let limits = limits.calls_per_step(self.width.max(1)).subagents(self.width);
+        let limits = limits.calls_per_step(self.width.max(1)).subagents(self.width).model_calls(u64::MAX);
         let agent = |name| Agent::new(name).instructions("Be brief.");
         let agents = [agent("lead").subagent(agent("expert")).handoff("deputy"), agent("deputy").handoff("lead")];
         Runtime::builder(self).agents(agents).limits(limits)
