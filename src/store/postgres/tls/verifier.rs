@@ -70,14 +70,14 @@ impl Roots {
         }
         let mut subject = server;
         for depth in 0..=MAX_INTERMEDIATES {
-            let is_issuer = |issuer: &&Certificate| {
+            let is_issuer = |issuer: &Certificate| {
                 issuer.may_issue(depth) && issuer.check_time(now).is_ok() && issuer.has_signed(subject, algorithms)
             };
-            if self.certificates.iter().find(is_issuer).is_some() {
+            if self.certificates.iter().any(is_issuer) {
                 return Ok(());
             }
             // Only a root may be an authority without saying so.
-            match intermediates.iter().filter(|issuer| !issuer.is_version_1()).find(is_issuer) {
+            match intermediates.iter().find(|issuer| !issuer.is_version_1() && is_issuer(issuer)) {
                 Some(issuer) => subject = issuer,
                 None => break,
             }
