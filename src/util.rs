@@ -37,7 +37,8 @@ pub(crate) fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = excerpt(wrong, 128).to_lowercase();
     let valid: indexmap::IndexSet<_> = valid.into_iter().collect();
-    let near = valid.iter().filter_map(|name| Some((distance_if_near(&wrong, &name.to_lowercase())?, name)));
+    let near =
+        valid.iter().filter_map(|name| Some((distance_if_near(&wrong, &excerpt(name, 128).to_lowercase())?, name)));
     match near.min_by_key(|(distance, _)| *distance) {
         Some((_, nearest)) => format!("the nearest valid name is `{nearest}`"),
         None if valid.is_empty() => "none is defined".to_owned(),

@@ -9,15 +9,19 @@ use super::file::{AgentTable, Name, Sees, TeamFile};
 use super::source::Source;
 use crate::agent::template;
 use crate::model::Named;
-use crate::util::suggest;
+use crate::util::{excerpt, suggest};
 
 /// More would bury the output of the command that loads the file.
 const MAX_SHOWN: usize = 50;
+const MAX_BYTES: usize = 1000;
 
 /// Each warning begins with its file and line, and they are in the order of the file.
 pub(super) fn find(file: &TeamFile, code: &Code, source: &Source) -> Vec<String> {
     let mut review = Review { file, roles: Roles::of(file, code), warnings: Vec::new() };
     for (name, agent) in &file.agents {
+        if review.warnings.len() > MAX_SHOWN {
+            break;
+        }
         review.role(name, agent);
         review.settings(name, agent);
         review.placeholders(name, agent);
@@ -28,10 +32,12 @@ pub(super) fn find(file: &TeamFile, code: &Code, source: &Source) -> Vec<String>
 
     let mut warnings = review.warnings;
     warnings.sort_by_key(|(offset, _)| *offset);
-    let mut shown: Vec<_> =
-        warnings.iter().take(MAX_SHOWN).map(|(offset, text)| source.locate(*offset, text)).collect();
+    let mut shown = Vec::new();
+    for (offset, warning) in warnings.iter().take(MAX_SHOWN) {
+        shown.push(source.locate(*offset, excerpt(warning, MAX_BYTES)));
+    }
     if warnings.len() > MAX_SHOWN {
-        shown.push(format!("{}: {} more settings have no effect", source.path().display(), warnings.len() - MAX_SHOWN));
+        shown.push(format!("{}: more settings have no effect than these", source.path().display()));
     }
     shown
 }

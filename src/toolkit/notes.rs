@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::memory::{SEALED_FIELD, notes_namespace};
 use crate::store::Item;
 use crate::util::excerpt;
 use crate::{Context, Tool, ToolError};
 
-const SEALED_FIELD: &str = "$sealed";
 const FOUND: usize = 5;
 const FOUND_BYTES: usize = 4000;
 const LISTED: usize = 100;
@@ -63,7 +63,7 @@ struct Query {
 
 fn namespace(cx: &Context) -> Result<String, ToolError> {
     let user = cx.user().ok_or("Notes are kept for each user, and this run has no user id. Go on without them.")?;
-    Ok(format!("notes/{user}"))
+    Ok(notes_namespace(user))
 }
 
 async fn save(cx: Context, Note { key, text }: Note) -> Result<String, ToolError> {

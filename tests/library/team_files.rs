@@ -250,6 +250,14 @@ fn what_has_no_effect_gets_one_warning_with_its_line() {
 }
 
 #[test]
+fn a_file_with_very_many_warnings_shows_the_first_fifty() {
+    let text: String = (0..500).map(|number| format!("[agents.a{number}]\n")).collect();
+    let team = Team::parse(text, "team.toml").unwrap();
+    assert_has(&team.warnings()[49], "the agent `a50`");
+    assert_eq!(team.warnings()[50..], ["team.toml: more settings have no effect than these"]);
+}
+
+#[test]
 fn the_examples_and_settings_that_are_used_get_no_warning() {
     let text = r#"
         model = ["ollama:x", "groq:y"]

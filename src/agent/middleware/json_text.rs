@@ -8,7 +8,7 @@ pub(super) fn rewrite<E>(
     text: &str,
     mut rewrite: impl FnMut(&str) -> Result<Option<String>, E>,
 ) -> Result<Option<String>, E> {
-    if !text.trim_start().starts_with(['{', '[']) || serde_json::from_str::<IgnoredAny>(text).is_err() {
+    if !is_json(text) {
         return rewrite(text);
     }
     let (mut rewritten, mut copied, mut at) = (String::new(), 0, 0);
@@ -26,6 +26,11 @@ pub(super) fn rewrite<E>(
         }
     }
     Ok((copied > 0).then(|| rewritten + &text[copied..]))
+}
+
+/// Whether `text` is a JSON object or array.
+pub(super) fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 /// The string or the number that `json` begins with.

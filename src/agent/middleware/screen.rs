@@ -213,7 +213,14 @@ impl Approval {
 }
 
 fn reveal_json(screens: &[&dyn Screen], state: &State, arguments: &Value) -> Result<Option<Value>, String> {
-    let json = json_text::rewrite(&arguments.to_string(), |text| reveal(screens, state, text))?;
+    let reveal_string = |text: &str| match reveal(screens, state, text)? {
+        // The string is a JSON file's text, and a value has a character that must be escaped there.
+        Some(revealed) if json_text::is_json(text) && !json_text::is_json(&revealed) => {
+            json_text::rewrite(text, |inner| reveal(screens, state, inner))
+        }
+        revealed => Ok(revealed),
+    };
+    let json = json_text::rewrite(&arguments.to_string(), reveal_string)?;
     json.map(|json| serde_json::from_str(&json).map_err(|error| error.to_string())).transpose()
 }
 

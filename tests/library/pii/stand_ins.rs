@@ -54,6 +54,20 @@ async fn a_file_that_is_read_and_written_back_keeps_its_values_and_an_edit_aroun
 }
 
 #[tokio::test]
+async fn json_that_is_read_and_written_back_keeps_its_escapes() {
+    let json = r#"{"card": "4242\t4242\t4242\t4242"}"#;
+    let outbox = Outbox::default();
+    let write_back = |request: &Request| Reply::call("send", json!({"text": said(request)[0]}));
+    let model = Scripted::new().on("a", Step::with(write_back)).on("a", "Done.");
+    let pii = Pii::with_key(KEY).unwrap().find(Kind::Card, Action::Placeholder).unwrap();
+
+    start(&model, [Agent::new("a").tool(outbox.tool()).middleware(pii)]).await.ask(json).await.unwrap();
+
+    assert_has(&said(&model.requests()[0])[0], "<card_");
+    assert_eq!(outbox.sent(), [json!({"text": json})]);
+}
+
+#[tokio::test]
 async fn a_stand_in_is_known_when_escaped_and_nobody_is_asked_to_approve_it() {
     let outbox = Outbox::default();
     let pii = email(Action::Redact).find(Kind::Card, Action::Mask).unwrap();
