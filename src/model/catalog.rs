@@ -3,18 +3,30 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::provider::clear_text::{ALLOW_HTTP, allows_http};
 use super::provider::{PROFILES, Profile};
 use super::{Embedder, Fallback, Format, Model, Provider, Recorder, Remote, Replay};
 use crate::Error;
 use crate::util::{excerpt, suggest};
+
+pub(super) const DEFAULT_OPENAI_MODEL: &str = "gpt-6-luna";
+pub(super) const DEFAULT_ANTHROPIC_MODEL: &str = "claude-haiku-5-5";
 
 /// What a provider's name may end in, to be spoken to in another format than its usual one.
 const FORMATS: [(&str, Format); 3] =
     [("-chat", Format::Chat), ("-responses", Format::Responses), ("-anthropic", Format::Anthropic)];
 
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
-type Recipe = Arc<dyn Fn(&Catalog) -> Result<Provider, Error> + Send + Sync>;
+type Recipe = Arc<dyn Fn(&Catalog, &mut Sources) -> Result<Provider, Error> + Send + Sync>;
 type Tuning = Box<dyn Fn(Remote) -> Result<Remote, Error> + Send + Sync>;
+type KeyCheck = Box<dyn Fn(&[String], &[String]) -> Result<(), Error> + Send + Sync>;
+
+/// The names of the variables that a server's address and its secrets are taken from.
+#[derive(Default)]
+pub(crate) struct Sources {
+    pub(crate) addresses: Vec<String>,
+    pub(crate) keys: Vec<String>,
+}
 
 /// One model of a spec.
 pub(crate) struct Named<'a> {
@@ -38,6 +50,7 @@ pub fn from_spec(spec: &str) -> Result<Arc<dyn Model>, Error> {
 /// Makes models from specs, so that those of one provider share its connections and its limits.
 pub struct Catalog {
     variables: Variables,
+    key_check: Option<KeyCheck>,
     recipes: HashMap<String, Recipe>,
     providers: HashMap<String, Provider>,
     /// By provider and name.
@@ -60,6 +73,7 @@ impl Catalog {
     pub fn new(variables: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         Self {
             variables: Box::new(variables),
+            key_check: None,
             recipes: HashMap::new(),
             providers: HashMap::new(),
             tunings: HashMap::new(),
@@ -76,8 +90,25 @@ impl Catalog {
         (self.variables)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
+    /// Lets `check` refuse a provider, or a team's MCP server, before anything is sent to it. It gets the names of the
+    /// variables that the address is taken from, and then of those that the keys are taken from.
+    ///
+    /// It is for a host that trusts some variables less than others, such as those from a `.env` file.
+    pub fn check_keys(&mut self, check: impl Fn(&[String], &[String]) -> Result<(), Error> + Send + Sync + 'static) {
+        self.key_check = Some(Box::new(check));
+    }
+
+    pub(crate) fn check_sources(&self, sources: &Sources) -> Result<(), Error> {
+        self.key_check.as_ref().map_or(Ok(()), |check| check(&sources.addresses, &sources.keys))
+    }
+
+    pub(crate) fn allows_http(&self) -> bool {
+        allows_http(self.variable(ALLOW_HTTP))
+    }
+
     /// Adds a provider for specs to name, in place of any that has the name.
-    pub fn add(&mut self, name: &str, provider: Provider) {
+    pub fn add(&mut self, name: &str, mut provider: Provider) {
+        provider.label.get_or_insert_with(|| name.into());
         self.providers.insert(name.into(), provider);
     }
 
@@ -108,14 +139,14 @@ impl Catalog {
         self.replay = Some(replay);
     }
 
-    /// The first of: `GREENROOM_MODEL`; `preferred`; OpenAI's `MODEL_NAME` or `gpt-4o-mini`, if `OPENAI_API_KEY` is
-    /// set; `claude-haiku-4-5`, if `ANTHROPIC_API_KEY` is; the embedded model, with the feature `local`.
+    /// The first of: `GREENROOM_MODEL`; `preferred`; OpenAI's `MODEL_NAME` or `gpt-6-luna`, if `OPENAI_API_KEY` is
+    /// set; `claude-haiku-5-5`, if `ANTHROPIC_API_KEY` is; the embedded model, with the feature `local`.
     pub fn default_spec(&self, preferred: Option<&str>) -> Result<String, Error> {
-        let name = || self.variable("MODEL_NAME").unwrap_or_else(|| "gpt-4o-mini".to_owned());
+        let name = || self.variable("MODEL_NAME").unwrap_or_else(|| DEFAULT_OPENAI_MODEL.to_owned());
         let spec = (self.replay.as_ref().map(|replay| replay.name().to_owned()))
             .or_else(|| self.variable("GREENROOM_MODEL").or(preferred.map(str::to_owned)))
             .or_else(|| self.variable("OPENAI_API_KEY").map(|_| format!("openai:{}", name())))
-            .or_else(|| self.variable("ANTHROPIC_API_KEY").map(|_| "anthropic:claude-haiku-4-5".to_owned()));
+            .or_else(|| self.variable("ANTHROPIC_API_KEY").map(|_| format!("anthropic:{DEFAULT_ANTHROPIC_MODEL}")));
         #[cfg(feature = "local")]
         let spec = spec.or_else(|| Some(format!("local:{}", super::Local::DEFAULT)));
         let advice =
@@ -171,18 +202,33 @@ impl Catalog {
     }
 
     fn provider(&mut self, name: &str) -> Result<Provider, Error> {
-        let provider = match (self.providers.get(name), self.recipes.get(name)) {
-            (Some(provider), _) => return Ok(provider.clone()),
-            (None, Some(recipe)) => recipe(self)?,
-            (None, None) => self.known(name, false)?,
+        if let Some(provider) = self.providers.get(name) {
+            return Ok(provider.clone());
+        }
+        let mut sources = Sources::default();
+        let mut provider = match self.recipes.get(name) {
+            Some(recipe) => recipe(self, &mut sources)?,
+            None => self.known(name, None, &mut sources)?,
         };
-        self.add(name, provider.clone());
-        Ok(provider)
+        self.check_sources(&sources)?;
+        provider.endpoint.allows_http |= self.allows_http();
+        provider.endpoint.check_encryption()?;
+        self.add(name, provider);
+        Ok(self.providers[name].clone())
     }
 
-    /// A known provider as its variables have it. `has_key`: whether the caller will give it one.
-    pub(crate) fn known(&self, name: &str, has_key: bool) -> Result<Provider, Error> {
-        Profile::named(name)?.configured(|name| self.variable(name), has_key)
+    /// A known provider as its variables have it, which are added to `sources`. `key` stands in place of its variable's.
+    pub(crate) fn known(&self, name: &str, key: Option<&str>, sources: &mut Sources) -> Result<Provider, Error> {
+        let profile = Profile::named(name)?;
+        let provider = profile.configured(|name| self.variable(name), key.is_some())?;
+        if !profile.hosts(&provider) {
+            sources.addresses.push(profile.url_variable.to_owned());
+        }
+        if let Some(key) = key {
+            return Ok(provider.api_key(key));
+        }
+        sources.keys.push(profile.key_variable.to_owned());
+        Ok(provider)
     }
 
     fn parse<'a>(&self, spec: &'a str) -> Result<Named<'a>, Error> {
@@ -258,7 +304,8 @@ mod tests {
         let keyed = catalog(&[("GREENROOM_MODEL", " "), ("OPENAI_API_KEY", "k"), ("MODEL_NAME", "m")]);
         assert_eq!(keyed.default_spec(Some("ollama:b")).unwrap(), "ollama:b");
         assert_eq!(keyed.default_spec(None).unwrap(), "openai:m");
-        assert!(catalog(&[("ANTHROPIC_API_KEY", "k")]).default_spec(None).unwrap().starts_with("anthropic:"));
+        assert_eq!(catalog(&[("OPENAI_API_KEY", "k")]).default_spec(None).unwrap(), "openai:gpt-6-luna");
+        assert_eq!(catalog(&[("ANTHROPIC_API_KEY", "k")]).default_spec(None).unwrap(), "anthropic:claude-haiku-5-5");
         let bare = catalog(&[("OPENAI_API_KEY", "")]).default_spec(None);
         assert_eq!(bare.is_ok_and(|spec| spec.starts_with("local:")), cfg!(feature = "local"));
     }
@@ -272,9 +319,9 @@ mod tests {
     fn a_bad_spec_says_what_is_wrong() {
         let error = |spec| catalog(&[]).get(spec).err().unwrap().to_string();
         assert!(error("olama:x").contains("the nearest valid name is `ollama`"));
-        assert!(error("gpt-4o").contains("needs a provider and a name"));
+        assert!(error("gpt-6-luna").contains("needs a provider and a name"));
         assert!(error("openai:").contains("needs a provider and a name"));
-        assert!(error("openai:gpt-4o").contains("OPENAI_API_KEY"));
+        assert!(error("openai:gpt-6-luna").contains("OPENAI_API_KEY"));
         assert!(error("ollama:a, azure:b").contains("AZURE_OPENAI_ENDPOINT"));
         assert!(error("ollama:a,").contains("needs a provider and a name"));
     }

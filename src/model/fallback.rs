@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::{Model, Progress, Reply, Request};
+use crate::telemetry::chat;
 use crate::util::lock;
 use crate::{ModelError, ModelErrorKind as Kind};
 
@@ -20,7 +21,7 @@ const LONGEST_REST: Duration = Duration::from_hours(1);
 /// ```
 /// use greenroom::model::{Fallback, Provider};
 ///
-/// let model = Fallback::new(Provider::named("anthropic")?.model("claude-sonnet-4-5")).or(Provider::named("ollama")?.model("qwen3"));
+/// let model = Fallback::new(Provider::named("anthropic")?.model("claude-haiku-5-5")).or(Provider::named("ollama")?.model("qwen3"));
 /// # Ok::<(), greenroom::Error>(())
 /// ```
 #[derive(Clone)]
@@ -89,6 +90,7 @@ impl Model for Fallback {
                 tracing::warn!(parent: None, "{note}");
                 progress.retry(&note, Duration::ZERO);
             }
+            chat::trying(&*link.model);
             let error = match link.model.reply(request, progress).await {
                 Ok(reply) => {
                     lock(&link.resting_until).take();
@@ -96,6 +98,7 @@ impl Model for Fallback {
                 }
                 Err(error) => error,
             };
+            chat::failed(&error);
             match error.kind() {
                 Kind::Refused => return Err(error),
                 Kind::Rejected | Kind::ContextOverflow | Kind::BadReply => {}

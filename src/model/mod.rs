@@ -1,5 +1,6 @@
 //! Language models: the [`Model`] trait, the models that come with greenroom, and choosing one by name.
 
+mod attachments;
 mod catalog;
 mod embeddings;
 mod fallback;
@@ -15,14 +16,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-#[cfg(feature = "team")]
-pub(crate) use catalog::Named;
 pub use catalog::{Catalog, from_env, from_spec};
+#[cfg(feature = "team")]
+pub(crate) use catalog::{Named, Sources};
 pub use embeddings::{Embedder, Embeddings};
 pub use fallback::Fallback;
 #[cfg(feature = "local")]
 pub use local::{Loading, Local, LocalEmbedder};
 pub use price::Price;
+#[cfg(any(feature = "local", feature = "otel", feature = "team"))]
+pub(crate) use provider::clear_text;
 #[cfg(feature = "mcp")]
 pub(crate) use provider::http_client;
 pub use provider::{Provider, Remote};

@@ -32,6 +32,8 @@ pub struct Request {
     pub effort: Option<Effort>,
     /// The JSON schema that an answer must match. The instructions say so too, for models that cannot enforce it.
     pub output: Option<Arc<Value>>,
+    /// The hashes of the files that the user has attached in this turn.
+    pub(crate) turn_attachments: Vec<Arc<str>>,
 }
 
 impl Request {

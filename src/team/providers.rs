@@ -10,9 +10,9 @@ use toml::Spanned;
 
 use super::file::{Name, Seconds, TeamFile};
 use super::source::Source;
-use super::variables::expand;
+use super::variables::{expand, names_in};
 use crate::Error;
-use crate::model::{Catalog, Format, Named, Price, Provider, Quirk, Remote, ToolSpec};
+use crate::model::{Catalog, Format, Named, Price, Provider, Quirk, Remote, Sources, ToolSpec};
 
 /// Stands for an address that holds a variable, in a table that is only checked.
 const SOME_URL: &str = "http://localhost";
@@ -25,6 +25,7 @@ pub(super) struct ProviderTable {
     key: Option<Name>,
     headers: IndexMap<String, Name>,
     proxy: Option<Name>,
+    allow_http: Option<bool>,
     quirks: IndexMap<Quirk, bool>,
     body: Map<String, Value>,
     without: Vec<String>,
@@ -70,7 +71,7 @@ impl TeamFile {
                     source.on_line_of(name, "a provider's name is ASCII letters, digits, `_` and `-`, and not `local`")
                 );
             }
-            drop(table.provider(name, source, None)?);
+            drop(table.provider(name, source, None, &mut Sources::default())?);
         }
         for (spec, table) in &self.models {
             self.check_spec(spec, source)?;
@@ -85,7 +86,10 @@ impl TeamFile {
     pub(super) fn configure(&self, catalog: &mut Catalog, source: &Source) -> Result<(), Error> {
         for (name, table) in self.providers.clone() {
             let (source, key) = (source.clone(), name.get_ref().clone());
-            catalog.add_later(&key, Arc::new(move |catalog| table.provider(&name, &source, Some(catalog))));
+            catalog.add_later(
+                &key,
+                Arc::new(move |catalog, sources| table.provider(&name, &source, Some(catalog), sources)),
+            );
         }
         let mut models = self.models.clone().into_iter();
         models.try_for_each(|(spec, table)| catalog.tune(spec.get_ref(), move |model| table.tune(model)))
@@ -93,13 +97,23 @@ impl TeamFile {
 }
 
 impl ProviderTable {
-    /// Without a catalog the variables are not looked up, and the table is only checked.
-    fn provider(&self, name: &Name, source: &Source, catalog: Option<&Catalog>) -> Result<Provider, Error> {
+    /// Without a catalog the variables are not looked up, and the table is only checked. Their names are added to
+    /// `sources`.
+    fn provider(
+        &self,
+        name: &Name,
+        source: &Source,
+        catalog: Option<&Catalog>,
+        sources: &mut Sources,
+    ) -> Result<Provider, Error> {
+        sources.addresses.extend(names_in(self.url.iter().chain(&self.proxy)));
+        sources.keys.extend(names_in(self.key.iter().chain(self.headers.values())));
         // These lines are named but not shown, since they may hold a secret.
         let fill = |text: &Name| expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault));
         let address = |text: &Name| {
             fill(text).map(|url| if catalog.is_none() && url != *text.get_ref() { SOME_URL.into() } else { url })
         };
+        let key = self.key.as_ref().map(fill).transpose()?;
         let known = Provider::named_at(name.get_ref(), SOME_URL);
         let mut provider = match (&self.url, known, catalog) {
             // The key in a known provider's variable is for that provider, not for an address that a file names.
@@ -109,14 +123,14 @@ impl ProviderTable {
             (Some(url), Err(_), _) => {
                 Provider::new(Format::Chat, &address(url)?).map_err(|error| source.on_line_of(url, error))?
             }
-            (None, Ok(_), Some(catalog)) => catalog.known(name.get_ref(), self.key.is_some())?,
+            (None, Ok(_), Some(catalog)) => catalog.known(name.get_ref(), key.as_deref(), sources)?,
             (None, Ok(provider), None) => provider,
             (None, Err(error), _) => {
                 return Err(source.on_line_of(name, format!("{error}; a new provider needs a `url`")));
             }
         };
-        if let Some(key) = &self.key {
-            provider = provider.api_key(fill(key)?);
+        if let Some(key) = key {
+            provider = provider.api_key(key);
         }
         for (header, value) in &self.headers {
             provider = provider.header(header, &fill(value)?).map_err(|error| source.on_line_of(value, error))?;
@@ -138,6 +152,7 @@ impl ProviderTable {
         }
         set! {
             format => format,
+            allow_http => allow_http,
             retries => retries,
             longest_wait_seconds => longest_wait,
             connect_seconds => connect_timeout,

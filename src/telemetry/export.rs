@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::{MetricExporter, SpanExporter};
+use opentelemetry_otlp::{ExporterBuildError, MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::{Aggregation, Instrument, SdkMeterProvider, Stream};
@@ -18,6 +18,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::variables::{self, Signal, variable};
 use crate::Error;
 
 /// The SDK's 2,048 would drop part of a fan-out of a thousand.
@@ -38,7 +39,7 @@ const FLUSH: Duration = Duration::from_secs(5);
 /// ```
 #[derive(Debug, Clone)]
 pub struct Otlp {
-    traces: SdkTracerProvider,
+    traces: Option<SdkTracerProvider>,
     metrics: Option<SdkMeterProvider>,
     has_lost_spans: Arc<AtomicBool>,
 }
@@ -76,42 +77,19 @@ impl Otlp {
         Ok(otlp)
     }
 
-    /// One that exports what its [layer](Self::layer) sees. `OTEL_SERVICE_NAME` overrides `service`. Call it inside tokio.
+    /// One that exports what its [layer](Self::layer) sees. Call it inside tokio.
+    ///
+    /// `service` is the service's name, unless `OTEL_SERVICE_NAME` or `OTEL_RESOURCE_ATTRIBUTES` gives one.
     pub fn new(service: &str) -> Result<Self, Error> {
-        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let wrong =
-            |error| Error::Config(format!("cannot export over OTLP: {error}; check the OTEL_EXPORTER_OTLP variables"));
-        if variable("OTEL_EXPORTER_OTLP_PROTOCOL").is_some_and(|name| !["grpc", "http/protobuf"].contains(&name.trim()))
-        {
-            return Err(Error::Config("OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `grpc`".into()));
+        let resource = variables::resource(service);
+        let mut otlp = Self { traces: None, metrics: None, has_lost_spans: Arc::default() };
+        if Signal::Traces.is_exported()? {
+            otlp.traces = Some(tracer_provider(resource.clone(), otlp.has_lost_spans.clone())?);
         }
-        let resource = Resource::builder()
-            .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| service.into()))
-            .build();
-        let mut batches = BatchConfigBuilder::default();
-        if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
-            batches = batches.with_max_queue_size(QUEUED_SPANS);
+        if Signal::Metrics.is_exported()? {
+            otlp.metrics = Some(meter_provider(resource)?);
         }
-        if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
-            batches = batches.with_scheduled_delay(Duration::from_secs(1));
-        }
-        let has_lost_spans = Arc::<AtomicBool>::default();
-        let exporter = Watched(SpanExporter::builder().build().map_err(wrong)?, has_lost_spans.clone());
-        let spans = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
-        let traces =
-            SdkTracerProvider::builder().with_resource(resource.clone()).with_span_processor(spans.build()).build();
-        let wants_metrics = variable("OTEL_METRICS_EXPORTER").is_none_or(|exporter| exporter != "none")
-            && (variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").is_none()
-                || variable("OTEL_EXPORTER_OTLP_ENDPOINT").is_some());
-        let metrics =
-            wants_metrics.then(|| MetricExporter::builder().build()).transpose().map_err(wrong)?.map(|exporter| {
-                SdkMeterProvider::builder()
-                    .with_resource(resource)
-                    .with_periodic_exporter(exporter)
-                    .with_view(buckets)
-                    .build()
-            });
-        Ok(Self { traces, metrics, has_lost_spans })
+        Ok(otlp)
     }
 
     /// The layer to add to a subscriber. It has [`filter`] on it.
@@ -119,16 +97,18 @@ impl Otlp {
     where
         S: Subscriber + for<'a> LookupSpan<'a> + Send + Sync,
     {
-        let spans = tracing_opentelemetry::layer().with_tracer(self.traces.tracer("greenroom"));
-        let spans = spans.with_location(false).with_threads(false).with_tracked_inactivity(false);
+        let spans = self.traces.as_ref().map(|provider| {
+            let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("greenroom"));
+            layer.with_location(false).with_threads(false).with_tracked_inactivity(false)
+        });
         let measured = Targets::new().with_target("greenroom::metrics", Level::DEBUG);
-        let metrics = self.metrics.clone().map(|provider| MetricsLayer::new(provider).with_filter(measured));
-        spans.with_filter(filter()).and_then(metrics)
+        let metrics = self.metrics.clone().map(MetricsLayer::new);
+        spans.with_filter(filter()).and_then(metrics.with_filter(measured))
     }
 
     /// Sends the spans that have ended, as a process must before it is suspended. It takes at most five seconds.
     pub async fn flush(&self) -> Result<(), Error> {
-        let traces = self.traces.clone();
+        let Some(traces) = self.traces.clone() else { return Ok(()) };
         blocking(move || traces.force_flush()).await
     }
 
@@ -138,9 +118,32 @@ impl Otlp {
     pub async fn shutdown(self) -> Result<(), Error> {
         let Self { traces, metrics, has_lost_spans } = self;
         let metrics = blocking(move || metrics.map_or(Ok(()), |metrics| metrics.shutdown()));
-        tokio::join!(blocking(move || traces.shutdown_with_timeout(FLUSH)), metrics).0?;
+        let traces = blocking(move || traces.map_or(Ok(()), |traces| traces.shutdown_with_timeout(FLUSH)));
+        tokio::join!(traces, metrics).0?;
         if has_lost_spans.load(Ordering::Relaxed) { Err(lost_spans()) } else { Ok(()) }
     }
+}
+
+fn tracer_provider(resource: Resource, has_lost_spans: Arc<AtomicBool>) -> Result<SdkTracerProvider, Error> {
+    let mut batches = BatchConfigBuilder::default();
+    if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+        batches = batches.with_max_queue_size(QUEUED_SPANS);
+    }
+    if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+        batches = batches.with_scheduled_delay(Duration::from_secs(1));
+    }
+    let exporter = Watched(SpanExporter::builder().build().map_err(unusable)?, has_lost_spans);
+    let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build();
+    Ok(SdkTracerProvider::builder().with_resource(resource).with_span_processor(processor).build())
+}
+
+fn meter_provider(resource: Resource) -> Result<SdkMeterProvider, Error> {
+    let exporter = MetricExporter::builder().build().map_err(unusable)?;
+    Ok(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).with_view(buckets).build())
+}
+
+fn unusable(error: ExporterBuildError) -> Error {
+    Error::Config(format!("cannot export over OTLP: {error}; check the OTEL_EXPORTER_OTLP variables"))
 }
 
 /// The SDK's own message would show the address, and with it any key in that.

@@ -1,6 +1,37 @@
-//! A span's identity as a W3C `traceparent`. Without the feature `otel` no span has one.
+//! A span's identity in W3C's `traceparent` and `tracestate`. Without the feature `otel` no span has one.
+//!
+//! A run stores both in one string: the `traceparent`, and then a space and the `tracestate` if there is one.
 
 use tracing::Span;
+
+/// What a request carries so that its receiver can continue a trace.
+pub(crate) struct Headers {
+    pub(crate) traceparent: String,
+    pub(crate) tracestate: Option<String>,
+}
+
+pub(crate) fn traceparent(span: &Span) -> Option<String> {
+    headers(span).map(|headers| headers.traceparent)
+}
+
+/// The identity of `span` as a run stores it.
+pub(crate) fn stored(span: &Span) -> Option<String> {
+    let Headers { traceparent, tracestate } = headers(span)?;
+    Some(match tracestate {
+        Some(tracestate) => format!("{traceparent} {tracestate}"),
+        None => traceparent,
+    })
+}
+
+/// Makes a new span a child of one that was [`stored`].
+pub(crate) fn continue_stored(span: &Span, stored: &str) {
+    let (traceparent, tracestate) = split(stored);
+    continue_trace_with_state(span, traceparent, tracestate);
+}
+
+fn split(stored: &str) -> (&str, &str) {
+    stored.split_once(' ').unwrap_or((stored, ""))
+}
 
 #[cfg(feature = "otel")]
 mod otel {
@@ -12,42 +43,59 @@ mod otel {
     use opentelemetry_sdk::propagation::TraceContextPropagator;
     use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-    use super::Span;
+    use super::{Headers, Span, split};
 
-    fn context(traceparent: &str) -> Option<Context> {
-        let carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+    fn context(traceparent: &str, tracestate: &str) -> Option<Context> {
+        let mut carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+        carrier.insert("tracestate".to_owned(), tracestate.to_owned());
         let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
         context.span().span_context().is_valid().then(|| context.clone())
     }
 
     /// Makes a new span a child of the one that a `traceparent` header names. A header that is not valid changes nothing.
     pub fn continue_trace(span: &Span, traceparent: &str) {
-        context(traceparent).map(|context| span.set_parent(context));
+        continue_trace_with_state(span, traceparent, "");
     }
 
-    pub(crate) fn link(span: &Span, traceparent: &str) {
-        context(traceparent).into_iter().for_each(|context| span.add_link(context.span().span_context().clone()));
+    /// Like [`continue_trace`], with the `tracestate` header of the same request, which may be empty.
+    pub fn continue_trace_with_state(span: &Span, traceparent: &str, tracestate: &str) {
+        if let Some(context) = context(traceparent, tracestate) {
+            // This fails only for a span that is not exported, or that has started.
+            span.set_parent(context).ok();
+        }
     }
 
-    pub(crate) fn traceparent(span: &Span) -> Option<String> {
+    /// Links `span` to one that was [`stored`](super::stored).
+    pub(crate) fn link(span: &Span, stored: &str) {
+        let (traceparent, tracestate) = split(stored);
+        if let Some(context) = context(traceparent, tracestate) {
+            span.add_link(context.span().span_context().clone());
+        }
+    }
+
+    pub(crate) fn headers(span: &Span) -> Option<Headers> {
+        if span.is_disabled() {
+            return None;
+        }
         let mut carrier = HashMap::new();
-        TraceContextPropagator::new().inject_context(&(!span.is_disabled()).then(|| span.context())?, &mut carrier);
-        carrier.remove("traceparent")
+        TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
+        let tracestate = carrier.remove("tracestate").filter(|state| !state.is_empty());
+        Some(Headers { traceparent: carrier.remove("traceparent")?, tracestate })
     }
 }
 
 #[cfg(feature = "otel")]
-pub use otel::continue_trace;
+pub use otel::{continue_trace, continue_trace_with_state};
 #[cfg(feature = "otel")]
-pub(crate) use otel::{link, traceparent};
+pub(crate) use otel::{headers, link};
 
 #[cfg(not(feature = "otel"))]
-pub(crate) fn continue_trace(_: &Span, _: &str) {}
+pub(crate) fn continue_trace_with_state(_: &Span, _: &str, _: &str) {}
 
 #[cfg(not(feature = "otel"))]
 pub(crate) fn link(_: &Span, _: &str) {}
 
 #[cfg(not(feature = "otel"))]
-pub(crate) fn traceparent(_: &Span) -> Option<String> {
+pub(crate) fn headers(_: &Span) -> Option<Headers> {
     None
 }

@@ -1,14 +1,18 @@
 //! Traces and metrics, after OpenTelemetry's conventions for generative AI.
 //!
 //! They go through `tracing`, so they join the host's subscriber, under the span that is current where a run is asked
-//! for. The feature `otel` adds `traceparent`, links between the halves of a run, and export over OTLP.
+//! for. The feature `otel` adds `traceparent` and `tracestate`, links between the halves of a run, and export over OTLP.
 
+pub(crate) mod chat;
+mod content;
 #[cfg(feature = "otel")]
 mod export;
 pub(crate) mod link;
 pub(crate) mod spans;
+#[cfg(feature = "otel")]
+mod variables;
 
 #[cfg(feature = "otel")]
 pub use export::{Otlp, filter};
 #[cfg(feature = "otel")]
-pub use link::continue_trace;
+pub use link::{continue_trace, continue_trace_with_state};

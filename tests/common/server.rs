@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
@@ -33,7 +33,8 @@ impl Server {
     {
         let (received, respond) = (Arc::new(Mutex::new(Vec::new())), Arc::new(respond));
         let log = received.clone();
-        let handler = move |uri: Uri, headers: HeaderMap, body: String| {
+        let handler = move |uri: Uri, headers: HeaderMap, body: Bytes| {
+            let body = String::from_utf8_lossy(&body).into_owned();
             let (mut log, json) = (log.lock().unwrap(), serde_json::from_str(&body).unwrap_or_default());
             log.push(Received { uri, headers, body });
             respond(json, log.len() - 1)

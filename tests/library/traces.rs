@@ -1,15 +1,15 @@
 //! The spans of a run, as a host's own subscriber gets them.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 
-use greenroom::model::{Format, Provider, Reply};
+use greenroom::model::{Fallback, Format, Provider, Reply};
 use greenroom::policy::{Action, Kind, Pii};
 use greenroom::store::Memory;
 use greenroom::testing::{Gate, Scripted};
 use greenroom::{Agent, ModelError, ModelErrorKind, Runtime, Tool, ToolError};
 use opentelemetry::trace::{Status, TracerProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::Dispatch;
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing_subscriber::Layer;
@@ -20,6 +20,7 @@ use crate::support::*;
 
 struct Traces {
     exporter: InMemorySpanExporter,
+    measurements: Measurements,
     _default: DefaultGuard,
 }
 
@@ -31,7 +32,9 @@ impl Traces {
         let exporter = InMemorySpanExporter::default();
         let tracer = SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build().tracer("test");
         let layer = tracing_opentelemetry::layer().with_tracer(tracer).with_filter(greenroom::telemetry::filter());
-        Self { exporter, _default: tracing::subscriber::set_default(tracing_subscriber::registry().with(layer)) }
+        let measurements = Measurements::default();
+        let subscriber = tracing_subscriber::registry().with(layer).with(measurements.clone());
+        Self { exporter, measurements, _default: tracing::subscriber::set_default(subscriber) }
     }
 
     fn spans(&self) -> Vec<SpanData> {
@@ -185,6 +188,137 @@ async fn retries_and_waits_for_a_provider_are_visible() {
         "{shape}"
     );
     assert!(!format!("{:?}", traces.spans()).contains("ann@"));
+}
+
+#[tokio::test]
+async fn each_half_of_a_run_counts_only_its_own_tokens() {
+    let traces = Traces::collect();
+    let model = Scripted::new().on("a", calls(&["send"]).tokens(10, 1)).on("a", Reply::text("Sent.").tokens(10, 1));
+    let runtime = start(&model, [Agent::new("a").tool(Counter::default().tool("send").needs_approval())]).await;
+
+    let approval = runtime.thread("t").ask("Go.").await.unwrap().approvals.remove(0).id;
+    runtime.thread("t").approve(&approval).await.unwrap();
+    runtime.shutdown().await;
+
+    let halves = traces.named("invoke_workflow a");
+    let tokens: Vec<_> = halves.iter().map(|half| attribute(half, "gen_ai.usage.input_tokens").unwrap()).collect();
+    assert_eq!(tokens, ["10", "10"]);
+}
+
+/// The values of the events from which metrics are made, one line each.
+#[derive(Clone, Default)]
+struct Measurements(Arc<Mutex<Vec<String>>>);
+
+impl<S: tracing::Subscriber> Layer<S> for Measurements {
+    fn on_event(&self, event: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
+        if event.metadata().target() != "greenroom::metrics" {
+            return;
+        }
+        let mut words = Vec::new();
+        event.record(&mut |field: &tracing::field::Field, value: &dyn std::fmt::Debug| match field.name() {
+            "histogram.gen_ai.client.operation.duration" => words.push("duration".to_owned()),
+            "message" | "gen_ai.operation.name" | "server.port" => {}
+            _ => words.push(format!("{value:?}").replace('"', "")),
+        });
+        self.0.lock().unwrap().push(words.join(" "));
+    }
+}
+
+#[tokio::test]
+async fn after_a_fallback_the_span_and_the_tokens_belong_to_the_model_that_answered() {
+    let traces = Traces::collect();
+    let down = Server::replying(|_, _| refuses(503, json!({}))).await;
+    let up = Server::replying(|_, _| says("Yes.")).await;
+    let first = Provider::named_at("groq", &down.url).unwrap().retries(0).model("first");
+    let model = Fallback::new(first).or(Provider::new(Format::Chat, &up.url).unwrap().model("second"));
+    let runtime = Runtime::builder(model).agent(Agent::new("a")).start().await.unwrap();
+
+    runtime.thread("t").ask("Go.").await.unwrap();
+    runtime.shutdown().await;
+
+    let chat = traces.named("chat second").remove(0);
+    let port = up.url.parse::<reqwest::Url>().unwrap().port().unwrap();
+    let expected: [(&str, opentelemetry::Value); 6] = [
+        ("gen_ai.provider.name", "openai".into()),
+        ("gen_ai.request.model", "second".into()),
+        ("gen_ai.response.model", "second".into()),
+        ("gen_ai.conversation.id", "t".into()),
+        ("server.address", "127.0.0.1".into()),
+        ("server.port", i64::from(port).into()),
+    ];
+    let values = |key| chat.attributes.iter().filter(move |pair| pair.key.as_str() == key).map(|pair| &pair.value);
+    for (key, value) in expected {
+        assert_eq!(Vec::from_iter(values(key)), [&value], "{key}");
+    }
+    #[cfg(feature = "otel")]
+    assert!(
+        values("gen_ai.response.finish_reasons")
+            .eq([&opentelemetry::Value::Array(opentelemetry::Array::String(vec!["stop".into()]))])
+    );
+    let measured = [
+        "duration unavailable groq first 127.0.0.1",
+        "duration openai second 127.0.0.1",
+        "10 input openai second 127.0.0.1",
+        "2 output openai second 127.0.0.1",
+    ];
+    assert_eq!(*traces.measurements.0.lock().unwrap(), measured);
+}
+
+#[tokio::test]
+async fn long_content_stays_json_within_the_limit_and_keeps_the_newest_message() {
+    let traces = Traces::collect();
+    let long = "Привет, \"世界\"\u{1}\n".repeat(4000);
+    let numbers = Vec::from_iter(0..20_000);
+    let mut wide = Reply::call("work", json!({"text": long})).and_call("work", json!({"numbers": numbers}));
+    for number in 0..300 {
+        wide = wide.and_call("work", json!({"number": number, "text": "x".repeat(200)}));
+    }
+    let model = Scripted::new().on("a", wide).always("a", long.as_str());
+    let work = Tool::with_schema("work", "", json!({"type": "object"}), async |_, _| Ok::<_, ToolError>("Done."));
+    let agent = Agent::new("a").instructions(long.as_str()).tool(work);
+    let runtime = builder(&model, [agent]).trace_content(true).start().await.unwrap();
+
+    for prompt in ["The oldest.", &long, "The newest."] {
+        runtime.thread("t").ask(prompt).await.unwrap();
+    }
+    runtime.shutdown().await;
+
+    let mut read = Vec::new();
+    for span in traces.spans() {
+        for key in ["system_instructions", "output.messages", "tool.call.arguments", "input.messages"] {
+            let Some(json) = attribute(&span, &format!("gen_ai.{key}")) else { continue };
+            assert!(json.len() <= 32 << 10, "{key} has {} bytes", json.len());
+            read.push(serde_json::from_str::<Value>(&json).unwrap());
+        }
+    }
+    assert_eq!(read.len(), 4 * 3 + 302);
+    let messages = read.last().unwrap().as_array().unwrap();
+    let texts: Vec<_> = messages.iter().map(|message| message["parts"][0]["content"].as_str().unwrap()).collect();
+    assert!(matches!(texts[..], [reply, "The newest."] if reply.starts_with("Привет") && reply.ends_with('…')));
+}
+
+#[cfg(feature = "otel")]
+#[tokio::test]
+async fn a_callers_tracestate_reaches_every_span_even_after_a_restart() {
+    let traces = Traces::collect();
+    let store = Memory::new();
+    let model = Scripted::new().on("a", calls(&["send"])).on("a", "Sent.");
+    let agent = Agent::new("a").tool(Counter::default().tool("send").needs_approval());
+    let first = builder(&model, [agent.clone()]).store(store.clone()).start().await.unwrap();
+    let request = tracing::info_span!("request");
+    let trace = "1".repeat(32);
+    greenroom::telemetry::continue_trace_with_state(&request, &format!("00-{trace}-{:2>16}-01", ""), "a=1-2 3,b=4");
+    let waiting = request.in_scope(|| first.thread("t").ask("Go.").stream()).await.unwrap();
+    first.shutdown().await;
+
+    let second = builder(&model, [agent]).store(store).start().await.unwrap();
+    let outcome = second.thread("t").approve(&waiting.approvals[0].id).await.unwrap();
+    second.shutdown().await;
+
+    assert_eq!((outcome.trace_id, traces.named("chat scripted").len()), (Some(trace), 2));
+    for span in traces.spans() {
+        assert_eq!(span.span_context.trace_state().header(), "a=1-2 3,b=4", "{}", span.name);
+    }
 }
 
 #[cfg(feature = "mcp")]

@@ -17,8 +17,10 @@ use crate::util::causes;
 use crate::{ModelError, ModelErrorKind};
 
 const MAX_TOKENS: usize = 256;
-/// A hub that is out of reach must not hold up every search.
-const OUTAGE: Duration = Duration::from_mins(10);
+/// A hub that is slow to fail must not hold up every search, so a download rests this many times as long as it took to
+/// fail. One that fails at once, as for want of a file descriptor, is soon tried again.
+const REST_FACTOR: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_mins(10);
 
 /// A BERT model whose token vectors are averaged, as sentence-transformers' MiniLM models are, run on this machine's CPU.
 ///
@@ -28,7 +30,7 @@ pub struct LocalEmbedder {
     source: String,
     cache: Option<PathBuf>,
     encoder: Arc<OnceCell<Arc<Mutex<Encoder>>>>,
-    /// When the download last failed, and why.
+    /// Until when the download rests after a failure, and what that was.
     outage: Arc<Mutex<Option<(Instant, String)>>>,
 }
 
@@ -52,19 +54,24 @@ impl LocalEmbedder {
         Self { cache: Some(folder.into()), ..self }
     }
 
-    /// Downloads the model unless that has been done. The first call does so too, silently. After a failure it is
-    /// not tried again for ten minutes.
+    /// Downloads the model unless that has been done. The first call does so too, silently. After a failure it rests
+    /// twenty times as long as the failure took, and at most ten minutes.
     pub async fn fetch(&self, report: impl Fn(Loading) + Send + Sync + 'static) -> Result<(), ModelError> {
         self.folder(Arc::new(report)).await.map(drop).map_err(|fault| self.error(&fault))
     }
 
     async fn folder(&self, report: Report) -> Result<PathBuf, Fault> {
         let mut outage = self.outage.lock().await;
-        if let Some((_, cause)) = outage.as_ref().filter(|(since, _)| since.elapsed() < OUTAGE) {
+        if let Some((_, cause)) = outage.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return Err(cause.clone().into());
         }
+        let started = Instant::now();
         let folder = files::published(&self.source, self.cache.clone(), &report).await;
-        folder.inspect_err(|fault| *outage = Some((Instant::now(), causes(&**fault))))
+        if let Err(fault) = &folder {
+            let rest = (started.elapsed() * REST_FACTOR).min(LONGEST_REST);
+            *outage = Some((Instant::now() + rest, causes(&**fault)));
+        }
+        folder
     }
 
     async fn vectors(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Fault> {

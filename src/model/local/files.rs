@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Fault, Loading, Report, download, quantize};
+use crate::model::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
 use crate::util::digest;
 
 pub(super) async fn gguf(source: &str, cache: Option<PathBuf>, report: &Report) -> Result<PathBuf, Fault> {
@@ -33,7 +34,7 @@ pub(super) async fn gguf(source: &str, cache: Option<PathBuf>, report: &Report) 
     }
     let downloads = folder.join("download");
     let weights = match repository {
-        Some((owner, name)) => download::repository(&hf_hub::HFClient::new()?, owner, name, &downloads, report).await?,
+        Some((owner, name)) => download::repository(&hub()?, owner, name, &downloads, report).await?,
         None => path.into(),
     };
     let report = report.clone();
@@ -58,11 +59,22 @@ pub(super) async fn published(source: &str, cache: Option<PathBuf>, report: &Rep
     if !whole.is_dir() {
         let _lock = lock(&folder, report).await?;
         if !whole.is_dir() {
-            let hub = hf_hub::HFClient::new()?;
+            let hub = hub()?;
             fs::rename(download::repository(&hub, owner, name, &folder.join("download"), report).await?, &whole)?;
         }
     }
     Ok(whole)
+}
+
+/// The client sends a token from `HF_TOKEN` or from the user's home folder without being asked.
+fn hub() -> Result<hf_hub::HFClient, Fault> {
+    let endpoint = std::env::var("HF_ENDPOINT").ok().and_then(|endpoint| endpoint.parse().ok());
+    if let Some(endpoint) = endpoint
+        && !allows_http(std::env::var(ALLOW_HTTP).ok())
+    {
+        require_encryption(&endpoint)?;
+    }
+    Ok(hf_hub::HFClient::new()?)
 }
 
 fn default_cache() -> Result<PathBuf, &'static str> {

@@ -21,9 +21,10 @@ pub use embedder::LocalEmbedder;
 use engine::Engine;
 use tokio::sync::OnceCell;
 
+use super::attachments::{Importance, importance};
 use super::{Model, Progress, Reply, Request};
 use crate::util::causes;
-use crate::{ModelError, ModelErrorKind, Role};
+use crate::{ModelError, ModelErrorKind};
 
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Report = Arc<dyn Fn(Loading) + Send + Sync>;
@@ -105,8 +106,7 @@ impl Model for Local {
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
-        if request.messages.last().is_some_and(|last| last.role() == Role::User && last.attachments().next().is_some())
-        {
+        if importance(request).contains(&Importance::Required) {
             return Err(ModelError::new(ModelErrorKind::Rejected, "the embedded model takes no images or PDFs"));
         }
         let reply = self.engine(Arc::new(drop)).await?.reply(request, progress).await?;

@@ -2,6 +2,7 @@
 
 use super::calls;
 use crate::model::Request;
+use crate::model::attachments::placeholder;
 use crate::{Message, Role};
 
 /// Each turn's role and text, beginning with the system's. With `must_answer` it asks for text after results, which
@@ -16,7 +17,7 @@ pub(super) fn turns(request: &Request, must_answer: bool) -> Vec<(&'static str, 
             Role::Tool => ("user", results(previous, message)),
         });
         if let Some((_, text)) = turns.last_mut() {
-            text.extend(message.attachments().map(|file| format!("\n{}", file.apology())));
+            text.extend(message.attachments().map(|file| format!("\n{}", placeholder(file))));
         }
         previous = Some(message);
     }

@@ -1,17 +1,17 @@
 //! One provider's address and secrets, and the HTTP exchange with it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use futures::{Stream, StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::model::wire::{Failure, provider_error};
-use crate::util::{causes, excerpt};
+use super::{clear_text, descriptors};
+use crate::model::wire::{Failure, error_body, provider_error};
+use crate::util::{causes, excerpt, lock};
 use crate::{Error, ModelError, ModelErrorKind as Kind};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,8 +26,9 @@ pub(in crate::model) struct Endpoint {
     proxy: Option<Url>,
     connect_timeout: Duration,
     hosts_client: Option<Client>,
-    /// Made at the first call, when all settings are known.
-    client: Arc<OnceLock<Result<Client, String>>>,
+    /// Made at the first call, when all settings are known, and at the next if that failed.
+    client: Arc<Mutex<Option<Client>>>,
+    pub(in crate::model) allows_http: bool,
     /// What to do about a refused key, and about a server out of reach.
     pub(super) advice: [String; 2],
 }
@@ -58,6 +59,7 @@ impl Endpoint {
             connect_timeout: CONNECT_TIMEOUT,
             hosts_client: None,
             client: Arc::default(),
+            allows_http: false,
             advice: ["check the API key", "check the address"].map(String::from),
         })
     }
@@ -102,19 +104,49 @@ impl Endpoint {
         self.url.host_str().unwrap_or_default()
     }
 
+    pub(super) fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Refuses an address, or a proxy in front of it, at which a secret could be read on its way.
+    pub(in crate::model) fn check_encryption(&self) -> Result<(), Error> {
+        let url_has_secret = self.url.password().is_some() || self.url.query().is_some();
+        let has_secret = self.key.is_some() || !self.headers.is_empty() || url_has_secret;
+        if self.url.scheme() == "https" || !has_secret || self.allows_http {
+            return Ok(());
+        }
+        clear_text::require_encryption(&self.url)?;
+        self.proxy.as_ref().map_or(Ok(()), clear_text::require_encryption)
+    }
+
     /// The address without the parts that may hold a secret.
     pub(in crate::model) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 
-    fn client(&self) -> Result<&Client, Failure> {
-        let build = || {
-            let proxy = self.proxy.clone().map(Proxy::all).transpose()?;
-            proxy.into_iter().fold(http_client().connect_timeout(self.connect_timeout), ClientBuilder::proxy).build()
-        };
-        let own = || self.client.get_or_init(|| build().map_err(|error| causes(&error))).as_ref();
-        let client = self.hosts_client.as_ref().map_or_else(own, Ok);
-        client.map_err(|cause| Failure::new(Kind::Rejected, format!("there is no HTTP client: {cause}")))
+    fn client(&self) -> Result<Client, Failure> {
+        if let Some(client) = &self.hosts_client {
+            return Ok(client.clone());
+        }
+        let mut kept = lock(&self.client);
+        if let Some(client) = &*kept {
+            return Ok(client.clone());
+        }
+        let client = self.new_client().map_err(|error| Failure {
+            lacks_descriptors: descriptors::caused(&error),
+            ..Failure::new(Kind::Unavailable, format!("there is no HTTP client: {}", causes(&error)))
+        })?;
+        Ok(kept.insert(client).clone())
+    }
+
+    fn new_client(&self) -> reqwest::Result<Client> {
+        let builder = http_client().connect_timeout(self.connect_timeout);
+        match &self.proxy {
+            Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?).build(),
+            // The environment's proxy would take the key off this machine, unencrypted.
+            None if clear_text::is_this_machine(&self.url) => builder.no_proxy().build(),
+            None => builder.build(),
+        }
     }
 
     pub(in crate::model) fn route(&self, path: &str, fixed: &[(&'static str, &'static str)]) -> Route {
@@ -142,19 +174,28 @@ impl Endpoint {
         body: bytes::Bytes,
         patience: Duration,
     ) -> Result<(Response, Receipt), Failure> {
+        self.check_encryption().map_err(|error| Failure::new(Kind::Rejected, error.to_string()))?;
         let illegal = || Failure::new(Kind::Auth, "the API key holds a line break or another control character");
         let request = self.client()?.post(url.clone()).headers(headers.clone().ok_or_else(illegal)?).body(body);
         let response = timeout(patience, request.send()).await;
-        let response = response.map_err(|_| Failure::went_quiet(patience))?.map_err(|error| {
-            let kind = if error.is_timeout() { Kind::Timeout } else { Kind::Unavailable };
-            Failure::new(kind, format!("no connection ({})", causes(&error.without_url())))
-        })?;
+        let response = response.map_err(|_| Failure::went_quiet(patience))?.map_err(|error| self.not_sent(error))?;
         let receipt = Receipt::of(&response);
         if response.status().is_success() {
             Ok((response, receipt))
         } else {
             Err(receipt.stamp(refusal(response).await))
         }
+    }
+
+    fn not_sent(&self, error: reqwest::Error) -> Failure {
+        let kind = if error.is_timeout() { Kind::Timeout } else { Kind::Unavailable };
+        let lacks_descriptors = error.is_connect() && !error.is_timeout() && descriptors::caused(&error);
+        let cause = causes(&error.without_url());
+        // A client that was made while descriptors were short has only those certificates that it could read.
+        if cause.contains("UnknownIssuer") {
+            lock(&self.client).take();
+        }
+        Failure { lacks_descriptors, ..Failure::new(kind, format!("no connection ({cause})")) }
     }
 
     /// Makes an error fit to show: it names the server, holds no secret, is short and says what to do.
@@ -252,13 +293,10 @@ async fn refusal(response: Response) -> Failure {
         }
     };
     timeout(CONNECT_TIMEOUT, read_start).await.ok();
-    let body = serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
-    let Failure { error, may_pass } = provider_error(Some(status.as_u16()), &body);
+    let mut failure = provider_error(Some(status.as_u16()), &error_body(&body));
+    failure.may_pass = verdict.unwrap_or(failure.may_pass);
     let heading = format!("HTTP {} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
-    Failure {
-        error: error.map_message(|text| format!("{}: {text}", heading.trim_end())),
-        may_pass: verdict.unwrap_or(may_pass),
-    }
+    failure.map(|error| error.map_message(|text| format!("{}: {text}", heading.trim_end())))
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -1,9 +1,13 @@
 //! A model server: where it is, how to talk to it, and how hard it may be pressed.
 
+pub(crate) mod clear_text;
+mod descriptors;
 mod endpoint;
+mod extras;
 mod profile;
 mod remote;
 mod retry;
+mod settings;
 mod throttle;
 
 use std::sync::Arc;
@@ -31,14 +35,17 @@ use crate::Error;
 /// ```
 /// use greenroom::model::{Format, Provider};
 ///
-/// let claude = Provider::named("anthropic")?.api_key("sk-…").requests_per_minute(50).model("claude-sonnet-4-5");
+/// let claude = Provider::named("anthropic")?.api_key("sk-…").requests_per_minute(50).model("claude-haiku-5-5");
 /// let own = Provider::new(Format::Chat, "http://localhost:8000/v1")?.model("qwen3");
 /// # Ok::<(), greenroom::Error>(())
 /// ```
 #[derive(Clone)]
 #[must_use = "a provider does nothing until one of its models is called"]
 pub struct Provider {
+    /// A known provider's name, or else the host. Reasoning is stored under it.
     name: Arc<str>,
+    /// What traces call it, if it has a name.
+    pub(super) label: Option<Arc<str>>,
     format: Format,
     quirks: Quirks,
     pub(super) endpoint: Endpoint,
@@ -57,6 +64,7 @@ impl Provider {
         let profile = Profile::at(endpoint.host());
         Ok(Self {
             name: profile.map_or(endpoint.host(), |profile| profile.name).into(),
+            label: profile.map(|profile| profile.name.into()),
             format,
             quirks: profile.map(|profile| Quirks::of(profile.quirks)).unwrap_or_default(),
             endpoint,
@@ -95,6 +103,13 @@ impl Provider {
         self
     }
 
+    /// Lets its key and headers go over plain HTTP to any host. By default they go only to this machine and to private
+    /// networks.
+    pub fn allow_http(mut self, is_allowed: bool) -> Self {
+        self.endpoint.allows_http = is_allowed;
+        self
+    }
+
     /// Another of the formats that it speaks.
     pub fn format(self, format: Format) -> Self {
         Self { format, ..self }
@@ -124,7 +139,8 @@ impl Provider {
         Ok(self)
     }
 
-    /// Sends its requests through an HTTP proxy. By default `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` are honoured.
+    /// Sends its requests through an HTTP proxy. By default `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` are honoured,
+    /// unless the server is on this machine.
     pub fn proxy(mut self, url: &str) -> Result<Self, Error> {
         self.endpoint.set_proxy(url).map(|()| self)
     }

@@ -4,7 +4,7 @@ use super::Provider;
 use crate::Error;
 use crate::model::Quirk::{
     AlternatingRoles, EchoReasoning, MaxCompletionTokens, NestedEffort, NoImages, NoJsonSchema, NoPdfs, NoStreamUsage,
-    SchemaWithTools, ShortCallIds, ThoughtSignatures,
+    NoTemperature, SchemaWithTools, ShortCallIds, ThoughtSignatures,
 };
 use crate::model::wire::Quirks;
 use crate::model::{Format, Quirk};
@@ -56,7 +56,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         domain: Some("api.anthropic.com"),
         url_variable: "ANTHROPIC_BASE_URL",
         key_variable: "ANTHROPIC_API_KEY",
-        quirks: &[SchemaWithTools],
+        quirks: &[SchemaWithTools, NoTemperature],
         ..CHAT
     },
     Profile {
@@ -165,13 +165,19 @@ impl Profile {
                     self.name, self.url_variable
                 )));
             }
-            // Its variable is how people reach every other server that claims to be like it.
-            Some(url) if self.name == "openai" => return Provider::new(Format::Chat, url),
+            Some(url) if self.name == "openai" => return like_openai(url),
             Some(url) if self.name == "ollama" => Provider::new(self.format, &ollama_url(url))?,
             url => Provider::new(self.format, url.unwrap_or(self.url))?,
         };
         provider.endpoint.complete(self.path, self.key_header);
-        Ok(Provider { name: self.name.into(), quirks: Quirks::of(self.quirks), ..provider })
+        let label = Some(self.name.into());
+        Ok(Provider { name: self.name.into(), label, quirks: Quirks::of(self.quirks), ..provider })
+    }
+
+    /// Whether `provider` is this one's own hosted service, to which its key belongs. Anyone can rent a name at Azure.
+    pub(in crate::model) fn hosts(&self, provider: &Provider) -> bool {
+        let is_at_domain = Self::at(provider.endpoint.host()).is_some_and(|profile| profile.name == self.name);
+        is_at_domain && !self.url.is_empty() && provider.endpoint.url().scheme() == "https"
     }
 
     /// Like [`provider`](Self::provider), with the address and the key that its variables have.
@@ -196,11 +202,28 @@ impl Profile {
     }
 }
 
+/// OpenAI's variable is also how people reach every other server that claims to be like it, and most of those speak
+/// only Chat. OpenAI's own addresses get Responses, since its current models take tools in Chat only without reasoning.
+fn like_openai(url: &str) -> Result<Provider, Error> {
+    let mut provider = Provider::new(Format::Chat, url)?;
+    let has_responses = match &*provider.name {
+        "openai" => {
+            provider.endpoint.complete("/v1", None);
+            true
+        }
+        // Azure's other paths, and the machines that it rents out, speak only Chat.
+        "azure" => provider.endpoint.url().path().trim_end_matches('/').ends_with("/openai/v1"),
+        _ => false,
+    };
+    Ok(if has_responses { provider.format(Format::Responses) } else { provider })
+}
+
 /// Ollama's own programs take a bare host, a bare port or a URL.
 fn ollama_url(host: &str) -> String {
     let host = host.trim_end_matches('/').trim_end_matches("/v1");
     let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     match host {
+        "ollama.com" | "ollama.com:443" => "https://ollama.com/v1".to_owned(),
         _ if host.contains("://") => format!("{host}/v1"),
         _ if host.starts_with(':') => format!("http://127.0.0.1{host}/v1"),
         _ if has_port => format!("http://{host}/v1"),
@@ -216,6 +239,7 @@ mod tests {
     fn ollama_host_takes_the_forms_that_ollama_does() {
         for (host, url) in [
             (":9", "http://127.0.0.1:9/v1"),
+            ("ollama.com", "https://ollama.com/v1"),
             ("localhost", "http://localhost:11434/v1"),
             ("[::1]", "http://[::1]:11434/v1"),
             ("localhost:9", "http://localhost:9/v1"),
@@ -226,11 +250,20 @@ mod tests {
     }
 
     #[test]
-    fn openai_is_spoken_to_in_responses_and_another_address_in_chat_with_that_hosts_quirks() {
+    fn openai_is_spoken_to_in_responses_at_all_its_addresses_and_another_address_in_chat_with_that_hosts_quirks() {
         let at = |url| {
             Profile::named("openai").unwrap().provider(url).map(|provider| (provider.format, provider.quirks)).unwrap()
         };
-        assert_eq!(at(None).0, Format::Responses);
+        for url in [
+            None,
+            Some("https://api.openai.com/v1"),
+            Some("https://eu.api.openai.com/v1/"),
+            Some("https://mine.openai.azure.com/openai/v1/"),
+        ] {
+            assert_eq!(at(url), (Format::Responses, Provider::named("openai").unwrap().quirks), "{url:?}");
+        }
+        assert_eq!(at(Some("https://mine.openai.azure.com/openai/deployments/d")).0, Format::Chat);
+        assert_eq!(at(Some("https://api.openai.com.example/v1")).0, Format::Chat);
         assert_eq!(at(Some("https://api.mistral.ai/v1")), (Format::Chat, Provider::named("mistral").unwrap().quirks));
         assert_eq!(at(Some("https://notapi.mistral.ai/v1")), (Format::Chat, Quirks::default()));
     }

@@ -8,10 +8,13 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Errand, Provider, Route, Standing, chunks};
+use super::settings::{self, Unsupported};
+use super::{Errand, Provider, Route, Standing, chunks, extras};
 use crate::model::wire::{self, Decoded, Extras, Failure, Target};
-use crate::model::{Model, Price, Progress, Reply, Request};
-use crate::{Error, Message, ModelError, ModelErrorKind as Kind, Role};
+use crate::model::{Format, Model, Price, Progress, Quirk, Reply, Request};
+use crate::telemetry::chat;
+use crate::util::lock;
+use crate::{Error, Message, ModelError, Role};
 
 /// How often a reply that the provider pauses is sent back, before it counts as cut off.
 const MAX_PAUSES: usize = 8;
@@ -46,15 +49,27 @@ impl Remote {
         Ok(Self { provider: self.provider.body(fields)?, ..self })
     }
 
-    /// Makes the call, and again without any extra that the server turns out to refuse. Otherwise one signature that it
-    /// no longer accepts, or one picture for a model without eyes, would end the thread for good.
-    async fn bargain(
+    /// Remembers a setting that the model does not take, and says so the first time.
+    fn learn(&self, setting: Unsupported) {
+        let mut known = lock(&self.standing.unsupported);
+        if !known.contains(&setting) {
+            known.push(setting);
+            tracing::warn!(parent: None, "the model `{}` {setting}", self.name);
+        }
+    }
+
+    /// Makes the call, and again without any setting or extra that the server turns out to refuse.
+    async fn call(
         &self,
         request: &Request,
         mut target: Target<'_>,
         progress: &Progress,
     ) -> Result<Decoded, ModelError> {
+        if target.quirks.has(Quirk::NoTemperature) && target.settings.temperature.take().is_some() {
+            self.learn(Unsupported::Temperature { effort: None });
+        }
         loop {
+            settings::avoid(&lock(&self.standing.unsupported), &mut target);
             let explain = |failure: Failure| self.provider.endpoint.explain(&self.name, failure.error);
             let (body, encoded) = target.encode(request).map_err(explain)?;
             let body = Bytes::from(body.into_json(&self.provider.patches));
@@ -68,8 +83,13 @@ impl Remote {
                 }
                 Err(error) => error,
             };
-            let Some(what) = concede(&mut target.allowed, encoded.carries, &error) else { return Err(error) };
-            tracing::warn!(parent: None, "{error}; trying without {what}");
+            if let Some(setting) = Unsupported::named_by(&error, target) {
+                self.learn(setting);
+            } else if let Some(extra) = extras::give_up_one(&mut target.allowed, encoded.carries, &error) {
+                tracing::warn!(parent: None, "{error}; trying without {extra}");
+            } else {
+                return Err(error);
+            }
             progress.retry(&error, std::time::Duration::ZERO);
         }
     }
@@ -88,51 +108,21 @@ impl Remote {
     }
 }
 
-/// Gives up one extra that `error` complains of, and names it.
-fn concede(allowed: &mut Extras, sent: Extras, error: &ModelError) -> Option<&'static str> {
-    let message = error.to_string().to_lowercase();
-    let words: Vec<_> = message.split_once(" failed: ")?.1.split(|c: char| !c.is_alphabetic()).collect();
-    let is_rejected = error.kind() == Kind::Rejected;
-    // llama.cpp and Ollama report what a model cannot take as their own failure.
-    let names = |subjects: &str| {
-        (is_rejected || error.status() == Some(500)) && subjects.split(' ').any(|word| words.contains(&word))
-    };
-    let blames_files = matches!(error.kind(), Kind::ContextOverflow | Kind::Refused)
-        || error.status() == Some(413)
-        || names("image images multimodal vision file files pdf document");
-    let extras = [
-        (
-            sent.reasoning && names("thinking signature reasoning encrypted"),
-            &mut allowed.reasoning,
-            "its earlier reasoning",
-        ),
-        (sent.encryption && is_rejected && names("encrypted include"), &mut allowed.encryption, "encrypted reasoning"),
-        (
-            sent.schema && names("schema format structured grammar"),
-            &mut allowed.schema,
-            "enforcing the answer's schema",
-        ),
-        (sent.older_files && blames_files, &mut allowed.older_files, "earlier attachments"),
-        (sent.latest_files && blames_files, &mut allowed.latest_files, "the latest attachments"),
-    ];
-    let (_, is_allowed, what) = extras.into_iter().find(|(is_blamed, ..)| *is_blamed)?;
-    *is_allowed = false;
-    Some(what)
-}
-
 #[async_trait]
 impl Model for Remote {
     fn name(&self) -> &str {
         &self.name
     }
 
-    /// By the name that OpenTelemetry has for it, if any.
+    /// By the name that OpenTelemetry has for it, if any. A server without a name counts as the maker of its format.
     fn provider(&self) -> &str {
-        match &*self.provider.name {
-            "azure" => "azure.ai.openai",
-            "gemini" => "gcp.gemini",
-            "mistral" => "mistral_ai",
-            name => name,
+        match self.provider.label.as_deref() {
+            Some("azure") => "azure.ai.openai",
+            Some("gemini") => "gcp.gemini",
+            Some("mistral") => "mistral_ai",
+            Some(label) => label,
+            None if self.provider.format == Format::Anthropic => "anthropic",
+            None => "openai",
         }
     }
 
@@ -141,6 +131,7 @@ impl Model for Remote {
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
+        chat::served_at(self.provider.endpoint.url());
         let Provider { format, quirks, .. } = self.provider;
         let allowed = Extras { encryption: !self.standing.refuses_encryption.load(Relaxed), ..Extras::ALL };
         let target = Target {
@@ -148,22 +139,22 @@ impl Model for Remote {
             model: &self.name,
             origin: &self.origin,
             quirks,
+            settings: settings::wanted(&self.name, format, quirks, request),
             stream: progress.is_watched(),
             allowed,
             resumes: false,
         };
-        let Decoded { mut reply, mut paused } = self.bargain(request, target, progress).await?;
+        let Decoded { mut reply, mut paused } = self.call(request, target, progress).await?;
         for _ in 0..MAX_PAUSES {
             if !paused {
                 break;
             }
             let mut longer = request.clone();
             longer.messages.push(Message::new(Role::Assistant, None, reply.content.clone()));
-            let rest = self.bargain(&longer, Target { resumes: true, ..target }, progress).await?;
+            let rest = self.call(&longer, Target { resumes: true, ..target }, progress).await?;
             paused = rest.paused;
             reply.extend(rest.reply);
         }
-        crate::telemetry::spans::answered_by(&self.name);
         reply.truncated |= paused;
         reply.cost = self.price.and_then(|price| price.of(&reply));
         Ok(reply)

@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::Provider;
@@ -17,6 +18,9 @@ use crate::{ModelError, ModelErrorKind};
 
 /// How often a call is told to slow down while others get through, before that counts as its failure.
 const MAX_SLOWDOWNS: usize = 30;
+
+/// The longest pause before a call looks for a free file descriptor again.
+const LONGEST_DESCRIPTOR_PAUSE: Duration = Duration::from_secs(1);
 
 /// One call, as far as its tries need to know.
 pub(in crate::model) struct Errand<'a> {
@@ -52,7 +56,7 @@ impl Provider {
                 Poll::Ready(pass) => pass,
                 Poll::Pending => turn.instrument(spans::wait_for_provider()).await,
             };
-            let Failure { error, may_pass } = match attempt().await {
+            let Failure { error, may_pass, .. } = match self.with_descriptors(&errand, &attempt).await {
                 Ok((value, used)) => {
                     standing.successes.fetch_add(1, Relaxed);
                     pass.settle(used.unwrap_or(errand.tokens));
@@ -84,6 +88,38 @@ impl Provider {
             let delay = hint.saturating_add(delays.next().unwrap_or_default());
             errand.progress.retry(&error, delay);
             tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Makes one try. While the process has no file descriptor for it, nothing is sent, so it waits and is not counted.
+    ///
+    /// It gives up when no call of the model has got through for as long as a reply may take.
+    async fn with_descriptors<T, F>(&self, errand: &Errand<'_>, attempt: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let standing = errand.standing;
+        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_jitter();
+        let mut pauses = backoff.with_max_delay(LONGEST_DESCRIPTOR_PAUSE).without_max_times().build();
+        let mut successes = standing.successes.load(Relaxed);
+        let mut last_progress = Instant::now();
+        loop {
+            let failure = match attempt().await {
+                Err(failure) if failure.lacks_descriptors => failure,
+                outcome => return outcome,
+            };
+            let successes_now = standing.successes.load(Relaxed);
+            if successes_now != successes {
+                successes = successes_now;
+                last_progress = Instant::now();
+            }
+            if last_progress.elapsed() >= self.bounds.first {
+                return Err(Failure { may_pass: false, ..failure });
+            }
+            if !standing.has_lacked_descriptors.swap(true, Relaxed) {
+                tracing::warn!(parent: None, "calls of `{}` wait, because too many files are open", errand.model);
+            }
+            tokio::time::sleep(pauses.next().unwrap_or(LONGEST_DESCRIPTOR_PAUSE)).await;
         }
     }
 

@@ -11,6 +11,7 @@ use dashmap::DashMap;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use super::settings::Unsupported;
 use crate::util::lock;
 
 const MINUTE: Duration = Duration::from_mins(1);
@@ -41,6 +42,8 @@ pub(in crate::model) struct Standing {
     quiet_until: Mutex<Option<Instant>>,
     pub(super) successes: AtomicU64,
     pub(super) refuses_encryption: AtomicBool,
+    pub(super) unsupported: Mutex<Vec<Unsupported>>,
+    pub(super) has_lacked_descriptors: AtomicBool,
 }
 
 /// Leave to make one request.

@@ -41,7 +41,8 @@ impl Sheet {
 }
 
 impl Recorder {
-    /// Begins a recording. With its first call it takes the place of an older one at `path`, but of no other file.
+    /// Begins a recording, which only its owner can read. With its first call it takes the place of an older one at
+    /// `path`, but of no other file.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let create = || {
@@ -52,7 +53,7 @@ impl Recorder {
             {
                 return Err(std::io::Error::other("it exists, and is no recording"));
             }
-            File::options().create(true).truncate(false).write(true).open(path)
+            open_private(path)
         };
         let file = create().map_err(|error| Error::Config(format!("cannot record to {}: {error}", path.display())))?;
         Ok(Self(Arc::new(Mutex::new(Sheet { file, is_begun: false }))))
@@ -62,6 +63,26 @@ impl Recorder {
     pub fn wrap(&self, model: impl Model) -> Arc<dyn Model> {
         Arc::new(Recorded { model, recorder: self.clone() })
     }
+}
+
+/// Opens a file for writing, and takes it away from everyone but its owner. A device such as `/dev/null` keeps its mode.
+#[cfg(unix)]
+fn open_private(path: &Path) -> std::io::Result<File> {
+    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+
+    const OWNER_ONLY: u32 = 0o600;
+    let file = File::options().create(true).truncate(false).write(true).mode(OWNER_ONLY).open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() && metadata.permissions().mode() & 0o777 != OWNER_ONLY {
+        let shared = |error| std::io::Error::other(format!("it cannot be made private: {error}"));
+        file.set_permissions(std::fs::Permissions::from_mode(OWNER_ONLY)).map_err(shared)?;
+    }
+    Ok(file)
+}
+
+#[cfg(not(unix))]
+fn open_private(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).truncate(false).write(true).open(path)
 }
 
 struct Recorded<M> {

@@ -40,12 +40,14 @@ const LABELS: [(&str, Kind); 11] = [
 pub(in crate::model) struct Failure {
     pub(in crate::model) error: ModelError,
     pub(in crate::model) may_pass: bool,
+    /// Nothing was sent, because the process had too many files open.
+    pub(in crate::model) lacks_descriptors: bool,
 }
 
 impl Failure {
     pub(in crate::model) fn new(kind: Kind, message: impl Into<String>) -> Self {
         let may_pass = matches!(kind, Kind::RateLimited | Kind::Timeout | Kind::Unavailable);
-        Self { error: ModelError::new(kind, message), may_pass }
+        Self { error: ModelError::new(kind, message), may_pass, lacks_descriptors: false }
     }
 
     /// The model wrote nonsense, and may not the next time.

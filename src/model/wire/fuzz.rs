@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Bounds, Extras, Format, Quirks, Target, read};
+use super::{Bounds, Extras, Format, Quirks, Settings, Target, read};
 use crate::model::{Progress, Reply, Request};
 use crate::{Block, Message, ModelErrorKind, Role, ToolResult};
 
@@ -27,7 +27,16 @@ pub fn check(format: Format, bytes: &[u8]) {
     assert_eq!(decode(format, bytes, 1 + bytes.len() % 7), whole);
     let Ok(mut reply) = whole else { return };
     let (quirks, allowed) = (Quirks::default(), Extras::ALL);
-    let target = |format| Target { format, model: "m", origin: "o", quirks, stream: false, allowed, resumes: false };
+    let target = |format| Target {
+        format,
+        model: "m",
+        origin: "o",
+        quirks,
+        settings: Settings::default(),
+        stream: false,
+        allowed,
+        resumes: false,
+    };
     let mut request = Request::new("a", "", "Hello.");
     target(format).encode(&request).expect("a prompt can be sent").1.claim("o", &mut reply);
     let said = Message::new(Role::Assistant, None, reply.content);

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::{Extras, Failure, Format, Quirk, Target};
+use crate::model::attachments::{Importance, importance, placeholder};
 use crate::model::{Request, ToolSpec};
 use crate::turn::parse_arguments;
 use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall};
@@ -54,8 +55,8 @@ struct Writer<'a> {
     spells_out_calls: bool,
     taken_ids: HashSet<String>,
     open_ids: Vec<String>,
-    /// Whether the message at hand is the latest that has attachments.
-    is_latest: bool,
+    /// That of the attachments of the message at hand.
+    importance: Importance,
     carries: Extras,
 }
 
@@ -67,17 +68,16 @@ impl<'a> History<'a> {
             spells_out_calls,
             taken_ids: HashSet::new(),
             open_ids: Vec::new(),
-            is_latest: false,
+            importance: Importance::Older,
             carries: Extras::default(),
         };
         let mut entries = Vec::with_capacity(request.messages.len());
-        let latest = request.messages.iter().rposition(|message| message.attachments().next().is_some());
-        for (at, message) in request.messages.iter().enumerate() {
-            writer.is_latest = Some(at) == latest;
+        for (message, importance) in request.messages.iter().zip(importance(request)) {
+            writer.importance = importance;
             entries.extend(match message.role() {
-                Role::User => writer.user(message, at + 1 == request.messages.len())?,
+                Role::User => writer.user(message)?,
                 Role::Assistant => writer.assistant(message),
-                Role::Tool => writer.results(message),
+                Role::Tool => writer.results(message)?,
             });
         }
         let note = |text: &'static str| Entry::User(vec![Part::Text(text.into())]);
@@ -92,36 +92,34 @@ impl<'a> History<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// The prompt at hand keeps its attachments or fails. An older one must not make the thread unusable.
-    fn user(&mut self, message: &'a Message, is_at_hand: bool) -> Result<Option<Entry<'a>>, Failure> {
+    fn user(&mut self, message: &'a Message) -> Result<Option<Entry<'a>>, Failure> {
         let mut parts = Vec::new();
         for block in message.content() {
             parts.push(match block {
                 Block::Text(text) if !text.trim().is_empty() => Part::Text(text.into()),
-                Block::Attachment(file) if !is_at_hand => self.old_file(file),
-                Block::Attachment(file) if self.takes(file) => Part::File(file),
-                Block::Attachment(file) => {
-                    return Err(Failure::new(ModelErrorKind::Rejected, format!("it takes no {}", file.media_type())));
-                }
+                Block::Attachment(file) => self.file(file)?,
                 _ => continue,
             });
         }
         Ok((!parts.is_empty()).then_some(Entry::User(parts)))
     }
 
-    fn takes(&self, file: &Attachment) -> bool {
-        !self.target.quirks.has(if file.is_image() { Quirk::NoImages } else { Quirk::NoPdfs })
-    }
-
-    fn old_file(&mut self, file: &'a Attachment) -> Part<'a> {
-        let is_taken = self.takes(file);
-        let (is_allowed, is_carried) = match self.is_latest {
-            true => (self.target.allowed.latest_files, &mut self.carries.latest_files),
-            false => (self.target.allowed.older_files, &mut self.carries.older_files),
+    /// The file itself, or a note in its place if it is left out.
+    fn file(&mut self, file: &'a Attachment) -> Result<Part<'a>, Failure> {
+        let is_taken = !self.target.quirks.has(if file.is_image() { Quirk::NoImages } else { Quirk::NoPdfs });
+        let allowed = self.target.allowed;
+        let (is_allowed, is_carried) = match self.importance {
+            Importance::Required if is_taken => return Ok(Part::File(file)),
+            Importance::Required => {
+                return Err(Failure::new(ModelErrorKind::Rejected, format!("it takes no {}", file.media_type())));
+            }
+            Importance::HandedOver => (allowed.handed_over_files, &mut self.carries.handed_over_files),
+            Importance::Latest => (allowed.latest_files, &mut self.carries.latest_files),
+            Importance::Older => (allowed.older_files, &mut self.carries.older_files),
         };
         let is_sent = is_allowed && is_taken;
         *is_carried |= is_sent;
-        if is_sent { Part::File(file) } else { Part::Text(file.apology().into()) }
+        Ok(if is_sent { Part::File(file) } else { Part::Text(placeholder(file).into()) })
     }
 
     fn assistant(&mut self, message: &'a Message) -> Option<Entry<'a>> {
@@ -158,24 +156,24 @@ impl<'a> Writer<'a> {
         Said::Call { id, name, arguments }
     }
 
-    fn results(&mut self, message: &'a Message) -> Option<Entry<'a>> {
+    fn results(&mut self, message: &'a Message) -> Result<Option<Entry<'a>>, Failure> {
         let mut results = Vec::new();
         for (result, id) in message.results().zip(std::mem::take(&mut self.open_ids)) {
             let mut returned =
                 Returned { id, text: result.text.as_str().into(), is_error: result.is_error, files: Vec::new() };
             for file in &result.attachments {
-                match self.old_file(file) {
+                match self.file(file)? {
                     Part::File(file) => returned.files.push(file),
-                    Part::Text(apology) => returned.text.to_mut().extend(["\n", &apology]),
+                    Part::Text(note) => returned.text.to_mut().extend(["\n", &note]),
                 }
             }
             results.push(returned);
         }
-        match results {
+        Ok(match results {
             _ if results.is_empty() => None,
             _ if !self.spells_out_calls => Some(Entry::Results(results)),
             _ => Some(Entry::User(results.into_iter().flat_map(Returned::spelt_out).collect())),
-        }
+        })
     }
 }
 

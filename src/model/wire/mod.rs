@@ -13,6 +13,7 @@ mod parsed;
 mod quirk;
 mod read;
 mod responses;
+mod surrogates;
 #[cfg(test)]
 mod tests;
 
@@ -24,11 +25,11 @@ use history::History;
 use parsed::Parsed;
 pub use quirk::Quirk;
 pub(super) use quirk::Quirks;
-pub(super) use read::{Bounds, read, read_all};
+pub(super) use read::{Bounds, error_body, read, read_all};
 use serde::Serializer;
 use serde_json::{Map, Value};
 
-use super::{Progress, Reply, Request};
+use super::{Effort, Progress, Reply, Request};
 use crate::Block;
 
 /// A way to talk to a model server.
@@ -52,10 +53,18 @@ pub(super) struct Target<'a> {
     /// Names the provider and the model. Opaque data goes back only under the same name.
     pub(super) origin: &'a str,
     pub(super) quirks: Quirks,
+    pub(super) settings: Settings,
     pub(super) stream: bool,
     pub(super) allowed: Extras,
     /// Whether the last message is a reply that the provider paused.
     pub(super) resumes: bool,
+}
+
+/// Those of an agent's settings that a model may be sent differently, or not at all.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Settings {
+    pub(super) temperature: Option<f64>,
+    pub(super) effort: Option<Effort>,
 }
 
 /// What a request can do without, if a server refuses it.
@@ -65,10 +74,10 @@ pub(super) struct Extras {
     pub(super) reasoning: bool,
     /// The request for reasoning that can be sent back.
     pub(super) encryption: bool,
-    /// The attachments of all messages but the latest that has any.
+    /// Attachments, by their [importance](super::attachments::Importance).
     pub(super) older_files: bool,
-    /// That one's, unless it is the prompt at hand.
     pub(super) latest_files: bool,
+    pub(super) handed_over_files: bool,
     /// The answer's schema, for the server to enforce.
     pub(super) schema: bool,
 }
@@ -133,8 +142,14 @@ impl Format {
 }
 
 impl Extras {
-    pub(super) const ALL: Self =
-        Self { reasoning: true, encryption: true, older_files: true, latest_files: true, schema: true };
+    pub(super) const ALL: Self = Self {
+        reasoning: true,
+        encryption: true,
+        older_files: true,
+        latest_files: true,
+        handed_over_files: true,
+        schema: true,
+    };
 }
 
 impl<'a> Target<'a> {
@@ -149,7 +164,7 @@ impl<'a> Target<'a> {
         let mut body = Body(Draft::Object(Vec::with_capacity(8)));
         body.set("model", self.model);
         body.set("stream", self.stream.then_some(true));
-        body.set("temperature", request.temperature);
+        body.set("temperature", self.settings.temperature);
         let write = match self.format {
             Format::Chat => chat::encode,
             Format::Responses => responses::encode,

@@ -29,6 +29,8 @@ pub enum Quirk {
     NoPdfs,
     /// Anthropic: requests are not marked for caching.
     NoPromptCache,
+    /// None of its models takes a temperature.
+    NoTemperature,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -43,7 +45,7 @@ impl Quirks {
         Self(self.0 & !(1 << quirk as u32) | u32::from(is_on) << quirk as u32)
     }
 
-    pub(super) fn has(self, quirk: Quirk) -> bool {
+    pub(in crate::model) fn has(self, quirk: Quirk) -> bool {
         self.0 & 1 << quirk as u32 != 0
     }
 }

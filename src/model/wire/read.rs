@@ -1,17 +1,19 @@
 //! Reads a reply from its bytes, however they are split, within limits on time and size.
 
+use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, timeout};
 
 use super::failure::{error_in, title};
 use super::json::items;
+use super::surrogates::{self, Joiner};
 use super::{Decoded, Decoder, Failure, Format, Parsed, Sign};
 use crate::model::Progress;
 use crate::{ModelError, ModelErrorKind as Kind};
@@ -51,8 +53,26 @@ impl Patience {
     }
 }
 
-/// What the server sent counts, not what it was asked for or what it calls it.
+/// Text that is no valid Unicode is read lossily, since the rest of the reply has been paid for.
 pub(in crate::model) async fn read(
+    format: Format,
+    chunks: impl Chunks,
+    bounds: Bounds,
+    since: Instant,
+    progress: &Progress,
+) -> Result<Decoded, Failure> {
+    let joiner = Joiner::new(progress);
+    let mut decoded = match read_marked(format, chunks, bounds, since, &Progress::to(joiner.clone())).await {
+        Ok(decoded) => decoded,
+        Err(failure) => return Err(failure.map(|error| error.map_message(|text| surrogates::resolve(&text).into()))),
+    };
+    joiner.finish();
+    surrogates::resolve_reply(&mut decoded.reply);
+    Ok(decoded)
+}
+
+/// What the server sent counts, not what it was asked for or what it calls it.
+async fn read_marked(
     format: Format,
     chunks: impl Chunks,
     bounds: Bounds,
@@ -73,12 +93,14 @@ pub(in crate::model) async fn read(
         None => Err(Failure::broke_off()),
         // A comment, or one of the fields of an event.
         Some(b':' | b'd' | b'e' | b'i' | b'r') => {
-            read_events(&mut *decoder, stream::iter([Ok(head.into())]).chain(chunks), patience, bounds.idle, progress)
-                .await
+            let chunks = valid_utf8(stream::iter([Ok(head.into())]).chain(chunks));
+            read_events(&mut *decoder, chunks, patience, bounds.idle, progress).await
         }
         Some(_) => {
             let bytes = collect(chunks, head, &patience).await?;
-            let body = parse(&bytes)?;
+            let text = String::from_utf8_lossy(&bytes);
+            let json = surrogates::mark(&text);
+            let body = parse(&json)?;
             // A list is how Google wraps its errors.
             error_in(items(&body).first().unwrap_or(&body))?;
             decoder.whole(&body)?;
@@ -89,8 +111,30 @@ pub(in crate::model) async fn read(
 
 pub(in crate::model) async fn read_all(chunks: impl Chunks, bounds: Bounds) -> Result<Value, Failure> {
     let bytes = collect(bounded(chunks, bounds.bytes), Vec::new(), &Patience::of(bounds.first)).await?;
-    let body = parse(&bytes)?;
+    let json = lossy_json(&bytes);
+    let body = parse(&json)?;
     error_in(&body).map(|()| body.to_value())
+}
+
+/// The body of a response with an error's status: its JSON, or else its text.
+pub(in crate::model) fn error_body(bytes: &[u8]) -> Value {
+    let text = lossy_json(bytes);
+    serde_json::from_str(&text).unwrap_or(Value::String(text))
+}
+
+fn lossy_json(bytes: &[u8]) -> String {
+    surrogates::resolve(&surrogates::mark(&String::from_utf8_lossy(bytes))).into_owned()
+}
+
+/// Puts U+FFFD in place of bytes that are no UTF-8. A character may span two chunks.
+fn valid_utf8(chunks: impl Stream<Item = Result<Bytes, ModelError>>) -> impl Stream<Item = Result<Bytes, ModelError>> {
+    let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+    chunks.map_ok(move |chunk| {
+        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default());
+        // With that capacity the decoder always reads the whole chunk.
+        let _ = decoder.decode_to_string(&chunk, &mut text, false);
+        Bytes::from(text)
+    })
 }
 
 async fn collect(
@@ -121,10 +165,13 @@ async fn read_events(
     let (mut events, mut is_finished) = (pin!(SseByteStream::new(chunks.chain(ending))), false);
     loop {
         let next = patience.wait(events.next()).await.and_then(|event| event.transpose().map_err(unreadable));
-        let sse;
+        let mut sse;
         let event = match next {
             Ok(Some(next)) => {
                 sse = next;
+                if let Some(Cow::Owned(marked)) = sse.data.as_deref().map(surrogates::mark) {
+                    sse.data = Some(marked);
+                }
                 Event::of(&sse).map(Some)
             }
             other => other.map(|_| None),
@@ -168,7 +215,7 @@ impl<'a> Event<'a> {
             (Some("ping"), _) | (_, "" | "null") => Self::KeepAlive,
             _ if data.starts_with(':') => Self::KeepAlive,
             (_, "[DONE]") => Self::Done,
-            _ => match parse(data.as_bytes())? {
+            _ => match parse(data)? {
                 event if event["type"].as_str().is_some() => Self::Data(event),
                 Parsed::Object(mut fields) => {
                     fields.extend(name.as_ref().map(|name| ("type".into(), Parsed::String(name.into()))));
@@ -180,14 +227,11 @@ impl<'a> Event<'a> {
     }
 }
 
-fn parse(json: &[u8]) -> Result<Parsed<'_>, Failure> {
-    serde_json::from_slice(json).map_err(|error| {
-        let text = String::from_utf8_lossy(json);
-        match title(&text) {
-            _ if error.is_eof() => Failure::broke_off(),
-            Some(title) => Failure::new(Kind::BadReply, format!("the reply is a web page: {title}")),
-            None => Failure::new(Kind::BadReply, format!("the reply is not JSON ({error}): {text}")),
-        }
+fn parse(text: &str) -> Result<Parsed<'_>, Failure> {
+    serde_json::from_str(text).map_err(|error| match title(text) {
+        _ if error.is_eof() => Failure::broke_off(),
+        Some(title) => Failure::new(Kind::BadReply, format!("the reply is a web page: {title}")),
+        None => Failure::new(Kind::BadReply, format!("the reply is not JSON ({error}): {text}")),
     })
 }
 

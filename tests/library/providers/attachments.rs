@@ -1,6 +1,6 @@
 //! Images and PDFs, in prompts and in results.
 
-use greenroom::model::{Format, Reply};
+use greenroom::model::{Fallback, Format, Reply};
 use greenroom::store::Sqlite;
 use greenroom::testing::{Gate, Scripted};
 use greenroom::{Agent, Attachment, Limits, Output, Runtime, Threads, Tool, ToolError};
@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::strict::{Strict, VENDORS};
 use super::{calls, image, pdf, provider, run_on, text};
-use crate::server::{Server, refuses, says};
-use crate::support::{assert_has, behind, builder, last_results, start};
+use crate::server::{self, Server, refuses, says};
+use crate::support::{Counter, assert_has, behind, builder, last_results, start};
 
 fn photographer() -> Agent {
     Agent::new("a")
@@ -65,6 +65,71 @@ async fn a_file_that_does_not_fit_is_left_out_later_and_hides_no_newer_one() {
     thread.ask("Read.").attach(pdf()).await.unwrap_err();
     thread.ask("Look.").attach(image()).await.unwrap();
     assert_eq!(thread.ask("Do you still see it?").await.unwrap().text, "true");
+}
+
+/// A server that calls `first_call`, and from then on refuses with `status` and `error` any request that has a PDF.
+async fn tiring_of_pdfs(first_call: &'static str, status: u16, error: serde_json::Value) -> Server {
+    Server::replying(move |body, number| match number {
+        0 => server::calls(&[(first_call, json!({}))]),
+        _ if body.to_string().contains("file_data") => refuses(status, json!({"error": error})),
+        _ => says("Answered without it."),
+    })
+    .await
+}
+
+#[tokio::test]
+async fn no_later_step_of_a_turn_answers_without_the_users_document_and_the_thread_stays_usable() {
+    for (status, error) in [
+        (400, json!("prompt is too long")),
+        (400, json!({"code": "content_filter", "message": "No."})),
+        (400, json!("Invalid file data")),
+        (413, json!("Too large")),
+        (500, json!("cannot read the pdf")),
+    ] {
+        let server = tiring_of_pdfs("work", status, error).await;
+        let model = provider(Format::Chat, &server.url).retries(0).model("m");
+        let thread = run_on(model, [Agent::new("a").tool(Counter::default().tool("work"))]).await.thread("t");
+
+        assert_has(thread.ask("What is due?").attach(pdf()).await.unwrap_err(), &format!("HTTP {status}"));
+        assert!(server.received().iter().all(|request| request.body.contains("file_data")));
+
+        thread.ask("Never mind.").await.unwrap();
+        assert_has(server.received().pop().unwrap().body, "say that you could not read it");
+    }
+}
+
+#[tokio::test]
+async fn a_fallback_that_takes_no_pdfs_does_not_finish_a_turn_that_has_one() {
+    let failing = tiring_of_pdfs("work", 503, json!("down")).await;
+    let text_only = Strict::start(VENDORS[4], [text("Answered without it.")]).await;
+    let model = Fallback::new(provider(Format::Chat, &failing.url).retries(0).model("m")).or(text_only.model());
+    let runtime = run_on(model, [Agent::new("a").tool(Counter::default().tool("work"))]).await;
+
+    assert_has(runtime.ask("What is due?").attach(pdf()).await.unwrap_err(), "it takes no application/pdf");
+}
+
+#[tokio::test]
+async fn after_a_handoff_a_document_is_left_out_only_for_a_model_that_takes_none() {
+    for (error, is_answered) in [("This model does not support PDF input", true), ("prompt is too long", false)] {
+        let server = tiring_of_pdfs("transfer_to_b", 400, json!(error)).await;
+        let agents = [Agent::new("a").handoff("b"), Agent::new("b")];
+        let runtime = run_on(provider(Format::Chat, &server.url).model("m"), agents).await;
+        assert_eq!(runtime.ask("What is due?").attach(pdf()).await.is_ok(), is_answered, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_servers_own_trouble_with_files_leaves_no_earlier_attachment_out() {
+    let server = Server::replying(|_, number| match number {
+        1 => refuses(500, json!({"error": "too many open files"})),
+        _ => says("Read."),
+    });
+    let server = server.await;
+    let model = provider(Format::Chat, &server.url).retries(0).model("m");
+    let thread = run_on(model, [Agent::new("a")]).await.thread("t");
+    thread.ask("Read.").attach(pdf()).await.unwrap();
+
+    assert_has(thread.ask("And page 3?").await.unwrap_err(), "too many open files");
 }
 
 #[tokio::test]

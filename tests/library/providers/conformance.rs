@@ -89,11 +89,12 @@ async fn an_empty_reply_a_botched_call_and_an_odd_name_leave_the_thread_usable()
     for (vendor, streams) in cases() {
         let botched =
             calls(&[("no such tool", json!({})), ("", json!({})), ("echo", json!([1])), ("_2fa_46897518", json!({}))]);
-        let strict = Strict::start(vendor, [botched, text(""), text(" \n"), text("Hello.")]).await;
+        let strict =
+            Strict::start(vendor, [botched, text(""), text("Done."), text(" \n"), text(""), text("Hello.")]).await;
         let thread = run_on(strict.model(), [worker()]).await.thread("t");
 
-        assert_eq!(finish(thread.ask("Go."), streams).await.status, Status::Answered);
-        finish(thread.ask("Well?"), streams).await;
+        assert_eq!(finish(thread.ask("Go."), streams).await.text, "Done.");
+        thread.ask("Well?").await.unwrap_err();
         assert_eq!(finish(thread.ask("Hello?"), streams).await.text, "Hello.");
 
         let heard = strict.heard().join("\n");
@@ -141,10 +142,8 @@ async fn settings_take_each_formats_own_fields() {
         let bodies = strict.server.bodies();
         let sent: Value =
             expected.as_object().unwrap().keys().map(|field| (field.clone(), bodies[0][field].clone())).collect();
-        assert_eq!(
-            (sent, &bodies[0]["temperature"], outcome.output::<Count>().unwrap().n),
-            (expected, &json!(0.0), Some(2))
-        );
+        assert_eq!((sent, outcome.output::<Count>().unwrap().n), (expected, Some(2)));
+        assert_eq!(bodies[0]["temperature"].as_f64(), (vendor.0 != "anthropic").then_some(0.0));
         assert_eq!(bodies[1]["thinking"] == json!({"type": "adaptive"}), vendor.0 == "anthropic");
     }
 }

@@ -11,9 +11,11 @@ mod recordings;
 #[path = "../../common/replies.rs"]
 mod replies;
 mod secrets;
+mod settings;
 mod strict;
 #[cfg(feature = "team")]
 mod team;
+mod unicode;
 
 use axum::response::Response;
 use greenroom::model::{Format, Progress, Provider, Reply, Request};

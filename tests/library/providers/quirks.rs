@@ -246,9 +246,9 @@ async fn a_paused_reply_is_sent_back_and_an_endless_pause_is_no_answer() {
 }
 
 #[tokio::test]
-async fn an_extra_that_a_server_refuses_is_dropped_and_a_users_setting_is_not() {
+async fn an_extra_that_a_server_refuses_is_dropped_and_a_users_own_field_is_not() {
     let server = Server::replying(|body, _| {
-        match ["include", "text", "temperature"].into_iter().find(|field| !body[field].is_null()) {
+        match ["include", "text", "seed"].into_iter().find(|field| !body[field].is_null()) {
             Some("text") => {
                 refuses(400, json!({"error": {"message": "'text.format' of type 'json_schema' is not supported"}}))
             }
@@ -267,7 +267,5 @@ async fn an_extra_that_a_server_refuses_is_dropped_and_a_users_setting_is_not() 
     call(model.clone()).await.unwrap();
     assert_eq!(server.received().len(), 4, "the first refusal is remembered");
 
-    request.temperature = Some(1.0);
-    assert_has(model.reply(&request, &Progress::default()).await.unwrap_err(), "'temperature'");
-    model.body(json!({"temperature": null})).unwrap().reply(&request, &Progress::default()).await.unwrap();
+    assert_has(call(model.body(json!({"seed": 1})).unwrap()).await.unwrap_err(), "'seed'");
 }

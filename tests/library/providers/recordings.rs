@@ -55,6 +55,22 @@ async fn parallel_calls_get_their_own_replies_and_failures_in_any_order() {
     assert_eq!(replay.unused(), 0);
 }
 
+#[cfg(unix)]
+#[test]
+fn only_its_owner_can_read_a_recording_even_if_the_file_was_there() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let old = folder.path().join("old.jsonl");
+    std::fs::write(&old, "{\"greenroom_recording\":1}\n").unwrap();
+    std::fs::set_permissions(&old, std::fs::Permissions::from_mode(0o666)).unwrap();
+
+    for path in [old, folder.path().join("new.jsonl")] {
+        Recorder::create(&path).unwrap();
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
 #[test]
 fn another_file_is_neither_overwritten_nor_replayed_and_a_damaged_line_is_named() {
     let folder = tempfile::tempdir().unwrap();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use axum::response::{IntoResponse, Response};
-use greenroom::model::{Catalog, Format, Provider};
+use greenroom::model::{Catalog, Embedder, Format, Provider};
 use greenroom::{Agent, ModelErrorKind as Kind, Runtime};
 use serde_json::json;
 
@@ -142,4 +142,49 @@ async fn a_proxy_headers_and_body_fields_are_used_and_their_secrets_are_not_show
         json!({"model": "m", "messages": [{"role": "user", "content": "hi"}], "seed": 1, "a": {"b": 1, "c": 2}})
     );
     assert!(provider.clone().header("x", "a\nb").is_err() && provider.body(json!({"messages": []})).is_err());
+}
+
+/// Only makes the model and the embedder, so nothing is sent to `address`.
+fn is_accepted(address: &'static str, more: &'static [(&str, &str)]) -> bool {
+    let mut catalog = Catalog::new(move |name| match name {
+        "OLLAMA_HOST" => Some(address.to_owned()),
+        _ => more.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string()),
+    });
+    let embedder = catalog.embedder(Some("ollama:e"));
+    let model = catalog.get("ollama:m");
+    assert_eq!(model.is_ok(), embedder.is_ok());
+    model.inspect_err(|error| assert_has(error, "a key would go unencrypted to http://")).is_ok()
+}
+
+#[test]
+fn a_key_goes_over_plain_http_only_to_a_local_host_unless_the_user_allows_it() {
+    const KEYED: &[(&str, &str)] = &[("OLLAMA_API_KEY", KEY)];
+    for address in
+        ["localhost", "0.0.0.0", "[::1]", "10.0.0.5", "192.168.1.5:80", "[fd00::1]", "ollama", "gpu.internal"]
+    {
+        assert!(is_accepted(address, KEYED), "{address}");
+    }
+    for address in ["models.example", "203.0.113.5", "[2001:db8::1]", "[::ffff:203.0.113.5]", "localhost.example"] {
+        assert!(!is_accepted(address, KEYED), "{address}");
+        assert!(is_accepted(address, &[]), "{address}");
+        assert!(is_accepted(address, &[("OLLAMA_API_KEY", KEY), ("GREENROOM_ALLOW_HTTP", "true")]), "{address}");
+    }
+    assert!(is_accepted("https://models.example", KEYED) && is_accepted("ollama.com", KEYED));
+    assert!(!is_accepted("http://me:hunter2@models.example", &[]));
+}
+
+#[tokio::test]
+async fn a_provider_made_in_code_sends_no_secret_over_plain_http_to_another_host_unless_it_is_allowed_to() {
+    // Whatever is sent ends at this proxy.
+    let proxy = Server::replying(|_, _| says("Hello.")).await;
+    let remote = Provider::new(Format::Chat, "http://models.example/v1").unwrap().proxy(&proxy.url).unwrap();
+
+    for provider in [remote.clone().api_key(KEY), remote.clone().header("x-key", KEY).unwrap()] {
+        assert_has(call(provider.model("m")).await.unwrap_err(), "unencrypted to http://models.example");
+        assert_has(provider.embeddings("e").embed(&["a"]).await.unwrap_err(), "unencrypted to http://models.example");
+    }
+    assert!(proxy.received().is_empty());
+
+    call(remote.api_key(KEY).allow_http(true).model("m")).await.unwrap();
+    assert_eq!(proxy.authorization(), format!("Bearer {KEY}"));
 }

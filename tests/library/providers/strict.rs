@@ -31,6 +31,9 @@ macro_rules! require {
     };
 }
 
+/// How OpenAI's refusal of a setting begins.
+const UNSUPPORTED: &str = "Unsupported ";
+
 /// What a request said, or why it was refused.
 type Verdict = Result<Vec<String>, String>;
 
@@ -43,16 +46,18 @@ pub(super) struct Strict {
 
 impl Strict {
     pub(super) async fn start(vendor: (&'static str, Format), script: impl IntoIterator<Item = Say>) -> Self {
-        let (script, log) = (Vec::from_iter(script), Arc::<Mutex<Vec<_>>>::default());
+        let (script, log) = (Vec::from_iter(script), Arc::<Mutex<Vec<Verdict>>>::default());
         let seen = log.clone();
-        let server = Server::replying(move |body, number| {
+        let server = Server::replying(move |body, _| {
             let mut reader = Reader { vendor: vendor.0, ..Reader::default() };
-            let checked = match vendor.1 {
+            let checked = check_settings(vendor.1, body).and_then(|()| match vendor.1 {
                 Format::Chat => reader.chat(body),
                 Format::Responses => reader.responses(body),
                 _ => reader.anthropic(body),
-            };
-            seen.lock().unwrap().push(checked.clone().map(|_| reader.lines));
+            });
+            let mut seen = seen.lock().unwrap();
+            let number = seen.iter().filter(|verdict| verdict.is_ok()).count();
+            seen.push(checked.clone().map(|_| reader.lines));
             match checked.map(|signature| Say { signature: Some(signature), ..script[number].clone() }) {
                 Err(message) => refuses(400, json!({"error": {"type": "invalid_request_error", "message": message}})),
                 Ok(say) if body["stream"] == true => streams(sse(&say.events(vendor.1, 3)), true),
@@ -63,7 +68,17 @@ impl Strict {
     }
 
     pub(super) fn model(&self) -> Remote {
-        Provider::named_at(self.vendor.0, &self.server.url).unwrap().format(self.vendor.1).api_key(KEY).model("m")
+        self.provider().model("m")
+    }
+
+    pub(super) fn provider(&self) -> Provider {
+        Provider::named_at(self.vendor.0, &self.server.url).unwrap().format(self.vendor.1).api_key(KEY)
+    }
+
+    /// How many requests it has refused for a setting, which then do not fail the test.
+    pub(super) fn take_unsupported(&self) -> usize {
+        let mut log = self.log.lock().unwrap();
+        log.extract_if(.., |verdict| verdict.as_ref().is_err_and(|reason| reason.starts_with(UNSUPPORTED))).count()
     }
 
     /// The latest request's conversation, in the same words for every format.
@@ -132,6 +147,39 @@ fn check_output(schema: &Value) -> Result<(), String> {
     Ok(())
 }
 
+/// What current models refuse. `gpt-6-luna` and the Claude models can be told not to reason, and other GPT-6 models cannot.
+fn check_settings(format: Format, body: &Value) -> Result<(), String> {
+    let model = word(&body["model"]);
+    if format == Format::Anthropic {
+        require!(body["temperature"].is_null(), "temperature: Extra inputs are not permitted");
+        let is_top_effort = matches!(word(&body["output_config"]["effort"]), "xhigh" | "max");
+        require!(body["thinking"]["type"] != "disabled" || !is_top_effort, "this effort needs thinking");
+    }
+    if !model.starts_with("gpt-6") {
+        return Ok(());
+    }
+    let effort = body["reasoning"]["effort"].as_str().or(body["reasoning_effort"].as_str()).unwrap_or("medium");
+    require!(
+        effort != "minimal"
+            && (effort != "none" || model == "gpt-6-luna")
+            && (effort != "max" || format != Format::Chat),
+        "{UNSUPPORTED}value: '{effort}' is not supported with the '{model}' model. Supported values are: 'low', 'medium', 'high', and 'xhigh'."
+    );
+    require!(
+        body["temperature"].is_null() || effort == "none",
+        "{UNSUPPORTED}parameter: 'temperature' is not supported with this model."
+    );
+    require!(
+        body["max_tokens"].is_null(),
+        "{UNSUPPORTED}parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+    );
+    require!(
+        format != Format::Chat || body["tools"].is_null() || effort == "none",
+        "Function tools with reasoning_effort are not supported for {model} in /v1/chat/completions."
+    );
+    Ok(())
+}
+
 impl Reader {
     fn say(&mut self, role: &str, content: &Value) -> Result<(), String> {
         for part in if content.is_string() { std::slice::from_ref(content) } else { list(content) } {
@@ -182,7 +230,7 @@ impl Reader {
     /// Each of these gives the signature for its reply's reasoning.
     fn chat(&mut self, body: &Value) -> Result<String, String> {
         let own = match self.vendor {
-            "azure" => "max_completion_tokens stream_options response_format",
+            "azure" | "openai" => "max_completion_tokens stream_options response_format",
             "mistral" => "max_tokens response_format",
             "deepseek" => "max_tokens stream_options",
             _ => "max_tokens stream_options response_format",
@@ -289,17 +337,10 @@ impl Reader {
 
     /// Thinking is signed with all that came before it.
     fn anthropic(&mut self, body: &Value) -> Result<String, String> {
-        only(
-            body,
-            "model system messages tools tool_choice max_tokens temperature stream cache_control thinking output_config",
-        )?;
+        only(body, "model system messages tools tool_choice max_tokens stream cache_control thinking output_config")?;
         require!(
             body["max_tokens"].as_u64().is_some_and(|cap| cap <= 21_000 || body["stream"] == true),
             "bad max_tokens"
-        );
-        require!(
-            body["thinking"]["type"] != "adaptive" || !matches!(word(&body["tool_choice"]["type"]), "any" | "tool"),
-            "thinking with a forced tool"
         );
         list(&body["tools"]).iter().try_for_each(|tool| check_tool(&tool["name"], &tool["input_schema"]))?;
         check_output(&body["output_config"]["format"]["schema"])?;

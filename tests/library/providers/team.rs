@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::KEY;
 use crate::server::{Server, refuses, says};
+use crate::support::assert_has;
 
 async fn run(team: &str, url: &str) -> Result<Outcome, Error> {
     let (team, url) = (Team::parse(team, "team.toml")?, url.to_owned());
@@ -75,6 +76,18 @@ async fn a_file_that_moves_a_known_provider_does_not_take_its_key_along() {
     let server = Server::replying(|_, _| says("Hello.")).await;
     run("model = 'openai:m'\n[providers.openai]\nurl = '${URL}'\n[agents.a]", &server.url).await.unwrap();
     assert!(!server.received()[0].headers.contains_key("authorization"));
+}
+
+#[test]
+fn a_table_with_a_key_needs_allow_http_for_a_public_host_or_proxy_without_tls() {
+    for address in ["url = 'http://models.example'", "url = 'http://localhost'\nproxy = 'http://proxy.example'"] {
+        let model = |more: &str| {
+            let text = format!("model = 'x:m'\n[agents.a]\n[providers.x]\n{address}\nkey = 'k'\n{more}");
+            Team::parse(text, "team.toml").unwrap().default_model(&mut Catalog::new(|_| None))
+        };
+        assert_has(model("").err().unwrap(), "a key would go unencrypted");
+        assert_eq!(model("allow_http = true").unwrap().provider(), "x");
+    }
 }
 
 #[test]

@@ -61,14 +61,16 @@ pub(in crate::model::wire) fn encode<'a>(
             ToolChoice::Auto => draft!("type": "auto"),
         }),
     );
-    // A model that is made to call a tool may not think first.
+    // A model that is made to call a tool does not think first, and some servers refuse to be asked for both.
     let is_forced = matches!(request.choice(), Some(ToolChoice::Required | ToolChoice::Tool(_)));
-    let thinking = request
+    let thinking = target
+        .settings
         .effort
         .filter(|_| !is_forced)
         .map(|effort| if effort == Effort::None { "disabled" } else { "adaptive" });
     body.set("thinking", thinking.map(|kind| draft!("type": kind)));
-    let effort = request.effort.filter(|effort| *effort != Effort::None).map(|effort| effort.max(Effort::Low).name());
+    let effort =
+        target.settings.effort.filter(|effort| *effort != Effort::None).map(|effort| effort.max(Effort::Low).name());
     let format = schema.map(|schema| draft!("type": "json_schema", "schema": schema));
     body.set(
         "output_config",

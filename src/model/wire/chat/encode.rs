@@ -50,7 +50,7 @@ pub(in crate::model::wire) fn encode<'a>(
         if has(Quirk::MaxCompletionTokens) { "max_completion_tokens" } else { "max_tokens" },
         request.max_output_tokens,
     );
-    match request.effort.map(Effort::name) {
+    match target.settings.effort.map(Effort::name) {
         Some(effort) if has(Quirk::NestedEffort) => body.set("reasoning", draft!("effort": effort)),
         effort => body.set("reasoning_effort", effort),
     }

@@ -40,7 +40,7 @@ pub(in crate::model::wire) fn encode<'a>(
     body.set("store", false);
     body.set("include", target.allowed.encryption.then(|| vec!["reasoning.encrypted_content".into()]));
     body.set("max_output_tokens", request.max_output_tokens);
-    body.set("reasoning", request.effort.map(|effort| draft!("effort": effort.name())));
+    body.set("reasoning", target.settings.effort.map(|effort| draft!("effort": effort.name())));
     let format = |schema: Value| draft!("type": "json_schema", "name": "answer", "strict": true, "schema": schema);
     body.set("text", schema.map(|schema| draft!("format": format(schema))));
 }

@@ -1,0 +1,54 @@
+//! Keeps keys from crossing the internet unencrypted.
+
+use std::net::IpAddr;
+
+use reqwest::Url;
+
+use crate::Error;
+
+/// The variable with which a user allows it.
+pub(crate) const ALLOW_HTTP: &str = "GREENROOM_ALLOW_HTTP";
+
+/// Endings of names that only a private network resolves.
+const PRIVATE_DOMAINS: [&str; 6] = [".localhost", ".local", ".internal", ".svc", ".lan", ".home.arpa"];
+
+/// Refuses a URL with plain HTTP whose host is neither this machine nor in a private network.
+pub(crate) fn require_encryption(url: &Url) -> Result<(), Error> {
+    if url.scheme() != "http" || is_local(url) {
+        return Ok(());
+    }
+    let origin = url.origin().ascii_serialization();
+    Err(Error::Config(format!("a key would go unencrypted to {origin}; use https, or set {ALLOW_HTTP}=true")))
+}
+
+/// Whether a value of [`ALLOW_HTTP`] says yes.
+pub(crate) fn allows_http(value: Option<String>) -> bool {
+    value.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}
+
+pub(super) fn is_this_machine(url: &Url) -> bool {
+    match ip_address(url) {
+        Some(address) => address.is_loopback() || address.is_unspecified(),
+        None => url.host_str() == Some("localhost"),
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    let name = url.host_str().unwrap_or_default();
+    is_this_machine(url)
+        || match ip_address(url) {
+            Some(IpAddr::V4(address)) => {
+                // 100.64.0.0/10, where VPNs such as Tailscale have their machines.
+                let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
+                address.is_private() || address.is_link_local() || is_shared
+            }
+            Some(IpAddr::V6(address)) => address.is_unique_local() || address.is_unicast_link_local(),
+            // A name without a dot is a container's, or a machine's next door.
+            None => !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| name.ends_with(domain)),
+        }
+}
+
+fn ip_address(url: &Url) -> Option<IpAddr> {
+    let address: IpAddr = url.host_str()?.trim_matches(['[', ']']).parse().ok()?;
+    Some(address.to_canonical())
+}

@@ -1,0 +1,25 @@
+//! Tells a shortage of file descriptors, which passes when other calls end, from a fault of the server.
+
+use std::error::Error;
+use std::io;
+
+/// `ENFILE` and `EMFILE`, or Winsock's `WSAEMFILE`.
+const TOO_MANY_OPEN: &[i32] = if cfg!(windows) { &[10_024] } else { &[23, 24] };
+
+/// About what looking up a name or reading the system's certificates has open at once.
+const PROBED: usize = 4;
+
+/// Whether `error`, from making a client or a connection, comes from such a shortage.
+pub(super) fn caused(error: &(dyn Error + 'static)) -> bool {
+    let causes = std::iter::successors(Some(error), |&cause| cause.source());
+    match causes.filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error()).last() {
+        Some(code) => TOO_MANY_OPEN.contains(&code),
+        // The resolver and the loader of certificates hide the system's error.
+        None => are_short(),
+    }
+}
+
+fn are_short() -> bool {
+    let probe: io::Result<Vec<_>> = (0..PROBED / 2).map(|_| io::pipe()).collect();
+    probe.is_err_and(|error| error.raw_os_error().is_some_and(|code| TOO_MANY_OPEN.contains(&code)))
+}

@@ -1,0 +1,103 @@
+//! An agent's settings on current models, which reason by default and refuse some of them.
+
+use axum::Json;
+use axum::response::IntoResponse;
+use greenroom::Agent;
+use greenroom::model::{Catalog, Effort, Format, ToolChoice};
+use serde_json::{Value, json};
+
+use super::strict::{Strict, VENDORS};
+use super::{KEY, calls, provider, run_on, text};
+use crate::server::{Server, refuses};
+use crate::support::{Counter, assert_has};
+
+const OPENAI: (&str, Format) = VENDORS[0];
+const ANTHROPIC: (&str, Format) = VENDORS[2];
+/// A gateway in front of OpenAI, which `OPENAI_BASE_URL` names.
+const GATEWAY: (&str, Format) = ("openai", Format::Chat);
+
+/// The model that is chosen when only this vendor's key is set.
+fn default_model(vendor: &str) -> String {
+    let key = format!("{}_API_KEY", vendor.to_uppercase());
+    let spec = Catalog::new(move |name| (name == key).then(|| KEY.to_owned())).default_spec(None).unwrap();
+    spec.split_once(':').unwrap().1.to_owned()
+}
+
+/// Runs a turn of two steps. Gives the last request, and how many were refused for a setting.
+async fn turn(vendor: (&'static str, Format), model: &str, agent: Agent) -> (Value, usize) {
+    let strict = Strict::start(vendor, [calls(&[("work", json!({}))]), text("Done.")]).await;
+    let runtime = run_on(strict.provider().model(model), [agent.tool(Counter::default().tool("work"))]).await;
+    assert_eq!(runtime.ask("Go.").await.unwrap().text, "Done.");
+    (strict.server.bodies().pop().unwrap(), strict.take_unsupported())
+}
+
+#[tokio::test]
+async fn the_default_models_take_every_setting_of_the_manual_in_any_combination() {
+    use Effort::{High, Low, Max, Medium, Minimal, XHigh};
+    let efforts = [Effort::None, Minimal, Low, Medium, High, XHigh, Max];
+    for vendor in [OPENAI, ANTHROPIC] {
+        let strict = Strict::start(vendor, vec![text("Done."); 100]).await;
+        let model = strict.provider().model(default_model(vendor.0));
+        let plain = Agent::new("a").tool(Counter::default().tool("work"));
+        let mut agents = vec![plain.clone()];
+        agents.extend(efforts.map(|effort| plain.clone().reasoning_effort(effort)));
+        for agent in agents {
+            for agent in [
+                agent.clone().temperature(0.2),
+                agent.clone().max_output_tokens(100).tool_choice(ToolChoice::Required),
+                agent.temperature(0.0).max_output_tokens(50_000).tool_choice(ToolChoice::Tool("work".into())),
+            ] {
+                assert_eq!(run_on(model.clone(), [agent]).await.ask("Go.").await.unwrap().text, "Done.");
+            }
+        }
+        // OpenAI refuses `minimal` once, and a temperature once at each of five efforts.
+        assert_eq!(strict.take_unsupported(), if vendor == OPENAI { 6 } else { 0 });
+    }
+}
+
+#[tokio::test]
+async fn a_default_model_does_not_reason_unasked_at_the_cost_of_a_temperature_or_a_small_cap() {
+    let openai = default_model("openai");
+    let anthropic = default_model("anthropic");
+
+    let (body, refusals) = turn(OPENAI, &openai, Agent::new("a").temperature(0.2)).await;
+    assert_eq!((&body["temperature"], &body["reasoning"]["effort"], refusals), (&json!(0.2), &json!("none"), 0));
+    let (body, _) = turn(OPENAI, &openai, Agent::new("a").max_output_tokens(100)).await;
+    assert_eq!(body["reasoning"]["effort"], "none");
+    let (body, _) = turn(ANTHROPIC, &anthropic, Agent::new("a").max_output_tokens(100)).await;
+    assert_eq!(body["thinking"]["type"], "disabled");
+
+    assert!(turn(OPENAI, &openai, Agent::new("a")).await.0["reasoning"].is_null());
+    assert!(turn(ANTHROPIC, &anthropic, Agent::new("a").temperature(0.2)).await.0["thinking"].is_null());
+}
+
+#[tokio::test]
+async fn the_default_model_calls_tools_under_a_cap_through_a_gateway_that_speaks_chat() {
+    let model = default_model("openai");
+    assert_eq!(turn(GATEWAY, &model, Agent::new("a")).await.1, 0);
+    let (body, refusals) = turn(GATEWAY, &model, Agent::new("a").max_output_tokens(100)).await;
+    assert_eq!((&body["max_completion_tokens"], refusals), (&json!(100), 1));
+}
+
+#[tokio::test]
+async fn a_setting_that_a_model_lacks_is_refused_once_and_then_gives_way_to_the_nearest() {
+    let agent = Agent::new("a").temperature(0.2).reasoning_effort(Effort::None);
+    let (body, refusals) = turn(OPENAI, "gpt-6-astra", agent).await;
+    assert_eq!((body.get("temperature"), &body["reasoning"]["effort"], refusals), (None, &json!("low"), 3));
+}
+
+#[tokio::test]
+async fn a_server_that_takes_a_temperature_in_anthropics_format_gets_it_and_one_out_of_range_fails() {
+    let server = Server::replying(|body, _| match body["temperature"].as_f64() {
+        Some(0.2) => Json(text("Done.").whole(Format::Anthropic)).into_response(),
+        _ => refuses(400, json!({"error": {"message": "Invalid 'temperature': expected a value <= 2"}})),
+    });
+    let server = server.await;
+    let model = provider(Format::Anthropic, &server.url).model("m");
+
+    run_on(model.clone(), [Agent::new("a").temperature(0.2)]).await.ask("Go.").await.unwrap();
+    let error = run_on(model, [Agent::new("a").temperature(9.0)]).await.ask("Go.").await.unwrap_err();
+
+    assert_has(error, "expected a value <= 2");
+    assert_eq!(server.received().len(), 2);
+}
