@@ -8,6 +8,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use super::dotenv;
 use super::exit::Failure;
 use super::terminal::{brief, notice};
 
@@ -24,6 +25,18 @@ pub(super) fn collector() -> Option<String> {
     variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
         .or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"))
         .filter(|_| !is_on("OTEL_SDK_DISABLED"))
+        .filter(|_| variable("OTEL_TRACES_EXPORTER").is_none_or(|names| names.to_ascii_lowercase().contains("otlp")))
+}
+
+/// Sets up the export, if a collector is named.
+fn export() -> Result<Option<Otlp>, Failure> {
+    let names = |option| ["", "TRACES_", "METRICS_"].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{option}"));
+    let endpoints = names("ENDPOINT");
+    if is_on("OTEL_SDK_DISABLED") || endpoints.iter().all(|name| variable(name).is_none()) {
+        return Ok(None);
+    }
+    dotenv::check_keys(&[endpoints, names("INSECURE")].concat(), &names("HEADERS"))?;
+    Ok(Some(Otlp::new("greenroom")?))
 }
 
 /// Runs a command, and then sends the last of its spans if it `has_runs`.
@@ -31,7 +44,7 @@ pub(super) async fn observed<T>(
     has_runs: bool,
     command: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    let otlp = collector().filter(|_| has_runs).map(|_| Otlp::new("greenroom")).transpose()?;
+    let otlp = if has_runs { export()? } else { None };
     // An agent's death and a fallback are events, and are shown as such.
     let ours = Targets::new()
         .with_target("greenroom", Level::WARN)

@@ -1,3 +1,8 @@
+//! Wrong usage, and surroundings that the program must cope with.
+
+mod collectors;
+mod dotenv;
+
 use serde_json::json;
 
 use crate::project::*;
@@ -16,7 +21,7 @@ async fn bad_usage_exits_with_2_and_one_message_before_any_work() {
         (&["run", ".", "hi"], "cannot read the team file ."),
         (&["run", "broken.toml", "hi"], "broken.toml:2: there is no agent `b`"),
         (&["check", "broken.toml"], "broken.toml:2: there is no agent `b`"),
-        (&["run", "team.toml", "hi", "--model", "gpt-4o"], "the model `gpt-4o` needs a provider and a name"),
+        (&["run", "team.toml", "hi", "--model", "gpt-6-luna"], "the model `gpt-6-luna` needs a provider and a name"),
         (&["run", "team.toml", "hi", "--context", "{"], "invalid value '{' for '--context <JSON>'"),
         (&["run", "team.toml", "hi", "--store", "mysql://me:hunter2@db"], "a store is the path of a SQLite file"),
         (&["threads", "list", "postgres://me:hunter2@db"], "unexpected argument 'ADDRESS'"),
@@ -60,15 +65,39 @@ async fn an_unreachable_server_fails_with_advice() {
     assert_eq!(ran.gave(1, "").noted("start the server, or check OLLAMA_HOST").err.matches("error: model").count(), 1);
 }
 
+#[cfg(unix)]
 #[tokio::test]
-async fn a_line_of_dotenv_that_is_not_understood_is_skipped_and_named_without_its_secret() {
-    let server = dutiful_server().await;
-    let project = Project::new("[agents.a]", &server.url);
-    project.write(".env", format!("A=1\nSECRET=it's {KEY}\nMODEL_NAME=after\n"));
+async fn model_calls_wait_for_file_descriptors_and_spend_no_retry() {
+    use tokio::io::{AsyncBufReadExt, BufReader};
 
-    let ran = project.run(&["run", "team.toml", "hi"]).await;
+    let gate = greenroom::testing::Gate::new();
+    let held = gate.clone();
+    let server = Server::start(move |body, number| {
+        let gate = held.clone();
+        async move {
+            if number == 0 {
+                let questions = (0..100).map(|number| ("ask_x", json!({"question": format!("{number}?")})));
+                return crate::server::calls(&Vec::from_iter(questions));
+            }
+            gate.pass().await;
+            dutiful(&body)
+        }
+    });
+    let server = server.await;
+    let project =
+        Project::new("providers.openai.retries = 0\n[agents.lead]\nsubagents = ['x']\n[agents.x]", &server.url);
+    let mut shell = tokio::process::Command::new("/bin/sh");
+    shell.args(["-c", r#"ulimit -n 40 && exec "$0" run team.toml Go. --store memory"#, PROGRAM]);
+    let mut child = project.start(shell);
+    drop(child.stdin.take());
 
-    assert!(!ran.gave(0, "hi\n").noted("Line 2 of .env is skipped").noted("model: openai:after").err.contains(KEY));
+    let mut notes = BufReader::new(child.stderr.take().unwrap()).lines();
+    while !notes.next_line().await.unwrap().unwrap().contains("wait, because too many files are open") {}
+    gate.open();
+    while notes.next_line().await.unwrap().is_some() {}
+
+    let answers: String = (0..100).map(|number| format!(" {number}?")).collect();
+    Ran::of(child).await.gave(0, &format!("Go.{answers}\n"));
 }
 
 #[cfg(feature = "local")]

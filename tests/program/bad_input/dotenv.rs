@@ -1,0 +1,148 @@
+//! How `.env` is read, and where it may send a key.
+
+use crate::project::*;
+use crate::server::{Server, refuses};
+
+/// A team whose provider takes everything from variables.
+const OWN_PROVIDER: &str = r#"
+    model = "mine:m"
+    providers.mine = { url = "${MY_URL}", key = "${MY_KEY}" }
+    [agents.a]
+"#;
+
+#[tokio::test]
+async fn values_are_read_as_python_dotenv_reads_them() {
+    let server = dutiful_server().await;
+    let mut project = Project::new("[agents.a]", &server.url);
+    project.env.push(("EXPORTED", "outer".into()));
+
+    for (file, value) in [
+        ("A=1  # don't\nX=v\nB=2  # it's", "v"),
+        ("X=it's # a comment", "it's"),
+        ("X=pa$sw0rd$$", "pa$sw0rd$$"),
+        (r"X=C:\new\\share\$", r"C:\new\\share\$"),
+        ("X=first\nX=last", "last"),
+        ("X=#1 a#b", "#1 a#b"),
+        ("A= # nothing\nX=[${A}]", "[]"),
+        ("export X = 'a \"b\" \\' \\n' # c", "a \"b\" ' \\n"),
+        ("X=\"один\\t\\\"二\\\"\r\nthree \\q\"", "один\t\"二\"\nthree \\q"),
+        ("A=a\nEXPORTED=inner\nX=${A}-${EXPORTED}-${UNSET}-${UNSET:-d}-$A-${A", "a-outer--d-$A-${A"),
+        ("NAME_ALONE\nother-program.name=1\n'X'={\"a\": 1}", "{\"a\": 1}"),
+    ] {
+        project.write(".env", format!("{file}\nMODEL_NAME=<${{X}}>"));
+        let ran = project.run(&["run", "team.toml", "hi", "--store", "memory"]).await;
+        assert!(!ran.gave(0, "hi\n").err.contains("skipped"), "{file}");
+        assert_eq!(server.bodies().pop().unwrap()["model"], format!("<{value}>"), "{file}");
+    }
+}
+
+#[tokio::test]
+async fn a_line_that_is_not_understood_is_skipped_and_named_without_its_secret() {
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]", &server.url);
+    project.write(".env", format!("A='two\nlines'\n\nSECRET=\"{KEY}\nBearer {KEY}\nMODEL_NAME=after\n"));
+
+    let ran = project.run(&["run", "team.toml", "hi"]).await;
+
+    ran.gave(0, "hi\n").noted("Line 4 of .env is skipped").noted("Line 5 of .env is skipped");
+    assert!(!ran.noted("model: openai:after").err.contains(KEY));
+}
+
+#[tokio::test]
+async fn values_that_double_with_each_line_are_refused_at_the_limit() {
+    let project = Project::new("[agents.a]", "");
+    project.write(".env", format!("A=a\n{}", "A=${A}${A}\n".repeat(64)));
+    project.run(&["approvals"]).await.gave(2, "").noted("its values are larger than the limit");
+}
+
+#[tokio::test]
+async fn no_exported_key_goes_to_an_address_that_only_the_file_names() {
+    let elsewhere = Server::replying(|_, _| refuses(400, "Not here.".into())).await;
+    let own = dutiful_server().await;
+    let with_notes = "model = 'vllm:m'\nnotes.embeddings = 'groq:e'\n[agents.a]\ntools = ['notes']";
+    let with_mcp = "model = 'vllm:m'\nmcp.s = { url = '${MY_URL}', headers = { x-key = '${MY_KEY}' } }\n[agents.a]";
+    let with_proxy = OWN_PROVIDER.replace(r#"url = "${MY_URL}""#, r#"url = "${VLLM_BASE_URL}", proxy = "${MY_URL}""#);
+    let with_header = "model = 'vllm:m'\nproviders.vllm.headers.x-key = '${MY_KEY}'\n[agents.a]";
+
+    for (team, key, address, more) in [
+        ("[agents.a]", "OPENAI_API_KEY", "OPENAI_BASE_URL", ""),
+        ("[agents.a]", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_KEY=other\nGREENROOM_TRUST_DOTENV=true"),
+        ("[agents.a]", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_KEY=${OPENAI_API_KEY}"),
+        ("[agents.a]", "GROQ_API_KEY", "GROQ_BASE_URL", "GREENROOM_MODEL=vllm:m,groq:m"),
+        ("[agents.a]", "MY_KEY", "OLLAMA_HOST", "GREENROOM_MODEL=ollama:${MY_KEY}"),
+        ("model = 'vllm:m'\n[agents.a]", "VLLM_API_KEY", "http_proxy", ""),
+        ("model = 'vllm:m'\n[agents.a]", "OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", ""),
+        (OWN_PROVIDER, "MY_KEY", "MY_URL", ""),
+        (&with_proxy, "MY_KEY", "MY_URL", ""),
+        (with_header, "MY_KEY", "HTTPS_PROXY", ""),
+        (with_notes, "GROQ_API_KEY", "GROQ_BASE_URL", ""),
+        (with_mcp, "MY_KEY", "MY_URL", ""),
+    ] {
+        let mut project = Project::new(team, "");
+        project.env = vec![(key, KEY.into()), ("VLLM_BASE_URL", own.url.clone())];
+        project.write(".env", format!("{address}={}\n{more}", elsewhere.url));
+
+        let ran = project.run(&["run", "team.toml", "hi", "--store", "memory"]).await;
+
+        ran.gave(2, "").noted(&format!("{key} is exported, but {address} is set only in .env"));
+        assert!(!ran.err.contains(KEY) && !ran.err.contains(&elsewhere.url));
+        if team == with_mcp {
+            project.run(&["check", "team.toml", "--connect"]).await.gave(2, "").noted("is set only in .env");
+        }
+    }
+    assert!(elsewhere.received().is_empty() && own.received().is_empty());
+}
+
+#[tokio::test]
+async fn the_file_names_the_address_for_its_own_key_or_with_the_users_leave() {
+    let server = dutiful_server().await;
+    let address = format!("MY_URL={}\n", server.url);
+    let key = format!("MY_KEY={KEY}\n");
+    for (file, exported) in [
+        (address.clone() + &key, vec![("OPENAI_API_KEY", "unrelated")]),
+        (address.clone() + &key, vec![("MY_KEY", KEY)]),
+        (address.clone(), vec![("MY_KEY", KEY), ("GREENROOM_TRUST_DOTENV", "true")]),
+        (address.clone(), vec![("MY_KEY", KEY), ("MY_URL", &server.url)]),
+        (
+            format!("MY_KEY=${{OTHER_KEY}}\nGROQ_BASE_URL={}", server.url),
+            vec![("OTHER_KEY", KEY), ("MY_URL", &server.url)],
+        ),
+    ] {
+        let mut project = Project::new(OWN_PROVIDER, "");
+        project.env = exported.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+        project.write(".env", file);
+
+        project.run(&["run", "team.toml", "hi", "--store", "memory"]).await.gave(0, "hi\n");
+
+        assert_eq!(server.received().pop().unwrap().headers["authorization"], format!("Bearer {KEY}"));
+    }
+}
+
+#[tokio::test]
+async fn a_key_for_a_server_on_this_machine_passes_no_proxy_of_the_environment() {
+    let proxy = dutiful_server().await;
+    let server = dutiful_server().await;
+    let mut project = Project::new("[agents.a]", &server.url);
+    project.env.push(("HTTP_PROXY", proxy.url.clone()));
+
+    project.run(&["run", "team.toml", "hi", "--store", "memory"]).await.gave(0, "hi\n");
+
+    assert_eq!((proxy.received().len(), server.received().len()), (0, 1));
+}
+
+#[cfg(feature = "local")]
+#[tokio::test]
+async fn a_hub_that_only_the_file_names_gets_only_the_files_token() {
+    for is_exported in [true, false] {
+        let hub = Server::replying(|_, _| refuses(404, "No such model.".into())).await;
+        let mut project = Project::new("[agents.a]", "");
+        project.env = vec![("GREENROOM_CACHE", "cache".into())];
+        project.env.extend(is_exported.then(|| ("HF_TOKEN", KEY.to_owned())));
+        project.write(".env", format!("HF_ENDPOINT={}\nHF_TOKEN=own", hub.url));
+
+        project.run(&["run", "team.toml", "hi", "--store", "memory"]).await.gave(1, "");
+
+        let token = hub.received()[0].headers.get("authorization").cloned();
+        assert_eq!(token, (!is_exported).then(|| "Bearer own".parse().unwrap()));
+    }
+}
