@@ -80,11 +80,17 @@ impl Summarize {
     }
 
     /// Puts a summary in place of the messages before `cut`. Gives false if nothing changed.
-    async fn condense(&self, cx: &Context, messages: &mut Vec<Message>, cut: usize) -> Result<bool, Halt> {
+    async fn condense(&self, cx: &Context, request: &mut Request, cut: usize) -> Result<bool, Halt> {
+        let Request { messages, turn_attachments, .. } = request;
         let is_summary = |message: &Message| message.role() == Role::User && message.text().starts_with(HEADING);
         let prompt = messages.iter().rposition(|message| message.role() == Role::User && !is_summary(message));
+        // The summarizer is sent no files, so it cannot stand in for those that this turn is about.
+        let with_files = messages.iter().rposition(|message| {
+            message.role() == Role::User && message.attachments().any(|file| turn_attachments.contains(&file.hash))
+        });
+        let stays = |at: usize| Some(at) == prompt || Some(at) == with_files;
         let (old, kept) = messages.split_at(cut);
-        if old.iter().enumerate().all(|(at, message)| Some(at) == prompt || is_summary(message)) {
+        if old.iter().enumerate().all(|(at, message)| stays(at) || is_summary(message)) {
             return Ok(false);
         }
         let summary = match self.summary(cx, &transcript(old)).await {
@@ -94,8 +100,8 @@ impl Summarize {
                 return Ok(false);
             }
         };
-        let prompt = prompt.and_then(|at| old.get(at));
-        *messages = [&summary].into_iter().chain(prompt).chain(kept).cloned().collect();
+        let prompts = (0..cut).filter(|at| stays(*at)).map(|at| &old[at]);
+        *messages = [&summary].into_iter().chain(prompts).chain(kept).cloned().collect();
         cx.set_view(messages.clone())?;
         Ok(true)
     }
@@ -135,15 +141,15 @@ impl Middleware for Summarize {
         let size = |messages: &[Message]| messages.iter().map(Message::estimate_tokens).sum::<usize>();
         if request.messages.len() > self.messages || size(&request.messages) > self.tokens {
             let cut = cut(&request.messages, self.keep.min(self.messages / 2), self.tokens / 2);
-            self.condense(cx, &mut request.messages, cut).await?;
+            self.condense(cx, &mut request, cut).await?;
         }
         let mut reply = next.run(request.clone()).await;
         // The latest step is kept if it can be, but it may itself be what does not fit.
         for keeps_latest in [true, false] {
             if reply.as_ref().is_err_and(overflows) {
-                let messages = &mut request.messages;
+                let messages = &request.messages;
                 let cut = if keeps_latest { cut(messages, self.keep, size(messages) / 4) } else { messages.len() };
-                if self.condense(cx, messages, cut).await? {
+                if self.condense(cx, &mut request, cut).await? {
                     reply = next.run(request.clone()).await;
                 }
             }

@@ -159,7 +159,7 @@ impl Thread {
     fn span_for(&self, wish: &mut Wish, run: &str) -> Span {
         let Wish::Say { origin, purpose: Purpose::Turn(_), .. } = wish else { return Span::current() };
         let span = spans::run(&Span::current(), self.shared().roster.entry.name(), &self.id, run);
-        origin.trace = link::traceparent(&span).map(Into::into);
+        origin.trace = link::stored(&span).map(Into::into);
         span
     }
 

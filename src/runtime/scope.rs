@@ -126,13 +126,13 @@ impl Scope {
     fn open_span(&self) -> Stretch {
         let RunInfo { thread, run, origin, .. } = &*self.info;
         let (caller, is_runs_own) = self.stage.audience.take_span(run).unwrap_or((Span::none(), false));
-        if is_runs_own && link::traceparent(&caller).as_deref() == origin.trace.as_deref() {
+        if is_runs_own && link::stored(&caller).as_deref() == origin.trace.as_deref() {
             return Stretch::First(caller);
         }
         let span = spans::run(&caller, self.shared().roster.entry.name(), thread, run);
         if let Some(first) = &origin.trace {
             if caller.is_disabled() {
-                link::continue_trace(&span, first);
+                link::continue_stored(&span, first);
             }
             link::link(&span, first);
         }

@@ -165,7 +165,7 @@ pub(crate) struct Origin {
     /// The agent that is to take the turn, whoever owns the thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) agent: Option<Arc<str>>,
-    /// The `traceparent` of the run's first span.
+    /// The `traceparent` of the run's first span, and after a space its `tracestate` if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<Arc<str>>,
 }

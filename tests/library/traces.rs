@@ -151,7 +151,8 @@ async fn content_and_the_text_of_errors_appear_only_when_asked_for_and_then_as_p
             model.on("x", Reply::call("fail", json!({"to": "ann@example.com"}))).on("x", "Sorry, ann@example.com.");
         let model = model
             .on("lead", ModelError::new(ModelErrorKind::Rejected, if redacts { "bad" } else { "bad ann@example.com" }));
-        let team = builder(&model, [Agent::new("lead").subagent(Agent::new("x").tool(fail))]).trace_content(captures);
+        let team = builder(&model, [Agent::new("lead").subagent(Agent::new("x").tool(fail.keeps_placeholders()))])
+            .trace_content(captures);
         let pii = redacts.then(|| Pii::new().find(Kind::Email, Action::Redact).unwrap());
         let runtime = pii.into_iter().fold(team, |team, pii| team.middleware(pii)).start().await.unwrap();
 
@@ -333,4 +334,29 @@ async fn an_mcp_server_is_told_the_span_of_its_call() {
 
     let call = traces.named("execute_tool s_echo").remove(0).span_context;
     assert_has(echoed, &format!("\"traceparent\": \"00-{}-{}-01\"", call.trace_id(), call.span_id()));
+}
+
+#[cfg(all(feature = "mcp", feature = "server", feature = "otel"))]
+#[tokio::test]
+async fn a_requests_tracestate_is_passed_on_to_an_mcp_server() {
+    let _traces = Traces::collect();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/unruly_server.py");
+    let folder = tempfile::tempdir().unwrap();
+    let mcp = greenroom::toolkit::mcp::Server::stdio("s", "python3").args([script]).current_dir(folder.path());
+    let model = Scripted::new().on("a", calls(&["s_echo"])).on("a", "Done.");
+    let runtime = start(&model, [Agent::new("a").tools(mcp.connect().await.unwrap().tools())]).await;
+    let token = "a-token-that-is-long-enough-0123456789";
+    let mut router = greenroom::server::Server::new(runtime).token(token).router();
+    let request = axum::http::Request::post("/v1/threads/t/runs?wait=true")
+        .header("authorization", format!("Bearer {token}"))
+        .header("content-type", "application/json")
+        .header("traceparent", format!("00-{:1>32}-{:2>16}-01", "", ""))
+        .header("tracestate", "a=1")
+        .header("tracestate", "b=2")
+        .body(axum::body::Body::from(json!({"prompt": "Go."}).to_string()));
+
+    let response = tower_service::Service::call(&mut router, request.unwrap()).await.unwrap();
+
+    assert_eq!(response.status(), 200);
+    assert_has(&last_results(&model, "a")[0], r#""tracestate": "a=1,b=2""#);
 }

@@ -25,9 +25,12 @@ pub(super) fn think(
     let (messages, limit) = (conversation.visible(), conversation.winding_up().cloned());
     let output = conversation.expected_output(post.plan.settings()).cloned();
     let is_first = conversation.model_calls_of(post.plan.name()) == 0;
+    let attached = conversation.input().into_iter().flat_map(Message::attachments);
+    let turn_attachments = attached.map(|file| file.hash.clone()).collect();
     async move {
         let mut request = post.plan.request(&cx, messages, output.as_ref());
         request.run = post.scope.run().clone();
+        request.turn_attachments = turn_attachments;
         // A model that always had to call a tool could never answer.
         if !is_first && request.tool_choice != ToolChoice::None {
             request.tool_choice = ToolChoice::Auto;

@@ -1,9 +1,10 @@
 //! Images and PDFs, in prompts and in results.
 
 use greenroom::model::{Fallback, Format, Reply};
+use greenroom::policy::Summarize;
 use greenroom::store::Sqlite;
 use greenroom::testing::{Gate, Scripted};
-use greenroom::{Agent, Attachment, Limits, Output, Runtime, Threads, Tool, ToolError};
+use greenroom::{Agent, Attachment, Limits, ModelError, ModelErrorKind, Output, Runtime, Threads, Tool, ToolError};
 use serde_json::json;
 
 use super::strict::{Strict, VENDORS};
@@ -116,6 +117,24 @@ async fn after_a_handoff_a_document_is_left_out_only_for_a_model_that_takes_none
         let runtime = run_on(provider(Format::Chat, &server.url).model("m"), agents).await;
         assert_eq!(runtime.ask("What is due?").attach(pdf()).await.is_ok(), is_answered, "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_summary_does_not_take_the_place_of_this_turns_document() {
+    let gate = Gate::new();
+    let model = Scripted::new().on("a", behind(&gate, Reply::call("shoot", json!({})))).always("summarizer", "So far.");
+    let model = model.on("a", ModelError::new(ModelErrorKind::ContextOverflow, "too long")).on("a", "Done.");
+    let thread = start(&model, [photographer().middleware(Summarize::new())]).await.thread("t");
+    let run = thread.ask("What is due?").attach(pdf()).stream();
+    gate.reached(1).await;
+    thread.steer("In euros.").await.unwrap();
+    gate.open();
+
+    run.await.unwrap();
+
+    let messages = model.requests_of("a").pop().unwrap().messages;
+    assert_has(messages[0].text(), "So far.");
+    assert_eq!(messages[1].attachments().next().map(Attachment::name), Some(Some("report.pdf")));
 }
 
 #[tokio::test]

@@ -93,6 +93,20 @@ async fn no_exported_key_goes_to_an_address_that_only_the_file_names() {
     assert!(elsewhere.received().is_empty() && own.received().is_empty());
 }
 
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn an_exported_database_password_does_not_go_to_a_host_that_only_the_file_names() {
+    let (_, socket) = crate::server::dead_address();
+    let mut project = Project::new("", "");
+    project.env = vec![("PGPASSWORD", KEY.into())];
+    project.write(".env", "PGHOSTADDR=127.0.0.1");
+    let store = format!("postgres://me@localhost:{}/db", socket.local_addr().unwrap().port());
+
+    let ran = project.run(&["approvals", "--store", &store]).await;
+
+    ran.gave(2, "").noted("PGPASSWORD is exported, but PGHOSTADDR is set only in .env");
+}
+
 #[tokio::test]
 async fn the_file_names_the_address_for_its_own_key_or_with_the_users_leave() {
     let server = dutiful_server().await;
