@@ -1,6 +1,7 @@
 //! Sees each call of a step through to exactly one result.
 
 use super::Id;
+use super::conversation::OpenCall;
 use super::io::{Effect, Job, JobKind, Order};
 use super::machine::Machine;
 use super::record::{CallResult, Decision, Ending, Record, Verdict};
@@ -44,7 +45,12 @@ impl Machine {
             }
             Err(refusal) => CallResult::error(refusal),
             Ok(Route::Transfer(proposal)) => CallResult { transfer: Some(proposal.into()), ..CallResult::default() },
-            Ok(Route::Run { .. }) if open.requested && open.decision.is_none() => return,
+            Ok(Route::Run { job, gate, .. }) if open.requested && open.decision.is_none() => {
+                if self.withdrawn.contains(id) {
+                    self.request_approval(id, job, gate);
+                }
+                return;
+            }
             Ok(Route::Run { job, gate, .. }) if gate != Gate::Nobody && !open.requested && !open.started => {
                 return self.request_approval(id, job, gate);
             }
@@ -71,8 +77,7 @@ impl Machine {
     }
 
     fn awaits_decision(&self, id: &str) -> bool {
-        let open = self.conversation.turn.calls.get(id);
-        open.is_some_and(|open| open.requested && open.decision.is_none() && open.result.is_none())
+        self.conversation.turn.calls.get(id).is_some_and(OpenCall::awaits_decision)
     }
 
     pub(super) fn ordered(&mut self, rules: &dyn Rules, call: Id, order: Order) {

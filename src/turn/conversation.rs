@@ -70,6 +70,12 @@ pub(super) struct OpenCall {
     pub(super) result: Option<CallResult>,
 }
 
+impl OpenCall {
+    pub(super) fn awaits_decision(&self) -> bool {
+        self.requested && self.decision.is_none() && self.result.is_none()
+    }
+}
+
 impl Conversation {
     /// A subagent's history before its first record.
     pub(crate) fn with_state(state: State) -> Self {

@@ -18,6 +18,8 @@ pub(crate) enum Input {
         /// Whether an earlier actor may have worked on this turn, so that children may have records.
         resumed: bool,
         orders: Vec<(Id, Order)>,
+        /// Calls whose requests for approval were withdrawn when their run failed, and must be made again.
+        withdrawn: Vec<Id>,
     },
     Replied(Thought),
     Consulted(Expense),

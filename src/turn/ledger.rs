@@ -104,6 +104,12 @@ impl Ledger {
         orders.filter(|(id, _)| is_within(id, ancestor)).map(|(id, order)| (id.clone(), order)).collect()
     }
 
+    /// The calls of `conversation` that wait for a decision which nobody can make, because the run no longer lists them.
+    pub(crate) fn withdrawn_from(&self, conversation: &Conversation) -> Vec<Id> {
+        let waiting = conversation.turn.calls.iter().filter(|(_, open)| open.awaits_decision());
+        waiting.map(|(id, _)| id).filter(|id| !self.approvals.contains_key(*id)).cloned().collect()
+    }
+
     /// Whether anything in the subtree of `ancestor` waits for a person.
     pub(crate) fn waits(&self, ancestor: &str) -> bool {
         self.undecided().any(|(approval, _)| is_within(&approval.id, ancestor))

@@ -25,6 +25,8 @@ pub(crate) struct Machine {
     pub(super) work: Work,
     /// Orders that came before the call that they concern was looked at.
     pub(super) orders: HashMap<Id, Order>,
+    /// Calls that must ask for approval again.
+    pub(super) withdrawn: Vec<Id>,
     pub(super) mail: IndexMap<Id, Mail>,
     pub(super) resumed: bool,
     /// How many things the workflow's code last said that it waits for.
@@ -50,6 +52,7 @@ impl Machine {
             source,
             work,
             orders,
+            withdrawn: Vec::new(),
             mail,
             resumed: false,
             blocked: None,
@@ -64,9 +67,10 @@ impl Machine {
         self.announcing = announcing;
         match (input, self.phase) {
             (_, Phase::Exited) => {}
-            (Input::Start { opening, resumed, orders }, Phase::New) => {
+            (Input::Start { opening, resumed, orders, withdrawn }, Phase::New) => {
                 (self.resumed, self.phase) = (resumed, Phase::Acting);
                 self.orders.extend(orders);
+                self.withdrawn = withdrawn;
                 self.start(rules, opening);
             }
             (_, Phase::New) | (Input::Start { .. }, _) => {}

@@ -117,7 +117,7 @@ impl Driver {
         };
         let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
         self.machine = Machine::new(conversation, Some(crate::Source::owner("a", "r".into()).into()));
-        self.step(Input::Start { opening, resumed: true, orders });
+        self.step(Input::Start { opening, resumed: true, orders, withdrawn: Vec::new() });
     }
 
     fn step(&mut self, input: Input) {

@@ -222,3 +222,28 @@ async fn each_step_has_an_idempotency_key_of_its_own_that_a_restart_keeps() {
     assert_eq!(before, after);
     assert!(!before.contains(&workflows_key));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_that_a_failed_workflow_dropped_is_requested_again_when_it_is_resumed() {
+    let sent = Counter::default();
+    let till = Agent::workflow("till", |flow: Flow| async move {
+        let mail = async { Ok::<_, ToolError>(flow.ask("clerk", "Send the receipt.").await?) };
+        let advice =
+            async { Ok(flow.consult(None, greenroom::model::Request::new("adviser", "", "Any advice?")).await?) };
+        let report = async { Ok(flow.ask("slow", "Write the report.").await?) };
+        Ok(tokio::try_join!(mail, report, advice)?.0)
+    });
+    let till = till.subagents([Agent::new("clerk").tool(sent.tool("send").needs_approval()), Agent::new("slow")]);
+    let outage = ModelError::new(ModelErrorKind::Unavailable, "down");
+    let model = Scripted::new().on("clerk", calls(&["send"])).on("clerk", "Sent.").always("slow", after(5, "Done."));
+    let model = model.on("adviser", after(1, outage)).always("adviser", "None.");
+    let thread = start(&model, [till]).await.new_thread();
+    assert!(matches!(thread.ask("Pay.").await, Err(Error::Model(_))));
+    assert_eq!(thread.approvals().await.unwrap(), []);
+
+    let waiting = thread.resume().await.unwrap();
+
+    assert_eq!(waiting.approvals.len(), 1, "{waiting:?}");
+    assert_eq!(thread.approve(&waiting.approvals[0].id).await.unwrap().text, "Sent.");
+    assert_eq!(sent.count(), 1);
+}

@@ -250,8 +250,9 @@ impl AgentState {
             scope.emit(source, [EventKind::AgentStarted]);
         }
         let orders = if resumed { scope.ledger().orders_within(self.post.turn()) } else { Vec::new() };
+        let withdrawn = if resumed { scope.ledger().withdrawn_from(&conversation) } else { Vec::new() };
         self.machine = Machine::new(conversation, Some(source.clone()));
-        self.step(Input::Start { opening, resumed, orders });
+        self.step(Input::Start { opening, resumed, orders, withdrawn });
     }
 
     fn flow(&mut self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
