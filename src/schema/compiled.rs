@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::metered::{Budget, Metered, OverBudget, weight};
 use super::patterns::Patterns;
 use super::shape::Shape;
-use crate::util::excerpt;
+use crate::util::{excerpt, panic_text};
 
 /// What any check may take.
 const BASE_STEPS: usize = 2_000_000;
@@ -14,6 +14,7 @@ const BASE_STEPS: usize = 2_000_000;
 const READINGS: usize = 32;
 /// The validator recurses for each rule inside a rule and each level of the value. This many fit a thread's stack.
 const MAX_RECURSION: usize = 512;
+const COMPILER_STACK_BYTES: usize = 64 << 20;
 const MAX_FAULTS: usize = 5;
 
 pub(crate) struct Compiled {
@@ -27,13 +28,8 @@ impl Compiled {
         let shape = Shape::of(schema).map_err(unusable)?;
         let patterns = Patterns::of(&shape.patterns).map_err(unusable)?;
 
-        // A host's features could otherwise let a reference read a file or a URL.
-        let options = || jsonschema::options_for::<Metered>().offline();
-        // Only a pattern that looks around needs the engine that backtracks.
-        let linear = options().with_pattern_options(patterns.linear()).build(schema);
-        let built = linear.or_else(|_| options().with_pattern_options(patterns.backtracking()).build(schema));
         let validator =
-            built.map_err(|error| format!("its schema is invalid: {}", excerpt(&error.to_string(), 300)))?;
+            if shape.has_references { on_large_stack(|| build(schema, &patterns))? } else { build(schema, &patterns)? };
 
         let budget = Budget {
             steps: BASE_STEPS,
@@ -61,4 +57,22 @@ impl Compiled {
             .or_else(|_| budget.run(value, |value| Vec::from_iter(self.validator.validate(value).err().map(&word))));
         Err(faults.map_or_else(|_| "it does not match the schema".into(), |faults| faults.join("; ")))
     }
+}
+
+fn build(schema: &Value, patterns: &Patterns) -> Result<Validator<Metered>, String> {
+    // A host's features could otherwise let a reference read a file or a URL.
+    let options = || jsonschema::options_for::<Metered>().offline();
+    // Only a pattern that looks around needs the engine that backtracks.
+    let linear = options().with_pattern_options(patterns.linear()).build(schema);
+    let built = linear.or_else(|_| options().with_pattern_options(patterns.backtracking()).build(schema));
+    built.map_err(|error| format!("its schema is invalid: {}", excerpt(&error.to_string(), 300)))
+}
+
+/// The compiler recurses through several references at once, so deep definitions would overflow an ordinary stack.
+fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+    let failed = |cause: String| format!("its schema could not be compiled: {cause}");
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
+        thread.map_err(|error| failed(error.to_string()))?.join().map_err(|panic| failed(panic_text(panic)))?
+    })
 }

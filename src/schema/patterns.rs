@@ -11,8 +11,8 @@ const MAX_TEXT_BYTES: usize = 64 << 10;
 const MAX_COMPILED_BYTES: usize = 64 << 20;
 /// The regex crate's own default for one pattern.
 const MAX_BYTES_EACH: usize = 10 << 20;
-/// Classes in patterns that ignore case. Compiling a wide one takes a pass over all of Unicode.
-const MAX_FOLDED_CLASSES: usize = 64;
+/// Wide classes in patterns that ignore case. Compiling each takes a pass over all of Unicode.
+const MAX_FOLDED_CLASSES: usize = 16;
 const MAX_BACKTRACKS: usize = 100_000;
 
 pub(super) struct Patterns {
@@ -31,7 +31,7 @@ impl Patterns {
             ));
         }
         if patterns.iter().map(|pattern| folded_classes(pattern)).sum::<usize>() > MAX_FOLDED_CLASSES {
-            return Err(format!("its patterns that ignore case have more than {MAX_FOLDED_CLASSES} classes"));
+            return Err(format!("its patterns that ignore case have more than {MAX_FOLDED_CLASSES} wide classes"));
         }
         let width = patterns.iter().map(|pattern| width(pattern)).max().unwrap_or_default();
         Ok(Self { count: patterns.len(), text_bytes, width })
@@ -58,7 +58,10 @@ fn folded_classes(pattern: &str) -> usize {
     if !pattern.split("(?").skip(1).any(sets_flag) {
         return 0;
     }
-    ["[", r"\p", r"\P"].iter().map(|opening| pattern.matches(opening).count()).sum()
+    let signs = ["[^", "[:^", r"\p", r"\P", r"\D", r"\S", r"\W", r"-\x{", r"-\u", r"-\U"];
+    let written: usize = signs.iter().map(|sign| pattern.matches(sign).count()).sum();
+    let far_ranges = pattern.split('-').skip(1).filter(|rest| rest.starts_with(|end| end > '\u{1fff}')).count();
+    written + far_ranges
 }
 
 fn width(pattern: &str) -> usize {

@@ -46,6 +46,7 @@ pub(super) struct Shape {
     pub(super) rules: usize,
     /// How deep those nest at most.
     pub(super) chain: usize,
+    pub(super) has_references: bool,
     pub(super) patterns: BTreeSet<String>,
 }
 
@@ -72,7 +73,8 @@ impl Shape {
         if graph.targets.len() > MAX_TARGETS {
             return Err(format!("it refers to more than {MAX_TARGETS} definitions"));
         }
-        let mut shape = Self { bytes, rules: 1, chain: 1, patterns: graph.patterns };
+        let has_references = !graph.targets.is_empty();
+        let mut shape = Self { bytes, rules: 1, chain: 1, has_references, patterns: graph.patterns };
         let mut known = HashMap::new();
         for &subschema in graph.edges.keys() {
             let expansion = expand(&graph.edges, subschema, 1, &mut known)?;

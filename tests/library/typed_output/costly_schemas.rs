@@ -118,6 +118,11 @@ async fn large_and_recursive_schemas_of_an_ordinary_kind_are_checked_in_full() {
         (term, sum(json!(1)), sum(json!("x"))),
         (chained(2000, |next| json!({"properties": {"a": next}, "type": "object"})), json!({"a": {}}), json!({"a": 1})),
         (json!({"items": {"type": "integer"}}), json!(vec![1; 100_000]), json!(vec!["x"; 100_000])),
+        (
+            chained(20, |next| nested(60, next, |inner| json!({"type": "array", "items": inner}))),
+            json!([[]]),
+            json!([1]),
+        ),
         (mail, mails("a@example.org"), mails("a..b@example.org")),
         (takes_a_schema, json!({"items": {"type": "string"}}), json!({"items": {"type": 1}})),
     ] {
