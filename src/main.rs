@@ -1,7 +1,5 @@
 //! The `greenroom` program. It uses nothing but the library's public API.
 
-#![forbid(unsafe_code)]
-
 mod cli;
 mod text;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use greenroom::store::Filter;
 use greenroom::team::Team;
-use greenroom::telemetry::continue_trace;
+use greenroom::telemetry::continue_trace_with_state;
 use greenroom::{Agent, Ask, Error, Event, EventKind, Outcome, Run, Runtime, Status, Tool};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams,
@@ -77,7 +77,10 @@ impl Agents {
         };
         let span =
             tracing::info_span!(parent: None, "tools/call", otel.kind = "server", mcp.method.name = "tools/call");
-        json!(context.meta)["traceparent"].as_str().into_iter().for_each(|parent| continue_trace(&span, parent));
+        let meta = json!(context.meta);
+        if let Some(traceparent) = meta["traceparent"].as_str() {
+            continue_trace_with_state(&span, traceparent, meta["tracestate"].as_str().unwrap_or_default());
+        }
         let mut run = span.in_scope(|| self.user.iter().fold(ask, Ask::user).agent(agent).stream());
         if context.ct.run_until_cancelled(report_progress(&mut run, context)).await.is_none() {
             run.cancel();

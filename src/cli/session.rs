@@ -1,6 +1,6 @@
 //! A team that is ready to run: its models, its store and one thread.
 
-use greenroom::model::{Catalog, Recorder, Replay};
+use greenroom::model::{Recorder, Replay};
 use greenroom::team::Team;
 use greenroom::{Approval, Error, Outcome, Run, Runtime, Status, Thread};
 use tokio::sync::mpsc;
@@ -113,7 +113,7 @@ impl Session {
 }
 
 pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
-    let mut catalog = Catalog::from_env();
+    let mut catalog = super::dotenv::catalog();
     team.configure(&mut catalog)?;
     match (&args.record, &args.replay) {
         (Some(path), _) => catalog.record(Recorder::create(path)?),

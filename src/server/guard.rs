@@ -28,7 +28,10 @@ pub(super) async fn guard(State(server): App, route: MatchedPath, mut request: R
     // A host's own span stands for the request, and a console's polling is not worth a trace.
     let is_traced = request.method() == Method::POST && Span::current().is_none();
     let span = if is_traced { spans::request(request.method().as_str(), route.as_str()) } else { Span::none() };
-    header(request.headers(), "traceparent").into_iter().for_each(|parent| link::continue_trace(&span, parent));
+    if let Some(traceparent) = header(request.headers(), "traceparent") {
+        let states = request.headers().get_all("tracestate").iter().filter_map(|value| value.to_str().ok());
+        link::continue_trace_with_state(&span, traceparent, &states.collect::<Vec<_>>().join(","));
+    }
     let mut response = next.run(request).instrument(span.clone()).await;
     spans::responded(&span, response.status().as_u16());
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

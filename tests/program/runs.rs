@@ -14,7 +14,7 @@ async fn standard_output_holds_the_answer_and_standard_error_the_rest() {
     let ran = Project::new(EXPERTS, &server.url).run(&["run", "team.toml", "hi"]).await;
 
     ran.gave(0, "hi ask_python ask_rust ask_go\n")
-        .noted("model: openai:gpt-4o-mini\nthread: ")
+        .noted("model: openai:gpt-6-luna\nthread: ")
         .noted("lead/rust: answered\n");
     assert!(!ran.err.contains('\x1b'));
     assert!(server.bodies().iter().all(|body| body["stream"] == true));

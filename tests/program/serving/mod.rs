@@ -163,8 +163,7 @@ async fn a_fan_out_of_a_thousand_loses_no_span_and_exit_flushes_spans_and_metric
         received.lock().unwrap().iter().filter(|(to, _)| to == path).map(|(_, body)| body.clone()).collect::<String>()
     };
     let (spans, metrics) = (sent("/v1/traces"), sent("/v1/metrics"));
-    let names =
-        ["invoke_agent x", "execute_tool ask_x", "chat gpt-4o-mini", "invoke_workflow lead", "secret", "ractor"];
+    let names = ["invoke_agent x", "execute_tool ask_x", "chat gpt-6-luna", "invoke_workflow lead", "secret", "ractor"];
     assert_eq!(names.map(|name| spans.matches(name).count()), [1000, 1000, 1002, 1, 0, 0]);
     assert!(
         ["gen_ai.client.token.usage", "{token}", "gen_ai.client.operation.duration"]
