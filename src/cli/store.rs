@@ -81,7 +81,11 @@ impl Place {
                 Err(Failure::usage("a store is the path of a SQLite file, a postgres:// address, or `memory`"))
             }
             #[cfg(feature = "postgres")]
-            Self::Address(address) => Ok(Opened::Postgres(Postgres::connect(address).await?)),
+            Self::Address(address) => {
+                let routing = ["PGHOST", "PGHOSTADDR", "PGPORT", "PGSSLMODE", "PGSSLROOTCERT"].map(String::from);
+                super::dotenv::check_keys(&routing, &["PGPASSWORD".to_owned()])?;
+                Ok(Opened::Postgres(Postgres::connect(address).await?))
+            }
             #[cfg(not(feature = "postgres"))]
             Self::Address(_) => Err(Failure::usage("this greenroom was built without the feature `postgres`")),
         }
