@@ -39,31 +39,40 @@ pub(super) fn load(folder: &Path) -> Result<(), Failure> {
     let mut origins = Origins::default();
     let values = values(&text, &mut origins).map_err(unreadable)?;
 
+    // Read before the file is applied, so that the file cannot vouch for itself.
     let is_trusted = is_on(TRUST_DOTENV);
+    apply(&values, &mut origins);
+    if !is_trusted {
+        withhold_hub_token(&origins);
+        ORIGINS.get_or_init(|| origins);
+    }
+    Ok(())
+}
+
+/// Sets those of `values` that are not set yet, and notes where each variable came from.
+fn apply(values: &HashMap<&str, String>, origins: &mut Origins) {
     for (name, value) in std::env::vars_os() {
         let name = name.to_string_lossy();
         if !value.is_empty() && values.get(&*name).is_none_or(|own| value != **own) {
             origins.add_exported(&name);
         }
     }
-    let has_own_hub_token =
-        values.get("HF_TOKEN").is_some_and(|token| !token.is_empty()) && variable("HF_TOKEN").is_none();
     for (name, value) in values.iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
         set_variable(name, value);
         if !value.trim().is_empty() {
             origins.add_from_file(name);
         }
     }
-    if is_trusted {
-        return Ok(());
-    }
-    // The hub's client also finds a token in the user's home folder. Public models download without one.
+}
+
+/// Keeps the user's token from a model hub that the file chose. Public models download without one.
+fn withhold_hub_token(origins: &Origins) {
     let hub = ["HF_ENDPOINT".to_owned()];
-    if origins.steering(&hub).is_some() && (!has_own_hub_token || origins.check(&hub, &[]).is_err()) {
+    // Without the variable, the hub's client takes a token from the user's home folder.
+    let is_users_token = variable("HF_TOKEN").is_none() || origins.check(&hub, &["HF_TOKEN".to_owned()]).is_err();
+    if origins.steering(&hub).is_some() && is_users_token {
         set_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
     }
-    ORIGINS.get_or_init(|| origins);
-    Ok(())
 }
 
 /// The program's catalog. It sends no exported key to an address that only `.env` names.
