@@ -35,9 +35,11 @@ impl Unsupported {
         }
         let message = error.to_string().to_lowercase();
         let Settings { temperature, effort } = sent.settings;
+        // The refusal goes on to list the values that are supported.
+        let complaint = message.split("supported values").next().unwrap_or_default();
         if let Some(level) = effort.filter(|level| *level != Effort::Medium)
-            && message.contains("unsupported value")
-            && message.contains(&format!("'{}'", level.name()))
+            && complaint.contains("unsupported value")
+            && complaint.contains(&format!("'{}'", level.name()))
         {
             return Some(Self::Effort(level));
         }

@@ -101,3 +101,15 @@ async fn a_server_that_takes_a_temperature_in_anthropics_format_gets_it_and_one_
     assert_has(error, "expected a value <= 2");
     assert_eq!(server.received().len(), 2);
 }
+
+#[tokio::test]
+async fn a_level_of_effort_that_a_refusal_only_lists_as_supported_is_kept() {
+    let message =
+        "Unsupported value: 'terse' is not supported with this model. Supported values are: 'low' and 'high'.";
+    let server = Server::replying(move |_, _| refuses(400, json!({"error": {"message": message}}))).await;
+    let model = provider(Format::Responses, &server.url).model("m");
+
+    run_on(model, [Agent::new("a").reasoning_effort(Effort::High)]).await.ask("Go.").await.unwrap_err();
+
+    assert_eq!(server.received().len(), 1);
+}
