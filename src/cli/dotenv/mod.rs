@@ -1,20 +1,19 @@
 //! Reads `.env` into the environment. No message shows a value, since any may be a key.
 
-mod syntax;
+mod references;
 mod trust;
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use ::dotenv::{EnvLoader, EnvSequence};
 use greenroom::Error;
 use greenroom::model::Catalog;
-use syntax::Statement;
+use references::Values;
 use trust::{Origins, TRUST_DOTENV};
 
 use super::exit::Failure;
 use super::logs::{is_on, variable};
-use super::terminal::notice;
 use crate::text;
 
 /// Of the file, and of all its values once they are filled.
@@ -25,8 +24,7 @@ const MAX_VARIABLES: usize = 10_000;
 /// Set if a file has been read that the user has not said to trust.
 static ORIGINS: OnceLock<Origins> = OnceLock::new();
 
-/// Variables that are set already win. The file may be another program's too, so a line that is not understood is
-/// skipped. It changes the environment, so call it before there are threads.
+/// Variables that are set already win. It changes the environment, so it must be called before there are threads.
 pub(super) fn load(folder: &Path) -> Result<(), Failure> {
     let path = folder.join(".env");
     // Python's virtual environments are often folders of this name.
@@ -37,7 +35,8 @@ pub(super) fn load(folder: &Path) -> Result<(), Failure> {
     let file = std::fs::File::open(path).map_err(|error| unreadable(error.to_string()))?;
     let text = text::read(file, MAX_ENV_BYTES).map_err(unreadable)?;
     let mut origins = Origins::default();
-    let values = values(&text, &mut origins).map_err(unreadable)?;
+    let written = parse(&text).map_err(unreadable)?;
+    let values = references::fill(&written, &mut origins).map_err(unreadable)?;
 
     // Read before the file is applied, so that the file cannot vouch for itself.
     let is_trusted = is_on(TRUST_DOTENV);
@@ -50,7 +49,7 @@ pub(super) fn load(folder: &Path) -> Result<(), Failure> {
 }
 
 /// Sets those of `values` that are not set yet, and notes where each variable came from.
-fn apply(values: &HashMap<&str, String>, origins: &mut Origins) {
+fn apply(values: &Values, origins: &mut Origins) {
     for (name, value) in std::env::vars_os() {
         let name = name.to_string_lossy();
         if !value.is_empty() && values.get(&*name).is_none_or(|own| value != **own) {
@@ -87,43 +86,21 @@ pub(super) fn check_keys(addresses: &[String], keys: &[String]) -> Result<(), Er
     ORIGINS.get().map_or(Ok(()), |origins| origins.check(addresses, keys))
 }
 
-/// The variables that `text` assigns. Of two lines for one name the last wins.
-fn values<'a>(text: &'a str, origins: &mut Origins) -> Result<HashMap<&'a str, String>, String> {
-    let mut values = HashMap::<_, String>::new();
-    let mut room = MAX_ENV_BYTES;
-    for statement in syntax::statements(text) {
-        let (name, value) = match statement {
-            Statement::Assignment { name, value } => (name, value),
-            Statement::Malformed(line) => {
-                notice(&format!("Line {line} of .env is skipped: write NAME=value, and close each quote."));
-                continue;
-            }
-        };
-        let look_up = |name: &str| match std::env::var(name) {
-            Ok(exported) => {
-                origins.add_copied(name);
-                Some(exported)
-            }
-            Err(_) => values.get(name).cloned(),
-        };
-        let too_large = || format!("its values are larger than the limit of {MAX_ENV_BYTES} bytes");
-        let value = syntax::fill(&value, room, look_up).ok_or_else(too_large)?;
-        room -= value.len();
-        values.insert(name, value);
-        if values.len() > MAX_VARIABLES {
-            return Err(format!("it has more than the limit of {MAX_VARIABLES} variables"));
+/// The variables that `text` assigns, as they are written. Of two lines for one name the last wins.
+fn parse(text: &str) -> Result<Values, String> {
+    match EnvLoader::with_reader(text.as_bytes()).sequence(EnvSequence::InputOnly).load() {
+        Ok(values) if values.len() > MAX_VARIABLES => {
+            Err(format!("it has more than the limit of {MAX_VARIABLES} variables"))
         }
+        Ok(values) => Ok(values.into_iter().collect()),
+        // The error's own message would show the line, and with it a key.
+        Err(::dotenv::Error::Parse(error, _)) => Err(format!("line {}: {}", error.line(), error.kind())),
+        Err(error) => Err(error.to_string()),
     }
-    Ok(values)
 }
 
-/// This program has no `unsafe`, which `std::env::set_var` needs, so dotenvy is given a line that it cannot misread.
-///
-/// A name with other characters than a shell allows is another program's, and is left out.
+#[allow(unsafe_code, reason = "the HTTP client and OpenTelemetry's SDK read the process's environment")]
 fn set_variable(name: &str, value: &str) {
-    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        return;
-    }
-    let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('\n', r"\n");
-    dotenvy::from_read_override(format!("{name}=\"{escaped}\"").as_bytes()).ok();
+    // SAFETY: `main` calls `load` before it starts any thread, so nothing reads the environment meanwhile.
+    unsafe { std::env::set_var(name, value) }
 }

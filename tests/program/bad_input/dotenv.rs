@@ -11,48 +11,45 @@ const OWN_PROVIDER: &str = r#"
 "#;
 
 #[tokio::test]
-async fn values_are_read_as_python_dotenv_reads_them() {
+async fn no_line_is_lost_and_a_value_keeps_its_dollars_and_backslashes() {
     let server = dutiful_server().await;
     let mut project = Project::new("[agents.a]", &server.url);
     project.env.push(("EXPORTED", "outer".into()));
 
     for (file, value) in [
         ("A=1  # don't\nX=v\nB=2  # it's", "v"),
-        ("X=it's # a comment", "it's"),
         ("X=pa$sw0rd$$", "pa$sw0rd$$"),
-        (r"X=C:\new\\share\$", r"C:\new\\share\$"),
+        (r"X=C:\new", r"C:\new"),
         ("X=first\nX=last", "last"),
-        ("X=#1 a#b", "#1 a#b"),
+        ("X=one a#b # a comment", "one a#b"),
         ("A= # nothing\nX=[${A}]", "[]"),
-        ("export X = 'a \"b\" \\' \\n' # c", "a \"b\" ' \\n"),
+        ("export X = '#a \"b\" \\' \\n' # c", "#a \"b\" ' \\n"),
         ("X=\"один\\t\\\"二\\\"\r\nthree \\q\"", "один\t\"二\"\nthree \\q"),
         ("A=a\nEXPORTED=inner\nX=${A}-${EXPORTED}-${UNSET}-${UNSET:-d}-$A-${A", "a-outer--d-$A-${A"),
-        ("NAME_ALONE\nother-program.name=1\n'X'={\"a\": 1}", "{\"a\": 1}"),
+        ("X=${X:-unset}", "unset"),
+        ("other-program.name=1\nX={\"a\": 1}", "{\"a\": 1}"),
     ] {
         project.write(".env", format!("{file}\nMODEL_NAME=<${{X}}>"));
-        let ran = project.run(&["run", "team.toml", "hi", "--store", "memory"]).await;
-        assert!(!ran.gave(0, "hi\n").err.contains("skipped"), "{file}");
+        project.run(&["run", "team.toml", "hi", "--store", "memory"]).await.gave(0, "hi\n");
         assert_eq!(server.bodies().pop().unwrap()["model"], format!("<{value}>"), "{file}");
     }
 }
 
 #[tokio::test]
-async fn a_line_that_is_not_understood_is_skipped_and_named_without_its_secret() {
-    let server = dutiful_server().await;
-    let project = Project::new("[agents.a]", &server.url);
-    project.write(".env", format!("A='two\nlines'\n\nSECRET=\"{KEY}\nBearer {KEY}\nMODEL_NAME=after\n"));
-
-    let ran = project.run(&["run", "team.toml", "hi"]).await;
-
-    ran.gave(0, "hi\n").noted("Line 4 of .env is skipped").noted("Line 5 of .env is skipped");
-    assert!(!ran.noted("model: openai:after").err.contains(KEY));
-}
-
-#[tokio::test]
-async fn values_that_double_with_each_line_are_refused_at_the_limit() {
-    let project = Project::new("[agents.a]", "");
-    project.write(".env", format!("A=a\n{}", "A=${A}${A}\n".repeat(64)));
-    project.run(&["approvals"]).await.gave(2, "").noted("its values are larger than the limit");
+async fn a_file_that_is_malformed_or_fills_without_end_is_refused_and_no_value_is_shown() {
+    let project = Project::new("", "");
+    let doubling: String = (0..25).map(|at| format!("A{at}=${{A{0}}}${{A{0}}}\n", at + 1)).collect();
+    let chain: String = (0..100).map(|at| format!("A{at}=${{A{}}}\n", at + 1)).collect();
+    for (file, fault) in [
+        (format!("A='two\nlines'\n\nSECRET=\"{KEY}\n"), "line 4: unterminated"),
+        (format!("A=1\nBearer {KEY}\n"), "line 2: expected `=`"),
+        (format!("{doubling}A25={KEY}"), "its values are larger than the limit"),
+        (chain, "its references are nested deeper than the limit"),
+    ] {
+        project.write(".env", file);
+        let ran = project.run(&["approvals"]).await;
+        assert!(!ran.gave(2, "").noted(&format!("cannot read .env: {fault}")).err.contains(KEY));
+    }
 }
 
 #[tokio::test]
