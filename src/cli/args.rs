@@ -31,7 +31,7 @@ pub(super) enum Command {
         team: TeamArgs,
         /// The message; what is piped in follows it, or stands alone if this is absent or `-`
         prompt: Option<String>,
-        /// Wait for standard input however long it takes to begin [default: 10 seconds, if there is a prompt]
+        /// Wait for standard input even if no command is seen to feed it, as under ssh or in a container
         #[arg(long)]
         stdin: bool,
         /// With --thread, makes the command safe to repeat: the same key and user give the first run

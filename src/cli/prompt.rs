@@ -1,7 +1,7 @@
 //! The prompt of `run`: its argument, and then what is piped in.
 //!
 //! A pipe that stays silent may have a slow command behind it, or may only be inherited from a parent that will never
-//! write to it. Nothing tells the two apart, so beside an argument the first byte is awaited for a limited time.
+//! write to it. The first is waited for, and the second is given up on where the system lets us tell them apart.
 
 use std::io::{BufRead, IsTerminal, stdin};
 use std::time::Duration;
@@ -16,7 +16,8 @@ use crate::text;
 
 /// How long the program waits before it says what for.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
-const FIRST_BYTE_WAIT: Duration = Duration::from_secs(10);
+/// How much longer it waits for input that no command feeds.
+const UNFED_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Prompt {
     pub(super) text: String,
@@ -50,7 +51,7 @@ impl Prompt {
             Ok(piped) => piped?,
             Err(_) => {
                 note("Waiting for standard input. If there is none, add `< /dev/null`.");
-                if timeout(FIRST_BYTE_WAIT - QUIET_WAIT, &mut input.has_bytes).await.is_err() {
+                if !may_be_fed() && timeout(UNFED_WAIT, &mut input.has_bytes).await.is_err() {
                     notice("Going on without standard input, since nothing came. To wait for it, add --stdin.");
                     self.skipped_input = Some(input);
                     return Ok(());
@@ -69,6 +70,32 @@ impl Prompt {
         }
         self.text.push_str(input);
     }
+}
+
+/// Whether standard input is the output of some command, as in a shell's pipeline. True if that cannot be told.
+#[cfg(target_os = "linux")]
+fn may_be_fed() -> bool {
+    use std::fs::{read_dir, read_link};
+    let Ok(input) = read_link("/proc/self/fd/0") else { return true };
+    let Ok(processes) = read_dir("/proc") else { return true };
+    let writes_to_it = |process: std::fs::DirEntry| {
+        ["fd/1", "fd/2"].iter().any(|output| read_link(process.path().join(output)).is_ok_and(|output| output == input))
+    };
+    !is_socket() && processes.flatten().any(writes_to_it)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn may_be_fed() -> bool {
+    !is_socket()
+}
+
+/// Node.js and sshd give their children sockets, which they leave open.
+fn is_socket() -> bool {
+    #[cfg(unix)]
+    if let Ok(status) = rustix::fs::fstat(stdin()) {
+        return rustix::fs::FileType::from_raw_mode(status.st_mode) == rustix::fs::FileType::Socket;
+    }
+    false
 }
 
 /// Standard input, as a thread of its own reads it.

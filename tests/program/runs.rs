@@ -1,6 +1,4 @@
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::Child;
 
 use crate::project::*;
 use crate::server::{Server, says};
@@ -214,26 +212,22 @@ async fn what_is_piped_in_follows_the_prompt() {
     project.pipe("a\0b", &review).await.gave(2, "").noted("cannot read the prompt");
 }
 
-/// Reads the program's standard error up to a line that has `part`.
-async fn until_noted(child: &mut Child, part: &str) {
-    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
-    while !lines.next_line().await.unwrap().expect("it ended first").contains(part) {}
-}
-
+#[cfg(unix)]
 #[tokio::test]
-async fn a_pipe_that_is_slow_to_begin_is_waited_for() {
+async fn a_slow_command_that_feeds_the_pipe_is_waited_for() {
     let server = dutiful_server().await;
     let project = Project::new(PLAIN, &server.url);
-    let mut child = project.spawn_piped(&["run", "team.toml", "Review this."]);
+    let mut shell = tokio::process::Command::new("/bin/sh");
+    shell.args(["-c", r#"(sleep 6; echo diff) | "$0" run team.toml "Review this.""#, PROGRAM]);
 
-    until_noted(&mut child, "Waiting for standard input").await;
-    child.stdin.take().unwrap().write_all(b"diff").await.unwrap();
-
-    Ran::of(child).await.gave(0, "Review this.\n\ndiff\n");
+    Ran::of(project.start(shell)).await.gave(0, "Review this.\n\ndiff\n");
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_silent_pipe_holds_up_only_a_run_that_insists_on_it_and_late_input_is_no_success() {
+async fn a_pipe_that_is_only_left_open_holds_up_only_a_run_that_insists_and_late_input_is_no_success() {
+    use tokio::io::AsyncWriteExt;
+
     let gate = greenroom::testing::Gate::new();
     let held = gate.clone();
     let server = Server::start(move |body, _| {
