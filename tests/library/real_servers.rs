@@ -11,6 +11,8 @@ use tokio::process::{Child, Command};
 use crate::support::*;
 
 const SDK_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/sdk_server.py");
+/// The SDK gives a string both as text and in an object.
+const REVISION: &str = "2026-07-28\n{\"result\":\"2026-07-28\"}";
 
 fn installed(path: &str) -> PathBuf {
     Path::new(&std::env::var("MCP_SERVERS").expect("run .ci/mcp")).join(path)
@@ -18,7 +20,7 @@ fn installed(path: &str) -> PathBuf {
 
 async fn bench(server: Server) -> Bench {
     let connection = server.connect().await.unwrap();
-    assert_eq!(connection.skipped(), [] as [&str; 0]);
+    assert!(connection.skipped().iter().all(|note| note.contains("only as a task")), "{:?}", connection.skipped());
     Bench::new(connection.tools()).await
 }
 
@@ -49,6 +51,9 @@ async fn server_everything_gives_every_kind_of_result_and_asks_a_question() {
     assert_has(bench.call("all_get-structured-content", json!({"location": "Chicago"})).await, "temperature");
     assert_has(bench.call("all_trigger-long-running-operation", json!({"duration": 1, "steps": 2})).await, "completed");
     assert_has(bench.call("all_trigger-elicitation-request", json!({})).await, "Kim");
+    let request = bench.model.requests().pop().unwrap();
+    assert_eq!(request.instructions.matches("The MCP server `all`").count(), 1);
+    assert!(request.tools.iter().all(|tool| tool.name != "all_simulate-research-query"));
     let variables = bench.call("all_get-env", json!({})).await;
     assert!(variables.contains("GIVEN") && !variables.contains("MCP_SERVERS"), "{variables}");
     bench.runtime.shutdown().await;
@@ -65,7 +70,7 @@ async fn server_filesystem_writes_reads_and_refuses() {
     bench.call("fs_write_file", json!({"path": path, "content": "Привет"})).await;
 
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "Привет");
-    assert_eq!(bench.call("fs_read_text_file", json!({"path": path})).await, "Привет");
+    assert_eq!(bench.call("fs_read_text_file", json!({"path": path})).await, "Привет\n{\"content\":\"Привет\"}");
     assert_has(bench.call("fs_read_text_file", json!({"path": SDK_SERVER})).await, "!Access denied");
     bench.runtime.shutdown().await;
 }
@@ -87,19 +92,19 @@ async fn mcp_server_time_converts_with_a_bound_argument() {
 #[ignore = "needs the MCP servers that .ci/mcp installs"]
 async fn the_python_sdk_is_spoken_to_in_the_stateless_revision_on_both_transports_and_across_its_restart() {
     let on_stdio = bench(Server::stdio("sdk", installed("venv/bin/python")).args([SDK_SERVER])).await;
-    assert_eq!(on_stdio.call("sdk_revision", json!({})).await, "2026-07-28");
+    assert_eq!(on_stdio.call("sdk_revision", json!({})).await, REVISION);
     on_stdio.runtime.shutdown().await;
 
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut server = serve(port).await;
     let on_http = bench(Server::http("sdk", format!("http://127.0.0.1:{port}/mcp"))).await;
-    assert_eq!(on_http.call("sdk_revision", json!({})).await, "2026-07-28");
+    assert_eq!(on_http.call("sdk_revision", json!({})).await, REVISION);
 
     server.kill().await.unwrap();
     assert_has(on_http.call("sdk_revision", json!({})).await, "!the MCP server `sdk` ");
     let _server = serve(port).await;
     for _ in 0..300 {
-        if on_http.call("sdk_revision", json!({})).await == "2026-07-28" {
+        if on_http.call("sdk_revision", json!({})).await == REVISION {
             return;
         }
         tokio::time::sleep(Duration::from_millis(100)).await;

@@ -1,5 +1,6 @@
 //! Arguments that the host fills in, and that a model neither sees nor chooses.
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::agent::template;
@@ -39,8 +40,26 @@ fn hide_in(schema: &mut Value, argument: &str, root: &Value, followed: &mut usiz
     was_there
 }
 
+/// Puts into `arguments` those of `bound` that a tool with this `schema` takes.
+pub(super) fn fill(
+    cx: &Context,
+    bound: &IndexMap<String, Value>,
+    mut schema: Value,
+    arguments: &mut Value,
+) -> Result<(), ToolError> {
+    let Some(arguments) = arguments.as_object_mut() else { return Ok(()) };
+    for (name, template) in bound {
+        // Also where the schema does not name it, since a server may read it all the same.
+        arguments.remove(name);
+        if hide(&mut schema, name) {
+            arguments.insert(name.clone(), value(cx, template)?);
+        }
+    }
+    Ok(())
+}
+
 /// A placeholder that stands alone keeps its value's type.
-pub(super) fn value(cx: &Context, bound: &Value) -> Result<Value, ToolError> {
+fn value(cx: &Context, bound: &Value) -> Result<Value, ToolError> {
     let Value::String(text) = bound else { return Ok(bound.clone()) };
     let alone = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).filter(|name| !name.contains("}}"));
     let value = match alone.map(str::trim).and_then(|name| Some((name, template::lookup(name, cx)?))) {

@@ -3,21 +3,30 @@
 use rmcp::model::{
     ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, Implementation, ProtocolVersion,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ClientHandler, ErrorData, RoleClient};
 use serde_json::{Value, json};
 
+use super::listing::Changes;
 use super::server::Answerer;
 
-pub(super) struct Client(pub(super) Option<Answerer>);
+pub(super) struct Client {
+    pub(super) answerer: Option<Answerer>,
+    pub(super) changes: Changes,
+}
 
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
         let mut info = ClientConfig::default();
         info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         info.client_info = Implementation::new("greenroom", env!("CARGO_PKG_VERSION"));
-        info.capabilities.elicitation = self.0.as_ref().and_then(|_| serde_json::from_value(json!({"form": {}})).ok());
+        info.capabilities.elicitation =
+            self.answerer.as_ref().and_then(|_| serde_json::from_value(json!({"form": {}})).ok());
         info
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.changes.note();
     }
 
     async fn create_elicitation(
@@ -27,7 +36,7 @@ impl ClientHandler for Client {
     ) -> Result<ElicitResult, ErrorData> {
         let declined = Ok(ElicitResult::new(ElicitationAction::Decline));
         let (Some(answer), ElicitRequestParams::FormElicitationParams { message, requested_schema, .. }) =
-            (&self.0, request)
+            (&self.answerer, request)
         else {
             return declined;
         };

@@ -13,11 +13,17 @@
 
 mod bind;
 mod client;
+mod http;
+mod incoming;
+mod listing;
 mod oauth;
 mod offer;
+mod output;
 mod process;
+mod scrub;
 mod server;
 mod session;
+mod stdio;
 mod transport;
 
 use std::sync::atomic::AtomicBool;
@@ -55,6 +61,7 @@ struct Dialer {
     /// Whether it is known to need the old handshake, so that no time is lost on asking again.
     is_old: AtomicBool,
     authorizer: tokio::sync::OnceCell<oauth::Authorizer>,
+    changes: listing::Changes,
 }
 
 impl Server {
@@ -62,10 +69,15 @@ impl Server {
     pub async fn connect(self) -> Result<Connection, Error> {
         self.check().map_err(|fault| Error::Config(self.blame(&fault)))?;
         let server = self.name.clone();
-        let dialer = Arc::new(Dialer { server: self, is_old: AtomicBool::new(false), authorizer: Default::default() });
+        let dialer = Arc::new(Dialer {
+            server: self,
+            is_old: AtomicBool::new(false),
+            authorizer: Default::default(),
+            changes: Default::default(),
+        });
         let link = Link::open(dialer.clone()).await.map_err(Error::Config)?;
         let remote = Arc::new(Remote { dialer, first: Mutex::new(Some(link.clone())) });
-        let offer = link.list().await.and_then(|listed| Offer::new(&remote, listed));
+        let offer = link.listing().await.and_then(|listing| Offer::new(&remote, &listing.tools, &link.instructions()));
         if offer.is_err() {
             link.close().await;
         }
@@ -93,7 +105,7 @@ impl Connection {
         })
     }
 
-    /// For each tool that was left out because it is malformed, a sentence that says why.
+    /// For each tool that was left out because it is malformed or cannot be called, a sentence that says why.
     pub fn skipped(&self) -> &[String] {
         &self.offer.skipped
     }

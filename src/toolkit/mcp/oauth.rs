@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use reqwest::{Client, Url};
+use reqwest::Url;
 use rmcp::transport::auth::WWWAuthenticateParams;
 use rmcp::transport::{
     AuthClient, AuthorizationManager, AuthorizationRequest, AuthorizationSession, ClientCredentialsConfig,
@@ -14,6 +14,7 @@ use rmcp::transport::{
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 
+use super::http::Http;
 use crate::ToolError;
 
 /// A person may have to sign in.
@@ -76,13 +77,13 @@ impl std::fmt::Debug for OAuth {
 pub(super) struct Authorizer {
     oauth: OAuth,
     url: Url,
-    client: AuthClient<Client>,
+    client: AuthClient<Http>,
     sign_ins: AtomicU64,
     signing_in: Mutex<()>,
 }
 
 impl Authorizer {
-    pub(super) async fn new(oauth: OAuth, url: &str, client: Client) -> Result<Self, String> {
+    pub(super) async fn new(oauth: OAuth, url: &str, client: Http) -> Result<Self, String> {
         let url = Url::parse(url).map_err(|error| error.to_string())?;
         let manager =
             AuthorizationManager::new(url.clone()).await.map_err(|error| format!("cannot be signed in to: {error}"))?;
@@ -95,7 +96,7 @@ impl Authorizer {
         })
     }
 
-    pub(super) fn client(&self) -> AuthClient<Client> {
+    pub(super) fn client(&self) -> AuthClient<Http> {
         self.client.clone()
     }
 

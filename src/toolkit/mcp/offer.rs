@@ -1,10 +1,8 @@
-//! Turns a server's tools into ones that a model can be offered, and their results into text.
+//! Turns a server's tools into ones that a model can be offered.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -12,7 +10,7 @@ use super::{Remote, bind};
 use crate::agent::service::Service;
 use crate::model::ToolSpec;
 use crate::util::{excerpt, suggest};
-use crate::{Attachment, Context, Output, Tool, ToolError};
+use crate::{Context, Tool};
 
 const DESCRIPTION_BYTES: usize = 16 << 10;
 
@@ -24,7 +22,7 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    pub(super) fn new(remote: &Arc<Remote>, listed: Vec<Value>) -> Result<Self, String> {
+    pub(super) fn new(remote: &Arc<Remote>, listed: &[Value], instructions: &str) -> Result<Self, String> {
         let (server, mut offer) = (&remote.dialer.server, Self::default());
         let takes = |argument: &str, tool: &Value| bind::hide(&mut tool["inputSchema"].clone(), argument);
         // A misspelt name would leave the real argument to the model.
@@ -33,15 +31,18 @@ impl Offer {
             let hint = suggest(unknown, known.map(|(name, _)| name.as_str()));
             return Err(server.blame(&format!("has no tool with an argument `{unknown}` to bind; {hint}")));
         }
+        let guidance = guidance(&server.name, instructions);
         let own_names: Vec<_> = listed.iter().map(|tool| tool["name"].as_str().unwrap_or_default()).collect();
-        for ((own_name, name), listed) in own_names.iter().zip(names(&server.name, &own_names)).zip(&listed) {
+        for ((own_name, name), listed) in own_names.iter().zip(names(&server.name, &own_names)).zip(listed) {
             let tool = match *own_name {
                 "" => Err("it has no name".to_owned()),
                 _ if offer.tools.contains_key(*own_name) => Err("it is listed twice".to_owned()),
                 _ => tool(remote, name, own_name, listed),
             };
             match tool {
-                Ok(tool) => drop(offer.tools.insert((*own_name).to_owned(), tool)),
+                Ok(tool) => {
+                    offer.tools.insert((*own_name).to_owned(), tool.instructions(&guidance));
+                }
                 Err(fault) => {
                     let note =
                         server.blame(&format!("has a tool `{}` that is left out: {fault}", excerpt(own_name, 128)));
@@ -67,89 +68,41 @@ fn names(server: &str, tools: &[&str]) -> Vec<String> {
     tools.iter().map(name).collect()
 }
 
+/// What the server says about using its tools, for the instructions of each agent that has one.
+fn guidance(server: &str, instructions: &str) -> String {
+    match instructions.trim() {
+        "" => String::new(),
+        text => format!(
+            "The MCP server `{server}`, whose tools' names begin with `{server}_`, says this about them:\n{}",
+            excerpt(text, DESCRIPTION_BYTES)
+        ),
+    }
+}
+
 fn tool(remote: &Arc<Remote>, name: String, own_name: &str, listed: &Value) -> Result<Tool, String> {
+    if listed["execution"]["taskSupport"] == "required" {
+        return Err("it runs only as a task of MCP, which greenroom does not start".into());
+    }
     let server = &remote.dialer.server;
     let mut schema = listed.get("inputSchema").filter(|schema| !schema.is_null()).cloned().unwrap_or_else(|| json!({}));
-    let bound: Arc<[_]> =
-        server.bound.clone().into_iter().filter(|(argument, _)| bind::hide(&mut schema, argument)).collect();
+    for argument in server.bound.keys() {
+        bind::hide(&mut schema, argument);
+    }
     let description = ["description", "title"].iter().find_map(|key| listed[key].as_str()).unwrap_or_default();
-    let (service, own_name): (Arc<dyn Service>, Arc<str>) = (remote.clone(), own_name.into());
-    let remote = remote.clone();
-    let call = move |cx: Context, mut arguments: Value| {
-        let (remote, own_name, bound) = (remote.clone(), own_name.clone(), bound.clone());
+    let service: Arc<dyn Service> = remote.clone();
+    let own_name: Arc<str> = own_name.into();
+    let call = move |cx: Context, arguments: Value| {
+        let service = service.clone();
+        let own_name = own_name.clone();
         async move {
-            // Also where the schema does not name them, since a server may read them all the same.
-            if let Some(arguments) = arguments.as_object_mut() {
-                arguments.retain(|argument, _| !remote.dialer.server.bound.contains_key(argument));
-            }
-            for (argument, value) in &*bound {
-                arguments[argument] = bind::value(&cx, value)?;
-            }
-            let session = cx.facilities().lines.session(&(remote as _)).await;
+            let session = cx.facilities().lines.session(&service).await;
             session.map_err(|fault| format!("Not run: {fault}"))?.call(&cx, &own_name, arguments).await
         }
     };
-    let tool = Tool::with_schema(name, excerpt(description, DESCRIPTION_BYTES), schema, call).served_by(service)?;
-    Ok(server.timeout.into_iter().fold(tool, Tool::timeout))
-}
-
-pub(super) fn output(result: &Value) -> Result<Output, ToolError> {
-    let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
-    let (mut parts, mut files, is_error) = (Vec::new(), Vec::new(), result["isError"] == true);
-    for block in blocks {
-        match attachment(block).filter(|_| !is_error) {
-            Some(file) => files.push(file),
-            None => parts.push(text(block)),
-        }
-    }
-    let mut text = parts.join("\n");
-    // A server is meant to repeat it as text, and some do not.
-    if let Some(structured) =
-        result.get("structuredContent").filter(|data| text.is_empty() || !is_in(&text, data, &mut 0))
-    {
-        text = format!("{text}\n{structured}").trim_start().to_owned();
-    }
-    if is_error { Err(ToolError::new(text)) } else { Ok(files.into_iter().fold(Output::text(text), Output::attach)) }
-}
-
-/// Whether `text` has the values of `data`, judged by the first few.
-fn is_in(text: &str, data: &Value, seen: &mut usize) -> bool {
-    *seen += 1;
-    match data {
-        _ if *seen > 64 => true,
-        Value::Object(fields) => fields.values().all(|field| is_in(text, field, seen)),
-        Value::Array(items) => items.iter().all(|item| is_in(text, item, seen)),
-        Value::String(word) => text.contains(word) || !word.is_ascii() || text.contains(&data.to_string()),
-        Value::Number(number) => text.contains(&number.to_string()),
-        Value::Null | Value::Bool(_) => true,
-    }
-}
-
-fn attachment(block: &Value) -> Option<Attachment> {
-    Attachment::new(STANDARD.decode(block["data"].as_str().or(block["resource"]["blob"].as_str())?).ok()?).ok()
-}
-
-fn text(block: &Value) -> String {
-    let content = block.get("resource").unwrap_or(block);
-    let field = |name: &str| content[name].as_str();
-    match (field("text"), field("uri")) {
-        (Some(text), None) => text.to_owned(),
-        (Some(text), Some(uri)) => format!("[{uri}]\n{text}"),
-        (None, Some(uri)) if block["type"] == "resource_link" => {
-            format!("[A link to {uri}] {}", field("description").unwrap_or_default())
-        }
-        (None, _) => format!("[Content of type {}, which cannot be shown.]", field("mimeType").unwrap_or("unknown")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn structured_content_is_added_unless_the_text_has_it() {
-        let said = |text: &str| output(&json!({"content": [{"text": text}], "structuredContent": {"rows": [17, "b"]}}));
-        assert_eq!(said("Two rows."), Ok(Output::text("Two rows.\n{\"rows\":[17,\"b\"]}")));
-        assert_eq!(said("17 and b"), Ok(Output::text("17 and b")));
-    }
+    let tool =
+        Tool::with_schema(name, excerpt(description, DESCRIPTION_BYTES), schema, call).served_by(remote.clone())?;
+    Ok(match server.timeout {
+        Some(timeout) => tool.timeout(timeout),
+        None => tool,
+    })
 }

@@ -1,11 +1,9 @@
 //! Starts a server's program, and keeps the end of what it writes to standard error.
 
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmcp::transport::TokioChildProcess;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
@@ -13,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Dialer;
+use super::stdio::Program;
 use crate::util::lock;
 
 /// What a program needs to find its files and its locale, and no more.
@@ -28,7 +27,7 @@ pub(super) struct LastWords {
     _reader: AbortOnDropHandle<()>,
 }
 
-pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(TokioChildProcess, Option<LastWords>), String> {
+pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(Program, LastWords), String> {
     let (server, unstartable) =
         (&dialer.server, |error| format!("cannot be started as `{}`: {error}", program.display()));
     let mut command = match &server.folder {
@@ -43,8 +42,8 @@ pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(TokioChildP
     if let Some(folder) = server.folder.as_ref().filter(|folder| !folder.as_os_str().is_empty()) {
         command.current_dir(folder);
     }
-    let (process, stderr) = TokioChildProcess::builder(command).stderr(Stdio::piped()).spawn().map_err(unstartable)?;
-    Ok((process, stderr.map(|stderr| LastWords::of(dialer.clone(), stderr))))
+    let (process, stderr) = Program::spawn(command).map_err(unstartable)?;
+    Ok((process, LastWords::of(dialer.clone(), stderr)))
 }
 
 impl LastWords {
@@ -74,10 +73,35 @@ impl LastWords {
     }
 }
 
-/// Kills a process group when dropped. rmcp would do that in a task, which a program that is exiting never runs.
-pub(super) struct Group(pub(super) Option<u32>);
+/// A process group, which is killed when this is dropped: a program that is exiting would run no task to do that.
+#[cfg_attr(not(unix), allow(dead_code))]
+pub(super) struct Group(Option<u32>);
 
 impl Group {
+    pub(super) fn led_by(leader: Option<u32>) -> Self {
+        Self(leader)
+    }
+
+    /// Forgets a group that has ended, whose id another may get.
+    pub(super) fn release(&mut self) {
+        self.0 = None;
+    }
+
+    pub(super) fn terminate(&self) {
+        #[cfg(unix)]
+        if let Some(leader) = self.leader() {
+            rustix::process::kill_process_group(leader, rustix::process::Signal::TERM).ok();
+        }
+    }
+
+    /// Waits until no process is left in it.
+    pub(super) async fn emptied(&self) {
+        #[cfg(unix)]
+        while self.leader().is_some_and(|leader| rustix::process::test_kill_process_group(leader).is_ok()) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     #[cfg(unix)]
     fn leader(&self) -> Option<rustix::process::Pid> {
         rustix::process::Pid::from_raw(self.0?.try_into().ok()?)

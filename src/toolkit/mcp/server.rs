@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use serde_json::Value;
 
 use super::OAuth;
@@ -18,7 +18,7 @@ use crate::util::excerpt;
 
 pub(super) type Answerer = Arc<dyn Fn(String, Value) -> BoxFuture<'static, Option<Value>> + Send + Sync>;
 
-/// The settings of an MCP server. Its arguments, variables, headers and address appear in no error and no `Debug` output.
+/// The settings of an MCP server. The secrets among them appear in no error and no `Debug` output.
 #[derive(Clone)]
 #[must_use = "a server does nothing until it is connected"]
 pub struct Server {
@@ -150,61 +150,10 @@ impl Server {
         let predicate = self.scrub(predicate).split_whitespace().collect::<Vec<_>>().join(" ");
         format!("the MCP server `{}` {}", self.name.escape_debug(), excerpt(&predicate, 1000))
     }
-
-    /// Short values are left, since they are no secrets and would blot out parts of words.
-    pub(super) fn scrub(&self, text: &str) -> String {
-        let mut secrets: Vec<_> =
-            self.env.iter().chain(&self.headers).map(|(_, value)| value.expose_secret().to_owned()).collect();
-        secrets.extend(
-            self.headers.iter().filter_map(|(_, value)| Some(value.expose_secret().split_once(' ')?.1.to_owned())),
-        );
-        secrets.extend(self.oauth.iter().filter_map(OAuth::secret));
-        for arg in self.args.iter().filter_map(|arg| arg.to_str()) {
-            let values = [Some(arg).filter(|arg| !arg.starts_with('-')), arg.split_once('=').map(|(_, value)| value)];
-            for value in values.into_iter().flatten().filter(|value| !self.names_a_file(value)) {
-                secrets.extend(url_parts(value).into_iter().chain([value.to_owned()]));
-            }
-        }
-        if let Place::Url(url) = &self.place {
-            secrets.extend(url_parts(url.expose_secret()));
-        }
-        secrets.retain(|secret| secret.len() >= 8);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
-    }
-
-    /// An error about a script or a folder is no use without its name.
-    fn names_a_file(&self, arg: &str) -> bool {
-        let has_extension = arg.rsplit_once('.').is_some_and(|(_, extension)| (1..=4).contains(&extension.len()));
-        !arg.contains(['=', ':', '@']) && has_extension || self.folder.clone().unwrap_or_default().join(arg).exists()
-    }
-}
-
-/// The parts of a URL that may be secret, if `text` is one.
-fn url_parts(text: &str) -> Vec<String> {
-    let Ok(url) = reqwest::Url::parse(text) else { return Vec::new() };
-    let parts = [url.as_str(), url.password().unwrap_or_default()].into_iter().chain(url.path().split('/'));
-    parts.map(str::to_owned).chain(url.query_pairs().map(|(_, value)| value.into_owned())).collect()
 }
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Server").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn secrets_in_arguments_are_scrubbed_and_file_names_are_not() {
-        let args = [
-            "mail_server.py",
-            "--token=c2VjcmV0cw==",
-            "eyJhbGci.eyJzdWIi.c2lnbmF0dXJl",
-            "postgres://u:password1@db/x?a=b",
-        ];
-        let said = "mail_server.py --token c2VjcmV0cw== eyJhbGci.eyJzdWIi.c2lnbmF0dXJl password1";
-        let scrubbed = super::Server::stdio("s", "python3").args(args).scrub(said);
-        assert_eq!(scrubbed, "mail_server.py --token [redacted] [redacted] [redacted]");
     }
 }

@@ -6,39 +6,40 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ClientRequest, ListToolsRequest, PaginatedRequestParams, ProtocolVersion};
+use rmcp::model::{CallToolRequestParams, ClientRequest, ListToolsRequest, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
 use rmcp::transport::{StreamableHttpClientTransport, Transport};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::client::Client;
+use super::http::Http;
+use super::listing::Listing;
 use super::oauth::Authorizer;
 use super::process::{self, LastWords};
 use super::server::Place;
-use super::transport::{self, Signs};
-use super::{Dialer, offer};
+use super::transport::Signs;
+use super::{Dialer, bind, incoming, output};
 use crate::agent::service::Session;
 use crate::telemetry::{link, spans};
 use crate::turn::OUTCOME_UNKNOWN;
 use crate::util::causes;
 use crate::{Context, Limits, Output, ToolError};
 
-const MAX_PAGES: usize = 64;
-const MAX_TOOLS: usize = 4096;
-/// More than rmcp takes to close standard input, wait, send TERM, wait and send KILL.
+/// More than it takes to close standard input, wait, send TERM, wait and send KILL.
 const CLOSING: Duration = Duration::from_secs(15);
 
 pub(super) struct Link {
-    dialer: Arc<Dialer>,
-    service: RunningService<RoleClient, Client>,
+    pub(super) dialer: Arc<Dialer>,
+    pub(super) service: RunningService<RoleClient, Client>,
+    pub(super) listing: Mutex<Arc<Listing>>,
     signs: Signs,
     last_words: Option<LastWords>,
     calls: AtomicUsize,
-    /// A call was given up, so the server may be stuck.
-    doubt: Notify,
+    /// A call was given up or a list failed, so the server may be stuck.
+    pub(super) doubt: Notify,
 }
 
 /// Why a handshake failed, and what to try next.
@@ -50,7 +51,17 @@ enum Failure {
 }
 
 impl Link {
+    /// Every session lists the tools, since rmcp learns from that list which headers a call needs.
     pub(super) async fn open(dialer: Arc<Dialer>) -> Result<Arc<Self>, String> {
+        let link = Self::negotiate(dialer).await?;
+        if let Err(fault) = link.listing().await {
+            link.close().await;
+            return Err(fault);
+        }
+        Ok(link)
+    }
+
+    async fn negotiate(dialer: Arc<Dialer>) -> Result<Arc<Self>, String> {
         let (mut is_old, mut has_signed_in) = (dialer.is_old.load(SeqCst), false);
         loop {
             let sign_ins = dialer.authorizer.get().map_or(0, Authorizer::sign_ins);
@@ -80,23 +91,21 @@ impl Link {
             Place::Url(url) => url.expose_secret(),
             Place::Program(program) => {
                 let (process, last_words) = process::spawn(dialer, program).map_err(Failure::Final)?;
-                return Self::greet(dialer, process.id(), process, last_words, is_old).await;
+                return Self::greet(dialer, process, Some(last_words), is_old).await;
             }
         };
-        let (client, config) = transport::http(&dialer.server, url).map_err(Failure::Final)?;
+        let (client, config) = Http::new(dialer, url).map_err(Failure::Final)?;
         let Some(oauth) = &dialer.server.oauth else {
-            return Self::greet(dialer, None, StreamableHttpClientTransport::with_client(client, config), None, is_old)
-                .await;
+            return Self::greet(dialer, StreamableHttpClientTransport::with_client(client, config), None, is_old).await;
         };
         let authorizer = dialer.authorizer.get_or_try_init(|| Authorizer::new(oauth.clone(), url, client)).await;
         let transport =
             StreamableHttpClientTransport::with_client(authorizer.map_err(Failure::Final)?.client(), config);
-        Self::greet(dialer, None, transport, None, is_old).await
+        Self::greet(dialer, transport, None, is_old).await
     }
 
     async fn greet(
         dialer: &Arc<Dialer>,
-        leader: Option<u32>,
         transport: impl Transport<RoleClient> + 'static,
         last_words: Option<LastWords>,
         is_old: bool,
@@ -108,12 +117,14 @@ impl Link {
                 ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None }
             }
         };
-        let handshake = Client(server.answerer.clone()).serve_with_lifecycle(signs.watch(transport, leader), mode);
+        let client = Client { answerer: server.answerer.clone(), changes: dialer.changes.clone() };
+        let handshake = client.serve_with_lifecycle(signs.watch(transport), mode);
         let (failure, fault): (fn(_) -> _, _) = match timeout(server.connect_timeout, handshake).await {
             Ok(Ok(service)) => {
                 return Ok(Self {
                     dialer: dialer.clone(),
                     service,
+                    listing: Mutex::default(),
                     signs,
                     last_words,
                     calls: AtomicUsize::new(0),
@@ -122,7 +133,7 @@ impl Link {
             }
             Ok(Err(error)) => match (error.auth_challenge(), &error) {
                 (Some(challenge), _) => return Err(Failure::Challenged(challenge.into())),
-                (_, ClientInitializeError::ConnectionClosed(_)) if leader.is_some() => {
+                (_, ClientInitializeError::ConnectionClosed(_)) if last_words.is_some() => {
                     (Failure::Refused, "exited as it started".into())
                 }
                 (_, ClientInitializeError::TransportError { error, .. }) => {
@@ -135,33 +146,9 @@ impl Link {
         Err(failure(fault + &quote(last_words.as_ref()).await))
     }
 
-    /// Each tool as the server sent it, so that one that is malformed does not hide the others.
-    pub(super) async fn list(&self) -> Result<Vec<Value>, String> {
-        let (server, mut tools, mut cursor) = (&self.dialer.server, Vec::new(), None::<String>);
-        for _ in 0..MAX_PAGES {
-            let page = self.authorized(|| async {
-                let params = PaginatedRequestParams::default().with_cursor(cursor.clone());
-                let request =
-                    self.service.send_request(ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params)));
-                timeout(server.connect_timeout, request)
-                    .await
-                    .unwrap_or(Err(ServiceError::Timeout { timeout: server.connect_timeout }))
-            });
-            let mut page = json!(
-                page.await?.map_err(|error| server.blame(&format!("did not list its tools: {}", explain(&error))))?
-            );
-            let Some(Value::Array(listed)) = page.get_mut("tools").map(Value::take) else {
-                return Err(server.blame("answered without a list of tools"));
-            };
-            tools.extend(listed);
-            cursor = page["nextCursor"].as_str().map(str::to_owned);
-            match cursor {
-                _ if tools.len() > MAX_TOOLS => break,
-                None => return Ok(tools),
-                Some(_) => {}
-            }
-        }
-        Err(server.blame(&format!("lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them")))
+    /// What the server says about using its tools.
+    pub(super) fn instructions(&self) -> String {
+        self.service.peer_info().and_then(|info| info.instructions.clone()).unwrap_or_default()
     }
 
     /// Returns when the server has ignored a probe for as long as a call may take. One that does a single thing at a
@@ -179,7 +166,7 @@ impl Link {
     }
 
     /// Makes a request, and once more after signing in if the server asks for that, in which case it had not acted.
-    async fn authorized<T, F>(&self, request: impl Fn() -> F) -> Result<Result<T, ServiceError>, String>
+    pub(super) async fn authorized<T, F>(&self, request: impl Fn() -> F) -> Result<Result<T, ServiceError>, String>
     where
         F: Future<Output = Result<T, ServiceError>>,
     {
@@ -204,7 +191,9 @@ const UNAUTHORIZED: &str = "refuses this client; check its headers or its OAuth 
 
 #[async_trait]
 impl Session for Link {
-    async fn call(&self, cx: &Context, tool: &str, arguments: Value) -> Result<Output, ToolError> {
+    async fn call(&self, cx: &Context, tool: &str, mut arguments: Value) -> Result<Output, ToolError> {
+        let schema = self.schema_of(tool).await.map_err(|fault| format!("Not run: {fault}"))?;
+        bind::fill(cx, &self.dialer.server.bound, schema, &mut arguments)?;
         let mut meta = json!({"greenroom/thread": cx.thread(), "greenroom/idempotency-key": cx.idempotency_key()});
         if let Some(user) = cx.user() {
             meta["greenroom/user"] = user.into();
@@ -225,7 +214,11 @@ impl Session for Link {
         call.has_ended = true;
         let fault = match result {
             Ok(result) => {
-                return offer::output(&json!(result)).map_err(|error| server.scrub(&error.to_string()).into());
+                let output = output::output(&incoming::original(json!(result)));
+                return output.map_err(|error| server.scrub(&error.to_string()).into());
+            }
+            Err(ServiceError::McpError(error)) if incoming::is_unreadable(&error) => {
+                format!("sent a reply that cannot be read, and may have acted on the call: {}", error.message)
             }
             Err(ServiceError::McpError(error)) => format!("refused the call: {}", error.message),
             Err(ServiceError::TransportClosed) => {
@@ -250,6 +243,7 @@ impl Session for Link {
         let fault = tokio::select! {
             () = self.signs.lost.cancelled() => "has gone away",
             () = self.stuck() => "has stopped answering",
+            never = self.follow_changes() => match never {},
         };
         self.signs.lost.cancel();
         self.dialer.server.blame(&format!("{fault}, and is being reached again"))
@@ -290,7 +284,7 @@ async fn quote(last_words: Option<&LastWords>) -> String {
     if let Some(last_words) = last_words { last_words.quote().await } else { String::new() }
 }
 
-fn explain(error: &ServiceError) -> String {
+pub(super) fn explain(error: &ServiceError) -> String {
     match error {
         ServiceError::TransportSend(error) => causes(&*error.error),
         ServiceError::McpError(error) => error.message.to_string(),

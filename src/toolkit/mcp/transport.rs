@@ -1,22 +1,9 @@
-//! Makes a transport for a server, and tells when it ends.
+//! Tells when a transport ends.
 
-use std::collections::HashMap;
-
-use reqwest::header::{HeaderName, HeaderValue};
-use reqwest::{Client, Url};
 use rmcp::RoleClient;
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use secrecy::ExposeSecret;
 use tokio_util::sync::{CancellationToken, DropGuard};
-
-use super::Server;
-use super::process::Group;
-use crate::util::causes;
-
-/// rmcp's default of 16 would queue a fan-out.
-const MAX_POSTS: usize = 256;
 
 #[derive(Clone, Default)]
 pub(super) struct Signs {
@@ -27,21 +14,14 @@ pub(super) struct Signs {
 }
 
 pub(super) struct Watched<T> {
-    // First, so that the group is killed while its leader, not yet reaped, still holds its id.
-    group: Group,
     inner: T,
     lost: DropGuard,
     _gone: DropGuard,
 }
 
 impl Signs {
-    pub(super) fn watch<T>(&self, inner: T, leader: Option<u32>) -> Watched<T> {
-        Watched {
-            group: Group(leader),
-            inner,
-            lost: self.lost.clone().drop_guard(),
-            _gone: self.gone.clone().drop_guard(),
-        }
+    pub(super) fn watch<T>(&self, inner: T) -> Watched<T> {
+        Watched { inner, lost: self.lost.clone().drop_guard(), _gone: self.gone.clone().drop_guard() }
     }
 }
 
@@ -56,11 +36,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
-        let message = tokio::select! {
-            biased;
-            message = self.inner.receive() => message,
-            () = self.group.leader_exits() => None,
-        };
+        let message = self.inner.receive().await;
         if message.is_none() {
             self.lost.token().cancel();
         }
@@ -69,28 +45,6 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
 
     async fn close(&mut self) -> Result<(), T::Error> {
         self.lost.token().cancel();
-        self.inner.close().await.inspect(|()| self.group.0 = None)
+        self.inner.close().await
     }
-}
-
-pub(super) fn http(server: &Server, url: &str) -> Result<(Client, StreamableHttpClientTransportConfig), String> {
-    if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-        return Err("needs a URL such as https://example.com/mcp".into());
-    }
-    let mut headers = HashMap::new();
-    for (name, value) in &server.headers {
-        let illegal = || {
-            format!(
-                "cannot be sent the header `{}`, whose name or value has a character that HTTP forbids",
-                name.escape_debug()
-            )
-        };
-        let mut value = HeaderValue::try_from(value.expose_secret()).map_err(|_| illegal())?;
-        value.set_sensitive(true);
-        headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
-    }
-    let client =
-        crate::model::http_client().build().map_err(|error| format!("has no HTTP client: {}", causes(&error)))?;
-    let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
-    Ok((client, config.max_concurrent_requests(MAX_POSTS).reinit_on_expired_session(true)))
 }

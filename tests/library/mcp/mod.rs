@@ -1,5 +1,8 @@
 //! The MCP client against servers that misbehave. Those on stdio need `python3`.
 
+mod lists;
+mod replies;
+
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -22,6 +25,13 @@ fn unruly(folder: &TempDir, name: &str, modes: &[&str]) -> Server {
     Server::stdio(name, "python3").args([SCRIPT]).args(modes).current_dir(folder.path()).env("KEY", SECRET)
 }
 
+/// A server that gives `list` for its tools.
+fn scripted(folder: &TempDir, list: Value) -> Server {
+    std::fs::write(folder.path().join("list.json"), list.to_string()).unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/scripted_server.py");
+    Server::stdio("s", "python3").args([script]).current_dir(folder.path())
+}
+
 async fn bench(server: Server) -> Bench {
     Bench::new(server.connect().await.unwrap().tools()).await
 }
@@ -29,6 +39,25 @@ async fn bench(server: Server) -> Bench {
 async fn json_of(bench: &Bench, tool: &str, arguments: Value) -> Value {
     let text = bench.call(tool, arguments).await;
     serde_json::from_str(&text).expect(&text)
+}
+
+/// The address of a new HTTP server with this one route.
+async fn serve(route: axum::routing::MethodRouter) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(async { axum::serve(listener, Router::new().route("/", route)).await });
+    url
+}
+
+/// What a server of the stateless revision says to `server/discover`.
+fn discovery() -> Value {
+    json!({
+        "resultType": "complete",
+        "supportedVersions": ["2026-07-28"],
+        "capabilities": {"tools": {"listChanged": true}},
+        "ttlMs": 0,
+        "cacheScope": "private",
+    })
 }
 
 fn calls_made(folder: &TempDir) -> String {
@@ -162,6 +191,39 @@ async fn a_tools_error_does_not_show_the_servers_secrets() {
     let folder = tempfile::tempdir().unwrap();
     let failed = bench(unruly(&folder, "s", &[])).await.call("s_fail", json!({"key": SECRET})).await;
     assert_has(failed, r#""key": "[redacted]""#);
+}
+
+#[tokio::test]
+async fn an_error_keeps_the_harmless_values_of_the_environment_and_loses_the_secret_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let harmless = [
+        ("NODE_ENV", "production"),
+        ("REGION", "eu-west-1"),
+        ("TZ", "Europe/Moscow"),
+        ("BASE", "https://api.example.com/v2"),
+        ("USE_AUTH", "true"),
+        ("KEY_FILE", SCRIPT),
+    ];
+    let secret = [
+        ("DB_PASSWORD", "correct-horse"),
+        ("PIN", "4711"),
+        ("MAIL", "xoxb-4Fq9Zt81LmA0"),
+        ("DATABASE", "postgres://kim:hunter@db/shop"),
+        ("CONNECTION", "Server=db;Password=swordfish"),
+    ];
+    let mut server = unruly(&folder, "s", &[]);
+    for (name, value) in harmless.iter().chain(&secret) {
+        server = server.env(*name, value);
+    }
+    let bench = bench(server).await;
+    let error_with = async |value: &str| bench.call("s_fail", json!({"said": value})).await;
+
+    for (_, value) in harmless {
+        assert_has(error_with(value).await, &format!(r#""said": "{value}""#));
+    }
+    for value in secret.map(|(_, value)| value).into_iter().chain(["hunter"]) {
+        assert_has(error_with(value).await, r#""said": "[redacted]""#);
+    }
 }
 
 #[tokio::test]
@@ -299,9 +361,7 @@ async fn an_expired_http_session_is_made_anew_and_the_call_runs_once() {
             _ => StatusCode::ACCEPTED.into_response(),
         })
     };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/", listener.local_addr().unwrap());
-    tokio::spawn(async { axum::serve(listener, Router::new().route("/", axum::routing::post(respond))).await });
+    let url = serve(axum::routing::post(respond)).await;
     let bench = bench(Server::http("s", url).header("Authorization", SECRET)).await;
 
     bench.call("s_work", json!({})).await;
