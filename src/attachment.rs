@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::Error;
+use crate::toolkit::open_unless_store;
 use crate::util::{digest, excerpt};
 
 /// Only keeps an endless file from filling the memory. [`Limits`](crate::Limits) has the real bound.
@@ -34,11 +35,11 @@ impl Attachment {
         Ok(Self { media_type: media_type.into(), name: None, hash, body: Arc::new(OnceLock::from(Arc::from(body))) })
     }
 
-    /// The file at `path`, under its name. It blocks while it reads.
+    /// The file at `path`, under its name. It blocks while it reads, and refuses the files of a store.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         let wrong = |fault: &dyn std::fmt::Display| Error::Input(format!("cannot attach {}: {fault}", path.display()));
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes));
+        let read = open_unless_store(path).and_then(|file| file.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| wrong(&error))? as u64 > MAX_READ_BYTES {
             return Err(wrong(&format!("it has more than {MAX_READ_BYTES} bytes")));
         }

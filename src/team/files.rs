@@ -1,13 +1,59 @@
-//! The `[files]` table.
+//! The `[files]` table, and the team's own files, which its tools must not reach.
+
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::build::Builder;
 use super::file::Name;
+use crate::Error;
+use crate::toolkit::{Files, Skills};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with a `root`")]
 pub(super) struct FilesTable {
     pub(super) root: Name,
     #[serde(default)]
-    pub(super) writable: bool,
+    writable: bool,
+    #[serde(default)]
+    allow: Vec<Name>,
+}
+
+impl Builder<'_> {
+    pub(super) fn files(&self, FilesTable { root, writable, allow }: &FilesTable) -> Result<Files, Error> {
+        let fixed_part = match root.get_ref().split_once("{{") {
+            Some((start, _)) => start.rsplit_once('/').unwrap_or_default().0,
+            None => root.get_ref(),
+        };
+        let fixed_part = self.source.resolve(fixed_part);
+        if !writable && !Path::new(".").join(&fixed_part).is_dir() {
+            return Err(self.source.at(root, format!("there is no folder {}", fixed_part.display())));
+        }
+        let files = Files::under(self.source.resolve(""), root.get_ref().clone());
+        let mut files = files.map_err(|error| self.source.at(root, error))?.protect(self.own_files());
+        for pattern in allow {
+            files = files.allow([pattern.get_ref()]).map_err(|error| self.source.at(pattern, error))?;
+        }
+        Ok(if *writable { files.writable().protect_from_changes(self.skill_paths()) } else { files })
+    }
+
+    /// What the team is made of. Whoever changes one of these runs code, or instructs an agent, at the next start.
+    pub(super) fn own_files(&self) -> Vec<PathBuf> {
+        let mut files = vec![self.source.path().to_owned(), self.source.resolve(".env"), ".env".into()];
+        files.extend(std::env::current_exe());
+        for instructions in self.file.agents.values().filter_map(|agent| agent.instructions_file.as_ref()) {
+            files.push(self.source.resolve(instructions.get_ref()));
+        }
+        for server in self.file.mcp.values() {
+            files.extend(server.program_files(self.source, self.catalog.as_deref()));
+        }
+        files
+    }
+
+    /// The skills of every agent, since one agent could otherwise rewrite another's.
+    fn skill_paths(&self) -> Vec<PathBuf> {
+        let folders = self.file.agents.values().flat_map(|agent| &agent.skills);
+        let folders: indexmap::IndexSet<_> = folders.map(|folder| self.source.resolve(folder.get_ref())).collect();
+        folders.into_iter().flat_map(Skills::paths_in).collect()
+    }
 }

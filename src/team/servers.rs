@@ -1,5 +1,7 @@
 //! The `[mcp.NAME]` tables.
 
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -61,6 +63,23 @@ impl ServerTable {
         server = self.connect_seconds.map(Into::into).into_iter().fold(server, Server::connect_timeout);
         server.check().map_err(|fault| source.on_line_of(name, format!("the MCP server `{name}` {fault}")))?;
         Ok(server)
+    }
+
+    /// The files that its command line names: the program, its script and its settings.
+    pub(super) fn program_files(&self, source: &Source, catalog: Option<&Catalog>) -> Vec<PathBuf> {
+        let words = self.command.iter().chain(&self.args).filter_map(|word| expand(word.get_ref(), catalog).ok());
+        let mut files = Vec::new();
+        let mut is_python_module = false;
+        for word in words {
+            if is_python_module && let Some(package) = word.split('.').next().filter(|name| !name.is_empty()) {
+                files.extend([source.resolve(package), source.resolve(&format!("{package}.py"))]);
+            }
+            is_python_module = word == "-m";
+            // A word can be `--config=server.json`, or a whole command for a shell.
+            let parts = word.split(['=', ' ', '"', '\'']).chain([word.as_str()]);
+            files.extend(parts.map(|part| source.resolve(part)).filter(|path| path.is_file()));
+        }
+        files
     }
 }
 

@@ -1,6 +1,5 @@
 //! A team file's text, and errors that point into it.
 
-use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnost
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
+use crate::toolkit::open_unless_store;
 use crate::util::{excerpt, suggest};
 use crate::{Error, text};
 
@@ -23,7 +23,7 @@ pub(super) struct Source {
 }
 
 pub(super) fn read(path: &Path) -> Result<String, String> {
-    text::read(File::open(path).map_err(|error| error.to_string())?, MAX_BYTES)
+    text::read(open_unless_store(path).map_err(|error| error.to_string())?, MAX_BYTES)
 }
 
 impl Source {

@@ -2,9 +2,8 @@
 
 use super::build::Builder;
 use super::file::{AgentTable, Name};
-use super::files::FilesTable;
 use crate::model::ToolChoice;
-use crate::toolkit::{Files, Skills, notes};
+use crate::toolkit::{Skills, notes};
 use crate::util::suggest;
 use crate::{Error, Tool, ToolError};
 
@@ -56,19 +55,8 @@ impl<'a> Builder<'a> {
             |server: &str| self.connections.iter().filter(|to| to.name() == server).flat_map(|to| to.tools()).collect();
         let mut toolkits: Vec<_> =
             self.file.mcp.keys().map(|name| (name.get_ref().as_str(), tools_of(name.get_ref()))).collect();
-        if let Some(FilesTable { root, writable }) = table.files.as_ref().or(self.file.files.as_ref()) {
-            let fixed = root
-                .get_ref()
-                .split_once("{{")
-                .map_or(&**root.get_ref(), |(start, _)| start.rsplit_once('/').unwrap_or_default().0);
-            if !writable && !std::path::Path::new(".").join(self.source.resolve(fixed)).is_dir() {
-                return Err(self
-                    .source
-                    .at(root, format!("there is no folder {}", self.source.resolve(fixed).display())));
-            }
-            let files = Files::under(self.source.resolve(""), root.get_ref().clone())
-                .map_err(|error| self.source.at(root, error))?;
-            toolkits.push(("files", if *writable { files.writable() } else { files }.tools()));
+        if let Some(files) = table.files.as_ref().or(self.file.files.as_ref()) {
+            toolkits.push(("files", self.files(files)?.tools()));
         }
         toolkits.push(("notes", notes()));
         Ok(toolkits)
@@ -116,14 +104,19 @@ impl<'a> Builder<'a> {
         self.connections.is_empty() && self.file.mcp.keys().any(|server| is_part_of(tool, server.get_ref()))
     }
 
-    fn skills(&self, folders: &[Name]) -> Result<Vec<Tool>, Error> {
-        let load = |folders: &[Name]| Skills::load(folders.iter().map(|folder| self.source.resolve(folder.get_ref())));
-        load(folders).map(|skills| skills.tools()).map_err(|error| {
-            match folders.iter().enumerate().find(|(at, _)| load(&folders[..=*at]).is_err()) {
-                Some((_, folder)) => self.source.at(folder, error),
-                None => error,
-            }
-        })
+    fn skills(&mut self, folders: &[Name]) -> Result<Vec<Tool>, Error> {
+        if folders.is_empty() {
+            return Ok(Vec::new());
+        }
+        let source = self.source;
+        let load =
+            |folders: &[Name]| Skills::load_quietly(folders.iter().map(|folder| source.resolve(folder.get_ref())));
+        let skills = load(folders).map_err(|error| match folders.chunks(1).find(|folder| load(folder).is_err()) {
+            Some([folder]) => source.at(folder, error),
+            _ => error,
+        })?;
+        self.warnings.extend_from_slice(skills.warnings());
+        Ok(skills.protect(self.own_files()).tools())
     }
 
     /// Changes the tool of this name, or each tool of the toolkit.

@@ -7,5 +7,6 @@ mod notes;
 mod skills;
 
 pub use files::Files;
+pub(crate) use files::open_unless_store;
 pub use notes::notes;
 pub use skills::Skills;

@@ -32,6 +32,7 @@ fn a_fault_in_tools_or_policies_is_shown_with_its_line() {
             "3: there is no tool, toolkit or MCP server `files_write`; add `writable",
         ),
         ("files.root = 'memry/{{user}}'\n[agents.a]", "1: there is no folder"),
+        ("files.root = '.'\nfiles.allow = ['../.env']\n[agents.a]", "2: cannot allow `../.env`"),
         ("[agents.a]\ntools = ['notes_get']\napprove = ['notes_save']", "3: this agent has no tool `notes_save`"),
         ("[agents.a]\nidempotent = ['m_x']\n[mcp.m]\nurl = 'u'", "2: this agent has no tool `m_x`"),
         ("[agents.a]\nskills = ['skills',\n'memory']", "3: neither"),
@@ -129,4 +130,37 @@ fn a_setting_that_would_do_nothing_is_refused() {
     ] {
         assert_has(Team::parse(text, "team.toml").unwrap_err(), fault);
     }
+}
+
+#[tokio::test]
+async fn the_teams_own_files_are_out_of_reach_unless_it_allows_them_and_its_skills_can_only_be_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = r#"
+        files = { root = ".", writable = true, allow = ["prompts/open.md"] }
+        agents.a = { tools = ["files"], instructions_file = "prompts/a.md", subagents = ["b"] }
+        agents.b = { instructions_file = "prompts/open.md", skills = ["skills"] }
+        mcp.docs = { command = "python3", args = ["${SCRIPT:-server.py}", "prompts"] }
+    "#;
+    let server = include_str!("../../examples/teams/search_server.py");
+    let skill = "---\ndescription: Fills.\n---\n";
+    let files = [("crew.toml", text), ("prompts/a.md", "A."), ("prompts/open.md", "B."), ("server.py", server)];
+    for (path, text) in files.into_iter().chain([("skills/forms/SKILL.md", skill), ("skills/broken/SKILL.md", "")]) {
+        std::fs::create_dir_all(folder.path().join(path).parent().unwrap()).unwrap();
+        std::fs::write(folder.path().join(path), text).unwrap();
+    }
+    let read = |path: &str| ("files_read", json!({"path": path}));
+    let write = |path: &str| ("files_write", json!({"path": path, "text": "changed"}));
+    let hidden = ["crew.toml", "CREW.toml", "prompts/a.md", "server.py"];
+    let refused = [hidden.map(read), hidden.map(write)].concat();
+    let kept = ["skills/forms/SKILL.md", "skills/new/SKILL.md"].map(write);
+    let allowed = [read("skills/forms/SKILL.md"), write("prompts/open.md"), write("prompts/new.md")];
+    let model = Scripted::new().on("a", Reply::calls(refused)).on("a", Reply::calls(kept));
+    let model = model.on("a", Reply::calls(allowed)).on("a", "Done.");
+
+    run(Team::load(folder.path().join("crew.toml")).unwrap(), &model).await.unwrap().ask("Go.").await.unwrap();
+
+    let results = last_results(&model, "a");
+    assert!(results[..8].iter().all(|result| result.ends_with("it is protected.")), "{results:#?}");
+    assert!(results[8..10].iter().all(|result| result.ends_with("can only be read.")), "{results:#?}");
+    assert_eq!(results[10..], [skill, "Wrote 7 bytes to `prompts/open.md`.", "Wrote 7 bytes to `prompts/new.md`."]);
 }

@@ -1,45 +1,41 @@
-//! An open root folder. Every path goes through cap-std, which keeps it inside.
+//! An open root folder. Every path passes its guard, and then goes through cap-std, which keeps it inside.
 
-use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-use cap_std::fs::{Dir, File, Metadata};
+use cap_std::fs::Dir;
 use tokio_util::sync::CancellationToken;
 
+use super::guard::{Access, Guard, Protection};
 use crate::ToolError;
 use crate::util::excerpt;
 
-/// How many entries one call looks at.
-const MAX_ENTRIES: usize = 50_000;
+const MAX_PATH_BYTES: usize = 4096;
 
 pub(in crate::toolkit) struct Folder {
     pub(super) dir: Dir,
+    pub(super) guard: Guard,
     /// Blocking work outlives a call that was dropped, so it looks here as it goes.
     pub(super) abandoned: CancellationToken,
 }
 
-/// What lies below a folder, the nearest first.
-pub(super) struct Walk {
-    pub(super) entries: Vec<(PathBuf, Metadata)>,
-    pub(super) is_whole: bool,
-}
-
 impl Folder {
-    /// Runs `work` on a thread that may block.
+    /// Runs `work` on a thread that may block. To write, it makes the root if that is missing.
     pub(in crate::toolkit) async fn visit(
         root: PathBuf,
-        create: bool,
+        protection: Protection,
+        access: Access,
         work: impl FnOnce(&Self) -> Result<String, String> + Send + 'static,
     ) -> Result<String, ToolError> {
         let abandoned = CancellationToken::new();
         let _guard = abandoned.clone().drop_guard();
         let visit = move || {
             let root = Path::new(".").join(root);
-            let made = if create { std::fs::create_dir_all(&root) } else { Ok(()) };
+            let made = if access == Access::Write { std::fs::create_dir_all(&root) } else { Ok(()) };
             // The root's path is the host's business, and is not told.
-            match made.and_then(|()| Dir::open_ambient_dir(root, cap_std::ambient_authority())) {
-                Ok(dir) => work(&Self { dir, abandoned }),
+            match made.and_then(|()| Dir::open_ambient_dir(&root, cap_std::ambient_authority())) {
+                Ok(dir) => work(&Self { dir, guard: Guard::new(&root, protection), abandoned }),
                 Err(error) if error.kind() == ErrorKind::NotFound => Err("There are no files yet.".into()),
                 Err(error) => Err(format!("The folder cannot be opened: {error}")),
             }
@@ -47,58 +43,38 @@ impl Folder {
         Ok(tokio::task::spawn_blocking(visit).await??)
     }
 
-    /// Opening a pipe or a device could block for ever.
+    /// Opens a file for reading. No tool opens an existing file in any other way.
     pub(super) fn open(&self, path: &Path) -> io::Result<File> {
-        match self.dir.metadata(path)? {
-            metadata if metadata.is_file() => self.dir.open(path),
-            metadata if metadata.is_dir() => Err(io::Error::other("it is a folder")),
-            _ => Err(io::Error::other("it is no regular file")),
+        let resolved = self.guard.resolve(path, Access::Read)?;
+        let metadata = self.dir.metadata(Path::new(".").join(&resolved))?;
+        if metadata.is_dir() {
+            return Err(io::Error::other("it is a folder"));
         }
-    }
-
-    /// Follows no link to a folder, and does not enter hidden ones.
-    pub(super) fn walk(&self, start: &Path) -> io::Result<Walk> {
-        let metadata = self.dir.metadata(start)?;
-        if !metadata.is_dir() {
-            return Ok(Walk { entries: vec![(start.into(), metadata)], is_whole: true });
+        // Opening a pipe or a device could block for ever.
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is no regular file"));
         }
-        let (mut entries, mut folders, mut seen) = (Vec::new(), VecDeque::from([start.to_owned()]), 0);
-        while let Some(folder) = folders.pop_front().filter(|_| seen < MAX_ENTRIES && !self.abandoned.is_cancelled()) {
-            let listing = match self.dir.read_dir(&folder) {
-                Err(_) if folder != start => continue,
-                listing => listing?,
-            };
-            let mut inside: Vec<_> = listing.take(MAX_ENTRIES - seen).flatten().collect();
-            seen += inside.len();
-            inside.sort_by_cached_key(cap_std::fs::DirEntry::file_name);
-            for entry in inside {
-                let path = folder.strip_prefix(".").unwrap_or(&folder).join(entry.file_name());
-                if entry.file_type().is_ok_and(|kind| kind.is_dir())
-                    && !entry.file_name().as_encoded_bytes().starts_with(b".")
-                {
-                    folders.push_back(path.clone());
-                }
-                // A link that leads outside has no metadata, and is left out.
-                entries.extend(self.dir.metadata(&path).ok().map(|metadata| (path, metadata)));
-            }
-        }
-        Ok(Walk { entries, is_whole: seen < MAX_ENTRIES })
+        self.guard.check_open(&resolved, self.dir.open(&resolved)?.into_std())
     }
 }
 
 /// The path that a model means. cap-std would refuse the same, but with less to go on.
-pub(super) fn inside(path: &str) -> Result<&Path, String> {
+pub(super) fn inside(path: &str) -> Result<PathBuf, String> {
     if matches!(path.trim(), "" | "/") {
-        return Ok(Path::new("."));
+        return Ok(PathBuf::new());
     }
-    if Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        return Ok(Path::new(path));
+    if path.len() > MAX_PATH_BYTES {
+        return Err(format!("A path can have up to {MAX_PATH_BYTES} bytes."));
+    }
+    let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
+    if parts.clone().all(|part| matches!(part, Component::Normal(_))) {
+        return Ok(parts.collect());
     }
     Err(format!("`{}` leads outside the folder. Give a relative path without `..`.", excerpt(path, 200)))
 }
 
 pub(super) fn explain(path: &Path, error: &io::Error) -> String {
-    let path = excerpt(&path.to_string_lossy(), 200);
+    let path = if path.as_os_str().is_empty() { ".".into() } else { excerpt(&path.to_string_lossy(), 200) };
     match error.kind() {
         ErrorKind::NotFound => format!("There is no `{path}`."),
         _ => format!("`{path}` cannot be used: {error}."),

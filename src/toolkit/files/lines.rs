@@ -1,10 +1,10 @@
 //! Reads a file of any size and encoding as pieces of lines, in bounded memory.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
-use cap_std::fs::File;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -55,26 +55,15 @@ impl Lines {
     }
 }
 
+/// What a byte-order mark names, or else the detector's answer. `None` for a NUL byte, as in git and ripgrep.
 fn encoding(sample: &[u8]) -> Option<&'static Encoding> {
     if let Some((encoding, _)) = Encoding::for_bom(sample) {
         return Some(encoding);
     }
-    let is_whole = (sample.len() as u64) < SAMPLE_BYTES;
-    let controls = sample.iter().filter(|byte| matches!(byte, 1..=8 | 14..=26 | 28..=31)).count();
-    match str::from_utf8(sample) {
-        _ if sample.contains(&0) || controls * 20 > sample.len() => None,
-        Err(fault) if fault.error_len().is_some() || is_whole => {
-            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-            detector.feed(sample, is_whole);
-            Some(detector.guess(None, Utf8Detection::Deny)).filter(|_| !is_mostly_utf8(sample)).or(Some(UTF_8))
-        }
-        _ => Some(UTF_8),
+    if sample.contains(&0) {
+        return None;
     }
-}
-
-/// One damaged byte should not turn all the rest into another script.
-fn is_mostly_utf8(sample: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(sample);
-    let damaged = text.matches('\u{fffd}').count();
-    text.chars().filter(|c| !c.is_ascii()).count() > damaged * 4
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(sample, (sample.len() as u64) < SAMPLE_BYTES);
+    Some(detector.guess(None, Utf8Detection::Allow))
 }

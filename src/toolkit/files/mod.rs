@@ -1,19 +1,27 @@
 //! Tools for the files in one folder, which nothing that a model says can lead out of.
 
 mod folder;
+mod guard;
+mod identity;
 mod lines;
 mod list;
 mod read;
+mod root;
 mod search;
+mod secrets;
+mod stores;
+mod walk;
 mod write;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub(super) use folder::Folder;
+pub(super) use guard::{Access, Protection};
 pub(super) use read::Read;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+pub(crate) use stores::open_unless_store;
 
 use crate::agent::template;
 use crate::util::{excerpt, lock};
@@ -23,7 +31,8 @@ type Root = Arc<dyn Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync>;
 
 /// The tools `files_list`, `files_read` and `files_search`, and if asked `files_write` and `files_edit`.
 ///
-/// No path leaves the root, by `..`, by being absolute or by a symbolic link.
+/// No path leaves the root, by `..`, by being absolute or by a symbolic link. No tool reaches a store, and none reaches
+/// `.env`, `.git`, a private key or a usual file of credentials unless you [`allow`](Self::allow) it.
 ///
 /// ```
 /// use greenroom::toolkit::Files;
@@ -35,6 +44,7 @@ type Root = Arc<dyn Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync>;
 pub struct Files {
     root: Root,
     writable: bool,
+    protection: Protection,
     /// Held by a change, so that two edits of one step do not undo each other.
     changing: Arc<Mutex<()>>,
 }
@@ -49,12 +59,12 @@ impl Files {
     /// `base` is never read as a template.
     pub(crate) fn under(base: PathBuf, root: String) -> Result<Self, Error> {
         template::check(&root).map_err(|fault| Error::Config(format!("the root of the files is wrong: {fault}")))?;
-        Ok(Self::with_root(move |cx| Ok(base.join(template::fill_with(&root, cx, folder_name)?))))
+        Ok(Self::with_root(move |cx| Ok(root::fill(&base, &root, cx)?)))
     }
 
     /// The files under the folder that `root` gives for each call. It must not trust what it puts into the path.
     pub fn with_root(root: impl Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync + 'static) -> Self {
-        Self { root: Arc::new(root), writable: false, changing: Arc::default() }
+        Self { root: Arc::new(root), writable: false, protection: Protection::default(), changing: Arc::default() }
     }
 
     /// Adds the tools that change files. They make the root if it is missing.
@@ -63,64 +73,81 @@ impl Files {
         Self { writable: true, ..self }
     }
 
+    /// Lifts the protection of the files that match `patterns`, which are written as in a `.gitignore` at the root.
+    /// A store stays out of reach.
+    ///
+    /// ```
+    /// let files = greenroom::toolkit::Files::new(".")?.allow([".env.example", "tests/**/*.pem"])?;
+    /// # Ok::<(), greenroom::Error>(())
+    /// ```
+    pub fn allow(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        for pattern in patterns {
+            let pattern = pattern.as_ref();
+            let wrong = |fault| Error::Config(format!("cannot allow `{}`: {fault}", excerpt(pattern, 200)));
+            self.protection.allow(pattern).map_err(wrong)?;
+        }
+        Ok(self)
+    }
+
+    /// Puts more files and folders out of reach, such as the host's settings. A relative path starts at the current
+    /// folder, not at the root.
+    #[must_use]
+    pub fn protect(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.protection.hidden.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Like [`protect`](Self::protect), for files and folders that may be read but not changed, such as skills.
+    #[must_use]
+    pub fn protect_from_changes(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.protection.read_only.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
     /// The tools, to give to an agent.
     pub fn tools(&self) -> Vec<Tool> {
         let mut tools = vec![
             self.tool(
                 "files_list",
                 "List the files in a folder and below it, with their sizes and dates.",
-                false,
+                Access::Read,
                 Folder::list,
             )
             .idempotent(),
-            self.tool("files_read", "Read a text file, or a range of its lines.", false, Folder::read).idempotent(),
-            self.tool("files_search", "Find the lines that hold a text, in any case.", false, Folder::search)
+            self.tool("files_read", "Read a text file, or a range of its lines.", Access::Read, Folder::read)
+                .idempotent(),
+            self.tool("files_search", "Find the lines that hold a text, in any case.", Access::Read, Folder::search)
                 .idempotent(),
         ];
         if self.writable {
             tools.push(self.tool(
                 "files_write",
                 "Write a text file, in place of any at that path.",
-                true,
+                Access::Write,
                 Folder::write,
             ));
-            tools.push(self.tool("files_edit", "Replace a passage of a text file.", true, Folder::edit));
+            tools.push(self.tool("files_edit", "Replace a passage of a text file.", Access::Write, Folder::edit));
         }
         tools
     }
 
-    fn tool<A>(&self, name: &str, about: &str, changes: bool, work: fn(&Folder, A) -> Result<String, String>) -> Tool
+    fn tool<A>(&self, name: &str, about: &str, access: Access, work: fn(&Folder, A) -> Result<String, String>) -> Tool
     where
         A: DeserializeOwned + JsonSchema + Send + 'static,
     {
         let files = self.clone();
         Tool::new(name, about, move |cx: Context, arguments: A| {
-            let (root, changing) = ((files.root)(&cx), files.changing.clone());
+            let root = (files.root)(&cx);
+            let Self { protection, changing, .. } = files.clone();
             async move {
-                Folder::visit(root?, changes, move |folder| {
-                    let _alone = changes.then(|| lock(&changing));
+                Folder::visit(root?, protection, access, move |folder| {
+                    let _alone = (access == Access::Write).then(|| lock(&changing));
                     work(folder, arguments)
                 })
                 .await
             }
         })
     }
-}
-
-/// Windows reads a colon as a drive and ignores dots and spaces at the end.
-fn folder_name(name: &str, value: serde_json::Value) -> Result<String, String> {
-    let value = template::text(template::required(name, value)?);
-    if value.contains(['/', '\\'])
-        || cfg!(windows) && value.contains(':')
-        || value.contains(char::is_control)
-        || value.ends_with(['.', ' '])
-    {
-        return Err(format!(
-            "{{{{{name}}}}} is `{}`, which cannot be a folder's name",
-            excerpt(&value, 100).escape_debug()
-        ));
-    }
-    Ok(value)
 }
 
 impl std::fmt::Debug for Files {

@@ -14,6 +14,7 @@ const MAX_LINES: u64 = 2000;
 const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(in crate::toolkit) struct Read {
     path: String,
     /// The first line to read, counted from 1.
@@ -30,7 +31,7 @@ pub(in crate::toolkit) struct Read {
 impl Folder {
     pub(in crate::toolkit) fn read(&self, read: Read) -> Result<String, String> {
         let path = inside(&read.path)?;
-        self.read_range(path, &read).map_err(|error| explain(path, &error))
+        self.read_range(&path, &read).map_err(|error| explain(&path, &error))
     }
 
     fn read_range(&self, path: &Path, range: &Read) -> io::Result<String> {

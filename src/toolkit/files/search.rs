@@ -9,13 +9,16 @@ use serde::Deserialize;
 
 use super::Folder;
 use super::folder::{explain, inside};
+use super::guard::is_protected_error;
 use super::lines::{Lines, Piece};
+use super::walk::{Filter, Reason, Walk};
 
 const MAX_MATCHES: usize = 100;
 const MAX_SEARCHED_BYTES: usize = 256 << 20;
 const SHOWN_BYTES: usize = 300;
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Search {
     #[schemars(length(min = 1, max = 1000))]
     query: String,
@@ -25,6 +28,13 @@ pub(super) struct Search {
     /// Whether the query is a regular expression.
     #[serde(default)]
     regex: bool,
+    /// Only the files that match, such as `*.md` or `src/**/*.rs`.
+    #[serde(default)]
+    #[schemars(length(max = 1000))]
+    glob: String,
+    /// Whether to take in what `.gitignore` names, and installed packages.
+    #[serde(default)]
+    include_ignored: bool,
 }
 
 struct Finds {
@@ -40,24 +50,41 @@ impl Finds {
 }
 
 impl Folder {
-    pub(super) fn search(&self, Search { query, path, regex }: Search) -> Result<String, String> {
+    pub(super) fn search(
+        &self,
+        Search { query, path, regex, glob, include_ignored }: Search,
+    ) -> Result<String, String> {
         let pattern = if regex { query } else { regex::escape(&query) };
         let pattern = RegexBuilder::new(&pattern).case_insensitive(true).size_limit(1 << 20).build();
         let pattern = pattern.map_err(|error| format!("The query is no regular expression: {error}"))?;
-        let (path, mut finds) = (inside(&path)?, Finds { pattern, lines: Vec::new(), searched: 0 });
-        let walk = self.walk(path).map_err(|error| explain(path, &error))?;
-        let files = walk.entries.iter().filter(|(_, metadata)| metadata.is_file());
-        let unreadable =
-            files.filter(|(path, _)| !finds.is_full() && self.search_file(path, &mut finds).is_err()).count();
-        let is_cut = finds.is_full() || !walk.is_whole;
+        let path = inside(&path)?;
+        let walk = self.walk(&path, &Filter::new(&glob, include_ignored)?);
+        let Walk { entries, mut skipped, is_cut } = walk.map_err(|error| explain(&path, &error))?;
+        let mut finds = Finds { pattern, lines: Vec::new(), searched: 0 };
+        for (path, _) in entries.iter().filter(|(_, metadata)| !metadata.is_dir()) {
+            if finds.is_full() || self.abandoned.is_cancelled() {
+                break;
+            }
+            let searched = match self.open(path).and_then(Lines::of) {
+                Ok(Some(lines)) => self.search_lines(path, lines, &mut finds).map_err(|_| Reason::Unreadable),
+                Ok(None) => Err(Reason::Binary),
+                Err(error) if is_protected_error(&error) => Err(Reason::Protected),
+                Err(_) => Err(Reason::Unreadable),
+            };
+            if let Err(reason) = searched {
+                skipped.add(reason, path);
+            }
+        }
+        let is_cut = is_cut || finds.is_full();
         let mut lines = if finds.lines.is_empty() { vec!["No line matches.".into()] } else { finds.lines };
-        lines.extend(is_cut.then(|| "[The search stopped before the end. Narrow the query or the path.]".into()));
-        lines.extend((unreadable > 0).then(|| format!("[{unreadable} files could not be read.]")));
+        lines.extend(skipped.notes());
+        if is_cut {
+            lines.push("[The search stopped before the end. Narrow the query or the path.]".into());
+        }
         Ok(lines.join("\n"))
     }
 
-    fn search_file(&self, path: &Path, finds: &mut Finds) -> io::Result<()> {
-        let Some(mut lines) = Lines::of(self.open(path)?)? else { return Ok(()) };
+    fn search_lines(&self, path: &Path, mut lines: Lines, finds: &mut Finds) -> io::Result<()> {
         while let Some(Piece { line, text, .. }) =
             lines.next()?.filter(|_| !finds.is_full() && !self.abandoned.is_cancelled())
         {

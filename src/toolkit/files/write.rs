@@ -8,11 +8,13 @@ use serde::Deserialize;
 
 use super::Folder;
 use super::folder::{explain, inside};
+use super::guard::Access;
 use crate::util::new_id;
 
 const MAX_EDITED_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Write {
     path: String,
     /// All of the file.
@@ -20,6 +22,7 @@ pub(super) struct Write {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Edit {
     path: String,
     /// The passage, exactly as it stands.
@@ -36,13 +39,14 @@ impl Folder {
         if path.ends_with('/') {
             return Err("Not written: that is a folder's path. Give a file's; its folders are made with it.".into());
         }
-        let path = inside(&path)?;
+        let path = &inside(&path)?;
         self.replace(path, &text).map_err(|error| explain(path, &error))?;
         Ok(format!("Wrote {} bytes to `{}`.", text.len(), path.display()))
     }
 
     pub(super) fn edit(&self, Edit { path, old, new, all }: Edit) -> Result<String, String> {
-        let (path, mut bytes) = (inside(&path)?, Vec::new());
+        let path = &inside(&path)?;
+        let mut bytes = Vec::new();
         let read = self.open(path).and_then(|file| file.take(MAX_EDITED_BYTES as u64 + 1).read_to_end(&mut bytes));
         if read.map_err(|error| explain(path, &error))? > MAX_EDITED_BYTES {
             return Err(format!("Not changed: only a file of up to {MAX_EDITED_BYTES} bytes can be edited."));
@@ -68,20 +72,22 @@ impl Folder {
     }
 
     fn replace(&self, path: &Path, text: &str) -> io::Result<()> {
-        // Through a link, not over it. One that leads outside fails here.
-        let (path, permissions) = match self.open(path) {
-            Ok(file) => (self.dir.canonicalize(path)?, Some(file.metadata()?.permissions())),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (path.to_owned(), None),
+        // Through a symbolic link, not over it.
+        let path = self.guard.resolve(path, Access::Write)?;
+        let permissions = match self.open(&path) {
+            Ok(file) => Some(file.metadata()?.permissions()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(error),
         };
-        if permissions.as_ref().is_some_and(cap_std::fs::Permissions::readonly) {
+        if permissions.as_ref().is_some_and(std::fs::Permissions::readonly) {
             return Err(io::Error::other("it is read-only"));
         }
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
             self.dir.create_dir_all(folder)?;
         }
         let draft = path.with_file_name(format!(".{}.tmp", new_id()));
-        let written = self.dir.create(&draft).and_then(|mut file| {
+        let written = self.dir.create(&draft).and_then(|file| {
+            let mut file = file.into_std();
             permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
