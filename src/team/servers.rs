@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::file::{Name, Seconds};
 use super::source::Source;
-use super::variables::expand;
+use super::variables::{check_destination, expand};
 use crate::Error;
 use crate::model::Catalog;
 use crate::toolkit::mcp::{OAuth, Server};
@@ -61,6 +61,13 @@ impl ServerTable {
         server = self.bind.iter().fold(server, |server, (argument, value)| server.bind(argument, value.clone()));
         server = self.seconds.map(Into::into).into_iter().fold(server, Server::timeout);
         server = self.connect_seconds.map(Into::into).into_iter().fold(server, Server::connect_timeout);
+        if let Some(url) = &self.url
+            && let Some(catalog) = catalog
+        {
+            let client_secret = self.oauth.as_ref().map(|oauth| &oauth.client_secret);
+            let secrets: Vec<_> = self.headers.values().chain(client_secret).collect();
+            check_destination(url, &secrets, catalog).map_err(|error| source.on_line_of(url, error))?;
+        }
         server.check().map_err(|fault| source.on_line_of(name, format!("the MCP server `{name}` {fault}")))?;
         Ok(server)
     }

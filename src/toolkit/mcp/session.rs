@@ -199,8 +199,11 @@ impl Session for Link {
             meta["greenroom/user"] = user.into();
         }
         spans::calls_mcp(&tracing::Span::current());
-        if let Some(traceparent) = link::traceparent(&tracing::Span::current()) {
-            meta["traceparent"] = traceparent.into();
+        if let Some(headers) = link::headers(&tracing::Span::current()) {
+            meta["traceparent"] = headers.traceparent.into();
+            if let Some(tracestate) = headers.tracestate {
+                meta["tracestate"] = tracestate.into();
+            }
         }
         let params: CallToolRequestParams =
             serde_json::from_value(json!({"name": tool, "arguments": arguments, "_meta": meta}))?;
