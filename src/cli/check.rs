@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use greenroom::Tool;
-use greenroom::model::Catalog;
 use greenroom::team::Team;
 
+use super::dotenv;
 use super::exit::{Exit, Failure};
 use super::session::Interrupts;
 use super::terminal::answer;
@@ -15,7 +15,7 @@ pub(super) async fn check(path: &Path, connect: bool) -> Result<Exit, Failure> {
     let mut lines =
         vec![format!("{} is a valid team of: {}", path.display(), team.agents().collect::<Vec<_>>().join(", "))];
     if connect {
-        for server in Interrupts::listen().or(async { Ok(team.connect(&Catalog::from_env()).await?) }).await? {
+        for server in Interrupts::listen().or(async { Ok(team.connect(&dotenv::catalog()).await?) }).await? {
             let tools = server.tools();
             lines.push(format!(
                 "{} has: {}",

@@ -108,12 +108,6 @@ impl Ask {
         Self { earlier, ..self }
     }
 
-    /// Has it turned away if the thread has become another user's meanwhile, as it can through another node.
-    #[cfg(feature = "server")]
-    pub(crate) fn own_only(self, own_only: bool) -> Self {
-        if own_only || self.user.is_none() { self } else { self.reassign() }
-    }
-
     /// Adds an image or a PDF to the prompt. A model's subagents do not see it.
     pub fn attach(mut self, attachment: Attachment) -> Self {
         self.attachments.push(attachment);
