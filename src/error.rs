@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Usage;
+
 /// Why a runtime did not start, or a run has no [`Outcome`](crate::Outcome).
 ///
 /// A tool's error is not here: it goes to the model. Nor are a limit, a cancel and a wait for approval,
@@ -114,6 +116,7 @@ pub struct ModelError {
     status: Option<u16>,
     retry_after: Option<Duration>,
     request_id: Option<Box<str>>,
+    usage: Option<Box<Usage>>,
 }
 
 /// The class of a [`ModelError`].
@@ -159,7 +162,7 @@ impl ModelErrorKind {
 impl ModelError {
     /// An error of that class. The message is shown and stored, so it must hold no secret.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None, retry_after: None, request_id: None }
+        Self { kind, message: message.into(), status: None, retry_after: None, request_id: None, usage: None }
     }
 
     /// Its class.
@@ -180,6 +183,15 @@ impl ModelError {
     /// The provider's id for the request, to quote to its support.
     pub fn request_id(&self) -> Option<&str> {
         self.request_id.as_deref()
+    }
+
+    /// What the provider has billed all the same, as for a reply that its filter ended.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        self.usage.as_deref().copied()
+    }
+
+    pub(crate) fn with_usage(self, usage: Usage) -> Self {
+        Self { usage: Some(Box::new(usage)), ..self }
     }
 
     /// Keeps what it has where it is given nothing.

@@ -36,13 +36,23 @@ pub(crate) fn script(c: char) -> Option<Script> {
     }
 }
 
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+}
+
+/// Whether a reader would see nothing of `text`.
+pub(crate) fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || is_invisible(c))
+}
+
 /// In one case (`ß` is `ss`) and of one width, without accents and invisible characters. The breve of `й` makes another
 /// letter.
 pub(crate) fn fold(text: &str) -> String {
     let mut base = ' ';
     let is_kept = |c: &char| match c {
         '\u{306}' => base == 'и',
-        '\u{300}'..='\u{36f}' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => false,
+        '\u{300}'..='\u{36f}' => false,
+        _ if is_invisible(*c) => false,
         _ => {
             base = *c;
             true

@@ -94,12 +94,13 @@ impl Consultant<'_> {
         backstage.middleware().screen_request(cx, &mut request)?;
         cx.facilities().limits.check_price(model)?;
         backstage.reserve_call().map_err(|reason| Halt(Box::new(reason.into())))?;
+        let charge = |usage| backstage.charge(Expense { by: self.original.agent.clone(), usage });
         let take = |reply: &mut Reply| {
-            backstage.charge(Expense { by: self.original.agent.clone(), usage: reply.usage() });
             cx.facilities().check_cost(model, reply)?;
             backstage.middleware().screen_reply(cx, reply)
         };
-        spans::chat(model, cx.thread(), &request, &Progress::default(), cx.facilities().traces_content, take).await
+        spans::chat(model, cx.thread(), &request, &Progress::default(), cx.facilities().traces_content, charge, take)
+            .await
     }
 }
 

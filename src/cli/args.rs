@@ -31,9 +31,6 @@ pub(super) enum Command {
         team: TeamArgs,
         /// The message; what is piped in follows it, or stands alone if this is absent or `-`
         prompt: Option<String>,
-        /// Wait for standard input even if no command is seen to feed it, as under ssh or in a container
-        #[arg(long)]
-        stdin: bool,
         /// With --thread, makes the command safe to repeat: the same key and user give the first run
         #[arg(long, requires = "thread")]
         key: Option<String>,

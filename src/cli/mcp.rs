@@ -65,10 +65,11 @@ impl Agents {
     async fn ask(&self, agent: &str, arguments: Value, context: &RequestContext<RoleServer>) -> Result<Outcome, Error> {
         let wrong = |error| Error::Input(format!("the arguments are wrong: {error}"));
         let Arguments { question, thread } = serde_json::from_value(arguments).map_err(wrong)?;
+        // Stricter than the runtime, which would let the user take over a thread that has none.
         if let (Some(thread), Some(user)) = (&thread, &self.user) {
             let known = self.runtime.threads().list(&Filter::default().id(thread)).await?;
             if known.iter().any(|thread| thread.user.as_ref() != Some(user)) {
-                return Err(Error::Input("that thread is not this user's; choose another name".into()));
+                return Err(Error::Forbidden("that thread is not this user's; choose another name".into()));
             }
         }
         let ask = match thread {

@@ -29,7 +29,6 @@ use clap::CommandFactory;
 use exit::{Exit, Failure};
 use greenroom::team::Team;
 use greenroom::{Ask, Attachment, Decide};
-use prompt::Prompt;
 use session::Session;
 use terminal::answer;
 
@@ -66,18 +65,14 @@ fn without_addresses(mut error: clap::Error) -> clap::Error {
 
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
-        Command::Run { team, prompt, stdin, key, attach, asking } => {
+        Command::Run { team, prompt, key, attach, asking } => {
             let loaded = asking.load(&team)?;
             let attachments = attach.iter().map(Attachment::read).collect::<Result<Vec<_>, _>>()?;
-            let Prompt { text, skipped_input } = Prompt::read(prompt, stdin).await?;
+            let text = prompt::read(prompt).await?;
             let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
             let ask = attachments.into_iter().fold(asking.ask(&session.thread, text), Ask::attach);
             let run = key.into_iter().fold(ask, Ask::key).stream();
-            let exit = session.finish(run).await?;
-            if let Some(input) = skipped_input {
-                input.check_still_silent()?;
-            }
-            Ok(exit)
+            session.finish(run).await
         }
         Command::Chat { team, asking } => {
             chat::chat(Session::open(&asking.load(&team)?, team, asking.thread.as_deref()).await?, &asking).await

@@ -83,7 +83,7 @@ impl Place {
             #[cfg(feature = "postgres")]
             Self::Address(address) => {
                 let routing = ["PGHOST", "PGHOSTADDR", "PGPORT", "PGSSLMODE", "PGSSLROOTCERT"].map(String::from);
-                super::dotenv::check_keys(&routing, &["PGPASSWORD".to_owned()])?;
+                super::dotenv::check_direct_keys(&routing, &["PGPASSWORD".to_owned()])?;
                 Ok(Opened::Postgres(Postgres::connect(address).await?))
             }
             #[cfg(not(feature = "postgres"))]
@@ -97,6 +97,14 @@ impl Place {
             Self::File(path) if !path.exists() && self.is_default() => Ok(Opened::Memory),
             Self::File(path) if !path.exists() => Err(missing(path)),
             _ => self.open().await,
+        }
+    }
+
+    /// For a command whose success on an empty store would mislead.
+    pub(super) fn require_existing(&self) -> Result<(), Failure> {
+        match self {
+            Self::File(path) if !path.exists() => Err(missing(path)),
+            _ => Ok(()),
         }
     }
 
@@ -146,10 +154,8 @@ pub(super) fn close() {
 
 pub(super) async fn store(StoreCommand::Copy { from, to }: StoreCommand) -> Result<Exit, Failure> {
     let misuse = || Failure::usage("`store copy` takes the path of a SQLite file, and then a postgres:// address");
-    let (Place::File(path), Place::Address(_)) = (&from, &to) else { return Err(misuse()) };
-    if !path.exists() {
-        return Err(missing(path));
-    }
+    let (Place::File(_), Place::Address(_)) = (&from, &to) else { return Err(misuse()) };
+    from.require_existing()?;
     match (from.open().await?, to.open().await?) {
         #[cfg(feature = "postgres")]
         (Opened::Sqlite(from), Opened::Postgres(to)) => {

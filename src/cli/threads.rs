@@ -188,7 +188,13 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
             done(format!("deleted {id}"), json!({"deleted": 1}))
         }
         ThreadsCommand::Erase { user } => {
-            let erased = threads.erase_user(&user).await?;
+            args.store.require_existing()?;
+            let erased = threads.erase_user(&user).await.map_err(|error| match error {
+                greenroom::Error::Busy { .. } => {
+                    Failure::failed(format!("{error}; the rest is erased, so cancel it and erase again"))
+                }
+                error => error.into(),
+            })?;
             done(format!("threads deleted: {}\nnotes deleted: {}", erased.threads.len(), erased.notes), json!(erased))
         }
         ThreadsCommand::Prune { older_than } => {

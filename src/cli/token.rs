@@ -39,7 +39,7 @@ impl Token {
     }
 
     pub(super) fn none() -> Result<Self, Failure> {
-        match given() {
+        match given().filter(|token| !token.is_empty()) {
             Some(_) => Err(Failure::usage(format!("{VARIABLE} is set, so leave --no-token out, or unset it"))),
             None => Ok(Self::None),
         }
@@ -62,8 +62,7 @@ impl Token {
 }
 
 fn given() -> Option<String> {
-    let token = std::env::var_os(VARIABLE)?.to_string_lossy().trim().to_owned();
-    (!token.is_empty()).then_some(token)
+    Some(std::env::var_os(VARIABLE)?.to_string_lossy().trim().to_owned())
 }
 
 /// For this user alone, and hidden from git.

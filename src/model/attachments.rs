@@ -8,7 +8,7 @@ use crate::{Attachment, Role};
 pub(super) enum Importance {
     /// The user sent them in this turn. Without them the call fails.
     Required,
-    /// The same, but another agent has read them and handed off. A model that takes no such files goes on without.
+    /// The same, but another agent has read them and handed off. A model that is known to take none goes on without.
     HandedOver,
     /// The newest that are from an earlier turn or from a tool. They must not make the thread unusable.
     Latest,
@@ -20,7 +20,7 @@ pub(super) enum Importance {
 pub(super) fn importance(request: &Request) -> Vec<Importance> {
     let mut result = vec![Importance::Older; request.messages.len()];
     // The user may have sent the same file before. Only its last copy is this turn's.
-    let mut unseen = request.turn_attachments.clone();
+    let mut unseen: Vec<_> = request.turn_attachments().map(|file| &file.hash).collect();
     let mut is_handed_over = false;
     let mut has_latest = false;
     for (at, message) in request.messages.iter().enumerate().rev() {
@@ -31,8 +31,8 @@ pub(super) fn importance(request: &Request) -> Vec<Importance> {
             continue;
         }
         let is_last = at + 1 == request.messages.len();
-        if message.role() == Role::User && (is_last || message.attachments().any(|file| unseen.contains(&file.hash))) {
-            unseen.retain(|hash| message.attachments().all(|file| file.hash != *hash));
+        if message.role() == Role::User && (is_last || message.attachments().any(|file| unseen.contains(&&file.hash))) {
+            unseen.retain(|hash| message.attachments().all(|file| file.hash != **hash));
             result[at] = if is_handed_over { Importance::HandedOver } else { Importance::Required };
         } else if !has_latest {
             has_latest = true;

@@ -134,6 +134,12 @@ impl Catalog {
         self.recorder = Some(recorder);
     }
 
+    /// The files that it records to and replays.
+    #[cfg(feature = "team")]
+    pub(crate) fn recordings(&self) -> impl Iterator<Item = &std::path::PathBuf> {
+        self.recorder.iter().map(|recorder| &recorder.path).chain(self.replay.iter().map(|replay| &replay.path))
+    }
+
     /// Gives `replay` for every spec from now on, so that no key is needed.
     pub fn replay(&mut self, replay: Replay) {
         self.replay = Some(replay);

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::message::text_of;
-use crate::{Block, Message, ToolCall, Usage};
+use crate::{Attachment, Block, Message, ToolCall, Usage};
 
 /// One call of a model.
 #[derive(Debug, Clone, Default)]
@@ -32,8 +32,8 @@ pub struct Request {
     pub effort: Option<Effort>,
     /// The JSON schema that an answer must match. The instructions say so too, for models that cannot enforce it.
     pub output: Option<Arc<Value>>,
-    /// The hashes of the files that the user has attached in this turn.
-    pub(crate) turn_attachments: Vec<Arc<str>>,
+    /// The message that opened this turn.
+    pub(crate) prompt: Option<Message>,
 }
 
 impl Request {
@@ -41,6 +41,11 @@ impl Request {
     pub fn new(agent: &str, instructions: &str, prompt: impl Into<String>) -> Self {
         let messages = vec![Message::user(prompt)];
         Self { agent: agent.into(), instructions: instructions.into(), messages, ..Self::default() }
+    }
+
+    /// The files that the user has attached in this turn.
+    pub(crate) fn turn_attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.prompt.iter().flat_map(Message::attachments)
     }
 
     /// Its choice, if that needs saying. Providers refuse one that names no tool on offer.

@@ -10,6 +10,8 @@ use crate::script::{Script, fold, is_russian, script, stems};
 /// No longer word has forms, and stemming one would only cost time.
 const MAX_STEMMED_BYTES: usize = 128;
 const ROOT: usize = 0;
+/// What stands between two phrases of Chinese or Japanese, once it is folded.
+const PHRASE_MARKS: &str = ".!?,;:、\n|—()[]《》「」『』【】“”";
 
 pub(super) struct Keywords {
     nodes: Vec<Node>,
@@ -21,11 +23,21 @@ pub(super) struct Keywords {
 struct Node {
     /// The next tokens, by each of their forms.
     forms: HashMap<String, Vec<usize>>,
+    /// The next tokens of keywords in quotes, which have only one form.
+    exact: HashMap<String, Vec<usize>>,
     /// The next tokens that end in `*`.
     prefixes: HashMap<String, Vec<usize>>,
     /// Whether the keyword itself has a break before this token, as `St. Louis` does.
     allows_break: bool,
     ends_keyword: bool,
+}
+
+/// Which words of a text a keyword's token stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Matching {
+    AnyForm,
+    Exact,
+    Prefix,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -50,9 +62,13 @@ impl Keywords {
             let mut tokens = tokens(&folded).peekable();
             let mut node = ROOT;
             while let Some(token) = tokens.next() {
-                let is_prefix = tokens.peek().is_none() && keyword.trim_end().ends_with('*');
-                let child = children.entry((node, token.clone(), is_prefix));
-                node = *child.or_insert_with(|| tree.add_child(node, token, is_prefix));
+                let matching = match keyword.trim().as_bytes() {
+                    [.., b'*'] if tokens.peek().is_none() => Matching::Prefix,
+                    [b'"', .., b'"'] => Matching::Exact,
+                    _ => Matching::AnyForm,
+                };
+                let child = children.entry((node, token.clone(), matching));
+                node = *child.or_insert_with(|| tree.add_child(node, token, matching));
             }
             if node == ROOT {
                 return Err(format!("the keyword `{}` has no letter or digit", keyword.escape_debug()));
@@ -62,15 +78,19 @@ impl Keywords {
         Ok(tree)
     }
 
-    fn add_child(&mut self, parent: usize, token: Token, is_prefix: bool) -> usize {
+    fn add_child(&mut self, parent: usize, token: Token, matching: Matching) -> usize {
         let child = self.nodes.len();
         self.nodes.push(Node { allows_break: parent == ROOT || token.follows_break, ..Node::default() });
-        if is_prefix {
-            self.longest_prefix = self.longest_prefix.max(token.text.len());
-            self.nodes[parent].prefixes.entry(token.text).or_default().push(child);
-        } else {
-            for form in forms(&token.text) {
-                self.nodes[parent].forms.entry(form).or_default().push(child);
+        match matching {
+            Matching::AnyForm => {
+                for form in forms(&token.text) {
+                    self.nodes[parent].forms.entry(form).or_default().push(child);
+                }
+            }
+            Matching::Exact => self.nodes[parent].exact.entry(token.text).or_default().push(child),
+            Matching::Prefix => {
+                self.longest_prefix = self.longest_prefix.max(token.text.len());
+                self.nodes[parent].prefixes.entry(token.text).or_default().push(child);
             }
         }
         child
@@ -104,6 +124,7 @@ impl Keywords {
             let prefixes = (1..=longest_prefix).filter_map(|length| token.text.get(..length));
             children.extend(prefixes.filter_map(|prefix| node.prefixes.get(prefix)).flatten());
             children.extend(forms.iter().filter_map(|form| node.forms.get(form)).flatten());
+            children.extend(node.exact.get(&token.text).into_iter().flatten());
         }
         children.retain(|&child| !token.follows_break || self.nodes[child].allows_break);
         children.sort_unstable();
@@ -149,7 +170,7 @@ fn tokens(mut folded: &str) -> impl Iterator<Item = Token> {
         let is_word = is_spaced(first);
         let length = if is_word { rest.find(|c| !is_spaced(c)).unwrap_or(rest.len()) } else { first.len_utf8() };
         // Where no spaces show the words, even a comma shows that two characters are not one word.
-        let parts_characters = !is_word && !follows_word && gap.contains(['.', '!', '?', ',', ';', ':', '、']);
+        let parts_characters = !is_word && !follows_word && gap.contains(|c| PHRASE_MARKS.contains(c));
         let token = Token { text: rest[..length].to_owned(), follows_break: parts_characters || ends_sentence(gap) };
         follows_word = is_word;
         folded = &rest[length..];

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::middleware::{Halt, Middleware, NextModel};
 use crate::model::{Reply, Request};
-use crate::{Block, Context, Message, Model, ModelErrorKind, Role};
+use crate::{Attachment, Block, Context, Message, Model, ModelErrorKind, Role};
 
 const HEADING: &str = "[A summary of the conversation so far]\n";
 const INSTRUCTIONS: &str = "You summarize a conversation for the assistant who carries it on. Keep what the user wants, \
@@ -19,9 +19,9 @@ const MAX_CALLS: usize = 32;
 
 /// Middleware that replaces the older messages with a summary, in what the agent sees and nowhere else.
 ///
-/// It does so past a size, and whenever the provider says that the conversation does not fit. The user's latest message
-/// stays as it is, and a call stays with its results. If the summarizer fails, is cut off or says nothing, the history
-/// is left alone.
+/// It does so past a size, and whenever the provider says that the conversation does not fit. The turn's prompt and the
+/// user's latest message stay as they are, and a call stays with its results. If the summarizer fails, is cut off or says
+/// nothing, the history is left alone.
 ///
 /// ```
 /// use greenroom::policy::Summarize;
@@ -81,14 +81,16 @@ impl Summarize {
 
     /// Puts a summary in place of the messages before `cut`. Gives false if nothing changed.
     async fn condense(&self, cx: &Context, request: &mut Request, cut: usize) -> Result<bool, Halt> {
-        let Request { messages, turn_attachments, .. } = request;
         let is_summary = |message: &Message| message.role() == Role::User && message.text().starts_with(HEADING);
-        let prompt = messages.iter().rposition(|message| message.role() == Role::User && !is_summary(message));
-        // The summarizer is sent no files, so it cannot stand in for those that this turn is about.
-        let with_files = messages.iter().rposition(|message| {
-            message.role() == Role::User && message.attachments().any(|file| turn_attachments.contains(&file.hash))
+        let is_said = |message: &Message| message.role() == Role::User && !is_summary(message);
+        let latest = request.messages.iter().rposition(is_said);
+        // Another middleware may have rewritten the prompt's text, and the summarizer is sent no files.
+        let is_of_this_turn = |file: &Attachment| request.turn_attachments().any(|own| own.hash == file.hash);
+        let prompt = request.messages.iter().rposition(|message| {
+            is_said(message) && (Some(message) == request.prompt.as_ref() || message.attachments().any(is_of_this_turn))
         });
-        let stays = |at: usize| Some(at) == prompt || Some(at) == with_files;
+        let stays = |at: usize| Some(at) == latest || Some(at) == prompt;
+        let messages = &mut request.messages;
         let (old, kept) = messages.split_at(cut);
         if old.iter().enumerate().all(|(at, message)| stays(at) || is_summary(message)) {
             return Ok(false);

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ use tokio::time::Sleep;
 use super::STALL;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How long a new connection may keep its slot without a request, while all slots are taken.
+const CROWDED_STALL: Duration = Duration::from_secs(4);
 
 /// Serves routes over HTTP/1.1. Unlike `axum::serve`, it closes a connection whose client takes more than 20 seconds to
 /// send a request's headers, or reads nothing of a response for that long.
@@ -106,13 +109,14 @@ impl Connection {
         // Events are small, and must not wait for more to fill a packet.
         stream.set_nodelay(true).ok();
         let routes = TowerToHyperService::new(routes);
-        let slots = slot.semaphore().clone();
-        let service = service_fn(move |mut request: Request<Incoming>| {
+        let is_crowded = || slot.semaphore().available_permits() == 0;
+        let has_asked = AtomicBool::new(false);
+        let service = service_fn(|mut request: Request<Incoming>| {
+            has_asked.store(true, Relaxed);
             request.extensions_mut().insert(ConnectInfo(peer));
-            let slots = slots.clone();
-            routes.call(request).map_ok(move |mut response| {
+            routes.call(request).map_ok(|mut response| {
                 // An idle connection would keep its slot from a client that waits for one.
-                if slots.available_permits() == 0 {
+                if is_crowded() {
                     response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
                 }
                 response
@@ -121,8 +125,21 @@ impl Connection {
         let io = TokioIo::new(WriteTimeout { stream, stalled: None });
         let connection =
             http1::Builder::new().timer(TokioTimer::new()).header_read_timeout(STALL).serve_connection(io, service);
-        // An error here is the client's: it hung up, stalled or spoke no HTTP.
-        watcher.watch(connection).await.ok();
+        let is_in_the_way = async {
+            loop {
+                tokio::time::sleep(CROWDED_STALL).await;
+                let is_silent = !has_asked.load(Relaxed);
+                if !is_silent || is_crowded() {
+                    return is_silent;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            // An error here is the client's: it hung up, stalled or spoke no HTTP.
+            _ = watcher.watch(connection) => {}
+            true = is_in_the_way => {}
+        }
     }
 }
 

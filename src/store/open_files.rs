@@ -8,6 +8,11 @@ use std::sync::Mutex;
 
 use crate::util::lock;
 
+/// What is added to a database's name for its folder of lock files.
+pub(crate) const LOCK_FOLDER: &str = "-holders";
+/// What is added to a database's name for each thing beside it.
+pub(crate) const SUFFIXES: [&str; 4] = ["-wal", "-shm", "-journal", LOCK_FOLDER];
+
 static OPEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Keeps a store on the list until it is dropped.
@@ -40,7 +45,7 @@ pub(crate) fn open_store_paths() -> Vec<PathBuf> {
 }
 
 pub(super) fn store_paths(database: &Path) -> impl Iterator<Item = PathBuf> {
-    ["", "-wal", "-shm", "-journal", "-holders"].into_iter().map(move |suffix| {
+    std::iter::once("").chain(SUFFIXES).map(move |suffix| {
         let mut path = database.as_os_str().to_owned();
         path.push(suffix);
         path.into()

@@ -21,6 +21,9 @@ pub(super) struct FilesTable {
 
 impl Builder<'_> {
     pub(super) fn files(&self, FilesTable { root, writable, allow }: &FilesTable) -> Result<Files, Error> {
+        if root.get_ref().starts_with("~/") {
+            return Err(self.source.at(root, "`~` is not expanded; write the whole path"));
+        }
         let fixed_part = match root.get_ref().split_once("{{") {
             Some((start, _)) => start.rsplit_once('/').unwrap_or_default().0,
             None => root.get_ref(),
@@ -41,6 +44,7 @@ impl Builder<'_> {
     pub(super) fn own_files(&self) -> Vec<PathBuf> {
         let mut files = vec![self.source.path().to_owned(), self.source.resolve(".env"), ".env".into()];
         files.extend(std::env::current_exe());
+        files.extend(self.catalog.iter().flat_map(|catalog| catalog.recordings()).cloned());
         for instructions in self.file.agents.values().filter_map(|agent| agent.instructions_file.as_ref()) {
             files.push(self.source.resolve(instructions.get_ref()));
         }

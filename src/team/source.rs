@@ -100,6 +100,10 @@ impl std::fmt::Debug for Source {
 
 /// serde lists every valid name, also where one is near and would help more.
 fn reword(message: &str) -> String {
+    if message.starts_with("invalid unquoted key") {
+        return "a name with anything but ASCII letters, digits, `_` and `-` needs quotes, as in [agents.\"経理\"]"
+            .into();
+    }
     let unknown =
         [("unknown field `", "key"), ("unknown variant `", "value")].into_iter().find_map(|(prefix, kind)| {
             let (wrong, valid) = message.strip_prefix(prefix)?.rsplit_once("`, expected ")?;

@@ -13,7 +13,7 @@ use super::content;
 use super::spans::{fail, number, span};
 use crate::model::{Progress, Reply, Request};
 use crate::util::lock;
-use crate::{Model, ModelError};
+use crate::{Model, ModelError, Usage};
 
 tokio::task_local! {
     /// Lets a model report its try through whatever a host has wrapped around it.
@@ -32,10 +32,10 @@ struct Attempt {
 
 macro_rules! measure {
     ($attempt:expr, $($fields:tt)*) => {
-        tracing::debug!(target: "greenroom::metrics", parent: None, {
+        tracing::event!(target: "greenroom::metrics", parent: None, tracing::Level::DEBUG, {
             $($fields)*, gen_ai.operation.name = "chat", gen_ai.provider.name = &*$attempt.provider,
             gen_ai.request.model = &*$attempt.model, server.address = $attempt.host.as_deref(), server.port = $attempt.port
-        }, "")
+        })
     };
 }
 
@@ -56,8 +56,11 @@ impl Attempt {
             let error = outcome.err().map(|error| error.kind().name());
             measure!(self, histogram.gen_ai.client.operation.duration = seconds, "error.type" = error);
         }
-        let Ok(reply) = outcome else { return };
-        for (kind, tokens) in [("input", reply.input_tokens), ("output", reply.output_tokens)] {
+        let (input, output) = match outcome {
+            Ok(reply) => (reply.input_tokens, reply.output_tokens),
+            Err(error) => error.usage().map(|usage| (usage.input_tokens, usage.output_tokens)).unzip(),
+        };
+        for (kind, tokens) in [("input", input), ("output", output)] {
             if let Some(tokens) = tokens {
                 measure!(self, histogram.gen_ai.client.token.usage = tokens, "gen_ai.token.type" = kind);
             }
@@ -106,13 +109,14 @@ pub(crate) fn served_at(url: &Url) {
     });
 }
 
-/// Calls `model` in a span of its own. `screen` is what the reply passes before anyone may see it.
+/// Calls `model` in a span of its own. `charge` gets what the call cost, and `screen` the reply before anyone may see it.
 pub(crate) async fn chat<E: From<ModelError>>(
     model: &dyn Model,
     thread: &str,
     request: &Request,
     progress: &Progress,
     has_content: bool,
+    charge: impl FnOnce(Usage),
     screen: impl FnOnce(&mut Reply) -> Result<(), E>,
 ) -> Result<Reply, E> {
     let span = open_span(model, thread, request, has_content);
@@ -120,6 +124,9 @@ pub(crate) async fn chat<E: From<ModelError>>(
     let replying = model.reply(request, progress).instrument(call.span.clone());
     let outcome = ATTEMPT.scope(call.attempt.clone(), replying).await;
     lock(&call.attempt).end(outcome.as_ref());
+    if let Some(usage) = outcome.as_ref().map_or_else(ModelError::usage, |reply| Some(reply.usage())) {
+        charge(usage);
+    }
     let mut reply = outcome.inspect_err(|error| {
         fail(&call.span, error.kind().name(), has_content.then(|| error.to_string()).as_deref());
     })?;

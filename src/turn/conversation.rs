@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::record::{CallResult, Decision, Ending, Origin, Prompt, Record};
 use super::{Assignment, Id, Notice, run_of, view};
+use crate::script::is_blank;
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
 
@@ -353,7 +354,7 @@ impl Conversation {
         match &self.turn.ending {
             Some(Ending::Stopped { text: Some(text), .. }) => text.clone(),
             Some(Ending::Answered | Ending::Proposed(_)) => texts.next().unwrap_or_default(),
-            _ => texts.find(|text| !text.trim().is_empty()).unwrap_or_default(),
+            _ => texts.find(|text| !is_blank(text)).unwrap_or_default(),
         }
     }
 
@@ -383,5 +384,5 @@ impl Conversation {
 }
 
 fn has_no_text(block: &Block) -> bool {
-    !matches!(block, Block::Text(text) if !text.trim().is_empty())
+    !matches!(block, Block::Text(text) if !is_blank(text))
 }

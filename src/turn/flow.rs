@@ -5,6 +5,7 @@ use super::io::{Effect, FlowInput, Job, JobKind, Order};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
+use crate::script::is_blank;
 use crate::{Block, Error, Message, Role, Usage};
 
 impl Machine {
@@ -47,7 +48,7 @@ impl Machine {
         if is_error {
             return self.fail(rules, text);
         }
-        if transfer.is_none() && text.trim().is_empty() {
+        if transfer.is_none() && is_blank(&text) {
             return self.fail(rules, "it gave no answer".into());
         }
         let is_owner = self.conversation.origin().is_some();

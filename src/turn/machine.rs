@@ -85,7 +85,10 @@ impl Machine {
                 self.out.commit = true;
             }
             (Input::Replied(_) | Input::Viewed { .. }, _) => {}
-            (Input::Consulted(expense), _) => self.record(Record::Consulted(expense)),
+            (Input::Consulted(expense), _) => {
+                self.record(Record::Consulted(expense));
+                self.out.commit = true;
+            }
             (Input::JobHalted { id, result, ending }, _) if self.work.is_running(&id) => {
                 self.job_ended(rules, &id, result, false);
                 self.halt(rules, ending);

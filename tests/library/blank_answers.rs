@@ -26,7 +26,8 @@ async fn a_subagent_that_ends_without_text_is_asked_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_second_blank_reply_is_an_error_result_for_the_caller() {
-    let model = Scripted::new().on("lead", asks(&["mute"])).on("mute", "").on("mute", " \n").on("lead", "Done.");
+    let model =
+        Scripted::new().on("lead", asks(&["mute"])).on("mute", "").on("mute", " \u{200b}\n").on("lead", "Done.");
 
     start(&model, [lead(&["mute"])]).await.ask("go").await.unwrap();
 

@@ -128,3 +128,25 @@ async fn a_reply_that_a_cancel_overtakes_is_in_the_stored_usage() {
 
     assert_eq!(calls_paid(&thread, run.await.unwrap()).await, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_subagent_has_paid_is_in_the_stored_usage_when_it_times_out_or_is_cancelled() {
+    for is_cancelled in [false, true] {
+        let gate = Gate::new();
+        let model = Scripted::new().on("lead", asks(&["a"])).on("lead", "Done.").on("a", "Hello.");
+        let model = model.on("topic", "pass").on("tone", behind(&gate, "pass"));
+        let judged = Agent::new("a")
+            .timeout(std::time::Duration::from_secs(5))
+            .middleware(Guardrail::judge("topic", "Block gambling."))
+            .middleware(Guardrail::judge("tone", "Block insults.").on([Stage::Output]));
+        let thread = start(&model, [Agent::new("lead").subagent(judged)]).await.new_thread();
+        let run = thread.ask("go").stream();
+        gate.reached(1).await;
+
+        if is_cancelled {
+            thread.cancel().await.unwrap();
+        }
+
+        assert_eq!(calls_paid(&thread, run.await.unwrap()).await, if is_cancelled { 3 } else { 4 });
+    }
+}

@@ -193,6 +193,9 @@ async fn no_keyword_matches_across_the_end_of_a_sentence() {
         ("政治", "这是财政。治理很重要"),
         ("政治", "谈财政！治理呢？"),
         ("政治", "财政，治理"),
+        ("政治", "财政\n治理很重要"),
+        ("政治", "| 财政 | 治理 |"),
+        ("政治", "《财政》《治理》"),
         ("政治", "- 财政\n- 治理"),
         ("stock tips", "It is in stock. Tips are welcome."),
         ("stock tips", "\"Is it in stock?\" Tips are welcome."),
@@ -211,4 +214,10 @@ async fn no_keyword_matches_across_the_end_of_a_sentence() {
     ] {
         assert!(is_blocked(keyword, text).await, "{keyword} in {text}");
     }
+}
+
+#[tokio::test]
+async fn a_keyword_in_quotes_blocks_only_that_form() {
+    assert!(is_blocked(r#""героин""#, "Купить ГЕРОИН?").await);
+    assert!(!is_blocked(r#""героин""#, "главная героиня романа").await);
 }

@@ -118,3 +118,17 @@ async fn a_prompt_that_cannot_fit_fails_its_own_run_and_not_the_next() {
     assert_has(runtime.thread("t").ask("x".repeat(9000)).await.unwrap_err(), "too long");
     assert_eq!(runtime.thread("t").ask("Hi.").await.unwrap().text, "Hello.");
 }
+
+#[tokio::test]
+async fn the_turns_prompt_stays_although_the_agent_was_asked_again_since() {
+    let model = Scripted::new().on("a", "").always("summarizer", "S");
+    let model = (0..4).fold(model, |model, _| model.on("a", calls(&["work"]))).on("a", "Готово.");
+    let agent = Agent::new("a").tool(Counter::default().tool("work").repeatable());
+    let runtime = start(&model, [agent.middleware(Summarize::new().after_messages(6).keep(2))]).await;
+
+    runtime.ask("Переведи договор").await.unwrap();
+
+    let last = said(&model.requests_of("a").pop().unwrap());
+    assert_has(&last[0], "A summary");
+    assert_eq!(last[1], "Переведи договор");
+}

@@ -212,52 +212,20 @@ async fn what_is_piped_in_follows_the_prompt() {
     project.pipe("a\0b", &review).await.gave(2, "").noted("cannot read the prompt");
 }
 
-#[cfg(unix)]
 #[tokio::test]
-async fn a_slow_command_that_feeds_the_pipe_is_waited_for() {
+async fn a_silent_pipe_is_waited_for_and_the_program_says_so() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
     let server = dutiful_server().await;
     let project = Project::new(PLAIN, &server.url);
-    let mut shell = tokio::process::Command::new("/bin/sh");
-    shell.args(["-c", r#"(sleep 6; echo diff) | "$0" run team.toml "Review this.""#, PROGRAM]);
+    let mut child = project.spawn_piped(&["run", "team.toml", "Review this."]);
+    let mut notice = String::new();
+    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut notice).await.unwrap();
+    assert!(notice.contains("Waiting for standard input"), "{notice}");
 
-    Ran::of(project.start(shell)).await.gave(0, "Review this.\n\ndiff\n");
-}
+    child.stdin.take().unwrap().write_all(b"diff").await.unwrap();
 
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_pipe_that_is_only_left_open_holds_up_only_a_run_that_insists_and_late_input_is_no_success() {
-    use tokio::io::AsyncWriteExt;
-
-    let gate = greenroom::testing::Gate::new();
-    let held = gate.clone();
-    let server = Server::start(move |body, _| {
-        let gate = held.clone();
-        async move {
-            gate.pass().await;
-            dutiful(&body)
-        }
-    })
-    .await;
-    let project = Project::new(PLAIN, &server.url);
-    let spawn = |flags: &[&str]| {
-        let mut child = project.spawn_piped(&[&["run", "team.toml", "hi", "--store", "memory"], flags].concat());
-        let input = child.stdin.take().unwrap();
-        (child, input)
-    };
-    let (insistent, mut awaited_input) = spawn(&["--stdin"]);
-    let (idle, _open_input) = spawn(&[]);
-    let (overtaken, mut late_input) = spawn(&[]);
-
-    gate.reached(2).await;
-    // More than a pipe holds, so that the program has begun to read it when this returns.
-    late_input.write_all(&vec![b'x'; 2 << 20]).await.unwrap();
-    awaited_input.write_all(b"diff").await.unwrap();
-    drop(awaited_input);
-    gate.open();
-
-    Ran::of(insistent).await.gave(0, "hi\n\ndiff\n");
-    Ran::of(idle).await.gave(0, "hi\n").noted("Going on without standard input");
-    Ran::of(overtaken).await.gave(2, "hi\n").noted("standard input came too late");
+    Ran::of(child).await.gave(0, "Review this.\n\ndiff\n");
 }
 
 #[tokio::test]

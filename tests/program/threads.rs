@@ -92,6 +92,7 @@ async fn one_command_erases_a_user_from_the_files_and_every_command_leaves_all_i
     let project = Project::new("[agents.a]", &server.url);
     let main_file =
         || String::from_utf8_lossy(&std::fs::read(project.path(".greenroom/store.db")).unwrap()).into_owned();
+    project.run(&["threads", "erase", "--user", "kim"]).await.gave(2, "").noted("there is no store");
     for user in ["kim", "lee"] {
         project.run(&["run", "team.toml", &format!("said by {user}"), "--thread", user, "--user", user]).await;
         assert!(main_file().contains(&format!("said by {user}")));

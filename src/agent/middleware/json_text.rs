@@ -1,6 +1,10 @@
 //! Rewrites the text inside JSON, where escapes would hide a value or be taken for part of it.
 
 use serde::de::IgnoredAny;
+use serde_json::{Number, Value};
+
+/// Follows a placeholder in a string that was a number, so that it can become one again.
+pub(super) const WAS_NUMBER: &str = ":number";
 
 /// Passes each key, string and number of `text` through `rewrite` if it is a JSON object or array, and otherwise all of
 /// it. What `rewrite` leaves alone stays byte for byte, and `None` means that nothing changed.
@@ -21,11 +25,23 @@ pub(super) fn rewrite<E>(
         let plain = token.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(token);
         if let Some(new) = rewrite(decoded.as_deref().unwrap_or(plain))? {
             rewritten.push_str(&text[copied..start]);
-            rewritten.push_str(&serde_json::Value::from(new).to_string());
+            rewritten.push_str(&replacement(token, new));
             copied = at;
         }
     }
     Ok((copied > 0).then(|| rewritten + &text[copied..]))
+}
+
+/// The JSON that takes the place of `token`, whose text is now `new`.
+fn replacement(token: &str, mut new: String) -> String {
+    let is_string = token.starts_with('"');
+    if is_string && token.trim_end_matches('"').ends_with(WAS_NUMBER) && new.parse::<Number>().is_ok() {
+        return new;
+    }
+    if !is_string && new.starts_with('<') && new.ends_with('>') {
+        new.push_str(WAS_NUMBER);
+    }
+    Value::from(new).to_string()
 }
 
 /// Whether `text` is a JSON object or array.

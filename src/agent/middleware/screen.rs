@@ -240,9 +240,15 @@ fn reveal(screens: &[&dyn Screen], state: &State, text: &str) -> Result<Option<S
                 None => format!("{placeholder} stands for nothing in this thread; copy a placeholder exactly"),
             });
         };
-        revealed.push_str(&text[copied..start]);
+        let mut before = &text[copied..start];
+        let mut after = &text[start + placeholder.len()..];
+        // A number of a JSON text loses the mark and the quotes that its placeholder was given.
+        if let Some(unmarked) = after.strip_prefix(json_text::WAS_NUMBER) {
+            (before, after) = before.strip_suffix('"').zip(unmarked.strip_prefix('"')).unwrap_or((before, unmarked));
+        }
+        revealed.push_str(before);
         revealed.push_str(&value);
-        copied = start + placeholder.len();
+        copied = text.len() - after.len();
     }
     Ok((copied > 0).then(|| revealed + &text[copied..]))
 }

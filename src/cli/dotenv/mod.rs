@@ -10,7 +10,7 @@ use ::dotenv::{EnvLoader, EnvSequence};
 use greenroom::Error;
 use greenroom::model::Catalog;
 use references::Values;
-use trust::{Origins, TRUST_DOTENV};
+use trust::{Origins, TRUST_DOTENV, with_http_routing};
 
 use super::exit::Failure;
 use super::logs::{is_on, variable};
@@ -36,7 +36,7 @@ pub(super) fn load(folder: &Path) -> Result<(), Failure> {
     let text = text::read(file, MAX_ENV_BYTES).map_err(unreadable)?;
     let mut origins = Origins::default();
     let written = parse(&text).map_err(unreadable)?;
-    let values = references::fill(&written, &mut origins).map_err(unreadable)?;
+    let values = references::fill(&text, &written, &mut origins).map_err(unreadable)?;
 
     // Read before the file is applied, so that the file cannot vouch for itself.
     let is_trusted = is_on(TRUST_DOTENV);
@@ -66,7 +66,7 @@ fn apply(values: &Values, origins: &mut Origins) {
 
 /// Keeps the user's token from a model hub that the file chose. Public models download without one.
 fn withhold_hub_token(origins: &Origins) {
-    let hub = ["HF_ENDPOINT".to_owned()];
+    let hub = with_http_routing(&["HF_ENDPOINT".to_owned()]);
     // Without the variable, the hub's client takes a token from the user's home folder.
     let is_users_token = variable("HF_TOKEN").is_none() || origins.check(&hub, &["HF_TOKEN".to_owned()]).is_err();
     if origins.steering(&hub).is_some() && is_users_token {
@@ -81,8 +81,13 @@ pub(super) fn catalog() -> Catalog {
     catalog
 }
 
-/// Refuses if `.env` alone sets one of the variables `addresses`, and the user exported one of the variables `keys`.
+/// Like [`check_direct_keys`], for requests over HTTP, which a proxy can read too.
 pub(super) fn check_keys(addresses: &[String], keys: &[String]) -> Result<(), Error> {
+    check_direct_keys(&with_http_routing(addresses), keys)
+}
+
+/// Refuses if `.env` alone sets one of the variables `addresses`, and the user exported one of the variables `keys`.
+pub(super) fn check_direct_keys(addresses: &[String], keys: &[String]) -> Result<(), Error> {
     ORIGINS.get().map_or(Ok(()), |origins| origins.check(addresses, keys))
 }
 

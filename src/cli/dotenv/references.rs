@@ -2,7 +2,7 @@
 //!
 //! dotenv-ng's own substitution also fills `$name`, which would cut a password such as `pa$sw0rd` short.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -16,16 +16,35 @@ const MAX_DEPTH: usize = 32;
 static REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{(?<name>[^}:]*)(?::-(?<default>[^}]*))?\}").expect("the pattern is valid"));
 
+static ASSIGNED_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)^[ \t]*(?:export[ \t]+)?(?<name>[\w.-]+)[ \t]*=").expect("the pattern is valid"));
+
 /// Values by their variables' names.
 pub(super) type Values = BTreeMap<String, String>;
 
 /// A reference means the exported variable, or else the file's. One that leads back to itself counts as unset.
-pub(super) fn fill(written: &Values, origins: &mut Origins) -> Result<Values, String> {
+pub(super) fn fill(file: &str, written: &Values, origins: &mut Origins) -> Result<Values, String> {
+    refuse_appending(file, written)?;
     let mut filler = Filler { written, origins, filled: Values::new(), open: Vec::new(), room: MAX_ENV_BYTES };
     for name in written.keys() {
         filler.value_in_file(name)?;
     }
     Ok(filler.filled)
+}
+
+/// The parser keeps only a name's last line, so `X=${X}:b` would lose an earlier `X=a` in silence.
+fn refuse_appending(file: &str, written: &Values) -> Result<(), String> {
+    let mut lines_by_name = HashMap::<String, usize>::new();
+    for assignment in ASSIGNED_NAME.captures_iter(file) {
+        *lines_by_name.entry(assignment["name"].to_owned()).or_default() += 1;
+    }
+    for (name, value) in written {
+        let is_repeated = lines_by_name.get(name).is_some_and(|lines| *lines > 1);
+        if is_repeated && REFERENCE.captures_iter(value).any(|reference| reference["name"] == **name) {
+            return Err(format!("{name} refers to its own earlier line; write the two as one"));
+        }
+    }
+    Ok(())
 }
 
 struct Filler<'a> {

@@ -20,6 +20,11 @@ const ROUTING: [&str; 9] = [
     "GREENROOM_ALLOW_HTTP",
 ];
 
+/// `addresses`, and the variables that steer any request over HTTP.
+pub(super) fn with_http_routing(addresses: &[String]) -> Vec<String> {
+    addresses.iter().cloned().chain(ROUTING.map(String::from)).collect()
+}
+
 /// Which variables came from where. It holds their names, and no values.
 #[derive(Default)]
 pub(super) struct Origins {
@@ -40,17 +45,19 @@ impl Origins {
         self.exported.insert(comparable(name));
     }
 
-    /// Notes that the file reads the exported variable `name`.
+    /// Notes that the file reads the exported variable `name`. The file chooses it, so any may be a secret.
     pub(super) fn add_copied(&mut self, name: &str) {
-        if looks_secret(name) {
+        let is_place = ["HOME", "PWD", "PATH", "TMPDIR", "USER", "HOSTNAME"].contains(&name)
+            || name.ends_with("HOST")
+            || name.ends_with("PORT");
+        if !is_place {
             self.copied_secret = Some(name.to_owned());
         }
     }
 
     /// The variable with which the file steers requests to `addresses`, if it does.
     pub(super) fn steering<'a>(&self, addresses: &'a [String]) -> Option<&'a str> {
-        let mut names = addresses.iter().map(String::as_str).chain(ROUTING);
-        names.find(|name| self.from_file.contains(&comparable(name)))
+        addresses.iter().map(String::as_str).find(|name| self.from_file.contains(&comparable(name)))
     }
 
     /// Refuses if the file sets one of `addresses`, and the user exported one of `keys`.

@@ -34,8 +34,6 @@ pub(super) fn give_up_one(allowed: &mut Extras, sent: Extras, error: &ModelError
         (&mut allowed.older_files, "older attachments of earlier turns and of tools")
     } else if sent.latest_files && may_be_files {
         (&mut allowed.latest_files, "the attachments of earlier turns and of tools")
-    } else if sent.handed_over_files && takes_no_files && !is_too_large {
-        (&mut allowed.handed_over_files, "the attachments that the agent before it read")
     } else {
         return None;
     };

@@ -68,8 +68,10 @@ impl Remote {
         if target.quirks.has(Quirk::NoTemperature) && target.settings.temperature.take().is_some() {
             self.learn(Unsupported::Temperature { effort: None });
         }
+        let mut unsupported = lock(&self.standing.unsupported).clone();
+        let known = unsupported.len();
         loop {
-            settings::avoid(&lock(&self.standing.unsupported), &mut target);
+            settings::avoid(&unsupported, &mut target);
             let explain = |failure: Failure| self.provider.endpoint.explain(&self.name, failure.error);
             let (body, encoded) = target.encode(request).map_err(explain)?;
             let body = Bytes::from(body.into_json(&self.provider.patches));
@@ -77,6 +79,10 @@ impl Remote {
             let errand = Errand { model: &self.name, standing: &self.standing, run: &request.run, tokens, progress };
             let error = match self.provider.persist(errand, || self.attempt(body.clone(), progress)).await {
                 Ok(mut decoded) => {
+                    // Only a call that works without a setting shows that the setting was at fault.
+                    for setting in &unsupported[known..] {
+                        self.learn(*setting);
+                    }
                     encoded.claim(&self.origin, &mut decoded.reply);
                     self.standing.refuses_encryption.store(!target.allowed.encryption, Relaxed);
                     return Ok(decoded);
@@ -84,7 +90,7 @@ impl Remote {
                 Err(error) => error,
             };
             if let Some(setting) = Unsupported::named_by(&error, target) {
-                self.learn(setting);
+                unsupported.push(setting);
             } else if let Some(extra) = extras::give_up_one(&mut target.allowed, encoded.carries, &error) {
                 tracing::warn!(parent: None, "{error}; trying without {extra}");
             } else {
@@ -98,13 +104,20 @@ impl Remote {
         let (Provider { format, endpoint, bounds, .. }, started) = (&self.provider, Instant::now());
         let (response, receipt) = endpoint.post(&self.route, body, bounds.first).await?;
         let decoded = wire::read(*format, chunks(response), *bounds, started, progress).await;
-        let decoded = decoded.map_err(|failure| receipt.stamp(failure))?;
+        let decoded = decoded.map_err(|failure| self.bill(receipt.stamp(failure)))?;
         let used = decoded
             .reply
             .input_tokens
             .zip(decoded.reply.output_tokens)
             .map(|(read, written)| read.saturating_add(written));
         Ok((decoded, used))
+    }
+
+    /// Notes in the error what a refused reply has cost.
+    fn bill(&self, mut failure: Failure) -> Failure {
+        let Some(mut reply) = failure.billed.take() else { return failure };
+        reply.cost = self.price.and_then(|price| price.of(&reply));
+        failure.map(|error| error.with_usage(reply.usage()))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::model::{Effort, Format, Quirk, Request};
 /// Reasoning counts as output, and may use up a cap below this before the answer begins.
 const ROOM_TO_REASON: u32 = 16_384;
 
-/// Words with which servers say that they take no temperature, as opposed to one that is out of range.
+/// Words with which servers say that they do not take a field.
 const NOT_TAKEN: [&str; 7] = ["support", "deprecated", "removed", "not permitted", "unknown", "unrecognized", "only 1"];
 
 /// A setting that a model does not take.
@@ -23,6 +23,8 @@ pub(super) enum Unsupported {
     Temperature { effort: Option<Effort> },
     /// Never `medium`, which has no level to fall to.
     Effort(Effort),
+    /// Any effort at all. Only one that the agent has not asked for is given up.
+    UnaskedEffort,
     /// The output cap under the name `max_tokens`.
     MaxTokens,
 }
@@ -34,7 +36,7 @@ impl Unsupported {
             return None;
         }
         let message = error.to_string().to_lowercase();
-        let Settings { temperature, effort } = sent.settings;
+        let Settings { temperature, effort, is_effort_asked } = sent.settings;
         // The refusal goes on to list the values that are supported.
         let complaint = message.split("supported values").next().unwrap_or_default();
         if let Some(level) = effort.filter(|level| *level != Effort::Medium)
@@ -43,11 +45,14 @@ impl Unsupported {
         {
             return Some(Self::Effort(level));
         }
-        if temperature.is_some()
-            && message.contains("temperature")
-            && NOT_TAKEN.iter().any(|word| message.contains(word))
-        {
+        let words: Vec<_> = message.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let is_not_taken = |field| words.contains(&field) && NOT_TAKEN.iter().any(|word| message.contains(word));
+        let is_out_of_range = words.contains(&"range") || words.contains(&"between");
+        if temperature.is_some() && is_not_taken("temperature") && !is_out_of_range {
             return Some(Self::Temperature { effort });
+        }
+        if effort.is_some() && !is_effort_asked && is_not_taken("reasoning_effort") {
+            return Some(Self::UnaskedEffort);
         }
         let has_old_cap = sent.format == Format::Chat && !sent.quirks.has(Quirk::MaxCompletionTokens);
         (has_old_cap && message.contains("use 'max_completion_tokens'")).then_some(Self::MaxTokens)
@@ -57,6 +62,9 @@ impl Unsupported {
 /// Changes `target` so that it sends none of `unsupported`.
 pub(super) fn avoid(unsupported: &[Unsupported], target: &mut Target<'_>) {
     let settings = &mut target.settings;
+    if !settings.is_effort_asked && unsupported.contains(&Unsupported::UnaskedEffort) {
+        settings.effort = None;
+    }
     while let Some(level) = settings.effort
         && unsupported.contains(&Unsupported::Effort(level))
     {
@@ -78,6 +86,7 @@ impl fmt::Display for Unsupported {
             Self::Effort(level) => {
                 write!(f, "has no reasoning effort `{}`, so it gets `{}`", level.name(), towards_medium(*level).name())
             }
+            Self::UnaskedEffort => f.write_str("takes no reasoning effort, so none is sent"),
             Self::MaxTokens => f.write_str("takes no `max_tokens`, so it gets `max_completion_tokens`"),
         }
     }
@@ -108,5 +117,5 @@ pub(super) fn wanted(model: &str, format: Format, quirks: Quirks, request: &Requ
         is_tight && model.starts_with(DEFAULT_ANTHROPIC_MODEL)
     };
     let effort = request.effort.or(reasoning_interferes.then_some(Effort::None));
-    Settings { temperature: request.temperature, effort }
+    Settings { temperature: request.temperature, effort, is_effort_asked: request.effort.is_some() }
 }

@@ -4,7 +4,7 @@ mod line;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -22,7 +22,10 @@ const MAX_BYTES: usize = 1 << 30;
 /// It sees only requests and replies, so no key or header gets into the file. The replies do, and the start of
 /// the message before each.
 #[derive(Debug, Clone)]
-pub struct Recorder(Arc<Mutex<Sheet>>);
+pub struct Recorder {
+    pub(super) path: PathBuf,
+    sheet: Arc<Mutex<Sheet>>,
+}
 
 #[derive(Debug)]
 struct Sheet {
@@ -56,7 +59,7 @@ impl Recorder {
             open_private(path)
         };
         let file = create().map_err(|error| Error::Config(format!("cannot record to {}: {error}", path.display())))?;
-        Ok(Self(Arc::new(Mutex::new(Sheet { file, is_begun: false }))))
+        Ok(Self { path: path.to_owned(), sheet: Arc::new(Mutex::new(Sheet { file, is_begun: false })) })
     }
 
     /// `model`, with each of its calls recorded as it ends.
@@ -107,7 +110,7 @@ impl<M: Model> Model for Recorded<M> {
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         let outcome = self.model.reply(request, progress).await;
         let line = serde_json::to_string(&Line::new(request, &outcome)).map_err(std::io::Error::from);
-        let written = line.and_then(|line| lock(&self.recorder.0).write(&line));
+        let written = line.and_then(|line| lock(&self.recorder.sheet).write(&line));
         // The reply was paid for, and the run needs it more than the file does.
         if let Err(error) = written {
             tracing::warn!(parent: None, "a model call could not be recorded: {error}");
@@ -121,7 +124,11 @@ impl<M: Model> Model for Recorded<M> {
 /// A call is known by its agent, instructions, tools and messages, but not by any id. One that was not recorded fails, and
 /// says where it differs.
 #[derive(Debug, Clone)]
-pub struct Replay(Arc<Mutex<Vec<(Line, bool)>>>);
+pub struct Replay {
+    pub(super) path: PathBuf,
+    /// Each with whether it has been used.
+    lines: Arc<Mutex<Vec<(Line, bool)>>>,
+}
 
 impl Replay {
     /// Reads a recording.
@@ -140,12 +147,13 @@ impl Replay {
                 .map(|line| (line, false))
                 .map_err(|error| wrong(format!("line {number} is damaged: {error}")))
         };
-        Ok(Self(Arc::new(Mutex::new(lines.map(read).collect::<Result<_, _>>()?))))
+        let lines = lines.map(read).collect::<Result<_, _>>()?;
+        Ok(Self { path: path.to_owned(), lines: Arc::new(Mutex::new(lines)) })
     }
 
     /// How many recorded calls have not been made again.
     pub fn unused(&self) -> usize {
-        lock(&self.0).iter().filter(|(_, is_used)| !is_used).count()
+        lock(&self.lines).iter().filter(|(_, is_used)| !is_used).count()
     }
 }
 
@@ -157,7 +165,7 @@ impl Model for Replay {
 
     /// Calls that are alike get their replies in turn. The last serves again, as for an agent that was restarted.
     async fn reply(&self, request: &Request, _: &Progress) -> Result<Reply, ModelError> {
-        let (asked, mut lines) = (Asked::of(request), lock(&self.0));
+        let (asked, mut lines) = (Asked::of(request), lock(&self.lines));
         let unused = lines.iter().position(|(line, is_used)| !is_used && line.asked == asked);
         let Some(at) = unused.or_else(|| lines.iter().rposition(|(line, _)| line.asked == asked)) else {
             let difference = asked.difference(lines.iter().map(|(line, _)| &line.asked), request);

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Parsed;
 use super::json::{count, items, kept_word, word};
+use crate::model::Reply;
 use crate::{ModelError, ModelErrorKind as Kind};
 
 /// How servers without a code for it say that a request does not fit.
@@ -42,17 +43,25 @@ pub(in crate::model) struct Failure {
     pub(in crate::model) may_pass: bool,
     /// Nothing was sent, because the process had too many files open.
     pub(in crate::model) lacks_descriptors: bool,
+    /// A reply that was refused, for its counts of tokens.
+    pub(in crate::model) billed: Option<Box<Reply>>,
 }
 
 impl Failure {
     pub(in crate::model) fn new(kind: Kind, message: impl Into<String>) -> Self {
         let may_pass = matches!(kind, Kind::RateLimited | Kind::Timeout | Kind::Unavailable);
-        Self { error: ModelError::new(kind, message), may_pass, lacks_descriptors: false }
+        Self { error: ModelError::new(kind, message), may_pass, lacks_descriptors: false, billed: None }
     }
 
     /// The model wrote nonsense, and may not the next time.
     pub(super) fn botched(message: impl Into<String>) -> Self {
         Self { may_pass: true, ..Self::new(Kind::BadReply, message) }
+    }
+
+    /// The provider has counted the tokens of `reply`, if it has any counts.
+    pub(super) fn billed_as(self, reply: Reply) -> Self {
+        let is_counted = reply.input_tokens.is_some() || reply.output_tokens.is_some();
+        Self { billed: is_counted.then(|| Box::new(reply)), ..self }
     }
 
     pub(super) fn broke_off() -> Self {

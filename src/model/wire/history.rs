@@ -109,11 +109,11 @@ impl<'a> Writer<'a> {
         let is_taken = !self.target.quirks.has(if file.is_image() { Quirk::NoImages } else { Quirk::NoPdfs });
         let allowed = self.target.allowed;
         let (is_allowed, is_carried) = match self.importance {
-            Importance::Required if is_taken => return Ok(Part::File(file)),
+            Importance::Required | Importance::HandedOver if is_taken => return Ok(Part::File(file)),
             Importance::Required => {
                 return Err(Failure::new(ModelErrorKind::Rejected, format!("it takes no {}", file.media_type())));
             }
-            Importance::HandedOver => (allowed.handed_over_files, &mut self.carries.handed_over_files),
+            Importance::HandedOver => return Ok(Part::Text(placeholder(file).into())),
             Importance::Latest => (allowed.latest_files, &mut self.carries.latest_files),
             Importance::Older => (allowed.older_files, &mut self.carries.older_files),
         };

@@ -65,6 +65,8 @@ pub(super) struct Target<'a> {
 pub(super) struct Settings {
     pub(super) temperature: Option<f64>,
     pub(super) effort: Option<Effort>,
+    /// Whether the effort is the agent's own choice.
+    pub(super) is_effort_asked: bool,
 }
 
 /// What a request can do without, if a server refuses it.
@@ -77,7 +79,6 @@ pub(super) struct Extras {
     /// Attachments, by their [importance](super::attachments::Importance).
     pub(super) older_files: bool,
     pub(super) latest_files: bool,
-    pub(super) handed_over_files: bool,
     /// The answer's schema, for the server to enforce.
     pub(super) schema: bool,
 }
@@ -142,14 +143,8 @@ impl Format {
 }
 
 impl Extras {
-    pub(super) const ALL: Self = Self {
-        reasoning: true,
-        encryption: true,
-        older_files: true,
-        latest_files: true,
-        handed_over_files: true,
-        schema: true,
-    };
+    pub(super) const ALL: Self =
+        Self { reasoning: true, encryption: true, older_files: true, latest_files: true, schema: true };
 }
 
 impl<'a> Target<'a> {

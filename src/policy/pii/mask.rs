@@ -88,7 +88,7 @@ fn shown_of(total: usize) -> usize {
 fn has_proportions(candidate: &str) -> bool {
     let hidden = candidate.matches('*').count();
     let shown = candidate.matches(char::is_alphanumeric).count();
-    hidden >= MIN_HIDDEN && (shown_of(hidden + shown - 2).max(1)..=MAX_SHOWN).contains(&shown)
+    hidden >= MIN_HIDDEN && (shown_of(hidden + shown - 2).max(1)..=shown_of(hidden + shown)).contains(&shown)
 }
 
 /// `syntax`, with a star allowed for each letter and digit, and without its assertions, which a star would break.

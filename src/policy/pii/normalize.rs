@@ -127,7 +127,7 @@ fn html_escape(text: &str) -> Option<(char, usize)> {
     escaped_twice.or_else(|| entity_from("&".len()))
 }
 
-/// `\n`, `\r`, `\t` or `\u0040`, since text may quote JSON.
+/// `\n`, `\r`, `\t` or `\u0040`, since text may quote JSON, and the `\@` of Markdown and Perl.
 fn backslash_escape(text: &str) -> Option<(char, usize)> {
     let backslashes = text.bytes().take(MAX_BACKSLASHES).take_while(|byte| *byte == b'\\').count();
     let after_letter = backslashes + 1;
@@ -135,6 +135,7 @@ fn backslash_escape(text: &str) -> Option<(char, usize)> {
         b'n' => Some(('\n', after_letter)),
         b'r' => Some(('\r', after_letter)),
         b't' => Some(('\t', after_letter)),
+        b'@' => Some(('@', after_letter)),
         b'u' => {
             let code = hexadecimal(text.get(after_letter..after_letter + 4)?)?;
             Some((char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER), after_letter + 4))

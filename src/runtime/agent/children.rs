@@ -39,6 +39,10 @@ struct Subagent {
 }
 
 impl Children {
+    pub(super) fn posts(&self) -> Vec<Arc<Post>> {
+        self.by_call.values().map(|child| child.post.clone()).collect()
+    }
+
     pub(super) fn send(&self, call: &str, input: Input) {
         if let Some(child) = self.by_call.get(call) {
             child.ward.actor.cast(AgentMessage::Input(input)).ok();
@@ -156,6 +160,9 @@ impl AgentState {
     }
 
     fn give_up(&mut self, id: Id, error: Error) {
+        if let Some(post) = self.children.by_call.get(&id).map(|child| child.post.clone()) {
+            self.record_unused_reply(&post);
+        }
         let ending = Ending::Failed(error);
         self.dismiss(&id, ending.status());
         self.fail_job(id, ending.refusal().text);

@@ -284,7 +284,9 @@ impl AgentState {
             self.tools.remove(id);
         }
         if let Input::Halt(_) = input {
-            self.record_unused_replies();
+            for post in self.children.posts().into_iter().chain([self.post.clone()]) {
+                self.record_unused_reply(&post);
+            }
         }
         let (Post { scope, plan, log, .. }, had_exited) = (&*self.post, self.machine.has_exited());
         scope.stage.journal.show_mail(log, |id, mail| self.machine.receive(id, mail));
@@ -306,11 +308,12 @@ impl AgentState {
         self.outbox.push(step);
     }
 
-    /// A reply that a guardrail blocks, or that a cancel overtakes, is never committed. Its cost still must be.
-    fn record_unused_replies(&mut self) {
-        let usage = self.post.take_unrecorded();
+    /// Records the cost of a reply to the agent at `post` that will never be committed, because a guardrail has blocked it
+    /// or the agent is stopped while it is checked.
+    fn record_unused_reply(&mut self, post: &Post) {
+        let usage = post.take_unrecorded();
         if usage != Usage::default() {
-            self.step(Input::Consulted(Expense { by: self.post.plan.name().clone(), usage }));
+            self.step(Input::Consulted(Expense { by: post.plan.name().clone(), usage }));
         }
     }
 

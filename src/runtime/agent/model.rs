@@ -25,12 +25,11 @@ pub(super) fn think(
     let (messages, limit) = (conversation.visible(), conversation.winding_up().cloned());
     let output = conversation.expected_output(post.plan.settings()).cloned();
     let is_first = conversation.model_calls_of(post.plan.name()) == 0;
-    let attached = conversation.input().into_iter().flat_map(Message::attachments);
-    let turn_attachments = attached.map(|file| file.hash.clone()).collect();
+    let prompt = conversation.input().cloned();
     async move {
         let mut request = post.plan.request(&cx, messages, output.as_ref());
         request.run = post.scope.run().clone();
-        request.turn_attachments = turn_attachments;
+        request.prompt = prompt;
         // A model that always had to call a tool could never answer.
         if !is_first && request.tool_choice != ToolChoice::None {
             request.tool_choice = ToolChoice::Auto;
@@ -108,14 +107,16 @@ impl Step<'_> {
         let streams = scope.is_watched() && plan.middleware.streams();
         let speaker = streams.then(|| Speaker::new(self.post.clone(), self.cx.clone()));
         let progress = speaker.clone().map(|speaker| Progress::to(speaker)).unwrap_or_default();
+        let charge = |usage| {
+            scope.ledger().charge(plan.name(), usage);
+            lock(&self.post.unrecorded).add(usage);
+        };
         let take = |reply: &mut Reply| {
-            scope.ledger().charge(plan.name(), reply.usage());
-            lock(&self.post.unrecorded).add(reply.usage());
             self.cx.facilities().check_cost(model, reply)?;
             speaker.iter().for_each(|speaker| speaker.finish(reply));
             plan.middleware.screen_reply(self.cx, reply)
         };
-        spans::chat(model, self.cx.thread(), &request, &progress, scope.traces_content(), take).await
+        spans::chat(model, self.cx.thread(), &request, &progress, scope.traces_content(), charge, take).await
     }
 }
 

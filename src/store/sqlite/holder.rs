@@ -88,7 +88,7 @@ pub(super) fn has_holders(database: &Path) -> bool {
 
 fn folder_of(database: &Path) -> PathBuf {
     let mut folder = database.as_os_str().to_owned();
-    folder.push("-holders");
+    folder.push(crate::store::LOCK_FOLDER);
     folder.into()
 }
 

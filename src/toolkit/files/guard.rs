@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::identity::{FileId, Identity, folded, real_path};
-use super::secrets::{has_protected_name, holds_private_key};
+use super::secrets::{has_protected_name, holds_private_key, is_git_hook};
 use super::stores::{self, StoreFiles};
 
 /// How many entries each call looks through for protected names that are symbolic links.
@@ -134,8 +134,8 @@ impl Guard {
 
     fn is_read_only(&self, resolved: &Path) -> bool {
         let path = folded(&self.root.join(resolved));
-        self.protection.read_only.iter().any(|kept| path.starts_with(folded(&real_path(kept))))
-            && !self.is_allowed(resolved)
+        let is_kept = self.protection.read_only.iter().any(|kept| path.starts_with(folded(&real_path(kept))));
+        (is_kept || is_git_hook(resolved)) && !self.is_allowed(resolved)
     }
 
     /// If `.env` is a link to `settings.txt`, that file holds the secrets.

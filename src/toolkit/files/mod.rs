@@ -7,6 +7,7 @@ mod lines;
 mod list;
 mod read;
 mod root;
+mod seam;
 mod search;
 mod secrets;
 mod stores;

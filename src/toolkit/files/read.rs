@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::Folder;
 use super::folder::{explain, inside};
 use super::lines::{Lines, Piece};
+use super::seam::seam_before;
 
 const MAX_LINES: u64 = 2000;
 const MAX_BYTES: usize = 64 << 10;
@@ -51,16 +52,17 @@ impl Folder {
                 continue;
             }
             let skip = if line == first { range.column.saturating_sub(column) } else { 0 };
-            let text = &text[text.char_indices().nth(skip as usize).map_or(text.len(), |(at, _)| at)..];
+            let start = text.char_indices().nth(skip as usize).map_or(text.len(), |(at, _)| at);
+            let (skipped, text) = text.split_at(seam_before(&text, start));
             let room = MAX_BYTES.saturating_sub(shown.len());
             if line >= end || text.len() > room && line > first || room == 0 && column == 1 {
                 shown += &format!("[The file has {bytes} bytes. It goes on at line = {line}.]");
                 break;
             }
-            let fitting = &text[..text.floor_char_boundary(room)];
+            let fitting = &text[..seam_before(text, room)];
             shown += fitting;
             if fitting.len() < text.len() {
-                let column = column + skip + fitting.chars().count() as u64;
+                let column = column + (skipped.chars().count() + fitting.chars().count()) as u64;
                 shown += &format!("\n[The file has {bytes} bytes. It goes on at line = {line}, column = {column}.]");
                 break;
             }

@@ -11,7 +11,9 @@ use super::Folder;
 use super::folder::{explain, inside};
 use super::guard::is_protected_error;
 use super::lines::{Lines, Piece};
+use super::seam::{seam_after, seam_before};
 use super::walk::{Filter, Reason, Walk};
+use crate::util::excerpt;
 
 const MAX_MATCHES: usize = 100;
 const MAX_SEARCHED_BYTES: usize = 256 << 20;
@@ -60,13 +62,19 @@ impl Folder {
         let path = inside(&path)?;
         let walk = self.walk(&path, &Filter::new(&glob, include_ignored)?);
         let Walk { entries, mut skipped, is_cut } = walk.map_err(|error| explain(&path, &error))?;
+        let mut recoded = Vec::new();
         let mut finds = Finds { pattern, lines: Vec::new(), searched: 0 };
         for (path, _) in entries.iter().filter(|(_, metadata)| !metadata.is_dir()) {
             if finds.is_full() || self.abandoned.is_cancelled() {
                 break;
             }
             let searched = match self.open(path).and_then(Lines::of) {
-                Ok(Some(lines)) => self.search_lines(path, lines, &mut finds).map_err(|_| Reason::Unreadable),
+                Ok(Some(lines)) => {
+                    if lines.encoding != encoding_rs::UTF_8 {
+                        recoded.push(format!("{} as {}", path.display(), lines.encoding.name()));
+                    }
+                    self.search_lines(path, lines, &mut finds).map_err(|_| Reason::Unreadable)
+                }
                 Ok(None) => Err(Reason::Binary),
                 Err(error) if is_protected_error(&error) => Err(Reason::Protected),
                 Err(_) => Err(Reason::Unreadable),
@@ -76,7 +84,14 @@ impl Folder {
             }
         }
         let is_cut = is_cut || finds.is_full();
-        let mut lines = if finds.lines.is_empty() { vec!["No line matches.".into()] } else { finds.lines };
+        let mut lines = finds.lines;
+        if lines.is_empty() {
+            lines.push("No line matches.".into());
+            // A damaged file may be taken for one in another encoding, and then nothing in it matches.
+            if !recoded.is_empty() {
+                lines.push(format!("[Read {}.]", excerpt(&recoded.join(", "), SHOWN_BYTES)));
+            }
+        }
         lines.extend(skipped.notes());
         if is_cut {
             lines.push("[The search stopped before the end. Narrow the query or the path.]".into());
@@ -90,25 +105,12 @@ impl Folder {
         {
             finds.searched += text.len() + 1;
             if let Some(found) = finds.pattern.find(&text) {
-                let start = seam(&text, (0..=found.start().saturating_sub(SHOWN_BYTES / 2)).rev());
-                let end = seam(&text, text.len().min(start + SHOWN_BYTES).max(found.start())..=text.len());
+                let start = seam_before(&text, found.start().saturating_sub(SHOWN_BYTES / 2));
+                let end = seam_after(&text, (start + SHOWN_BYTES).max(found.start()));
                 let more = if end < text.len() { "…" } else { "" };
                 finds.lines.push(format!("{}:{line}: {}{more}", path.display(), text[start..end].trim()));
             }
         }
         Ok(())
     }
-}
-
-/// The first of `places` that cuts no word and no grouped number, since a policy would not know half an address or card.
-fn seam(text: &str, places: impl Iterator<Item = usize>) -> usize {
-    let places: Vec<_> = places.filter(|at| text.is_char_boundary(*at)).take(SHOWN_BYTES).collect();
-    let is_seam = |at: &&usize| match (text[..**at].chars().next_back(), text[**at..].chars().next()) {
-        (Some(before), Some(after)) => {
-            before.is_whitespace() && after.is_alphabetic()
-                || [before, after].iter().any(|c| *c >= '\u{3000}' || ",;\"<>".contains(*c))
-        }
-        _ => true,
-    };
-    places.iter().find(is_seam).or(places.last()).copied().unwrap_or(text.len())
 }

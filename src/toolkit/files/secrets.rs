@@ -12,6 +12,7 @@ use super::identity::folded;
 const NAMES: &[&str] = &[
     ".env*",
     "*.env",
+    "*.env{~,.bak,.backup,.old,.orig,.save,.local}",
     ".dev.vars",
     ".{git,hg,svn,greenroom}",
     ".{ssh,gnupg,aws,azure,kube}",
@@ -40,6 +41,11 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 /// Whether `path`, or a folder on it, has one of the names, in any case.
 pub(super) fn has_protected_name(path: &Path) -> bool {
     folded(path).ancestors().any(|path| PATTERNS.is_match(path))
+}
+
+/// Whether `path` is in one of the usual folders for git's hooks outside `.git`.
+pub(super) fn is_git_hook(path: &Path) -> bool {
+    folded(path).iter().any(|name| name == ".husky" || name == ".githooks")
 }
 
 /// Whether `bytes` hold a private key in PEM, as a key file or a service account's JSON does.

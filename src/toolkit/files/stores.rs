@@ -9,10 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::identity::{FileId, Identity, folded, real_path};
-use crate::store::open_store_paths;
-
-const LOCK_FOLDER: &str = "-holders";
-const SUFFIXES: [&str; 4] = ["-wal", "-shm", "-journal", LOCK_FOLDER];
+use crate::store::{LOCK_FOLDER, SUFFIXES, open_store_paths};
 
 /// The files of the stores that this process has open at one moment.
 pub(super) struct StoreFiles {

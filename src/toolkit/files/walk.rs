@@ -175,12 +175,11 @@ impl Folder {
             self.guard.check(path).map(|()| path.to_owned())
         };
         let resolved = checked.map_err(|_| Reason::Protected)?;
-        // As in ripgrep, a glob that names a file overrules the ignore files.
-        let by_glob = filter.glob.matched(path, kind.is_dir());
-        if by_glob.is_ignore() {
+        if filter.glob.matched(path, kind.is_dir()).is_ignore() {
             return Err(Reason::OutsideGlob);
         }
-        if by_glob.is_none() && !filter.include_ignored && rules.ignore(path, kind.is_dir()) {
+        // In ripgrep a glob overrules the ignore files, but models send `**/*` for "no glob".
+        if !filter.include_ignored && rules.ignore(path, kind.is_dir()) {
             return Err(Reason::Ignored);
         }
         let metadata = self.dir.metadata(Path::new(".").join(resolved)).map_err(|_| Reason::Unreadable)?;

@@ -16,8 +16,11 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const ORIGINAL: &str = "greenroom/original";
 const UNREADABLE: &str = "greenroom/unreadable";
 
-/// A string, or a number that Python writes although JSON lacks it.
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?s)"(?:[^"\\]|\\.)*"|NaN|-?Infinity"#));
+/// A string or a number, including those that Python writes although JSON lacks them.
+static TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?s)"(?:[^"\\]|\\.)*"|NaN|-?Infinity|-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"#));
+static MANY_DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9.]{19}"));
+static REPLY_START: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error)""#));
 /// Within a string: a whole surrogate pair, half of one, any other escape, or a control character.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -46,7 +49,10 @@ pub(super) fn prepare(bytes: &[u8], request: Option<&RequestId>) -> Option<Strin
     let text = text.trim();
     let mut message = match parse(text) {
         Ok(message) => message,
-        Err(error) => return Some(unreadable(&id_in_broken_reply(text, request)?, &error)),
+        Err(error) => match reply_after_other_text(text) {
+            Some(reply) => reply,
+            None => return Some(unreadable(&id_in_broken_reply(text, request)?, &error)),
+        },
     };
     if message.get("method").is_some() {
         return Some(message.to_string());
@@ -66,12 +72,30 @@ pub(super) fn prepare(bytes: &[u8], request: Option<&RequestId>) -> Option<Strin
     }
 }
 
-/// Reads JSON as servers write it. Half a surrogate pair becomes U+FFFD, and `NaN` and `Infinity` become strings.
-pub(super) fn parse(text: &str) -> serde_json::Result<Value> {
-    serde_json::from_str(text).or_else(|_| serde_json::from_str(&mend(text)))
+/// A program that prints its progress without a line end puts that in front of its next reply.
+fn reply_after_other_text(text: &str) -> Option<Value> {
+    let reply = parse(&text[REPLY_START.find(text)?.start()..]).ok()?;
+    reply.get("method").is_none().then_some(reply)
 }
 
-fn mend(text: &str) -> Cow<'_, str> {
+/// Reads JSON as servers write it. Half a surrogate pair becomes U+FFFD. `NaN` and `Infinity` become strings, and so do
+/// numbers that would lose digits, except in a list of tools, whose schemas need them as numbers.
+pub(super) fn parse(text: &str) -> serde_json::Result<Value> {
+    let message: Value = serde_json::from_str(text).or_else(|_| serde_json::from_str(&mend(text, false)))?;
+    if message["result"]["tools"].is_null() && MANY_DIGITS.is_match(text) {
+        return serde_json::from_str(&mend(text, true));
+    }
+    Ok(message)
+}
+
+/// Whether `number` fits an integer of 64 bits, or has no more digits than a float holds.
+fn is_exact(number: &str) -> bool {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or(number);
+    let digits = mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+    digits <= 17 || number.parse::<u64>().is_ok() || number.parse::<i64>().is_ok()
+}
+
+fn mend(text: &str, quotes_long_numbers: bool) -> Cow<'_, str> {
     let mend_escape = |escape: &Captures<'_>| match (escape.name("half"), escape.name("control")) {
         (Some(_), _) => r"\ufffd".to_owned(),
         (_, Some(control)) => format!(r"\u{:04x}", control.as_str().as_bytes()[0]),
@@ -79,6 +103,9 @@ fn mend(text: &str) -> Cow<'_, str> {
     };
     TOKEN.replace_all(text, |token: &Captures<'_>| match &token[0] {
         string if string.starts_with('"') => ESCAPE.replace_all(string, mend_escape).into_owned(),
+        number if number.ends_with(|c: char| c.is_ascii_digit()) && (!quotes_long_numbers || is_exact(number)) => {
+            number.to_owned()
+        }
         number => format!("\"{number}\""),
     })
 }

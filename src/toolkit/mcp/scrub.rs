@@ -17,9 +17,12 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let words = "key|token|secret|pass|pwd|cred|auth|bearer|cookie|session|private|salt|sign|seed|hook|dsn|licen[cs]e";
     Regex::new(&format!("(?i){words}|(?:^|_)(?:pat|pw|pin|otp|sid)(?:_|$)")).expect("the pattern is valid")
 });
+/// Words that only contain one of those.
+static HARMLESS_WORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(?i)max_?tokens|author(?:s|_|$)|keyspace|keyword").expect("the pattern is valid"));
 /// A word, a small number, or a short mix such as `s3`: nothing that a generator of keys would make.
 static PLAIN_WORD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(?:\p{Lu}?[\p{Ll}\p{Lo}]{0,15}|\p{Lu}{1,15}|[0-9]{1,5}|[a-z]{1,6}[0-9]{1,2}[a-z]?)$")
+    Regex::new(r"^(?:\p{Lu}?[\p{Ll}\p{Lo}]{0,15}|\p{Lu}{1,15}|[0-9]{1,5}|[0-9]{1,3}[a-z]|[a-z]{1,6}[0-9]{1,2}[a-z]?)$")
         .expect("the pattern is valid")
 });
 
@@ -45,7 +48,8 @@ impl Server {
         let mut secrets: Vec<_> = self.oauth.iter().filter_map(OAuth::secret).collect();
         for (name, value) in self.env.iter().chain(&self.headers) {
             let value = value.expose_secret();
-            if SECRET_NAME.is_match(name) && !is_switch(value) && !self.is_existing_path(value) {
+            let is_secret = SECRET_NAME.is_match(&HARMLESS_WORD.replace_all(name, "_"));
+            if is_secret && !is_switch(value) && !self.is_existing_path(value) {
                 secrets.push(value.to_owned());
             }
             secrets.extend(reqwest::Url::parse(value).ok().and_then(|url| url.password().map(str::to_owned)));

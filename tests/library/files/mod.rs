@@ -220,7 +220,7 @@ async fn a_search_enters_hidden_folders_obeys_ignore_files_and_says_what_it_skip
 }
 
 #[tokio::test]
-async fn a_glob_narrows_a_search_or_a_list_as_in_ripgrep() {
+async fn a_glob_narrows_a_search_or_a_list_and_never_widens_it() {
     let (_outer, bench) = project().await;
     let found = async |glob: &str| {
         let result = bench.call("files_search", json!({"query": "needle", "glob": glob})).await;
@@ -228,11 +228,21 @@ async fn a_glob_narrows_a_search_or_a_list_as_in_ripgrep() {
     };
 
     assert_eq!(found("*.{rs,yml}").await, "src/main.rs .github/workflows/ci.yml");
-    assert_eq!(found("./src/**/*.log").await, "src/kept.log src/deep/old.log");
+    assert_eq!(found("./src/**/*.log").await, "src/kept.log");
+    assert_eq!(found("**/*").await, found("").await);
     assert_eq!(found("!src").await, ".github/workflows/ci.yml");
     assert_eq!(found("config").await, "");
     assert!(bench.call("files_list", json!({"glob": "*.rs"})).await.starts_with("src/main.rs (6 bytes"));
     assert_has(bench.call("files_list", json!({"glob": "{a"})).await, "!The glob is wrong");
+}
+
+#[tokio::test]
+async fn a_search_without_a_match_names_the_files_that_were_not_read_as_utf_8() {
+    let (_outer, bench) = folder(&[("a.txt", b"plain"), ("b.txt", b"\xff\xfea\0")]).await;
+
+    let result = bench.call("files_search", json!({"query": "договор"})).await;
+
+    assert_eq!(result, "No line matches.\n[Read b.txt as UTF-16LE.]");
 }
 
 #[tokio::test]

@@ -37,9 +37,14 @@ async fn secrets_and_hooks_are_neither_read_listed_searched_nor_changed() {
     let (outer, bench) = folder(&paths.map(|path| (path, &b"classified"[..]))).await;
     let root = outer.path().join("root");
 
-    for path in
-        paths.into_iter().chain([".env.new", ".git/hooks/new", "./.env/", ".git./config", ".g\u{200c}it/config"])
-    {
+    for path in paths.into_iter().chain([
+        ".env.new",
+        "prod.env.bak",
+        ".git/hooks/new",
+        "./.env/",
+        ".git./config",
+        ".g\u{200c}it/config",
+    ]) {
         assert_out_of_reach(&bench, path.trim_end_matches('/'), "it is protected").await;
     }
 
@@ -126,5 +131,15 @@ async fn no_exception_opens_a_store_whether_it_is_in_use_or_not() {
     {
         assert_out_of_reach(&bench, path, "belongs to a store").await;
         assert_has(Attachment::read(root.path().join(path)).unwrap_err(), "belongs to a store");
+    }
+}
+
+#[tokio::test]
+async fn git_hooks_outside_the_git_folder_are_read_but_not_changed() {
+    let (_outer, bench) = folder(&[(".husky/pre-commit", b"npm test")]).await;
+
+    assert_has(bench.call("files_read", json!({"path": ".husky/pre-commit"})).await, "npm test");
+    for path in [".husky/pre-commit", ".githooks/pre-push"] {
+        assert_has(bench.call("files_write", json!({"path": path, "text": "x"})).await, "can only be read");
     }
 }

@@ -199,6 +199,9 @@ async fn an_error_keeps_the_harmless_values_of_the_environment_and_loses_the_sec
     let harmless = [
         ("NODE_ENV", "production"),
         ("REGION", "eu-west-1"),
+        ("MODEL", "gpt-4o-mini"),
+        ("MAX_TOKENS", "4096"),
+        ("GIT_AUTHOR_NAME", "Ivan Petrov"),
         ("TZ", "Europe/Moscow"),
         ("BASE", "https://api.example.com/v2"),
         ("USE_AUTH", "true"),

@@ -99,6 +99,19 @@ async fn text_is_decoded_lossily() {
 }
 
 #[tokio::test]
+async fn a_long_number_keeps_its_digits() {
+    let result = r#"{"structuredContent":[123456789012345678901234567890,12345678901234567.89,9007199254740993,0.25]}"#;
+    check_results(&[(result, r#"["123456789012345678901234567890","12345678901234567.89",9007199254740993,0.25]"#)])
+        .await;
+}
+
+#[tokio::test]
+async fn a_reply_is_found_after_other_text_on_its_line() {
+    let reply = json!({"jsonrpc": "2.0", "id": 0, "result": {"content": [text("Done.")]}});
+    check_replies(&[(format!("working {{1 of 2}}...{reply}").replace(":0", ":ID"), "Done.")]).await;
+}
+
+#[tokio::test]
 async fn a_reply_that_cannot_be_read_fails_its_call_and_no_other() {
     let unreadable = "!the MCP server `s` sent a reply that cannot be read";
     let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));

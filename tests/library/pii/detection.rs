@@ -42,6 +42,7 @@ async fn an_address_is_found_in_any_script_and_behind_any_escape() {
         "«иван@пример.рф», «josé@exämple.de», «jose\u{301}@example.de», «محمد7@example.org», «bob@mail.example.рф»",
         "«李雷@example.org», 请联系«李雷@example.org»谢谢, 邮箱«123456@qq.com», «用户@例子.中国»谢谢, «用户@例子.广告»",
         "連絡先は«田中@example.jp»です。«たなか@例え.jp»、«김철수@example.kr»으로",
+        r"«bob\@example.org»",
         "«bob%40example.org», ?to=«bob%2540example.org»&cc=%20«%D0%B8%D0%B2%D0%B0%D0%BD%40example.org»",
         "«bob&#64;example.org», «bob&#x40;example.org», &lt;«bob&commat;example&period;org»&gt;, «bob&amp;#64;example.org»",
         "«ｂｏｂ＠ｅｘａｍｐｌｅ．ｏｒｇ», \u{200b}«b\u{200b}ob@exam\u{ad}ple.org»\u{feff}, «bob@example.c\u{43e}m»",

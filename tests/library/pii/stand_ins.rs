@@ -15,7 +15,8 @@ use crate::support::*;
 async fn a_file_that_is_read_and_written_back_keeps_its_values_and_an_edit_around_them_works() {
     let pattern = |pattern| move |pii: Pii, action| pii.pattern("id", pattern, action).unwrap();
     let kind = |kind| move |pii: Pii, action| pii.find(kind, action).unwrap();
-    let rules: [(&str, &dyn Fn(Pii, Action) -> Pii); 8] = [
+    type AddRule<'a> = &'a dyn Fn(Pii, Action) -> Pii;
+    let rules: [(&str, AddRule<'_>); 8] = [
         ("ann@example.com", &kind(Kind::Email)),
         ("4111 1111 1111 1111", &kind(Kind::Card)),
         ("+1 (415) 555-0123", &kind(Kind::Phone)),
@@ -54,8 +55,8 @@ async fn a_file_that_is_read_and_written_back_keeps_its_values_and_an_edit_aroun
 }
 
 #[tokio::test]
-async fn json_that_is_read_and_written_back_keeps_its_escapes() {
-    let json = r#"{"card": "4242\t4242\t4242\t4242"}"#;
+async fn json_that_is_read_and_written_back_keeps_its_escapes_and_numbers() {
+    let json = r#"{"card": "4242\t4242\t4242\t4242", "id": 4111111111111111, "text": "4111111111111111"}"#;
     let outbox = Outbox::default();
     let write_back = |request: &Request| Reply::call("send", json!({"text": said(request)[0]}));
     let model = Scripted::new().on("a", Step::with(write_back)).on("a", "Done.");
@@ -65,6 +66,39 @@ async fn json_that_is_read_and_written_back_keeps_its_escapes() {
 
     assert_has(&said(&model.requests()[0])[0], "<card_");
     assert_eq!(outbox.sent(), [json!({"text": json})]);
+}
+
+#[tokio::test]
+async fn a_number_behind_a_placeholder_reaches_a_tool_as_a_number() {
+    let outbox = Outbox::default();
+    let pass_on = |request: &Request| Reply::call("send", serde_json::from_str(&said(request)[0]).unwrap());
+    let model = Scripted::new().on("a", Step::with(pass_on)).on("a", "Done.");
+    let pii = Pii::with_key(KEY).unwrap().find(Kind::Card, Action::Placeholder).unwrap();
+    let record = json!({"id": 4_111_111_111_111_111_u64});
+
+    start(&model, [Agent::new("a").tool(outbox.tool()).middleware(pii)]).await.ask(record.to_string()).await.unwrap();
+
+    assert_has(&said(&model.requests()[0])[0], "<card_");
+    assert_eq!(outbox.sent(), [record]);
+}
+
+#[tokio::test]
+async fn no_file_tool_cuts_a_value_in_two() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("long"), "x ".repeat(32_760) + "4242 4242 4242 4242").unwrap();
+    std::fs::write(folder.path().join("wide"), format!("号{}{}", "文".repeat(90), "４２".repeat(8))).unwrap();
+    let tools = Files::new(folder.path().to_str().unwrap()).unwrap().tools();
+    let pii = Pii::new().find(Kind::Card, Action::Redact).unwrap();
+    let bench = Bench::with(tools, |builder| builder.middleware(pii)).await;
+
+    for (tool, arguments) in [
+        ("files_read", json!({"path": "long"})),
+        ("files_read", json!({"path": "long", "column": 65_523})),
+        ("files_search", json!({"query": "号"})),
+    ] {
+        let result = bench.call(tool, arguments).await;
+        assert!(!result.starts_with('!') && !result.contains("242") && !result.contains('２'), "{result:.300}");
+    }
 }
 
 #[tokio::test]
@@ -85,8 +119,8 @@ async fn markdown_and_code_are_not_taken_for_stand_ins() {
         pii = pii.find(kind, Action::Mask).unwrap();
     }
     let bench = Bench::with(vec![outbox.tool()], |builder| builder.middleware(pii)).await;
-    let text =
-        "**1. Bold** ***@bob***\n*****\n1. a\n/************ 1 */ use a::*; * * * * * run *.*.* [email_verification]";
+    let text = "**1. Bold** ***@bob***\n*****\n1. a\n/************ 1 */ use a::*; * * * * * run *.*.* [email_verification] \
+         **Year** **2024** **Итого:** **15**";
 
     bench.call("send", json!({"text": text})).await;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use greenroom::model::Format;
-use greenroom::testing::Gate;
+use greenroom::testing::{Gate, Scripted};
 use greenroom::{Agent, EventKind, ModelErrorKind as Kind};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::replies::{FORMATS, sse};
 use super::{call, gist, provider, reply_to, run_on, text};
 use crate::server::{Server, refuses, says, streams};
-use crate::support::{assert_has, events};
+use crate::support::{asks, assert_has, events, last_results, start};
 
 /// A stream up to the middle of its text, which is "half".
 fn half(format: Format) -> String {
@@ -247,4 +247,31 @@ async fn a_cancel_closes_the_request_in_flight() {
     tokio::time::timeout(Duration::from_secs(60), closed.cancelled())
         .await
         .expect("the server saw the connection close");
+}
+
+#[tokio::test]
+async fn a_reply_that_the_providers_filter_ends_is_in_the_usage() {
+    let usage = json!({"prompt_tokens": 7, "completion_tokens": 3, "input_tokens": 7, "output_tokens": 3});
+    let filtered = json!({"index": 0, "delta": {}, "finish_reason": "content_filter"});
+    let events = [json!({"choices": [filtered]}), json!({"choices": [], "usage": usage})];
+    let incomplete =
+        json!({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}, "usage": usage});
+    for (format, reply) in [
+        (Format::Chat, format!("data: {}\n\ndata: {}\n\ndata: [DONE]\n\n", events[0], events[1])),
+        (Format::Responses, incomplete.to_string()),
+        (
+            Format::Anthropic,
+            json!({"type": "message", "content": [], "stop_reason": "refusal", "usage": usage}).to_string(),
+        ),
+    ] {
+        let server = Server::replying(move |_, _| streams(reply.clone(), true)).await;
+        let model = Scripted::new().on("lead", asks(&["a"])).on("lead", "Done.");
+        let expert = Agent::new("a").model(provider(format, &server.url).model("m"));
+
+        let outcome = start(&model, [Agent::new("lead").subagent(expert)]).await.ask("Go.").await.unwrap();
+
+        assert_has(&last_results(&model, "lead")[0], "!");
+        let usage = outcome.usage_by_agent["a"];
+        assert_eq!((usage.model_calls, usage.input_tokens, usage.output_tokens), (1, 7, 3), "{format:?}");
+    }
 }

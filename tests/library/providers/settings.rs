@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::strict::{Strict, VENDORS};
 use super::{KEY, calls, provider, run_on, text};
-use crate::server::{Server, refuses};
+use crate::server::{Server, refuses, says};
 use crate::support::{Counter, assert_has};
 
 const OPENAI: (&str, Format) = VENDORS[0];
@@ -112,4 +112,41 @@ async fn a_level_of_effort_that_a_refusal_only_lists_as_supported_is_kept() {
     run_on(model, [Agent::new("a").reasoning_effort(Effort::High)]).await.ask("Go.").await.unwrap_err();
 
     assert_eq!(server.received().len(), 1);
+}
+
+#[tokio::test]
+async fn a_refusal_that_only_mentions_a_temperature_costs_no_later_call_its_own() {
+    for message in [
+        "Invalid schema for function 'get_temperature': 'allOf' is not permitted",
+        "Invalid schema: the property 'temperature' is not permitted",
+        "temperature 1.5 is outside the supported range [0, 1]",
+    ] {
+        let server = Server::replying(move |body, _| match body["messages"].to_string().contains("Fail.") {
+            true => refuses(400, json!({"error": {"message": message}})),
+            false => says("Done."),
+        });
+        let server = server.await;
+        let runtime = run_on(provider(Format::Chat, &server.url).model("m"), [Agent::new("a").temperature(0.5)]).await;
+
+        assert_has(runtime.ask("Fail.").await.unwrap_err(), message);
+        runtime.ask("Go.").await.unwrap();
+
+        assert_eq!(server.bodies().pop().unwrap()["temperature"], 0.5, "{message}");
+    }
+}
+
+#[tokio::test]
+async fn an_effort_that_the_agent_did_not_ask_for_is_given_up_for_a_server_that_knows_none() {
+    let server = Server::replying(|body, _| match body.get("reasoning_effort") {
+        Some(_) => refuses(400, json!({"error": {"message": "Unrecognized request argument: reasoning_effort"}})),
+        None => says("Done."),
+    });
+    let server = server.await;
+    let model = provider(Format::Chat, &server.url).model(default_model("openai"));
+    let agent = Agent::new("a").tool(Counter::default().tool("work"));
+
+    assert_eq!(run_on(model.clone(), [agent.clone()]).await.ask("Go.").await.unwrap().text, "Done.");
+    let error = run_on(model, [agent.reasoning_effort(Effort::Low)]).await.ask("Go.").await.unwrap_err();
+
+    assert_has(error, "reasoning_effort");
 }

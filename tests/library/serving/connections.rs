@@ -82,3 +82,16 @@ async fn a_client_past_the_limit_waits_for_the_place_of_one_that_reads_nothing()
     let answer = last_words(next).await;
     assert!(answer.starts_with("HTTP/1.1 200") && answer.contains("connection: close"), "{answer}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn silent_connections_make_way_soon_when_all_slots_are_taken() {
+    let address = listen(2).await;
+    let mut silent = Vec::new();
+    for _ in 0..5 {
+        silent.push(connect(address, "").await);
+    }
+
+    let health = connect(address, "GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await;
+
+    assert_has(last_words(health).await, "HTTP/1.1 200");
+}

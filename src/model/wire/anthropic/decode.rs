@@ -53,11 +53,13 @@ impl Decoder for Assembler {
 
     fn finish(&mut self, is_marked: bool) -> Result<Decoded, Failure> {
         let Self { pieces, saw_message, stop_reason, mut reply, .. } = std::mem::take(self);
+        let read = [reply.input_tokens, reply.cached_tokens, reply.cache_write_tokens];
+        reply.input_tokens = read.into_iter().flatten().reduce(u64::saturating_add);
         let message = || format!("the reply ended with `{}`", stop_reason.as_deref().unwrap_or_default());
         match stop_reason.as_deref() {
             None if !is_marked => return Err(Failure::broke_off()),
             _ if !saw_message => return Err(Failure::no_message()),
-            Some("refusal") => return Err(Failure::new(Kind::Refused, message())),
+            Some("refusal") => return Err(Failure::new(Kind::Refused, message()).billed_as(reply)),
             Some("schema_enforcement_failed") => return Err(Failure::botched(message())),
             Some("model_context_window_exceeded") => return Err(Failure::new(Kind::ContextOverflow, message())),
             Some(reason) if reason.contains("error") => return Err(Failure::new(Kind::Unavailable, message())),
@@ -67,8 +69,6 @@ impl Decoder for Assembler {
         if reply.truncated {
             spoil_cut_call(&mut reply.content);
         }
-        let read = [reply.input_tokens, reply.cached_tokens, reply.cache_write_tokens];
-        reply.input_tokens = read.into_iter().flatten().reduce(u64::saturating_add);
         Ok(Decoded { reply, paused: stop_reason.is_some_and(|reason| reason == "pause_turn") })
     }
 }

@@ -27,6 +27,8 @@ pub(in crate::model::wire) struct Assembler {
     by_id: HashMap<String, usize>,
     saw_choice: bool,
     finish_reason: Option<String>,
+    /// Held back until the end, since the usage follows it.
+    refusal: Option<Failure>,
     /// It went on after a finish reason, so only the end marker counts.
     finishes_falsely: bool,
     total_tokens: Option<u64>,
@@ -69,15 +71,17 @@ impl Decoder for Assembler {
     }
 
     fn finish(&mut self, is_marked: bool) -> Result<Decoded, Failure> {
-        let Self { text, reasoning, details, extra, mut calls, mut reply, finish_reason, .. } =
-            match &self.finish_reason {
-                reason if !is_marked && (reason.is_none() || self.finishes_falsely) => return Err(Failure::broke_off()),
-                reason => {
-                    self.reply.truncated = is_cut_off(reason.as_deref().unwrap_or_default())?;
-                    self.count_hidden_reasoning();
-                    if self.saw_choice { std::mem::take(self) } else { return Err(Failure::no_message()) }
-                }
-            };
+        self.count_hidden_reasoning();
+        if let Some(refusal) = self.refusal.take() {
+            return Err(refusal.billed_as(std::mem::take(&mut self.reply)));
+        }
+        if !is_marked && (self.finish_reason.is_none() || self.finishes_falsely) {
+            return Err(Failure::broke_off());
+        }
+        if !self.saw_choice {
+            return Err(Failure::no_message());
+        }
+        let Self { text, reasoning, details, extra, mut calls, mut reply, finish_reason, .. } = std::mem::take(self);
         if !reasoning.is_empty() || !details.is_empty() {
             let (reasoning, details) =
                 ((!reasoning.is_empty()).then_some(reasoning), (!details.is_empty()).then_some(details));
@@ -118,7 +122,11 @@ impl Assembler {
         }
         if let Some(reason) = word(&choice["finish_reason"]).filter(|reason| *reason != "null") {
             let reason = reason.to_ascii_lowercase();
-            is_cut_off(&reason)?;
+            match is_cut_off(&reason) {
+                Ok(is_cut_off) => self.reply.truncated = is_cut_off,
+                Err(failure) if failure.error.kind() == Kind::Refused => self.refusal = Some(failure),
+                Err(failure) => return Err(failure),
+            }
             self.finish_reason = Some(reason);
         }
         Ok(choice)

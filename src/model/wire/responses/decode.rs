@@ -106,21 +106,23 @@ impl Decoder for Assembler {
 impl Assembler {
     fn end(&mut self, response: &Parsed<'_>, status: &str) -> Result<(), Failure> {
         error_in(response)?;
-        let reason = word(&response["incomplete_details"]["reason"]);
-        let message =
-            || format!("the reply is {status}{}", reason.map(|reason| format!(" ({reason})")).unwrap_or_default());
-        self.reply.truncated = match (status, reason) {
-            (_, Some("content_filter")) => return Err(Failure::new(Kind::Refused, message())),
-            ("completed" | "done", None) => false,
-            ("completed" | "done" | "incomplete", None | Some("max_output_tokens" | "max_tokens" | "length")) => true,
-            _ => return Err(Failure::new(Kind::Unavailable, message())),
-        };
         let (usage, reply) = (&response["usage"], &mut self.reply);
         recount(&mut reply.input_tokens, &usage["input_tokens"]);
         recount(&mut reply.output_tokens, &usage["output_tokens"]);
         recount(&mut reply.cached_tokens, &usage["input_tokens_details"]["cached_tokens"]);
         recount(&mut reply.cache_write_tokens, &usage["input_tokens_details"]["cache_write_tokens"]);
         recount(&mut reply.reasoning_tokens, &usage["output_tokens_details"]["reasoning_tokens"]);
+        let reason = word(&response["incomplete_details"]["reason"]);
+        let message =
+            || format!("the reply is {status}{}", reason.map(|reason| format!(" ({reason})")).unwrap_or_default());
+        self.reply.truncated = match (status, reason) {
+            (_, Some("content_filter")) => {
+                return Err(Failure::new(Kind::Refused, message()).billed_as(self.reply.clone()));
+            }
+            ("completed" | "done", None) => false,
+            ("completed" | "done" | "incomplete", None | Some("max_output_tokens" | "max_tokens" | "length")) => true,
+            _ => return Err(Failure::new(Kind::Unavailable, message())),
+        };
         // What was streamed to its end counts, since only that has the reasoning in full.
         let output: Vec<_> = items(&response["output"]).iter().map(|value| Item::of(value, true)).collect();
         if output.len() > self.items.len() {
