@@ -180,8 +180,8 @@ impl Machine {
 
     fn open(&mut self, agent: &Id, Opening { id, earlier, message, origin, updates, expenses }: Opening) {
         earlier.into_iter().for_each(|message| self.record(Record::Imported { message }));
-        // A subagent's task is in its parent's records already.
-        self.out.commit |= origin.is_some();
+        // A subagent's task is in its parent's records already, but not what it cost to check it.
+        self.out.commit |= origin.is_some() || !expenses.is_empty();
         self.record(Record::Opened { id, agent: agent.clone(), message, origin });
         self.update(updates);
         expenses.into_iter().for_each(|expense| self.record(Record::Consulted(expense)));

@@ -32,6 +32,8 @@ fn a_fault_in_tools_or_policies_is_shown_with_its_line() {
             "3: there is no tool, toolkit or MCP server `files_write`; add `writable",
         ),
         ("files.root = 'memry/{{user}}'\n[agents.a]", "1: there is no folder"),
+        ("files.root = '~/notes'\n[agents.a]", "1: `~` is not expanded"),
+        ("[agents.a]\n[agents.経理]", "2: a name with anything but ASCII letters, digits, `_` and `-` needs quotes"),
         ("files.root = '.'\nfiles.allow = ['../.env']\n[agents.a]", "2: cannot allow `../.env`"),
         ("[agents.a]\ntools = ['notes_get']\napprove = ['notes_save']", "3: this agent has no tool `notes_save`"),
         ("[agents.a]\nidempotent = ['m_x']\n[mcp.m]\nurl = 'u'", "2: this agent has no tool `m_x`"),
@@ -163,4 +165,19 @@ async fn the_teams_own_files_are_out_of_reach_unless_it_allows_them_and_its_skil
     assert!(results[..8].iter().all(|result| result.ends_with("it is protected.")), "{results:#?}");
     assert!(results[8..10].iter().all(|result| result.ends_with("can only be read.")), "{results:#?}");
     assert_eq!(results[10..], [skill, "Wrote 7 bytes to `prompts/open.md`.", "Wrote 7 bytes to `prompts/new.md`."]);
+}
+
+#[tokio::test]
+async fn a_recording_is_out_of_reach_since_it_holds_other_conversations() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("team.toml"), "files.root = '.'\nagents.a.tools = ['files']").unwrap();
+    let team = Team::load(folder.path().join("team.toml")).unwrap();
+    let mut catalog = Catalog::new(|_| None);
+    catalog.record(greenroom::model::Recorder::create(folder.path().join("run.jsonl")).unwrap());
+    let model = Scripted::new().on("a", Reply::calls([("files_read", json!({"path": "run.jsonl"}))])).on("a", "Done.");
+
+    let runtime = team.builder_with(model.clone(), &mut catalog).await.unwrap().start().await.unwrap();
+    runtime.ask("Go.").await.unwrap();
+
+    assert!(last_results(&model, "a")[0].ends_with("it is protected."));
 }

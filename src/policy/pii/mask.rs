@@ -50,7 +50,7 @@ impl Mask {
             to_hide -= usize::from(is_hidden);
             masked.push(if is_hidden { '*' } else { c });
         }
-        Some(masked)
+        (!is_between_bold_spans(&masked)).then_some(masked)
     }
 
     /// The first text in `text` that this mask could have written.
@@ -61,12 +61,12 @@ impl Mask {
         // Stars stand between two letters or digits, so each such stretch is read a bounded number of times.
         let mut start = 0;
         for (at, c) in text.char_indices().filter(|(_, c)| c.is_alphanumeric()) {
-            if text[start..at].matches('*').count() >= MIN_HIDDEN {
+            let stretch = &text[start..at];
+            if stretch.matches('*').count() >= MIN_HIDDEN && !is_between_bold_spans(stretch) {
                 let ends = text[at..].char_indices().take(MAX_TAIL).map(|(offset, c)| at + offset + c.len_utf8());
                 let candidates = ends.filter_map(|end| masked_value.find(&text[start..end]));
-                if let Some(found) =
-                    candidates.map(|found| found.as_str()).filter(|found| has_proportions(found)).last()
-                {
+                let masks = candidates.map(|found| found.as_str()).filter(|found| has_proportions(found));
+                if let Some(found) = masks.last() {
                     return Some(found);
                 }
             }
@@ -89,6 +89,11 @@ fn has_proportions(candidate: &str) -> bool {
     let hidden = candidate.matches('*').count();
     let shown = candidate.matches(char::is_alphanumeric).count();
     hidden >= MIN_HIDDEN && (shown_of(hidden + shown - 2).max(1)..=shown_of(hidden + shown)).contains(&shown)
+}
+
+/// Whether the stars of `text` are two pairs, as before the number in `**Total:** **15**`.
+fn is_between_bold_spans(text: &str) -> bool {
+    text.split(|c| c != '*').filter(|stars| !stars.is_empty()).eq(["**", "**"])
 }
 
 /// `syntax`, with a star allowed for each letter and digit, and without its assertions, which a star would break.

@@ -111,7 +111,7 @@ async fn a_fallback_that_takes_no_pdfs_does_not_finish_a_turn_that_has_one() {
 
 #[tokio::test]
 async fn after_a_handoff_a_document_that_the_server_refuses_fails_the_run() {
-    for error in ["A maximum of 100 PDF pages may be provided.", "The file is corrupted", "prompt is too long"] {
+    for error in ["A maximum of 100 PDF pages may be provided", "The file is corrupted", "prompt is too long"] {
         let server = tiring_of_pdfs("transfer_to_b", 400, json!(error)).await;
         let agents = [Agent::new("a").handoff("b"), Agent::new("b")];
         let runtime = run_on(provider(Format::Chat, &server.url).model("m"), agents).await;

@@ -45,6 +45,7 @@ async fn a_file_that_is_malformed_or_fills_without_end_is_refused_and_no_value_i
         (format!("A=1\nBearer {KEY}\n"), "line 2: expected `=`"),
         (format!("{doubling}A25={KEY}"), "its values are larger than the limit"),
         (chain, "its references are nested deeper than the limit"),
+        (format!("X={KEY}\nexport X=${{X}}:b"), "X refers to its own earlier line"),
     ] {
         project.write(".env", file);
         let ran = project.run(&["approvals"]).await;
@@ -67,6 +68,7 @@ async fn no_exported_key_goes_to_an_address_that_only_the_file_names() {
         ("[agents.a]", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_KEY=${OPENAI_API_KEY}"),
         ("[agents.a]", "GROQ_API_KEY", "GROQ_BASE_URL", "GREENROOM_MODEL=vllm:m,groq:m"),
         ("[agents.a]", "MY_KEY", "OLLAMA_HOST", "GREENROOM_MODEL=ollama:${MY_KEY}"),
+        ("[agents.a]", "DATABASE_URL", "OLLAMA_HOST", "GREENROOM_MODEL=ollama:${DATABASE_URL}"),
         ("model = 'vllm:m'\n[agents.a]", "VLLM_API_KEY", "http_proxy", ""),
         ("model = 'vllm:m'\n[agents.a]", "OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", ""),
         (OWN_PROVIDER, "MY_KEY", "MY_URL", ""),
@@ -102,6 +104,10 @@ async fn an_exported_database_password_does_not_go_to_a_host_that_only_the_file_
     let ran = project.run(&["approvals", "--store", &store]).await;
 
     ran.gave(2, "").noted("PGPASSWORD is exported, but PGHOSTADDR is set only in .env");
+
+    // A proxy for HTTP never sees the password, so the program goes on to connect.
+    project.write(".env", "HTTP_PROXY=http://127.0.0.1:1");
+    project.run(&["approvals", "--store", &store]).await.gave(1, "").noted("refused");
 }
 
 #[tokio::test]

@@ -49,6 +49,14 @@ async fn a_token_that_is_short_or_cannot_be_sent_is_refused_at_the_start() {
 }
 
 #[tokio::test]
+async fn an_empty_token_is_refused_since_the_secret_that_should_fill_it_is_missing() {
+    let mut project = Project::new(TEAM, NO_MODEL);
+    project.env.push(("GREENROOM_TOKEN", String::new()));
+
+    project.run(&["serve", "team.toml", "--listen", "127.0.0.1:0"]).await.gave(2, "").noted("GREENROOM_TOKEN: ");
+}
+
+#[tokio::test]
 async fn no_token_opens_the_server_on_loopback_only_and_never_overrules_a_token() {
     let mut project = Project::new(TEAM, NO_MODEL);
     let served = Served::start(&project, &["--no-token"]).await;
