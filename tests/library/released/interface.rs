@@ -88,7 +88,8 @@ fn each_released_team_file_is_valid() {
 fn the_rust_api_that_each_release_showed_is_kept() {
     let json = std::env::var("API_JSON").expect("set API_JSON to rustdoc's JSON of the crate");
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build().unwrap();
-    let today: Facts = api.items().map(|item| item.to_string()).collect();
+    // `(_)` stands for a struct's private field, which is no part of the API.
+    let today: Facts = api.items().map(|item| item.to_string().trim_end_matches("(_)").to_owned()).collect();
     let shown = names_in_the_manual();
     assert_kept("api.txt", &today, |item| own_name(item).is_some_and(|name| shown.contains(name)));
 }
