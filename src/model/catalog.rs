@@ -136,8 +136,8 @@ impl Catalog {
 
     /// The files that it records to and replays.
     #[cfg(feature = "team")]
-    pub(crate) fn recordings(&self) -> impl Iterator<Item = &std::path::PathBuf> {
-        self.recorder.iter().map(|recorder| &recorder.path).chain(self.replay.iter().map(|replay| &replay.path))
+    pub(crate) fn recordings(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.recorder.iter().map(Recorder::path).chain(self.replay.iter().map(Replay::path))
     }
 
     /// Gives `replay` for every spec from now on, so that no key is needed.

@@ -44,7 +44,7 @@ impl Builder<'_> {
     pub(super) fn own_files(&self) -> Vec<PathBuf> {
         let mut files = vec![self.source.path().to_owned(), self.source.resolve(".env"), ".env".into()];
         files.extend(std::env::current_exe());
-        files.extend(self.catalog.iter().flat_map(|catalog| catalog.recordings()).cloned());
+        files.extend(self.catalog.iter().flat_map(|catalog| catalog.recordings()).map(PathBuf::from));
         for instructions in self.file.agents.values().filter_map(|agent| agent.instructions_file.as_ref()) {
             files.push(self.source.resolve(instructions.get_ref()));
         }

@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 1 << 30;
 /// the message before each.
 #[derive(Debug, Clone)]
 pub struct Recorder {
-    pub(super) path: PathBuf,
+    path: PathBuf,
     sheet: Arc<Mutex<Sheet>>,
 }
 
@@ -60,6 +60,11 @@ impl Recorder {
         };
         let file = create().map_err(|error| Error::Config(format!("cannot record to {}: {error}", path.display())))?;
         Ok(Self { path: path.to_owned(), sheet: Arc::new(Mutex::new(Sheet { file, is_begun: false })) })
+    }
+
+    /// The file that it writes.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// `model`, with each of its calls recorded as it ends.
@@ -125,7 +130,7 @@ impl<M: Model> Model for Recorded<M> {
 /// says where it differs.
 #[derive(Debug, Clone)]
 pub struct Replay {
-    pub(super) path: PathBuf,
+    path: PathBuf,
     /// Each with whether it has been used.
     lines: Arc<Mutex<Vec<(Line, bool)>>>,
 }
@@ -149,6 +154,11 @@ impl Replay {
         };
         let lines = lines.map(read).collect::<Result<_, _>>()?;
         Ok(Self { path: path.to_owned(), lines: Arc::new(Mutex::new(lines)) })
+    }
+
+    /// The file that it was read from.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// How many recorded calls have not been made again.
