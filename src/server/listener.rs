@@ -45,18 +45,21 @@ const CROWDED_STALL: Duration = Duration::from_secs(4);
 pub struct Listener {
     socket: TcpListener,
     slots: Arc<Semaphore>,
+    max_connections: usize,
 }
 
 impl Listener {
     /// A listener on `socket`, for any number of connections.
     pub fn new(socket: TcpListener) -> Self {
-        Self { socket, slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)) }
+        let max_connections = Semaphore::MAX_PERMITS;
+        Self { socket, slots: Arc::new(Semaphore::new(max_connections)), max_connections }
     }
 
     /// How many connections are served at once, while further clients wait. Keep it well below the process's limit on
     /// open files, since the runs that these clients wait for need files too.
     pub fn max_connections(self, connections: usize) -> Self {
-        Self { slots: Arc::new(Semaphore::new(connections.clamp(1, Semaphore::MAX_PERMITS))), ..self }
+        let max_connections = connections.clamp(1, Semaphore::MAX_PERMITS);
+        Self { slots: Arc::new(Semaphore::new(max_connections)), max_connections, ..self }
     }
 
     /// Serves `routes` until `shutdown` is ready and the requests at hand are answered. Dropping this future closes all
@@ -83,7 +86,7 @@ impl Listener {
         let mut is_logged = false;
         loop {
             match self.socket.accept().await {
-                Ok((stream, peer)) => return Connection { stream, peer, slot },
+                Ok((stream, peer)) => return Connection { stream, peer, slot, max_connections: self.max_connections },
                 Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
                 Err(error) => {
                     if !is_logged {
@@ -101,22 +104,23 @@ struct Connection {
     stream: TcpStream,
     peer: SocketAddr,
     slot: OwnedSemaphorePermit,
+    max_connections: usize,
 }
 
 impl Connection {
     async fn serve(self, routes: Router, watcher: Watcher) {
-        let Self { stream, peer, slot } = self;
+        let Self { stream, peer, slot, max_connections } = self;
         // Events are small, and must not wait for more to fill a packet.
         stream.set_nodelay(true).ok();
         let routes = TowerToHyperService::new(routes);
-        let is_crowded = || slot.semaphore().available_permits() == 0;
+        let free_slots = || slot.semaphore().available_permits();
         let has_asked = AtomicBool::new(false);
         let service = service_fn(|mut request: Request<Incoming>| {
             has_asked.store(true, Relaxed);
             request.extensions_mut().insert(ConnectInfo(peer));
             routes.call(request).map_ok(|mut response| {
-                // An idle connection would keep its slot from a client that waits for one.
-                if is_crowded() {
+                // Idle connections may hold only half of the slots, or new clients would wait for their timeout.
+                if free_slots() <= max_connections / 2 {
                     response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
                 }
                 response
@@ -129,7 +133,7 @@ impl Connection {
             loop {
                 tokio::time::sleep(CROWDED_STALL).await;
                 let is_silent = !has_asked.load(Relaxed);
-                if !is_silent || is_crowded() {
+                if !is_silent || free_slots() == 0 {
                     return is_silent;
                 }
             }

@@ -95,3 +95,19 @@ async fn silent_connections_make_way_soon_when_all_slots_are_taken() {
 
     assert_has(last_words(health).await, "HTTP/1.1 200");
 }
+
+#[tokio::test(start_paused = true)]
+async fn idle_connections_leave_half_of_the_slots_free() {
+    let address = listen(10).await;
+    let mut kept_alive = Vec::new();
+    for _ in 0..10 {
+        let mut stream = connect(address, HEALTH).await;
+        let mut answer = Vec::new();
+        stream.read_buf(&mut answer).await.unwrap();
+        if !String::from_utf8(answer).unwrap().contains("connection: close") {
+            kept_alive.push(stream);
+        }
+    }
+
+    assert!((1..=5).contains(&kept_alive.len()), "{} are kept alive", kept_alive.len());
+}
