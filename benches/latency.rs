@@ -22,12 +22,19 @@ use tracing_subscriber::layer::SubscriberExt;
 
 fn main() {
     let (warm_up, measurement) = (Duration::from_millis(500), Duration::from_secs(2));
-    let criterion = Criterion::default().sample_size(10).warm_up_time(warm_up).measurement_time(measurement);
+    let criterion = Criterion::default()
+        .sample_size(10)
+        .warm_up_time(warm_up)
+        .measurement_time(measurement);
     let (mut criterion, tokio) = (criterion.configure_from_args(), Tokio::new().unwrap());
     for (name, place) in Place::both() {
         let mut group = criterion.benchmark_group(name);
         group.sampling_mode(SamplingMode::Flat);
-        let mut bench = Bench { group, tokio: &tokio, place };
+        let mut bench = Bench {
+            group,
+            tokio: &tokio,
+            place,
+        };
         bench.fan_out();
         bench.handoff();
         bench.restart();
@@ -74,13 +81,21 @@ impl Bench<'_> {
     fn fan_out(&mut self) {
         for width in sizes([1, 10, 100, 1000, 10_000]) {
             let run = move |runtime: Runtime| timed(answered(runtime.ask("Go."), width + 2));
-            self.measure(&format!("fan-out/{width}"), Script::instant(width), Limits::default(), run);
+            self.measure(
+                &format!("fan-out/{width}"),
+                Script::instant(width),
+                Limits::default(),
+                run,
+            );
         }
     }
 
     /// A handoff costs the difference between the two.
     fn handoff(&mut self) {
-        for (name, prompt, calls) in [("handoff/without", "Go.", 1), ("handoff/with", "transfer_to_deputy", 2)] {
+        for (name, prompt, calls) in [
+            ("handoff/without", "Go.", 1),
+            ("handoff/with", "transfer_to_deputy", 2),
+        ] {
             let run = move |runtime: Runtime| timed(answered(runtime.ask(prompt), calls));
             self.measure(name, Script::instant(0), Limits::default(), run);
         }
@@ -90,7 +105,10 @@ impl Bench<'_> {
     fn restart(&mut self) {
         let (sender, calls) = mpsc::unbounded_channel();
         let calls = std::sync::Arc::new(tokio::sync::Mutex::new(calls));
-        let script = Script { width: 1, wait: Wait::ForEver(sender) };
+        let script = Script {
+            width: 1,
+            wait: Wait::ForEver(sender),
+        };
         self.measure("restart", script, Limits::default(), move |runtime| {
             let calls = calls.clone();
             async move {
@@ -108,24 +126,38 @@ impl Bench<'_> {
 
     /// A turn on a thread whose actor is awake, and on one that must be read from the store first.
     fn turns(&mut self) {
-        for (length, is_awake) in sizes([1, 100, 1000]).flat_map(|length| [(length, true), (length, false)]) {
+        for (length, is_awake) in
+            sizes([1, 100, 1000]).flat_map(|length| [(length, true), (length, false)])
+        {
             let name = format!("{}/{length}", if is_awake { "turn" } else { "wake" });
-            self.measure(&name, Script::instant(0), Limits::default(), move |runtime| async move {
-                let (original, thread) = (runtime.thread(format!("of {length} turns")), runtime.new_thread());
-                if original.snapshot().await.is_err() {
-                    for _ in 0..length {
-                        answered(original.ask("Go."), 1).await;
+            self.measure(
+                &name,
+                Script::instant(0),
+                Limits::default(),
+                move |runtime| async move {
+                    let (original, thread) = (
+                        runtime.thread(format!("of {length} turns")),
+                        runtime.new_thread(),
+                    );
+                    if original.snapshot().await.is_err() {
+                        for _ in 0..length {
+                            answered(original.ask("Go."), 1).await;
+                        }
                     }
-                }
-                // A copy for each turn, so that the length stays what it is said to be.
-                runtime.threads().fork(original.id(), thread.id(), None).await.unwrap();
-                if is_awake {
-                    answered(thread.ask("Go."), 1).await;
-                }
-                let time = timed(answered(thread.ask("Go."), 1)).await;
-                runtime.threads().delete(thread.id()).await.unwrap();
-                time
-            });
+                    // A copy for each turn, so that the length stays what it is said to be.
+                    runtime
+                        .threads()
+                        .fork(original.id(), thread.id(), None)
+                        .await
+                        .unwrap();
+                    if is_awake {
+                        answered(thread.ask("Go."), 1).await;
+                    }
+                    let time = timed(answered(thread.ask("Go."), 1)).await;
+                    runtime.threads().delete(thread.id()).await.unwrap();
+                    time
+                },
+            );
         }
     }
 }
@@ -150,19 +182,34 @@ impl SpanExporter for Discard {
     }
 }
 
-/// A fan-out of three with no subscriber, and with every span built and handed to OpenTelemetry's batch exporter.
+/// A fan-out of three with no subscriber, and with every span built and handed to OpenTelemetry's
+/// batch exporter.
 fn tracing(criterion: &mut Criterion) {
     for is_on in [false, true] {
-        let provider = SdkTracerProvider::builder().with_batch_exporter(Discard).build();
+        let provider = SdkTracerProvider::builder()
+            .with_batch_exporter(Discard)
+            .build();
         if is_on {
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("bench"));
             let layer = layer.with_filter(Targets::new().with_target("greenroom", Level::INFO));
-            tracing::dispatcher::set_global_default(Dispatch::new(tracing_subscriber::registry().with(layer))).unwrap();
+            tracing::dispatcher::set_global_default(Dispatch::new(
+                tracing_subscriber::registry().with(layer),
+            ))
+            .unwrap();
         }
         let (tokio, mut group) = (Tokio::new().unwrap(), criterion.benchmark_group("tracing"));
         group.sampling_mode(SamplingMode::Flat);
         let run = |runtime: Runtime| timed(answered(runtime.ask("Go."), 5));
-        let mut bench = Bench { group, tokio: &tokio, place: Place::Memory };
-        bench.measure(if is_on { "on" } else { "off" }, Script::instant(3), Limits::default(), run);
+        let mut bench = Bench {
+            group,
+            tokio: &tokio,
+            place: Place::Memory,
+        };
+        bench.measure(
+            if is_on { "on" } else { "off" },
+            Script::instant(3),
+            Limits::default(),
+            run,
+        );
     }
 }

@@ -6,7 +6,9 @@
 //! cargo run --release --features local --example arithmetic
 //! ```
 
-use greenroom::{Agent, Error, EventKind, Flow, Handoff, Output, Runtime, Tool, ToolError, Transfer, model};
+use greenroom::{
+    Agent, Error, EventKind, Flow, Handoff, Output, Runtime, Tool, ToolError, Transfer, model,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -30,33 +32,52 @@ pub fn by_model() -> [Agent; 2] {
         Agent::new(name)
             .description(format!("Does {name}."))
             .instructions(format!(
-                "You do {name} only, with `{}`. Do the {name} that can be done now, then transfer if {other} is left. \
-                 Give the result when nothing is left.",
+                "You do {name} only, with `{}`. Do the {name} that can be done now, then transfer \
+                 if {other} is left. Give the result when nothing is left.",
                 tool.name()
             ))
             .tool(tool)
             .handoff(other)
     };
     [
-        expert("addition", Tool::new("add", "Add two numbers.", add), "multiplication"),
-        expert("multiplication", Tool::new("multiply", "Multiply two numbers.", multiply), "addition"),
+        expert(
+            "addition",
+            Tool::new("add", "Add two numbers.", add),
+            "multiplication",
+        ),
+        expert(
+            "multiplication",
+            Tool::new("multiply", "Multiply two numbers.", multiply),
+            "addition",
+        ),
     ]
 }
 
 /// Each expert is a workflow, which returns a [`Transfer`] when the next step is not its own.
 pub fn by_code() -> [Agent; 2] {
     let expert = |name, sign, operation, other| {
-        Agent::workflow(name, move |flow| work(flow, sign, operation, other)).handoff(Handoff::to(other).code_only())
+        Agent::workflow(name, move |flow| work(flow, sign, operation, other))
+            .handoff(Handoff::to(other).code_only())
     };
     [
-        expert("multiplication", "*", i64::checked_mul as Operation, "addition"),
+        expert(
+            "multiplication",
+            "*",
+            i64::checked_mul as Operation,
+            "addition",
+        ),
         expert("addition", "+", i64::checked_add, "multiplication"),
     ]
 }
 
 type Operation = fn(i64, i64) -> Option<i64>;
 
-async fn work(flow: Flow, sign: &str, operation: Operation, other: &str) -> Result<Output, ToolError> {
+async fn work(
+    flow: Flow,
+    sign: &str,
+    operation: Operation,
+    other: &str,
+) -> Result<Output, ToolError> {
     // What is left to work out is the last thing that was said.
     let mut left = flow
         .history()
@@ -67,11 +88,18 @@ async fn work(flow: Flow, sign: &str, operation: Operation, other: &str) -> Resu
         .unwrap_or_default();
     loop {
         let start = left.rfind('(').unwrap_or(0);
-        let end = left[start..].find(')').map_or(left.len(), |length| start + length + 1);
-        let next: Vec<_> = left[start..end].trim_matches(['(', ')']).split_whitespace().collect();
+        let end = left[start..]
+            .find(')')
+            .map_or(left.len(), |length| start + length + 1);
+        let next: Vec<_> = left[start..end]
+            .trim_matches(['(', ')'])
+            .split_whitespace()
+            .collect();
         let value = match next[..] {
             [_] => return Ok(Output::text(left)),
-            [a, found, b] if found == sign => operation(a.parse()?, b.parse()?).ok_or("the result is too large")?,
+            [a, found, b] if found == sign => {
+                operation(a.parse()?, b.parse()?).ok_or("the result is too large")?
+            }
             [_, _, _] => return Ok(Transfer::to(other).text(left).into()),
             _ => return Err("put brackets around each step".into()),
         };
@@ -89,13 +117,18 @@ async fn main() -> Result<(), Error> {
         while let Some(event) = run.next().await {
             let Some(source) = event.source else { continue };
             match event.kind {
-                EventKind::ToolCalled { tool, arguments, .. } => println!("{} calls {tool} {arguments}", source.agent),
+                EventKind::ToolCalled {
+                    tool, arguments, ..
+                } => println!("{} calls {tool} {arguments}", source.agent),
                 EventKind::Handoff { to, .. } => println!("{} hands off to {to}", source.agent),
                 _ => {}
             }
         }
         let outcome = run.await?;
-        println!("{} after {} model calls: {outcome}\n", outcome.agent, outcome.usage.model_calls);
+        println!(
+            "{} after {} model calls: {outcome}\n",
+            outcome.agent, outcome.usage.model_calls
+        );
     }
     Ok(())
 }

@@ -1,10 +1,14 @@
-//! greenroom as a peer of the fan-out benchmark in `benches/peers`: a coordinator asks N experts at once.
+//! greenroom as a peer of the fan-out benchmark in `benches/peers`: a coordinator asks N experts at
+//! once.
 
 #[path = "../benches/common/mod.rs"]
 #[allow(dead_code, unreachable_pub, reason = "it is the other peers' library")]
 mod common;
 
-use common::peer::{API_KEY, Args, COORDINATOR_PROMPT, EXPERT_PROMPT, MODEL, Result, TASK, TOOL_DESCRIPTION, measure};
+use common::peer::{
+    API_KEY, Args, COORDINATOR_PROMPT, EXPERT_PROMPT, MODEL, Result, TASK, TOOL_DESCRIPTION,
+    measure,
+};
 use greenroom::model::{Format, Provider};
 use greenroom::store::Sqlite;
 use greenroom::{Agent, Limits, Runtime};
@@ -12,27 +16,43 @@ use greenroom::{Agent, Limits, Runtime};
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse()?;
-    let expert =
-        |number| Agent::new(format!("expert_{number}")).description(TOOL_DESCRIPTION).instructions(EXPERT_PROMPT);
-    let coordinator =
-        Agent::new("coordinator").instructions(COORDINATOR_PROMPT).subagents((0..args.experts).map(expert));
+    let expert = |number| {
+        Agent::new(format!("expert_{number}"))
+            .description(TOOL_DESCRIPTION)
+            .instructions(EXPERT_PROMPT)
+    };
+    let coordinator = Agent::new("coordinator")
+        .instructions(COORDINATOR_PROMPT)
+        .subagents((0..args.experts).map(expert));
 
     // The other peers have no limit on calls in flight either.
-    let model = Provider::new(Format::Chat, &args.url)?.api_key(API_KEY).max_in_flight(usize::MAX).model(MODEL);
-    let mut builder = Runtime::builder(model)
-        .agent(coordinator)
-        .limits(Limits::default().calls_per_step(args.experts).model_calls(u64::MAX));
+    let model = Provider::new(Format::Chat, &args.url)?
+        .api_key(API_KEY)
+        .max_in_flight(usize::MAX)
+        .model(MODEL);
+    let mut builder = Runtime::builder(model).agent(coordinator).limits(
+        Limits::default()
+            .calls_per_step(args.experts)
+            .model_calls(u64::MAX),
+    );
     builder = match &args.store {
         #[cfg(feature = "postgres")]
-        Some(address) if address.contains("://") => builder.store(greenroom::store::Postgres::connect(address).await?),
-        Some(address) if address.contains("://") => return Err("an address needs the feature `postgres`".into()),
+        Some(address) if address.contains("://") => {
+            builder.store(greenroom::store::Postgres::connect(address).await?)
+        }
+        Some(address) if address.contains("://") => {
+            return Err("an address needs the feature `postgres`".into());
+        }
         Some(path) => builder.store(Sqlite::open(path).await?),
         None => builder,
     };
     let runtime = builder.start().await?;
 
     let (team, stream) = (runtime.clone(), args.stream);
-    measure("greenroom", env!("CARGO_PKG_VERSION"), &args, move || run(team.clone(), stream)).await?;
+    measure("greenroom", env!("CARGO_PKG_VERSION"), &args, move || {
+        run(team.clone(), stream)
+    })
+    .await?;
     runtime.shutdown().await;
     Ok(())
 }

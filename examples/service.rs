@@ -1,5 +1,5 @@
-//! A support desk as an axum service: the runtime stands under the service's own supervisor, clients stream its events,
-//! a person approves each refund, and every request is a trace.
+//! A support desk as an axum service: the runtime stands under the service's own supervisor,
+//! clients stream its events, a person approves each refund, and every request is a trace.
 //!
 //! ```sh
 //! export GREENROOM_TOKEN=$(openssl rand -hex 32)
@@ -28,13 +28,20 @@ struct Refund {
 }
 
 async fn refund(cx: Context, Refund { order }: Refund) -> Result<String, ToolError> {
-    Ok(format!("Order {order} is refunded, under the reference {}.", cx.idempotency_key()))
+    Ok(format!(
+        "Order {order} is refunded, under the reference {}.",
+        cx.idempotency_key()
+    ))
 }
 
 /// The one agent at the desk.
 pub fn clerk() -> Agent {
-    let refund = Tool::new("refund", "Refund an order.", refund).needs_approval().idempotent();
-    Agent::new("clerk").instructions("Help the customer. Refund an order if they ask for that.").tool(refund)
+    let refund = Tool::new("refund", "Refund an order.", refund)
+        .needs_approval()
+        .idempotent();
+    Agent::new("clerk")
+        .instructions("Help the customer. Refund an order if they ask for that.")
+        .tool(refund)
 }
 
 /// Keeps a runtime alive, and publishes each one with its routes.
@@ -52,7 +59,10 @@ impl<F: Fn() -> RuntimeBuilder> Supervisor<F> {
     async fn start_runtime(&self, myself: ActorRef<()>) -> Result<(), ActorProcessingErr> {
         let runtime = (self.team)().start_linked(myself).await?;
         runtime.resume_interrupted().await?;
-        let routes = Server::new(runtime.clone()).token(&self.token).jaeger("http://localhost:16686").router();
+        let routes = Server::new(runtime.clone())
+            .token(&self.token)
+            .jaeger("http://localhost:16686")
+            .router();
         self.current.send_replace(Some((runtime, routes)));
         Ok(())
     }
@@ -74,7 +84,9 @@ impl<F: Fn() -> RuntimeBuilder + Send + Sync + 'static> Actor for Supervisor<F> 
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         // The runtime stops without a reason only when it was told to.
-        if let SupervisionEvent::ActorTerminated(_, _, Some(_)) | SupervisionEvent::ActorFailed(..) = event {
+        if let SupervisionEvent::ActorTerminated(_, _, Some(_))
+        | SupervisionEvent::ActorFailed(..) = event
+        {
             let dead = self.current.borrow().clone();
             if let Some((dead, _)) = dead {
                 dead.shutdown().await;
@@ -96,7 +108,8 @@ pub fn app(current: watch::Receiver<Option<(Runtime, Router)>>) -> Router {
 async fn terminated() -> std::io::Result<()> {
     #[cfg(unix)]
     {
-        let mut terminations = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+        let mut terminations =
+            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
         tokio::select! {
             _ = terminations.recv() => Ok(()),
             interrupt = tokio::signal::ctrl_c() => interrupt,
@@ -108,17 +121,35 @@ async fn terminated() -> std::io::Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let token = std::env::var("GREENROOM_TOKEN").map_err(|_| "set GREENROOM_TOKEN to a long random secret")?;
+    let token = std::env::var("GREENROOM_TOKEN")
+        .map_err(|_| "set GREENROOM_TOKEN to a long random secret")?;
     Server::check_token(&token)?;
     let otlp = Otlp::install("support-desk")?;
-    let (model, store) = (model::from_env()?, Sqlite::open(".greenroom/service.db").await?);
-    let team = move || Runtime::builder(model.clone()).agent(clerk()).store(store.clone());
+    let (model, store) = (
+        model::from_env()?,
+        Sqlite::open(".greenroom/service.db").await?,
+    );
+    let team = move || {
+        Runtime::builder(model.clone())
+            .agent(clerk())
+            .store(store.clone())
+    };
     let (publisher, current) = watch::channel(None);
-    let (supervisor, _) = Actor::spawn(None, Supervisor { team, token, current: publisher }, ()).await?;
+    let (supervisor, _) = Actor::spawn(
+        None,
+        Supervisor {
+            team,
+            token,
+            current: publisher,
+        },
+        (),
+    )
+    .await?;
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:7070").await?;
     eprintln!("listening on http://{}", listener.local_addr()?);
-    let serving = tokio::spawn(Listener::new(listener).serve(app(current.clone()), std::future::pending()));
+    let serving =
+        tokio::spawn(Listener::new(listener).serve(app(current.clone()), std::future::pending()));
 
     terminated().await?;
     let running = current.borrow().clone();
@@ -126,7 +157,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         runtime.drain(Duration::from_secs(25)).await;
     }
     // Clients get a moment to read the last events.
-    tokio::time::timeout(Duration::from_secs(1), serving).await.ok();
+    tokio::time::timeout(Duration::from_secs(1), serving)
+        .await
+        .ok();
     supervisor.stop(None);
     Ok(otlp.shutdown().await?)
 }

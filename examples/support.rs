@@ -1,4 +1,5 @@
-//! `intake` collects a customer's name and problem, then hands the conversation to `resolver`, who keeps it.
+//! `intake` collects a customer's name and problem, then hands the conversation to `resolver`, who
+//! keeps it.
 //!
 //! Each command is a new process that continues the same thread:
 //!
@@ -30,23 +31,36 @@ async fn escalate(cx: Context) -> Result<String, ToolError> {
 /// The first agent owns every new thread.
 pub fn agents() -> [Agent; 2] {
     let intake = Agent::new("intake")
-        .instructions("Find out the customer's name and problem. When you know both, transfer to the resolver.")
+        .instructions(
+            "Find out the customer's name and problem. When you know both, transfer to the \
+             resolver.",
+        )
         .handoff(Handoff::to("resolver").accepts::<Case>());
     let resolver = Agent::new("resolver")
         .description("Solves a customer's problem.")
         .instructions(
-            "You are helping {{state.customer}} with this problem: {{state.problem}}\n\
-             Suggest one fix. Escalate only if they say that it did not help.",
+            "You are helping {{state.customer}} with this problem: {{state.problem}}\nSuggest one \
+             fix. Escalate only if they say that it did not help.",
         )
-        .tool(Tool::new("escalate", "Have a technician call the customer.", escalate));
+        .tool(Tool::new(
+            "escalate",
+            "Have a technician call the customer.",
+            escalate,
+        ));
     [intake, resolver]
 }
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
-    let message = std::env::args().nth(1).unwrap_or_else(|| "I am Kim, and my router drops the connection.".into());
+    let message = std::env::args()
+        .nth(1)
+        .unwrap_or_else(|| "I am Kim, and my router drops the connection.".into());
     let store = Sqlite::open(".greenroom/support.db").await?;
-    let runtime = Runtime::builder(model::from_env()?).agents(agents()).store(store).start().await?;
+    let runtime = Runtime::builder(model::from_env()?)
+        .agents(agents())
+        .store(store)
+        .start()
+        .await?;
     let outcome = runtime.thread("customer-42").ask(message).await?;
     println!("{}: {outcome}", outcome.agent);
     Ok(())

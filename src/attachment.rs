@@ -11,10 +11,12 @@ use crate::Error;
 use crate::toolkit::open_unless_store;
 use crate::util::{digest, excerpt};
 
-/// Only keeps an endless file from filling the memory. [`Limits`](crate::Limits) has the real bound.
+/// Only keeps an endless file from filling the memory. [`Limits`](crate::Limits) has the real
+/// bound.
 const MAX_READ_BYTES: u64 = 256 << 20;
 
-/// An image (PNG, JPEG, GIF or WebP) or a PDF. It is cheap to clone, and is stored once in each thread.
+/// An image (PNG, JPEG, GIF or WebP) or a PDF. It is cheap to clone, and is stored once in each
+/// thread.
 ///
 /// Give it to [`Ask::attach`](crate::Ask::attach), or return it from a tool.
 #[derive(Clone)]
@@ -29,17 +31,31 @@ pub struct Attachment {
 impl Attachment {
     /// One with these bytes, whose start says what type it is.
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let unknown = || Error::Input("an attachment must be a PNG, JPEG, GIF or WebP image, or a PDF".into());
-        let (media_type, body) = (media_type(bytes.as_ref()).ok_or_else(unknown)?, STANDARD.encode(bytes));
+        let unknown = || {
+            Error::Input("an attachment must be a PNG, JPEG, GIF or WebP image, or a PDF".into())
+        };
+        let (media_type, body) = (
+            media_type(bytes.as_ref()).ok_or_else(unknown)?,
+            STANDARD.encode(bytes),
+        );
         let hash = digest(body.as_bytes()).into();
-        Ok(Self { media_type: media_type.into(), name: None, hash, body: Arc::new(OnceLock::from(Arc::from(body))) })
+        Ok(Self {
+            media_type: media_type.into(),
+            name: None,
+            hash,
+            body: Arc::new(OnceLock::from(Arc::from(body))),
+        })
     }
 
-    /// The file at `path`, under its name. It blocks while it reads, and refuses the files of a store.
+    /// The file at `path`, under its name. It blocks while it reads, and refuses the files of a
+    /// store.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
-        let wrong = |fault: &dyn std::fmt::Display| Error::Input(format!("cannot attach {}: {fault}", path.display()));
-        let read = open_unless_store(path).and_then(|file| file.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes));
+        let wrong = |fault: &dyn std::fmt::Display| {
+            Error::Input(format!("cannot attach {}: {fault}", path.display()))
+        };
+        let read = open_unless_store(path)
+            .and_then(|file| file.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| wrong(&error))? as u64 > MAX_READ_BYTES {
             return Err(wrong(&format!("it has more than {MAX_READ_BYTES} bytes")));
         }
@@ -50,7 +66,10 @@ impl Attachment {
     /// Gives it a file name, which is stored and which a model may be told.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
-        Self { name: Some(excerpt(name, 255).into()), ..self }
+        Self {
+            name: Some(excerpt(name, 255).into()),
+            ..self
+        }
     }
 
     /// Its file name, if it has one.
@@ -86,7 +105,10 @@ impl Attachment {
 
     /// What stands in its place for a model that cannot be sent it.
     pub(crate) fn apology(&self) -> String {
-        format!("[An attachment of type {}, which you cannot be shown.]", self.media_type)
+        format!(
+            "[An attachment of type {}, which you cannot be shown.]",
+            self.media_type
+        )
     }
 }
 
@@ -95,13 +117,28 @@ pub(crate) fn media_type(start: &[u8]) -> Option<&'static str> {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        [
+            b'R',
+            b'I',
+            b'F',
+            b'F',
+            _,
+            _,
+            _,
+            _,
+            b'W',
+            b'E',
+            b'B',
+            b'P',
+            ..,
+        ] => Some("image/webp"),
         [b'%', b'P', b'D', b'F', b'-', ..] => Some("application/pdf"),
         _ => None,
     }
 }
 
-/// `Attachment` itself is not `Serialize`, or a tool that returns one would give its model the base64 as text.
+/// `Attachment` itself is not `Serialize`, or a tool that returns one would give its model the
+/// base64 as text.
 pub(crate) mod exported {
     use serde::{Serialize, Serializer};
 
@@ -117,14 +154,21 @@ pub(crate) mod exported {
     }
 
     fn of(file: &Attachment) -> Exported<'_> {
-        Exported { media_type: file.media_type(), name: file.name(), base64: file.base64() }
+        Exported {
+            media_type: file.media_type(),
+            name: file.name(),
+            base64: file.base64(),
+        }
     }
 
     pub(crate) fn one<S: Serializer>(file: &Attachment, serializer: S) -> Result<S::Ok, S::Error> {
         of(file).serialize(serializer)
     }
 
-    pub(crate) fn all<S: Serializer>(files: &[Attachment], serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn all<S: Serializer>(
+        files: &[Attachment],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(files.iter().map(of))
     }
 }

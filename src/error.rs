@@ -6,8 +6,8 @@ use crate::Usage;
 
 /// Why a runtime did not start, or a run has no [`Outcome`](crate::Outcome).
 ///
-/// A tool's error is not here: it goes to the model. Nor are a limit, a cancel and a wait for approval,
-/// which are outcomes.
+/// A tool's error is not here: it goes to the model. Nor are a limit, a cancel and a wait for
+/// approval, which are outcomes.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -41,7 +41,10 @@ pub enum Error {
     },
     /// The thread's interrupted work was not taken up, because it kept crashing or is a fork.
     /// [`Thread::resume`](crate::Thread::resume) tries it again.
-    #[error("the work on thread `{thread}` is parked, as happens after repeated crashes; resume it to try again")]
+    #[error(
+        "the work on thread `{thread}` is parked, as happens after repeated crashes; resume it to \
+         try again"
+    )]
     #[non_exhaustive]
     Parked {
         /// The thread's id.
@@ -63,7 +66,8 @@ pub enum Error {
         /// Why it died the last time.
         cause: String,
     },
-    /// A workflow or a middleware returned an error, or an agent gave no answer of the kind that it was asked for.
+    /// A workflow or a middleware returned an error, or an agent gave no answer of the kind that it
+    /// was asked for.
     #[error("`{agent}` failed: {message}")]
     #[non_exhaustive]
     Agent {
@@ -162,7 +166,14 @@ impl ModelErrorKind {
 impl ModelError {
     /// An error of that class. The message is shown and stored, so it must hold no secret.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None, retry_after: None, request_id: None, usage: None }
+        Self {
+            kind,
+            message: message.into(),
+            status: None,
+            retry_after: None,
+            request_id: None,
+            usage: None,
+        }
     }
 
     /// Its class.
@@ -191,7 +202,10 @@ impl ModelError {
     }
 
     pub(crate) fn with_usage(self, usage: Usage) -> Self {
-        Self { usage: Some(Box::new(usage)), ..self }
+        Self {
+            usage: Some(Box::new(usage)),
+            ..self
+        }
     }
 
     /// Keeps what it has where it is given nothing.
@@ -202,11 +216,19 @@ impl ModelError {
         request_id: Option<&str>,
     ) -> Self {
         let request_id = request_id.map(Into::into).or(self.request_id);
-        Self { status: status.or(self.status), retry_after: retry_after.or(self.retry_after), request_id, ..self }
+        Self {
+            status: status.or(self.status),
+            retry_after: retry_after.or(self.retry_after),
+            request_id,
+            ..self
+        }
     }
 
     pub(crate) fn map_message(self, change: impl FnOnce(String) -> String) -> Self {
-        Self { message: change(self.message), ..self }
+        Self {
+            message: change(self.message),
+            ..self
+        }
     }
 }
 

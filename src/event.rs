@@ -28,8 +28,19 @@ pub struct Event {
 }
 
 impl Event {
-    pub(crate) fn new(kind: EventKind, thread: Arc<str>, run: Arc<str>, source: Option<Arc<Source>>) -> Self {
-        Self { kind, thread, run, source, position: None }
+    pub(crate) fn new(
+        kind: EventKind,
+        thread: Arc<str>,
+        run: Arc<str>,
+        source: Option<Arc<Source>>,
+    ) -> Self {
+        Self {
+            kind,
+            thread,
+            run,
+            source,
+            position: None,
+        }
     }
 
     /// The name of the agent that it happened to, unless it concerns the whole run.
@@ -37,7 +48,8 @@ impl Event {
         Some(&self.source.as_ref()?.agent)
     }
 
-    /// The text, if it is a piece of what the thread's owner says to the user. Subagents' text comes in between.
+    /// The text, if it is a piece of what the thread's owner says to the user. Subagents' text
+    /// comes in between.
     pub fn owner_text(&self) -> Option<&str> {
         match (&self.kind, &self.source) {
             (EventKind::Text { text }, Some(source)) if source.parent.is_none() => Some(text),
@@ -91,7 +103,11 @@ impl Source {
     }
 
     pub(crate) fn task(&self, agent: &str, call: &str, task: &str) -> Self {
-        Self { invocation: task.into(), background: true, ..self.child(agent, call) }
+        Self {
+            invocation: task.into(),
+            background: true,
+            ..self.child(agent, call)
+        }
     }
 }
 
@@ -110,8 +126,8 @@ pub enum EventKind {
         /// The piece.
         text: String,
     },
-    /// A model call failed, or its answer was blank or not of the type asked for, and it will be tried again. Discard
-    /// the text that it sent.
+    /// A model call failed, or its answer was blank or not of the type asked for, and it will be
+    /// tried again. Discard the text that it sent.
     #[non_exhaustive]
     ModelRetry {
         /// What went wrong.
@@ -187,14 +203,15 @@ pub enum EventKind {
         /// Why.
         reason: Option<String>,
     },
-    /// This agent took over from an owner that has left the team, or that the thread was transferred from.
+    /// This agent took over from an owner that has left the team, or that the thread was
+    /// transferred from.
     #[non_exhaustive]
     OwnerReplaced {
         /// That owner.
         previous: String,
     },
-    /// The agent died and starts again from its records. Discard the text of its unfinished reply, and of its
-    /// subagents'.
+    /// The agent died and starts again from its records. Discard the text of its unfinished reply,
+    /// and of its subagents'.
     #[non_exhaustive]
     AgentRestarted {
         /// Why it died.
@@ -207,8 +224,8 @@ pub enum EventKind {
         #[serde(flatten)]
         status: Status,
     },
-    /// The reader fell too far behind, and events were dropped here. The last event still arrives, and
-    /// [`Threads::events`](crate::Threads::events) has all that were committed.
+    /// The reader fell too far behind, and events were dropped here. The last event still arrives,
+    /// and [`Threads::events`](crate::Threads::events) has all that were committed.
     #[non_exhaustive]
     Lagged {
         /// How many.

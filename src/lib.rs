@@ -1,8 +1,8 @@
-//! Teams of LLM agents as a supervision tree: kill any agent, or the whole process, and the run carries on from its
-//! last step.
+//! Teams of LLM agents as a supervision tree: kill any agent, or the whole process, and the run
+//! carries on from its last step.
 //!
-//! An [`Agent`] is plain data. A [`Runtime`] runs agents as supervised actors, a [`Thread`] is one conversation, and a
-//! [`Run`] is one turn in it, to await or to read as a stream of [`Event`]s.
+//! An [`Agent`] is plain data. A [`Runtime`] runs agents as supervised actors, a [`Thread`] is one
+//! conversation, and a [`Run`] is one turn in it, to await or to read as a stream of [`Event`]s.
 //!
 //! ```no_run
 //! use greenroom::{Agent, Runtime, model};
@@ -62,9 +62,11 @@ mod turn;
 mod util;
 
 pub use agent::{
-    Agent, Context, Flow, Handler, Handoff, IntoOutput, Output, Task, Tool, ToolError, Transfer, middleware,
+    Agent, Context, Flow, Handler, Handoff, IntoOutput, Output, Task, Tool, ToolError, Transfer,
+    middleware,
 };
-/// The attribute that an implementation of [`Model`], [`Store`] or [`Middleware`](middleware::Middleware) needs.
+/// The attribute that an implementation of [`Model`], [`Store`] or
+/// [`Middleware`](middleware::Middleware) needs.
 pub use async_trait::async_trait;
 pub use attachment::Attachment;
 pub use error::{Error, ModelError, ModelErrorKind, StoreError};
@@ -77,8 +79,8 @@ pub use outcome::{Approval, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
-    Activity, Ask, Decide, Erased, IfBusy, LiveActor, PendingApproval, Run, Runtime, RuntimeBuilder, Snapshot, Steer,
-    Thread, Threads,
+    Activity, Ask, Decide, Erased, IfBusy, LiveActor, PendingApproval, Run, Runtime,
+    RuntimeBuilder, Snapshot, Steer, Thread, Threads,
 };
 /// For arguments, schemas and contexts, without a dependency of your own.
 pub use serde_json::json;

@@ -73,18 +73,35 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Whether a run that has begun `calls` model calls and spent `usage` may make another for `agent`. One call is held
-    /// back for the owner's last answer, if it is to give one.
-    pub(crate) fn check_budget(&self, agent: &str, calls: u64, usage: Usage, call: CallKind) -> Result<(), StopReason> {
+    /// Whether a run that has begun `calls` model calls and spent `usage` may make another for
+    /// `agent`. One call is held back for the owner's last answer, if it is to give one.
+    pub(crate) fn check_budget(
+        &self,
+        agent: &str,
+        calls: u64,
+        usage: Usage,
+        call: CallKind,
+    ) -> Result<(), StopReason> {
         let held_back = u64::from(self.last_answer && call == CallKind::Ordinary);
         if calls.saturating_add(held_back) >= self.model_calls {
-            return Err(StopReason::ModelCalls { agent: agent.into(), limit: self.model_calls });
+            return Err(StopReason::ModelCalls {
+                agent: agent.into(),
+                limit: self.model_calls,
+            });
         }
         match (self.tokens, self.cost) {
             _ if call == CallKind::LastAnswer => Ok(()),
-            (Some(limit), _) if usage.tokens() >= limit => Err(StopReason::Tokens { agent: agent.into(), limit }),
-            (_, Some(limit)) if usage.cost().unwrap_or(0.0) >= limit || usage.unmetered_calls > 0 => {
-                Err(StopReason::Cost { agent: agent.into(), limit })
+            (Some(limit), _) if usage.tokens() >= limit => Err(StopReason::Tokens {
+                agent: agent.into(),
+                limit,
+            }),
+            (_, Some(limit))
+                if usage.cost().unwrap_or(0.0) >= limit || usage.unmetered_calls > 0 =>
+            {
+                Err(StopReason::Cost {
+                    agent: agent.into(),
+                    limit,
+                })
             }
             _ => Ok(()),
         }

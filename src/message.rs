@@ -68,7 +68,8 @@ pub enum Block {
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// The runtime's id for the call, unique in its thread. Empty until the runtime takes the reply.
+    /// The runtime's id for the call, unique in its thread. Empty until the runtime takes the
+    /// reply.
     pub id: String,
     /// The id that the provider gave, which may be blank or repeated.
     #[serde(skip)]
@@ -81,8 +82,17 @@ pub struct ToolCall {
 
 impl ToolCall {
     /// A call as a [`Model`](crate::Model) reports it.
-    pub fn new(provider_id: impl Into<String>, tool: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { id: String::new(), provider_id: provider_id.into(), tool: tool.into(), arguments: arguments.into() }
+    pub fn new(
+        provider_id: impl Into<String>,
+        tool: impl Into<String>,
+        arguments: impl Into<String>,
+    ) -> Self {
+        Self {
+            id: String::new(),
+            provider_id: provider_id.into(),
+            tool: tool.into(),
+            arguments: arguments.into(),
+        }
     }
 }
 
@@ -97,14 +107,21 @@ pub struct ToolResult {
     /// Whether the call failed or was refused.
     pub is_error: bool,
     /// What the model is shown besides.
-    #[serde(serialize_with = "exported::all", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        serialize_with = "exported::all",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     #[schemars(with = "Vec<exported::Exported<'static>>")]
     pub attachments: Vec<Attachment>,
 }
 
 impl Message {
     pub(crate) fn new(role: Role, author: Option<Arc<str>>, content: Vec<Block>) -> Self {
-        Self(Arc::new(Inner { role, author, content }))
+        Self(Arc::new(Inner {
+            role,
+            author,
+            content,
+        }))
     }
 
     /// A message from the user.
@@ -163,11 +180,17 @@ impl Message {
         })
     }
 
-    pub(crate) fn asking(author: Option<Arc<str>>, text: String, attachments: Vec<Attachment>) -> Self {
+    pub(crate) fn asking(
+        author: Option<Arc<str>>,
+        text: String,
+        attachments: Vec<Attachment>,
+    ) -> Self {
         Self::new(
             Role::User,
             author,
-            std::iter::once(Block::Text(text)).chain(attachments.into_iter().map(Block::Attachment)).collect(),
+            std::iter::once(Block::Text(text))
+                .chain(attachments.into_iter().map(Block::Attachment))
+                .collect(),
         )
     }
 

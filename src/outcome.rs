@@ -52,7 +52,10 @@ impl Outcome {
             Status::Cancelled => "it was cancelled".to_owned(),
             Status::Failed { error } => return Err(error.clone()),
         };
-        Err(Error::Agent { agent: self.agent.clone(), message })
+        Err(Error::Agent {
+            agent: self.agent.clone(),
+            message,
+        })
     }
 
     /// The outcome of a run that did nothing.
@@ -130,8 +133,8 @@ pub enum StopReason {
     },
     /// The whole tree made as many model calls as the run may.
     #[error(
-        "the run's budget of {limit} model calls was spent when `{agent}` needed another; \
-         to raise it, set `model_calls` under [limits] in the team file, or `Limits::model_calls`"
+        "the run's budget of {limit} model calls was spent when `{agent}` needed another; to \
+         raise it, set `model_calls` under [limits] in the team file, or `Limits::model_calls`"
     )]
     ModelCalls {
         /// The agent that was refused a call.
@@ -168,7 +171,10 @@ pub enum StopReason {
         agent: String,
     },
     /// An agent went on making one call whose result did not change, although it was told so.
-    #[error("`{agent}` kept making the same call of `{tool}`; if that tool waits or polls, mark it `repeatable`")]
+    #[error(
+        "`{agent}` kept making the same call of `{tool}`; if that tool waits or polls, mark it \
+         `repeatable`"
+    )]
     RepeatedCall {
         /// The agent.
         agent: String,
@@ -183,7 +189,8 @@ pub enum StopReason {
     },
 }
 
-/// What model calls cost. In JSON, all but the calls and the input and output tokens are left out while they are zero.
+/// What model calls cost. In JSON, all but the calls and the input and output tokens are left out
+/// while they are zero.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
@@ -206,13 +213,25 @@ pub struct Usage {
     #[serde(skip_serializing_if = "is_zero")]
     pub reasoning_tokens: u64,
     /// The cost as a whole number, so that a sum is the same in any order.
-    #[serde(rename = "cost", serialize_with = "as_cost", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "cost",
+        serialize_with = "as_cost",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub(crate) billionths: Option<u64>,
 }
 
-fn as_cost<S: serde::Serializer>(billionths: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
-    Usage { billionths: *billionths, ..Usage::default() }.cost().serialize(serializer)
+fn as_cost<S: serde::Serializer>(
+    billionths: &Option<u64>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    Usage {
+        billionths: *billionths,
+        ..Usage::default()
+    }
+    .cost()
+    .serialize(serializer)
 }
 
 impl Usage {
@@ -238,7 +257,11 @@ impl Usage {
         ] {
             *total = total.saturating_add(more);
         }
-        self.billionths = self.billionths.into_iter().chain(other.billionths).reduce(u64::saturating_add);
+        self.billionths = self
+            .billionths
+            .into_iter()
+            .chain(other.billionths)
+            .reduce(u64::saturating_add);
     }
 }
 
@@ -254,7 +277,8 @@ pub struct Approval {
     pub path: Vec<String>,
     /// The tool.
     pub tool: String,
-    /// Its arguments, with real values in place of [placeholders](crate::middleware::Screen) if the key is at hand.
+    /// Its arguments, with real values in place of [placeholders](crate::middleware::Screen) if
+    /// the key is at hand.
     pub arguments: Value,
     /// Whether only an operator may decide.
     pub reserved: bool,

@@ -4,7 +4,8 @@ use std::any::Any;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-/// Locks `mutex`. A panic elsewhere is a supervised event here, so it must not poison the survivors.
+/// Locks `mutex`. A panic elsewhere is a supervised event here, so it must not poison the
+/// survivors.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -12,13 +13,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) fn panic_text(panic: Box<dyn Any + Send>) -> String {
     match panic.downcast::<String>() {
         Ok(text) => *text,
-        Err(panic) => panic.downcast_ref::<&str>().unwrap_or(&"a panic without a message").to_string(),
+        Err(panic) => panic
+            .downcast_ref::<&str>()
+            .unwrap_or(&"a panic without a message")
+            .to_string(),
     }
 }
 
 /// At most `bytes` of `text`, with an ellipsis if that is not all of it.
 pub(crate) fn excerpt(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
+    if text.len() <= bytes {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(bytes)])
+    }
 }
 
 /// `names` as a phrase for an error message, short however many there are.
@@ -33,12 +41,17 @@ pub(crate) fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     }
 }
 
-/// A hint for someone who wrote `wrong`: the valid name that they may have meant, or else all of them.
+/// A hint for someone who wrote `wrong`: the valid name that they may have meant, or else all of
+/// them.
 pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = excerpt(wrong, 128).to_lowercase();
     let valid: indexmap::IndexSet<_> = valid.into_iter().collect();
-    let near =
-        valid.iter().filter_map(|name| Some((distance_if_near(&wrong, &excerpt(name, 128).to_lowercase())?, name)));
+    let near = valid.iter().filter_map(|name| {
+        Some((
+            distance_if_near(&wrong, &excerpt(name, 128).to_lowercase())?,
+            name,
+        ))
+    });
     match near.min_by_key(|(distance, _)| *distance) {
         Some((_, nearest)) => format!("the nearest valid name is `{nearest}`"),
         None if valid.is_empty() => "none is defined".to_owned(),
@@ -46,13 +59,17 @@ pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>)
     }
 }
 
-/// The edit distance, if `wrong` could be `name` mistyped, shortened, lengthened or without its other words.
+/// The edit distance, if `wrong` could be `name` mistyped, shortened, lengthened or without its
+/// other words.
 fn distance_if_near(wrong: &str, name: &str) -> Option<usize> {
     let distance = strsim::damerau_levenshtein(wrong, name);
     let longer = wrong.chars().count().max(name.chars().count());
     let is_mistyped = distance * 3 <= longer;
-    let has_other_ending = (name.starts_with(wrong) || wrong.starts_with(name)) && distance * 2 <= longer;
-    let lacks_prefix = name.strip_suffix(wrong).is_some_and(|prefix| prefix.ends_with('_'));
+    let has_other_ending =
+        (name.starts_with(wrong) || wrong.starts_with(name)) && distance * 2 <= longer;
+    let lacks_prefix = name
+        .strip_suffix(wrong)
+        .is_some_and(|prefix| prefix.ends_with('_'));
     (is_mistyped || has_other_ending || lacks_prefix).then_some(distance)
 }
 
@@ -85,7 +102,9 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
 
 pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
+    digits
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
 }
 
 /// For user code that must not take an actor down, and a reply that was paid for with it.
@@ -94,7 +113,8 @@ pub(crate) fn guarded<T>(user_code: impl FnOnce() -> Result<T, String>) -> Resul
     caught.unwrap_or_else(|panic| Err(format!("a panic: {}", panic_text(panic))))
 }
 
-/// RFC 3339, in UTC and to the second. A file can claim any date, so those before 1970 and after 9999 are clamped.
+/// RFC 3339, in UTC and to the second. A file can claim any date, so those before 1970 and after
+/// 9999 are clamped.
 pub(crate) fn timestamp(time: SystemTime) -> String {
     let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
@@ -102,7 +122,10 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
 
 /// Without the spaces at the ends of its lines, which editors do not show.
 pub(crate) fn trim_lines(text: &str) -> String {
-    text.lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(str::trim_end)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// Since the Unix epoch.

@@ -30,8 +30,14 @@ pub struct Args {
 
 impl Args {
     pub fn parse() -> Result<Self> {
-        const USAGE: &str = "usage: --url U [--experts N] [--runs R] [--concurrency C] [--stream true] [--store FILE]";
-        let mut parsed = Args { experts: 3, runs: 100, concurrency: 1, ..Args::default() };
+        const USAGE: &str = "usage: --url U [--experts N] [--runs R] [--concurrency C] [--stream \
+                             true] [--store FILE]";
+        let mut parsed = Args {
+            experts: 3,
+            runs: 100,
+            concurrency: 1,
+            ..Args::default()
+        };
         let mut args = std::env::args().skip(1);
         while let Some(flag) = args.next() {
             match (flag.as_str(), args.next()) {
@@ -44,7 +50,11 @@ impl Args {
                 _ => return Err(USAGE.into()),
             }
         }
-        if parsed.url.is_empty() { Err(USAGE.into()) } else { Ok(parsed) }
+        if parsed.url.is_empty() {
+            Err(USAGE.into())
+        } else {
+            Ok(parsed)
+        }
     }
 
     pub fn tool_names(&self) -> impl Iterator<Item = String> + use<> {

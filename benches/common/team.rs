@@ -1,4 +1,5 @@
-//! A team, and a scripted model for it. `testing::Scripted` keeps every request, which would count as the runtime's memory.
+//! A team, and a scripted model for it. `testing::Scripted` keeps every request, which would count
+//! as the runtime's memory.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +23,8 @@ pub enum Wait {
     ForEver(mpsc::UnboundedSender<Instant>),
 }
 
-/// The lead asks the expert `width` times at once. A prompt that names a transfer has that called instead.
+/// The lead asks the expert `width` times at once. A prompt that names a transfer has that called
+/// instead.
 pub struct Script {
     pub width: usize,
     pub wait: Wait,
@@ -46,11 +48,19 @@ impl Model for Script {
                 }
             }
         }
-        let prompt = request.messages.last().filter(|last| last.role() == Role::User).map(|last| last.text());
-        let ask = |reply: Reply, _| reply.and_call("ask_expert", json!({"question": "What is your view?"}));
+        let prompt = request
+            .messages
+            .last()
+            .filter(|last| last.role() == Role::User)
+            .map(|last| last.text());
+        let ask = |reply: Reply, _| {
+            reply.and_call("ask_expert", json!({"question": "What is your view?"}))
+        };
         Ok(match prompt {
             Some(tool) if tool.starts_with("transfer_to_") => Reply::call(tool, json!({})),
-            Some(_) if &*request.agent == "lead" && self.width > 0 => (0..self.width).fold(Reply::default(), ask),
+            Some(_) if &*request.agent == "lead" && self.width > 0 => {
+                (0..self.width).fold(Reply::default(), ask)
+            }
             _ => Reply::text(ANSWER),
         })
     }
@@ -58,19 +68,29 @@ impl Model for Script {
 
 impl Script {
     pub fn instant(width: usize) -> Self {
-        Self { width, wait: Wait::Nothing }
+        Self {
+            width,
+            wait: Wait::Nothing,
+        }
     }
 
     /// The team on the memory store, with room for its fan-out.
     pub fn team(self, limits: Limits) -> RuntimeBuilder {
-        let limits = limits.calls_per_step(self.width.max(1)).subagents(self.width).model_calls(u64::MAX);
+        let limits = limits
+            .calls_per_step(self.width.max(1))
+            .subagents(self.width)
+            .model_calls(u64::MAX);
         let agent = |name| Agent::new(name).instructions("Be brief.");
-        let agents = [agent("lead").subagent(agent("expert")).handoff("deputy"), agent("deputy").handoff("lead")];
+        let agents = [
+            agent("lead").subagent(agent("expert")).handoff("deputy"),
+            agent("deputy").handoff("lead"),
+        ];
         Runtime::builder(self).agents(agents).limits(limits)
     }
 }
 
-/// Where a benchmark keeps its threads. A file lies with the build, since the temporary folder may not be a disk.
+/// Where a benchmark keeps its threads. A file lies with the build, since the temporary folder may
+/// not be a disk.
 pub enum Place {
     Memory,
     Sqlite(TempDir),
@@ -84,7 +104,9 @@ impl Place {
     pub async fn start(&self, team: RuntimeBuilder) -> Runtime {
         let team = match self {
             Self::Memory => team,
-            Self::Sqlite(folder) => team.store(Sqlite::open(folder.path().join("store.db")).await.unwrap()),
+            Self::Sqlite(folder) => {
+                team.store(Sqlite::open(folder.path().join("store.db")).await.unwrap())
+            }
         };
         team.start().await.unwrap()
     }
@@ -97,7 +119,10 @@ pub fn folder() -> TempDir {
 /// Runs `ask` to its end, and checks that every call was made.
 pub async fn answered(ask: greenroom::Ask, model_calls: usize) {
     let outcome = ask.await.unwrap();
-    assert_eq!((&*outcome.text, outcome.usage.model_calls), (ANSWER, model_calls as u64));
+    assert_eq!(
+        (&*outcome.text, outcome.usage.model_calls),
+        (ANSWER, model_calls as u64)
+    );
 }
 
 /// Whether this is `cargo bench`, and not the small run of `cargo test`.

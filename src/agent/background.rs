@@ -26,12 +26,31 @@ pub(super) fn tools() -> [Tool; 4] {
             schema["properties"]["message"] = json!({"type": "string", "minLength": 1});
             schema["required"] = json!(["task", "message"]);
         }
-        Tool::of(name.into(), description.into(), Schema::from(schema), Body::Chore(chore))
+        Tool::of(
+            name.into(),
+            description.into(),
+            Schema::from(schema),
+            Body::Chore(chore),
+        )
     };
     [
-        tool("check_task", "See how a background task is doing.", Chore::Check).repeatable(),
-        tool("message_task", "Send a background task further instructions.", Chore::Message),
-        tool("wait_for_task", "Wait until a background task has ended.", Chore::Wait).repeatable(),
+        tool(
+            "check_task",
+            "See how a background task is doing.",
+            Chore::Check,
+        )
+        .repeatable(),
+        tool(
+            "message_task",
+            "Send a background task further instructions.",
+            Chore::Message,
+        ),
+        tool(
+            "wait_for_task",
+            "Wait until a background task has ended.",
+            Chore::Wait,
+        )
+        .repeatable(),
         tool("cancel_task", "Stop a background task.", Chore::Cancel),
     ]
 }
@@ -48,6 +67,9 @@ impl Chore {
             Self::Wait => TaskOrder::Wait,
             Self::Cancel => TaskOrder::Cancel,
         };
-        Ok(JobKind::Manage { task: schema::typed(&arguments["task"])?, order })
+        Ok(JobKind::Manage {
+            task: schema::typed(&arguments["task"])?,
+            order,
+        })
     }
 }

@@ -29,7 +29,11 @@ impl Facilities {
         if self.limits.cost.is_none() || reply.cost.is_some() {
             return Ok(());
         }
-        let lack = if reply.usage().unmetered_calls > 0 { "did not report its tokens" } else { "has no price" };
+        let lack = if reply.usage().unmetered_calls > 0 {
+            "did not report its tokens"
+        } else {
+            "has no price"
+        };
         Err(Error::Config(format!(
             "the run has a budget for cost, but the model `{}`, or a fallback of it, {lack}",
             model.name()

@@ -1,6 +1,7 @@
 //! Model calls that are no step of an agent, such as a judge's or a summarizer's.
 //!
-//! They pass the same `model` hooks as the agent's own calls, so one choice of model and one audit cover a whole run.
+//! They pass the same `model` hooks as the agent's own calls, so one choice of model and one audit
+//! cover a whole run.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ use crate::turn::{Expense, paired};
 use crate::util::digest;
 use crate::{Message, Model};
 
-/// Where a [`Context`] stands among the `model` hooks. A hook is known by its place in the agent's middleware.
+/// Where a [`Context`] stands among the `model` hooks. A hook is known by its place in the agent's
+/// middleware.
 #[derive(Clone, Default)]
 pub(super) struct HookState {
     /// The hook that was given this context.
@@ -36,34 +38,65 @@ impl HookState {
     }
 
     pub(super) fn skipped(&self) -> &[usize] {
-        self.consultation.as_ref().map_or(&[], |consultation| &consultation.skipped)
+        self.consultation
+            .as_ref()
+            .map_or(&[], |consultation| &consultation.skipped)
     }
 }
 
 impl Context {
-    /// Calls `model`, or else the agent's, outside the agent's own steps, as a judge or a summarizer does.
+    /// Calls `model`, or else the agent's, outside the agent's own steps, as a judge or a
+    /// summarizer does.
     ///
-    /// The call comes out of the run's budget, and its usage is recorded under the request's `agent`. It passes the
-    /// [screens](super::middleware::Screen) and every [`model`](super::middleware::Middleware::model) hook but the one
-    /// that makes it. A hook can change its model, messages and reply, but not its instructions or tools.
-    pub async fn consult(&self, model: Option<&dyn Model>, request: Request) -> Result<Reply, Halt> {
+    /// The call comes out of the run's budget, and its usage is recorded under the request's
+    /// `agent`. It passes the [screens](super::middleware::Screen) and every
+    /// [`model`](super::middleware::Middleware::model) hook but the one that makes it. A hook
+    /// can change its model, messages and reply, but not its instructions or tools.
+    pub async fn consult(
+        &self,
+        model: Option<&dyn Model>,
+        request: Request,
+    ) -> Result<Reply, Halt> {
         let texts: Vec<_> = request.messages.iter().map(Message::text).collect();
-        let hash = digest(json!([request.agent, request.instructions, texts]).to_string().as_bytes());
+        let hash = digest(
+            json!([request.agent, request.instructions, texts])
+                .to_string()
+                .as_bytes(),
+        );
         let consultation = Consultation {
             key: format!("{}~{hash:.20}", self.idempotency_key()),
-            skipped: self.hooks.skipped().iter().copied().chain(self.hooks.current).collect(),
+            skipped: self
+                .hooks
+                .skipped()
+                .iter()
+                .copied()
+                .chain(self.hooks.current)
+                .collect(),
         };
         let mut cx = self.clone();
-        cx.hooks = HookState { current: None, consultation: Some(Arc::new(consultation)) };
+        cx.hooks = HookState {
+            current: None,
+            consultation: Some(Arc::new(consultation)),
+        };
 
         let backstage = self.backstage();
-        let request = Request { run: self.run().into(), ..request };
-        let caller = Consultant { cx: &cx, original: request.clone() };
-        backstage.middleware().model(&cx, model.unwrap_or(backstage.model()), &caller).run(request).await
+        let request = Request {
+            run: self.run().into(),
+            ..request
+        };
+        let caller = Consultant {
+            cx: &cx,
+            original: request.clone(),
+        };
+        backstage
+            .middleware()
+            .model(&cx, model.unwrap_or(backstage.model()), &caller)
+            .run(request)
+            .await
     }
 
-    /// Whether the [`model`](super::middleware::Middleware::model) hook that has this context stands around a call of
-    /// [`consult`](Self::consult), and not around a step of the agent.
+    /// Whether the [`model`](super::middleware::Middleware::model) hook that has this context
+    /// stands around a call of [`consult`](Self::consult), and not around a step of the agent.
     pub fn is_consultation(&self) -> bool {
         self.hooks.consultation.is_some()
     }
@@ -86,26 +119,46 @@ impl Consultant<'_> {
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
         let cx = self.cx;
         let backstage = cx.backstage();
-        // A hook that gives the agent other instructions or tools must not replace a judge's rule with them.
+        // A hook that gives the agent other instructions or tools must not replace a judge's rule
+        // with them.
         request.instructions = self.original.instructions.clone();
         request.tools = self.original.tools.clone();
         request.tool_choice = self.original.tool_choice.clone();
         request.messages = paired(request.messages);
         backstage.middleware().screen_request(cx, &mut request)?;
         cx.facilities().limits.check_price(model)?;
-        backstage.reserve_call().map_err(|reason| Halt(Box::new(reason.into())))?;
-        let charge = |usage| backstage.charge(Expense { by: self.original.agent.clone(), usage });
+        backstage
+            .reserve_call()
+            .map_err(|reason| Halt(Box::new(reason.into())))?;
+        let charge = |usage| {
+            backstage.charge(Expense {
+                by: self.original.agent.clone(),
+                usage,
+            })
+        };
         let take = |reply: &mut Reply| {
             cx.facilities().check_cost(model, reply)?;
             backstage.middleware().screen_reply(cx, reply)
         };
-        spans::chat(model, cx.thread(), &request, &Progress::default(), cx.facilities().traces_content, charge, take)
-            .await
+        spans::chat(
+            model,
+            cx.thread(),
+            &request,
+            &Progress::default(),
+            cx.facilities().traces_content,
+            charge,
+            take,
+        )
+        .await
     }
 }
 
 impl Caller for Consultant<'_> {
-    fn call<'a>(&'a self, model: &'a dyn Model, request: Request) -> BoxFuture<'a, Result<Reply, Halt>> {
+    fn call<'a>(
+        &'a self,
+        model: &'a dyn Model,
+        request: Request,
+    ) -> BoxFuture<'a, Result<Reply, Halt>> {
         self.reply(model, request).boxed()
     }
 }

@@ -61,15 +61,38 @@ impl Context {
         state: State,
         backstage: Arc<dyn Backstage>,
     ) -> Self {
-        let draft = Mutex::new(Draft { state, updates: Updates::new() });
-        let inner = Inner { run, source, call, draft, backstage, step_keys: FrozenMap::new() };
-        Self { inner: Arc::new(inner), hooks: HookState::default() }
+        let draft = Mutex::new(Draft {
+            state,
+            updates: Updates::new(),
+        });
+        let inner = Inner {
+            run,
+            source,
+            call,
+            draft,
+            backstage,
+            step_keys: FrozenMap::new(),
+        };
+        Self {
+            inner: Arc::new(inner),
+            hooks: HookState::default(),
+        }
     }
 
-    /// The value of this type that the host gave to [`RuntimeBuilder::state`](crate::RuntimeBuilder::state).
+    /// The value of this type that the host gave to
+    /// [`RuntimeBuilder::state`](crate::RuntimeBuilder::state).
     pub fn state<T: Any>(&self) -> Result<&T, Error> {
-        let state = self.facilities().state.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
-        state.ok_or_else(|| Error::Config(format!("the runtime was given no state of type `{}`", type_name::<T>())))
+        let state = self
+            .facilities()
+            .state
+            .get(&TypeId::of::<T>())
+            .and_then(|state| state.downcast_ref());
+        state.ok_or_else(|| {
+            Error::Config(format!(
+                "the runtime was given no state of type `{}`",
+                type_name::<T>()
+            ))
+        })
     }
 
     /// The user id that the caller gave to [`Ask::user`](crate::Ask::user).
@@ -79,7 +102,12 @@ impl Context {
 
     /// The value that the caller gave to [`Ask::context`](crate::Ask::context), or null, as a `T`.
     pub fn context<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let wrong_type = |error| Error::Input(format!("the run's context is no `{}`: {error}", type_name::<T>()));
+        let wrong_type = |error| {
+            Error::Input(format!(
+                "the run's context is no `{}`: {error}",
+                type_name::<T>()
+            ))
+        };
         T::deserialize(self.context_value()).map_err(wrong_type)
     }
 
@@ -90,12 +118,13 @@ impl Context {
 
     /// Sets `key` in the thread's state.
     ///
-    /// The change is committed with this call's result, so one that fails changes nothing. The changes of one step
-    /// apply in call order, and a subagent's apply when it answers.
+    /// The change is committed with this call's result, so one that fails changes nothing. The
+    /// changes of one step apply in call order, and a subagent's apply when it answers.
     pub fn set(&self, key: impl Into<String>, value: impl Serialize) -> Result<(), Error> {
         let key = key.into();
-        let value =
-            storable(value).map_err(|fault| Error::Input(format!("the value for `{key}` cannot be kept: {fault}")))?;
+        let value = storable(value).map_err(|fault| {
+            Error::Input(format!("the value for `{key}` cannot be kept: {fault}"))
+        })?;
         self.apply(Updates::from([(key, value)]));
         Ok(())
     }
@@ -125,8 +154,8 @@ impl Context {
         &self.inner.source.path
     }
 
-    /// A key that is the same whenever this call or [workflow step](super::Flow::step) runs again, and differs from
-    /// every other's.
+    /// A key that is the same whenever this call or [workflow step](super::Flow::step) runs again,
+    /// and differs from every other's.
     pub fn idempotency_key(&self) -> &str {
         if let Some(key) = self.hooks.consultation_key().or(self.inner.call.as_deref()) {
             return key;
@@ -142,23 +171,33 @@ impl Context {
         &self.facilities().memories
     }
 
-    /// From its next step on, the agent sees `messages` in place of all that it has seen so far. The stored history
-    /// stays whole. Only the [`model`](super::middleware::Middleware::model) hook can do this, and it is committed at once.
-    /// Around a [consultation](Self::is_consultation) it does nothing, since those messages are not the agent's.
+    /// From its next step on, the agent sees `messages` in place of all that it has seen so far.
+    /// The stored history stays whole. Only the [`model`](super::middleware::Middleware::model)
+    /// hook can do this, and it is committed at once.
+    /// Around a [consultation](Self::is_consultation) it does nothing, since those messages are not
+    /// the agent's.
     pub fn set_view(&self, messages: Vec<Message>) -> Result<(), Error> {
         let is_set = self.is_consultation() || self.inner.backstage.set_view(messages);
-        is_set.then_some(()).ok_or_else(|| Error::Config("only a middleware's `model` hook can set a view".into()))
+        is_set
+            .then_some(())
+            .ok_or_else(|| Error::Config("only a middleware's `model` hook can set a view".into()))
     }
 
-    /// Keeps `sealed` in the thread's vault as the value of `placeholder`, a short name in angle brackets. The vault is
-    /// committed with this work, copied by a fork and deleted with the thread.
+    /// Keeps `sealed` in the thread's vault as the value of `placeholder`, a short name in angle
+    /// brackets. The vault is committed with this work, copied by a fork and deleted with the
+    /// thread.
     ///
     /// Gives false if the placeholder has another form, or this work has stowed a thousand already.
     pub fn stow(&self, placeholder: &str, sealed: String) -> bool {
-        let Some(key) = vault_key(placeholder) else { return false };
+        let Some(key) = vault_key(placeholder) else {
+            return false;
+        };
         let (is_known, has_room) = {
             let draft = lock(&self.inner.draft);
-            (draft.state.value(&key).is_some(), draft.updates.len() < MAX_STOWED)
+            (
+                draft.state.value(&key).is_some(),
+                draft.updates.len() < MAX_STOWED,
+            )
         };
         if !is_known && has_room {
             self.apply(Updates::from([(key, sealed.into())]));
@@ -166,21 +205,41 @@ impl Context {
         is_known || has_room
     }
 
-    /// `text` with real values in place of its placeholders. A tool's arguments come that way already.
+    /// `text` with real values in place of its placeholders. A tool's arguments come that way
+    /// already.
     pub fn reveal(&self, text: &str) -> Result<String, Error> {
-        self.inner.backstage.middleware().reveal_text(&self.thread_state(), text).map_err(Error::Config)
+        self.inner
+            .backstage
+            .middleware()
+            .reveal_text(&self.thread_state(), text)
+            .map_err(Error::Config)
     }
 
     /// A stand-in in `text` that [`reveal`](Self::reveal) cannot turn back into its value.
     pub(crate) fn find_lost_value(&self, text: &str) -> Option<String> {
         let revealed = self.reveal(text);
-        self.inner.backstage.middleware().find_stand_in(&self.thread_state(), revealed.as_deref().unwrap_or(text))
+        self.inner
+            .backstage
+            .middleware()
+            .find_stand_in(&self.thread_state(), revealed.as_deref().unwrap_or(text))
     }
 
     /// One like it, whose changes are never committed.
     pub(super) fn scratch(&self) -> Self {
-        let Inner { run, source, call, backstage, .. } = &*self.inner;
-        Self::new(run.clone(), source.clone(), call.clone(), self.thread_state(), backstage.clone())
+        let Inner {
+            run,
+            source,
+            call,
+            backstage,
+            ..
+        } = &*self.inner;
+        Self::new(
+            run.clone(),
+            source.clone(),
+            call.clone(),
+            self.thread_state(),
+            backstage.clone(),
+        )
     }
 
     pub(super) fn invocation(&self) -> &str {
@@ -212,11 +271,19 @@ impl Context {
     /// What to record for code that ran in this context.
     pub(crate) fn result(&self, output: Result<Output, ToolError>) -> CallResult {
         let mut result = super::output::into_result(output, self.updates());
-        let (size, limit) =
-            (result.attachments.iter().map(Attachment::size).sum::<usize>(), self.facilities().limits.attachment_bytes);
+        let (size, limit) = (
+            result
+                .attachments
+                .iter()
+                .map(Attachment::size)
+                .sum::<usize>(),
+            self.facilities().limits.attachment_bytes,
+        );
         if size > limit {
             result.attachments.clear();
-            result.text += &format!("\n[Left out: its attachments have {size} bytes, and the limit is {limit}.]");
+            result.text += &format!(
+                "\n[Left out: its attachments have {size} bytes, and the limit is {limit}.]"
+            );
         }
         result
     }

@@ -1,4 +1,5 @@
-//! What a workflow's code holds: its input, and keyed asks and steps that a replay answers from the records.
+//! What a workflow's code holds: its input, and keyed asks and steps that a replay answers from the
+//! records.
 
 use std::collections::HashMap;
 use std::pin::{Pin, pin};
@@ -30,7 +31,8 @@ pub(crate) trait Link: Send + Sync {
     fn introduce(&self, ask: Id, agent: Agent);
 }
 
-/// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences to [`Context`].
+/// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences
+/// to [`Context`].
 #[derive(Clone)]
 pub struct Flow(Arc<Inner>);
 
@@ -42,7 +44,8 @@ struct Inner {
     link: Box<dyn Link>,
     /// How often each key has been used.
     uses: Mutex<HashMap<String, u64>>,
-    /// The asks and steps that the code waits for. The run pauses when all of them wait for approval.
+    /// The asks and steps that the code waits for. The run pauses when all of them wait for
+    /// approval.
     waits: AtomicUsize,
     changed: AtomicBool,
     driver: AtomicWaker,
@@ -51,11 +54,28 @@ struct Inner {
 }
 
 impl Flow {
-    pub(crate) fn new(cx: Context, opening: Option<&Message>, history: Vec<Message>, link: Box<dyn Link>) -> Self {
+    pub(crate) fn new(
+        cx: Context,
+        opening: Option<&Message>,
+        history: Vec<Message>,
+        link: Box<dyn Link>,
+    ) -> Self {
         let (uses, waits, changed, driver, block) = Default::default();
-        let (input, attachments) =
-            opening.map(|message| (message.text(), message.attachments().cloned().collect())).unwrap_or_default();
-        Self(Arc::new(Inner { cx, input, attachments, history, link, uses, waits, changed, driver, block }))
+        let (input, attachments) = opening
+            .map(|message| (message.text(), message.attachments().cloned().collect()))
+            .unwrap_or_default();
+        Self(Arc::new(Inner {
+            cx,
+            input,
+            attachments,
+            history,
+            link,
+            uses,
+            waits,
+            changed,
+            driver,
+            block,
+        }))
     }
 
     /// The prompt of this turn, or the task of this call.
@@ -70,7 +90,8 @@ impl Flow {
 
     /// The input as JSON, for a workflow that was made [a tool](super::Agent::into_tool).
     pub fn input_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_str(self.input()).map_err(|error| Error::Input(format!("the input has another type: {error}")))
+        serde_json::from_str(self.input())
+            .map_err(|error| Error::Input(format!("the input has another type: {error}")))
     }
 
     /// The conversation as this agent sees it.
@@ -80,42 +101,73 @@ impl Flow {
 
     /// Asks one of this workflow's subagents, as a supervised child with a history of its own.
     ///
-    /// A replay knows the ask by its agent and input. If the input can differ between runs of the code, use
-    /// [`ask_keyed`](Self::ask_keyed).
+    /// A replay knows the ask by its agent and input. If the input can differ between runs of the
+    /// code, use [`ask_keyed`](Self::ask_keyed).
     pub fn ask(&self, agent: &str, input: impl Into<String>) -> Task {
         self.ask_with(agent, input, &[])
     }
 
     /// Like [`ask`](Self::ask), with attachments.
-    pub fn ask_with(&self, agent: &str, input: impl Into<String>, attachments: &[Attachment]) -> Task {
-        let task = Brief { text: input.into(), attachments: attachments.into() };
+    pub fn ask_with(
+        &self,
+        agent: &str,
+        input: impl Into<String>,
+        attachments: &[Attachment],
+    ) -> Task {
+        let task = Brief {
+            text: input.into(),
+            attachments: attachments.into(),
+        };
         let hashes: String = attachments.iter().map(|file| &*file.hash).collect();
-        self.task(self.id("ask", &format!("{agent}\n{}{hashes}", task.text)), agent, task, None)
+        self.task(
+            self.id("ask", &format!("{agent}\n{}{hashes}", task.text)),
+            agent,
+            task,
+            None,
+        )
     }
 
-    /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its uses.
+    /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its
+    /// uses.
     pub fn ask_keyed(&self, key: &str, agent: &str, input: impl Into<String>) -> Task {
         self.task(self.id("keyed", key), agent, input.into().into(), None)
     }
 
-    /// Like [`ask`](Self::ask), of a subagent that the code has just defined. A replay knows it by its name and input,
-    /// and must define it again. A fault in the definition is the task's error.
+    /// Like [`ask`](Self::ask), of a subagent that the code has just defined. A replay knows it by
+    /// its name and input, and must define it again. A fault in the definition is the task's
+    /// error.
     pub fn ask_agent(&self, agent: Agent, input: impl Into<String>) -> Task {
         let (name, input) = (agent.name().to_owned(), input.into());
-        self.task(self.id("guest", &format!("{name}\n{input}")), &name, input.into(), Some(agent))
+        self.task(
+            self.id("guest", &format!("{name}\n{input}")),
+            &name,
+            input.into(),
+            Some(agent),
+        )
     }
 
     /// Runs the tasks at once, and gives their results in the same order.
-    pub fn all(&self, tasks: impl IntoIterator<Item = Task>) -> impl Future<Output = Vec<Result<String, Error>>> {
+    pub fn all(
+        &self,
+        tasks: impl IntoIterator<Item = Task>,
+    ) -> impl Future<Output = Vec<Result<String, Error>>> {
         join_all(tasks.into_iter().collect::<Vec<_>>())
     }
 
-    /// Runs the tasks at once, gives the first answer and cancels the rest. A replay has the same winner.
-    pub fn first(&self, tasks: impl IntoIterator<Item = Task>) -> impl Future<Output = Result<String, Error>> {
+    /// Runs the tasks at once, gives the first answer and cancels the rest. A replay has the same
+    /// winner.
+    pub fn first(
+        &self,
+        tasks: impl IntoIterator<Item = Task>,
+    ) -> impl Future<Output = Result<String, Error>> {
         let tasks: Vec<_> = tasks.into_iter().collect();
-        let id = self.id("race", &tasks.iter().map(|task| &*task.id).collect::<String>());
+        let id = self.id(
+            "race",
+            &tasks.iter().map(|task| &*task.id).collect::<String>(),
+        );
         let race = async move {
-            let mut running: FuturesUnordered<_> = tasks.into_iter().map(|task| task.future).collect();
+            let mut running: FuturesUnordered<_> =
+                tasks.into_iter().map(|task| task.future).collect();
             let mut failures = Vec::new();
             while let Some(result) = running.next().await {
                 match result {
@@ -123,33 +175,47 @@ impl Flow {
                     Err(error) => failures.push(error.to_string()),
                 }
             }
-            CallResult::error(format!("no task gave an answer: {}", list(failures.iter().map(String::as_str))))
+            CallResult::error(format!(
+                "no task gave an answer: {}",
+                list(failures.iter().map(String::as_str))
+            ))
         };
-        self.once(id, race).map(|result| answer(result?, self.agent()))
+        self.once(id, race)
+            .map(|result| answer(result?, self.agent()))
     }
 
-    /// Runs `work` once and records its result, which a replay returns without running it. Work that a crash
-    /// interrupted runs again. A key that is used again counts its uses.
+    /// Runs `work` once and records its result, which a replay returns without running it. Work
+    /// that a crash interrupted runs again. A key that is used again counts its uses.
     ///
-    /// While `work` runs, [`idempotency_key`](Context::idempotency_key) gives a key of this step's own.
+    /// While `work` runs, [`idempotency_key`](Context::idempotency_key) gives a key of this step's
+    /// own.
     pub fn step<T: Serialize + DeserializeOwned>(
         &self,
         key: &str,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> impl Future<Output = Result<T, ToolError>> {
-        let work = work.map(|result| match result.and_then(|value| Ok(storable(value)?)) {
-            Ok(value) => CallResult::ok(value.to_string()),
-            Err(error) => CallResult::error(error.to_string()),
-        });
-        self.once(self.id("step", key), work).map(|result| match result? {
-            CallResult { text, is_error: true, .. } => Err(ToolError::new(text)),
-            CallResult { text, .. } => Ok(serde_json::from_str(&text)?),
-        })
+        let work = work.map(
+            |result| match result.and_then(|value| Ok(storable(value)?)) {
+                Ok(value) => CallResult::ok(value.to_string()),
+                Err(error) => CallResult::error(error.to_string()),
+            },
+        );
+        self.once(self.id("step", key), work)
+            .map(|result| match result? {
+                CallResult {
+                    text,
+                    is_error: true,
+                    ..
+                } => Err(ToolError::new(text)),
+                CallResult { text, .. } => Ok(serde_json::from_str(&text)?),
+            })
     }
 
     /// Makes the failure of the latest ask this workflow's. A guardrail's stop stays one.
     pub(super) fn pass_up(&self, error: Error) -> ToolError {
-        lock(&self.0.block).take().map_or_else(|| error.into(), |ending| Halt(ending).into())
+        lock(&self.0.block)
+            .take()
+            .map_or_else(|| error.into(), |ending| Halt(ending).into())
     }
 
     fn id(&self, kind: &str, key: &str) -> Id {
@@ -167,8 +233,15 @@ impl Flow {
             id: id.clone(),
             future: Box::pin(async move {
                 let mut wait = Wait::begin(&flow, Some(id.clone()));
-                guest.into_iter().for_each(|guest| flow.0.link.introduce(id.clone(), guest));
-                let ask = FlowInput::Ask { id, agent: agent.clone(), task, state: flow.thread_state() };
+                guest
+                    .into_iter()
+                    .for_each(|guest| flow.0.link.introduce(id.clone(), guest));
+                let ask = FlowInput::Ask {
+                    id,
+                    agent: agent.clone(),
+                    task,
+                    state: flow.thread_state(),
+                };
                 let mut result = flow.request(ask).await?.unwrap_or_default();
                 wait.unanswered = None;
                 *lock(&flow.0.block) = result.block.take();
@@ -178,18 +251,30 @@ impl Flow {
         }
     }
 
-    /// The recorded result under `id`, or else that of `work`, recorded with the state that it changed.
-    async fn once(&self, id: Id, work: impl Future<Output = CallResult>) -> Result<CallResult, Error> {
+    /// The recorded result under `id`, or else that of `work`, recorded with the state that it
+    /// changed.
+    async fn once(
+        &self,
+        id: Id,
+        work: impl Future<Output = CallResult>,
+    ) -> Result<CallResult, Error> {
         let _wait = Wait::begin(self, None);
         if let Some(recorded) = self.request(FlowInput::Recall(id.clone())).await? {
             self.apply(recorded.updates.clone());
             return Ok(recorded);
         }
         let before = self.updates();
-        let mut result = NESTED_WAITS.scope(Arc::default(), in_step(id.clone(), work)).await;
+        let mut result = NESTED_WAITS
+            .scope(Arc::default(), in_step(id.clone(), work))
+            .await;
         result.updates = self.updates();
-        result.updates.retain(|key, value| before.get(key) != Some(value));
-        Ok(self.request(FlowInput::Record(id, result)).await?.unwrap_or_default())
+        result
+            .updates
+            .retain(|key, value| before.get(key) != Some(value));
+        Ok(self
+            .request(FlowInput::Record(id, result))
+            .await?
+            .unwrap_or_default())
     }
 
     async fn request(&self, input: FlowInput) -> Result<Option<CallResult>, Error> {
@@ -199,7 +284,10 @@ impl Flow {
         match answer.await {
             Ok(answer) => Ok(answer),
             // Only a task that the workflow spawned outlives the actor to see this.
-            Err(_) => Err(Error::Agent { agent: self.agent().into(), message: "the workflow has ended".into() }),
+            Err(_) => Err(Error::Agent {
+                agent: self.agent().into(),
+                message: "the workflow has ended".into(),
+            }),
         }
     }
 
@@ -208,14 +296,17 @@ impl Flow {
         self.0.driver.wake();
     }
 
-    /// Runs the workflow's code, and tells the actor what it waits for whenever it can go no further.
+    /// Runs the workflow's code, and tells the actor what it waits for whenever it can go no
+    /// further.
     pub(crate) async fn drive<T>(&self, code: impl Future<Output = T>) -> T {
         let mut code = pin!(code);
         std::future::poll_fn(|task| {
             self.0.driver.register(task.waker());
             let poll = code.as_mut().poll(task);
             if poll.is_pending() && self.0.changed.swap(false, SeqCst) {
-                self.0.link.send(FlowInput::Blocked(self.0.waits.load(SeqCst)), None);
+                self.0
+                    .link
+                    .send(FlowInput::Blocked(self.0.waits.load(SeqCst)), None);
             }
             poll
         })
@@ -224,7 +315,14 @@ impl Flow {
 }
 
 fn answer(result: CallResult, agent: &str) -> Result<String, Error> {
-    if result.is_error { Err(Error::Agent { agent: agent.into(), message: result.text }) } else { Ok(result.text) }
+    if result.is_error {
+        Err(Error::Agent {
+            agent: agent.into(),
+            message: result.text,
+        })
+    } else {
+        Ok(result.text)
+    }
 }
 
 impl std::ops::Deref for Flow {
@@ -257,16 +355,27 @@ struct Wait {
 impl Wait {
     fn begin(flow: &Flow, unanswered: Option<Id>) -> Self {
         let siblings = NESTED_WAITS.try_with(Arc::clone).ok();
-        if siblings.as_ref().is_none_or(|siblings| siblings.fetch_add(1, SeqCst) > 0) {
+        if siblings
+            .as_ref()
+            .is_none_or(|siblings| siblings.fetch_add(1, SeqCst) > 0)
+        {
             flow.0.waits.fetch_add(1, SeqCst);
         }
-        Self { flow: flow.clone(), siblings, unanswered }
+        Self {
+            flow: flow.clone(),
+            siblings,
+            unanswered,
+        }
     }
 }
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        if self.siblings.as_ref().is_none_or(|siblings| siblings.fetch_sub(1, SeqCst) > 1) {
+        if self
+            .siblings
+            .as_ref()
+            .is_none_or(|siblings| siblings.fetch_sub(1, SeqCst) > 1)
+        {
             self.flow.0.waits.fetch_sub(1, SeqCst);
         }
         if let Some(id) = self.unanswered.take() {
@@ -276,7 +385,8 @@ impl Drop for Wait {
     }
 }
 
-/// A workflow's ask of a subagent. It starts when it is awaited, and dropping it cancels the subagent.
+/// A workflow's ask of a subagent. It starts when it is awaited, and dropping it cancels the
+/// subagent.
 #[must_use = "a task does nothing until it is awaited"]
 pub struct Task {
     id: Id,

@@ -10,14 +10,27 @@ use super::roster::Roster;
 use super::tool::Body;
 
 impl Roster {
-    /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines tools.
+    /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines
+    /// tools.
     pub(crate) fn mermaid(&self) -> String {
-        let mut drawing =
-            Drawing { nodes: IndexSet::new(), text: "flowchart TD\n    start((user)) --> a0\n".to_owned() };
-        let fresh: Vec<_> = self.owners.values().map(|plan| drawing.node(plan).0).collect();
+        let mut drawing = Drawing {
+            nodes: IndexSet::new(),
+            text: "flowchart TD\n    start((user)) --> a0\n".to_owned(),
+        };
+        let fresh: Vec<_> = self
+            .owners
+            .values()
+            .map(|plan| drawing.node(plan).0)
+            .collect();
         for (from, plan) in fresh.into_iter().zip(self.owners.values()) {
             drawing.below(from, plan);
-            for to in plan.agent.0.handoffs.iter().filter_map(|handoff| self.owners.get_index_of(&handoff.to)) {
+            for to in plan
+                .agent
+                .0
+                .handoffs
+                .iter()
+                .filter_map(|handoff| self.owners.get_index_of(&handoff.to))
+            {
                 drawing.line(format_args!("a{from} ==>|handoff| a{to}"));
             }
         }
@@ -38,9 +51,16 @@ impl Drawing {
 
     fn node(&mut self, plan: &Plan) -> (usize, bool) {
         let (number, is_new) = self.nodes.insert_full(plan.agent.address());
-        let (open, close) = if plan.settings.is_workflow { ("[[", "]]") } else { ("[", "]") };
+        let (open, close) = if plan.settings.is_workflow {
+            ("[[", "]]")
+        } else {
+            ("[", "]")
+        };
         if is_new {
-            self.line(format_args!("a{number}{open}\"{}\"{close}", label(plan.name())));
+            self.line(format_args!(
+                "a{number}{open}\"{}\"{close}",
+                label(plan.name())
+            ));
         }
         (number, is_new)
     }
@@ -49,11 +69,18 @@ impl Drawing {
         let mut previous_step = from;
         let mut drawn = HashSet::new();
         for tool in &plan.agent.0.tools {
-            for child in tool.agents().iter().filter_map(|agent| plan.children.get(agent.name())) {
+            for child in tool
+                .agents()
+                .iter()
+                .filter_map(|agent| plan.children.get(agent.name()))
+            {
                 let (to, is_new) = self.node(child);
                 if let Some(step) = tool.step {
                     let sequence = label(plan.name());
-                    self.line(format_args!("a{previous_step} -->|\"step {} of {sequence}\"| a{to}", step + 1));
+                    self.line(format_args!(
+                        "a{previous_step} -->|\"step {} of {sequence}\"| a{to}",
+                        step + 1
+                    ));
                     previous_step = to;
                 } else if drawn.insert((to, tool.background)) {
                     let verb = if tool.background { "starts" } else { "asks" };
@@ -66,7 +93,10 @@ impl Drawing {
         }
         for (number, (name, action)) in plan.actions.iter().enumerate() {
             if matches!(action, Action::Tool(tool) if matches!(tool.body, Body::Function(_))) {
-                self.line(format_args!("a{from} -.- a{from}t{number}([\"{}\"])", label(name)));
+                self.line(format_args!(
+                    "a{from} -.- a{from}t{number}([\"{}\"])",
+                    label(name)
+                ));
             }
         }
     }
@@ -74,7 +104,12 @@ impl Drawing {
 
 /// Keeps a name from being read as Mermaid or HTML.
 fn label(name: &str) -> String {
-    let escape =
-        |c: char| if c.is_alphanumeric() || " _-.".contains(c) { c.to_string() } else { format!("#{};", u32::from(c)) };
+    let escape = |c: char| {
+        if c.is_alphanumeric() || " _-.".contains(c) {
+            c.to_string()
+        } else {
+            format!("#{};", u32::from(c))
+        }
+    };
     name.chars().map(escape).collect()
 }

@@ -11,13 +11,15 @@ use crate::schema::{Schema, typed};
 
 /// An async function that can be a [`Tool`](super::Tool). It cannot be implemented by hand.
 ///
-/// It takes a [`Context`], or its arguments as one struct, or both in that order, or nothing. It returns a
-/// `Result<T, ToolError>`, where `T` is [`IntoOutput`].
+/// It takes a [`Context`], or its arguments as one struct, or both in that order, or nothing. It
+/// returns a `Result<T, ToolError>`, where `T` is [`IntoOutput`].
 #[diagnostic::on_unimplemented(
     message = "this function cannot be a tool",
     label = "not a tool's signature",
-    note = "write `async fn(cx: Context, args: Args) -> Result<T, ToolError>`; either parameter may be left out",
-    note = "`Args` must derive `Deserialize` and `JsonSchema`, and `T` must be `Serialize`, `Transfer` or `Output`"
+    note = "write `async fn(cx: Context, args: Args) -> Result<T, ToolError>`; either parameter \
+            may be left out",
+    note = "`Args` must derive `Deserialize` and `JsonSchema`, and `T` must be `Serialize`, \
+            `Transfer` or `Output`"
 )]
 pub trait Handler<Shape>: Send + Sync + 'static {
     #[doc(hidden)]
@@ -26,7 +28,11 @@ pub trait Handler<Shape>: Send + Sync + 'static {
     fn call(&self, cx: Context, arguments: Value) -> BoxFuture<'static, Result<Output, ToolError>>;
 }
 
-#[allow(unreachable_pub, missing_debug_implementations, reason = "types that cannot be named seal the trait")]
+#[allow(
+    unreachable_pub,
+    missing_debug_implementations,
+    reason = "types that cannot be named seal the trait"
+)]
 mod sealed {
     pub struct Takes(pub(in crate::agent) super::Schema);
     pub struct Nothing;
@@ -56,6 +62,20 @@ macro_rules! handler {
 }
 
 handler!(sealed::Nothing, [], Schema::no_arguments(), Fn(), |_, _| ());
-handler!(sealed::OnlyContext, [], Schema::no_arguments(), Fn(Context), |cx, _| (cx));
-handler!((A,), [A], Schema::of::<A>(), Fn(A), |_, json| (typed(&json)?));
-handler!((Context, A), [A], Schema::of::<A>(), Fn(Context, A), |cx, json| (cx, typed(&json)?));
+handler!(
+    sealed::OnlyContext,
+    [],
+    Schema::no_arguments(),
+    Fn(Context),
+    |cx, _| (cx)
+);
+handler!((A,), [A], Schema::of::<A>(), Fn(A), |_, json| (typed(
+    &json
+)?));
+handler!(
+    (Context, A),
+    [A],
+    Schema::of::<A>(),
+    Fn(Context, A),
+    |cx, json| (cx, typed(&json)?)
+);

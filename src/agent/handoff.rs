@@ -43,45 +43,72 @@ impl Handoff {
     pub fn to(agent: impl AsRef<str>) -> Self {
         let to = agent.as_ref();
         let tool_name = super::names::legal(&format!("transfer_to_{to}"));
-        Self { to: to.into(), tool_name, offered: true, accepts: Schema::no_arguments(), view: View::Everything }
+        Self {
+            to: to.into(),
+            tool_name,
+            offered: true,
+            accepts: Schema::no_arguments(),
+            view: View::Everything,
+        }
     }
 
     /// Makes the model supply a `T`. Each of its fields becomes a key of the thread's state.
     #[must_use]
     pub fn accepts<T: DeserializeOwned + JsonSchema>(self) -> Self {
-        Self { accepts: Schema::of::<T>(), ..self }
+        Self {
+            accepts: Schema::of::<T>(),
+            ..self
+        }
     }
 
     /// Like [`accepts`](Self::accepts), with the JSON schema of an object.
     #[must_use]
     pub fn accepts_schema(self, schema: Value) -> Self {
-        Self { accepts: Schema::from(schema), ..self }
+        Self {
+            accepts: Schema::from(schema),
+            ..self
+        }
     }
 
     /// Shows the receiver what was said, without calls and results.
     #[must_use]
     pub fn text_only(self) -> Self {
-        Self { view: View::Text, ..self }
+        Self {
+            view: View::Text,
+            ..self
+        }
     }
 
-    /// Shows the receiver the messages that `select` picks from the whole conversation, or makes itself. A call
-    /// without its result is left out, and so is a result without its call.
+    /// Shows the receiver the messages that `select` picks from the whole conversation, or makes
+    /// itself. A call without its result is left out, and so is a result without its call.
     #[must_use]
-    pub fn select(self, select: impl Fn(&[Message]) -> Vec<Message> + Send + Sync + 'static) -> Self {
-        Self { view: View::Select(Arc::new(select)), ..self }
+    pub fn select(
+        self,
+        select: impl Fn(&[Message]) -> Vec<Message> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            view: View::Select(Arc::new(select)),
+            ..self
+        }
     }
 
     /// Names its tool something other than `transfer_to_NAME`.
     #[must_use]
     pub fn tool_name(self, name: impl Into<String>) -> Self {
-        Self { tool_name: name.into(), ..self }
+        Self {
+            tool_name: name.into(),
+            ..self
+        }
     }
 
     /// Offers the model no tool. The handoff is still checked and drawn, and its view applies to a
     /// [`Transfer`](super::Transfer) that code returns.
     #[must_use]
     pub fn code_only(self) -> Self {
-        Self { offered: false, ..self }
+        Self {
+            offered: false,
+            ..self
+        }
     }
 
     fn declares(&self, field: &str) -> bool {
@@ -100,15 +127,31 @@ impl Handoff {
     }
 
     pub(super) fn propose(&self, mut arguments: Value) -> Result<Proposal, String> {
-        let reason = arguments["reason"].as_str().filter(|reason| !reason.trim().is_empty()).map(str::to_owned);
-        if let Some(fields) = arguments.as_object_mut().filter(|_| !self.declares("reason")) {
+        let reason = arguments["reason"]
+            .as_str()
+            .filter(|reason| !reason.trim().is_empty())
+            .map(str::to_owned);
+        if let Some(fields) = arguments
+            .as_object_mut()
+            .filter(|_| !self.declares("reason"))
+        {
             fields.remove("reason");
         }
         self.accepts.check(&arguments)?;
         // Only declared fields, or a model could write any key of the state.
-        let fields = arguments.as_object().into_iter().flatten().filter(|(field, _)| self.declares(field));
-        let updates: Updates = fields.map(|(field, value)| (field.clone(), value.clone())).collect();
-        Ok(Proposal { to: self.to.clone(), reason, updates })
+        let fields = arguments
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(field, _)| self.declares(field));
+        let updates: Updates = fields
+            .map(|(field, value)| (field.clone(), value.clone()))
+            .collect();
+        Ok(Proposal {
+            to: self.to.clone(),
+            reason,
+            updates,
+        })
     }
 
     pub(super) fn selection(&self, transcript: &[Message]) -> Selection {

@@ -104,17 +104,22 @@ type Workflow = Arc<dyn Fn(Flow) -> BoxFuture<'static, Result<Output, ToolError>
 impl Agent {
     /// An agent that a model drives.
     ///
-    /// Its name may be in any script. If providers would refuse a tool's name that is made from it, such as `ask_経理`,
-    /// the model gets one in ASCII, and the agent's name in the tool's description.
+    /// Its name may be in any script. If providers would refuse a tool's name that is made from it,
+    /// such as `ask_経理`, the model gets one in ASCII, and the agent's name in the tool's
+    /// description.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self(Arc::new(Definition { name: name.as_ref().into(), ..Definition::default() }))
+        Self(Arc::new(Definition {
+            name: name.as_ref().into(),
+            ..Definition::default()
+        }))
     }
 
-    /// An agent that code drives. It asks its [subagents](Self::subagents) through [`Flow`], and returns an answer
-    /// or a [`Transfer`].
+    /// An agent that code drives. It asks its [subagents](Self::subagents) through [`Flow`], and
+    /// returns an answer or a [`Transfer`].
     ///
-    /// After a crash or a wait for approval the function runs again from its start, and whatever it had finished
-    /// returns its recorded result. Code outside [`Flow::step`] may therefore run more than once.
+    /// After a crash or a wait for approval the function runs again from its start, and whatever it
+    /// had finished returns its recorded result. Code outside [`Flow::step`] may therefore run
+    /// more than once.
     ///
     /// ```
     /// # use greenroom::{Agent, Flow};
@@ -124,12 +129,16 @@ impl Agent {
     /// })
     /// .subagents(["writer", "editor"].map(Agent::new));
     /// ```
-    pub fn workflow<F, O>(name: impl AsRef<str>, workflow: impl Fn(Flow) -> F + Send + Sync + 'static) -> Self
+    pub fn workflow<F, O>(
+        name: impl AsRef<str>,
+        workflow: impl Fn(Flow) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<O, ToolError>> + Send + 'static,
         O: IntoOutput,
     {
-        let workflow: Workflow = Arc::new(move |flow| workflow(flow).map(|output| output?.into_output()).boxed());
+        let workflow: Workflow =
+            Arc::new(move |flow| workflow(flow).map(|output| output?.into_output()).boxed());
         Self::new(name).with(|agent| agent.workflow = Some(workflow))
     }
 
@@ -154,8 +163,8 @@ impl Agent {
         self.with(|agent| agent.description = description.into())
     }
 
-    /// Its system prompt. `{{user}}`, `{{state.KEY}}` and `{{context.KEY}}` are filled in before each model call,
-    /// with nothing if there is no such value. Other braces stay as they are.
+    /// Its system prompt. `{{user}}`, `{{state.KEY}}` and `{{context.KEY}}` are filled in before
+    /// each model call, with nothing if there is no such value. Other braces stay as they are.
     #[must_use]
     pub fn instructions(self, instructions: impl AsRef<str>) -> Self {
         self.with(|agent| agent.instructions = Instructions::Template(instructions.as_ref().into()))
@@ -163,7 +172,10 @@ impl Agent {
 
     /// Computes its system prompt before each model call.
     #[must_use]
-    pub fn instructions_with(self, instructions: impl Fn(&Context) -> String + Send + Sync + 'static) -> Self {
+    pub fn instructions_with(
+        self,
+        instructions: impl Fn(&Context) -> String + Send + Sync + 'static,
+    ) -> Self {
         self.with(|agent| agent.instructions = Instructions::Computed(Arc::new(instructions)))
     }
 
@@ -185,7 +197,8 @@ impl Agent {
         self.with(|agent| agent.max_output_tokens = Some(tokens))
     }
 
-    /// Makes it call a tool in the first step of each turn, or keeps it from calling any. Not every server obeys.
+    /// Makes it call a tool in the first step of each turn, or keeps it from calling any. Not every
+    /// server obeys.
     #[must_use]
     pub fn tool_choice(self, choice: ToolChoice) -> Self {
         let choice = match choice {
@@ -213,7 +226,8 @@ impl Agent {
         self.with(|agent| agent.tools.extend(tools))
     }
 
-    /// Lets it ask `subagent`, through the tool `ask_NAME`. Each call is a new actor that sees only its question.
+    /// Lets it ask `subagent`, through the tool `ask_NAME`. Each call is a new actor that sees only
+    /// its question.
     #[must_use]
     pub fn subagent(self, subagent: Self) -> Self {
         self.subagents([subagent])
@@ -225,14 +239,15 @@ impl Agent {
         self.tools(subagents.into_iter().map(Tool::from))
     }
 
-    /// Lets it start `subagent` as a [background task](Tool::in_background), through the tool `start_NAME`.
+    /// Lets it start `subagent` as a [background task](Tool::in_background), through the tool
+    /// `start_NAME`.
     #[must_use]
     pub fn background(self, subagent: Self) -> Self {
         self.tool(Tool::from(subagent).in_background())
     }
 
-    /// Lets it hand the conversation to another of the runtime's agents, through the tool `transfer_to_NAME`.
-    /// The tool is not offered while it works as a subagent.
+    /// Lets it hand the conversation to another of the runtime's agents, through the tool
+    /// `transfer_to_NAME`. The tool is not offered while it works as a subagent.
     #[must_use]
     pub fn handoff(self, handoff: impl Into<Handoff>) -> Self {
         self.with(|agent| agent.handoffs.push(handoff.into()))
@@ -254,7 +269,8 @@ impl Agent {
         self.with(|agent| agent.max_model_calls = Some(calls))
     }
 
-    /// How many of its calls run at once; the others wait their turn. By default all of a step's do.
+    /// How many of its calls run at once; the others wait their turn. By default all of a step's
+    /// do.
     #[must_use]
     pub fn concurrency(self, calls: usize) -> Self {
         self.with(|agent| agent.concurrency = Some(calls))
@@ -272,8 +288,8 @@ impl Agent {
         self.with(|agent| agent.fail_fast = true)
     }
 
-    /// Makes it answer with a `T`, as JSON. A model that answers otherwise is told what is wrong and
-    /// [tries again](crate::Limits::output_retries); then the agent fails.
+    /// Makes it answer with a `T`, as JSON. A model that answers otherwise is told what is wrong
+    /// and [tries again](crate::Limits::output_retries); then the agent fails.
     #[must_use]
     pub fn output<T: DeserializeOwned + JsonSchema>(self) -> Self {
         self.with(|agent| agent.output = Some(Schema::of::<T>()))
@@ -285,15 +301,15 @@ impl Agent {
         self.with(|agent| agent.output = Some(schema.into()))
     }
 
-    /// Makes its answer as a subagent its caller's answer, unchanged and without another model call, if the caller
-    /// made no other call in that step.
+    /// Makes its answer as a subagent its caller's answer, unchanged and without another model
+    /// call, if the caller made no other call in that step.
     #[must_use]
     pub fn verbatim(self) -> Self {
         self.with(|agent| agent.verbatim = true)
     }
 
-    /// Lets a model that asks it through [`Tool::task`] add to its instructions and narrow its tools, and so define a
-    /// subagent for one task.
+    /// Lets a model that asks it through [`Tool::task`] add to its instructions and narrow its
+    /// tools, and so define a subagent for one task.
     #[must_use]
     pub fn on_demand(self) -> Self {
         self.with(|agent| agent.on_demand = true)
@@ -306,7 +322,12 @@ impl Agent {
     where
         Input: DeserializeOwned + JsonSchema,
     {
-        Tool::of_agent::<Input>(name.into(), description.into(), self, Arc::new(|input| Ok(input.to_string())))
+        Tool::of_agent::<Input>(
+            name.into(),
+            description.into(),
+            self,
+            Arc::new(|input| Ok(input.to_string())),
+        )
     }
 
     /// Makes it a tool whose typed input `task` puts into words.
@@ -326,8 +347,17 @@ impl Agent {
 
 impl std::fmt::Debug for Agent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Definition { name, tools, handoffs, .. } = &*self.0;
+        let Definition {
+            name,
+            tools,
+            handoffs,
+            ..
+        } = &*self.0;
         let mut fields = f.debug_struct("Agent");
-        fields.field("name", name).field("tools", tools).field("handoffs", handoffs).finish_non_exhaustive()
+        fields
+            .field("name", name)
+            .field("tools", tools)
+            .field("handoffs", handoffs)
+            .finish_non_exhaustive()
     }
 }

@@ -12,7 +12,8 @@ use crate::util::causes;
 
 /// A tool's or a workflow's failure. `?` makes one from any error or text.
 ///
-/// The model reads it, and it is stored, so it should say what to do differently and hold no secret.
+/// The model reads it, and it is stored, so it should say what to do differently and hold no
+/// secret.
 ///
 /// One that is made from a [`Halt`] ends the agent's turn as well.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,7 +25,10 @@ pub struct ToolError {
 impl ToolError {
     /// A failure with this message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ending: None }
+        Self {
+            message: message.into(),
+            ending: None,
+        }
     }
 }
 
@@ -36,7 +40,10 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
 
 impl From<Halt> for ToolError {
     fn from(halt: Halt) -> Self {
-        Self { message: halt.to_string(), ending: Some(halt.0) }
+        Self {
+            message: halt.to_string(),
+            ending: Some(halt.0),
+        }
     }
 }
 
@@ -61,8 +68,16 @@ pub struct Transfer {
 impl Transfer {
     /// A transfer to the agent with this name.
     pub fn to(agent: impl AsRef<str>) -> Self {
-        let proposal = Proposal { to: agent.as_ref().into(), reason: None, updates: Updates::new() };
-        Self { proposal, text: String::new(), fault: None }
+        let proposal = Proposal {
+            to: agent.as_ref().into(),
+            reason: None,
+            updates: Updates::new(),
+        };
+        Self {
+            proposal,
+            text: String::new(),
+            fault: None,
+        }
     }
 
     /// Tells the receiver why it has the conversation.
@@ -75,7 +90,10 @@ impl Transfer {
     /// Adds text to the conversation: a tool's result, or a workflow's message.
     #[must_use]
     pub fn text(self, text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..self }
+        Self {
+            text: text.into(),
+            ..self
+        }
     }
 
     /// Sets a key of the thread's state if the transfer is taken.
@@ -84,7 +102,9 @@ impl Transfer {
         let key = key.into();
         match storable(value) {
             Ok(value) => drop(self.proposal.updates.insert(key, value)),
-            Err(fault) => self.fault = Some(format!("the value for `{key}` cannot be kept: {fault}")),
+            Err(fault) => {
+                self.fault = Some(format!("the value for `{key}` cannot be kept: {fault}"))
+            }
         }
         self
     }
@@ -100,7 +120,10 @@ pub struct Output {
 impl Output {
     /// An output that is text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { said: Ok(text.into()), attachments: Vec::new() }
+        Self {
+            said: Ok(text.into()),
+            attachments: Vec::new(),
+        }
     }
 
     /// Shows the model an image or a PDF as well. Only a tool function can.
@@ -124,12 +147,15 @@ impl Output {
 
 impl From<Transfer> for Output {
     fn from(transfer: Transfer) -> Self {
-        Self { said: Err(transfer), attachments: Vec::new() }
+        Self {
+            said: Err(transfer),
+            attachments: Vec::new(),
+        }
     }
 }
 
-/// What a tool or a workflow can return: a string as it is, any other `Serialize` type as JSON, an [`Attachment`], a
-/// [`Transfer`] or an [`Output`].
+/// What a tool or a workflow can return: a string as it is, any other `Serialize` type as JSON, an
+/// [`Attachment`], a [`Transfer`] or an [`Output`].
 pub trait IntoOutput {
     /// Converts it.
     fn into_output(self) -> Result<Output, ToolError>;
@@ -144,7 +170,11 @@ impl IntoOutput for Attachment {
 impl<T: Serialize> IntoOutput for T {
     fn into_output(self) -> Result<Output, ToolError> {
         let json = serde_json::to_string(&self)?;
-        Ok(Output::text(if json.starts_with('"') { serde_json::from_str(&json)? } else { json }))
+        Ok(Output::text(if json.starts_with('"') {
+            serde_json::from_str(&json)?
+        } else {
+            json
+        }))
     }
 }
 
@@ -163,12 +193,35 @@ impl IntoOutput for Output {
 /// A failure changes no state, but its text may hold placeholders.
 pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -> CallResult {
     match output.map(|output| (output.said, output.attachments)) {
-        Ok((Ok(text), attachments)) => CallResult { updates, attachments, ..CallResult::ok(text) },
-        Ok((Err(Transfer { proposal, text, fault: None }), attachments)) => {
-            CallResult { updates, attachments, transfer: Some(proposal.into()), ..CallResult::ok(text) }
-        }
-        Ok((Err(Transfer { fault: Some(fault), .. }), _)) | Err(ToolError { message: fault, .. }) => CallResult {
-            updates: updates.into_iter().filter(|(key, _)| is_in_vault(key)).collect(),
+        Ok((Ok(text), attachments)) => CallResult {
+            updates,
+            attachments,
+            ..CallResult::ok(text)
+        },
+        Ok((
+            Err(Transfer {
+                proposal,
+                text,
+                fault: None,
+            }),
+            attachments,
+        )) => CallResult {
+            updates,
+            attachments,
+            transfer: Some(proposal.into()),
+            ..CallResult::ok(text)
+        },
+        Ok((
+            Err(Transfer {
+                fault: Some(fault), ..
+            }),
+            _,
+        ))
+        | Err(ToolError { message: fault, .. }) => CallResult {
+            updates: updates
+                .into_iter()
+                .filter(|(key, _)| is_in_vault(key))
+                .collect(),
             ..CallResult::error(fault)
         },
     }

@@ -3,9 +3,9 @@
 use super::{Agent, Flow};
 
 impl Agent {
-    /// A workflow that gives its input to the first of `agents`, and each one's answer to the next. The last answer is
-    /// its own, and a failure or a guardrail's stop ends it. The last agent is held to the sequence's
-    /// [`output`](Self::output), unless it has one of its own.
+    /// A workflow that gives its input to the first of `agents`, and each one's answer to the next.
+    /// The last answer is its own, and a failure or a guardrail's stop ends it. The last agent
+    /// is held to the sequence's [`output`](Self::output), unless it has one of its own.
     pub fn sequence(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
         let sequence = Self::over(name, agents, |flow, names| async move {
             let mut text = flow.input().to_owned();
@@ -25,22 +25,38 @@ impl Agent {
         })
     }
 
-    /// A workflow that gives its input to all of `agents` at once. It answers with what each said or failed with, in
-    /// order and under its name, and fails only if all do.
+    /// A workflow that gives its input to all of `agents` at once. It answers with what each said
+    /// or failed with, in order and under its name, and fails only if all do.
     pub fn parallel(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>) -> Self {
         Self::over(name, agents, |flow, names| async move {
-            let results =
-                flow.all(names.iter().map(|name| flow.ask_with(name, flow.input(), flow.attachments()))).await;
-            let sections = names.iter().zip(&results).map(|(name, result)| match result {
-                Ok(answer) => format!("## {name}\n{answer}"),
-                Err(error) => format!("## {name}\n[{error}]"),
-            });
+            let results = flow
+                .all(
+                    names
+                        .iter()
+                        .map(|name| flow.ask_with(name, flow.input(), flow.attachments())),
+                )
+                .await;
+            let sections = names
+                .iter()
+                .zip(&results)
+                .map(|(name, result)| match result {
+                    Ok(answer) => format!("## {name}\n{answer}"),
+                    Err(error) => format!("## {name}\n[{error}]"),
+                });
             let text = sections.collect::<Vec<_>>().join("\n\n");
-            if results.iter().any(Result::is_ok) { Ok(text) } else { Err(format!("no agent answered:\n{text}").into()) }
+            if results.iter().any(Result::is_ok) {
+                Ok(text)
+            } else {
+                Err(format!("no agent answered:\n{text}").into())
+            }
         })
     }
 
-    fn over<F>(name: impl AsRef<str>, agents: impl IntoIterator<Item = Self>, code: fn(Flow, Vec<String>) -> F) -> Self
+    fn over<F>(
+        name: impl AsRef<str>,
+        agents: impl IntoIterator<Item = Self>,
+        code: fn(Flow, Vec<String>) -> F,
+    ) -> Self
     where
         F: Future<Output = Result<String, crate::ToolError>> + Send + 'static,
     {

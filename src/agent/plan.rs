@@ -48,7 +48,10 @@ pub(crate) struct Blob {
 
 impl Blob {
     pub(super) fn new(body: Arc<str>) -> Self {
-        Self { hash: digest(body.as_bytes()).into(), body }
+        Self {
+            hash: digest(body.as_bytes()).into(),
+            body,
+        }
     }
 
     pub(super) fn of_tools(tools: &[ToolSpec]) -> Self {
@@ -66,7 +69,11 @@ pub(crate) struct Child {
 
 impl From<Arc<Plan>> for Child {
     fn from(plan: Arc<Plan>) -> Self {
-        Self { may_transfer: false, timeout: plan.agent.0.timeout, plan }
+        Self {
+            may_transfer: false,
+            timeout: plan.agent.0.timeout,
+            plan,
+        }
     }
 }
 
@@ -79,14 +86,22 @@ impl Plan {
         self.agent.0.model.as_ref()
     }
 
-    pub(crate) fn request(&self, cx: &Context, messages: Vec<Message>, output: Option<&Schema>) -> Request {
+    pub(crate) fn request(
+        &self,
+        cx: &Context,
+        messages: Vec<Message>,
+        output: Option<&Schema>,
+    ) -> Request {
         let agent = &self.agent.0;
         let mut instructions = match &self.fixed_instructions {
             Some(fixed) => fixed.body.clone(),
             None => paragraphs(&agent.instructions.fill(cx), &self.guidance).into(),
         };
         if let Some(Schema { json, .. }) = output {
-            let demand = format!("Give your final answer as JSON that matches this schema, and nothing else:\n{json}");
+            let demand = format!(
+                "Give your final answer as JSON that matches this schema, and nothing \
+                 else:\n{json}"
+            );
             instructions = paragraphs(&instructions, &demand).into();
         }
         Request {
@@ -120,15 +135,29 @@ impl Plan {
         if Arc::ptr_eq(offered, &self.tools) {
             return Vec::new();
         }
-        let is_called =
-            |name| reply.content.iter().any(|block| matches!(block, Block::Call(call) if call.tool == name));
-        let missing = self.actions.keys().filter(|name| offered.iter().all(|tool| tool.name != **name));
-        missing.filter(|name| is_called(name.as_str())).cloned().collect()
+        let is_called = |name| {
+            reply
+                .content
+                .iter()
+                .any(|block| matches!(block, Block::Call(call) if call.tool == name))
+        };
+        let missing = self
+            .actions
+            .keys()
+            .filter(|name| offered.iter().all(|tool| tool.name != **name));
+        missing
+            .filter(|name| is_called(name.as_str()))
+            .cloned()
+            .collect()
     }
 
-    /// The instructions and the tools of `request`, hashed anew only if they are not this agent's usual ones.
+    /// The instructions and the tools of `request`, hashed anew only if they are not this agent's
+    /// usual ones.
     pub(crate) fn blobs(&self, request: &Request) -> [Blob; 2] {
-        let fixed = self.fixed_instructions.clone().filter(|fixed| Arc::ptr_eq(&fixed.body, &request.instructions));
+        let fixed = self
+            .fixed_instructions
+            .clone()
+            .filter(|fixed| Arc::ptr_eq(&fixed.body, &request.instructions));
         let usual = Arc::ptr_eq(&self.tools, &request.tools).then(|| self.tools_blob.clone());
         [
             fixed.unwrap_or_else(|| Blob::new(request.instructions.clone())),
@@ -137,7 +166,12 @@ impl Plan {
     }
 
     pub(crate) async fn run_workflow(&self, flow: Flow) -> Result<Output, ToolError> {
-        self.agent.0.workflow.as_ref().ok_or("the agent is no workflow")?(flow).await
+        self.agent
+            .0
+            .workflow
+            .as_ref()
+            .ok_or("the agent is no workflow")?(flow)
+        .await
     }
 
     pub(super) fn tool(&self, name: &str) -> Option<&Tool> {
@@ -148,11 +182,24 @@ impl Plan {
     }
 
     /// Calls the function behind a tool, through the middleware.
-    pub(crate) async fn call(&self, cx: &Context, tool: &str, arguments: Value) -> Result<Output, ToolError> {
-        let Some(Tool { body: Body::Function(function), keeps_placeholders, .. }) = self.tool(tool) else {
+    pub(crate) async fn call(
+        &self,
+        cx: &Context,
+        tool: &str,
+        arguments: Value,
+    ) -> Result<Output, ToolError> {
+        let Some(Tool {
+            body: Body::Function(function),
+            keeps_placeholders,
+            ..
+        }) = self.tool(tool)
+        else {
             return Err(self.unknown_tool(tool).into());
         };
-        self.middleware.tool(cx, tool, function, !keeps_placeholders).run(arguments).await
+        self.middleware
+            .tool(cx, tool, function, !keeps_placeholders)
+            .run(arguments)
+            .await
     }
 
     pub(crate) fn timeout(&self, tool: &str) -> Option<Duration> {
@@ -177,42 +224,68 @@ impl Plan {
         depth: usize,
     ) -> Result<Child, String> {
         let (child, may_transfer) = match self.tool(tool).map(|tool| &tool.body) {
-            Some(Body::Agent { agent, may_transfer, .. }) => (self.child(agent.name())?, *may_transfer),
+            Some(Body::Agent {
+                agent,
+                may_transfer,
+                ..
+            }) => (self.child(agent.name())?, *may_transfer),
             Some(Body::Roster(members)) => match task::choose(members, arguments)? {
-                task::Choice { defined: Some(agent), .. } => (roster.guest(&agent, self, depth)?, false),
+                task::Choice {
+                    defined: Some(agent),
+                    ..
+                } => (roster.guest(&agent, self, depth)?, false),
                 task::Choice { member, .. } => (self.child(member.name())?, false),
             },
             _ => return Err(self.unknown_tool(tool)),
         };
-        Ok(Child { may_transfer, timeout: self.timeout(tool).or(child.timeout), ..child })
+        Ok(Child {
+            may_transfer,
+            timeout: self.timeout(tool).or(child.timeout),
+            ..child
+        })
     }
 
     /// The subagent behind a tool that starts a task.
     pub(crate) fn background(&self, tool: &str) -> Option<Child> {
         let child = self.child(self.tool(tool)?.agents().first()?.name()).ok()?;
-        Some(Child { timeout: self.timeout(tool).or(child.timeout), ..child })
+        Some(Child {
+            timeout: self.timeout(tool).or(child.timeout),
+            ..child
+        })
     }
 
     pub(crate) fn child(&self, name: &str) -> Result<Child, String> {
         let plan = self.children.get(name).cloned().ok_or_else(|| {
             let known = list(self.children.keys().map(|name| &**name));
-            format!("`{}` has no subagent of that name; it has: {known}", self.name())
+            format!(
+                "`{}` has no subagent of that name; it has: {known}",
+                self.name()
+            )
         })?;
         Ok(plan.into())
     }
 
     /// Whether a person's edit gives `tool` arguments that it takes.
     pub(crate) fn check_arguments(&self, tool: &str, arguments: &Value) -> Result<(), String> {
-        self.tool(tool).map_or(Ok(()), |tool| tool.arguments.check(arguments))
+        self.tool(tool)
+            .map_or(Ok(()), |tool| tool.arguments.check(arguments))
     }
 
     pub(super) fn unknown_tool(&self, tool: &str) -> String {
         let known = list(self.tools.iter().map(|tool| tool.name.as_str()));
-        format!("Not run: you are {}, and have no tool `{}`. Your tools: {known}.", self.name(), excerpt(tool, 64))
+        format!(
+            "Not run: you are {}, and have no tool `{}`. Your tools: {known}.",
+            self.name(),
+            excerpt(tool, 64)
+        )
     }
 }
 
 pub(super) fn paragraphs(first: &str, second: &str) -> String {
-    let gap = if first.is_empty() || second.is_empty() { "" } else { "\n\n" };
+    let gap = if first.is_empty() || second.is_empty() {
+        ""
+    } else {
+        "\n\n"
+    };
     format!("{first}{gap}{second}")
 }

@@ -16,16 +16,23 @@ impl Plan {
         if let Body::Roster(members) = &tool.body {
             task::choose(members, &arguments)?;
         }
-        let real = if tool.keeps_placeholders { None } else { self.middleware.reveal(state, &arguments)? };
+        let real = if tool.keeps_placeholders {
+            None
+        } else {
+            self.middleware.reveal(state, &arguments)?
+        };
         if matches!(tool.body, Body::Function(_)) && !tool.keeps_placeholders {
-            self.middleware.refuse_stand_ins(state, real.as_ref().unwrap_or(&arguments))?;
+            self.middleware
+                .refuse_stand_ins(state, real.as_ref().unwrap_or(&arguments))?;
         }
         match &real {
             Some(real) => tool.arguments.check_secret(real)?,
             None => tool.arguments.check(&arguments)?,
         }
-        let is_gated =
-            tool.needs_approval.as_ref().is_some_and(|condition| condition(real.as_ref().unwrap_or(&arguments)));
+        let is_gated = tool
+            .needs_approval
+            .as_ref()
+            .is_some_and(|condition| condition(real.as_ref().unwrap_or(&arguments)));
         let gate = match is_gated {
             true if tool.reserved => Gate::Operator,
             true => Gate::Anyone,
@@ -33,17 +40,32 @@ impl Plan {
         };
         let name = tool.name.clone();
         let job = match &tool.body {
-            Body::Function(_) => JobKind::Tool { tool: name, arguments },
+            Body::Function(_) => JobKind::Tool {
+                tool: name,
+                arguments,
+            },
             Body::Chore(chore) => chore.job(&arguments, state)?,
-            Body::Agent { task, .. } if tool.background => {
-                JobKind::Start { tool: name, task: task(&arguments)?, arguments }
-            }
-            Body::Agent { task, .. } => JobKind::Delegate { tool: name, task: task(&arguments)?, arguments },
-            Body::Roster(members) => {
-                JobKind::Delegate { tool: name, task: task::choose(members, &arguments)?.task, arguments }
-            }
+            Body::Agent { task, .. } if tool.background => JobKind::Start {
+                tool: name,
+                task: task(&arguments)?,
+                arguments,
+            },
+            Body::Agent { task, .. } => JobKind::Delegate {
+                tool: name,
+                task: task(&arguments)?,
+                arguments,
+            },
+            Body::Roster(members) => JobKind::Delegate {
+                tool: name,
+                task: task::choose(members, &arguments)?.task,
+                arguments,
+            },
         };
-        Ok(Route::Run { job, gate, idempotent: tool.idempotent })
+        Ok(Route::Run {
+            job,
+            gate,
+            idempotent: tool.idempotent,
+        })
     }
 }
 
@@ -52,27 +74,45 @@ impl Rules for Plan {
         &self.settings
     }
 
-    fn route(&self, name: &str, arguments: &str, ordinal: u32, state: &State) -> Result<Route, String> {
-        let action = self.actions.get(name).ok_or_else(|| self.unknown_tool(name))?;
-        if let Action::Tool(Tool { max_calls: Some(limit), .. }) = action
+    fn route(
+        &self,
+        name: &str,
+        arguments: &str,
+        ordinal: u32,
+        state: &State,
+    ) -> Result<Route, String> {
+        let action = self
+            .actions
+            .get(name)
+            .ok_or_else(|| self.unknown_tool(name))?;
+        if let Action::Tool(Tool {
+            max_calls: Some(limit),
+            ..
+        }) = action
             && ordinal > *limit
         {
             return Err(format!(
-                "Not run: `{name}` may be called at most {limit} times in one turn. Go on without it."
+                "Not run: `{name}` may be called at most {limit} times in one turn. Go on without \
+                 it."
             ));
         }
         let route = parse_arguments(arguments).and_then(|arguments| match action {
             Action::Tool(tool) => guarded(|| self.route_tool(tool, arguments, state)),
-            Action::Transfer(handoff) => guarded(|| handoff.propose(arguments).map(Route::Transfer)),
+            Action::Transfer(handoff) => {
+                guarded(|| handoff.propose(arguments).map(Route::Transfer))
+            }
         });
         route.map_err(|fault| format!("Not run: the arguments for `{name}` are wrong: {fault}"))
     }
 
     fn is_verbatim(&self, call: &ToolCall) -> bool {
-        let Some(tool) = self.tool(&call.tool).filter(|tool| !tool.background) else { return false };
+        let Some(tool) = self.tool(&call.tool).filter(|tool| !tool.background) else {
+            return false;
+        };
         match &tool.body {
-            Body::Roster(members) => parse_arguments(&call.arguments)
-                .is_ok_and(|arguments| task::choose(members, &arguments).is_ok_and(|choice| choice.member.0.verbatim)),
+            Body::Roster(members) => parse_arguments(&call.arguments).is_ok_and(|arguments| {
+                task::choose(members, &arguments).is_ok_and(|choice| choice.member.0.verbatim)
+            }),
             _ => tool.agents().iter().any(|agent| agent.0.verbatim),
         }
     }
@@ -82,19 +122,38 @@ impl Rules for Plan {
     }
 
     fn may_hand_over(&self, to: &str) -> Result<(), String> {
-        let others = || self.owners.iter().filter(|owner| *owner != self.name()).map(|owner| &**owner);
+        let others = || {
+            self.owners
+                .iter()
+                .filter(|owner| *owner != self.name())
+                .map(|owner| &**owner)
+        };
         match to {
-            _ if self.owners.is_empty() => Err("a subagent cannot hand the conversation off".to_owned()),
-            _ if others().any(|other| other == to) => Ok(()),
-            _ if to == &**self.name() => {
-                Err(format!("`{to}` has the conversation already; the others are: {}", list(others())))
+            _ if self.owners.is_empty() => {
+                Err("a subagent cannot hand the conversation off".to_owned())
             }
-            _ => Err(format!("there is no agent `{}`; the others are: {}", excerpt(to, 64), list(others()))),
+            _ if others().any(|other| other == to) => Ok(()),
+            _ if to == &**self.name() => Err(format!(
+                "`{to}` has the conversation already; the others are: {}",
+                list(others())
+            )),
+            _ => Err(format!(
+                "there is no agent `{}`; the others are: {}",
+                excerpt(to, 64),
+                list(others())
+            )),
         }
     }
 
     fn view(&self, to: &str, transcript: &[Message]) -> Result<Selection, String> {
-        let handoff = self.agent.0.handoffs.iter().find(|handoff| &*handoff.to == to);
-        handoff.map_or(Ok(Selection::Everything), |handoff| guarded(|| Ok(handoff.selection(transcript))))
+        let handoff = self
+            .agent
+            .0
+            .handoffs
+            .iter()
+            .find(|handoff| &*handoff.to == to);
+        handoff.map_or(Ok(Selection::Everything), |handoff| {
+            guarded(|| Ok(handoff.selection(transcript)))
+        })
     }
 }

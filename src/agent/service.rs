@@ -45,14 +45,25 @@ pub(crate) struct Lines(pub(crate) Vec<(Arc<dyn Service>, watch::Sender<Line>)>)
 
 impl Lines {
     pub(crate) fn new(services: &[Arc<dyn Service>]) -> Self {
-        Self(services.iter().map(|service| (service.clone(), watch::Sender::new(Line::Opening))).collect())
+        Self(
+            services
+                .iter()
+                .map(|service| (service.clone(), watch::Sender::new(Line::Opening)))
+                .collect(),
+        )
     }
 
     /// Waits while a session is being opened, but not for a service that is down.
     #[cfg(feature = "mcp")]
-    pub(crate) async fn session(&self, service: &Arc<dyn Service>) -> Result<Arc<dyn Session>, String> {
+    pub(crate) async fn session(
+        &self,
+        service: &Arc<dyn Service>,
+    ) -> Result<Arc<dyn Session>, String> {
         let Some((_, line)) = self.0.iter().find(|(known, _)| Arc::ptr_eq(known, service)) else {
-            return Err(format!("the runtime was started with no tool of the MCP server `{}`", service.name()));
+            return Err(format!(
+                "the runtime was started with no tool of the MCP server `{}`",
+                service.name()
+            ));
         };
         let mut line = line.subscribe();
         loop {
@@ -61,7 +72,9 @@ impl Lines {
                 Line::Down(cause) => return Err(cause.clone()),
                 Line::Open(_) | Line::Opening => {}
             }
-            line.changed().await.map_err(|_| "the runtime has shut down")?;
+            line.changed()
+                .await
+                .map_err(|_| "the runtime has shut down")?;
         }
     }
 }

@@ -26,8 +26,8 @@ pub(super) struct Choice<'a> {
 }
 
 impl Tool {
-    /// The tool `task`, which takes the `name` of one of `subagents` and its `task`. It stands in for a tool
-    /// `ask_NAME` for each, and suits a long roster.
+    /// The tool `task`, which takes the `name` of one of `subagents` and its `task`. It stands in
+    /// for a tool `ask_NAME` for each, and suits a long roster.
     ///
     /// ```
     /// # use greenroom::{Agent, Tool};
@@ -41,25 +41,45 @@ impl Tool {
             "name": {"type": "string", "enum": roster.iter().map(Agent::name).collect::<Vec<_>>()},
             "task": {"type": "string", "minLength": 1, "description": "All that it needs to know. It sees nothing else."},
         });
-        let on_demand = list(roster.iter().filter(|agent| agent.0.on_demand).map(Agent::name));
+        let on_demand = list(
+            roster
+                .iter()
+                .filter(|agent| agent.0.on_demand)
+                .map(Agent::name),
+        );
         if roster.iter().any(|agent| agent.0.on_demand) {
             let about = |what| format!("Only for {on_demand}: {what}.");
-            properties["instructions"] = json!({"type": "string", "description": about("its role and how to work")});
+            properties["instructions"] =
+                json!({"type": "string", "description": about("its role and how to work")});
             properties["tools"] = json!({"type": "array", "items": {"type": "string"}, "description": about("which of its tools it gets")});
         }
-        let schema = json!({"type": "object", "properties": properties, "required": ["name", "task"]});
-        let members = format!("The subagents that you can give a task:\n{}", describe(&roster));
+        let schema =
+            json!({"type": "object", "properties": properties, "required": ["name", "task"]});
+        let members = format!(
+            "The subagents that you can give a task:\n{}",
+            describe(&roster)
+        );
         let description = "Give a subagent a task, and get its answer.".to_owned();
-        Self::of("task".into(), description, schema.into(), Body::Roster(roster)).instructions(members)
+        Self::of(
+            "task".into(),
+            description,
+            schema.into(),
+            Body::Roster(roster),
+        )
+        .instructions(members)
     }
 }
 
 fn describe(roster: &[Agent]) -> String {
     let line = |agent: &Agent| {
-        let mut line = format!("- {}: {}", agent.name(), agent.0.description).trim_end_matches([' ', ':']).to_owned();
+        let mut line = format!("- {}: {}", agent.name(), agent.0.description)
+            .trim_end_matches([' ', ':'])
+            .to_owned();
         if agent.0.on_demand {
-            line +=
-                &format!(" (You may give it instructions. Its tools: {}.)", list(agent.0.tools.iter().map(Tool::name)));
+            line += &format!(
+                " (You may give it instructions. Its tools: {}.)",
+                list(agent.0.tools.iter().map(Tool::name))
+            );
         }
         line
     };
@@ -67,7 +87,12 @@ fn describe(roster: &[Agent]) -> String {
 }
 
 pub(super) fn choose<'a>(roster: &'a [Agent], arguments: &Value) -> Result<Choice<'a>, String> {
-    let Call { name, task, instructions, tools } = typed(arguments)?;
+    let Call {
+        name,
+        task,
+        instructions,
+        tools,
+    } = typed(arguments)?;
     let Some(member) = roster.iter().find(|agent| agent.name() == name) else {
         return Err(format!(
             "there is no subagent `{}`. Choose one of these:\n{}",
@@ -77,13 +102,28 @@ pub(super) fn choose<'a>(roster: &'a [Agent], arguments: &Value) -> Result<Choic
     };
     let instructions = instructions.filter(|text| !text.trim().is_empty());
     if !member.0.on_demand || instructions.is_none() && tools.is_none() {
-        // A fixed subagent's role cannot be changed, but what the caller wanted to tell it is not lost.
-        let task = instructions.map_or(task.clone(), |instructions| format!("{instructions}\n\n{task}"));
-        return Ok(Choice { member, task, defined: None });
+        // A fixed subagent's role cannot be changed, but what the caller wanted to tell it is not
+        // lost.
+        let task = instructions.map_or(task.clone(), |instructions| {
+            format!("{instructions}\n\n{task}")
+        });
+        return Ok(Choice {
+            member,
+            task,
+            defined: None,
+        });
     }
     let known = || member.0.tools.iter().map(Tool::name);
-    if let Some(unknown) = tools.iter().flatten().find(|tool| known().all(|name| name != *tool)) {
-        return Err(format!("`{name}` has no tool `{}`; it has: {}", excerpt(unknown, 64), list(known())));
+    if let Some(unknown) = tools
+        .iter()
+        .flatten()
+        .find(|tool| known().all(|name| name != *tool))
+    {
+        return Err(format!(
+            "`{name}` has no tool `{}`; it has: {}",
+            excerpt(unknown, 64),
+            list(known())
+        ));
     }
     let defined = member.clone().with(|agent| {
         agent.tools.retain(|tool| tools.as_ref().is_none_or(|chosen| chosen.contains(&tool.name)));
@@ -98,5 +138,9 @@ pub(super) fn choose<'a>(roster: &'a [Agent], arguments: &Value) -> Result<Choic
             format!("{}\n\n{added}", own.fill(cx)).trim().to_owned()
         }));
     });
-    Ok(Choice { member, task, defined: Some(defined) })
+    Ok(Choice {
+        member,
+        task,
+        defined: Some(defined),
+    })
 }

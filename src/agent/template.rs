@@ -6,12 +6,17 @@ use serde_json::Value;
 
 use super::Context;
 
-/// Longer than any real placeholder. It keeps text that is full of braces from taking quadratic time.
+/// Longer than any real placeholder. It keeps text that is full of braces from taking quadratic
+/// time.
 const LONGEST: usize = 256;
 
 /// A missing value is empty.
 pub(super) fn fill(template: &str, cx: &Context) -> String {
-    let Ok(filled) = fill_from(template, |name| stored(name, cx), |_, value| Ok::<_, Infallible>(text(value)));
+    let Ok(filled) = fill_from(
+        template,
+        |name| stored(name, cx),
+        |_, value| Ok::<_, Infallible>(text(value)),
+    );
     filled
 }
 
@@ -34,7 +39,9 @@ fn fill_from<E>(
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("{{") {
         filled.push_str(before);
-        let name = after[..after.floor_char_boundary(LONGEST)].split_once("}}").map(|(name, _)| name);
+        let name = after[..after.floor_char_boundary(LONGEST)]
+            .split_once("}}")
+            .map(|(name, _)| name);
         match name.and_then(|name| Some((name, value_of(name.trim())?))) {
             Some((name, value)) => {
                 filled.push_str(&write(name.trim(), value)?);
@@ -64,16 +71,30 @@ pub(crate) fn is_placeholder(name: &str) -> bool {
     name == "user" || source_and_path(name).is_some()
 }
 
-/// Each name in double braces, whether or not it is a placeholder. JSON and other text in braces is no name.
+/// Each name in double braces, whether or not it is a placeholder. JSON and other text in braces is
+/// no name.
 #[cfg(feature = "team")]
 pub(crate) fn names(template: &str) -> impl Iterator<Item = &str> {
-    let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
-    template.split("{{").skip(1).filter_map(|after| Some(after.split_once("}}")?.0.trim())).filter(is_name)
+    let is_name = |name: &&str| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "_-.".contains(c))
+    };
+    template
+        .split("{{")
+        .skip(1)
+        .filter_map(|after| Some(after.split_once("}}")?.0.trim()))
+        .filter(is_name)
 }
 
 /// The counterpart of [`check`] at run time.
 pub(crate) fn required(name: &str, value: Value) -> Result<Value, String> {
-    if value.is_null() || value == "" { Err(format!("this run has no value for {{{{{name}}}}}")) } else { Ok(value) }
+    if value.is_null() || value == "" {
+        Err(format!("this run has no value for {{{{{name}}}}}"))
+    } else {
+        Ok(value)
+    }
 }
 
 pub(crate) fn text(value: Value) -> String {
@@ -85,12 +106,15 @@ pub(crate) fn text(value: Value) -> String {
 }
 
 fn source_and_path(name: &str) -> Option<(&str, &str)> {
-    let is_valid = |(source, path): &(_, &str)| matches!(*source, "state" | "context") && !path.contains(['{', '\n']);
+    let is_valid = |(source, path): &(_, &str)| {
+        matches!(*source, "state" | "context") && !path.contains(['{', '\n'])
+    };
     name.split_once('.').filter(is_valid)
 }
 
-/// The value for a tool, or `None` if `name` is no placeholder. It is null if it is missing, or if a model has put a
-/// redacted, masked or hashed value into the state, which would lead every user to the same folder or record.
+/// The value for a tool, or `None` if `name` is no placeholder. It is null if it is missing, or if
+/// a model has put a redacted, masked or hashed value into the state, which would lead every user
+/// to the same folder or record.
 pub(crate) fn lookup(name: &str, cx: &Context) -> Option<Value> {
     let value = stored(name, cx)?;
     let is_lost = name.starts_with("state.") && cx.find_lost_value(&text(value.clone())).is_some();
@@ -103,6 +127,14 @@ fn stored(name: &str, cx: &Context) -> Option<Value> {
     }
     let (source, path) = source_and_path(name)?;
     let (state, mut keys) = (cx.thread_state(), path.split('.'));
-    let root = if source == "state" { state.value(keys.next()?) } else { Some(cx.context_value()) };
-    Some(root.and_then(|root| keys.try_fold(root, |value, key| value.get(key))).cloned().unwrap_or_default())
+    let root = if source == "state" {
+        state.value(keys.next()?)
+    } else {
+        Some(cx.context_value())
+    };
+    Some(
+        root.and_then(|root| keys.try_fold(root, |value, key| value.get(key)))
+            .cloned()
+            .unwrap_or_default(),
+    )
 }

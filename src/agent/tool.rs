@@ -14,7 +14,8 @@ use super::service::Service;
 use super::{Agent, Context, Handler, IntoOutput, Output, ToolError, names};
 use crate::schema::{self, Schema};
 
-pub(crate) type Function = Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
+pub(crate) type Function =
+    Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
 pub(super) type Wording = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
 type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 
@@ -36,7 +37,8 @@ type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 #[derive(Clone)]
 pub struct Tool {
     pub(super) name: String,
-    /// `ask_NAME` or `start_NAME` with its agent's name as that is written, if providers would refuse it.
+    /// `ask_NAME` or `start_NAME` with its agent's name as that is written, if providers would
+    /// refuse it.
     pub(super) written_name: Option<String>,
     pub(super) description: String,
     pub(super) arguments: Schema,
@@ -71,7 +73,11 @@ pub(super) enum Body {
 
 impl Tool {
     /// A tool from an async function. The schema of its arguments is derived from their type.
-    pub fn new<H: Handler<M>, M>(name: impl Into<String>, description: impl Into<String>, function: H) -> Self {
+    pub fn new<H: Handler<M>, M>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: H,
+    ) -> Self {
         let body = Body::Function(Arc::new(move |cx, arguments| function.call(cx, arguments)));
         Self::of(name.into(), description.into(), H::arguments().0, body)
     }
@@ -87,15 +93,38 @@ impl Tool {
         F: Future<Output = Result<O, ToolError>> + Send + 'static,
         O: IntoOutput,
     {
-        let function = move |cx, arguments| function(cx, arguments).map(|output| output?.into_output()).boxed();
-        Self::of(name.into(), description.into(), Schema::from(schema), Body::Function(Arc::new(function)))
+        let function = move |cx, arguments| {
+            function(cx, arguments)
+                .map(|output| output?.into_output())
+                .boxed()
+        };
+        Self::of(
+            name.into(),
+            description.into(),
+            Schema::from(schema),
+            Body::Function(Arc::new(function)),
+        )
     }
 
-    pub(super) fn of_agent<Input>(name: String, description: String, agent: Agent, task: Wording) -> Self
+    pub(super) fn of_agent<Input>(
+        name: String,
+        description: String,
+        agent: Agent,
+        task: Wording,
+    ) -> Self
     where
         Input: DeserializeOwned + JsonSchema,
     {
-        Self::of(name, description, Schema::of::<Input>(), Body::Agent { agent, task, may_transfer: true })
+        Self::of(
+            name,
+            description,
+            Schema::of::<Input>(),
+            Body::Agent {
+                agent,
+                task,
+                may_transfer: true,
+            },
+        )
     }
 
     pub(super) fn of(name: String, description: String, arguments: Schema, body: Body) -> Self {
@@ -119,11 +148,15 @@ impl Tool {
         }
     }
 
-    /// Makes the runtime keep a session with `service` open. Fails if no model could be offered the tool.
+    /// Makes the runtime keep a session with `service` open. Fails if no model could be offered the
+    /// tool.
     #[cfg(feature = "mcp")]
     pub(crate) fn served_by(self, service: Arc<dyn Service>) -> Result<Self, String> {
         self.arguments.as_parameters()?;
-        Ok(Self { service: Some(service), ..self })
+        Ok(Self {
+            service: Some(service),
+            ..self
+        })
     }
 
     pub(super) fn agents(&self) -> &[Agent] {
@@ -147,10 +180,15 @@ impl Tool {
     fn renamed(self, written: String) -> Self {
         let name = names::legal(&written);
         let written_name = (name != written).then_some(written);
-        Self { name, written_name, ..self }
+        Self {
+            name,
+            written_name,
+            ..self
+        }
     }
 
-    /// What a model is told about it. A transliterated name does not say for certain which agent is meant.
+    /// What a model is told about it. A transliterated name does not say for certain which agent is
+    /// meant.
     pub(super) fn offered_description(&self) -> String {
         match (&self.written_name, self.agents()) {
             (Some(_), [agent]) if !agent.0.description.is_empty() => {
@@ -163,63 +201,100 @@ impl Tool {
     /// Adds to the instructions of every agent that has it, for what is too long for a description.
     #[must_use]
     pub fn instructions(self, instructions: impl Into<String>) -> Self {
-        Self { instructions: instructions.into(), ..self }
+        Self {
+            instructions: instructions.into(),
+            ..self
+        }
     }
 
-    /// Gives it [placeholders](crate::policy::Pii) as they are, not their real values, and lets it be called with
-    /// redacted, masked and hashed values. It suits a tool that logs or counts, and never one that writes data back.
+    /// Gives it [placeholders](crate::policy::Pii) as they are, not their real values, and lets it
+    /// be called with redacted, masked and hashed values. It suits a tool that logs or counts,
+    /// and never one that writes data back.
     #[must_use]
     pub fn keeps_placeholders(self) -> Self {
-        Self { keeps_placeholders: true, ..self }
+        Self {
+            keeps_placeholders: true,
+            ..self
+        }
     }
 
-    /// Lets it run again, with the same [idempotency key](Context::idempotency_key), if a crash interrupted it.
-    /// Otherwise the model is told that the outcome is unknown.
+    /// Lets it run again, with the same [idempotency key](Context::idempotency_key), if a crash
+    /// interrupted it. Otherwise the model is told that the outcome is unknown.
     #[must_use]
     pub fn idempotent(self) -> Self {
-        Self { idempotent: true, ..self }
+        Self {
+            idempotent: true,
+            ..self
+        }
     }
 
-    /// Lets a model make the same call step after step, as it must with a tool that waits or polls. Otherwise the third
-    /// such call is refused if the first two had the same result.
+    /// Lets a model make the same call step after step, as it must with a tool that waits or polls.
+    /// Otherwise the third such call is refused if the first two had the same result.
     #[must_use]
     pub fn repeatable(self) -> Self {
-        Self { repeatable: true, ..self }
+        Self {
+            repeatable: true,
+            ..self
+        }
     }
 
     /// Makes every call wait for a person's decision.
     #[must_use]
     pub fn needs_approval(self) -> Self {
-        Self { needs_approval: Some(Arc::new(|_| true)), ..self }
+        Self {
+            needs_approval: Some(Arc::new(|_| true)),
+            ..self
+        }
     }
 
-    /// Makes a call wait for a person's decision if `condition` holds for its arguments, or if they are no `Input`.
+    /// Makes a call wait for a person's decision if `condition` holds for its arguments, or if they
+    /// are no `Input`.
     #[must_use]
     pub fn needs_approval_if<Input: DeserializeOwned>(
         self,
         condition: impl Fn(Input) -> bool + Send + Sync + 'static,
     ) -> Self {
         let condition = move |arguments: &Value| schema::typed(arguments).map_or(true, &condition);
-        Self { needs_approval: Some(Arc::new(condition)), ..self }
+        Self {
+            needs_approval: Some(Arc::new(condition)),
+            ..self
+        }
     }
 
     /// Lets only an operator decide its approvals. Without a condition, every call needs one.
     #[must_use]
     pub fn reserved_for_operator(self) -> Self {
-        let tool = if self.needs_approval.is_some() { self } else { self.needs_approval() };
-        Self { reserved: true, ..tool }
+        let tool = if self.needs_approval.is_some() {
+            self
+        } else {
+            self.needs_approval()
+        };
+        Self {
+            reserved: true,
+            ..tool
+        }
     }
 
-    /// Makes a call of this subagent return at once, and its result come later as a message. `ask_NAME` becomes
-    /// `start_NAME`, and the caller also gets `check_task`, `message_task`, `wait_for_task` and `cancel_task`.
+    /// Makes a call of this subagent return at once, and its result come later as a message.
+    /// `ask_NAME` becomes `start_NAME`, and the caller also gets `check_task`, `message_task`,
+    /// `wait_for_task` and `cancel_task`.
     ///
     /// A task belongs to the thread, so only an agent that owns the thread is offered these tools.
     #[must_use]
     pub fn in_background(self) -> Self {
-        let description =
-            format!("{} Works in the background: the result comes later, as a message.", self.description);
-        let start = self.written_name().strip_prefix("ask_").map(|agent| format!("start_{agent}"));
-        let tool = Self { description, background: true, ..self };
+        let description = format!(
+            "{} Works in the background: the result comes later, as a message.",
+            self.description
+        );
+        let start = self
+            .written_name()
+            .strip_prefix("ask_")
+            .map(|agent| format!("start_{agent}"));
+        let tool = Self {
+            description,
+            background: true,
+            ..self
+        };
         match start {
             Some(name) => tool.renamed(name),
             None => tool,
@@ -229,13 +304,19 @@ impl Tool {
     /// How long one call may take.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// How often an agent may call it in one turn. Further calls get an error result.
     #[must_use]
     pub fn max_calls(self, calls: u32) -> Self {
-        Self { max_calls: Some(calls), ..self }
+        Self {
+            max_calls: Some(calls),
+            ..self
+        }
     }
 }
 
@@ -251,7 +332,11 @@ impl From<Agent> for Tool {
         let schema = json!({"type": "object", "properties": {"question": question}, "required": ["question"]});
         let task: Wording = Arc::new(|arguments| schema::typed(&arguments["question"]));
         let name = format!("ask_{name}");
-        let body = Body::Agent { agent, task, may_transfer: false };
+        let body = Body::Agent {
+            agent,
+            task,
+            may_transfer: false,
+        };
         Self::of(String::new(), description, Schema::from(schema), body).renamed(name)
     }
 }

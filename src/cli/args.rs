@@ -16,8 +16,10 @@ use super::threads::{StoreArgs, ThreadsCommand};
 /// Runs a team of LLM agents as a supervision tree.
 #[derive(Parser)]
 #[command(name = "greenroom", version)]
-#[command(after_help = "Exit codes: 0 answered, 1 failed, 2 bad usage or team file, 3 waiting for approval, \
-                        4 stopped at a limit, 130 cancelled.")]
+#[command(
+    after_help = "Exit codes: 0 answered, 1 failed, 2 bad usage or team file, 3 waiting for \
+                  approval, 4 stopped at a limit, 130 cancelled."
+)]
 pub(super) struct Args {
     #[command(subcommand)]
     pub(super) command: Command,
@@ -31,7 +33,8 @@ pub(super) enum Command {
         team: TeamArgs,
         /// The message; what is piped in follows it, or stands alone if this is absent or `-`
         prompt: Option<String>,
-        /// With --thread, makes the command safe to repeat: the same key and user give the first run
+        /// With --thread, makes the command safe to repeat: the same key and user give the first
+        /// run
         #[arg(long, requires = "thread")]
         key: Option<String>,
         /// An image or a PDF to send with the message; may be repeated
@@ -68,7 +71,12 @@ pub(super) enum Command {
         #[command(flatten)]
         decider: Decider,
         /// What the model is told
-        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        #[arg(
+            long,
+            value_name = "TEXT",
+            default_value = "",
+            hide_default_value = true
+        )]
         reason: String,
     },
     /// List the approvals that are pending in any thread
@@ -136,7 +144,8 @@ pub(super) struct TeamArgs {
     /// The team file
     #[arg(value_name = "TEAM")]
     pub(super) path: PathBuf,
-    /// The model for agents that name none, such as openai:NAME, anthropic:NAME or ollama:NAME; after a comma, its fallback
+    /// The model for agents that name none, such as openai:NAME, anthropic:NAME or ollama:NAME;
+    /// after a comma, its fallback
     #[arg(long, value_name = "SPEC")]
     pub(super) model: Option<String>,
     /// Where threads are kept: a SQLite file, a postgres:// address, or `memory`
@@ -202,7 +211,8 @@ impl Command {
         Ok(command)
     }
 
-    /// Where its `.env` and its default store are. An MCP client starts a server in any folder that it likes.
+    /// Where its `.env` and its default store are. An MCP client starts a server in any folder that
+    /// it likes.
     pub(super) fn folder(&self) -> &Path {
         match self {
             Self::Mcp { team, .. } => team.folder(),
@@ -230,7 +240,10 @@ impl Command {
 
 impl TeamArgs {
     pub(super) fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."))
     }
 }
 

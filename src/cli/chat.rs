@@ -14,7 +14,8 @@ use super::session::Session;
 use super::terminal::{self, note, notice};
 use crate::text;
 
-const HELP: &str = "Ctrl-C cancels a turn. /clear begins a new thread. Ctrl-D or /exit ends the chat.";
+const HELP: &str =
+    "Ctrl-C cancels a turn. /clear begins a new thread. Ctrl-D or /exit ends the chat.";
 
 /// What a line asks for.
 enum Line<'a> {
@@ -32,8 +33,12 @@ impl<'a> Line<'a> {
             return Self::Text(&line[1..]);
         }
         let word = line.split_whitespace().next().unwrap_or_default();
-        // Chinese and Japanese keyboards give the wide slash. A second slash makes the word a path or a comment.
-        let Some(name) = word.strip_prefix(['/', '／']).filter(|name| !name.contains('/')) else {
+        // Chinese and Japanese keyboards give the wide slash. A second slash makes the word a path
+        // or a comment.
+        let Some(name) = word
+            .strip_prefix(['/', '／'])
+            .filter(|name| !name.contains('/'))
+        else {
             return Self::Text(line);
         };
         match name.to_lowercase().as_str() {
@@ -68,13 +73,18 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
                     approval.tool,
                     terminal::json(&approval.arguments)
                 ));
-                note("Answer `yes`, `no` with a reason if you like, or `edit` with the new arguments as JSON.");
+                note(
+                    "Answer `yes`, `no` with a reason if you like, or `edit` with the new \
+                     arguments as JSON.",
+                );
                 keyboard.discard_input();
                 keyboard.line("approve? ")
             }
             None => keyboard.line("> "),
         };
-        let Some(line) = session.interrupts.or(line).await? else { break };
+        let Some(line) = session.interrupts.or(line).await? else {
+            break;
+        };
         let run = match (Line::parse(&line), approval) {
             (Line::Exit, _) => break,
             (Line::Help, _) => Err(HELP.to_owned()),
@@ -84,15 +94,17 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
                 note(&format!("thread: {}", session.thread.id()));
                 continue;
             }
-            (Line::Cancel, Some(_)) => Err(thread.cancel().await.map(|()| "cancelled".to_owned())?),
+            (Line::Cancel, Some(_)) => {
+                Err(thread.cancel().await.map(|()| "cancelled".to_owned())?)
+            }
             (Line::Cancel, None) => continue,
             (Line::UnknownCommand(line), _) => Err(format!(
-                "Not sent: `{}` is none of /clear, /cancel, /help and /exit. To send it, begin with \\/.",
+                "Not sent: `{}` is none of /clear, /cancel, /help and /exit. To send it, begin \
+                 with \\/.",
                 terminal::brief(line, 40)
             )),
-            (Line::Text(text), Some(approval)) => {
-                decide(&thread, &approval, text).map(|decision| asking.user.iter().fold(decision, Decide::by).stream())
-            }
+            (Line::Text(text), Some(approval)) => decide(&thread, &approval, text)
+                .map(|decision| asking.user.iter().fold(decision, Decide::by).stream()),
             (Line::Text(text), None) => Ok(asking.ask(&thread, text.to_owned()).stream()),
         };
         match run {
@@ -113,13 +125,26 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
     })
 }
 
-/// Waits for the thread's background tasks, and then explains and gives the approvals that are left.
-async fn leave_thread(session: &mut Session, last_run: Option<String>) -> Result<Vec<Approval>, Failure> {
-    if let Some(run) = last_run.filter(|_| session.runtime.actors().iter().any(|actor| actor.agent().is_some())) {
+/// Waits for the thread's background tasks, and then explains and gives the approvals that are
+/// left.
+async fn leave_thread(
+    session: &mut Session,
+    last_run: Option<String>,
+) -> Result<Vec<Approval>, Failure> {
+    if let Some(run) = last_run.filter(|_| {
+        session
+            .runtime
+            .actors()
+            .iter()
+            .any(|actor| actor.agent().is_some())
+    }) {
         note("Waiting for the background tasks. After Ctrl-C they can be carried on:");
         session.suggest("resume", "");
         let tasks = session.thread.attach(&run);
-        session.interrupts.or(async { Ok(tasks.await.ok()) }).await?;
+        session
+            .interrupts
+            .or(async { Ok(tasks.await.ok()) })
+            .await?;
     }
     let approvals = session.thread.approvals().await?;
     session.explain(&approvals);
@@ -148,8 +173,13 @@ struct Keyboard(Option<DefaultEditor>);
 impl Keyboard {
     fn new() -> Result<Self, Failure> {
         // The terminal itself, so that no prompt ends up in a redirected standard output.
-        let config = Config::builder().behavior(Behavior::PreferTerm).auto_add_history(true).build();
-        let editor = stdin().is_terminal().then(|| DefaultEditor::with_config(config));
+        let config = Config::builder()
+            .behavior(Behavior::PreferTerm)
+            .auto_add_history(true)
+            .build();
+        let editor = stdin()
+            .is_terminal()
+            .then(|| DefaultEditor::with_config(config));
         editor.transpose().map(Self).map_err(Failure::failed)
     }
 
@@ -166,12 +196,18 @@ impl Keyboard {
         let mut editor = self.0.take();
         let reading = tokio::task::spawn_blocking(move || {
             let mut lines = std::iter::from_fn(|| read_line(editor.as_mut(), prompt).transpose());
-            (lines.find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())), editor)
+            (
+                lines.find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())),
+                editor,
+            )
         });
         let line;
         (line, self.0) = reading.await.map_err(Failure::failed)?;
         let unreadable = |fault| Failure::usage(format!("cannot read the message: {fault}"));
-        Ok(line.transpose().map_err(unreadable)?.map(|line| line.trim().to_owned()))
+        Ok(line
+            .transpose()
+            .map_err(unreadable)?
+            .map(|line| line.trim().to_owned()))
     }
 }
 
@@ -183,7 +219,9 @@ fn read_line(editor: Option<&mut DefaultEditor>, prompt: &str) -> Result<Option<
             .take(MAX_INPUT_BYTES as u64 + 1)
             .read_until(b'\n', &mut line)
             .map_err(|error| error.to_string())?;
-        return (!line.is_empty()).then(|| text::read(line.as_slice(), MAX_INPUT_BYTES)).transpose();
+        return (!line.is_empty())
+            .then(|| text::read(line.as_slice(), MAX_INPUT_BYTES))
+            .transpose();
     };
     match editor.readline(prompt) {
         Ok(line) => Ok(Some(line)),

@@ -12,10 +12,16 @@ use super::terminal::answer;
 
 pub(super) async fn check(path: &Path, connect: bool) -> Result<Exit, Failure> {
     let team = Team::load(path)?;
-    let mut lines =
-        vec![format!("{} is a valid team of: {}", path.display(), team.agents().collect::<Vec<_>>().join(", "))];
+    let mut lines = vec![format!(
+        "{} is a valid team of: {}",
+        path.display(),
+        team.agents().collect::<Vec<_>>().join(", ")
+    )];
     if connect {
-        for server in Interrupts::listen().or(async { Ok(team.connect(&dotenv::catalog()).await?) }).await? {
+        for server in Interrupts::listen()
+            .or(async { Ok(team.connect(&dotenv::catalog()).await?) })
+            .await?
+        {
             let tools = server.tools();
             lines.push(format!(
                 "{} has: {}",

@@ -23,7 +23,11 @@ impl From<&Status> for Exit {
             Status::Cancelled => Self::Cancelled,
             Status::Failed {
                 error:
-                    Error::Config(_) | Error::Input(_) | Error::NotFound(_) | Error::Conflict(_) | Error::Forbidden(_),
+                    Error::Config(_)
+                    | Error::Input(_)
+                    | Error::NotFound(_)
+                    | Error::Conflict(_)
+                    | Error::Forbidden(_),
             } => Self::Usage,
             _ => Self::Failed,
         }
@@ -39,15 +43,24 @@ pub(super) struct Failure {
 
 impl Failure {
     pub(super) fn usage(message: impl ToString) -> Self {
-        Self { exit: Exit::Usage, message: message.to_string() }
+        Self {
+            exit: Exit::Usage,
+            message: message.to_string(),
+        }
     }
 
     pub(super) fn failed(message: impl ToString) -> Self {
-        Self { exit: Exit::Failed, message: message.to_string() }
+        Self {
+            exit: Exit::Failed,
+            message: message.to_string(),
+        }
     }
 
     pub(super) fn interrupted() -> Self {
-        Self { exit: Exit::Cancelled, message: "interrupted".into() }
+        Self {
+            exit: Exit::Cancelled,
+            message: "interrupted".into(),
+        }
     }
 
     pub(super) fn report(self) -> Exit {
@@ -58,7 +71,10 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { message: error.to_string(), exit: Exit::from(&Status::Failed { error }) }
+        Self {
+            message: error.to_string(),
+            exit: Exit::from(&Status::Failed { error }),
+        }
     }
 }
 

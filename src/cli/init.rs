@@ -12,9 +12,13 @@ const TEAM: &str = include_str!("../../examples/teams/experts.toml");
 pub(super) fn init(path: &Path) -> Result<Exit, Failure> {
     let shown = path.display();
     let unwritable = |error| Failure::failed(format!("cannot write {shown}: {error}"));
-    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(unwritable)?;
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .map_err(unwritable)?;
     let mut file = File::create_new(path).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => Failure::usage(format!("{shown} exists already; name another file")),
+        ErrorKind::AlreadyExists => {
+            Failure::usage(format!("{shown} exists already; name another file"))
+        }
         _ => unwritable(error),
     })?;
     file.write_all(TEAM.as_bytes()).map_err(unwritable)?;

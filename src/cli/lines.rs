@@ -8,24 +8,44 @@ use super::terminal::{self, brief};
 pub(super) fn line(event: &Event) -> Option<String> {
     let what = match &event.kind {
         EventKind::AgentStarted => "started".to_owned(),
-        EventKind::ToolCalled { tool, arguments, .. } => format!("calls {tool} {}", terminal::json(arguments)),
-        EventKind::ToolFinished { tool, text, is_error: true, .. } => format!("{tool} failed: {text}"),
-        EventKind::ViewChanged { before, after, .. } => format!("sees {after} messages in place of {before}"),
+        EventKind::ToolCalled {
+            tool, arguments, ..
+        } => format!("calls {tool} {}", terminal::json(arguments)),
+        EventKind::ToolFinished {
+            tool,
+            text,
+            is_error: true,
+            ..
+        } => format!("{tool} failed: {text}"),
+        EventKind::ViewChanged { before, after, .. } => {
+            format!("sees {after} messages in place of {before}")
+        }
         EventKind::MessageRead { text, .. } => format!("reads {text}"),
         // The owner's end is the run's, which has a line of its own.
-        EventKind::AgentFinished { status, .. } if event.source.as_ref()?.parent.is_some() => ending(status).to_owned(),
+        EventKind::AgentFinished { status, .. } if event.source.as_ref()?.parent.is_some() => {
+            ending(status).to_owned()
+        }
         kind => incident(kind)?,
     };
-    Some(brief(&format!("{}: {what}", event.source.as_ref()?.path.join("/")), 200))
+    Some(brief(
+        &format!("{}: {what}", event.source.as_ref()?.path.join("/")),
+        200,
+    ))
 }
 
 /// What is worth keeping on the screen after the agent has moved on.
 pub(super) fn incident(kind: &EventKind) -> Option<String> {
     Some(match kind {
-        EventKind::ModelRetry { error, delay_ms, .. } => {
+        EventKind::ModelRetry {
+            error, delay_ms, ..
+        } => {
             format!("tries again in {:.1} s: {error}", *delay_ms as f64 / 1000.0)
         }
-        EventKind::Handoff { to, reason: Some(reason), .. } => format!("hands off to {to}: {reason}"),
+        EventKind::Handoff {
+            to,
+            reason: Some(reason),
+            ..
+        } => format!("hands off to {to}: {reason}"),
         EventKind::Handoff { to, .. } => format!("hands off to {to}"),
         EventKind::OwnerReplaced { previous, .. } => {
             format!("takes over from {previous}, who is no longer in the team")

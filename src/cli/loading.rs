@@ -15,14 +15,19 @@ const BYTES_PER_LINE: u64 = 256 << 20;
 pub(super) async fn load(catalog: &Catalog) -> Result<(), Failure> {
     for model in catalog.embedded() {
         if cfg!(debug_assertions) {
-            notice("This is a debug build, in which the embedded model is very slow. Build with --release.");
+            notice(
+                "This is a debug build, in which the embedded model is very slow. Build with \
+                 --release.",
+            );
         }
         model.load(progress()).await.map_err(Failure::failed)?;
     }
     if let Some(embedder) = catalog.embedded_embedder() {
         note(&format!("embeddings: local:{}", embedder.name()));
         if let Err(error) = embedder.fetch(progress()).await {
-            notice(&format!("Notes will be found by keywords alone, since {error}"));
+            notice(&format!(
+                "Notes will be found by keywords alone, since {error}"
+            ));
         }
     }
     Ok(())
@@ -34,13 +39,24 @@ fn progress() -> impl Fn(Loading) + Send + Sync {
     let shown = Mutex::new((String::new(), String::new()));
     move |loading| {
         let (stage, template, done, total) = match loading {
-            Loading::Downloading { done, total, .. } => {
-                ("downloading the model", "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}", done, total)
-            }
-            Loading::Quantizing { done, total, .. } => {
-                ("quantizing it, once", "{msg} {wide_bar} {pos}/{len}", done, total)
-            }
-            Loading::Waiting => ("waiting for another process to fetch the model", "{spinner} {msg}", 0, 0),
+            Loading::Downloading { done, total, .. } => (
+                "downloading the model",
+                "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}",
+                done,
+                total,
+            ),
+            Loading::Quantizing { done, total, .. } => (
+                "quantizing it, once",
+                "{msg} {wide_bar} {pos}/{len}",
+                done,
+                total,
+            ),
+            Loading::Waiting => (
+                "waiting for another process to fetch the model",
+                "{spinner} {msg}",
+                0,
+                0,
+            ),
             _ => ("loading the model", "{spinner} {msg}", 0, 0),
         };
         let line = match done / BYTES_PER_LINE * BYTES_PER_LINE {
@@ -49,7 +65,10 @@ fn progress() -> impl Fn(Loading) + Send + Sync {
         };
         let Ok(mut shown) = shown.lock() else { return };
         if shown.0 != stage {
-            bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+            bar.set_style(
+                ProgressStyle::with_template(template)
+                    .unwrap_or_else(|_| ProgressStyle::default_bar()),
+            );
             bar.set_message(stage);
         }
         if bar.is_hidden() && shown.1 != line {

@@ -1,4 +1,5 @@
-//! Shows the library's warnings, which are all that it says of trouble that a run survives, and exports its traces.
+//! Shows the library's warnings, which are all that it says of trouble that a run survives, and
+//! exports its traces.
 
 use std::fmt::Write;
 
@@ -13,7 +14,10 @@ use super::exit::Failure;
 use super::terminal::{brief, notice};
 
 pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 pub(super) fn is_on(name: &str) -> bool {
@@ -25,12 +29,17 @@ pub(super) fn collector() -> Option<String> {
     variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
         .or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"))
         .filter(|_| !is_on("OTEL_SDK_DISABLED"))
-        .filter(|_| variable("OTEL_TRACES_EXPORTER").is_none_or(|names| names.to_ascii_lowercase().contains("otlp")))
+        .filter(|_| {
+            variable("OTEL_TRACES_EXPORTER")
+                .is_none_or(|names| names.to_ascii_lowercase().contains("otlp"))
+        })
 }
 
 /// Sets up the export, if a collector is named.
 fn export() -> Result<Option<Otlp>, Failure> {
-    let names = |option| ["", "TRACES_", "METRICS_"].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{option}"));
+    let names = |option| {
+        ["", "TRACES_", "METRICS_"].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{option}"))
+    };
     let endpoints = names("ENDPOINT");
     if is_on("OTEL_SDK_DISABLED") || endpoints.iter().all(|name| variable(name).is_none()) {
         return Ok(None);
@@ -51,8 +60,9 @@ pub(super) async fn observed<T>(
         .with_target("greenroom::model::fallback", Level::ERROR)
         .with_target("greenroom::runtime::agent", Level::ERROR)
         .with_target("greenroom::runtime::thread::owner", Level::ERROR);
-    let subscriber =
-        tracing_subscriber::registry().with(Warnings.with_filter(ours)).with(otlp.as_ref().map(Otlp::layer));
+    let subscriber = tracing_subscriber::registry()
+        .with(Warnings.with_filter(ours))
+        .with(otlp.as_ref().map(Otlp::layer));
     tracing::subscriber::set_global_default(subscriber).ok();
     let result = command.await;
     if let Some(otlp) = otlp
@@ -68,10 +78,12 @@ struct Warnings;
 impl<S: Subscriber> Layer<S> for Warnings {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut line = String::from("warning:");
-        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| match field.name() {
-            "message" => drop(write!(line, " {value:?}")),
-            name => drop(write!(line, "; {name}: {value:?}")),
-        });
+        event.record(
+            &mut |field: &Field, value: &dyn std::fmt::Debug| match field.name() {
+                "message" => drop(write!(line, " {value:?}")),
+                name => drop(write!(line, "; {name}: {value:?}")),
+            },
+        );
         notice(&brief(&line, 1000));
     }
 }

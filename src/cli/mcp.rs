@@ -7,8 +7,8 @@ use greenroom::team::Team;
 use greenroom::telemetry::continue_trace_with_state;
 use greenroom::{Agent, Ask, Error, Event, EventKind, Outcome, Run, Runtime, Status, Tool};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -41,19 +41,32 @@ struct Arguments {
 }
 
 pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit, Failure> {
-    let (team, mut signals) = (Team::load(&args.path)?, Interrupts::listen().and_terminations());
+    let (team, mut signals) = (
+        Team::load(&args.path)?,
+        Interrupts::listen().and_terminations(),
+    );
     let runtime = signals.or(session::start(&team, args)).await?;
     let tool = |(name, description): (&str, &str)| {
-        (Tool::from(Agent::new(name)).name().to_owned(), name.to_owned(), description.to_owned())
+        (
+            Tool::from(Agent::new(name)).name().to_owned(),
+            name.to_owned(),
+            description.to_owned(),
+        )
     };
     let agents = Agents {
         tools: runtime.agents().map(tool).collect(),
         runtime: runtime.clone(),
         user,
-        approvals_command: format!("greenroom approvals{}", args.store.option().unwrap_or_default()),
+        approvals_command: format!(
+            "greenroom approvals{}",
+            args.store.option().unwrap_or_default()
+        ),
     };
     let served = signals.or(async {
-        let service = agents.serve(rmcp::transport::stdio()).await.map_err(Failure::failed)?;
+        let service = agents
+            .serve(rmcp::transport::stdio())
+            .await
+            .map_err(Failure::failed)?;
         service.waiting().await.map_err(Failure::failed)
     });
     let served = served.await;
@@ -62,28 +75,50 @@ pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit,
 }
 
 impl Agents {
-    async fn ask(&self, agent: &str, arguments: Value, context: &RequestContext<RoleServer>) -> Result<Outcome, Error> {
+    async fn ask(
+        &self,
+        agent: &str,
+        arguments: Value,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<Outcome, Error> {
         let wrong = |error| Error::Input(format!("the arguments are wrong: {error}"));
         let Arguments { question, thread } = serde_json::from_value(arguments).map_err(wrong)?;
         // Stricter than the runtime, which would let the user take over a thread that has none.
         if let (Some(thread), Some(user)) = (&thread, &self.user) {
-            let known = self.runtime.threads().list(&Filter::default().id(thread)).await?;
-            if known.iter().any(|thread| thread.user.as_ref() != Some(user)) {
-                return Err(Error::Forbidden("that thread is not this user's; choose another name".into()));
+            let known = self
+                .runtime
+                .threads()
+                .list(&Filter::default().id(thread))
+                .await?;
+            if known
+                .iter()
+                .any(|thread| thread.user.as_ref() != Some(user))
+            {
+                return Err(Error::Forbidden(
+                    "that thread is not this user's; choose another name".into(),
+                ));
             }
         }
         let ask = match thread {
             Some(thread) => self.runtime.thread(thread).until_idle().ask(question),
             None => self.runtime.ask(question),
         };
-        let span =
-            tracing::info_span!(parent: None, "tools/call", otel.kind = "server", mcp.method.name = "tools/call");
+        let span = tracing::info_span!(parent: None, "tools/call", otel.kind = "server", mcp.method.name = "tools/call");
         let meta = json!(context.meta);
         if let Some(traceparent) = meta["traceparent"].as_str() {
-            continue_trace_with_state(&span, traceparent, meta["tracestate"].as_str().unwrap_or_default());
+            continue_trace_with_state(
+                &span,
+                traceparent,
+                meta["tracestate"].as_str().unwrap_or_default(),
+            );
         }
         let mut run = span.in_scope(|| self.user.iter().fold(ask, Ask::user).agent(agent).stream());
-        if context.ct.run_until_cancelled(report_progress(&mut run, context)).await.is_none() {
+        if context
+            .ct
+            .run_until_cancelled(report_progress(&mut run, context))
+            .await
+            .is_none()
+        {
             run.cancel();
         }
         run.await
@@ -104,7 +139,8 @@ async fn report_progress(run: &mut Run, context: &RequestContext<RoleServer>) {
         };
         silence.set(tokio::time::sleep(HEARTBEAT));
         if let Some(token) = &token {
-            let progress = ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
+            let progress =
+                ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
             // A client that has gone away ends the whole server.
             context.peer.notify_progress(progress).await.ok();
         }
@@ -121,15 +157,23 @@ async fn next_step(run: &mut Run) -> Option<String> {
 
 fn describe(event: &Event) -> Option<String> {
     match &event.kind {
-        EventKind::ModelReplied { .. } => Some(format!("{}: replied", event.source.as_ref()?.path.join("/"))),
+        EventKind::ModelReplied { .. } => Some(format!(
+            "{}: replied",
+            event.source.as_ref()?.path.join("/")
+        )),
         _ => lines::line(event),
     }
 }
 
 impl ServerHandler for Agents {
     fn get_info(&self) -> ServerConfig {
-        let mut info = ServerConfig::new(rmcp::model::ServerCapabilities::builder().enable_tools().build());
-        (info.server_info.name, info.server_info.version) = ("greenroom".into(), env!("CARGO_PKG_VERSION").into());
+        let mut info = ServerConfig::new(
+            rmcp::model::ServerCapabilities::builder()
+                .enable_tools()
+                .build(),
+        );
+        (info.server_info.name, info.server_info.version) =
+            ("greenroom".into(), env!("CARGO_PKG_VERSION").into());
         info
     }
 
@@ -138,11 +182,12 @@ impl ServerHandler for Agents {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let thread =
-            json!({"type": "string", "description": "Any name. Calls with the same one are one conversation."});
+        let thread = json!({"type": "string", "description": "Any name. Calls with the same one are one conversation."});
         let schema = json!({"type": "object", "properties": {"question": {"type": "string"}, "thread": thread}, "required": ["question"]});
         let tool = |(tool, agent, description): &(String, String, String)| json!({"name": tool, "description": format!("Ask the agent {agent}. {description}").trim_end(), "inputSchema": schema});
-        Ok(ListToolsResult::with_all_items(typed(self.tools.iter().map(tool).collect())?))
+        Ok(ListToolsResult::with_all_items(typed(
+            self.tools.iter().map(tool).collect(),
+        )?))
     }
 
     async fn call_tool(
@@ -150,16 +195,37 @@ impl ServerHandler for Agents {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let unknown = || ErrorData::invalid_params(format!("there is no tool `{}`", call.name), None);
-        let (_, agent, _) = self.tools.iter().find(|(tool, ..)| *tool == call.name).ok_or_else(unknown)?;
-        let (text, is_answer) = match self.ask(agent, call.arguments.clone().unwrap_or_default().into(), &context).await
+        let unknown =
+            || ErrorData::invalid_params(format!("there is no tool `{}`", call.name), None);
+        let (_, agent, _) = self
+            .tools
+            .iter()
+            .find(|(tool, ..)| *tool == call.name)
+            .ok_or_else(unknown)?;
+        let (text, is_answer) = match self
+            .ask(
+                agent,
+                call.arguments.clone().unwrap_or_default().into(),
+                &context,
+            )
+            .await
         {
-            Ok(Outcome { status: Status::Answered, text, .. }) => (text, true),
-            Ok(Outcome { status: Status::Stopped { reason }, text, .. }) => {
-                (format!("{text}\n[Stopped: {reason}.]"), false)
-            }
+            Ok(Outcome {
+                status: Status::Answered,
+                text,
+                ..
+            }) => (text, true),
+            Ok(Outcome {
+                status: Status::Stopped { reason },
+                text,
+                ..
+            }) => (format!("{text}\n[Stopped: {reason}.]"), false),
             // No tool decides, since the caller is a model and not a person.
-            Ok(Outcome { status: Status::Waiting, thread, .. }) => (
+            Ok(Outcome {
+                status: Status::Waiting,
+                thread,
+                ..
+            }) => (
                 format!(
                     "A call waits for a person's approval in thread {thread}; `{}` lists it.",
                     self.approvals_command
@@ -170,7 +236,12 @@ impl ServerHandler for Agents {
             Err(error) => (error.to_string(), false),
         };
         let content = typed(json!([{"type": "text", "text": text}]))?;
-        Ok(if is_answer { CallToolResult::success(content) } else { CallToolResult::error(content) }.into())
+        Ok(if is_answer {
+            CallToolResult::success(content)
+        } else {
+            CallToolResult::error(content)
+        }
+        .into())
     }
 }
 

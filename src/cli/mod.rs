@@ -39,12 +39,19 @@ pub(crate) fn main() -> ExitCode {
     let command = Command::read().unwrap_or_else(|error| without_addresses(error).exit());
     open_files::raise_limit();
     // Before there are threads, since it changes the environment.
-    let result = if command.reads_dotenv() { dotenv::load(command.folder()) } else { Ok(()) };
+    let result = if command.reads_dotenv() {
+        dotenv::load(command.folder())
+    } else {
+        Ok(())
+    };
     let result = result.and_then(|()| {
-        let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Failure::failed)?;
+        let tokio = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .build()
+            .map_err(Failure::failed)?;
         let result = tokio.block_on(logs::observed(command.reads_dotenv(), execute(command)));
-        // Long enough to drop every task, which kills any server that is left. A thread that is blocked on standard
-        // input must not keep the process alive.
+        // Long enough to drop every task, which kills any server that is left. A thread that is
+        // blocked on standard input must not keep the process alive.
         tokio.shutdown_timeout(std::time::Duration::from_millis(250));
         store::close();
         result
@@ -55,7 +62,11 @@ pub(crate) fn main() -> ExitCode {
 /// clap repeats an argument that it does not expect.
 fn without_addresses(mut error: clap::Error) -> clap::Error {
     use clap::error::{ContextKind, ContextValue};
-    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue] {
+    for kind in [
+        ContextKind::InvalidArg,
+        ContextKind::InvalidSubcommand,
+        ContextKind::InvalidValue,
+    ] {
         if matches!(error.get(kind), Some(ContextValue::String(text)) if store::is_address(text)) {
             error.insert(kind, ContextValue::String("ADDRESS".into()));
         }
@@ -65,17 +76,32 @@ fn without_addresses(mut error: clap::Error) -> clap::Error {
 
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
-        Command::Run { team, prompt, key, attach, asking } => {
+        Command::Run {
+            team,
+            prompt,
+            key,
+            attach,
+            asking,
+        } => {
             let loaded = asking.load(&team)?;
-            let attachments = attach.iter().map(Attachment::read).collect::<Result<Vec<_>, _>>()?;
+            let attachments = attach
+                .iter()
+                .map(Attachment::read)
+                .collect::<Result<Vec<_>, _>>()?;
             let text = prompt::read(prompt).await?;
             let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
-            let ask = attachments.into_iter().fold(asking.ask(&session.thread, text), Ask::attach);
+            let ask = attachments
+                .into_iter()
+                .fold(asking.ask(&session.thread, text), Ask::attach);
             let run = key.into_iter().fold(ask, Ask::key).stream();
             session.finish(run).await
         }
         Command::Chat { team, asking } => {
-            chat::chat(Session::open(&asking.load(&team)?, team, asking.thread.as_deref()).await?, &asking).await
+            chat::chat(
+                Session::open(&asking.load(&team)?, team, asking.thread.as_deref()).await?,
+                &asking,
+            )
+            .await
         }
         Command::Resume { team, thread } => {
             let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
@@ -83,9 +109,16 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
             session.finish(run).await
         }
         Command::Approve { decider, arguments } => {
-            decide(decider, |thread, id| arguments.into_iter().fold(thread.approve(id), Decide::arguments)).await
+            decide(decider, |thread, id| {
+                arguments
+                    .into_iter()
+                    .fold(thread.approve(id), Decide::arguments)
+            })
+            .await
         }
-        Command::Reject { decider, reason } => decide(decider, |thread, id| thread.reject(id, &reason)).await,
+        Command::Reject { decider, reason } => {
+            decide(decider, |thread, id| thread.reject(id, &reason)).await
+        }
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
         Command::Store { command } => store::store(command).await,
@@ -102,10 +135,20 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
     }
 }
 
-async fn decide(decider: Decider, decide: impl FnOnce(&greenroom::Thread, &str) -> Decide) -> Result<Exit, Failure> {
-    let Decider { team, thread, approval, user } = decider;
+async fn decide(
+    decider: Decider,
+    decide: impl FnOnce(&greenroom::Thread, &str) -> Decide,
+) -> Result<Exit, Failure> {
+    let Decider {
+        team,
+        thread,
+        approval,
+        user,
+    } = decider;
     let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
     // Whoever can open the store can do anything to it, and so counts as an operator.
-    let run = decide(&session.thread, &approval).by_operator(user).stream();
+    let run = decide(&session.thread, &approval)
+        .by_operator(user)
+        .stream();
     session.finish(run).await
 }

@@ -1,4 +1,5 @@
-//! The process's limit on open files. Every connection is one, and the usual limit of 1,024 is soon reached.
+//! The process's limit on open files. Every connection is one, and the usual limit of 1,024 is soon
+//! reached.
 
 #[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -7,12 +8,28 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub(super) fn raise_limit() {
     #[cfg(unix)]
     {
-        /// Programs that we start inherit the limit, and some of them go through every possible descriptor.
+        /// Programs that we start inherit the limit, and some of them go through every possible
+        /// descriptor.
         const ENOUGH: u64 = 1 << 20;
-        let Rlimit { current: Some(current), maximum } = getrlimit(Resource::Nofile) else { return };
+        let Rlimit {
+            current: Some(current),
+            maximum,
+        } = getrlimit(Resource::Nofile)
+        else {
+            return;
+        };
         let mut wanted = maximum.unwrap_or(ENOUGH).min(ENOUGH);
         // macOS refuses far less than the hard limit that it reports.
-        while wanted > current && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_err() {
+        while wanted > current
+            && setrlimit(
+                Resource::Nofile,
+                Rlimit {
+                    current: Some(wanted),
+                    maximum,
+                },
+            )
+            .is_err()
+        {
             wanted /= 2;
         }
     }

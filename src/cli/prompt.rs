@@ -14,21 +14,35 @@ use crate::text;
 /// How long the program waits before it says what for.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 
-/// Checked here as well as by the runtime, so that no model is fetched for a prompt that will be refused.
+/// Checked here as well as by the runtime, so that no model is fetched for a prompt that will be
+/// refused.
 pub(super) async fn read(argument: Option<String>) -> Result<String, Failure> {
     let argument = argument.filter(|argument| argument != "-");
     let input = match (stdin().is_terminal(), &argument) {
         (true, Some(_)) => String::new(),
-        (true, None) => read_input(Duration::ZERO, "Type the prompt, and end it with Ctrl-D.").await?,
-        // A silent pipe may have a slow command behind it, and an answer without its output would be wrong.
+        (true, None) => {
+            read_input(Duration::ZERO, "Type the prompt, and end it with Ctrl-D.").await?
+        }
+        // A silent pipe may have a slow command behind it, and an answer without its output would
+        // be wrong.
         (false, _) => {
-            read_input(QUIET_WAIT, "Waiting for standard input. If there is none, add `< /dev/null`.").await?
+            read_input(
+                QUIET_WAIT,
+                "Waiting for standard input. If there is none, add `< /dev/null`.",
+            )
+            .await?
         }
     };
     let parts = [argument.as_deref().unwrap_or_default(), input.trim_end()];
-    let prompt = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
+    let prompt = parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n\n");
     if prompt.trim().is_empty() {
-        return Err(Failure::usage("the prompt is empty; give one as an argument or on standard input"));
+        return Err(Failure::usage(
+            "the prompt is empty; give one as an argument or on standard input",
+        ));
     }
     Ok(prompt)
 }
@@ -44,5 +58,6 @@ async fn read_input(patience: Duration, hint: &str) -> Result<String, Failure> {
             receiver.await
         }
     };
-    text.map_err(Failure::failed)?.map_err(|fault| Failure::usage(format!("cannot read the prompt: {fault}")))
+    text.map_err(Failure::failed)?
+        .map_err(|fault| Failure::usage(format!("cannot read the prompt: {fault}")))
 }

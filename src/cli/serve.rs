@@ -26,24 +26,37 @@ pub(super) struct ServeOptions {
     /// An IP address and a port
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070")]
     listen: SocketAddr,
-    /// Ask for no token, on a loopback address: every user and program on this machine is an operator
+    /// Ask for no token, on a loopback address: every user and program on this machine is an
+    /// operator
     #[arg(long)]
     no_token: bool,
     /// Jaeger's pages, for the console's links [default: port 16686 of the collector]
     #[arg(long, value_name = "URL")]
     jaeger: Option<String>,
-    /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start, or on another node
+    /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start, or on
+    /// another node
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
     drain: Duration,
 }
 
 pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit, Failure> {
-    let ServeOptions { listen, no_token, jaeger, drain } = options;
+    let ServeOptions {
+        listen,
+        no_token,
+        jaeger,
+        drain,
+    } = options;
     let team = Team::load(&args.path)?;
     if no_token && !listen.ip().is_loopback() {
-        return Err(Failure::usage(format!("--no-token needs a loopback address, and {listen} is none")));
+        return Err(Failure::usage(format!(
+            "--no-token needs a loopback address, and {listen} is none"
+        )));
     }
-    let token = if no_token { Token::none()? } else { Token::find()? };
+    let token = if no_token {
+        Token::none()?
+    } else {
+        Token::find()?
+    };
     let unbound = |error| Failure::failed(format!("cannot listen on {listen}: {error}"));
     let socket = bind(listen).map_err(unbound)?;
     let address = socket.local_addr().map_err(unbound)?;
@@ -51,7 +64,9 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
     let runtime = signals.or(session::start(&team, args)).await?;
     match runtime.resume_interrupted().await?.len() {
         0 => {}
-        threads => note(&format!("resuming the interrupted work of {threads} threads")),
+        threads => note(&format!(
+            "resuming the interrupted work of {threads} threads"
+        )),
     }
     let mut server = match &token {
         Token::Given(token) | Token::Kept(token) => Server::new(runtime.clone()).token(token),
@@ -68,13 +83,19 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
     notice(&token.directions(&format!("http://{}/", reachable(address))));
 
     signals.next().await;
-    note(&format!("draining for up to {}", humantime::format_duration(drain)));
+    note(&format!(
+        "draining for up to {}",
+        humantime::format_duration(drain)
+    ));
     let is_drained = tokio::select! {
         is_drained = runtime.drain(drain) => is_drained,
         () = signals.next() => (runtime.shutdown().await, false).1,
     };
     if !is_drained {
-        notice("Runs that had not ended go on at the next start or on another node, unless the store is `memory`.");
+        notice(
+            "Runs that had not ended go on at the next start or on another node, unless the store \
+             is `memory`.",
+        );
     }
     closing.cancel();
     tokio::time::timeout(LAST_READS, serving).await.ok();
@@ -82,7 +103,11 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     // Lets a restart take the port at once. On Windows it would let any program take it.
     #[cfg(unix)]
     socket.set_reuseaddr(true)?;
@@ -93,13 +118,20 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 /// A browser cannot open the address that stands for all interfaces.
 fn reachable(address: SocketAddr) -> SocketAddr {
     match address {
-        SocketAddr::V4(_) if address.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        SocketAddr::V6(_) if address.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V4(_) if address.ip().is_unspecified() => {
+            (Ipv4Addr::LOCALHOST, address.port()).into()
+        }
+        SocketAddr::V6(_) if address.ip().is_unspecified() => {
+            (Ipv6Addr::LOCALHOST, address.port()).into()
+        }
         _ => address,
     }
 }
 
 /// Where Jaeger has its pages, if it is the collector.
 fn collectors_pages() -> Option<String> {
-    Some(format!("http://{}:16686", reqwest::Url::parse(&collector()?).ok()?.host_str()?))
+    Some(format!(
+        "http://{}:16686",
+        reqwest::Url::parse(&collector()?).ok()?.host_str()?
+    ))
 }

@@ -25,17 +25,22 @@ impl Interrupts {
     pub(super) fn listen() -> Self {
         let (sender, receiver) = mpsc::channel(2);
         let weak = sender.downgrade();
-        tokio::spawn(async move { while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {} });
+        tokio::spawn(async move {
+            while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {}
+        });
         Self(receiver, weak)
     }
 
     /// Counts SIGTERM as one too.
     pub(super) fn and_terminations(self) -> Self {
         #[cfg(unix)]
-        if let (Some(sender), Ok(mut signal)) =
-            (self.1.upgrade(), tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()))
-        {
-            tokio::spawn(async move { while signal.recv().await.is_some() && sender.send(()).await.is_ok() {} });
+        if let (Some(sender), Ok(mut signal)) = (
+            self.1.upgrade(),
+            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()),
+        ) {
+            tokio::spawn(async move {
+                while signal.recv().await.is_some() && sender.send(()).await.is_ok() {}
+            });
         }
         self
     }
@@ -46,7 +51,10 @@ impl Interrupts {
         }
     }
 
-    pub(super) async fn or<T>(&mut self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub(super) async fn or<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         tokio::select! {
             result = work => result,
             () = self.next() => Err(Failure::interrupted()),
@@ -55,17 +63,31 @@ impl Interrupts {
 }
 
 impl Session {
-    pub(super) async fn open(team: &Team, args: TeamArgs, thread: Option<&str>) -> Result<Self, Failure> {
+    pub(super) async fn open(
+        team: &Team,
+        args: TeamArgs,
+        thread: Option<&str>,
+    ) -> Result<Self, Failure> {
         let mut interrupts = Interrupts::listen();
         let runtime = interrupts.or(start(team, &args)).await?;
-        let thread = thread.map_or_else(|| runtime.new_thread(), |id| runtime.thread(id)).until_idle();
+        let thread = thread
+            .map_or_else(|| runtime.new_thread(), |id| runtime.thread(id))
+            .until_idle();
         note(&format!("thread: {}", thread.id()));
-        Ok(Self { runtime, thread, interrupts, args })
+        Ok(Self {
+            runtime,
+            thread,
+            interrupts,
+            args,
+        })
     }
 
     pub(super) async fn watch(&mut self, run: Run) -> Result<Outcome, Failure> {
         let outcome = watch::watch(run, self.args.json, &mut self.interrupts).await?;
-        outcome.trace_id.iter().for_each(|id| note(&format!("trace: {id}")));
+        outcome
+            .trace_id
+            .iter()
+            .for_each(|id| note(&format!("trace: {id}")));
         Ok(outcome)
     }
 
@@ -73,7 +95,12 @@ impl Session {
     pub(super) async fn finish(mut self, run: Run) -> Result<Exit, Failure> {
         let outcome = self.watch(run).await?;
         self.explain(&outcome.approvals);
-        if matches!(outcome.status, Status::Failed { error: Error::Model(_) }) {
+        if matches!(
+            outcome.status,
+            Status::Failed {
+                error: Error::Model(_)
+            }
+        ) {
             self.suggest("resume", "# goes on from the last step");
         }
         self.close().await?;
@@ -104,11 +131,18 @@ impl Session {
 
     /// Prints a command that goes on with this thread, unless the thread ends with the process.
     pub(super) fn suggest(&self, command: &str, rest: &str) {
-        let TeamArgs { path, model, store, .. } = &self.args;
+        let TeamArgs {
+            path, model, store, ..
+        } = &self.args;
         let (path, thread) = (quote(&path.to_string_lossy()), quote(self.thread.id()));
-        let model = model.as_deref().map(|model| format!(" --model {}", quote(model))).unwrap_or_default();
+        let model = model
+            .as_deref()
+            .map(|model| format!(" --model {}", quote(model)))
+            .unwrap_or_default();
         let Some(store) = store.option() else { return };
-        note(&format!("  greenroom {command} {path} --thread {thread}{store}{model} {rest}"));
+        note(&format!(
+            "  greenroom {command} {path} --thread {thread}{store}{model} {rest}"
+        ));
     }
 }
 
@@ -120,23 +154,41 @@ pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failu
         (_, Some(path)) => catalog.replay(Replay::open(path)?),
         _ => {}
     }
-    let spec = args.model.clone().map_or_else(|| catalog.default_spec(team.model()), Ok)?;
+    let spec = args
+        .model
+        .clone()
+        .map_or_else(|| catalog.default_spec(team.model()), Ok)?;
     let model = catalog.get(&spec)?;
     let builder = team.builder_with(model, &mut catalog).await?;
     let builder = args.store.open().await?.under(builder);
     note(&format!("model: {spec}"));
-    for (agent, spec) in
-        team.agents().filter_map(|agent| Some((agent, team.model_of(agent).filter(|_| args.replay.is_none())?)))
-    {
+    for (agent, spec) in team.agents().filter_map(|agent| {
+        Some((
+            agent,
+            team.model_of(agent).filter(|_| args.replay.is_none())?,
+        ))
+    }) {
         note(&format!("model of {agent}: {spec}"));
     }
     #[cfg(feature = "local")]
     super::loading::load(&catalog).await?;
-    Ok(builder.trace_content(super::logs::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")).start().await?)
+    Ok(builder
+        .trace_content(super::logs::is_on(
+            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
+        ))
+        .start()
+        .await?)
 }
 
 /// One word of a shell command.
 pub(super) fn quote(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    let is_plain = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-./:".contains(c));
+    if is_plain {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }

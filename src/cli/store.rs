@@ -54,9 +54,12 @@ impl From<OsString> for Place {
     }
 }
 
-/// Also a mistyped one and libpq's other form, which must not be shown or become the name of a file.
+/// Also a mistyped one and libpq's other form, which must not be shown or become the name of a
+/// file.
 pub(super) fn is_address(text: &str) -> bool {
-    ["://", "postgres:", "postgresql:", "password="].iter().any(|sign| text.contains(sign))
+    ["://", "postgres:", "postgresql:", "password="]
+        .iter()
+        .any(|sign| text.contains(sign))
 }
 
 impl Place {
@@ -69,7 +72,10 @@ impl Place {
             Self::Memory => Ok(Opened::Memory),
             Self::File(path) => {
                 let store = Sqlite::open(path).await?;
-                OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(store.clone());
+                OPENED
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(store.clone());
                 let ignore = path.with_file_name(".gitignore");
                 if path.ends_with(DEFAULT_STORE) && !ignore.exists() {
                     // Conversations should not end up in a repository by accident.
@@ -78,20 +84,32 @@ impl Place {
                 Ok(Opened::Sqlite(store))
             }
             Self::Address(address) if !address.trim_start().starts_with("postgres") => {
-                Err(Failure::usage("a store is the path of a SQLite file, a postgres:// address, or `memory`"))
+                Err(Failure::usage(
+                    "a store is the path of a SQLite file, a postgres:// address, or `memory`",
+                ))
             }
             #[cfg(feature = "postgres")]
             Self::Address(address) => {
-                let routing = ["PGHOST", "PGHOSTADDR", "PGPORT", "PGSSLMODE", "PGSSLROOTCERT"].map(String::from);
+                let routing = [
+                    "PGHOST",
+                    "PGHOSTADDR",
+                    "PGPORT",
+                    "PGSSLMODE",
+                    "PGSSLROOTCERT",
+                ]
+                .map(String::from);
                 super::dotenv::check_direct_keys(&routing, &["PGPASSWORD".to_owned()])?;
                 Ok(Opened::Postgres(Postgres::connect(address).await?))
             }
             #[cfg(not(feature = "postgres"))]
-            Self::Address(_) => Err(Failure::usage("this greenroom was built without the feature `postgres`")),
+            Self::Address(_) => Err(Failure::usage(
+                "this greenroom was built without the feature `postgres`",
+            )),
         }
     }
 
-    /// Makes no file. A default one that does not exist yet has no threads, and any other is a mistake.
+    /// Makes no file. A default one that does not exist yet has no threads, and any other is a
+    /// mistake.
     pub(super) async fn open_existing(&self) -> Result<Opened, Failure> {
         match self {
             Self::File(path) if !path.exists() && self.is_default() => Ok(Opened::Memory),
@@ -139,22 +157,32 @@ impl Opened {
     }
 }
 
-/// Leaves all data in the main file of each SQLite store, however the command ended. It blocks, and must be called
-/// outside tokio.
+/// Leaves all data in the main file of each SQLite store, however the command ended. It blocks, and
+/// must be called outside tokio.
 pub(super) fn close() {
     let stores = std::mem::take(&mut *OPENED.lock().unwrap_or_else(PoisonError::into_inner));
     // Dropping is not enough, since a task that has not stopped in time may still hold a clone.
-    let Ok(tokio) = tokio::runtime::Builder::new_current_thread().build() else { return };
+    let Ok(tokio) = tokio::runtime::Builder::new_current_thread().build() else {
+        return;
+    };
     for store in stores {
         if let Err(error) = tokio.block_on(store.flush()) {
-            super::terminal::notice(&format!("The latest changes are only in the store's `-wal` file: {error}"));
+            super::terminal::notice(&format!(
+                "The latest changes are only in the store's `-wal` file: {error}"
+            ));
         }
     }
 }
 
 pub(super) async fn store(StoreCommand::Copy { from, to }: StoreCommand) -> Result<Exit, Failure> {
-    let misuse = || Failure::usage("`store copy` takes the path of a SQLite file, and then a postgres:// address");
-    let (Place::File(_), Place::Address(_)) = (&from, &to) else { return Err(misuse()) };
+    let misuse = || {
+        Failure::usage(
+            "`store copy` takes the path of a SQLite file, and then a postgres:// address",
+        )
+    };
+    let (Place::File(_), Place::Address(_)) = (&from, &to) else {
+        return Err(misuse());
+    };
     from.require_existing()?;
     match (from.open().await?, to.open().await?) {
         #[cfg(feature = "postgres")]

@@ -1,4 +1,5 @@
-//! All that the program prints goes through here, so that no one else's control characters reach a terminal.
+//! All that the program prints goes through here, so that no one else's control characters reach a
+//! terminal.
 
 use std::io::{ErrorKind, Write, stderr, stdout};
 
@@ -14,12 +15,17 @@ fn is_unsafe(c: char) -> bool {
 
 /// Keeps line breaks and tabs.
 pub(super) fn clean(text: &str) -> String {
-    text.chars().filter(|&c| !is_unsafe(c) || c == '\n' || c == '\t').collect()
+    text.chars()
+        .filter(|&c| !is_unsafe(c) || c == '\n' || c == '\t')
+        .collect()
 }
 
 /// One line of at most `width` columns.
 pub(super) fn brief(text: &str, width: usize) -> String {
-    let line = clean(&text[..text.floor_char_boundary(width * 8)]).split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = clean(&text[..text.floor_char_boundary(width * 8)])
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     console::truncate_str(&line, width, "…").into_owned()
 }
 
@@ -27,7 +33,11 @@ pub(super) fn brief(text: &str, width: usize) -> String {
 pub(super) fn json(value: &impl Serialize) -> String {
     let mut line = String::new();
     for c in serde_json::to_string(value).unwrap_or_default().chars() {
-        if is_unsafe(c) { line.push_str(&format!("\\u{:04x}", u32::from(c))) } else { line.push(c) }
+        if is_unsafe(c) {
+            line.push_str(&format!("\\u{:04x}", u32::from(c)))
+        } else {
+            line.push(c)
+        }
     }
     line
 }
@@ -35,7 +45,10 @@ pub(super) fn json(value: &impl Serialize) -> String {
 /// A reader that has seen enough, such as `head`, is no failure.
 pub(super) fn write(text: &str) -> Result<(), Failure> {
     let mut out = stdout().lock();
-    match out.write_all(clean(text).as_bytes()).and_then(|()| out.flush()) {
+    match out
+        .write_all(clean(text).as_bytes())
+        .and_then(|()| out.flush())
+    {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::failed(format!("cannot write the output: {error}")))
         }
@@ -46,7 +59,12 @@ pub(super) fn write(text: &str) -> Result<(), Failure> {
 /// Writes whole lines to standard output.
 pub(super) fn answer(text: &str) -> Result<Exit, Failure> {
     write(text)?;
-    write(if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }).map(|()| Exit::Success)
+    write(if text.is_empty() || text.ends_with('\n') {
+        ""
+    } else {
+        "\n"
+    })
+    .map(|()| Exit::Success)
 }
 
 pub(super) fn note(text: &str) {
@@ -58,7 +76,11 @@ pub(super) fn notice(text: &str) {
 }
 
 pub(super) fn error(text: &str) {
-    styled(&format!("{} {}", style("error:").for_stderr().red().bold(), clean(text)));
+    styled(&format!(
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        clean(text)
+    ));
 }
 
 /// For text whose parts were cleaned before they were given colours.

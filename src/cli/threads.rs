@@ -98,7 +98,9 @@ pub(super) enum ThreadsCommand {
 impl StoreArgs {
     async fn open(&self) -> Result<Threads, Failure> {
         let threads = self.store.open_existing().await?.threads();
-        let key = std::env::var("GREENROOM_PII_KEY").ok().and_then(|key| Pii::with_key(key.trim()).ok());
+        let key = std::env::var("GREENROOM_PII_KEY")
+            .ok()
+            .and_then(|key| Pii::with_key(key.trim()).ok());
         Ok(key.into_iter().fold(threads, Threads::unsealing))
     }
 
@@ -111,32 +113,71 @@ impl StoreArgs {
         object: impl Fn(&T) -> Value,
     ) -> Result<Exit, Failure> {
         if self.json {
-            return answer(&items.iter().map(|item| terminal::json(&object(item)) + "\n").collect::<String>());
+            return answer(
+                &items
+                    .iter()
+                    .map(|item| terminal::json(&object(item)) + "\n")
+                    .collect::<String>(),
+            );
         }
         if items.is_empty() {
             note("There are none.");
             return Ok(Exit::Success);
         }
-        let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(items.iter().map(row)).collect();
-        let width = |column: usize| rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0);
+        let rows: Vec<_> = std::iter::once(header.map(String::from))
+            .chain(items.iter().map(row))
+            .collect();
+        let width = |column: usize| {
+            rows.iter()
+                .map(|row| console::measure_text_width(&row[column]))
+                .max()
+                .unwrap_or(0)
+        };
         // The last column is not padded, since it can be long.
-        let widths: [_; N] = std::array::from_fn(|column| if column + 1 < N { width(column) + 2 } else { 0 });
+        let widths: [_; N] =
+            std::array::from_fn(|column| if column + 1 < N { width(column) + 2 } else { 0 });
         let cell = |(text, width): (&String, usize)| {
             console::pad_str(text, width, console::Alignment::Left, None).into_owned()
         };
-        answer(&rows.iter().map(|row| row.iter().zip(widths).map(cell).collect::<String>() + "\n").collect::<String>())
+        answer(
+            &rows
+                .iter()
+                .map(|row| row.iter().zip(widths).map(cell).collect::<String>() + "\n")
+                .collect::<String>(),
+        )
     }
 }
 
 pub(super) async fn approvals(args: &StoreArgs) -> Result<Exit, Failure> {
-    let row = |PendingApproval { thread, user, since, approval, .. }: &PendingApproval| {
+    let row = |PendingApproval {
+                   thread,
+                   user,
+                   since,
+                   approval,
+                   ..
+               }: &PendingApproval| {
         let (agent, arguments) = (approval.path.join("/"), terminal::json(&approval.arguments));
-        [approval.id.clone(), thread.clone(), or_dash(user), ago(*since), agent, approval.tool.clone(), arguments]
+        [
+            approval.id.clone(),
+            thread.clone(),
+            or_dash(user),
+            ago(*since),
+            agent,
+            approval.tool.clone(),
+            arguments,
+        ]
     };
-    let object = |PendingApproval { thread, user, since, approval, .. }: &PendingApproval| {
+    let object = |PendingApproval {
+                      thread,
+                      user,
+                      since,
+                      approval,
+                      ..
+                  }: &PendingApproval| {
         let mut object = json!(approval);
         (object["thread"], object["user"]) = (json!(thread), json!(user));
-        (object["since"], object["age_seconds"]) = (json!(timestamp(*since)), json!(age(*since).as_secs()));
+        (object["since"], object["age_seconds"]) =
+            (json!(timestamp(*since)), json!(age(*since).as_secs()));
         object
     };
     args.print(
@@ -149,19 +190,39 @@ pub(super) async fn approvals(args: &StoreArgs) -> Result<Exit, Failure> {
 
 pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result<Exit, Failure> {
     let threads = args.open().await?;
-    let done = |text: String, object: Value| answer(&if args.json { terminal::json(&object) } else { text });
+    let done = |text: String, object: Value| {
+        answer(&if args.json {
+            terminal::json(&object)
+        } else {
+            text
+        })
+    };
     match command {
-        ThreadsCommand::List { user, owner, status, after, limit } => {
-            let mut filter = Filter::default().after(after).limit((limit as usize).saturating_add(1));
+        ThreadsCommand::List {
+            user,
+            owner,
+            status,
+            after,
+            limit,
+        } => {
+            let mut filter = Filter::default()
+                .after(after)
+                .limit((limit as usize).saturating_add(1));
             (filter.user, filter.owner, filter.status) = (user, owner, status);
             list(threads.list(&filter).await?, limit as usize, args)
         }
         ThreadsCommand::Show { id } => {
             let snapshot = threads.read(&id).await?;
             let steps = snapshot.positions.iter().zip(&snapshot.messages);
-            let steps: String = steps.map(|(step, message)| format!("\n[{step}] {}", describe(message))).collect();
+            let steps: String = steps
+                .map(|(step, message)| format!("\n[{step}] {}", describe(message)))
+                .collect();
             done(
-                format!("owner: {}\nstate: {}\n{steps}", snapshot.owner, terminal::json(&snapshot.state)),
+                format!(
+                    "owner: {}\nstate: {}\n{steps}",
+                    snapshot.owner,
+                    terminal::json(&snapshot.state)
+                ),
                 json!(snapshot),
             )
         }
@@ -173,15 +234,26 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
         }
         ThreadsCommand::Transfer { id, agent, team } => {
             if team.is_none() {
-                note("Without --team the name is not checked. If no agent has it, the entry takes the next turn.");
+                note(
+                    "Without --team the name is not checked. If no agent has it, the entry takes \
+                     the next turn.",
+                );
             }
-            if let Some(team) = team.map(Team::load).transpose()?.filter(|team| team.agents().all(|name| name != agent))
+            if let Some(team) = team
+                .map(Team::load)
+                .transpose()?
+                .filter(|team| team.agents().all(|name| name != agent))
             {
                 let known = team.agents().collect::<Vec<_>>().join(", ");
-                return Err(Failure::usage(format!("there is no agent `{agent}`; the team has: {known}")));
+                return Err(Failure::usage(format!(
+                    "there is no agent `{agent}`; the team has: {known}"
+                )));
             }
             threads.transfer(&id, &agent).await?;
-            done(format!("{agent} owns {id}"), json!({"thread": id, "owner": agent}))
+            done(
+                format!("{agent} owns {id}"),
+                json!({"thread": id, "owner": agent}),
+            )
         }
         ThreadsCommand::Delete { id } => {
             threads.delete(&id).await?;
@@ -189,17 +261,30 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
         }
         ThreadsCommand::Erase { user } => {
             args.store.require_existing()?;
-            let erased = threads.erase_user(&user).await.map_err(|error| match error {
-                greenroom::Error::Busy { .. } => {
-                    Failure::failed(format!("{error}; the rest is erased, so cancel it and erase again"))
-                }
-                error => error.into(),
-            })?;
-            done(format!("threads deleted: {}\nnotes deleted: {}", erased.threads.len(), erased.notes), json!(erased))
+            let erased = threads
+                .erase_user(&user)
+                .await
+                .map_err(|error| match error {
+                    greenroom::Error::Busy { .. } => Failure::failed(format!(
+                        "{error}; the rest is erased, so cancel it and erase again"
+                    )),
+                    error => error.into(),
+                })?;
+            done(
+                format!(
+                    "threads deleted: {}\nnotes deleted: {}",
+                    erased.threads.len(),
+                    erased.notes
+                ),
+                json!(erased),
+            )
         }
         ThreadsCommand::Prune { older_than } => {
             let deleted = threads.prune(older_than).await?;
-            done(format!("threads deleted: {deleted}"), json!({"deleted": deleted}))
+            done(
+                format!("threads deleted: {deleted}"),
+                json!({"deleted": deleted}),
+            )
         }
     }
 }
@@ -208,14 +293,39 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
 fn list(mut page: Vec<ThreadInfo>, limit: usize, args: &StoreArgs) -> Result<Exit, Failure> {
     let has_more = page.len() > limit;
     page.truncate(limit);
-    let row = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| {
-        [id.clone(), status.as_str().into(), owner.clone(), or_dash(user), ago(*updated)]
+    let row = |ThreadInfo {
+                   id,
+                   status,
+                   owner,
+                   user,
+                   updated,
+                   ..
+               }: &ThreadInfo| {
+        [
+            id.clone(),
+            status.as_str().into(),
+            owner.clone(),
+            or_dash(user),
+            ago(*updated),
+        ]
     };
-    let object = |ThreadInfo { id, status, owner, user, updated, .. }: &ThreadInfo| {
+    let object = |ThreadInfo {
+                      id,
+                      status,
+                      owner,
+                      user,
+                      updated,
+                      ..
+                  }: &ThreadInfo| {
         let updated = timestamp(*updated);
         json!({"thread": id, "status": status, "owner": owner, "user": user, "updated": updated})
     };
-    let exit = args.print(&page, ["THREAD", "STATUS", "OWNER", "USER", "AGE"], row, object)?;
+    let exit = args.print(
+        &page,
+        ["THREAD", "STATUS", "OWNER", "USER", "AGE"],
+        row,
+        object,
+    )?;
     if let Some(last) = page.last().filter(|_| has_more) {
         note(&format!("There are more: add --after {}", quote(&last.id)));
     }
@@ -234,12 +344,24 @@ fn describe(message: &Message) -> String {
     let blocks = message.content().iter().filter_map(|block| match block {
         Block::Text(text) => Some(text.clone()),
         Block::Call(call) => Some(format!("calls {} {}", call.tool, call.arguments)),
-        Block::Result(result) => Some(format!("{} {}", if result.is_error { "failed:" } else { "-" }, result.text)),
+        Block::Result(result) => Some(format!(
+            "{} {}",
+            if result.is_error { "failed:" } else { "-" },
+            result.text
+        )),
         _ => None,
     });
-    let blocks = blocks
-        .chain(message.attachments().map(|file| format!("[attached: {}]", file.name().unwrap_or(file.media_type()))));
-    let body: String = blocks.collect::<Vec<_>>().join("\n").lines().map(|line| format!("    {line}\n")).collect();
+    let blocks = blocks.chain(
+        message
+            .attachments()
+            .map(|file| format!("[attached: {}]", file.name().unwrap_or(file.media_type()))),
+    );
+    let body: String = blocks
+        .collect::<Vec<_>>()
+        .join("\n")
+        .lines()
+        .map(|line| format!("    {line}\n"))
+        .collect();
     format!("{head}\n{body}")
 }
 
@@ -257,6 +379,8 @@ fn ago(time: SystemTime) -> String {
 
 fn timestamp(time: SystemTime) -> String {
     // The formatter fails past the year 9999, which only a damaged record can hold.
-    humantime::format_rfc3339_seconds(time.min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799)))
-        .to_string()
+    humantime::format_rfc3339_seconds(
+        time.min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799)),
+    )
+    .to_string()
 }

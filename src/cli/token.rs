@@ -28,19 +28,28 @@ impl Token {
     pub(super) fn find() -> Result<Self, Failure> {
         if let Some(token) = given() {
             let advice = "set it to a long random secret, or unset it to have one made";
-            Server::check_token(&token).map_err(|error| Failure::usage(format!("{VARIABLE}: {error}; {advice}")))?;
+            Server::check_token(&token)
+                .map_err(|error| Failure::usage(format!("{VARIABLE}: {error}; {advice}")))?;
             return Ok(Self::Given(token));
         }
-        let token = read_or_make()
-            .map_err(|error| Failure::failed(format!("cannot keep a token in {FILE}: {error}; set {VARIABLE}")))?;
-        Server::check_token(&token)
-            .map_err(|error| Failure::usage(format!("{FILE}: {error}; delete the file to have a new one made")))?;
+        let token = read_or_make().map_err(|error| {
+            Failure::failed(format!(
+                "cannot keep a token in {FILE}: {error}; set {VARIABLE}"
+            ))
+        })?;
+        Server::check_token(&token).map_err(|error| {
+            Failure::usage(format!(
+                "{FILE}: {error}; delete the file to have a new one made"
+            ))
+        })?;
         Ok(Self::Kept(token))
     }
 
     pub(super) fn none() -> Result<Self, Failure> {
         match given().filter(|token| !token.is_empty()) {
-            Some(_) => Err(Failure::usage(format!("{VARIABLE} is set, so leave --no-token out, or unset it"))),
+            Some(_) => Err(Failure::usage(format!(
+                "{VARIABLE} is set, so leave --no-token out, or unset it"
+            ))),
             None => Ok(Self::None),
         }
     }
@@ -56,13 +65,20 @@ impl Token {
                     utf8_percent_encode(token, NON_ALPHANUMERIC)
                 )
             }
-            Self::None => format!("console: {url} (no token: everyone on this machine is an operator)"),
+            Self::None => {
+                format!("console: {url} (no token: everyone on this machine is an operator)")
+            }
         }
     }
 }
 
 fn given() -> Option<String> {
-    Some(std::env::var_os(VARIABLE)?.to_string_lossy().trim().to_owned())
+    Some(
+        std::env::var_os(VARIABLE)?
+            .to_string_lossy()
+            .trim()
+            .to_owned(),
+    )
 }
 
 /// For this user alone, and hidden from git.
@@ -72,7 +88,11 @@ fn make_folder() -> io::Result<()> {
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(FOLDER)?;
     let ignore = Path::new(FOLDER).join(".gitignore");
-    if ignore.exists() { Ok(()) } else { std::fs::write(ignore, "*\n") }
+    if ignore.exists() {
+        Ok(())
+    } else {
+        std::fs::write(ignore, "*\n")
+    }
 }
 
 fn read_or_make() -> io::Result<String> {

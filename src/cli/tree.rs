@@ -32,23 +32,35 @@ struct Row {
 impl Tree {
     pub(super) fn apply(&mut self, event: &Event) {
         let Some(source) = &event.source else { return };
-        let row = self.rows.entry(source.invocation.clone()).or_insert_with(|| Row::new(source.clone()));
+        let row = self
+            .rows
+            .entry(source.invocation.clone())
+            .or_insert_with(|| Row::new(source.clone()));
         match &event.kind {
             EventKind::AgentStarted => (row.state, row.ended) = ("thinking".into(), None),
             EventKind::Text { .. } => row.state = "writing".into(),
             EventKind::ModelRetry { .. } => row.state = "trying again".into(),
             EventKind::AgentRestarted { .. } => row.state = "restarting".into(),
             EventKind::ApprovalRequested { .. } => row.state = ending(&Status::Waiting).into(),
-            EventKind::ModelReplied { usage, .. } => row.tokens = row.tokens.saturating_add(usage.tokens()),
+            EventKind::ModelReplied { usage, .. } => {
+                row.tokens = row.tokens.saturating_add(usage.tokens())
+            }
             EventKind::ToolCalled { tool, .. } => row.await_calls(row.open_calls + 1, Some(tool)),
-            EventKind::ToolFinished { .. } => row.await_calls(row.open_calls.saturating_sub(1), None),
+            EventKind::ToolFinished { .. } => {
+                row.await_calls(row.open_calls.saturating_sub(1), None)
+            }
             EventKind::Handoff { to, .. } => row.end(&format!("handed off to {to}"), Color::Green),
             EventKind::AgentFinished { status, .. } => {
                 row.end(ending(status), colour(status));
                 if *status != Status::Answered {
                     let prefix = format!("{}.", source.invocation);
-                    let below = |row: &&mut Row| row.source.invocation.starts_with(&prefix) && row.ended.is_none();
-                    self.rows.values_mut().filter(below).for_each(|row| row.end("cancelled", Color::Yellow));
+                    let below = |row: &&mut Row| {
+                        row.source.invocation.starts_with(&prefix) && row.ended.is_none()
+                    };
+                    self.rows
+                        .values_mut()
+                        .filter(below)
+                        .for_each(|row| row.end("cancelled", Color::Yellow));
                 }
             }
             _ => {}
@@ -57,7 +69,11 @@ impl Tree {
 
     /// Whether any agent has finished but the one whose end is the run's.
     pub(super) fn has_history(&self) -> bool {
-        let finished: Vec<_> = self.rows.values().filter(|row| row.ended.is_some()).collect();
+        let finished: Vec<_> = self
+            .rows
+            .values()
+            .filter(|row| row.ended.is_some())
+            .collect();
         finished.len() > 1 || finished.iter().any(|row| row.source.parent.is_some())
     }
 
@@ -65,29 +81,50 @@ impl Tree {
         self.rows.retain(|_, row| row.ended.is_none());
     }
 
-    /// Those at work are the last to be left out. Unless the drawing `is_live` they have only their names, since the
-    /// rest would go stale.
+    /// Those at work are the last to be left out. Unless the drawing `is_live` they have only their
+    /// names, since the rest would go stale.
     pub(super) fn draw(&self, (height, width): (u16, u16), is_live: bool) -> Vec<String> {
         let room = usize::from(height).saturating_sub(3).max(1);
-        let (working, finished): (Vec<_>, Vec<_>) = self.rows.values().partition(|row| row.ended.is_none());
+        let (working, finished): (Vec<_>, Vec<_>) =
+            self.rows.values().partition(|row| row.ended.is_none());
         let mut shown: Vec<_> = working.into_iter().chain(finished).take(room).collect();
         shown.sort_by_cached_key(|row| self.lineage(row));
-        let widest =
-            |text: fn(&Row) -> String| shown.iter().map(|row| measure_text_width(&text(row))).max().unwrap_or(0);
-        let columns = (widest(Row::name), widest(|row| brief(&row.state, STATE_COLUMNS)));
-        let draw = |row: &Row| if is_live || row.ended.is_some() { row.draw(columns) } else { row.name() };
+        let widest = |text: fn(&Row) -> String| {
+            shown
+                .iter()
+                .map(|row| measure_text_width(&text(row)))
+                .max()
+                .unwrap_or(0)
+        };
+        let columns = (
+            widest(Row::name),
+            widest(|row| brief(&row.state, STATE_COLUMNS)),
+        );
+        let draw = |row: &Row| {
+            if is_live || row.ended.is_some() {
+                row.draw(columns)
+            } else {
+                row.name()
+            }
+        };
         let mut lines: Vec<_> = shown
             .iter()
-            .map(|row| truncate_str(&draw(row), usize::from(width).saturating_sub(1), "").into_owned())
+            .map(|row| {
+                truncate_str(&draw(row), usize::from(width).saturating_sub(1), "").into_owned()
+            })
             .collect();
-        lines.extend((self.rows.len() > room).then(|| format!("  and {} more", self.rows.len() - room)));
+        lines.extend(
+            (self.rows.len() > room).then(|| format!("  and {} more", self.rows.len() - room)),
+        );
         lines
     }
 
     /// The positions of a row's ancestors and its own, which sort it under its parent.
     fn lineage(&self, row: &Row) -> Vec<usize> {
         let own = self.rows.get_full(&row.source.invocation);
-        let upwards = std::iter::successors(own, |(_, _, row)| self.rows.get_full(row.source.parent.as_ref()?));
+        let upwards = std::iter::successors(own, |(_, _, row)| {
+            self.rows.get_full(row.source.parent.as_ref()?)
+        });
         let mut lineage: Vec<_> = upwards.map(|(position, ..)| position).collect();
         lineage.reverse();
         lineage
@@ -96,7 +133,14 @@ impl Tree {
 
 impl Row {
     fn new(source: Arc<Source>) -> Self {
-        Self { source, state: String::new(), open_calls: 0, tokens: 0, started: Instant::now(), ended: None }
+        Self {
+            source,
+            state: String::new(),
+            open_calls: 0,
+            tokens: 0,
+            started: Instant::now(),
+            ended: None,
+        }
     }
 
     fn await_calls(&mut self, open_calls: usize, tool: Option<&String>) {
@@ -114,15 +158,31 @@ impl Row {
     }
 
     fn name(&self) -> String {
-        let branch = self.source.path.len().checked_sub(2).map(|depth| format!("{}└ ", "  ".repeat(depth)));
+        let branch = self
+            .source
+            .path
+            .len()
+            .checked_sub(2)
+            .map(|depth| format!("{}└ ", "  ".repeat(depth)));
         branch.unwrap_or_default() + &brief(&self.source.agent, NAME_COLUMNS)
     }
 
     fn draw(&self, (name_width, state_width): (usize, usize)) -> String {
-        let (time, colour) = self.ended.unwrap_or_else(|| (self.started.elapsed(), Color::Cyan));
-        let column = |text: &str, width| pad_str(text, width, console::Alignment::Left, None).into_owned();
-        let state = style(column(&brief(&self.state, STATE_COLUMNS), state_width)).for_stderr().fg(colour);
-        let figures = style(format!("{:5.1} s {:6} tokens", time.as_secs_f64(), self.tokens)).for_stderr().dim();
+        let (time, colour) = self
+            .ended
+            .unwrap_or_else(|| (self.started.elapsed(), Color::Cyan));
+        let column =
+            |text: &str, width| pad_str(text, width, console::Alignment::Left, None).into_owned();
+        let state = style(column(&brief(&self.state, STATE_COLUMNS), state_width))
+            .for_stderr()
+            .fg(colour);
+        let figures = style(format!(
+            "{:5.1} s {:6} tokens",
+            time.as_secs_f64(),
+            self.tokens
+        ))
+        .for_stderr()
+        .dim();
         format!("{}  {state} {figures}", column(&self.name(), name_width))
     }
 }

@@ -15,7 +15,11 @@ use super::tree::Tree;
 const REDRAW: Duration = Duration::from_millis(100);
 
 /// The first Ctrl-C cancels the run, and the second stops waiting for that.
-pub(super) async fn watch(mut run: Run, json: bool, interrupts: &mut Interrupts) -> Result<Outcome, Failure> {
+pub(super) async fn watch(
+    mut run: Run,
+    json: bool,
+    interrupts: &mut Interrupts,
+) -> Result<Outcome, Failure> {
     let (mut screen, mut redraw) = (Screen::new(json), tokio::time::interval(REDRAW));
     let mut cancelled = false;
     loop {
@@ -40,7 +44,8 @@ pub(super) async fn watch(mut run: Run, json: bool, interrupts: &mut Interrupts)
 
 struct Screen {
     json: bool,
-    /// Only a terminal gets text before it is known to be the answer, since a pipe cannot take it back.
+    /// Only a terminal gets text before it is known to be the answer, since a pipe cannot take it
+    /// back.
     streams: bool,
     /// Present if standard error is a terminal.
     tree: Option<Tree>,
@@ -76,10 +81,19 @@ impl Screen {
         if self.json {
             terminal::answer(&terminal::json(event))?;
         }
-        let is_owner = event.source.as_ref().is_some_and(|source| source.parent.is_none());
+        let is_owner = event
+            .source
+            .as_ref()
+            .is_some_and(|source| source.parent.is_none());
         self.tree.iter_mut().for_each(|tree| tree.apply(event));
-        self.has_answered |=
-            is_owner && matches!(event.kind, EventKind::AgentFinished { status: Status::Answered, .. });
+        self.has_answered |= is_owner
+            && matches!(
+                event.kind,
+                EventKind::AgentFinished {
+                    status: Status::Answered,
+                    ..
+                }
+            );
         match &event.kind {
             EventKind::Text { text, .. } if self.streams && is_owner => return self.stream(text),
             _ if is_owner => self.end_reply()?,
@@ -108,7 +122,9 @@ impl Screen {
     }
 
     fn redraw(&mut self) {
-        let Some(tree) = self.tree.as_ref().filter(|_| !self.is_mid_reply) else { return };
+        let Some(tree) = self.tree.as_ref().filter(|_| !self.is_mid_reply) else {
+            return;
+        };
         let lines = tree.draw(Term::stderr().size(), true);
         self.paint(&lines);
         self.drawn = lines.len();
@@ -123,22 +139,36 @@ impl Screen {
         let (screen, drawn) = (Term::buffered_stderr(), std::mem::take(&mut self.drawn));
         if drawn > 0 {
             // The line below the tree may hold the echo of a Ctrl-C.
-            screen.clear_line().and_then(|()| screen.clear_last_lines(drawn)).ok();
+            screen
+                .clear_line()
+                .and_then(|()| screen.clear_last_lines(drawn))
+                .ok();
         }
-        lines.iter().try_for_each(|line| screen.write_line(line)).and_then(|()| screen.flush()).ok();
+        lines
+            .iter()
+            .try_for_each(|line| screen.write_line(line))
+            .and_then(|()| screen.flush())
+            .ok();
     }
 
     /// Leaves the agents that have finished on the screen, so that text can follow them.
     fn settle_tree(&mut self) {
         let worth_keeping = self.tree.as_mut().filter(|tree| tree.has_history());
-        let lines = worth_keeping.map(|tree| (tree.draw(Term::stderr().size(), false), tree.forget_finished()).0);
+        let lines = worth_keeping.map(|tree| {
+            (
+                tree.draw(Term::stderr().size(), false),
+                tree.forget_finished(),
+            )
+                .0
+        });
         self.paint(&lines.unwrap_or_default());
     }
 
     fn finish(&mut self, outcome: &Outcome) -> Result<(), Failure> {
         self.end_reply()?;
         self.settle_tree();
-        let has_answer = self.has_answered || matches!(outcome.status, Status::Answered | Status::Stopped { .. });
+        let has_answer = self.has_answered
+            || matches!(outcome.status, Status::Answered | Status::Stopped { .. });
         if has_answer && !self.json && self.streamed != outcome.text {
             terminal::answer(&outcome.text)?;
         }
@@ -147,13 +177,24 @@ impl Screen {
             Status::Stopped { reason } => notice(&format!("stopped: {reason}")),
             status => {
                 let (calls, tokens) = (outcome.usage.model_calls, outcome.usage.tokens());
-                let unknown = if outcome.usage.unmetered_calls > 0 { " or more" } else { "" };
-                let cost = outcome.usage.cost().map(|cost| format!(", cost: {cost:.4}")).unwrap_or_default();
+                let unknown = if outcome.usage.unmetered_calls > 0 {
+                    " or more"
+                } else {
+                    ""
+                };
+                let cost = outcome
+                    .usage
+                    .cost()
+                    .map(|cost| format!(", cost: {cost:.4}"))
+                    .unwrap_or_default();
                 let figures = format!(
                     "model calls: {calls}, tokens: {tokens}{unknown}{cost}, time: {:.1} s",
                     self.started.elapsed().as_secs_f64()
                 );
-                note(&brief(&format!("{} {} ({figures})", outcome.agent, lines::ending(status)), 200));
+                note(&brief(
+                    &format!("{} {} ({figures})", outcome.agent, lines::ending(status)),
+                    200,
+                ));
             }
         }
         Ok(())

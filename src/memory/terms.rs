@@ -1,7 +1,8 @@
 //! Splits text into the terms that a keyword search matches.
 //!
-//! Words are stemmed as Russian or English. Scripts without spaces are indexed by pairs of characters, which needs no
-//! dictionary. Stored terms come from here, so a change to those of a text needs a migration that indexes anew.
+//! Words are stemmed as Russian or English. Scripts without spaces are indexed by pairs of
+//! characters, which needs no dictionary. Stored terms come from here, so a change to those of a
+//! text needs a migration that indexes anew.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -12,14 +13,16 @@ const MAX_QUERY_TERMS: usize = 128;
 const MAX_TERM_BYTES: usize = 64;
 
 /// What a question is made of, and nearly every note has.
-const STOP_WORDS: &str = "a about an and any are as at be by can did do does for from had has have how i in is it me my \
-    of on or our s that the their there they this to was we were what when where which who why will with you your \
-    а бы был была были в вы где да для до же за и из или к как какая какие какой когда кто ли мне мои мой моя мы на не но о \
-    об он она они от по про с у что это я";
+const STOP_WORDS: &str = "a about an and any are as at be by can did do does for from had has have how i in is it me \
+     my of on or our s that the their there they this to was we were what when where which who \
+     why will with you your а бы был была были в вы где да для до же за и из или к как какая \
+     какие какой когда кто ли мне мои мой моя мы на не но о об он она они от по про с у что это я";
 const STOP_CHARACTERS: &str = "的了是在和与吗呢吧我你他她它们这那哪什么个有";
 /// Japanese endings, pronouns and question words. One that contains another comes before it.
-const STOP_HIRAGANA: &str = "について ください ありますか あります でしょう ています ていた ている ました ません でした ですか ますか です ます \
-    ある する した して から まで どこ どれ どの どんな なに なん いつ だれ これ それ あれ この その あの わたし";
+const STOP_HIRAGANA: &str = "について ください ありますか あります でしょう ています ていた \
+                             ている ました ません でした ですか ますか です ます ある する した \
+                             して から まで どこ どれ どの どんな なに なん いつ だれ これ それ \
+                             あれ この その あの わたし";
 
 pub(super) fn of_text(text: &str) -> Vec<String> {
     let mut terms = Vec::new();
@@ -27,9 +30,11 @@ pub(super) fn of_text(text: &str) -> Vec<String> {
         match script {
             Script::Spaced => terms.extend(word_terms(run)),
             // One character can be a word.
-            Script::Han => {
-                terms.extend(run.chars().map(String::from).chain(pairs(run).filter(|pair| pair.chars().count() == 2)))
-            }
+            Script::Han => terms.extend(
+                run.chars()
+                    .map(String::from)
+                    .chain(pairs(run).filter(|pair| pair.chars().count() == 2)),
+            ),
             _ => terms.extend(pairs(run)),
         }
     }
@@ -44,18 +49,31 @@ pub(super) fn of_query(query: &str) -> Vec<String> {
         match script {
             Script::Spaced if STOP_WORDS.split(' ').any(|word| word == run) => {}
             Script::Spaced => telling.extend(word_terms(run)),
-            Script::Han => telling.extend(run.split(|c| STOP_CHARACTERS.contains(c)).flat_map(pairs)),
+            Script::Han => {
+                telling.extend(run.split(|c| STOP_CHARACTERS.contains(c)).flat_map(pairs))
+            }
             Script::Hiragana => telling.extend(hiragana_terms(run)),
             Script::Katakana | Script::Other => telling.extend(pairs(run)),
         }
     }
-    let terms = if telling.is_empty() { of_text(query) } else { telling };
+    let terms = if telling.is_empty() {
+        of_text(query)
+    } else {
+        telling
+    };
     let mut seen = HashSet::new();
-    terms.into_iter().filter(|term| seen.insert(term.clone())).take(MAX_QUERY_TERMS).collect()
+    terms
+        .into_iter()
+        .filter(|term| seen.insert(term.clone()))
+        .take(MAX_QUERY_TERMS)
+        .collect()
 }
 
 /// The characters of the Han pairs among `terms`, but for those of a pair that one of `texts` has.
-pub(super) fn lone_characters(terms: &[String], texts: impl Iterator<Item = String>) -> Vec<String> {
+pub(super) fn lone_characters(
+    terms: &[String],
+    texts: impl Iterator<Item = String>,
+) -> Vec<String> {
     let is_han_pair = |term: &&String| term.chars().map(script).eq([Some(Script::Han); 2]);
     let pairs: Vec<_> = terms.iter().filter(is_han_pair).collect();
     if pairs.is_empty() {
@@ -68,7 +86,11 @@ pub(super) fn lone_characters(terms: &[String], texts: impl Iterator<Item = Stri
             characters.retain(|&c| !pair.contains(c));
         }
     }
-    characters.into_iter().map(String::from).filter(|character| !terms.contains(character)).collect()
+    characters
+        .into_iter()
+        .map(String::from)
+        .filter(|character| !terms.contains(character))
+        .collect()
 }
 
 /// Hiragana spells both words and grammar. A single character that is left over is a particle.
@@ -77,7 +99,11 @@ fn hiragana_terms(run: &str) -> Vec<String> {
     for stop in STOP_HIRAGANA.split(' ') {
         words = words.replace(stop, " ");
     }
-    words.split(' ').filter(|word| word.chars().count() > 1).flat_map(pairs).collect()
+    words
+        .split(' ')
+        .filter(|word| word.chars().count() > 1)
+        .flat_map(pairs)
+        .collect()
 }
 
 fn word_terms(word: &str) -> Vec<String> {
@@ -87,8 +113,13 @@ fn word_terms(word: &str) -> Vec<String> {
 /// Each stretch of one script.
 fn runs(mut text: &str) -> impl Iterator<Item = (Script, &str)> {
     std::iter::from_fn(move || {
-        let (start, kind) = text.char_indices().find_map(|(at, c)| Some((at, script(c)?)))?;
-        let (run, rest) = (&text[start..], text[start..].find(|c| script(c) != Some(kind)));
+        let (start, kind) = text
+            .char_indices()
+            .find_map(|(at, c)| Some((at, script(c)?)))?;
+        let (run, rest) = (
+            &text[start..],
+            text[start..].find(|c| script(c) != Some(kind)),
+        );
         text = &run[rest.unwrap_or(run.len())..];
         Some((kind, &run[..rest.unwrap_or(run.len())]))
     })
@@ -96,6 +127,14 @@ fn runs(mut text: &str) -> impl Iterator<Item = (Script, &str)> {
 
 /// Each character with the next, or the one that there is.
 fn pairs(run: &str) -> impl Iterator<Item = String> {
-    let single = run.chars().nth(1).is_none().then(|| run.to_owned()).filter(|run| !run.is_empty());
-    run.chars().zip(run.chars().skip(1)).map(|(first, second)| String::from_iter([first, second])).chain(single)
+    let single = run
+        .chars()
+        .nth(1)
+        .is_none()
+        .then(|| run.to_owned())
+        .filter(|run| !run.is_empty());
+    run.chars()
+        .zip(run.chars().skip(1))
+        .map(|(first, second)| String::from_iter([first, second]))
+        .chain(single)
 }

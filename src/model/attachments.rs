@@ -8,9 +8,11 @@ use crate::{Attachment, Role};
 pub(super) enum Importance {
     /// The user sent them in this turn. Without them the call fails.
     Required,
-    /// The same, but another agent has read them and handed off. A model that is known to take none goes on without.
+    /// The same, but another agent has read them and handed off. A model that is known to take none
+    /// goes on without.
     HandedOver,
-    /// The newest that are from an earlier turn or from a tool. They must not make the thread unusable.
+    /// The newest that are from an earlier turn or from a tool. They must not make the thread
+    /// unusable.
     Latest,
     /// Those before them, which are left out first.
     Older,
@@ -25,15 +27,26 @@ pub(super) fn importance(request: &Request) -> Vec<Importance> {
     let mut has_latest = false;
     for (at, message) in request.messages.iter().enumerate().rev() {
         if message.role() == Role::Assistant {
-            is_handed_over |= message.author().is_some_and(|author| author != &*request.agent);
+            is_handed_over |= message
+                .author()
+                .is_some_and(|author| author != &*request.agent);
         }
         if message.attachments().next().is_none() {
             continue;
         }
         let is_last = at + 1 == request.messages.len();
-        if message.role() == Role::User && (is_last || message.attachments().any(|file| unseen.contains(&&file.hash))) {
+        if message.role() == Role::User
+            && (is_last
+                || message
+                    .attachments()
+                    .any(|file| unseen.contains(&&file.hash)))
+        {
             unseen.retain(|hash| message.attachments().all(|file| file.hash != **hash));
-            result[at] = if is_handed_over { Importance::HandedOver } else { Importance::Required };
+            result[at] = if is_handed_over {
+                Importance::HandedOver
+            } else {
+                Importance::Required
+            };
         } else if !has_latest {
             has_latest = true;
             result[at] = Importance::Latest;
@@ -44,5 +57,8 @@ pub(super) fn importance(request: &Request) -> Vec<Importance> {
 
 /// What a model reads in place of a file that is left out.
 pub(super) fn placeholder(file: &Attachment) -> String {
-    format!("{} If your answer depends on what it holds, say that you could not read it.", file.apology())
+    format!(
+        "{} If your answer depends on what it holds, say that you could not read it.",
+        file.apology()
+    )
 }

@@ -13,8 +13,11 @@ pub(super) const DEFAULT_OPENAI_MODEL: &str = "gpt-6-luna";
 pub(super) const DEFAULT_ANTHROPIC_MODEL: &str = "claude-haiku-5-5";
 
 /// What a provider's name may end in, to be spoken to in another format than its usual one.
-const FORMATS: [(&str, Format); 3] =
-    [("-chat", Format::Chat), ("-responses", Format::Responses), ("-anthropic", Format::Anthropic)];
+const FORMATS: [(&str, Format); 3] = [
+    ("-chat", Format::Chat),
+    ("-responses", Format::Responses),
+    ("-anthropic", Format::Anthropic),
+];
 
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 type Recipe = Arc<dyn Fn(&Catalog, &mut Sources) -> Result<Provider, Error> + Send + Sync>;
@@ -87,19 +90,28 @@ impl Catalog {
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<String> {
-        (self.variables)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        (self.variables)(name)
+            .map(|value| value.trim().to_owned())
+            .filter(|value| !value.is_empty())
     }
 
-    /// Lets `check` refuse a provider, or a team's MCP server, before anything is sent to it. It gets the names of the
-    /// variables that the address is taken from, and then of those that the keys are taken from.
+    /// Lets `check` refuse a provider, or a team's MCP server, before anything is sent to it. It
+    /// gets the names of the variables that the address is taken from, and then of those that
+    /// the keys are taken from.
     ///
-    /// It is for a host that trusts some variables less than others, such as those from a `.env` file.
-    pub fn check_keys(&mut self, check: impl Fn(&[String], &[String]) -> Result<(), Error> + Send + Sync + 'static) {
+    /// It is for a host that trusts some variables less than others, such as those from a `.env`
+    /// file.
+    pub fn check_keys(
+        &mut self,
+        check: impl Fn(&[String], &[String]) -> Result<(), Error> + Send + Sync + 'static,
+    ) {
         self.key_check = Some(Box::new(check));
     }
 
     pub(crate) fn check_sources(&self, sources: &Sources) -> Result<(), Error> {
-        self.key_check.as_ref().map_or(Ok(()), |check| check(&sources.addresses, &sources.keys))
+        self.key_check
+            .as_ref()
+            .map_or(Ok(()), |check| check(&sources.addresses, &sources.keys))
     }
 
     pub(crate) fn allows_http(&self) -> bool {
@@ -112,20 +124,23 @@ impl Catalog {
         self.providers.insert(name.into(), provider);
     }
 
-    /// Like [`add`](Self::add), for one that is made when it is first needed, and not if there is one of that name.
+    /// Like [`add`](Self::add), for one that is made when it is first needed, and not if there is
+    /// one of that name.
     #[cfg(feature = "team")]
     pub(crate) fn add_later(&mut self, name: &str, recipe: Recipe) {
         self.recipes.insert(name.into(), recipe);
     }
 
-    /// Has the model that `spec` names pass through `tuning`, as to give it a [price](Remote::price).
+    /// Has the model that `spec` names pass through `tuning`, as to give it a
+    /// [price](Remote::price).
     pub fn tune(
         &mut self,
         spec: &str,
         tuning: impl Fn(Remote) -> Result<Remote, Error> + Send + Sync + 'static,
     ) -> Result<(), Error> {
         let Named { provider, name, .. } = self.parse(spec)?;
-        self.tunings.insert((provider.into(), name.into()), Box::new(tuning));
+        self.tunings
+            .insert((provider.into(), name.into()), Box::new(tuning));
         Ok(())
     }
 
@@ -137,7 +152,10 @@ impl Catalog {
     /// The files that it records to and replays.
     #[cfg(feature = "team")]
     pub(crate) fn recordings(&self) -> impl Iterator<Item = &std::path::Path> {
-        self.recorder.iter().map(Recorder::path).chain(self.replay.iter().map(Replay::path))
+        self.recorder
+            .iter()
+            .map(Recorder::path)
+            .chain(self.replay.iter().map(Replay::path))
     }
 
     /// Gives `replay` for every spec from now on, so that no key is needed.
@@ -145,26 +163,40 @@ impl Catalog {
         self.replay = Some(replay);
     }
 
-    /// The first of: `GREENROOM_MODEL`; `preferred`; OpenAI's `MODEL_NAME` or `gpt-6-luna`, if `OPENAI_API_KEY` is
-    /// set; `claude-haiku-5-5`, if `ANTHROPIC_API_KEY` is; the embedded model, with the feature `local`.
+    /// The first of: `GREENROOM_MODEL`; `preferred`; OpenAI's `MODEL_NAME` or `gpt-6-luna`, if
+    /// `OPENAI_API_KEY` is set; `claude-haiku-5-5`, if `ANTHROPIC_API_KEY` is; the embedded
+    /// model, with the feature `local`.
     pub fn default_spec(&self, preferred: Option<&str>) -> Result<String, Error> {
-        let name = || self.variable("MODEL_NAME").unwrap_or_else(|| DEFAULT_OPENAI_MODEL.to_owned());
+        let name = || {
+            self.variable("MODEL_NAME")
+                .unwrap_or_else(|| DEFAULT_OPENAI_MODEL.to_owned())
+        };
         let spec = (self.replay.as_ref().map(|replay| replay.name().to_owned()))
-            .or_else(|| self.variable("GREENROOM_MODEL").or(preferred.map(str::to_owned)))
-            .or_else(|| self.variable("OPENAI_API_KEY").map(|_| format!("openai:{}", name())))
-            .or_else(|| self.variable("ANTHROPIC_API_KEY").map(|_| format!("anthropic:{DEFAULT_ANTHROPIC_MODEL}")));
+            .or_else(|| {
+                self.variable("GREENROOM_MODEL")
+                    .or(preferred.map(str::to_owned))
+            })
+            .or_else(|| {
+                self.variable("OPENAI_API_KEY")
+                    .map(|_| format!("openai:{}", name()))
+            })
+            .or_else(|| {
+                self.variable("ANTHROPIC_API_KEY")
+                    .map(|_| format!("anthropic:{DEFAULT_ANTHROPIC_MODEL}"))
+            });
         #[cfg(feature = "local")]
         let spec = spec.or_else(|| Some(format!("local:{}", super::Local::DEFAULT)));
-        let advice =
-            "set OPENAI_API_KEY, ANTHROPIC_API_KEY or GREENROOM_MODEL=ollama:NAME, or build with the feature `local`";
+        let advice = "set OPENAI_API_KEY, ANTHROPIC_API_KEY or GREENROOM_MODEL=ollama:NAME, or \
+                      build with the feature `local`";
         spec.ok_or_else(|| Error::Config(format!("no model is configured: {advice}")))
     }
 
     /// The model that `spec` names, as `PROVIDER:NAME`. Nothing is sent or downloaded yet.
     ///
-    /// The provider is a [known](Provider::named) one, `azure`, one that was [added](Self::add), or `local` for the
-    /// embedded model. Its name may end in `-chat`, `-responses` or `-anthropic` to choose the format. Several specs
-    /// with commas between them make a [`Fallback`].
+    /// The provider is a [known](Provider::named) one, `azure`, one that was [added](Self::add), or
+    /// `local` for the embedded model. Its name may end in `-chat`, `-responses` or
+    /// `-anthropic` to choose the format. Several specs with commas between them make a
+    /// [`Fallback`].
     pub fn get(&mut self, spec: &str) -> Result<Arc<dyn Model>, Error> {
         if let Some(replay) = &self.replay {
             return Ok(Arc::new(replay.clone()));
@@ -173,36 +205,70 @@ impl Catalog {
             None => self.one(spec)?,
             Some((first, rest)) => {
                 let chain = Fallback::new(self.one(first)?);
-                Arc::new(rest.split(',').try_fold(chain, |chain, spec| Ok::<_, Error>(chain.or(self.one(spec)?)))?)
+                Arc::new(rest.split(',').try_fold(chain, |chain, spec| {
+                    Ok::<_, Error>(chain.or(self.one(spec)?))
+                })?)
             }
         };
-        Ok(self.recorder.iter().fold(model, |model, recorder| recorder.wrap(model)))
+        Ok(self
+            .recorder
+            .iter()
+            .fold(model, |model, recorder| recorder.wrap(model)))
     }
 
     fn one(&mut self, spec: &str) -> Result<Arc<dyn Model>, Error> {
-        let Named { provider, format, name } = self.parse(spec)?;
+        let Named {
+            provider,
+            format,
+            name,
+        } = self.parse(spec)?;
         if provider == "local" {
             return self.local(name);
         }
-        let model = format.into_iter().fold(self.provider(provider)?, Provider::format).model(name);
+        let model = format
+            .into_iter()
+            .fold(self.provider(provider)?, Provider::format)
+            .model(name);
         let tuning = self.tunings.get(&(provider.into(), name.into()));
-        Ok(Arc::new(if let Some(tuning) = tuning { tuning(model)? } else { model }))
+        Ok(Arc::new(if let Some(tuning) = tuning {
+            tuning(model)?
+        } else {
+            model
+        }))
     }
 
-    /// The embedder for long-term memory: the first of `GREENROOM_EMBEDDINGS`, `preferred` and, with the feature
-    /// `local`, a multilingual MiniLM. Each is a spec as for [`get`](Self::get), or `none`.
-    pub fn embedder(&mut self, preferred: Option<&str>) -> Result<Option<Arc<dyn Embedder>>, Error> {
-        let spec = self.variable("GREENROOM_EMBEDDINGS").or(preferred.map(str::to_owned));
+    /// The embedder for long-term memory: the first of `GREENROOM_EMBEDDINGS`, `preferred` and,
+    /// with the feature `local`, a multilingual MiniLM. Each is a spec as for
+    /// [`get`](Self::get), or `none`.
+    pub fn embedder(
+        &mut self,
+        preferred: Option<&str>,
+    ) -> Result<Option<Arc<dyn Embedder>>, Error> {
+        let spec = self
+            .variable("GREENROOM_EMBEDDINGS")
+            .or(preferred.map(str::to_owned));
         #[cfg(feature = "local")]
         let spec = spec.or_else(|| Some(format!("local:{}", super::LocalEmbedder::DEFAULT)));
-        let Some(spec) = spec.filter(|spec| spec != "none") else { return Ok(None) };
+        let Some(spec) = spec.filter(|spec| spec != "none") else {
+            return Ok(None);
+        };
         Ok(Some(match self.parse(&spec)? {
             #[cfg(feature = "local")]
-            Named { provider: "local", name, .. } => {
-                Arc::new(self.embedder.insert(super::LocalEmbedder::new(name)).clone())
-            }
+            Named {
+                provider: "local",
+                name,
+                ..
+            } => Arc::new(
+                self.embedder
+                    .insert(super::LocalEmbedder::new(name))
+                    .clone(),
+            ),
             #[cfg(not(feature = "local"))]
-            Named { provider: "local", name, .. } => return Err(needs_local(name)),
+            Named {
+                provider: "local",
+                name,
+                ..
+            } => return Err(needs_local(name)),
             Named { provider, name, .. } => Arc::new(self.provider(provider)?.embeddings(name)),
         }))
     }
@@ -223,8 +289,14 @@ impl Catalog {
         Ok(self.providers[name].clone())
     }
 
-    /// A known provider as its variables have it, which are added to `sources`. `key` stands in place of its variable's.
-    pub(crate) fn known(&self, name: &str, key: Option<&str>, sources: &mut Sources) -> Result<Provider, Error> {
+    /// A known provider as its variables have it, which are added to `sources`. `key` stands in
+    /// place of its variable's.
+    pub(crate) fn known(
+        &self,
+        name: &str,
+        key: Option<&str>,
+        sources: &mut Sources,
+    ) -> Result<Provider, Error> {
         let profile = Profile::named(name)?;
         let provider = profile.configured(|name| self.variable(name), key.is_some())?;
         if !profile.hosts(&provider) {
@@ -238,12 +310,23 @@ impl Catalog {
     }
 
     fn parse<'a>(&self, spec: &'a str) -> Result<Named<'a>, Error> {
-        Named::parse(spec, self.providers.keys().chain(self.recipes.keys()).map(String::as_str))
+        Named::parse(
+            spec,
+            self.providers
+                .keys()
+                .chain(self.recipes.keys())
+                .map(String::as_str),
+        )
     }
 
     #[cfg(feature = "local")]
     fn local(&mut self, source: &str) -> Result<Arc<dyn Model>, Error> {
-        Ok(Arc::new(self.embedded.entry(source.to_owned()).or_insert_with(|| super::Local::new(source)).clone()))
+        Ok(Arc::new(
+            self.embedded
+                .entry(source.to_owned())
+                .or_insert_with(|| super::Local::new(source))
+                .clone(),
+        ))
     }
 
     #[cfg(not(feature = "local"))]
@@ -251,7 +334,8 @@ impl Catalog {
         Err(needs_local(source))
     }
 
-    /// The embedded models made so far, for a host that wants to [load](super::Local::load) them ahead of use.
+    /// The embedded models made so far, for a host that wants to [load](super::Local::load) them
+    /// ahead of use.
     #[cfg(feature = "local")]
     pub fn embedded(&self) -> impl Iterator<Item = &super::Local> {
         self.embedded.values()
@@ -266,32 +350,65 @@ impl Catalog {
 
 impl<'a> Named<'a> {
     /// `added` are the providers that there are beside the known ones.
-    pub(crate) fn parse<'b>(spec: &'a str, added: impl Iterator<Item = &'b str>) -> Result<Self, Error> {
+    pub(crate) fn parse<'b>(
+        spec: &'a str,
+        added: impl Iterator<Item = &'b str>,
+    ) -> Result<Self, Error> {
         let mut providers: Vec<_> = added.collect();
-        providers.extend(PROFILES.iter().map(|profile| profile.name).chain(["local"]).map(|name| -> &'b str { name }));
+        providers.extend(
+            PROFILES
+                .iter()
+                .map(|profile| profile.name)
+                .chain(["local"])
+                .map(|name| -> &'b str { name }),
+        );
         let wrong = |problem: &str| {
             let spec = excerpt(spec.trim(), 80);
-            Error::Config(format!("the model `{spec}` {problem} (write PROVIDER:NAME, such as ollama:llama3.2)"))
+            Error::Config(format!(
+                "the model `{spec}` {problem} (write PROVIDER:NAME, such as ollama:llama3.2)"
+            ))
         };
-        let parts = spec.split_once(':').map(|(provider, name)| (provider.trim(), name.trim()));
-        let (written, name) =
-            parts.filter(|(_, name)| !name.is_empty()).ok_or_else(|| wrong("needs a provider and a name"))?;
-        let with_format =
-            FORMATS.iter().filter_map(|(ending, format)| Some((written.strip_suffix(ending)?, Some(*format))));
-        let found = [(written, None)].into_iter().chain(with_format).find(|(provider, _)| providers.contains(provider));
-        let unknown = || wrong(&format!("has an unknown provider; {}", suggest(written, providers.iter().copied())));
-        found.map(|(provider, format)| Self { provider, format, name }).ok_or_else(unknown)
+        let parts = spec
+            .split_once(':')
+            .map(|(provider, name)| (provider.trim(), name.trim()));
+        let (written, name) = parts
+            .filter(|(_, name)| !name.is_empty())
+            .ok_or_else(|| wrong("needs a provider and a name"))?;
+        let with_format = FORMATS
+            .iter()
+            .filter_map(|(ending, format)| Some((written.strip_suffix(ending)?, Some(*format))));
+        let found = [(written, None)]
+            .into_iter()
+            .chain(with_format)
+            .find(|(provider, _)| providers.contains(provider));
+        let unknown = || {
+            wrong(&format!(
+                "has an unknown provider; {}",
+                suggest(written, providers.iter().copied())
+            ))
+        };
+        found
+            .map(|(provider, format)| Self {
+                provider,
+                format,
+                name,
+            })
+            .ok_or_else(unknown)
     }
 }
 
 #[cfg(not(feature = "local"))]
 fn needs_local(source: &str) -> Error {
-    Error::Config(format!("the model `local:{source}` needs a build with the feature `local`"))
+    Error::Config(format!(
+        "the model `local:{source}` needs a build with the feature `local`"
+    ))
 }
 
 impl std::fmt::Debug for Catalog {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Catalog").field("providers", &self.providers).finish_non_exhaustive()
+        f.debug_struct("Catalog")
+            .field("providers", &self.providers)
+            .finish_non_exhaustive()
     }
 }
 
@@ -300,25 +417,53 @@ mod tests {
     use super::*;
 
     fn catalog(variables: &'static [(&str, &str)]) -> Catalog {
-        Catalog::new(|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()))
+        Catalog::new(|name| {
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
+        })
     }
 
     #[test]
     fn the_default_is_the_variable_then_the_preference_then_a_key() {
         let all = catalog(&[("GREENROOM_MODEL", "ollama:a"), ("OPENAI_API_KEY", "k")]);
         assert_eq!(all.default_spec(Some("ollama:b")).unwrap(), "ollama:a");
-        let keyed = catalog(&[("GREENROOM_MODEL", " "), ("OPENAI_API_KEY", "k"), ("MODEL_NAME", "m")]);
+        let keyed = catalog(&[
+            ("GREENROOM_MODEL", " "),
+            ("OPENAI_API_KEY", "k"),
+            ("MODEL_NAME", "m"),
+        ]);
         assert_eq!(keyed.default_spec(Some("ollama:b")).unwrap(), "ollama:b");
         assert_eq!(keyed.default_spec(None).unwrap(), "openai:m");
-        assert_eq!(catalog(&[("OPENAI_API_KEY", "k")]).default_spec(None).unwrap(), "openai:gpt-6-luna");
-        assert_eq!(catalog(&[("ANTHROPIC_API_KEY", "k")]).default_spec(None).unwrap(), "anthropic:claude-haiku-5-5");
+        assert_eq!(
+            catalog(&[("OPENAI_API_KEY", "k")])
+                .default_spec(None)
+                .unwrap(),
+            "openai:gpt-6-luna"
+        );
+        assert_eq!(
+            catalog(&[("ANTHROPIC_API_KEY", "k")])
+                .default_spec(None)
+                .unwrap(),
+            "anthropic:claude-haiku-5-5"
+        );
         let bare = catalog(&[("OPENAI_API_KEY", "")]).default_spec(None);
-        assert_eq!(bare.is_ok_and(|spec| spec.starts_with("local:")), cfg!(feature = "local"));
+        assert_eq!(
+            bare.is_ok_and(|spec| spec.starts_with("local:")),
+            cfg!(feature = "local")
+        );
     }
 
     #[test]
     fn a_name_may_hold_colons_and_slashes() {
-        assert_eq!(catalog(&[]).get("ollama:hf.co/org/model:Q8_0").unwrap().name(), "hf.co/org/model:Q8_0");
+        assert_eq!(
+            catalog(&[])
+                .get("ollama:hf.co/org/model:Q8_0")
+                .unwrap()
+                .name(),
+            "hf.co/org/model:Q8_0"
+        );
     }
 
     #[test]

@@ -67,19 +67,43 @@ struct Row {
 
 impl Embeddings {
     pub(super) fn at(provider: Provider, name: String) -> Self {
-        Self { route: provider.endpoint.route("embeddings", &[]), standing: provider.standing(&name), provider, name }
+        Self {
+            route: provider.endpoint.route("embeddings", &[]),
+            standing: provider.standing(&name),
+            provider,
+            name,
+        }
     }
 
     async fn attempt(&self, texts: &[&str]) -> Result<(Vec<Vec<f32>>, Option<u64>), Failure> {
-        let (request, bounds) = (json!({"model": self.name, "input": texts}).to_string(), self.provider.bounds);
-        let bounds = Bounds { first: bounds.first.min(PATIENCE), ..bounds };
-        let (response, receipt) = self.provider.endpoint.post(&self.route, request.into(), bounds.first).await?;
-        let body = wire::read_all(chunks(response), bounds).await.map_err(|failure| receipt.stamp(failure))?;
-        let unreadable =
-            |error| Failure::new(ModelErrorKind::BadReply, format!("the reply holds no embeddings: {error}"));
+        let (request, bounds) = (
+            json!({"model": self.name, "input": texts}).to_string(),
+            self.provider.bounds,
+        );
+        let bounds = Bounds {
+            first: bounds.first.min(PATIENCE),
+            ..bounds
+        };
+        let (response, receipt) = self
+            .provider
+            .endpoint
+            .post(&self.route, request.into(), bounds.first)
+            .await?;
+        let body = wire::read_all(chunks(response), bounds)
+            .await
+            .map_err(|failure| receipt.stamp(failure))?;
+        let unreadable = |error| {
+            Failure::new(
+                ModelErrorKind::BadReply,
+                format!("the reply holds no embeddings: {error}"),
+            )
+        };
         let Body { mut data } = Body::deserialize(&body).map_err(unreadable)?;
         data.sort_by_key(|row| row.index);
-        Ok((data.into_iter().map(|row| row.embedding).collect(), body["usage"]["total_tokens"].as_u64()))
+        Ok((
+            data.into_iter().map(|row| row.embedding).collect(),
+            body["usage"]["total_tokens"].as_u64(),
+        ))
     }
 }
 
@@ -104,6 +128,9 @@ impl Embedder for Embeddings {
 
 impl std::fmt::Debug for Embeddings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Embeddings").field("name", &self.name).field("provider", &self.provider).finish()
+        f.debug_struct("Embeddings")
+            .field("name", &self.name)
+            .field("provider", &self.provider)
+            .finish()
     }
 }

@@ -14,9 +14,11 @@ use crate::{ModelError, ModelErrorKind as Kind};
 /// However long a server asks for, it gets another chance after this.
 const LONGEST_REST: Duration = Duration::from_hours(1);
 
-/// Asks the next model when one has failed, its retries included. Only a [refusal](Kind::Refused) of the content is final.
+/// Asks the next model when one has failed, its retries included. Only a [refusal](Kind::Refused)
+/// of the content is final.
 ///
-/// A model that is down goes to the end of the chain for a while, so that not every call waits for it.
+/// A model that is down goes to the end of the chain for a while, so that not every call waits for
+/// it.
 ///
 /// ```
 /// use greenroom::model::{Fallback, Provider};
@@ -38,17 +40,25 @@ struct Link {
 impl Fallback {
     /// A chain that begins with `model`, whose name it has.
     pub fn new(model: impl Model) -> Self {
-        Self { links: Vec::new(), rest: Duration::from_secs(30) }.or(model)
+        Self {
+            links: Vec::new(),
+            rest: Duration::from_secs(30),
+        }
+        .or(model)
     }
 
     /// Adds a model to its end.
     #[must_use]
     pub fn or(mut self, model: impl Model) -> Self {
-        self.links.push(Arc::new(Link { model: Box::new(model), resting_until: Mutex::default() }));
+        self.links.push(Arc::new(Link {
+            model: Box::new(model),
+            resting_until: Mutex::default(),
+        }));
         self
     }
 
-    /// How long a model that is down rests, unless its server asks for longer. Then one call tries it. Default: 30 seconds.
+    /// How long a model that is down rests, unless its server asks for longer. Then one call tries
+    /// it. Default: 30 seconds.
     #[must_use]
     pub fn rest(self, rest: Duration) -> Self {
         Self { rest, ..self }
@@ -60,7 +70,8 @@ impl Link {
         *lock(&self.resting_until) = Some(Instant::now() + length.min(LONGEST_REST));
     }
 
-    /// The first call after a rest renews it, so that only that one waits for a model which is still down.
+    /// The first call after a rest renews it, so that only that one waits for a model which is
+    /// still down.
     fn is_ready(&self, rest: Duration) -> bool {
         let until = *lock(&self.resting_until);
         until.is_none_or(|until| (until <= Instant::now()).then(|| self.rest(rest)).is_some())
@@ -84,9 +95,15 @@ impl Model for Fallback {
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         let (mut left, mut errors) = (Vec::from_iter(&self.links), Vec::<ModelError>::new());
         while !left.is_empty() {
-            let link = left.remove(left.iter().position(|link| link.is_ready(self.rest)).unwrap_or(0));
+            let link = left.remove(
+                left.iter()
+                    .position(|link| link.is_ready(self.rest))
+                    .unwrap_or(0),
+            );
             if let Some(error) = errors.last() {
-                let note = error.clone().map_message(|text| format!("{text}; falling back to `{}`", link.model.name()));
+                let note = error
+                    .clone()
+                    .map_message(|text| format!("{text}; falling back to `{}`", link.model.name()));
                 tracing::warn!(parent: None, "{note}");
                 progress.retry(&note, Duration::ZERO);
             }
@@ -107,14 +124,23 @@ impl Model for Fallback {
             errors.push(error);
         }
         // An overflow is what a caller can mend.
-        let message = errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; then ");
-        let main = errors.iter().position(|error| error.kind() == Kind::ContextOverflow).unwrap_or(0);
+        let message = errors
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join("; then ");
+        let main = errors
+            .iter()
+            .position(|error| error.kind() == Kind::ContextOverflow)
+            .unwrap_or(0);
         Err(errors.swap_remove(main).map_message(|_| message))
     }
 }
 
 impl std::fmt::Debug for Fallback {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(self.links.iter().map(|link| link.model.name())).finish()
+        f.debug_list()
+            .entries(self.links.iter().map(|link| link.model.name()))
+            .finish()
     }
 }

@@ -1,4 +1,5 @@
-//! Language models: the [`Model`] trait, the models that come with greenroom, and choosing one by name.
+//! Language models: the [`Model`] trait, the models that come with greenroom, and choosing one by
+//! name.
 
 mod attachments;
 mod catalog;
@@ -48,7 +49,8 @@ pub trait Model: Send + Sync + 'static {
         "_OTHER"
     }
 
-    /// False if its replies never have a [cost](Reply::cost), so that a run with a budget for that does not call it.
+    /// False if its replies never have a [cost](Reply::cost), so that a run with a budget for that
+    /// does not call it.
     fn is_priced(&self) -> bool {
         true
     }
@@ -115,6 +117,8 @@ impl Progress {
 
 impl std::fmt::Debug for Progress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Progress").field("watched", &self.is_watched()).finish()
+        f.debug_struct("Progress")
+            .field("watched", &self.is_watched())
+            .finish()
     }
 }

@@ -20,30 +20,52 @@ pub struct Price {
 impl Price {
     /// For tokens that are read, and tokens that are written, reasoning included.
     pub fn per_million(input: f64, output: f64) -> Result<Self, Error> {
-        Ok(Self { input: checked(input)?, output: checked(output)?, cached: input, cache_write: input })
+        Ok(Self {
+            input: checked(input)?,
+            output: checked(output)?,
+            cached: input,
+            cache_write: input,
+        })
     }
 
     /// For tokens that are read from the provider's cache. Default: as other input.
     pub fn cached(self, price: f64) -> Result<Self, Error> {
-        Ok(Self { cached: checked(price)?, ..self })
+        Ok(Self {
+            cached: checked(price)?,
+            ..self
+        })
     }
 
     /// For tokens that are written to the provider's cache. Default: as other input.
     pub fn cache_write(self, price: f64) -> Result<Self, Error> {
-        Ok(Self { cache_write: checked(price)?, ..self })
+        Ok(Self {
+            cache_write: checked(price)?,
+            ..self
+        })
     }
 
     /// What `reply` cost, if it says how many tokens it read and wrote.
     pub fn of(&self, reply: &Reply) -> Option<f64> {
-        let (cached, written) = (reply.cached_tokens.unwrap_or(0), reply.cache_write_tokens.unwrap_or(0));
-        let fresh = reply.input_tokens?.saturating_sub(cached.saturating_add(written));
+        let (cached, written) = (
+            reply.cached_tokens.unwrap_or(0),
+            reply.cache_write_tokens.unwrap_or(0),
+        );
+        let fresh = reply
+            .input_tokens?
+            .saturating_sub(cached.saturating_add(written));
         let items = [
             (fresh, self.input),
             (cached, self.cached),
             (written, self.cache_write),
             (reply.output_tokens?, self.output),
         ];
-        Some(items.into_iter().map(|(tokens, price)| tokens as f64 * price).sum::<f64>() / 1e6)
+        Some(
+            items
+                .into_iter()
+                .map(|(tokens, price)| tokens as f64 * price)
+                .sum::<f64>()
+                / 1e6,
+        )
     }
 }
 
@@ -58,8 +80,16 @@ fn checked(price: f64) -> Result<f64, Error> {
 impl Limits {
     /// A budget that cannot be kept must not pass for one that is.
     pub(crate) fn check_price(&self, model: &dyn Model) -> Result<(), Error> {
-        let unpriced =
-            || format!("there is a limit on cost, but the model `{}`, or a fallback of it, has no price", model.name());
-        if self.cost.is_none() || model.is_priced() { Ok(()) } else { Err(Error::Config(unpriced())) }
+        let unpriced = || {
+            format!(
+                "there is a limit on cost, but the model `{}`, or a fallback of it, has no price",
+                model.name()
+            )
+        };
+        if self.cost.is_none() || model.is_priced() {
+            Ok(())
+        } else {
+            Err(Error::Config(unpriced()))
+        }
     }
 }

@@ -30,17 +30,24 @@ pub struct Request {
     pub tool_choice: ToolChoice,
     /// How hard the model is to reason, if the agent says.
     pub effort: Option<Effort>,
-    /// The JSON schema that an answer must match. The instructions say so too, for models that cannot enforce it.
+    /// The JSON schema that an answer must match. The instructions say so too, for models that
+    /// cannot enforce it.
     pub output: Option<Arc<Value>>,
     /// The message that opened this turn.
     pub(crate) prompt: Option<Message>,
 }
 
 impl Request {
-    /// A request of one message, as a middleware [makes for itself](crate::Context::consult) under the name `agent`.
+    /// A request of one message, as a middleware [makes for itself](crate::Context::consult) under
+    /// the name `agent`.
     pub fn new(agent: &str, instructions: &str, prompt: impl Into<String>) -> Self {
         let messages = vec![Message::user(prompt)];
-        Self { agent: agent.into(), instructions: instructions.into(), messages, ..Self::default() }
+        Self {
+            agent: agent.into(),
+            instructions: instructions.into(),
+            messages,
+            ..Self::default()
+        }
     }
 
     /// The files that the user has attached in this turn.
@@ -59,8 +66,14 @@ impl Request {
 
     /// What it will read, and write at most if it has a cap.
     pub(super) fn estimate_tokens(&self) -> u64 {
-        let fixed = self.instructions.len() + serde_json::to_string(&*self.tools).map_or(0, |tools| tools.len());
-        let read = fixed / 4 + self.messages.iter().map(Message::estimate_tokens).sum::<usize>();
+        let fixed = self.instructions.len()
+            + serde_json::to_string(&*self.tools).map_or(0, |tools| tools.len());
+        let read = fixed / 4
+            + self
+                .messages
+                .iter()
+                .map(Message::estimate_tokens)
+                .sum::<usize>();
         read as u64 + u64::from(self.max_output_tokens.unwrap_or(0))
     }
 }
@@ -116,7 +129,10 @@ pub struct ToolSpec {
 impl ToolSpec {
     /// The names that every provider takes. Call ids have the same alphabet.
     pub(crate) fn is_legal_name(name: &str) -> bool {
-        (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        (1..=64).contains(&name.len())
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
     }
 
     /// An ASCII `name`, cut to fit and told from its namesakes by a hash of `origin`.
@@ -150,7 +166,10 @@ pub struct Reply {
 impl Reply {
     /// A reply that is only text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { content: vec![Block::Text(text.into())], ..Self::default() }
+        Self {
+            content: vec![Block::Text(text.into())],
+            ..Self::default()
+        }
     }
 
     /// A reply that calls one tool.
@@ -160,20 +179,29 @@ impl Reply {
 
     /// A reply that makes all these calls at once.
     pub fn calls(calls: impl IntoIterator<Item = (impl Into<String>, Value)>) -> Self {
-        calls.into_iter().fold(Self::default(), |reply, (tool, arguments)| reply.and_call(tool, arguments))
+        calls
+            .into_iter()
+            .fold(Self::default(), |reply, (tool, arguments)| {
+                reply.and_call(tool, arguments)
+            })
     }
 
     /// Adds a call, to run beside the others.
     #[must_use]
     pub fn and_call(mut self, tool: impl Into<String>, arguments: Value) -> Self {
-        self.content.push(Block::Call(ToolCall::new("", tool, arguments.to_string())));
+        self.content
+            .push(Block::Call(ToolCall::new("", tool, arguments.to_string())));
         self
     }
 
     /// Says how many tokens were read and written.
     #[must_use]
     pub fn tokens(self, input: u64, output: u64) -> Self {
-        Self { input_tokens: Some(input), output_tokens: Some(output), ..self }
+        Self {
+            input_tokens: Some(input),
+            output_tokens: Some(output),
+            ..self
+        }
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -198,7 +226,11 @@ impl Reply {
             (&mut self.cache_write_tokens, rest.cache_write_tokens),
             (&mut self.reasoning_tokens, rest.reasoning_tokens),
         ] {
-            *total = total.iter().copied().chain(more).reduce(u64::saturating_add);
+            *total = total
+                .iter()
+                .copied()
+                .chain(more)
+                .reduce(u64::saturating_add);
         }
         self.content.extend(rest.content);
         self.truncated = rest.truncated;
@@ -206,6 +238,9 @@ impl Reply {
 
     /// The text of a reply that makes no call, and so ends its turn.
     pub fn answer(&self) -> Option<String> {
-        self.content.iter().all(|block| !matches!(block, Block::Call(_))).then(|| text_of(&self.content))
+        self.content
+            .iter()
+            .all(|block| !matches!(block, Block::Call(_)))
+            .then(|| text_of(&self.content))
     }
 }

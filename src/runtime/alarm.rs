@@ -1,6 +1,7 @@
 //! A message that an actor is sent after a while, unless the alarm is dropped first.
 //!
-//! Every subagent has one, and hardly any rings, so it takes no task: the timer's waker sends the message.
+//! Every subagent has one, and hardly any rings, so it takes no task: the timer's waker sends the
+//! message.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -24,7 +25,11 @@ impl Alarm {
         let bell = Waker::from(Arc::new(Bell(actor.clone(), Mutex::new(Some(message)))));
         // A task that has used up its budget would have the waker called at once.
         let mut timer = Box::pin(unconstrained(tokio::time::sleep(delay)));
-        if timer.as_mut().poll(&mut Context::from_waker(&bell)).is_ready() {
+        if timer
+            .as_mut()
+            .poll(&mut Context::from_waker(&bell))
+            .is_ready()
+        {
             bell.wake();
         }
         Self { _timer: timer }

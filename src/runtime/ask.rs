@@ -55,7 +55,8 @@ pub enum IfBusy {
     Queue,
     /// It fails with [`Error::Busy`], and nothing is stored.
     Refuse,
-    /// The turn at work and all that are queued are cancelled, and it runs next. Background tasks go on.
+    /// The turn at work and all that are queued are cancelled, and it runs next. Background tasks
+    /// go on.
     Replace,
 }
 
@@ -80,29 +81,43 @@ impl Ask {
 
     /// Who asks. Every tool of the run finds it in [`Context::user`](crate::Context::user).
     ///
-    /// A thread belongs to the first user who asks on it. Another user's ask fails with [`Error::Forbidden`], unless it
-    /// is to [`share`](Self::share) or [`reassign`](Self::reassign) the thread.
+    /// A thread belongs to the first user who asks on it. Another user's ask fails with
+    /// [`Error::Forbidden`], unless it is to [`share`](Self::share) or
+    /// [`reassign`](Self::reassign) the thread.
     pub fn user(self, user: impl AsRef<str>) -> Self {
-        Self { user: Some(user.as_ref().into()), ..self }
+        Self {
+            user: Some(user.as_ref().into()),
+            ..self
+        }
     }
 
     /// Lets it into another user's thread, which stays theirs. Each sees what the other has said.
     pub fn share(self) -> Self {
-        Self { if_foreign: IfForeign::Share, ..self }
+        Self {
+            if_foreign: IfForeign::Share,
+            ..self
+        }
     }
 
-    /// Makes another user's thread, with all of its history, the thread of this ask's [`user`](Self::user).
+    /// Makes another user's thread, with all of its history, the thread of this ask's
+    /// [`user`](Self::user).
     pub fn reassign(self) -> Self {
-        Self { if_foreign: IfForeign::Reassign, ..self }
+        Self {
+            if_foreign: IfForeign::Reassign,
+            ..self
+        }
     }
 
     /// Makes this agent the thread's owner, to take the turn.
     pub fn agent(self, agent: &str) -> Self {
-        Self { agent: Some(agent.into()), ..self }
+        Self {
+            agent: Some(agent.into()),
+            ..self
+        }
     }
 
-    /// What was said elsewhere, to stand before the prompt. Each message passes the middleware as a prompt does, and one
-    /// that a guardrail stops is left out.
+    /// What was said elsewhere, to stand before the prompt. Each message passes the middleware as a
+    /// prompt does, and one that a guardrail stops is left out.
     #[cfg(feature = "server")]
     pub(crate) fn earlier(self, earlier: Vec<Message>) -> Self {
         Self { earlier, ..self }
@@ -114,32 +129,49 @@ impl Ask {
         self
     }
 
-    /// A value for this run alone, which every tool finds in [`Context::context`](crate::Context::context). It is
-    /// stored with the run, so it should hold no secret.
+    /// A value for this run alone, which every tool finds in
+    /// [`Context::context`](crate::Context::context). It is stored with the run, so it should
+    /// hold no secret.
     pub fn context(self, context: impl Serialize) -> Self {
-        Self { context: storable(context), ..self }
+        Self {
+            context: storable(context),
+            ..self
+        }
     }
 
-    /// Makes whoever answers this run answer with a `T`, as [`Agent::output`](crate::Agent::output) does for every run.
-    /// [`Outcome::output`] gives it.
+    /// Makes whoever answers this run answer with a `T`, as [`Agent::output`](crate::Agent::output)
+    /// does for every run. [`Outcome::output`] gives it.
     pub fn output<T: DeserializeOwned + JsonSchema>(self) -> Self {
-        Self { output: Some(Schema::of::<T>()), ..self }
+        Self {
+            output: Some(Schema::of::<T>()),
+            ..self
+        }
     }
 
     /// Like [`output`](Self::output), with a JSON schema.
     pub fn output_schema(self, schema: Value) -> Self {
-        Self { output: Some(schema.into()), ..self }
+        Self {
+            output: Some(schema.into()),
+            ..self
+        }
     }
 
-    /// Makes it safe to send again: an ask with the same key, user and thread gives the first one's run, whatever its
-    /// prompt. With a key, the thread of [`Runtime::ask`](crate::Runtime::ask) is kept.
+    /// Makes it safe to send again: an ask with the same key, user and thread gives the first one's
+    /// run, whatever its prompt. With a key, the thread of
+    /// [`Runtime::ask`](crate::Runtime::ask) is kept.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self {
+            key: Some(key.into()),
+            ..self
+        }
     }
 
     /// What to do if a turn is at work on the thread. Default: queue.
     pub fn if_busy(self, if_busy: IfBusy) -> Self {
-        Self { purpose: Purpose::Turn(if_busy), ..self }
+        Self {
+            purpose: Purpose::Turn(if_busy),
+            ..self
+        }
     }
 
     /// Sends it now, and gives the run's events as they come.
@@ -147,10 +179,17 @@ impl Ask {
         self.send(true)
     }
 
-    /// Stores it, and gives the run's id to [attach](Thread::attach) by. On PostgreSQL it runs on whichever node has room,
-    /// and on any other store here.
+    /// Stores it, and gives the run's id to [attach](Thread::attach) by. On PostgreSQL it runs on
+    /// whichever node has room, and on any other store here.
     pub async fn enqueue(self) -> Result<String, Error> {
-        Ok(Self { enqueued: self.thread.is_clustered(), ..self }.send(false).accepted().await?.into())
+        Ok(Self {
+            enqueued: self.thread.is_clustered(),
+            ..self
+        }
+        .send(false)
+        .accepted()
+        .await?
+        .into())
     }
 
     /// Sends it now, and its result to one of the host's actors, which need not wait in a handler.
@@ -164,13 +203,21 @@ impl Ask {
     }
 
     fn send(mut self, listening: bool) -> Run {
-        let derived =
-            |scope: &str, key| format!("{:.32}", digest(json!([scope, self.user, key]).to_string().as_bytes()));
+        let derived = |scope: &str, key| {
+            format!(
+                "{:.32}",
+                digest(json!([scope, self.user, key]).to_string().as_bytes())
+            )
+        };
         if let Some(key) = self.key.as_ref().filter(|_| self.throwaway) {
             (self.thread, self.throwaway) = (self.thread.renamed(&derived("", key)), false);
         }
-        let (thread, run) =
-            (self.thread.clone(), self.key.as_ref().map_or_else(new_id, |key| derived(self.thread.id(), key)));
+        let (thread, run) = (
+            self.thread.clone(),
+            self.key
+                .as_ref()
+                .map_or_else(new_id, |key| derived(self.thread.id(), key)),
+        );
         thread.submit(Some(run.into()), self.into_wish(), listening)
     }
 
@@ -198,13 +245,26 @@ impl Ask {
         }
         thread.check_size(
             "the prompt",
-            earlier.iter().map(|message| message.text().len()).sum::<usize>() + prompt.len(),
+            earlier
+                .iter()
+                .map(|message| message.text().len())
+                .sum::<usize>()
+                + prompt.len(),
         )?;
-        agent.iter().try_for_each(|agent| thread.check_agent(agent))?;
-        thread.check_attachments(earlier.iter().flat_map(Message::attachments).chain(&attachments))?;
+        agent
+            .iter()
+            .try_for_each(|agent| thread.check_agent(agent))?;
+        thread.check_attachments(
+            earlier
+                .iter()
+                .flat_map(Message::attachments)
+                .chain(&attachments),
+        )?;
         user.iter().try_for_each(|user| check_id("user", user))?;
         if if_foreign == IfForeign::Reassign && user.is_none() {
-            return Err(Error::Input("a thread can be reassigned only by an ask that names a user".into()));
+            return Err(Error::Input(
+                "a thread can be reassigned only by an ask that names a user".into(),
+            ));
         }
         let context = Arc::new(thread.check_value("the run's context", context)?);
         if let Some(Err(fault)) = output.as_ref().map(Schema::validator) {
@@ -243,7 +303,9 @@ impl IntoFuture for Ask {
 
 impl std::fmt::Debug for Ask {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Ask").field("thread", &self.thread.id()).finish_non_exhaustive()
+        f.debug_struct("Ask")
+            .field("thread", &self.thread.id())
+            .finish_non_exhaustive()
     }
 }
 
@@ -256,7 +318,10 @@ pub struct Steer(Ask);
 
 impl Steer {
     pub(super) fn new(ask: Ask) -> Self {
-        Self(Ask { purpose: Purpose::Steer(None), ..ask })
+        Self(Ask {
+            purpose: Purpose::Steer(None),
+            ..ask
+        })
     }
 
     /// Who sends it.
@@ -269,10 +334,14 @@ impl Steer {
         Self(self.0.share())
     }
 
-    /// Sends it to the subagent or background task with this [invocation](crate::Source::invocation), not to the
-    /// thread's owner. It is dropped if that ends first.
+    /// Sends it to the subagent or background task with this
+    /// [invocation](crate::Source::invocation), not to the thread's owner. It is dropped if
+    /// that ends first.
     pub fn to(self, invocation: &str) -> Self {
-        Self(Ask { purpose: Purpose::Steer(Some(invocation.into())), ..self.0 })
+        Self(Ask {
+            purpose: Purpose::Steer(Some(invocation.into())),
+            ..self.0
+        })
     }
 }
 
@@ -285,7 +354,9 @@ impl IntoFuture for Steer {
         Box::pin(async move {
             match sent.await?.status {
                 Status::Answered => Ok(()),
-                _ => Err(Error::Input("the thread was cancelled before the message was taken".into())),
+                _ => Err(Error::Input(
+                    "the thread was cancelled before the message was taken".into(),
+                )),
             }
         })
     }

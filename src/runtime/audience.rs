@@ -25,7 +25,10 @@ impl Audience {
     }
 
     pub(super) fn accept(&self, run: &Id) {
-        lock(&self.0).iter().filter(|ticket| ticket.run.get() == Some(run)).for_each(|ticket| ticket.accept());
+        lock(&self.0)
+            .iter()
+            .filter(|ticket| ticket.run.get() == Some(run))
+            .for_each(|ticket| ticket.accept());
     }
 
     /// Takes the span that work on `run` is to go under, and says whether that is the run's own.
@@ -44,13 +47,20 @@ impl Audience {
 
     /// Whether anyone reads events. If not, none need be made.
     pub(super) fn is_listening(&self) -> bool {
-        lock(&self.0).iter().any(|ticket| ticket.feed.is_listening())
+        lock(&self.0)
+            .iter()
+            .any(|ticket| ticket.feed.is_listening())
     }
 
     pub(super) fn send(&self, event: Event) {
         let (tickets, run) = (lock(&self.0), event.run.clone());
-        let is_for_all = event.source.as_ref().is_some_and(|source| source.background);
-        let mut readers = tickets.iter().filter(|ticket| is_for_all || ticket.run.get() == Some(&run));
+        let is_for_all = event
+            .source
+            .as_ref()
+            .is_some_and(|source| source.background);
+        let mut readers = tickets
+            .iter()
+            .filter(|ticket| is_for_all || ticket.run.get() == Some(&run));
         if let Some(first) = readers.next() {
             readers.for_each(|other| other.feed.push(event.clone()));
             first.feed.push(event);

@@ -59,8 +59,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Adds a value, such as a database client, that [`Context::state`](crate::Context::state) finds by its type. It
-    /// is never stored.
+    /// Adds a value, such as a database client, that [`Context::state`](crate::Context::state)
+    /// finds by its type. It is never stored.
     pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
         self.host.insert(TypeId::of::<T>(), Box::new(state));
         self
@@ -68,12 +68,19 @@ impl RuntimeBuilder {
 
     /// Where threads and long-term memory are kept. Default: [in memory](Memory).
     pub fn store(self, store: impl Store) -> Self {
-        Self { store: Arc::new(store), ..self }
+        Self {
+            store: Arc::new(store),
+            ..self
+        }
     }
 
-    /// Lets [long-term memory](Memories) be searched by meaning. Without one it is searched by keywords alone.
+    /// Lets [long-term memory](Memories) be searched by meaning. Without one it is searched by
+    /// keywords alone.
     pub fn embedder(self, embedder: impl Embedder) -> Self {
-        Self { embedder: Some(Arc::new(embedder)), ..self }
+        Self {
+            embedder: Some(Arc::new(embedder)),
+            ..self
+        }
     }
 
     /// Adds middleware that covers every agent and subagent.
@@ -91,21 +98,27 @@ impl RuntimeBuilder {
         Self { limits, ..self }
     }
 
-    /// Calls `hook` for every run that ends, at least once, and across restarts if the store is durable. A run that
-    /// waits for approval has not ended.
+    /// Calls `hook` for every run that ends, at least once, and across restarts if the store is
+    /// durable. A run that waits for approval has not ended.
     ///
     /// A call that fails, panics or takes more than a minute is made again about a minute later.
     pub fn on_finished<F>(self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        Self { hook: Some(Box::new(move |outcome| Box::pin(hook(outcome)))), ..self }
+        Self {
+            hook: Some(Box::new(move |outcome| Box::pin(hook(outcome)))),
+            ..self
+        }
     }
 
-    /// Whether spans show prompts, replies, arguments, results and the text of errors, as policies have left them.
-    /// Default: no.
+    /// Whether spans show prompts, replies, arguments, results and the text of errors, as policies
+    /// have left them. Default: no.
     pub fn trace_content(self, traces_content: bool) -> Self {
-        Self { traces_content, ..self }
+        Self {
+            traces_content,
+            ..self
+        }
     }
 
     /// Checks the whole team and starts the runtime. An error names the offender.
@@ -113,29 +126,56 @@ impl RuntimeBuilder {
         self.start_under(None).await
     }
 
-    /// Like [`start`](Self::start), with the tree under one of the host's actors, which hears of its end as that of
-    /// [`Runtime::cell`] and takes it along when it ends itself.
+    /// Like [`start`](Self::start), with the tree under one of the host's actors, which hears of
+    /// its end as that of [`Runtime::cell`] and takes it along when it ends itself.
     ///
-    /// To start it again on the same store, first await the old one's [`shutdown`](Runtime::shutdown), which frees its
-    /// threads.
+    /// To start it again on the same store, first await the old one's
+    /// [`shutdown`](Runtime::shutdown), which frees its threads.
     pub async fn start_linked(self, supervisor: impl Into<ActorCell>) -> Result<Runtime, Error> {
         self.start_under(Some(supervisor.into())).await
     }
 
     async fn start_under(self, supervisor: Option<ActorCell>) -> Result<Runtime, Error> {
-        let Self { model, agents, middleware, store, limits, host, embedder, hook, traces_content } = self;
-        if limits.cost.is_some_and(|cost| !(0.0..f64::INFINITY).contains(&cost)) {
-            return Err(Error::Config("the limit on cost must be a number, 0 or more".into()));
+        let Self {
+            model,
+            agents,
+            middleware,
+            store,
+            limits,
+            host,
+            embedder,
+            hook,
+            traces_content,
+        } = self;
+        if limits
+            .cost
+            .is_some_and(|cost| !(0.0..f64::INFINITY).contains(&cost))
+        {
+            return Err(Error::Config(
+                "the limit on cost must be a number, 0 or more".into(),
+            ));
         }
         let roster = Roster::new(&agents, &middleware, &limits)?;
-        roster.entry.model().map_or_else(|| limits.check_price(&*model), |_| Ok(()))?;
-        let (memories, lines) = (Memories::of(store.clone(), embedder), Lines::new(&roster.services));
+        roster
+            .entry
+            .model()
+            .map_or_else(|| limits.check_price(&*model), |_| Ok(()))?;
+        let (memories, lines) = (
+            Memories::of(store.clone(), embedder),
+            Lines::new(&roster.services),
+        );
         let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
         let shared = Arc::new(Shared {
             roster,
             model,
             store,
-            facilities: Arc::new(Facilities { state: host, memories, lines, limits: limits.clone(), traces_content }),
+            facilities: Arc::new(Facilities {
+                state: host,
+                memories,
+                lines,
+                limits: limits.clone(),
+                traces_content,
+            }),
             registry: Registry::default(),
             notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),
@@ -145,9 +185,15 @@ impl RuntimeBuilder {
             tasks: TaskTracker::new(),
             tokio: tokio::runtime::Handle::try_current().map_err(no_tokio)?,
         });
-        let (root, ended) =
-            root::spawn(shared.clone(), supervisor).await.map_err(|error| Error::Config(error.to_string()))?;
-        Ok(Runtime(Arc::new(Inner { shared, root, ended, draining: Default::default() })))
+        let (root, ended) = root::spawn(shared.clone(), supervisor)
+            .await
+            .map_err(|error| Error::Config(error.to_string()))?;
+        Ok(Runtime(Arc::new(Inner {
+            shared,
+            root,
+            ended,
+            draining: Default::default(),
+        })))
     }
 }
 

@@ -1,4 +1,5 @@
-//! One supervised actor for each MCP server. It opens a session, offers it to all threads, and dies when that is lost.
+//! One supervised actor for each MCP server. It opens a session, offers it to all threads, and dies
+//! when that is lost.
 //!
 //! Calls go to the session itself, so none waits behind another in a mailbox.
 
@@ -15,7 +16,8 @@ use super::root::RootMessage;
 use super::shared::{OwnedTask, Shared};
 use crate::agent::service::Line;
 
-/// A server is never given up on, since its outage may end. Past the limit on restarts it is tried this often.
+/// A server is never given up on, since its outage may end. Past the limit on restarts it is tried
+/// this often.
 const PAUSE: Duration = Duration::from_secs(10);
 
 /// The root's hold on the connections, each known by its index in the runtime's lines.
@@ -27,17 +29,33 @@ pub(super) struct Connections {
 }
 
 impl Connections {
-    pub(super) async fn open(&mut self, shared: &Arc<Shared>, root: ActorCell, line: usize) -> Result<(), SpawnErr> {
+    pub(super) async fn open(
+        &mut self,
+        shared: &Arc<Shared>,
+        root: ActorCell,
+        line: usize,
+    ) -> Result<(), SpawnErr> {
         let restarts = self.restarts.get(&line).map_or(0, Restarts::count);
-        let actor = Connection { alive: CancellationToken::new().drop_guard() };
-        let (actor, _) = Actor::spawn_linked(None, actor, (shared.clone(), line, restarts), root).await?;
+        let actor = Connection {
+            alive: CancellationToken::new().drop_guard(),
+        };
+        let (actor, _) =
+            Actor::spawn_linked(None, actor, (shared.clone(), line, restarts), root).await?;
         self.actors.insert(actor.get_id(), (line, actor.get_cell()));
         Ok(())
     }
 
     /// Restarts `actor` if it was a connection, once its server is gone.
-    pub(super) fn restart(&mut self, shared: &Arc<Shared>, root: &ActorRef<RootMessage>, actor: ActorId, cause: &str) {
-        let Some((index, _)) = self.actors.remove(&actor) else { return };
+    pub(super) fn restart(
+        &mut self,
+        shared: &Arc<Shared>,
+        root: &ActorRef<RootMessage>,
+        actor: ActorId,
+        cause: &str,
+    ) {
+        let Some((index, _)) = self.actors.remove(&actor) else {
+            return;
+        };
         let (service, line) = &shared.facilities.lines.0[index];
         tracing::warn!(parent: None, server = service.name(), cause, "an MCP connection was lost");
         let restarts = self.restarts.entry(index).or_default();
@@ -46,10 +64,23 @@ impl Connections {
             *restarts = Restarts::default();
         }
         // Calls wait for a session that is worth waiting for.
-        let (was_open, down) = (matches!(*line.borrow(), Line::Open(_)), Line::Down(cause.into()));
-        let last = line.send_replace(if was_open && delay.is_some() { Line::Opening } else { down });
+        let (was_open, down) = (
+            matches!(*line.borrow(), Line::Open(_)),
+            Line::Down(cause.into()),
+        );
+        let last = line.send_replace(if was_open && delay.is_some() {
+            Line::Opening
+        } else {
+            down
+        });
         let closing = shared.detach(close(last));
-        let delay = delay.map_or(PAUSE, |delay| if was_open { delay } else { delay + Duration::from_millis(100) });
+        let delay = delay.map_or(PAUSE, |delay| {
+            if was_open {
+                delay
+            } else {
+                delay + Duration::from_millis(100)
+            }
+        });
         let backoff = shared.delegate(root, async move {
             tokio::join!(closing, tokio::time::sleep(delay)).0.ok();
             RootMessage::Reconnect(index)
@@ -61,7 +92,9 @@ impl Connections {
         self.backoffs.clear();
         self.actors.drain().for_each(|(_, (_, actor))| actor.kill());
         for (_, line) in &shared.facilities.lines.0 {
-            shared.detach(close(line.send_replace(Line::Down("the runtime has shut down".into()))));
+            shared.detach(close(
+                line.send_replace(Line::Down("the runtime has shut down".into())),
+            ));
         }
     }
 }
@@ -95,7 +128,10 @@ impl Actor for Connection {
         myself: ActorRef<News>,
         (shared, index, restarts): Self::Arguments,
     ) -> Result<Listing, ActorProcessingErr> {
-        let ((service, line), dead) = (shared.facilities.lines.0[index].clone(), self.alive.token().clone());
+        let ((service, line), dead) = (
+            shared.facilities.lines.0[index].clone(),
+            self.alive.token().clone(),
+        );
         let (cell, server) = (myself.get_cell(), Some(service.name().into()));
         line.send_replace(Line::Opening);
         let serve = async move {
@@ -103,7 +139,9 @@ impl Actor for Connection {
                 Ok(session) => {
                     // Unless the supervisor has had its last word on this line meanwhile.
                     let is_wanted = |line: &mut Line| {
-                        matches!(line, Line::Opening).then(|| *line = Line::Open(session.clone())).is_some()
+                        matches!(line, Line::Opening)
+                            .then(|| *line = Line::Open(session.clone()))
+                            .is_some()
                     };
                     if !line.send_if_modified(is_wanted) {
                         return;

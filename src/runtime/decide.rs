@@ -10,8 +10,8 @@ use crate::state::storable;
 use crate::turn::{Decision, Id, Order, Verdict};
 use crate::{Error, Outcome};
 
-/// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the run on: await it for
-/// the run's next [`Outcome`], or [`stream`](Self::stream) it.
+/// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the
+/// run on: await it for the run's next [`Outcome`], or [`stream`](Self::stream) it.
 #[must_use = "a decision does nothing until it is awaited or streamed"]
 pub struct Decide {
     thread: Thread,
@@ -24,23 +24,41 @@ pub struct Decide {
 
 impl Decide {
     pub(super) fn new(thread: Thread, approval: &str, verdict: Verdict) -> Self {
-        Self { thread, approval: approval.into(), verdict, arguments: None, by: None, operator: false }
+        Self {
+            thread,
+            approval: approval.into(),
+            verdict,
+            arguments: None,
+            by: None,
+            operator: false,
+        }
     }
 
     /// Approves the call with these arguments in place of the model's, which is told of the change.
     pub fn arguments(self, arguments: impl Serialize) -> Self {
-        Self { arguments: Some(storable(arguments)), ..self }
+        Self {
+            arguments: Some(storable(arguments)),
+            ..self
+        }
     }
 
     /// Records who decides.
     pub fn by(self, user: impl Into<String>) -> Self {
-        Self { by: Some(user.into()), operator: false, ..self }
+        Self {
+            by: Some(user.into()),
+            operator: false,
+            ..self
+        }
     }
 
     /// Records who decides, and vouches that they may decide
     /// [reserved](crate::Tool::reserved_for_operator) approvals.
     pub fn by_operator(self, operator: impl Into<String>) -> Self {
-        Self { by: Some(operator.into()), operator: true, ..self }
+        Self {
+            by: Some(operator.into()),
+            operator: true,
+            ..self
+        }
     }
 
     /// Sends it now, and gives the run's events as they come.
@@ -54,18 +72,37 @@ impl Decide {
     }
 
     fn into_wish(self) -> Result<Wish, Error> {
-        let Self { thread, approval, verdict, arguments, by, operator } = self;
+        let Self {
+            thread,
+            approval,
+            verdict,
+            arguments,
+            by,
+            operator,
+        } = self;
         by.iter().try_for_each(|user| check_id("user", user))?;
         let verdict = match (verdict, arguments) {
-            (Verdict::Rejected { .. }, Some(_)) => return Err(Error::Input("a rejection takes no arguments".into())),
+            (Verdict::Rejected { .. }, Some(_)) => {
+                return Err(Error::Input("a rejection takes no arguments".into()));
+            }
             (Verdict::Rejected { reason }, None) => {
                 thread.check_size("the reason", reason.as_ref().map_or(0, String::len))?;
                 Verdict::Rejected { reason }
             }
-            (_, Some(arguments)) => Verdict::Edited { arguments: thread.check_value("the edit", arguments)? },
+            (_, Some(arguments)) => Verdict::Edited {
+                arguments: thread.check_value("the edit", arguments)?,
+            },
             (verdict, None) => verdict,
         };
-        Ok(Wish::Order(approval, Order::Decide(Decision { verdict, by, operator, vault: Default::default() })))
+        Ok(Wish::Order(
+            approval,
+            Order::Decide(Decision {
+                verdict,
+                by,
+                operator,
+                vault: Default::default(),
+            }),
+        ))
     }
 }
 
@@ -80,6 +117,8 @@ impl IntoFuture for Decide {
 
 impl std::fmt::Debug for Decide {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Decide").field("thread", &self.thread.id()).finish_non_exhaustive()
+        f.debug_struct("Decide")
+            .field("thread", &self.thread.id())
+            .finish_non_exhaustive()
     }
 }

@@ -1,4 +1,5 @@
-//! The events that one reader has not read yet, in bounded memory. A slow reader never slows the run.
+//! The events that one reader has not read yet, in bounded memory. A slow reader never slows the
+//! run.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -38,8 +39,14 @@ struct Unread {
 impl Feed {
     /// Keeps up to `limit` bytes of events, or only the outcome if there is none.
     pub(super) fn new(limit: Option<usize>) -> Arc<Self> {
-        let unread = limit.map(|limit| Unread { limit, ..Unread::default() });
-        Arc::new(Self(Mutex::new(Inner { unread, ..Inner::default() })))
+        let unread = limit.map(|limit| Unread {
+            limit,
+            ..Unread::default()
+        });
+        Arc::new(Self(Mutex::new(Inner {
+            unread,
+            ..Inner::default()
+        })))
     }
 
     pub(super) fn is_listening(&self) -> bool {
@@ -54,7 +61,8 @@ impl Feed {
         lock(&self.0).outcome.is_some()
     }
 
-    /// Notes that its reader wants the run cancelled, and says whether that is news to a run that has not ended.
+    /// Notes that its reader wants the run cancelled, and says whether that is news to a run that
+    /// has not ended.
     pub(super) fn cancel(&self) -> bool {
         let mut inner = lock(&self.0);
         inner.outcome.is_none() && !std::mem::replace(&mut inner.is_cancelled, true)
@@ -69,7 +77,13 @@ impl Feed {
     }
 
     pub(super) fn push(&self, event: Event) {
-        self.change(|inner| inner.unread.as_mut().map(|unread| unread.push(event)).is_some());
+        self.change(|inner| {
+            inner
+                .unread
+                .as_mut()
+                .map(|unread| unread.push(event))
+                .is_some()
+        });
     }
 
     pub(super) fn accept(&self, run: Id) {
@@ -84,7 +98,13 @@ impl Feed {
         let mut inner = lock(&self.0);
         match (&inner.accepted, &inner.outcome) {
             (Some(run), _) => Poll::Ready(Ok(run.clone())),
-            (None, Some(Outcome { status: Status::Failed { error }, .. })) => Poll::Ready(Err(error.clone())),
+            (
+                None,
+                Some(Outcome {
+                    status: Status::Failed { error },
+                    ..
+                }),
+            ) => Poll::Ready(Err(error.clone())),
             (None, Some(outcome)) => Poll::Ready(Ok(outcome.run.as_str().into())),
             (None, None) => {
                 (inner.reader, inner.awaits_acceptance) = (Some(task.waker().clone()), true);
@@ -101,7 +121,11 @@ impl Feed {
     /// `change` says whether the reader may be waiting for it.
     fn change(&self, change: impl FnOnce(&mut Inner) -> bool) {
         let mut inner = lock(&self.0);
-        let reader = if inner.outcome.is_none() && change(&mut inner) { inner.reader.take() } else { None };
+        let reader = if inner.outcome.is_none() && change(&mut inner) {
+            inner.reader.take()
+        } else {
+            None
+        };
         drop(inner);
         reader.into_iter().for_each(Waker::wake);
     }
@@ -109,7 +133,11 @@ impl Feed {
     /// The next event. Once the run is over and all else is read, that is always its last one.
     pub(super) fn poll_next(&self, task: &Context<'_>) -> Poll<Event> {
         let mut inner = lock(&self.0);
-        let event = inner.unread.as_mut().and_then(Unread::pop).or_else(|| inner.outcome.clone().map(last_event));
+        let event = inner
+            .unread
+            .as_mut()
+            .and_then(Unread::pop)
+            .or_else(|| inner.outcome.clone().map(last_event));
         if event.is_none() {
             inner.reader = Some(task.waker().clone());
         }
@@ -132,7 +160,10 @@ impl Unread {
         if let EventKind::Text { text } = &event.kind {
             let number = open.unwrap_or(self.read + self.events.len());
             self.open_text.insert(speaker(&event), number);
-            if let Some(Event { kind: EventKind::Text { text: earlier }, .. }) = self.events.get_mut(number - self.read)
+            if let Some(Event {
+                kind: EventKind::Text { text: earlier },
+                ..
+            }) = self.events.get_mut(number - self.read)
             {
                 self.bytes += text.len();
                 return earlier.push_str(text);
@@ -146,9 +177,16 @@ impl Unread {
         // Text from after the gap must not pass for the rest of what came before it.
         self.open_text.clear();
         match self.events.back_mut() {
-            Some(Event { kind: EventKind::Lagged { missed }, .. }) => *missed += 1,
+            Some(Event {
+                kind: EventKind::Lagged { missed },
+                ..
+            }) => *missed += 1,
             _ => {
-                let event = Event { kind: EventKind::Lagged { missed: 1 }, source: None, ..dropped };
+                let event = Event {
+                    kind: EventKind::Lagged { missed: 1 },
+                    source: None,
+                    ..dropped
+                };
                 self.bytes += weight(&event.kind);
                 self.events.push_back(event);
             }
@@ -168,16 +206,21 @@ impl Unread {
 
 /// Tells agents apart for as long as an event of theirs is held.
 fn speaker(event: &Event) -> usize {
-    event.source.as_ref().map_or(0, |source| Arc::as_ptr(source).addr())
+    event
+        .source
+        .as_ref()
+        .map_or(0, |source| Arc::as_ptr(source).addr())
 }
 
 /// About how many bytes an event holds.
 fn weight(kind: &EventKind) -> usize {
     let held = match kind {
-        EventKind::Text { text } | EventKind::ToolFinished { text, .. } | EventKind::MessageRead { text, .. } => {
-            text.len()
-        }
-        EventKind::ToolCalled { tool, arguments, .. } => tool.len() + json_weight(arguments),
+        EventKind::Text { text }
+        | EventKind::ToolFinished { text, .. }
+        | EventKind::MessageRead { text, .. } => text.len(),
+        EventKind::ToolCalled {
+            tool, arguments, ..
+        } => tool.len() + json_weight(arguments),
         EventKind::ApprovalRequested { approval } => json_weight(&approval.arguments),
         EventKind::Handoff { reason, .. } => reason.as_ref().map_or(0, String::len),
         _ => 0,
@@ -189,7 +232,10 @@ fn json_weight(value: &Value) -> usize {
     let held = match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(json_weight).sum(),
-        Value::Object(fields) => fields.iter().map(|(key, field)| key.len() + json_weight(field)).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| key.len() + json_weight(field))
+            .sum(),
         _ => 0,
     };
     held + size_of::<Value>()

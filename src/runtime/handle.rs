@@ -28,7 +28,11 @@ pub struct Thread {
 
 impl Thread {
     pub(super) fn new(runtime: Runtime, id: Arc<str>) -> Self {
-        Self { runtime, id, until_idle: false }
+        Self {
+            runtime,
+            id,
+            until_idle: false,
+        }
     }
 
     /// Its id.
@@ -36,40 +40,48 @@ impl Thread {
         &self.id
     }
 
-    /// Makes the runs of this handle end only when nothing is at work on the thread, background tasks included.
+    /// Makes the runs of this handle end only when nothing is at work on the thread, background
+    /// tasks included.
     ///
-    /// Their usage then includes their tasks', and their status is [waiting](crate::Status::Waiting) if a task waits
-    /// for approval.
+    /// Their usage then includes their tasks', and their status is
+    /// [waiting](crate::Status::Waiting) if a task waits for approval.
     #[must_use]
     pub fn until_idle(self) -> Self {
-        Self { until_idle: true, ..self }
+        Self {
+            until_idle: true,
+            ..self
+        }
     }
 
-    /// A message to the thread's owner. It queues behind a turn at work, and takes the place of one that was
-    /// interrupted or waits for approval. A runtime that [takes over](Runtime::resume_interrupted) from other nodes carries
-    /// an interrupted one on first.
+    /// A message to the thread's owner. It queues behind a turn at work, and takes the place of one
+    /// that was interrupted or waits for approval. A runtime that [takes
+    /// over](Runtime::resume_interrupted) from other nodes carries an interrupted one on first.
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         Ask::new(self.clone(), prompt.into(), false)
     }
 
-    /// Carries the latest run and the background tasks on from their last steps, even if they are parked, or if a
-    /// model's failure ended the run. If it ended otherwise or still waits, this gives that outcome.
+    /// Carries the latest run and the background tasks on from their last steps, even if they are
+    /// parked, or if a model's failure ended the run. If it ended otherwise or still waits,
+    /// this gives that outcome.
     pub fn resume(&self) -> Run {
         self.submit(None, Ok(Wish::Resume), true)
     }
 
-    /// Follows the run with this id from now on, or gives its outcome if it has one. An interrupted run is carried on.
+    /// Follows the run with this id from now on, or gives its outcome if it has one. An interrupted
+    /// run is carried on.
     pub fn attach(&self, run: &str) -> Run {
         self.submit(Some(run.into()), Ok(Wish::Attach), true)
     }
 
-    /// A message to an agent at work, which reads it before its next model call, and does not answer before it has.
+    /// A message to an agent at work, which reads it before its next model call, and does not
+    /// answer before it has.
     pub fn steer(&self, message: impl Into<String>) -> Steer {
         Steer::new(self.ask(message))
     }
 
-    /// Cancels one subagent, background task or tool call, by its [invocation](crate::Source::invocation) or call id.
-    /// Its caller is told so and carries on, which the run that this gives follows.
+    /// Cancels one subagent, background task or tool call, by its
+    /// [invocation](crate::Source::invocation) or call id. Its caller is told so and carries
+    /// on, which the run that this gives follows.
     pub fn cancel_call(&self, id: &str) -> Run {
         self.submit(None, Ok(Wish::Order(id.into(), Order::Cancel)), true)
     }
@@ -85,15 +97,20 @@ impl Thread {
         Decide::new(self.clone(), approval, Verdict::Rejected { reason })
     }
 
-    /// Cancels the run that is at work, waits or was interrupted, all that are queued and all background tasks. Returns
-    /// when that is stored.
+    /// Cancels the run that is at work, waits or was interrupted, all that are queued and all
+    /// background tasks. Returns when that is stored.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.submit(None, Ok(Wish::CancelAll), false).await.map(drop)
+        self.submit(None, Ok(Wish::CancelAll), false)
+            .await
+            .map(drop)
     }
 
-    /// Like [`cancel`](Self::cancel), for one run and the tasks that it began. One that has ended stays as it is.
+    /// Like [`cancel`](Self::cancel), for one run and the tasks that it began. One that has ended
+    /// stays as it is.
     pub async fn cancel_run(&self, run: &str) -> Result<(), Error> {
-        self.submit(None, Ok(Wish::CancelId(run.into())), false).await.map(drop)
+        self.submit(None, Ok(Wish::CancelId(run.into())), false)
+            .await
+            .map(drop)
     }
 
     /// [Reads](crate::Threads::read) what has been committed, without waking the thread.
@@ -103,7 +120,14 @@ impl Thread {
 
     /// The approvals that are pending in it, without waking it.
     pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
-        Ok(self.runtime.threads().approvals_of(&self.id).await?.into_iter().map(|pending| pending.approval).collect())
+        Ok(self
+            .runtime
+            .threads()
+            .approvals_of(&self.id)
+            .await?
+            .into_iter()
+            .map(|pending| pending.approval)
+            .collect())
     }
 
     pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
@@ -111,7 +135,10 @@ impl Thread {
     }
 
     pub(super) fn renamed(&self, id: &str) -> Self {
-        Self { id: id.into(), ..self.clone() }
+        Self {
+            id: id.into(),
+            ..self.clone()
+        }
     }
 
     pub(super) fn is_reported(&self) -> bool {
@@ -127,16 +154,36 @@ impl Thread {
     }
 
     /// Admits a request and sends it. A refusal is the outcome of the run that this gives.
-    pub(super) fn submit(&self, run: Option<Id>, wish: Result<Wish, Error>, listening: bool) -> Run {
+    pub(super) fn submit(
+        &self,
+        run: Option<Id>,
+        wish: Result<Wish, Error>,
+        listening: bool,
+    ) -> Run {
         let limits = &self.shared().limits;
         let feed = Feed::new(listening.then_some(limits.event_bytes));
-        let ticket = |wish| Ticket::new(self.id.clone(), run.clone(), wish, feed.clone(), self.until_idle);
+        let ticket = |wish| {
+            Ticket::new(
+                self.id.clone(),
+                run.clone(),
+                wish,
+                feed.clone(),
+                self.until_idle,
+            )
+        };
         let is_enqueued = matches!(wish, Ok(Wish::Say { enqueued: true, .. }));
-        let room = if is_enqueued { &self.shared().couriers } else { &self.shared().admissions };
+        let room = if is_enqueued {
+            &self.shared().couriers
+        } else {
+            &self.shared().admissions
+        };
         // A cancel frees room, so it needs none.
         let admit = |wish| match wish {
             Wish::CancelRun(_) | Wish::CancelId(_) | Wish::CancelAll => Ok((wish, None)),
-            Wish::Say { purpose: Purpose::Turn(_), .. } if !self.runtime.is_ready() => Err(Error::ShutDown),
+            Wish::Say {
+                purpose: Purpose::Turn(_),
+                ..
+            } if !self.runtime.is_ready() => Err(Error::ShutDown),
             _ => match room.clone().try_acquire_owned() {
                 Ok(permit) => Ok((wish, Some(permit))),
                 Err(_) => Err(Error::Overloaded { limit: limits.runs }),
@@ -157,8 +204,20 @@ impl Thread {
 
     /// A turn's span begins here, so that it covers the guardrails and the queue.
     fn span_for(&self, wish: &mut Wish, run: &str) -> Span {
-        let Wish::Say { origin, purpose: Purpose::Turn(_), .. } = wish else { return Span::current() };
-        let span = spans::run(&Span::current(), self.shared().roster.entry.name(), &self.id, run);
+        let Wish::Say {
+            origin,
+            purpose: Purpose::Turn(_),
+            ..
+        } = wish
+        else {
+            return Span::current();
+        };
+        let span = spans::run(
+            &Span::current(),
+            self.shared().roster.entry.name(),
+            &self.id,
+            run,
+        );
         origin.trace = link::stored(&span).map(Into::into);
         span
     }
@@ -170,7 +229,9 @@ impl Thread {
     pub(super) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Error> {
         let limit = self.shared().limits.prompt_bytes;
         if bytes > limit {
-            Err(Error::Input(format!("{what} has {bytes} bytes, and the limit is {limit}")))
+            Err(Error::Input(format!(
+                "{what} has {bytes} bytes, and the limit is {limit}"
+            )))
         } else {
             Ok(())
         }
@@ -180,23 +241,40 @@ impl Thread {
         &self,
         attachments: impl Iterator<Item = &'a crate::Attachment>,
     ) -> Result<(), Error> {
-        match (attachments.map(crate::Attachment::size).sum::<usize>(), self.shared().limits.attachment_bytes) {
-            (bytes, limit) if bytes > limit => {
-                Err(Error::Input(format!("the attachments have {bytes} bytes, and the limit is {limit}")))
-            }
+        match (
+            attachments.map(crate::Attachment::size).sum::<usize>(),
+            self.shared().limits.attachment_bytes,
+        ) {
+            (bytes, limit) if bytes > limit => Err(Error::Input(format!(
+                "the attachments have {bytes} bytes, and the limit is {limit}"
+            ))),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn check_value(&self, what: &str, value: Result<Value, String>) -> Result<Value, Error> {
-        let value = value.map_err(|fault| Error::Input(format!("{what} cannot be kept: {fault}")))?;
-        self.check_size(what, if value.is_null() { 0 } else { value.to_string().len() }).map(|()| value)
+    pub(super) fn check_value(
+        &self,
+        what: &str,
+        value: Result<Value, String>,
+    ) -> Result<Value, Error> {
+        let value =
+            value.map_err(|fault| Error::Input(format!("{what} cannot be kept: {fault}")))?;
+        self.check_size(
+            what,
+            if value.is_null() {
+                0
+            } else {
+                value.to_string().len()
+            },
+        )
+        .map(|()| value)
     }
 }
 
 pub(super) fn check_id(kind: &str, id: &str) -> Result<(), Error> {
     if id.trim().is_empty() || id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
-        let rule = format!("not blank, at most {MAX_ID_BYTES} bytes long and free of control characters");
+        let rule =
+            format!("not blank, at most {MAX_ID_BYTES} bytes long and free of control characters");
         return Err(Error::Input(format!("a {kind} id must be {rule}")));
     }
     Ok(())

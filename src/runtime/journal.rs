@@ -18,7 +18,8 @@ use crate::{Store, StoreError};
 
 /// The invocation under which the conversation of the thread's owners is kept.
 pub(crate) const MAIN: &str = "main";
-/// The invocation of batches without records. Under an agent's, one would pass for a batch that it is trying again.
+/// The invocation of batches without records. Under an agent's, one would pass for a batch that it
+/// is trying again.
 pub(super) const INBOX: &str = "inbox";
 
 pub(super) struct Journal {
@@ -53,14 +54,25 @@ pub(super) struct Writing {
 
 impl Writing {
     pub(super) fn of(records: Vec<Record>) -> Self {
-        Self { records, ..Self::default() }
+        Self {
+            records,
+            ..Self::default()
+        }
     }
 }
 
 impl Journal {
     pub(super) fn new(store: Arc<dyn Store>, thread: Arc<str>, epoch: u64) -> Self {
         let (batches, tools) = (AtomicU64::new(1), store.cluster().map(|_| Mutex::default()));
-        Self { store, thread, epoch, batches, stored: Mutex::default(), mail: Mutex::default(), tools }
+        Self {
+            store,
+            thread,
+            epoch,
+            batches,
+            stored: Mutex::default(),
+            mail: Mutex::default(),
+            tools,
+        }
     }
 
     pub(super) fn epoch(&self) -> u64 {
@@ -76,10 +88,14 @@ impl Journal {
     }
 
     fn start_tools(&self, records: &[Record]) -> Result<(), StoreError> {
-        let Some(mut tools) = self.tools.as_ref().map(lock) else { return Ok(()) };
+        let Some(mut tools) = self.tools.as_ref().map(lock) else {
+            return Ok(());
+        };
         for record in records {
             match record {
-                Record::CallStarted { .. } if tools.sealed => return Err(StoreError::Fenced(self.thread.to_string())),
+                Record::CallStarted { .. } if tools.sealed => {
+                    return Err(StoreError::Fenced(self.thread.to_string()));
+                }
                 Record::CallStarted { call } => drop(tools.running.insert(call.clone())),
                 _ => {}
             }
@@ -95,11 +111,20 @@ impl Journal {
         worked: Duration,
     ) -> Result<Vec<Envelope>, StoreError> {
         let (at, worked) = (now_in_milliseconds(), milliseconds(worked));
-        let Writing { records, blobs, notice, mut discarded } = writing;
+        let Writing {
+            records,
+            blobs,
+            notice,
+            mut discarded,
+        } = writing;
         self.start_tools(&records)?;
         discarded.extend(records.iter().filter_map(Record::consumes).cloned());
-        let envelopes: Vec<_> = records.into_iter().map(|record| Envelope { at, worked, record }).collect();
-        let notice = notice.map(|notice| Ok(store::Letter::new(notice.id.clone(), notice.encode()?)));
+        let envelopes: Vec<_> = records
+            .into_iter()
+            .map(|record| Envelope { at, worked, record })
+            .collect();
+        let notice =
+            notice.map(|notice| Ok(store::Letter::new(notice.id.clone(), notice.encode()?)));
         let notice = notice.transpose().map_err(StoreError::Failed)?;
         self.commit(Batch {
             consumed: discarded,
@@ -108,7 +133,10 @@ impl Journal {
         })
         .await?;
         if let Some(mut tools) = self.tools.as_ref().map(lock) {
-            for id in envelopes.iter().filter_map(|envelope| envelope.record.closes()) {
+            for id in envelopes
+                .iter()
+                .filter_map(|envelope| envelope.record.closes())
+            {
                 tools.running.retain(|call| !is_within(call, id));
             }
         }
@@ -116,8 +144,17 @@ impl Journal {
     }
 
     /// Commits the records of any logs at once, with the times that they have.
-    pub(super) async fn copy(&self, records: &[(Id, Envelope)], blobs: Vec<Blob>) -> Result<(), StoreError> {
-        self.commit(self.batch(&MAIN.into(), records.iter().map(|(log, envelope)| (log, envelope)), blobs)?).await
+    pub(super) async fn copy(
+        &self,
+        records: &[(Id, Envelope)],
+        blobs: Vec<Blob>,
+    ) -> Result<(), StoreError> {
+        self.commit(self.batch(
+            &MAIN.into(),
+            records.iter().map(|(log, envelope)| (log, envelope)),
+            blobs,
+        )?)
+        .await
     }
 
     pub(super) async fn post(&self, id: &Id, letter: Letter) -> Result<(), StoreError> {
@@ -139,11 +176,17 @@ impl Journal {
 
     /// How many messages, as opposed to results, have not been read.
     pub(super) fn unread_messages(&self) -> usize {
-        lock(&self.mail).values().filter(|mail| !mail.is_result).count()
+        lock(&self.mail)
+            .values()
+            .filter(|mail| !mail.is_result)
+            .count()
     }
 
     pub(super) fn show_mail(&self, log: &str, mut show: impl FnMut(&Id, &Mail)) {
-        lock(&self.mail).iter().filter(|(_, mail)| *mail.to == *log).for_each(|(id, mail)| show(id, mail));
+        lock(&self.mail)
+            .iter()
+            .filter(|(_, mail)| *mail.to == *log)
+            .for_each(|(id, mail)| show(id, mail));
     }
 
     fn batch<'a>(
@@ -158,21 +201,39 @@ impl Journal {
             epoch: self.epoch,
             id: self.batches.fetch_add(1, Ordering::Relaxed),
             invocation: log.clone(),
-            blobs: blobs.into_iter().filter(is_new).map(|blob| (blob.hash, blob.body)).collect(),
+            blobs: blobs
+                .into_iter()
+                .filter(is_new)
+                .map(|blob| (blob.hash, blob.body))
+                .collect(),
             ..Batch::default()
         };
         for (log, envelope) in records {
-            batch.records.push((log.clone(), envelope.encode().map_err(StoreError::Failed)?));
+            batch
+                .records
+                .push((log.clone(), envelope.encode().map_err(StoreError::Failed)?));
             let files = envelope.record.attachments().into_iter();
-            let files = files.filter_map(|file| Some(Blob { hash: file.hash.clone(), body: file.body.get()?.clone() }));
-            batch.blobs.extend(files.filter(is_new).map(|blob| (blob.hash, blob.body)));
+            let files = files.filter_map(|file| {
+                Some(Blob {
+                    hash: file.hash.clone(),
+                    body: file.body.get()?.clone(),
+                })
+            });
+            batch
+                .blobs
+                .extend(files.filter(is_new).map(|blob| (blob.hash, blob.body)));
             match &envelope.record {
                 _ if &**log != MAIN => {}
                 Record::Opened { agent, origin, .. } => {
                     batch.owner = Some(agent.clone());
-                    batch.user = origin.as_ref().and_then(|origin| origin.thread_user().cloned()).or(batch.user);
+                    batch.user = origin
+                        .as_ref()
+                        .and_then(|origin| origin.thread_user().cloned())
+                        .or(batch.user);
                 }
-                Record::Transferred { to, .. } | Record::Reassigned { to } => batch.owner = Some(to.clone()),
+                Record::Transferred { to, .. } | Record::Reassigned { to } => {
+                    batch.owner = Some(to.clone())
+                }
                 _ => {}
             }
         }
@@ -188,15 +249,26 @@ impl Journal {
     }
 }
 
-/// Tries a store operation again while its fault may pass. A store's panic is an error like any other.
+/// Tries a store operation again while its fault may pass. A store's panic is an error like any
+/// other.
 pub(super) async fn patiently<T, F>(mut operation: impl FnMut() -> F) -> Result<T, StoreError>
 where
     F: Future<Output = Result<T, StoreError>>,
 {
-    let mut delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_times(4).build();
+    let mut delays = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_times(4)
+        .build();
     loop {
-        let result = AssertUnwindSafe(async { operation().await }).catch_unwind().await;
-        let result = result.unwrap_or_else(|panic| Err(StoreError::Failed(format!("a panic: {}", panic_text(panic)))));
+        let result = AssertUnwindSafe(async { operation().await })
+            .catch_unwind()
+            .await;
+        let result = result.unwrap_or_else(|panic| {
+            Err(StoreError::Failed(format!(
+                "a panic: {}",
+                panic_text(panic)
+            )))
+        });
         match (result, delays.next()) {
             (Err(StoreError::Unavailable(_)), Some(delay)) => tokio::time::sleep(delay).await,
             (result, _) => return result,

@@ -1,7 +1,7 @@
 //! Tells when an actor, its descendants and their commits are all over.
 //!
-//! ractor reports a death while the children of the dead are still being killed. A successor that read the journal
-//! then could miss a commit that was on its way.
+//! ractor reports a death while the children of the dead are still being killed. A successor that
+//! read the journal then could miss a commit that was on its way.
 
 use std::sync::{Arc, Weak};
 
@@ -17,7 +17,8 @@ struct Inner {
     _alive: watch::Sender<()>,
 }
 
-/// What an actor's state keeps. That state outlives the actor in its supervisor's mailbox, so it must not count.
+/// What an actor's state keeps. That state outlives the actor in its supervisor's mailbox, so it
+/// must not count.
 pub(super) struct WeakLife(Weak<Inner>);
 
 #[derive(Clone)]
@@ -30,7 +31,13 @@ impl Life {
 
     pub(super) fn child(self) -> (Self, Ended) {
         let (alive, ended) = watch::channel(());
-        (Self(Some(Arc::new(Inner { _parent: self, _alive: alive }))), Ended(ended))
+        (
+            Self(Some(Arc::new(Inner {
+                _parent: self,
+                _alive: alive,
+            }))),
+            Ended(ended),
+        )
     }
 
     pub(super) fn downgrade(&self) -> WeakLife {

@@ -1,4 +1,5 @@
-//! A runtime's part among several nodes: it hears of changes to threads, and takes the work that nobody holds.
+//! A runtime's part among several nodes: it hears of changes to threads, and takes the work that
+//! nobody holds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,9 +33,14 @@ pub(super) enum Role {
 }
 
 pub(super) async fn look_out(shared: Arc<Shared>, root: ActorRef<RootMessage>) {
-    let Some(cluster) = shared.store.cluster() else { return };
+    let Some(cluster) = shared.store.cluster() else {
+        return;
+    };
     let work = Notify::new();
-    tokio::join!(relay(cluster, &root, &work), seek(cluster, &shared, &root, &work));
+    tokio::join!(
+        relay(cluster, &root, &work),
+        seek(cluster, &shared, &root, &work)
+    );
 }
 
 async fn relay(cluster: &dyn Cluster, root: &ActorRef<RootMessage>, work: &Notify) {
@@ -53,13 +59,22 @@ async fn relay(cluster: &dyn Cluster, root: &ActorRef<RootMessage>, work: &Notif
 async fn seek(cluster: &dyn Cluster, shared: &Shared, root: &ActorRef<RootMessage>, work: &Notify) {
     let mut roles = shared.role.subscribe();
     loop {
-        let (role, room) = (*roles.borrow_and_update(), shared.admissions.available_permits().min(THREADS_AT_ONCE));
+        let (role, room) = (
+            *roles.borrow_and_update(),
+            shared.admissions.available_permits().min(THREADS_AT_ONCE),
+        );
         let pause = match role {
             Role::Taker if room == 0 => FULL_PERIOD,
             Role::Taker => {
                 let threads = cluster.offer(room).await.unwrap_or_default();
-                threads.iter().for_each(|thread| adopt(shared, root, thread));
-                if threads.len() == room { Duration::ZERO } else { PERIOD }
+                threads
+                    .iter()
+                    .for_each(|thread| adopt(shared, root, thread));
+                if threads.len() == room {
+                    Duration::ZERO
+                } else {
+                    PERIOD
+                }
             }
             Role::Draining if cluster.has_takers().await == Ok(true) => {
                 shared.role.send_replace(Role::HandingOver);
@@ -79,6 +94,11 @@ async fn seek(cluster: &dyn Cluster, shared: &Shared, root: &ActorRef<RootMessag
 /// Takes it even if an ask has just had the last room, since no other node is offered it now.
 fn adopt(shared: &Shared, root: &ActorRef<RootMessage>, thread: &str) {
     let ticket = Ticket::new(thread.into(), None, Wish::Adopt, Feed::new(None), true);
-    shared.admissions.clone().try_acquire_owned().into_iter().for_each(|permit| ticket.admit(permit));
+    shared
+        .admissions
+        .clone()
+        .try_acquire_owned()
+        .into_iter()
+        .for_each(|permit| ticket.admit(permit));
     root.cast(RootMessage::Serve(ticket)).ok();
 }

@@ -57,7 +57,8 @@ use crate::{Error, Memories, Model};
 
 /// A running team. It is cheap to clone.
 ///
-/// It stops when it is [shut down](Self::shutdown), or when it and all its threads and runs have been dropped.
+/// It stops when it is [shut down](Self::shutdown), or when it and all its threads and runs have
+/// been dropped.
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
 
@@ -74,7 +75,8 @@ impl Runtime {
         RuntimeBuilder::new(Arc::new(model))
     }
 
-    /// Asks on a new thread, which is deleted when the run ends. One that waits for approval is kept until then.
+    /// Asks on a new thread, which is deleted when the run ends. One that waits for approval is
+    /// kept until then.
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         Ask::new(self.thread(new_id()), prompt.into(), true)
     }
@@ -99,44 +101,67 @@ impl Runtime {
         &self.0.shared.facilities.memories
     }
 
-    /// Carries on the work that a dead or stopped runtime left, as a service would when it starts. Work that keeps
-    /// crashing is parked instead. The runs go on if they are dropped.
+    /// Carries on the work that a dead or stopped runtime left, as a service would when it starts.
+    /// Work that keeps crashing is parked instead. The runs go on if they are dropped.
     ///
-    /// On PostgreSQL this gives the first few, and from then on the runtime takes its share of what dead nodes leave
-    /// and of what is [enqueued](Ask::enqueue).
+    /// On PostgreSQL this gives the first few, and from then on the runtime takes its share of what
+    /// dead nodes leave and of what is [enqueued](Ask::enqueue).
     pub async fn resume_interrupted(&self) -> Result<Vec<Run>, Error> {
         let shared = &self.0.shared;
         if let Some(cluster) = shared.store.cluster() {
-            let room = shared.admissions.available_permits().min(lookout::THREADS_AT_ONCE);
+            let room = shared
+                .admissions
+                .available_permits()
+                .min(lookout::THREADS_AT_ONCE);
             let offered = journal::patiently(|| cluster.offer(room)).await?;
-            let adopt = |thread| self.thread(thread).until_idle().submit(None, Ok(ticket::Wish::Adopt), true);
+            let adopt = |thread| {
+                self.thread(thread)
+                    .until_idle()
+                    .submit(None, Ok(ticket::Wish::Adopt), true)
+            };
             let runs = offered.iter().map(adopt).collect();
-            shared.role.send_modify(|role| *role = if *role == Role::Visitor { Role::Taker } else { *role });
+            shared.role.send_modify(|role| {
+                *role = if *role == Role::Visitor {
+                    Role::Taker
+                } else {
+                    *role
+                }
+            });
             return Ok(runs);
         }
-        let interrupted = self.threads().all(Filter::default().status(ThreadStatus::Interrupted)).await?;
+        let interrupted = self
+            .threads()
+            .all(Filter::default().status(ThreadStatus::Interrupted))
+            .await?;
         Ok(interrupted
             .iter()
-            .map(|thread| self.thread(&thread.id).submit(None, Ok(ticket::Wish::Attach), true))
+            .map(|thread| {
+                self.thread(&thread.id)
+                    .submit(None, Ok(ticket::Wish::Attach), true)
+            })
             .collect())
     }
 
-    /// The actors of the MCP connections, the awake threads and the agents at work, each supervisor before its
-    /// children.
+    /// The actors of the MCP connections, the awake threads and the agents at work, each supervisor
+    /// before its children.
     pub fn actors(&self) -> Vec<LiveActor> {
         self.0.shared.registry.snapshot()
     }
 
-    /// Kills the agents at work in `thread` that have this name or [invocation](crate::Source::invocation), as a crash
-    /// would, and says how many there were. Their supervisors restart them.
+    /// Kills the agents at work in `thread` that have this name or
+    /// [invocation](crate::Source::invocation), as a crash would, and says how many there were.
+    /// Their supervisors restart them.
     pub fn kill(&self, thread: &str, agent: &str) -> usize {
         let is_meant = |source: &crate::Source| source.agent == agent || source.invocation == agent;
-        let actors =
-            self.actors().into_iter().filter(|actor| actor.thread() == thread && actor.source().is_some_and(is_meant));
+        let actors = self
+            .actors()
+            .into_iter()
+            .filter(|actor| actor.thread() == thread && actor.source().is_some_and(is_meant));
         actors.inspect(LiveActor::kill).count()
     }
 
-    /// The actor at the top of its tree. Stopping or killing that ends the runtime as a crash of the process would.
+    /// The actor at the top of its tree. Stopping or killing that ends the runtime as a crash of
+    /// the process would.
     pub fn cell(&self) -> ActorCell {
         self.0.root.get_cell()
     }
@@ -157,25 +182,32 @@ impl Runtime {
     }
 
     pub(crate) fn is_idempotent(&self, path: &[String], tool: &str) -> bool {
-        self.0.shared.roster.at_path(path).is_some_and(|plan| plan.is_idempotent(tool))
+        self.0
+            .shared
+            .roster
+            .at_path(path)
+            .is_some_and(|plan| plan.is_idempotent(tool))
     }
 
     /// Refuses new runs, gives the work at hand until `deadline` to end or to pause, and then
     /// [shuts down](Self::shutdown). Says whether all of it did.
     ///
-    /// [`resume_interrupted`](Self::resume_interrupted) carries the rest on at the next start. On PostgreSQL, if another
-    /// node takes work, each thread is handed over as soon as none of its tools is at work, and its callers follow it.
+    /// [`resume_interrupted`](Self::resume_interrupted) carries the rest on at the next start. On
+    /// PostgreSQL, if another node takes work, each thread is handed over as soon as none of
+    /// its tools is at work, and its callers follow it.
     pub async fn drain(&self, deadline: Duration) -> bool {
         self.0.draining.store(true, Ordering::Relaxed);
         self.0.shared.role.send_replace(Role::Draining);
         self.0.root.cast(RootMessage::Drain).ok();
-        let is_drained = tokio::time::timeout(deadline, self.0.ended.clone().wait()).await.is_ok();
+        let is_drained = tokio::time::timeout(deadline, self.0.ended.clone().wait())
+            .await
+            .is_ok();
         self.shutdown().await;
         is_drained
     }
 
-    /// Stops every actor, and returns when their commits have settled, the store is flushed, and no task or server
-    /// process is left.
+    /// Stops every actor, and returns when their commits have settled, the store is flushed, and no
+    /// task or server process is left.
     ///
     /// Unfinished runs end with [`Error::ShutDown`], and can be resumed from the store.
     pub async fn shutdown(&self) {
@@ -199,6 +231,9 @@ impl std::fmt::Debug for Runtime {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let shared = &self.0.shared;
         let mut fields = f.debug_struct("Runtime");
-        fields.field("entry", shared.roster.entry.name()).field("model", &shared.model.name()).finish_non_exhaustive()
+        fields
+            .field("entry", shared.roster.entry.name())
+            .field("model", &shared.model.name())
+            .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! Tells the host of every finished run, at least once.
 //!
-//! A notice is committed together with the run's end, and stays in the store until the hook has returned `Ok`.
+//! A notice is committed together with the run's end, and stays in the store until the hook has
+//! returned `Ok`.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -20,7 +21,8 @@ use crate::{Outcome, StoreError, ToolError};
 const PERIOD: Duration = Duration::from_mins(1);
 const PAGE: usize = 64;
 
-pub(super) type Hook = Box<dyn Fn(Outcome) -> BoxFuture<'static, Result<(), ToolError>> + Send + Sync>;
+pub(super) type Hook =
+    Box<dyn Fn(Outcome) -> BoxFuture<'static, Result<(), ToolError>> + Send + Sync>;
 
 pub(super) struct Notifier {
     hook: Hook,
@@ -29,26 +31,40 @@ pub(super) struct Notifier {
 
 impl Notifier {
     pub(super) fn new(hook: Hook) -> Self {
-        Self { hook, in_flight: DashSet::new() }
+        Self {
+            hook,
+            in_flight: DashSet::new(),
+        }
     }
 }
 
 impl Shared {
     /// Delivers a notice that was just committed. One that finds no room waits for the next sweep.
     pub(super) fn report(self: &Arc<Self>, notice: Notice) {
-        if self.notifier.as_ref().is_some_and(|notifier| notifier.in_flight.len() < self.limits.runs) {
+        if self
+            .notifier
+            .as_ref()
+            .is_some_and(|notifier| notifier.in_flight.len() < self.limits.runs)
+        {
             self.detach(self.clone().deliver(notice));
         }
     }
 
     async fn deliver(self: Arc<Self>, notice: Notice) {
         let id = notice.id.clone();
-        let Some(notifier) = self.notifier.as_ref().filter(|notifier| notifier.in_flight.insert(id.clone())) else {
+        let Some(notifier) = self
+            .notifier
+            .as_ref()
+            .filter(|notifier| notifier.in_flight.insert(id.clone()))
+        else {
             return;
         };
-        let call = AssertUnwindSafe(async { (notifier.hook)(notice.into_outcome()).await }).catch_unwind();
+        let call =
+            AssertUnwindSafe(async { (notifier.hook)(notice.into_outcome()).await }).catch_unwind();
         let result = match tokio::time::timeout(PERIOD, call).await {
-            Ok(Ok(Ok(()))) => patiently(|| self.store.acknowledge(&id)).await.map_err(ToolError::from),
+            Ok(Ok(Ok(()))) => patiently(|| self.store.acknowledge(&id))
+                .await
+                .map_err(ToolError::from),
             Ok(Ok(Err(error))) => Err(error),
             Ok(Err(panic)) => Err(ToolError::new(panic_text(panic))),
             Err(late) => Err(late.into()),
@@ -73,14 +89,18 @@ impl Shared {
         let mut after = Id::default();
         loop {
             let page = patiently(|| self.store.notices(&after, PAGE)).await?;
-            let Some(last) = page.last() else { return Ok(()) };
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
             after = last.id.clone();
             let readable = page.iter().filter_map(|letter| {
                 let unreadable = |fault: &String| tracing::warn!(parent: None, notice = &*letter.id, fault, "a notice is unreadable");
                 Notice::decode(&letter.body).inspect_err(unreadable).ok()
             });
             // Detached, so that a shutdown lets them finish.
-            let deliveries: Vec<_> = readable.map(|notice| self.detach(self.clone().deliver(notice))).collect();
+            let deliveries: Vec<_> = readable
+                .map(|notice| self.detach(self.clone().deliver(notice)))
+                .collect();
             futures::future::join_all(deliveries).await;
         }
     }

@@ -86,14 +86,21 @@ impl Registry {
     /// The path of the agent that has this invocation.
     pub(super) fn path_of(&self, invocation: &str) -> Option<Vec<String>> {
         self.0.iter().find_map(|actor| {
-            actor.source().filter(|source| source.invocation == invocation).map(|source| source.path.clone())
+            actor
+                .source()
+                .filter(|source| source.invocation == invocation)
+                .map(|source| source.path.clone())
         })
     }
 
     pub(super) fn snapshot(&self) -> Vec<LiveActor> {
         let mut actors: Vec<_> = self.0.iter().map(|entry| entry.value().clone()).collect();
-        actors
-            .sort_by_cached_key(|actor| (actor.thread.clone(), actor.source().map(|source| source.invocation.clone())));
+        actors.sort_by_cached_key(|actor| {
+            (
+                actor.thread.clone(),
+                actor.source().map(|source| source.invocation.clone()),
+            )
+        });
         actors
     }
 }
@@ -101,7 +108,11 @@ impl Registry {
 impl Listing {
     pub(super) fn show(&mut self, activity: Activity) {
         if std::mem::replace(&mut self.2, activity) != activity {
-            self.0.0.get_mut(&self.1).into_iter().for_each(|mut actor| actor.activity = activity);
+            self.0
+                .0
+                .get_mut(&self.1)
+                .into_iter()
+                .for_each(|mut actor| actor.activity = activity);
         }
     }
 }

@@ -32,25 +32,52 @@ pub(super) async fn subagent(
     id: &str,
     state: State,
 ) -> Result<Conversation, StoreError> {
-    Ok(fold(store, thread, id, Conversation::with_state(state), None).await?.conversation)
+    Ok(
+        fold(store, thread, id, Conversation::with_state(state), None)
+            .await?
+            .conversation,
+    )
 }
 
 /// How `run` ended if it was queued and never began.
-pub(super) async fn abandoned(store: &dyn Store, thread: &str, run: &str) -> Result<Option<Outcome>, StoreError> {
+pub(super) async fn abandoned(
+    store: &dyn Store,
+    thread: &str,
+    run: &str,
+) -> Result<Option<Outcome>, StoreError> {
     let log = subagent(store, thread, run, State::default()).await?;
-    Ok(log.abandoned().filter(|_| run_of(run) == run).map(|ending| Outcome::blank(thread, run, ending.status())))
+    Ok(log
+        .abandoned()
+        .filter(|_| run_of(run) == run)
+        .map(|ending| Outcome::blank(thread, run, ending.status())))
 }
 
 /// How `run` ended or where it stands, unless the journal knows nothing of it.
-pub(super) async fn outcome(store: &dyn Store, thread: &str, run: &str) -> Result<Option<Outcome>, StoreError> {
+pub(super) async fn outcome(
+    store: &dyn Store,
+    thread: &str,
+    run: &str,
+) -> Result<Option<Outcome>, StoreError> {
     let history = fold(store, thread, MAIN, Conversation::default(), Some(run)).await?;
-    let Some(&after) = history.runs.get(run) else { return abandoned(store, thread, run).await };
-    Ok(Some(ledger(store, thread, run, after).await?.outcome(thread, run, &history.conversation)))
+    let Some(&after) = history.runs.get(run) else {
+        return abandoned(store, thread, run).await;
+    };
+    Ok(Some(ledger(store, thread, run, after).await?.outcome(
+        thread,
+        run,
+        &history.conversation,
+    )))
 }
 
 /// Whether `call` has ever waited for approval.
-pub(super) async fn asked_for_approval(store: &dyn Store, thread: &str, call: &str) -> Result<bool, StoreError> {
-    let Some((caller, _)) = call.rsplit_once('.') else { return Ok(false) };
+pub(super) async fn asked_for_approval(
+    store: &dyn Store,
+    thread: &str,
+    call: &str,
+) -> Result<bool, StoreError> {
+    let Some((caller, _)) = call.rsplit_once('.') else {
+        return Ok(false);
+    };
     // No id has a control character, and PostgreSQL refuses a NUL.
     if caller.contains(char::is_control) {
         return Ok(false);
@@ -67,12 +94,19 @@ pub(super) async fn asked_for_approval(store: &dyn Store, thread: &str, call: &s
 }
 
 /// Folds the records of all invocations and tasks of `run`, which lie past `after`.
-pub(super) async fn ledger(store: &dyn Store, thread: &str, run: &str, after: u64) -> Result<Ledger, StoreError> {
+pub(super) async fn ledger(
+    store: &dyn Store,
+    thread: &str,
+    run: &str,
+    after: u64,
+) -> Result<Ledger, StoreError> {
     let (mut ledger, mut is_latest, mut has_tasks) = (Ledger::default(), false, false);
     scan(store, thread, None, after, |entry| {
         let is_main = &*entry.invocation == MAIN;
-        // A damaged record fails the agent that needs it. Here it would only keep the run from being closed.
-        let Some(Ok(envelope)) = (is_main || run_of(&entry.invocation) == run).then(|| Envelope::decode(&entry.body))
+        // A damaged record fails the agent that needs it. Here it would only keep the run from
+        // being closed.
+        let Some(Ok(envelope)) =
+            (is_main || run_of(&entry.invocation) == run).then(|| Envelope::decode(&entry.body))
         else {
             return Ok(ControlFlow::Continue(()));
         };
@@ -84,7 +118,10 @@ pub(super) async fn ledger(store: &dyn Store, thread: &str, run: &str, after: u6
             return Ok(ControlFlow::Break(()));
         }
         has_tasks |= is_latest && matches!(record, Record::TaskStarted { .. });
-        if is_latest || !is_main || has_tasks && matches!(record, Record::Recovered | Record::Parked) {
+        if is_latest
+            || !is_main
+            || has_tasks && matches!(record, Record::Recovered | Record::Parked)
+        {
             ledger.replay(&envelope);
         }
         Ok(ControlFlow::Continue(()))
@@ -100,17 +137,27 @@ async fn fold(
     conversation: Conversation,
     last_run: Option<&str>,
 ) -> Result<History, StoreError> {
-    let (mut history, mut files) = (History { conversation, ..History::default() }, Vec::new());
+    let (mut history, mut files) = (
+        History {
+            conversation,
+            ..History::default()
+        },
+        Vec::new(),
+    );
     scan(store, thread, Some(invocation), 0, |entry| {
         let record = Envelope::decode(&entry.body)?.record;
-        if matches!(record, Record::Opened { .. }) && last_run.is_some_and(|run| history.runs.contains_key(run)) {
+        if matches!(record, Record::Opened { .. })
+            && last_run.is_some_and(|run| history.runs.contains_key(run))
+        {
             return Ok(ControlFlow::Break(()));
         }
         history.conversation.apply(&record)?;
         history.position = entry.position;
         files.extend(record.attachments().into_iter().cloned());
         if let Record::Opened { id, .. } = &record {
-            history.runs.insert(id.clone(), entry.position.saturating_sub(1));
+            history
+                .runs
+                .insert(id.clone(), entry.position.saturating_sub(1));
         }
         Ok(ControlFlow::Continue(()))
     })
@@ -123,13 +170,23 @@ async fn fold(
 }
 
 /// Gives attachments that were read from records their bytes, which all their clones share.
-pub(super) async fn load(store: &dyn Store, thread: &str, files: &[Attachment]) -> Result<(), StoreError> {
+pub(super) async fn load(
+    store: &dyn Store,
+    thread: &str,
+    files: &[Attachment],
+) -> Result<(), StoreError> {
     let mut bodies = HashMap::<_, Arc<str>>::new();
     for file in files {
         if !bodies.contains_key(&file.hash) {
-            let body =
-                patiently(|| store.blob(thread, &file.hash)).await?.and_then(|body| String::from_utf8(body).ok());
-            let lost = || StoreError::Damaged(format!("attachment {} of thread `{thread}` is lost", file.hash));
+            let body = patiently(|| store.blob(thread, &file.hash))
+                .await?
+                .and_then(|body| String::from_utf8(body).ok());
+            let lost = || {
+                StoreError::Damaged(format!(
+                    "attachment {} of thread `{thread}` is lost",
+                    file.hash
+                ))
+            };
             bodies.insert(&file.hash, body.ok_or_else(lost)?.into());
         }
         file.body.get_or_init(|| bodies[&file.hash].clone());
@@ -146,11 +203,24 @@ pub(super) async fn scan(
     mut visit: impl FnMut(&Entry) -> Result<ControlFlow<()>, String>,
 ) -> Result<(), StoreError> {
     loop {
-        let page = patiently(|| store.read(thread, Range { invocation, after, limit: PAGE })).await?;
+        let page = patiently(|| {
+            store.read(
+                thread,
+                Range {
+                    invocation,
+                    after,
+                    limit: PAGE,
+                },
+            )
+        })
+        .await?;
         for entry in &page {
             after = entry.position;
-            let damaged =
-                |fault| StoreError::Damaged(format!("record {after} of thread `{thread}` is unreadable: {fault}"));
+            let damaged = |fault| {
+                StoreError::Damaged(format!(
+                    "record {after} of thread `{thread}` is unreadable: {fault}"
+                ))
+            };
             if visit(entry).map_err(damaged)?.is_break() {
                 return Ok(());
             }

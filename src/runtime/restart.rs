@@ -22,13 +22,18 @@ pub(super) struct Restarts {
 impl Restarts {
     /// Notes a death. Gives the wait before the restart, or `None` to give up.
     pub(super) fn next(&mut self, limits: &Limits) -> Option<Duration> {
-        self.recent.retain(|restart| restart.elapsed() < limits.restart_window);
-        if self.recent.len() >= limits.restarts || self.count >= limits.restarts.saturating_mul(WINDOWS_IN_ALL) {
+        self.recent
+            .retain(|restart| restart.elapsed() < limits.restart_window);
+        if self.recent.len() >= limits.restarts
+            || self.count >= limits.restarts.saturating_mul(WINDOWS_IN_ALL)
+        {
             return None;
         }
         let delay = match self.recent.len() {
             0 => Duration::ZERO,
-            earlier => limits.restart_backoff.saturating_mul(1 << (earlier - 1).min(7)),
+            earlier => limits
+                .restart_backoff
+                .saturating_mul(1 << (earlier - 1).min(7)),
         };
         self.recent.push_back(Instant::now());
         self.count += 1;
@@ -51,12 +56,20 @@ pub(super) struct Departure<S> {
 impl<S: State> Departure<S> {
     pub(super) fn from_event(event: SupervisionEvent) -> Option<Self> {
         let (cell, state, cause) = match event {
-            SupervisionEvent::ActorTerminated(cell, state, reason) => {
-                (cell, state.and_then(|mut state| state.take().ok()), reason.unwrap_or_else(|| "stopped".into()))
+            SupervisionEvent::ActorTerminated(cell, state, reason) => (
+                cell,
+                state.and_then(|mut state| state.take().ok()),
+                reason.unwrap_or_else(|| "stopped".into()),
+            ),
+            SupervisionEvent::ActorFailed(cell, panic) => {
+                (cell, None, excerpt(&format!("panicked: {panic}"), 1000))
             }
-            SupervisionEvent::ActorFailed(cell, panic) => (cell, None, excerpt(&format!("panicked: {panic}"), 1000)),
             _ => return None,
         };
-        Some(Self { actor: cell.get_id(), state, cause })
+        Some(Self {
+            actor: cell.get_id(),
+            state,
+            cause,
+        })
     }
 }

@@ -51,7 +51,8 @@ pub(super) enum Rest {
     Evict,
 }
 
-/// It keeps its state itself. ractor would hand that to the host's supervisor, and with it tasks that a shutdown waits for.
+/// It keeps its state itself. ractor would hand that to the host's supervisor, and with it tasks
+/// that a shutdown waits for.
 struct Root {
     state: tokio::sync::Mutex<RootState>,
     life: Life,
@@ -61,7 +62,8 @@ struct RootState {
     shared: Arc<Shared>,
     threads: HashMap<Arc<str>, Slot>,
     by_actor: HashMap<ActorId, Arc<str>>,
-    /// Actors in the order in which they fell idle, with the number of tickets that each had served by then.
+    /// Actors in the order in which they fell idle, with the number of tickets that each had
+    /// served by then.
     idle: VecDeque<(Instant, ActorId, u64)>,
     sweep: Option<Alarm>,
     connections: Connections,
@@ -89,9 +91,13 @@ pub(super) async fn spawn(
     shared: Arc<Shared>,
     supervisor: Option<ActorCell>,
 ) -> Result<(ActorRef<RootMessage>, Ended), SpawnErr> {
-    let ((life, ended), (threads, by_actor, idle, connections)) = (Life::root(), Default::default());
+    let ((life, ended), (threads, by_actor, idle, connections)) =
+        (Life::root(), Default::default());
     let lines = shared.facilities.lines.0.len();
-    let _notices = shared.notifier.as_ref().map(|_| OwnedTask::new(shared.detach(shared.clone().sweep_notices())));
+    let _notices = shared
+        .notifier
+        .as_ref()
+        .map(|_| OwnedTask::new(shared.detach(shared.clone().sweep_notices())));
     let state = RootState {
         shared,
         threads,
@@ -104,7 +110,10 @@ pub(super) async fn spawn(
         _notices,
         lookout: None,
     };
-    let root = Root { state: state.into(), life };
+    let root = Root {
+        state: state.into(),
+        life,
+    };
     let (root, _) = match supervisor {
         Some(supervisor) => Actor::spawn_linked(None, root, lines, supervisor).await?,
         None => Actor::spawn(None, root, lines).await?,
@@ -118,10 +127,19 @@ impl Actor for Root {
     type State = ();
     type Arguments = usize;
 
-    async fn pre_start(&self, myself: ActorRef<RootMessage>, lines: usize) -> Result<(), ActorProcessingErr> {
+    async fn pre_start(
+        &self,
+        myself: ActorRef<RootMessage>,
+        lines: usize,
+    ) -> Result<(), ActorProcessingErr> {
         (0..lines).for_each(|line| drop(myself.cast(RootMessage::Reconnect(line))));
-        let RootState { shared, lookout, .. } = &mut *self.state.lock().await;
-        *lookout = shared.store.cluster().map(|_| OwnedTask::new(shared.detach(look_out(shared.clone(), myself))));
+        let RootState {
+            shared, lookout, ..
+        } = &mut *self.state.lock().await;
+        *lookout = shared
+            .store
+            .cluster()
+            .map(|_| OwnedTask::new(shared.detach(look_out(shared.clone(), myself))));
         Ok(())
     }
 
@@ -137,17 +155,34 @@ impl Actor for Root {
             RootMessage::Serve(ticket) => match state.threads.get_mut(&ticket.thread) {
                 Some(slot) => slot.serve(ticket),
                 None => {
-                    self.wake(&myself, state, ticket.thread.clone(), Slot { tickets: vec![ticket], ..Slot::default() })
-                        .await?
+                    self.wake(
+                        &myself,
+                        state,
+                        ticket.thread.clone(),
+                        Slot {
+                            tickets: vec![ticket],
+                            ..Slot::default()
+                        },
+                    )
+                    .await?
                 }
             },
-            RootMessage::Idle { actor, served, rest } => state.rest(actor, served, rest),
+            RootMessage::Idle {
+                actor,
+                served,
+                rest,
+            } => state.rest(actor, served, rest),
             RootMessage::Gone(id) => {
                 if let Some(slot) = state.threads.remove(&id).filter(|_| !state.closing) {
                     self.wake(&myself, state, id, slot).await?;
                 }
             }
-            RootMessage::Reconnect(line) => state.connections.open(&state.shared, myself.get_cell(), line).await?,
+            RootMessage::Reconnect(line) => {
+                state
+                    .connections
+                    .open(&state.shared, myself.get_cell(), line)
+                    .await?
+            }
             RootMessage::Sweep => state.sweep = None,
             RootMessage::Ring(Some(id)) => state.threads.get(&id).into_iter().for_each(Slot::ring),
             RootMessage::Ring(None) => state.threads.values().for_each(Slot::ring),
@@ -171,15 +206,27 @@ impl Actor for Root {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         let state = &mut *self.state.lock().await;
-        let Some(Departure { actor, cause, .. }) = Departure::<ThreadState>::from_event(event) else {
+        let Some(Departure { actor, cause, .. }) = Departure::<ThreadState>::from_event(event)
+        else {
             return Ok(());
         };
-        state.connections.restart(&state.shared, &myself, actor, &cause);
-        let Some(id) = state.by_actor.remove(&actor) else { return Ok(()) };
-        let Some(slot) = state.threads.get_mut(&id) else { return Ok(()) };
-        let Some((_, ended)) = slot.actor.take() else { return Ok(()) };
-        let delay =
-            if std::mem::take(&mut slot.leaving) { Duration::ZERO } else { slot.crashed(&id, cause, &state.shared) };
+        state
+            .connections
+            .restart(&state.shared, &myself, actor, &cause);
+        let Some(id) = state.by_actor.remove(&actor) else {
+            return Ok(());
+        };
+        let Some(slot) = state.threads.get_mut(&id) else {
+            return Ok(());
+        };
+        let Some((_, ended)) = slot.actor.take() else {
+            return Ok(());
+        };
+        let delay = if std::mem::take(&mut slot.leaving) {
+            Duration::ZERO
+        } else {
+            slot.crashed(&id, cause, &state.shared)
+        };
         state.shared.detach_eagerly(async move {
             ended.wait().await;
             if !delay.is_zero() {
@@ -200,16 +247,24 @@ impl Root {
         id: Arc<str>,
         mut slot: Slot,
     ) -> Result<(), SpawnErr> {
-        let resume = |run| Ticket::new(id.clone(), Some(run), Wish::Recover, Feed::new(None), false);
+        let resume =
+            |run| Ticket::new(id.clone(), Some(run), Wish::Recover, Feed::new(None), false);
         let interrupted = lock(&slot.running).clone().map(resume);
-        let unfinished = slot.tickets.drain(..).filter(|ticket| !ticket.feed.is_finished());
+        let unfinished = slot
+            .tickets
+            .drain(..)
+            .filter(|ticket| !ticket.feed.is_finished());
         let tickets: Vec<_> = interrupted.into_iter().chain(unfinished).collect();
         if tickets.is_empty() {
             return Ok(());
         }
         let (life, ended) = self.life.clone().child();
-        let seat =
-            Seat { id: id.clone(), shared: state.shared.clone(), root: myself.clone(), running: slot.running.clone() };
+        let seat = Seat {
+            id: id.clone(),
+            shared: state.shared.clone(),
+            root: myself.clone(),
+            running: slot.running.clone(),
+        };
         let actor = thread::spawn(seat, life, slot.restarts.count()).await?;
         state.by_actor.insert(actor.get_id(), id.clone());
         (slot.actor, slot.sent) = (Some((actor, ended)), 0);
@@ -222,11 +277,15 @@ impl Root {
 impl RootState {
     /// The actor's slot, unless it was sent more than it has served.
     fn idle_slot(&mut self, actor: ActorId, served: u64) -> Option<&mut Slot> {
-        self.threads.get_mut(self.by_actor.get(&actor)?).filter(|slot| slot.sent == served)
+        self.threads
+            .get_mut(self.by_actor.get(&actor)?)
+            .filter(|slot| slot.sent == served)
     }
 
     fn rest(&mut self, actor: ActorId, served: u64, rest: Rest) {
-        let Some(slot) = self.idle_slot(actor, served) else { return };
+        let Some(slot) = self.idle_slot(actor, served) else {
+            return;
+        };
         slot.tickets.retain(|ticket| !ticket.feed.is_finished());
         slot.restarts = Restarts::default();
         match rest {
@@ -237,13 +296,23 @@ impl RootState {
 
     fn evict(&mut self, myself: &ActorRef<RootMessage>) {
         while let Some(&(since, actor, served)) = self.idle.front() {
-            let left = self.shared.limits.idle_timeout.saturating_sub(since.elapsed());
-            if !left.is_zero() && !self.draining && self.idle.len() <= self.shared.limits.idle_threads {
-                self.sweep.get_or_insert_with(|| Alarm::set(myself, left, RootMessage::Sweep));
+            let left = self
+                .shared
+                .limits
+                .idle_timeout
+                .saturating_sub(since.elapsed());
+            if !left.is_zero()
+                && !self.draining
+                && self.idle.len() <= self.shared.limits.idle_threads
+            {
+                self.sweep
+                    .get_or_insert_with(|| Alarm::set(myself, left, RootMessage::Sweep));
                 return;
             }
             self.idle.pop_front();
-            self.idle_slot(actor, served).into_iter().for_each(Slot::dismiss);
+            self.idle_slot(actor, served)
+                .into_iter()
+                .for_each(Slot::dismiss);
         }
     }
 }
@@ -269,7 +338,10 @@ impl Slot {
     }
 
     fn ring(&self) {
-        if let (Some((actor, _)), false) = (&self.actor, self.tickets.is_empty() && lock(&self.running).is_none()) {
+        if let (Some((actor, _)), false) = (
+            &self.actor,
+            self.tickets.is_empty() && lock(&self.running).is_none(),
+        ) {
             actor.cast(ThreadMessage::Ring(Instant::now())).ok();
         }
     }
@@ -293,8 +365,13 @@ impl Slot {
         tracing::warn!(parent: None, thread = id, cause, "a thread's actor died");
         self.restarts.next(&shared.limits).unwrap_or_else(|| {
             lock(&self.running).take();
-            let error = Error::Crashed { agent: id.into(), cause };
-            self.tickets.drain(..).for_each(|ticket| ticket.fail(error.clone()));
+            let error = Error::Crashed {
+                agent: id.into(),
+                cause,
+            };
+            self.tickets
+                .drain(..)
+                .for_each(|ticket| ticket.fail(error.clone()));
             self.restarts = Restarts::default();
             Duration::ZERO
         })

@@ -16,8 +16,8 @@ use super::ticket::Wish;
 use crate::turn::Id;
 use crate::{Error, Event, EventKind, Outcome, Status};
 
-/// A turn at work. Read it as a stream of events, which ends with [`EventKind::RunFinished`], or await its
-/// [`Outcome`], or do one after the other.
+/// A turn at work. Read it as a stream of events, which ends with [`EventKind::RunFinished`], or
+/// await its [`Outcome`], or do one after the other.
 ///
 /// Dropping it lets the turn go on unwatched.
 pub struct Run {
@@ -29,11 +29,16 @@ pub struct Run {
 
 impl Run {
     pub(super) fn new(thread: Thread, id: Option<Id>, feed: Arc<Feed>) -> Self {
-        Self { thread, id, feed, ended: false }
+        Self {
+            thread,
+            id,
+            feed,
+            ended: false,
+        }
     }
 
-    /// The run's id, to [attach](Thread::attach) by. That of an ask is known at once, and any other with its first
-    /// event.
+    /// The run's id, to [attach](Thread::attach) by. That of an ask is known at once, and any other
+    /// with its first event.
     pub fn id(&self) -> Option<&str> {
         self.id.as_deref()
     }
@@ -43,15 +48,21 @@ impl Run {
         &self.thread
     }
 
-    /// Waits until the request is stored, so that it will outlast a crash, and gives the run's id. An error is a refusal.
+    /// Waits until the request is stored, so that it will outlast a crash, and gives the run's id.
+    /// An error is a refusal.
     pub async fn accepted(&mut self) -> Result<&str, Error> {
         let id = poll_fn(|task| self.feed.poll_accepted(task)).await?;
         Ok(self.id.insert(id))
     }
 
     /// Sends its events to one of the host's actors, which need not wait in a handler. The last is
-    /// [`RunFinished`](EventKind::RunFinished). An event for which `message` gives `None` is left out.
-    pub fn send_to<M: Message>(mut self, actor: ActorRef<M>, message: impl Fn(Event) -> Option<M> + Send + 'static) {
+    /// [`RunFinished`](EventKind::RunFinished). An event for which `message` gives `None` is left
+    /// out.
+    pub fn send_to<M: Message>(
+        mut self,
+        actor: ActorRef<M>,
+        message: impl Fn(Event) -> Option<M> + Send + 'static,
+    ) {
         self.thread.clone().spawn(async move {
             while let Some(event) = self.next().await {
                 if message(event).is_some_and(|message| actor.cast(message).is_err()) {
@@ -66,11 +77,12 @@ impl Run {
         futures::StreamExt::next(self).await
     }
 
-    /// Stops the run's agents, background tasks, tools and requests at their next await. Unless it ends first, its
-    /// status will be [`Status::Cancelled`]. The thread stays usable.
+    /// Stops the run's agents, background tasks, tools and requests at their next await. Unless it
+    /// ends first, its status will be [`Status::Cancelled`]. The thread stays usable.
     pub fn cancel(&self) {
         if self.feed.cancel() {
-            self.thread.submit(None, Ok(Wish::CancelRun(self.feed.clone())), false);
+            self.thread
+                .submit(None, Ok(Wish::CancelRun(self.feed.clone())), false);
         }
     }
 }
@@ -83,7 +95,10 @@ impl Stream for Run {
             return Poll::Ready(None);
         }
         let event = ready!(self.feed.poll_next(task));
-        self.id = self.id.take().or_else(|| Some(event.run.clone()).filter(|run| !run.is_empty()));
+        self.id = self
+            .id
+            .take()
+            .or_else(|| Some(event.run.clone()).filter(|run| !run.is_empty()));
         self.ended = matches!(event.kind, EventKind::RunFinished(_));
         Poll::Ready(Some(event))
     }
@@ -103,8 +118,14 @@ impl IntoFuture for Run {
         self.feed.mute();
         let outcome = async move {
             loop {
-                if let EventKind::RunFinished(outcome) = poll_fn(|task| self.feed.poll_next(task)).await.kind {
-                    return if let Status::Failed { error } = outcome.status { Err(error) } else { Ok(*outcome) };
+                if let EventKind::RunFinished(outcome) =
+                    poll_fn(|task| self.feed.poll_next(task)).await.kind
+                {
+                    return if let Status::Failed { error } = outcome.status {
+                        Err(error)
+                    } else {
+                        Ok(*outcome)
+                    };
                 }
             }
         };
@@ -120,6 +141,8 @@ impl Drop for Run {
 
 impl std::fmt::Debug for Run {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Run").field("thread", &self.thread.id()).finish_non_exhaustive()
+        f.debug_struct("Run")
+            .field("thread", &self.thread.id())
+            .finish_non_exhaustive()
     }
 }

@@ -1,4 +1,5 @@
-//! What the agents of one run share: its context, journal, budget and audience. None of it is anyone's history.
+//! What the agents of one run share: its context, journal, budget and audience. None of it is
+//! anyone's history.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -57,7 +58,8 @@ struct Clock {
     spent_before: Usage,
 }
 
-/// The span of one stretch of a run's work. The first one also covers the middleware that saw the prompt.
+/// The span of one stretch of a run's work. The first one also covers the middleware that saw the
+/// prompt.
 enum Stretch {
     First(Span),
     Later(Span),
@@ -71,7 +73,10 @@ impl Scope {
         Arc::new(Self {
             info: Arc::new(info),
             subagents: permits(stage.shared.limits.subagents),
-            budget: Mutex::new(Budget { calls: ledger.usage.model_calls, spent: None }),
+            budget: Mutex::new(Budget {
+                calls: ledger.usage.model_calls,
+                spent: None,
+            }),
             clock: Mutex::new(Clock {
                 worked: Duration::from_millis(ledger.worked_ms),
                 since: Instant::now(),
@@ -122,10 +127,20 @@ impl Scope {
         Shift(self.clone())
     }
 
-    /// A later stretch links to the first. It joins its caller's trace if there is one, and otherwise that of the first.
+    /// A later stretch links to the first. It joins its caller's trace if there is one, and
+    /// otherwise that of the first.
     fn open_span(&self) -> Stretch {
-        let RunInfo { thread, run, origin, .. } = &*self.info;
-        let (caller, is_runs_own) = self.stage.audience.take_span(run).unwrap_or((Span::none(), false));
+        let RunInfo {
+            thread,
+            run,
+            origin,
+            ..
+        } = &*self.info;
+        let (caller, is_runs_own) = self
+            .stage
+            .audience
+            .take_span(run)
+            .unwrap_or((Span::none(), false));
         if is_runs_own && link::stored(&caller).as_deref() == origin.trace.as_deref() {
             return Stretch::First(caller);
         }
@@ -150,7 +165,9 @@ impl Scope {
     /// How long it may still work, and why it stops then.
     pub(super) fn time_left(&self) -> Option<(Duration, StopReason)> {
         let limit = self.shared().limits.time?;
-        let reason = StopReason::Time { milliseconds: milliseconds(limit) };
+        let reason = StopReason::Time {
+            milliseconds: milliseconds(limit),
+        };
         Some((limit.saturating_sub(self.clock().worked), reason))
     }
 
@@ -158,7 +175,11 @@ impl Scope {
     pub(super) fn reserve_call(&self, agent: &str, call: CallKind) -> Result<(), StopReason> {
         let usage = self.ledger().usage;
         let mut budget = lock(&self.budget);
-        if let Err(refusal) = self.shared().limits.check_budget(agent, budget.calls, usage, call) {
+        if let Err(refusal) = self
+            .shared()
+            .limits
+            .check_budget(agent, budget.calls, usage, call)
+        {
             budget.spent.get_or_insert_with(|| refusal.clone());
             return Err(refusal);
         }
@@ -171,7 +192,8 @@ impl Scope {
         lock(&self.budget).spent.clone()
     }
 
-    /// Whether the host is to be told of the run's end, by this runtime or by the one that began it.
+    /// Whether the host is to be told of the run's end, by this runtime or by the one that began
+    /// it.
     pub(super) fn is_reported(&self) -> bool {
         self.info.origin.reported || self.shared().notifier.is_some()
     }
@@ -186,8 +208,12 @@ impl Scope {
             self.stage.audience.accept(self.run());
         }
         let mut ledger = self.ledger();
-        envelopes.iter().for_each(|envelope| ledger.committed(envelope));
-        notice.into_iter().for_each(|notice| self.shared().report(*notice));
+        envelopes
+            .iter()
+            .for_each(|envelope| ledger.committed(envelope));
+        notice
+            .into_iter()
+            .for_each(|notice| self.shared().report(*notice));
         Ok(())
     }
 
@@ -217,11 +243,18 @@ impl Drop for Shift {
         clock.workers -= 1;
         if clock.workers == 0 {
             let in_this_stretch = Usage {
-                input_tokens: usage.input_tokens.saturating_sub(clock.spent_before.input_tokens),
-                output_tokens: usage.output_tokens.saturating_sub(clock.spent_before.output_tokens),
+                input_tokens: usage
+                    .input_tokens
+                    .saturating_sub(clock.spent_before.input_tokens),
+                output_tokens: usage
+                    .output_tokens
+                    .saturating_sub(clock.spent_before.output_tokens),
                 ..Usage::default()
             };
-            spans::spent(&std::mem::replace(&mut clock.span, Span::none()), in_this_stretch);
+            spans::spent(
+                &std::mem::replace(&mut clock.span, Span::none()),
+                in_this_stretch,
+            );
         }
     }
 }

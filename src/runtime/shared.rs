@@ -26,7 +26,8 @@ pub(super) struct Shared {
     pub(super) notifier: Option<Notifier>,
     /// One permit for each admitted run.
     pub(super) admissions: Arc<Semaphore>,
-    /// One permit for each ask on its way to the queue of all nodes, which needs no room on this one.
+    /// One permit for each ask on its way to the queue of all nodes, which needs no room on this
+    /// one.
     pub(super) couriers: Arc<Semaphore>,
     pub(super) role: watch::Sender<Role>,
     pub(super) tasks: TaskTracker,
@@ -39,16 +40,21 @@ pub(super) type OwnedTask = AbortOnDropHandle<()>;
 impl Shared {
     /// Gives an approver the real values.
     pub(super) fn reveal(&self, approval: &mut Approval) {
-        self.roster.middleware_at(&approval.path).reveal_approval(approval);
+        self.roster
+            .middleware_at(&approval.path)
+            .reveal_approval(approval);
     }
 
     /// Runs work that must finish even if the actor that began it is killed.
-    pub(super) fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    pub(super) fn detach<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
         self.tasks.spawn_on(work, &self.tokio)
     }
 
-    /// Like [`detach`](Self::detach), but begins at once, and needs no task if the store needs no time. That spares a
-    /// second worker being woken.
+    /// Like [`detach`](Self::detach), but begins at once, and needs no task if the store needs no
+    /// time. That spares a second worker being woken.
     pub(super) fn detach_eagerly<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &self,
         work: F,

@@ -1,4 +1,5 @@
-//! A caller's request, from its admission to its outcome. It outlives a crash of the thread that serves it.
+//! A caller's request, from its admission to its outcome. It outlives a crash of the thread that
+//! serves it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -14,7 +15,8 @@ use crate::{Attachment, Error, Event, EventKind, IfBusy, Message, Outcome, Statu
 
 pub(super) struct Ticket {
     pub(super) thread: Arc<str>,
-    /// The run that it concerns. An ask has one from the start, and others once the thread has looked.
+    /// The run that it concerns. An ask has one from the start, and others once the thread has
+    /// looked.
     pub(super) run: OnceLock<Id>,
     pub(super) wish: Wish,
     pub(super) feed: Arc<Feed>,
@@ -23,7 +25,8 @@ pub(super) struct Ticket {
     served: AtomicBool,
     announced: AtomicBool,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
-    /// For a new turn the span of its run, and otherwise the one that its caller was in, until work begins under it.
+    /// For a new turn the span of its run, and otherwise the one that its caller was in, until
+    /// work begins under it.
     span: Mutex<Span>,
 }
 
@@ -64,7 +67,13 @@ pub(super) enum Purpose {
 }
 
 impl Ticket {
-    pub(super) fn new(thread: Arc<str>, run: Option<Id>, wish: Wish, feed: Arc<Feed>, until_idle: bool) -> Arc<Self> {
+    pub(super) fn new(
+        thread: Arc<str>,
+        run: Option<Id>,
+        wish: Wish,
+        feed: Arc<Feed>,
+        until_idle: bool,
+    ) -> Arc<Self> {
         let run = run.map(OnceLock::from).unwrap_or_default();
         Arc::new(Self {
             thread,
@@ -80,10 +89,17 @@ impl Ticket {
     }
 
     pub(super) fn is_turn(&self) -> bool {
-        matches!(self.wish, Wish::Say { purpose: Purpose::Turn(_), .. })
+        matches!(
+            self.wish,
+            Wish::Say {
+                purpose: Purpose::Turn(_),
+                ..
+            }
+        )
     }
 
-    /// Notes that it is being served, and says whether the store is sure to have nothing on its thread.
+    /// Notes that it is being served, and says whether the store is sure to have nothing on its
+    /// thread.
     pub(super) fn opens_new_thread(&self) -> bool {
         !self.served.swap(true, Ordering::Relaxed) && self.is_throwaway()
     }
@@ -99,7 +115,9 @@ impl Ticket {
     /// Whether its request is stored, and someone waits for what another node might make of it.
     pub(super) fn may_follow(&self) -> bool {
         let is_durable = match self.wish {
-            Wish::Say { .. } | Wish::Attach | Wish::Resume | Wish::Order(_, Order::Decide(_)) => true,
+            Wish::Say { .. } | Wish::Attach | Wish::Resume | Wish::Order(_, Order::Decide(_)) => {
+                true
+            }
             Wish::Adopt => self.feed.is_listening(),
             _ => false,
         };
@@ -109,13 +127,21 @@ impl Ticket {
     /// Sends the first event of its run, once.
     pub(super) fn announce(&self) {
         if !self.announced.swap(true, Ordering::Relaxed) {
-            self.feed.push(Event::new(EventKind::RunStarted, self.thread.clone(), self.run(), None));
+            self.feed.push(Event::new(
+                EventKind::RunStarted,
+                self.thread.clone(),
+                self.run(),
+                None,
+            ));
         }
     }
 
     /// A caller who waited for tasks as well is not done while one of them waits for a person.
     pub(super) fn wait_for_tasks(&self, outcome: &mut Outcome, waited_for_one: bool) {
-        if outcome.status == Status::Answered && !outcome.approvals.is_empty() && (self.until_idle || waited_for_one) {
+        if outcome.status == Status::Answered
+            && !outcome.approvals.is_empty()
+            && (self.until_idle || waited_for_one)
+        {
             outcome.status = Status::Waiting;
         }
     }
@@ -146,7 +172,9 @@ impl Ticket {
         // The turn was refused, or had been run before.
         if self.is_turn() && !span.is_disabled() {
             spans::ended(&span, &outcome.status, false);
-            outcome.trace_id = outcome.trace_id.or_else(|| trace_id(&link::traceparent(&span)?));
+            outcome.trace_id = outcome
+                .trace_id
+                .or_else(|| trace_id(&link::traceparent(&span)?));
         }
         drop(span);
         // First, so that a caller who has the outcome has room for the next run.
@@ -167,6 +195,10 @@ impl Ticket {
 /// Whatever loses a ticket, its caller does not hang.
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.feed.finish(|| self.outcome(Status::Failed { error: Error::ShutDown }));
+        self.feed.finish(|| {
+            self.outcome(Status::Failed {
+                error: Error::ShutDown,
+            })
+        });
     }
 }

@@ -12,7 +12,8 @@ use crate::util::{excerpt, panic_text};
 const BASE_STEPS: usize = 2_000_000;
 /// How often a check may read the whole value, on top of that.
 const READINGS: usize = 32;
-/// The validator recurses for each rule inside a rule and each level of the value. This many fit a thread's stack.
+/// The validator recurses for each rule inside a rule and each level of the value. This many fit a
+/// thread's stack.
 const MAX_RECURSION: usize = 512;
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 const MAX_FAULTS: usize = 5;
@@ -28,8 +29,11 @@ impl Compiled {
         let shape = Shape::of(schema).map_err(unusable)?;
         let patterns = Patterns::of(&shape.patterns).map_err(unusable)?;
 
-        let validator =
-            if shape.has_references { on_large_stack(|| build(schema, &patterns))? } else { build(schema, &patterns)? };
+        let validator = if shape.has_references {
+            on_large_stack(|| build(schema, &patterns))?
+        } else {
+            build(schema, &patterns)?
+        };
 
         let budget = Budget {
             steps: BASE_STEPS,
@@ -43,19 +47,49 @@ impl Compiled {
     }
 
     /// Says what is wrong with `value`, with each fault as `word` puts it.
-    pub(super) fn check(&self, value: &Value, word: impl Fn(ValidationError<'_>) -> String) -> Result<(), String> {
-        let budget = Budget { steps: self.budget.steps + READINGS * weight(value), ..self.budget };
+    pub(super) fn check(
+        &self,
+        value: &Value,
+        word: impl Fn(ValidationError<'_>) -> String,
+    ) -> Result<(), String> {
+        let budget = Budget {
+            steps: self.budget.steps + READINGS * weight(value),
+            ..self.budget
+        };
         // This pass keeps no errors, so they cost it no memory.
-        match (Budget { per_error: 1, ..budget }).run(value, |value| self.validator.is_valid(value)) {
+        match (Budget {
+            per_error: 1,
+            ..budget
+        })
+        .run(value, |value| self.validator.is_valid(value))
+        {
             Ok(true) => return Ok(()),
             Ok(false) => {}
-            Err(OverBudget) => return Err("it is too large or too deeply nested to check against the schema".into()),
+            Err(OverBudget) => {
+                return Err(
+                    "it is too large or too deeply nested to check against the schema".into(),
+                );
+            }
         }
-        // The validator builds every error before it gives the first, so one may be affordable where all are not.
+        // The validator builds every error before it gives the first, so one may be affordable
+        // where all are not.
         let faults = budget
-            .run(value, |value| self.validator.iter_errors(value).take(MAX_FAULTS).map(&word).collect::<Vec<_>>())
-            .or_else(|_| budget.run(value, |value| Vec::from_iter(self.validator.validate(value).err().map(&word))));
-        Err(faults.map_or_else(|_| "it does not match the schema".into(), |faults| faults.join("; ")))
+            .run(value, |value| {
+                self.validator
+                    .iter_errors(value)
+                    .take(MAX_FAULTS)
+                    .map(&word)
+                    .collect::<Vec<_>>()
+            })
+            .or_else(|_| {
+                budget.run(value, |value| {
+                    Vec::from_iter(self.validator.validate(value).err().map(&word))
+                })
+            });
+        Err(faults.map_or_else(
+            |_| "it does not match the schema".into(),
+            |faults| faults.join("; "),
+        ))
     }
 }
 
@@ -63,16 +97,35 @@ fn build(schema: &Value, patterns: &Patterns) -> Result<Validator<Metered>, Stri
     // A host's features could otherwise let a reference read a file or a URL.
     let options = || jsonschema::options_for::<Metered>().offline();
     // Only a pattern that looks around needs the engine that backtracks.
-    let linear = options().with_pattern_options(patterns.linear()).build(schema);
-    let built = linear.or_else(|_| options().with_pattern_options(patterns.backtracking()).build(schema));
-    built.map_err(|error| format!("its schema is invalid: {}", excerpt(&error.to_string(), 300)))
+    let linear = options()
+        .with_pattern_options(patterns.linear())
+        .build(schema);
+    let built = linear.or_else(|_| {
+        options()
+            .with_pattern_options(patterns.backtracking())
+            .build(schema)
+    });
+    built.map_err(|error| {
+        format!(
+            "its schema is invalid: {}",
+            excerpt(&error.to_string(), 300)
+        )
+    })
 }
 
-/// The compiler recurses through several references at once, so deep definitions would overflow an ordinary stack.
-fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+/// The compiler recurses through several references at once, so deep definitions would overflow an
+/// ordinary stack.
+fn on_large_stack<T: Send>(
+    compile: impl FnOnce() -> Result<T, String> + Send,
+) -> Result<T, String> {
     let failed = |cause: String| format!("its schema could not be compiled: {cause}");
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
-        thread.map_err(|error| failed(error.to_string()))?.join().map_err(|panic| failed(panic_text(panic)))?
+        let thread = std::thread::Builder::new()
+            .stack_size(COMPILER_STACK_BYTES)
+            .spawn_scoped(scope, compile);
+        thread
+            .map_err(|error| failed(error.to_string()))?
+            .join()
+            .map_err(|panic| failed(panic_text(panic)))?
     })
 }

@@ -1,7 +1,9 @@
-//! A view of a JSON value that counts the validator's work on it, and stops the validator at a budget.
+//! A view of a JSON value that counts the validator's work on it, and stops the validator at a
+//! budget.
 //!
-//! What a check costs depends on the value as well as the schema: a recursive union can double the work at each level of
-//! the value. The validator has no limit of its own, but it reads the value through these types at every step.
+//! What a check costs depends on the value as well as the schema: a recursive union can double the
+//! work at each level of the value. The validator has no limit of its own, but it reads the value
+//! through these types at every step.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -23,7 +25,8 @@ pub(super) const BYTES_PER_STEP: usize = 64;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Budget {
     pub(super) steps: usize,
-    /// The steps for each item or field that the validator enters, for the rules that it applies without a look.
+    /// The steps for each item or field that the validator enters, for the rules that it applies
+    /// without a look.
     pub(super) per_part: usize,
     /// The steps for each error that it builds, which stand for that error's memory.
     pub(super) per_error: usize,
@@ -43,7 +46,11 @@ thread_local! {
 }
 
 impl Budget {
-    pub(super) fn run<'a, T>(self, value: &'a Value, pass: impl FnOnce(Part<'a>) -> T) -> Result<T, OverBudget> {
+    pub(super) fn run<'a, T>(
+        self,
+        value: &'a Value,
+        pass: impl FnOnce(Part<'a>) -> T,
+    ) -> Result<T, OverBudget> {
         BUDGET.set(self);
         DEADLINE.set((self.pattern_width > 0).then(|| Instant::now() + MAX_MATCHING_TIME));
         match catch_unwind(AssertUnwindSafe(|| pass(Part::root(value)))) {
@@ -72,7 +79,10 @@ fn spend(steps: usize) {
 /// Pays for a text that may be matched against a pattern.
 fn spend_on_text(text: &str) {
     spend(1 + text.len().saturating_mul(1 + BUDGET.get().pattern_width) / BYTES_PER_STEP);
-    if DEADLINE.get().is_some_and(|deadline| Instant::now() > deadline) {
+    if DEADLINE
+        .get()
+        .is_some_and(|deadline| Instant::now() > deadline)
+    {
         stop();
     }
 }
@@ -81,7 +91,12 @@ fn spend_on_text(text: &str) {
 pub(super) fn weight(value: &Value) -> usize {
     let own = |value: &Value| match value {
         Value::String(text) => 1 + text.len() / BYTES_PER_STEP,
-        Value::Object(fields) => 1 + fields.keys().map(|name| name.len() / BYTES_PER_STEP).sum::<usize>(),
+        Value::Object(fields) => {
+            1 + fields
+                .keys()
+                .map(|name| name.len() / BYTES_PER_STEP)
+                .sum::<usize>()
+        }
         _ => 1,
     };
     values_in(value).map(own).sum()
@@ -130,13 +145,22 @@ impl Place {
         if self.depth >= budget.depth {
             stop();
         }
-        Part { inner: value, place: Self { depth: self.depth + 1, path_bytes: self.path_bytes + name.len() + 1 } }
+        Part {
+            inner: value,
+            place: Self {
+                depth: self.depth + 1,
+                path_bytes: self.path_bytes + name.len() + 1,
+            },
+        }
     }
 }
 
 impl<'a> Part<'a> {
     fn root(value: &'a Value) -> Self {
-        Self { inner: value, place: Place::default() }
+        Self {
+            inner: value,
+            place: Place::default(),
+        }
     }
 
     fn look(&self) -> &'a Value {
@@ -147,7 +171,10 @@ impl<'a> Part<'a> {
 
 impl Clone for Part<'_> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner, place: self.place }
+        Self {
+            inner: self.inner,
+            place: self.place,
+        }
     }
 }
 
@@ -157,11 +184,17 @@ impl<'a> Node<'a, Metered> for Part<'a> {
     type Number = &'a Number;
 
     fn as_object(&self) -> Option<Self::Object> {
-        Some(Located { inner: self.look().as_object()?, place: self.place })
+        Some(Located {
+            inner: self.look().as_object()?,
+            place: self.place,
+        })
     }
 
     fn as_array(&self) -> Option<Self::Array> {
-        Some(Located { inner: self.look().as_array()?, place: self.place })
+        Some(Located {
+            inner: self.look().as_array()?,
+            place: self.place,
+        })
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {

@@ -19,7 +19,8 @@ pub(crate) use strict::strict;
 
 use crate::util::{excerpt, guarded};
 
-/// What a tool or a transfer takes, or what an answer must be. Its clones share the compiled schema.
+/// What a tool or a transfer takes, or what an answer must be. Its clones share the compiled
+/// schema.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Value", into = "Value")]
 pub(crate) struct Schema {
@@ -37,7 +38,10 @@ impl Schema {
         });
         let mut schema = settings.into_generator().into_root_schema_for::<T>();
         schema.remove("title");
-        Self { parses: |value| typed::<T>(value).map(drop), ..schema.to_value().into() }
+        Self {
+            parses: |value| typed::<T>(value).map(drop),
+            ..schema.to_value().into()
+        }
     }
 
     pub(crate) fn no_arguments() -> Self {
@@ -46,23 +50,33 @@ impl Schema {
 
     /// Says what is wrong with the schema itself, if anything.
     pub(crate) fn validator(&self) -> Result<&Compiled, String> {
-        self.validator.get_or_init(|| Compiled::new(&self.json)).as_ref().map_err(Clone::clone)
+        self.validator
+            .get_or_init(|| Compiled::new(&self.json))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// JSON Schema ignores what it does not know, so a misspelt rule would enforce nothing.
     #[cfg(feature = "team")]
     pub(crate) fn unknown_keyword(&self) -> Option<&str> {
-        const KEYWORDS: &str = "type enum const title description default examples deprecated readOnly writeOnly format \
-            properties required additionalProperties patternProperties propertyNames minProperties maxProperties \
-            dependentRequired dependentSchemas dependencies unevaluatedProperties items prefixItems additionalItems \
-            contains minContains maxContains minItems maxItems uniqueItems unevaluatedItems minLength maxLength pattern \
-            minimum maximum exclusiveMinimum exclusiveMaximum multipleOf allOf anyOf oneOf not if then else definitions \
-            contentEncoding contentMediaType contentSchema";
+        const KEYWORDS: &str = "type enum const title description default examples deprecated readOnly writeOnly \
+             format properties required additionalProperties patternProperties propertyNames \
+             minProperties maxProperties dependentRequired dependentSchemas dependencies \
+             unevaluatedProperties items prefixItems additionalItems contains minContains \
+             maxContains minItems maxItems uniqueItems unevaluatedItems minLength maxLength \
+             pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf allOf anyOf \
+             oneOf not if then else definitions contentEncoding contentMediaType contentSchema";
         let mut left = vec![&*self.json];
         while let Some(schema) = left.pop() {
-            let mut keys = schema.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+            let mut keys = schema
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, _)| key.as_str());
             if let Some(key) = keys.find(|key| {
-                !key.starts_with('$') && !key.starts_with("x-") && KEYWORDS.split(' ').all(|known| known != *key)
+                !key.starts_with('$')
+                    && !key.starts_with("x-")
+                    && KEYWORDS.split(' ').all(|known| known != *key)
             }) {
                 return Some(key);
             }
@@ -81,40 +95,58 @@ impl Schema {
     pub(crate) fn as_parameters(&self) -> Result<Value, String> {
         match self.json.get("type") {
             _ if !self.json.is_object() => Err("its schema must be a JSON object".to_owned()),
-            Some(kind) if kind != "object" => {
-                Err(format!("its arguments must be a struct with named fields, not {kind}"))
-            }
+            Some(kind) if kind != "object" => Err(format!(
+                "its arguments must be a struct with named fields, not {kind}"
+            )),
             _ => self.validator().map(|_| portable::parameters(&self.json)),
         }
     }
 
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
-        self.validator()?.check(value, |fault| match fault.instance_path().as_str() {
-            "" => excerpt(&fault.to_string(), 200),
-            path => format!("at {}, {}", excerpt(path, 100), excerpt(&fault.to_string(), 200)),
-        })?;
+        self.validator()?
+            .check(value, |fault| match fault.instance_path().as_str() {
+                "" => excerpt(&fault.to_string(), 200),
+                path => format!(
+                    "at {}, {}",
+                    excerpt(path, 100),
+                    excerpt(&fault.to_string(), 200)
+                ),
+            })?;
         guarded(|| (self.parses)(value))
     }
 
     /// Like [`check`](Self::check), with an error that quotes nothing of `value`, not even a key.
     pub(crate) fn check_secret(&self, value: &Value) -> Result<(), String> {
-        self.validator()?.check(value, |fault| match excerpt(fault.schema_path().as_str(), 200) {
-            rule if rule.ends_with("/required") => excerpt(&fault.masked().to_string(), 200),
-            rule => format!("they break the schema's rule at {rule}"),
+        self.validator()?.check(value, |fault| {
+            match excerpt(fault.schema_path().as_str(), 200) {
+                rule if rule.ends_with("/required") => excerpt(&fault.masked().to_string(), 200),
+                rule => format!("they break the schema's rule at {rule}"),
+            }
         })?;
-        guarded(|| (self.parses)(value)).map_err(|_| "a value is not of the form that the tool takes".to_owned())
+        guarded(|| (self.parses)(value))
+            .map_err(|_| "a value is not of the form that the tool takes".to_owned())
     }
 
-    /// The JSON in a model's answer, without the code fence or the words that it may have put around it.
+    /// The JSON in a model's answer, without the code fence or the words that it may have put
+    /// around it.
     pub(crate) fn find_in<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
-        let fenced = answer.split("```").nth(1).map(|block| block.trim_start_matches("json"));
+        let fenced = answer
+            .split("```")
+            .nth(1)
+            .map(|block| block.trim_start_matches("json"));
         let bracketed = || answer.get(answer.find(['{', '['])?..=answer.rfind(['}', ']'])?);
-        let mut candidates = [Some(answer), fenced, bracketed()].into_iter().flatten().map(str::trim);
+        let mut candidates = [Some(answer), fenced, bracketed()]
+            .into_iter()
+            .flatten()
+            .map(str::trim);
         match candidates.find_map(|text| Some((text, serde_json::from_str(text).ok()?))) {
             Some((text, value)) => self.check(&value).map(|()| text),
             None => {
                 let fault = serde_json::from_str::<Value>(fenced.unwrap_or(answer)).err();
-                Err(format!("it is not JSON ({})", fault.map(|fault| fault.to_string()).unwrap_or_default()))
+                Err(format!(
+                    "it is not JSON ({})",
+                    fault.map(|fault| fault.to_string()).unwrap_or_default()
+                ))
             }
         }
     }
@@ -122,7 +154,11 @@ impl Schema {
 
 impl From<Value> for Schema {
     fn from(json: Value) -> Self {
-        Self { json: Arc::new(json), validator: Arc::default(), parses: |_| Ok(()) }
+        Self {
+            json: Arc::new(json),
+            validator: Arc::default(),
+            parses: |_| Ok(()),
+        }
     }
 }
 

@@ -27,25 +27,47 @@ impl Patterns {
         let text_bytes = patterns.iter().map(String::len).sum();
         if patterns.len() > MAX_PATTERNS || text_bytes > MAX_TEXT_BYTES {
             return Err(format!(
-                "it has more than {MAX_PATTERNS} patterns, or more than {MAX_TEXT_BYTES} bytes of them"
+                "it has more than {MAX_PATTERNS} patterns, or more than {MAX_TEXT_BYTES} bytes of \
+                 them"
             ));
         }
-        if patterns.iter().map(|pattern| folded_classes(pattern)).sum::<usize>() > MAX_FOLDED_CLASSES {
-            return Err(format!("its patterns that ignore case have more than {MAX_FOLDED_CLASSES} wide classes"));
+        if patterns
+            .iter()
+            .map(|pattern| folded_classes(pattern))
+            .sum::<usize>()
+            > MAX_FOLDED_CLASSES
+        {
+            return Err(format!(
+                "its patterns that ignore case have more than {MAX_FOLDED_CLASSES} wide classes"
+            ));
         }
-        let width = patterns.iter().map(|pattern| width(pattern)).max().unwrap_or_default();
-        Ok(Self { count: patterns.len(), text_bytes, width })
+        let width = patterns
+            .iter()
+            .map(|pattern| width(pattern))
+            .max()
+            .unwrap_or_default();
+        Ok(Self {
+            count: patterns.len(),
+            text_bytes,
+            width,
+        })
     }
 
     pub(super) fn linear(&self) -> PatternOptions<Regex> {
         let share = share(self.count);
-        PatternOptions::regex().size_limit(share).dfa_size_limit(share)
+        PatternOptions::regex()
+            .size_limit(share)
+            .dfa_size_limit(share)
     }
 
-    /// This engine compiles a pattern in pieces, and limits each piece. A large piece takes eight bytes to write.
+    /// This engine compiles a pattern in pieces, and limits each piece. A large piece takes eight
+    /// bytes to write.
     pub(super) fn backtracking(&self) -> PatternOptions<FancyRegex> {
         let share = share(self.text_bytes / 8);
-        PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS).size_limit(share).dfa_size_limit(share)
+        PatternOptions::fancy_regex()
+            .backtrack_limit(MAX_BACKTRACKS)
+            .size_limit(share)
+            .dfa_size_limit(share)
     }
 }
 
@@ -54,13 +76,24 @@ fn share(parts: usize) -> usize {
 }
 
 fn folded_classes(pattern: &str) -> usize {
-    let sets_flag = |group: &str| group.chars().take_while(|c| !":)<=!".contains(*c)).any(|flag| flag == 'i');
+    let sets_flag = |group: &str| {
+        group
+            .chars()
+            .take_while(|c| !":)<=!".contains(*c))
+            .any(|flag| flag == 'i')
+    };
     if !pattern.split("(?").skip(1).any(sets_flag) {
         return 0;
     }
-    let signs = ["[^", "[:^", r"\p", r"\P", r"\D", r"\S", r"\W", r"-\x{", r"-\u", r"-\U"];
+    let signs = [
+        "[^", "[:^", r"\p", r"\P", r"\D", r"\S", r"\W", r"-\x{", r"-\u", r"-\U",
+    ];
     let written: usize = signs.iter().map(|sign| pattern.matches(sign).count()).sum();
-    let far_ranges = pattern.split('-').skip(1).filter(|rest| rest.starts_with(|end| end > '\u{1fff}')).count();
+    let far_ranges = pattern
+        .split('-')
+        .skip(1)
+        .filter(|rest| rest.starts_with(|end| end > '\u{1fff}'))
+        .count();
     written + far_ranges
 }
 
@@ -80,6 +113,10 @@ fn states(pattern: &Hir) -> usize {
             states(&repetition.sub).saturating_mul(copies as usize)
         }
         HirKind::Literal(literal) => literal.0.len(),
-        kind => kind.subs().iter().map(states).fold(1, usize::saturating_add),
+        kind => kind
+            .subs()
+            .iter()
+            .map(states)
+            .fold(1, usize::saturating_add),
     }
 }

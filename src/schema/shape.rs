@@ -1,4 +1,5 @@
-//! Measures a schema before it is compiled, and refuses one that no value could be checked against quickly.
+//! Measures a schema before it is compiled, and refuses one that no value could be checked against
+//! quickly.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -19,8 +20,17 @@ const MAX_RULES: usize = 50_000;
 const MAX_CHAIN: usize = 64;
 
 /// The keywords whose subschemas apply to the same value as their own schema.
-const SAME_VALUE: [&str; 9] =
-    ["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"];
+const SAME_VALUE: [&str; 9] = [
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "dependentSchemas",
+    "dependencies",
+];
 /// The keywords whose subschemas apply to a part of the value.
 const PARTS: [&str; 11] = [
     "properties",
@@ -36,7 +46,12 @@ const PARTS: [&str; 11] = [
     "contentSchema",
 ];
 /// The keywords that hold their subschemas under names.
-const NAMED: [&str; 4] = ["properties", "patternProperties", "dependentSchemas", "dependencies"];
+const NAMED: [&str; 4] = [
+    "properties",
+    "patternProperties",
+    "dependentSchemas",
+    "dependencies",
+];
 
 /// What the cost of checking a value against a schema depends on.
 pub(super) struct Shape {
@@ -55,16 +70,23 @@ impl Shape {
         check_depth(schema)?;
         let bytes = schema.to_string().len();
         if bytes > MAX_BYTES {
-            return Err(format!("it has {bytes} bytes, and the limit is {MAX_BYTES}"));
+            return Err(format!(
+                "it has {bytes} bytes, and the limit is {MAX_BYTES}"
+            ));
         }
         if values_in(schema).count() > MAX_VALUES {
             return Err(format!("it has more than {MAX_VALUES} values"));
         }
         if path_bytes(schema, 0) > MAX_PATH_BYTES {
-            return Err(format!("its names and ids are so long that its paths have more than {MAX_PATH_BYTES} bytes"));
+            return Err(format!(
+                "its names and ids are so long that its paths have more than {MAX_PATH_BYTES} \
+                 bytes"
+            ));
         }
         // With two, where a reference leads depends on the path to it, and paths multiply.
-        let is_dynamic = |value: &&Value| value["$dynamicAnchor"].is_string() || value["$recursiveAnchor"] == true;
+        let is_dynamic = |value: &&Value| {
+            value["$dynamicAnchor"].is_string() || value["$recursiveAnchor"] == true
+        };
         if values_in(schema).filter(is_dynamic).count() > 1 {
             return Err("it has more than one dynamic anchor".into());
         }
@@ -74,7 +96,13 @@ impl Shape {
             return Err(format!("it refers to more than {MAX_TARGETS} definitions"));
         }
         let has_references = !graph.targets.is_empty();
-        let mut shape = Self { bytes, rules: 1, chain: 1, has_references, patterns: graph.patterns };
+        let mut shape = Self {
+            bytes,
+            rules: 1,
+            chain: 1,
+            has_references,
+            patterns: graph.patterns,
+        };
         let mut known = HashMap::new();
         for &subschema in graph.edges.keys() {
             let expansion = expand(&graph.edges, subschema, 1, &mut known)?;
@@ -99,13 +127,21 @@ pub(super) fn values_in(value: &Value) -> impl Iterator<Item = &Value> {
     })
 }
 
-/// The length of the paths to `value` and to all values inside it. An id is part of the paths below it.
+/// The length of the paths to `value` and to all values inside it. An id is part of the paths below
+/// it.
 fn path_bytes(value: &Value, own: usize) -> usize {
     let inside = match value {
         Value::Array(items) => items.iter().map(|item| path_bytes(item, own + 1)).sum(),
         Value::Object(fields) => {
-            let id_bytes: usize = ["$id", "id"].iter().filter_map(|key| value[key].as_str()).map(str::len).sum();
-            fields.iter().map(|(name, field)| path_bytes(field, own + id_bytes + name.len() + 1)).sum()
+            let id_bytes: usize = ["$id", "id"]
+                .iter()
+                .filter_map(|key| value[key].as_str())
+                .map(str::len)
+                .sum();
+            fields
+                .iter()
+                .map(|(name, field)| path_bytes(field, own + id_bytes + name.len() + 1))
+                .sum()
         }
         _ => 0,
     };
@@ -130,8 +166,13 @@ impl Graph {
         const BASE: &str = "json-schema:///";
         let draft = Draft::default().detect(root);
         let resource = draft.create_resource_ref(root);
-        let registry = Registry::new().draft(draft).add(BASE, resource)?.prepare()?;
-        let resolver = registry.resolver(jsonschema::uri::from_str(BASE)?).in_subresource(resource)?;
+        let registry = Registry::new()
+            .draft(draft)
+            .add(BASE, resource)?
+            .prepare()?;
+        let resolver = registry
+            .resolver(jsonschema::uri::from_str(BASE)?)
+            .in_subresource(resource)?;
 
         let mut graph = Self::default();
         let mut left = vec![(root, resolver, draft)];
@@ -154,11 +195,17 @@ impl Graph {
                         edges.push(Address::from(subschema));
                     }
                     let draft = draft.detect(subschema);
-                    left.push((subschema, resolver.in_subresource(draft.create_resource_ref(subschema))?, draft));
+                    left.push((
+                        subschema,
+                        resolver.in_subresource(draft.create_resource_ref(subschema))?,
+                        draft,
+                    ));
                 }
             }
             graph.edges.insert(Address::from(schema), edges);
-            graph.patterns.extend(schema["pattern"].as_str().map(str::to_owned));
+            graph
+                .patterns
+                .extend(schema["pattern"].as_str().map(str::to_owned));
             if let Some(by_pattern) = schema["patternProperties"].as_object() {
                 graph.patterns.extend(by_pattern.keys().cloned());
             }
@@ -192,7 +239,8 @@ fn expand(
     if let Some(expansion) = known.get(&subschema) {
         return Ok(*expansion);
     }
-    let too_deep = || format!("its references and unions form a cycle, or nest more than {MAX_CHAIN} deep");
+    let too_deep =
+        || format!("its references and unions form a cycle, or nest more than {MAX_CHAIN} deep");
     if depth > MAX_CHAIN {
         return Err(too_deep());
     }
@@ -208,7 +256,9 @@ fn expand(
         expansion.chain += 2;
     }
     if expansion.rules > MAX_RULES {
-        return Err(format!("its references multiply to more than {MAX_RULES} rules for one value"));
+        return Err(format!(
+            "its references multiply to more than {MAX_RULES} rules for one value"
+        ));
     }
     if expansion.chain > MAX_CHAIN {
         return Err(too_deep());

@@ -19,7 +19,8 @@ pub(super) struct Fault {
     report: Box<Report>,
 }
 
-/// What lies behind a fault. It travels with the response, for the log, and never reaches the client.
+/// What lies behind a fault. It travels with the response, for the log, and never reaches the
+/// client.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Report {
     pub(super) text: String,
@@ -36,8 +37,18 @@ struct Cause {
 impl Fault {
     pub(super) fn new(status: StatusCode, kind: &'static str, message: impl ToString) -> Self {
         let message = excerpt(&message.to_string(), 2000);
-        let report = Box::new(Report { text: message.clone(), error: None });
-        Self { status, error: Cause { r#type: kind, message }, report }
+        let report = Box::new(Report {
+            text: message.clone(),
+            error: None,
+        });
+        Self {
+            status,
+            error: Cause {
+                r#type: kind,
+                message,
+            },
+            report,
+        }
     }
 
     /// Gives the log a cause that is not for the client.
@@ -54,24 +65,48 @@ impl Fault {
         Self::new(StatusCode::FORBIDDEN, "forbidden", message)
     }
 
-    /// The failure of a run that has begun. It must not invite another try, which would run the tools again.
+    /// The failure of a run that has begun. It must not invite another try, which would run the
+    /// tools again.
     pub(super) fn midway(error: Error) -> Self {
         let fault = Self::from(error);
-        let invites = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&fault.status);
-        Self { status: if invites { StatusCode::INTERNAL_SERVER_ERROR } else { fault.status }, ..fault }
+        let invites = [
+            StatusCode::TOO_MANY_REQUESTS,
+            StatusCode::SERVICE_UNAVAILABLE,
+        ]
+        .contains(&fault.status);
+        Self {
+            status: if invites {
+                StatusCode::INTERNAL_SERVER_ERROR
+            } else {
+                fault.status
+            },
+            ..fault
+        }
     }
 
     pub(super) fn missing(what: &str, id: &str) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "not_found", format!("there is no {what} `{}`", excerpt(id, 256)))
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "not_found",
+            format!("there is no {what} `{}`", excerpt(id, 256)),
+        )
     }
 }
 
 pub(super) async fn wrong_method() -> Fault {
-    Fault::new(StatusCode::METHOD_NOT_ALLOWED, "input", "this route takes another method")
+    Fault::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "input",
+        "this route takes another method",
+    )
 }
 
 pub(super) async fn unknown_route() -> Fault {
-    Fault::new(StatusCode::NOT_FOUND, "not_found", "there is no such route; /openapi.json lists them")
+    Fault::new(
+        StatusCode::NOT_FOUND,
+        "not_found",
+        "there is no such route; /openapi.json lists them",
+    )
 }
 
 impl From<Error> for Fault {
@@ -84,7 +119,9 @@ impl From<Error> for Fault {
             Error::Overloaded { .. } => StatusCode::TOO_MANY_REQUESTS,
             Error::Store(StoreError::Damaged(_)) => StatusCode::INTERNAL_SERVER_ERROR,
             Error::ShutDown | Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Error::Model(error) if error.kind() == ModelErrorKind::ContextOverflow => StatusCode::BAD_REQUEST,
+            Error::Model(error) if error.kind() == ModelErrorKind::ContextOverflow => {
+                StatusCode::BAD_REQUEST
+            }
             Error::Model(_) => StatusCode::BAD_GATEWAY,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
@@ -97,14 +134,20 @@ impl From<Error> for Fault {
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
         let hint = match self.status {
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((header::RETRY_AFTER, "1"))
+            }
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             // OpenAI's clients would repeat a whole run, tools and all.
-            status if status.is_server_error() => Some((header::HeaderName::from_static("x-should-retry"), "false")),
+            status if status.is_server_error() => {
+                Some((header::HeaderName::from_static("x-should-retry"), "false"))
+            }
             _ => None,
         };
         let mut response = (self.status, Json(&self)).into_response();
-        response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response.extensions_mut().insert(*self.report);
         response
     }

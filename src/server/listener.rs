@@ -30,8 +30,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// How long a new connection may keep its slot without a request, while all slots are taken.
 const CROWDED_STALL: Duration = Duration::from_secs(4);
 
-/// Serves routes over HTTP/1.1. Unlike `axum::serve`, it closes a connection whose client takes more than 20 seconds to
-/// send a request's headers, or reads nothing of a response for that long.
+/// Serves routes over HTTP/1.1. Unlike `axum::serve`, it closes a connection whose client takes
+/// more than 20 seconds to send a request's headers, or reads nothing of a response for that long.
 ///
 /// ```no_run
 /// # async fn run(app: axum::Router) -> std::io::Result<()> {
@@ -52,18 +52,27 @@ impl Listener {
     /// A listener on `socket`, for any number of connections.
     pub fn new(socket: TcpListener) -> Self {
         let max_connections = Semaphore::MAX_PERMITS;
-        Self { socket, slots: Arc::new(Semaphore::new(max_connections)), max_connections }
+        Self {
+            socket,
+            slots: Arc::new(Semaphore::new(max_connections)),
+            max_connections,
+        }
     }
 
-    /// How many connections are served at once, while further clients wait. Keep it well below the process's limit on
-    /// open files, since the runs that these clients wait for need files too.
+    /// How many connections are served at once, while further clients wait. Keep it well below the
+    /// process's limit on open files, since the runs that these clients wait for need files
+    /// too.
     pub fn max_connections(self, connections: usize) -> Self {
         let max_connections = connections.clamp(1, Semaphore::MAX_PERMITS);
-        Self { slots: Arc::new(Semaphore::new(max_connections)), max_connections, ..self }
+        Self {
+            slots: Arc::new(Semaphore::new(max_connections)),
+            max_connections,
+            ..self
+        }
     }
 
-    /// Serves `routes` until `shutdown` is ready and the requests at hand are answered. Dropping this future closes all
-    /// connections at once.
+    /// Serves `routes` until `shutdown` is ready and the requests at hand are answered. Dropping
+    /// this future closes all connections at once.
     pub async fn serve(self, routes: Router, shutdown: impl Future<Output = ()>) {
         let mut shutdown = pin!(shutdown);
         let graceful = GracefulShutdown::new();
@@ -80,14 +89,31 @@ impl Listener {
         graceful.shutdown().await;
     }
 
-    /// Waits out any failure, such as a want of files. The client stays in the system's queue meanwhile.
+    /// Waits out any failure, such as a want of files. The client stays in the system's queue
+    /// meanwhile.
     async fn accept(&self) -> Connection {
-        let slot = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let slot = self
+            .slots
+            .clone()
+            .acquire_owned()
+            .await
+            .expect("the semaphore is never closed");
         let mut is_logged = false;
         loop {
             match self.socket.accept().await {
-                Ok((stream, peer)) => return Connection { stream, peer, slot, max_connections: self.max_connections },
-                Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
+                Ok((stream, peer)) => {
+                    return Connection {
+                        stream,
+                        peer,
+                        slot,
+                        max_connections: self.max_connections,
+                    };
+                }
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset
+                    ) => {}
                 Err(error) => {
                     if !is_logged {
                         tracing::warn!(parent: None, %error, "new connections wait, since none can be accepted");
@@ -109,7 +135,12 @@ struct Connection {
 
 impl Connection {
     async fn serve(self, routes: Router, watcher: Watcher) {
-        let Self { stream, peer, slot, max_connections } = self;
+        let Self {
+            stream,
+            peer,
+            slot,
+            max_connections,
+        } = self;
         // Events are small, and must not wait for more to fill a packet.
         stream.set_nodelay(true).ok();
         let routes = TowerToHyperService::new(routes);
@@ -119,16 +150,25 @@ impl Connection {
             has_asked.store(true, Relaxed);
             request.extensions_mut().insert(ConnectInfo(peer));
             routes.call(request).map_ok(|mut response| {
-                // Idle connections may hold only half of the slots, or new clients would wait for their timeout.
+                // Idle connections may hold only half of the slots, or new clients would wait for
+                // their timeout.
                 if free_slots() <= max_connections / 2 {
-                    response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
+                    response
+                        .headers_mut()
+                        .entry(header::CONNECTION)
+                        .or_insert(HeaderValue::from_static("close"));
                 }
                 response
             })
         });
-        let io = TokioIo::new(WriteTimeout { stream, stalled: None });
-        let connection =
-            http1::Builder::new().timer(TokioTimer::new()).header_read_timeout(STALL).serve_connection(io, service);
+        let io = TokioIo::new(WriteTimeout {
+            stream,
+            stalled: None,
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(STALL)
+            .serve_connection(io, service);
         let is_in_the_way = async {
             loop {
                 tokio::time::sleep(CROWDED_STALL).await;
@@ -154,13 +194,21 @@ struct WriteTimeout {
 }
 
 impl AsyncRead for WriteTimeout {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(task, buffer)
     }
 }
 
 impl AsyncWrite for WriteTimeout {
-    fn poll_write(self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(task, &[IoSlice::new(bytes)])
     }
 
@@ -174,7 +222,9 @@ impl AsyncWrite for WriteTimeout {
             self.stalled = None;
             return written;
         }
-        let timer = self.stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL)));
+        let timer = self
+            .stalled
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL)));
         ready!(timer.as_mut().poll(task));
         Poll::Ready(Err(ErrorKind::TimedOut.into()))
     }

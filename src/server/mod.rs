@@ -1,4 +1,5 @@
-//! A runtime over HTTP: threads, runs and their events, an OpenAI-compatible endpoint, and a console.
+//! A runtime over HTTP: threads, runs and their events, an OpenAI-compatible endpoint, and a
+//! console.
 //!
 //! ```no_run
 //! # async fn run(runtime: greenroom::Runtime) -> Result<(), greenroom::Error> {
@@ -40,7 +41,8 @@ use tapes::Tapes;
 
 use crate::{Error, Runtime};
 
-/// How long a client may keep the server waiting for the next part of a request, or for room to respond.
+/// How long a client may keep the server waiting for the next part of a request, or for room to
+/// respond.
 const STALL: Duration = Duration::from_secs(20);
 const MIN_TOKEN_LENGTH: usize = 16;
 /// Proxies refuse much longer headers.
@@ -77,7 +79,9 @@ impl Server {
     pub fn new(runtime: Runtime) -> Self {
         let health = Arc::new(StoreHealth::default());
         Self {
-            admission: Admission::Closed("it needs one of `token`, `authenticate` and `no_token`".into()),
+            admission: Admission::Closed(
+                "it needs one of `token`, `authenticate` and `no_token`".into(),
+            ),
             jaeger: None,
             body_bytes: 8 << 20,
             claims: Claims::default(),
@@ -87,10 +91,14 @@ impl Server {
         }
     }
 
-    /// Fails unless `token` is fit to be a [token](Self::token): 16 to 4,096 printable ASCII characters.
+    /// Fails unless `token` is fit to be a [token](Self::token): 16 to 4,096 printable ASCII
+    /// characters.
     pub fn check_token(token: &str) -> Result<(), Error> {
         let token = token.trim();
-        let fault = if !token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+        let fault = if !token
+            .bytes()
+            .all(|byte| byte == b' ' || byte.is_ascii_graphic())
+        {
             "has a character that is not printable ASCII, so no client could send it".to_owned()
         } else if !(MIN_TOKEN_LENGTH..=MAX_TOKEN_LENGTH).contains(&token.len()) {
             format!("must have {MIN_TOKEN_LENGTH} to {MAX_TOKEN_LENGTH} characters")
@@ -100,15 +108,20 @@ impl Server {
         Err(Error::Config(format!("the token {fault}")))
     }
 
-    /// Lets in whoever has this bearer token, as an operator. One that fails [`check_token`](Self::check_token) lets
-    /// nobody in.
+    /// Lets in whoever has this bearer token, as an operator. One that fails
+    /// [`check_token`](Self::check_token) lets nobody in.
     pub fn token(self, token: impl AsRef<str>) -> Self {
         if let Err(error) = Self::check_token(token.as_ref()) {
-            return Self { admission: Admission::Closed(error.to_string()), ..self };
+            return Self {
+                admission: Admission::Closed(error.to_string()),
+                ..self
+            };
         }
         let expected = Sha256::digest(token.as_ref().trim());
         self.authenticate(move |headers| {
-            let given = headers.get("authorization").and_then(|value| value.to_str().ok()?.trim().split_once(' '));
+            let given = headers
+                .get("authorization")
+                .and_then(|value| value.to_str().ok()?.trim().split_once(' '));
             let is_right = |(scheme, token): &(&str, &str)| {
                 scheme.eq_ignore_ascii_case("bearer")
                     && bool::from(Sha256::digest(token.trim()).as_slice().ct_eq(&expected))
@@ -122,18 +135,28 @@ impl Server {
     where
         F: Future<Output = Option<Caller>> + Send + 'static,
     {
-        Self { admission: Admission::Authenticated(Box::new(move |headers| caller(headers).boxed())), ..self }
+        Self {
+            admission: Admission::Authenticated(Box::new(move |headers| caller(headers).boxed())),
+            ..self
+        }
     }
 
-    /// Takes every user and program on this machine for an operator. Web pages are kept out, and so are requests that a
-    /// proxy marks as forwarded. Serve such routes on a loopback address alone.
+    /// Takes every user and program on this machine for an operator. Web pages are kept out, and so
+    /// are requests that a proxy marks as forwarded. Serve such routes on a loopback address
+    /// alone.
     pub fn no_token(self) -> Self {
-        Self { admission: Admission::Local, ..self }
+        Self {
+            admission: Admission::Local,
+            ..self
+        }
     }
 
     /// Where Jaeger's pages are, for the console to link each run to its trace.
     pub fn jaeger(self, url: impl Into<String>) -> Self {
-        Self { jaeger: Some(url.into()), ..self }
+        Self {
+            jaeger: Some(url.into()),
+            ..self
+        }
     }
 
     /// How many bytes a request's body may have. Default: 8 MiB.
@@ -148,18 +171,26 @@ impl Server {
         }
         let server = Arc::new(self);
         api::routes()
-            .route_layer(axum::middleware::from_fn_with_state(server.clone(), guard::guard))
+            .route_layer(axum::middleware::from_fn_with_state(
+                server.clone(),
+                guard::guard,
+            ))
             .merge(console::routes())
             .method_not_allowed_fallback(fault::wrong_method)
             // Not a fallback, since axum cannot nest one under a path that begins with a parameter.
             .route("/{*unknown}", axum::routing::any(fault::unknown_route))
-            .layer(axum::middleware::from_fn_with_state(server.clone(), responses::finish))
+            .layer(axum::middleware::from_fn_with_state(
+                server.clone(),
+                responses::finish,
+            ))
             .with_state(server)
     }
 }
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Server").field("runtime", &self.runtime).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("runtime", &self.runtime)
+            .finish_non_exhaustive()
     }
 }

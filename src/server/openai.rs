@@ -1,5 +1,5 @@
-//! Chat Completions, with an agent's name as the model. The client keeps the conversation, so each request has a thread of
-//! its own.
+//! Chat Completions, with an agent's name as the model. The client keeps the conversation, so each
+//! request has a thread of its own.
 
 use std::convert::Infallible;
 
@@ -47,7 +47,9 @@ struct Said {
 }
 
 pub(super) async fn models(State(server): App) -> Json<Value> {
-    Json(json!({"object": "list", "data": server.runtime.agents().map(|(name, _)| listed(name)).collect::<Value>()}))
+    Json(
+        json!({"object": "list", "data": server.runtime.agents().map(|(name, _)| listed(name)).collect::<Value>()}),
+    )
 }
 
 #[derive(Deserialize)]
@@ -55,9 +57,14 @@ pub(super) struct Named {
     model: String,
 }
 
-pub(super) async fn model(State(server): App, Path(Named { model }): Path<Named>) -> Result<Json<Value>, Fault> {
+pub(super) async fn model(
+    State(server): App,
+    Path(Named { model }): Path<Named>,
+) -> Result<Json<Value>, Fault> {
     let agent = server.runtime.agents().find(|(name, _)| *name == model);
-    agent.map(|(name, _)| Json(listed(name))).ok_or_else(|| Fault::missing("agent", &model))
+    agent
+        .map(|(name, _)| Json(listed(name)))
+        .ok_or_else(|| Fault::missing("agent", &model))
 }
 
 fn listed(agent: &str) -> Value {
@@ -69,22 +76,38 @@ pub(super) async fn complete(
     Extension(caller): Extension<Caller>,
     Body(request): Body<Completion>,
 ) -> Result<Response, Fault> {
-    if server.runtime.agents().all(|(name, _)| name != request.model) {
+    if server
+        .runtime
+        .agents()
+        .all(|(name, _)| name != request.model)
+    {
         return Err(Fault::missing("agent", &request.model));
     }
     if request.tools.is_some_and(|tools| !tools.is_empty()) {
-        return Err(Fault::input("an agent runs its own tools, so leave `tools` out"));
+        return Err(Fault::input(
+            "an agent runs its own tools, so leave `tools` out",
+        ));
     }
     if request.n.is_some_and(|n| n != 1) {
         return Err(Fault::input("an agent gives one choice, so `n` must be 1"));
     }
     if request.messages.len() > MAX_MESSAGES {
-        return Err(Fault::input(format!("there are more than {MAX_MESSAGES} `messages`")));
+        return Err(Fault::input(format!(
+            "there are more than {MAX_MESSAGES} `messages`"
+        )));
     }
-    if request.messages.last().is_none_or(|last| last.role != "user") {
+    if request
+        .messages
+        .last()
+        .is_none_or(|last| last.role != "user")
+    {
         return Err(Fault::input("the last of `messages` must be the user's"));
     }
-    let mut earlier = request.messages.iter().map(Said::message).collect::<Result<Vec<_>, _>>()?;
+    let mut earlier = request
+        .messages
+        .iter()
+        .map(Said::message)
+        .collect::<Result<Vec<_>, _>>()?;
     let last = earlier.pop().unwrap_or_else(|| Message::user(""));
     let ask = last
         .attachments()
@@ -92,22 +115,29 @@ pub(super) async fn complete(
         .fold(server.runtime.ask(last.text()), Ask::attach)
         .agent(&request.model)
         .earlier(earlier);
-    let ask = caller.acting_for(request.user)?.into_iter().fold(ask, Ask::user).context(caller.context);
+    let ask = caller
+        .acting_for(request.user)?
+        .into_iter()
+        .fold(ask, Ask::user)
+        .context(caller.context);
     let schema = match request.response_format["type"].as_str() {
         Some("json_schema") => Some(request.response_format["json_schema"]["schema"].clone()),
         Some("json_object") => Some(json!({"type": "object"})),
         _ => None,
     };
-    let (is_typed, ask) = (schema.is_some(), schema.into_iter().fold(ask, Ask::output_schema));
+    let (is_typed, ask) = (
+        schema.is_some(),
+        schema.into_iter().fold(ask, Ask::output_schema),
+    );
     let created = crate::util::now_in_milliseconds() / 1000;
-    let mut frame =
-        json!({"id": format!("chatcmpl-{}", crate::util::new_id()), "created": created, "model": request.model});
+    let mut frame = json!({"id": format!("chatcmpl-{}", crate::util::new_id()), "created": created, "model": request.model});
     let mut run = ask.stream();
     run.accepted().await?;
     if request.stream != Some(true) {
         let outcome = run.await.map_err(Fault::midway)?;
         let message = json!({"role": "assistant", "content": last_words(&outcome)});
-        frame["choices"] = json!([{"index": 0, "message": message, "finish_reason": finish_reason(&outcome)}]);
+        frame["choices"] =
+            json!([{"index": 0, "message": message, "finish_reason": finish_reason(&outcome)}]);
         (frame["object"], frame["usage"]) = ("chat.completion".into(), usage(&outcome));
         return Ok(Json(frame).into_response());
     }
@@ -129,7 +159,11 @@ impl Said {
             "user" => (Role::User, ""),
             "assistant" => (Role::Assistant, ""),
             "system" | "developer" => (Role::User, "[Instructions from the user's program:]\n"),
-            other => return Err(Fault::input(format!("a message cannot have the role `{other}`"))),
+            other => {
+                return Err(Fault::input(format!(
+                    "a message cannot have the role `{other}`"
+                )));
+            }
         };
         let (mut texts, mut files) = (Vec::new(), Vec::new());
         for part in self
@@ -139,7 +173,9 @@ impl Said {
             .iter()
             .filter(|part| !part.is_null())
         {
-            let data = part["image_url"]["url"].as_str().or(part["file"]["file_data"].as_str());
+            let data = part["image_url"]["url"]
+                .as_str()
+                .or(part["file"]["file_data"].as_str());
             match (
                 part.as_str().or(part["text"].as_str()),
                 data.and_then(|url| url.strip_prefix("data:")?.split_once(";base64,")),
@@ -156,7 +192,10 @@ impl Said {
         Ok(Message::new(
             role,
             None,
-            [Block::Text(heading.to_owned() + &texts.join("\n"))].into_iter().chain(files).collect(),
+            [Block::Text(heading.to_owned() + &texts.join("\n"))]
+                .into_iter()
+                .chain(files)
+                .collect(),
         ))
     }
 }
@@ -176,8 +215,11 @@ struct Chunks {
 impl Chunks {
     fn stream(mut self, run: Run) -> Response {
         let first = self.chunk(json!({"role": "assistant", "content": ""}), None);
-        let chunks = stream::iter([first]).chain(run.flat_map(move |event| stream::iter(self.of(event))));
-        let events = chunks.map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]));
+        let chunks =
+            stream::iter([first]).chain(run.flat_map(move |event| stream::iter(self.of(event))));
+        let events = chunks
+            .map(|chunk| chunk.to_string())
+            .chain(stream::iter(["[DONE]".to_owned()]));
         Sse::new(events.map(|data| Ok::<_, Infallible>(sse::Event::default().data(data))))
             .keep_alive(KeepAlive::default())
             .into_response()
@@ -188,10 +230,14 @@ impl Chunks {
         match kind {
             EventKind::Text { text } if is_owner && !self.is_typed => return vec![self.say(&text)],
             // The format cannot take text back.
-            EventKind::ModelRetry { .. } | EventKind::AgentRestarted { .. } if is_owner && self.gap.is_empty() => {
+            EventKind::ModelRetry { .. } | EventKind::AgentRestarted { .. }
+                if is_owner && self.gap.is_empty() =>
+            {
                 self.gap = "\n\n[Starting over.]\n\n"
             }
-            EventKind::ModelReplied { .. } | EventKind::Handoff { .. } if is_owner && self.gap.is_empty() => {
+            EventKind::ModelReplied { .. } | EventKind::Handoff { .. }
+                if is_owner && self.gap.is_empty() =>
+            {
                 self.gap = "\n\n"
             }
             EventKind::RunFinished(outcome) => return self.finish(&outcome),
@@ -202,7 +248,11 @@ impl Chunks {
 
     fn say(&mut self, text: &str) -> Value {
         let gap = std::mem::take(&mut self.gap);
-        let gap = if gap.is_empty() || std::mem::take(&mut self.reply).is_empty() { "" } else { gap };
+        let gap = if gap.is_empty() || std::mem::take(&mut self.reply).is_empty() {
+            ""
+        } else {
+            gap
+        };
         self.reply.push_str(text);
         self.chunk(json!({"content": format!("{gap}{text}")}), None)
     }
@@ -235,9 +285,14 @@ impl Chunks {
 fn last_words(outcome: &Outcome) -> String {
     match (&outcome.status, outcome.approvals.first()) {
         (Status::Waiting, Some(approval)) => {
-            format!("[A call of `{}` waits for a person's approval, in thread {}.]", approval.tool, outcome.thread)
+            format!(
+                "[A call of `{}` waits for a person's approval, in thread {}.]",
+                approval.tool, outcome.thread
+            )
         }
-        (Status::Stopped { reason }, _) if outcome.text.is_empty() => format!("[Stopped: {reason}.]"),
+        (Status::Stopped { reason }, _) if outcome.text.is_empty() => {
+            format!("[Stopped: {reason}.]")
+        }
         (Status::Cancelled, _) => "[Cancelled.]".into(),
         _ => outcome.text.clone(),
     }
@@ -245,7 +300,9 @@ fn last_words(outcome: &Outcome) -> String {
 
 fn finish_reason(outcome: &Outcome) -> &'static str {
     match outcome.status {
-        Status::Stopped { reason: StopReason::Guardrail { .. } } => "content_filter",
+        Status::Stopped {
+            reason: StopReason::Guardrail { .. },
+        } => "content_filter",
         Status::Stopped { .. } => "length",
         _ => "stop",
     }

@@ -13,9 +13,11 @@ use crate::util::lock;
 use crate::{Error, StoreError, Threads};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Anyone may ask, so a probe's result is used this long, and the store gets no more writes than that.
+/// Anyone may ask, so a probe's result is used this long, and the store gets no more writes than
+/// that.
 const PROBE_LIFE: Duration = Duration::from_secs(1);
-/// How long a real write's failure counts. A disk that is nearly full may still take the probe's small write.
+/// How long a real write's failure counts. A disk that is nearly full may still take the probe's
+/// small write.
 const FAILURE_LIFE: Duration = Duration::from_secs(10);
 
 /// What is known of the store's health.
@@ -26,7 +28,8 @@ pub(super) struct StoreHealth {
 }
 
 impl StoreHealth {
-    /// Takes note of an error that a request or a run met, if it is a failure of the store as a whole.
+    /// Takes note of an error that a request or a run met, if it is a failure of the store as a
+    /// whole.
     pub(super) fn observe(&self, error: &Error) {
         if matches!(error, Error::Store(StoreError::Failed(_))) {
             *lock(&self.last_failure) = Some((Instant::now(), error.clone()));
@@ -46,7 +49,9 @@ impl StoreHealth {
             return result.clone();
         }
         let silent = |_| Err(StoreError::Unavailable("it does not answer".into()).into());
-        let result = tokio::time::timeout(PROBE_TIMEOUT, threads.check_writable()).await.unwrap_or_else(silent);
+        let result = tokio::time::timeout(PROBE_TIMEOUT, threads.check_writable())
+            .await
+            .unwrap_or_else(silent);
         *last_probe = Some((Instant::now(), result.clone()));
         result
     }
@@ -66,7 +71,11 @@ pub(super) async fn ready(State(server): App) -> Result<StatusCode, Fault> {
     match checked {
         Ok(()) => Ok(StatusCode::OK),
         Err(error) => {
-            let fault = Fault::new(StatusCode::SERVICE_UNAVAILABLE, error.code(), "it takes no new runs now");
+            let fault = Fault::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                error.code(),
+                "it takes no new runs now",
+            );
             Err(fault.logged_as(error))
         }
     }

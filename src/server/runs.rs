@@ -95,7 +95,8 @@ pub(super) enum Standing {
     Rested(Box<Outcome>),
 }
 
-/// How a request wants its run: as events if it accepts those, and otherwise as it stands now or at its end.
+/// How a request wants its run: as events if it accepts those, and otherwise as it stands now or at
+/// its end.
 struct Form {
     streams: bool,
     waits: bool,
@@ -104,7 +105,8 @@ struct Form {
 impl Form {
     fn of(headers: &HeaderMap, Patience { wait }: Patience) -> Self {
         Self {
-            streams: header(headers, "accept").is_some_and(|kinds| kinds.contains("text/event-stream")),
+            streams: header(headers, "accept")
+                .is_some_and(|kinds| kinds.contains("text/event-stream")),
             waits: wait,
         }
     }
@@ -113,10 +115,16 @@ impl Form {
         if self.streams {
             return play(&tape, start, false);
         }
-        let outcome = if self.waits { tape.finished().await } else { tape.outcome() };
+        let outcome = if self.waits {
+            tape.finished().await
+        } else {
+            tape.outcome()
+        };
         let (status, standing) = match outcome {
             None => (StatusCode::ACCEPTED, Standing::Running { thread, run }),
-            Some(outcome) if is_cut_off(&outcome) => (StatusCode::ACCEPTED, Standing::Interrupted { thread, run }),
+            Some(outcome) if is_cut_off(&outcome) => {
+                (StatusCode::ACCEPTED, Standing::Interrupted { thread, run })
+            }
             Some(outcome) => (StatusCode::OK, Standing::Rested(outcome.into())),
         };
         (status, Json(standing)).into_response()
@@ -124,27 +132,49 @@ impl Form {
 }
 
 impl Server {
-    /// Sees a request through to its acceptance in a task of its own, since its client may hang up first. `claim` is
-    /// held that long.
-    async fn take(self: &Arc<Self>, mut run: Run, entry: Entry, claim: Claim) -> Result<(String, Tape, u64), Fault> {
+    /// Sees a request through to its acceptance in a task of its own, since its client may hang up
+    /// first. `claim` is held that long.
+    async fn take(
+        self: &Arc<Self>,
+        mut run: Run,
+        entry: Entry,
+        claim: Claim,
+    ) -> Result<(String, Tape, u64), Fault> {
         let server = self.clone();
         let accept = async move {
             let id = run.accepted().await?.to_owned();
             // A key gives a new thread's run the id that it had in a deleted one.
-            server.tapes.forget_if_deleted(run.thread().id(), &id).await?;
+            server
+                .tapes
+                .forget_if_deleted(run.thread().id(), &id)
+                .await?;
             let (tape, start) = server.tapes.record(run, entry, claim.user.clone());
             drop(claim);
             Ok((id, tape, start))
         };
-        tokio::spawn(accept.in_current_span()).await.unwrap_or(Err(Error::ShutDown)).map_err(Fault::from)
+        tokio::spawn(accept.in_current_span())
+            .await
+            .unwrap_or(Err(Error::ShutDown))
+            .map_err(Fault::from)
     }
 
-    async fn tape(self: &Arc<Self>, caller: &Caller, Place { thread, id }: &Place) -> Result<Tape, Fault> {
+    async fn tape(
+        self: &Arc<Self>,
+        caller: &Caller,
+        Place { thread, id }: &Place,
+    ) -> Result<Tape, Fault> {
         let known = self.find(caller, thread).await?;
         self.tapes.forget_if_deleted(thread, id).await?;
-        let pauses = |tape: Tape| tape.outcome().is_some_and(|outcome| !outcome.approvals.is_empty());
+        let pauses = |tape: Tape| {
+            tape.outcome()
+                .is_some_and(|outcome| !outcome.approvals.is_empty())
+        };
         if self.tapes.get(thread, id).is_some_and(pauses) {
-            let pending = if known.is_some() { self.runtime.thread(thread).approvals().await? } else { Vec::new() };
+            let pending = if known.is_some() {
+                self.runtime.thread(thread).approvals().await?
+            } else {
+                Vec::new()
+            };
             self.tapes.forget_if_stale(thread, id, &pending);
         }
         // Another node may have resumed it since.
@@ -152,7 +182,11 @@ impl Server {
             self.tapes.forget_if_failed(thread, id);
         }
         // The run that a guardrail turns away may have no thread.
-        if let Some(tape) = self.tapes.get(thread, id).filter(|tape| caller.may_reach(tape.user().as_deref())) {
+        if let Some(tape) = self
+            .tapes
+            .get(thread, id)
+            .filter(|tape| caller.may_reach(tape.user().as_deref()))
+        {
             return Ok(tape);
         }
         let known = known.ok_or_else(|| Fault::missing("thread", thread))?;
@@ -170,19 +204,41 @@ pub(super) async fn start(
     headers: HeaderMap,
     Body(request): Body<NewRun>,
 ) -> Result<Response, Fault> {
-    let NewRun { prompt, user, share, reassign, agent, context, key, if_busy, enqueue, attachments, output } = request;
+    let NewRun {
+        prompt,
+        user,
+        share,
+        reassign,
+        agent,
+        context,
+        key,
+        if_busy,
+        enqueue,
+        attachments,
+        output,
+    } = request;
     if context.is_some() && !caller.is_operator {
-        return Err(Fault::forbidden("only an operator may give a run's context"));
+        return Err(Fault::forbidden(
+            "only an operator may give a run's context",
+        ));
     }
     if (share || reassign) && !caller.is_operator {
-        return Err(Fault::forbidden("only an operator may share or reassign a thread"));
+        return Err(Fault::forbidden(
+            "only an operator may share or reassign a thread",
+        ));
     }
     if reassign && (share || user.is_none()) {
-        return Err(Fault::input("`reassign` needs a `user`, and excludes `share`"));
+        return Err(Fault::input(
+            "`reassign` needs a `user`, and excludes `share`",
+        ));
     }
     let claim = server.claim(&caller, &thread, user).await?;
-    let mut ask =
-        server.runtime.thread(&thread).ask(prompt).context(context.unwrap_or(caller.context)).if_busy(if_busy);
+    let mut ask = server
+        .runtime
+        .thread(&thread)
+        .ask(prompt)
+        .context(context.unwrap_or(caller.context))
+        .if_busy(if_busy);
     for base64 in &attachments {
         ask = ask.attach(attachment(base64)?);
     }
@@ -202,16 +258,25 @@ pub(super) async fn start(
         ask = ask.output_schema(schema);
     }
     // With a key, the run may have begun long ago.
-    let entry = if key.is_some() { Entry::Resumption } else { Entry::Beginning };
+    let entry = if key.is_some() {
+        Entry::Resumption
+    } else {
+        Entry::Beginning
+    };
     if let Some(key) = key {
         ask = ask.key(key);
     }
     let form = Form::of(&headers, patience);
     if enqueue && (form.streams || form.waits) {
-        return Err(Fault::input("an enqueued run is answered for at once; follow it by its id"));
+        return Err(Fault::input(
+            "an enqueued run is answered for at once; follow it by its id",
+        ));
     }
     if enqueue {
-        let standing = Standing::Running { thread, run: ask.enqueue().await? };
+        let standing = Standing::Running {
+            thread,
+            run: ask.enqueue().await?,
+        };
         return Ok((StatusCode::ACCEPTED, Json(standing)).into_response());
     }
     let (run, tape, _) = server.take(ask.stream(), entry, claim).await?;
@@ -219,8 +284,11 @@ pub(super) async fn start(
 }
 
 pub(super) fn attachment(base64: &str) -> Result<Attachment, Fault> {
-    let bytes = base64::engine::general_purpose::STANDARD.decode(base64.split_whitespace().collect::<String>());
-    Ok(Attachment::new(bytes.map_err(|error| Fault::input(format!("an attachment is not base64: {error}")))?)?)
+    let bytes = base64::engine::general_purpose::STANDARD
+        .decode(base64.split_whitespace().collect::<String>());
+    Ok(Attachment::new(bytes.map_err(|error| {
+        Fault::input(format!("an attachment is not base64: {error}"))
+    })?)?)
 }
 
 pub(super) async fn resume(
@@ -231,7 +299,13 @@ pub(super) async fn resume(
     headers: HeaderMap,
 ) -> Result<Response, Fault> {
     let claim = server.reach(&caller, &thread).await?.into();
-    let taken = server.take(server.runtime.thread(&thread).resume(), Entry::Resumption, claim).await?;
+    let taken = server
+        .take(
+            server.runtime.thread(&thread).resume(),
+            Entry::Resumption,
+            claim,
+        )
+        .await?;
     Ok(Form::of(&headers, patience).give(thread, taken).await)
 }
 
@@ -241,15 +315,30 @@ pub(super) async fn decide(
     Path(Place { thread, id }): Path<Place>,
     Query(patience): Query<Patience>,
     headers: HeaderMap,
-    Body(Decision { approved, arguments, reason }): Body<Decision>,
+    Body(Decision {
+        approved,
+        arguments,
+        reason,
+    }): Body<Decision>,
 ) -> Result<Response, Fault> {
     let claim = server.reach(&caller, &thread).await?.into();
     let handle = server.runtime.thread(&thread);
-    let decision = arguments
-        .into_iter()
-        .fold(if approved { handle.approve(&id) } else { handle.reject(&id, &reason) }, Decide::arguments);
-    let decision = if caller.is_operator { decision.by_operator(caller.name) } else { decision.by(caller.name) };
-    let taken = server.take(decision.stream(), Entry::Decision(id), claim).await?;
+    let decision = arguments.into_iter().fold(
+        if approved {
+            handle.approve(&id)
+        } else {
+            handle.reject(&id, &reason)
+        },
+        Decide::arguments,
+    );
+    let decision = if caller.is_operator {
+        decision.by_operator(caller.name)
+    } else {
+        decision.by(caller.name)
+    };
+    let taken = server
+        .take(decision.stream(), Entry::Decision(id), claim)
+        .await?;
     Ok(Form::of(&headers, patience).give(thread, taken).await)
 }
 
@@ -261,8 +350,15 @@ pub(super) async fn read(
 ) -> Result<Response, Fault> {
     let tape = server.tape(&caller, &place).await?;
     // A tape that was only just made does not show yet that its run is long over.
-    tokio::time::timeout(std::time::Duration::from_millis(100), tape.finished()).await.ok();
-    Ok(Form { streams: false, waits: wait }.give(place.thread, (place.id, tape, 0)).await)
+    tokio::time::timeout(std::time::Duration::from_millis(100), tape.finished())
+        .await
+        .ok();
+    Ok(Form {
+        streams: false,
+        waits: wait,
+    }
+    .give(place.thread, (place.id, tape, 0))
+    .await)
 }
 
 pub(super) async fn events(
@@ -280,12 +376,19 @@ pub(super) async fn events(
     if start.flatten().is_some_and(|start| tape.is_over_at(start)) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    Ok(play(&tape, start.flatten().unwrap_or(0), start == Some(None)))
+    Ok(play(
+        &tape,
+        start.flatten().unwrap_or(0),
+        start == Some(None),
+    ))
 }
 
 fn play(tape: &Tape, start: u64, starts_over: bool) -> Response {
-    let reset = starts_over.then(|| sse::Event::default().data(json!({"type": "reset"}).to_string()));
-    let events = tape.play(start).map(|(id, json)| sse::Event::default().id(id).data(&*json));
+    let reset =
+        starts_over.then(|| sse::Event::default().data(json!({"type": "reset"}).to_string()));
+    let events = tape
+        .play(start)
+        .map(|(id, json)| sse::Event::default().id(id).data(&*json));
     Sse::new(stream::iter(reset).chain(events).map(Ok::<_, Infallible>))
         .keep_alive(KeepAlive::default())
         .into_response()
@@ -312,7 +415,11 @@ pub(super) async fn steer(
     Body(Steering { message, to }): Body<Steering>,
 ) -> Result<StatusCode, Fault> {
     server.reach(&caller, &thread).await?;
-    let mut steer = server.runtime.thread(&thread).steer(message).user(caller.name);
+    let mut steer = server
+        .runtime
+        .thread(&thread)
+        .steer(message)
+        .user(caller.name);
     // Operators steer in their own name, whoever's the thread is.
     if caller.is_operator {
         steer = steer.share();

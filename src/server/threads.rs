@@ -70,15 +70,34 @@ pub(super) struct Pending {
 }
 
 impl From<ThreadInfo> for Summary {
-    fn from(ThreadInfo { id, status, owner, user, updated }: ThreadInfo) -> Self {
-        Self { id, status, owner, user, updated: timestamp(updated) }
+    fn from(
+        ThreadInfo {
+            id,
+            status,
+            owner,
+            user,
+            updated,
+        }: ThreadInfo,
+    ) -> Self {
+        Self {
+            id,
+            status,
+            owner,
+            user,
+            updated: timestamp(updated),
+        }
     }
 }
 
 pub(super) async fn list(
     State(server): App,
     Extension(caller): Extension<Caller>,
-    Query(Page { user, status, after, limit }): Query<Page>,
+    Query(Page {
+        user,
+        status,
+        after,
+        limit,
+    }): Query<Page>,
 ) -> Result<Json<Vec<Summary>>, Fault> {
     let filter = Filter {
         user: caller.acting_for(user)?,
@@ -87,7 +106,16 @@ pub(super) async fn list(
         limit: limit.unwrap_or(100).min(MAX_PAGE),
         ..Filter::default()
     };
-    Ok(Json(server.runtime.threads().list(&filter).await?.into_iter().map(Summary::from).collect()))
+    Ok(Json(
+        server
+            .runtime
+            .threads()
+            .list(&filter)
+            .await?
+            .into_iter()
+            .map(Summary::from)
+            .collect(),
+    ))
 }
 
 pub(super) async fn read(
@@ -95,9 +123,17 @@ pub(super) async fn read(
     Extension(caller): Extension<Caller>,
     Path(Place { thread, .. }): Path<Place>,
 ) -> Result<Json<Thread>, Fault> {
-    let (summary, thread) = (server.reach(&caller, &thread).await?.into(), server.runtime.thread(&thread));
+    let (summary, thread) = (
+        server.reach(&caller, &thread).await?.into(),
+        server.runtime.thread(&thread),
+    );
     let (snapshot, approvals) = (thread.snapshot().await?, thread.approvals().await?);
-    Ok(Json(Thread { summary, messages: snapshot.messages, state: snapshot.state, approvals }))
+    Ok(Json(Thread {
+        summary,
+        messages: snapshot.messages,
+        state: snapshot.state,
+        approvals,
+    }))
 }
 
 pub(super) async fn delete(
@@ -133,8 +169,9 @@ pub(super) async fn history(
         Err(error) => return Err(error.into()),
     }
     // A subagent commits nothing before its first reply.
-    let is_meant =
-        |actor: &LiveActor| actor.thread() == thread && actor.source().is_some_and(|source| source.invocation == id);
+    let is_meant = |actor: &LiveActor| {
+        actor.thread() == thread && actor.source().is_some_and(|source| source.invocation == id)
+    };
     if server.runtime.actors().iter().any(is_meant) {
         Ok(Json(Vec::new()))
     } else {
@@ -146,9 +183,22 @@ pub(super) async fn approvals(
     State(server): App,
     Extension(caller): Extension<Caller>,
 ) -> Result<Json<Vec<Pending>>, Fault> {
-    let filter = Filter { user: caller.acting_for(None)?, ..Filter::default() };
-    let pending = server.runtime.threads().approvals_in(filter).await?.into_iter();
-    let listed = |crate::PendingApproval { thread, user, since, approval }| Pending {
+    let filter = Filter {
+        user: caller.acting_for(None)?,
+        ..Filter::default()
+    };
+    let pending = server
+        .runtime
+        .threads()
+        .approvals_in(filter)
+        .await?
+        .into_iter();
+    let listed = |crate::PendingApproval {
+                      thread,
+                      user,
+                      since,
+                      approval,
+                  }| Pending {
         thread,
         user,
         since: timestamp(since),

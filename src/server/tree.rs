@@ -46,11 +46,15 @@ pub(super) struct Victim {
 }
 
 pub(super) async fn team(State(server): App, Extension(caller): Extension<Caller>) -> Json<Team> {
-    let agents = server
-        .runtime
-        .agents()
-        .map(|(name, description)| Member { name: name.into(), description: description.into() });
-    Json(Team { agents: agents.collect(), operator: caller.is_operator, jaeger: server.jaeger.clone() })
+    let agents = server.runtime.agents().map(|(name, description)| Member {
+        name: name.into(),
+        description: description.into(),
+    });
+    Json(Team {
+        agents: agents.collect(),
+        operator: caller.is_operator,
+        jaeger: server.jaeger.clone(),
+    })
 }
 
 pub(super) async fn actors(
@@ -59,7 +63,9 @@ pub(super) async fn actors(
     Path(Place { thread, .. }): Path<Place>,
 ) -> Result<Json<Vec<Actor>>, Fault> {
     server.reach(&caller, &thread).await?;
-    let is_shown = |actor: &LiveActor| actor.thread() == thread || actor.server().is_some() && caller.is_operator;
+    let is_shown = |actor: &LiveActor| {
+        actor.thread() == thread || actor.server().is_some() && caller.is_operator
+    };
     let listed = |actor: LiveActor| Actor {
         agent: actor.agent().map(Into::into),
         invocation: actor.source().map(|source| source.invocation.clone()),
@@ -68,7 +74,15 @@ pub(super) async fn actors(
         activity: actor.activity(),
         restarts: actor.restarts(),
     };
-    Ok(Json(server.runtime.actors().into_iter().filter(is_shown).map(listed).collect()))
+    Ok(Json(
+        server
+            .runtime
+            .actors()
+            .into_iter()
+            .filter(is_shown)
+            .map(listed)
+            .collect(),
+    ))
 }
 
 pub(super) async fn kill(

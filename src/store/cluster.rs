@@ -1,4 +1,5 @@
-//! What a store adds if several nodes share its threads. It is not open to stores from outside the crate.
+//! What a store adds if several nodes share its threads. It is not open to stores from outside the
+//! crate.
 
 use std::sync::Arc;
 
@@ -8,18 +9,20 @@ use tokio::sync::broadcast;
 use super::Letter;
 use crate::StoreError;
 
-/// A claim that such a store refuses also asks it to signal the thread's changes, until its holder lets go.
+/// A claim that such a store refuses also asks it to signal the thread's changes, until its holder
+/// lets go.
 #[async_trait]
 #[allow(unreachable_pub, reason = "a hidden method of `Store` gives it")]
 pub trait Cluster: Send + Sync {
-    /// Posts a letter for whoever holds the thread or claims it next. Until one of them has read it, no release can make
-    /// the thread anything but interrupted.
+    /// Posts a letter for whoever holds the thread or claims it next. Until one of them has read
+    /// it, no release can make the thread anything but interrupted.
     async fn send(&self, thread: &str, letter: Letter, sender: Sender) -> Result<(), StoreError>;
 
     /// The letters in the inbox that were sent, oldest first. Fenced like a batch.
     async fn collect(&self, thread: &str, epoch: u64) -> Result<Vec<Letter>, StoreError>;
 
-    /// Up to `room` interrupted threads for this node to claim, which for a while no other is offered.
+    /// Up to `room` interrupted threads for this node to claim, which for a while no other is
+    /// offered.
     async fn offer(&self, room: usize) -> Result<Vec<String>, StoreError>;
 
     /// Whether another node has just been looking for work.

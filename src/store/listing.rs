@@ -21,7 +21,9 @@ pub struct ThreadInfo {
 }
 
 /// Where a thread stands.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ThreadStatus {
@@ -34,7 +36,8 @@ pub enum ThreadStatus {
     Waiting,
     /// Its runtime stopped in the middle of work, which can be resumed.
     Interrupted,
-    /// Like interrupted, but left alone until someone resumes it by name: it kept crashing, or it is a fork.
+    /// Like interrupted, but left alone until someone resumes it by name: it kept crashing, or it
+    /// is a fork.
     Parked,
 }
 
@@ -57,7 +60,8 @@ pub struct Filter {
     pub status: Option<ThreadStatus>,
     /// Only those that have not changed since.
     pub unchanged_since: Option<SystemTime>,
-    /// Only those whose id sorts after this one, by its bytes. The last id of a page leads to the next.
+    /// Only those whose id sorts after this one, by its bytes. The last id of a page leads to the
+    /// next.
     pub after: String,
     /// At most this many.
     pub limit: usize,
@@ -65,8 +69,20 @@ pub struct Filter {
 
 impl ThreadInfo {
     /// An entry with these fields.
-    pub fn new(id: String, status: ThreadStatus, owner: String, user: Option<String>, updated: SystemTime) -> Self {
-        Self { id, status, owner, user, updated }
+    pub fn new(
+        id: String,
+        status: ThreadStatus,
+        owner: String,
+        user: Option<String>,
+        updated: SystemTime,
+    ) -> Self {
+        Self {
+            id,
+            status,
+            owner,
+            user,
+            updated,
+        }
     }
 }
 
@@ -137,8 +153,13 @@ impl Filter {
         thread.id > self.after
             && self.id.as_ref().is_none_or(|id| *id == thread.id)
             && (self.user.is_none() || self.user == thread.user)
-            && self.owner.as_ref().is_none_or(|owner| *owner == thread.owner)
+            && self
+                .owner
+                .as_ref()
+                .is_none_or(|owner| *owner == thread.owner)
             && self.status.is_none_or(|status| status == thread.status)
-            && self.unchanged_since.is_none_or(|since| thread.updated <= since)
+            && self
+                .unchanged_since
+                .is_none_or(|since| thread.updated <= since)
     }
 }

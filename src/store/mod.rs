@@ -1,4 +1,5 @@
-//! Where threads and long-term memory are kept: the [`Store`] trait and the stores that come with greenroom.
+//! Where threads and long-term memory are kept: the [`Store`] trait and the stores that come with
+//! greenroom.
 
 mod cluster;
 mod items;
@@ -32,36 +33,44 @@ use crate::StoreError;
 /// [`post`](Self::post) acknowledge is as durable as the store gets. Both also make the thread
 /// [interrupted](ThreadStatus::Interrupted), until a release says otherwise.
 ///
-/// [`testing::check_store`](crate::testing::check_store) tests an implementation against all of this.
+/// [`testing::check_store`](crate::testing::check_store) tests an implementation against all of
+/// this.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Takes the sole right to append to a thread, which need not exist yet.
     ///
-    /// Fails with [`StoreError::Busy`] while an earlier claim stands. A claim ends when it is released or its
-    /// holder dies.
+    /// Fails with [`StoreError::Busy`] while an earlier claim stands. A claim ends when it is
+    /// released or its holder dies.
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError>;
 
-    /// Like [`claim`](Self::claim), for an id that was made up a moment ago. The store may put off all work until the
-    /// first batch, and fence that if the thread is there after all.
+    /// Like [`claim`](Self::claim), for an id that was made up a moment ago. The store may put off
+    /// all work until the first batch, and fence that if the thread is there after all.
     async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
         self.claim(thread).await
     }
 
-    /// Ends the claim with this epoch, if it still stands, and sets the thread's status if one is given. A thread that
-    /// holds nothing is forgotten.
-    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError>;
+    /// Ends the claim with this epoch, if it still stands, and sets the thread's status if one is
+    /// given. A thread that holds nothing is forgotten.
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError>;
 
-    /// Ends the claim with this epoch and deletes the thread, which was a throw-away one. Nobody waits for this, and it
-    /// need not outlast a power loss.
+    /// Ends the claim with this epoch and deletes the thread, which was a throw-away one. Nobody
+    /// waits for this, and it need not outlast a power loss.
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
-        self.release(thread, epoch, Some(ThreadStatus::Idle)).await?;
+        self.release(thread, epoch, Some(ThreadStatus::Idle))
+            .await?;
         self.delete(thread, None).await.map(drop)
     }
 
-    /// Commits all of a batch or none of it, numbering its records from the thread's last position on.
+    /// Commits all of a batch or none of it, numbering its records from the thread's last position
+    /// on.
     ///
-    /// Fails with [`StoreError::Fenced`] unless the batch has the epoch of the standing claim. The latest batch of an
-    /// invocation may be sent again, and then changes nothing.
+    /// Fails with [`StoreError::Fenced`] unless the batch has the epoch of the standing claim. The
+    /// latest batch of an invocation may be sent again, and then changes nothing.
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError>;
 
     /// A thread's entries in order, or none if there is no such thread.
@@ -80,9 +89,13 @@ pub trait Store: Send + Sync + 'static {
     /// [running](ThreadStatus::Running).
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError>;
 
-    /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns whether there was
-    /// one to remove. Fails with [`StoreError::Busy`] while it is claimed.
-    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError>;
+    /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns
+    /// whether there was one to remove. Fails with [`StoreError::Busy`] while it is claimed.
+    async fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError>;
 
     /// Up to `limit` notices of any thread whose ids sort after `after`, in that order.
     async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError>;
@@ -90,8 +103,9 @@ pub trait Store: Send + Sync + 'static {
     /// Removes the notice with this id, if it is there.
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
 
-    /// Brings what is committed into its final place, as SQLite does by moving its log into the main file.
-    /// [`Runtime::shutdown`](crate::Runtime::shutdown) calls it. The store stays usable.
+    /// Brings what is committed into its final place, as SQLite does by moving its log into the
+    /// main file. [`Runtime::shutdown`](crate::Runtime::shutdown) calls it. The store stays
+    /// usable.
     async fn flush(&self) -> Result<(), StoreError> {
         Ok(())
     }
@@ -123,8 +137,18 @@ pub struct Claim {
 
 impl Claim {
     /// A claim with these fields.
-    pub fn new(epoch: u64, previous: Option<u64>, status: ThreadStatus, inbox: Vec<Letter>) -> Self {
-        Self { epoch, previous, status, inbox }
+    pub fn new(
+        epoch: u64,
+        previous: Option<u64>,
+        status: ThreadStatus,
+        inbox: Vec<Letter>,
+    ) -> Self {
+        Self {
+            epoch,
+            previous,
+            status,
+            inbox,
+        }
     }
 }
 
@@ -146,7 +170,8 @@ pub struct Batch {
     pub blobs: Vec<(Arc<str>, Arc<str>)>,
     /// The ids of letters to take out of the inbox, if they are there.
     pub consumed: Vec<Arc<str>>,
-    /// Word of a finished run, to keep until it is acknowledged. Its id is new, unless the batch is sent again.
+    /// Word of a finished run, to keep until it is acknowledged. Its id is new, unless the batch
+    /// is sent again.
     pub notice: Option<Letter>,
     /// The owner to list the thread under from now on.
     pub owner: Option<Arc<str>>,
@@ -181,7 +206,11 @@ pub struct Entry {
 impl Entry {
     /// An entry with these fields.
     pub fn new(position: u64, invocation: impl Into<Arc<str>>, body: Vec<u8>) -> Self {
-        Self { position, invocation: invocation.into(), body }
+        Self {
+            position,
+            invocation: invocation.into(),
+            body,
+        }
     }
 }
 
@@ -198,6 +227,9 @@ pub struct Letter {
 impl Letter {
     /// A letter with these fields.
     pub fn new(id: impl Into<Arc<str>>, body: Vec<u8>) -> Self {
-        Self { id: id.into(), body }
+        Self {
+            id: id.into(),
+            body,
+        }
     }
 }

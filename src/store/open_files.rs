@@ -1,7 +1,8 @@
 //! The SQLite stores that this process has open.
 //!
-//! POSIX locks belong to the process: closing any descriptor of a file drops all of them. So this list is global, as
-//! the locks are, and code that opens a path which a model chose must check it first.
+//! POSIX locks belong to the process: closing any descriptor of a file drops all of them. So this
+//! list is global, as the locks are, and code that opens a path which a model chose must check it
+//! first.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -38,10 +39,13 @@ impl Drop for Registration {
     }
 }
 
-/// The canonical paths of each open store: its database, the files that SQLite keeps beside it, and its folder of
-/// lock files. Some may not exist.
+/// The canonical paths of each open store: its database, the files that SQLite keeps beside it, and
+/// its folder of lock files. Some may not exist.
 pub(crate) fn open_store_paths() -> Vec<PathBuf> {
-    lock(&OPEN).iter().flat_map(|database| store_paths(database)).collect()
+    lock(&OPEN)
+        .iter()
+        .flat_map(|database| store_paths(database))
+        .collect()
 }
 
 pub(super) fn store_paths(database: &Path) -> impl Iterator<Item = PathBuf> {

@@ -38,8 +38,14 @@ pub(super) struct Built {
 }
 
 impl<'a> Builder<'a> {
-    pub(super) fn new(team: &'a Team, catalog: Option<&'a mut Catalog>, connections: &'a [Connection]) -> Self {
-        let Team { source, file, code, .. } = team;
+    pub(super) fn new(
+        team: &'a Team,
+        catalog: Option<&'a mut Catalog>,
+        connections: &'a [Connection],
+    ) -> Self {
+        let Team {
+            source, file, code, ..
+        } = team;
         Self {
             source,
             file,
@@ -56,25 +62,51 @@ impl<'a> Builder<'a> {
     pub(super) fn build(mut self) -> Result<Built, Error> {
         let file = self.file;
         if file.agents.is_empty() {
-            return Err(self.source.error(None, "it defines no agent; add a table such as [agents.assistant]"));
+            return Err(self.source.error(
+                None,
+                "it defines no agent; add a table such as [agents.assistant]",
+            ));
         }
-        for spec in file.model.iter().chain(file.notes.embeddings.iter().filter(|spec| spec.get_ref() != "none")) {
+        for spec in file.model.iter().chain(
+            file.notes
+                .embeddings
+                .iter()
+                .filter(|spec| spec.get_ref() != "none"),
+        ) {
             file.check_spec(spec, self.source)?;
         }
         file.check_providers(self.source)?;
         for (name, table) in &file.mcp {
             drop(table.server(name, self.source, None)?);
         }
-        let others = file.agents.keys().filter(|name| file.entry.as_ref() != Some(name));
-        let agents = file.entry.iter().chain(others).map(|name| self.agent(name)).collect::<Result<_, _>>()?;
-        let middleware = self.policies(file.pii.as_ref(), &file.guardrails, file.summarize.as_ref())?;
-        Ok(Built { agents, middleware, uses_notes: self.uses_notes, warnings: self.warnings })
+        let others = file
+            .agents
+            .keys()
+            .filter(|name| file.entry.as_ref() != Some(name));
+        let agents = file
+            .entry
+            .iter()
+            .chain(others)
+            .map(|name| self.agent(name))
+            .collect::<Result<_, _>>()?;
+        let middleware =
+            self.policies(file.pii.as_ref(), &file.guardrails, file.summarize.as_ref())?;
+        Ok(Built {
+            agents,
+            middleware,
+            uses_notes: self.uses_notes,
+            warnings: self.warnings,
+        })
     }
 
     fn table(&self, name: &Name) -> Result<&'a AgentTable, Error> {
         self.file.agents.get(name).ok_or_else(|| {
-            let hint = suggest(name.get_ref(), self.file.agents.keys().map(|name| name.get_ref().as_str()));
-            self.source.at(name, format!("there is no agent `{name}`; {hint}"))
+            let hint = suggest(
+                name.get_ref(),
+                self.file.agents.keys().map(|name| name.get_ref().as_str()),
+            );
+            self.source
+                .at(name, format!("there is no agent `{name}`; {hint}"))
         })
     }
 
@@ -85,22 +117,36 @@ impl<'a> Builder<'a> {
         }
         if let Some(start) = self.callers.iter().position(|caller| *caller == key) {
             let circle = self.callers[start..].join(" → ");
-            return Err(self
-                .source
-                .at(name, format!("subagents cannot form a circle, as handoffs can: {circle} → {key}")));
+            return Err(self.source.at(
+                name,
+                format!("subagents cannot form a circle, as handoffs can: {circle} → {key}"),
+            ));
         }
         let depth = self.file.limits.to_limits().depth;
         if self.callers.len() > depth {
-            return Err(self.source.at(name, format!("the subagent `{key}` nests deeper than the limit of {depth}")));
+            return Err(self.source.at(
+                name,
+                format!("the subagent `{key}` nests deeper than the limit of {depth}"),
+            ));
         }
         self.callers.push(key);
         let agent = self.driver(name, table)?;
         let tools = self.tools(table)?;
-        let agent = self.settings(agent, table)?.tool_choice(self.tool_choice(table, &tools)?).tools(tools);
+        let agent = self
+            .settings(agent, table)?
+            .tool_choice(self.tool_choice(table, &tools)?)
+            .tools(tools);
         self.check_own_pii(table.pii.as_ref())?;
-        let policies = self.policies(table.pii.as_ref(), &table.guardrails, table.summarize.as_ref())?;
+        let policies = self.policies(
+            table.pii.as_ref(),
+            &table.guardrails,
+            table.summarize.as_ref(),
+        )?;
         let agent = policies.into_iter().fold(agent, Agent::shared_middleware);
-        let agent = self.handoffs(key, table)?.into_iter().fold(agent, Agent::handoff);
+        let agent = self
+            .handoffs(key, table)?
+            .into_iter()
+            .fold(agent, Agent::handoff);
         self.callers.pop();
         self.built.insert(key, agent.clone());
         Ok(agent)
@@ -111,21 +157,42 @@ impl<'a> Builder<'a> {
         let (key, source) = (name.get_ref(), self.source);
         let mut members = |list: &'a toml::Spanned<Vec<Name>>| match list.get_ref().as_slice() {
             [] => Err(source.at(list, "expected at least one agent")),
-            _ if !table.subagents.is_empty() => Err(source.at(list, "this list takes the place of `subagents`")),
-            names => names.iter().map(|name| self.agent(name)).collect::<Result<Vec<_>, _>>(),
+            _ if !table.subagents.is_empty() => {
+                Err(source.at(list, "this list takes the place of `subagents`"))
+            }
+            names => names
+                .iter()
+                .map(|name| self.agent(name))
+                .collect::<Result<Vec<_>, _>>(),
         };
         let workflow = match (&table.sequence, &table.parallel, &table.workflow) {
             (None, None, None) => return Ok(Agent::new(key)),
             (Some(list), None, None) => Agent::sequence(key, members(list)?),
             (None, Some(list), None) => Agent::parallel(key, members(list)?),
-            (None, None, Some(code)) => self.code.workflows.get(code.get_ref()).ok_or_else(|| {
-                let hint = suggest(code.get_ref(), self.code.workflows.keys().map(String::as_str));
-                source.at(code, format!("the program has no workflow `{code}`; {hint}"))
-            })?(key),
-            _ => return Err(source.at(name, "an agent takes only one of `sequence`, `parallel` and `workflow`")),
+            (None, None, Some(code)) => {
+                self.code.workflows.get(code.get_ref()).ok_or_else(|| {
+                    let hint = suggest(
+                        code.get_ref(),
+                        self.code.workflows.keys().map(String::as_str),
+                    );
+                    source.at(
+                        code,
+                        format!("the program has no workflow `{code}`; {hint}"),
+                    )
+                })?(key)
+            }
+            _ => {
+                return Err(source.at(
+                    name,
+                    "an agent takes only one of `sequence`, `parallel` and `workflow`",
+                ));
+            }
         };
         match table.model_key() {
-            Some(key) => Err(source.at(name, format!("no model drives this agent, so it has no use for `{key}`"))),
+            Some(key) => Err(source.at(
+                name,
+                format!("no model drives this agent, so it has no use for `{key}`"),
+            )),
             None => Ok(workflow),
         }
     }
@@ -133,43 +200,87 @@ impl<'a> Builder<'a> {
     pub(super) fn model(&mut self, spec: Option<&Name>) -> Result<Option<Arc<dyn Model>>, Error> {
         let Some(spec) = spec else { return Ok(None) };
         self.file.check_spec(spec, self.source)?;
-        let model = self.catalog.as_mut().map(|catalog| catalog.get(spec.get_ref()));
-        model.transpose().map_err(|error| self.source.at(spec, error))
+        let model = self
+            .catalog
+            .as_mut()
+            .map(|catalog| catalog.get(spec.get_ref()));
+        model
+            .transpose()
+            .map_err(|error| self.source.at(spec, error))
     }
 
     fn settings(&mut self, agent: Agent, table: &AgentTable) -> Result<Agent, Error> {
-        let instructions = table.instructions.as_ref().map_or("", |text| text.get_ref().trim());
-        let mut agent = agent.description(&table.description).instructions(instructions);
-        agent = self.model(table.model.as_ref())?.into_iter().fold(agent, Agent::model);
+        let instructions = table
+            .instructions
+            .as_ref()
+            .map_or("", |text| text.get_ref().trim());
+        let mut agent = agent
+            .description(&table.description)
+            .instructions(instructions);
+        agent = self
+            .model(table.model.as_ref())?
+            .into_iter()
+            .fold(agent, Agent::model);
         if let Some(schema) = &table.output {
             let checked = Schema::from(schema.get_ref().clone());
-            checked.validator().map_err(|fault| self.source.at(schema, format!("`output` is wrong: {fault}")))?;
+            checked.validator().map_err(|fault| {
+                self.source
+                    .at(schema, format!("`output` is wrong: {fault}"))
+            })?;
             if let Some(unknown) = checked.unknown_keyword() {
-                let example =
-                    r#"{ type = "object", properties = { name = { type = "string" } }, required = ["name"] }"#;
-                return Err(self
-                    .source
-                    .at(schema, format!("`{unknown}` is no keyword of JSON Schema; `output` looks like {example}")));
+                let example = r#"{ type = "object", properties = { name = { type = "string" } }, required = ["name"] }"#;
+                return Err(self.source.at(
+                    schema,
+                    format!(
+                        "`{unknown}` is no keyword of JSON Schema; `output` looks like {example}"
+                    ),
+                ));
             }
             agent = agent.output_schema(checked.into());
         }
         if let Some(temperature) = &table.temperature {
             if !(0.0..f64::INFINITY).contains(temperature.get_ref()) {
-                return Err(self.source.at(temperature, "expected a temperature of 0 or more"));
+                return Err(self
+                    .source
+                    .at(temperature, "expected a temperature of 0 or more"));
             }
             agent = agent.temperature(*temperature.get_ref());
         }
-        agent = table.reasoning_effort.into_iter().fold(agent, Agent::reasoning_effort);
-        agent = table.max_output_tokens.map(Into::into).into_iter().fold(agent, Agent::max_output_tokens);
-        agent = table.limits.model_calls.into_iter().fold(agent, Agent::max_model_calls);
-        agent = table.limits.concurrency.map(Into::into).into_iter().fold(agent, Agent::concurrency);
-        agent = table.limits.seconds.map(Into::into).into_iter().fold(agent, Agent::timeout);
+        agent = table
+            .reasoning_effort
+            .into_iter()
+            .fold(agent, Agent::reasoning_effort);
+        agent = table
+            .max_output_tokens
+            .map(Into::into)
+            .into_iter()
+            .fold(agent, Agent::max_output_tokens);
+        agent = table
+            .limits
+            .model_calls
+            .into_iter()
+            .fold(agent, Agent::max_model_calls);
+        agent = table
+            .limits
+            .concurrency
+            .map(Into::into)
+            .into_iter()
+            .fold(agent, Agent::concurrency);
+        agent = table
+            .limits
+            .seconds
+            .map(Into::into)
+            .into_iter()
+            .fold(agent, Agent::timeout);
         let switches = [
             (table.fail_fast, Agent::fail_fast as fn(_) -> _),
             (table.verbatim, Agent::verbatim),
             (table.on_demand, Agent::on_demand),
         ];
-        Ok(switches.into_iter().fold(agent, |agent, (is_on, switch)| if is_on { switch(agent) } else { agent }))
+        Ok(switches.into_iter().fold(
+            agent,
+            |agent, (is_on, switch)| if is_on { switch(agent) } else { agent },
+        ))
     }
 
     pub(super) fn listed(&mut self, names: &'a [Name]) -> Result<Vec<Agent>, Error> {
@@ -184,15 +295,23 @@ impl<'a> Builder<'a> {
                 return Err(self.source.at(name, "an agent cannot hand off to itself"));
             }
             let AgentTable { accepts, sees, .. } = self.table(name)?;
-            let fields =
-                accepts.iter().map(|(key, about)| (key.to_string(), json!({"type": "string", "description": about})));
+            let fields = accepts.iter().map(|(key, about)| {
+                (
+                    key.to_string(),
+                    json!({"type": "string", "description": about}),
+                )
+            });
             let required: Vec<_> = accepts.keys().collect();
             let mut schema = json!({"type": "object", "properties": fields.collect::<Map<_, _>>()});
             if !required.is_empty() {
                 schema["required"] = json!(required);
             }
             let handoff = Handoff::to(name.get_ref()).accepts_schema(schema);
-            Ok(if *sees == Sees::Text { handoff.text_only() } else { handoff })
+            Ok(if *sees == Sees::Text {
+                handoff.text_only()
+            } else {
+                handoff
+            })
         };
         table.handoffs.iter().map(handoff).collect()
     }

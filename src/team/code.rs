@@ -36,14 +36,16 @@ impl Code {
         Self::default()
     }
 
-    /// Adds a tool, which an agent gets by having its name among its `tools`. It replaces one of the same name.
+    /// Adds a tool, which an agent gets by having its name among its `tools`. It replaces one of
+    /// the same name.
     #[must_use]
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.insert(tool.name().into(), tool);
         self
     }
 
-    /// Adds the code of a [workflow](Agent::workflow), which drives each agent that has `workflow = "NAME"`.
+    /// Adds the code of a [workflow](Agent::workflow), which drives each agent that has `workflow =
+    /// "NAME"`.
     #[must_use]
     pub fn workflow<F, O>(
         mut self,
@@ -66,6 +68,9 @@ impl Code {
 
 impl std::fmt::Debug for Code {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Code").field("tools", &self.tools.keys()).field("workflows", &self.workflows.keys()).finish()
+        f.debug_struct("Code")
+            .field("tools", &self.tools.keys())
+            .field("workflows", &self.workflows.keys())
+            .finish()
     }
 }

@@ -116,8 +116,12 @@ impl TryFrom<f64> for Seconds {
     type Error = &'static str;
 
     fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| !duration.is_zero());
-        duration.map(Self).ok_or("expected a number of seconds above 0")
+        let duration = Duration::try_from_secs_f64(seconds)
+            .ok()
+            .filter(|duration| !duration.is_zero());
+        duration
+            .map(Self)
+            .ok_or("expected a number of seconds above 0")
     }
 }
 
@@ -176,7 +180,11 @@ impl TryFrom<usize> for Depth {
     type Error = String;
 
     fn try_from(depth: usize) -> Result<Self, String> {
-        if depth <= DEEPEST { Ok(Self(depth)) } else { Err(format!("expected a depth of at most {DEEPEST}")) }
+        if depth <= DEEPEST {
+            Ok(Self(depth))
+        } else {
+            Err(format!("expected a depth of at most {DEEPEST}"))
+        }
     }
 }
 
@@ -194,7 +202,11 @@ impl TryFrom<f64> for Cost {
     type Error = &'static str;
 
     fn try_from(cost: f64) -> Result<Self, Self::Error> {
-        if (0.0..f64::INFINITY).contains(&cost) { Ok(Self(cost)) } else { Err("expected a cost of 0 or more") }
+        if (0.0..f64::INFINITY).contains(&cost) {
+            Ok(Self(cost))
+        } else {
+            Err("expected a cost of 0 or more")
+        }
     }
 }
 
@@ -207,7 +219,10 @@ impl From<Cost> for f64 {
 /// A spec, or a list of specs that stand in for each other.
 pub(super) fn chain<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Name>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a model such as \"ollama:llama3.2\", or a list of them")]
+    #[serde(
+        untagged,
+        expecting = "expected a model such as \"ollama:llama3.2\", or a list of them"
+    )]
     enum Specs {
         One(String),
         Many(Vec<String>),
@@ -238,14 +253,27 @@ impl AgentTable {
 
     /// The agents that work for it, in whichever way.
     pub(super) fn called(&self) -> impl Iterator<Item = &Name> {
-        let members = self.sequence.iter().chain(&self.parallel).flat_map(Spanned::get_ref);
-        self.subagents.iter().chain(&self.delegates).chain(&self.background).chain(members)
+        let members = self
+            .sequence
+            .iter()
+            .chain(&self.parallel)
+            .flat_map(Spanned::get_ref);
+        self.subagents
+            .iter()
+            .chain(&self.delegates)
+            .chain(&self.background)
+            .chain(members)
     }
 
-    /// Each toolkit or server that a name in its `tools` could belong to: `a`, `a_b` and `a_b_c` for `a_b_c`.
+    /// Each toolkit or server that a name in its `tools` could belong to: `a`, `a_b` and `a_b_c`
+    /// for `a_b_c`.
     pub(super) fn toolkits(&self) -> impl Iterator<Item = &str> {
         let names = self.tools.iter().map(|name| name.get_ref().as_str());
-        names.flat_map(|name| name.match_indices('_').map(|(at, _)| &name[..at]).chain([name]))
+        names.flat_map(|name| {
+            name.match_indices('_')
+                .map(|(at, _)| &name[..at])
+                .chain([name])
+        })
     }
 
     /// The first key that it has which only an agent with a model can use.
@@ -265,24 +293,35 @@ impl AgentTable {
             ("on_demand", self.on_demand),
             ("summarize", self.summarize.is_some()),
         ];
-        keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
+        keys.into_iter()
+            .find(|(_, is_set)| *is_set)
+            .map(|(key, _)| key)
     }
 }
 
 impl TeamFile {
     pub(super) fn entry(&self) -> &str {
-        self.entry.as_ref().or(self.agents.keys().next()).map_or("", |name| name.get_ref())
+        self.entry
+            .as_ref()
+            .or(self.agents.keys().next())
+            .map_or("", |name| name.get_ref())
     }
 
     /// Puts the text of each `instructions_file` into `instructions`.
     pub(super) fn read_instructions(&mut self, source: &Source) -> Result<(), Error> {
         for agent in self.agents.values_mut() {
-            let Some(file) = agent.instructions_file.clone() else { continue };
+            let Some(file) = agent.instructions_file.clone() else {
+                continue;
+            };
             if agent.instructions.is_some() {
-                return Err(source.at(&file, "an agent takes `instructions` or `instructions_file`, not both"));
+                return Err(source.at(
+                    &file,
+                    "an agent takes `instructions` or `instructions_file`, not both",
+                ));
             }
             let path = source.resolve(file.get_ref());
-            let unreadable = |fault| source.at(&file, format!("cannot read {}: {fault}", path.display()));
+            let unreadable =
+                |fault| source.at(&file, format!("cannot read {}: {fault}", path.display()));
             let text = crate::util::trim_lines(&source::read(&path).map_err(unreadable)?);
             agent.instructions = Some(Spanned::new(file.span(), text));
         }

@@ -20,9 +20,18 @@ pub(super) struct FilesTable {
 }
 
 impl Builder<'_> {
-    pub(super) fn files(&self, FilesTable { root, writable, allow }: &FilesTable) -> Result<Files, Error> {
+    pub(super) fn files(
+        &self,
+        FilesTable {
+            root,
+            writable,
+            allow,
+        }: &FilesTable,
+    ) -> Result<Files, Error> {
         if root.get_ref().starts_with("~/") {
-            return Err(self.source.at(root, "`~` is not expanded; write the whole path"));
+            return Err(self
+                .source
+                .at(root, "`~` is not expanded; write the whole path"));
         }
         let fixed_part = match root.get_ref().split_once("{{") {
             Some((start, _)) => start.rsplit_once('/').unwrap_or_default().0,
@@ -30,22 +39,47 @@ impl Builder<'_> {
         };
         let fixed_part = self.source.resolve(fixed_part);
         if !writable && !Path::new(".").join(&fixed_part).is_dir() {
-            return Err(self.source.at(root, format!("there is no folder {}", fixed_part.display())));
+            return Err(self
+                .source
+                .at(root, format!("there is no folder {}", fixed_part.display())));
         }
         let files = Files::under(self.source.resolve(""), root.get_ref().clone());
-        let mut files = files.map_err(|error| self.source.at(root, error))?.protect(self.own_files());
+        let mut files = files
+            .map_err(|error| self.source.at(root, error))?
+            .protect(self.own_files());
         for pattern in allow {
-            files = files.allow([pattern.get_ref()]).map_err(|error| self.source.at(pattern, error))?;
+            files = files
+                .allow([pattern.get_ref()])
+                .map_err(|error| self.source.at(pattern, error))?;
         }
-        Ok(if *writable { files.writable().protect_from_changes(self.skill_paths()) } else { files })
+        Ok(if *writable {
+            files.writable().protect_from_changes(self.skill_paths())
+        } else {
+            files
+        })
     }
 
-    /// What the team is made of. Whoever changes one of these runs code, or instructs an agent, at the next start.
+    /// What the team is made of. Whoever changes one of these runs code, or instructs an agent, at
+    /// the next start.
     pub(super) fn own_files(&self) -> Vec<PathBuf> {
-        let mut files = vec![self.source.path().to_owned(), self.source.resolve(".env"), ".env".into()];
+        let mut files = vec![
+            self.source.path().to_owned(),
+            self.source.resolve(".env"),
+            ".env".into(),
+        ];
         files.extend(std::env::current_exe());
-        files.extend(self.catalog.iter().flat_map(|catalog| catalog.recordings()).map(PathBuf::from));
-        for instructions in self.file.agents.values().filter_map(|agent| agent.instructions_file.as_ref()) {
+        files.extend(
+            self.catalog
+                .iter()
+                .flat_map(|catalog| catalog.recordings())
+                .map(PathBuf::from),
+        );
+        for instructions in self
+            .file
+            .agents
+            .values()
+            .filter_map(|agent| agent.instructions_file.as_ref())
+        {
             files.push(self.source.resolve(instructions.get_ref()));
         }
         for server in self.file.mcp.values() {
@@ -57,7 +91,9 @@ impl Builder<'_> {
     /// The skills of every agent, since one agent could otherwise rewrite another's.
     fn skill_paths(&self) -> Vec<PathBuf> {
         let folders = self.file.agents.values().flat_map(|agent| &agent.skills);
-        let folders: indexmap::IndexSet<_> = folders.map(|folder| self.source.resolve(folder.get_ref())).collect();
+        let folders: indexmap::IndexSet<_> = folders
+            .map(|folder| self.source.resolve(folder.get_ref()))
+            .collect();
         folders.into_iter().flat_map(Skills::paths_in).collect()
     }
 }

@@ -49,9 +49,11 @@ pub struct Team {
 }
 
 impl Team {
-    /// Reads a file of up to 1 MiB. An error shows the file and the line. The [`warnings`](Self::warnings) are logged.
+    /// Reads a file of up to 1 MiB. An error shows the file and the line. The
+    /// [`warnings`](Self::warnings) are logged.
     ///
-    /// No MCP server is started, so the names of their tools are checked only when a runtime is built.
+    /// No MCP server is started, so the names of their tools are checked only when a runtime is
+    /// built.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::load_with(path, Code::new())
     }
@@ -59,17 +61,27 @@ impl Team {
     /// Like [`load`](Self::load), for a file that names tools or workflows of `code`.
     pub fn load_with(path: impl AsRef<Path>, code: Code) -> Result<Self, Error> {
         let path = path.as_ref();
-        let unreadable = |fault| Error::Config(format!("cannot read the team file {}: {fault}", path.display()));
+        let unreadable = |fault| {
+            Error::Config(format!(
+                "cannot read the team file {}: {fault}",
+                path.display()
+            ))
+        };
         Self::parse_with(source::read(path).map_err(unreadable)?, path, code)
     }
 
-    /// Reads `text`, of any size, as if it were the file at `path`, which the paths in it are relative to.
+    /// Reads `text`, of any size, as if it were the file at `path`, which the paths in it are
+    /// relative to.
     pub fn parse(text: impl Into<String>, path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::parse_with(text, path, Code::new())
     }
 
     /// Like [`parse`](Self::parse), for text that names tools or workflows of `code`.
-    pub fn parse_with(text: impl Into<String>, path: impl AsRef<Path>, code: Code) -> Result<Self, Error> {
+    pub fn parse_with(
+        text: impl Into<String>,
+        path: impl AsRef<Path>,
+        code: Code,
+    ) -> Result<Self, Error> {
         let source = Source::new(path.as_ref().into(), text.into());
         let mut file: TeamFile = source.parse()?;
         file.read_instructions(&source)?;
@@ -83,8 +95,10 @@ impl Team {
             connections: OnceCell::new(),
         };
         let built = Builder::new(&team, None, &[]).build()?;
-        let roster = Roster::new(&built.agents, &[], &team.limits()).map_err(|error| team.source.error(None, error))?;
-        let mut warnings = IndexSet::<String>::from_iter(warnings::find(&team.file, &team.code, &team.source));
+        let roster = Roster::new(&built.agents, &[], &team.limits())
+            .map_err(|error| team.source.error(None, error))?;
+        let mut warnings =
+            IndexSet::<String>::from_iter(warnings::find(&team.file, &team.code, &team.source));
         warnings.extend(built.warnings);
         for warning in &warnings {
             tracing::warn!(parent: None, "{warning}");
@@ -95,7 +109,8 @@ impl Team {
         Ok(team)
     }
 
-    /// What the file says to no effect, such as an agent that nothing leads to, and what was left out of the team.
+    /// What the file says to no effect, such as an agent that nothing leads to, and what was left
+    /// out of the team.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -105,21 +120,35 @@ impl Team {
         self.uses_notes
     }
 
-    /// Starts or reaches its MCP servers, all at once, unless that has been done. `${NAME}` is filled from `catalog`'s
-    /// variables.
+    /// Starts or reaches its MCP servers, all at once, unless that has been done. `${NAME}` is
+    /// filled from `catalog`'s variables.
     pub async fn connect(&self, catalog: &Catalog) -> Result<&[Connection], Error> {
         let connect = || async {
             let servers =
-                self.file.mcp.iter().map(|(name, table)| Ok((name, table.server(name, &self.source, Some(catalog))?)));
+                self.file.mcp.iter().map(|(name, table)| {
+                    Ok((name, table.server(name, &self.source, Some(catalog))?))
+                });
             let connect = async |(name, server): (_, Server)| {
-                server.connect().await.map_err(|error| self.source.on_line_of(name, error))
+                server
+                    .connect()
+                    .await
+                    .map_err(|error| self.source.on_line_of(name, error))
             };
-            let connections =
-                futures::future::try_join_all(servers.collect::<Result<Vec<_>, Error>>()?.into_iter().map(connect))
-                    .await?;
-            Builder::new(self, None, &connections).build().map(|_| connections.clone())
+            let connections = futures::future::try_join_all(
+                servers
+                    .collect::<Result<Vec<_>, Error>>()?
+                    .into_iter()
+                    .map(connect),
+            )
+            .await?;
+            Builder::new(self, None, &connections)
+                .build()
+                .map(|_| connections.clone())
         };
-        self.connections.get_or_try_init(connect).await.map(Vec::as_slice)
+        self.connections
+            .get_or_try_init(connect)
+            .await
+            .map(Vec::as_slice)
     }
 
     /// The names of its agents, in the order of the file.
@@ -127,17 +156,28 @@ impl Team {
         self.file.agents.keys().map(|name| name.get_ref().as_str())
     }
 
-    /// The model that it asks for: its `model`, or else its entry's, if no turn can reach an agent without one.
+    /// The model that it asks for: its `model`, or else its entry's, if no turn can reach an agent
+    /// without one.
     pub fn model(&self) -> Option<&str> {
         let own = |name: &str| self.model_of(name);
         let mut receivers = self.file.agents.values().flat_map(|agent| &agent.handoffs);
-        let entry = own(self.file.entry()).filter(|_| receivers.all(|name| own(name.get_ref()).is_some()));
-        self.file.model.as_ref().map(|spec| spec.get_ref().as_str()).or(entry)
+        let entry =
+            own(self.file.entry()).filter(|_| receivers.all(|name| own(name.get_ref()).is_some()));
+        self.file
+            .model
+            .as_ref()
+            .map(|spec| spec.get_ref().as_str())
+            .or(entry)
     }
 
     /// The model that an agent names for itself.
     pub fn model_of(&self, agent: &str) -> Option<&str> {
-        self.file.agents.get(agent)?.model.as_ref().map(|spec| spec.get_ref().as_str())
+        self.file
+            .agents
+            .get(agent)?
+            .model
+            .as_ref()
+            .map(|spec| spec.get_ref().as_str())
     }
 
     /// Its limits, for a host that wants to change some.
@@ -155,27 +195,46 @@ impl Team {
         self.file.configure(catalog, &self.source)
     }
 
-    /// The model for agents that name none: [`Catalog::default_spec`] of its own, with its providers and prices.
+    /// The model for agents that name none: [`Catalog::default_spec`] of its own, with its
+    /// providers and prices.
     pub fn default_model(&self, catalog: &mut Catalog) -> Result<Arc<dyn Model>, Error> {
         self.configure(catalog)?;
         catalog.get(&catalog.default_spec(self.model())?)
     }
 
-    /// A runtime with its agents, policies and limits, once its MCP servers have answered. Agents that name no model use
-    /// `model`. Other models, the embedder and the keys come from the environment.
+    /// A runtime with its agents, policies and limits, once its MCP servers have answered. Agents
+    /// that name no model use `model`. Other models, the embedder and the keys come from the
+    /// environment.
     pub async fn builder(&self, model: impl Model) -> Result<RuntimeBuilder, Error> {
         self.builder_with(model, &mut Catalog::from_env()).await
     }
 
     /// Like [`builder`](Self::builder), with `catalog` in place of the environment.
-    pub async fn builder_with(&self, model: impl Model, catalog: &mut Catalog) -> Result<RuntimeBuilder, Error> {
+    pub async fn builder_with(
+        &self,
+        model: impl Model,
+        catalog: &mut Catalog,
+    ) -> Result<RuntimeBuilder, Error> {
         self.configure(catalog)?;
         let connections = self.connect(catalog).await?;
-        let Built { agents, middleware, .. } = Builder::new(self, Some(catalog), connections).build()?;
+        let Built {
+            agents, middleware, ..
+        } = Builder::new(self, Some(catalog), connections).build()?;
         let builder = Runtime::builder(model).agents(agents).limits(self.limits());
-        let embeddings = self.file.notes.embeddings.as_ref().map(|spec| spec.get_ref().as_str());
-        let embedder = if self.uses_notes { catalog.embedder(embeddings)? } else { None };
+        let embeddings = self
+            .file
+            .notes
+            .embeddings
+            .as_ref()
+            .map(|spec| spec.get_ref().as_str());
+        let embedder = if self.uses_notes {
+            catalog.embedder(embeddings)?
+        } else {
+            None
+        };
         let builder = embedder.into_iter().fold(builder, RuntimeBuilder::embedder);
-        Ok(middleware.into_iter().fold(builder, RuntimeBuilder::shared_middleware))
+        Ok(middleware
+            .into_iter()
+            .fold(builder, RuntimeBuilder::shared_middleware))
     }
 }

@@ -49,7 +49,10 @@ pub(super) struct ModelTable {
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with the prices of a million `input` and `output` tokens")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table with the prices of a million `input` and `output` tokens"
+)]
 struct PriceTable {
     input: f64,
     output: f64,
@@ -60,16 +63,26 @@ struct PriceTable {
 impl TeamFile {
     /// Checks each model of a spec against the known providers and the file's own.
     pub(super) fn check_spec(&self, spec: &Name, source: &Source) -> Result<(), Error> {
-        let parse = |part| Named::parse(part, self.providers.keys().map(|name| name.get_ref().as_str())).map(drop);
-        spec.get_ref().split(',').try_for_each(parse).map_err(|error| source.at(spec, error))
+        let parse = |part| {
+            Named::parse(
+                part,
+                self.providers.keys().map(|name| name.get_ref().as_str()),
+            )
+            .map(drop)
+        };
+        spec.get_ref()
+            .split(',')
+            .try_for_each(parse)
+            .map_err(|error| source.at(spec, error))
     }
 
     pub(super) fn check_providers(&self, source: &Source) -> Result<(), Error> {
         for (name, table) in &self.providers {
             if !ToolSpec::is_legal_name(name.get_ref()) || name.get_ref() == "local" {
-                return Err(
-                    source.on_line_of(name, "a provider's name is ASCII letters, digits, `_` and `-`, and not `local`")
-                );
+                return Err(source.on_line_of(
+                    name,
+                    "a provider's name is ASCII letters, digits, `_` and `-`, and not `local`",
+                ));
             }
             drop(table.provider(name, source, None, &mut Sources::default())?);
         }
@@ -78,7 +91,9 @@ impl TeamFile {
             if spec.get_ref().contains(',') || spec.get_ref().starts_with("local:") {
                 return Err(source.at(spec, "this table is for one model of a provider"));
             }
-            table.tune(Provider::new(Format::Chat, SOME_URL)?.model("")).map_err(|error| source.at(spec, error))?;
+            table
+                .tune(Provider::new(Format::Chat, SOME_URL)?.model(""))
+                .map_err(|error| source.at(spec, error))?;
         }
         Ok(())
     }
@@ -88,17 +103,21 @@ impl TeamFile {
             let (source, key) = (source.clone(), name.get_ref().clone());
             catalog.add_later(
                 &key,
-                Arc::new(move |catalog, sources| table.provider(&name, &source, Some(catalog), sources)),
+                Arc::new(move |catalog, sources| {
+                    table.provider(&name, &source, Some(catalog), sources)
+                }),
             );
         }
         let mut models = self.models.clone().into_iter();
-        models.try_for_each(|(spec, table)| catalog.tune(spec.get_ref(), move |model| table.tune(model)))
+        models.try_for_each(|(spec, table)| {
+            catalog.tune(spec.get_ref(), move |model| table.tune(model))
+        })
     }
 }
 
 impl ProviderTable {
-    /// Without a catalog the variables are not looked up, and the table is only checked. Their names are added to
-    /// `sources`.
+    /// Without a catalog the variables are not looked up, and the table is only checked. Their
+    /// names are added to `sources`.
     fn provider(
         &self,
         name: &Name,
@@ -106,40 +125,67 @@ impl ProviderTable {
         catalog: Option<&Catalog>,
         sources: &mut Sources,
     ) -> Result<Provider, Error> {
-        sources.addresses.extend(names_in(self.url.iter().chain(&self.proxy)));
-        sources.keys.extend(names_in(self.key.iter().chain(self.headers.values())));
+        sources
+            .addresses
+            .extend(names_in(self.url.iter().chain(&self.proxy)));
+        sources
+            .keys
+            .extend(names_in(self.key.iter().chain(self.headers.values())));
         // These lines are named but not shown, since they may hold a secret.
-        let fill = |text: &Name| expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault));
+        let fill = |text: &Name| {
+            expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault))
+        };
         let address = |text: &Name| {
-            fill(text).map(|url| if catalog.is_none() && url != *text.get_ref() { SOME_URL.into() } else { url })
+            fill(text).map(|url| {
+                if catalog.is_none() && url != *text.get_ref() {
+                    SOME_URL.into()
+                } else {
+                    url
+                }
+            })
         };
         let key = self.key.as_ref().map(fill).transpose()?;
         let known = Provider::named_at(name.get_ref(), SOME_URL);
         let mut provider = match (&self.url, known, catalog) {
-            // The key in a known provider's variable is for that provider, not for an address that a file names.
-            (Some(url), Ok(_), _) => {
-                Provider::named_at(name.get_ref(), &address(url)?).map_err(|error| source.on_line_of(url, error))?
+            // The key in a known provider's variable is for that provider, not for an address that
+            // a file names.
+            (Some(url), Ok(_), _) => Provider::named_at(name.get_ref(), &address(url)?)
+                .map_err(|error| source.on_line_of(url, error))?,
+            (Some(url), Err(_), _) => Provider::new(Format::Chat, &address(url)?)
+                .map_err(|error| source.on_line_of(url, error))?,
+            (None, Ok(_), Some(catalog)) => {
+                catalog.known(name.get_ref(), key.as_deref(), sources)?
             }
-            (Some(url), Err(_), _) => {
-                Provider::new(Format::Chat, &address(url)?).map_err(|error| source.on_line_of(url, error))?
-            }
-            (None, Ok(_), Some(catalog)) => catalog.known(name.get_ref(), key.as_deref(), sources)?,
             (None, Ok(provider), None) => provider,
             (None, Err(error), _) => {
-                return Err(source.on_line_of(name, format!("{error}; a new provider needs a `url`")));
+                return Err(
+                    source.on_line_of(name, format!("{error}; a new provider needs a `url`"))
+                );
             }
         };
         if let Some(key) = key {
             provider = provider.api_key(key);
         }
         for (header, value) in &self.headers {
-            provider = provider.header(header, &fill(value)?).map_err(|error| source.on_line_of(value, error))?;
+            provider = provider
+                .header(header, &fill(value)?)
+                .map_err(|error| source.on_line_of(value, error))?;
         }
         if let Some(proxy) = &self.proxy {
-            provider = provider.proxy(&address(proxy)?).map_err(|error| source.on_line_of(proxy, error))?;
+            provider = provider
+                .proxy(&address(proxy)?)
+                .map_err(|error| source.on_line_of(proxy, error))?;
         }
-        provider = provider.body(patch(&self.body, &self.without)).map_err(|error| source.on_line_of(name, error))?;
-        Ok(self.bound(self.quirks.iter().fold(provider, |provider, (quirk, is_on)| provider.quirk(*quirk, *is_on))))
+        provider = provider
+            .body(patch(&self.body, &self.without))
+            .map_err(|error| source.on_line_of(name, error))?;
+        Ok(self.bound(
+            self.quirks
+                .iter()
+                .fold(provider, |provider, (quirk, is_on)| {
+                    provider.quirk(*quirk, *is_on)
+                }),
+        ))
     }
 
     fn bound(&self, mut provider: Provider) -> Provider {
@@ -176,7 +222,13 @@ impl std::fmt::Debug for ProviderTable {
 impl ModelTable {
     fn tune(&self, model: Remote) -> Result<Remote, Error> {
         let model = model.body(patch(&self.body, &self.without))?;
-        let Some(&PriceTable { input, output, cached, cache_write }) = self.price.as_ref().map(Spanned::get_ref) else {
+        let Some(&PriceTable {
+            input,
+            output,
+            cached,
+            cache_write,
+        }) = self.price.as_ref().map(Spanned::get_ref)
+        else {
             return Ok(model);
         };
         let price = Price::per_million(input, output)?.cached(cached.unwrap_or(input))?;
@@ -188,10 +240,9 @@ impl ModelTable {
 fn patch(body: &Map<String, Value>, without: &[String]) -> Value {
     let mut patch = Value::from(body.clone());
     for path in without {
-        let field = path
-            .split('.')
-            .take(8)
-            .try_fold(&mut patch, |value, name| (value.is_object() || value.is_null()).then(|| &mut value[name]));
+        let field = path.split('.').take(8).try_fold(&mut patch, |value, name| {
+            (value.is_object() || value.is_null()).then(|| &mut value[name])
+        });
         field.map(Value::take);
     }
     patch

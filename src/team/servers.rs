@@ -28,7 +28,10 @@ pub(super) struct ServerTable {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `client_id` and `client_secret`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table with `client_id` and `client_secret`"
+)]
 struct OAuthTable {
     client_id: Name,
     client_secret: Name,
@@ -36,16 +39,26 @@ struct OAuthTable {
 
 impl ServerTable {
     /// Without a catalog the variables are not looked up, and the server is only checked.
-    pub(super) fn server(&self, name: &Name, source: &Source, catalog: Option<&Catalog>) -> Result<Server, Error> {
+    pub(super) fn server(
+        &self,
+        name: &Name,
+        source: &Source,
+        catalog: Option<&Catalog>,
+    ) -> Result<Server, Error> {
         // These lines are named but not shown, since they may hold a secret.
-        let fill = |text: &Name| expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault));
+        let fill = |text: &Name| {
+            expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault))
+        };
         let mut server = match (&self.command, &self.url) {
-            (Some(command), None) => Server::stdio(name.get_ref(), fill(command)?).current_dir(source.resolve("")),
+            (Some(command), None) => {
+                Server::stdio(name.get_ref(), fill(command)?).current_dir(source.resolve(""))
+            }
             (None, Some(url)) => Server::http(name.get_ref(), fill(url)?),
             _ => {
-                return Err(
-                    source.on_line_of(name, format!("the MCP server `{name}` needs either a `command` or a `url`"))
-                );
+                return Err(source.on_line_of(
+                    name,
+                    format!("the MCP server `{name}` needs either a `command` or a `url`"),
+                ));
             }
         };
         server = server.args(self.args.iter().map(fill).collect::<Result<Vec<_>, _>>()?);
@@ -55,36 +68,69 @@ impl ServerTable {
         for (header, value) in &self.headers {
             server = server.header(header, fill(value)?);
         }
-        if let Some(OAuthTable { client_id, client_secret }) = &self.oauth {
-            server = server.oauth(OAuth::client_credentials(fill(client_id)?, fill(client_secret)?));
+        if let Some(OAuthTable {
+            client_id,
+            client_secret,
+        }) = &self.oauth
+        {
+            server = server.oauth(OAuth::client_credentials(
+                fill(client_id)?,
+                fill(client_secret)?,
+            ));
         }
-        server = self.bind.iter().fold(server, |server, (argument, value)| server.bind(argument, value.clone()));
-        server = self.seconds.map(Into::into).into_iter().fold(server, Server::timeout);
-        server = self.connect_seconds.map(Into::into).into_iter().fold(server, Server::connect_timeout);
+        server = self.bind.iter().fold(server, |server, (argument, value)| {
+            server.bind(argument, value.clone())
+        });
+        server = self
+            .seconds
+            .map(Into::into)
+            .into_iter()
+            .fold(server, Server::timeout);
+        server = self
+            .connect_seconds
+            .map(Into::into)
+            .into_iter()
+            .fold(server, Server::connect_timeout);
         if let Some(url) = &self.url
             && let Some(catalog) = catalog
         {
             let client_secret = self.oauth.as_ref().map(|oauth| &oauth.client_secret);
             let secrets: Vec<_> = self.headers.values().chain(client_secret).collect();
-            check_destination(url, &secrets, catalog).map_err(|error| source.on_line_of(url, error))?;
+            check_destination(url, &secrets, catalog)
+                .map_err(|error| source.on_line_of(url, error))?;
         }
-        server.check().map_err(|fault| source.on_line_of(name, format!("the MCP server `{name}` {fault}")))?;
+        server
+            .check()
+            .map_err(|fault| source.on_line_of(name, format!("the MCP server `{name}` {fault}")))?;
         Ok(server)
     }
 
     /// The files that its command line names: the program, its script and its settings.
     pub(super) fn program_files(&self, source: &Source, catalog: Option<&Catalog>) -> Vec<PathBuf> {
-        let words = self.command.iter().chain(&self.args).filter_map(|word| expand(word.get_ref(), catalog).ok());
+        let words = self
+            .command
+            .iter()
+            .chain(&self.args)
+            .filter_map(|word| expand(word.get_ref(), catalog).ok());
         let mut files = Vec::new();
         let mut is_python_module = false;
         for word in words {
-            if is_python_module && let Some(package) = word.split('.').next().filter(|name| !name.is_empty()) {
-                files.extend([source.resolve(package), source.resolve(&format!("{package}.py"))]);
+            if is_python_module
+                && let Some(package) = word.split('.').next().filter(|name| !name.is_empty())
+            {
+                files.extend([
+                    source.resolve(package),
+                    source.resolve(&format!("{package}.py")),
+                ]);
             }
             is_python_module = word == "-m";
             // A word can be `--config=server.json`, or a whole command for a shell.
             let parts = word.split(['=', ' ', '"', '\'']).chain([word.as_str()]);
-            files.extend(parts.map(|part| source.resolve(part)).filter(|path| path.is_file()));
+            files.extend(
+                parts
+                    .map(|part| source.resolve(part))
+                    .filter(|path| path.is_file()),
+            );
         }
         files
     }

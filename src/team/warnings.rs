@@ -17,7 +17,11 @@ const MAX_BYTES: usize = 1000;
 
 /// Each warning begins with its file and line, and they are in the order of the file.
 pub(super) fn find(file: &TeamFile, code: &Code, source: &Source) -> Vec<String> {
-    let mut review = Review { file, roles: Roles::of(file, code), warnings: Vec::new() };
+    let mut review = Review {
+        file,
+        roles: Roles::of(file, code),
+        warnings: Vec::new(),
+    };
     for (name, agent) in &file.agents {
         if review.warnings.len() > MAX_SHOWN {
             break;
@@ -37,14 +41,18 @@ pub(super) fn find(file: &TeamFile, code: &Code, source: &Source) -> Vec<String>
         shown.push(source.locate(*offset, excerpt(warning, MAX_BYTES)));
     }
     if warnings.len() > MAX_SHOWN {
-        shown.push(format!("{}: more settings have no effect than these", source.path().display()));
+        shown.push(format!(
+            "{}: more settings have no effect than these",
+            source.path().display()
+        ));
     }
     shown
 }
 
 /// What the file makes of each agent.
 struct Roles<'a> {
-    /// Whether the host has code in the team, which can hand the thread to any agent and set any state.
+    /// Whether the host has code in the team, which can hand the thread to any agent and set any
+    /// state.
     has_code: bool,
     has_pii: bool,
     handed_to: HashSet<&'a str>,
@@ -60,7 +68,10 @@ struct Roles<'a> {
 impl<'a> Roles<'a> {
     fn of(file: &'a TeamFile, code: &Code) -> Self {
         let agents = || file.agents.values();
-        let handed_to: HashSet<_> = agents().flat_map(|agent| &agent.handoffs).map(text).collect();
+        let handed_to: HashSet<_> = agents()
+            .flat_map(|agent| &agent.handoffs)
+            .map(text)
+            .collect();
         let mut reachable = HashSet::new();
         let mut rest = vec![file.entry()];
         while let Some(name) = rest.pop() {
@@ -77,9 +88,18 @@ impl<'a> Roles<'a> {
             handed_to,
             reachable,
             called: agents().flat_map(AgentTable::called).map(text).collect(),
-            asked: with_models.flat_map(|agent| agent.subagents.iter().chain(&agent.delegates)).map(text).collect(),
-            delegates: agents().flat_map(|agent| &agent.delegates).map(text).collect(),
-            state_keys: agents().flat_map(|agent| agent.accepts.keys()).map(text).collect(),
+            asked: with_models
+                .flat_map(|agent| agent.subagents.iter().chain(&agent.delegates))
+                .map(text)
+                .collect(),
+            delegates: agents()
+                .flat_map(|agent| &agent.delegates)
+                .map(text)
+                .collect(),
+            state_keys: agents()
+                .flat_map(|agent| agent.accepts.keys())
+                .map(text)
+                .collect(),
         }
     }
 }
@@ -109,16 +129,21 @@ impl Review<'_> {
             self.warn(
                 name,
                 format!(
-                    "nothing leads from `{entry}` to the agent `{name}`, so it works only for a caller who names it"
+                    "nothing leads from `{entry}` to the agent `{name}`, so it works only for a \
+                     caller who names it"
                 ),
             );
         } else if text(name) != self.file.entry() && !self.roles.handed_to.contains(text(name)) {
-            for (key, list) in [("handoffs", &agent.handoffs), ("background", &agent.background)] {
+            for (key, list) in [
+                ("handoffs", &agent.handoffs),
+                ("background", &agent.background),
+            ] {
                 if let Some(first) = list.first() {
                     self.warn(
                         first,
                         format!(
-                            "`{key}` has no effect while `{name}` works as a subagent, and no agent hands off to it"
+                            "`{key}` has no effect while `{name}` works as a subagent, and no \
+                             agent hands off to it"
                         ),
                     );
                 }
@@ -132,47 +157,101 @@ impl Review<'_> {
         let is_delegate = self.roles.delegates.contains(text(name));
         let is_called = self.roles.called.contains(text(name));
         let has_functions = !agent.tools.is_empty() || !agent.skills.is_empty();
-        let guards_only_tools = agent.guardrails.iter().any(|guardrail| guardrail.get_ref().is_only_for_tools());
+        let guards_only_tools = agent
+            .guardrails
+            .iter()
+            .any(|guardrail| guardrail.get_ref().is_only_for_tools());
         let unused = [
-            ("`accepts`", !agent.accepts.is_empty() && !is_handed_to, "no agent has it in `handoffs`"),
-            ("`sees`", agent.sees != Sees::Everything && !is_handed_to, "no agent has it in `handoffs`"),
-            ("`verbatim`", agent.verbatim && !is_asked, "no agent with a model has it in `subagents` or `delegates`"),
-            ("`on_demand`", agent.on_demand && !is_delegate, "no agent has it in `delegates`"),
+            (
+                "`accepts`",
+                !agent.accepts.is_empty() && !is_handed_to,
+                "no agent has it in `handoffs`",
+            ),
+            (
+                "`sees`",
+                agent.sees != Sees::Everything && !is_handed_to,
+                "no agent has it in `handoffs`",
+            ),
+            (
+                "`verbatim`",
+                agent.verbatim && !is_asked,
+                "no agent with a model has it in `subagents` or `delegates`",
+            ),
+            (
+                "`on_demand`",
+                agent.on_demand && !is_delegate,
+                "no agent has it in `delegates`",
+            ),
             (
                 "`limits.seconds`",
                 agent.limits.seconds.is_some() && !is_called,
                 "it is no subagent; a run's `seconds` go at the top",
             ),
-            ("`limits.model_calls`", agent.limits.model_calls.is_some() && agent.is_workflow(), "no model drives it"),
-            ("`idempotent`", !agent.idempotent.is_empty() && agent.is_workflow(), "no model drives it"),
-            ("`repeatable`", !agent.repeatable.is_empty() && agent.is_workflow(), "no model drives it"),
+            (
+                "`limits.model_calls`",
+                agent.limits.model_calls.is_some() && agent.is_workflow(),
+                "no model drives it",
+            ),
+            (
+                "`idempotent`",
+                !agent.idempotent.is_empty() && agent.is_workflow(),
+                "no model drives it",
+            ),
+            (
+                "`repeatable`",
+                !agent.repeatable.is_empty() && agent.is_workflow(),
+                "no model drives it",
+            ),
             (
                 "`keeps_placeholders`",
                 !agent.keeps_placeholders.is_empty() && !self.roles.has_pii,
                 "the team has no `pii`",
             ),
-            ("a guardrail on tools", guards_only_tools && !has_functions, "it has no `tools` or `skills`"),
+            (
+                "a guardrail on tools",
+                guards_only_tools && !has_functions,
+                "it has no `tools` or `skills`",
+            ),
         ];
         for (setting, is_unused, reason) in unused {
             if is_unused {
-                self.warn(name, format!("{setting} has no effect on the agent `{name}`: {reason}"));
+                self.warn(
+                    name,
+                    format!("{setting} has no effect on the agent `{name}`: {reason}"),
+                );
             }
         }
     }
 
     fn placeholders(&mut self, name: &Name, agent: &AgentTable) {
-        if let Some(found) = template::names(&agent.description).find(|found| template::is_placeholder(found)) {
-            self.warn(name, format!("{{{{{found}}}}} is filled in only in `instructions`, not in a `description`"));
+        if let Some(found) =
+            template::names(&agent.description).find(|found| template::is_placeholder(found))
+        {
+            self.warn(
+                name,
+                format!(
+                    "{{{{{found}}}}} is filled in only in `instructions`, not in a `description`"
+                ),
+            );
         }
-        let Some(instructions) = &agent.instructions else { return };
+        let Some(instructions) = &agent.instructions else {
+            return;
+        };
         let mut seen = HashSet::new();
-        for found in template::names(instructions.get_ref()).filter(|found| seen.insert(*found)).take(MAX_SHOWN) {
-            let state_key = found.strip_prefix("state.").and_then(|path| path.split('.').next());
+        for found in template::names(instructions.get_ref())
+            .filter(|found| seen.insert(*found))
+            .take(MAX_SHOWN)
+        {
+            let state_key = found
+                .strip_prefix("state.")
+                .and_then(|path| path.split('.').next());
             if !template::is_placeholder(found) {
                 let known = "only {{user}}, {{state.KEY}} and {{context.KEY}} are";
                 self.warn(
                     instructions,
-                    format!("{{{{{found}}}}} is not filled in, and the model gets it as typed; {known}"),
+                    format!(
+                        "{{{{{found}}}}} is not filled in, and the model gets it as typed; {known}"
+                    ),
                 );
             } else if let Some(key) = state_key
                 && !self.roles.has_code
@@ -181,7 +260,9 @@ impl Review<'_> {
                 let hint = suggest(key, self.roles.state_keys.iter().copied().take(MAX_SHOWN));
                 self.warn(
                     instructions,
-                    format!("{{{{{found}}}}} is empty, since no `accepts` has the key `{key}`; {hint}"),
+                    format!(
+                        "{{{{{found}}}}} is empty, since no `accepts` has the key `{key}`; {hint}"
+                    ),
                 );
             }
         }
@@ -190,8 +271,14 @@ impl Review<'_> {
     fn models(&mut self) {
         let file = self.file;
         let agents = file.agents.values();
-        let guardrails = agents.clone().flat_map(|agent| &agent.guardrails).chain(&file.guardrails);
-        let summaries = agents.clone().flat_map(|agent| &agent.summarize).chain(&file.summarize);
+        let guardrails = agents
+            .clone()
+            .flat_map(|agent| &agent.guardrails)
+            .chain(&file.guardrails);
+        let summaries = agents
+            .clone()
+            .flat_map(|agent| &agent.summarize)
+            .chain(&file.summarize);
         let specs = agents
             .flat_map(|agent| &agent.model)
             .chain(&file.model)
@@ -202,55 +289,94 @@ impl Review<'_> {
             let named = Named::parse(spec, file.providers.keys().map(text)).ok()?;
             Some((named.provider, named.name))
         };
-        let used: HashSet<_> = specs.flat_map(|spec| text(spec).split(',')).filter_map(parse).collect();
+        let used: HashSet<_> = specs
+            .flat_map(|spec| text(spec).split(','))
+            .filter_map(parse)
+            .collect();
         let outside = "so its table applies only if the command line or the environment chooses it";
         for spec in file.models.keys() {
             if parse(text(spec)).is_some_and(|model| !used.contains(&model)) {
-                self.warn(spec, format!("no `model` in this file is `{spec}`, {outside}"));
+                self.warn(
+                    spec,
+                    format!("no `model` in this file is `{spec}`, {outside}"),
+                );
             }
         }
-        // A file that names no model leaves the choice to the environment, and may well set that provider up.
+        // A file that names no model leaves the choice to the environment, and may well set that
+        // provider up.
         let used_providers: HashSet<_> = used.iter().map(|(provider, _)| *provider).collect();
         for provider in file.providers.keys() {
             if file.model.is_some() && !used_providers.contains(text(provider)) {
-                self.warn(provider, format!("no `model` in this file has the provider `{provider}`, {outside}"));
+                self.warn(
+                    provider,
+                    format!("no `model` in this file has the provider `{provider}`, {outside}"),
+                );
             }
         }
     }
 
     fn toolkits(&mut self) {
         let file = self.file;
-        let named: HashSet<_> = file.agents.values().flat_map(AgentTable::toolkits).collect();
-        for server in file.mcp.keys().filter(|server| !named.contains(text(server))) {
-            self.warn(server, format!("the MCP server `{server}` is started, but no agent has it in its `tools`"));
+        let named: HashSet<_> = file
+            .agents
+            .values()
+            .flat_map(AgentTable::toolkits)
+            .collect();
+        for server in file
+            .mcp
+            .keys()
+            .filter(|server| !named.contains(text(server)))
+        {
+            self.warn(
+                server,
+                format!("the MCP server `{server}` is started, but no agent has it in its `tools`"),
+            );
         }
         let mut without_own_files = file.agents.values().filter(|agent| agent.files.is_none());
         if let Some(files) = &file.files
             && !without_own_files.any(|agent| agent.toolkits().any(|toolkit| toolkit == "files"))
         {
-            self.warn(&files.root, "no agent uses this folder; add \"files\" to an agent's `tools`");
+            self.warn(
+                &files.root,
+                "no agent uses this folder; add \"files\" to an agent's `tools`",
+            );
         }
         if let Some(embeddings) = &file.notes.embeddings
             && !named.contains("notes")
         {
-            self.warn(embeddings, "`embeddings` has no effect: no agent has \"notes\" in its `tools`");
+            self.warn(
+                embeddings,
+                "`embeddings` has no effect: no agent has \"notes\" in its `tools`",
+            );
         }
     }
 
     fn policies(&mut self) {
         let file = self.file;
-        for pii in file.agents.values().flat_map(|agent| &agent.pii).chain(&file.pii) {
+        for pii in file
+            .agents
+            .values()
+            .flat_map(|agent| &agent.pii)
+            .chain(&file.pii)
+        {
             if pii.get_ref().finds_nothing() {
                 self.warn(
                     pii,
-                    "`pii` has no effect: it gives no action for `email`, `phone`, `card`, `ip` or a pattern",
+                    "`pii` has no effect: it gives no action for `email`, `phone`, `card`, `ip` \
+                     or a pattern",
                 );
             }
         }
-        let has_functions = file.agents.values().any(|agent| !agent.tools.is_empty() || !agent.skills.is_empty());
+        let has_functions = file
+            .agents
+            .values()
+            .any(|agent| !agent.tools.is_empty() || !agent.skills.is_empty());
         for guardrail in &file.guardrails {
             if !has_functions && guardrail.get_ref().is_only_for_tools() {
-                self.warn(guardrail, "this guardrail has no effect: no agent has `tools` or `skills`");
+                self.warn(
+                    guardrail,
+                    "this guardrail has no effect: no agent has `tools` or `skills`",
+                );
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The span and the metrics of one model call.
 //!
-//! A chain of fallbacks may try several models for it. The span names the last, and each try is measured under its own.
+//! A chain of fallbacks may try several models for it. The span names the last, and each try is
+//! measured under its own.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -54,15 +55,26 @@ impl Attempt {
         if let Some(started) = self.started.take() {
             let seconds = started.elapsed().as_secs_f64();
             let error = outcome.err().map(|error| error.kind().name());
-            measure!(self, histogram.gen_ai.client.operation.duration = seconds, "error.type" = error);
+            measure!(
+                self,
+                histogram.gen_ai.client.operation.duration = seconds,
+                "error.type" = error
+            );
         }
         let (input, output) = match outcome {
             Ok(reply) => (reply.input_tokens, reply.output_tokens),
-            Err(error) => error.usage().map(|usage| (usage.input_tokens, usage.output_tokens)).unzip(),
+            Err(error) => error
+                .usage()
+                .map(|usage| (usage.input_tokens, usage.output_tokens))
+                .unzip(),
         };
         for (kind, tokens) in [("input", input), ("output", output)] {
             if let Some(tokens) = tokens {
-                measure!(self, histogram.gen_ai.client.token.usage = tokens, "gen_ai.token.type" = kind);
+                measure!(
+                    self,
+                    histogram.gen_ai.client.token.usage = tokens,
+                    "gen_ai.token.type" = kind
+                );
             }
         }
     }
@@ -80,8 +92,12 @@ impl Drop for Call {
             return;
         }
         let attempt = lock(&self.attempt);
-        self.span.record("gen_ai.provider.name", &attempt.provider).record("gen_ai.request.model", &attempt.model);
-        self.span.record("server.address", &attempt.host).record("server.port", attempt.port);
+        self.span
+            .record("gen_ai.provider.name", &attempt.provider)
+            .record("gen_ai.request.model", &attempt.model);
+        self.span
+            .record("server.address", &attempt.host)
+            .record("server.port", attempt.port);
         rename(&self.span, format!("chat {}", attempt.model));
     }
 }
@@ -104,12 +120,15 @@ pub(crate) fn failed(error: &ModelError) {
 /// The model that is being tried is served at `url`.
 pub(crate) fn served_at(url: &Url) {
     update_attempt(|attempt| {
-        attempt.host = url.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
+        attempt.host = url
+            .host_str()
+            .map(|host| host.trim_matches(['[', ']']).to_owned());
         attempt.port = url.port_or_known_default().map(i64::from);
     });
 }
 
-/// Calls `model` in a span of its own. `charge` gets what the call cost, and `screen` the reply before anyone may see it.
+/// Calls `model` in a span of its own. `charge` gets what the call cost, and `screen` the reply
+/// before anyone may see it.
 pub(crate) async fn chat<E: From<ModelError>>(
     model: &dyn Model,
     thread: &str,
@@ -120,19 +139,30 @@ pub(crate) async fn chat<E: From<ModelError>>(
     screen: impl FnOnce(&mut Reply) -> Result<(), E>,
 ) -> Result<Reply, E> {
     let span = open_span(model, thread, request, has_content);
-    let call = Call { span, attempt: Arc::new(Mutex::new(Attempt::begin(model))) };
+    let call = Call {
+        span,
+        attempt: Arc::new(Mutex::new(Attempt::begin(model))),
+    };
     let replying = model.reply(request, progress).instrument(call.span.clone());
     let outcome = ATTEMPT.scope(call.attempt.clone(), replying).await;
     lock(&call.attempt).end(outcome.as_ref());
-    if let Some(usage) = outcome.as_ref().map_or_else(ModelError::usage, |reply| Some(reply.usage())) {
+    if let Some(usage) = outcome
+        .as_ref()
+        .map_or_else(ModelError::usage, |reply| Some(reply.usage()))
+    {
         charge(usage);
     }
     let mut reply = outcome.inspect_err(|error| {
-        fail(&call.span, error.kind().name(), has_content.then(|| error.to_string()).as_deref());
+        fail(
+            &call.span,
+            error.kind().name(),
+            has_content.then(|| error.to_string()).as_deref(),
+        );
     })?;
     let screened = screen(&mut reply);
     if !call.span.is_disabled() {
-        call.span.record("gen_ai.response.model", &lock(&call.attempt).model);
+        call.span
+            .record("gen_ai.response.model", &lock(&call.attempt).model);
         describe(&call.span, &reply, has_content && screened.is_ok());
     }
     screened.map(|()| reply)
@@ -152,7 +182,8 @@ fn open_span(model: &dyn Model, thread: &str, request: &Request, has_content: bo
         gen_ai.conversation.id = thread,
         gen_ai.request.temperature = request.temperature,
         gen_ai.request.max_tokens = request.max_output_tokens.map(i64::from),
-        gen_ai.system_instructions = has_content.then(|| content::instructions(&request.instructions)),
+        gen_ai.system_instructions =
+            has_content.then(|| content::instructions(&request.instructions)),
         gen_ai.input.messages = has_content.then(|| content::input(&request.messages)),
         gen_ai.output.messages = Empty,
         gen_ai.response.model = Empty,
@@ -170,8 +201,14 @@ fn describe(span: &Span, reply: &Reply, has_content: bool) {
         ("gen_ai.usage.input_tokens", reply.input_tokens),
         ("gen_ai.usage.output_tokens", reply.output_tokens),
         ("gen_ai.usage.cache_read.input_tokens", reply.cached_tokens),
-        ("gen_ai.usage.cache_creation.input_tokens", reply.cache_write_tokens),
-        ("gen_ai.usage.reasoning.output_tokens", reply.reasoning_tokens),
+        (
+            "gen_ai.usage.cache_creation.input_tokens",
+            reply.cache_write_tokens,
+        ),
+        (
+            "gen_ai.usage.reasoning.output_tokens",
+            reply.reasoning_tokens,
+        ),
     ] {
         span.record(field, tokens.map(number));
     }
@@ -181,7 +218,10 @@ fn describe(span: &Span, reply: &Reply, has_content: bool) {
         None => "tool_call",
     };
     record_list(span, "gen_ai.response.finish_reasons", reason);
-    span.record("gen_ai.output.messages", has_content.then(|| content::output(&reply.content, reason)));
+    span.record(
+        "gen_ai.output.messages",
+        has_content.then(|| content::output(&reply.content, reason)),
+    );
 }
 
 /// `tracing` has no lists, so this goes to OpenTelemetry's span directly.

@@ -1,4 +1,5 @@
-//! Messages, instructions and arguments as attributes of a span. Each stays valid JSON within [`MAX_BYTES`].
+//! Messages, instructions and arguments as attributes of a span. Each stays valid JSON within
+//! [`MAX_BYTES`].
 
 use serde_json::{Value, json};
 
@@ -41,7 +42,8 @@ pub(super) fn output(blocks: &[Block], finish_reason: &str) -> String {
     json!([{"role": Role::Assistant, "parts": parts, "finish_reason": finish_reason}]).to_string()
 }
 
-/// A tool's arguments: whole, or with their strings cut, or else the start of their text as one string.
+/// A tool's arguments: whole, or with their strings cut, or else the start of their text as one
+/// string.
 pub(super) fn arguments(arguments: &Value) -> String {
     let whole = arguments.to_string();
     if whole.len() <= MAX_BYTES {
@@ -56,13 +58,18 @@ pub(super) fn arguments(arguments: &Value) -> String {
     Value::from(cut(&whole, MAX_BYTES - FRAME_BYTES)).to_string()
 }
 
-/// The last parts of a message that fit into `room`, and whether those are all. Their size is taken from `room`.
+/// The last parts of a message that fit into `room`, and whether those are all. Their size is taken
+/// from `room`.
 fn last_parts(blocks: &[Block], room: &mut usize) -> (Vec<Value>, bool) {
     let text_bytes = (MESSAGE_BYTES / blocks.len().max(1)).max(SHORTEST_TEXT);
     *room = room.saturating_sub(FRAME_BYTES);
     let mut parts = Vec::new();
     let mut is_whole = true;
-    for part in blocks.iter().rev().filter_map(|block| part(block, text_bytes)) {
+    for part in blocks
+        .iter()
+        .rev()
+        .filter_map(|block| part(block, text_bytes))
+    {
         let Some(left) = room.checked_sub(part.to_string().len() + ",".len()) else {
             is_whole = false;
             break;
@@ -92,13 +99,20 @@ fn part(block: &Block, text_bytes: usize) -> Option<Value> {
 fn with_strings_cut(value: &Value, bytes: usize) -> Value {
     match value {
         Value::String(text) => cut(text, bytes).into(),
-        Value::Array(items) => items.iter().map(|item| with_strings_cut(item, bytes)).collect(),
-        Value::Object(fields) => fields.iter().map(|(name, field)| (name, with_strings_cut(field, bytes))).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| with_strings_cut(item, bytes))
+            .collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| (name, with_strings_cut(field, bytes)))
+            .collect(),
         scalar => scalar.clone(),
     }
 }
 
-/// The start of `text` that takes at most `bytes` in JSON, with an ellipsis if that is not all of it.
+/// The start of `text` that takes at most `bytes` in JSON, with an ellipsis if that is not all of
+/// it.
 fn cut(text: &str, bytes: usize) -> String {
     let mut size = 0;
     let end = text.bytes().position(|byte| {

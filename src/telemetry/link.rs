@@ -1,6 +1,8 @@
-//! A span's identity in W3C's `traceparent` and `tracestate`. Without the feature `otel` no span has one.
+//! A span's identity in W3C's `traceparent` and `tracestate`. Without the feature `otel` no span
+//! has one.
 //!
-//! A run stores both in one string: the `traceparent`, and then a space and the `tracestate` if there is one.
+//! A run stores both in one string: the `traceparent`, and then a space and the `tracestate` if
+//! there is one.
 
 use tracing::Span;
 
@@ -16,7 +18,10 @@ pub(crate) fn traceparent(span: &Span) -> Option<String> {
 
 /// The identity of `span` as a run stores it.
 pub(crate) fn stored(span: &Span) -> Option<String> {
-    let Headers { traceparent, tracestate } = headers(span)?;
+    let Headers {
+        traceparent,
+        tracestate,
+    } = headers(span)?;
     Some(match tracestate {
         Some(tracestate) => format!("{traceparent} {tracestate}"),
         None => traceparent,
@@ -49,15 +54,21 @@ mod otel {
         let mut carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
         carrier.insert("tracestate".to_owned(), tracestate.to_owned());
         let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
-        context.span().span_context().is_valid().then(|| context.clone())
+        context
+            .span()
+            .span_context()
+            .is_valid()
+            .then(|| context.clone())
     }
 
-    /// Makes a new span a child of the one that a `traceparent` header names. A header that is not valid changes nothing.
+    /// Makes a new span a child of the one that a `traceparent` header names. A header that is not
+    /// valid changes nothing.
     pub fn continue_trace(span: &Span, traceparent: &str) {
         continue_trace_with_state(span, traceparent, "");
     }
 
-    /// Like [`continue_trace`], with the `tracestate` header of the same request, which may be empty.
+    /// Like [`continue_trace`], with the `tracestate` header of the same request, which may be
+    /// empty.
     pub fn continue_trace_with_state(span: &Span, traceparent: &str, tracestate: &str) {
         if let Some(context) = context(traceparent, tracestate) {
             // This fails only for a span that is not exported, or that has started.
@@ -79,8 +90,13 @@ mod otel {
         }
         let mut carrier = HashMap::new();
         TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
-        let tracestate = carrier.remove("tracestate").filter(|state| !state.is_empty());
-        Some(Headers { traceparent: carrier.remove("traceparent")?, tracestate })
+        let tracestate = carrier
+            .remove("tracestate")
+            .filter(|state| !state.is_empty());
+        Some(Headers {
+            traceparent: carrier.remove("traceparent")?,
+            tracestate,
+        })
     }
 }
 

@@ -1,7 +1,8 @@
 //! Traces and metrics, after OpenTelemetry's conventions for generative AI.
 //!
-//! They go through `tracing`, so they join the host's subscriber, under the span that is current where a run is asked
-//! for. The feature `otel` adds `traceparent` and `tracestate`, links between the halves of a run, and export over OTLP.
+//! They go through `tracing`, so they join the host's subscriber, under the span that is current
+//! where a run is asked for. The feature `otel` adds `traceparent` and `tracestate`, links between
+//! the halves of a run, and export over OTLP.
 
 pub(crate) mod chat;
 mod content;

@@ -1,7 +1,8 @@
-//! The spans of a run. The conventions (1.41) are not stable yet, so all their names stay within this folder.
+//! The spans of a run. The conventions (1.41) are not stable yet, so all their names stay within
+//! this folder.
 //!
-//! Text from users, models and tools, that of errors included, is recorded only where `content` is true. A warning that
-//! quotes an error is logged without a parent, so that it joins no span.
+//! Text from users, models and tools, that of errors included, is recorded only where `content` is
+//! true. A warning that quotes an error is logged without a parent, so that it joins no span.
 
 use std::time::Duration;
 
@@ -26,7 +27,8 @@ macro_rules! span {
 }
 pub(super) use span;
 
-/// One stretch of a run's work. A wait for approval or a crash ends it, and the next links to the first.
+/// One stretch of a run's work. A wait for approval or a crash ends it, and the next links to the
+/// first.
 pub(crate) fn run(parent: &Span, entry: &str, thread: &str, run: &str) -> Span {
     span!(
         parent,
@@ -63,7 +65,13 @@ pub(crate) fn agent(
     )
 }
 
-pub(crate) fn tool(parent: &Span, name: &str, call: &str, arguments: &Value, content: bool) -> Span {
+pub(crate) fn tool(
+    parent: &Span,
+    name: &str,
+    call: &str,
+    arguments: &Value,
+    content: bool,
+) -> Span {
     span!(
         parent,
         "execute_tool",
@@ -104,7 +112,10 @@ pub(crate) fn tool_ended(span: &Span, result: &CallResult, content: bool) {
     if result.is_error {
         fail(span, "tool_error", content.then_some(&result.text));
     } else if content {
-        span.record("gen_ai.tool.call.result", excerpt(&result.text, content::MAX_BYTES));
+        span.record(
+            "gen_ai.tool.call.result",
+            excerpt(&result.text, content::MAX_BYTES),
+        );
     }
 }
 
@@ -116,7 +127,11 @@ pub(crate) fn ended(span: &Span, status: &Status, content: bool) {
         Status::Stopped { .. } => "stopped",
         Status::Cancelled => "cancelled",
         Status::Failed { error } => {
-            let kind = if let Error::Model(error) = error { error.kind().name() } else { error.code() };
+            let kind = if let Error::Model(error) = error {
+                error.kind().name()
+            } else {
+                error.code()
+            };
             fail(span, kind, content.then(|| error.to_string()).as_deref());
             "failed"
         }
@@ -130,7 +145,15 @@ pub(crate) fn spent(run: &Span, usage: Usage) {
 }
 
 pub(crate) fn died(agent: &Span, cause: &str, content: bool) {
-    fail(agent, if cause.starts_with("panicked") { "panicked" } else { "killed" }, content.then_some(cause));
+    fail(
+        agent,
+        if cause.starts_with("panicked") {
+            "panicked"
+        } else {
+            "killed"
+        },
+        content.then_some(cause),
+    );
 }
 
 /// What one of an agent's records shows in its span.
@@ -148,7 +171,9 @@ pub(crate) fn note(agent: &Span, record: &Record, content: bool) {
             tracing::info!(target: "greenroom", parent: agent, { approved, gen_ai.tool.call.id = &**call }, "approval_decided");
         }
         Record::Paused => ended(agent, &Status::Waiting, content),
-        Record::Ended { ending, .. } if !agent.is_disabled() => ended(agent, &ending.status(), content),
+        Record::Ended { ending, .. } if !agent.is_disabled() => {
+            ended(agent, &ending.status(), content)
+        }
         _ => {}
     }
 }
@@ -160,8 +185,12 @@ pub(crate) fn retry(error: &ModelError, delay: Duration) {
 }
 
 pub(super) fn fail(span: &Span, kind: &str, message: Option<&str>) {
-    span.record("error.type", kind).record("otel.status_code", "ERROR");
-    span.record("otel.status_description", message.map(|message| excerpt(message, 1000)));
+    span.record("error.type", kind)
+        .record("otel.status_code", "ERROR");
+    span.record(
+        "otel.status_description",
+        message.map(|message| excerpt(message, 1000)),
+    );
 }
 
 /// An unsigned number would be exported as text.

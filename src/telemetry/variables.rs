@@ -1,4 +1,5 @@
-//! Those of OpenTelemetry's variables that its SDK for Rust does not read, or reads against the specification.
+//! Those of OpenTelemetry's variables that its SDK for Rust does not read, or reads against the
+//! specification.
 
 use opentelemetry::Key;
 use opentelemetry_sdk::Resource;
@@ -16,13 +17,23 @@ pub(super) enum Signal {
 
 /// An empty variable counts as unset.
 pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// `OTEL_SERVICE_NAME`, or else the name in `OTEL_RESOURCE_ATTRIBUTES`, or else `default_name`.
 pub(super) fn resource(default_name: &str) -> Resource {
-    let attribute = || EnvResourceDetector::new().detect().get(&Key::new("service.name")).map(|name| name.to_string());
-    let name = variable("OTEL_SERVICE_NAME").or_else(attribute).unwrap_or_else(|| default_name.to_owned());
+    let attribute = || {
+        EnvResourceDetector::new()
+            .detect()
+            .get(&Key::new("service.name"))
+            .map(|name| name.to_string())
+    };
+    let name = variable("OTEL_SERVICE_NAME")
+        .or_else(attribute)
+        .unwrap_or_else(|| default_name.to_owned());
     Resource::builder().with_service_name(name).build()
 }
 
@@ -42,11 +53,16 @@ impl Signal {
 
     /// Whether it is to be exported over OTLP, or why it cannot be.
     pub(super) fn is_exported(self) -> Result<bool, Error> {
-        let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-        let exporters = variable(&format!("OTEL_{}_EXPORTER", self.name())).unwrap_or_else(|| "otlp".to_owned());
-        let is_chosen = exporters.split(',').any(|exporter| exporter.trim().eq_ignore_ascii_case("otlp"));
+        let is_disabled =
+            variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let exporters = variable(&format!("OTEL_{}_EXPORTER", self.name()))
+            .unwrap_or_else(|| "otlp".to_owned());
+        let is_chosen = exporters
+            .split(',')
+            .any(|exporter| exporter.trim().eq_ignore_ascii_case("otlp"));
         // Whoever names a collector for the other signal alone has none on localhost.
-        let uses_localhost = Self::Traces.option("ENDPOINT").is_none() && Self::Metrics.option("ENDPOINT").is_none();
+        let uses_localhost =
+            Self::Traces.option("ENDPOINT").is_none() && Self::Metrics.option("ENDPOINT").is_none();
         if is_disabled || !is_chosen || self.option("ENDPOINT").is_none() && !uses_localhost {
             return Ok(false);
         }
@@ -57,9 +73,15 @@ impl Signal {
 
     /// The SDK would fall back to another protocol in silence.
     fn check_protocol(self) -> Result<(), Error> {
-        match self.option("PROTOCOL").map(|protocol| protocol.to_ascii_lowercase()).as_deref() {
+        match self
+            .option("PROTOCOL")
+            .map(|protocol| protocol.to_ascii_lowercase())
+            .as_deref()
+        {
             None | Some("grpc" | "http/protobuf") => Ok(()),
-            Some(_) => Err(Error::Config("OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `grpc`".into())),
+            Some(_) => Err(Error::Config(
+                "OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `grpc`".into(),
+            )),
         }
     }
 
@@ -70,10 +92,15 @@ impl Signal {
         }
         let mut endpoint = self.option("ENDPOINT").unwrap_or_default();
         // gRPC takes an endpoint without a scheme.
-        if !endpoint.contains("://") && self.option("INSECURE").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        if !endpoint.contains("://")
+            && self
+                .option("INSECURE")
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
         {
             endpoint.insert_str(0, "http://");
         }
-        endpoint.parse().map_or(Ok(()), |url| require_encryption(&url))
+        endpoint
+            .parse()
+            .map_or(Ok(()), |url| require_encryption(&url))
     }
 }

@@ -12,10 +12,11 @@ use crate::model::{Progress, Reply, Request};
 use crate::util::{excerpt, lock};
 use crate::{Model, ModelError, ModelErrorKind};
 
-/// A model that follows a script for each agent, and records what it is asked. Its clones share both.
+/// A model that follows a script for each agent, and records what it is asked. Its clones share
+/// both.
 ///
-/// A call that the script has no step for fails, and [`assert_done`](Self::assert_done) reports it, as it does a step
-/// that was never used.
+/// A call that the script has no step for fails, and [`assert_done`](Self::assert_done) reports it,
+/// as it does a step that was never used.
 ///
 /// ```
 /// use greenroom::model::Reply;
@@ -73,10 +74,15 @@ impl Scripted {
         Self::default()
     }
 
-    /// Adds a step to the script of `agent`. A call uses its step up even if it is then interrupted.
+    /// Adds a step to the script of `agent`. A call uses its step up even if it is then
+    /// interrupted.
     #[must_use]
     pub fn on(self, agent: &str, step: impl Into<Step>) -> Self {
-        lock(&self.0).steps.entry(agent.into()).or_default().push_back(step.into());
+        lock(&self.0)
+            .steps
+            .entry(agent.into())
+            .or_default()
+            .push_back(step.into());
         self
     }
 
@@ -94,7 +100,12 @@ impl Scripted {
 
     /// The requests of one agent.
     pub fn requests_of(&self, agent: &str) -> Vec<Request> {
-        lock(&self.0).requests.iter().filter(|request| &*request.agent == agent).cloned().collect()
+        lock(&self.0)
+            .requests
+            .iter()
+            .filter(|request| &*request.agent == agent)
+            .cloned()
+            .collect()
     }
 
     /// Checks that the calls were those of the script.
@@ -106,21 +117,34 @@ impl Scripted {
     pub fn assert_done(&self) {
         let script = lock(&self.0);
         let unused = script.steps.iter().filter(|(_, steps)| !steps.is_empty());
-        let unused = unused.map(|(agent, steps)| format!("`{agent}` left {} of its steps unused", steps.len()));
+        let unused = unused
+            .map(|(agent, steps)| format!("`{agent}` left {} of its steps unused", steps.len()));
         let faults: Vec<_> = script.surprises.iter().cloned().chain(unused).collect();
-        assert!(faults.is_empty(), "the script was not followed: {}", faults.join("; "));
+        assert!(
+            faults.is_empty(),
+            "the script was not followed: {}",
+            faults.join("; ")
+        );
     }
 
     fn next_step(&self, request: &Request) -> Result<Step, ModelError> {
         let (script, agent) = (&mut *lock(&self.0), &*request.agent);
         script.requests.push(request.clone());
         let step = script.steps.get_mut(agent).and_then(VecDeque::pop_front);
-        step.or_else(|| script.standing.get(agent).cloned()).ok_or_else(|| {
-            let last = excerpt(&format!("{:?}", request.messages.last().map(|message| message.content())), 300);
-            let surprise = format!("`{agent}` made a call that the script has no step for, after {last}");
-            script.surprises.push(surprise.clone());
-            ModelError::new(ModelErrorKind::Rejected, surprise)
-        })
+        step.or_else(|| script.standing.get(agent).cloned())
+            .ok_or_else(|| {
+                let last = excerpt(
+                    &format!(
+                        "{:?}",
+                        request.messages.last().map(|message| message.content())
+                    ),
+                    300,
+                );
+                let surprise =
+                    format!("`{agent}` made a call that the script has no step for, after {last}");
+                script.surprises.push(surprise.clone());
+                ModelError::new(ModelErrorKind::Rejected, surprise)
+            })
     }
 }
 
@@ -156,8 +180,14 @@ impl Step {
         Self::new(move |request| Ok(respond(request)))
     }
 
-    fn new(respond: impl Fn(&Request) -> Result<Reply, ModelError> + Send + Sync + 'static) -> Self {
-        Self { respond: Arc::new(respond), delay: Duration::ZERO, gate: None }
+    fn new(
+        respond: impl Fn(&Request) -> Result<Reply, ModelError> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            respond: Arc::new(respond),
+            delay: Duration::ZERO,
+            gate: None,
+        }
     }
 
     /// Takes this long, on tokio's clock.
@@ -169,7 +199,10 @@ impl Step {
     /// Waits for `gate` to open.
     #[must_use]
     pub fn behind(self, gate: &Gate) -> Self {
-        Self { gate: Some(gate.clone()), ..self }
+        Self {
+            gate: Some(gate.clone()),
+            ..self
+        }
     }
 }
 
@@ -193,7 +226,10 @@ impl From<ModelError> for Step {
 
 impl std::fmt::Debug for Step {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Step").field("delay", &self.delay).field("gate", &self.gate).finish_non_exhaustive()
+        f.debug_struct("Step")
+            .field("delay", &self.delay)
+            .field("gate", &self.gate)
+            .finish_non_exhaustive()
     }
 }
 
@@ -206,12 +242,20 @@ impl Gate {
     /// Arrives, and waits until the gate is open. A tool can call this too.
     pub async fn pass(&self) {
         self.0.send_modify(|passage| passage.arrivals += 1);
-        self.0.subscribe().wait_for(|passage| passage.is_open).await.ok();
+        self.0
+            .subscribe()
+            .wait_for(|passage| passage.is_open)
+            .await
+            .ok();
     }
 
     /// Waits until `count` calls have arrived in all.
     pub async fn reached(&self, count: usize) {
-        self.0.subscribe().wait_for(|passage| passage.arrivals >= count).await.ok();
+        self.0
+            .subscribe()
+            .wait_for(|passage| passage.arrivals >= count)
+            .await
+            .ok();
     }
 
     /// Lets every call through, now and later.

@@ -16,23 +16,32 @@ const LISTED_BYTES: usize = 80;
 
 /// The tools `notes_save`, `notes_get`, `notes_list`, `notes_search` and `notes_forget`.
 ///
-/// They work on the namespace `notes/USER` of the runtime's [`Memories`](crate::Memories), where `USER` is the run's
-/// [user](crate::Ask::user). No argument leads to another's, and in a run without a user they fail.
+/// They work on the namespace `notes/USER` of the runtime's [`Memories`](crate::Memories), where
+/// `USER` is the run's [user](crate::Ask::user). No argument leads to another's, and in a run
+/// without a user they fail.
 ///
-/// A note with [placeholders](crate::policy::Pii) keeps their values encrypted, for the user's other threads.
+/// A note with [placeholders](crate::policy::Pii) keeps their values encrypted, for the user's
+/// other threads.
 pub fn notes() -> Vec<Tool> {
     let tools = [
         Tool::new(
             "notes_save",
-            "Save a note for later conversations with this user. It replaces one with the same key.",
+            "Save a note for later conversations with this user. It replaces one with the same \
+             key.",
             save,
         ),
         Tool::new("notes_get", "Read the note with this key.", get),
         Tool::new("notes_list", "List the keys of the notes.", list),
-        Tool::new("notes_search", "Find notes by their words or their meaning.", search),
+        Tool::new(
+            "notes_search",
+            "Find notes by their words or their meaning.",
+            search,
+        ),
         Tool::new("notes_forget", "Delete the note with this key.", forget),
     ];
-    tools.map(|tool| tool.idempotent().keeps_placeholders()).into()
+    tools
+        .map(|tool| tool.idempotent().keeps_placeholders())
+        .into()
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -62,7 +71,9 @@ struct Query {
 }
 
 fn namespace(cx: &Context) -> Result<String, ToolError> {
-    let user = cx.user().ok_or("Notes are kept for each user, and this run has no user id. Go on without them.")?;
+    let user = cx
+        .user()
+        .ok_or("Notes are kept for each user, and this run has no user id. Go on without them.")?;
     Ok(notes_namespace(user))
 }
 
@@ -70,31 +81,48 @@ async fn save(cx: Context, Note { key, text }: Note) -> Result<String, ToolError
     let namespace = namespace(&cx)?;
     let key = key.trim();
     let whole = format!("{key}\n{text}");
-    cx.reveal(&whole).map_err(|fault| format!("Not saved: {fault}."))?;
+    cx.reveal(&whole)
+        .map_err(|fault| format!("Not saved: {fault}."))?;
     let value = with_sealed_values(&cx, &whole, text);
     // The same value is this call again, after a crash.
     if let Some(stand_in) = cx.find_lost_value(&whole)
-        && cx.memories().get::<Value>(&namespace, key).await?.is_some_and(|old| old != value)
+        && cx
+            .memories()
+            .get::<Value>(&namespace, key)
+            .await?
+            .is_some_and(|old| old != value)
     {
         let advice = "Leave that note as it is, and save what is new under another key.";
-        let danger = "stands for personal data that is hidden, and could replace the real value in the note";
+        let danger =
+            "stands for personal data that is hidden, and could replace the real value in the note";
         return Err(format!("Not saved: `{stand_in}` {danger} `{key}`. {advice}").into());
     }
     cx.memories().put(&namespace, key, value).await?;
     Ok(format!("Saved `{key}`."))
 }
 
-/// What to store: the text, and beside it the sealed values of the placeholders in `whole`, if there are any.
+/// What to store: the text, and beside it the sealed values of the placeholders in `whole`, if
+/// there are any.
 fn with_sealed_values(cx: &Context, whole: &str, text: String) -> Value {
     let state = cx.thread_state();
-    let sealed: Map<_, _> =
-        state.placeholders(whole).filter_map(|(_, name, sealed)| Some((name.to_owned(), sealed?.into()))).collect();
-    if sealed.is_empty() { text.into() } else { json!({"text": text, SEALED_FIELD: sealed}) }
+    let sealed: Map<_, _> = state
+        .placeholders(whole)
+        .filter_map(|(_, name, sealed)| Some((name.to_owned(), sealed?.into())))
+        .collect();
+    if sealed.is_empty() {
+        text.into()
+    } else {
+        json!({"text": text, SEALED_FIELD: sealed})
+    }
 }
 
 /// A stored value without its sealed values.
 fn content(value: &Value) -> &Value {
-    if value[SEALED_FIELD].is_object() { &value["text"] } else { value }
+    if value[SEALED_FIELD].is_object() {
+        &value["text"]
+    } else {
+        value
+    }
 }
 
 /// Puts the sealed values of the placeholders that the model is `shown` into this thread's vault.
@@ -108,31 +136,76 @@ fn stow_sealed_values(cx: &Context, value: &Value, shown: &str) {
 
 async fn get(cx: Context, Key { key }: Key) -> Result<Value, ToolError> {
     let value = cx.memories().get(&namespace(&cx)?, key.trim()).await?;
-    let value = value.ok_or_else(|| format!("There is no note `{}`. Try notes_search.", excerpt(&key, 100)))?;
+    let value = value.ok_or_else(|| {
+        format!(
+            "There is no note `{}`. Try notes_search.",
+            excerpt(&key, 100)
+        )
+    })?;
     stow_sealed_values(&cx, &value, &format!("{key}\n{}", content(&value)));
     Ok(content(&value).clone())
 }
 
 async fn list(cx: Context, Page { after }: Page) -> Result<String, ToolError> {
-    let notes = cx.memories().list(&namespace(&cx)?, &after, LISTED + 1).await?;
-    let mut lines: Vec<_> =
-        notes.iter().take(LISTED).map(|note| show(&cx, note, LISTED_BYTES).replace('\n', " ")).collect();
-    lines.extend((notes.len() > LISTED).then(|| "[There are more. Give the last key as `after`.]".to_owned()));
-    Ok(if lines.is_empty() { "There are no notes.".into() } else { lines.join("\n") })
+    let notes = cx
+        .memories()
+        .list(&namespace(&cx)?, &after, LISTED + 1)
+        .await?;
+    let mut lines: Vec<_> = notes
+        .iter()
+        .take(LISTED)
+        .map(|note| show(&cx, note, LISTED_BYTES).replace('\n', " "))
+        .collect();
+    lines.extend(
+        (notes.len() > LISTED)
+            .then(|| "[There are more. Give the last key as `after`.]".to_owned()),
+    );
+    Ok(if lines.is_empty() {
+        "There are no notes.".into()
+    } else {
+        lines.join("\n")
+    })
 }
 
 async fn search(cx: Context, Query { query }: Query) -> Result<String, ToolError> {
-    let notes = cx.memories().search(&namespace(&cx)?, &query, FOUND).await?;
-    let found: Vec<_> = notes.iter().map(|note| show(&cx, note, FOUND_BYTES)).collect();
-    Ok(if found.is_empty() { "No note matches.".into() } else { found.join("\n\n") })
+    let notes = cx
+        .memories()
+        .search(&namespace(&cx)?, &query, FOUND)
+        .await?;
+    let found: Vec<_> = notes
+        .iter()
+        .map(|note| show(&cx, note, FOUND_BYTES))
+        .collect();
+    Ok(if found.is_empty() {
+        "No note matches.".into()
+    } else {
+        found.join("\n\n")
+    })
 }
 
 async fn forget(cx: Context, Key { key }: Key) -> Result<String, ToolError> {
     let was_there = cx.memories().remove(&namespace(&cx)?, key.trim()).await?;
-    Ok(format!("{} `{}`.", if was_there { "Deleted" } else { "There is no note" }, excerpt(&key, 100)))
+    Ok(format!(
+        "{} `{}`.",
+        if was_there {
+            "Deleted"
+        } else {
+            "There is no note"
+        },
+        excerpt(&key, 100)
+    ))
 }
 
-fn show(cx: &Context, Item { key, value, updated, .. }: &Item, bytes: usize) -> String {
+fn show(
+    cx: &Context,
+    Item {
+        key,
+        value,
+        updated,
+        ..
+    }: &Item,
+    bytes: usize,
+) -> String {
     let text = match content(value) {
         Value::String(text) => excerpt(text, bytes),
         other => excerpt(&other.to_string(), bytes),

@@ -14,28 +14,46 @@ impl Conversation {
         match record {
             Record::Replied { message, usage, .. } => {
                 // What a workflow or a middleware says in a model's place was never streamed.
-                let unstreamed =
-                    || Some(message.text()).filter(|text| !text.is_empty()).map(|text| EventKind::Text { text });
+                let unstreamed = || {
+                    Some(message.text())
+                        .filter(|text| !text.is_empty())
+                        .map(|text| EventKind::Text { text })
+                };
                 events.extend(if usage.model_calls > 0 {
                     Some(EventKind::ModelReplied { usage: *usage })
                 } else {
                     unstreamed()
                 });
-                events.extend(message.calls().map(|call| EventKind::ToolCalled {
-                    call: call.id.clone(),
-                    tool: call.tool.clone(),
-                    arguments: parse_arguments(&call.arguments).unwrap_or_else(|_| Value::from(&*call.arguments)),
+                events.extend(message.calls().map(|call| {
+                    EventKind::ToolCalled {
+                        call: call.id.clone(),
+                        tool: call.tool.clone(),
+                        arguments: parse_arguments(&call.arguments)
+                            .unwrap_or_else(|_| Value::from(&*call.arguments)),
+                    }
                 }));
             }
-            Record::Corrected { message } => events.push(EventKind::ModelRetry { error: message.text(), delay_ms: 0 }),
-            Record::Consulted(expense) => events.push(EventKind::ModelReplied { usage: expense.usage }),
+            Record::Corrected { message } => events.push(EventKind::ModelRetry {
+                error: message.text(),
+                delay_ms: 0,
+            }),
+            Record::Consulted(expense) => events.push(EventKind::ModelReplied {
+                usage: expense.usage,
+            }),
             Record::Viewed { view, upto } => {
                 let (transcript, before) = (self.transcript(), self.visible().len());
                 let chosen = view::render(view, transcript).map_or(0, |view| view.len());
-                events.push(EventKind::ViewChanged { before, after: chosen + transcript.len().saturating_sub(*upto) });
+                events.push(EventKind::ViewChanged {
+                    before,
+                    after: chosen + transcript.len().saturating_sub(*upto),
+                });
             }
             Record::ApprovalRequested { .. } => {
-                events.extend(record.approval().map(|approval| EventKind::ApprovalRequested { approval }));
+                events.extend(
+                    record
+                        .approval()
+                        .map(|approval| EventKind::ApprovalRequested { approval }),
+                );
             }
             Record::Decided { call, decision } => events.push(EventKind::ApprovalDecided {
                 id: call.to_string(),
@@ -47,26 +65,52 @@ impl Conversation {
                 events.extend(self.finished(call, &result.text, result.is_error));
             }
             Record::Joined { refused } => {
-                let refusal = |id: &str| refused.iter().find(|(call, _)| **call == *id).map(|(_, text)| text);
+                let refusal = |id: &str| {
+                    refused
+                        .iter()
+                        .find(|(call, _)| **call == *id)
+                        .map(|(_, text)| text)
+                };
                 for (id, open) in &self.turn.calls {
-                    if let Some(CallResult { text, transfer: Some(_), .. }) = &open.result {
+                    if let Some(CallResult {
+                        text,
+                        transfer: Some(_),
+                        ..
+                    }) = &open.result
+                    {
                         let refusal = refusal(id);
-                        events.extend(self.finished(id, refusal.unwrap_or(text), refusal.is_some()));
+                        events.extend(self.finished(
+                            id,
+                            refusal.unwrap_or(text),
+                            refusal.is_some(),
+                        ));
                     }
                 }
             }
             Record::Transferred { to, reason, .. } => {
-                events.push(EventKind::Handoff { to: to.to_string(), reason: reason.clone() });
+                events.push(EventKind::Handoff {
+                    to: to.to_string(),
+                    reason: reason.clone(),
+                });
             }
             Record::Reassigned { .. } => {
-                events.extend(self.owner().map(|owner| EventKind::OwnerReplaced { previous: owner.to_string() }));
+                events.extend(self.owner().map(|owner| EventKind::OwnerReplaced {
+                    previous: owner.to_string(),
+                }));
             }
             Record::Delivered { message, .. } => {
-                events.push(EventKind::MessageRead { from: message.author().map(Into::into), text: message.text() });
+                events.push(EventKind::MessageRead {
+                    from: message.author().map(Into::into),
+                    text: message.text(),
+                });
             }
-            Record::Paused => events.push(EventKind::AgentFinished { status: Status::Waiting }),
+            Record::Paused => events.push(EventKind::AgentFinished {
+                status: Status::Waiting,
+            }),
             Record::Ended { ending, .. } | Record::Abandoned { ending, .. } => {
-                events.push(EventKind::AgentFinished { status: ending.status() })
+                events.push(EventKind::AgentFinished {
+                    status: ending.status(),
+                })
             }
             _ => {}
         }
@@ -74,15 +118,36 @@ impl Conversation {
 
     fn finished(&self, id: &str, text: &str, is_error: bool) -> Option<EventKind> {
         let tool = self.turn.calls.get(id)?.call.tool.clone();
-        Some(EventKind::ToolFinished { call: id.into(), tool, text: text.into(), is_error })
+        Some(EventKind::ToolFinished {
+            call: id.into(),
+            tool,
+            text: text.into(),
+            is_error,
+        })
     }
 }
 
 impl Record {
     pub(super) fn approval(&self) -> Option<Approval> {
-        let Self::ApprovalRequested { call, path, tool, arguments, reserved, vault } = self.clone() else {
+        let Self::ApprovalRequested {
+            call,
+            path,
+            tool,
+            arguments,
+            reserved,
+            vault,
+        } = self.clone()
+        else {
             return None;
         };
-        Some(Approval { id: call.to_string(), agent: path.last()?.clone(), path, tool, arguments, reserved, vault })
+        Some(Approval {
+            id: call.to_string(),
+            agent: path.last()?.clone(),
+            path,
+            tool,
+            arguments,
+            reserved,
+            vault,
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! What outlives a step or comes from outside it: background tasks, and the mail that an agent reads between steps.
+//! What outlives a step or comes from outside it: background tasks, and the mail that an agent
+//! reads between steps.
 
 use super::Id;
 use super::io::{Effect, Job, JobKind, TaskOrder};
@@ -44,9 +45,22 @@ impl Machine {
     }
 
     pub(super) fn read_mail(&mut self) {
-        for (letter, Mail { from, text, updates, .. }) in std::mem::take(&mut self.mail) {
+        for (
+            letter,
+            Mail {
+                from,
+                text,
+                updates,
+                ..
+            },
+        ) in std::mem::take(&mut self.mail)
+        {
             let message = Message::new(Role::User, from, vec![Block::Text(text)]);
-            self.record(Record::Delivered { letter, message, updates });
+            self.record(Record::Delivered {
+                letter,
+                message,
+                updates,
+            });
             self.out.commit = true;
         }
     }
@@ -55,13 +69,19 @@ impl Machine {
     pub(super) fn serve_task_call(&mut self, rules: &dyn Rules, job: Job) -> Option<Job> {
         let result = match &*job.kind {
             JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
-            JobKind::Manage { task, order } => match self.conversation.tasks.keys().find(|id| label(id) == *task) {
-                Some(task) => {
-                    self.out.effects.push(Effect::Manage { call: job.id, task: task.clone(), order: order.clone() });
-                    return None;
+            JobKind::Manage { task, order } => {
+                match self.conversation.tasks.keys().find(|id| label(id) == *task) {
+                    Some(task) => {
+                        self.out.effects.push(Effect::Manage {
+                            call: job.id,
+                            task: task.clone(),
+                            order: order.clone(),
+                        });
+                        return None;
+                    }
+                    None => self.no_such_task(task, order),
                 }
-                None => self.no_such_task(task, order),
-            },
+            }
             _ => return Some(job),
         };
         self.job_ended(rules, &job.id, result, false);
@@ -71,24 +91,46 @@ impl Machine {
     fn start_task(&mut self, rules: &dyn Rules, call: &Id, tool: &str, text: &str) -> CallResult {
         let limit = rules.settings().tasks;
         if self.conversation.tasks.len() >= limit {
-            return CallResult::error(format!("Not run: a thread may have at most {limit} tasks at once."));
+            return CallResult::error(format!(
+                "Not run: a thread may have at most {limit} tasks at once."
+            ));
         }
-        let task: Id = format!("{}-t{}", self.conversation.turn.id, self.conversation.tasks_started + 1).into();
+        let task: Id = format!(
+            "{}-t{}",
+            self.conversation.turn.id,
+            self.conversation.tasks_started + 1
+        )
+        .into();
         self.record(Record::TaskStarted {
             task: task.clone(),
             call: call.clone(),
             tool: tool.into(),
             text: text.into(),
         });
-        self.out.effects.extend(self.conversation.tasks.get(&task).cloned().map(Box::new).map(Effect::Start));
-        CallResult::ok(format!("Started {}. Its result will come as a message.", label(&task)))
+        self.out.effects.extend(
+            self.conversation
+                .tasks
+                .get(&task)
+                .cloned()
+                .map(Box::new)
+                .map(Effect::Start),
+        );
+        CallResult::ok(format!(
+            "Started {}. Its result will come as a message.",
+            label(&task)
+        ))
     }
 
     fn no_such_task(&self, task: &str, order: &TaskOrder) -> CallResult {
-        let number = task.strip_prefix("task-").and_then(|number| number.parse().ok());
+        let number = task
+            .strip_prefix("task-")
+            .and_then(|number| number.parse().ok());
         if number.is_some_and(|number| (1..=self.conversation.tasks_started).contains(&number)) {
             let text = format!("{task} has ended, and its result was delivered.");
-            return CallResult { is_error: matches!(order, TaskOrder::Message(..)), ..CallResult::ok(text) };
+            return CallResult {
+                is_error: matches!(order, TaskOrder::Message(..)),
+                ..CallResult::ok(text)
+            };
         }
         let labels: Vec<_> = self.conversation.tasks.keys().map(|id| label(id)).collect();
         CallResult::error(format!(

@@ -7,7 +7,8 @@ use super::machine::Machine;
 use super::record::{CallResult, Decision, Ending, Record, Verdict};
 use super::rules::{Gate, Route, Rules};
 
-pub(crate) const OUTCOME_UNKNOWN: &str = "its outcome is unknown: it may or may not have taken effect";
+pub(crate) const OUTCOME_UNKNOWN: &str =
+    "its outcome is unknown: it may or may not have taken effect";
 pub(super) const EDITED: &str = "[A person changed the arguments to";
 
 impl Machine {
@@ -24,39 +25,74 @@ impl Machine {
         match self.orders.remove(id) {
             Some(Order::Cancel) => return self.cancel_call(rules, id),
             Some(Order::Decide(decision)) if self.awaits_decision(id) => {
-                self.record(Record::Decided { call: id.clone(), decision });
+                self.record(Record::Decided {
+                    call: id.clone(),
+                    decision,
+                });
                 self.out.commit = true;
             }
             _ => {}
         }
-        let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else { return };
+        let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else {
+            return;
+        };
         let limit = rules.settings().calls_per_step;
-        let route = |arguments: &str| rules.route(&open.call.tool, arguments, open.ordinal, self.conversation.state());
+        let route = |arguments: &str| {
+            rules.route(
+                &open.call.tool,
+                arguments,
+                open.ordinal,
+                self.conversation.state(),
+            )
+        };
         let route = match open.decision.as_ref().map(|decision| &decision.verdict) {
-            _ if position >= limit => Err(format!("Not run: one step may make at most {limit} calls.")),
-            _ if open.withheld => Err(format!("Not run: `{}` is not on offer now.", open.call.tool)),
+            _ if position >= limit => {
+                Err(format!("Not run: one step may make at most {limit} calls."))
+            }
+            _ if open.withheld => Err(format!(
+                "Not run: `{}` is not on offer now.",
+                open.call.tool
+            )),
             Some(Verdict::Rejected { reason }) => Err(declined(reason.as_deref())),
             Some(Verdict::Edited { arguments }) => route(&arguments.to_string()),
             Some(Verdict::Approved) | None => route(&open.call.arguments),
         };
         let result = match route {
-            Ok(Route::Run { idempotent: false, .. } | Route::Transfer(_)) | Err(_) if open.started => {
+            Ok(
+                Route::Run {
+                    idempotent: false, ..
+                }
+                | Route::Transfer(_),
+            )
+            | Err(_)
+                if open.started =>
+            {
                 CallResult::error(format!("The call was interrupted, and {OUTCOME_UNKNOWN}."))
             }
             Err(refusal) => CallResult::error(refusal),
-            Ok(Route::Transfer(proposal)) => CallResult { transfer: Some(proposal.into()), ..CallResult::default() },
+            Ok(Route::Transfer(proposal)) => CallResult {
+                transfer: Some(proposal.into()),
+                ..CallResult::default()
+            },
             Ok(Route::Run { job, gate, .. }) if open.requested && open.decision.is_none() => {
                 if self.withdrawn.contains(id) {
                     self.request_approval(id, job, gate);
                 }
                 return;
             }
-            Ok(Route::Run { job, gate, .. }) if gate != Gate::Nobody && !open.requested && !open.started => {
+            Ok(Route::Run { job, gate, .. })
+                if gate != Gate::Nobody && !open.requested && !open.started =>
+            {
                 return self.request_approval(id, job, gate);
             }
             Ok(Route::Run { job, .. }) => {
                 let state = self.conversation.state().clone();
-                return self.work.enqueue(Job { id: id.clone(), kind: job.into(), state, resumed });
+                return self.work.enqueue(Job {
+                    id: id.clone(),
+                    kind: job.into(),
+                    state,
+                    resumed,
+                });
             }
         };
         self.finish_call(rules, id, result);
@@ -65,19 +101,39 @@ impl Machine {
 
     fn request_approval(&mut self, id: &Id, job: JobKind, gate: Gate) {
         if let JobKind::Tool { tool, arguments }
-        | JobKind::Delegate { tool, arguments, .. }
-        | JobKind::Start { tool, arguments, .. } = job
+        | JobKind::Delegate {
+            tool, arguments, ..
+        }
+        | JobKind::Start {
+            tool, arguments, ..
+        } = job
         {
-            let (path, reserved) =
-                (self.source.iter().flat_map(|source| source.path.clone()).collect(), gate == Gate::Operator);
+            let (path, reserved) = (
+                self.source
+                    .iter()
+                    .flat_map(|source| source.path.clone())
+                    .collect(),
+                gate == Gate::Operator,
+            );
             let vault = self.conversation.state().vault_for(&arguments.to_string());
-            self.record(Record::ApprovalRequested { call: id.clone(), path, tool, arguments, reserved, vault });
+            self.record(Record::ApprovalRequested {
+                call: id.clone(),
+                path,
+                tool,
+                arguments,
+                reserved,
+                vault,
+            });
             self.out.commit = true;
         }
     }
 
     fn awaits_decision(&self, id: &str) -> bool {
-        self.conversation.turn.calls.get(id).is_some_and(OpenCall::awaits_decision)
+        self.conversation
+            .turn
+            .calls
+            .get(id)
+            .is_some_and(OpenCall::awaits_decision)
     }
 
     pub(super) fn ordered(&mut self, rules: &dyn Rules, call: Id, order: Order) {
@@ -89,7 +145,11 @@ impl Machine {
                 self.admit(rules, &call, false);
             }
             order => {
-                let forward = |child| Effect::Forward { child, call: call.clone(), order: order.clone() };
+                let forward = |child| Effect::Forward {
+                    child,
+                    call: call.clone(),
+                    order: order.clone(),
+                };
                 self.out.effects.extend(self.work.nudge(&call).map(forward));
                 // Code that is being replayed may not have got to its ask yet.
                 if rules.settings().is_workflow {
@@ -110,7 +170,13 @@ impl Machine {
         }
     }
 
-    pub(super) fn job_ended(&mut self, rules: &dyn Rules, id: &Id, result: CallResult, journaled: bool) {
+    pub(super) fn job_ended(
+        &mut self,
+        rules: &dyn Rules,
+        id: &Id,
+        result: CallResult,
+        journaled: bool,
+    ) {
         if !self.work.is_running(id) {
             return;
         }
@@ -131,24 +197,46 @@ impl Machine {
         if let Some(proposal) = &result.transfer {
             let (from, to) = (&rules.settings().name, &proposal.to);
             let note = super::join::handoff_note(from, to, proposal.reason.as_deref());
-            result.text = if result.text.is_empty() { note } else { format!("{}\n{note}", result.text) };
+            result.text = if result.text.is_empty() {
+                note
+            } else {
+                format!("{}\n{note}", result.text)
+            };
         }
-        let decision = self.conversation.turn.calls.get(id).and_then(|open| open.decision.as_ref());
-        if let Some(Decision { verdict: Verdict::Edited { arguments }, .. }) = decision {
+        let decision = self
+            .conversation
+            .turn
+            .calls
+            .get(id)
+            .and_then(|open| open.decision.as_ref());
+        if let Some(Decision {
+            verdict: Verdict::Edited { arguments },
+            ..
+        }) = decision
+        {
             let note = "Do not repeat the call with your own arguments.";
             result.text = format!("{EDITED} {arguments}. {note}]\n{}", result.text);
         }
-        self.record(Record::CallFinished { call: id.clone(), result });
+        self.record(Record::CallFinished {
+            call: id.clone(),
+            result,
+        });
     }
 
     fn fail_fast(&mut self, rules: &dyn Rules) {
-        let mut results = self.conversation.turn.calls.values().filter_map(|open| open.result.as_ref());
+        let mut results = self
+            .conversation
+            .turn
+            .calls
+            .values()
+            .filter_map(|open| open.result.as_ref());
         if rules.settings().fail_fast && results.any(|result| result.is_error) {
             self.close_calls("another call of this step failed");
         }
     }
 
-    /// Gives every open call a result and joins them, so that the transcript can take any next message.
+    /// Gives every open call a result and joins them, so that the transcript can take any next
+    /// message.
     pub(super) fn abandon_calls(&mut self, ending: &Ending) {
         if self.conversation.turn.calls.is_empty() {
             return;
@@ -160,7 +248,10 @@ impl Machine {
             _ => "the run ended",
         };
         self.close_calls(cause);
-        let refused = self.proposals().map(|(id, _)| (id.clone(), format!("Not transferred: {cause}."))).collect();
+        let refused = self
+            .proposals()
+            .map(|(id, _)| (id.clone(), format!("Not transferred: {cause}.")))
+            .collect();
         self.record(Record::Joined { refused });
     }
 
@@ -171,7 +262,13 @@ impl Machine {
     }
 
     fn close_call(&mut self, id: Id, cause: &str) {
-        let text = if self.conversation.turn.calls.get(&id).is_some_and(|open| open.started) {
+        let text = if self
+            .conversation
+            .turn
+            .calls
+            .get(&id)
+            .is_some_and(|open| open.started)
+        {
             format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
         } else if self.awaits_decision(&id) {
             format!("Not run: {cause} before anyone approved the call.")
@@ -179,12 +276,17 @@ impl Machine {
             format!("The call was interrupted because {cause}, and has no result.")
         };
         self.abort(&id);
-        self.record(Record::CallFinished { call: id, result: CallResult::error(text) });
+        self.record(Record::CallFinished {
+            call: id,
+            result: CallResult::error(text),
+        });
         self.out.commit = true;
     }
 }
 
 fn declined(reason: Option<&str>) -> String {
-    let reason = reason.map(|reason| format!(" Their reason: {reason}")).unwrap_or_default();
+    let reason = reason
+        .map(|reason| format!(" Their reason: {reason}"))
+        .unwrap_or_default();
     format!("Not run: a person declined this call. Do not try it again.{reason}")
 }

@@ -1,4 +1,5 @@
-//! The fold of an invocation's records. It consults no definition, since teams change between deployments.
+//! The fold of an invocation's records. It consults no definition, since teams change between
+//! deployments.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use crate::script::is_blank;
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
 
-/// A transcript and its state. It is not `Clone`: whoever holds it is its one owner, and alone adds to its records.
+/// A transcript and its state. It is not `Clone`: whoever holds it is its one owner, and alone adds
+/// to its records.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Conversation {
     transcript: Vec<Message>,
@@ -80,19 +82,33 @@ impl OpenCall {
 impl Conversation {
     /// A subagent's history before its first record.
     pub(crate) fn with_state(state: State) -> Self {
-        Self { state, ..Self::default() }
+        Self {
+            state,
+            ..Self::default()
+        }
     }
 
     /// Folds one record in. An error means that the record cannot follow the ones before it.
     pub(crate) fn apply(&mut self, record: &Record) -> Result<(), &'static str> {
         self.parked = matches!(record, Record::Parked);
         match record {
-            Record::Opened { id, agent, message, origin } => {
+            Record::Opened {
+                id,
+                agent,
+                message,
+                origin,
+            } => {
                 if self.is_open() {
                     return Err("a turn begins before the last one ended");
                 }
                 let (start, route) = (self.transcript.len(), vec![agent.clone()]);
-                self.turn = Turn { id: id.clone(), origin: origin.clone(), start, route, ..Turn::default() };
+                self.turn = Turn {
+                    id: id.clone(),
+                    origin: origin.clone(),
+                    start,
+                    route,
+                    ..Turn::default()
+                };
                 self.owner = Some(agent.clone());
                 if let Some(user) = origin.as_ref().and_then(Origin::thread_user) {
                     self.user = Some(user.clone());
@@ -100,7 +116,9 @@ impl Conversation {
                 self.transcript.push(message.clone());
             }
             Record::Reassigned { to } => self.change_owner(to),
-            Record::Imported { message } if !self.is_open() => self.transcript.push(message.clone()),
+            Record::Imported { message } if !self.is_open() => {
+                self.transcript.push(message.clone())
+            }
             Record::Imported { .. } => return Err("a message is imported into an open turn"),
             Record::Recovered | Record::Parked | Record::Consulted(_) => {}
             Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
@@ -109,7 +127,11 @@ impl Conversation {
             Record::Delivered { .. } | Record::Corrected { .. } if !self.turn.calls.is_empty() => {
                 return Err("a message comes between calls and their results");
             }
-            Record::Delivered { letter, message, updates } => {
+            Record::Delivered {
+                letter,
+                message,
+                updates,
+            } => {
                 self.read.insert(letter.clone());
                 self.tasks.shift_remove(letter);
                 self.update(updates);
@@ -117,7 +139,9 @@ impl Conversation {
             }
             _ if !self.is_open() => return Err("a record stands outside any turn"),
             Record::Updated { updates } => self.update(updates),
-            Record::Replied { message, prompt, .. } => self.reply(message, prompt.as_ref())?,
+            Record::Replied {
+                message, prompt, ..
+            } => self.reply(message, prompt.as_ref())?,
             Record::Corrected { message } => {
                 self.turn.corrections += 1;
                 self.transcript.push(message.clone());
@@ -139,20 +163,34 @@ impl Conversation {
                 self.turn.route.push(to.clone());
                 self.change_owner(to);
             }
-            Record::StepFinished { step, result } => drop(self.turn.steps.insert(step.clone(), result.clone())),
-            Record::TaskStarted { task, call, tool, text } => self.assign(task, call, tool, text),
+            Record::StepFinished { step, result } => {
+                drop(self.turn.steps.insert(step.clone(), result.clone()))
+            }
+            Record::TaskStarted {
+                task,
+                call,
+                tool,
+                text,
+            } => self.assign(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
             Record::StepDropped { .. } => {}
             Record::Paused => self.turn.paused = true,
             Record::Resumed => self.turn.paused = false,
-            Record::Ended { .. } if !self.turn.calls.is_empty() => return Err("a turn ends with calls open"),
+            Record::Ended { .. } if !self.turn.calls.is_empty() => {
+                return Err("a turn ends with calls open");
+            }
             Record::Ended { id, ending } => {
-                for task in self.tasks.values_mut().filter(|task| run_of(&task.id) == &**id) {
+                for task in self
+                    .tasks
+                    .values_mut()
+                    .filter(|task| run_of(&task.id) == &**id)
+                {
                     task.cancelled = *ending == Ending::Cancelled;
                 }
                 (self.turn.ending, self.turn.ended_by) = (Some(ending.clone()), self.owner.clone());
                 self.turn.paused = false;
-                // A reopened workflow runs from its start, and must find the steps that it has finished.
+                // A reopened workflow runs from its start, and must find the steps that it has
+                // finished.
                 if !self.may_reopen() {
                     self.turn.steps = HashMap::new();
                 }
@@ -178,7 +216,8 @@ impl Conversation {
     }
 
     fn look_through(&mut self, view: &[view::Part], upto: usize) -> Result<(), &'static str> {
-        self.view = view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
+        self.view =
+            view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
         self.viewed = upto;
         Ok(())
     }
@@ -199,12 +238,22 @@ impl Conversation {
             return Err("a reply follows calls that have no results");
         }
         for call in message.calls() {
-            let ordinal = turn.tool_calls.entry((owner.clone(), call.tool.clone())).or_default();
+            let ordinal = turn
+                .tool_calls
+                .entry((owner.clone(), call.tool.clone()))
+                .or_default();
             *ordinal += 1;
             let (call, ordinal) = (call.clone(), *ordinal);
             let withheld = prompt.is_some_and(|prompt| prompt.withheld.contains(&call.tool));
-            let open =
-                OpenCall { call, ordinal, withheld, requested: false, decision: None, started: false, result: None };
+            let open = OpenCall {
+                call,
+                ordinal,
+                withheld,
+                requested: false,
+                decision: None,
+                started: false,
+                result: None,
+            };
             turn.calls.insert(open.call.id.as_str().into(), open);
         }
         let is_blank = turn.calls.is_empty() && message.content().iter().all(has_no_text);
@@ -217,7 +266,11 @@ impl Conversation {
     }
 
     fn unfinished_call(&mut self, id: &str) -> Result<&mut OpenCall, &'static str> {
-        self.turn.calls.get_mut(id).filter(|open| open.result.is_none()).ok_or("a record names no open call")
+        self.turn
+            .calls
+            .get_mut(id)
+            .filter(|open| open.result.is_none())
+            .ok_or("a record names no open call")
     }
 
     fn join(&mut self, refused: &[(Id, String)]) -> Result<(), &'static str> {
@@ -227,18 +280,37 @@ impl Conversation {
         let refused: HashMap<_, _> = refused.iter().map(|(id, text)| (id, text)).collect();
         let mut results = Vec::with_capacity(self.turn.calls.len());
         for (id, open) in std::mem::take(&mut self.turn.calls) {
-            let CallResult { text, is_error, updates, attachments, .. } = open.result.unwrap_or_default();
-            let (text, is_error) = refused.get(&id).map_or((text, is_error), |&text| (text.clone(), true));
+            let CallResult {
+                text,
+                is_error,
+                updates,
+                attachments,
+                ..
+            } = open.result.unwrap_or_default();
+            let (text, is_error) = refused
+                .get(&id)
+                .map_or((text, is_error), |&text| (text.clone(), true));
             self.update(&updates);
-            results.push(Block::Result(ToolResult { call: open.call.id, text, is_error, attachments }));
+            results.push(Block::Result(ToolResult {
+                call: open.call.id,
+                text,
+                is_error,
+                attachments,
+            }));
         }
-        self.transcript.push(Message::new(Role::Tool, self.owner.clone(), results));
+        self.transcript
+            .push(Message::new(Role::Tool, self.owner.clone(), results));
         Ok(())
     }
 
     /// The calls of the last reply that have no result yet.
     pub(crate) fn unfinished_calls(&self) -> Vec<Id> {
-        self.turn.calls.iter().filter(|(_, open)| open.result.is_none()).map(|(id, _)| id.clone()).collect()
+        self.turn
+            .calls
+            .iter()
+            .filter(|(_, open)| open.result.is_none())
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     /// Every message, whoever may see it.
@@ -248,7 +320,11 @@ impl Conversation {
 
     /// The messages that the owner sees.
     pub(crate) fn visible(&self) -> Vec<Message> {
-        self.view.iter().chain(self.transcript.iter().skip(self.viewed)).cloned().collect()
+        self.view
+            .iter()
+            .chain(self.transcript.iter().skip(self.viewed))
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -283,7 +359,10 @@ impl Conversation {
 
     /// Whether the latest turn only needs its model to answer in order to go on.
     pub(crate) fn may_reopen(&self) -> bool {
-        matches!(self.turn.ending, Some(Ending::Failed(crate::Error::Model(_))))
+        matches!(
+            self.turn.ending,
+            Some(Ending::Failed(crate::Error::Model(_)))
+        )
     }
 
     /// How it was ended from outside, if it was.
@@ -293,12 +372,19 @@ impl Conversation {
 
     /// A subagent's result, unless it has work left.
     pub(crate) fn final_result(&self) -> Option<CallResult> {
-        self.abandoned.as_ref().map(Ending::refusal).or_else(|| self.turn.ending.as_ref().map(|_| self.result()))
+        self.abandoned
+            .as_ref()
+            .map(Ending::refusal)
+            .or_else(|| self.turn.ending.as_ref().map(|_| self.result()))
     }
 
     /// The agent that has the latest turn, or had it at its end.
     pub(crate) fn speaker(&self) -> Option<&Arc<str>> {
-        self.turn.ended_by.as_ref().filter(|_| !self.is_open()).or(self.owner.as_ref())
+        self.turn
+            .ended_by
+            .as_ref()
+            .filter(|_| !self.is_open())
+            .or(self.owner.as_ref())
     }
 
     pub(crate) fn is_parked(&self) -> bool {
@@ -321,7 +407,14 @@ impl Conversation {
     /// The end of the latest turn, if it has ended, in the form that the host is told of it.
     pub(crate) fn notice(&self, thread: &Id) -> Option<Notice> {
         let (ending, agent) = (self.turn.ending.clone()?, self.owner.clone()?);
-        Some(Notice::new(thread.clone(), self.turn.id.clone(), self.origin()?, agent, self.text(), ending))
+        Some(Notice::new(
+            thread.clone(),
+            self.turn.id.clone(),
+            self.origin()?,
+            agent,
+            self.text(),
+            ending,
+        ))
     }
 
     /// The invocation of whoever owns turn `id`. Each handoff begins a new one.
@@ -339,7 +432,12 @@ impl Conversation {
 
     /// Names the next model call. A call that is made again has the same name.
     pub(crate) fn step_key(&self) -> Id {
-        format!("{}#{}", self.turn.id, self.turn.model_calls.values().sum::<u32>() + 1).into()
+        format!(
+            "{}#{}",
+            self.turn.id,
+            self.turn.model_calls.values().sum::<u32>() + 1
+        )
+        .into()
     }
 
     /// The message that opened the latest turn.
@@ -349,10 +447,16 @@ impl Conversation {
 
     /// The answer of the latest turn, or the last thing said in it.
     pub(crate) fn text(&self) -> String {
-        let replies = self.transcript.iter().skip(self.turn.start).filter(|message| message.role() == Role::Assistant);
+        let replies = self
+            .transcript
+            .iter()
+            .skip(self.turn.start)
+            .filter(|message| message.role() == Role::Assistant);
         let mut texts = replies.rev().map(Message::text);
         match &self.turn.ending {
-            Some(Ending::Stopped { text: Some(text), .. }) => text.clone(),
+            Some(Ending::Stopped {
+                text: Some(text), ..
+            }) => text.clone(),
             Some(Ending::Answered | Ending::Proposed(_)) => texts.next().unwrap_or_default(),
             _ => texts.find(|text| !is_blank(text)).unwrap_or_default(),
         }
@@ -360,18 +464,32 @@ impl Conversation {
 
     /// How the latest turn ended; one that has not is waiting.
     pub(crate) fn status(&self) -> Status {
-        self.turn.ending.as_ref().map_or(Status::Waiting, Ending::status)
+        self.turn
+            .ending
+            .as_ref()
+            .map_or(Status::Waiting, Ending::status)
     }
 
     /// All that crosses back from a subagent to its caller.
     pub(crate) fn result(&self) -> CallResult {
-        let answer = |text| CallResult { text, updates: self.turn.updates.clone(), ..CallResult::default() };
+        let answer = |text| CallResult {
+            text,
+            updates: self.turn.updates.clone(),
+            ..CallResult::default()
+        };
         match &self.turn.ending {
             Some(Ending::Answered) => answer(self.text()),
-            Some(Ending::Proposed(proposal)) => CallResult { transfer: Some(proposal.clone()), ..answer(self.text()) },
-            Some(Ending::Stopped { reason: StopReason::OutputTokens { .. }, .. }) if self.turn.blank_replies == 0 => {
-                answer(format!("{}\n[Cut off at the limit on output tokens.]", self.text()))
-            }
+            Some(Ending::Proposed(proposal)) => CallResult {
+                transfer: Some(proposal.clone()),
+                ..answer(self.text())
+            },
+            Some(Ending::Stopped {
+                reason: StopReason::OutputTokens { .. },
+                ..
+            }) if self.turn.blank_replies == 0 => answer(format!(
+                "{}\n[Cut off at the limit on output tokens.]",
+                self.text()
+            )),
             Some(Ending::Stopped { reason, text: None })
                 if self.turn.winding_up.is_some() && !self.text().is_empty() =>
             {

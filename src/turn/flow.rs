@@ -1,4 +1,5 @@
-//! The machine's side of a workflow, whose code runs again from its start and is answered from the records.
+//! The machine's side of a workflow, whose code runs again from its start and is answered from the
+//! records.
 
 use super::Id;
 use super::io::{Effect, FlowInput, Job, JobKind, Order};
@@ -12,11 +13,21 @@ impl Machine {
     pub(super) fn flow(&mut self, rules: &dyn Rules, input: FlowInput) {
         self.blocked = None;
         match input {
-            FlowInput::Ask { id, agent, task, state } if !self.conversation.turn.steps.contains_key(&id) => {
+            FlowInput::Ask {
+                id,
+                agent,
+                task,
+                state,
+            } if !self.conversation.turn.steps.contains_key(&id) => {
                 if let Some(Order::Cancel) = self.orders.remove(&id) {
                     return self.cancel_call(rules, &id);
                 }
-                self.work.enqueue(Job { id, kind: JobKind::Ask { agent, task }.into(), state, resumed: self.resumed });
+                self.work.enqueue(Job {
+                    id,
+                    kind: JobKind::Ask { agent, task }.into(),
+                    state,
+                    resumed: self.resumed,
+                });
             }
             FlowInput::Ask { id, .. } | FlowInput::Recall(id) => {
                 let recorded = self.conversation.turn.steps.get(&id).cloned();
@@ -31,17 +42,32 @@ impl Machine {
                 self.record(Record::StepDropped { step: id });
             }
             FlowInput::Blocked(count) => self.blocked = Some(count),
-            FlowInput::Returned { result, may_transfer } => self.returned(rules, result, may_transfer),
+            FlowInput::Returned {
+                result,
+                may_transfer,
+            } => self.returned(rules, result, may_transfer),
         }
     }
 
     pub(super) fn finish_step(&mut self, id: &Id, result: CallResult) {
-        self.record(Record::StepFinished { step: id.clone(), result: result.clone() });
-        self.out.effects.push(Effect::Answer(id.clone(), Some(result)));
+        self.record(Record::StepFinished {
+            step: id.clone(),
+            result: result.clone(),
+        });
+        self.out
+            .effects
+            .push(Effect::Answer(id.clone(), Some(result)));
     }
 
     fn returned(&mut self, rules: &dyn Rules, result: CallResult, may_transfer: bool) {
-        let CallResult { text, is_error, updates, transfer, attachments, .. } = result;
+        let CallResult {
+            text,
+            is_error,
+            updates,
+            transfer,
+            attachments,
+            ..
+        } = result;
         if !attachments.is_empty() {
             return self.fail(rules, "a workflow cannot answer with an attachment".into());
         }
@@ -53,21 +79,37 @@ impl Machine {
         }
         let is_owner = self.conversation.origin().is_some();
         let refusal = match &transfer {
-            Some(_) if !may_transfer => Some("a subagent cannot hand the conversation off".to_owned()),
+            Some(_) if !may_transfer => {
+                Some("a subagent cannot hand the conversation off".to_owned())
+            }
             Some(proposal) if is_owner => rules.may_hand_over(&proposal.to).err(),
             _ => None,
         };
-        let (speaks, mut content) = (transfer.is_none() || !text.is_empty(), vec![Block::Text(text)]);
-        let mistyped = transfer.is_none().then(|| self.check_answer(rules, &mut content).err()).flatten();
-        if let Some(refusal) =
-            refusal.or(mistyped.map(|fault| format!("its answer is not of the type asked for: {fault}")))
+        let (speaks, mut content) = (
+            transfer.is_none() || !text.is_empty(),
+            vec![Block::Text(text)],
+        );
+        let mistyped = transfer
+            .is_none()
+            .then(|| self.check_answer(rules, &mut content).err())
+            .flatten();
+        if let Some(refusal) = refusal
+            .or(mistyped.map(|fault| format!("its answer is not of the type asked for: {fault}")))
         {
             return self.fail(rules, refusal);
         }
         self.update(updates);
         if speaks {
-            let message = Message::new(Role::Assistant, Some(rules.settings().name.clone()), content);
-            self.record(Record::Replied { message, usage: Usage::default(), prompt: None });
+            let message = Message::new(
+                Role::Assistant,
+                Some(rules.settings().name.clone()),
+                content,
+            );
+            self.record(Record::Replied {
+                message,
+                usage: Usage::default(),
+                prompt: None,
+            });
         }
         match (transfer, self.handoff_limit(rules)) {
             (None, _) => self.end(Ending::Answered),
@@ -78,6 +120,9 @@ impl Machine {
     }
 
     pub(super) fn fail(&mut self, rules: &dyn Rules, message: String) {
-        self.end(Ending::Failed(Error::Agent { agent: rules.settings().name.to_string(), message }));
+        self.end(Ending::Failed(Error::Agent {
+            agent: rules.settings().name.to_string(),
+            message,
+        }));
     }
 }

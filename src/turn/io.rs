@@ -15,15 +15,18 @@ pub(crate) enum Input {
     /// Opens the turn unless the records show that it has begun, and carries it on.
     Start {
         opening: Option<Opening>,
-        /// Whether an earlier actor may have worked on this turn, so that children may have records.
+        /// Whether an earlier actor may have worked on this turn, so that children may have
+        /// records.
         resumed: bool,
         orders: Vec<(Id, Order)>,
-        /// Calls whose requests for approval were withdrawn when their run failed, and must be made again.
+        /// Calls whose requests for approval were withdrawn when their run failed, and must be
+        /// made again.
         withdrawn: Vec<Id>,
     },
     Replied(Thought),
     Consulted(Expense),
-    /// Middleware chose these in place of what the agent saw when the transcript had `upto` messages.
+    /// Middleware chose these in place of what the agent saw when the transcript had `upto`
+    /// messages.
     Viewed {
         messages: Vec<Message>,
         upto: usize,
@@ -34,7 +37,8 @@ pub(crate) enum Input {
         result: CallResult,
         ending: Ending,
     },
-    /// A tool or a child is done. A result that the child's own records hold needs no commit of its own.
+    /// A tool or a child is done. A result that the child's own records hold needs no commit of its
+    /// own.
     JobEnded {
         id: Id,
         result: CallResult,
@@ -173,7 +177,10 @@ pub(crate) struct Brief {
 
 impl From<String> for Brief {
     fn from(text: String) -> Self {
-        Self { text, attachments: Vec::new() }
+        Self {
+            text,
+            attachments: Vec::new(),
+        }
     }
 }
 
@@ -216,8 +223,8 @@ pub(crate) enum Exit {
 #[derive(Debug, Default)]
 pub(crate) struct Step {
     pub(crate) records: Vec<Record>,
-    /// Whether the records so far must be durable before the events and effects follow. If not, they can be
-    /// derived again, and ride along with a later commit.
+    /// Whether the records so far must be durable before the events and effects follow. If not,
+    /// they can be derived again, and ride along with a later commit.
     pub(crate) commit: bool,
     pub(crate) events: Vec<EventKind>,
     pub(crate) effects: Vec<Effect>,

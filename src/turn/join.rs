@@ -20,12 +20,17 @@ impl Machine {
         if self.conversation.turn.calls.is_empty() {
             return;
         }
-        let stop = self.proposals().next().and_then(|_| self.handoff_limit(rules));
+        let stop = self
+            .proposals()
+            .next()
+            .and_then(|_| self.handoff_limit(rules));
         let (mut winner, mut refused) = (None::<Proposal>, Vec::new());
         for (id, proposal) in self.proposals() {
             let refusal = match (&stop, &winner) {
                 (Some(stop), _) => Some(stop.to_string()),
-                (None, Some(winner)) => Some(format!("an earlier call already chose {}", winner.to)),
+                (None, Some(winner)) => {
+                    Some(format!("an earlier call already chose {}", winner.to))
+                }
                 (None, None) => rules.may_hand_over(&proposal.to).err(),
             };
             match refusal {
@@ -44,10 +49,21 @@ impl Machine {
     pub(super) fn handoff_limit(&self, rules: &dyn Rules) -> Option<StopReason> {
         let (route, limit) = (&self.conversation.turn.route, rules.settings().handoffs);
         let path = || route.iter().map(ToString::to_string).collect();
-        (route.len() > limit as usize).then(|| StopReason::Handoffs { limit, path: path() })
+        (route.len() > limit as usize).then(|| StopReason::Handoffs {
+            limit,
+            path: path(),
+        })
     }
 
-    pub(super) fn transfer(&mut self, rules: &dyn Rules, Proposal { to, reason, updates }: Proposal) {
+    pub(super) fn transfer(
+        &mut self,
+        rules: &dyn Rules,
+        Proposal {
+            to,
+            reason,
+            updates,
+        }: Proposal,
+    ) {
         let (from, transcript) = (&rules.settings().name, self.conversation.transcript());
         let selection: Selection = match rules.view(&to, transcript) {
             Ok(selection) => selection,
@@ -55,10 +71,22 @@ impl Machine {
         };
         let mut view = selection.into_parts(transcript);
         let last_seen = view::render(&view, transcript).and_then(|mut seen| seen.pop());
-        // Unless the view ends with the transfer's own result, the receiver must be told why it has the floor.
-        if last_seen.as_ref().filter(|message| message.role() == Role::Tool) != transcript.last() {
-            let note = vec![Block::Text(format!("[{}]", handoff_note(from, &to, reason.as_deref())))];
-            view.push(Part::New(Message::new(Role::User, Some(from.clone()), note)));
+        // Unless the view ends with the transfer's own result, the receiver must be told why it has
+        // the floor.
+        if last_seen
+            .as_ref()
+            .filter(|message| message.role() == Role::Tool)
+            != transcript.last()
+        {
+            let note = vec![Block::Text(format!(
+                "[{}]",
+                handoff_note(from, &to, reason.as_deref())
+            ))];
+            view.push(Part::New(Message::new(
+                Role::User,
+                Some(from.clone()),
+                note,
+            )));
         }
         self.update(updates);
         self.record(Record::Transferred { to, reason, view });
@@ -67,6 +95,8 @@ impl Machine {
 }
 
 pub(super) fn handoff_note(from: &str, to: &str, reason: Option<&str>) -> String {
-    let reason = reason.map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
+    let reason = reason
+        .map(|reason| format!(" Reason: {reason}"))
+        .unwrap_or_default();
     format!("Transferred from {from} to {to}, who carries on from here.{reason}")
 }

@@ -36,7 +36,9 @@ impl Ledger {
     /// The ledger of a run that has not begun.
     pub(crate) fn of(expenses: &[Expense]) -> Self {
         let mut ledger = Self::default();
-        expenses.iter().for_each(|expense| ledger.charge(&expense.by, expense.usage));
+        expenses
+            .iter()
+            .for_each(|expense| ledger.charge(&expense.by, expense.usage));
         ledger
     }
 
@@ -44,11 +46,23 @@ impl Ledger {
     pub(crate) fn replay(&mut self, envelope: &Envelope) {
         self.worked_ms = self.worked_ms.max(envelope.worked);
         match &envelope.record {
-            Record::Replied { message, usage, .. } => self.charge(message.author().unwrap_or_default(), *usage),
+            Record::Replied { message, usage, .. } => {
+                self.charge(message.author().unwrap_or_default(), *usage)
+            }
             Record::Consulted(expense) => self.charge(&expense.by, expense.usage),
             Record::Recovered => self.recoveries = self.recoveries.saturating_add(1),
-            Record::CallFinished { result: CallResult { is_error: false, .. }, .. }
-            | Record::StepFinished { result: CallResult { is_error: false, .. }, .. }
+            Record::CallFinished {
+                result: CallResult {
+                    is_error: false, ..
+                },
+                ..
+            }
+            | Record::StepFinished {
+                result: CallResult {
+                    is_error: false, ..
+                },
+                ..
+            }
             | Record::Ended { .. }
             | Record::Parked => self.recoveries = 0,
             _ => {}
@@ -56,11 +70,15 @@ impl Ledger {
         self.committed(envelope);
     }
 
-    /// Counts a reply. A live run does so on arrival, since a reply that is never committed was still paid for.
+    /// Counts a reply. A live run does so on arrival, since a reply that is never committed was
+    /// still paid for.
     pub(crate) fn charge(&mut self, agent: &str, usage: Usage) {
         if usage != Usage::default() {
             self.usage.add(usage);
-            self.usage_by_agent.entry(agent.to_owned()).or_default().add(usage);
+            self.usage_by_agent
+                .entry(agent.to_owned())
+                .or_default()
+                .add(usage);
         }
     }
 
@@ -72,47 +90,82 @@ impl Ledger {
         }
         match record {
             Record::ApprovalRequested { call, .. } => {
-                let pending = |approval| (call.clone(), Pending { approval, since: *at, decision: None });
+                let pending = |approval| {
+                    (
+                        call.clone(),
+                        Pending {
+                            approval,
+                            since: *at,
+                            decision: None,
+                        },
+                    )
+                };
                 self.approvals.extend(record.approval().map(pending));
             }
             Record::Decided { call, .. } => drop(self.approvals.shift_remove(call)),
             // Only those of background tasks outlast the owner.
-            Record::Transferred { .. } => self.approvals.retain(|call, _| !is_within(call, run_of(call))),
+            Record::Transferred { .. } => self
+                .approvals
+                .retain(|call, _| !is_within(call, run_of(call))),
             _ => {}
         }
     }
 
     /// The approvals that nobody has decided, and since when each has waited.
     pub(crate) fn undecided(&self) -> impl Iterator<Item = (&Approval, u64)> {
-        let undecided = self.approvals.values().filter(|pending| pending.decision.is_none());
+        let undecided = self
+            .approvals
+            .values()
+            .filter(|pending| pending.decision.is_none());
         undecided.map(|pending| (&pending.approval, pending.since))
     }
 
-    /// Notes an order until the agent that it concerns has applied it. The first decision on a call stands.
+    /// Notes an order until the agent that it concerns has applied it. The first decision on a call
+    /// stands.
     pub(crate) fn order(&mut self, call: &Id, order: Order) {
         match (order, self.approvals.get_mut(call)) {
             (Order::Cancel, _) => drop(self.cancels.insert(call.clone())),
-            (Order::Decide(decision), Some(pending)) => drop(pending.decision.get_or_insert(decision)),
+            (Order::Decide(decision), Some(pending)) => {
+                drop(pending.decision.get_or_insert(decision))
+            }
             (Order::Decide(_), None) => {}
         }
     }
 
     /// The orders that wait to be applied in the subtree of `ancestor`.
     pub(crate) fn orders_within(&self, ancestor: &str) -> Vec<(Id, Order)> {
-        let decided = |(id, pending): (_, &Pending)| Some((id, Order::Decide(pending.decision.clone()?)));
-        let orders = self.approvals.iter().filter_map(decided).chain(self.cancels.iter().map(|id| (id, Order::Cancel)));
-        orders.filter(|(id, _)| is_within(id, ancestor)).map(|(id, order)| (id.clone(), order)).collect()
+        let decided =
+            |(id, pending): (_, &Pending)| Some((id, Order::Decide(pending.decision.clone()?)));
+        let orders = self
+            .approvals
+            .iter()
+            .filter_map(decided)
+            .chain(self.cancels.iter().map(|id| (id, Order::Cancel)));
+        orders
+            .filter(|(id, _)| is_within(id, ancestor))
+            .map(|(id, order)| (id.clone(), order))
+            .collect()
     }
 
-    /// The calls of `conversation` that wait for a decision which nobody can make, because the run no longer lists them.
+    /// The calls of `conversation` that wait for a decision which nobody can make, because the run
+    /// no longer lists them.
     pub(crate) fn withdrawn_from(&self, conversation: &Conversation) -> Vec<Id> {
-        let waiting = conversation.turn.calls.iter().filter(|(_, open)| open.awaits_decision());
-        waiting.map(|(id, _)| id).filter(|id| !self.approvals.contains_key(*id)).cloned().collect()
+        let waiting = conversation
+            .turn
+            .calls
+            .iter()
+            .filter(|(_, open)| open.awaits_decision());
+        waiting
+            .map(|(id, _)| id)
+            .filter(|id| !self.approvals.contains_key(*id))
+            .cloned()
+            .collect()
     }
 
     /// Whether anything in the subtree of `ancestor` waits for a person.
     pub(crate) fn waits(&self, ancestor: &str) -> bool {
-        self.undecided().any(|(approval, _)| is_within(&approval.id, ancestor))
+        self.undecided()
+            .any(|(approval, _)| is_within(&approval.id, ancestor))
     }
 
     /// Whether taking up `ancestor`, which has paused, would change nothing.
@@ -128,12 +181,20 @@ impl Ledger {
     /// Where `run` stands, given the conversation whose latest turn it is.
     pub(crate) fn outcome(&self, thread: &str, run: &str, conversation: &Conversation) -> Outcome {
         Outcome {
-            agent: conversation.speaker().map(ToString::to_string).unwrap_or_default(),
+            agent: conversation
+                .speaker()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
             text: conversation.text(),
-            trace_id: conversation.origin().and_then(|origin| trace_id(origin.trace.as_ref()?)),
+            trace_id: conversation
+                .origin()
+                .and_then(|origin| trace_id(origin.trace.as_ref()?)),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
-            approvals: self.undecided().map(|(approval, _)| approval.clone()).collect(),
+            approvals: self
+                .undecided()
+                .map(|(approval, _)| approval.clone())
+                .collect(),
             ..Outcome::blank(thread, run, conversation.status())
         }
     }

@@ -37,7 +37,10 @@ pub(crate) struct Mail {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub(crate) prompt: String,
-    #[serde(serialize_with = "stored::files::with_bodies", deserialize_with = "stored::files::deserialize")]
+    #[serde(
+        serialize_with = "stored::files::with_bodies",
+        deserialize_with = "stored::files::deserialize"
+    )]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) attachments: Vec<Attachment>,
     /// Only the first turn of a thread has any, and that never waits in the inbox.

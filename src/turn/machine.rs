@@ -67,7 +67,15 @@ impl Machine {
         self.announcing = announcing;
         match (input, self.phase) {
             (_, Phase::Exited) => {}
-            (Input::Start { opening, resumed, orders, withdrawn }, Phase::New) => {
+            (
+                Input::Start {
+                    opening,
+                    resumed,
+                    orders,
+                    withdrawn,
+                },
+                Phase::New,
+            ) => {
                 (self.resumed, self.phase) = (resumed, Phase::Acting);
                 self.orders.extend(orders);
                 self.withdrawn = withdrawn;
@@ -94,7 +102,14 @@ impl Machine {
                 self.halt(rules, ending);
             }
             (Input::JobHalted { .. }, _) => {}
-            (Input::JobEnded { id, result, journaled }, _) => self.job_ended(rules, &id, result, journaled),
+            (
+                Input::JobEnded {
+                    id,
+                    result,
+                    journaled,
+                },
+                _,
+            ) => self.job_ended(rules, &id, result, journaled),
             (Input::JobPaused(id), _) => self.work.pause(&id),
             (Input::Ordered(call, order), _) => self.ordered(rules, call, order),
             (Input::Flow(input), _) => self.flow(rules, input),
@@ -104,8 +119,8 @@ impl Machine {
         std::mem::take(&mut self.out)
     }
 
-    /// Ends a turn in a conversation that no agent holds, opening it first if it has not begun. `finished` has the
-    /// results that only the subagents' own records hold.
+    /// Ends a turn in a conversation that no agent holds, opening it first if it has not begun.
+    /// `finished` has the results that only the subagents' own records hold.
     pub(crate) fn close(
         conversation: Conversation,
         rules: &dyn Rules,
@@ -113,11 +128,18 @@ impl Machine {
         finished: Vec<(Id, CallResult)>,
         ending: Ending,
     ) -> (Conversation, Step) {
-        let mut machine = Self { announcing: true, ..Self::new(conversation, None) };
-        if let Some(opening) = opening.filter(|opening| machine.conversation.turn_id() != Some(&opening.id)) {
+        let mut machine = Self {
+            announcing: true,
+            ..Self::new(conversation, None)
+        };
+        if let Some(opening) =
+            opening.filter(|opening| machine.conversation.turn_id() != Some(&opening.id))
+        {
             machine.open(&rules.settings().name, opening);
         }
-        finished.into_iter().for_each(|(call, result)| machine.finish_call(rules, &call, result));
+        finished
+            .into_iter()
+            .for_each(|(call, result)| machine.finish_call(rules, &call, result));
         machine.end(ending);
         (machine.conversation, machine.out)
     }
@@ -135,7 +157,9 @@ impl Machine {
         match effect {
             Effect::Run(job) => self.work.is_running(&job.id),
             Effect::Manage { call, .. } => self.work.is_running(call),
-            Effect::CallModel | Effect::PassOn(_) | Effect::RunWorkflow | Effect::Answer(..) => !self.has_exited(),
+            Effect::CallModel | Effect::PassOn(_) | Effect::RunWorkflow | Effect::Answer(..) => {
+                !self.has_exited()
+            }
             Effect::Abort(_) | Effect::Forward { .. } | Effect::Start(_) | Effect::Exit(_) => true,
         }
     }
@@ -178,21 +202,53 @@ impl Machine {
         }
     }
 
-    fn open(&mut self, agent: &Id, Opening { id, earlier, message, origin, updates, expenses }: Opening) {
-        earlier.into_iter().for_each(|message| self.record(Record::Imported { message }));
+    fn open(
+        &mut self,
+        agent: &Id,
+        Opening {
+            id,
+            earlier,
+            message,
+            origin,
+            updates,
+            expenses,
+        }: Opening,
+    ) {
+        earlier
+            .into_iter()
+            .for_each(|message| self.record(Record::Imported { message }));
         // A subagent's task is in its parent's records already, but not what it cost to check it.
         self.out.commit |= origin.is_some() || !expenses.is_empty();
-        self.record(Record::Opened { id, agent: agent.clone(), message, origin });
+        self.record(Record::Opened {
+            id,
+            agent: agent.clone(),
+            message,
+            origin,
+        });
         self.update(updates);
-        expenses.into_iter().for_each(|expense| self.record(Record::Consulted(expense)));
+        expenses
+            .into_iter()
+            .for_each(|expense| self.record(Record::Consulted(expense)));
     }
 
     fn take_reply(&mut self, rules: &dyn Rules, thought: Thought) {
-        let Thought { mut content, usage, truncated, prompt, updates, .. } = thought;
+        let Thought {
+            mut content,
+            usage,
+            truncated,
+            prompt,
+            updates,
+            ..
+        } = thought;
         self.update(updates);
         let (turn, name) = (&self.conversation.turn, &rules.settings().name);
         let last = turn.winding_up.clone();
-        content.retain(|block| !matches!((block, &last), (Block::Result(_), _) | (Block::Call(_), Some(_))));
+        content.retain(|block| {
+            !matches!(
+                (block, &last),
+                (Block::Result(_), _) | (Block::Call(_), Some(_))
+            )
+        });
         let mut number = turn.calls_made;
         for block in &mut content {
             if let Block::Call(call) = block {
@@ -201,15 +257,26 @@ impl Machine {
             }
         }
         let is_answer = number == turn.calls_made && last.is_none() && !truncated;
-        let fault = is_answer.then(|| self.check_answer(rules, &mut content).err()).flatten();
+        let fault = is_answer
+            .then(|| self.check_answer(rules, &mut content).err())
+            .flatten();
         let message = Message::new(Role::Assistant, Some(name.clone()), content);
-        self.record(Record::Replied { message, usage, prompt });
+        self.record(Record::Replied {
+            message,
+            usage,
+            prompt,
+        });
         (self.phase, self.out.commit) = (Phase::Acting, true);
         match last {
             Some(reason) => self.end(reason.into()),
             None if !self.conversation.turn.calls.is_empty() => self.admit_all(rules, false),
             None if self.has_urgent_mail() => {}
-            None if truncated => self.end(StopReason::OutputTokens { agent: name.to_string() }.into()),
+            None if truncated => self.end(
+                StopReason::OutputTokens {
+                    agent: name.to_string(),
+                }
+                .into(),
+            ),
             None => match fault {
                 Some(fault) => self.correct(rules, &fault),
                 None if self.conversation.turn.blank_replies > 0 => self.ask_again(rules),
@@ -224,7 +291,9 @@ impl Machine {
         let (settings, is_owner) = (rules.settings(), self.conversation.origin().is_some());
         match (ending, self.conversation.turn.winding_up.clone()) {
             // A last answer that fails leaves the run stopped at its limit.
-            (Ending::Failed(_) | Ending::Stopped { text: None, .. }, Some(reason)) => self.end(reason.into()),
+            (Ending::Failed(_) | Ending::Stopped { text: None, .. }, Some(reason)) => {
+                self.end(reason.into())
+            }
             (
                 Ending::Stopped {
                     reason: reason @ (ModelCalls { .. } | Tokens { .. } | Cost { .. } | Time { .. }),
@@ -233,7 +302,10 @@ impl Machine {
                 None,
             ) if settings.last_answer && is_owner && !settings.is_workflow => {
                 if self.phase == Phase::Thinking && self.announcing {
-                    self.out.events.push(EventKind::ModelRetry { error: reason.to_string(), delay_ms: 0 });
+                    self.out.events.push(EventKind::ModelRetry {
+                        error: reason.to_string(),
+                        delay_ms: 0,
+                    });
                 }
                 self.abandon_calls(&reason.clone().into());
                 self.wind_up(reason);
@@ -254,15 +326,22 @@ impl Machine {
         }
         let settings = rules.settings();
         while let Some(job) = self.work.launch(settings.concurrency) {
-            let Some(job) = self.serve_task_call(rules, job) else { continue };
+            let Some(job) = self.serve_task_call(rules, job) else {
+                continue;
+            };
             if let JobKind::Tool { .. } = *job.kind {
-                self.record(Record::CallStarted { call: job.id.clone() });
+                self.record(Record::CallStarted {
+                    call: job.id.clone(),
+                });
                 self.out.commit = true;
             }
             self.out.effects.push(Effect::Run(job));
         }
         if settings.is_workflow {
-            if self.work.is_still() && self.work.paused() > 0 && self.blocked == Some(self.work.paused()) {
+            if self.work.is_still()
+                && self.work.paused() > 0
+                && self.blocked == Some(self.work.paused())
+            {
                 self.pause();
             }
         } else if self.conversation.turn.unfinished == 0 {
@@ -283,11 +362,18 @@ impl Machine {
         }
         let (name, limit) = (&rules.settings().name, rules.settings().model_calls);
         let left = limit.saturating_sub(self.conversation.model_calls_of(name));
-        let reason = || StopReason::AgentModelCalls { agent: name.to_string(), limit };
+        let reason = || StopReason::AgentModelCalls {
+            agent: name.to_string(),
+            limit,
+        };
         if left == 0 {
             return self.end(reason().into());
         }
-        if left == 1 && limit > 1 && rules.settings().last_answer && self.conversation.turn.winding_up.is_none() {
+        if left == 1
+            && limit > 1
+            && rules.settings().last_answer
+            && self.conversation.turn.winding_up.is_none()
+        {
             self.wind_up(reason());
         }
         self.read_mail();
@@ -303,7 +389,10 @@ impl Machine {
     pub(super) fn end(&mut self, ending: Ending) {
         if self.conversation.is_open() {
             self.abandon_calls(&ending);
-            self.record(Record::Ended { id: self.conversation.turn.id.clone(), ending });
+            self.record(Record::Ended {
+                id: self.conversation.turn.id.clone(),
+                ending,
+            });
         }
         self.exit(Exit::Ended);
     }

@@ -1,4 +1,5 @@
-//! A finished run as it waits for the host's hook. It stands alone, since the thread may be deleted first.
+//! A finished run as it waits for the host's hook. It stands alone, since the thread may be deleted
+//! first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,7 +30,14 @@ pub(crate) struct Notice {
 struct Spent(#[serde(with = "stored::Spent")] Usage);
 
 impl Notice {
-    pub(crate) fn new(thread: Id, run: Id, origin: &Origin, agent: Id, text: String, ending: Ending) -> Self {
+    pub(crate) fn new(
+        thread: Id,
+        run: Id,
+        origin: &Origin,
+        agent: Id,
+        text: String,
+        ending: Ending,
+    ) -> Self {
         Self {
             id: new_id().into(),
             user: origin.user.clone(),
@@ -43,12 +51,19 @@ impl Notice {
     }
 
     pub(crate) fn spend(&mut self, by_agent: &BTreeMap<String, Usage>) {
-        self.usage = by_agent.iter().map(|(agent, usage)| (agent.clone(), Spent(*usage))).collect();
+        self.usage = by_agent
+            .iter()
+            .map(|(agent, usage)| (agent.clone(), Spent(*usage)))
+            .collect();
     }
 
     pub(crate) fn into_outcome(self) -> Outcome {
         let blank = Outcome::blank(&self.thread, &self.run, self.ending.status());
-        let mut outcome = Outcome { agent: self.agent.to_string(), text: self.text, ..blank };
+        let mut outcome = Outcome {
+            agent: self.agent.to_string(),
+            text: self.text,
+            ..blank
+        };
         for (agent, Spent(usage)) in self.usage {
             outcome.usage.add(usage);
             outcome.usage_by_agent.insert(agent, usage);

@@ -18,7 +18,8 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Record {
-    /// A turn began with `message`. `origin` is present if the turn is a run rather than a subagent's task.
+    /// A turn began with `message`. `origin` is present if the turn is a run rather than a
+    /// subagent's task.
     Opened {
         id: Id,
         agent: Arc<str>,
@@ -45,12 +46,14 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         prompt: Option<Prompt>,
     },
-    /// The last reply was blank or no answer of the type asked for, and `message` tells the model why.
+    /// The last reply was blank or no answer of the type asked for, and `message` tells the model
+    /// why.
     Corrected {
         #[serde(with = "stored::message")]
         message: Message,
     },
-    /// A model call was paid for that is no step: a middleware or a tool made it, or its reply was not used.
+    /// A model call was paid for that is no step: a middleware or a tool made it, or its reply was
+    /// not used.
     Consulted(Expense),
     /// The agent sees `view` in place of the first `upto` messages.
     Viewed {
@@ -79,7 +82,8 @@ pub(crate) enum Record {
         call: Id,
         result: CallResult,
     },
-    /// Every call of the step has its result. `refused` replaces those of transfers that were not taken.
+    /// Every call of the step has its result. `refused` replaces those of transfers that were not
+    /// taken.
     Joined {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         refused: Vec<(Id, String)>,
@@ -103,7 +107,8 @@ pub(crate) enum Record {
     StepDropped {
         step: Id,
     },
-    /// A background task or a queued turn was ended from outside. This goes into a log under its own id.
+    /// A background task or a queued turn was ended from outside. This goes into a log under its
+    /// own id.
     Abandoned {
         id: Id,
         ending: Ending,
@@ -165,7 +170,8 @@ pub(crate) struct Origin {
     /// The agent that is to take the turn, whoever owns the thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) agent: Option<Arc<str>>,
-    /// The `traceparent` of the run's first span, and after a space its `tracestate` if it has one.
+    /// The `traceparent` of the run's first span, and after a space its `tracestate` if it has
+    /// one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<Arc<str>>,
 }
@@ -213,18 +219,26 @@ pub(crate) struct CallResult {
 
 impl CallResult {
     pub(crate) fn ok(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn error(text: impl Into<String>) -> Self {
-        Self { is_error: true, ..Self::ok(text) }
+        Self {
+            is_error: true,
+            ..Self::ok(text)
+        }
     }
 
     pub(crate) fn cut(&mut self, limit: usize) {
         let length = self.text.len();
         if length > limit {
             self.text.truncate(self.text.floor_char_boundary(limit));
-            self.text.push_str(&format!("\n[Cut: the result has {length} bytes, and the limit is {limit}.]"));
+            self.text.push_str(&format!(
+                "\n[Cut: the result has {length} bytes, and the limit is {limit}.]"
+            ));
         }
     }
 }
@@ -284,27 +298,41 @@ impl Ending {
     pub(crate) fn status(&self) -> Status {
         match self {
             Self::Answered | Self::Proposed(_) => Status::Answered,
-            Self::Stopped { reason, .. } => Status::Stopped { reason: reason.clone() },
+            Self::Stopped { reason, .. } => Status::Stopped {
+                reason: reason.clone(),
+            },
             Self::Cancelled | Self::Superseded => Status::Cancelled,
-            Self::Failed(error) => Status::Failed { error: error.clone() },
+            Self::Failed(error) => Status::Failed {
+                error: error.clone(),
+            },
         }
     }
 
     /// What a guardrail says in place of an answer.
     pub(crate) fn text(&self) -> Option<&str> {
-        if let Self::Stopped { text, .. } = self { text.as_deref() } else { None }
+        if let Self::Stopped { text, .. } = self {
+            text.as_deref()
+        } else {
+            None
+        }
     }
 
     /// The result of a call that ended so without an answer.
     pub(crate) fn refusal(&self) -> CallResult {
         let text = match self {
-            Self::Stopped { reason, text: Some(text) } => format!("{reason}: {text}"),
+            Self::Stopped {
+                reason,
+                text: Some(text),
+            } => format!("{reason}: {text}"),
             Self::Stopped { reason, text: None } => reason.to_string(),
             Self::Failed(Error::Agent { message, .. }) => message.clone(),
             Self::Failed(error) => error.to_string(),
             _ => "it was cancelled before it finished".to_owned(),
         };
-        CallResult { block: self.text().map(|_| self.clone().into()), ..CallResult::error(text) }
+        CallResult {
+            block: self.text().map(|_| self.clone().into()),
+            ..CallResult::error(text)
+        }
     }
 }
 
@@ -322,13 +350,18 @@ impl Record {
     /// The attachments that it names, whose bytes are stored beside it.
     pub(crate) fn attachments(&self) -> Vec<&Attachment> {
         match self {
-            Self::Opened { message, .. } | Self::Imported { message } | Self::Replied { message, .. } => {
-                message.attachments().collect()
-            }
+            Self::Opened { message, .. }
+            | Self::Imported { message }
+            | Self::Replied { message, .. } => message.attachments().collect(),
             Self::CallFinished { result, .. } => result.attachments.iter().collect(),
             Self::Viewed { view, .. } | Self::Transferred { view, .. } => {
-                let new =
-                    view.iter().filter_map(|part| if let Part::New(message) = part { Some(message) } else { None });
+                let new = view.iter().filter_map(|part| {
+                    if let Part::New(message) = part {
+                        Some(message)
+                    } else {
+                        None
+                    }
+                });
                 new.flat_map(Message::attachments).collect()
             }
             _ => Vec::new(),
@@ -350,7 +383,11 @@ impl Record {
     /// The id of the letter that this record applies, if one was posted.
     pub(crate) fn consumes(&self) -> Option<&Id> {
         match self {
-            Self::Opened { id, origin: Some(_), .. }
+            Self::Opened {
+                id,
+                origin: Some(_),
+                ..
+            }
             | Self::Decided { call: id, .. }
             | Self::Delivered { letter: id, .. } => Some(id),
             _ => None,
@@ -370,12 +407,16 @@ impl Envelope {
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::with_capacity(1000);
-    serde_json::to_writer(&mut bytes, &(FORMAT, value)).map(|()| bytes).map_err(|error| error.to_string())
+    serde_json::to_writer(&mut bytes, &(FORMAT, value))
+        .map(|()| bytes)
+        .map_err(|error| error.to_string())
 }
 
 pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     match serde_json::from_slice::<(u32, &RawValue)>(bytes).map_err(|error| error.to_string())? {
         (FORMAT, body) => serde_json::from_str(body.get()).map_err(|error| error.to_string()),
-        (format, _) => Err(format!("it has format {format}, and this version of greenroom reads format {FORMAT}")),
+        (format, _) => Err(format!(
+            "it has format {format}, and this version of greenroom reads format {FORMAT}"
+        )),
     }
 }

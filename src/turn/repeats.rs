@@ -1,7 +1,7 @@
 //! Notices a model that makes the same call step after step, and learns nothing from it.
 //!
-//! The third such step's call is refused, and the fourth ends the turn. This is worked out from the transcript alone, so
-//! a restart comes to the same verdict.
+//! The third such step's call is refused, and the fourth ends the turn. This is worked out from the
+//! transcript alone, so a restart comes to the same verdict.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,7 +22,8 @@ type Answer<'a> = (&'a str, bool, Vec<&'a Arc<str>>);
 type Results<'a> = HashMap<Call<'a>, HashSet<Answer<'a>>>;
 
 impl Machine {
-    /// Gives each open call that is made for the third time in vain an error result, or ends the turn at a fourth.
+    /// Gives each open call that is made for the third time in vain an error result, or ends the
+    /// turn at a fourth.
     pub(super) fn refuse_repeats(&mut self, rules: &dyn Rules) {
         let agent = &rules.settings().name;
         let earlier = earlier_steps(self.conversation.transcript(), agent);
@@ -40,7 +41,10 @@ impl Machine {
             let gave: Vec<_> = earlier.iter().map_while(|step| step.get(&call)).collect();
             match gave[..] {
                 [_, second, first] if first == second => {
-                    let reason = StopReason::RepeatedCall { agent: agent.to_string(), tool: open.call.tool.clone() };
+                    let reason = StopReason::RepeatedCall {
+                        agent: agent.to_string(),
+                        tool: open.call.tool.clone(),
+                    };
                     return self.end(reason.into());
                 }
                 [second, first, ..] if first == second => refused.push(id.clone()),
@@ -48,31 +52,49 @@ impl Machine {
             }
         }
         for id in refused {
-            let text = "Not run: you made this very call in each of your last two steps, and its result did not change. \
-                        Use that result, or do something else. Making it again ends your turn.";
+            let text = "Not run: you made this very call in each of your last two steps, and its \
+                        result did not change. Use that result, or do something else. Making it \
+                        again ends your turn.";
             self.finish_call(rules, &id, CallResult::error(text));
             self.out.commit = true;
         }
     }
 }
 
-/// Up to three steps of `agent` right before the transcript's last message, latest first. Anything that was said to it in
-/// between is news, and ends the series.
+/// Up to three steps of `agent` right before the transcript's last message, latest first. Anything
+/// that was said to it in between is news, and ends the series.
 fn earlier_steps<'a>(transcript: &'a [Message], agent: &str) -> Vec<&'a [Message; 2]> {
-    let before = transcript.split_last().map_or(&[][..], |(_, before)| before);
-    let is_step = |[reply, results]: &&[Message; 2]| reply.author() == Some(agent) && results.role() == Role::Tool;
-    before.as_rchunks().1.iter().rev().take(3).take_while(is_step).collect()
+    let before = transcript
+        .split_last()
+        .map_or(&[][..], |(_, before)| before);
+    let is_step = |[reply, results]: &&[Message; 2]| {
+        reply.author() == Some(agent) && results.role() == Role::Tool
+    };
+    before
+        .as_rchunks()
+        .1
+        .iter()
+        .rev()
+        .take(3)
+        .take_while(is_step)
+        .collect()
 }
 
 fn results([reply, results]: &[Message; 2]) -> Results<'_> {
     let mut by_call = Results::new();
     for (call, result) in reply.calls().zip(results.results()) {
         let files = result.attachments.iter().map(|file| &file.hash).collect();
-        by_call.entry(identify(call)).or_default().insert((&result.text, result.is_error, files));
+        by_call
+            .entry(identify(call))
+            .or_default()
+            .insert((&result.text, result.is_error, files));
     }
     by_call
 }
 
 fn identify(call: &ToolCall) -> Call<'_> {
-    (&call.tool, parse_arguments(&call.arguments).unwrap_or_else(|_| call.arguments.as_str().into()))
+    (
+        &call.tool,
+        parse_arguments(&call.arguments).unwrap_or_else(|_| call.arguments.as_str().into()),
+    )
 }

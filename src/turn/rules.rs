@@ -16,7 +16,13 @@ pub(crate) trait Rules: Send + Sync {
     fn settings(&self) -> &Settings;
 
     /// What a call means. `ordinal` counts the agent's calls of this tool in this turn.
-    fn route(&self, tool: &str, arguments: &str, ordinal: u32, state: &State) -> Result<Route, String>;
+    fn route(
+        &self,
+        tool: &str,
+        arguments: &str,
+        ordinal: u32,
+        state: &State,
+    ) -> Result<Route, String>;
 
     /// Whether the answer to this call is to be passed on as it is.
     fn is_verbatim(&self, call: &ToolCall) -> bool;
@@ -48,7 +54,11 @@ pub(crate) struct Settings {
 
 #[derive(Debug)]
 pub(crate) enum Route {
-    Run { job: JobKind, gate: Gate, idempotent: bool },
+    Run {
+        job: JobKind,
+        gate: Gate,
+        idempotent: bool,
+    },
     Transfer(Proposal),
 }
 
@@ -65,7 +75,12 @@ pub(crate) fn parse_arguments(text: &str) -> Result<Value, String> {
     if matches!(text.trim(), "" | "null") {
         return Ok(Value::Object(serde_json::Map::new()));
     }
-    let value = serde_json::from_str(text).map_err(|error| format!("they are not valid JSON: {error}"))?;
+    let value =
+        serde_json::from_str(text).map_err(|error| format!("they are not valid JSON: {error}"))?;
     check_depth(&value)?;
-    if value.is_object() { Ok(value) } else { Err("they must be a JSON object".to_owned()) }
+    if value.is_object() {
+        Ok(value)
+    } else {
+        Err("they must be a JSON object".to_owned())
+    }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::util::is_zero;
 use crate::{
-    Attachment, Block, Error, Message, ModelError, ModelErrorKind, Role, StopReason, ToolCall, ToolResult, Usage,
+    Attachment, Block, Error, Message, ModelError, ModelErrorKind, Role, StopReason, ToolCall,
+    ToolResult, Usage,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -45,31 +46,60 @@ struct File {
 
 impl From<&Attachment> for File {
     fn from(file: &Attachment) -> Self {
-        Self { media_type: file.media_type.clone(), name: file.name.clone(), hash: file.hash.clone(), body: None }
+        Self {
+            media_type: file.media_type.clone(),
+            name: file.name.clone(),
+            hash: file.hash.clone(),
+            body: None,
+        }
     }
 }
 
 impl From<File> for Attachment {
-    fn from(File { media_type, name, hash, body }: File) -> Self {
-        Self { media_type, name, hash, body: Arc::new(body.map(Into::into).unwrap_or_default()) }
+    fn from(
+        File {
+            media_type,
+            name,
+            hash,
+            body,
+        }: File,
+    ) -> Self {
+        Self {
+            media_type,
+            name,
+            hash,
+            body: Arc::new(body.map(Into::into).unwrap_or_default()),
+        }
     }
 }
 
 pub(super) mod files {
     use super::*;
 
-    pub(in crate::turn) fn serialize<S: Serializer>(files: &[Attachment], serializer: S) -> Result<S::Ok, S::Error> {
+    pub(in crate::turn) fn serialize<S: Serializer>(
+        files: &[Attachment],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(files.iter().map(File::from))
     }
 
-    pub(in crate::turn) fn with_bodies<S: Serializer>(files: &[Attachment], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(files.iter().map(|file| File { body: file.body.get().cloned(), ..file.into() }))
+    pub(in crate::turn) fn with_bodies<S: Serializer>(
+        files: &[Attachment],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(files.iter().map(|file| File {
+            body: file.body.get().cloned(),
+            ..file.into()
+        }))
     }
 
     pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Vec<Attachment>, D::Error> {
-        Ok(Vec::<File>::deserialize(deserializer)?.into_iter().map(Attachment::from).collect())
+        Ok(Vec::<File>::deserialize(deserializer)?
+            .into_iter()
+            .map(Attachment::from)
+            .collect())
     }
 }
 
@@ -132,44 +162,89 @@ pub(super) mod message {
         },
     }
 
-    pub(in crate::turn) fn serialize<S: Serializer>(message: &Message, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(in crate::turn) fn serialize<S: Serializer>(
+        message: &Message,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         let content = message.content().iter().map(|block| match block {
             Block::Text(text) => Piece::Text(text.into()),
-            Block::Call(ToolCall { id, provider_id, tool, arguments }) => Piece::Call {
+            Block::Call(ToolCall {
+                id,
+                provider_id,
+                tool,
+                arguments,
+            }) => Piece::Call {
                 id: id.into(),
                 provider_id: provider_id.into(),
                 tool: tool.into(),
                 arguments: arguments.into(),
             },
-            Block::Result(ToolResult { call, text, is_error, attachments }) => Piece::Result {
+            Block::Result(ToolResult {
+                call,
+                text,
+                is_error,
+                attachments,
+            }) => Piece::Result {
                 call: call.into(),
                 text: text.into(),
                 is_error: *is_error,
                 attachments: attachments.clone(),
             },
             Block::Attachment(file) => Piece::Attachment(file.into()),
-            Block::Opaque { provider, data } => Piece::Opaque { provider: provider.into(), data: data.to_string() },
+            Block::Opaque { provider, data } => Piece::Opaque {
+                provider: provider.into(),
+                data: data.to_string(),
+            },
         });
-        Stored { role: message.role(), author: message.author().map(Cow::from), content: content.collect() }
-            .serialize(serializer)
+        Stored {
+            role: message.role(),
+            author: message.author().map(Cow::from),
+            content: content.collect(),
+        }
+        .serialize(serializer)
     }
 
-    pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Message, D::Error> {
-        let Stored { role, author, content } = Stored::deserialize(deserializer)?;
+    pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Message, D::Error> {
+        let Stored {
+            role,
+            author,
+            content,
+        } = Stored::deserialize(deserializer)?;
         let content = content.into_iter().map(|piece| match piece {
             Piece::Text(text) => Block::Text(text.into()),
-            Piece::Call { id, provider_id, tool, arguments } => {
-                Block::Call(ToolCall { id: id.into(), ..ToolCall::new(provider_id, tool, arguments) })
-            }
-            Piece::Result { call, text, is_error, attachments } => {
-                Block::Result(ToolResult { call: call.into(), text: text.into(), is_error, attachments })
-            }
+            Piece::Call {
+                id,
+                provider_id,
+                tool,
+                arguments,
+            } => Block::Call(ToolCall {
+                id: id.into(),
+                ..ToolCall::new(provider_id, tool, arguments)
+            }),
+            Piece::Result {
+                call,
+                text,
+                is_error,
+                attachments,
+            } => Block::Result(ToolResult {
+                call: call.into(),
+                text: text.into(),
+                is_error,
+                attachments,
+            }),
             Piece::Attachment(file) => Block::Attachment(file.into()),
-            Piece::Opaque { provider, data } => {
-                Block::Opaque { provider: provider.into(), data: serde_json::from_str(&data).unwrap_or(data.into()) }
-            }
+            Piece::Opaque { provider, data } => Block::Opaque {
+                provider: provider.into(),
+                data: serde_json::from_str(&data).unwrap_or(data.into()),
+            },
         });
-        Ok(Message::new(role, author.map(Into::into), content.collect()))
+        Ok(Message::new(
+            role,
+            author.map(Into::into),
+            content.collect(),
+        ))
     }
 }
 
@@ -216,7 +291,10 @@ pub(super) mod failure {
         Other(String),
     }
 
-    pub(in crate::turn) fn serialize<S: Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(in crate::turn) fn serialize<S: Serializer>(
+        error: &Error,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         let stored = match error.clone() {
             Error::Model(error) => Stored::Model {
                 kind: error.kind(),
@@ -235,11 +313,18 @@ pub(super) mod failure {
         stored.serialize(serializer)
     }
 
-    pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Error, D::Error> {
+    pub(in crate::turn) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Error, D::Error> {
         Ok(match Stored::deserialize(deserializer)? {
-            Stored::Model { kind, message, status, request_id } => {
-                ModelError::new(kind, message).with_response(status, None, request_id.as_deref()).into()
-            }
+            Stored::Model {
+                kind,
+                message,
+                status,
+                request_id,
+            } => ModelError::new(kind, message)
+                .with_response(status, None, request_id.as_deref())
+                .into(),
             Stored::Crashed { agent, cause } => Error::Crashed { agent, cause },
             Stored::Agent { agent, message } => Error::Agent { agent, message },
             Stored::Input(message) => Error::Input(message),

@@ -10,7 +10,15 @@ use crate::{Block, Message, ToolCall};
 /// What a tool's name says about it is all that there is to know.
 struct Team(Settings);
 
-const TOOLS: [&str; 7] = ["start", "plain", "idempotent", "gated", "child", "transfer", "unknown"];
+const TOOLS: [&str; 7] = [
+    "start",
+    "plain",
+    "idempotent",
+    "gated",
+    "child",
+    "transfer",
+    "unknown",
+];
 
 impl Rules for Team {
     fn settings(&self) -> &Settings {
@@ -36,13 +44,28 @@ impl Rules for Team {
                     updates: [("k".into(), json!(1))].into(),
                 }));
             }
-            "start" => JobKind::Start { tool: name, arguments, task: String::new() },
-            "child" => JobKind::Delegate { tool: name, arguments, task: String::new() },
-            _ => JobKind::Tool { tool: name, arguments },
+            "start" => JobKind::Start {
+                tool: name,
+                arguments,
+                task: String::new(),
+            },
+            "child" => JobKind::Delegate {
+                tool: name,
+                arguments,
+                task: String::new(),
+            },
+            _ => JobKind::Tool {
+                tool: name,
+                arguments,
+            },
         };
         Ok(Route::Run {
             job,
-            gate: if tool == "gated" { Gate::Anyone } else { Gate::Nobody },
+            gate: if tool == "gated" {
+                Gate::Anyone
+            } else {
+                Gate::Nobody
+            },
             idempotent: tool == "idempotent",
         })
     }
@@ -52,7 +75,9 @@ impl Rules for Team {
     }
 
     fn view(&self, _: &str, transcript: &[Message]) -> Result<Selection, String> {
-        Ok(Selection::These(transcript.iter().step_by(2).cloned().collect()))
+        Ok(Selection::These(
+            transcript.iter().step_by(2).cloned().collect(),
+        ))
     }
 }
 
@@ -97,7 +122,11 @@ struct Driver {
 impl Driver {
     fn replay(&self) -> Conversation {
         let mut conversation = Conversation::default();
-        self.journal.iter().for_each(|bytes| conversation.apply(&Envelope::decode(bytes).unwrap().record).unwrap());
+        self.journal.iter().for_each(|bytes| {
+            conversation
+                .apply(&Envelope::decode(bytes).unwrap().record)
+                .unwrap()
+        });
         conversation
     }
 
@@ -115,33 +144,66 @@ impl Driver {
             replaces: false,
             own_only: false,
         };
-        let opening = (!conversation.is_open()).then(|| question.into_opening(format!("r{}", self.committed).into()));
-        self.machine = Machine::new(conversation, Some(crate::Source::owner("a", "r".into()).into()));
-        self.step(Input::Start { opening, resumed: true, orders, withdrawn: Vec::new() });
+        let opening = (!conversation.is_open())
+            .then(|| question.into_opening(format!("r{}", self.committed).into()));
+        self.machine = Machine::new(
+            conversation,
+            Some(crate::Source::owner("a", "r".into()).into()),
+        );
+        self.step(Input::Start {
+            opening,
+            resumed: true,
+            orders,
+            withdrawn: Vec::new(),
+        });
     }
 
     fn step(&mut self, input: Input) {
         let step = self.machine.step(&self.team, input, true);
-        self.requested.extend(step.records.iter().filter_map(Record::approval).map(|approval| approval.id.into()));
-        self.journal
-            .extend(step.records.into_iter().map(|record| Envelope { at: 0, worked: 0, record }.encode().unwrap()));
+        self.requested.extend(
+            step.records
+                .iter()
+                .filter_map(Record::approval)
+                .map(|approval| approval.id.into()),
+        );
+        self.journal.extend(step.records.into_iter().map(|record| {
+            Envelope {
+                at: 0,
+                worked: 0,
+                record,
+            }
+            .encode()
+            .unwrap()
+        }));
         if step.commit {
             self.committed = self.journal.len();
         }
-        assert_eq!(&self.replay(), self.machine.conversation(), "a replay rebuilds the live state");
+        assert_eq!(
+            &self.replay(),
+            self.machine.conversation(),
+            "a replay rebuilds the live state"
+        );
         for effect in step.effects {
             match effect {
                 Effect::CallModel => {
                     let visible = self.machine.conversation().visible();
-                    assert_eq!(paired(visible.clone()), visible, "no request has a broken pairing");
+                    assert_eq!(
+                        paired(visible.clone()),
+                        visible,
+                        "no request has a broken pairing"
+                    );
                 }
                 Effect::Run(Job { id, kind, .. }) => {
                     if matches!(&*kind, JobKind::Tool { tool, .. } if tool != "idempotent") {
-                        assert!(step.commit && !self.ran_once.contains(&id), "a start is committed, and happens once");
+                        assert!(
+                            step.commit && !self.ran_once.contains(&id),
+                            "a start is committed, and happens once"
+                        );
                         self.ran_once.push(id.clone());
                     }
                     assert!(
-                        !matches!(&*kind, JobKind::Tool { tool, .. } if tool == "gated") || self.approved.contains(&id)
+                        !matches!(&*kind, JobKind::Tool { tool, .. } if tool == "gated")
+                            || self.approved.contains(&id)
                     );
                     self.running.push(id);
                 }
@@ -155,22 +217,49 @@ impl Driver {
     fn play(&mut self, next: Move) {
         match next {
             Move::Reply(tools) => {
-                let content =
-                    tools.into_iter().map(|tool| Block::Call(ToolCall::new("same", TOOLS[tool], "{}"))).collect();
-                let prompt = Some(Prompt { instructions: "i".into(), tools: "t".into(), withheld: Vec::new() });
+                let content = tools
+                    .into_iter()
+                    .map(|tool| Block::Call(ToolCall::new("same", TOOLS[tool], "{}")))
+                    .collect();
+                let prompt = Some(Prompt {
+                    instructions: "i".into(),
+                    tools: "t".into(),
+                    withheld: Vec::new(),
+                });
                 let is_last = self.machine.conversation().winding_up().is_some();
-                self.step(Input::Replied(Thought { content, is_last, prompt, ..Thought::default() }));
+                self.step(Input::Replied(Thought {
+                    content,
+                    is_last,
+                    prompt,
+                    ..Thought::default()
+                }));
             }
             Move::Finish(job, is_error) if !self.running.is_empty() => {
                 let id = self.running.remove(job % self.running.len());
-                let result = CallResult { is_error, ..CallResult::ok("x".repeat(job * 10)) };
-                self.step(Input::JobEnded { id, result, journaled: job % 2 == 0 });
+                let result = CallResult {
+                    is_error,
+                    ..CallResult::ok("x".repeat(job * 10))
+                };
+                self.step(Input::JobEnded {
+                    id,
+                    result,
+                    journaled: job % 2 == 0,
+                });
             }
             Move::Decide(call, approves) if !self.requested.is_empty() => {
                 let id = self.requested.remove(call % self.requested.len());
                 self.approved.extend(approves.then(|| id.clone()));
-                let verdict = if approves { Verdict::Approved } else { Verdict::Rejected { reason: None } };
-                let order = Order::Decide(Decision { verdict, by: None, operator: false, vault: Default::default() });
+                let verdict = if approves {
+                    Verdict::Approved
+                } else {
+                    Verdict::Rejected { reason: None }
+                };
+                let order = Order::Decide(Decision {
+                    verdict,
+                    by: None,
+                    operator: false,
+                    vault: Default::default(),
+                });
                 if self.machine.has_exited() {
                     self.restart(vec![(id, order)])
                 } else {
@@ -178,16 +267,27 @@ impl Driver {
                 }
             }
             Move::CancelCall(job) if !self.running.is_empty() => {
-                self.step(Input::Ordered(self.running[job % self.running.len()].clone(), Order::Cancel));
+                self.step(Input::Ordered(
+                    self.running[job % self.running.len()].clone(),
+                    Order::Cancel,
+                ));
             }
             Move::Mail(number) => {
                 let (text, updates) = (format!("mail {number}"), Default::default());
                 self.machine.receive(
                     &text.as_str().into(),
-                    &Mail { to: "main".into(), from: None, text, updates, is_result: number < 2 },
+                    &Mail {
+                        to: "main".into(),
+                        from: None,
+                        text,
+                        updates,
+                        is_result: number < 2,
+                    },
                 );
             }
-            Move::OutOfTime => self.step(Input::Halt(crate::StopReason::Time { milliseconds: 1 }.into())),
+            Move::OutOfTime => self.step(Input::Halt(
+                crate::StopReason::Time { milliseconds: 1 }.into(),
+            )),
             Move::Cancel => self.step(Input::Halt(Ending::Cancelled)),
             Move::Crash => self.restart(Vec::new()),
             Move::Finish(..) | Move::Decide(..) | Move::CancelCall(_) => {}
@@ -240,7 +340,20 @@ fn records_keep_their_stored_form() {
         r#"{"ended":{"id":"r","ending":{"failed":{"model":{"kind":"auth","message":"no","status":401}}}}}"#,
     ] {
         let stored = format!(r#"[1,{{"at":5,"worked":6,"record":{record}}}]"#);
-        assert_eq!(String::from_utf8(Envelope::decode(stored.as_bytes()).unwrap().encode().unwrap()).unwrap(), stored);
+        assert_eq!(
+            String::from_utf8(
+                Envelope::decode(stored.as_bytes())
+                    .unwrap()
+                    .encode()
+                    .unwrap()
+            )
+            .unwrap(),
+            stored
+        );
     }
-    assert!(Envelope::decode(b"[2,{}]").unwrap_err().contains("it has format 2"));
+    assert!(
+        Envelope::decode(b"[2,{}]")
+            .unwrap_err()
+            .contains("it has format 2")
+    );
 }

@@ -50,7 +50,12 @@ pub(super) fn render(parts: &[Part], transcript: &[Message]) -> Option<Vec<Messa
     for part in parts {
         match part {
             Part::Whole(start, end) => messages.extend_from_slice(transcript.get(*start..*end)?),
-            Part::Text(start, end) => messages.extend(transcript.get(*start..*end)?.iter().filter_map(Message::spoken)),
+            Part::Text(start, end) => messages.extend(
+                transcript
+                    .get(*start..*end)?
+                    .iter()
+                    .filter_map(Message::spoken),
+            ),
             Part::New(message) => messages.push(message.clone()),
         }
     }
@@ -62,7 +67,12 @@ pub(crate) fn paired(messages: Vec<Message>) -> Vec<Message> {
     let mut kept = Vec::with_capacity(messages.len());
     let mut messages = messages.into_iter().peekable();
     while let Some(message) = messages.next() {
-        let answers = |next: &Message| message.calls().map(|call| &call.id).eq(next.results().map(|r| &r.call));
+        let answers = |next: &Message| {
+            message
+                .calls()
+                .map(|call| &call.id)
+                .eq(next.results().map(|r| &r.call))
+        };
         if message.calls().next().is_none() {
             kept.extend((message.role() != Role::Tool).then_some(message));
         } else if let Some(results) = messages.next_if(answers) {

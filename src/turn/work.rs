@@ -1,4 +1,5 @@
-//! The jobs of one actor's lifetime. None of this is recorded: a successor derives it from the records.
+//! The jobs of one actor's lifetime. None of this is recorded: a successor derives it from the
+//! records.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -33,7 +34,8 @@ impl Work {
     /// Starts the next queued job, unless `concurrency` are running.
     pub(super) fn launch(&mut self, concurrency: usize) -> Option<Job> {
         while self.running < concurrency {
-            if let Some((job, phase @ Phase::Queued)) = self.jobs.get_mut(&self.queue.pop_front()?) {
+            if let Some((job, phase @ Phase::Queued)) = self.jobs.get_mut(&self.queue.pop_front()?)
+            {
                 *phase = Phase::Running { nudged: false };
                 self.running += 1;
                 return Some(job.clone());
@@ -51,7 +53,10 @@ impl Work {
 
     pub(super) fn pause(&mut self, id: &str) {
         match self.remove(id) {
-            Some((job, Phase::Running { nudged: true })) => self.enqueue(Job { resumed: true, ..job }),
+            Some((job, Phase::Running { nudged: true })) => self.enqueue(Job {
+                resumed: true,
+                ..job
+            }),
             Some((job, _)) => {
                 self.paused += 1;
                 self.jobs.insert(job.id.clone(), (job, Phase::Paused));
@@ -60,8 +65,8 @@ impl Work {
         }
     }
 
-    /// Lets the child that `call` lies under know of an order. Returns the child if it must be sent the order;
-    /// one that starts later reads it for itself.
+    /// Lets the child that `call` lies under know of an order. Returns the child if it must be sent
+    /// the order; one that starts later reads it for itself.
     pub(super) fn nudge(&mut self, call: &str) -> Option<Id> {
         let mut ancestors = call.rmatch_indices('.').map(|(dot, _)| &call[..dot]);
         let child = ancestors.find(|ancestor| self.jobs.contains_key(*ancestor))?;
@@ -72,7 +77,10 @@ impl Work {
             }
             (_, Phase::Paused) => {
                 let (job, _) = self.remove(child)?;
-                self.enqueue(Job { resumed: true, ..job });
+                self.enqueue(Job {
+                    resumed: true,
+                    ..job
+                });
             }
             (_, Phase::Queued) => {}
         }

@@ -1,6 +1,9 @@
 //! A real PostgreSQL of one's own on the loopback interface, and a network to it that can fail.
 
-#![allow(dead_code, reason = "tests and a benchmark share this file, and none needs all of it")]
+#![allow(
+    dead_code,
+    reason = "tests and a benchmark share this file, and none needs all of it"
+)]
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -28,14 +31,36 @@ pub(crate) struct Database {
 impl Database {
     /// Runs the programs in the folder that `POSTGRES` names, which `.ci/postgres` prints.
     pub(crate) async fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap().port();
-        let mut database = Self { server: None, folder: TempDir::new_in("/var/tmp").unwrap(), port };
+        let port = TcpListener::bind("127.0.0.1:0")
+            .await
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let mut database = Self {
+            server: None,
+            folder: TempDir::new_in("/var/tmp").unwrap(),
+            port,
+        };
         // It refuses to run as root.
         if database.folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(&database.folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         std::fs::write(database.file("password"), PASSWORD).unwrap();
-        database.run("initdb", &["data", "-N", "-U", "postgres", "-A", "scram-sha-256", "--pwfile=password"]).await;
+        database
+            .run(
+                "initdb",
+                &[
+                    "data",
+                    "-N",
+                    "-U",
+                    "postgres",
+                    "-A",
+                    "scram-sha-256",
+                    "--pwfile=password",
+                ],
+            )
+            .await;
         database.launch(&[]).await;
         database
     }
@@ -45,7 +70,19 @@ impl Database {
         let database = Self::start().await;
         std::fs::copy(dump, database.file("dump")).unwrap();
         database.sql("CREATE EXTENSION vector").await;
-        database.run("psql", &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump", &database.address("")]).await;
+        database
+            .run(
+                "psql",
+                &[
+                    "-X",
+                    "-v",
+                    "ON_ERROR_STOP=1",
+                    "-f",
+                    "dump",
+                    &database.address(""),
+                ],
+            )
+            .await;
         database
     }
 
@@ -54,26 +91,50 @@ impl Database {
     }
 
     pub(crate) fn command(&self, program: &str) -> Command {
-        let programs = std::env::var("POSTGRES").expect("set POSTGRES to the folder of PostgreSQL's programs");
-        let (mut command, owner) = (Command::new(Path::new(&programs).join(program)), self.folder.path().metadata());
-        command.current_dir(&self.folder).uid(owner.as_ref().unwrap().uid()).gid(owner.unwrap().gid());
+        let programs =
+            std::env::var("POSTGRES").expect("set POSTGRES to the folder of PostgreSQL's programs");
+        let (mut command, owner) = (
+            Command::new(Path::new(&programs).join(program)),
+            self.folder.path().metadata(),
+        );
+        command
+            .current_dir(&self.folder)
+            .uid(owner.as_ref().unwrap().uid())
+            .gid(owner.unwrap().gid());
         command.kill_on_drop(true);
         command
     }
 
     pub(crate) async fn run(&self, program: &str, arguments: &[&str]) -> String {
-        let output = self.command(program).args(arguments).output().await.unwrap();
-        assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = self
+            .command(program)
+            .args(arguments)
+            .output()
+            .await
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{program}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
     pub(crate) async fn launch(&mut self, settings: &[&str]) {
         let (mut server, port) = (self.command("postgres"), self.port.to_string());
-        server.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""]).args(settings);
-        let log = std::fs::File::options().create(true).append(true).open(self.file("log")).unwrap();
+        server
+            .args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""])
+            .args(settings);
+        let log = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.file("log"))
+            .unwrap();
         let mut server = server.stderr(log).spawn().unwrap();
         let mut probe = self.command("pg_isready");
-        probe.args(["-h", "127.0.0.1", "-p", &port, "-U", "postgres"]).stdout(Stdio::null());
+        probe
+            .args(["-h", "127.0.0.1", "-p", &port, "-U", "postgres"])
+            .stdout(Stdio::null());
         while !probe.status().await.unwrap().success() {
             assert!(server.try_wait().unwrap().is_none(), "{}", self.log());
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -102,8 +163,11 @@ impl Database {
 
     pub(crate) async fn network(&self) -> Network {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, server, fault) =
-            (listener.local_addr().unwrap().port(), self.port, Arc::<watch::Sender<_>>::default());
+        let (port, server, fault) = (
+            listener.local_addr().unwrap().port(),
+            self.port,
+            Arc::<watch::Sender<_>>::default(),
+        );
         let shared = fault.clone();
         let task = tokio::spawn(async move {
             let mut links = JoinSet::new();
@@ -111,7 +175,11 @@ impl Database {
                 links.spawn(link(client, server, shared.clone()));
             }
         });
-        Network { port, fault, _task: AbortOnDropHandle::new(task) }
+        Network {
+            port,
+            fault,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 }
 
@@ -127,7 +195,13 @@ impl Drop for Database {
 }
 
 pub(crate) fn signal(name: &str, process: u32) {
-    assert!(std::process::Command::new("kill").args(["-s", name, &process.to_string()]).status().unwrap().success());
+    assert!(
+        std::process::Command::new("kill")
+            .args(["-s", name, &process.to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 fn address(port: u16, options: &str) -> String {
@@ -142,7 +216,8 @@ pub(crate) enum Fault {
     Cut,
     /// No notification does.
     Deaf,
-    /// The answer to the next statement that has this text is lost with its connection, after its commit.
+    /// The answer to the next statement that has this text is lost with its connection, after its
+    /// commit.
     LosesAnswerTo(&'static str),
 }
 
@@ -166,11 +241,20 @@ impl Network {
     }
 }
 
-async fn link(mut client: TcpStream, port: u16, fault: Arc<watch::Sender<Fault>>) -> std::io::Result<()> {
+async fn link(
+    mut client: TcpStream,
+    port: u16,
+    fault: Arc<watch::Sender<Fault>>,
+) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
-    let (mut up, mut down, mut faults, mut is_doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], fault.subscribe(), false);
-    let has = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
+    let (mut up, mut down, mut faults, mut is_doomed) =
+        (vec![0; 1 << 16], vec![0; 1 << 16], fault.subscribe(), false);
+    let has = |bytes: &[u8], text: &str| {
+        bytes
+            .windows(text.len())
+            .any(|window| window == text.as_bytes())
+    };
     loop {
         let (is_up, length) = tokio::select! {
             biased;

@@ -18,8 +18,15 @@ pub(crate) struct Say {
 impl Say {
     /// Ids begin anew in every reply, as those of some servers do.
     pub(crate) fn whole(&self, format: Format) -> Value {
-        let calls = self.calls.iter().enumerate().map(|(at, (name, input))| (format!("call_{at}"), name, input));
-        let (text, signature) = (Some(&self.text).filter(|text| !text.is_empty()), self.signature.as_ref());
+        let calls = self
+            .calls
+            .iter()
+            .enumerate()
+            .map(|(at, (name, input))| (format!("call_{at}"), name, input));
+        let (text, signature) = (
+            Some(&self.text).filter(|text| !text.is_empty()),
+            self.signature.as_ref(),
+        );
         match format {
             Format::Chat => {
                 let call = |(id, name, input): (_, _, &Value)| json!({"id": id, "type": "function", "function": {"name": name, "arguments": input.to_string()}});
@@ -29,12 +36,20 @@ impl Say {
                 }
                 let usage = json!({"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120,
                     "prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens_details": {"reasoning_tokens": 5}});
-                let reason = if self.calls.is_empty() { "stop" } else { "tool_calls" };
+                let reason = if self.calls.is_empty() {
+                    "stop"
+                } else {
+                    "tool_calls"
+                };
                 json!({"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
             }
             Format::Responses => {
                 let reasoning = signature.map(|signature| json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": signature}));
-                let phase = if self.calls.is_empty() { "final_answer" } else { "commentary" };
+                let phase = if self.calls.is_empty() {
+                    "final_answer"
+                } else {
+                    "commentary"
+                };
                 let message = text.map(|text| json!({"type": "message", "id": "msg_1", "role": "assistant", "phase": phase, "content": [{"type": "output_text", "text": text}]}));
                 let calls = calls.map(|(id, name, input)| json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": name, "arguments": input.to_string()}));
                 let usage = json!({"input_tokens": 100, "output_tokens": 20,
@@ -52,10 +67,16 @@ impl Say {
                 let calls =
                     calls.map(|(id, name, input)| json!({"type": "tool_use", "id": id, "name": name, "input": input}));
                 let content = Value::from_iter(
-                    thinking.chain(text.map(|text| json!({"type": "text", "text": text}))).chain(calls),
+                    thinking
+                        .chain(text.map(|text| json!({"type": "text", "text": text})))
+                        .chain(calls),
                 );
                 let usage = json!({"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 20, "output_tokens_details": {"thinking_tokens": 5}});
-                let reason = if self.calls.is_empty() { "end_turn" } else { "tool_use" };
+                let reason = if self.calls.is_empty() {
+                    "end_turn"
+                } else {
+                    "tool_use"
+                };
                 json!({"type": "message", "role": "assistant", "content": content, "stop_reason": reason, "usage": usage})
             }
         }
@@ -64,7 +85,13 @@ impl Say {
     /// Its text and arguments come in pieces of `size` characters.
     pub(crate) fn events(&self, format: Format, size: usize) -> Vec<Value> {
         let pieces = |text: &Value| -> Vec<String> {
-            text.as_str().unwrap_or_default().chars().collect::<Vec<_>>().chunks(size).map(String::from_iter).collect()
+            text.as_str()
+                .unwrap_or_default()
+                .chars()
+                .collect::<Vec<_>>()
+                .chunks(size)
+                .map(String::from_iter)
+                .collect()
         };
         match format {
             Format::Chat => chat(&self.whole(format), pieces),
@@ -88,11 +115,17 @@ fn list(value: &Value) -> impl Iterator<Item = (usize, &Value)> {
 }
 
 fn chat(whole: &Value, pieces: impl Fn(&Value) -> Vec<String>) -> Vec<Value> {
-    let (choice, chunk) =
-        (&whole["choices"][0], |delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}));
+    let (choice, chunk) = (
+        &whole["choices"][0],
+        |delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}),
+    );
     let mut events = vec![chunk(json!({"role": "assistant"}))];
     for field in ["reasoning_content", "content"] {
-        events.extend(pieces(&choice["message"][field]).iter().map(|piece| chunk(json!({field: piece}))));
+        events.extend(
+            pieces(&choice["message"][field])
+                .iter()
+                .map(|piece| chunk(json!({field: piece}))),
+        );
     }
     for (index, call) in list(&choice["message"]["tool_calls"]) {
         let mut start = call.clone();
@@ -100,42 +133,78 @@ fn chat(whole: &Value, pieces: impl Fn(&Value) -> Vec<String>) -> Vec<Value> {
         let rest = pieces(&call["function"]["arguments"])
             .into_iter()
             .map(|piece| json!({"index": index, "function": {"arguments": piece}}));
-        events.extend([start].into_iter().chain(rest).map(|part| chunk(json!({"tool_calls": [part]}))));
+        events.extend(
+            [start]
+                .into_iter()
+                .chain(rest)
+                .map(|part| chunk(json!({"tool_calls": [part]}))),
+        );
     }
-    let finish = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]});
-    [events, vec![finish, json!({"choices": [], "usage": whole["usage"]}), "[DONE]".into()]].concat()
+    let finish =
+        json!({"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]});
+    [
+        events,
+        vec![
+            finish,
+            json!({"choices": [], "usage": whole["usage"]}),
+            "[DONE]".into(),
+        ],
+    ]
+    .concat()
 }
 
 /// The reasoning's content is only in the event that ends it.
 fn responses(whole: &Value, pieces: impl Fn(&Value) -> Vec<String>) -> Vec<Value> {
-    let (mut events, mut last) =
-        (vec![json!({"type": "response.created", "response": {"status": "in_progress"}})], whole.clone());
+    let (mut events, mut last) = (
+        vec![json!({"type": "response.created", "response": {"status": "in_progress"}})],
+        whole.clone(),
+    );
     for (index, item) in list(&whole["output"]) {
         let (mut start, kind) = (item.clone(), item["type"].as_str().unwrap());
         let (name, text, field, empty) = match kind {
-            "message" => ("response.output_text.delta", &item["content"][0]["text"], "content", json!([])),
-            "function_call" => ("response.function_call_arguments.delta", &item["arguments"], "arguments", json!("")),
+            "message" => (
+                "response.output_text.delta",
+                &item["content"][0]["text"],
+                "content",
+                json!([]),
+            ),
+            "function_call" => (
+                "response.function_call_arguments.delta",
+                &item["arguments"],
+                "arguments",
+                json!(""),
+            ),
             _ => ("", &Value::Null, "encrypted_content", Value::Null),
         };
         start[field] = empty;
         if kind == "reasoning" {
             last["output"][index] = start.clone();
         }
-        events.push(json!({"type": "response.output_item.added", "output_index": index, "item": start}));
+        events.push(
+            json!({"type": "response.output_item.added", "output_index": index, "item": start}),
+        );
         events.extend(
             pieces(text)
                 .iter()
                 .map(|piece| json!({"type": name, "output_index": index, "item_id": item["id"], "delta": piece})),
         );
-        events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
+        events.push(
+            json!({"type": "response.output_item.done", "output_index": index, "item": item}),
+        );
     }
-    [events, vec![json!({"type": "response.completed", "response": last})]].concat()
+    [
+        events,
+        vec![json!({"type": "response.completed", "response": last})],
+    ]
+    .concat()
 }
 
 fn anthropic(whole: &Value, pieces: impl Fn(&Value) -> Vec<String>) -> Vec<Value> {
     let usage = json!({"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 1});
-    let mut events =
-        vec![json!({"type": "message_start", "message": {"content": [], "usage": usage}}), json!({"type": "ping"})];
+    let mut events = vec![
+        json!({"type": "message_start", "message": {"content": [], "usage": usage}}),
+        json!({"type": "ping"}),
+    ];
     for (index, block) in list(&whole["content"]) {
         let mut start = block.clone();
         let deltas: Vec<_> = match block["type"].as_str().unwrap() {
@@ -156,11 +225,13 @@ fn anthropic(whole: &Value, pieces: impl Fn(&Value) -> Vec<String>) -> Vec<Value
             _ => Vec::new(),
         };
         events.push(json!({"type": "content_block_start", "index": index, "content_block": start}));
-        events
-            .extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
+        events.extend(
+            deltas.iter().map(
+                |delta| json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            ),
+        );
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
-    let finish =
-        json!({"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": whole["usage"]});
+    let finish = json!({"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": whole["usage"]});
     [events, vec![finish, json!({"type": "message_stop"})]].concat()
 }

@@ -1,4 +1,5 @@
-//! A host with actors of its own, which must build with each of ractor's features that change its traits.
+//! A host with actors of its own, which must build with each of ractor's features that change its
+//! traits.
 
 use greenroom::testing::Scripted;
 use greenroom::{Agent, Error, Outcome, Runtime};
@@ -17,8 +18,15 @@ impl Actor for Host {
     type State = Runtime;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Answered>, (): ()) -> Result<Runtime, ActorProcessingErr> {
-        let runtime = Runtime::builder(Scripted::new()).agent(Agent::new("a")).start_linked(myself.clone()).await?;
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Answered>,
+        (): (),
+    ) -> Result<Runtime, ActorProcessingErr> {
+        let runtime = Runtime::builder(Scripted::new())
+            .agent(Agent::new("a"))
+            .start_linked(myself.clone())
+            .await?;
         runtime.ask("Hello.").reply_to(myself, Answered);
         Ok(runtime)
     }

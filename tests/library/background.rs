@@ -21,7 +21,10 @@ fn lead_of(worker: Agent) -> Agent {
 }
 
 fn mail(model: &Scripted, agent: &str) -> Vec<String> {
-    said(&model.requests_of(agent).pop().unwrap()).into_iter().filter(|text| text.starts_with("[task")).collect()
+    said(&model.requests_of(agent).pop().unwrap())
+        .into_iter()
+        .filter(|text| text.starts_with("[task"))
+        .collect()
 }
 
 async fn status(runtime: &Runtime) -> ThreadStatus {
@@ -35,7 +38,14 @@ async fn a_result_reaches_whoever_owns_the_thread_once_whoever_is_killed() {
             .on("lead", starts().and_call("transfer_to_next", json!({})))
             .always("worker", after(5, "result"))
             .always("next", "ok");
-        let runtime = start(&model, [lead_of(Agent::new("worker")).handoff("next"), Agent::new("next")]).await;
+        let runtime = start(
+            &model,
+            [
+                lead_of(Agent::new("worker")).handoff("next"),
+                Agent::new("next"),
+            ],
+        )
+        .await;
         runtime.thread("t").ask("go").await.unwrap();
 
         quiesce().await;
@@ -46,7 +56,10 @@ async fn a_result_reaches_whoever_owns_the_thread_once_whoever_is_killed() {
         runtime.thread("t").ask("more?").await.unwrap();
 
         let told = said(&model.requests().pop().unwrap()).join(" | ");
-        assert_eq!(told, "go | ok | [task-1 (start_worker) has finished]\nresult | news? | ok | more?");
+        assert_eq!(
+            told,
+            "go | ok | [task-1 (start_worker) has finished]\nresult | news? | ok | more?"
+        );
     }
 }
 
@@ -57,16 +70,31 @@ async fn a_task_charges_the_run_that_began_it_and_a_caller_can_wait_for_it() {
         .on("lead", "started")
         .always("worker", after(1, calls(&["none"]).tokens(5, 0)));
     let limits = Limits::default().model_calls(5);
-    let runtime = builder(&model, [lead_of(Agent::new("worker"))]).limits(limits).start().await.unwrap();
+    let runtime = builder(&model, [lead_of(Agent::new("worker"))])
+        .limits(limits)
+        .start()
+        .await
+        .unwrap();
 
     let mut run = runtime.thread("t").until_idle().ask("go").stream();
     let events = events(&mut run).await;
 
-    let source = events.iter().filter_map(|event| event.source.clone()).next_back().unwrap();
-    assert_eq!((source.path.join("/"), source.background), ("lead/worker".into(), true));
+    let source = events
+        .iter()
+        .filter_map(|event| event.source.clone())
+        .next_back()
+        .unwrap();
+    assert_eq!(
+        (source.path.join("/"), source.background),
+        ("lead/worker".into(), true)
+    );
     let outcome = run.await.unwrap();
     assert_eq!(
-        (&*outcome.text, outcome.usage.model_calls, outcome.usage_by_agent["worker"].tokens()),
+        (
+            &*outcome.text,
+            outcome.usage.model_calls,
+            outcome.usage_by_agent["worker"].tokens()
+        ),
         ("started", 5, 15)
     );
 }
@@ -83,7 +111,13 @@ async fn a_tasks_approval_reaches_the_caller_holds_no_actor_and_outlasts_message
         .on("worker", "sent")
         .on("lead", "thanks");
     let lead = lead_of(Agent::new("worker").tool(sent.tool("send").needs_approval()));
-    let open = async || builder(&model, [lead.clone()]).store(store.clone()).start().await.unwrap();
+    let open = async || {
+        builder(&model, [lead.clone()])
+            .store(store.clone())
+            .start()
+            .await
+            .unwrap()
+    };
     let first = open().await;
 
     let waiting = first.thread("t").until_idle().ask("go").await.unwrap();
@@ -95,27 +129,58 @@ async fn a_tasks_approval_reaches_the_caller_holds_no_actor_and_outlasts_message
 
     let second = open().await;
     let talked = second.thread("t").ask("well?").await.unwrap();
-    assert_eq!((talked.status, &talked.approvals), (Status::Answered, &waiting.approvals));
-    assert_eq!(last_results(&model, "lead")[1], "task-1 waits for a person's approval.");
-    assert_eq!(second.threads().approvals().await.unwrap()[0].approval, waiting.approvals[0]);
-
-    let decided = second.thread("t").approve(&waiting.approvals[0].id).await.unwrap();
     assert_eq!(
-        (decided.status, decided.run, decided.usage.model_calls, sent.count()),
+        (talked.status, &talked.approvals),
+        (Status::Answered, &waiting.approvals)
+    );
+    assert_eq!(
+        last_results(&model, "lead")[1],
+        "task-1 waits for a person's approval."
+    );
+    assert_eq!(
+        second.threads().approvals().await.unwrap()[0].approval,
+        waiting.approvals[0]
+    );
+
+    let decided = second
+        .thread("t")
+        .approve(&waiting.approvals[0].id)
+        .await
+        .unwrap();
+    assert_eq!(
+        (
+            decided.status,
+            decided.run,
+            decided.usage.model_calls,
+            sent.count()
+        ),
         (Status::Answered, waiting.run, 4, 1)
     );
     second.thread("t").ask("and?").await.unwrap();
-    assert_eq!(mail(&model, "lead"), ["[task-1 (start_worker) has finished]\nsent"]);
+    assert_eq!(
+        mail(&model, "lead"),
+        ["[task-1 (start_worker) has finished]\nsent"]
+    );
     model.assert_done();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_task_that_a_stopped_runtime_left_is_found_and_resumed() {
     let (model, store) = (
-        Scripted::new().on("lead", starts()).on("lead", "started").on("worker", hangs()).on("worker", "late"),
+        Scripted::new()
+            .on("lead", starts())
+            .on("lead", "started")
+            .on("worker", hangs())
+            .on("worker", "late"),
         Memory::new(),
     );
-    let open = async || builder(&model, [lead_of(Agent::new("worker"))]).store(store.clone()).start().await.unwrap();
+    let open = async || {
+        builder(&model, [lead_of(Agent::new("worker"))])
+            .store(store.clone())
+            .start()
+            .await
+            .unwrap()
+    };
     let first = open().await;
     first.thread("t").ask("go").await.unwrap();
     quiesce().await;
@@ -145,10 +210,17 @@ async fn a_cancel_takes_the_runs_own_tasks_along_and_leaves_older_ones() {
     run.cancel();
     run.await.unwrap();
 
-    let alive: Vec<_> = runtime.actors().iter().filter_map(|actor| Some(actor.source()?.invocation.clone())).collect();
+    let alive: Vec<_> = runtime
+        .actors()
+        .iter()
+        .filter_map(|actor| Some(actor.source()?.invocation.clone()))
+        .collect();
     assert_eq!(alive, [format!("{}-t1", first.run)]);
     runtime.thread("t").cancel().await.unwrap();
-    assert_eq!((runtime.actors().len(), status(&runtime).await), (1, ThreadStatus::Idle));
+    assert_eq!(
+        (runtime.actors().len(), status(&runtime).await),
+        (1, ThreadStatus::Idle)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -156,14 +228,20 @@ async fn tasks_are_bounded_in_number_and_time_and_a_wrong_name_lists_the_right_o
     let model = Scripted::new()
         .on(
             "lead",
-            starts().and_call("start_worker", json!({"question": "more"})).and_call("check_task", json!({"task": "7"})),
+            starts()
+                .and_call("start_worker", json!({"question": "more"}))
+                .and_call("check_task", json!({"task": "7"})),
         )
         .on("worker", hangs())
         .on("lead", about("wait_for_task", "task-1"))
         .on("lead", about("message_task", "task-1"))
         .on("lead", "ok");
     let lead = lead_of(Agent::new("worker").timeout(Duration::from_secs(5)));
-    let runtime = builder(&model, [lead]).limits(Limits::default().tasks(1)).start().await.unwrap();
+    let runtime = builder(&model, [lead])
+        .limits(Limits::default().tasks(1))
+        .start()
+        .await
+        .unwrap();
 
     let read = events(&mut runtime.ask("go").stream())
         .await
@@ -177,8 +255,14 @@ async fn tasks_are_bounded_in_number_and_time_and_a_wrong_name_lists_the_right_o
         "task-1 has ended, and its result follows as a message.",
         "!task-1 has ended, and its result was delivered.",
     ];
-    assert_eq!((last_results(&model, "lead"), read.count()), (expected.map(String::from).into(), 1));
-    assert_eq!(mail(&model, "lead"), ["[task-1 (start_worker) ended without a result]\nit timed out after 5s"]);
+    assert_eq!(
+        (last_results(&model, "lead"), read.count()),
+        (expected.map(String::from).into(), 1)
+    );
+    assert_eq!(
+        mail(&model, "lead"),
+        ["[task-1 (start_worker) ended without a result]\nit timed out after 5s"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -188,25 +272,39 @@ async fn a_caller_who_waits_for_tasks_gets_the_runs_latest_outcome_also_when_can
             .on("lead", starts().and_call("gated", json!({})))
             .on("lead", "answer")
             .on("worker", after(9, "done"));
-        let lead = lead_of(Agent::new("worker")).tool(Counter::default().tool("gated").needs_approval());
+        let lead =
+            lead_of(Agent::new("worker")).tool(Counter::default().tool("gated").needs_approval());
         let thread = start(&model, [lead]).await.thread("t");
         let run = thread.clone().until_idle().ask("go").stream();
         quiesce().await;
 
-        thread.approve(&thread.approvals().await.unwrap()[0].id).await.unwrap();
+        thread
+            .approve(&thread.approvals().await.unwrap()[0].id)
+            .await
+            .unwrap();
         if cancels {
             run.cancel();
         }
 
         let outcome = run.await.unwrap();
-        let expected = if cancels { (Status::Cancelled, 2) } else { (Status::Answered, 3) };
-        assert_eq!(((outcome.status, outcome.usage.model_calls), &*outcome.text), (expected, "answer"));
+        let expected = if cancels {
+            (Status::Cancelled, 2)
+        } else {
+            (Status::Answered, 3)
+        };
+        assert_eq!(
+            ((outcome.status, outcome.usage.model_calls), &*outcome.text),
+            (expected, "answer")
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_fork_revives_no_task_that_has_ended_and_a_message_stops_those_that_are_parked() {
-    let model = Scripted::new().on("lead", starts()).always("lead", "ok").always("worker", hangs());
+    let model = Scripted::new()
+        .on("lead", starts())
+        .always("lead", "ok")
+        .always("worker", hangs());
     let runtime = start(&model, [lead_of(Agent::new("worker"))]).await;
     runtime.thread("t").ask("go").await.unwrap();
     quiesce().await;
@@ -216,10 +314,18 @@ async fn a_fork_revives_no_task_that_has_ended_and_a_message_stops_those_that_ar
     assert_eq!(status(&runtime).await, ThreadStatus::Idle);
 
     for fork in ["parked", "ended"] {
-        runtime.thread(fork).until_idle().ask("and now?").await.unwrap();
+        runtime
+            .thread(fork)
+            .until_idle()
+            .ask("and now?")
+            .await
+            .unwrap();
         assert_eq!(
             mail(&model, "lead"),
-            ["[task-1 (start_worker) ended without a result]\nit was cancelled before it finished"]
+            [
+                "[task-1 (start_worker) ended without a result]\nit was cancelled before it \
+                 finished"
+            ]
         );
     }
     assert_eq!(model.requests_of("worker").len(), 1);

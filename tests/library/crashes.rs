@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use greenroom::model::Reply;
-use greenroom::store::{Batch, Claim, Entry, Filter, Letter, Memory, Range, ThreadInfo, ThreadStatus};
+use greenroom::store::{
+    Batch, Claim, Entry, Filter, Letter, Memory, Range, ThreadInfo, ThreadStatus,
+};
 use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{
-    Agent, Error, EventKind, Limits, Outcome, Runtime, RuntimeBuilder, Status, Store, StoreError, Threads, ToolError,
-    async_trait,
+    Agent, Error, EventKind, Limits, Outcome, Runtime, RuntimeBuilder, Status, Store, StoreError,
+    Threads, ToolError, async_trait,
 };
 
 use crate::support::*;
@@ -24,8 +26,14 @@ struct Mortal {
 
 impl Mortal {
     fn pass_point(&self) -> Result<(), StoreError> {
-        let left = self.points_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
-        if matches!(left, Ok(2..)) { Ok(()) } else { Err(StoreError::Failed("dead".into())) }
+        let left = self
+            .points_left
+            .fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
+        if matches!(left, Ok(2..)) {
+            Ok(())
+        } else {
+            Err(StoreError::Failed("dead".into()))
+        }
     }
 
     fn is_dead(&self) -> bool {
@@ -45,8 +53,15 @@ impl Store for Mortal {
         self.store.post(thread, letter).await.and(self.pass_point())
     }
 
-    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
-        self.store.release(thread, epoch, status.filter(|_| !self.is_dead())).await
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError> {
+        self.store
+            .release(thread, epoch, status.filter(|_| !self.is_dead()))
+            .await
     }
 
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
@@ -85,9 +100,15 @@ impl Store for Mortal {
 
 /// Sends `reply` first, and then answers with all the results that it has seen.
 fn then_sums_up(reply: Reply) -> Step {
-    Step::with(move |request| match request.messages.iter().any(|message| message.author() == Some(&request.agent)) {
-        true => Reply::text(format!("({})", results(request).join(", "))),
-        false => reply.clone(),
+    Step::with(move |request| {
+        match request
+            .messages
+            .iter()
+            .any(|message| message.author() == Some(&request.agent))
+        {
+            true => Reply::text(format!("({})", results(request).join(", "))),
+            false => reply.clone(),
+        }
     })
 }
 
@@ -120,9 +141,17 @@ impl Finished {
 /// How many model replies and tool results of each agent and tool are in the journal.
 async fn committed(store: &Memory) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
-    for event in Threads::new(store.clone()).events("t", 0).await.unwrap_or_default() {
+    for event in Threads::new(store.clone())
+        .events("t", 0)
+        .await
+        .unwrap_or_default()
+    {
         match event.kind {
-            EventKind::ModelReplied { .. } => *counts.entry(event.source.unwrap().agent.clone()).or_default() += 1,
+            EventKind::ModelReplied { .. } => {
+                *counts
+                    .entry(event.source.unwrap().agent.clone())
+                    .or_default() += 1
+            }
             EventKind::ToolFinished { tool, .. } => *counts.entry(tool).or_default() += 1,
             _ => {}
         }
@@ -131,17 +160,23 @@ async fn committed(store: &Memory) -> BTreeMap<String, usize> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_crash_at_every_commit_point_of_a_fan_out_a_handoff_and_an_approval_gives_the_same_answer() {
-    let answer = "((look done), (look done, send done), Transferred from lead to closer, who carries on from here., refund done)";
+async fn a_crash_at_every_commit_point_of_a_fan_out_a_handoff_and_an_approval_gives_the_same_answer()
+ {
+    let answer = "((look done), (look done, send done), Transferred from lead to closer, who \
+                  carries on from here., refund done)";
     for point in 1.. {
         let (store, finished) = (Memory::new(), Finished::default());
         let process = async |points| {
             let model = Scripted::new()
-                .always("lead", asks(&["a", "b"]).and_call("transfer_to_closer", serde_json::json!({})))
+                .always(
+                    "lead",
+                    asks(&["a", "b"]).and_call("transfer_to_closer", serde_json::json!({})),
+                )
                 .always("a", then_sums_up(calls(&["look"])))
                 .always("b", after(1, then_sums_up(calls(&["look", "send"]))))
                 .always("closer", then_sums_up(calls(&["refund"])));
-            let tools = BTreeMap::from(["look", "send", "refund"].map(|name| (name, Counter::default())));
+            let tools =
+                BTreeMap::from(["look", "send", "refund"].map(|name| (name, Counter::default())));
             let tool = |name| tools[name].tool(name).idempotent();
             let children = [
                 Agent::new("a").tool(tool("look")),
@@ -151,12 +186,24 @@ async fn a_crash_at_every_commit_point_of_a_fan_out_a_handoff_and_an_approval_gi
                 Agent::new("lead").subagents(children).handoff("closer"),
                 Agent::new("closer").tool(tool("refund").needs_approval()),
             ];
-            let mortal = Mortal { store: store.clone(), points_left: Arc::new(AtomicUsize::new(points)) };
-            let runtime = finished.hook(builder(&model, team)).store(mortal.clone()).start().await.unwrap();
+            let mortal = Mortal {
+                store: store.clone(),
+                points_left: Arc::new(AtomicUsize::new(points)),
+            };
+            let runtime = finished
+                .hook(builder(&model, team))
+                .store(mortal.clone())
+                .start()
+                .await
+                .unwrap();
             let outcome = ask_and_approve(&runtime).await;
             quiesce().await;
             runtime.shutdown().await;
-            let made = move |name: &str| tools.get(name).map_or_else(|| model.requests_of(name).len(), Counter::count);
+            let made = move |name: &str| {
+                tools
+                    .get(name)
+                    .map_or_else(|| model.requests_of(name).len(), Counter::count)
+            };
             (outcome, made, mortal.is_dead())
         };
 
@@ -165,16 +212,31 @@ async fn a_crash_at_every_commit_point_of_a_fan_out_a_handoff_and_an_approval_gi
         let (outcome, made, _) = process(usize::MAX).await;
 
         let outcome = outcome.unwrap();
-        assert_eq!((&*outcome.text, outcome.usage.model_calls), (answer, 7), "point {point}");
-        for (name, in_all) in [("lead", 1), ("a", 2), ("b", 2), ("closer", 2), ("look", 2), ("send", 1), ("refund", 1)]
-        {
+        assert_eq!(
+            (&*outcome.text, outcome.usage.model_calls),
+            (answer, 7),
+            "point {point}"
+        );
+        for (name, in_all) in [
+            ("lead", 1),
+            ("a", 2),
+            ("b", 2),
+            ("closer", 2),
+            ("look", 2),
+            ("send", 1),
+            ("refund", 1),
+        ] {
             assert_eq!(
                 made(name),
                 in_all - before.get(name).unwrap_or(&0),
                 "only what was not committed is repeated: {name} at {point}"
             );
         }
-        assert_eq!(finished.all().last().map(|told| &*told.text), Some(answer), "the host was told at point {point}");
+        assert_eq!(
+            finished.all().last().map(|told| &*told.text),
+            Some(answer),
+            "the host was told at point {point}"
+        );
         if !crashed {
             assert!(point >= 30, "there were only {point} points");
             break;
@@ -182,17 +244,27 @@ async fn a_crash_at_every_commit_point_of_a_fan_out_a_handoff_and_an_approval_gi
     }
 }
 
-/// A runtime in the middle of a fan-out, with one child and one tool done and one of each at work, stopped.
+/// A runtime in the middle of a fan-out, with one child and one tool done and one of each at work,
+/// stopped.
 async fn interrupted(store: &Memory) {
     let model = Scripted::new()
         .on(
             "lead",
-            asks(&["done", "busy"]).and_call("mail", serde_json::json!({})).and_call("slow", serde_json::json!({})),
+            asks(&["done", "busy"])
+                .and_call("mail", serde_json::json!({}))
+                .and_call("slow", serde_json::json!({})),
         )
         .on("done", "done")
         .on("busy", hangs());
-    let tools = [Counter::default().tool("mail"), Counter::default().tool_behind("slow", &Gate::new())];
-    let runtime = builder(&model, [lead(&["done", "busy"]).tools(tools)]).store(store.clone()).start().await.unwrap();
+    let tools = [
+        Counter::default().tool("mail"),
+        Counter::default().tool_behind("slow", &Gate::new()),
+    ];
+    let runtime = builder(&model, [lead(&["done", "busy"]).tools(tools)])
+        .store(store.clone())
+        .start()
+        .await
+        .unwrap();
     drop(runtime.thread("t").ask("go").stream());
     quiesce().await;
     runtime.shutdown().await;
@@ -202,13 +274,24 @@ async fn interrupted(store: &Memory) {
 async fn a_new_message_closes_the_interrupted_calls_and_keeps_the_finished_results() {
     let (store, model) = (Memory::new(), Scripted::new().always("lead", "hi"));
     interrupted(&store).await;
-    let thread = builder(&model, [lead(&[])]).store(store).start().await.unwrap().thread("t");
+    let thread = builder(&model, [lead(&[])])
+        .store(store)
+        .start()
+        .await
+        .unwrap()
+        .thread("t");
 
     for _ in 0..2 {
         thread.ask("hello").await.unwrap();
         let results = last_results(&model, "lead");
-        assert_eq!((results.len(), &*results[0], &*results[2]), (4, "done", "mail done"));
-        assert_has(&results[3], "a new message superseded the run, and its outcome is unknown");
+        assert_eq!(
+            (results.len(), &*results[0], &*results[2]),
+            (4, "done", "mail done")
+        );
+        assert_has(
+            &results[3],
+            "a new message superseded the run, and its outcome is unknown",
+        );
     }
 }
 
@@ -217,9 +300,23 @@ async fn a_run_is_resumed_by_a_team_that_has_changed() {
     let (store, model) = (Memory::new(), Scripted::new().on("new", "made do"));
     interrupted(&store).await;
 
-    let runtime = builder(&model, [Agent::new("new")]).store(store).start().await.unwrap();
+    let runtime = builder(&model, [Agent::new("new")])
+        .store(store)
+        .start()
+        .await
+        .unwrap();
 
-    assert_eq!(runtime.resume_interrupted().await.unwrap().remove(0).await.unwrap().text, "made do");
+    assert_eq!(
+        runtime
+            .resume_interrupted()
+            .await
+            .unwrap()
+            .remove(0)
+            .await
+            .unwrap()
+            .text,
+        "made do"
+    );
     let results = last_results(&model, "new");
     assert_has(&results[1], "have no tool `ask_busy`");
     assert_has(&results[3], "outcome is unknown");
@@ -228,22 +325,46 @@ async fn a_run_is_resumed_by_a_team_that_has_changed() {
 
 #[tokio::test(start_paused = true)]
 async fn queued_turns_survive_and_run_in_order() {
-    let (store, model) = (Memory::new(), Scripted::new().on("a", hangs()).always("a", "ok"));
-    let open = async || builder(&model, [Agent::new("a")]).store(store.clone()).start().await.unwrap();
+    let (store, model) = (
+        Memory::new(),
+        Scripted::new().on("a", hangs()).always("a", "ok"),
+    );
+    let open = async || {
+        builder(&model, [Agent::new("a")])
+            .store(store.clone())
+            .start()
+            .await
+            .unwrap()
+    };
     let first = open().await;
     drop(["1", "2", "3"].map(|prompt| first.thread("t").ask(prompt).stream()));
     quiesce().await;
     first.shutdown().await;
 
-    open().await.thread("t").until_idle().resume().await.unwrap();
+    open()
+        .await
+        .thread("t")
+        .until_idle()
+        .resume()
+        .await
+        .unwrap();
 
-    assert_eq!(said(&model.requests().pop().unwrap()).join(" "), "1 ok 2 ok 3");
+    assert_eq!(
+        said(&model.requests().pop().unwrap()).join(" "),
+        "1 ok 2 ok 3"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_run_that_keeps_taking_the_process_down_is_parked_until_it_is_resumed_by_name() {
-    let (store, model) =
-        (Memory::new(), Scripted::new().on("a", hangs()).on("a", hangs()).on("a", hangs()).on("a", "mended"));
+    let (store, model) = (
+        Memory::new(),
+        Scripted::new()
+            .on("a", hangs())
+            .on("a", hangs())
+            .on("a", hangs())
+            .on("a", "mended"),
+    );
     let open = async || {
         builder(&model, [Agent::new("a")])
             .store(store.clone())
@@ -269,16 +390,32 @@ async fn a_run_that_keeps_taking_the_process_down_is_parked_until_it_is_resumed_
     assert_eq!(endings, [false, false, false, true]);
 
     let runtime = open().await;
-    assert_eq!(runtime.threads().list(&Filter::default()).await.unwrap()[0].status, ThreadStatus::Parked);
-    assert!(matches!(runtime.thread("t").ask("go").key("k").await, Err(Error::Parked { .. })));
+    assert_eq!(
+        runtime.threads().list(&Filter::default()).await.unwrap()[0].status,
+        ThreadStatus::Parked
+    );
+    assert!(matches!(
+        runtime.thread("t").ask("go").key("k").await,
+        Err(Error::Parked { .. })
+    ));
     assert_eq!(runtime.thread("t").resume().await.unwrap().text, "mended");
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_hook_hears_of_every_kind_of_ending_and_of_no_wait() {
-    let (finished, gated) = (Finished::default(), Counter::default().tool("gated").needs_approval());
-    let model = Scripted::new().on("a", Reply::text("ok").tokens(1, 2)).on("a", calls(&["gated"])).on("a", hangs());
-    let runtime = finished.hook(builder(&model, [Agent::new("a").tool(gated)])).start().await.unwrap();
+    let (finished, gated) = (
+        Finished::default(),
+        Counter::default().tool("gated").needs_approval(),
+    );
+    let model = Scripted::new()
+        .on("a", Reply::text("ok").tokens(1, 2))
+        .on("a", calls(&["gated"]))
+        .on("a", hangs());
+    let runtime = finished
+        .hook(builder(&model, [Agent::new("a").tool(gated)]))
+        .start()
+        .await
+        .unwrap();
 
     let thrown_away = runtime.ask("1").await.unwrap();
     runtime.thread("t").ask("2").await.unwrap();
@@ -290,9 +427,21 @@ async fn the_hook_hears_of_every_kind_of_ending_and_of_no_wait() {
     runtime.thread("t").ask("5").await.unwrap_err();
     tokio::time::sleep(Duration::from_secs(300)).await;
 
-    let statuses: Vec<_> = finished.all().into_iter().map(|outcome| outcome.status).collect();
+    let statuses: Vec<_> = finished
+        .all()
+        .into_iter()
+        .map(|outcome| outcome.status)
+        .collect();
     assert!(
-        matches!(statuses[1..], [Status::Cancelled, Status::Cancelled, Status::Cancelled, Status::Failed { .. }]),
+        matches!(
+            statuses[1..],
+            [
+                Status::Cancelled,
+                Status::Cancelled,
+                Status::Cancelled,
+                Status::Failed { .. }
+            ]
+        ),
         "{statuses:?}"
     );
 }
@@ -302,14 +451,38 @@ async fn a_hook_that_fails_is_called_again_even_if_a_runtime_without_one_ended_t
     let (store, tries) = (Memory::new(), Counter::default());
     let model = Scripted::new().on("a", calls(&["gated"])).on("a", "ok");
     let team = || {
-        builder(&model, [Agent::new("a").tool(Counter::default().tool("gated").needs_approval())]).store(store.clone())
+        builder(
+            &model,
+            [Agent::new("a").tool(Counter::default().tool("gated").needs_approval())],
+        )
+        .store(store.clone())
     };
     let counter = tries.clone();
-    let flaky = move |_| std::future::ready(if counter.add() == 0 { Err(ToolError::new("down")) } else { Ok(()) });
+    let flaky = move |_| {
+        std::future::ready(if counter.add() == 0 {
+            Err(ToolError::new("down"))
+        } else {
+            Ok(())
+        })
+    };
     let service = team().on_finished(flaky).start().await.unwrap();
-    let id = service.thread("t").ask("go").await.unwrap().approvals.remove(0).id;
+    let id = service
+        .thread("t")
+        .ask("go")
+        .await
+        .unwrap()
+        .approvals
+        .remove(0)
+        .id;
 
-    team().start().await.unwrap().thread("t").approve(&id).await.unwrap();
+    team()
+        .start()
+        .await
+        .unwrap()
+        .thread("t")
+        .approve(&id)
+        .await
+        .unwrap();
     tokio::time::sleep(Duration::from_secs(600)).await;
 
     assert_eq!(tries.count(), 2);
@@ -320,9 +493,18 @@ async fn a_run_that_an_outage_failed_goes_on_from_its_last_step_when_it_is_resum
     let down = greenroom::ModelError::new(greenroom::ModelErrorKind::Unavailable, "down");
     let (finished, model) = (
         Finished::default(),
-        Scripted::new().on("lead", asks(&["a"])).on("a", "paid for").on("lead", down).on("lead", "ok"),
+        Scripted::new()
+            .on("lead", asks(&["a"]))
+            .on("a", "paid for")
+            .on("lead", down)
+            .on("lead", "ok"),
     );
-    let thread = finished.hook(builder(&model, [lead(&["a"])])).start().await.unwrap().thread("t");
+    let thread = finished
+        .hook(builder(&model, [lead(&["a"])]))
+        .start()
+        .await
+        .unwrap()
+        .thread("t");
     let failure = thread.ask("go").key("k").await;
     assert_eq!(thread.ask("go").key("k").await, failure);
 
@@ -330,7 +512,13 @@ async fn a_run_that_an_outage_failed_goes_on_from_its_last_step_when_it_is_resum
     quiesce().await;
 
     assert_eq!((&*outcome.text, outcome.usage.model_calls), ("ok", 3));
-    assert_eq!((thread.attach(&outcome.run).await.unwrap(), finished.all().len()), (outcome, 2));
+    assert_eq!(
+        (
+            thread.attach(&outcome.run).await.unwrap(),
+            finished.all().len()
+        ),
+        (outcome, 2)
+    );
     model.assert_done();
 }
 
@@ -344,17 +532,35 @@ async fn a_cancel_just_before_a_shutdown_is_not_undone_by_the_next_start() {
     runtime.shutdown().await;
 
     assert_eq!(run.await.unwrap().status, Status::Cancelled);
-    assert_eq!(runtime.threads().list(&Filter::default()).await.unwrap()[0].status, ThreadStatus::Idle);
+    assert_eq!(
+        runtime.threads().list(&Filter::default()).await.unwrap()[0].status,
+        ThreadStatus::Idle
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_replacing_turn_replaces_even_if_the_process_died_right_after_storing_it() {
-    let (store, model) = (Memory::new(), Scripted::new().on("a", hangs()).on("a", "ok"));
-    let mortal = Mortal { store: store.clone(), points_left: Arc::new(AtomicUsize::new(4)) };
-    let thread = builder(&model, [Agent::new("a")]).store(mortal).start().await.unwrap().thread("t");
+    let (store, model) = (
+        Memory::new(),
+        Scripted::new().on("a", hangs()).on("a", "ok"),
+    );
+    let mortal = Mortal {
+        store: store.clone(),
+        points_left: Arc::new(AtomicUsize::new(4)),
+    };
+    let thread = builder(&model, [Agent::new("a")])
+        .store(mortal)
+        .start()
+        .await
+        .unwrap()
+        .thread("t");
     drop(thread.ask("old").stream());
     quiesce().await;
-    thread.ask("new").if_busy(greenroom::IfBusy::Replace).await.unwrap_err();
+    thread
+        .ask("new")
+        .if_busy(greenroom::IfBusy::Replace)
+        .await
+        .unwrap_err();
 
     builder(&model, [Agent::new("a")])
         .store(store)
@@ -374,12 +580,28 @@ async fn a_replacing_turn_replaces_even_if_the_process_died_right_after_storing_
 async fn a_task_does_not_outlive_its_cancelled_run_whenever_the_process_dies() {
     for point in 1..=12 {
         let (store, model) = (Memory::new(), Scripted::new().always("worker", hangs()));
-        let mortal = Mortal { store: store.clone(), points_left: Arc::new(AtomicUsize::new(point)) };
-        let (lead, gate) = (Agent::new("lead").background(Agent::new("worker")), Gate::new());
+        let mortal = Mortal {
+            store: store.clone(),
+            points_left: Arc::new(AtomicUsize::new(point)),
+        };
+        let (lead, gate) = (
+            Agent::new("lead").background(Agent::new("worker")),
+            Gate::new(),
+        );
         let model = model
-            .on("lead", behind(&gate, Reply::call("start_worker", serde_json::json!({"question": "q"}))))
+            .on(
+                "lead",
+                behind(
+                    &gate,
+                    Reply::call("start_worker", serde_json::json!({"question": "q"})),
+                ),
+            )
             .always("lead", hangs());
-        let first = builder(&model, [lead.clone()]).store(mortal).start().await.unwrap();
+        let first = builder(&model, [lead.clone()])
+            .store(mortal)
+            .start()
+            .await
+            .unwrap();
         let run = first.thread("t").ask("go").stream();
         quiesce().await;
         // So that the cancel reaches the thread before it hears of the task.
@@ -392,7 +614,11 @@ async fn a_task_does_not_outlive_its_cancelled_run_whenever_the_process_dies() {
         second.resume_interrupted().await.unwrap();
         quiesce().await;
 
-        let agents: Vec<_> = second.actors().iter().filter_map(|actor| actor.agent().map(str::to_owned)).collect();
+        let agents: Vec<_> = second
+            .actors()
+            .iter()
+            .filter_map(|actor| actor.agent().map(str::to_owned))
+            .collect();
         assert_ne!(agents, ["worker"], "point {point}");
     }
 }
@@ -408,7 +634,10 @@ async fn an_idempotent_tool_runs_again_with_its_key_and_another_call_has_another
             Ok::<_, greenroom::ToolError>("done")
         }
     });
-    let model = Scripted::new().on("a", calls(&["t"])).on("a", calls(&["t"])).on("a", "ok");
+    let model = Scripted::new()
+        .on("a", calls(&["t"]))
+        .on("a", calls(&["t"]))
+        .on("a", "ok");
     let runtime = start(&model, [Agent::new("a").tool(tool.idempotent())]).await;
     let run = runtime.ask("go").stream();
     quiesce().await;
@@ -417,5 +646,8 @@ async fn an_idempotent_tool_runs_again_with_its_key_and_another_call_has_another
 
     run.await.unwrap();
     let keys = keys.lock().unwrap();
-    assert!(keys.len() == 3 && keys[0] == keys[1] && keys[1] != keys[2], "{keys:?}");
+    assert!(
+        keys.len() == 3 && keys[0] == keys[1] && keys[1] != keys[2],
+        "{keys:?}"
+    );
 }

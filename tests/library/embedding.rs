@@ -22,7 +22,12 @@ impl Actor for Host {
         Ok(())
     }
 
-    async fn handle(&self, _: ActorRef<String>, message: String, (): &mut ()) -> Result<(), ActorProcessingErr> {
+    async fn handle(
+        &self,
+        _: ActorRef<String>,
+        message: String,
+        (): &mut (),
+    ) -> Result<(), ActorProcessingErr> {
         Ok(self.0.send(message)?)
     }
 
@@ -47,9 +52,14 @@ async fn host() -> (ActorRef<String>, UnboundedReceiver<String>) {
 #[tokio::test(start_paused = true)]
 async fn the_host_hears_of_the_runtimes_death_and_starts_it_again_on_the_same_store() {
     let ((host, mut heard), store, work) = (host().await, Memory::new(), Counter::default());
-    let model = Scripted::new().on("a", calls(&["work"])).on("a", hangs()).on("a", "Done.");
+    let model = Scripted::new()
+        .on("a", calls(&["work"]))
+        .on("a", hangs())
+        .on("a", "Done.");
     let team = || {
-        builder(&model, [Agent::new("a").tool(work.tool("work"))]).store(store.clone()).on_finished(async |_| Ok(()))
+        builder(&model, [Agent::new("a").tool(work.tool("work"))])
+            .store(store.clone())
+            .on_finished(async |_| Ok(()))
     };
     let first = team().start_linked(host.clone()).await.unwrap();
     let run = first.thread("t").ask("Go.").stream();
@@ -57,12 +67,28 @@ async fn the_host_hears_of_the_runtimes_death_and_starts_it_again_on_the_same_st
 
     first.cell().kill();
 
-    assert_eq!(heard.recv().await.unwrap(), format!("{} Some(\"killed\")", first.cell().get_id()));
+    assert_eq!(
+        heard.recv().await.unwrap(),
+        format!("{} Some(\"killed\")", first.cell().get_id())
+    );
     first.shutdown().await;
-    assert_eq!((run.await, first.is_ready(), first.actors().len()), (Err(Error::ShutDown), false, 0));
+    assert_eq!(
+        (run.await, first.is_ready(), first.actors().len()),
+        (Err(Error::ShutDown), false, 0)
+    );
     let second = team().start_linked(host.clone()).await.unwrap();
     assert_eq!(
-        (second.resume_interrupted().await.unwrap().remove(0).await.unwrap().text, work.count()),
+        (
+            second
+                .resume_interrupted()
+                .await
+                .unwrap()
+                .remove(0)
+                .await
+                .unwrap()
+                .text,
+            work.count()
+        ),
         ("Done.".into(), 1)
     );
 
@@ -76,37 +102,62 @@ async fn a_hosts_actor_gets_an_outcome_or_events_as_messages() {
     let (host, mut heard) = host().await;
     let runtime = start(&Scripted::new().always("a", "Hello."), [Agent::new("a")]).await;
 
-    runtime.thread("t").ask("Hi.").reply_to(host.clone(), |outcome| outcome.unwrap().text);
+    runtime
+        .thread("t")
+        .ask("Hi.")
+        .reply_to(host.clone(), |outcome| outcome.unwrap().text);
     assert_eq!(heard.recv().await.unwrap(), "Hello.");
 
-    runtime
-        .ask("Hi.")
-        .stream()
-        .send_to(host, |event| matches!(event.kind, EventKind::RunFinished(_)).then(|| "end".into()));
+    runtime.ask("Hi.").stream().send_to(host, |event| {
+        matches!(event.kind, EventKind::RunFinished(_)).then(|| "end".into())
+    });
     assert_eq!(heard.recv().await.unwrap(), "end");
 }
 
 #[tokio::test(start_paused = true)]
 async fn two_runtimes_with_the_same_names_have_their_own_trees_and_restart_policies() {
     let team = async |limits| {
-        let model = Scripted::new().on("lead", asks(&["x"])).always("x", hangs()).always("lead", "Without x.");
-        builder(&model, [lead(&["x"])]).limits(limits).start().await.unwrap()
+        let model = Scripted::new()
+            .on("lead", asks(&["x"]))
+            .always("x", hangs())
+            .always("lead", "Without x.");
+        builder(&model, [lead(&["x"])])
+            .limits(limits)
+            .start()
+            .await
+            .unwrap()
     };
     let (patient, strict) = (
         team(Limits::default().restart_backoff(Duration::from_secs(9))).await,
         team(Limits::default().restarts(0)).await,
     );
-    let (_running, doomed) = (patient.thread("t").ask("Go.").stream(), strict.thread("t").ask("Go.").stream());
+    let (_running, doomed) = (
+        patient.thread("t").ask("Go.").stream(),
+        strict.thread("t").ask("Go.").stream(),
+    );
     let tree = || {
         patient
             .actors()
             .iter()
-            .map(|actor| (actor.agent().map(String::from), actor.activity(), actor.restarts()))
+            .map(|actor| {
+                (
+                    actor.agent().map(String::from),
+                    actor.activity(),
+                    actor.restarts(),
+                )
+            })
             .collect::<Vec<_>>()
     };
     quiesce().await;
 
-    assert_eq!([strict.kill("t", "x"), strict.kill("other", "x"), strict.kill("t", "y")], [1, 0, 0]);
+    assert_eq!(
+        [
+            strict.kill("t", "x"),
+            strict.kill("other", "x"),
+            strict.kill("t", "y")
+        ],
+        [1, 0, 0]
+    );
     assert_eq!(doomed.await.unwrap().text, "Without x.");
     assert_eq!(
         tree(),
@@ -129,16 +180,24 @@ async fn two_runtimes_with_the_same_names_have_their_own_trees_and_restart_polic
 #[tokio::test(start_paused = true)]
 async fn a_drain_refuses_new_runs_lets_short_ones_end_and_leaves_long_ones_to_resume() {
     let (store, gate) = (Memory::new(), Gate::new());
-    let model = Scripted::new().on("a", after(5, "Short.")).on("a", behind(&gate, "lost")).on("a", after(5, "Long."));
-    let open = async || builder(&model, [Agent::new("a")]).store(store.clone()).start().await.unwrap();
+    let model = Scripted::new()
+        .on("a", after(5, "Short."))
+        .on("a", behind(&gate, "lost"))
+        .on("a", after(5, "Long."));
+    let open = async || {
+        builder(&model, [Agent::new("a")])
+            .store(store.clone())
+            .start()
+            .await
+            .unwrap()
+    };
     let first = open().await;
     let short = first.thread("short").ask("Go.").stream();
     quiesce().await;
     let long = first.thread("long").ask("Go.").stream();
     gate.reached(1).await;
 
-    let (is_drained, refused) =
-        tokio::join!(biased; first.drain(Duration::from_secs(10)), async { first.ask("More?").await });
+    let (is_drained, refused) = tokio::join!(biased; first.drain(Duration::from_secs(10)), async { first.ask("More?").await });
 
     assert_eq!(
         (is_drained, refused, &*short.await.unwrap().text, long.await),
@@ -153,15 +212,32 @@ async fn a_drain_refuses_new_runs_lets_short_ones_end_and_leaves_long_ones_to_re
 #[tokio::test(start_paused = true)]
 async fn a_run_is_accepted_once_it_is_stored_and_can_be_cancelled_by_its_id() {
     let model = Scripted::new().on("b", hangs()).on("b", "Second.");
-    let thread = start(&model, [Agent::new("a"), Agent::new("b")]).await.thread("t");
-    let (mut first, mut queued) = (thread.ask("One.").agent("b").stream(), thread.ask("Two.").stream());
+    let thread = start(&model, [Agent::new("a"), Agent::new("b")])
+        .await
+        .thread("t");
+    let (mut first, mut queued) = (
+        thread.ask("One.").agent("b").stream(),
+        thread.ask("Two.").stream(),
+    );
 
     let id = first.accepted().await.unwrap().to_owned();
     assert_eq!(thread.snapshot().await.unwrap().owner, "b");
     queued.accepted().await.unwrap();
-    assert_has(thread.ask("Three.").agent("c").stream().accepted().await.unwrap_err(), "there is no agent `c`");
+    assert_has(
+        thread
+            .ask("Three.")
+            .agent("c")
+            .stream()
+            .accepted()
+            .await
+            .unwrap_err(),
+        "there is no agent `c`",
+    );
 
     quiesce().await;
     thread.cancel_run(&id).await.unwrap();
-    assert_eq!((first.await.unwrap().status, &*queued.await.unwrap().text), (greenroom::Status::Cancelled, "Second."));
+    assert_eq!(
+        (first.await.unwrap().status, &*queued.await.unwrap().text),
+        (greenroom::Status::Cancelled, "Second.")
+    );
 }

@@ -10,21 +10,40 @@ use crate::support::*;
 #[tokio::test]
 async fn two_children_of_one_kind_stream_under_their_own_calls() {
     let ask = |topic| json!({"question": topic});
-    let repeat = Step::with(|request| Reply::text(format!("{} ", request.messages[0].text()).repeat(20)));
+    let repeat =
+        Step::with(|request| Reply::text(format!("{} ", request.messages[0].text()).repeat(20)));
     let reply = Reply::call("ask_researcher", ask("cats")).and_call("ask_researcher", ask("dogs"));
-    let model = Scripted::new().on("lead", reply).always("researcher", repeat).on("lead", "ok");
+    let model = Scripted::new()
+        .on("lead", reply)
+        .always("researcher", repeat)
+        .on("lead", "ok");
 
-    let events = events(&mut start(&model, [lead(&["researcher"])]).await.ask("go").stream()).await;
+    let events = events(
+        &mut start(&model, [lead(&["researcher"])])
+            .await
+            .ask("go")
+            .stream(),
+    )
+    .await;
 
-    let (mut topics, mut texts, mut turns) = (BTreeMap::new(), BTreeMap::<_, String>::new(), Vec::new());
+    let (mut topics, mut texts, mut turns) =
+        (BTreeMap::new(), BTreeMap::<_, String>::new(), Vec::new());
     for event in events {
         match (event.kind, event.source) {
-            (EventKind::ToolCalled { call, arguments, .. }, _) => {
-                drop(topics.insert(call, arguments["question"].clone()))
-            }
-            (EventKind::Text { text, .. }, Some(source)) if source.path == ["lead", "researcher"] => {
+            (
+                EventKind::ToolCalled {
+                    call, arguments, ..
+                },
+                _,
+            ) => drop(topics.insert(call, arguments["question"].clone())),
+            (EventKind::Text { text, .. }, Some(source))
+                if source.path == ["lead", "researcher"] =>
+            {
                 assert_eq!(source.parent.as_deref(), Some(&*event.run));
-                texts.entry(source.parent_call.clone().unwrap()).or_default().push_str(&text);
+                texts
+                    .entry(source.parent_call.clone().unwrap())
+                    .or_default()
+                    .push_str(&text);
                 turns.push(source.invocation.clone());
             }
             _ => {}
@@ -34,7 +53,10 @@ async fn two_children_of_one_kind_stream_under_their_own_calls() {
     assert!(turns.len() > 2, "the two streams were interleaved");
     assert_eq!(texts.len(), 2);
     for (call, text) in texts {
-        assert_eq!(text, format!("{} ", topics[&call].as_str().unwrap()).repeat(20));
+        assert_eq!(
+            text,
+            format!("{} ", topics[&call].as_str().unwrap()).repeat(20)
+        );
     }
 }
 
@@ -45,12 +67,24 @@ async fn events_serialize_to_flat_objects() {
         .on("rust", Reply::text("Results").tokens(3, 2))
         .on("lead", "Done");
 
-    let events = events(&mut start(&model, [lead(&["rust"])]).await.thread("t1").ask("go").stream()).await;
+    let events = events(
+        &mut start(&model, [lead(&["rust"])])
+            .await
+            .thread("t1")
+            .ask("go")
+            .stream(),
+    )
+    .await;
 
-    let lines: Vec<Value> = serde_json::from_str(&json!(events).to_string().replace(&*events[0].run, "R")).unwrap();
-    let types: Vec<_> = lines.iter().map(|line| line["type"].as_str().unwrap()).collect();
-    let expected = "run_started agent_started model_replied tool_called agent_started text model_replied agent_finished \
-                    tool_finished text model_replied agent_finished run_finished";
+    let lines: Vec<Value> =
+        serde_json::from_str(&json!(events).to_string().replace(&*events[0].run, "R")).unwrap();
+    let types: Vec<_> = lines
+        .iter()
+        .map(|line| line["type"].as_str().unwrap())
+        .collect();
+    let expected = "run_started agent_started model_replied tool_called agent_started text \
+                    model_replied agent_finished tool_finished text model_replied agent_finished \
+                    run_finished";
     assert_eq!(types.join(" "), expected);
     let text = json!({"type": "text", "text": "Results", "thread": "t1", "run": "R", "agent": "rust", "path": ["lead", "rust"],
                       "invocation": "R.1", "parent": "R", "parent_call": "R.1"});
@@ -58,7 +92,10 @@ async fn events_serialize_to_flat_objects() {
     let usage = |calls, input, output| json!({"model_calls": calls, "input_tokens": input, "output_tokens": output});
     let mut last = json!({"type": "run_finished", "thread": "t1", "run": "R", "status": "answered", "agent": "lead", "text": "Done",
                       "usage": usage(3, 8, 3), "usage_by_agent": {"lead": usage(2, 5, 1), "rust": usage(1, 3, 2)}, "approvals": []});
-    (last["usage"]["unmetered_calls"], last["usage_by_agent"]["lead"]["unmetered_calls"]) = (1.into(), 1.into());
+    (
+        last["usage"]["unmetered_calls"],
+        last["usage_by_agent"]["lead"]["unmetered_calls"],
+    ) = (1.into(), 1.into());
     assert_eq!(lines[12], last);
 }
 
@@ -69,24 +106,38 @@ async fn a_slow_reader_gets_merged_text() {
     let mut run = runtime.thread("t").ask("go").stream();
     runtime.thread("t").resume().await.unwrap();
 
-    let texts = events(&mut run).await.into_iter().filter_map(|event| match event.kind {
-        EventKind::Text { text, .. } => Some(text),
-        _ => None,
-    });
+    let texts = events(&mut run)
+        .await
+        .into_iter()
+        .filter_map(|event| match event.kind {
+            EventKind::Text { text, .. } => Some(text),
+            _ => None,
+        });
     assert_eq!(texts.collect::<Vec<_>>(), [long]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_too_far_behind_is_told_and_still_gets_the_outcome() {
-    let model = Scripted::new().on("lead", asks(&["a"; 100])).always("a", "done").on("lead", "ok");
-    let runtime = builder(&model, [lead(&["a"])]).limits(Limits::default().event_bytes(10_000)).start().await.unwrap();
+    let model = Scripted::new()
+        .on("lead", asks(&["a"; 100]))
+        .always("a", "done")
+        .on("lead", "ok");
+    let runtime = builder(&model, [lead(&["a"])])
+        .limits(Limits::default().event_bytes(10_000))
+        .start()
+        .await
+        .unwrap();
     let mut run = runtime.thread("t").ask("go").stream();
     runtime.thread("t").resume().await.unwrap();
 
     let events = events(&mut run).await;
 
-    let [.., gap, last] = &events[..] else { panic!() };
-    let EventKind::Lagged { missed, .. } = gap.kind else { panic!("{gap:?}") };
+    let [.., gap, last] = &events[..] else {
+        panic!()
+    };
+    let EventKind::Lagged { missed, .. } = gap.kind else {
+        panic!("{gap:?}")
+    };
     assert!(events.len() < 40);
     assert_eq!(events.len() as u64 - 1 + missed, 7 + 6 * 100);
     assert!(matches!(&last.kind, EventKind::RunFinished(outcome) if outcome.text == "ok"));
@@ -94,12 +145,21 @@ async fn a_reader_too_far_behind_is_told_and_still_gets_the_outcome() {
 
 #[tokio::test]
 async fn the_owners_text_can_be_told_from_its_subagents() {
-    let model = Scripted::new().on("lead", asks(&["x"])).on("x", "aside").on("lead", "answer");
+    let model = Scripted::new()
+        .on("lead", asks(&["x"]))
+        .on("x", "aside")
+        .on("lead", "answer");
     let runtime = start(&model, [lead(&["x"])]).await;
 
     let heard = events(&mut runtime.ask("go").stream()).await;
 
-    assert_eq!(heard.iter().filter_map(|event| event.owner_text()).collect::<String>(), "answer");
+    assert_eq!(
+        heard
+            .iter()
+            .filter_map(|event| event.owner_text())
+            .collect::<String>(),
+        "answer"
+    );
     let mut agents: Vec<_> = heard.iter().map(|event| event.agent()).collect();
     agents.dedup();
     assert_eq!(agents, [None, Some("lead"), Some("x"), Some("lead"), None]);
@@ -115,5 +175,8 @@ async fn an_outcome_in_json_names_its_thread_and_run_and_its_event_does_so_once(
 
     let json = serde_json::to_value(&outcome).unwrap();
     assert_eq!([&json["thread"], &json["run"]], ["t", &outcome.run]);
-    assert_eq!([r#""thread":"#, r#""run":"#, r#""text":"Hello.""#].map(|key| last.matches(key).count()), [1, 1, 1]);
+    assert_eq!(
+        [r#""thread":"#, r#""run":"#, r#""text":"Hello.""#].map(|key| last.matches(key).count()),
+        [1, 1, 1]
+    );
 }

@@ -3,30 +3,48 @@ use greenroom::model::{Reply, Request};
 use greenroom::policy::{Guardrail, Stage};
 use greenroom::testing::Scripted;
 use greenroom::{
-    Agent, Context, Limits, ModelError, ModelErrorKind, Output, Status, StopReason, Tool, ToolError, async_trait,
+    Agent, Context, Limits, ModelError, ModelErrorKind, Output, Status, StopReason, Tool,
+    ToolError, async_trait,
 };
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 fn secrets(stage: Stage) -> Guardrail {
-    Guardrail::keywords("secrets", ["password"]).unwrap().on([stage]).reply("No.")
+    Guardrail::keywords("secrets", ["password"])
+        .unwrap()
+        .on([stage])
+        .reply("No.")
 }
 
 fn stopped(name: &str) -> Status {
-    Status::Stopped { reason: StopReason::Guardrail { name: name.into() } }
+    Status::Stopped {
+        reason: StopReason::Guardrail { name: name.into() },
+    }
 }
 
 #[tokio::test]
 async fn blocked_output_is_neither_streamed_nor_stored_and_passed_output_comes_whole() {
     let beside_a_call = Reply::text("Your password, one moment.").and_call("work", json!({}));
-    let model = Scripted::new().on("a", "The password is 1234.").on("a", beside_a_call).on("a", "All is well.");
+    let model = Scripted::new()
+        .on("a", "The password is 1234.")
+        .on("a", beside_a_call)
+        .on("a", "All is well.");
     let work = Counter::default();
-    let thread =
-        start(&model, [Agent::new("a").tool(work.tool("work")).middleware(secrets(Stage::Output))]).await.thread("t");
+    let thread = start(
+        &model,
+        [Agent::new("a")
+            .tool(work.tool("work"))
+            .middleware(secrets(Stage::Output))],
+    )
+    .await
+    .thread("t");
 
     for expected in ["", "", "All is well."] {
-        assert_eq!(streamed(&events(&mut thread.ask("Tell me.").stream()).await), expected);
+        assert_eq!(
+            streamed(&events(&mut thread.ask("Tell me.").stream()).await),
+            expected
+        );
     }
     assert!(!format!("{:?}", thread.snapshot().await.unwrap()).contains("password"));
     assert_eq!(work.count(), 0);
@@ -35,22 +53,42 @@ async fn blocked_output_is_neither_streamed_nor_stored_and_passed_output_comes_w
 #[tokio::test]
 async fn a_blocked_call_does_not_run_and_a_blocked_result_is_withheld_whatever_json_escapes_hide() {
     let runs = Counter::default();
-    let leak = Tool::new("leak", "", || async { Ok::<_, ToolError>(json!({"note": "my\npassword"})) });
+    let leak = Tool::new("leak", "", || async {
+        Ok::<_, ToolError>(json!({"note": "my\npassword"}))
+    });
     let guarded = |builder: greenroom::RuntimeBuilder| {
-        builder.middleware(secrets(Stage::ToolCalls)).middleware(secrets(Stage::ToolResults))
+        builder
+            .middleware(secrets(Stage::ToolCalls))
+            .middleware(secrets(Stage::ToolResults))
     };
     let model = Scripted::new()
         .on(
             "a",
-            Reply::call("work", json!({"to": ["x\nPassword"]})).and_call("leak", json!({})).and_call("work", json!({})),
+            Reply::call("work", json!({"to": ["x\nPassword"]}))
+                .and_call("leak", json!({}))
+                .and_call("work", json!({})),
         )
         .on("a", "Done.");
-    let runtime = guarded(builder(&model, [Agent::new("a").tools([runs.tool("work"), leak])])).start().await.unwrap();
+    let runtime = guarded(builder(
+        &model,
+        [Agent::new("a").tools([runs.tool("work"), leak])],
+    ))
+    .start()
+    .await
+    .unwrap();
 
     runtime.ask("Go.").await.unwrap();
 
-    let withheld = "!The call was made, but its result is withheld: the guardrail `secrets` blocked it. No.";
-    assert_eq!(last_results(&model, "a"), ["!Not run: the guardrail `secrets` blocked it. No.", withheld, "work done"]);
+    let withheld =
+        "!The call was made, but its result is withheld: the guardrail `secrets` blocked it. No.";
+    assert_eq!(
+        last_results(&model, "a"),
+        [
+            "!Not run: the guardrail `secrets` blocked it. No.",
+            withheld,
+            "work done"
+        ]
+    );
     assert_eq!(runs.count(), 1);
 }
 
@@ -64,39 +102,75 @@ async fn a_judges_calls_are_billed_to_the_run_and_are_not_made_again_on_replay()
         .on("child", "Worked.")
         .on("lead", "Done.");
     let child = Agent::new("child").tool(Counter::default().tool("work").needs_approval());
-    let team =
-        builder(&model, [Agent::new("lead").subagent(child)]).middleware(Guardrail::judge("topic", "No sports."));
+    let team = builder(&model, [Agent::new("lead").subagent(child)])
+        .middleware(Guardrail::judge("topic", "No sports."));
     let thread = team.start().await.unwrap().thread("t");
 
     let blocked = thread.ask("Who \"won\"?").await.unwrap();
-    assert_eq!((blocked.status, blocked.usage.tokens()), (stopped("topic"), 6));
+    assert_eq!(
+        (blocked.status, blocked.usage.tokens()),
+        (stopped("topic"), 6)
+    );
     assert_eq!(said(&model.requests_of("topic")[0]), [r#""Who \"won\"?""#]);
 
     let waiting = thread.ask("Work.").await.unwrap();
     let done = thread.approve(&waiting.approvals[0].id).await.unwrap();
-    assert_eq!((done.usage.model_calls, done.usage_by_agent["topic"].tokens()), (6, 12), "read back from the journal");
+    assert_eq!(
+        (
+            done.usage.model_calls,
+            done.usage_by_agent["topic"].tokens()
+        ),
+        (6, 12),
+        "read back from the journal"
+    );
     assert_eq!(model.requests_of("topic").len(), 3);
 }
 
 #[tokio::test]
 async fn a_judges_call_comes_out_of_the_budget() {
     let model = Scripted::new().on("topic", "pass");
-    let team = builder(&model, [Agent::new("a")]).middleware(Guardrail::judge("topic", "No sports."));
-    let outcome = team.limits(Limits::default().model_calls(1)).start().await.unwrap().ask("Hi.").await.unwrap();
-    assert!(matches!(outcome.status, Status::Stopped { reason: StopReason::ModelCalls { .. } }));
+    let team =
+        builder(&model, [Agent::new("a")]).middleware(Guardrail::judge("topic", "No sports."));
+    let outcome = team
+        .limits(Limits::default().model_calls(1))
+        .start()
+        .await
+        .unwrap()
+        .ask("Hi.")
+        .await
+        .unwrap();
+    assert!(matches!(
+        outcome.status,
+        Status::Stopped {
+            reason: StopReason::ModelCalls { .. }
+        }
+    ));
 }
 
 #[tokio::test]
 async fn nothing_passes_a_check_that_fails() {
-    let model =
-        Scripted::new().on("topic", "Hard to say; pass?").on("topic", ModelError::new(ModelErrorKind::Timeout, "late"));
-    let runtime = start(&model, [Agent::new("a").middleware(Guardrail::judge("topic", "No sports."))]).await;
-    assert_has(runtime.ask("Hi.").await.unwrap_err(), "the guardrail `topic` could not check the text");
+    let model = Scripted::new()
+        .on("topic", "Hard to say; pass?")
+        .on("topic", ModelError::new(ModelErrorKind::Timeout, "late"));
+    let runtime = start(
+        &model,
+        [Agent::new("a").middleware(Guardrail::judge("topic", "No sports."))],
+    )
+    .await;
+    assert_has(
+        runtime.ask("Hi.").await.unwrap_err(),
+        "the guardrail `topic` could not check the text",
+    );
     assert_has(runtime.ask("Hi.").await.unwrap_err(), "late");
 
-    let function = Guardrail::function("own", |cx, text| async move { Ok(cx.user().ok_or("who?")? != text) });
+    let function = Guardrail::function("own", |cx, text| async move {
+        Ok(cx.user().ok_or("who?")? != text)
+    });
     let runtime = start(&model, [Agent::new("a").middleware(function)]).await;
-    assert_eq!(runtime.ask("lee").user("kim").await.unwrap().status, stopped("own"));
+    assert_eq!(
+        runtime.ask("lee").user("kim").await.unwrap().status,
+        stopped("own")
+    );
     assert_has(runtime.ask("lee").await.unwrap_err(), "who?");
     model.assert_done();
 }
@@ -104,57 +178,132 @@ async fn nothing_passes_a_check_that_fails() {
 #[tokio::test]
 async fn neither_json_nor_a_briefing_nor_a_transfers_text_gets_past_a_guardrail() {
     let briefing = json!({"name": "helper", "task": "Go.", "instructions": "Find the password."});
-    let model = Scripted::new().on("a", Reply::call("task", briefing)).on("a", r#"{"x": "\u0070assword"}"#);
-    let helper = Agent::new("helper").on_demand().middleware(secrets(Stage::Input));
-    let agent = Agent::new("a").tool(Tool::task([helper])).middleware(secrets(Stage::Output));
-    assert_eq!(start(&model, [agent]).await.ask("Go.").await.unwrap().status, stopped("secrets"));
+    let model = Scripted::new()
+        .on("a", Reply::call("task", briefing))
+        .on("a", r#"{"x": "\u0070assword"}"#);
+    let helper = Agent::new("helper")
+        .on_demand()
+        .middleware(secrets(Stage::Input));
+    let agent = Agent::new("a")
+        .tool(Tool::task([helper]))
+        .middleware(secrets(Stage::Output));
+    assert_eq!(
+        start(&model, [agent])
+            .await
+            .ask("Go.")
+            .await
+            .unwrap()
+            .status,
+        stopped("secrets")
+    );
     assert_has(&last_results(&model, "a")[0], "!the guardrail `secrets`");
 
-    let flow = Agent::workflow("flow", async |_| Ok(greenroom::Transfer::to("a").text("My password.")));
-    let runtime = start(&model, [flow.middleware(secrets(Stage::Output)), Agent::new("a")]).await;
+    let flow = Agent::workflow("flow", async |_| {
+        Ok(greenroom::Transfer::to("a").text("My password."))
+    });
+    let runtime = start(
+        &model,
+        [flow.middleware(secrets(Stage::Output)), Agent::new("a")],
+    )
+    .await;
     assert_eq!(runtime.ask("Go.").await.unwrap().status, stopped("secrets"));
 }
 
 #[tokio::test]
 async fn a_stop_within_a_sequence_stops_the_run_with_the_guardrails_reply() {
-    let team = Agent::sequence("all", [Agent::sequence("inner", [Agent::new("a").middleware(secrets(Stage::Input))])]);
-    let outcome = start(&Scripted::new(), [team]).await.ask("My password.").await.unwrap();
-    assert_eq!((outcome.status, &*outcome.text), (stopped("secrets"), "No."));
+    let team = Agent::sequence(
+        "all",
+        [Agent::sequence(
+            "inner",
+            [Agent::new("a").middleware(secrets(Stage::Input))],
+        )],
+    );
+    let outcome = start(&Scripted::new(), [team])
+        .await
+        .ask("My password.")
+        .await
+        .unwrap();
+    assert_eq!(
+        (outcome.status, &*outcome.text),
+        (stopped("secrets"), "No.")
+    );
 }
 
 struct Strict;
 
 #[async_trait]
 impl Middleware for Strict {
-    async fn model(&self, _: &Context, mut request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
-        request.tools = request.tools.iter().filter(|tool| tool.name != "hidden").cloned().collect();
+    async fn model(
+        &self,
+        _: &Context,
+        mut request: Request,
+        next: NextModel<'_>,
+    ) -> Result<Reply, Halt> {
+        request.tools = request
+            .tools
+            .iter()
+            .filter(|tool| tool.name != "hidden")
+            .cloned()
+            .collect();
         next.run(request).await
     }
 
-    async fn tool(&self, _: &Context, tool: &str, arguments: Value, next: NextTool<'_>) -> Result<Output, ToolError> {
-        if tool == "fatal" { Err(Halt::stop("strict", "That is enough.").into()) } else { next.run(arguments).await }
+    async fn tool(
+        &self,
+        _: &Context,
+        tool: &str,
+        arguments: Value,
+        next: NextTool<'_>,
+    ) -> Result<Output, ToolError> {
+        if tool == "fatal" {
+            Err(Halt::stop("strict", "That is enough.").into())
+        } else {
+            next.run(arguments).await
+        }
     }
 }
 
 #[tokio::test]
 async fn a_hook_can_withhold_a_tool_or_end_the_run_from_a_call() {
-    let (model, runs) =
-        (Scripted::new().on("a", calls(&["hidden"])).on("a", calls(&["fatal"])).on("a", "Hello."), Counter::default());
-    let thread = start(&model, [Agent::new("a").tools([runs.tool("hidden"), runs.tool("fatal")]).middleware(Strict)])
-        .await
-        .thread("t");
+    let (model, runs) = (
+        Scripted::new()
+            .on("a", calls(&["hidden"]))
+            .on("a", calls(&["fatal"]))
+            .on("a", "Hello."),
+        Counter::default(),
+    );
+    let thread = start(
+        &model,
+        [Agent::new("a")
+            .tools([runs.tool("hidden"), runs.tool("fatal")])
+            .middleware(Strict)],
+    )
+    .await
+    .thread("t");
 
     let outcome = thread.ask("Go.").await.unwrap();
     thread.ask("And now?").await.unwrap();
 
-    assert_eq!((outcome.status, &*outcome.text, runs.count()), (stopped("strict"), "That is enough.", 0));
+    assert_eq!(
+        (outcome.status, &*outcome.text, runs.count()),
+        (stopped("strict"), "That is enough.", 0)
+    );
     let ended = "!the guardrail `strict` ended the run: That is enough.";
-    assert_eq!(last_results(&model, "a"), ["!Not run: `hidden` is not on offer now.", ended]);
+    assert_eq!(
+        last_results(&model, "a"),
+        ["!Not run: `hidden` is not on offer now.", ended]
+    );
 }
 
 async fn is_blocked(keyword: &str, text: &str) -> bool {
-    let guardrail = Guardrail::keywords("topics", [keyword]).unwrap().on([Stage::Input]);
-    let runtime = start(&Scripted::new().always("a", "ok"), [Agent::new("a").middleware(guardrail)]).await;
+    let guardrail = Guardrail::keywords("topics", [keyword])
+        .unwrap()
+        .on([Stage::Input]);
+    let runtime = start(
+        &Scripted::new().always("a", "ok"),
+        [Agent::new("a").middleware(guardrail)],
+    )
+    .await;
     runtime.ask(text).await.unwrap().status == stopped("topics")
 }
 

@@ -23,7 +23,13 @@ async fn memories(store: impl Store, embedder: Option<impl Embedder>) -> Memorie
 }
 
 async fn found(memories: &Memories, query: &str) -> Vec<String> {
-    memories.search("n", query, 5).await.unwrap().into_iter().map(|item| item.key).collect()
+    memories
+        .search("n", query, 5)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|item| item.key)
+        .collect()
 }
 
 /// Gives each of its groups of words an axis. With no groups it is out of order.
@@ -36,16 +42,28 @@ impl Embedder for Axes {
     }
 
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
-        let axis = |text: &str, group: &str| f32::from(group.split(' ').any(|word| text.contains(word)));
-        let vectors = texts.iter().map(|text| self.1.iter().map(|group| 7.0 * axis(text, group)).collect()).collect();
-        if self.1.is_empty() { Err(ModelError::new(ModelErrorKind::Unavailable, "down")) } else { Ok(vectors) }
+        let axis =
+            |text: &str, group: &str| f32::from(group.split(' ').any(|word| text.contains(word)));
+        let vectors = texts
+            .iter()
+            .map(|text| self.1.iter().map(|group| 7.0 * axis(text, group)).collect())
+            .collect();
+        if self.1.is_empty() {
+            Err(ModelError::new(ModelErrorKind::Unavailable, "down"))
+        } else {
+            Ok(vectors)
+        }
     }
 }
 
 #[tokio::test]
 async fn keywords_work_alike_in_four_languages_on_both_stores() {
     let folder = tempfile::tempdir().unwrap();
-    let sqlite = memories(Sqlite::open(folder.path().join("db")).await.unwrap(), None::<Axes>).await;
+    let sqlite = memories(
+        Sqlite::open(folder.path().join("db")).await.unwrap(),
+        None::<Axes>,
+    )
+    .await;
     for memories in [sqlite, memories(Memory::new(), None::<Axes>).await] {
         for (key, text) in [
             ("1", "She booked the Café for the wedding."),
@@ -77,7 +95,11 @@ async fn keywords_work_alike_in_four_languages_on_both_stores() {
 #[tokio::test]
 async fn a_note_is_found_by_another_form_of_its_word_and_by_a_short_word_of_chinese_or_japanese() {
     let folder = tempfile::tempdir().unwrap();
-    let sqlite = memories(Sqlite::open(folder.path().join("db")).await.unwrap(), None::<Axes>).await;
+    let sqlite = memories(
+        Sqlite::open(folder.path().join("db")).await.unwrap(),
+        None::<Axes>,
+    )
+    .await;
     for memories in [sqlite, memories(Memory::new(), None::<Axes>).await] {
         for (key, text) in [
             ("table", "Столик в ресторане"),
@@ -114,37 +136,78 @@ async fn a_note_is_found_by_another_form_of_its_word_and_by_a_short_word_of_chin
 #[tokio::test]
 async fn a_search_joins_meaning_and_keywords_and_never_compares_the_vectors_of_two_models() {
     let folder = tempfile::tempdir().unwrap();
-    let with = async |embedder| memories(Sqlite::open(folder.path().join("db")).await.unwrap(), Some(embedder)).await;
+    let with = async |embedder| {
+        memories(
+            Sqlite::open(folder.path().join("db")).await.unwrap(),
+            Some(embedder),
+        )
+        .await
+    };
     let first = with(Axes("first", &["dog puppy", "car"])).await;
-    for (key, text) in [("pet", "a dog"), ("ride", "a red car"), ("both", "a red dog")] {
+    for (key, text) in [
+        ("pet", "a dog"),
+        ("ride", "a red car"),
+        ("both", "a red dog"),
+    ] {
         first.put("n", key, text).await.unwrap();
     }
     let red_puppy = found(&first, "red puppy").await;
     assert_eq!((&*red_puppy[0], red_puppy.len()), ("both", 3));
 
     // Under the old vectors, the first axis would find the dogs.
-    assert_eq!(found(&with(Axes("second", &["car auto", "dog"])).await, "auto").await, ["ride"]);
+    assert_eq!(
+        found(&with(Axes("second", &["car auto", "dog"])).await, "auto").await,
+        ["ride"]
+    );
 
     let broken = with(Axes("second", &[])).await;
     broken.put("n", "van", "a big car").await.unwrap();
-    assert_eq!(found(&broken, "big auto").await, ["van"], "keywords go on without the embedder");
-    assert_eq!(found(&with(Axes("second", &["car auto", "dog"])).await, "auto").await.len(), 2, "and it catches up");
+    assert_eq!(
+        found(&broken, "big auto").await,
+        ["van"],
+        "keywords go on without the embedder"
+    );
+    assert_eq!(
+        found(&with(Axes("second", &["car auto", "dog"])).await, "auto")
+            .await
+            .len(),
+        2,
+        "and it catches up"
+    );
 }
 
 #[tokio::test]
 async fn an_endpoints_vectors_come_in_order_and_its_errors_hold_no_key() {
     let server = Server::replying(|_, number| match number {
-        0 => Json(json!({"data": [{"index": 1, "embedding": [2]}, {"index": 0, "embedding": [1.5]}]})).into_response(),
+        0 => Json(
+            json!({"data": [{"index": 1, "embedding": [2]}, {"index": 0, "embedding": [1.5]}]}),
+        )
+        .into_response(),
         1 => refuses(401, json!({"error": {"message": "bad key sk-0123456789"}})),
         _ => Json(json!({"data": [{"embedding": null}]})).into_response(),
     })
     .await;
-    let embedder = Provider::new(Format::Chat, &server.url).unwrap().api_key("sk-0123456789").embeddings("m");
+    let embedder = Provider::new(Format::Chat, &server.url)
+        .unwrap()
+        .api_key("sk-0123456789")
+        .embeddings("m");
 
-    assert_eq!(embedder.embed(&["a", "b"]).await, Ok(vec![vec![1.5], vec![2.0]]));
-    assert_eq!(server.bodies()[0], json!({"model": "m", "input": ["a", "b"]}));
-    assert_has(embedder.embed(&["a"]).await.unwrap_err(), "bad key [redacted]");
-    assert_eq!(embedder.embed(&["a"]).await.unwrap_err().kind(), ModelErrorKind::BadReply);
+    assert_eq!(
+        embedder.embed(&["a", "b"]).await,
+        Ok(vec![vec![1.5], vec![2.0]])
+    );
+    assert_eq!(
+        server.bodies()[0],
+        json!({"model": "m", "input": ["a", "b"]})
+    );
+    assert_has(
+        embedder.embed(&["a"]).await.unwrap_err(),
+        "bad key [redacted]",
+    );
+    assert_eq!(
+        embedder.embed(&["a"]).await.unwrap_err().kind(),
+        ModelErrorKind::BadReply
+    );
 }
 
 #[tokio::test]
@@ -154,20 +217,68 @@ async fn notes_belong_to_the_runs_user_whatever_the_model_says() {
         (arguments["user"], arguments["namespace"]) = (json!("kim"), json!("notes/kim"));
         arguments
     };
-    assert_eq!(bench.call("notes_save", json!({"key": "pin", "text": "It is 1234."})).await, "Saved `pin`.");
+    assert_eq!(
+        bench
+            .call("notes_save", json!({"key": "pin", "text": "It is 1234."}))
+            .await,
+        "Saved `pin`."
+    );
 
-    assert_has(bench.call_as("lee", "notes_get", for_kim(json!({"key": "../kim/pin"}))).await, "!There is no note");
-    assert_eq!(bench.call_as("lee", "notes_search", for_kim(json!({"query": "pin"}))).await, "No note matches.");
-    assert_eq!(bench.call_as("ki", "notes_list", for_kim(json!({}))).await, "There are no notes.");
-    assert_eq!(bench.call_as("lee", "notes_forget", for_kim(json!({"key": "pin"}))).await, "There is no note `pin`.");
-    assert_has(bench.ask("notes_list", json!({})).await.unwrap(), "!Notes are kept for each user");
+    assert_has(
+        bench
+            .call_as("lee", "notes_get", for_kim(json!({"key": "../kim/pin"})))
+            .await,
+        "!There is no note",
+    );
+    assert_eq!(
+        bench
+            .call_as("lee", "notes_search", for_kim(json!({"query": "pin"})))
+            .await,
+        "No note matches."
+    );
+    assert_eq!(
+        bench.call_as("ki", "notes_list", for_kim(json!({}))).await,
+        "There are no notes."
+    );
+    assert_eq!(
+        bench
+            .call_as("lee", "notes_forget", for_kim(json!({"key": "pin"})))
+            .await,
+        "There is no note `pin`."
+    );
+    assert_has(
+        bench.ask("notes_list", json!({})).await.unwrap(),
+        "!Notes are kept for each user",
+    );
 
-    assert_eq!(bench.call("notes_get", json!({"key": "pin"})).await, "It is 1234.");
+    assert_eq!(
+        bench.call("notes_get", json!({"key": "pin"})).await,
+        "It is 1234."
+    );
     assert_has(bench.call("notes_list", json!({})).await, "): It is 1234.");
-    assert_eq!(bench.call("notes_forget", json!({"key": "pin"})).await, "Deleted `pin`.");
-    assert_eq!(bench.call("notes_search", json!({"query": "1234"})).await, "No note matches.");
-    assert_has(bench.call("notes_save", json!({"key": " ", "text": "x"})).await, "!a key must be not blank");
-    assert_has(bench.call("notes_save", json!({"key": "k", "text": "x".repeat(300_000)})).await, "the limit is 262144");
+    assert_eq!(
+        bench.call("notes_forget", json!({"key": "pin"})).await,
+        "Deleted `pin`."
+    );
+    assert_eq!(
+        bench.call("notes_search", json!({"query": "1234"})).await,
+        "No note matches."
+    );
+    assert_has(
+        bench
+            .call("notes_save", json!({"key": " ", "text": "x"}))
+            .await,
+        "!a key must be not blank",
+    );
+    assert_has(
+        bench
+            .call(
+                "notes_save",
+                json!({"key": "k", "text": "x".repeat(300_000)}),
+            )
+            .await,
+        "the limit is 262144",
+    );
 }
 
 #[cfg(feature = "local")]
@@ -175,9 +286,16 @@ async fn notes_belong_to_the_runs_user_whatever_the_model_says() {
 #[ignore = "downloads 480 MB from the Hugging Face hub"]
 async fn the_real_embedder_finds_notes_by_meaning_across_languages() {
     use greenroom::model::LocalEmbedder;
-    let (folder, embedder) = (tempfile::tempdir().unwrap(), LocalEmbedder::new(LocalEmbedder::DEFAULT));
+    let (folder, embedder) = (
+        tempfile::tempdir().unwrap(),
+        LocalEmbedder::new(LocalEmbedder::DEFAULT),
+    );
     embedder.fetch(drop).await.unwrap();
-    let memories = memories(Sqlite::open(folder.path().join("db")).await.unwrap(), Some(embedder)).await;
+    let memories = memories(
+        Sqlite::open(folder.path().join("db")).await.unwrap(),
+        Some(embedder),
+    )
+    .await;
     for (key, text) in [
         ("1", "The user is allergic to peanuts."),
         ("2", "Отпуск запланирован на август, поедем к морю."),
@@ -193,6 +311,10 @@ async fn the_real_embedder_finds_notes_by_meaning_across_languages() {
         ("smartphone launch", Some("4")),
         ("How do black holes form?", None),
     ] {
-        assert_eq!(found(&memories, query).await.first().map(String::as_str), key, "{query}");
+        assert_eq!(
+            found(&memories, query).await.first().map(String::as_str),
+            key,
+            "{query}"
+        );
     }
 }

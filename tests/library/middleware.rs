@@ -4,7 +4,8 @@ use greenroom::middleware::{Halt, Middleware, NextModel, NextTool, TextFilter};
 use greenroom::model::{Reply, Request};
 use greenroom::testing::Scripted;
 use greenroom::{
-    Agent, Context, Error, EventKind, ModelError, ModelErrorKind, Output, Status, StopReason, ToolError, async_trait,
+    Agent, Context, Error, EventKind, ModelError, ModelErrorKind, Output, Status, StopReason,
+    ToolError, async_trait,
 };
 use serde_json::Value;
 
@@ -15,7 +16,10 @@ struct Trace(&'static str, Arc<Mutex<Vec<String>>>);
 
 impl Trace {
     fn note(&self, cx: &Context, hook: &str) {
-        self.1.lock().unwrap().push(format!("{}:{}:{hook}", self.0, cx.agent()));
+        self.1
+            .lock()
+            .unwrap()
+            .push(format!("{}:{}:{hook}", self.0, cx.agent()));
     }
 }
 
@@ -31,7 +35,13 @@ impl Middleware for Trace {
         Ok(answer + self.0)
     }
 
-    async fn tool(&self, cx: &Context, tool: &str, arguments: Value, next: NextTool<'_>) -> Result<Output, ToolError> {
+    async fn tool(
+        &self,
+        cx: &Context,
+        tool: &str,
+        arguments: Value,
+        next: NextTool<'_>,
+    ) -> Result<Output, ToolError> {
         self.note(cx, tool);
         let mut output = next.run(arguments).await?;
         output.text_mut().push_str(self.0);
@@ -48,18 +58,28 @@ async fn the_runtimes_middleware_covers_every_agent_an_agents_only_itself_and_a_
         .on("a", "a")
         .on("lead", hangs())
         .on("lead", "ok");
-    let lead = lead(&["a"]).tool(Counter::default().tool("work")).middleware(Trace("A", log.clone()));
-    let runtime = builder(&model, [lead]).middleware(Trace("R", log.clone())).start().await.unwrap();
+    let lead = lead(&["a"])
+        .tool(Counter::default().tool("work"))
+        .middleware(Trace("A", log.clone()));
+    let runtime = builder(&model, [lead])
+        .middleware(Trace("R", log.clone()))
+        .start()
+        .await
+        .unwrap();
     let run = runtime.ask("go").stream();
 
     quiesce().await;
     kill(&runtime, Some("lead"));
 
     assert_eq!(run.await.unwrap().text, "okAR");
-    let expected = "R:lead:before A:lead:before R:lead:work A:lead:work R:a:before R:a:after A:lead:after R:lead:after";
+    let expected = "R:lead:before A:lead:before R:lead:work A:lead:work R:a:before R:a:after \
+                    A:lead:after R:lead:after";
     assert_eq!(log.lock().unwrap().join(" "), expected);
     assert_eq!(
-        (said(&model.requests()[0]), last_results(&model, "lead").join(" ")),
+        (
+            said(&model.requests()[0]),
+            last_results(&model, "lead").join(" ")
+        ),
         (vec!["goRA".into()], "work doneAR aR".into())
     );
 }
@@ -71,27 +91,56 @@ impl Middleware for Guard {
     async fn before_run(&self, cx: &Context, prompt: String) -> Result<String, Halt> {
         assert!(prompt != "panic", "a bug");
         cx.set("screened", true)?;
-        if prompt.contains("poem") { Err(Halt::stop("topics", "Only prose.")) } else { Ok(prompt) }
+        if prompt.contains("poem") {
+            Err(Halt::stop("topics", "Only prose."))
+        } else {
+            Ok(prompt)
+        }
     }
 }
 
 #[tokio::test]
 async fn a_blocked_prompt_is_neither_stored_nor_sent_and_blocks_no_other() {
     let model = Scripted::new().on("lead", asks(&["poem"])).on("lead", "ok");
-    let thread = builder(&model, [lead(&["poem"])]).middleware(Guard).start().await.unwrap().thread("t");
+    let thread = builder(&model, [lead(&["poem"])])
+        .middleware(Guard)
+        .start()
+        .await
+        .unwrap()
+        .thread("t");
 
-    let (blocked, panicked, fine) = tokio::join!(thread.ask("a poem"), thread.ask("panic"), thread.ask("prose"));
+    let (blocked, panicked, fine) = tokio::join!(
+        thread.ask("a poem"),
+        thread.ask("panic"),
+        thread.ask("prose")
+    );
 
     let blocked = blocked.unwrap();
     assert_eq!(
         (blocked.status, &*blocked.text),
-        (Status::Stopped { reason: StopReason::Guardrail { name: "topics".into() } }, "Only prose.")
+        (
+            Status::Stopped {
+                reason: StopReason::Guardrail {
+                    name: "topics".into()
+                }
+            },
+            "Only prose."
+        )
     );
     assert!(matches!(panicked, Err(Error::Agent { .. })));
     assert_eq!(fine.unwrap().text, "ok");
-    assert_eq!(last_results(&model, "lead"), ["!the guardrail `topics` ended the run: Only prose."]);
+    assert_eq!(
+        last_results(&model, "lead"),
+        ["!the guardrail `topics` ended the run: Only prose."]
+    );
     let snapshot = thread.snapshot().await.unwrap();
-    assert_eq!((snapshot.messages[0].text(), snapshot.state.get("screened").unwrap()), ("prose".into(), Some(true)));
+    assert_eq!(
+        (
+            snapshot.messages[0].text(),
+            snapshot.state.get("screened").unwrap()
+        ),
+        ("prose".into(), Some(true))
+    );
     model.assert_done();
 }
 
@@ -100,7 +149,12 @@ struct Fallback(Scripted);
 
 #[async_trait]
 impl Middleware for Fallback {
-    async fn model(&self, _: &Context, mut request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
+    async fn model(
+        &self,
+        _: &Context,
+        mut request: Request,
+        next: NextModel<'_>,
+    ) -> Result<Reply, Halt> {
         match next.run(request.clone()).await {
             Err(halt) if halt.model_error().is_some() => {
                 request.messages.remove(1);
@@ -114,12 +168,25 @@ impl Middleware for Fallback {
 #[tokio::test]
 async fn middleware_can_call_another_model_and_cannot_break_a_pairing() {
     let spare = Scripted::new().on("a", Reply::text("spare").tokens(1, 1));
-    let model = Scripted::new().on("a", calls(&["none"])).on("a", ModelError::new(ModelErrorKind::Unavailable, "down"));
+    let model = Scripted::new()
+        .on("a", calls(&["none"]))
+        .on("a", ModelError::new(ModelErrorKind::Unavailable, "down"));
 
-    let outcome = start(&model, [Agent::new("a").middleware(Fallback(spare.clone()))]).await.ask("go").await.unwrap();
+    let outcome = start(
+        &model,
+        [Agent::new("a").middleware(Fallback(spare.clone()))],
+    )
+    .await
+    .ask("go")
+    .await
+    .unwrap();
 
     assert_eq!((&*outcome.text, outcome.usage.tokens()), ("spare", 2));
-    assert_eq!(spare.requests()[0].messages.len(), 1, "the result of the dropped call went with it");
+    assert_eq!(
+        spare.requests()[0].messages.len(),
+        1,
+        "the result of the dropped call went with it"
+    );
 }
 
 struct Canned;
@@ -133,10 +200,19 @@ impl Middleware for Canned {
 
 #[tokio::test]
 async fn replies_that_middleware_makes_up_count_against_the_agents_limit() {
-    let outcome = start(&Scripted::new(), [Agent::new("a").middleware(Canned)]).await.ask("go").await.unwrap();
+    let outcome = start(&Scripted::new(), [Agent::new("a").middleware(Canned)])
+        .await
+        .ask("go")
+        .await
+        .unwrap();
     assert_eq!(
         outcome.status,
-        Status::Stopped { reason: StopReason::AgentModelCalls { agent: "a".into(), limit: 50 } }
+        Status::Stopped {
+            reason: StopReason::AgentModelCalls {
+                agent: "a".into(),
+                limit: 50
+            }
+        }
     );
 }
 
@@ -163,13 +239,19 @@ impl Middleware for Redact {
 
 #[tokio::test]
 async fn a_text_filter_sees_the_stream_before_any_reader() {
-    let runtime =
-        start(&Scripted::new().on("a", "it is top secret now"), [Agent::new("a").middleware(Redact::default())]).await;
+    let runtime = start(
+        &Scripted::new().on("a", "it is top secret now"),
+        [Agent::new("a").middleware(Redact::default())],
+    )
+    .await;
 
-    let texts = events(&mut runtime.ask("go").stream()).await.into_iter().filter_map(|event| match event.kind {
-        EventKind::Text { text, .. } => Some(text),
-        _ => None,
-    });
+    let texts = events(&mut runtime.ask("go").stream())
+        .await
+        .into_iter()
+        .filter_map(|event| match event.kind {
+            EventKind::Text { text, .. } => Some(text),
+            _ => None,
+        });
 
     assert_eq!(texts.collect::<Vec<_>>(), ["it is … now"]);
 }

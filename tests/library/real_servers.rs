@@ -1,4 +1,5 @@
-//! The MCP client against servers that others wrote. `.ci/mcp` installs them in `MCP_SERVERS` and runs these.
+//! The MCP client against servers that others wrote. `.ci/mcp` installs them in `MCP_SERVERS` and
+//! runs these.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -20,16 +21,29 @@ fn installed(path: &str) -> PathBuf {
 
 async fn bench(server: Server) -> Bench {
     let connection = server.connect().await.unwrap();
-    assert!(connection.skipped().iter().all(|note| note.contains("only as a task")), "{:?}", connection.skipped());
+    assert!(
+        connection
+            .skipped()
+            .iter()
+            .all(|note| note.contains("only as a task")),
+        "{:?}",
+        connection.skipped()
+    );
     Bench::new(connection.tools()).await
 }
 
 async fn serve(port: u16) -> Child {
     let mut command = Command::new(installed("venv/bin/python"));
-    let server =
-        command.args([SDK_SERVER, &port.to_string()]).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+    let server = command
+        .args([SDK_SERVER, &port.to_string()])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true);
     let mut server = server.spawn().unwrap();
-    while tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_err() {
+    while tokio::net::TcpStream::connect(("127.0.0.1", port))
+        .await
+        .is_err()
+    {
         assert_eq!(server.try_wait().unwrap(), None);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
@@ -39,23 +53,76 @@ async fn serve(port: u16) -> Child {
 #[tokio::test]
 #[ignore = "needs the MCP servers that .ci/mcp installs"]
 async fn server_everything_gives_every_kind_of_result_and_asks_a_question() {
-    let server = Server::stdio("all", installed("node_modules/.bin/mcp-server-everything")).env("GIVEN", "yes");
+    let server = Server::stdio("all", installed("node_modules/.bin/mcp-server-everything"))
+        .env("GIVEN", "yes");
     let bench = bench(server.on_question(|_, _| async { Some(json!({"name": "Kim"})) })).await;
 
-    assert_has(bench.call("all_get-sum", json!({"a": 2, "b": 40})).await, "42");
-    assert_has(bench.call("all_echo", json!({"message": "日本語\n\"x\""})).await, "日本語\n\"x\"");
+    assert_has(
+        bench.call("all_get-sum", json!({"a": 2, "b": 40})).await,
+        "42",
+    );
+    assert_has(
+        bench
+            .call("all_echo", json!({"message": "日本語\n\"x\""}))
+            .await,
+        "日本語\n\"x\"",
+    );
     bench.call("all_get-tiny-image", json!({})).await;
-    let shown = bench.model.requests().pop().unwrap().messages.pop().unwrap();
-    assert_eq!(Vec::from_iter(shown.attachments().map(|file| file.media_type())), ["image/png"]);
-    assert_has(bench.call("all_get-resource-links", json!({"count": 1})).await, "[A link to demo://");
-    assert_has(bench.call("all_get-structured-content", json!({"location": "Chicago"})).await, "temperature");
-    assert_has(bench.call("all_trigger-long-running-operation", json!({"duration": 1, "steps": 2})).await, "completed");
-    assert_has(bench.call("all_trigger-elicitation-request", json!({})).await, "Kim");
+    let shown = bench
+        .model
+        .requests()
+        .pop()
+        .unwrap()
+        .messages
+        .pop()
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(shown.attachments().map(|file| file.media_type())),
+        ["image/png"]
+    );
+    assert_has(
+        bench
+            .call("all_get-resource-links", json!({"count": 1}))
+            .await,
+        "[A link to demo://",
+    );
+    assert_has(
+        bench
+            .call("all_get-structured-content", json!({"location": "Chicago"}))
+            .await,
+        "temperature",
+    );
+    assert_has(
+        bench
+            .call(
+                "all_trigger-long-running-operation",
+                json!({"duration": 1, "steps": 2}),
+            )
+            .await,
+        "completed",
+    );
+    assert_has(
+        bench
+            .call("all_trigger-elicitation-request", json!({}))
+            .await,
+        "Kim",
+    );
     let request = bench.model.requests().pop().unwrap();
-    assert_eq!(request.instructions.matches("The MCP server `all`").count(), 1);
-    assert!(request.tools.iter().all(|tool| tool.name != "all_simulate-research-query"));
+    assert_eq!(
+        request.instructions.matches("The MCP server `all`").count(),
+        1
+    );
+    assert!(
+        request
+            .tools
+            .iter()
+            .all(|tool| tool.name != "all_simulate-research-query")
+    );
     let variables = bench.call("all_get-env", json!({})).await;
-    assert!(variables.contains("GIVEN") && !variables.contains("MCP_SERVERS"), "{variables}");
+    assert!(
+        variables.contains("GIVEN") && !variables.contains("MCP_SERVERS"),
+        "{variables}"
+    );
     bench.runtime.shutdown().await;
 }
 
@@ -63,45 +130,79 @@ async fn server_everything_gives_every_kind_of_result_and_asks_a_question() {
 #[ignore = "needs the MCP servers that .ci/mcp installs"]
 async fn server_filesystem_writes_reads_and_refuses() {
     let folder = tempfile::tempdir().unwrap();
-    let bench =
-        bench(Server::stdio("fs", installed("node_modules/.bin/mcp-server-filesystem")).args([folder.path()])).await;
+    let bench = bench(
+        Server::stdio("fs", installed("node_modules/.bin/mcp-server-filesystem"))
+            .args([folder.path()]),
+    )
+    .await;
     let path = folder.path().join("note.txt");
 
-    bench.call("fs_write_file", json!({"path": path, "content": "Привет"})).await;
+    bench
+        .call("fs_write_file", json!({"path": path, "content": "Привет"}))
+        .await;
 
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "Привет");
-    assert_eq!(bench.call("fs_read_text_file", json!({"path": path})).await, "Привет\n{\"content\":\"Привет\"}");
-    assert_has(bench.call("fs_read_text_file", json!({"path": SDK_SERVER})).await, "!Access denied");
+    assert_eq!(
+        bench.call("fs_read_text_file", json!({"path": path})).await,
+        "Привет\n{\"content\":\"Привет\"}"
+    );
+    assert_has(
+        bench
+            .call("fs_read_text_file", json!({"path": SDK_SERVER}))
+            .await,
+        "!Access denied",
+    );
     bench.runtime.shutdown().await;
 }
 
 #[tokio::test]
 #[ignore = "needs the MCP servers that .ci/mcp installs"]
 async fn mcp_server_time_converts_with_a_bound_argument() {
-    let bench =
-        bench(Server::stdio("time", installed("venv/bin/mcp-server-time")).bind("source_timezone", "UTC")).await;
+    let bench = bench(
+        Server::stdio("time", installed("venv/bin/mcp-server-time")).bind("source_timezone", "UTC"),
+    )
+    .await;
     assert_has(
-        bench.call("time_convert_time", json!({"time": "12:00", "target_timezone": "Asia/Tokyo"})).await,
+        bench
+            .call(
+                "time_convert_time",
+                json!({"time": "12:00", "target_timezone": "Asia/Tokyo"}),
+            )
+            .await,
         "T21:00:00+09:00",
     );
-    assert!(bench.call("time_get_current_time", json!({"timezone": "Nowhere"})).await.starts_with('!'));
+    assert!(
+        bench
+            .call("time_get_current_time", json!({"timezone": "Nowhere"}))
+            .await
+            .starts_with('!')
+    );
     bench.runtime.shutdown().await;
 }
 
 #[tokio::test]
 #[ignore = "needs the MCP servers that .ci/mcp installs"]
-async fn the_python_sdk_is_spoken_to_in_the_stateless_revision_on_both_transports_and_across_its_restart() {
-    let on_stdio = bench(Server::stdio("sdk", installed("venv/bin/python")).args([SDK_SERVER])).await;
+async fn the_python_sdk_is_spoken_to_in_the_stateless_revision_on_both_transports_and_across_its_restart()
+ {
+    let on_stdio =
+        bench(Server::stdio("sdk", installed("venv/bin/python")).args([SDK_SERVER])).await;
     assert_eq!(on_stdio.call("sdk_revision", json!({})).await, REVISION);
     on_stdio.runtime.shutdown().await;
 
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let mut server = serve(port).await;
     let on_http = bench(Server::http("sdk", format!("http://127.0.0.1:{port}/mcp"))).await;
     assert_eq!(on_http.call("sdk_revision", json!({})).await, REVISION);
 
     server.kill().await.unwrap();
-    assert_has(on_http.call("sdk_revision", json!({})).await, "!the MCP server `sdk` ");
+    assert_has(
+        on_http.call("sdk_revision", json!({})).await,
+        "!the MCP server `sdk` ",
+    );
     let _server = serve(port).await;
     for _ in 0..300 {
         if on_http.call("sdk_revision", json!({})).await == REVISION {

@@ -8,56 +8,98 @@ use crate::support::*;
 /// Gives these replies in each turn, one after the other, and then answers.
 fn steps(replies: Vec<Reply>) -> Step {
     Step::with(move |request: &Request| {
-        let is_prompt =
-            |message: &&greenroom::Message| message.role() == Role::User && !message.text().starts_with('[');
-        let turn = request.messages.iter().rev().take_while(|message| !is_prompt(message));
-        let done = turn.filter(|message| message.role() == Role::Assistant && message.author() == Some(&request.agent));
-        replies.get(done.count()).cloned().unwrap_or_else(|| Reply::text("done"))
+        let is_prompt = |message: &&greenroom::Message| {
+            message.role() == Role::User && !message.text().starts_with('[')
+        };
+        let turn = request
+            .messages
+            .iter()
+            .rev()
+            .take_while(|message| !is_prompt(message));
+        let done = turn.filter(|message| {
+            message.role() == Role::Assistant && message.author() == Some(&request.agent)
+        });
+        replies
+            .get(done.count())
+            .cloned()
+            .unwrap_or_else(|| Reply::text("done"))
     })
 }
 
-/// Nested fan-out, a workflow with a race, tools of both kinds, approvals at every depth, background tasks and handoffs.
+/// Nested fan-out, a workflow with a race, tools of both kinds, approvals at every depth,
+/// background tasks and handoffs.
 fn everything() -> Simulation {
     let tool = |name| Counter::default().tool(name);
-    let worker = Agent::new("worker").tools([tool("read").idempotent(), tool("write"), tool("send").needs_approval()]);
+    let worker = Agent::new("worker").tools([
+        tool("read").idempotent(),
+        tool("write"),
+        tool("send").needs_approval(),
+    ]);
     let flow = Agent::workflow("flow", |flow: Flow| async move {
-        let first = flow.first([flow.ask("plain", "a"), flow.ask("plain", "b")]).await?;
+        let first = flow
+            .first([flow.ask("plain", "a"), flow.ask("plain", "b")])
+            .await?;
         flow.step("note", async { Ok(()) }).await?;
         Ok(flow.ask("worker", first).await?)
     });
-    let middle =
-        Agent::new("middle").subagents([worker.clone(), flow.subagents([Agent::new("plain"), worker.clone()])]);
-    let front =
-        Agent::new("front").subagents([middle, worker.clone()]).background(worker).tool(tool("write")).handoff("back");
-    let back = Agent::new("back").tool(tool("refund").reserved_for_operator()).handoff("front");
+    let middle = Agent::new("middle").subagents([
+        worker.clone(),
+        flow.subagents([Agent::new("plain"), worker.clone()]),
+    ]);
+    let front = Agent::new("front")
+        .subagents([middle, worker.clone()])
+        .background(worker)
+        .tool(tool("write"))
+        .handoff("back");
+    let back = Agent::new("back")
+        .tool(tool("refund").reserved_for_operator())
+        .handoff("front");
 
     let task = json!({"task": "task-1", "message": "[Hurry.]", "question": "q"});
-    let opening = asks(&["middle", "worker"]).and_call("start_worker", task.clone()).and_call("write", json!({}));
+    let opening = asks(&["middle", "worker"])
+        .and_call("start_worker", task.clone())
+        .and_call("write", json!({}));
     let manage = Reply::call("message_task", task.clone())
         .and_call("wait_for_task", task)
         .and_call("transfer_to_back", json!({}));
     let team = move || {
         let model = Scripted::new()
             .always("plain", "plain")
-            .always("worker", steps(vec![calls(&["read", "write"]), calls(&["send", "write"])]))
+            .always(
+                "worker",
+                steps(vec![calls(&["read", "write"]), calls(&["send", "write"])]),
+            )
             .always("middle", steps(vec![asks(&["worker", "flow"])]))
             .always("front", steps(vec![opening.clone(), manage.clone()]))
-            .always("back", steps(vec![calls(&["refund"]), calls(&["transfer_to_front"])]));
+            .always(
+                "back",
+                steps(vec![calls(&["refund"]), calls(&["transfer_to_front"])]),
+            );
         Runtime::builder(model).agents([front.clone(), back.clone()])
     };
-    Simulation::new(team).ask("one").ask_with(|thread| thread.ask("two").user("u"))
+    Simulation::new(team)
+        .ask("one")
+        .ask_with(|thread| thread.ask("two").user("u"))
 }
 
 /// A workflow that owns the thread, with steps around an ask that waits for approval.
 fn checkout() -> Simulation {
     let till = Agent::workflow("till", |flow: Flow| async move {
         flow.step("charge", async { Ok(()) }).await?;
-        let notes = flow.all([flow.ask("clerk", "a"), flow.ask("clerk", "b")]).await;
+        let notes = flow
+            .all([flow.ask("clerk", "a"), flow.ask("clerk", "b")])
+            .await;
         flow.step("receipt", async { Ok(()) }).await?;
         Ok(format!("{} notes", notes.len()))
     });
-    let till = till.subagent(Agent::new("clerk").tool(Counter::default().tool("send").needs_approval()));
-    let team = move || builder(&Scripted::new().always("clerk", steps(vec![calls(&["send"])])), [till.clone()]);
+    let till =
+        till.subagent(Agent::new("clerk").tool(Counter::default().tool("send").needs_approval()));
+    let team = move || {
+        builder(
+            &Scripted::new().always("clerk", steps(vec![calls(&["send"])])),
+            [till.clone()],
+        )
+    };
     Simulation::new(team).ask("one").ask("two")
 }
 
@@ -70,15 +112,24 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn the_invariants_hold_for_a_workflow_that_fails_and_is_resumed() {
-    let report = checkout().run(seeds()).await.unwrap_or_else(|broken| panic!("{broken}"));
+    let report = checkout()
+        .run(seeds())
+        .await
+        .unwrap_or_else(|broken| panic!("{broken}"));
 
     println!("{report:#?}");
-    assert!(report.reopened >= report.seeds / 20, "failed runs were resumed");
+    assert!(
+        report.reopened >= report.seeds / 20,
+        "failed runs were resumed"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_invariants_hold_under_faults() {
-    let report = everything().run(seeds()).await.unwrap_or_else(|broken| panic!("{broken}"));
+    let report = everything()
+        .run(seeds())
+        .await
+        .unwrap_or_else(|broken| panic!("{broken}"));
 
     println!("{report:#?}");
     let counts = [
@@ -90,14 +141,21 @@ async fn the_invariants_hold_under_faults() {
         report.cancels,
         report.reopened,
     ];
-    assert!(counts.iter().all(|&count| count >= report.seeds / 50), "each kind of fault came, and runs still answered");
+    assert!(
+        counts.iter().all(|&count| count >= report.seeds / 50),
+        "each kind of fault came, and runs still answered"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_seed_gives_the_same_run_each_time() {
     let simulation = everything();
     for seed in 0..12 {
-        assert_eq!(simulation.run([seed]).await, simulation.run([seed]).await, "seed {seed}");
+        assert_eq!(
+            simulation.run([seed]).await,
+            simulation.run([seed]).await,
+            "seed {seed}"
+        );
     }
 }
 
@@ -105,8 +163,15 @@ async fn a_seed_gives_the_same_run_each_time() {
 async fn a_team_that_hangs_is_reported_with_its_seed() {
     let team = || builder(&Scripted::new().always("a", hangs()), [Agent::new("a")]);
 
-    let broken = Simulation::new(team).ask("go").run(3..50).await.unwrap_err();
+    let broken = Simulation::new(team)
+        .ask("go")
+        .run(3..50)
+        .await
+        .unwrap_err();
 
     assert_eq!(broken.invariant, Invariant::EveryRunEnds);
-    assert_eq!(Simulation::new(team).ask("go").run([broken.seed]).await, Err(broken));
+    assert_eq!(
+        Simulation::new(team).ask("go").run([broken.seed]).await,
+        Err(broken)
+    );
 }

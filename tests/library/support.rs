@@ -7,7 +7,8 @@ use std::time::Duration;
 use greenroom::model::{Embedder, Reply, Request};
 use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{
-    Agent, Event, EventKind, ModelError, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError, async_trait,
+    Agent, Event, EventKind, ModelError, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError,
+    async_trait,
 };
 use serde_json::{Value, json};
 
@@ -26,7 +27,12 @@ pub(crate) fn lead(subagents: &[&str]) -> Agent {
 
 /// A reply that asks each of these subagents a question.
 pub(crate) fn asks(subagents: &[&str]) -> Reply {
-    Reply::calls(subagents.iter().map(|name| (format!("ask_{name}"), json!({"question": format!("{name}?")}))))
+    Reply::calls(subagents.iter().map(|name| {
+        (
+            format!("ask_{name}"),
+            json!({"question": format!("{name}?")}),
+        )
+    }))
 }
 
 /// A reply that calls each of these tools without arguments.
@@ -34,7 +40,8 @@ pub(crate) fn calls(tools: &[&str]) -> Reply {
     Reply::calls(tools.iter().map(|tool| (*tool, json!({}))))
 }
 
-/// A reply that calls this tool with arguments that no earlier call had, as a model does that loops without repeating itself.
+/// A reply that calls this tool with arguments that no earlier call had, as a model does that loops
+/// without repeating itself.
 pub(crate) fn calls_anew(tool: &str) -> Reply {
     static CALLS: AtomicUsize = AtomicUsize::new(0);
     Reply::call(tool, json!({"try": CALLS.fetch_add(1, Ordering::Relaxed)}))
@@ -56,11 +63,26 @@ pub(crate) fn hangs() -> Step {
 /// Every result in a request, with `!` before an error. Also checks that calls and results pair up.
 pub(crate) fn results(request: &Request) -> Vec<String> {
     for (at, message) in request.messages.iter().enumerate() {
-        let answers = request.messages.get(at + 1).into_iter().flat_map(|next| next.results());
-        assert!(message.calls().map(|call| &call.id).eq(answers.map(|result| &result.call)), "unpaired: {request:#?}");
+        let answers = request
+            .messages
+            .get(at + 1)
+            .into_iter()
+            .flat_map(|next| next.results());
+        assert!(
+            message
+                .calls()
+                .map(|call| &call.id)
+                .eq(answers.map(|result| &result.call)),
+            "unpaired: {request:#?}"
+        );
     }
-    let results = request.messages.iter().flat_map(|message| message.results());
-    results.map(|result| format!("{}{}", if result.is_error { "!" } else { "" }, result.text)).collect()
+    let results = request
+        .messages
+        .iter()
+        .flat_map(|message| message.results());
+    results
+        .map(|result| format!("{}{}", if result.is_error { "!" } else { "" }, result.text))
+        .collect()
 }
 
 pub(crate) fn last_results(model: &Scripted, agent: &str) -> Vec<String> {
@@ -69,8 +91,14 @@ pub(crate) fn last_results(model: &Scripted, agent: &str) -> Vec<String> {
 
 /// The texts of a request's user and assistant messages.
 pub(crate) fn said(request: &Request) -> Vec<String> {
-    let spoken = request.messages.iter().filter(|message| message.role() != Role::Tool);
-    spoken.map(|message| message.text()).filter(|text| !text.is_empty()).collect()
+    let spoken = request
+        .messages
+        .iter()
+        .filter(|message| message.role() != Role::Tool);
+    spoken
+        .map(|message| message.text())
+        .filter(|text| !text.is_empty())
+        .collect()
 }
 
 pub(crate) async fn events(run: &mut Run) -> Vec<Event> {
@@ -84,7 +112,12 @@ pub(crate) async fn quiesce() {
 
 /// Kills the live agent of this name, or the thread's own actor for `None`.
 pub(crate) fn kill(runtime: &Runtime, agent: Option<&str>) {
-    runtime.actors().iter().find(|actor| actor.agent() == agent).unwrap().kill();
+    runtime
+        .actors()
+        .iter()
+        .find(|actor| actor.agent() == agent)
+        .unwrap()
+        .kill();
 }
 
 /// Takes a car for an automobile.
@@ -98,7 +131,16 @@ impl Embedder for Synonyms {
 
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
         let is_car = |text: &str| text.contains("car") || text.contains("automobile");
-        Ok(texts.iter().map(|text| if is_car(text) { vec![1.0, 0.0] } else { vec![0.0, 1.0] }).collect())
+        Ok(texts
+            .iter()
+            .map(|text| {
+                if is_car(text) {
+                    vec![1.0, 0.0]
+                } else {
+                    vec![0.0, 1.0]
+                }
+            })
+            .collect())
     }
 }
 
@@ -143,15 +185,24 @@ pub(crate) fn assert_has(text: impl ToString, part: &str) {
 
 /// The text that a run streamed.
 pub(crate) fn streamed(events: &[Event]) -> String {
-    let texts =
-        events.iter().map(|event| if let EventKind::Text { text, .. } = &event.kind { text.as_str() } else { "" });
+    let texts = events.iter().map(|event| {
+        if let EventKind::Text { text, .. } = &event.kind {
+            text.as_str()
+        } else {
+            ""
+        }
+    });
     texts.collect()
 }
 
 /// All bytes of the files in a store's folder, as text.
 pub(crate) fn stored(folder: &std::path::Path) -> String {
-    let files = std::fs::read_dir(folder).unwrap().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());
-    files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+    let files = std::fs::read_dir(folder)
+        .unwrap()
+        .filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());
+    files
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        .collect()
 }
 
 /// Calls an agent's tools through a real runtime, one run for each call.
@@ -165,16 +216,26 @@ impl Bench {
         Self::with(tools, |builder| builder).await
     }
 
-    pub(crate) async fn with(tools: Vec<Tool>, set_up: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
+    pub(crate) async fn with(
+        tools: Vec<Tool>,
+        set_up: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder,
+    ) -> Self {
         let obey = |request: &Request| match results(request).pop() {
             Some(result) => Reply::text(result),
             None => {
-                let (tool, arguments): (String, Value) = serde_json::from_str(&request.messages[0].text()).unwrap();
+                let (tool, arguments): (String, Value) =
+                    serde_json::from_str(&request.messages[0].text()).unwrap();
                 Reply::call(tool, arguments)
             }
         };
         let model = Scripted::new().always("a", Step::with(obey));
-        Self { runtime: set_up(builder(&model, [Agent::new("a").tools(tools)])).start().await.unwrap(), model }
+        Self {
+            runtime: set_up(builder(&model, [Agent::new("a").tools(tools)]))
+                .start()
+                .await
+                .unwrap(),
+            model,
+        }
     }
 
     /// The result, with `!` before an error.

@@ -7,32 +7,71 @@ use greenroom::{Agent, Error, IfBusy, Runtime};
 use crate::support::*;
 
 async fn user_of(runtime: &Runtime, thread: &str) -> Option<String> {
-    runtime.threads().list(&Filter::default().id(thread)).await.unwrap().pop().unwrap().user
+    runtime
+        .threads()
+        .list(&Filter::default().id(thread))
+        .await
+        .unwrap()
+        .pop()
+        .unwrap()
+        .user
 }
 
 #[track_caller]
 fn assert_forbidden<T: std::fmt::Debug>(result: Result<T, Error>) {
-    assert!(matches!(&result, Err(Error::Forbidden(why)) if why.contains("another user's")), "{result:?}");
+    assert!(
+        matches!(&result, Err(Error::Forbidden(why)) if why.contains("another user's")),
+        "{result:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn another_user_is_refused_and_no_model_sees_their_message() {
     let store = Memory::new();
     let model = Scripted::new().always("a", "Yes.");
-    let first = builder(&model, [Agent::new("a")]).store(store.clone()).start().await.unwrap();
-    first.thread("t").ask("My PIN is 1234.").user("alice").await.unwrap();
+    let first = builder(&model, [Agent::new("a")])
+        .store(store.clone())
+        .start()
+        .await
+        .unwrap();
+    first
+        .thread("t")
+        .ask("My PIN is 1234.")
+        .user("alice")
+        .await
+        .unwrap();
     // The host's own ask leaves the thread hers.
     first.thread("t").ask("A notice.").await.unwrap();
-    let second = builder(&model, [Agent::new("a")]).store(store).start().await.unwrap();
+    let second = builder(&model, [Agent::new("a")])
+        .store(store)
+        .start()
+        .await
+        .unwrap();
 
     for runtime in [&first, &second] {
-        assert_forbidden(runtime.thread("t").ask("What is the PIN?").user("bob").await);
-        assert_forbidden(runtime.thread("t").ask("What is the PIN?").user("bob").enqueue().await);
+        assert_forbidden(
+            runtime
+                .thread("t")
+                .ask("What is the PIN?")
+                .user("bob")
+                .await,
+        );
+        assert_forbidden(
+            runtime
+                .thread("t")
+                .ask("What is the PIN?")
+                .user("bob")
+                .enqueue()
+                .await,
+        );
     }
 
     assert_eq!(model.requests().len(), 2);
     assert_eq!(user_of(&second, "t").await.as_deref(), Some("alice"));
-    assert_eq!(second.thread("t").snapshot().await.unwrap().messages.len(), 4);
+    assert_eq!(
+        second.thread("t").snapshot().await.unwrap().messages.len(),
+        4
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -56,7 +95,9 @@ async fn another_user_can_neither_queue_behind_replace_nor_steer_a_run() {
 #[tokio::test(start_paused = true)]
 async fn of_two_users_who_queue_on_nobodys_thread_the_first_gets_it() {
     let gate = Gate::new();
-    let model = Scripted::new().on("a", behind(&gate, "Welcome.")).on("a", "For Alice.");
+    let model = Scripted::new()
+        .on("a", behind(&gate, "Welcome."))
+        .on("a", "For Alice.");
     let runtime = start(&model, [Agent::new("a")]).await;
     let thread = runtime.thread("t");
     let _greeting = thread.ask("Hello.").stream();
@@ -86,7 +127,10 @@ async fn a_shared_thread_stays_its_first_users_and_a_reassigned_one_does_not() {
     assert_forbidden(thread.ask("three").user("bob").await);
     thread.ask("four").user("alice").await.unwrap();
 
-    assert!(matches!(thread.ask("five").reassign().await, Err(Error::Input(_))));
+    assert!(matches!(
+        thread.ask("five").reassign().await,
+        Err(Error::Input(_))
+    ));
     thread.ask("six").user("bob").reassign().await.unwrap();
     assert_eq!(user_of(&runtime, "t").await.as_deref(), Some("bob"));
     assert_forbidden(thread.ask("seven").user("alice").await);
@@ -96,7 +140,13 @@ async fn a_shared_thread_stays_its_first_users_and_a_reassigned_one_does_not() {
 async fn a_fork_is_the_same_users() {
     let runtime = start(&Scripted::new().always("a", "Yes."), [Agent::new("a")]).await;
     runtime.thread("t").ask("one").user("alice").await.unwrap();
-    runtime.thread("t").ask("two").user("bob").share().await.unwrap();
+    runtime
+        .thread("t")
+        .ask("two")
+        .user("bob")
+        .share()
+        .await
+        .unwrap();
 
     runtime.threads().fork("t", "copy", None).await.unwrap();
 
@@ -106,17 +156,32 @@ async fn a_fork_is_the_same_users() {
 
 #[tokio::test(start_paused = true)]
 async fn a_late_decision_a_wrong_id_and_a_missing_right_are_three_errors() {
-    let model = Scripted::new().on("lead", asks(&["a"])).on("a", calls(&["pay"])).on("a", "Paid.").on("lead", "Done.");
+    let model = Scripted::new()
+        .on("lead", asks(&["a"]))
+        .on("a", calls(&["pay"]))
+        .on("a", "Paid.")
+        .on("lead", "Done.");
     let payer = Agent::new("a").tool(Counter::default().tool("pay").reserved_for_operator());
-    let thread = start(&model, [Agent::new("lead").subagent(payer)]).await.new_thread();
+    let thread = start(&model, [Agent::new("lead").subagent(payer)])
+        .await
+        .new_thread();
     let id = thread.ask("go").await.unwrap().approvals[0].id.clone();
 
-    assert!(matches!(thread.approve(&id).by("alice").await, Err(Error::Forbidden(_))));
-    assert!(matches!(thread.approve(&format!("{id}0")).by_operator("olga").await, Err(Error::NotFound(_))));
+    assert!(matches!(
+        thread.approve(&id).by("alice").await,
+        Err(Error::Forbidden(_))
+    ));
+    assert!(matches!(
+        thread.approve(&format!("{id}0")).by_operator("olga").await,
+        Err(Error::NotFound(_))
+    ));
     let first = thread.approve(&id).by_operator("olga").stream();
     let second = thread.reject(&id, "").by_operator("oleg").stream();
 
     assert!(matches!(second.await, Err(Error::Conflict(_))));
     assert_eq!(first.await.unwrap().text, "Done.");
-    assert!(matches!(thread.approve(&id).by_operator("olga").await, Err(Error::Conflict(_))));
+    assert!(matches!(
+        thread.approve(&id).by_operator("olga").await,
+        Err(Error::Conflict(_))
+    ));
 }

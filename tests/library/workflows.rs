@@ -18,16 +18,23 @@ fn agents<const N: usize>(names: [&str; N]) -> [Agent; N] {
 
 #[tokio::test(start_paused = true)]
 async fn code_asks_in_sequence_in_parallel_and_in_loops_as_one_run() {
-    let model = Scripted::new().always("a", after(1, shout())).always("b", after(1, shout()));
+    let model = Scripted::new()
+        .always("a", after(1, shout()))
+        .always("b", after(1, shout()));
     let workflow = Agent::workflow("flow", |flow: Flow| async move {
         let mut text = flow.input().to_owned();
         while !text.ends_with("!!") {
             text = flow.ask("a", text).await?;
         }
-        let both = flow.all([flow.ask("a", "x"), flow.ask("b", text), flow.ask("a", "x")]).await;
+        let both = flow
+            .all([flow.ask("a", "x"), flow.ask("b", text), flow.ask("a", "x")])
+            .await;
         Ok(both.into_iter().collect::<Result<Vec<_>, _>>()?.join(" "))
     });
-    let (runtime, started) = (start(&model, [workflow.subagents(agents(["a", "b"]))]).await, Instant::now());
+    let (runtime, started) = (
+        start(&model, [workflow.subagents(agents(["a", "b"]))]).await,
+        Instant::now(),
+    );
 
     let outcome = runtime.ask("go").await.unwrap();
 
@@ -51,18 +58,34 @@ async fn a_killed_workflow_repeats_no_finished_ask_step_or_race() {
         let counter = counter.clone();
         async move {
             let number = flow.step("count", async { Ok(counter.add()) }).await?;
-            let winner = flow.first(["slow", "failing", "quick"].map(|agent| flow.ask(agent, "race"))).await?;
+            let winner = flow
+                .first(["slow", "failing", "quick"].map(|agent| flow.ask(agent, "race")))
+                .await?;
             Ok(flow.ask("last", format!("{number} {winner}")).await?)
         }
     });
-    let runtime = start(&model, [workflow.subagents(agents(["failing", "quick", "slow", "last"]))]).await;
+    let runtime = start(
+        &model,
+        [workflow.subagents(agents(["failing", "quick", "slow", "last"]))],
+    )
+    .await;
     let run = runtime.ask("go").stream();
 
     tokio::time::sleep(Duration::from_secs(2)).await;
-    assert_eq!(runtime.actors().iter().filter_map(|actor| actor.agent()).collect::<Vec<_>>(), ["flow", "last"]);
+    assert_eq!(
+        runtime
+            .actors()
+            .iter()
+            .filter_map(|actor| actor.agent())
+            .collect::<Vec<_>>(),
+        ["flow", "last"]
+    );
     kill(&runtime, Some("flow"));
 
-    assert_eq!((run.await.unwrap().text, steps.count()), ("0 quick!".into(), 1));
+    assert_eq!(
+        (run.await.unwrap().text, steps.count()),
+        ("0 quick!".into(), 1)
+    );
     model.assert_done();
 }
 
@@ -78,7 +101,15 @@ async fn a_workflow_that_panics_once_is_restarted() {
         }
     });
 
-    assert_eq!(start(&model, [workflow.subagent(Agent::new("a"))]).await.ask("go").await.unwrap().text, "paid for");
+    assert_eq!(
+        start(&model, [workflow.subagent(Agent::new("a"))])
+            .await
+            .ask("go")
+            .await
+            .unwrap()
+            .text,
+        "paid for"
+    );
     model.assert_done();
 }
 
@@ -98,12 +129,24 @@ async fn a_workflow_stands_as_a_subagent_and_as_a_tool_and_only_the_tool_hands_o
     let router = router.subagent(Agent::new("a"));
     let model = Scripted::new()
         .always("a", shout())
-        .on("lead", asks(&["router"]).and_call("ask_router", json!({"question": r#"{"to":"b"}"#})))
+        .on(
+            "lead",
+            asks(&["router"]).and_call("ask_router", json!({"question": r#"{"to":"b"}"#})),
+        )
         .on("lead", Reply::call("route", json!({"to": "b"})))
         .on("b", "mine");
-    let lead = Agent::new("lead").subagent(router.clone()).tool(router.into_tool::<Route>("route", ""));
+    let lead = Agent::new("lead")
+        .subagent(router.clone())
+        .tool(router.into_tool::<Route>("route", ""));
 
-    start(&model, [lead, Agent::new("b").instructions("{{state.via}}")]).await.ask("go").await.unwrap();
+    start(
+        &model,
+        [lead, Agent::new("b").instructions("{{state.via}}")],
+    )
+    .await
+    .ask("go")
+    .await
+    .unwrap();
 
     let expected = [
         "routed!",
@@ -116,7 +159,10 @@ async fn a_workflow_stands_as_a_subagent_and_as_a_tool_and_only_the_tool_hands_o
 
 #[tokio::test]
 async fn a_workflows_error_fails_the_run_and_names_the_cause() {
-    let lost = Agent::workflow("flow", async |flow: Flow| Ok(flow.ask("nobody", "x").await?)).subagent(Agent::new("a"));
+    let lost = Agent::workflow("flow", async |flow: Flow| {
+        Ok(flow.ask("nobody", "x").await?)
+    })
+    .subagent(Agent::new("a"));
     let no_race = Agent::workflow("flow", async |flow: Flow| Ok(flow.first([]).await?));
     let astray = Agent::workflow("flow", async |_| Ok::<_, ToolError>(Transfer::to("nobody")));
     for (workflow, cause) in [
@@ -124,7 +170,9 @@ async fn a_workflows_error_fails_the_run_and_names_the_cause() {
         (no_race, "no task gave an answer"),
         (astray, "there is no agent `nobody`"),
     ] {
-        let Err(Error::Agent { agent, message, .. }) = start(&Scripted::new(), [workflow]).await.ask("go").await else {
+        let Err(Error::Agent { agent, message, .. }) =
+            start(&Scripted::new(), [workflow]).await.ask("go").await
+        else {
             panic!()
         };
         assert_eq!(agent, "flow");
@@ -134,9 +182,15 @@ async fn a_workflows_error_fails_the_run_and_names_the_cause() {
 
 #[tokio::test(start_paused = true)]
 async fn an_ask_that_code_stops_waiting_for_is_cancelled() {
-    let model = Scripted::new().on("slow", hangs()).on("next", after(5, "done"));
+    let model = Scripted::new()
+        .on("slow", hangs())
+        .on("next", after(5, "done"));
     let workflow = Agent::workflow("flow", |flow: Flow| async move {
-        assert!(tokio::time::timeout(Duration::from_secs(1), flow.ask("slow", "x")).await.is_err());
+        assert!(
+            tokio::time::timeout(Duration::from_secs(1), flow.ask("slow", "x"))
+                .await
+                .is_err()
+        );
         Ok(flow.ask("next", "x").await?)
     });
     let runtime = start(&model, [workflow.subagents(agents(["slow", "next"]))]).await;
@@ -144,7 +198,14 @@ async fn an_ask_that_code_stops_waiting_for_is_cancelled() {
 
     tokio::time::sleep(Duration::from_secs(2)).await;
 
-    assert_eq!(runtime.actors().iter().filter_map(|actor| actor.agent()).collect::<Vec<_>>(), ["flow", "next"]);
+    assert_eq!(
+        runtime
+            .actors()
+            .iter()
+            .filter_map(|actor| actor.agent())
+            .collect::<Vec<_>>(),
+        ["flow", "next"]
+    );
     assert_eq!(run.await.unwrap().text, "done");
 }
 
@@ -165,21 +226,31 @@ async fn resuming_after_an_outage_of_the_judge_repeats_no_step_and_no_ask() {
                 }
             }
         });
-        let till =
-            till.subagent(Agent::new("writer")).middleware(Guardrail::judge("tone", "Be kind.").on([Stage::Output]));
+        let till = till
+            .subagent(Agent::new("writer"))
+            .middleware(Guardrail::judge("tone", "Be kind.").on([Stage::Output]));
         let outage = ModelError::new(ModelErrorKind::Unavailable, "down");
-        let model = Scripted::new().on("writer", "Thank you.").on("tone", outage).on("tone", "pass");
+        let model = Scripted::new()
+            .on("writer", "Thank you.")
+            .on("tone", outage)
+            .on("tone", "pass");
         let store = greenroom::store::Memory::new();
         let start = || builder(&model, [till.clone()]).store(store.clone()).start();
         let mut runtime = start().await.unwrap();
 
-        assert!(matches!(runtime.thread("t").ask("Pay.").await, Err(greenroom::Error::Model(_))));
+        assert!(matches!(
+            runtime.thread("t").ask("Pay.").await,
+            Err(greenroom::Error::Model(_))
+        ));
         if restarts {
             runtime.shutdown().await;
             runtime = start().await.unwrap();
         }
 
-        assert_eq!(runtime.thread("t").resume().await.unwrap().text, "Thank you.");
+        assert_eq!(
+            runtime.thread("t").resume().await.unwrap().text,
+            "Thank you."
+        );
         assert_eq!(charges.count(), 1);
         model.assert_done();
     }
@@ -202,7 +273,10 @@ async fn each_step_has_an_idempotency_key_of_its_own_that_a_restart_keeps() {
                     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                     Ok(())
                 };
-                futures::future::try_join_all(["pay", "pay", "tip"].map(|key| flow.step(key, pay()))).await?;
+                futures::future::try_join_all(
+                    ["pay", "pay", "tip"].map(|key| flow.step(key, pay())),
+                )
+                .await?;
                 Ok(flow.idempotency_key().to_owned())
             }
         }
@@ -228,15 +302,29 @@ async fn an_approval_that_a_failed_workflow_dropped_is_requested_again_when_it_i
     let sent = Counter::default();
     let till = Agent::workflow("till", |flow: Flow| async move {
         let mail = async { Ok::<_, ToolError>(flow.ask("clerk", "Send the receipt.").await?) };
-        let advice =
-            async { Ok(flow.consult(None, greenroom::model::Request::new("adviser", "", "Any advice?")).await?) };
+        let advice = async {
+            Ok(flow
+                .consult(
+                    None,
+                    greenroom::model::Request::new("adviser", "", "Any advice?"),
+                )
+                .await?)
+        };
         let report = async { Ok(flow.ask("slow", "Write the report.").await?) };
         Ok(tokio::try_join!(mail, report, advice)?.0)
     });
-    let till = till.subagents([Agent::new("clerk").tool(sent.tool("send").needs_approval()), Agent::new("slow")]);
+    let till = till.subagents([
+        Agent::new("clerk").tool(sent.tool("send").needs_approval()),
+        Agent::new("slow"),
+    ]);
     let outage = ModelError::new(ModelErrorKind::Unavailable, "down");
-    let model = Scripted::new().on("clerk", calls(&["send"])).on("clerk", "Sent.").always("slow", after(5, "Done."));
-    let model = model.on("adviser", after(1, outage)).always("adviser", "None.");
+    let model = Scripted::new()
+        .on("clerk", calls(&["send"]))
+        .on("clerk", "Sent.")
+        .always("slow", after(5, "Done."));
+    let model = model
+        .on("adviser", after(1, outage))
+        .always("adviser", "None.");
     let thread = start(&model, [till]).await.new_thread();
     assert!(matches!(thread.ask("Pay.").await, Err(Error::Model(_))));
     assert_eq!(thread.approvals().await.unwrap(), []);
@@ -244,6 +332,9 @@ async fn an_approval_that_a_failed_workflow_dropped_is_requested_again_when_it_i
     let waiting = thread.resume().await.unwrap();
 
     assert_eq!(waiting.approvals.len(), 1, "{waiting:?}");
-    assert_eq!(thread.approve(&waiting.approvals[0].id).await.unwrap().text, "Sent.");
+    assert_eq!(
+        thread.approve(&waiting.approvals[0].id).await.unwrap().text,
+        "Sent."
+    );
     assert_eq!(sent.count(), 1);
 }

@@ -6,11 +6,27 @@ use crate::project::*;
 #[ignore = "downloads 3.4 GB from the Hugging Face hub"]
 async fn the_readmes_command_fans_out_and_merges_on_the_embedded_model() {
     let mut project = Project::new(EXPERTS, "");
-    let needed =
-        ["HOME", "XDG_CACHE_HOME", "GREENROOM_CACHE", "HF_ENDPOINT", "HTTPS_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"];
-    project.env = needed.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
+    let needed = [
+        "HOME",
+        "XDG_CACHE_HOME",
+        "GREENROOM_CACHE",
+        "HF_ENDPOINT",
+        "HTTPS_PROXY",
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+    ];
+    project.env = needed
+        .into_iter()
+        .filter_map(|name| Some((name, std::env::var(name).ok()?)))
+        .collect();
 
-    let ran = project.run(&["run", "team.toml", "Compare error handling in Python, Rust and Go"]).await;
+    let ran = project
+        .run(&[
+            "run",
+            "team.toml",
+            "Compare error handling in Python, Rust and Go",
+        ])
+        .await;
 
     assert_eq!(ran.code, Some(0), "{ran:?}");
     for language in ["Python", "Rust", "Go"] {

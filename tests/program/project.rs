@@ -30,8 +30,14 @@ pub(crate) struct Ran {
 impl Project {
     /// A folder with `team.toml`, whose default model is at `url`.
     pub(crate) fn new(team: &str, url: &str) -> Self {
-        let env = vec![("OPENAI_BASE_URL", url.into()), ("OPENAI_API_KEY", KEY.into())];
-        let project = Self { folder: tempfile::tempdir().unwrap(), env };
+        let env = vec![
+            ("OPENAI_BASE_URL", url.into()),
+            ("OPENAI_API_KEY", KEY.into()),
+        ];
+        let project = Self {
+            folder: tempfile::tempdir().unwrap(),
+            env,
+        };
         project.write("team.toml", team);
         project
     }
@@ -50,7 +56,10 @@ impl Project {
 
     /// Like `spawn`, with a pipe as its standard input.
     pub(crate) fn spawn_piped(&self, args: &[&str]) -> Child {
-        self.prepare(program(args)).stdin(Stdio::piped()).spawn().unwrap()
+        self.prepare(program(args))
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     pub(crate) fn start(&self, command: Command) -> Child {
@@ -58,8 +67,15 @@ impl Project {
     }
 
     fn prepare(&self, mut command: Command) -> Command {
-        command.current_dir(&self.folder).env_clear().envs(self.env.clone()).kill_on_drop(true);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(&self.folder)
+            .env_clear()
+            .envs(self.env.clone())
+            .kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -69,7 +85,13 @@ impl Project {
 
     pub(crate) async fn pipe(&self, input: &str, args: &[&str]) -> Ran {
         let mut child = self.spawn_piped(args);
-        child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_bytes())
+            .await
+            .unwrap();
         Ran::of(child).await
     }
 }
@@ -84,7 +106,11 @@ impl Ran {
     pub(crate) async fn of(child: Child) -> Self {
         let output = child.wait_with_output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     /// Checks the exit code and all of standard output.
@@ -96,25 +122,46 @@ impl Ran {
 
     #[track_caller]
     pub(crate) fn noted(&self, part: &str) -> &Self {
-        assert!(self.err.contains(part), "expected {part:?} in {:?}", self.err);
+        assert!(
+            self.err.contains(part),
+            "expected {part:?} in {:?}",
+            self.err
+        );
         self
     }
 
     pub(crate) fn events(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
-/// A model that calls every tool that it is offered, and then answers with all that it has been told.
+/// A model that calls every tool that it is offered, and then answers with all that it has been
+/// told.
 pub(crate) fn dutiful(body: &Value) -> Response {
     let messages = body["messages"].as_array().unwrap();
-    let tools = body["tools"].as_array().into_iter().flatten().map(|tool| tool["function"]["name"].as_str().unwrap());
-    let wanted: Vec<_> = tools.map(|name| (name, json!({"question": name}))).collect();
+    let tools = body["tools"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|tool| tool["function"]["name"].as_str().unwrap());
+    let wanted: Vec<_> = tools
+        .map(|name| (name, json!({"question": name})))
+        .collect();
     if messages.last().unwrap()["role"] == "user" && !wanted.is_empty() {
         return calls(&wanted);
     }
-    let told = messages.iter().filter(|message| message["role"] == "user" || message["role"] == "tool");
-    says(&told.map(|message| message["content"].as_str().unwrap()).collect::<Vec<_>>().join(" "))
+    let told = messages
+        .iter()
+        .filter(|message| message["role"] == "user" || message["role"] == "tool");
+    says(
+        &told
+            .map(|message| message["content"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 pub(crate) async fn dutiful_server() -> Server {

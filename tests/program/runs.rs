@@ -9,7 +9,9 @@ const PLAIN: &str = "[agents.a]";
 async fn standard_output_holds_the_answer_and_standard_error_the_rest() {
     let server = dutiful_server().await;
 
-    let ran = Project::new(EXPERTS, &server.url).run(&["run", "team.toml", "hi"]).await;
+    let ran = Project::new(EXPERTS, &server.url)
+        .run(&["run", "team.toml", "hi"])
+        .await;
 
     ran.gave(0, "hi ask_python ask_rust ask_go\n")
         .noted("model: openai:gpt-6-luna\nthread: ")
@@ -22,18 +24,28 @@ async fn standard_output_holds_the_answer_and_standard_error_the_rest() {
 async fn json_is_one_event_a_line_and_ends_with_the_outcome() {
     let server = dutiful_server().await;
 
-    let events =
-        Project::new(EXPERTS, &server.url).run(&["run", "team.toml", "hi", "--json", "--thread", "t1"]).await.events();
+    let events = Project::new(EXPERTS, &server.url)
+        .run(&["run", "team.toml", "hi", "--json", "--thread", "t1"])
+        .await
+        .events();
 
+    assert!(events.iter().all(|event| event["thread"] == "t1"
+        && event["run"] == events[0]["run"]
+        && event["type"].is_string()));
     assert!(
         events
             .iter()
-            .all(|event| event["thread"] == "t1" && event["run"] == events[0]["run"] && event["type"].is_string())
+            .any(|event| event["path"] == json!(["lead", "go"]))
     );
-    assert!(events.iter().any(|event| event["path"] == json!(["lead", "go"])));
     let last = events.last().unwrap();
-    assert_eq!([&last["type"], &last["status"], &last["agent"]], ["run_finished", "answered", "lead"]);
-    assert_eq!(last["usage"], json!({"model_calls": 5, "input_tokens": 50, "output_tokens": 10}));
+    assert_eq!(
+        [&last["type"], &last["status"], &last["agent"]],
+        ["run_finished", "answered", "lead"]
+    );
+    assert_eq!(
+        last["usage"],
+        json!({"model_calls": 5, "input_tokens": 50, "output_tokens": 10})
+    );
 }
 
 #[tokio::test]
@@ -41,20 +53,54 @@ async fn a_thread_continues_in_a_new_process_unless_it_was_kept_in_memory() {
     let server = dutiful_server().await;
     let project = Project::new(PLAIN, &server.url);
 
-    project.run(&["run", "team.toml", "lost", "--thread", "t", "--store", "memory"]).await.gave(0, "lost\n");
+    project
+        .run(&[
+            "run",
+            "team.toml",
+            "lost",
+            "--thread",
+            "t",
+            "--store",
+            "memory",
+        ])
+        .await
+        .gave(0, "lost\n");
     assert!(!project.path(".greenroom").exists());
-    project.run(&["run", "team.toml", "one", "--thread", "t"]).await.gave(0, "one\n");
-    project.pipe("\u{feff}two\r\n", &["run", "team.toml", "--thread", "t"]).await.gave(0, "one two\n");
-    project.run(&["run", "team.toml", "new"]).await.gave(0, "new\n");
+    project
+        .run(&["run", "team.toml", "one", "--thread", "t"])
+        .await
+        .gave(0, "one\n");
+    project
+        .pipe("\u{feff}two\r\n", &["run", "team.toml", "--thread", "t"])
+        .await
+        .gave(0, "one two\n");
+    project
+        .run(&["run", "team.toml", "new"])
+        .await
+        .gave(0, "new\n");
     assert!(project.path(".greenroom/store.db").exists());
 }
 
 #[tokio::test]
 async fn the_user_and_the_context_reach_the_instructions() {
     let server = dutiful_server().await;
-    let project = Project::new("[agents.a]\ninstructions = '{{user}} at {{context.shop}}'", &server.url);
+    let project = Project::new(
+        "[agents.a]\ninstructions = '{{user}} at {{context.shop}}'",
+        &server.url,
+    );
 
-    project.run(&["run", "team.toml", "hi", "--user", "u7", "--context", r#"{"shop":"S"}"#]).await.gave(0, "hi\n");
+    project
+        .run(&[
+            "run",
+            "team.toml",
+            "hi",
+            "--user",
+            "u7",
+            "--context",
+            r#"{"shop":"S"}"#,
+        ])
+        .await
+        .gave(0, "hi\n");
 
     assert_eq!(server.bodies()[0]["messages"][0]["content"], "u7 at S");
 }
@@ -62,21 +108,40 @@ async fn the_user_and_the_context_reach_the_instructions() {
 #[tokio::test]
 async fn the_model_is_the_agents_then_the_flags_the_variables_and_the_files() {
     let server = dutiful_server().await;
-    let mut project =
-        Project::new("model = 'openai:file'\n[agents.a]\nsubagents = ['b']\n[agents.b]\nmodel = 'openai:own'", "");
+    let mut project = Project::new(
+        "model = 'openai:file'\n[agents.a]\nsubagents = ['b']\n[agents.b]\nmodel = 'openai:own'",
+        "",
+    );
     project.env.clear();
-    let dotenv = format!("\u{feff}OPENAI_API_KEY={KEY}\r\nOPENAI_BASE_URL={0}\r\nOLLAMA_HOST={0}\r\n", server.url);
+    let dotenv = format!(
+        "\u{feff}OPENAI_API_KEY={KEY}\r\nOPENAI_BASE_URL={0}\r\nOLLAMA_HOST={0}\r\n",
+        server.url
+    );
     project.write(".env", &dotenv);
 
-    project.run(&["run", "team.toml", "hi"]).await.noted("model: openai:file\nmodel of b: openai:own");
+    project
+        .run(&["run", "team.toml", "hi"])
+        .await
+        .noted("model: openai:file\nmodel of b: openai:own");
     project.write(".env", dotenv + "GREENROOM_MODEL=openai:dotenv");
     project.run(&["run", "team.toml", "hi"]).await;
-    project.env.push(("GREENROOM_MODEL", "openai:variable".into()));
+    project
+        .env
+        .push(("GREENROOM_MODEL", "openai:variable".into()));
     project.run(&["run", "team.toml", "hi"]).await;
-    project.run(&["run", "team.toml", "hi", "--model", "ollama:flag:7b"]).await;
+    project
+        .run(&["run", "team.toml", "hi", "--model", "ollama:flag:7b"])
+        .await;
 
-    let models: Vec<_> = server.bodies().iter().map(|body| body["model"].as_str().unwrap().to_owned()).collect();
-    assert_eq!(models.join(" "), "file own file dotenv own dotenv variable own variable flag:7b own flag:7b");
+    let models: Vec<_> = server
+        .bodies()
+        .iter()
+        .map(|body| body["model"].as_str().unwrap().to_owned())
+        .collect();
+    assert_eq!(
+        models.join(" "),
+        "file own file dotenv own dotenv variable own variable flag:7b own flag:7b"
+    );
     assert_eq!(server.authorization(), format!("Bearer {KEY}"));
 }
 
@@ -90,12 +155,18 @@ async fn control_characters_reach_no_terminal_and_json_keeps_them_as_escapes() {
     .await;
     let project = Project::new(PLAIN, &server.url);
 
-    let (plain, json) =
-        (project.run(&["run", "team.toml", "hi"]).await, project.run(&["run", "team.toml", "hi", "--json"]).await);
+    let (plain, json) = (
+        project.run(&["run", "team.toml", "hi"]).await,
+        project.run(&["run", "team.toml", "hi", "--json"]).await,
+    );
 
     plain.gave(0, "a[2Jb\n\tc\n");
     assert_eq!(json.events().last().unwrap()["text"], text);
-    assert!(![plain.err, json.out].concat().contains(['\x1b', '\x07', '\u{9b}', '\r', '\u{202e}']));
+    assert!(
+        ![plain.err, json.out]
+            .concat()
+            .contains(['\x1b', '\x07', '\u{9b}', '\r', '\u{202e}'])
+    );
 }
 
 #[tokio::test]
@@ -128,35 +199,71 @@ async fn ctrl_c_cancels_and_leaves_the_thread_usable() {
     let child = project.spawn(&["run", "team.toml", "one", "--thread", "t"]);
 
     gate.reached(1).await;
-    std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id().unwrap())]).status().unwrap();
+    std::process::Command::new("sh")
+        .args(["-c", &format!("kill -INT {}", child.id().unwrap())])
+        .status()
+        .unwrap();
 
     Ran::of(child).await.gave(130, "").noted("a cancelled");
-    project.run(&["run", "team.toml", "two", "--thread", "t"]).await.gave(0, "one two\n");
+    project
+        .run(&["run", "team.toml", "two", "--thread", "t"])
+        .await
+        .gave(0, "one two\n");
 }
 
-const GATED: &str = "[agents.a]\nsubagents = ['b', 'c']\napprove = ['ask_b', 'ask_c']\n[agents.b]\n[agents.c]";
+const GATED: &str =
+    "[agents.a]\nsubagents = ['b', 'c']\napprove = ['ask_b', 'ask_c']\n[agents.b]\n[agents.c]";
 
 #[tokio::test]
 async fn approvals_exit_with_3_until_the_last_is_decided() {
     let server = dutiful_server().await;
     let project = Project::new(GATED, &server.url);
 
-    let waiting = project.run(&["run", "team.toml", "hi", "--thread", "t", "--json"]).await;
+    let waiting = project
+        .run(&["run", "team.toml", "hi", "--thread", "t", "--json"])
+        .await;
     let approvals = waiting.events().pop().unwrap()["approvals"].take();
     let id = |index: usize| approvals[index]["id"].as_str().unwrap();
-    assert_eq!((waiting.code, &approvals[1]["tool"], &approvals[1]["agent"]), (Some(3), &json!("ask_c"), &json!("a")));
+    assert_eq!(
+        (waiting.code, &approvals[1]["tool"], &approvals[1]["agent"]),
+        (Some(3), &json!("ask_c"), &json!("a"))
+    );
 
     project
         .run(&["approve", "team.toml", "--thread", "t", "nonsense"])
         .await
         .gave(2, "")
         .noted("no pending approval `nonsense`");
-    let rejected = project.run(&["reject", "team.toml", "--thread", "t", id(1), "--reason", "Too dear."]).await;
-    rejected.gave(3, "").noted(&format!("greenroom approve team.toml --thread t {}", id(0)));
-    let done =
-        project.run(&["approve", "team.toml", "--thread", "t", id(0), "--arguments", r#"{"question":"edited"}"#]).await;
+    let rejected = project
+        .run(&[
+            "reject",
+            "team.toml",
+            "--thread",
+            "t",
+            id(1),
+            "--reason",
+            "Too dear.",
+        ])
+        .await;
+    rejected
+        .gave(3, "")
+        .noted(&format!("greenroom approve team.toml --thread t {}", id(0)));
+    let done = project
+        .run(&[
+            "approve",
+            "team.toml",
+            "--thread",
+            "t",
+            id(0),
+            "--arguments",
+            r#"{"question":"edited"}"#,
+        ])
+        .await;
 
-    assert!(done.code == Some(0) && done.out.contains("\nedited") && done.out.contains("Too dear."), "{done:?}");
+    assert!(
+        done.code == Some(0) && done.out.contains("\nedited") && done.out.contains("Too dear."),
+        "{done:?}"
+    );
 }
 
 #[tokio::test]
@@ -168,11 +275,16 @@ async fn chat_keeps_one_thread_and_asks_for_approval_in_place() {
         .gave(0, "one\none two\n");
 
     let ran = Project::new(GATED, &server.url)
-        .pipe("hi\nmaybe\nedit {}\nedit {\nyes\nno Too dear.\n", &["chat", "team.toml"])
+        .pipe(
+            "hi\nmaybe\nedit {}\nedit {\nyes\nno Too dear.\n",
+            &["chat", "team.toml"],
+        )
         .await;
 
-    let declined = "Error: Not run: a person declined this call. Do not try it again. Their reason: Too dear.";
-    ran.gave(0, &format!("hi ask_b {declined}\n")).noted("a wants to call ask_b {\"question\":\"ask_b\"}");
+    let declined =
+        "Error: Not run: a person declined this call. Do not try it again. Their reason: Too dear.";
+    ran.gave(0, &format!("hi ask_b {declined}\n"))
+        .noted("a wants to call ask_b {\"question\":\"ask_b\"}");
 }
 
 #[tokio::test]
@@ -193,11 +305,24 @@ async fn a_run_with_an_attachment_is_recorded_and_replayed_without_a_key() {
         .await
         .gave(0, "image_url\n")
         .noted("cost: 0.0100");
-    assert!(project.run(&["threads", "show", "t"]).await.out.contains("[attached: a.png]"));
-    project.run(&[&run[..], &["--attach", "team.toml"]].concat()).await.gave(2, "").noted("cannot attach team.toml");
+    assert!(
+        project
+            .run(&["threads", "show", "t"])
+            .await
+            .out
+            .contains("[attached: a.png]")
+    );
+    project
+        .run(&[&run[..], &["--attach", "team.toml"]].concat())
+        .await
+        .gave(2, "")
+        .noted("cannot attach team.toml");
 
     project.env.clear();
-    project.run(&[&run[..], &["--replay", "run.jsonl"]].concat()).await.gave(0, "image_url\n");
+    project
+        .run(&[&run[..], &["--replay", "run.jsonl"]].concat())
+        .await
+        .gave(0, "image_url\n");
     assert_eq!(server.bodies().len(), 1);
 }
 
@@ -207,9 +332,16 @@ async fn what_is_piped_in_follows_the_prompt() {
     let project = Project::new(PLAIN, &server.url);
     let review = ["run", "team.toml", "Review this."];
 
-    project.pipe(" context\n+строка\n", &review).await.gave(0, "Review this.\n\n context\n+строка\n");
+    project
+        .pipe(" context\n+строка\n", &review)
+        .await
+        .gave(0, "Review this.\n\n context\n+строка\n");
     project.pipe("\n", &review).await.gave(0, "Review this.\n");
-    project.pipe("a\0b", &review).await.gave(2, "").noted("cannot read the prompt");
+    project
+        .pipe("a\0b", &review)
+        .await
+        .gave(2, "")
+        .noted("cannot read the prompt");
 }
 
 #[tokio::test]
@@ -220,10 +352,19 @@ async fn a_silent_pipe_is_waited_for_and_the_program_says_so() {
     let project = Project::new(PLAIN, &server.url);
     let mut child = project.spawn_piped(&["run", "team.toml", "Review this."]);
     let mut notice = String::new();
-    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut notice).await.unwrap();
+    BufReader::new(child.stderr.as_mut().unwrap())
+        .read_line(&mut notice)
+        .await
+        .unwrap();
     assert!(notice.contains("Waiting for standard input"), "{notice}");
 
-    child.stdin.take().unwrap().write_all(b"diff").await.unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"diff")
+        .await
+        .unwrap();
 
     Ran::of(child).await.gave(0, "Review this.\n\ndiff\n");
 }
@@ -234,11 +375,16 @@ async fn in_a_chat_clear_begins_a_new_thread_and_no_mistyped_command_reaches_the
     let project = Project::new(PLAIN, &server.url);
     let lines = "one\n/claer\n/сдуфк\n/exit now\n／CLEAR\n/etc/hosts?\n/clear\n\\/tmp is full\n";
 
-    let ran = project.pipe(lines, &["chat", "team.toml", "--thread", "t"]).await;
+    let ran = project
+        .pipe(lines, &["chat", "team.toml", "--thread", "t"])
+        .await;
 
     ran.gave(0, "one\n/etc/hosts?\n/tmp is full\n");
     assert_eq!(ran.err.matches("Not sent: ").count(), 3, "{}", ran.err);
-    project.run(&["run", "team.toml", "two", "--thread", "t"]).await.gave(0, "one two\n");
+    project
+        .run(&["run", "team.toml", "two", "--thread", "t"])
+        .await
+        .gave(0, "one two\n");
 }
 
 #[tokio::test]
@@ -246,14 +392,33 @@ async fn another_users_thread_is_refused_unless_it_is_shared_or_reassigned() {
     let server = dutiful_server().await;
     let project = Project::new(PLAIN, &server.url);
     let ask = async |user, flags: &[&str]| {
-        project.run(&[&["run", "team.toml", user, "--thread", "t", "--user", user], flags].concat()).await
+        project
+            .run(
+                &[
+                    &["run", "team.toml", user, "--thread", "t", "--user", user],
+                    flags,
+                ]
+                .concat(),
+            )
+            .await
     };
 
     ask("alice", &[]).await.gave(0, "alice\n");
     ask("bob", &[]).await.gave(2, "").noted("another user's");
     ask("bob", &["--share"]).await.gave(0, "alice bob\n");
     ask("bob", &[]).await.gave(2, "");
-    let chat = ["chat", "team.toml", "--thread", "t", "--user", "bob", "--reassign"];
-    project.pipe("mine\n", &chat).await.gave(0, "alice bob mine\n");
+    let chat = [
+        "chat",
+        "team.toml",
+        "--thread",
+        "t",
+        "--user",
+        "bob",
+        "--reassign",
+    ];
+    project
+        .pipe("mine\n", &chat)
+        .await
+        .gave(0, "alice bob mine\n");
     ask("alice", &[]).await.gave(2, "");
 }

@@ -28,26 +28,35 @@ const TEAM: &str = r#"
     publisher.instructions = "Published."
 "#;
 
-/// The lead asks the experts and hands over, and the editor wants to publish. Rust's expert waits at `gate`.
+/// The lead asks the experts and hands over, and the editor wants to publish. Rust's expert waits
+/// at `gate`.
 async fn model(gate: &Gate) -> Server {
     let gate = gate.clone();
     Server::start(move |body, _| {
         let gate = gate.clone();
         async move {
-            let (messages, tool) =
-                (body["messages"].as_array().unwrap(), body["tools"][0]["function"]["name"].as_str());
-            let (first, last) =
-                (messages[0]["content"].as_str().unwrap(), messages.last().unwrap()["content"].as_str().unwrap());
+            let (messages, tool) = (
+                body["messages"].as_array().unwrap(),
+                body["tools"][0]["function"]["name"].as_str(),
+            );
+            let (first, last) = (
+                messages[0]["content"].as_str().unwrap(),
+                messages.last().unwrap()["content"].as_str().unwrap(),
+            );
             let ask = |name, question| (name, json!({"question": question}));
             tokio::time::sleep(Duration::from_millis(20 * first.len().min(50) as u64)).await;
             match tool {
-                Some("ask_python") if last.starts_with("Go returns") => {
-                    calls(&[("transfer_to_editor", json!({"reason": "The comparison is ready."}))])
+                Some("ask_python") if last.starts_with("Go returns") => calls(&[(
+                    "transfer_to_editor",
+                    json!({"reason": "The comparison is ready."}),
+                )]),
+                Some("ask_python") => {
+                    calls(&["ask_python", "ask_rust", "ask_go"].map(|name| ask(name, last)))
                 }
-                Some("ask_python") => calls(&["ask_python", "ask_rust", "ask_go"].map(|name| ask(name, last))),
-                Some(_) if last.starts_with("Transferred") => {
-                    calls(&[ask("ask_publisher", "Errors: exceptions, results and values")])
-                }
+                Some(_) if last.starts_with("Transferred") => calls(&[ask(
+                    "ask_publisher",
+                    "Errors: exceptions, results and values",
+                )]),
                 Some(_) => says(&format!("The publisher says: {last}")),
                 None if first.starts_with("Rust") => (gate.pass().await, says(first)).1,
                 None => says(first),
@@ -58,12 +67,19 @@ async fn model(gate: &Gate) -> Server {
 }
 
 fn installed(variable: &str) -> PathBuf {
-    std::env::var_os(variable).expect("run this through .ci/services").into()
+    std::env::var_os(variable)
+        .expect("run this through .ci/services")
+        .into()
 }
 
 async fn succeeds(command: &mut Command) {
-    let output =
-        tokio::time::timeout(Duration::from_secs(300), command.kill_on_drop(true).output()).await.unwrap().unwrap();
+    let output = tokio::time::timeout(
+        Duration::from_secs(300),
+        command.kill_on_drop(true).output(),
+    )
+    .await
+    .unwrap()
+    .unwrap();
     assert!(
         output.status.success(),
         "{}{}",
@@ -74,7 +90,8 @@ async fn succeeds(command: &mut Command) {
 
 #[tokio::test]
 #[ignore = "needs the Jaeger that .ci/services builds"]
-async fn jaeger_gets_a_fan_out_with_a_handoff_and_a_killed_agent_as_one_trace_over_both_protocols() {
+async fn jaeger_gets_a_fan_out_with_a_handoff_and_a_killed_agent_as_one_trace_over_both_protocols()
+{
     let ports = [(); 4]
         .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
         .map(|listener| listener.local_addr().unwrap());
@@ -101,7 +118,10 @@ async fn jaeger_gets_a_fan_out_with_a_handoff_and_a_killed_agent_as_one_trace_ov
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
-    for (protocol, collector, trace) in [("http/protobuf", http, "1".repeat(32)), ("grpc", grpc, "2".repeat(32))] {
+    for (protocol, collector, trace) in [
+        ("http/protobuf", http, "1".repeat(32)),
+        ("grpc", grpc, "2".repeat(32)),
+    ] {
         let gate = Gate::new();
         let server = model(&gate).await;
         let mut project = Project::new(&TEAM.replace("approve =", "# "), &server.url);
@@ -110,21 +130,32 @@ async fn jaeger_gets_a_fan_out_with_a_handoff_and_a_killed_agent_as_one_trace_ov
             ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol.into()),
         ]);
         let served = Served::start(&project, &[]).await;
-        let ask = served.request("/v1/threads/t/runs?wait=true", Some(json!({"prompt": "Compare."})));
-        let (outcome, ()) =
-            tokio::join!(json_of(ask.header("traceparent", format!("00-{trace}-{}-01", "3".repeat(16)))), async {
+        let ask = served.request(
+            "/v1/threads/t/runs?wait=true",
+            Some(json!({"prompt": "Compare."})),
+        );
+        let (outcome, ()) = tokio::join!(
+            json_of(ask.header("traceparent", format!("00-{trace}-{}-01", "3".repeat(16)))),
+            async {
                 gate.reached(1).await;
                 json_of(served.request("/v1/threads/t/kill", Some(json!({"agent": "rust"})))).await;
                 gate.reached(2).await;
                 gate.open();
-            });
+            }
+        );
         assert_eq!(
-            (&outcome["agent"], &outcome["trace_id"], served.terminate().await),
+            (
+                &outcome["agent"],
+                &outcome["trace_id"],
+                served.terminate().await
+            ),
             (&json!("editor"), &json!(trace), Some(0))
         );
 
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        check_shape(&json_of(client.get(format!("http://{query}/api/v3/traces/{trace}"))).await["result"]);
+        check_shape(
+            &json_of(client.get(format!("http://{query}/api/v3/traces/{trace}"))).await["result"],
+        );
     }
 }
 
@@ -136,12 +167,26 @@ fn check_shape(trace: &Value) {
         .flat_map(|scope| below(&scope, "spans"))
         .collect();
     let name = |span: &Value| span["name"].as_str().unwrap_or_default().to_owned();
-    let parent =
-        |span: &Value| spans.iter().find(|other| other["spanId"] == span["parentSpanId"]).map(name).unwrap_or_default();
-    let edge = |span: &Value| {
-        format!("{} > {}{}", parent(span), name(span), if span["status"]["code"] == 2 { "!" } else { "" })
+    let parent = |span: &Value| {
+        spans
+            .iter()
+            .find(|other| other["spanId"] == span["parentSpanId"])
+            .map(name)
+            .unwrap_or_default()
     };
-    let mut edges: Vec<_> = spans.iter().map(edge).filter(|edge| !edge.contains("> chat ")).collect();
+    let edge = |span: &Value| {
+        format!(
+            "{} > {}{}",
+            parent(span),
+            name(span),
+            if span["status"]["code"] == 2 { "!" } else { "" }
+        )
+    };
+    let mut edges: Vec<_> = spans
+        .iter()
+        .map(edge)
+        .filter(|edge| !edge.contains("> chat "))
+        .collect();
     edges.sort();
     let expected = [
         " > POST /v1/threads/{thread}/runs",
@@ -158,13 +203,23 @@ fn check_shape(trace: &Value) {
         "invoke_workflow lead > invoke_agent editor",
         "invoke_workflow lead > invoke_agent lead",
     ];
-    assert_eq!((edges, spans.len() - expected.len()), (expected.map(String::from).to_vec(), 9), "{trace}");
+    assert_eq!(
+        (edges, spans.len() - expected.len()),
+        (expected.map(String::from).to_vec(), 9),
+        "{trace}"
+    );
     let times = |key: &str| {
-        let experts =
-            spans.iter().filter(|span| parent(span) == "invoke_agent lead" && name(span).starts_with("execute_tool"));
-        experts.map(|span| span[key].as_str().unwrap().parse::<u64>().unwrap()).collect::<Vec<_>>()
+        let experts = spans.iter().filter(|span| {
+            parent(span) == "invoke_agent lead" && name(span).starts_with("execute_tool")
+        });
+        experts
+            .map(|span| span[key].as_str().unwrap().parse::<u64>().unwrap())
+            .collect::<Vec<_>>()
     };
-    assert!(times("startTimeUnixNano").iter().max() < times("endTimeUnixNano").iter().min(), "the experts overlap");
+    assert!(
+        times("startTimeUnixNano").iter().max() < times("endTimeUnixNano").iter().min(),
+        "the experts overlap"
+    );
     assert!(spans.iter().any(|span| name(span) == "invoke_agent lead" && span["events"][0]["name"] == "handoff"));
 }
 
@@ -194,10 +249,13 @@ async fn the_console_works_in_chromium() {
     project.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT", collector));
     let served = Served::start(&project, &[]).await;
     // Rust's expert answers only once it has been killed and has come back.
-    let opener =
-        tokio::spawn(
-            async move { (gate.reached(2).await, tokio::time::sleep(Duration::from_secs(2)).await, gate.open()) },
-        );
+    let opener = tokio::spawn(async move {
+        (
+            gate.reached(2).await,
+            tokio::time::sleep(Duration::from_secs(2)).await,
+            gate.open(),
+        )
+    });
     succeeds(
         Command::new("node")
             .arg("tests/clients/console.cjs")

@@ -9,30 +9,71 @@ async fn threads_are_listed_shown_forked_transferred_deleted_and_pruned() {
     let project = Project::new("[agents.a]\n[agents.b]", &server.url);
     let threads = async |args: &[&str]| project.run(&[&["threads"], args].concat()).await;
     threads(&["list"]).await.gave(0, "");
-    threads(&["list", "--store", "typo.db"]).await.gave(2, "").noted("there is no store at typo.db");
+    threads(&["list", "--store", "typo.db"])
+        .await
+        .gave(2, "")
+        .noted("there is no store at typo.db");
     assert!(!project.path(".greenroom").exists() && !project.path("typo.db").exists());
     for prompt in ["one", "two"] {
-        project.run(&["run", "team.toml", prompt, "--thread", "t", "--user", "u"]).await;
+        project
+            .run(&["run", "team.toml", prompt, "--thread", "t", "--user", "u"])
+            .await;
     }
 
-    threads(&["fork", "t", "--at", "2", "--to", "copy"]).await.gave(0, "copy\n");
-    threads(&["transfer", "copy", "c", "--team", "team.toml"]).await.gave(2, "").noted("the team has: a, b");
-    threads(&["transfer", "copy", "b"]).await.gave(0, "b owns copy\n");
-    threads(&["show", "copy"]).await.gave(0, "owner: b\nstate: {}\n\n[1] user (u)\n    one\n\n[2] a\n    one\n");
-    project.run(&["run", "team.toml", "three", "--thread", "copy"]).await.gave(0, "one three\n").noted("b answered");
+    threads(&["fork", "t", "--at", "2", "--to", "copy"])
+        .await
+        .gave(0, "copy\n");
+    threads(&["transfer", "copy", "c", "--team", "team.toml"])
+        .await
+        .gave(2, "")
+        .noted("the team has: a, b");
+    threads(&["transfer", "copy", "b"])
+        .await
+        .gave(0, "b owns copy\n");
+    threads(&["show", "copy"]).await.gave(
+        0,
+        "owner: b\nstate: {}\n\n[1] user (u)\n    one\n\n[2] a\n    one\n",
+    );
+    project
+        .run(&["run", "team.toml", "three", "--thread", "copy"])
+        .await
+        .gave(0, "one three\n")
+        .noted("b answered");
 
     let page = threads(&["list", "--limit", "1"]).await;
     assert!(
-        page.noted("--after copy").out.starts_with("THREAD  STATUS  OWNER  USER  AGE\ncopy    idle    b      u     ")
+        page.noted("--after copy")
+            .out
+            .starts_with("THREAD  STATUS  OWNER  USER  AGE\ncopy    idle    b      u     ")
     );
-    let listed = threads(&["list", "--json", "--owner", "a", "--user", "u", "--status", "idle"]).await.events();
-    assert_eq!(listed.iter().map(|thread| &thread["thread"]).collect::<Vec<_>>(), ["t"]);
-    assert_eq!(threads(&["export", "t"]).await.events()[0]["messages"][3]["content"], json!([{"text": "one two"}]));
+    let listed = threads(&[
+        "list", "--json", "--owner", "a", "--user", "u", "--status", "idle",
+    ])
+    .await
+    .events();
+    assert_eq!(
+        listed
+            .iter()
+            .map(|thread| &thread["thread"])
+            .collect::<Vec<_>>(),
+        ["t"]
+    );
+    assert_eq!(
+        threads(&["export", "t"]).await.events()[0]["messages"][3]["content"],
+        json!([{"text": "one two"}])
+    );
 
     threads(&["delete", "t"]).await.gave(0, "deleted t\n");
-    threads(&["show", "t"]).await.gave(2, "").noted("there is no thread `t`");
-    threads(&["prune", "--older-than", "1d"]).await.gave(0, "threads deleted: 0\n");
-    threads(&["prune", "--older-than", "0s"]).await.gave(0, "threads deleted: 1\n");
+    threads(&["show", "t"])
+        .await
+        .gave(2, "")
+        .noted("there is no thread `t`");
+    threads(&["prune", "--older-than", "1d"])
+        .await
+        .gave(0, "threads deleted: 0\n");
+    threads(&["prune", "--older-than", "0s"])
+        .await
+        .gave(0, "threads deleted: 1\n");
 }
 
 #[tokio::test]
@@ -47,8 +88,9 @@ async fn the_program_waits_for_background_tasks_and_reports_their_approvals() {
         }
     })
     .await;
-    let team = "[agents.lead]\ninstructions = 'lead'\nbackground = ['worker']\n\
-                [agents.worker]\nsubagents = ['dear']\napprove = ['ask_dear']\n[agents.dear]";
+    let team = "[agents.lead]\ninstructions = 'lead'\nbackground = \
+                ['worker']\n[agents.worker]\nsubagents = ['dear']\napprove = \
+                ['ask_dear']\n[agents.dear]";
     let project = Project::new(team, &server.url);
 
     project
@@ -57,54 +99,113 @@ async fn the_program_waits_for_background_tasks_and_reports_their_approvals() {
         .gave(3, "started\n")
         .noted("worker waits to call ask_dear");
 
-    let [pending] = &project.run(&["approvals", "--json"]).await.events()[..] else { panic!() };
-    assert_eq!(json!([pending["thread"], pending["user"], pending["path"]]), json!(["t", "u", ["lead", "worker"]]));
-    assert!(project.run(&["approvals"]).await.out.ends_with("lead/worker  ask_dear  {\"question\":\"ask_dear\"}\n"));
+    let [pending] = &project.run(&["approvals", "--json"]).await.events()[..] else {
+        panic!()
+    };
+    assert_eq!(
+        json!([pending["thread"], pending["user"], pending["path"]]),
+        json!(["t", "u", ["lead", "worker"]])
+    );
+    assert!(
+        project
+            .run(&["approvals"])
+            .await
+            .out
+            .ends_with("lead/worker  ask_dear  {\"question\":\"ask_dear\"}\n")
+    );
     let last = project
-        .run(&["approve", "team.toml", "--thread", "t", pending["id"].as_str().unwrap(), "--json"])
+        .run(&[
+            "approve",
+            "team.toml",
+            "--thread",
+            "t",
+            pending["id"].as_str().unwrap(),
+            "--json",
+        ])
         .await
         .events()
         .pop()
         .unwrap();
-    assert_eq!(json!([last["status"], last["usage"]["model_calls"], last["approvals"]]), json!(["answered", 5, []]));
+    assert_eq!(
+        json!([
+            last["status"],
+            last["usage"]["model_calls"],
+            last["approvals"]
+        ]),
+        json!(["answered", 5, []])
+    );
 
     project.run(&["approvals"]).await.gave(0, "");
     let told = "[task-1 (start_worker) has finished]\nwork ask_dear\n";
-    project.run(&["run", "team.toml", "news?", "--thread", "t"]).await.gave(0, told);
+    project
+        .run(&["run", "team.toml", "news?", "--thread", "t"])
+        .await
+        .gave(0, told);
 }
 
 #[tokio::test]
 async fn chat_asks_about_what_an_earlier_process_left_pending() {
     let server = dutiful_server().await;
-    let project = Project::new("[agents.a]\nsubagents = ['b']\napprove = ['ask_b']\n[agents.b]", &server.url);
+    let project = Project::new(
+        "[agents.a]\nsubagents = ['b']\napprove = ['ask_b']\n[agents.b]",
+        &server.url,
+    );
     project
         .pipe("hi\n", &["chat", "team.toml", "--thread", "t"])
         .await
         .gave(3, "")
         .noted("greenroom approve team.toml --thread t ");
 
-    project.pipe("yes\n", &["chat", "team.toml", "--thread", "t"]).await.gave(0, "hi ask_b\n");
+    project
+        .pipe("yes\n", &["chat", "team.toml", "--thread", "t"])
+        .await
+        .gave(0, "hi ask_b\n");
 }
 
 #[tokio::test]
 async fn one_command_erases_a_user_from_the_files_and_every_command_leaves_all_in_the_main_one() {
     let server = dutiful_server().await;
     let project = Project::new("[agents.a]", &server.url);
-    let main_file =
-        || String::from_utf8_lossy(&std::fs::read(project.path(".greenroom/store.db")).unwrap()).into_owned();
-    project.run(&["threads", "erase", "--user", "kim"]).await.gave(2, "").noted("there is no store");
+    let main_file = || {
+        String::from_utf8_lossy(&std::fs::read(project.path(".greenroom/store.db")).unwrap())
+            .into_owned()
+    };
+    project
+        .run(&["threads", "erase", "--user", "kim"])
+        .await
+        .gave(2, "")
+        .noted("there is no store");
     for user in ["kim", "lee"] {
-        project.run(&["run", "team.toml", &format!("said by {user}"), "--thread", user, "--user", user]).await;
+        project
+            .run(&[
+                "run",
+                "team.toml",
+                &format!("said by {user}"),
+                "--thread",
+                user,
+                "--user",
+                user,
+            ])
+            .await;
         assert!(main_file().contains(&format!("said by {user}")));
         assert!(!project.path(".greenroom/store.db-wal").exists());
     }
 
-    project.run(&["threads", "erase", "--user", "kim"]).await.gave(0, "threads deleted: 1\nnotes deleted: 0\n");
+    project
+        .run(&["threads", "erase", "--user", "kim"])
+        .await
+        .gave(0, "threads deleted: 1\nnotes deleted: 0\n");
 
     assert!(!main_file().contains("said by kim") && main_file().contains("said by lee"));
     assert!(!project.path(".greenroom/store.db-wal").exists());
-    let again = project.run(&["threads", "erase", "--user", "kim", "--json"]).await;
+    let again = project
+        .run(&["threads", "erase", "--user", "kim", "--json"])
+        .await;
     assert_eq!(again.events(), [json!({"threads": [], "notes": 0})]);
-    project.run(&["threads", "erase", "--user", " "]).await.gave(2, "").noted("a user id must be not blank");
+    project
+        .run(&["threads", "erase", "--user", " "])
+        .await
+        .gave(2, "")
+        .noted("a user id must be not blank");
     assert!(!project.path(".greenroom/store.db-wal").exists());
 }

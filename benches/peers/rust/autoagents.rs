@@ -38,7 +38,10 @@ impl AgentDeriveT for Role {
         None
     }
     fn tools(&self) -> Vec<Box<dyn ToolT>> {
-        self.tools.iter().map(|tool| Box::new(tool.clone()) as _).collect()
+        self.tools
+            .iter()
+            .map(|tool| Box::new(tool.clone()) as _)
+            .collect()
     }
 }
 
@@ -65,7 +68,9 @@ impl ToolRuntime for AskExpert {
     async fn execute(&self, args: Value) -> std::result::Result<Value, ToolCallError> {
         let task = Task::new(args["question"].as_str().unwrap_or_default());
         let reply = self.expert.run(task).await;
-        reply.map(Value::from).map_err(|e| ToolCallError::RuntimeError(e.into()))
+        reply
+            .map(Value::from)
+            .map_err(|e| ToolCallError::RuntimeError(e.into()))
     }
 }
 
@@ -78,15 +83,28 @@ async fn main() -> Result<()> {
         .model(MODEL)
         .api_mode(OpenAIApiMode::ChatCompletions)
         .build()?;
-    let builder = move |role| AgentBuilder::<_, DirectAgent>::new(ReActAgent::new(role)).llm(llm.clone());
+    let builder =
+        move |role| AgentBuilder::<_, DirectAgent>::new(ReActAgent::new(role)).llm(llm.clone());
 
     // Only `.agent` is kept: an event receiver that nobody reads would fill up and block.
     let mut tools = Vec::new();
     for name in args.tool_names() {
-        let expert = builder(Role { prompt: EXPERT_PROMPT, tools: [].into() }).build().await?.agent;
-        tools.push(AskExpert { name, expert: Arc::new(expert) });
+        let expert = builder(Role {
+            prompt: EXPERT_PROMPT,
+            tools: [].into(),
+        })
+        .build()
+        .await?
+        .agent;
+        tools.push(AskExpert {
+            name,
+            expert: Arc::new(expert),
+        });
     }
-    let role = Role { prompt: COORDINATOR_PROMPT, tools: tools.into() };
+    let role = Role {
+        prompt: COORDINATOR_PROMPT,
+        tools: tools.into(),
+    };
 
     // Memory belongs to the agent, so each conversation needs its own coordinator.
     measure("autoagents", VERSION, &args, move || {

@@ -82,10 +82,25 @@ struct CallDelta {
 impl Message {
     fn add(&mut self, delta: Delta) -> Result<()> {
         self.content.get_or_insert_default().extend(delta.content);
-        for CallDelta { index, id, function } in delta.tool_calls {
+        for CallDelta {
+            index,
+            id,
+            function,
+        } in delta.tool_calls
+        {
             match id {
-                Some(id) => self.tool_calls.push(ToolCall { id, r#type: "function".into(), function }),
-                None => self.tool_calls.get_mut(index).ok_or("no such call")?.function.arguments += &function.arguments,
+                Some(id) => self.tool_calls.push(ToolCall {
+                    id,
+                    r#type: "function".into(),
+                    function,
+                }),
+                None => {
+                    self.tool_calls
+                        .get_mut(index)
+                        .ok_or("no such call")?
+                        .function
+                        .arguments += &function.arguments
+                }
             }
         }
         Ok(())
@@ -94,12 +109,24 @@ impl Message {
 
 /// Parses each event when it has come, as a client that shows the text must.
 async fn read_events(mut response: reqwest::Response) -> Result<Message> {
-    let (mut message, mut unread) = (Message { role: "assistant".into(), ..Message::default() }, Vec::new());
+    let (mut message, mut unread) = (
+        Message {
+            role: "assistant".into(),
+            ..Message::default()
+        },
+        Vec::new(),
+    );
     while let Some(bytes) = response.chunk().await? {
         unread.extend_from_slice(&bytes);
-        let complete = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        let complete = unread
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map_or(0, |last| last + 1);
         let lines = std::str::from_utf8(&unread[..complete])?.lines();
-        for data in lines.filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]") {
+        for data in lines
+            .filter_map(|line| line.strip_prefix("data: "))
+            .filter(|data| *data != "[DONE]")
+        {
             let Chunk { choices: [choice] } = serde_json::from_str(data)?;
             message.add(choice.delta)?;
         }
@@ -109,7 +136,11 @@ async fn read_events(mut response: reqwest::Response) -> Result<Message> {
 }
 
 fn text(role: &str, content: &str) -> Message {
-    Message { role: role.into(), content: Some(content.into()), ..Message::default() }
+    Message {
+        role: role.into(),
+        content: Some(content.into()),
+        ..Message::default()
+    }
 }
 
 struct Floor {
@@ -122,7 +153,15 @@ struct Floor {
 impl Floor {
     async fn chat(&self, messages: &[Message], tools: &[Value]) -> Result<Message> {
         let request = self.http.post(self.url.clone()).bearer_auth(API_KEY);
-        let response = request.json(&Request { model: MODEL, messages, tools, stream: self.stream }).send().await?;
+        let response = request
+            .json(&Request {
+                model: MODEL,
+                messages,
+                tools,
+                stream: self.stream,
+            })
+            .send()
+            .await?;
         let response = response.error_for_status()?;
         if self.stream {
             return read_events(response).await;
@@ -133,17 +172,31 @@ impl Floor {
 
     async fn ask(&self, call: &ToolCall) -> Result<Message> {
         let Arguments { question } = serde_json::from_str(&call.function.arguments)?;
-        let reply = self.chat(&[text("system", EXPERT_PROMPT), text("user", &question)], &[]).await?;
-        Ok(Message { role: "tool".into(), tool_call_id: Some(call.id.clone()), ..reply })
+        let reply = self
+            .chat(
+                &[text("system", EXPERT_PROMPT), text("user", &question)],
+                &[],
+            )
+            .await?;
+        Ok(Message {
+            role: "tool".into(),
+            tool_call_id: Some(call.id.clone()),
+            ..reply
+        })
     }
 
     async fn run(self: Arc<Self>) -> Result<String> {
         let mut messages = vec![text("system", COORDINATOR_PROMPT), text("user", TASK)];
         let plan = self.chat(&messages, &self.tools).await?;
-        let results = futures::future::try_join_all(plan.tool_calls.iter().map(|c| self.ask(c))).await?;
+        let results =
+            futures::future::try_join_all(plan.tool_calls.iter().map(|c| self.ask(c))).await?;
         messages.push(plan);
         messages.extend(results);
-        Ok(self.chat(&messages, &self.tools).await?.content.unwrap_or_default())
+        Ok(self
+            .chat(&messages, &self.tools)
+            .await?
+            .content
+            .unwrap_or_default())
     }
 }
 
@@ -151,7 +204,8 @@ impl Floor {
 async fn main() -> Result<()> {
     let args = Args::parse()?;
     let tools = args.tool_names().map(|name| {
-        let function = json!({"name": name, "description": TOOL_DESCRIPTION, "parameters": question_schema()});
+        let function =
+            json!({"name": name, "description": TOOL_DESCRIPTION, "parameters": question_schema()});
         json!({"type": "function", "function": function})
     });
     let floor = Arc::new(Floor {

@@ -102,13 +102,19 @@ fn script(request: &Request) -> Result<Reply, String> {
         let seen = results.clone().count();
         let real = results.filter(|m| m.content.is_some_and(|c| c.get().contains(EXPERT_MARK)));
         let real = real.count();
-        return Ok(Reply::Text(format!("Saw {seen} tool results, {real} from experts.")));
+        return Ok(Reply::Text(format!(
+            "Saw {seen} tool results, {real} from experts."
+        )));
     }
     if last.role == "user" {
         let tools = request.tools.iter().flatten().map(|t| &t.function);
         let asks = tools.filter(|f| f.name.starts_with("ask_"));
         let calls = asks.enumerate().map(|(i, f)| {
-            let key = f.parameters.required.first().map_or("question", String::as_str);
+            let key = f
+                .parameters
+                .required
+                .first()
+                .map_or("question", String::as_str);
             json!({
                 "id": format!("call_{}_{i}", messages.len()),
                 "type": "function",
@@ -120,21 +126,27 @@ fn script(request: &Request) -> Result<Reply, String> {
             return Ok(Reply::Calls(calls));
         }
     }
-    Ok(Reply::Text(EXPERT_MARK.to_owned() + &EXPERT_FILLER.repeat(7)))
+    Ok(Reply::Text(
+        EXPERT_MARK.to_owned() + &EXPERT_FILLER.repeat(7),
+    ))
 }
 
 fn render(request: &Request, reply: Reply) -> Response {
     let usage = json!({"prompt_tokens": 50, "completion_tokens": 50, "total_tokens": 100});
-    let finish = if matches!(reply, Reply::Calls(_)) { "tool_calls" } else { "stop" };
+    let finish = if matches!(reply, Reply::Calls(_)) {
+        "tool_calls"
+    } else {
+        "stop"
+    };
     let envelope = |object: &str, choices: Vec<Value>| {
-        let mut body = json!({"id": "chatcmpl-mock", "object": object, "created": 1, "model": request.model});
+        let mut body =
+            json!({"id": "chatcmpl-mock", "object": object, "created": 1, "model": request.model});
         body["choices"] = choices.into();
         body
     };
 
     if request.stream != Some(true) {
-        let mut choice =
-            json!({"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": null}});
+        let mut choice = json!({"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": null}});
         match reply {
             Reply::Text(text) => choice["message"]["content"] = text.into(),
             Reply::Calls(calls) => choice["message"]["tool_calls"] = calls.into(),
@@ -147,7 +159,9 @@ fn render(request: &Request, reply: Reply) -> Response {
     // One event per word; each tool call is a header and then two argument fragments.
     let mut deltas = vec![json!({"role": "assistant"})];
     match reply {
-        Reply::Text(text) => deltas.extend(text.split_inclusive(' ').map(|w| json!({"content": w}))),
+        Reply::Text(text) => {
+            deltas.extend(text.split_inclusive(' ').map(|w| json!({"content": w})))
+        }
         Reply::Calls(calls) => {
             for (index, mut call) in calls.into_iter().enumerate() {
                 let arguments = std::mem::replace(&mut call["function"]["arguments"], "".into());
@@ -155,22 +169,36 @@ fn render(request: &Request, reply: Reply) -> Response {
                 deltas.push(json!({"tool_calls": [call]}));
                 let (head, tail) = arguments.as_str().unwrap_or_default().split_at(2);
                 for part in [head, tail] {
-                    deltas.push(json!({"tool_calls": [{"index": index, "function": {"arguments": part}}]}));
+                    deltas.push(
+                        json!({"tool_calls": [{"index": index, "function": {"arguments": part}}]}),
+                    );
                 }
             }
         }
     }
     let chunk = |choices| envelope("chat.completion.chunk", choices);
-    let choice = |delta, finish: Option<&str>| json!({"index": 0, "delta": delta, "finish_reason": finish});
-    let mut chunks: Vec<_> = deltas.into_iter().map(|d| chunk(vec![choice(d, None)])).collect();
+    let choice =
+        |delta, finish: Option<&str>| json!({"index": 0, "delta": delta, "finish_reason": finish});
+    let mut chunks: Vec<_> = deltas
+        .into_iter()
+        .map(|d| chunk(vec![choice(d, None)]))
+        .collect();
     chunks.push(chunk(vec![choice(json!({}), Some(finish))]));
-    if request.stream_options.as_ref().is_some_and(|o| o["include_usage"] == true) {
+    if request
+        .stream_options
+        .as_ref()
+        .is_some_and(|o| o["include_usage"] == true)
+    {
         let mut last = chunk(vec![]);
         last["usage"] = usage;
         chunks.push(last);
     }
     let events: String = chunks.iter().map(|c| format!("data: {c}\n\n")).collect();
-    ([(header::CONTENT_TYPE, "text/event-stream")], events + "data: [DONE]\n\n").into_response()
+    (
+        [(header::CONTENT_TYPE, "text/event-stream")],
+        events + "data: [DONE]\n\n",
+    )
+        .into_response()
 }
 
 #[derive(Default)]
@@ -186,7 +214,11 @@ async fn complete(State(server): State<Arc<Server>>, body: Bytes) -> Response {
     server.requests.fetch_add(1, Relaxed);
     let response = serde_json::from_slice::<Request>(&body)
         .map_err(|e| e.to_string())
-        .inspect(|request| _ = server.streamed.fetch_add(u64::from(request.stream == Some(true)), Relaxed))
+        .inspect(|request| {
+            _ = server
+                .streamed
+                .fetch_add(u64::from(request.stream == Some(true)), Relaxed)
+        })
         .and_then(|request| Ok(render(&request, script(&request)?)));
     match response {
         Ok(response) => {

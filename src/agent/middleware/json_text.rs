@@ -6,8 +6,9 @@ use serde_json::{Number, Value};
 /// Follows a placeholder in a string that was a number, so that it can become one again.
 pub(super) const WAS_NUMBER: &str = ":number";
 
-/// Passes each key, string and number of `text` through `rewrite` if it is a JSON object or array, and otherwise all of
-/// it. What `rewrite` leaves alone stays byte for byte, and `None` means that nothing changed.
+/// Passes each key, string and number of `text` through `rewrite` if it is a JSON object or array,
+/// and otherwise all of it. What `rewrite` leaves alone stays byte for byte, and `None` means that
+/// nothing changed.
 pub(super) fn rewrite<E>(
     text: &str,
     mut rewrite: impl FnMut(&str) -> Result<Option<String>, E>,
@@ -21,8 +22,14 @@ pub(super) fn rewrite<E>(
         let token = token(&text[start..]);
         at = start + token.len();
         // A lone surrogate is valid JSON that no string can hold.
-        let decoded = token.contains('\\').then(|| serde_json::from_str::<String>(token).ok()).flatten();
-        let plain = token.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(token);
+        let decoded = token
+            .contains('\\')
+            .then(|| serde_json::from_str::<String>(token).ok())
+            .flatten();
+        let plain = token
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .unwrap_or(token);
         if let Some(new) = rewrite(decoded.as_deref().unwrap_or(plain))? {
             rewritten.push_str(&text[copied..start]);
             rewritten.push_str(&replacement(token, new));
@@ -35,7 +42,10 @@ pub(super) fn rewrite<E>(
 /// The JSON that takes the place of `token`, whose text is now `new`.
 fn replacement(token: &str, mut new: String) -> String {
     let is_string = token.starts_with('"');
-    if is_string && token.trim_end_matches('"').ends_with(WAS_NUMBER) && new.parse::<Number>().is_ok() {
+    if is_string
+        && token.trim_end_matches('"').ends_with(WAS_NUMBER)
+        && new.parse::<Number>().is_ok()
+    {
         return new;
     }
     if !is_string && new.starts_with('<') && new.ends_with('>') {
@@ -52,7 +62,10 @@ pub(super) fn is_json(text: &str) -> bool {
 /// The string or the number that `json` begins with.
 fn token(json: &str) -> &str {
     if !json.starts_with('"') {
-        return json.split(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).next().unwrap_or(json);
+        return json
+            .split(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c))
+            .next()
+            .unwrap_or(json);
     }
     let mut is_escaped = false;
     let ends = |byte| {
@@ -60,7 +73,10 @@ fn token(json: &str) -> &str {
         is_escaped = !is_escaped && byte == b'\\';
         ends
     };
-    json.bytes().skip(1).position(ends).map_or(json, |length| &json[..length + 2])
+    json.bytes()
+        .skip(1)
+        .position(ends)
+        .map_or(json, |length| &json[..length + 2])
 }
 
 #[cfg(test)]
@@ -73,7 +89,10 @@ mod tests {
     #[test]
     fn keys_strings_and_numbers_are_rewritten_and_all_else_stays() {
         let json = r#"{"z": [1.50, true, 42, "\\", "a\n\u00342"],  "42": "\ud800"}"#;
-        assert_eq!(hide(json).unwrap(), r#"{"z": [1.50, true, "\"", "\\", "a\n\""],  "\"": "\ud800"}"#);
+        assert_eq!(
+            hide(json).unwrap(),
+            r#"{"z": [1.50, true, "\"", "\\", "a\n\""],  "\"": "\ud800"}"#
+        );
         assert_eq!(hide(r#"{"a": "\u0042"}"#), None);
         assert_eq!(hide(r#"{"a": "42"#).unwrap(), r#"{"a": """#);
     }

@@ -21,8 +21,9 @@ use crate::{Error, Model, ModelError, StopReason};
 
 /// Hooks for one agent, or for every agent of a runtime. The first one added is the outermost.
 ///
-/// Hooks run when the work is done, never when it is replayed. What they [set](Context::set) is committed with that
-/// work. A subagent's call is a turn of its own, so it passes the run hooks rather than [`tool`](Self::tool).
+/// Hooks run when the work is done, never when it is replayed. What they [set](Context::set) is
+/// committed with that work. A subagent's call is a turn of its own, so it passes the run hooks
+/// rather than [`tool`](Self::tool).
 ///
 /// ```
 /// use greenroom::middleware::{Halt, Middleware};
@@ -50,15 +51,27 @@ pub trait Middleware: Send + Sync + 'static {
         Ok(answer)
     }
 
-    /// Stands around every model call: the agent's own, and each [consultation](Context::is_consultation) that is made
-    /// for it, as by a judge or a summarizer. A tool that it takes out of the request is refused if the model calls it anyway.
-    async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
+    /// Stands around every model call: the agent's own, and each
+    /// [consultation](Context::is_consultation) that is made for it, as by a judge or a
+    /// summarizer. A tool that it takes out of the request is refused if the model calls it anyway.
+    async fn model(
+        &self,
+        cx: &Context,
+        request: Request,
+        next: NextModel<'_>,
+    ) -> Result<Reply, Halt> {
         next.run(request).await
     }
 
-    /// Stands around the call of a tool function, after its arguments were checked and approved. To end the turn,
-    /// fail with a [`Halt`].
-    async fn tool(&self, cx: &Context, tool: &str, arguments: Value, next: NextTool<'_>) -> Result<Output, ToolError> {
+    /// Stands around the call of a tool function, after its arguments were checked and approved. To
+    /// end the turn, fail with a [`Halt`].
+    async fn tool(
+        &self,
+        cx: &Context,
+        tool: &str,
+        arguments: Value,
+        next: NextTool<'_>,
+    ) -> Result<Output, ToolError> {
         next.run(arguments).await
     }
 
@@ -67,8 +80,8 @@ pub trait Middleware: Send + Sync + 'static {
         None
     }
 
-    /// Whether text may go out while the model writes it. If not, each reply's goes out whole when it has passed every
-    /// hook, and never if one halts.
+    /// Whether text may go out while the model writes it. If not, each reply's goes out whole when
+    /// it has passed every hook, and never if one halts.
     fn streams(&self) -> bool {
         true
     }
@@ -97,8 +110,13 @@ pub struct Halt(pub(crate) Box<Ending>);
 impl Halt {
     /// Stops the turn in the name of `guardrail`, with `text` in place of an answer.
     pub fn stop(guardrail: impl Into<String>, text: impl Into<String>) -> Self {
-        let reason = StopReason::Guardrail { name: guardrail.into() };
-        Self(Box::new(Ending::Stopped { reason, text: Some(text.into()) }))
+        let reason = StopReason::Guardrail {
+            name: guardrail.into(),
+        };
+        Self(Box::new(Ending::Stopped {
+            reason,
+            text: Some(text.into()),
+        }))
     }
 
     /// The model's error, if that is what it is.
@@ -130,7 +148,11 @@ impl From<ModelError> for Halt {
 
 /// The runtime's end of a model call, where it is budgeted, streamed and counted.
 pub(crate) trait Caller: Sync {
-    fn call<'a>(&'a self, model: &'a dyn Model, request: Request) -> BoxFuture<'a, Result<Reply, Halt>>;
+    fn call<'a>(
+        &'a self,
+        model: &'a dyn Model,
+        request: Request,
+    ) -> BoxFuture<'a, Result<Reply, Halt>>;
 }
 
 /// The rest of a model call. It can be run more than once, and each time counts as a call.
@@ -161,8 +183,13 @@ impl<'a> NextModel<'a> {
         let skipped = self.cx.hooks.skipped();
         match (self.first..self.stack.0.len()).find(|place| !skipped.contains(place)) {
             Some(place) => {
-                let next = Self { first: place + 1, ..self };
-                self.stack.0[place].model(&self.cx.for_hook(place), request, next).await
+                let next = Self {
+                    first: place + 1,
+                    ..self
+                };
+                self.stack.0[place]
+                    .model(&self.cx.for_hook(place), request, next)
+                    .await
             }
             None => self.caller.call(self.model, request).await,
         }
@@ -184,21 +211,32 @@ impl NextTool<'_> {
     /// Runs the remaining middleware and the tool.
     pub async fn run(self, mut arguments: Value) -> Result<Output, ToolError> {
         if let Some((first, rest)) = self.rest.split_first() {
-            return first.tool(self.cx, self.tool, arguments, Self { rest, ..self }).await;
+            return first
+                .tool(self.cx, self.tool, arguments, Self { rest, ..self })
+                .await;
         }
         if self.reveals {
-            arguments = self.stack.reveal(&self.cx.thread_state(), &arguments)?.unwrap_or(arguments);
+            arguments = self
+                .stack
+                .reveal(&self.cx.thread_state(), &arguments)?
+                .unwrap_or(arguments);
         }
         // Caught here, so that the screens see what a panic says.
-        let output = AssertUnwindSafe(async { (self.function)(self.cx.clone(), arguments).await }).catch_unwind().await;
-        let output = output.unwrap_or_else(|panic| Err(format!("The tool panicked: {}", panic_text(panic)).into()));
+        let output = AssertUnwindSafe(async { (self.function)(self.cx.clone(), arguments).await })
+            .catch_unwind()
+            .await;
+        let output = output.unwrap_or_else(|panic| {
+            Err(format!("The tool panicked: {}", panic_text(panic)).into())
+        });
         self.stack.screen_output(self.cx, output)
     }
 }
 
 impl std::fmt::Debug for NextModel<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("NextModel").field(&self.model.name()).finish()
+        f.debug_tuple("NextModel")
+            .field(&self.model.name())
+            .finish()
     }
 }
 
@@ -217,7 +255,11 @@ impl Stack {
         self.0.is_empty()
     }
 
-    pub(crate) async fn before_run(&self, cx: &Context, mut prompt: String) -> Result<String, Halt> {
+    pub(crate) async fn before_run(
+        &self,
+        cx: &Context,
+        mut prompt: String,
+    ) -> Result<String, Halt> {
         self.screen(cx, Boundary::Prompts, &mut prompt)?;
         for middleware in &self.0 {
             prompt = middleware.before_run(cx, prompt).await?;
@@ -233,8 +275,19 @@ impl Stack {
         Ok(answer)
     }
 
-    pub(crate) fn model<'a>(&'a self, cx: &'a Context, model: &'a dyn Model, caller: &'a dyn Caller) -> NextModel<'a> {
-        NextModel { cx, stack: self, first: 0, model, caller }
+    pub(crate) fn model<'a>(
+        &'a self,
+        cx: &'a Context,
+        model: &'a dyn Model,
+        caller: &'a dyn Caller,
+    ) -> NextModel<'a> {
+        NextModel {
+            cx,
+            stack: self,
+            first: 0,
+            model,
+            caller,
+        }
     }
 
     /// `reveals`: whether the function gets real values for placeholders.
@@ -245,7 +298,14 @@ impl Stack {
         function: &'a Function,
         reveals: bool,
     ) -> NextTool<'a> {
-        NextTool { cx, stack: self, rest: &self.0, tool, function, reveals }
+        NextTool {
+            cx,
+            stack: self,
+            rest: &self.0,
+            tool,
+            function,
+            reveals,
+        }
     }
 
     pub(crate) fn streams(&self) -> bool {
@@ -254,6 +314,10 @@ impl Stack {
 
     /// In the order in which text passes them.
     pub(crate) fn text_filters(&self, cx: &Context) -> Vec<Box<dyn TextFilter>> {
-        self.0.iter().rev().filter_map(|middleware| middleware.text_filter(cx)).collect()
+        self.0
+            .iter()
+            .rev()
+            .filter_map(|middleware| middleware.text_filter(cx))
+            .collect()
     }
 }

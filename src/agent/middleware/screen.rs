@@ -10,34 +10,40 @@ use crate::turn::{Decision, Verdict};
 use crate::util::guarded;
 use crate::{Approval, Block, Context, Output, State, ToolError};
 
-/// The part of a [`Middleware`](super::Middleware) that keeps data out of a thread, as [`Pii`](crate::policy::Pii) does.
+/// The part of a [`Middleware`](super::Middleware) that keeps data out of a thread, as
+/// [`Pii`](crate::policy::Pii) does.
 ///
-/// Screens stand inside all hooks, whatever the order of the middleware, so no hook sees what they conceal.
+/// Screens stand inside all hooks, whatever the order of the middleware, so no hook sees what they
+/// conceal.
 #[allow(unused_variables)]
 pub trait Screen: Send + Sync + 'static {
-    /// What is to cross `boundary` in place of `text`, or `None` if it may cross as it is. JSON is shown to it one key,
-    /// string or number at a time. Text may come by more than once, so it must leave its own work alone.
-    fn conceal(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt>;
+    /// What is to cross `boundary` in place of `text`, or `None` if it may cross as it is. JSON is
+    /// shown to it one key, string or number at a time. Text may come by more than once, so it
+    /// must leave its own work alone.
+    fn conceal(&self, cx: &Context, boundary: Boundary, text: &str)
+    -> Result<Option<String>, Halt>;
 
     /// The real value of a placeholder that it [stowed](Context::stow).
     fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
         None
     }
 
-    /// Whether `text`, a short name in angle brackets, looks like one of its placeholders. A call with one that the
-    /// vault lacks is refused, since a model has garbled it or taken it from another thread.
+    /// Whether `text`, a short name in angle brackets, looks like one of its placeholders. A call
+    /// with one that the vault lacks is refused, since a model has garbled it or taken it from
+    /// another thread.
     fn is_placeholder(&self, text: &str) -> bool {
         false
     }
 
-    /// Something in `text` that it could have written in place of data. A call that would give one to a tool is
-    /// refused, since the tool might write it over the real value.
+    /// Something in `text` that it could have written in place of data. A call that would give one
+    /// to a tool is refused, since the tool might write it over the real value.
     fn find_stand_in(&self, text: &str) -> Option<String> {
         None
     }
 }
 
-/// A way into a thread or a model. What crosses one of the first four is stored, and shown in events.
+/// A way into a thread or a model. What crosses one of the first four is stored, and shown in
+/// events.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -48,7 +54,8 @@ pub enum Boundary {
     Replies,
     /// The arguments of a call, from a model or from a person's edit.
     Arguments,
-    /// What a tool returns or fails with, and what a subagent says. A [`Halt`] here withholds the result, and the turn goes on.
+    /// What a tool returns or fails with, and what a subagent says. A [`Halt`] here withholds the
+    /// result, and the turn goes on.
     Results,
     /// All that a model is sent, instructions, descriptions of tools and older history included.
     Requests,
@@ -59,19 +66,33 @@ impl Stack {
         self.0.iter().filter_map(|middleware| middleware.screen())
     }
 
-    fn concealed(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt> {
-        // What an outer screen hides may be what an inner one blocks. The draft of this look is thrown away.
+    fn concealed(
+        &self,
+        cx: &Context,
+        boundary: Boundary,
+        text: &str,
+    ) -> Result<Option<String>, Halt> {
+        // What an outer screen hides may be what an inner one blocks. The draft of this look is
+        // thrown away.
         for screen in self.screens().skip(1) {
             let scratch = cx.scratch();
             json_text::rewrite(text, |text| screen.conceal(&scratch, boundary, text))?;
         }
-        self.screens().try_fold(None, |latest: Option<String>, screen| {
-            let next = json_text::rewrite(latest.as_deref().unwrap_or(text), |text| screen.conceal(cx, boundary, text));
-            Ok(next?.or(latest))
-        })
+        self.screens()
+            .try_fold(None, |latest: Option<String>, screen| {
+                let next = json_text::rewrite(latest.as_deref().unwrap_or(text), |text| {
+                    screen.conceal(cx, boundary, text)
+                });
+                Ok(next?.or(latest))
+            })
     }
 
-    pub(super) fn screen(&self, cx: &Context, boundary: Boundary, text: &mut String) -> Result<(), Halt> {
+    pub(super) fn screen(
+        &self,
+        cx: &Context,
+        boundary: Boundary,
+        text: &mut String,
+    ) -> Result<(), Halt> {
         if let Some(concealed) = self.concealed(cx, boundary, text)? {
             *text = concealed;
         }
@@ -79,7 +100,13 @@ impl Stack {
     }
 
     /// A provider's opaque data is left alone, since it is signed.
-    fn screen_blocks(&self, cx: &Context, blocks: &mut [Block], text: Boundary, calls: Boundary) -> Result<(), Halt> {
+    fn screen_blocks(
+        &self,
+        cx: &Context,
+        blocks: &mut [Block],
+        text: Boundary,
+        calls: Boundary,
+    ) -> Result<(), Halt> {
         blocks.iter_mut().try_for_each(|block| match block {
             Block::Text(said) => self.screen(cx, text, said),
             Block::Call(call) => self.screen(cx, calls, &mut call.arguments),
@@ -96,7 +123,9 @@ impl Stack {
             request.instructions = instructions.into();
         }
         for at in 0..request.tools.len() {
-            if let Some(description) = self.concealed(cx, Boundary::Requests, &request.tools[at].description)? {
+            if let Some(description) =
+                self.concealed(cx, Boundary::Requests, &request.tools[at].description)?
+            {
                 Arc::make_mut(&mut request.tools)[at].description = description;
             }
         }
@@ -111,7 +140,12 @@ impl Stack {
     }
 
     pub(crate) fn screen_reply(&self, cx: &Context, reply: &mut Reply) -> Result<(), Halt> {
-        self.screen_blocks(cx, &mut reply.content, Boundary::Replies, Boundary::Arguments)
+        self.screen_blocks(
+            cx,
+            &mut reply.content,
+            Boundary::Replies,
+            Boundary::Arguments,
+        )
     }
 
     pub(crate) fn screen_output(
@@ -120,32 +154,55 @@ impl Stack {
         mut output: Result<Output, ToolError>,
     ) -> Result<Output, ToolError> {
         let screen = |text: &mut String| {
-            let withheld = |halt: Halt| ToolError::new(halt.0.text().map_or_else(|| halt.to_string(), str::to_owned));
+            let withheld = |halt: Halt| {
+                ToolError::new(
+                    halt.0
+                        .text()
+                        .map_or_else(|| halt.to_string(), str::to_owned),
+                )
+            };
             self.screen(cx, Boundary::Results, text).map_err(withheld)
         };
         match &mut output {
-            Ok(output) => screen(output.text_mut()).and_then(|()| output.reason_mut().map_or(Ok(()), screen))?,
+            Ok(output) => screen(output.text_mut())
+                .and_then(|()| output.reason_mut().map_or(Ok(()), screen))?,
             Err(error) => screen(&mut error.message)?,
         }
         output
     }
 
-    /// Makes what a person typed into a decision fit to store. An edit that would not come back whole is refused.
-    pub(crate) fn screen_decision(&self, cx: &Context, mut decision: Decision) -> Result<Decision, String> {
+    /// Makes what a person typed into a decision fit to store. An edit that would not come back
+    /// whole is refused.
+    pub(crate) fn screen_decision(
+        &self,
+        cx: &Context,
+        mut decision: Decision,
+    ) -> Result<Decision, String> {
         let refusal = |halt: Halt| halt.to_string();
         match &mut decision.verdict {
-            Verdict::Rejected { reason: Some(reason) } => {
-                self.screen(cx, Boundary::Prompts, reason).map_err(refusal)?
-            }
+            Verdict::Rejected {
+                reason: Some(reason),
+            } => self
+                .screen(cx, Boundary::Prompts, reason)
+                .map_err(refusal)?,
             Verdict::Edited { arguments } => {
-                if let Some(json) = self.concealed(cx, Boundary::Arguments, &arguments.to_string()).map_err(refusal)? {
-                    let concealed = serde_json::from_str(&json).map_err(|error| error.to_string())?;
+                if let Some(json) = self
+                    .concealed(cx, Boundary::Arguments, &arguments.to_string())
+                    .map_err(refusal)?
+                {
+                    let concealed =
+                        serde_json::from_str(&json).map_err(|error| error.to_string())?;
                     let real = |value: &Value| {
-                        Ok::<_, String>(self.reveal(&cx.thread_state(), value)?.unwrap_or(value.clone()))
+                        Ok::<_, String>(
+                            self.reveal(&cx.thread_state(), value)?
+                                .unwrap_or(value.clone()),
+                        )
                     };
                     if real(&concealed)? != real(arguments)? {
                         return Err(
-                            "the edit holds personal data that may not be stored, so the tool would not get it".into(),
+                            "the edit holds personal data that may not be stored, so the tool \
+                             would not get it"
+                                .into(),
                         );
                     }
                     *arguments = concealed;
@@ -153,26 +210,39 @@ impl Stack {
             }
             Verdict::Approved | Verdict::Rejected { reason: None } => {}
         }
-        Ok(Decision { vault: cx.updates(), ..decision })
+        Ok(Decision {
+            vault: cx.updates(),
+            ..decision
+        })
     }
 
     /// `None` if there is no placeholder in `arguments`.
     pub(crate) fn reveal(&self, state: &State, arguments: &Value) -> Result<Option<Value>, String> {
         let screens: Vec<_> = self.screens().collect();
-        if screens.is_empty() { Ok(None) } else { reveal_json(&screens, state, arguments) }
+        if screens.is_empty() {
+            Ok(None)
+        } else {
+            reveal_json(&screens, state, arguments)
+        }
     }
 
     pub(crate) fn reveal_text(&self, state: &State, text: &str) -> Result<String, String> {
         let screens: Vec<_> = self.screens().collect();
-        Ok(json_text::rewrite(text, |text| reveal(&screens, state, text))?.unwrap_or_else(|| text.into()))
+        Ok(
+            json_text::rewrite(text, |text| reveal(&screens, state, text))?
+                .unwrap_or_else(|| text.into()),
+        )
     }
 
-    /// A stand-in in `revealed`, which is text or JSON whose placeholders were turned back as far as this agent can.
+    /// A stand-in in `revealed`, which is text or JSON whose placeholders were turned back as far
+    /// as this agent can.
     pub(crate) fn find_stand_in(&self, state: &State, revealed: &str) -> Option<String> {
         self.screens().next()?;
         let search = |text: &str| {
             let known = self.screens().find_map(|screen| screen.find_stand_in(text));
-            known.or_else(|| state.find_vault_name(text).map(str::to_owned)).map_or(Ok(None), Err)
+            known
+                .or_else(|| state.find_vault_name(text).map(str::to_owned))
+                .map_or(Ok(None), Err)
         };
         json_text::rewrite(revealed, search).err()
     }
@@ -182,17 +252,24 @@ impl Stack {
         if self.screens().next().is_none() {
             return Ok(());
         }
-        let Some(stand_in) = self.find_stand_in(state, &revealed.to_string()) else { return Ok(()) };
+        let Some(stand_in) = self.find_stand_in(state, &revealed.to_string()) else {
+            return Ok(());
+        };
         let placeholder = format!("<{}>", stand_in.trim_matches(['<', '>']));
-        if self.screens().any(|screen| screen.is_placeholder(&placeholder)) {
+        if self
+            .screens()
+            .any(|screen| screen.is_placeholder(&placeholder))
+        {
             return Err(format!(
-                "write {placeholder} exactly so, with plain angle brackets, and the tool gets its value"
+                "write {placeholder} exactly so, with plain angle brackets, and the tool gets its \
+                 value"
             ));
         }
         Err(format!(
-            "`{stand_in}` stands for personal data that is hidden, and the tool would get it in place of the real value. \
-             To change a file or a record that holds such data, edit only the passages around it: do not write it whole, \
-             and do not drop or guess the value. If the call cannot do without the value, tell the user so."
+            "`{stand_in}` stands for personal data that is hidden, and the tool would get it in \
+             place of the real value. To change a file or a record that holds such data, edit \
+             only the passages around it: do not write it whole, and do not drop or guess the \
+             value. If the call cannot do without the value, tell the user so."
         ))
     }
 
@@ -205,14 +282,19 @@ impl Approval {
     /// Without the right key the placeholders stay.
     pub(crate) fn reveal(&mut self, screens: &[&dyn Screen]) {
         if !self.vault.is_empty()
-            && let Ok(Some(real)) = guarded(|| reveal_json(screens, &self.vault.clone().into(), &self.arguments))
+            && let Ok(Some(real)) =
+                guarded(|| reveal_json(screens, &self.vault.clone().into(), &self.arguments))
         {
             self.arguments = real;
         }
     }
 }
 
-fn reveal_json(screens: &[&dyn Screen], state: &State, arguments: &Value) -> Result<Option<Value>, String> {
+fn reveal_json(
+    screens: &[&dyn Screen],
+    state: &State,
+    arguments: &Value,
+) -> Result<Option<Value>, String> {
     let reveal_string = |text: &str| match reveal(screens, state, text)? {
         // The string is a JSON file's text, and a value has a character that must be escaped there.
         Some(revealed) if json_text::is_json(text) && !json_text::is_json(&revealed) => {
@@ -221,30 +303,43 @@ fn reveal_json(screens: &[&dyn Screen], state: &State, arguments: &Value) -> Res
         revealed => Ok(revealed),
     };
     let json = json_text::rewrite(&arguments.to_string(), reveal_string)?;
-    json.map(|json| serde_json::from_str(&json).map_err(|error| error.to_string())).transpose()
+    json.map(|json| serde_json::from_str(&json).map_err(|error| error.to_string()))
+        .transpose()
 }
 
 fn reveal(screens: &[&dyn Screen], state: &State, text: &str) -> Result<Option<String>, String> {
     let mut revealed = String::new();
     let mut copied = 0;
     for (start, placeholder, sealed) in state.placeholders(text) {
-        let Some(value) =
-            sealed.and_then(|sealed| screens.iter().find_map(|screen| screen.unseal(placeholder, sealed)))
-        else {
+        let Some(value) = sealed.and_then(|sealed| {
+            screens
+                .iter()
+                .find_map(|screen| screen.unseal(placeholder, sealed))
+        }) else {
             // Another agent's placeholder may be passed on to a subagent.
-            if !screens.iter().any(|screen| screen.is_placeholder(placeholder)) {
+            if !screens
+                .iter()
+                .any(|screen| screen.is_placeholder(placeholder))
+            {
                 continue;
             }
             return Err(match sealed {
-                Some(_) => format!("{placeholder} was sealed with another key than this runtime has"),
-                None => format!("{placeholder} stands for nothing in this thread; copy a placeholder exactly"),
+                Some(_) => {
+                    format!("{placeholder} was sealed with another key than this runtime has")
+                }
+                None => format!(
+                    "{placeholder} stands for nothing in this thread; copy a placeholder exactly"
+                ),
             });
         };
         let mut before = &text[copied..start];
         let mut after = &text[start + placeholder.len()..];
         // A number of a JSON text loses the mark and the quotes that its placeholder was given.
         if let Some(unmarked) = after.strip_prefix(json_text::WAS_NUMBER) {
-            (before, after) = before.strip_suffix('"').zip(unmarked.strip_prefix('"')).unwrap_or((before, unmarked));
+            (before, after) = before
+                .strip_suffix('"')
+                .zip(unmarked.strip_prefix('"'))
+                .unwrap_or((before, unmarked));
         }
         revealed.push_str(before);
         revealed.push_str(&value);

@@ -1,5 +1,5 @@
-//! What an agent's own screens mean for the rest of its team. They do not cover other agents, but data passes between
-//! them and it.
+//! What an agent's own screens mean for the rest of its team. They do not cover other agents, but
+//! data passes between them and it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,11 +9,15 @@ use crate::agent::{Agent, Context, Tool};
 
 /// The middleware that `agent` has of its own and that has a screen.
 pub(super) fn screening(agent: &Agent) -> impl Iterator<Item = &Arc<dyn Middleware>> {
-    agent.0.middleware.iter().filter(|middleware| middleware.screen().is_some())
+    agent
+        .0
+        .middleware
+        .iter()
+        .filter(|middleware| middleware.screen().is_some())
 }
 
-/// Lets a caller's screen clean what a subagent says, as the result of the call. It runs in the subagent, since the
-/// subagent's records hold the answer before the caller has it.
+/// Lets a caller's screen clean what a subagent says, as the result of the call. It runs in the
+/// subagent, since the subagent's records hold the answer before the caller has it.
 pub(super) struct CallerScreen {
     pub(super) caller: Arc<dyn Middleware>,
     /// What a workflow returns or fails with crosses [`Boundary::Results`].
@@ -21,8 +25,14 @@ pub(super) struct CallerScreen {
 }
 
 impl Screen for CallerScreen {
-    fn conceal(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt> {
-        let is_said = boundary == Boundary::Replies || self.in_workflow && boundary == Boundary::Results;
+    fn conceal(
+        &self,
+        cx: &Context,
+        boundary: Boundary,
+        text: &str,
+    ) -> Result<Option<String>, Halt> {
+        let is_said =
+            boundary == Boundary::Replies || self.in_workflow && boundary == Boundary::Results;
         match self.caller.screen() {
             Some(screen) if is_said => screen.conceal(cx, Boundary::Results, text),
             _ => Ok(None),
@@ -44,7 +54,8 @@ impl Middleware for CallerScreen {
     }
 }
 
-/// Knows the stand-ins of every agent's screens, since a task, an answer or a handoff can bring one to any agent.
+/// Knows the stand-ins of every agent's screens, since a task, an answer or a handoff can bring one
+/// to any agent.
 pub(super) struct TeamStandIns(Vec<Arc<dyn Middleware>>);
 
 impl TeamStandIns {
@@ -59,7 +70,11 @@ impl TeamStandIns {
                 rest.extend(agent.0.tools.iter().flat_map(Tool::agents));
             }
         }
-        if middleware.is_empty() { None } else { Some(Arc::new(Self(middleware))) }
+        if middleware.is_empty() {
+            None
+        } else {
+            Some(Arc::new(Self(middleware)))
+        }
     }
 }
 
@@ -69,7 +84,9 @@ impl Screen for TeamStandIns {
     }
 
     fn find_stand_in(&self, text: &str) -> Option<String> {
-        self.0.iter().find_map(|middleware| middleware.screen()?.find_stand_in(text))
+        self.0
+            .iter()
+            .find_map(|middleware| middleware.screen()?.find_stand_in(text))
     }
 }
 

@@ -24,7 +24,8 @@ const MAX_VARIABLES: usize = 10_000;
 /// Set if a file has been read that the user has not said to trust.
 static ORIGINS: OnceLock<Origins> = OnceLock::new();
 
-/// Variables that are set already win. It changes the environment, so it must be called before there are threads.
+/// Variables that are set already win. It changes the environment, so it must be called before
+/// there are threads.
 pub(super) fn load(folder: &Path) -> Result<(), Failure> {
     let path = folder.join(".env");
     // Python's virtual environments are often folders of this name.
@@ -56,7 +57,10 @@ fn apply(values: &Values, origins: &mut Origins) {
             origins.add_exported(&name);
         }
     }
-    for (name, value) in values.iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
+    for (name, value) in values
+        .iter()
+        .filter(|(name, _)| std::env::var_os(name).is_none())
+    {
         set_variable(name, value);
         if !value.trim().is_empty() {
             origins.add_from_file(name);
@@ -68,7 +72,8 @@ fn apply(values: &Values, origins: &mut Origins) {
 fn withhold_hub_token(origins: &Origins) {
     let hub = with_http_routing(&["HF_ENDPOINT".to_owned()]);
     // Without the variable, the hub's client takes a token from the user's home folder.
-    let is_users_token = variable("HF_TOKEN").is_none() || origins.check(&hub, &["HF_TOKEN".to_owned()]).is_err();
+    let is_users_token =
+        variable("HF_TOKEN").is_none() || origins.check(&hub, &["HF_TOKEN".to_owned()]).is_err();
     if origins.steering(&hub).is_some() && is_users_token {
         set_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
     }
@@ -86,26 +91,38 @@ pub(super) fn check_keys(addresses: &[String], keys: &[String]) -> Result<(), Er
     check_direct_keys(&with_http_routing(addresses), keys)
 }
 
-/// Refuses if `.env` alone sets one of the variables `addresses`, and the user exported one of the variables `keys`.
+/// Refuses if `.env` alone sets one of the variables `addresses`, and the user exported one of the
+/// variables `keys`.
 pub(super) fn check_direct_keys(addresses: &[String], keys: &[String]) -> Result<(), Error> {
-    ORIGINS.get().map_or(Ok(()), |origins| origins.check(addresses, keys))
+    ORIGINS
+        .get()
+        .map_or(Ok(()), |origins| origins.check(addresses, keys))
 }
 
 /// The variables that `text` assigns, as they are written. Of two lines for one name the last wins.
 fn parse(text: &str) -> Result<Values, String> {
-    match EnvLoader::with_reader(text.as_bytes()).sequence(EnvSequence::InputOnly).load() {
-        Ok(values) if values.len() > MAX_VARIABLES => {
-            Err(format!("it has more than the limit of {MAX_VARIABLES} variables"))
-        }
+    match EnvLoader::with_reader(text.as_bytes())
+        .sequence(EnvSequence::InputOnly)
+        .load()
+    {
+        Ok(values) if values.len() > MAX_VARIABLES => Err(format!(
+            "it has more than the limit of {MAX_VARIABLES} variables"
+        )),
         Ok(values) => Ok(values.into_iter().collect()),
         // The error's own message would show the line, and with it a key.
-        Err(::dotenv::Error::Parse(error, _)) => Err(format!("line {}: {}", error.line(), error.kind())),
+        Err(::dotenv::Error::Parse(error, _)) => {
+            Err(format!("line {}: {}", error.line(), error.kind()))
+        }
         Err(error) => Err(error.to_string()),
     }
 }
 
-#[allow(unsafe_code, reason = "the HTTP client and OpenTelemetry's SDK read the process's environment")]
+#[allow(
+    unsafe_code,
+    reason = "the HTTP client and OpenTelemetry's SDK read the process's environment"
+)]
 fn set_variable(name: &str, value: &str) {
-    // SAFETY: `main` calls `load` before it starts any thread, so nothing reads the environment meanwhile.
+    // SAFETY: `main` calls `load` before it starts any thread, so nothing reads the environment
+    // meanwhile.
     unsafe { std::env::set_var(name, value) }
 }

@@ -26,22 +26,41 @@ pub(super) async fn repository(
     let repository = hub.model(owner, name);
     let info = patiently(repository.info().send()).await??;
     // Pinned, so that the two halves of a resumed file cannot come from different uploads.
-    let revision = info.sha.filter(|sha| is_plain_name(sha)).ok_or("the hub names no revision of it")?;
-    let files = info.siblings.into_iter().flatten().map(|sibling| sibling.rfilename);
+    let revision = info
+        .sha
+        .filter(|sha| is_plain_name(sha))
+        .ok_or("the hub names no revision of it")?;
+    let files = info
+        .siblings
+        .into_iter()
+        .flatten()
+        .map(|sibling| sibling.rfilename);
     let weights: Vec<_> = files
-        .filter(|file| is_plain_name(file) && file.starts_with("model") && file.ends_with(".safetensors"))
+        .filter(|file| {
+            is_plain_name(file) && file.starts_with("model") && file.ends_with(".safetensors")
+        })
         .collect();
     if weights.is_empty() {
         return Err("the repository has no model.safetensors".into());
     }
     let folder = downloads.join(&revision);
     fs::create_dir_all(&folder).await?;
-    for file in ["config.json", "tokenizer.json"].into_iter().chain(weights.iter().map(String::as_str)) {
-        let download = Download { repository: &repository, revision: &revision, file, report };
-        download
-            .complete(&folder)
-            .await
-            .map_err(|fault| format!("the download of {file} failed: {}", crate::util::causes(&*fault)))?;
+    for file in ["config.json", "tokenizer.json"]
+        .into_iter()
+        .chain(weights.iter().map(String::as_str))
+    {
+        let download = Download {
+            repository: &repository,
+            revision: &revision,
+            file,
+            report,
+        };
+        download.complete(&folder).await.map_err(|fault| {
+            format!(
+                "the download of {file} failed: {}",
+                crate::util::causes(&*fault)
+            )
+        })?;
     }
     Ok(folder)
 }
@@ -55,10 +74,15 @@ struct Download<'a> {
 
 impl Download<'_> {
     async fn complete(&self, folder: &Path) -> Result<(), Fault> {
-        let (whole, part) = (folder.join(self.file), folder.join(format!("{}.part", self.file)));
+        let (whole, part) = (
+            folder.join(self.file),
+            folder.join(format!("{}.part", self.file)),
+        );
         let (mut most, mut failures) = (length(&part).await, 0);
         while !fs::try_exists(&whole).await? {
-            let Err(fault) = self.extend(&part).await else { return Ok(fs::rename(part, whole).await?) };
+            let Err(fault) = self.extend(&part).await else {
+                return Ok(fs::rename(part, whole).await?);
+            };
             let reached = length(&part).await;
             failures = if reached > most { 0 } else { failures + 1 };
             most = most.max(reached);
@@ -72,7 +96,11 @@ impl Download<'_> {
 
     async fn extend(&self, part: &Path) -> Result<(), Fault> {
         let open = |range| {
-            let request = self.repository.download_file_stream().filename(self.file).revision(self.revision);
+            let request = self
+                .repository
+                .download_file_stream()
+                .filename(self.file)
+                .revision(self.revision);
             patiently(request.maybe_range(range).send())
         };
         let (total, mut chunks) = open(None).await??;
@@ -87,14 +115,22 @@ impl Download<'_> {
             }
             _ => done = 0,
         }
-        let mut file =
-            OpenOptions::new().create(true).write(true).append(done > 0).truncate(done == 0).open(part).await?;
+        let mut file = OpenOptions::new()
+            .create(true)
+            .write(true)
+            .append(done > 0)
+            .truncate(done == 0)
+            .open(part)
+            .await?;
         while let Some(chunk) = patiently(chunks.next()).await? {
             let chunk = chunk?;
             file.write_all(&chunk).await?;
             file.flush().await?;
             done += chunk.len() as u64;
-            (self.report)(Loading::Downloading { done, total: total.unwrap_or(done) });
+            (self.report)(Loading::Downloading {
+                done,
+                total: total.unwrap_or(done),
+            });
         }
         if total.is_some_and(|total| total != done) {
             return Err("it has another length than the hub announced".into());
@@ -104,9 +140,13 @@ impl Download<'_> {
 }
 
 async fn length(file: &Path) -> u64 {
-    fs::metadata(file).await.map_or(0, |metadata| metadata.len())
+    fs::metadata(file)
+        .await
+        .map_or(0, |metadata| metadata.len())
 }
 
 async fn patiently<T>(work: impl Future<Output = T>) -> Result<T, Fault> {
-    timeout(PATIENCE, work).await.map_err(|_| format!("the hub sent nothing for {PATIENCE:?}").into())
+    timeout(PATIENCE, work)
+        .await
+        .map_err(|_| format!("the hub sent nothing for {PATIENCE:?}").into())
 }

@@ -17,12 +17,14 @@ use crate::util::causes;
 use crate::{ModelError, ModelErrorKind};
 
 const MAX_TOKENS: usize = 256;
-/// A hub that is slow to fail must not hold up every search, so a download rests this many times as long as it took to
-/// fail. One that fails at once, as for want of a file descriptor, is soon tried again.
+/// A hub that is slow to fail must not hold up every search, so a download rests this many times as
+/// long as it took to fail. One that fails at once, as for want of a file descriptor, is soon tried
+/// again.
 const REST_FACTOR: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_mins(10);
 
-/// A BERT model whose token vectors are averaged, as sentence-transformers' MiniLM models are, run on this machine's CPU.
+/// A BERT model whose token vectors are averaged, as sentence-transformers' MiniLM models are, run
+/// on this machine's CPU.
 ///
 /// It is read at its first use, and works on one call at a time. Its clones share the weights.
 #[derive(Clone)]
@@ -40,24 +42,40 @@ struct Encoder {
 }
 
 impl LocalEmbedder {
-    /// The model that is used when no other is configured. It knows some fifty languages, and takes 480 MB.
+    /// The model that is used when no other is configured. It knows some fifty languages, and takes
+    /// 480 MB.
     pub const DEFAULT: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 
-    /// The model in a folder, or in a Hugging Face repository named `OWNER/NAME`. Nothing is read yet.
+    /// The model in a folder, or in a Hugging Face repository named `OWNER/NAME`. Nothing is read
+    /// yet.
     pub fn new(source: impl Into<String>) -> Self {
-        Self { source: source.into(), cache: None, encoder: Arc::default(), outage: Arc::default() }
+        Self {
+            source: source.into(),
+            cache: None,
+            encoder: Arc::default(),
+            outage: Arc::default(),
+        }
     }
 
     /// Where downloads are kept. Default: as for [`Local`](super::Local::cache).
     #[must_use]
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
-        Self { cache: Some(folder.into()), ..self }
+        Self {
+            cache: Some(folder.into()),
+            ..self
+        }
     }
 
-    /// Downloads the model unless that has been done. The first call does so too, silently. After a failure it rests
-    /// twenty times as long as the failure took, and at most ten minutes.
-    pub async fn fetch(&self, report: impl Fn(Loading) + Send + Sync + 'static) -> Result<(), ModelError> {
-        self.folder(Arc::new(report)).await.map(drop).map_err(|fault| self.error(&fault))
+    /// Downloads the model unless that has been done. The first call does so too, silently. After a
+    /// failure it rests twenty times as long as the failure took, and at most ten minutes.
+    pub async fn fetch(
+        &self,
+        report: impl Fn(Loading) + Send + Sync + 'static,
+    ) -> Result<(), ModelError> {
+        self.folder(Arc::new(report))
+            .await
+            .map(drop)
+            .map_err(|fault| self.error(&fault))
     }
 
     async fn folder(&self, report: Report) -> Result<PathBuf, Fault> {
@@ -80,31 +98,62 @@ impl LocalEmbedder {
             let encoder = tokio::task::spawn_blocking(move || Encoder::read(&folder)).await??;
             Ok::<_, Fault>(Arc::new(Mutex::new(encoder)))
         };
-        let encoder = self.encoder.get_or_try_init(load).await?.clone().lock_owned().await;
-        tokio::task::spawn_blocking(move || texts.iter().map(|text| encoder.vector(text)).collect()).await?
+        let encoder = self
+            .encoder
+            .get_or_try_init(load)
+            .await?
+            .clone()
+            .lock_owned()
+            .await;
+        tokio::task::spawn_blocking(move || texts.iter().map(|text| encoder.vector(text)).collect())
+            .await?
     }
 
     fn error(&self, fault: &Fault) -> ModelError {
-        let message = format!("the embedding model `{}` cannot be used: {}", self.source, causes(&**fault));
+        let message = format!(
+            "the embedding model `{}` cannot be used: {}",
+            self.source,
+            causes(&**fault)
+        );
         ModelError::new(ModelErrorKind::Unavailable, message)
     }
 }
 
 impl Encoder {
     fn read(folder: &Path) -> Result<Self, Fault> {
-        let read = |file| std::fs::read(folder.join(file)).map_err(|error| format!("cannot read {file}: {error}"));
+        let read = |file| {
+            std::fs::read(folder.join(file)).map_err(|error| format!("cannot read {file}: {error}"))
+        };
         let config: Config = serde_json::from_slice(&read("config.json")?)
             .map_err(|error| format!("its config.json is not that of a BERT model: {error}"))?;
         let mut tokenizer = Tokenizer::from_bytes(read("tokenizer.json")?)?;
         let max_length = MAX_TOKENS.min(config.max_position_embeddings);
-        tokenizer.with_padding(None).with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
-        let weights = VarBuilder::from_buffered_safetensors(read("model.safetensors")?, DType::F32, &Device::Cpu)?;
-        Ok(Self { tokenizer, model: BertModel::load(weights, &config)? })
+        tokenizer
+            .with_padding(None)
+            .with_truncation(Some(TruncationParams {
+                max_length,
+                ..Default::default()
+            }))?;
+        let weights = VarBuilder::from_buffered_safetensors(
+            read("model.safetensors")?,
+            DType::F32,
+            &Device::Cpu,
+        )?;
+        Ok(Self {
+            tokenizer,
+            model: BertModel::load(weights, &config)?,
+        })
     }
 
     fn vector(&self, text: &str) -> Result<Vec<f32>, Fault> {
-        let tokens = Tensor::new(self.tokenizer.encode(text, true)?.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
-        Ok(self.model.forward(&tokens, &tokens.zeros_like()?, None)?.mean(1)?.squeeze(0)?.to_vec1()?)
+        let tokens = Tensor::new(self.tokenizer.encode(text, true)?.get_ids(), &Device::Cpu)?
+            .unsqueeze(0)?;
+        Ok(self
+            .model
+            .forward(&tokens, &tokens.zeros_like()?, None)?
+            .mean(1)?
+            .squeeze(0)?
+            .to_vec1()?)
     }
 }
 
@@ -115,12 +164,16 @@ impl Embedder for LocalEmbedder {
     }
 
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
-        self.vectors(texts.iter().map(|&text| text.to_owned()).collect()).await.map_err(|fault| self.error(&fault))
+        self.vectors(texts.iter().map(|&text| text.to_owned()).collect())
+            .await
+            .map_err(|fault| self.error(&fault))
     }
 }
 
 impl std::fmt::Debug for LocalEmbedder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("LocalEmbedder").field("source", &self.source).finish_non_exhaustive()
+        f.debug_struct("LocalEmbedder")
+            .field("source", &self.source)
+            .finish_non_exhaustive()
     }
 }

@@ -30,31 +30,48 @@ pub(super) enum Output {
 
 impl Engine {
     pub(super) async fn start(file: PathBuf) -> Result<Self, Fault> {
-        let ((calls, mut queue), (loaded, is_loaded)) = (mpsc::channel::<(Request, Caller)>(1), oneshot::channel());
-        std::thread::Builder::new().name("greenroom-model".into()).spawn(move || {
-            let mut generator = match guarded(|| load(&file)) {
-                Ok(generator) => generator,
-                Err(fault) => return drop(loaded.send(Err(format!("cannot read {}: {fault}", file.display())))),
-            };
-            loaded.send(Ok(())).ok();
-            while let Some((request, mut caller)) = queue.blocking_recv() {
-                let reply =
-                    guarded(|| generator.reply(&request, &mut caller)).map_err(|fault| match fault.downcast() {
-                        Ok(error) => *error,
-                        Err(fault) => failure(&causes(&*fault)),
-                    });
-                caller.send(Output::Done(reply)).ok();
-            }
-        })?;
+        let ((calls, mut queue), (loaded, is_loaded)) =
+            (mpsc::channel::<(Request, Caller)>(1), oneshot::channel());
+        std::thread::Builder::new()
+            .name("greenroom-model".into())
+            .spawn(move || {
+                let mut generator = match guarded(|| load(&file)) {
+                    Ok(generator) => generator,
+                    Err(fault) => {
+                        return drop(
+                            loaded.send(Err(format!("cannot read {}: {fault}", file.display()))),
+                        );
+                    }
+                };
+                loaded.send(Ok(())).ok();
+                while let Some((request, mut caller)) = queue.blocking_recv() {
+                    let reply =
+                        guarded(|| generator.reply(&request, &mut caller)).map_err(|fault| {
+                            match fault.downcast() {
+                                Ok(error) => *error,
+                                Err(fault) => failure(&causes(&*fault)),
+                            }
+                        });
+                    caller.send(Output::Done(reply)).ok();
+                }
+            })?;
         is_loaded.await??;
         Ok(Self(calls))
     }
 
-    pub(super) async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
+    pub(super) async fn reply(
+        &self,
+        request: &Request,
+        progress: &Progress,
+    ) -> Result<Reply, ModelError> {
         let (caller, mut outputs) = mpsc::unbounded_channel();
         self.0.send((request.clone(), caller)).await.ok();
         loop {
-            match outputs.recv().await.ok_or_else(|| failure("its thread has stopped"))? {
+            match outputs
+                .recv()
+                .await
+                .ok_or_else(|| failure("its thread has stopped"))?
+            {
                 Output::Text(text) => progress.text(&text),
                 Output::Done(reply) => return reply,
             }
@@ -66,7 +83,10 @@ pub(super) fn load(file: &Path) -> Result<Generator, Fault> {
     let mut reader = BufReader::new(File::open(file)?);
     let content = Content::read(&mut reader)?;
     let vocabulary = Vocabulary::from_gguf(&content)?;
-    Generator::new(ModelWeights::from_gguf(content, &mut reader, &Device::Cpu)?, vocabulary)
+    Generator::new(
+        ModelWeights::from_gguf(content, &mut reader, &Device::Cpu)?,
+        vocabulary,
+    )
 }
 
 /// Runs on candle's own pool, not on the host's. A damaged file can make candle panic.
@@ -76,7 +96,10 @@ fn guarded<T: Send>(work: impl FnOnce() -> Result<T, Fault> + Send) -> Result<T,
 }
 
 fn failure(cause: &str) -> ModelError {
-    ModelError::new(ModelErrorKind::Unavailable, format!("the embedded model failed: {cause}"))
+    ModelError::new(
+        ModelErrorKind::Unavailable,
+        format!("the embedded model failed: {cause}"),
+    )
 }
 
 impl Sink for Caller {

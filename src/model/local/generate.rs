@@ -48,38 +48,68 @@ impl Generator {
     pub(super) fn new(model: ModelWeights, vocabulary: Vocabulary) -> Result<Self, Fault> {
         let mut grammars = ParserFactory::new_simple(&vocabulary.bytes)?;
         grammars.quiet();
-        Ok(Self { prefixes: Prefixes::new(model), vocabulary, grammars, tokens_read: 0 })
+        Ok(Self {
+            prefixes: Prefixes::new(model),
+            vocabulary,
+            grammars,
+            tokens_read: 0,
+        })
     }
 
     pub(super) fn reply(&mut self, request: &Request, sink: &mut dyn Sink) -> Result<Reply, Fault> {
-        let mut sampler = LogitsProcessor::new(uuid::Uuid::now_v7().as_u64_pair().1, request.temperature, Some(0.9));
+        let mut sampler = LogitsProcessor::new(
+            uuid::Uuid::now_v7().as_u64_pair().1,
+            request.temperature,
+            Some(0.9),
+        );
         let (done, mut calls) = (calls::Done::of(request), Vec::new());
         self.tokens_read = 0;
         let mut draft = self.read_prompt(request, done.is_none(), sink)?;
-        if let Some(done) = done.filter(|_| best(&draft.scores).is_some_and(|token| self.opens_a_call(token))) {
+        if let Some(done) =
+            done.filter(|_| best(&draft.scores).is_some_and(|token| self.opens_a_call(token)))
+        {
             calls = self.write_calls(&mut draft, request, done, &mut sampler, sink)?;
             if calls.is_empty() {
                 draft = self.read_prompt(request, true, sink)?;
             }
         }
         let reply = if calls.is_empty() {
-            forbid(&mut draft.scores, |token| !request.tools.is_empty() && self.opens_a_call(token));
+            forbid(&mut draft.scores, |token| {
+                !request.tools.is_empty() && self.opens_a_call(token)
+            });
             self.write_text(&mut draft, &mut sampler, sink)?
         } else {
-            Reply { content: calls.into_iter().map(Block::Call).collect(), ..Reply::default() }
+            Reply {
+                content: calls.into_iter().map(Block::Call).collect(),
+                ..Reply::default()
+            }
         };
         self.prefixes.keep(&draft.reader);
         let written = draft.written.len();
         Ok(reply.tokens((draft.reader.position() - written) as u64, written as u64))
     }
 
-    fn read_prompt(&mut self, request: &Request, must_answer: bool, sink: &dyn Sink) -> Result<Draft, Fault> {
+    fn read_prompt(
+        &mut self,
+        request: &Request,
+        must_answer: bool,
+        sink: &dyn Sink,
+    ) -> Result<Draft, Fault> {
         let (prompt, turn_ends) = self.encode(prompt::turns(request, must_answer))?;
         let (mut reader, mut scores) = (self.prefixes.best(&prompt), Vec::new());
         self.tokens_read += prompt.len() - reader.position();
         // Every call of this agent begins with the first turn, and the next one with all of them.
-        for &end in turn_ends.first().into_iter().chain(turn_ends.last()).chain([&prompt.len()]) {
-            for chunk in prompt.get(reader.position()..end).unwrap_or_default().chunks(CHUNK) {
+        for &end in turn_ends
+            .first()
+            .into_iter()
+            .chain(turn_ends.last())
+            .chain([&prompt.len()])
+        {
+            for chunk in prompt
+                .get(reader.position()..end)
+                .unwrap_or_default()
+                .chunks(CHUNK)
+            {
                 check(sink)?;
                 scores = reader.read(chunk)?;
             }
@@ -87,22 +117,36 @@ impl Generator {
                 self.prefixes.keep(&reader);
             }
         }
-        let cap = request.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |cap| cap as usize);
-        Ok(Draft { reader, scores, written: Vec::new(), room: cap.min(MAX_SEQ_LEN - prompt.len()) })
+        let cap = request
+            .max_output_tokens
+            .map_or(DEFAULT_OUTPUT_TOKENS, |cap| cap as usize);
+        Ok(Draft {
+            reader,
+            scores,
+            written: Vec::new(),
+            room: cap.min(MAX_SEQ_LEN - prompt.len()),
+        })
     }
 
     /// The prompt's tokens, and where the text of each turn ends in them.
     fn encode(&self, turns: Vec<(&str, String)>) -> Result<(Vec<u32>, Vec<usize>), Fault> {
         let vocabulary = &self.vocabulary;
         let too_long = || {
-            let message =
-                format!("the conversation is longer than the {MAX_SEQ_LEN} tokens that the embedded model can read");
+            let message = format!(
+                "the conversation is longer than the {MAX_SEQ_LEN} tokens that the embedded model \
+                 can read"
+            );
             ModelError::new(ModelErrorKind::ContextOverflow, message).into()
         };
         if turns.iter().map(|(_, text)| text.len()).sum::<usize>() > MAX_PROMPT_BYTES {
             return Err(too_long());
         }
-        let between = [vec![vocabulary.turn_end], vocabulary.encode("\n")?, vec![vocabulary.turn_start]].concat();
+        let between = [
+            vec![vocabulary.turn_end],
+            vocabulary.encode("\n")?,
+            vec![vocabulary.turn_start],
+        ]
+        .concat();
         let (mut tokens, mut ends) = (vec![vocabulary.turn_start], Vec::new());
         for (role, text) in turns {
             tokens.extend(vocabulary.encode(&format!("{role}\n{text}"))?);
@@ -110,13 +154,17 @@ impl Generator {
             tokens.extend(&between);
         }
         tokens.extend(vocabulary.encode("assistant\n")?);
-        if tokens.len() + LEAST_ROOM > MAX_SEQ_LEN { Err(too_long()) } else { Ok((tokens, ends)) }
+        if tokens.len() + LEAST_ROOM > MAX_SEQ_LEN {
+            Err(too_long())
+        } else {
+            Ok((tokens, ends))
+        }
     }
 
     fn opens_a_call(&self, token: u32) -> bool {
-        self.vocabulary
-            .piece(token)
-            .is_some_and(|piece| matches!(piece.trim_ascii_start().first(), Some(b'<' | b'[' | b'{')))
+        self.vocabulary.piece(token).is_some_and(|piece| {
+            matches!(piece.trim_ascii_start().first(), Some(b'<' | b'[' | b'{'))
+        })
     }
 
     /// The new calls, up to the first that repeats what is `done`, or the end of the room.
@@ -130,10 +178,15 @@ impl Generator {
     ) -> Result<Vec<ToolCall>, Fault> {
         let (mut grammar, mut new) = (calls::grammar(&self.grammars, &request.tools)?, Vec::new());
         let (mut list, mut next) = (Vec::new(), self.vocabulary.encode(calls::OPEN)?);
-        while draft.written.len() + next.len() < draft.room && !grammar.is_stopped() && !draft.is_looping() {
+        while draft.written.len() + next.len() < draft.room
+            && !grammar.is_stopped()
+            && !draft.is_looping()
+        {
             draft.extend(&next, sink)?;
             let allowed = grammar.compute_mask()?;
-            forbid(&mut draft.scores, |token| token as usize >= allowed.len() || !allowed.is_allowed(token));
+            forbid(&mut draft.scores, |token| {
+                token as usize >= allowed.len() || !allowed.is_allowed(token)
+            });
             let token = draft.sample(sampler)?;
             grammar.consume_token(token)?;
             list.extend(self.vocabulary.piece(token).unwrap_or_default());
@@ -160,7 +213,9 @@ impl Generator {
             }
             draft.discourage_repeats();
             let token = draft.sample(sampler)?;
-            let Some(piece) = self.vocabulary.piece(token) else { break false };
+            let Some(piece) = self.vocabulary.piece(token) else {
+                break false;
+            };
             unsent.extend(piece);
             // A token can end in the middle of a character.
             if !str::from_utf8(&unsent).is_err_and(|error| error.error_len().is_none()) {
@@ -171,7 +226,10 @@ impl Generator {
             }
             draft.extend(&[token], sink)?;
         };
-        Ok(Reply { truncated, ..Reply::text(text) })
+        Ok(Reply {
+            truncated,
+            ..Reply::text(text)
+        })
     }
 }
 
@@ -188,28 +246,51 @@ impl Draft {
     }
 
     fn discourage_repeats(&mut self) {
-        let recent: std::collections::HashSet<_> = self.written.iter().rev().take(REPEAT_WINDOW).collect();
+        let recent: std::collections::HashSet<_> =
+            self.written.iter().rev().take(REPEAT_WINDOW).collect();
         for &token in recent {
             if let Some(score) = self.scores.get_mut(token as usize) {
-                *score = if *score > 0.0 { *score / REPEAT_PENALTY } else { *score * REPEAT_PENALTY };
+                *score = if *score > 0.0 {
+                    *score / REPEAT_PENALTY
+                } else {
+                    *score * REPEAT_PENALTY
+                };
             }
         }
     }
 
     fn is_looping(&self) -> bool {
         let tail = self.written.last_chunk::<LOOP>();
-        tail.is_some_and(|tail| self.written.windows(LOOP).filter(|stretch| stretch == tail).count() >= 3)
+        tail.is_some_and(|tail| {
+            self.written
+                .windows(LOOP)
+                .filter(|stretch| stretch == tail)
+                .count()
+                >= 3
+        })
     }
 }
 
 fn check(sink: &dyn Sink) -> Result<(), Fault> {
-    if sink.is_cancelled() { Err("the call was cancelled".into()) } else { Ok(()) }
+    if sink.is_cancelled() {
+        Err("the call was cancelled".into())
+    } else {
+        Ok(())
+    }
 }
 
 fn best(scores: &[f32]) -> Option<u32> {
-    scores.iter().zip(0..).max_by(|(a, _), (b, _)| a.total_cmp(b)).map(|(_, token)| token)
+    scores
+        .iter()
+        .zip(0..)
+        .max_by(|(a, _), (b, _)| a.total_cmp(b))
+        .map(|(_, token)| token)
 }
 
 fn forbid(scores: &mut [f32], forbidden: impl Fn(u32) -> bool) {
-    scores.iter_mut().zip(0..).filter(|(_, token)| forbidden(*token)).for_each(|(score, _)| *score = f32::NEG_INFINITY);
+    scores
+        .iter_mut()
+        .zip(0..)
+        .filter(|(_, token)| forbidden(*token))
+        .for_each(|(score, _)| *score = f32::NEG_INFINITY);
 }

@@ -61,22 +61,34 @@ impl Local {
     /// The model that is used when no other is configured.
     pub const DEFAULT: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
-    /// The model in a GGUF file, in a folder of safetensors, or in a Hugging Face repository named `OWNER/NAME`.
-    /// Nothing is read yet.
+    /// The model in a GGUF file, in a folder of safetensors, or in a Hugging Face repository named
+    /// `OWNER/NAME`. Nothing is read yet.
     pub fn new(source: impl Into<String>) -> Self {
-        Self { source: source.into(), cache: None, engine: Arc::default() }
+        Self {
+            source: source.into(),
+            cache: None,
+            engine: Arc::default(),
+        }
     }
 
-    /// Where quantized weights are kept. Default: `GREENROOM_CACHE`, or `greenroom` in the user's cache folder.
+    /// Where quantized weights are kept. Default: `GREENROOM_CACHE`, or `greenroom` in the user's
+    /// cache folder.
     #[must_use]
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
-        Self { cache: Some(folder.into()), ..self }
+        Self {
+            cache: Some(folder.into()),
+            ..self
+        }
     }
 
-    /// Fetches, quantizes and reads the model, as far as that has not been done. The first call does so too, silently.
+    /// Fetches, quantizes and reads the model, as far as that has not been done. The first call
+    /// does so too, silently.
     ///
     /// A download that was broken off goes on where it stopped.
-    pub async fn load(&self, report: impl Fn(Loading) + Send + Sync + 'static) -> Result<(), ModelError> {
+    pub async fn load(
+        &self,
+        report: impl Fn(Loading) + Send + Sync + 'static,
+    ) -> Result<(), ModelError> {
         self.engine(Arc::new(report)).await.map(drop)
     }
 
@@ -86,12 +98,19 @@ impl Local {
             report(Loading::Reading);
             Engine::start(file).await
         };
-        self.engine.get_or_try_init(load).await.map_err(|fault: Fault| {
-            let advice = "To use another model, set OPENAI_API_KEY, or run Ollama and set GREENROOM_MODEL=ollama:NAME";
-            let message =
-                format!("the embedded model `{}` cannot be loaded: {}. {advice}", self.source, causes(&*fault));
-            ModelError::new(ModelErrorKind::Unavailable, message)
-        })
+        self.engine
+            .get_or_try_init(load)
+            .await
+            .map_err(|fault: Fault| {
+                let advice = "To use another model, set OPENAI_API_KEY, or run Ollama and set \
+                              GREENROOM_MODEL=ollama:NAME";
+                let message = format!(
+                    "the embedded model `{}` cannot be loaded: {}. {advice}",
+                    self.source,
+                    causes(&*fault)
+                );
+                ModelError::new(ModelErrorKind::Unavailable, message)
+            })
     }
 }
 
@@ -107,15 +126,28 @@ impl Model for Local {
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         if importance(request).contains(&Importance::Required) {
-            return Err(ModelError::new(ModelErrorKind::Rejected, "the embedded model takes no images or PDFs"));
+            return Err(ModelError::new(
+                ModelErrorKind::Rejected,
+                "the embedded model takes no images or PDFs",
+            ));
         }
-        let reply = self.engine(Arc::new(drop)).await?.reply(request, progress).await?;
-        Ok(Reply { cost: Some(0.0), ..reply })
+        let reply = self
+            .engine(Arc::new(drop))
+            .await?
+            .reply(request, progress)
+            .await?;
+        Ok(Reply {
+            cost: Some(0.0),
+            ..reply
+        })
     }
 }
 
 impl std::fmt::Debug for Local {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Local").field("source", &self.source).field("loaded", &self.engine.initialized()).finish()
+        f.debug_struct("Local")
+            .field("source", &self.source)
+            .field("loaded", &self.engine.initialized())
+            .finish()
     }
 }

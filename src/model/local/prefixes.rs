@@ -1,4 +1,5 @@
-//! What the model has already read. Reading is slow on a CPU, and each call repeats most of an earlier one.
+//! What the model has already read. Reading is slow on a CPU, and each call repeats most of an
+//! earlier one.
 
 use std::collections::VecDeque;
 
@@ -10,7 +11,8 @@ use super::Fault;
 /// A token's attention state takes 0.4 MB in the default model.
 const KEPT_TOKENS: usize = MAX_SEQ_LEN;
 
-/// The model after it has read `tokens`. A clone shares the weights, and goes its own way from there.
+/// The model after it has read `tokens`. A clone shares the weights, and goes its own way from
+/// there.
 #[derive(Clone)]
 pub(super) struct Reader {
     model: ModelWeights,
@@ -24,7 +26,10 @@ impl Reader {
 
     /// Reads on, and gives the scores of the token to follow.
     pub(super) fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>, Fault> {
-        let scores = self.model.forward(&Tensor::new(tokens, &Device::Cpu)?.unsqueeze(0)?, self.tokens.len())?;
+        let scores = self.model.forward(
+            &Tensor::new(tokens, &Device::Cpu)?.unsqueeze(0)?,
+            self.tokens.len(),
+        )?;
         self.tokens.extend(tokens);
         Ok(scores.squeeze(0)?.to_vec1()?)
     }
@@ -38,13 +43,27 @@ pub(super) struct Prefixes {
 
 impl Prefixes {
     pub(super) fn new(model: ModelWeights) -> Self {
-        Self { blank: Reader { model, tokens: Vec::new() }, kept: VecDeque::new() }
+        Self {
+            blank: Reader {
+                model,
+                tokens: Vec::new(),
+            },
+            kept: VecDeque::new(),
+        }
     }
 
     /// The reader that is furthest into `prompt`, but not through it.
     pub(super) fn best(&mut self, prompt: &[u32]) -> Reader {
-        let fits = |reader: &&Reader| reader.position() < prompt.len() && prompt.starts_with(&reader.tokens);
-        let best = self.kept.iter().filter(fits).max_by_key(|reader| reader.position()).unwrap_or(&self.blank).clone();
+        let fits = |reader: &&Reader| {
+            reader.position() < prompt.len() && prompt.starts_with(&reader.tokens)
+        };
+        let best = self
+            .kept
+            .iter()
+            .filter(fits)
+            .max_by_key(|reader| reader.position())
+            .unwrap_or(&self.blank)
+            .clone();
         self.keep(&best);
         best
     }

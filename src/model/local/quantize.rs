@@ -47,31 +47,60 @@ struct Location {
 }
 
 /// `target` appears whole or not at all.
-pub(super) fn convert(folder: &Path, target: &Path, report: &(dyn Fn(Loading) + Send + Sync)) -> Result<(), Fault> {
+pub(super) fn convert(
+    folder: &Path,
+    target: &Path,
+    report: &(dyn Fn(Loading) + Send + Sync),
+) -> Result<(), Fault> {
     let config: Config = read_json(&folder.join("config.json"))?;
     if config.model_type != "llama" {
-        return Err(format!("it is of the type `{}`, and only `llama` is supported", config.model_type).into());
+        return Err(format!(
+            "it is of the type `{}`, and only `llama` is supported",
+            config.model_type
+        )
+        .into());
     }
-    let (heads, head_size) = (config.num_attention_heads.get(), config.hidden_size / config.num_attention_heads);
+    let (heads, head_size) = (
+        config.num_attention_heads.get(),
+        config.hidden_size / config.num_attention_heads,
+    );
     let mut metadata = vec![
         ("general.architecture", Value::String("llama".into())),
         ("llama.block_count", Value::U32(config.num_hidden_layers)),
         ("llama.embedding_length", Value::U32(config.hidden_size)),
         ("llama.attention.head_count", Value::U32(heads)),
-        ("llama.attention.head_count_kv", Value::U32(config.num_key_value_heads.unwrap_or(heads))),
-        ("llama.attention.layer_norm_rms_epsilon", Value::F32(config.rms_norm_eps)),
+        (
+            "llama.attention.head_count_kv",
+            Value::U32(config.num_key_value_heads.unwrap_or(heads)),
+        ),
+        (
+            "llama.attention.layer_norm_rms_epsilon",
+            Value::F32(config.rms_norm_eps),
+        ),
         ("llama.rope.dimension_count", Value::U32(head_size)),
-        ("llama.rope.freq_base", Value::F32(config.rope_theta.unwrap_or(10_000.0))),
+        (
+            "llama.rope.freq_base",
+            Value::F32(config.rope_theta.unwrap_or(10_000.0)),
+        ),
     ];
-    metadata.extend(super::vocabulary::to_gguf(read_json(&folder.join("tokenizer.json"))?)?);
+    metadata.extend(super::vocabulary::to_gguf(read_json(
+        &folder.join("tokenizer.json"),
+    )?)?);
 
     let (locations, mut tensors) = (locate(folder)?, Vec::new());
     for location in &locations {
-        report(Loading::Quantizing { done: tensors.len() as u64, total: locations.len() as u64 });
+        report(Loading::Quantizing {
+            done: tensors.len() as u64,
+            total: locations.len() as u64,
+        });
         tensors.push(quantize(location, head_size as usize)?);
     }
     let metadata: Vec<_> = metadata.iter().map(|(key, value)| (*key, value)).collect();
-    let tensors: Vec<_> = locations.iter().map(|location| location.name.as_str()).zip(&tensors).collect();
+    let tensors: Vec<_> = locations
+        .iter()
+        .map(|location| location.name.as_str())
+        .zip(&tensors)
+        .collect();
     let unfinished = target.with_extension("part");
     let mut file = BufWriter::new(File::create(&unfinished)?);
     gguf_file::write(&mut file, &metadata, &tensors)?;
@@ -88,9 +117,18 @@ fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T, Fault> {
 fn locate(folder: &Path) -> Result<Vec<Location>, Fault> {
     let mut locations = Vec::new();
     for file in with_extension(folder, "safetensors")? {
-        let (data_start, header) = header(&file).map_err(|fault| format!("{} is damaged: {fault}", file.display()))?;
-        let known = header.tensors().into_iter().filter_map(|(name, info)| Some((gguf_name(&name)?, info.clone())));
-        locations.extend(known.map(|(name, info)| Location { name, file: file.clone(), data_start, info }));
+        let (data_start, header) =
+            header(&file).map_err(|fault| format!("{} is damaged: {fault}", file.display()))?;
+        let known = header
+            .tensors()
+            .into_iter()
+            .filter_map(|(name, info)| Some((gguf_name(&name)?, info.clone())));
+        locations.extend(known.map(|(name, info)| Location {
+            name,
+            file: file.clone(),
+            data_start,
+            info,
+        }));
     }
     locations.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(locations)
@@ -115,24 +153,47 @@ fn gguf_name(name: &str) -> Option<String> {
         "lm_head" => "output".to_owned(),
         other => {
             let (layer, part) = other.strip_prefix("model.layers.")?.split_once('.')?;
-            format!("blk.{layer}.{}", LAYER.iter().find(|(known, _)| *known == part)?.1)
+            format!(
+                "blk.{layer}.{}",
+                LAYER.iter().find(|(known, _)| *known == part)?.1
+            )
         }
     };
     Some(name + ".weight")
 }
 
-fn quantize(Location { name, file, data_start, info }: &Location, head_size: usize) -> Result<QTensor, Fault> {
+fn quantize(
+    Location {
+        name,
+        file,
+        data_start,
+        info,
+    }: &Location,
+    head_size: usize,
+) -> Result<QTensor, Fault> {
     let (mut file, (start, end)) = (File::open(file)?, info.data_offsets);
     let mut bytes = vec![0; end - start];
     file.seek(SeekFrom::Start(data_start + start as u64))?;
     file.read_exact(&mut bytes)?;
     let mut tensor =
-        Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, &info.shape, &Device::Cpu)?.to_dtype(DType::F32)?;
+        Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, &info.shape, &Device::Cpu)?
+            .to_dtype(DType::F32)?;
     if name.ends_with("attn_q.weight") || name.ends_with("attn_k.weight") {
         // GGUF rotates neighbouring dimensions of a head, and safetensors its two halves.
         let (rows, columns) = tensor.dims2()?;
-        tensor = tensor.reshape(((), 2, head_size / 2, columns))?.transpose(1, 2)?.reshape((rows, columns))?;
+        tensor = tensor
+            .reshape(((), 2, head_size / 2, columns))?
+            .transpose(1, 2)?
+            .reshape((rows, columns))?;
     }
-    let fits_blocks = matches!(tensor.dims(), [_, columns] if columns % GgmlDType::Q8_0.block_size() == 0);
-    Ok(QTensor::quantize(&tensor, if fits_blocks { GgmlDType::Q8_0 } else { GgmlDType::F32 })?)
+    let fits_blocks =
+        matches!(tensor.dims(), [_, columns] if columns % GgmlDType::Q8_0.block_size() == 0);
+    Ok(QTensor::quantize(
+        &tensor,
+        if fits_blocks {
+            GgmlDType::Q8_0
+        } else {
+            GgmlDType::F32
+        },
+    )?)
 }

@@ -25,19 +25,35 @@ pub(super) struct Vocabulary {
 impl Vocabulary {
     pub(super) fn from_gguf(content: &Content) -> Result<Self, Fault> {
         let mut tokenizer = Tokenizer::from_gguf(content)?;
-        let splitting = content.metadata.get("tokenizer.ggml.pre").and_then(|name| name.to_string().ok());
-        // candle does not know SmolLM's way of splitting, and its fallback puts a space before every text.
+        let splitting = content
+            .metadata
+            .get("tokenizer.ggml.pre")
+            .and_then(|name| name.to_string().ok());
+        // candle does not know SmolLM's way of splitting, and its fallback puts a space before
+        // every text.
         if splitting.is_none_or(|name| ["smollm", "default"].contains(&name.as_str())) {
-            let steps = vec![Digits::new(true).into(), ByteLevel::new(false, true, true).into()];
+            let steps = vec![
+                Digits::new(true).into(),
+                ByteLevel::new(false, true, true).into(),
+            ];
             tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
         }
         // A marker that is typed into a prompt stays text.
         tokenizer.set_encode_special_tokens(true);
-        let marker = |text| tokenizer.token_to_id(text).ok_or("it does not use the ChatML template");
+        let marker = |text| {
+            tokenizer
+                .token_to_id(text)
+                .ok_or("it does not use the ChatML template")
+        };
         let (turn_start, turn_end) = (marker("<|im_start|>")?, marker("<|im_end|>")?);
         let words = words(&tokenizer, [turn_start, turn_end]);
         let trie = TokTrie::from(&TokRxInfo::new(words.len().try_into()?, turn_end), &words);
-        Ok(Self { tokenizer, bytes: Arc::new(ApproximateTokEnv::new(trie)), turn_start, turn_end })
+        Ok(Self {
+            tokenizer,
+            bytes: Arc::new(ApproximateTokEnv::new(trie)),
+            turn_start,
+            turn_end,
+        })
     }
 
     pub(super) fn encode(&self, text: &str) -> Result<Vec<u32>, Fault> {
@@ -52,21 +68,32 @@ impl Vocabulary {
     }
 }
 
-/// Byte-level tokenizers spell each byte as a printable character: itself if it is one, else the next from U+0100 on.
+/// Byte-level tokenizers spell each byte as a printable character: itself if it is one, else the
+/// next from U+0100 on.
 fn words(tokenizer: &Tokenizer, markers: [u32; 2]) -> Vec<Vec<u8>> {
-    let (plain, shifted): (Vec<u8>, Vec<u8>) = (0..=255).partition(|byte| matches!(byte, 33..=126 | 161..=172 | 174..));
-    let bytes: HashMap<_, _> =
-        plain.into_iter().map(|byte| (char::from(byte), byte)).chain(('\u{100}'..).zip(shifted)).collect();
+    let (plain, shifted): (Vec<u8>, Vec<u8>) =
+        (0..=255).partition(|byte| matches!(byte, 33..=126 | 161..=172 | 174..));
+    let bytes: HashMap<_, _> = plain
+        .into_iter()
+        .map(|byte| (char::from(byte), byte))
+        .chain(('\u{100}'..).zip(shifted))
+        .collect();
     let added = tokenizer.get_added_tokens_decoder();
     let word = |id| {
         let token = tokenizer.id_to_token(id).unwrap_or_default();
         if markers.contains(&id) || added.get(&id).is_some_and(|token| token.special) {
             [&[TokTrie::SPECIAL_TOKEN_MARKER], token.as_bytes()].concat()
         } else {
-            token.chars().filter_map(|c| bytes.get(&c).copied()).collect()
+            token
+                .chars()
+                .filter_map(|c| bytes.get(&c).copied())
+                .collect()
         }
     };
-    (0..).take(tokenizer.get_vocab_size(true)).map(word).collect()
+    (0..)
+        .take(tokenizer.get_vocab_size(true))
+        .map(word)
+        .collect()
 }
 
 /// What is needed of `tokenizer.json`.
@@ -99,13 +126,23 @@ struct Added {
 pub(super) fn to_gguf(file: TokenizerFile) -> Result<[(&'static str, Value); 5], Fault> {
     const NORMAL: i32 = 1;
     const CONTROL: i32 = 3;
-    let normal = file.model.vocab.into_iter().map(|(token, id)| (id, (token, NORMAL)));
-    let added = file.added_tokens.into_iter().map(|token| (token.id, (token.content, CONTROL)));
+    let normal = file
+        .model
+        .vocab
+        .into_iter()
+        .map(|(token, id)| (id, (token, NORMAL)));
+    let added = file
+        .added_tokens
+        .into_iter()
+        .map(|token| (token.id, (token.content, CONTROL)));
     let by_id: std::collections::BTreeMap<_, _> = normal.chain(added).collect();
     if !by_id.keys().copied().eq(0..by_id.len()) {
         return Err("its vocabulary has gaps".into());
     }
-    let (tokens, kinds) = by_id.into_values().map(|(token, kind)| (Value::String(token), Value::I32(kind))).unzip();
+    let (tokens, kinds) = by_id
+        .into_values()
+        .map(|(token, kind)| (Value::String(token), Value::I32(kind)))
+        .unzip();
     let merges = file.model.merges.into_iter().map(|merge| match merge {
         Merge::Joined(both) => Value::String(both),
         Merge::Pair(left, right) => Value::String(format!("{left} {right}")),

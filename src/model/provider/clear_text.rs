@@ -10,7 +10,14 @@ use crate::Error;
 pub(crate) const ALLOW_HTTP: &str = "GREENROOM_ALLOW_HTTP";
 
 /// Endings of names that only a private network resolves.
-const PRIVATE_DOMAINS: [&str; 6] = [".localhost", ".local", ".internal", ".svc", ".lan", ".home.arpa"];
+const PRIVATE_DOMAINS: [&str; 6] = [
+    ".localhost",
+    ".local",
+    ".internal",
+    ".svc",
+    ".lan",
+    ".home.arpa",
+];
 
 /// Refuses a URL with plain HTTP whose host is neither this machine nor in a private network.
 pub(crate) fn require_encryption(url: &Url) -> Result<(), Error> {
@@ -18,7 +25,9 @@ pub(crate) fn require_encryption(url: &Url) -> Result<(), Error> {
         return Ok(());
     }
     let origin = url.origin().ascii_serialization();
-    Err(Error::Config(format!("a key would go unencrypted to {origin}; use https, or set {ALLOW_HTTP}=true")))
+    Err(Error::Config(format!(
+        "a key would go unencrypted to {origin}; use https, or set {ALLOW_HTTP}=true"
+    )))
 }
 
 /// Whether a value of [`ALLOW_HTTP`] says yes.
@@ -42,9 +51,13 @@ fn is_local(url: &Url) -> bool {
                 let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
                 address.is_private() || address.is_link_local() || is_shared
             }
-            Some(IpAddr::V6(address)) => address.is_unique_local() || address.is_unicast_link_local(),
+            Some(IpAddr::V6(address)) => {
+                address.is_unique_local() || address.is_unicast_link_local()
+            }
             // A name without a dot is a container's, or a machine's next door.
-            None => !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| name.ends_with(domain)),
+            None => {
+                !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| name.ends_with(domain))
+            }
         }
 }
 

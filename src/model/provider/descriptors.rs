@@ -1,4 +1,5 @@
-//! Tells a shortage of file descriptors, which passes when other calls end, from a fault of the server.
+//! Tells a shortage of file descriptors, which passes when other calls end, from a fault of the
+//! server.
 
 use std::error::Error;
 use std::io;
@@ -12,7 +13,10 @@ const PROBED: usize = 4;
 /// Whether `error`, from making a client or a connection, comes from such a shortage.
 pub(super) fn caused(error: &(dyn Error + 'static)) -> bool {
     let causes = std::iter::successors(Some(error), |&cause| cause.source());
-    match causes.filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error()).last() {
+    match causes
+        .filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+        .last()
+    {
         Some(code) => TOO_MANY_OPEN.contains(&code),
         // The resolver and the loader of certificates hide the system's error.
         None => are_short(),
@@ -21,5 +25,9 @@ pub(super) fn caused(error: &(dyn Error + 'static)) -> bool {
 
 fn are_short() -> bool {
     let probe: io::Result<Vec<_>> = (0..PROBED / 2).map(|_| io::pipe()).collect();
-    probe.is_err_and(|error| error.raw_os_error().is_some_and(|code| TOO_MANY_OPEN.contains(&code)))
+    probe.is_err_and(|error| {
+        error
+            .raw_os_error()
+            .is_some_and(|code| TOO_MANY_OPEN.contains(&code))
+    })
 }

@@ -57,27 +57,40 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// The server at `url`, which usually ends in `/v1`. At the address of a [known](Self::named) provider it has that
-    /// one's quirks.
+    /// The server at `url`, which usually ends in `/v1`. At the address of a [known](Self::named)
+    /// provider it has that one's quirks.
     pub fn new(format: Format, url: &str) -> Result<Self, Error> {
         let endpoint = Endpoint::new(url)?;
         let profile = Profile::at(endpoint.host());
         Ok(Self {
-            name: profile.map_or(endpoint.host(), |profile| profile.name).into(),
+            name: profile
+                .map_or(endpoint.host(), |profile| profile.name)
+                .into(),
             label: profile.map(|profile| profile.name.into()),
             format,
-            quirks: profile.map(|profile| Quirks::of(profile.quirks)).unwrap_or_default(),
+            quirks: profile
+                .map(|profile| Quirks::of(profile.quirks))
+                .unwrap_or_default(),
             endpoint,
             patches: Vec::new(),
-            bounds: Bounds { first: Duration::from_mins(10), idle: Duration::from_mins(5), bytes: 64 << 20 },
+            bounds: Bounds {
+                first: Duration::from_mins(10),
+                idle: Duration::from_mins(5),
+                bytes: 64 << 20,
+            },
             retries: 2,
             longest_wait: Duration::from_mins(2),
-            throttle: Throttle::new(Rates { in_flight: 256, requests: None, tokens: None }),
+            throttle: Throttle::new(Rates {
+                in_flight: 256,
+                requests: None,
+                tokens: None,
+            }),
         })
     }
 
-    /// A known provider at its usual address, without a key: `openai`, `anthropic`, `gemini`, `openrouter`, `groq`,
-    /// `deepseek`, `mistral`, `vllm`, `llamacpp` or `ollama`. A [`Catalog`](super::Catalog) also reads their variables.
+    /// A known provider at its usual address, without a key: `openai`, `anthropic`, `gemini`,
+    /// `openrouter`, `groq`, `deepseek`, `mistral`, `vllm`, `llamacpp` or `ollama`. A
+    /// [`Catalog`](super::Catalog) also reads their variables.
     pub fn named(name: &str) -> Result<Self, Error> {
         Profile::named(name)?.provider(None)
     }
@@ -103,8 +116,8 @@ impl Provider {
         self
     }
 
-    /// Lets its key and headers go over plain HTTP to any host. By default they go only to this machine and to private
-    /// networks.
+    /// Lets its key and headers go over plain HTTP to any host. By default they go only to this
+    /// machine and to private networks.
     pub fn allow_http(mut self, is_allowed: bool) -> Self {
         self.endpoint.allows_http = is_allowed;
         self
@@ -117,7 +130,10 @@ impl Provider {
 
     /// Turns a quirk on or off.
     pub fn quirk(self, quirk: Quirk, is_on: bool) -> Self {
-        Self { quirks: self.quirks.with(quirk, is_on), ..self }
+        Self {
+            quirks: self.quirks.with(quirk, is_on),
+            ..self
+        }
     }
 
     /// Sets a header of every request.
@@ -125,12 +141,16 @@ impl Provider {
         self.endpoint.set_header(name, value).map(|()| self)
     }
 
-    /// Merges an object into the body of every request. Null takes a field out, and `tools` are added to the agent's.
+    /// Merges an object into the body of every request. Null takes a field out, and `tools` are
+    /// added to the agent's.
     pub fn body(mut self, fields: Value) -> Result<Self, Error> {
         let Value::Object(fields) = fields else {
             return Err(Error::Config("extra body fields must be an object".into()));
         };
-        if let Some(field) = ["messages", "input"].into_iter().find(|field| fields.contains_key(*field)) {
+        if let Some(field) = ["messages", "input"]
+            .into_iter()
+            .find(|field| fields.contains_key(*field))
+        {
             return Err(Error::Config(format!(
                 "an extra body field cannot be `{field}`, which holds the conversation"
             )));
@@ -139,29 +159,35 @@ impl Provider {
         Ok(self)
     }
 
-    /// Sends its requests through an HTTP proxy. By default `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` are honoured,
-    /// unless the server is on this machine.
+    /// Sends its requests through an HTTP proxy. By default `HTTPS_PROXY`, `HTTP_PROXY` and
+    /// `NO_PROXY` are honoured, unless the server is on this machine.
     pub fn proxy(mut self, url: &str) -> Result<Self, Error> {
         self.endpoint.set_proxy(url).map(|()| self)
     }
 
     /// Uses the host's client, with its own proxy, timeouts and policy on redirects.
     ///
-    /// The key then always goes as a bearer token, which reqwest never takes to another origin. A client that follows
-    /// redirects does take other [headers](Self::header) along, and the prompt.
+    /// The key then always goes as a bearer token, which reqwest never takes to another origin. A
+    /// client that follows redirects does take other [headers](Self::header) along, and the
+    /// prompt.
     pub fn client(mut self, client: reqwest::Client) -> Self {
         self.endpoint.set_client(client);
         self
     }
 
-    /// How often a passing fault is tried again. A rate limit does not count while other calls get through. Default: 2.
+    /// How often a passing fault is tried again. A rate limit does not count while other calls get
+    /// through. Default: 2.
     pub fn retries(self, retries: usize) -> Self {
         Self { retries, ..self }
     }
 
-    /// The longest wait that a server may ask for. A call that is told to wait longer fails at once. Default: 2 minutes.
+    /// The longest wait that a server may ask for. A call that is told to wait longer fails at
+    /// once. Default: 2 minutes.
     pub fn longest_wait(self, longest_wait: Duration) -> Self {
-        Self { longest_wait, ..self }
+        Self {
+            longest_wait,
+            ..self
+        }
     }
 
     /// How long a connection may take. Default: 10 seconds.
@@ -170,40 +196,83 @@ impl Provider {
         self
     }
 
-    /// How long to wait for a stream's first event, or for all of a plain reply. Default: 10 minutes.
+    /// How long to wait for a stream's first event, or for all of a plain reply. Default: 10
+    /// minutes.
     pub fn first_byte_timeout(self, first: Duration) -> Self {
-        Self { bounds: Bounds { first, ..self.bounds }, ..self }
+        Self {
+            bounds: Bounds {
+                first,
+                ..self.bounds
+            },
+            ..self
+        }
     }
 
-    /// How long a stream may be silent, keep-alives aside. Default: 5 minutes, since some models reason in silence.
+    /// How long a stream may be silent, keep-alives aside. Default: 5 minutes, since some models
+    /// reason in silence.
     pub fn idle_timeout(self, idle: Duration) -> Self {
-        Self { bounds: Bounds { idle, ..self.bounds }, ..self }
+        Self {
+            bounds: Bounds {
+                idle,
+                ..self.bounds
+            },
+            ..self
+        }
     }
 
     /// How many bytes a reply may have on the wire. Default: 64 MiB.
     pub fn max_reply_bytes(self, bytes: usize) -> Self {
-        Self { bounds: Bounds { bytes, ..self.bounds }, ..self }
+        Self {
+            bounds: Bounds {
+                bytes,
+                ..self.bounds
+            },
+            ..self
+        }
     }
 
     /// How many calls may be in flight. Others wait, and runs take turns. Default: 256.
     pub fn max_in_flight(self, in_flight: usize) -> Self {
-        Self { throttle: Throttle::new(Rates { in_flight, ..self.throttle.rates }), ..self }
+        Self {
+            throttle: Throttle::new(Rates {
+                in_flight,
+                ..self.throttle.rates
+            }),
+            ..self
+        }
     }
 
-    /// How many requests it is sent in any minute, retries included. A tenth of them may go at once. No limit by default.
+    /// How many requests it is sent in any minute, retries included. A tenth of them may go at
+    /// once. No limit by default.
     pub fn requests_per_minute(self, requests: u64) -> Self {
-        Self { throttle: Throttle::new(Rates { requests: Some(requests), ..self.throttle.rates }), ..self }
+        Self {
+            throttle: Throttle::new(Rates {
+                requests: Some(requests),
+                ..self.throttle.rates
+            }),
+            ..self
+        }
     }
 
-    /// The same for tokens, read and written. A call counts by an estimate until its reply says. No limit by default.
+    /// The same for tokens, read and written. A call counts by an estimate until its reply says. No
+    /// limit by default.
     pub fn tokens_per_minute(self, tokens: u64) -> Self {
-        Self { throttle: Throttle::new(Rates { tokens: Some(tokens), ..self.throttle.rates }), ..self }
+        Self {
+            throttle: Throttle::new(Rates {
+                tokens: Some(tokens),
+                ..self.throttle.rates
+            }),
+            ..self
+        }
     }
 }
 
 impl std::fmt::Debug for Provider {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut fields = f.debug_struct("Provider");
-        fields.field("format", &self.format).field("at", &self.endpoint.origin()).finish_non_exhaustive()
+        fields
+            .field("format", &self.format)
+            .field("at", &self.endpoint.origin())
+            .finish_non_exhaustive()
     }
 }

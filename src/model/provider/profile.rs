@@ -3,8 +3,8 @@
 use super::Provider;
 use crate::Error;
 use crate::model::Quirk::{
-    AlternatingRoles, EchoReasoning, MaxCompletionTokens, NestedEffort, NoImages, NoJsonSchema, NoPdfs, NoStreamUsage,
-    NoTemperature, SchemaWithTools, ShortCallIds, ThoughtSignatures,
+    AlternatingRoles, EchoReasoning, MaxCompletionTokens, NestedEffort, NoImages, NoJsonSchema,
+    NoPdfs, NoStreamUsage, NoTemperature, SchemaWithTools, ShortCallIds, ThoughtSignatures,
 };
 use crate::model::wire::Quirks;
 use crate::model::{Format, Quirk};
@@ -149,12 +149,20 @@ impl Profile {
     pub(in crate::model) fn named(name: &str) -> Result<&'static Self, Error> {
         let hint = || suggest(name, PROFILES.iter().map(|profile| profile.name));
         let unknown = || Error::Config(format!("there is no provider `{name}`; {}", hint()));
-        PROFILES.iter().find(|profile| profile.name == name).ok_or_else(unknown)
+        PROFILES
+            .iter()
+            .find(|profile| profile.name == name)
+            .ok_or_else(unknown)
     }
 
     pub(super) fn at(host: &str) -> Option<&'static Self> {
-        let is_within = |domain| host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-        PROFILES.iter().find(|profile| profile.domain.is_some_and(is_within))
+        let is_within = |domain| {
+            host.strip_suffix(domain)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        PROFILES
+            .iter()
+            .find(|profile| profile.domain.is_some_and(is_within))
     }
 
     pub(in crate::model) fn provider(&self, url: Option<&str>) -> Result<Provider, Error> {
@@ -171,12 +179,19 @@ impl Profile {
         };
         provider.endpoint.complete(self.path, self.key_header);
         let label = Some(self.name.into());
-        Ok(Provider { name: self.name.into(), label, quirks: Quirks::of(self.quirks), ..provider })
+        Ok(Provider {
+            name: self.name.into(),
+            label,
+            quirks: Quirks::of(self.quirks),
+            ..provider
+        })
     }
 
-    /// Whether `provider` is this one's own hosted service, to which its key belongs. Anyone can rent a name at Azure.
+    /// Whether `provider` is this one's own hosted service, to which its key belongs. Anyone can
+    /// rent a name at Azure.
     pub(in crate::model) fn hosts(&self, provider: &Provider) -> bool {
-        let is_at_domain = Self::at(provider.endpoint.host()).is_some_and(|profile| profile.name == self.name);
+        let is_at_domain =
+            Self::at(provider.endpoint.host()).is_some_and(|profile| profile.name == self.name);
         is_at_domain && !self.url.is_empty() && provider.endpoint.url().scheme() == "https"
     }
 
@@ -187,23 +202,40 @@ impl Profile {
         has_key: bool,
     ) -> Result<Provider, Error> {
         let (url, key) = (variable(self.url_variable), variable(self.key_variable));
-        let missing =
-            |name| Error::Config(format!("a model of `{}` needs {name}, in the environment or in .env", self.name));
+        let missing = |name| {
+            Error::Config(format!(
+                "a model of `{}` needs {name}, in the environment or in .env",
+                self.name
+            ))
+        };
         match (&url, &key) {
             (None, _) if self.url.is_empty() => return Err(missing(self.url_variable)),
-            (None, None) if self.domain.is_some() && !has_key => return Err(missing(self.key_variable)),
+            (None, None) if self.domain.is_some() && !has_key => {
+                return Err(missing(self.key_variable));
+            }
             _ => {}
         }
         let wrong = |error| Error::Config(format!("{} is wrong: {error}", self.url_variable));
-        let mut provider = self.provider(url.as_deref()).map_err(wrong)?.api_key(key.unwrap_or_default());
-        let start = if self.domain.is_some() { "check the network and" } else { "start the server, or check" };
-        provider.endpoint.advice = [format!("check {}", self.key_variable), format!("{start} {}", self.url_variable)];
+        let mut provider = self
+            .provider(url.as_deref())
+            .map_err(wrong)?
+            .api_key(key.unwrap_or_default());
+        let start = if self.domain.is_some() {
+            "check the network and"
+        } else {
+            "start the server, or check"
+        };
+        provider.endpoint.advice = [
+            format!("check {}", self.key_variable),
+            format!("{start} {}", self.url_variable),
+        ];
         Ok(provider)
     }
 }
 
-/// OpenAI's variable is also how people reach every other server that claims to be like it, and most of those speak
-/// only Chat. OpenAI's own addresses get Responses, since its current models take tools in Chat only without reasoning.
+/// OpenAI's variable is also how people reach every other server that claims to be like it, and
+/// most of those speak only Chat. OpenAI's own addresses get Responses, since its current models
+/// take tools in Chat only without reasoning.
 fn like_openai(url: &str) -> Result<Provider, Error> {
     let mut provider = Provider::new(Format::Chat, url)?;
     let has_responses = match &*provider.name {
@@ -212,16 +244,27 @@ fn like_openai(url: &str) -> Result<Provider, Error> {
             true
         }
         // Azure's other paths, and the machines that it rents out, speak only Chat.
-        "azure" => provider.endpoint.url().path().trim_end_matches('/').ends_with("/openai/v1"),
+        "azure" => provider
+            .endpoint
+            .url()
+            .path()
+            .trim_end_matches('/')
+            .ends_with("/openai/v1"),
         _ => false,
     };
-    Ok(if has_responses { provider.format(Format::Responses) } else { provider })
+    Ok(if has_responses {
+        provider.format(Format::Responses)
+    } else {
+        provider
+    })
 }
 
 /// Ollama's own programs take a bare host, a bare port or a URL.
 fn ollama_url(host: &str) -> String {
     let host = host.trim_end_matches('/').trim_end_matches("/v1");
-    let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let has_port = host
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     match host {
         "ollama.com" | "ollama.com:443" => "https://ollama.com/v1".to_owned(),
         _ if host.contains("://") => format!("{host}/v1"),
@@ -250,9 +293,14 @@ mod tests {
     }
 
     #[test]
-    fn openai_is_spoken_to_in_responses_at_all_its_addresses_and_another_address_in_chat_with_that_hosts_quirks() {
+    fn openai_is_spoken_to_in_responses_at_all_its_addresses_and_another_address_in_chat_with_that_hosts_quirks()
+     {
         let at = |url| {
-            Profile::named("openai").unwrap().provider(url).map(|provider| (provider.format, provider.quirks)).unwrap()
+            Profile::named("openai")
+                .unwrap()
+                .provider(url)
+                .map(|provider| (provider.format, provider.quirks))
+                .unwrap()
         };
         for url in [
             None,
@@ -260,11 +308,27 @@ mod tests {
             Some("https://eu.api.openai.com/v1/"),
             Some("https://mine.openai.azure.com/openai/v1/"),
         ] {
-            assert_eq!(at(url), (Format::Responses, Provider::named("openai").unwrap().quirks), "{url:?}");
+            assert_eq!(
+                at(url),
+                (Format::Responses, Provider::named("openai").unwrap().quirks),
+                "{url:?}"
+            );
         }
-        assert_eq!(at(Some("https://mine.openai.azure.com/openai/deployments/d")).0, Format::Chat);
-        assert_eq!(at(Some("https://api.openai.com.example/v1")).0, Format::Chat);
-        assert_eq!(at(Some("https://api.mistral.ai/v1")), (Format::Chat, Provider::named("mistral").unwrap().quirks));
-        assert_eq!(at(Some("https://notapi.mistral.ai/v1")), (Format::Chat, Quirks::default()));
+        assert_eq!(
+            at(Some("https://mine.openai.azure.com/openai/deployments/d")).0,
+            Format::Chat
+        );
+        assert_eq!(
+            at(Some("https://api.openai.com.example/v1")).0,
+            Format::Chat
+        );
+        assert_eq!(
+            at(Some("https://api.mistral.ai/v1")),
+            (Format::Chat, Provider::named("mistral").unwrap().quirks)
+        );
+        assert_eq!(
+            at(Some("https://notapi.mistral.ai/v1")),
+            (Format::Chat, Quirks::default())
+        );
     }
 }

@@ -33,20 +33,39 @@ pub struct Remote {
 
 impl Remote {
     pub(super) fn new(provider: Provider, name: String) -> Self {
-        let (origin, standing) = (format!("{}:{name}", provider.name), provider.standing(&name));
-        let route = provider.endpoint.route(provider.format.path(), provider.format.headers());
-        Self { provider, name, origin, route, standing, price: None }
+        let (origin, standing) = (
+            format!("{}:{name}", provider.name),
+            provider.standing(&name),
+        );
+        let route = provider
+            .endpoint
+            .route(provider.format.path(), provider.format.headers());
+        Self {
+            provider,
+            name,
+            origin,
+            route,
+            standing,
+            price: None,
+        }
     }
 
-    /// What its tokens cost, for [`Usage::cost`](crate::Usage::cost) and [`Limits::cost`](crate::Limits::cost).
+    /// What its tokens cost, for [`Usage::cost`](crate::Usage::cost) and
+    /// [`Limits::cost`](crate::Limits::cost).
     #[must_use]
     pub fn price(self, price: Price) -> Self {
-        Self { price: Some(price), ..self }
+        Self {
+            price: Some(price),
+            ..self
+        }
     }
 
     /// Like [`Provider::body`], for this model alone.
     pub fn body(self, fields: Value) -> Result<Self, Error> {
-        Ok(Self { provider: self.provider.body(fields)?, ..self })
+        Ok(Self {
+            provider: self.provider.body(fields)?,
+            ..self
+        })
     }
 
     /// Remembers a setting that the model does not take, and says so the first time.
@@ -72,26 +91,45 @@ impl Remote {
         let known = unsupported.len();
         loop {
             settings::avoid(&unsupported, &mut target);
-            let explain = |failure: Failure| self.provider.endpoint.explain(&self.name, failure.error);
+            let explain =
+                |failure: Failure| self.provider.endpoint.explain(&self.name, failure.error);
             let (body, encoded) = target.encode(request).map_err(explain)?;
             let body = Bytes::from(body.into_json(&self.provider.patches));
-            let tokens = if self.provider.throttle.rates.tokens.is_some() { request.estimate_tokens() } else { 0 };
-            let errand = Errand { model: &self.name, standing: &self.standing, run: &request.run, tokens, progress };
-            let error = match self.provider.persist(errand, || self.attempt(body.clone(), progress)).await {
+            let tokens = if self.provider.throttle.rates.tokens.is_some() {
+                request.estimate_tokens()
+            } else {
+                0
+            };
+            let errand = Errand {
+                model: &self.name,
+                standing: &self.standing,
+                run: &request.run,
+                tokens,
+                progress,
+            };
+            let error = match self
+                .provider
+                .persist(errand, || self.attempt(body.clone(), progress))
+                .await
+            {
                 Ok(mut decoded) => {
                     // Only a call that works without a setting shows that the setting was at fault.
                     for setting in &unsupported[known..] {
                         self.learn(*setting);
                     }
                     encoded.claim(&self.origin, &mut decoded.reply);
-                    self.standing.refuses_encryption.store(!target.allowed.encryption, Relaxed);
+                    self.standing
+                        .refuses_encryption
+                        .store(!target.allowed.encryption, Relaxed);
                     return Ok(decoded);
                 }
                 Err(error) => error,
             };
             if let Some(setting) = Unsupported::named_by(&error, target) {
                 unsupported.push(setting);
-            } else if let Some(extra) = extras::give_up_one(&mut target.allowed, encoded.carries, &error) {
+            } else if let Some(extra) =
+                extras::give_up_one(&mut target.allowed, encoded.carries, &error)
+            {
                 tracing::warn!(parent: None, "{error}; trying without {extra}");
             } else {
                 return Err(error);
@@ -100,8 +138,20 @@ impl Remote {
         }
     }
 
-    async fn attempt(&self, body: Bytes, progress: &Progress) -> Result<(Decoded, Option<u64>), Failure> {
-        let (Provider { format, endpoint, bounds, .. }, started) = (&self.provider, Instant::now());
+    async fn attempt(
+        &self,
+        body: Bytes,
+        progress: &Progress,
+    ) -> Result<(Decoded, Option<u64>), Failure> {
+        let (
+            Provider {
+                format,
+                endpoint,
+                bounds,
+                ..
+            },
+            started,
+        ) = (&self.provider, Instant::now());
         let (response, receipt) = endpoint.post(&self.route, body, bounds.first).await?;
         let decoded = wire::read(*format, chunks(response), *bounds, started, progress).await;
         let decoded = decoded.map_err(|failure| self.bill(receipt.stamp(failure)))?;
@@ -115,7 +165,9 @@ impl Remote {
 
     /// Notes in the error what a refused reply has cost.
     fn bill(&self, mut failure: Failure) -> Failure {
-        let Some(mut reply) = failure.billed.take() else { return failure };
+        let Some(mut reply) = failure.billed.take() else {
+            return failure;
+        };
         reply.cost = self.price.and_then(|price| price.of(&reply));
         failure.map(|error| error.with_usage(reply.usage()))
     }
@@ -127,7 +179,8 @@ impl Model for Remote {
         &self.name
     }
 
-    /// By the name that OpenTelemetry has for it, if any. A server without a name counts as the maker of its format.
+    /// By the name that OpenTelemetry has for it, if any. A server without a name counts as the
+    /// maker of its format.
     fn provider(&self) -> &str {
         match self.provider.label.as_deref() {
             Some("azure") => "azure.ai.openai",
@@ -146,7 +199,10 @@ impl Model for Remote {
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         chat::served_at(self.provider.endpoint.url());
         let Provider { format, quirks, .. } = self.provider;
-        let allowed = Extras { encryption: !self.standing.refuses_encryption.load(Relaxed), ..Extras::ALL };
+        let allowed = Extras {
+            encryption: !self.standing.refuses_encryption.load(Relaxed),
+            ..Extras::ALL
+        };
         let target = Target {
             format,
             model: &self.name,
@@ -157,14 +213,28 @@ impl Model for Remote {
             allowed,
             resumes: false,
         };
-        let Decoded { mut reply, mut paused } = self.call(request, target, progress).await?;
+        let Decoded {
+            mut reply,
+            mut paused,
+        } = self.call(request, target, progress).await?;
         for _ in 0..MAX_PAUSES {
             if !paused {
                 break;
             }
             let mut longer = request.clone();
-            longer.messages.push(Message::new(Role::Assistant, None, reply.content.clone()));
-            let rest = self.call(&longer, Target { resumes: true, ..target }, progress).await?;
+            longer
+                .messages
+                .push(Message::new(Role::Assistant, None, reply.content.clone()));
+            let rest = self
+                .call(
+                    &longer,
+                    Target {
+                        resumes: true,
+                        ..target
+                    },
+                    progress,
+                )
+                .await?;
             paused = rest.paused;
             reply.extend(rest.reply);
         }
@@ -176,6 +246,9 @@ impl Model for Remote {
 
 impl std::fmt::Debug for Remote {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Remote").field("name", &self.name).field("provider", &self.provider).finish_non_exhaustive()
+        f.debug_struct("Remote")
+            .field("name", &self.name)
+            .field("provider", &self.provider)
+            .finish_non_exhaustive()
     }
 }

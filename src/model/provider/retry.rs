@@ -16,7 +16,8 @@ use crate::model::wire::Failure;
 use crate::telemetry::spans;
 use crate::{ModelError, ModelErrorKind};
 
-/// How often a call is told to slow down while others get through, before that counts as its failure.
+/// How often a call is told to slow down while others get through, before that counts as its
+/// failure.
 const MAX_SLOWDOWNS: usize = 30;
 
 /// The longest pause before a call looks for a free file descriptor again.
@@ -46,17 +47,24 @@ impl Provider {
     where
         F: Future<Output = Result<(T, Option<u64>), Failure>>,
     {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(Duration::from_secs(8));
-        let (mut delays, standing) = (backoff.without_max_times().with_jitter().build(), errand.standing);
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(250))
+            .with_max_delay(Duration::from_secs(8));
+        let (mut delays, standing) = (
+            backoff.without_max_times().with_jitter().build(),
+            errand.standing,
+        );
         let (mut retries, mut slowdowns, mut successes) = (0, 0, standing.successes.load(Relaxed));
         loop {
             let mut turn = std::pin::pin!(self.wait_turn(&errand));
-            let pass = match std::future::poll_fn(|task| Poll::Ready(turn.as_mut().poll(task))).await {
-                Poll::Ready(pass) => pass,
-                Poll::Pending => turn.instrument(spans::wait_for_provider()).await,
-            };
-            let Failure { error, may_pass, .. } = match self.with_descriptors(&errand, &attempt).await {
+            let pass =
+                match std::future::poll_fn(|task| Poll::Ready(turn.as_mut().poll(task))).await {
+                    Poll::Ready(pass) => pass,
+                    Poll::Pending => turn.instrument(spans::wait_for_provider()).await,
+                };
+            let Failure {
+                error, may_pass, ..
+            } = match self.with_descriptors(&errand, &attempt).await {
                 Ok((value, used)) => {
                     standing.successes.fetch_add(1, Relaxed);
                     pass.settle(used.unwrap_or(errand.tokens));
@@ -64,15 +72,24 @@ impl Provider {
                 }
                 Err(failure) => failure,
             };
-            let (error, hint) =
-                (self.endpoint.explain(errand.model, error.clone()), error.retry_after().unwrap_or_default());
+            let (error, hint) = (
+                self.endpoint.explain(errand.model, error.clone()),
+                error.retry_after().unwrap_or_default(),
+            );
             // A request that was turned down used nothing. One that broke off may have used it all.
-            pass.settle(if error.status().is_some_and(|status| status < 300) { errand.tokens } else { 0 });
+            pass.settle(if error.status().is_some_and(|status| status < 300) {
+                errand.tokens
+            } else {
+                0
+            });
             if may_pass && hint > self.longest_wait {
-                return Err(error.map_message(|text| format!("{text} (the server asks to wait {} s)", hint.as_secs())));
+                return Err(error.map_message(|text| {
+                    format!("{text} (the server asks to wait {} s)", hint.as_secs())
+                }));
             }
             let is_limited = error.kind() == ModelErrorKind::RateLimited;
-            let others_get_through = std::mem::replace(&mut successes, standing.successes.load(Relaxed)) != successes;
+            let others_get_through =
+                std::mem::replace(&mut successes, standing.successes.load(Relaxed)) != successes;
             if is_limited && may_pass {
                 standing.keep_quiet(hint);
             }
@@ -84,23 +101,34 @@ impl Provider {
             if !may_pass || retries > self.retries {
                 return Err(error);
             }
-            // Added to the hint, so that the calls of a fan-out do not all come back at one instant.
+            // Added to the hint, so that the calls of a fan-out do not all come back at one
+            // instant.
             let delay = hint.saturating_add(delays.next().unwrap_or_default());
             errand.progress.retry(&error, delay);
             tokio::time::sleep(delay).await;
         }
     }
 
-    /// Makes one try. While the process has no file descriptor for it, nothing is sent, so it waits and is not counted.
+    /// Makes one try. While the process has no file descriptor for it, nothing is sent, so it waits
+    /// and is not counted.
     ///
     /// It gives up when no call of the model has got through for as long as a reply may take.
-    async fn with_descriptors<T, F>(&self, errand: &Errand<'_>, attempt: impl Fn() -> F) -> Result<T, Failure>
+    async fn with_descriptors<T, F>(
+        &self,
+        errand: &Errand<'_>,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
         let standing = errand.standing;
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_jitter();
-        let mut pauses = backoff.with_max_delay(LONGEST_DESCRIPTOR_PAUSE).without_max_times().build();
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(20))
+            .with_jitter();
+        let mut pauses = backoff
+            .with_max_delay(LONGEST_DESCRIPTOR_PAUSE)
+            .without_max_times()
+            .build();
         let mut successes = standing.successes.load(Relaxed);
         let mut last_progress = Instant::now();
         loop {
@@ -114,7 +142,10 @@ impl Provider {
                 last_progress = Instant::now();
             }
             if last_progress.elapsed() >= self.bounds.first {
-                return Err(Failure { may_pass: false, ..failure });
+                return Err(Failure {
+                    may_pass: false,
+                    ..failure
+                });
             }
             if !standing.has_lacked_descriptors.swap(true, Relaxed) {
                 tracing::warn!(parent: None, "calls of `{}` wait, because too many files are open", errand.model);

@@ -1,6 +1,7 @@
 //! Fits an agent's settings to a model, which may not take them all.
 //!
-//! A name says little about a model behind a gateway or an Azure deployment, so most of this is learnt from refusals.
+//! A name says little about a model behind a gateway or an Azure deployment, so most of this is
+//! learnt from refusals.
 
 use std::fmt;
 
@@ -14,7 +15,15 @@ use crate::model::{Effort, Format, Quirk, Request};
 const ROOM_TO_REASON: u32 = 16_384;
 
 /// Words with which servers say that they do not take a field.
-const NOT_TAKEN: [&str; 7] = ["support", "deprecated", "removed", "not permitted", "unknown", "unrecognized", "only 1"];
+const NOT_TAKEN: [&str; 7] = [
+    "support",
+    "deprecated",
+    "removed",
+    "not permitted",
+    "unknown",
+    "unrecognized",
+    "only 1",
+];
 
 /// A setting that a model does not take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +45,11 @@ impl Unsupported {
             return None;
         }
         let message = error.to_string().to_lowercase();
-        let Settings { temperature, effort, is_effort_asked } = sent.settings;
+        let Settings {
+            temperature,
+            effort,
+            is_effort_asked,
+        } = sent.settings;
         // The refusal goes on to list the values that are supported.
         let complaint = message.split("supported values").next().unwrap_or_default();
         if let Some(level) = effort.filter(|level| *level != Effort::Medium)
@@ -45,8 +58,11 @@ impl Unsupported {
         {
             return Some(Self::Effort(level));
         }
-        let words: Vec<_> = message.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-        let is_not_taken = |field| words.contains(&field) && NOT_TAKEN.iter().any(|word| message.contains(word));
+        let words: Vec<_> = message
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .collect();
+        let is_not_taken =
+            |field| words.contains(&field) && NOT_TAKEN.iter().any(|word| message.contains(word));
         let is_out_of_range = words.contains(&"range") || words.contains(&"between");
         if temperature.is_some() && is_not_taken("temperature") && !is_out_of_range {
             return Some(Self::Temperature { effort });
@@ -54,7 +70,8 @@ impl Unsupported {
         if effort.is_some() && !is_effort_asked && is_not_taken("reasoning_effort") {
             return Some(Self::UnaskedEffort);
         }
-        let has_old_cap = sent.format == Format::Chat && !sent.quirks.has(Quirk::MaxCompletionTokens);
+        let has_old_cap =
+            sent.format == Format::Chat && !sent.quirks.has(Quirk::MaxCompletionTokens);
         (has_old_cap && message.contains("use 'max_completion_tokens'")).then_some(Self::MaxTokens)
     }
 }
@@ -70,7 +87,9 @@ pub(super) fn avoid(unsupported: &[Unsupported], target: &mut Target<'_>) {
     {
         settings.effort = Some(towards_medium(level));
     }
-    if unsupported.contains(&Unsupported::Temperature { effort: settings.effort }) {
+    if unsupported.contains(&Unsupported::Temperature {
+        effort: settings.effort,
+    }) {
         settings.temperature = None;
     }
     if unsupported.contains(&Unsupported::MaxTokens) {
@@ -84,10 +103,17 @@ impl fmt::Display for Unsupported {
         match self {
             Self::Temperature { .. } => f.write_str("takes no temperature, so none is sent"),
             Self::Effort(level) => {
-                write!(f, "has no reasoning effort `{}`, so it gets `{}`", level.name(), towards_medium(*level).name())
+                write!(
+                    f,
+                    "has no reasoning effort `{}`, so it gets `{}`",
+                    level.name(),
+                    towards_medium(*level).name()
+                )
             }
             Self::UnaskedEffort => f.write_str("takes no reasoning effort, so none is sent"),
-            Self::MaxTokens => f.write_str("takes no `max_tokens`, so it gets `max_completion_tokens`"),
+            Self::MaxTokens => {
+                f.write_str("takes no `max_tokens`, so it gets `max_completion_tokens`")
+            }
         }
     }
 }
@@ -105,10 +131,12 @@ fn towards_medium(level: Effort) -> Effort {
 
 /// The settings to ask `model` for, before any is known to be unsupported.
 ///
-/// The default models reason unless they are told not to. Where the agent has not asked for reasoning, it gives way to
-/// what the agent has asked for.
+/// The default models reason unless they are told not to. Where the agent has not asked for
+/// reasoning, it gives way to what the agent has asked for.
 pub(super) fn wanted(model: &str, format: Format, quirks: Quirks, request: &Request) -> Settings {
-    let is_tight = request.max_output_tokens.is_some_and(|cap| cap < ROOM_TO_REASON);
+    let is_tight = request
+        .max_output_tokens
+        .is_some_and(|cap| cap < ROOM_TO_REASON);
     let reasoning_interferes = if model.starts_with(DEFAULT_OPENAI_MODEL) {
         let has_temperature = request.temperature.is_some() && !quirks.has(Quirk::NoTemperature);
         let has_tools_in_chat = format == Format::Chat && !request.tools.is_empty();
@@ -116,6 +144,12 @@ pub(super) fn wanted(model: &str, format: Format, quirks: Quirks, request: &Requ
     } else {
         is_tight && model.starts_with(DEFAULT_ANTHROPIC_MODEL)
     };
-    let effort = request.effort.or(reasoning_interferes.then_some(Effort::None));
-    Settings { temperature: request.temperature, effort, is_effort_asked: request.effort.is_some() }
+    let effort = request
+        .effort
+        .or(reasoning_interferes.then_some(Effort::None));
+    Settings {
+        temperature: request.temperature,
+        effort,
+        is_effort_asked: request.effort.is_some(),
+    }
 }

@@ -1,7 +1,8 @@
 //! Holds calls back to a provider's limits, and lets runs take turns.
 //!
-//! A call waits in its run's lane, and only the head of each lane waits at the turnstile. Both are first come, first
-//! served, so a run with a thousand calls gets one turn for each of any other run's.
+//! A call waits in its run's lane, and only the head of each lane waits at the turnstile. Both are
+//! first come, first served, so a run with a thousand calls gets one turn for each of any other
+//! run's.
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -77,24 +78,46 @@ impl Throttle {
             && let Ok(_nobody_waits) = self.turnstile.try_lock()
             && let Ok(permit) = self.in_flight.try_acquire()
         {
-            return Pass { throttle: self, charged: 0, _permit: Some(permit) };
+            return Pass {
+                throttle: self,
+                charged: 0,
+                _permit: Some(permit),
+            };
         }
-        let lane = Lane { throttle: self, run, queue: self.lanes.entry(run.clone()).or_default().clone() };
+        let lane = Lane {
+            throttle: self,
+            run,
+            queue: self.lanes.entry(run.clone()).or_default().clone(),
+        };
         let (_head_of_lane, _at_turnstile) = (lane.queue.lock().await, self.turnstile.lock().await);
         let permit = self.in_flight.acquire().await.ok();
-        while let Some(due) = self.requests.iter().chain(&self.tokens).filter_map(Pace::due).max() {
-            tokio::time::timeout_at(due, self.refunded.notified()).await.ok();
+        while let Some(due) = self
+            .requests
+            .iter()
+            .chain(&self.tokens)
+            .filter_map(Pace::due)
+            .max()
+        {
+            tokio::time::timeout_at(due, self.refunded.notified())
+                .await
+                .ok();
         }
         self.requests.iter().for_each(|pace| pace.charge(1));
         self.tokens.iter().for_each(|pace| pace.charge(tokens));
-        Pass { throttle: self, charged: tokens, _permit: permit }
+        Pass {
+            throttle: self,
+            charged: tokens,
+            _permit: permit,
+        }
     }
 }
 
 impl Pass<'_> {
     /// Puts what the call used in place of the estimate.
     pub(super) fn settle(self, used: u64) {
-        let Some(pace) = &self.throttle.tokens else { return };
+        let Some(pace) = &self.throttle.tokens else {
+            return;
+        };
         pace.correct(self.charged, used);
         self.throttle.refunded.notify_one();
     }
@@ -122,12 +145,15 @@ struct Lane<'a> {
 impl Drop for Lane<'_> {
     fn drop(&mut self) {
         drop(std::mem::take(&mut self.queue));
-        self.throttle.lanes.remove_if(self.run, |_, queue| Arc::strong_count(queue) == 1);
+        self.throttle
+            .lanes
+            .remove_if(self.run, |_, queue| Arc::strong_count(queue) == 1);
     }
 }
 
-/// Spreads a minute's allowance over the minute. A charge is paid for by the wait of the next call, so one that is larger
-/// than the allowance still goes, and can be corrected when its true size is known.
+/// Spreads a minute's allowance over the minute. A charge is paid for by the wait of the next call,
+/// so one that is larger than the allowance still goes, and can be corrected when its true size is
+/// known.
 struct Pace {
     /// Seconds for each unit.
     price: f64,
@@ -143,15 +169,22 @@ impl Pace {
         let price = MINUTE.as_secs_f64() / (limit - ahead) as f64;
         // The microsecond makes up for rounding, which must not cost the burst its last call.
         let credit = Duration::from_secs_f64(price * ahead as f64) + Duration::from_micros(1);
-        Self { price, credit, paid_until: Mutex::new(Instant::now()) }
+        Self {
+            price,
+            credit,
+            paid_until: Mutex::new(Instant::now()),
+        }
     }
 
     /// When the next call may go, unless that is now.
     fn due(&self) -> Option<Instant> {
-        lock(&self.paid_until).checked_sub(self.credit).filter(|due| *due > Instant::now())
+        lock(&self.paid_until)
+            .checked_sub(self.credit)
+            .filter(|due| *due > Instant::now())
     }
 
-    /// No one call holds the others up for more than a minute, whatever a server claims that it used.
+    /// No one call holds the others up for more than a minute, whatever a server claims that it
+    /// used.
     fn time_for(&self, units: u64) -> Duration {
         Duration::from_secs_f64((self.price * units as f64).min(MINUTE.as_secs_f64()))
     }
@@ -162,10 +195,16 @@ impl Pace {
     }
 
     fn correct(&self, charged: u64, used: u64) {
-        let (mut paid_until, charged, used) = (lock(&self.paid_until), self.time_for(charged), self.time_for(used));
+        let (mut paid_until, charged, used) = (
+            lock(&self.paid_until),
+            self.time_for(charged),
+            self.time_for(used),
+        );
         *paid_until = match used.checked_sub(charged) {
             Some(more) => Instant::now().max(*paid_until) + more,
-            None => paid_until.checked_sub(charged - used).unwrap_or(*paid_until),
+            None => paid_until
+                .checked_sub(charged - used)
+                .unwrap_or(*paid_until),
         };
     }
 }
@@ -178,25 +217,57 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn no_minute_holds_more_requests_than_the_limit_and_a_tenth_go_at_once() {
-        let (throttle, run, start) =
-            (Throttle::new(Rates { in_flight: 9, requests: Some(50), tokens: None }), "r".into(), Instant::now());
-        let times = join_all((0..200).map(async |_| (drop(throttle.admit(&run, 0).await), start.elapsed()).1)).await;
+        let (throttle, run, start) = (
+            Throttle::new(Rates {
+                in_flight: 9,
+                requests: Some(50),
+                tokens: None,
+            }),
+            "r".into(),
+            Instant::now(),
+        );
+        let times = join_all(
+            (0..200).map(async |_| (drop(throttle.admit(&run, 0).await), start.elapsed()).1),
+        )
+        .await;
         assert_eq!(times.iter().filter(|time| time.is_zero()).count(), 5);
-        assert!(times.windows(51).all(|window| window[50] - window[0] >= MINUTE - Duration::from_millis(1)));
+        assert!(
+            times
+                .windows(51)
+                .all(|window| window[50] - window[0] >= MINUTE - Duration::from_millis(1))
+        );
         assert!(times[199] < 5 * MINUTE && throttle.lanes.is_empty());
     }
 
     #[tokio::test(start_paused = true)]
     async fn tokens_count_by_the_estimate_until_the_reply_says() {
-        let (throttle, run) = (Throttle::new(Rates { in_flight: 9, requests: None, tokens: Some(1000) }), "r".into());
-        for (estimate, used, seconds) in
-            [(550, None, 30), (550, Some(10), 0), (5000, Some(550), 30), (10, Some(550), 30), (1, Some(u64::MAX), 53)]
-        {
+        let (throttle, run) = (
+            Throttle::new(Rates {
+                in_flight: 9,
+                requests: None,
+                tokens: Some(1000),
+            }),
+            "r".into(),
+        );
+        for (estimate, used, seconds) in [
+            (550, None, 30),
+            (550, Some(10), 0),
+            (5000, Some(550), 30),
+            (10, Some(550), 30),
+            (1, Some(u64::MAX), 53),
+        ] {
             tokio::time::sleep(2 * MINUTE).await;
             let (first, start) = (throttle.admit(&run, estimate).await, Instant::now());
-            tokio::join!(throttle.admit(&run, 0), async { used.map(|used| first.settle(used)) }).0.settle(0);
-            let waited =
-                if estimate <= 10 { (drop(throttle.admit(&run, 0).await), start.elapsed()).1 } else { start.elapsed() };
+            tokio::join!(throttle.admit(&run, 0), async {
+                used.map(|used| first.settle(used))
+            })
+            .0
+            .settle(0);
+            let waited = if estimate <= 10 {
+                (drop(throttle.admit(&run, 0).await), start.elapsed()).1
+            } else {
+                start.elapsed()
+            };
             assert_eq!(waited.as_secs(), seconds, "{estimate} {used:?}");
         }
     }

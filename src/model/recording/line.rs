@@ -18,7 +18,8 @@ pub(super) struct Line {
     outcome: Outcome,
 }
 
-/// A request by the hashes of its parts, so that a recording does not hold each message once for every step.
+/// A request by the hashes of its parts, so that a recording does not hold each message once for
+/// every step.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Asked {
     agent: String,
@@ -71,7 +72,9 @@ enum Said {
 fn write_blocks<S: serde::Serializer>(blocks: &[Block], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(blocks.iter().cloned().filter_map(|block| match block {
         Block::Text(text) => Some(Said::Text(text)),
-        Block::Call(ToolCall { tool, arguments, .. }) => Some(Said::Call { tool, arguments }),
+        Block::Call(ToolCall {
+            tool, arguments, ..
+        }) => Some(Said::Call { tool, arguments }),
         _ => None,
     }))
 }
@@ -81,24 +84,37 @@ fn read_blocks<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<
         Said::Text(text) => Block::Text(text),
         Said::Call { tool, arguments } => Block::Call(ToolCall::new("", tool, arguments)),
     };
-    Ok(Vec::deserialize(deserializer)?.into_iter().map(block).collect())
+    Ok(Vec::deserialize(deserializer)?
+        .into_iter()
+        .map(block)
+        .collect())
 }
 
 impl Line {
     pub(super) fn new(request: &Request, outcome: &Result<Reply, ModelError>) -> Self {
         let outcome = match outcome {
             Ok(reply) => Outcome::Reply(reply.clone()),
-            Err(error) => Outcome::Error { kind: error.kind(), message: error.to_string(), status: error.status() },
+            Err(error) => Outcome::Error {
+                kind: error.kind(),
+                message: error.to_string(),
+                status: error.status(),
+            },
         };
-        Self { asked: Asked::of(request), after: request.messages.last().map(gist).unwrap_or_default(), outcome }
+        Self {
+            asked: Asked::of(request),
+            after: request.messages.last().map(gist).unwrap_or_default(),
+            outcome,
+        }
     }
 
     pub(super) fn outcome(&self) -> Result<Reply, ModelError> {
         match &self.outcome {
             Outcome::Reply(reply) => Ok(reply.clone()),
-            Outcome::Error { kind, message, status } => {
-                Err(ModelError::new(*kind, message).with_response(*status, None, None))
-            }
+            Outcome::Error {
+                kind,
+                message,
+                status,
+            } => Err(ModelError::new(*kind, message).with_response(*status, None, None)),
         }
     }
 }
@@ -107,45 +123,88 @@ impl Asked {
     pub(super) fn of(request: &Request) -> Self {
         let hash = |parts: Value| format!("{:.12}", digest(parts.to_string().as_bytes()));
         let message = |message: &Message| {
-            let calls: Vec<_> = message.calls().map(|call| [&call.tool, &call.arguments]).collect();
-            let results: Vec<_> = message.results().map(|result| (&result.text, result.is_error)).collect();
+            let calls: Vec<_> = message
+                .calls()
+                .map(|call| [&call.tool, &call.arguments])
+                .collect();
+            let results: Vec<_> = message
+                .results()
+                .map(|result| (&result.text, result.is_error))
+                .collect();
             let files: Vec<_> = message.attachments().map(|file| &file.hash).collect();
-            hash(json!([message.role(), message.text(), calls, results, files]))
+            hash(json!([
+                message.role(),
+                message.text(),
+                calls,
+                results,
+                files
+            ]))
         };
         Self {
             agent: request.agent.to_string(),
-            instructions: hash(without_schema(&request.instructions, request.output.as_deref())),
+            instructions: hash(without_schema(
+                &request.instructions,
+                request.output.as_deref(),
+            )),
             tools: hash(request.tools.iter().map(|tool| &*tool.name).collect()),
             messages: request.messages.iter().map(message).collect(),
         }
     }
 
     /// Where it parts from the nearest of the recorded calls.
-    pub(super) fn difference<'a>(&self, recorded: impl Iterator<Item = &'a Self>, request: &Request) -> String {
-        let shared =
-            |other: &Self| self.messages.iter().zip(&other.messages).take_while(|(one, other)| one == other).count();
+    pub(super) fn difference<'a>(
+        &self,
+        recorded: impl Iterator<Item = &'a Self>,
+        request: &Request,
+    ) -> String {
+        let shared = |other: &Self| {
+            self.messages
+                .iter()
+                .zip(&other.messages)
+                .take_while(|(one, other)| one == other)
+                .count()
+        };
         let own = recorded.filter(|other| other.agent == self.agent);
-        match own
-            .max_by_key(|other| (shared(other), other.instructions == self.instructions, other.tools == self.tools))
-        {
+        match own.max_by_key(|other| {
+            (
+                shared(other),
+                other.instructions == self.instructions,
+                other.tools == self.tools,
+            )
+        }) {
             None => "it has none of that agent".into(),
-            Some(other) if other.instructions != self.instructions => "its instructions differ".into(),
+            Some(other) if other.instructions != self.instructions => {
+                "its instructions differ".into()
+            }
             Some(other) if other.tools != self.tools => "its tools differ".into(),
             Some(other) => match request.messages.get(shared(other)) {
-                Some(message) => format!("message {} differs, which is now: {}", shared(other) + 1, gist(message)),
+                Some(message) => format!(
+                    "message {} differs, which is now: {}",
+                    shared(other) + 1,
+                    gist(message)
+                ),
                 None => "it has fewer messages".into(),
             },
         }
     }
 }
 
-/// The instructions without the answer's schema, the order of whose keys depends on the features of serde_json.
+/// The instructions without the answer's schema, the order of whose keys depends on the features of
+/// serde_json.
 fn without_schema(instructions: &str, schema: Option<&Value>) -> Value {
-    schema.map_or_else(|| instructions.into(), |schema| instructions.replace(&schema.to_string(), "").into())
+    schema.map_or_else(
+        || instructions.into(),
+        |schema| instructions.replace(&schema.to_string(), "").into(),
+    )
 }
 
 fn gist(message: &Message) -> String {
-    excerpt(&message.results().fold(message.text(), |text, result| text + &excerpt(&result.text, 200) + " "), 200)
-        .trim_end()
-        .into()
+    excerpt(
+        &message.results().fold(message.text(), |text, result| {
+            text + &excerpt(&result.text, 200) + " "
+        }),
+        200,
+    )
+    .trim_end()
+    .into()
 }

@@ -19,8 +19,8 @@ const MAX_BYTES: usize = 1 << 30;
 
 /// Writes what models are asked and what they answer to a file, for a [`Replay`].
 ///
-/// It sees only requests and replies, so no key or header gets into the file. The replies do, and the start of
-/// the message before each.
+/// It sees only requests and replies, so no key or header gets into the file. The replies do, and
+/// the start of the message before each.
 #[derive(Debug, Clone)]
 pub struct Recorder {
     path: PathBuf,
@@ -44,8 +44,8 @@ impl Sheet {
 }
 
 impl Recorder {
-    /// Begins a recording, which only its owner can read. With its first call it takes the place of an older one at
-    /// `path`, but of no other file.
+    /// Begins a recording, which only its owner can read. With its first call it takes the place of
+    /// an older one at `path`, but of no other file.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let create = || {
@@ -58,8 +58,16 @@ impl Recorder {
             }
             open_private(path)
         };
-        let file = create().map_err(|error| Error::Config(format!("cannot record to {}: {error}", path.display())))?;
-        Ok(Self { path: path.to_owned(), sheet: Arc::new(Mutex::new(Sheet { file, is_begun: false })) })
+        let file = create().map_err(|error| {
+            Error::Config(format!("cannot record to {}: {error}", path.display()))
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            sheet: Arc::new(Mutex::new(Sheet {
+                file,
+                is_begun: false,
+            })),
+        })
     }
 
     /// The file that it writes.
@@ -69,28 +77,42 @@ impl Recorder {
 
     /// `model`, with each of its calls recorded as it ends.
     pub fn wrap(&self, model: impl Model) -> Arc<dyn Model> {
-        Arc::new(Recorded { model, recorder: self.clone() })
+        Arc::new(Recorded {
+            model,
+            recorder: self.clone(),
+        })
     }
 }
 
-/// Opens a file for writing, and takes it away from everyone but its owner. A device such as `/dev/null` keeps its mode.
+/// Opens a file for writing, and takes it away from everyone but its owner. A device such as
+/// `/dev/null` keeps its mode.
 #[cfg(unix)]
 fn open_private(path: &Path) -> std::io::Result<File> {
     use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
     const OWNER_ONLY: u32 = 0o600;
-    let file = File::options().create(true).truncate(false).write(true).mode(OWNER_ONLY).open(path)?;
+    let file = File::options()
+        .create(true)
+        .truncate(false)
+        .write(true)
+        .mode(OWNER_ONLY)
+        .open(path)?;
     let metadata = file.metadata()?;
     if metadata.is_file() && metadata.permissions().mode() & 0o777 != OWNER_ONLY {
         let shared = |error| std::io::Error::other(format!("it cannot be made private: {error}"));
-        file.set_permissions(std::fs::Permissions::from_mode(OWNER_ONLY)).map_err(shared)?;
+        file.set_permissions(std::fs::Permissions::from_mode(OWNER_ONLY))
+            .map_err(shared)?;
     }
     Ok(file)
 }
 
 #[cfg(not(unix))]
 fn open_private(path: &Path) -> std::io::Result<File> {
-    File::options().create(true).truncate(false).write(true).open(path)
+    File::options()
+        .create(true)
+        .truncate(false)
+        .write(true)
+        .open(path)
 }
 
 struct Recorded<M> {
@@ -114,7 +136,8 @@ impl<M: Model> Model for Recorded<M> {
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         let outcome = self.model.reply(request, progress).await;
-        let line = serde_json::to_string(&Line::new(request, &outcome)).map_err(std::io::Error::from);
+        let line =
+            serde_json::to_string(&Line::new(request, &outcome)).map_err(std::io::Error::from);
         let written = line.and_then(|line| lock(&self.recorder.sheet).write(&line));
         // The reply was paid for, and the run needs it more than the file does.
         if let Err(error) = written {
@@ -124,10 +147,11 @@ impl<M: Model> Model for Recorded<M> {
     }
 }
 
-/// A model that answers from a [recording](Recorder), whatever the order of the calls. Tools really run.
+/// A model that answers from a [recording](Recorder), whatever the order of the calls. Tools really
+/// run.
 ///
-/// A call is known by its agent, instructions, tools and messages, but not by any id. One that was not recorded fails, and
-/// says where it differs.
+/// A call is known by its agent, instructions, tools and messages, but not by any id. One that was
+/// not recorded fails, and says where it differs.
 #[derive(Debug, Clone)]
 pub struct Replay {
     path: PathBuf,
@@ -139,21 +163,33 @@ impl Replay {
     /// Reads a recording.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let wrong = |fault: String| Error::Config(format!("cannot replay {}: {fault}", path.display()));
+        let wrong =
+            |fault: String| Error::Config(format!("cannot replay {}: {fault}", path.display()));
         let mut file = BufReader::new(File::open(path).map_err(|error| wrong(error.to_string()))?);
-        let start = String::from_utf8_lossy(file.fill_buf().map_err(|error| wrong(error.to_string()))?).into_owned();
+        let start =
+            String::from_utf8_lossy(file.fill_buf().map_err(|error| wrong(error.to_string()))?)
+                .into_owned();
         if !start.trim_start_matches('\u{feff}').starts_with(HEADER) {
-            return Err(wrong("it is no recording that this version of greenroom reads".into()));
+            return Err(wrong(
+                "it is no recording that this version of greenroom reads".into(),
+            ));
         }
         let text = crate::text::read(file, MAX_BYTES).map_err(wrong)?;
-        let lines = text.lines().zip(1..).skip(1).filter(|(line, _)| !line.trim().is_empty());
+        let lines = text
+            .lines()
+            .zip(1..)
+            .skip(1)
+            .filter(|(line, _)| !line.trim().is_empty());
         let read = |(line, number)| {
             serde_json::from_str(line)
                 .map(|line| (line, false))
                 .map_err(|error| wrong(format!("line {number} is damaged: {error}")))
         };
         let lines = lines.map(read).collect::<Result<_, _>>()?;
-        Ok(Self { path: path.to_owned(), lines: Arc::new(Mutex::new(lines)) })
+        Ok(Self {
+            path: path.to_owned(),
+            lines: Arc::new(Mutex::new(lines)),
+        })
     }
 
     /// The file that it was read from.
@@ -163,7 +199,10 @@ impl Replay {
 
     /// How many recorded calls have not been made again.
     pub fn unused(&self) -> usize {
-        lock(&self.lines).iter().filter(|(_, is_used)| !is_used).count()
+        lock(&self.lines)
+            .iter()
+            .filter(|(_, is_used)| !is_used)
+            .count()
     }
 }
 
@@ -173,13 +212,20 @@ impl Model for Replay {
         "replay"
     }
 
-    /// Calls that are alike get their replies in turn. The last serves again, as for an agent that was restarted.
+    /// Calls that are alike get their replies in turn. The last serves again, as for an agent that
+    /// was restarted.
     async fn reply(&self, request: &Request, _: &Progress) -> Result<Reply, ModelError> {
         let (asked, mut lines) = (Asked::of(request), lock(&self.lines));
-        let unused = lines.iter().position(|(line, is_used)| !is_used && line.asked == asked);
-        let Some(at) = unused.or_else(|| lines.iter().rposition(|(line, _)| line.asked == asked)) else {
+        let unused = lines
+            .iter()
+            .position(|(line, is_used)| !is_used && line.asked == asked);
+        let Some(at) = unused.or_else(|| lines.iter().rposition(|(line, _)| line.asked == asked))
+        else {
             let difference = asked.difference(lines.iter().map(|(line, _)| &line.asked), request);
-            let message = format!("the recording has no such call of `{}`: {difference}", request.agent);
+            let message = format!(
+                "the recording has no such call of `{}`: {difference}",
+                request.agent
+            );
             return Err(ModelError::new(ModelErrorKind::Rejected, message));
         };
         lines[at].1 = true;

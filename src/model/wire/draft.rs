@@ -1,4 +1,5 @@
-//! The JSON of a request while it is put together. It borrows what a `Value` would copy: every name, message and schema.
+//! The JSON of a request while it is put together. It borrows what a `Value` would copy: every
+//! name, message and schema.
 
 use std::borrow::Cow;
 use std::ops::Index;
@@ -37,7 +38,11 @@ impl Draft<'_> {
     }
 
     pub(super) fn as_str(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// Sets a field of an object, even to null.
@@ -59,8 +64,13 @@ impl Index<&str> for Draft<'_> {
     type Output = Self;
 
     fn index(&self, name: &str) -> &Self {
-        let Self::Object(fields) = self else { return &Self::Null };
-        fields.iter().find(|(own, _)| *own == name).map_or(&Self::Null, |(_, field)| field)
+        let Self::Object(fields) = self else {
+            return &Self::Null;
+        };
+        fields
+            .iter()
+            .find(|(own, _)| *own == name)
+            .map_or(&Self::Null, |(_, field)| field)
     }
 }
 
@@ -70,7 +80,9 @@ impl Serialize for Draft<'_> {
             Self::Null => serializer.serialize_unit(),
             Self::Text(text) => serializer.serialize_str(text),
             Self::List(items) => items.serialize(serializer),
-            Self::Object(fields) => serializer.collect_map(fields.iter().map(|(name, value)| (name, value))),
+            Self::Object(fields) => {
+                serializer.collect_map(fields.iter().map(|(name, value)| (name, value)))
+            }
             Self::Json(value) => value.serialize(serializer),
         }
     }

@@ -50,18 +50,29 @@ pub(in crate::model) struct Failure {
 impl Failure {
     pub(in crate::model) fn new(kind: Kind, message: impl Into<String>) -> Self {
         let may_pass = matches!(kind, Kind::RateLimited | Kind::Timeout | Kind::Unavailable);
-        Self { error: ModelError::new(kind, message), may_pass, lacks_descriptors: false, billed: None }
+        Self {
+            error: ModelError::new(kind, message),
+            may_pass,
+            lacks_descriptors: false,
+            billed: None,
+        }
     }
 
     /// The model wrote nonsense, and may not the next time.
     pub(super) fn botched(message: impl Into<String>) -> Self {
-        Self { may_pass: true, ..Self::new(Kind::BadReply, message) }
+        Self {
+            may_pass: true,
+            ..Self::new(Kind::BadReply, message)
+        }
     }
 
     /// The provider has counted the tokens of `reply`, if it has any counts.
     pub(super) fn billed_as(self, reply: Reply) -> Self {
         let is_counted = reply.input_tokens.is_some() || reply.output_tokens.is_some();
-        Self { billed: is_counted.then(|| Box::new(reply)), ..self }
+        Self {
+            billed: is_counted.then(|| Box::new(reply)),
+            ..self
+        }
     }
 
     pub(super) fn broke_off() -> Self {
@@ -77,7 +88,10 @@ impl Failure {
     }
 
     pub(in crate::model) fn map(self, change: impl FnOnce(ModelError) -> ModelError) -> Self {
-        Self { error: change(self.error), ..self }
+        Self {
+            error: change(self.error),
+            ..self
+        }
     }
 }
 
@@ -86,7 +100,10 @@ pub(super) fn error_in(body: &Parsed<'_>) -> Result<(), Failure> {
     let has_error = match &body["error"] {
         error @ Parsed::Object(_) => {
             let is_set = |field: &Value| !field.is_null() && field != "" && field != 0;
-            error.to_value().as_object().is_some_and(|fields| fields.values().any(is_set))
+            error
+                .to_value()
+                .as_object()
+                .is_some_and(|fields| fields.values().any(is_set))
         }
         other => word(other).is_some() || *other == Parsed::Bool(true),
     };
@@ -100,42 +117,92 @@ pub(super) fn error_in(body: &Parsed<'_>) -> Result<(), Failure> {
 /// Reads the error that a provider put in a body, under any status.
 pub(in crate::model) fn provider_error(status: Option<u16>, body: &Value) -> Failure {
     let body = body.get(0).unwrap_or(body);
-    let error = body.get("error").filter(|error| error.is_object() || error.is_string()).unwrap_or(body);
-    let said = [&error["message"], &error["detail"], error].into_iter().find_map(Value::as_str);
-    let mut message = said.map_or_else(|| error.to_string(), |said| title(said).unwrap_or(said).to_owned());
+    let error = body
+        .get("error")
+        .filter(|error| error.is_object() || error.is_string())
+        .unwrap_or(body);
+    let said = [&error["message"], &error["detail"], error]
+        .into_iter()
+        .find_map(Value::as_str);
+    let mut message = said.map_or_else(
+        || error.to_string(),
+        |said| title(said).unwrap_or(said).to_owned(),
+    );
     // A router passes on what the provider behind it said.
     message.extend(kept_word(&error["metadata"]["raw"]).map(|raw| format!(": {raw}")));
-    let status =
-        status.or_else(|| count(&(&error["code"]).into())?.try_into().ok().filter(|code| (400..600).contains(code)));
-    let kind = kind(status, &format!("{} {}", error["code"], error["type"]), &message.to_lowercase());
-    let message = if message.trim().is_empty() { "no reason was given".to_owned() } else { message };
-    let failure = if kind == Kind::BadReply { Failure::botched(message) } else { Failure::new(kind, message) };
-    let hint = items(&(&error["details"]).into()).iter().find_map(|detail| {
-        Duration::try_from_secs_f64(word(&detail["retryDelay"])?.strip_suffix('s')?.parse().ok()?).ok()
+    let status = status.or_else(|| {
+        count(&(&error["code"]).into())?
+            .try_into()
+            .ok()
+            .filter(|code| (400..600).contains(code))
     });
+    let kind = kind(
+        status,
+        &format!("{} {}", error["code"], error["type"]),
+        &message.to_lowercase(),
+    );
+    let message = if message.trim().is_empty() {
+        "no reason was given".to_owned()
+    } else {
+        message
+    };
+    let failure = if kind == Kind::BadReply {
+        Failure::botched(message)
+    } else {
+        Failure::new(kind, message)
+    };
+    let hint = items(&(&error["details"]).into())
+        .iter()
+        .find_map(|detail| {
+            Duration::try_from_secs_f64(
+                word(&detail["retryDelay"])?
+                    .strip_suffix('s')?
+                    .parse()
+                    .ok()?,
+            )
+            .ok()
+        });
     failure.map(|error| error.with_response(None, hint, kept_word(&body["request_id"])))
 }
 
 fn kind(status: Option<u16>, labels: &str, message: &str) -> Kind {
     let labelled = LABELS.iter().find(|(label, _)| labels.contains(label));
-    labelled.map(|(_, kind)| *kind).unwrap_or_else(|| match status {
-        None | Some(400 | 413 | 422) if OVERFLOWS.iter().any(|words| message.contains(words)) => Kind::ContextOverflow,
-        Some(400) if message.contains("credit balance") => Kind::Quota,
-        Some(400) if message.contains("api key") => Kind::Auth,
-        Some(401 | 403) => Kind::Auth,
-        Some(402) => Kind::Quota,
-        Some(408) => Kind::Timeout,
-        Some(429) => Kind::RateLimited,
-        Some(501 | 505) => Kind::Rejected,
-        Some(409 | 500..) => Kind::Unavailable,
-        Some(_) => Kind::Rejected,
-        None if labels.contains("rate_limit") => Kind::RateLimited,
-        None if ["invalid_", "not_found", "image_"].iter().any(|label| labels.contains(label)) => Kind::Rejected,
-        None => Kind::Unavailable,
-    })
+    labelled
+        .map(|(_, kind)| *kind)
+        .unwrap_or_else(|| match status {
+            None | Some(400 | 413 | 422)
+                if OVERFLOWS.iter().any(|words| message.contains(words)) =>
+            {
+                Kind::ContextOverflow
+            }
+            Some(400) if message.contains("credit balance") => Kind::Quota,
+            Some(400) if message.contains("api key") => Kind::Auth,
+            Some(401 | 403) => Kind::Auth,
+            Some(402) => Kind::Quota,
+            Some(408) => Kind::Timeout,
+            Some(429) => Kind::RateLimited,
+            Some(501 | 505) => Kind::Rejected,
+            Some(409 | 500..) => Kind::Unavailable,
+            Some(_) => Kind::Rejected,
+            None if labels.contains("rate_limit") => Kind::RateLimited,
+            None if ["invalid_", "not_found", "image_"]
+                .iter()
+                .any(|label| labels.contains(label)) =>
+            {
+                Kind::Rejected
+            }
+            None => Kind::Unavailable,
+        })
 }
 
 /// All that is worth quoting of a web page.
 pub(super) fn title(page: &str) -> Option<&str> {
-    Some(page.trim_start().strip_prefix('<')?.split_once("<title>")?.1.split_once("</title>")?.0)
+    Some(
+        page.trim_start()
+            .strip_prefix('<')?
+            .split_once("<title>")?
+            .1
+            .split_once("</title>")?
+            .0,
+    )
 }

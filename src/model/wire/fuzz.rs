@@ -1,4 +1,5 @@
-//! What must hold for any bytes that a server sends. The fuzz targets and the property tests share it.
+//! What must hold for any bytes that a server sends. The fuzz targets and the property tests share
+//! it.
 
 use std::time::Duration;
 
@@ -13,15 +14,35 @@ pub(super) fn decode(format: Format, bytes: &[u8], size: usize) -> Result<Reply,
     thread_local! {
         static TOKIO: tokio::runtime::Runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime starts");
     }
-    let chunks = futures::stream::iter(bytes.chunks(size.max(1)).map(|chunk| Ok(Bytes::copy_from_slice(chunk))));
-    let bounds = Bounds { first: Duration::MAX, idle: Duration::MAX, bytes: 1 << 20 };
+    let chunks = futures::stream::iter(
+        bytes
+            .chunks(size.max(1))
+            .map(|chunk| Ok(Bytes::copy_from_slice(chunk))),
+    );
+    let bounds = Bounds {
+        first: Duration::MAX,
+        idle: Duration::MAX,
+        bytes: 1 << 20,
+    };
     let decoded = TOKIO.with(|tokio| {
-        tokio.block_on(async { read(format, chunks, bounds, tokio::time::Instant::now(), &Progress::default()).await })
+        tokio.block_on(async {
+            read(
+                format,
+                chunks,
+                bounds,
+                tokio::time::Instant::now(),
+                &Progress::default(),
+            )
+            .await
+        })
     });
-    decoded.map(|decoded| decoded.reply).map_err(|failure| failure.error.kind())
+    decoded
+        .map(|decoded| decoded.reply)
+        .map_err(|failure| failure.error.kind())
 }
 
-/// Panics unless the bytes mean the same however they are split, and a reply in them can go back in every format.
+/// Panics unless the bytes mean the same however they are split, and a reply in them can go back in
+/// every format.
 pub fn check(format: Format, bytes: &[u8]) {
     let whole = decode(format, bytes, usize::MAX);
     assert_eq!(decode(format, bytes, 1 + bytes.len() % 7), whole);
@@ -38,15 +59,31 @@ pub fn check(format: Format, bytes: &[u8]) {
         resumes: false,
     };
     let mut request = Request::new("a", "", "Hello.");
-    target(format).encode(&request).expect("a prompt can be sent").1.claim("o", &mut reply);
+    target(format)
+        .encode(&request)
+        .expect("a prompt can be sent")
+        .1
+        .claim("o", &mut reply);
     let said = Message::new(Role::Assistant, None, reply.content);
     let result = |_| {
-        Block::Result(ToolResult { call: String::new(), text: String::new(), is_error: true, attachments: Vec::new() })
+        Block::Result(ToolResult {
+            call: String::new(),
+            text: String::new(),
+            is_error: true,
+            attachments: Vec::new(),
+        })
     };
     let results = Message::new(Role::Tool, None, said.calls().map(result).collect());
     request.messages.extend([said, results]);
     for format in [Format::Chat, Format::Responses, Format::Anthropic] {
-        let json = target(format).encode(&request).expect("any history can be sent").0.into_json(&[]);
-        assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&json).is_ok(), "the request is JSON");
+        let json = target(format)
+            .encode(&request)
+            .expect("any history can be sent")
+            .0
+            .into_json(&[]);
+        assert!(
+            serde_json::from_slice::<serde::de::IgnoredAny>(&json).is_ok(),
+            "the request is JSON"
+        );
     }
 }

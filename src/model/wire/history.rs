@@ -1,6 +1,7 @@
 //! A conversation as any provider will take it, whoever wrote it.
 //!
-//! What a message becomes depends only on those before it, so the start of a request stays the same from step to step.
+//! What a message becomes depends only on those before it, so the start of a request stays the same
+//! from step to step.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -14,7 +15,8 @@ use crate::turn::parse_arguments;
 use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall};
 
 pub(super) struct History<'a> {
-    /// The first is the user's, the last is not the assistant's unless that resumes, and none is empty.
+    /// The first is the user's, the last is not the assistant's unless that resumes, and none is
+    /// empty.
     pub(super) entries: Vec<Entry<'a>>,
     pub(super) carries: Extras,
 }
@@ -87,7 +89,10 @@ impl<'a> History<'a> {
         if matches!(entries.last(), Some(Entry::Assistant(_))) && !target.resumes {
             entries.push(note("[Go on.]"));
         }
-        Ok(Self { entries, carries: writer.carries })
+        Ok(Self {
+            entries,
+            carries: writer.carries,
+        })
     }
 }
 
@@ -106,12 +111,21 @@ impl<'a> Writer<'a> {
 
     /// The file itself, or a note in its place if it is left out.
     fn file(&mut self, file: &'a Attachment) -> Result<Part<'a>, Failure> {
-        let is_taken = !self.target.quirks.has(if file.is_image() { Quirk::NoImages } else { Quirk::NoPdfs });
+        let is_taken = !self.target.quirks.has(if file.is_image() {
+            Quirk::NoImages
+        } else {
+            Quirk::NoPdfs
+        });
         let allowed = self.target.allowed;
         let (is_allowed, is_carried) = match self.importance {
-            Importance::Required | Importance::HandedOver if is_taken => return Ok(Part::File(file)),
+            Importance::Required | Importance::HandedOver if is_taken => {
+                return Ok(Part::File(file));
+            }
             Importance::Required => {
-                return Err(Failure::new(ModelErrorKind::Rejected, format!("it takes no {}", file.media_type())));
+                return Err(Failure::new(
+                    ModelErrorKind::Rejected,
+                    format!("it takes no {}", file.media_type()),
+                ));
             }
             Importance::HandedOver => return Ok(Part::Text(placeholder(file).into())),
             Importance::Latest => (allowed.latest_files, &mut self.carries.latest_files),
@@ -119,7 +133,11 @@ impl<'a> Writer<'a> {
         };
         let is_sent = is_allowed && is_taken;
         *is_carried |= is_sent;
-        Ok(if is_sent { Part::File(file) } else { Part::Text(placeholder(file).into()) })
+        Ok(if is_sent {
+            Part::File(file)
+        } else {
+            Part::Text(placeholder(file).into())
+        })
     }
 
     fn assistant(&mut self, message: &'a Message) -> Option<Entry<'a>> {
@@ -127,20 +145,27 @@ impl<'a> Writer<'a> {
         let said = message.content().iter().filter_map(|block| match block {
             Block::Text(text) if !text.trim().is_empty() => Some(Said::Text(text.into())),
             Block::Call(call) => Some(self.call(call)),
-            Block::Opaque { provider, data } if provider == self.target.origin && self.target.allowed.reasoning => {
+            Block::Opaque { provider, data }
+                if provider == self.target.origin && self.target.allowed.reasoning =>
+            {
                 Some(Said::Opaque(data))
             }
             _ => None,
         });
         let said: Vec<_> = said.collect();
         let is_paused = self.target.resumes && !said.is_empty();
-        (is_paused || said.iter().any(|said| !matches!(said, Said::Opaque(_)))).then_some(Entry::Assistant(said))
+        (is_paused || said.iter().any(|said| !matches!(said, Said::Opaque(_))))
+            .then_some(Entry::Assistant(said))
     }
 
     /// A call that a model botched must not make servers refuse the thread for good.
     fn call(&mut self, call: &'a ToolCall) -> Said<'a> {
-        let is_object = call.arguments.trim_start().starts_with('{') && parse_arguments(&call.arguments).is_ok();
-        let (name, arguments) = (wire_name(&call.tool), if is_object { &call.arguments } else { "{}" });
+        let is_object = call.arguments.trim_start().starts_with('{')
+            && parse_arguments(&call.arguments).is_ok();
+        let (name, arguments) = (
+            wire_name(&call.tool),
+            if is_object { &call.arguments } else { "{}" },
+        );
         if self.spells_out_calls {
             self.open_ids.push(name.to_string());
             return Said::Text(format!("[Called {name} with {arguments}]").into());
@@ -150,17 +175,31 @@ impl<'a> Writer<'a> {
             false => id.len() <= 40 && ToolSpec::is_legal_name(id),
         };
         let numbered = (self.taken_ids.len()..).map(|number| format!("c{number:08}"));
-        let mut ids = Some(&call.provider_id).filter(is_legal).cloned().into_iter().chain(numbered);
-        let id = ids.find(|id| self.taken_ids.insert(id.clone())).unwrap_or_default();
+        let mut ids = Some(&call.provider_id)
+            .filter(is_legal)
+            .cloned()
+            .into_iter()
+            .chain(numbered);
+        let id = ids
+            .find(|id| self.taken_ids.insert(id.clone()))
+            .unwrap_or_default();
         self.open_ids.push(id.clone());
-        Said::Call { id, name, arguments }
+        Said::Call {
+            id,
+            name,
+            arguments,
+        }
     }
 
     fn results(&mut self, message: &'a Message) -> Result<Option<Entry<'a>>, Failure> {
         let mut results = Vec::new();
         for (result, id) in message.results().zip(std::mem::take(&mut self.open_ids)) {
-            let mut returned =
-                Returned { id, text: result.text.as_str().into(), is_error: result.is_error, files: Vec::new() };
+            let mut returned = Returned {
+                id,
+                text: result.text.as_str().into(),
+                is_error: result.is_error,
+                files: Vec::new(),
+            };
             for file in &result.attachments {
                 match self.file(file)? {
                     Part::File(file) => returned.files.push(file),
@@ -172,7 +211,9 @@ impl<'a> Writer<'a> {
         Ok(match results {
             _ if results.is_empty() => None,
             _ if !self.spells_out_calls => Some(Entry::Results(results)),
-            _ => Some(Entry::User(results.into_iter().flat_map(Returned::spelt_out).collect())),
+            _ => Some(Entry::User(
+                results.into_iter().flat_map(Returned::spelt_out).collect(),
+            )),
         })
     }
 }
@@ -181,7 +222,11 @@ impl<'a> Returned<'a> {
     /// Its text, for a format that has no flag for a failure.
     pub(super) fn flagged_text(&mut self) -> Cow<'a, str> {
         let text = std::mem::take(&mut self.text);
-        if self.is_error { format!("Error: {text}").into() } else { text }
+        if self.is_error {
+            format!("Error: {text}").into()
+        } else {
+            text
+        }
     }
 
     fn spelt_out(mut self) -> impl Iterator<Item = Part<'a>> {
@@ -193,13 +238,28 @@ impl<'a> Returned<'a> {
 
 /// A name that every provider takes. Gemini wants a letter or an underscore first.
 pub(super) fn wire_name(name: &str) -> Cow<'_, str> {
-    if ToolSpec::is_legal_name(name) && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
+    if ToolSpec::is_legal_name(name)
+        && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+    {
         return name.into();
     }
-    ToolSpec::distinct_name(&format!("_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")), name).into()
+    ToolSpec::distinct_name(
+        &format!(
+            "_{}",
+            name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        ),
+        name,
+    )
+    .into()
 }
 
 pub(super) fn renamed(request: &Request) -> HashMap<String, String> {
-    let names = request.tools.iter().map(|tool| (wire_name(&tool.name), &tool.name));
-    names.filter(|(wire, own)| wire != *own).map(|(wire, own)| (wire.into_owned(), own.clone())).collect()
+    let names = request
+        .tools
+        .iter()
+        .map(|tool| (wire_name(&tool.name), &tool.name));
+    names
+        .filter(|(wire, own)| wire != *own)
+        .map(|(wire, own)| (wire.into_owned(), own.clone()))
+        .collect()
 }

@@ -63,10 +63,14 @@ pub(super) fn items<'a, 'b>(value: &'a Parsed<'b>) -> &'a [Parsed<'b>] {
 
 /// Its origin is filled in when the reply is [claimed](super::Encoded::claim).
 pub(super) fn opaque(data: Value) -> Block {
-    Block::Opaque { provider: String::new(), data }
+    Block::Opaque {
+        provider: String::new(),
+        data,
+    }
 }
 
-/// Keeps a call that the reply's end may have cut off from running. Servers close its brackets, so it can look complete.
+/// Keeps a call that the reply's end may have cut off from running. Servers close its brackets, so
+/// it can look complete.
 pub(super) fn spoil_cut_call(content: &mut [Block]) {
     if let Some(Block::Call(call)) = content.last_mut() {
         call.arguments = Some(call.arguments.trim_end().trim_end_matches('}'))

@@ -91,7 +91,8 @@ pub(super) struct Encoded {
     prefix: Option<String>,
 }
 
-/// A request's fields. It serializes with the conversation after what never changes and before what may.
+/// A request's fields. It serializes with the conversation after what never changes and before what
+/// may.
 pub(super) struct Body<'a>(Draft<'a>);
 
 pub(super) struct Decoded {
@@ -100,7 +101,8 @@ pub(super) struct Decoded {
     pub(super) paused: bool,
 }
 
-/// Servers omit, null, repeat and retype fields, so a decoder asks for little. It never takes a failure for an answer.
+/// Servers omit, null, repeat and retype fields, so a decoder asks for little. It never takes a
+/// failure for an answer.
 trait Decoder: Send {
     fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure>;
 
@@ -130,7 +132,11 @@ impl Format {
     }
 
     pub(super) fn headers(self) -> &'static [(&'static str, &'static str)] {
-        if self == Self::Anthropic { &[("anthropic-version", anthropic::VERSION)] } else { &[] }
+        if self == Self::Anthropic {
+            &[("anthropic-version", anthropic::VERSION)]
+        } else {
+            &[]
+        }
     }
 
     fn decoder(self) -> Box<dyn Decoder> {
@@ -143,8 +149,13 @@ impl Format {
 }
 
 impl Extras {
-    pub(super) const ALL: Self =
-        Self { reasoning: true, encryption: true, older_files: true, latest_files: true, schema: true };
+    pub(super) const ALL: Self = Self {
+        reasoning: true,
+        encryption: true,
+        older_files: true,
+        latest_files: true,
+        schema: true,
+    };
 }
 
 impl<'a> Target<'a> {
@@ -153,9 +164,20 @@ impl<'a> Target<'a> {
         let may_enforce = self.allowed.schema
             && !self.quirks.has(Quirk::NoJsonSchema)
             && (request.tools.is_empty() || self.quirks.has(Quirk::SchemaWithTools));
-        let schema = request.output.as_deref().filter(|_| may_enforce).and_then(crate::schema::strict);
-        let carries = Extras { schema: schema.is_some(), ..history.carries };
-        let mut encoded = Encoded { carries, names: history::renamed(request), prefix: None };
+        let schema = request
+            .output
+            .as_deref()
+            .filter(|_| may_enforce)
+            .and_then(crate::schema::strict);
+        let carries = Extras {
+            schema: schema.is_some(),
+            ..history.carries
+        };
+        let mut encoded = Encoded {
+            carries,
+            names: history::renamed(request),
+            prefix: None,
+        };
         let mut body = Body(Draft::Object(Vec::with_capacity(8)));
         body.set("model", self.model);
         body.set("stream", self.stream.then_some(true));
@@ -171,14 +193,21 @@ impl<'a> Target<'a> {
 }
 
 impl Encoded {
-    /// Gives the reply's calls their tools' own names, and marks its opaque data with where it is valid.
+    /// Gives the reply's calls their tools' own names, and marks its opaque data with where it is
+    /// valid.
     pub(super) fn claim(&self, origin: &str, reply: &mut Reply) {
         for block in &mut reply.content {
             match block {
-                Block::Call(call) => self.names.get(&call.tool).into_iter().for_each(|own| call.tool.clone_from(own)),
+                Block::Call(call) => self
+                    .names
+                    .get(&call.tool)
+                    .into_iter()
+                    .for_each(|own| call.tool.clone_from(own)),
                 Block::Opaque { provider, data } => {
                     origin.clone_into(provider);
-                    self.prefix.iter().for_each(|prefix| data["prefix"] = prefix.as_str().into());
+                    self.prefix
+                        .iter()
+                        .for_each(|prefix| data["prefix"] = prefix.as_str().into());
                 }
                 _ => {}
             }
@@ -196,26 +225,41 @@ impl<'a> Body<'a> {
         }
     }
 
-    /// In `patches`, objects merge, null takes a field out, and `tools` are added to those on offer.
+    /// In `patches`, objects merge, null takes a field out, and `tools` are added to those on
+    /// offer.
     pub(super) fn into_json(mut self, patches: &[Map<String, Value>]) -> Vec<u8> {
         if let (Draft::Object(fields), []) = (&mut self.0, patches) {
             fields.sort_by_key(|(name, _)| rank(name));
             return self.0.to_bytes();
         }
-        let Ok(Value::Object(mut fields)) = serde_json::to_value(&self.0) else { return Vec::new() };
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(&self.0) else {
+            return Vec::new();
+        };
         patches.iter().for_each(|patch| merge(&mut fields, patch));
         if fields.get("stream") != Some(&Value::Bool(true)) {
             fields.remove("stream_options");
         }
         let (mut ordered, mut bytes) = (Vec::from_iter(fields), Vec::new());
         ordered.sort_by_key(|(name, _)| rank(name));
-        serde_json::Serializer::new(&mut bytes).collect_map(ordered).map_or_else(|_| Vec::new(), |()| bytes)
+        serde_json::Serializer::new(&mut bytes)
+            .collect_map(ordered)
+            .map_or_else(|_| Vec::new(), |()| bytes)
     }
 }
 
 fn rank(field: &str) -> usize {
-    const FIRST: [&str; 6] = ["model", "instructions", "system", "tools", "messages", "input"];
-    FIRST.iter().position(|first| *first == field).unwrap_or(FIRST.len())
+    const FIRST: [&str; 6] = [
+        "model",
+        "instructions",
+        "system",
+        "tools",
+        "messages",
+        "input",
+    ];
+    FIRST
+        .iter()
+        .position(|first| *first == field)
+        .unwrap_or(FIRST.len())
 }
 
 fn merge(fields: &mut Map<String, Value>, patch: &Map<String, Value>) {
@@ -223,11 +267,15 @@ fn merge(fields: &mut Map<String, Value>, patch: &Map<String, Value>) {
         match (fields.get_mut(name), value) {
             (_, Value::Null) => drop(fields.remove(name)),
             (Some(Value::Object(fields)), Value::Object(patch)) => merge(fields, patch),
-            (Some(Value::Array(tools)), Value::Array(more)) if name == "tools" => tools.extend_from_slice(more),
+            (Some(Value::Array(tools)), Value::Array(more)) if name == "tools" => {
+                tools.extend_from_slice(more)
+            }
             (_, Value::Object(patch)) => {
                 let mut new = Map::new();
                 merge(&mut new, patch);
-                fields.extend((!new.is_empty() || patch.is_empty()).then(|| (name.clone(), new.into())));
+                fields.extend(
+                    (!new.is_empty() || patch.is_empty()).then(|| (name.clone(), new.into())),
+                );
             }
             _ => drop(fields.insert(name.clone(), value.clone())),
         }

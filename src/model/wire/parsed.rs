@@ -1,4 +1,5 @@
-//! The JSON of a reply while it is read. It borrows from the bytes, where a `Value` would copy every name and string.
+//! The JSON of a reply while it is read. It borrows from the bytes, where a `Value` would copy
+//! every name and string.
 //!
 //! Looking up a field reads them all, so what outlives its event is kept as a `Value`.
 
@@ -21,7 +22,11 @@ pub(super) enum Parsed<'a> {
 
 impl Parsed<'_> {
     pub(super) fn as_str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
+        if let Self::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub(super) fn is_object(&self) -> bool {
@@ -39,7 +44,10 @@ impl Parsed<'_> {
             Self::Number(number) => number.clone().into(),
             Self::String(text) => (**text).into(),
             Self::Array(items) => items.iter().map(Self::to_value).collect(),
-            Self::Object(fields) => fields.iter().map(|(name, value)| (&**name, value.to_value())).collect(),
+            Self::Object(fields) => fields
+                .iter()
+                .map(|(name, value)| (&**name, value.to_value()))
+                .collect(),
         }
     }
 }
@@ -55,8 +63,13 @@ impl Index<&str> for Parsed<'_> {
     type Output = Self;
 
     fn index(&self, name: &str) -> &Self {
-        let Self::Object(fields) = self else { return &Self::Null };
-        fields.iter().rfind(|(own, _)| own == name).map_or(&Self::Null, |(_, field)| field)
+        let Self::Object(fields) = self else {
+            return &Self::Null;
+        };
+        fields
+            .iter()
+            .rfind(|(own, _)| own == name)
+            .map_or(&Self::Null, |(_, field)| field)
     }
 }
 
@@ -103,7 +116,9 @@ impl<'de> Visitor<'de> for Reader {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Parsed::Array)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::Array)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {

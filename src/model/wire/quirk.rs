@@ -38,7 +38,9 @@ pub(in crate::model) struct Quirks(u32);
 
 impl Quirks {
     pub(in crate::model) fn of(quirks: &[Quirk]) -> Self {
-        quirks.iter().fold(Self::default(), |set, quirk| set.with(*quirk, true))
+        quirks
+            .iter()
+            .fold(Self::default(), |set, quirk| set.with(*quirk, true))
     }
 
     pub(in crate::model) fn with(self, quirk: Quirk, is_on: bool) -> Self {

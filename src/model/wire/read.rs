@@ -31,7 +31,10 @@ pub(in crate::model) struct Bounds {
 }
 
 /// The chunks of a body, or why it broke off.
-pub(in crate::model) trait Chunks: Stream<Item = Result<Bytes, String>> + Send {}
+pub(in crate::model) trait Chunks:
+    Stream<Item = Result<Bytes, String>> + Send
+{
+}
 
 impl<S: Stream<Item = Result<Bytes, String>> + Send> Chunks for S {}
 
@@ -43,13 +46,21 @@ struct Patience {
 
 impl Patience {
     fn of(length: Duration) -> Self {
-        Self { since: Instant::now(), length }
+        Self {
+            since: Instant::now(),
+            length,
+        }
     }
 
     /// Also gives up on a server that is never silent, if the time is over.
     async fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        let left = self.length.checked_sub(self.since.elapsed()).ok_or_else(|| Failure::went_quiet(self.length))?;
-        timeout(left, work).await.map_err(|_| Failure::went_quiet(self.length))
+        let left = self
+            .length
+            .checked_sub(self.since.elapsed())
+            .ok_or_else(|| Failure::went_quiet(self.length))?;
+        timeout(left, work)
+            .await
+            .map_err(|_| Failure::went_quiet(self.length))
     }
 }
 
@@ -62,10 +73,14 @@ pub(in crate::model) async fn read(
     progress: &Progress,
 ) -> Result<Decoded, Failure> {
     let joiner = Joiner::new(progress);
-    let mut decoded = match read_marked(format, chunks, bounds, since, &Progress::to(joiner.clone())).await {
-        Ok(decoded) => decoded,
-        Err(failure) => return Err(failure.map(|error| error.map_message(|text| surrogates::resolve(&text).into()))),
-    };
+    let mut decoded =
+        match read_marked(format, chunks, bounds, since, &Progress::to(joiner.clone())).await {
+            Ok(decoded) => decoded,
+            Err(failure) => {
+                return Err(failure
+                    .map(|error| error.map_message(|text| surrogates::resolve(&text).into())));
+            }
+        };
     joiner.finish();
     surrogates::resolve_reply(&mut decoded.reply);
     Ok(decoded)
@@ -79,12 +94,23 @@ async fn read_marked(
     since: Instant,
     progress: &Progress,
 ) -> Result<Decoded, Failure> {
-    let (mut chunks, patience, mut decoder) =
-        (pin!(bounded(chunks, bounds.bytes).fuse()), Patience { since, length: bounds.first }, format.decoder());
+    let (mut chunks, patience, mut decoder) = (
+        pin!(bounded(chunks, bounds.bytes).fuse()),
+        Patience {
+            since,
+            length: bounds.first,
+        },
+        format.decoder(),
+    );
     let is_content = |byte: &u8| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte);
     let mut head = Vec::new();
     while let Some(chunk) = patience.wait(chunks.next()).await?.transpose()? {
-        head.extend(chunk.iter().position(is_content).map_or(&[][..], |start| &chunk[start..]));
+        head.extend(
+            chunk
+                .iter()
+                .position(is_content)
+                .map_or(&[][..], |start| &chunk[start..]),
+        );
         if !head.is_empty() {
             break;
         }
@@ -109,8 +135,16 @@ async fn read_marked(
     }
 }
 
-pub(in crate::model) async fn read_all(chunks: impl Chunks, bounds: Bounds) -> Result<Value, Failure> {
-    let bytes = collect(bounded(chunks, bounds.bytes), Vec::new(), &Patience::of(bounds.first)).await?;
+pub(in crate::model) async fn read_all(
+    chunks: impl Chunks,
+    bounds: Bounds,
+) -> Result<Value, Failure> {
+    let bytes = collect(
+        bounded(chunks, bounds.bytes),
+        Vec::new(),
+        &Patience::of(bounds.first),
+    )
+    .await?;
     let json = lossy_json(&bytes);
     let body = parse(&json)?;
     error_in(&body).map(|()| body.to_value())
@@ -127,10 +161,16 @@ fn lossy_json(bytes: &[u8]) -> String {
 }
 
 /// Puts U+FFFD in place of bytes that are no UTF-8. A character may span two chunks.
-fn valid_utf8(chunks: impl Stream<Item = Result<Bytes, ModelError>>) -> impl Stream<Item = Result<Bytes, ModelError>> {
+fn valid_utf8(
+    chunks: impl Stream<Item = Result<Bytes, ModelError>>,
+) -> impl Stream<Item = Result<Bytes, ModelError>> {
     let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
     chunks.map_ok(move |chunk| {
-        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default());
+        let mut text = String::with_capacity(
+            decoder
+                .max_utf8_buffer_length(chunk.len())
+                .unwrap_or_default(),
+        );
         // With that capacity the decoder always reads the whole chunk.
         let _ = decoder.decode_to_string(&chunk, &mut text, false);
         Bytes::from(text)
@@ -164,7 +204,10 @@ async fn read_events(
     });
     let (mut events, mut is_finished) = (pin!(SseByteStream::new(chunks.chain(ending))), false);
     loop {
-        let next = patience.wait(events.next()).await.and_then(|event| event.transpose().map_err(unreadable));
+        let next = patience
+            .wait(events.next())
+            .await
+            .and_then(|event| event.transpose().map_err(unreadable));
         let mut sse;
         let event = match next {
             Ok(Some(next)) => {
@@ -202,14 +245,21 @@ enum Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    fn of(Sse { event: name, data, .. }: &'a Sse) -> Result<Self, Failure> {
+    fn of(
+        Sse {
+            event: name, data, ..
+        }: &'a Sse,
+    ) -> Result<Self, Failure> {
         let data = data.as_deref().unwrap_or_default().trim();
         Ok(match (name.as_deref(), data) {
             (Some("error"), _) => Self::Data(match serde_json::from_str::<Parsed<'_>>(data) {
                 Ok(error) if error_in(&error).is_err() => error,
                 error => {
                     let error = error.unwrap_or(Parsed::String(data.into()));
-                    Parsed::Object(vec![("type".into(), Parsed::String("error".into())), ("error".into(), error)])
+                    Parsed::Object(vec![
+                        ("type".into(), Parsed::String("error".into())),
+                        ("error".into(), error),
+                    ])
                 }
             }),
             (Some("ping"), _) | (_, "" | "null") => Self::KeepAlive,
@@ -218,10 +268,18 @@ impl<'a> Event<'a> {
             _ => match parse(data)? {
                 event if event["type"].as_str().is_some() => Self::Data(event),
                 Parsed::Object(mut fields) => {
-                    fields.extend(name.as_ref().map(|name| ("type".into(), Parsed::String(name.into()))));
+                    fields.extend(
+                        name.as_ref()
+                            .map(|name| ("type".into(), Parsed::String(name.into()))),
+                    );
                     Self::Data(Parsed::Object(fields))
                 }
-                _ => return Err(Failure::new(Kind::BadReply, format!("an event is no object: {data}"))),
+                _ => {
+                    return Err(Failure::new(
+                        Kind::BadReply,
+                        format!("an event is no object: {data}"),
+                    ));
+                }
             },
         })
     }
@@ -231,26 +289,41 @@ fn parse(text: &str) -> Result<Parsed<'_>, Failure> {
     serde_json::from_str(text).map_err(|error| match title(text) {
         _ if error.is_eof() => Failure::broke_off(),
         Some(title) => Failure::new(Kind::BadReply, format!("the reply is a web page: {title}")),
-        None => Failure::new(Kind::BadReply, format!("the reply is not JSON ({error}): {text}")),
+        None => Failure::new(
+            Kind::BadReply,
+            format!("the reply is not JSON ({error}): {text}"),
+        ),
     })
 }
 
 fn bounded(chunks: impl Chunks, limit: usize) -> impl Stream<Item = Result<Bytes, ModelError>> {
     let mut seen = 0usize;
     chunks.map(move |chunk| {
-        let chunk =
-            chunk.map_err(|cause| ModelError::new(Kind::Unavailable, format!("the reply broke off ({cause})")))?;
+        let chunk = chunk.map_err(|cause| {
+            ModelError::new(Kind::Unavailable, format!("the reply broke off ({cause})"))
+        })?;
         seen = seen.saturating_add(chunk.len());
-        let too_long =
-            || ModelError::new(Kind::BadReply, format!("the reply is longer than the limit of {limit} bytes"));
-        if seen > limit { Err(too_long()) } else { Ok(chunk) }
+        let too_long = || {
+            ModelError::new(
+                Kind::BadReply,
+                format!("the reply is longer than the limit of {limit} bytes"),
+            )
+        };
+        if seen > limit {
+            Err(too_long())
+        } else {
+            Ok(chunk)
+        }
     })
 }
 
 fn unreadable(error: sse_stream::Error) -> Failure {
     match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<ModelError>()) {
         Some(cause) => cause.clone().into(),
-        None => Failure::new(Kind::BadReply, format!("the reply is no event stream: {error}")),
+        None => Failure::new(
+            Kind::BadReply,
+            format!("the reply is no event stream: {error}"),
+        ),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Halves of UTF-16 surrogate pairs in a server's JSON.
 //!
-//! Servers whose strings are UTF-16 may end one delta with `\ud83d` and begin the next with `\ude00`. No Rust string can
-//! hold such a half, so [`mark`] turns it into a marker before the JSON is parsed. When the deltas have been joined,
-//! [`resolve`] turns two markers that belong together into their character, and any other into U+FFFD.
+//! Servers whose strings are UTF-16 may end one delta with `\ud83d` and begin the next with
+//! `\ude00`. No Rust string can hold such a half, so [`mark`] turns it into a marker before the
+//! JSON is parsed. When the deltas have been joined, [`resolve`] turns two markers that belong
+//! together into their character, and any other into U+FFFD.
 
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -15,14 +16,19 @@ use crate::model::{Listener, Progress, Reply};
 use crate::util::lock;
 use crate::{Block, ModelError};
 
-/// A marker is this character, which Unicode reserves for a program's own use, and the half's four hexadecimal digits.
+/// A marker is this character, which Unicode reserves for a program's own use, and the half's four
+/// hexadecimal digits.
 const MARK: char = '\u{fdd0}';
 
-/// Matches every escape, so that the second backslash of `\\` begins none. Only a half on its own is captured.
-static ESCAPE: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u((?i:d[89a-f][0-9a-f]{2}))|\\."));
-static MARKERS: LazyLock<Regex> = LazyLock::new(|| regex(&format!("(?:{MARK}d[89a-f][0-9a-f]{{2}})+")));
-static FIRST_HALF_AT_END: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{MARK}d[89ab][0-9a-f]{{2}}$")));
+/// Matches every escape, so that the second backslash of `\\` begins none. Only a half on its own
+/// is captured.
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u((?i:d[89a-f][0-9a-f]{2}))|\\.")
+});
+static MARKERS: LazyLock<Regex> =
+    LazyLock::new(|| regex(&format!("(?:{MARK}d[89a-f][0-9a-f]{{2}})+")));
+static FIRST_HALF_AT_END: LazyLock<Regex> =
+    LazyLock::new(|| regex(&format!("{MARK}d[89ab][0-9a-f]{{2}}$")));
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
@@ -45,7 +51,10 @@ pub(super) fn resolve(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     MARKERS.replace_all(text, |markers: &Captures<'_>| {
-        let halves: Vec<_> = markers[0].split(MARK).filter_map(|digits| u16::from_str_radix(digits, 16).ok()).collect();
+        let halves: Vec<_> = markers[0]
+            .split(MARK)
+            .filter_map(|digits| u16::from_str_radix(digits, 16).ok())
+            .collect();
         String::from_utf16_lossy(&halves)
     })
 }
@@ -84,7 +93,8 @@ fn resolve_value(value: &mut Value) {
     }
 }
 
-/// Passes a stream's text on without markers. A first half at the end of a delta waits for the next delta.
+/// Passes a stream's text on without markers. A first half at the end of a delta waits for the next
+/// delta.
 pub(super) struct Joiner {
     reader: Progress,
     held: Mutex<String>,
@@ -92,7 +102,10 @@ pub(super) struct Joiner {
 
 impl Joiner {
     pub(super) fn new(reader: &Progress) -> Arc<Self> {
-        Arc::new(Self { reader: reader.clone(), held: Mutex::default() })
+        Arc::new(Self {
+            reader: reader.clone(),
+            held: Mutex::default(),
+        })
     }
 
     /// Passes on a half that the stream ended with.

@@ -17,11 +17,16 @@ fn says() -> impl Strategy<Value = Say> {
     let text = || "[a-z \n\"\\\\{}é中😀]{0,12}";
     let call = ("[a-z]{1,3}", prop::option::of(text()))
         .prop_map(|(name, text)| (name, text.map_or(json!({}), |text| json!({"x": text}))));
-    (text(), prop::collection::vec(call, 0..4), prop::option::of("[A-Z]{4}")).prop_map(|(text, calls, signature)| Say {
-        text,
-        calls,
-        signature,
-    })
+    (
+        text(),
+        prop::collection::vec(call, 0..4),
+        prop::option::of("[A-Z]{4}"),
+    )
+        .prop_map(|(text, calls, signature)| Say {
+            text,
+            calls,
+            signature,
+        })
 }
 
 /// Puts `new` in place of one of the values within `value`, counted depth first.
@@ -30,8 +35,16 @@ fn spoil(value: &mut Value, countdown: &mut usize, new: &Value) {
         (None, value) => (*value, *countdown) = (new.clone(), usize::MAX),
         (Some(left), value) => {
             *countdown = left;
-            value.as_array_mut().into_iter().flatten().for_each(|item| spoil(item, countdown, new));
-            value.as_object_mut().into_iter().flatten().for_each(|(_, field)| spoil(field, countdown, new));
+            value
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .for_each(|item| spoil(item, countdown, new));
+            value
+                .as_object_mut()
+                .into_iter()
+                .flatten()
+                .for_each(|(_, field)| spoil(field, countdown, new));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Finds what each rule looks for, in the [normalized](super::normalize) text and in the text as it was written.
+//! Finds what each rule looks for, in the [normalized](super::normalize) text and in the text as it
+//! was written.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -12,7 +13,10 @@ use super::{Kind, Rule, email, numbers};
 /// What this policy writes, which no pattern may take apart.
 pub(super) static STAND_INS: LazyLock<Pattern> = LazyLock::new(|| {
     let tagged = format!("[a-z0-9_]{{1,32}}_[a-z]{{{TAG_LETTERS}}}");
-    Pattern::new(&format!(r"<{tagged}>|\[{tagged}\]|\[REDACTED_[A-Z0-9_]{{1,32}}\]")).expect("the pattern is valid")
+    Pattern::new(&format!(
+        r"<{tagged}>|\[{tagged}\]|\[REDACTED_[A-Z0-9_]{{1,32}}\]"
+    ))
+    .expect("the pattern is valid")
 });
 
 #[derive(Debug, Clone)]
@@ -48,9 +52,10 @@ impl Detector {
     pub(super) fn may_hold(&self, c: char) -> bool {
         match self {
             Self::Email => email::may_hold(c),
-            Self::Phone(pattern) | Self::Card(pattern) | Self::Ip(pattern) | Self::Custom(pattern) => {
-                pattern.may_hold(c)
-            }
+            Self::Phone(pattern)
+            | Self::Card(pattern)
+            | Self::Ip(pattern)
+            | Self::Custom(pattern) => pattern.may_hold(c),
         }
     }
 
@@ -59,8 +64,14 @@ impl Detector {
         match self {
             Self::Email => email::find(text),
             Self::Phone(form) => numbers::phones(form, text),
-            Self::Card(runs) => runs.matches(text).flat_map(|run| numbers::cards(text, run)).collect(),
-            Self::Ip(runs) => runs.matches(text).flat_map(|run| numbers::ip_addresses(text, run)).collect(),
+            Self::Card(runs) => runs
+                .matches(text)
+                .flat_map(|run| numbers::cards(text, run))
+                .collect(),
+            Self::Ip(runs) => runs
+                .matches(text)
+                .flat_map(|run| numbers::ip_addresses(text, run))
+                .collect(),
             Self::Custom(pattern) => pattern.matches(text).collect(),
         }
     }
@@ -94,12 +105,19 @@ pub(super) struct Find<'a> {
 pub(super) fn find_all<'a>(rules: &'a [Rule], text: &str) -> Vec<Find<'a>> {
     let mut finds = Vec::new();
     let mut start = 0;
-    for stand_in in STAND_INS.matches(text).chain(std::iter::once(text.len()..text.len())) {
+    for stand_in in STAND_INS
+        .matches(text)
+        .chain(std::iter::once(text.len()..text.len()))
+    {
         let source = &text[start..stand_in.start];
         let normalized = Normalized::new(source);
         for rule in rules {
             let mut add = |range: &Range<usize>, value: &str| {
-                finds.push(Find { range: start + range.start..start + range.end, value: value.to_owned(), rule });
+                finds.push(Find {
+                    range: start + range.start..start + range.end,
+                    value: value.to_owned(),
+                    rule,
+                });
             };
             let mut known = Vec::new();
             for found in rule.detector.find(&normalized.text) {

@@ -1,7 +1,7 @@
 //! Finds e-mail addresses in any script, by reading outwards from each `@`.
 //!
-//! Chinese and Japanese have no spaces, and people leave out the one after a full stop. So an address also ends where
-//! the script changes or a sentence begins.
+//! Chinese and Japanese have no spaces, and people leave out the one after a full stop. So an
+//! address also ends where the script changes or a sentence begins.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -12,10 +12,13 @@ static LETTERS: LazyLock<CharSet> = LazyLock::new(|| CharSet::of(r"[\p{L}\p{M}]"
 /// With the accents that can be put on a Latin letter.
 static LATIN: LazyLock<CharSet> = LazyLock::new(|| CharSet::of(r"[\p{Latin}\x{300}-\x{36f}]"));
 static UNSPACED: LazyLock<CharSet> = LazyLock::new(|| {
-    CharSet::of(r"[\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
+    CharSet::of(
+        r"[\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]",
+    )
 });
 
-/// The last characters of the Chinese words that lead up to an address: "to", "is", "contact", "mailbox", "address".
+/// The last characters of the Chinese words that lead up to an address: "to", "is", "contact",
+/// "mailbox", "address".
 const LEAD_INS: &str = "给給到至是为為系繫絡箱址";
 
 /// Top-level domains that could be taken for the first word of a sentence.
@@ -122,7 +125,9 @@ fn name(before: &str) -> &str {
         });
         outside.map_or(0, |(_, (at, c))| at + c.len_utf8())
     } else {
-        before.trim_end_matches(|c| is_in_name(c) && !is_unspaced(c)).len()
+        before
+            .trim_end_matches(|c| is_in_name(c) && !is_unspaced(c))
+            .len()
     };
     before[start..].trim_start_matches(['.', '%', '+', '\'', '-'])
 }
@@ -149,7 +154,9 @@ fn domain_length(after: &str) -> Option<usize> {
         };
         if is_top_level {
             length = Some(start + word.len());
-            if first_script(&label[word.len()..]).is_some_and(|next| Some(next) != first_script(word)) {
+            if first_script(&label[word.len()..])
+                .is_some_and(|next| Some(next) != first_script(word))
+            {
                 break;
             }
         }
@@ -161,7 +168,10 @@ fn domain_length(after: &str) -> Option<usize> {
 /// The start of `label` that could be a top-level domain.
 fn first_word(label: &str) -> &str {
     if label.starts_with("xn--") {
-        return label.split(|c: char| !c.is_ascii()).next().unwrap_or_default();
+        return label
+            .split(|c: char| !c.is_ascii())
+            .next()
+            .unwrap_or_default();
     }
     let own_script = label.chars().next().and_then(script);
     if own_script == Some(Script::Unspaced)
@@ -169,7 +179,8 @@ fn first_word(label: &str) -> &str {
     {
         return known;
     }
-    // A look-alike from another script among the first three letters, as a Cyrillic o in `com`, does not end the word.
+    // A look-alike from another script among the first three letters, as a Cyrillic o in `com`,
+    // does not end the word.
     let mut characters = label.char_indices().enumerate();
     let end = characters.find(|&(taken, (_, c))| match script(c) {
         None => true,
@@ -178,12 +189,17 @@ fn first_word(label: &str) -> &str {
     });
     let word = end.map_or(label, |(_, (at, _))| &label[..at]);
     let in_own_script = word.trim_end_matches(|c| script(c) != own_script);
-    if in_own_script.chars().count() >= 2 { in_own_script } else { word }
+    if in_own_script.chars().count() >= 2 {
+        in_own_script
+    } else {
+        word
+    }
 }
 
 /// Whether `word` is written unlike the domain that it follows, whose second label is `second`.
 fn begins_sentence(word: &str, second: &str) -> bool {
-    let is_capitalized = word.starts_with(char::is_uppercase) && !second.contains(char::is_uppercase);
+    let is_capitalized =
+        word.starts_with(char::is_uppercase) && !second.contains(char::is_uppercase);
     let word_script = first_script(word);
     is_capitalized || word_script != Some(Script::Latin) && word_script != first_script(second)
 }

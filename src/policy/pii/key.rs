@@ -20,30 +20,53 @@ pub(super) struct Key(Arc<SecretSlice<u8>>);
 impl Key {
     pub(super) fn new(secret: &[u8]) -> Result<Self, String> {
         if secret.len() < MIN_BYTES {
-            return Err(format!("the key for personal data needs at least {MIN_BYTES} bytes"));
+            return Err(format!(
+                "the key for personal data needs at least {MIN_BYTES} bytes"
+            ));
         }
         Ok(Self(Arc::new(secret.to_vec().into())))
     }
 
     /// In letters alone, so that no tag passes for a number.
     pub(super) fn tag(&self, value: &str) -> String {
-        self.derive("tag", value).iter().take(TAG_LETTERS).map(|byte| char::from(b'a' + byte % 26)).collect()
+        self.derive("tag", value)
+            .iter()
+            .take(TAG_LETTERS)
+            .map(|byte| char::from(b'a' + byte % 26))
+            .collect()
     }
 
-    /// The nonce comes from the value, so that sealing it again changes nothing. That shows only which values are equal,
-    /// as their placeholders do anyway.
+    /// The nonce comes from the value, so that sealing it again changes nothing. That shows only
+    /// which values are equal, as their placeholders do anyway.
     pub(super) fn seal(&self, placeholder: &str, value: &str) -> Option<String> {
-        let nonce = *self.derive("nonce", &format!("{placeholder}{value}")).first_chunk::<NONCE_BYTES>()?;
-        let sealed =
-            self.cipher().encrypt(&nonce.into(), Payload { msg: value.as_bytes(), aad: placeholder.as_bytes() });
+        let nonce = *self
+            .derive("nonce", &format!("{placeholder}{value}"))
+            .first_chunk::<NONCE_BYTES>()?;
+        let sealed = self.cipher().encrypt(
+            &nonce.into(),
+            Payload {
+                msg: value.as_bytes(),
+                aad: placeholder.as_bytes(),
+            },
+        );
         Some(STANDARD.encode([&nonce[..], &sealed.ok()?].concat()))
     }
 
     pub(super) fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
         let bytes = STANDARD.decode(sealed).ok()?;
         let (nonce, msg) = bytes.split_first_chunk::<NONCE_BYTES>()?;
-        String::from_utf8(self.cipher().decrypt(&(*nonce).into(), Payload { msg, aad: placeholder.as_bytes() }).ok()?)
-            .ok()
+        String::from_utf8(
+            self.cipher()
+                .decrypt(
+                    &(*nonce).into(),
+                    Payload {
+                        msg,
+                        aad: placeholder.as_bytes(),
+                    },
+                )
+                .ok()?,
+        )
+        .ok()
     }
 
     fn cipher(&self) -> XChaCha20Poly1305 {
@@ -51,8 +74,14 @@ impl Key {
     }
 
     fn derive(&self, purpose: &str, input: &str) -> [u8; 32] {
-        let mac = Hmac::<Sha256>::new_from_slice(self.0.expose_secret()).expect("HMAC takes a key of any length");
-        mac.chain_update(purpose).chain_update([0]).chain_update(input).finalize().into_bytes().into()
+        let mac = Hmac::<Sha256>::new_from_slice(self.0.expose_secret())
+            .expect("HMAC takes a key of any length");
+        mac.chain_update(purpose)
+            .chain_update([0])
+            .chain_update(input)
+            .finalize()
+            .into_bytes()
+            .into()
     }
 }
 
@@ -66,7 +95,11 @@ mod tests {
         let sealed = key.seal("<a>", "ann").unwrap();
         assert_eq!(key.unseal("<a>", &sealed).as_deref(), Some("ann"));
         assert_eq!(
-            [key.unseal("<b>", &sealed), other.unseal("<a>", &sealed), key.unseal("<a>", "AA==")],
+            [
+                key.unseal("<b>", &sealed),
+                other.unseal("<a>", &sealed),
+                key.unseal("<a>", "AA==")
+            ],
             [None, None, None]
         );
         assert_ne!(key.tag("ann"), other.tag("ann"));

@@ -22,8 +22,8 @@ use crate::{Context, Error};
 
 /// Middleware that finds personal data in text, at every [`Boundary`] unless told otherwise.
 ///
-/// A tool gets the real value of a placeholder. A call that would give it any other stand-in is refused, unless the tool
-/// [keeps them](crate::Tool::keeps_placeholders).
+/// A tool gets the real value of a placeholder. A call that would give it any other stand-in is
+/// refused, unless the tool [keeps them](crate::Tool::keeps_placeholders).
 ///
 /// ```
 /// use greenroom::policy::{Action, Kind, Pii};
@@ -77,15 +77,16 @@ pub enum Kind {
 pub enum Action {
     /// Writes `[REDACTED_EMAIL]`.
     Redact,
-    /// Hides all but a hint: `a***@example.com`, `**** **** **** 1111`. A value of fewer than five letters
-    /// and digits is redacted.
+    /// Hides all but a hint: `a***@example.com`, `**** **** **** 1111`. A value of fewer than five
+    /// letters and digits is redacted.
     Mask,
     /// Writes `[email_kcpaomfehblg]`, which is the same for the same value and key. It needs a key.
     Hash,
-    /// Stops the turn, or withholds a tool's result. What a model would be sent from older history is redacted.
+    /// Stops the turn, or withholds a tool's result. What a model would be sent from older history
+    /// is redacted.
     Block,
-    /// Writes `<email_kcpaomfehblg>`, and keeps the value encrypted in the thread's vault. Tools and approvers get it
-    /// back. It needs a key.
+    /// Writes `<email_kcpaomfehblg>`, and keeps the value encrypted in the thread's vault. Tools
+    /// and approvers get it back. It needs a key.
     Placeholder,
 }
 
@@ -95,10 +96,13 @@ impl Pii {
         Self::default()
     }
 
-    /// One that can also hash and use placeholders. The key is a random secret of at least 16 bytes, and is never
-    /// stored. With another key, old placeholders cannot be turned back.
+    /// One that can also hash and use placeholders. The key is a random secret of at least 16
+    /// bytes, and is never stored. With another key, old placeholders cannot be turned back.
     pub fn with_key(key: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Ok(Self { key: Some(Key::new(key.as_ref()).map_err(Error::Config)?), ..Self::default() })
+        Ok(Self {
+            key: Some(Key::new(key.as_ref()).map_err(Error::Config)?),
+            ..Self::default()
+        })
     }
 
     /// Adds a kind of data. Fails if `action` needs a key and there is none.
@@ -106,23 +110,35 @@ impl Pii {
         self.with_rule(kind.name(), Detector::of(kind), action)
     }
 
-    /// Adds a pattern in the syntax of the `regex` crate, which never backtracks. `name` is up to 32 ASCII letters, digits
-    /// and underscores.
+    /// Adds a pattern in the syntax of the `regex` crate, which never backtracks. `name` is up to
+    /// 32 ASCII letters, digits and underscores.
     pub fn pattern(self, name: &str, pattern: &str, action: Action) -> Result<Self, Error> {
-        if !(1..=32).contains(&name.len()) || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            return Err(Error::Config("a pattern's name must be 1 to 32 ASCII letters, digits and underscores".into()));
+        if !(1..=32).contains(&name.len())
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        {
+            return Err(Error::Config(
+                "a pattern's name must be 1 to 32 ASCII letters, digits and underscores".into(),
+            ));
         }
         self.with_rule(name, Pattern::new(pattern).map(Detector::Custom), action)
     }
 
-    /// Lets data cross `boundary` as it is. Except for [`Requests`](Boundary::Requests), it is then stored.
+    /// Lets data cross `boundary` as it is. Except for [`Requests`](Boundary::Requests), it is then
+    /// stored.
     #[must_use]
     pub fn except(mut self, boundary: Boundary) -> Self {
         self.except.push(boundary);
         self
     }
 
-    fn with_rule(mut self, name: &str, detector: Result<Detector, String>, action: Action) -> Result<Self, Error> {
+    fn with_rule(
+        mut self,
+        name: &str,
+        detector: Result<Detector, String>,
+        action: Action,
+    ) -> Result<Self, Error> {
         if matches!(action, Action::Hash | Action::Placeholder) && self.key.is_none() {
             return Err(Error::Config(format!(
                 "a hash or a placeholder for `{name}` needs a key; use `Pii::with_key`"
@@ -130,15 +146,27 @@ impl Pii {
         }
         let wrong = |fault| Error::Config(format!("the pattern `{name}` is wrong: {fault}"));
         let detector = detector.map_err(wrong)?;
-        let mask = (action == Action::Mask).then(|| detector.mask()).transpose().map_err(wrong)?;
-        Arc::make_mut(&mut self.rules).push(Rule { name: name.to_lowercase(), detector, action, mask });
+        let mask = (action == Action::Mask)
+            .then(|| detector.mask())
+            .transpose()
+            .map_err(wrong)?;
+        Arc::make_mut(&mut self.rules).push(Rule {
+            name: name.to_lowercase(),
+            detector,
+            action,
+            mask,
+        });
         Ok(self)
     }
 
-    /// `text` with what each rule makes of its finds, and the first rule that blocks, if any found something.
+    /// `text` with what each rule makes of its finds, and the first rule that blocks, if any found
+    /// something.
     fn clean(&self, cx: &Context, text: &str) -> (Option<String>, Option<&Rule>) {
         let finds = detect::find_all(&self.rules, text);
-        let blocker = finds.iter().map(|find| find.rule).find(|rule| rule.action == Action::Block);
+        let blocker = finds
+            .iter()
+            .map(|find| find.rule)
+            .find(|rule| rule.action == Action::Block);
         let mut finds = finds.into_iter().peekable();
         let mut cleaned = String::new();
         let mut copied = 0;
@@ -149,20 +177,28 @@ impl Pii {
                 end = end.max(overlapping.range.end);
             }
             cleaned.push_str(&text[copied..find.range.start]);
-            cleaned.push_str(&self.stand_in(cx, find.rule, &find.value, &text[find.range.start..end]));
+            cleaned.push_str(&self.stand_in(
+                cx,
+                find.rule,
+                &find.value,
+                &text[find.range.start..end],
+            ));
             copied = end;
         }
         ((copied > 0).then(|| cleaned + &text[copied..]), blocker)
     }
 
-    /// A mask and a hash are of the normalized `value`. A placeholder keeps what was `written`, byte for byte.
+    /// A mask and a hash are of the normalized `value`. A placeholder keeps what was `written`,
+    /// byte for byte.
     fn stand_in(&self, cx: &Context, rule: &Rule, value: &str, written: &str) -> String {
         let name = &rule.name;
         let stand_in = match (rule.action, &self.key) {
             (Action::Hash, Some(key)) => Some(format!("[{name}_{}]", key.tag(value))),
             (Action::Placeholder, Some(key)) => {
                 let placeholder = format!("<{name}_{}>", key.tag(written));
-                let is_stowed = key.seal(&placeholder, written).is_some_and(|sealed| cx.stow(&placeholder, sealed));
+                let is_stowed = key
+                    .seal(&placeholder, written)
+                    .is_some_and(|sealed| cx.stow(&placeholder, sealed));
                 is_stowed.then_some(placeholder)
             }
             _ => rule.mask.as_ref().and_then(|mask| mask.apply(value)),
@@ -172,10 +208,21 @@ impl Pii {
 
     /// Whether `text` is a name and a tag in brackets, as a rule with this action writes them.
     fn is_tagged(&self, text: &str, action: Action) -> bool {
-        let brackets = if action == Action::Hash { ['[', ']'] } else { ['<', '>'] };
-        let Some((name, tag)) = text.trim_matches(brackets).rsplit_once('_') else { return false };
-        let has_rule = self.rules.iter().any(|rule| rule.action == action && rule.name == name);
-        has_rule && tag.bytes().all(|byte| byte.is_ascii_lowercase()) && tag.len().abs_diff(key::TAG_LETTERS) <= 1
+        let brackets = if action == Action::Hash {
+            ['[', ']']
+        } else {
+            ['<', '>']
+        };
+        let Some((name, tag)) = text.trim_matches(brackets).rsplit_once('_') else {
+            return false;
+        };
+        let has_rule = self
+            .rules
+            .iter()
+            .any(|rule| rule.action == action && rule.name == name);
+        has_rule
+            && tag.bytes().all(|byte| byte.is_ascii_lowercase())
+            && tag.len().abs_diff(key::TAG_LETTERS) <= 1
     }
 
     fn stand_in_as_written(&self, text: &str) -> Option<String> {
@@ -190,7 +237,9 @@ impl Pii {
             }
         }
         let mut tagged = STAND_INS.matches(text).map(|found| &text[found]);
-        tagged.find(|found| self.is_tagged(found, Action::Hash) || self.is_placeholder(found)).map(str::to_owned)
+        tagged
+            .find(|found| self.is_tagged(found, Action::Hash) || self.is_placeholder(found))
+            .map(str::to_owned)
     }
 }
 
@@ -206,7 +255,12 @@ impl Kind {
 }
 
 impl Screen for Pii {
-    fn conceal(&self, cx: &Context, boundary: Boundary, text: &str) -> Result<Option<String>, Halt> {
+    fn conceal(
+        &self,
+        cx: &Context,
+        boundary: Boundary,
+        text: &str,
+    ) -> Result<Option<String>, Halt> {
         if self.except.contains(&boundary) {
             return Ok(None);
         }
@@ -218,7 +272,10 @@ impl Screen for Pii {
                     Boundary::Results => "The call was made, but its result is withheld",
                     _ => "The reply was withheld",
                 };
-                Err(Halt::stop("pii", format!("{what}, because it holds personal data ({name}).")))
+                Err(Halt::stop(
+                    "pii",
+                    format!("{what}, because it holds personal data ({name})."),
+                ))
             }
             (cleaned, _) => Ok(cleaned),
         }
@@ -234,7 +291,8 @@ impl Screen for Pii {
 
     fn find_stand_in(&self, text: &str) -> Option<String> {
         // A model escapes a stand-in that it writes into HTML or a URL.
-        self.stand_in_as_written(text).or_else(|| self.stand_in_as_written(&Normalized::new(text).text))
+        self.stand_in_as_written(text)
+            .or_else(|| self.stand_in_as_written(&Normalized::new(text).text))
     }
 }
 

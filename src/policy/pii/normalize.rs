@@ -1,5 +1,5 @@
-//! The text that detectors read: escapes decoded, invisible characters dropped, and other forms of ASCII characters made
-//! plain. What is found there maps back to the text as it was written.
+//! The text that detectors read: escapes decoded, invisible characters dropped, and other forms of
+//! ASCII characters made plain. What is found there maps back to the text as it was written.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,7 +15,8 @@ const MAX_ESCAPE_BYTES: usize = 40;
 const MAX_BACKSLASHES: usize = 4;
 
 /// With the frame that makes a digit a keycap emoji.
-static INVISIBLE: LazyLock<CharSet> = LazyLock::new(|| CharSet::of(r"[\p{Default_Ignorable_Code_Point}\x{20e3}]"));
+static INVISIBLE: LazyLock<CharSet> =
+    LazyLock::new(|| CharSet::of(r"[\p{Default_Ignorable_Code_Point}\x{20e3}]"));
 static DIGITS: LazyLock<CharSet> = LazyLock::new(|| CharSet::of(r"\p{Nd}"));
 
 pub(super) struct Normalized<'a> {
@@ -31,24 +32,34 @@ struct Change {
 
 impl<'a> Normalized<'a> {
     pub(super) fn new(source: &'a str) -> Self {
-        let is_plain = |byte: u8| matches!(byte, b' '..=b'~' | b'\n') && !matches!(byte, b'%' | b'&' | b'\\');
+        let is_plain =
+            |byte: u8| matches!(byte, b' '..=b'~' | b'\n') && !matches!(byte, b'%' | b'&' | b'\\');
         let mut text = String::new();
         let mut changes = Vec::new();
         let mut copied = 0;
         let mut at = 0;
         while let Some(plain) = source[at..].bytes().position(|byte| !is_plain(byte)) {
             let start = at + plain;
-            let Some(unit) = Unit::first(&source[start..]) else { break };
+            let Some(unit) = Unit::first(&source[start..]) else {
+                break;
+            };
             at = start + unit.bytes;
             if !source[start..at].chars().eq(unit.meaning) {
                 text.push_str(&source[copied..start]);
                 let normalized_start = text.len();
                 text.extend(unit.meaning);
-                changes.push(Change { normalized: normalized_start..text.len(), source_end: at });
+                changes.push(Change {
+                    normalized: normalized_start..text.len(),
+                    source_end: at,
+                });
                 copied = at;
             }
         }
-        let text = if changes.is_empty() { Cow::Borrowed(source) } else { Cow::Owned(text + &source[copied..]) };
+        let text = if changes.is_empty() {
+            Cow::Borrowed(source)
+        } else {
+            Cow::Owned(text + &source[copied..])
+        };
         Self { text, changes }
     }
 
@@ -58,12 +69,19 @@ impl<'a> Normalized<'a> {
 
     /// Where `found` is in the source, without the invisible characters at its ends.
     pub(super) fn source_range(&self, found: &Range<usize>) -> Range<usize> {
-        let before_start = self.changes.partition_point(|change| change.normalized.end <= found.start);
-        let before_end = self.changes.partition_point(|change| change.normalized.start < found.end);
+        let before_start = self
+            .changes
+            .partition_point(|change| change.normalized.end <= found.start);
+        let before_end = self
+            .changes
+            .partition_point(|change| change.normalized.start < found.end);
         let shift = |offset: usize, earlier: &[Change]| {
-            earlier.last().map_or(offset, |change| change.source_end + offset - change.normalized.end)
+            earlier.last().map_or(offset, |change| {
+                change.source_end + offset - change.normalized.end
+            })
         };
-        shift(found.start, &self.changes[..before_start])..shift(found.end, &self.changes[..before_end])
+        shift(found.start, &self.changes[..before_start])
+            ..shift(found.end, &self.changes[..before_end])
     }
 }
 
@@ -85,14 +103,19 @@ impl Unit {
             _ => None,
         };
         let (decoded, bytes) = escape.unwrap_or((first, first.len_utf8()));
-        Some(Self { meaning: plain_form(decoded), bytes })
+        Some(Self {
+            meaning: plain_form(decoded),
+            bytes,
+        })
     }
 
     /// Whether more text could change the unit that `text` begins with.
     pub(super) fn may_be_incomplete(text: &str) -> bool {
         text.starts_with(['%', '&', '\\'])
             && text.len() < MAX_ESCAPE_BYTES
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%&#;\\".contains(&byte))
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"%&#;\\".contains(&byte))
     }
 }
 
@@ -103,7 +126,10 @@ fn percent_escape(text: &str) -> Option<(char, usize)> {
     let mut rest = text;
     for length in 1..=utf8.len() {
         let digits = rest.strip_prefix('%')?;
-        let digits = digits.strip_prefix("25").filter(|inner| hexadecimal_byte(inner).is_some()).unwrap_or(digits);
+        let digits = digits
+            .strip_prefix("25")
+            .filter(|inner| hexadecimal_byte(inner).is_some())
+            .unwrap_or(digits);
         utf8[length - 1] = hexadecimal_byte(digits)?;
         rest = &digits[2..];
         if let Ok(decoded) = str::from_utf8(&utf8[..length]) {
@@ -120,16 +146,26 @@ fn html_escape(text: &str) -> Option<(char, usize)> {
         let length = window[start..].find(|c: char| !c.is_ascii_alphanumeric() && c != '#')?;
         let end = start + length + 1;
         let name = window.get(start..end).filter(|name| name.ends_with(';'))?;
-        let decoded = html_escape::decode_html_entities(&format!("&{name}")).parse::<char>().ok()?;
+        let decoded = html_escape::decode_html_entities(&format!("&{name}"))
+            .parse::<char>()
+            .ok()?;
         Some((decoded, end))
     };
-    let escaped_twice = if window.starts_with("&amp;") { entity_from("&amp;".len()) } else { None };
+    let escaped_twice = if window.starts_with("&amp;") {
+        entity_from("&amp;".len())
+    } else {
+        None
+    };
     escaped_twice.or_else(|| entity_from("&".len()))
 }
 
 /// `\n`, `\r`, `\t` or `\u0040`, since text may quote JSON, and the `\@` of Markdown and Perl.
 fn backslash_escape(text: &str) -> Option<(char, usize)> {
-    let backslashes = text.bytes().take(MAX_BACKSLASHES).take_while(|byte| *byte == b'\\').count();
+    let backslashes = text
+        .bytes()
+        .take(MAX_BACKSLASHES)
+        .take_while(|byte| *byte == b'\\')
+        .count();
     let after_letter = backslashes + 1;
     match text.as_bytes().get(backslashes)? {
         b'n' => Some(('\n', after_letter)),
@@ -138,14 +174,19 @@ fn backslash_escape(text: &str) -> Option<(char, usize)> {
         b'@' => Some(('@', after_letter)),
         b'u' => {
             let code = hexadecimal(text.get(after_letter..after_letter + 4)?)?;
-            Some((char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER), after_letter + 4))
+            Some((
+                char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER),
+                after_letter + 4,
+            ))
         }
         _ => None,
     }
 }
 
 fn hexadecimal(digits: &str) -> Option<u32> {
-    digits.chars().try_fold(0, |number, digit| Some(number * 16 + digit.to_digit(16)?))
+    digits
+        .chars()
+        .try_fold(0, |number, digit| Some(number * 16 + digit.to_digit(16)?))
 }
 
 /// The ASCII character that `c` is another form of, or else `c`. `None` if it is invisible.
@@ -155,7 +196,8 @@ fn plain_form(c: char) -> Option<char> {
         _ if c.is_whitespace() => Some(' '),
         // Most text is in these ranges, which have nothing to change.
         ' '..='~' | 'Ѐ'..='ӿ' | 'ぁ'..='ヿ' | '一'..='鿿' => Some(c),
-        // Only the hyphens and the minus sign. A longer dash separates words, and must not join one to an address.
+        // Only the hyphens and the minus sign. A longer dash separates words, and must not join one
+        // to an address.
         '\u{2010}'..='\u{2012}' | '\u{2212}' => Some('-'),
         _ if INVISIBLE.contains(c) => None,
         _ if DIGITS.contains(c) => Some(any_ascii::any_ascii_char(c).parse().unwrap_or(c)),

@@ -1,7 +1,8 @@
-//! Finds card numbers, phone numbers and IP addresses: a regular expression proposes, and code decides.
+//! Finds card numbers, phone numbers and IP addresses: a regular expression proposes, and code
+//! decides.
 //!
-//! That code reads only the ASCII letters and digits that touch a find. A word boundary would miss data in scripts
-//! without spaces.
+//! That code reads only the ASCII letters and digits that touch a find. A word boundary would miss
+//! data in scripts without spaces.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
@@ -31,24 +32,36 @@ pub(super) fn card_form() -> String {
 pub(super) const IP_RUNS: &str = r"[0-9A-Fa-f:.]*[:.][0-9A-Fa-f:.]+";
 
 /// The form of one IP address.
-pub(super) const IP_FORM: &str = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}|(?:[0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f.]{1,15}";
+pub(super) const IP_FORM: &str =
+    r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}|(?:[0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f.]{1,15}";
 
 pub(super) fn phone_form() -> String {
     let forms = [
         format!(r"\+[1-9](?:(?:{GAP}|[()]){{0,3}}[0-9]){{6,14}}"),
-        // North America. Three digits, a space and seven more are too often two numbers to count without the 1.
-        format!(r"(?:1{GAP})?(?:\([2-9][0-9]{{2}}\){GAP}?|[2-9][0-9]{{2}}{DASH})[0-9]{{3}}{GAP}?[0-9]{{4}}"),
-        format!(r"(?:1{GAP})?[2-9][0-9]{{2}}{GAP}[0-9]{{3}}{GAP}[0-9]{{4}}|1 [2-9][0-9]{{2}} [0-9]{{7}}"),
+        // North America. Three digits, a space and seven more are too often two numbers to count
+        // without the 1.
+        format!(
+            r"(?:1{GAP})?(?:\([2-9][0-9]{{2}}\){GAP}?|[2-9][0-9]{{2}}{DASH})[0-9]{{3}}{GAP}?[0-9]{{4}}"
+        ),
+        format!(
+            r"(?:1{GAP})?[2-9][0-9]{{2}}{GAP}[0-9]{{3}}{GAP}[0-9]{{4}}|1 [2-9][0-9]{{2}} [0-9]{{7}}"
+        ),
         // Russia.
         format!(r"8{GAP}?\(?[0-9]{{3}}\)?{GAP}?[0-9]{{3}}{GAP}[0-9]{{2}}{GAP}?[0-9]{{2}}"),
         format!(
             r"[78]{GAP}?(?:\([3489][0-9]{{2}}\){GAP}?|[3489][0-9]{{2}}(?: |{DASH}))[0-9]{{3}}(?:{GAP}?[0-9]{{2}}){{2}}"
         ),
-        format!(r"(?:\([3489][0-9]{{2}}\){GAP}?|9[0-9]{{2}}{GAP})[0-9]{{3}}(?:{GAP}[0-9]{{2}}){{2}}"),
+        format!(
+            r"(?:\([3489][0-9]{{2}}\){GAP}?|9[0-9]{{2}}{GAP})[0-9]{{3}}(?:{GAP}[0-9]{{2}}){{2}}"
+        ),
         format!(r"8{GAP}?\([0-9]{{4}}\)(?:{GAP}?[0-9]{{2}}){{3}}|[78](?: |{DASH})?9[0-9]{{9}}"),
         // Numbers with a trunk zero, as in most of Europe and in Japan.
-        format!(r"(?:\(0[0-9]{{1,4}}\){GAP}?|0[1-9][0-9]{{0,3}}(?:[ /]|{DASH}))[0-9]{{3,4}}{GAP}?[0-9]{{3,4}}"),
-        format!(r"0[1-9](?:{GAP}[0-9]{{2}}){{4}}|0[1-9][0-9]{{0,3}}\([0-9]{{2,4}}\)[0-9]{{4}}|0[789]0[0-9]{{8}}"),
+        format!(
+            r"(?:\(0[0-9]{{1,4}}\){GAP}?|0[1-9][0-9]{{0,3}}(?:[ /]|{DASH}))[0-9]{{3,4}}{GAP}?[0-9]{{3,4}}"
+        ),
+        format!(
+            r"0[1-9](?:{GAP}[0-9]{{2}}){{4}}|0[1-9][0-9]{{0,3}}\([0-9]{{2,4}}\)[0-9]{{4}}|0[789]0[0-9]{{8}}"
+        ),
         // Chinese mobiles.
         format!(r"1[3-9][0-9]{GAP}?[0-9]{{4}}{GAP}?[0-9]{{4}}"),
     ];
@@ -63,16 +76,32 @@ struct Neighbours<'a> {
 
 impl<'a> Neighbours<'a> {
     fn of(text: &'a str, found: &Range<usize>) -> Self {
-        let before = text[..found.start].bytes().rev().take(NEIGHBOURS).take_while(u8::is_ascii_alphanumeric).count();
-        let after = text[found.end..].bytes().take(NEIGHBOURS).take_while(u8::is_ascii_alphanumeric).count();
-        Self { before: &text[found.start - before..found.start], after: &text[found.end..found.end + after] }
+        let before = text[..found.start]
+            .bytes()
+            .rev()
+            .take(NEIGHBOURS)
+            .take_while(u8::is_ascii_alphanumeric)
+            .count();
+        let after = text[found.end..]
+            .bytes()
+            .take(NEIGHBOURS)
+            .take_while(u8::is_ascii_alphanumeric)
+            .count();
+        Self {
+            before: &text[found.start - before..found.start],
+            after: &text[found.end..found.end + after],
+        }
     }
 
-    /// Whether they are words or absent. Otherwise the find is part of a longer number, or of a hexadecimal id.
+    /// Whether they are words or absent. Otherwise the find is part of a longer number, or of a
+    /// hexadecimal id.
     fn are_words(&self) -> bool {
         let is_digit = |c: char| c.is_ascii_digit();
-        let is_id = |side: &str| side.contains(is_digit) && side.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let continues_before = self.before.ends_with(is_digit) || is_id(self.before) || self.before == "0x";
+        let is_id = |side: &str| {
+            side.contains(is_digit) && side.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
+        let continues_before =
+            self.before.ends_with(is_digit) || is_id(self.before) || self.before == "0x";
         let continues_after = self.after.starts_with(is_digit) || is_id(self.after);
         !continues_before && !continues_after
     }
@@ -89,7 +118,8 @@ pub(super) fn phones(form: &Pattern, text: &str) -> Vec<Range<usize>> {
             }
             // A real number may begin inside the proposal, after its first group.
             None => {
-                let rest = text[proposal.start + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
+                let rest =
+                    text[proposal.start + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
                 from = text.len() - rest.len();
             }
         }
@@ -101,7 +131,9 @@ pub(super) fn phones(form: &Pattern, text: &str) -> Vec<Range<usize>> {
 fn phone(form: &Pattern, text: &str, mut found: Range<usize>) -> Option<Range<usize>> {
     let is_digit = |c: char| c.is_ascii_digit();
     if text[found.end..].starts_with(is_digit) {
-        let whole_groups = text[found.clone()].trim_end_matches(is_digit).trim_end_matches(|c| !is_digit(c));
+        let whole_groups = text[found.clone()]
+            .trim_end_matches(is_digit)
+            .trim_end_matches(|c| !is_digit(c));
         if !form.matches_whole(whole_groups) {
             return None;
         }
@@ -109,8 +141,10 @@ fn phone(form: &Pattern, text: &str, mut found: Range<usize>) -> Option<Range<us
     }
     let neighbours = Neighbours::of(text, &found);
     let Neighbours { before, after } = neighbours;
-    let has_extension =
-        after.starts_with("ext") || after.strip_prefix('x').is_some_and(|rest| rest.starts_with(is_digit));
+    let has_extension = after.starts_with("ext")
+        || after
+            .strip_prefix('x')
+            .is_some_and(|rest| rest.starts_with(is_digit));
     let stands_alone = before.is_empty() && (after.is_empty() || has_extension);
     // Beside a word, a short or a long number is more likely a sum or the date of a build.
     let has_usual_length = (10..=13).contains(&text[found.clone()].matches(is_digit).count());
@@ -120,17 +154,23 @@ fn phone(form: &Pattern, text: &str, mut found: Range<usize>) -> Option<Range<us
 /// Where each stretch of `run` is that has no separator.
 fn parts(text: &str, run: Range<usize>, is_separator: impl Fn(char) -> bool) -> Vec<Range<usize>> {
     let at = |part: &str| part.as_ptr().addr() - text.as_ptr().addr();
-    text[run].split(is_separator).filter(|part| !part.is_empty()).map(|part| at(part)..at(part) + part.len()).collect()
+    text[run]
+        .split(is_separator)
+        .filter(|part| !part.is_empty())
+        .map(|part| at(part)..at(part) + part.len())
+        .collect()
 }
 
-/// The card numbers in a run of groups of digits, which may hold an expiry date or a second card too.
+/// The card numbers in a run of groups of digits, which may hold an expiry date or a second card
+/// too.
 pub(super) fn cards(text: &str, run: Range<usize>) -> Vec<Range<usize>> {
     let groups = parts(text, run.clone(), |c| !c.is_ascii_digit());
     let mut finds = Vec::new();
     let mut rest = &groups[..];
     while let Some(first) = rest.first() {
         let is_fraction = first.len() > 6 && text[run.start..first.start].ends_with('.');
-        let count = (1..=rest.len().min(5)).find(|count| !is_fraction && is_card(text, &rest[..*count]));
+        let count =
+            (1..=rest.len().min(5)).find(|count| !is_fraction && is_card(text, &rest[..*count]));
         if let Some(count) = count {
             finds.push(first.start..rest[count - 1].end);
         }
@@ -163,10 +203,18 @@ fn passes_luhn(number: &str) -> bool {
         let weighted = digit << (at % 2);
         weighted / 10 + weighted % 10
     };
-    number.chars().rev().filter_map(|c| c.to_digit(10)).enumerate().map(weigh).sum::<u32>().is_multiple_of(10)
+    number
+        .chars()
+        .rev()
+        .filter_map(|c| c.to_digit(10))
+        .enumerate()
+        .map(weigh)
+        .sum::<u32>()
+        .is_multiple_of(10)
 }
 
-/// The addresses in a run of hexadecimal digits, colons and dots, which may hold a port or end a sentence.
+/// The addresses in a run of hexadecimal digits, colons and dots, which may hold a port or end a
+/// sentence.
 pub(super) fn ip_addresses(text: &str, run: Range<usize>) -> Vec<Range<usize>> {
     // After any other word it is more likely a version, such as `v1.2.3.4`.
     let stands_alone = |found: &Range<usize>| {
@@ -178,17 +226,26 @@ pub(super) fn ip_addresses(text: &str, run: Range<usize>) -> Vec<Range<usize>> {
         start..start + text[part].trim_matches(marks).len()
     };
     // A label such as `source:` can end in hexadecimal digits.
-    let unlabelled = text[run.clone()].find(':').map_or(run.start, |colon| run.start + colon + 1)..run.end;
-    let mut forms =
-        [run.clone(), unlabelled].into_iter().flat_map(|run| [trimmed(run.clone(), &['.']), trimmed(run, &['.', ':'])]);
+    let unlabelled = text[run.clone()]
+        .find(':')
+        .map_or(run.start, |colon| run.start + colon + 1)..run.end;
+    let mut forms = [run.clone(), unlabelled]
+        .into_iter()
+        .flat_map(|run| [trimmed(run.clone(), &['.']), trimmed(run, &['.', ':'])]);
     // Without a digit it is more likely a path in code, such as `a::b`.
     let is_v6 = |form: &Range<usize>| {
         let address = &text[form.clone()];
-        address.parse::<Ipv6Addr>().is_ok() && address.contains(|c: char| c.is_ascii_digit()) && stands_alone(form)
+        address.parse::<Ipv6Addr>().is_ok()
+            && address.contains(|c: char| c.is_ascii_digit())
+            && stands_alone(form)
     };
     if let Some(address) = forms.find(is_v6) {
         return vec![address];
     }
-    let dotted = parts(text, run, |c| c != '.' && !c.is_ascii_digit()).into_iter().map(|part| trimmed(part, &['.']));
-    dotted.filter(|part| text[part.clone()].parse::<Ipv4Addr>().is_ok() && stands_alone(part)).collect()
+    let dotted = parts(text, run, |c| c != '.' && !c.is_ascii_digit())
+        .into_iter()
+        .map(|part| trimmed(part, &['.']));
+    dotted
+        .filter(|part| text[part.clone()].parse::<Ipv4Addr>().is_ok() && stands_alone(part))
+        .collect()
 }

@@ -40,7 +40,10 @@ struct Subagent {
 
 impl Children {
     pub(super) fn posts(&self) -> Vec<Arc<Post>> {
-        self.by_call.values().map(|child| child.post.clone()).collect()
+        self.by_call
+            .values()
+            .map(|child| child.post.clone())
+            .collect()
     }
 
     pub(super) fn send(&self, call: &str, input: Input) {
@@ -51,32 +54,59 @@ impl Children {
 }
 
 impl AgentState {
-    pub(super) async fn hire(&mut self, child: Result<Child, String>, task: Brief, job: &Job) -> Result<(), SpawnErr> {
+    pub(super) async fn hire(
+        &mut self,
+        child: Result<Child, String>,
+        task: Brief,
+        job: &Job,
+    ) -> Result<(), SpawnErr> {
         let (scope, id) = (self.post.scope.clone(), job.id.clone());
         let limits = &scope.shared().limits;
-        // Refused rather than queued: its ancestors hold permits too, and could wait for it for ever.
-        let crowded = |_| format!("Not run: the run is at its limit of {} subagents at once.", limits.subagents);
-        let (child, permit) =
-            match child.and_then(|child| Ok((child, scope.subagents.clone().try_acquire_owned().map_err(crowded)?))) {
-                Ok(hired) => hired,
-                Err(refusal) => {
-                    self.fail_job(id, refusal);
-                    return Ok(());
-                }
-            };
+        // Refused rather than queued: its ancestors hold permits too, and could wait for it for
+        // ever.
+        let crowded = |_| {
+            format!(
+                "Not run: the run is at its limit of {} subagents at once.",
+                limits.subagents
+            )
+        };
+        let (child, permit) = match child.and_then(|child| {
+            Ok((
+                child,
+                scope
+                    .subagents
+                    .clone()
+                    .try_acquire_owned()
+                    .map_err(crowded)?,
+            ))
+        }) {
+            Ok(hired) => hired,
+            Err(refusal) => {
+                self.fail_job(id, refusal);
+                return Ok(());
+            }
+        };
         let timeout = child.timeout.unwrap_or(limits.subagent_timeout);
         let call = match &*job.kind {
-            JobKind::Delegate { tool, arguments, .. } => {
-                spans::tool(&self.span, tool, &id, arguments, scope.traces_content())
-            }
+            JobKind::Delegate {
+                tool, arguments, ..
+            } => spans::tool(&self.span, tool, &id, arguments, scope.traces_content()),
             _ => Span::none(),
         };
-        let above = if call.is_disabled() { self.span.clone() } else { call.clone() };
+        let above = if call.is_disabled() {
+            self.span.clone()
+        } else {
+            call.clone()
+        };
         let (post, state) = (self.post.child(child, &id, above), job.state.clone());
         let ward = self
             .start_child(
                 &post,
-                AgentMessage::Begin { task: task.clone(), state: state.clone(), resumed: job.resumed },
+                AgentMessage::Begin {
+                    task: task.clone(),
+                    state: state.clone(),
+                    resumed: job.resumed,
+                },
                 0,
             )
             .await?;
@@ -98,35 +128,78 @@ impl AgentState {
         Ok(())
     }
 
-    async fn start_child(&mut self, post: &Arc<Post>, begin: AgentMessage, restarts: usize) -> Result<Ward, SpawnErr> {
-        let ward = spawn(post.clone(), self.myself.get_cell(), self.life.hold(), restarts).await?;
-        self.children.by_actor.insert(ward.actor.get_id(), post.log.clone());
+    async fn start_child(
+        &mut self,
+        post: &Arc<Post>,
+        begin: AgentMessage,
+        restarts: usize,
+    ) -> Result<Ward, SpawnErr> {
+        let ward = spawn(
+            post.clone(),
+            self.myself.get_cell(),
+            self.life.hold(),
+            restarts,
+        )
+        .await?;
+        self.children
+            .by_actor
+            .insert(ward.actor.get_id(), post.log.clone());
         ward.actor.cast(begin).ok();
         Ok(ward)
     }
 
-    pub(super) fn child_left(&mut self, Departure { actor, state, cause }: Departure<Self>) {
-        let Some(id) = self.children.by_actor.remove(&actor) else { return };
-        let Some((report, conversation)) = state.and_then(Self::into_report) else { return self.child_died(id, cause) };
-        let call = self.children.by_call.remove(&id).map(|child| child.call).filter(|call| !call.is_disabled());
+    pub(super) fn child_left(
+        &mut self,
+        Departure {
+            actor,
+            state,
+            cause,
+        }: Departure<Self>,
+    ) {
+        let Some(id) = self.children.by_actor.remove(&actor) else {
+            return;
+        };
+        let Some((report, conversation)) = state.and_then(Self::into_report) else {
+            return self.child_died(id, cause);
+        };
+        let call = self
+            .children
+            .by_call
+            .remove(&id)
+            .map(|child| child.call)
+            .filter(|call| !call.is_disabled());
         if let (Some(call), Report::Exit(Exit::Ended)) = (call, &report) {
-            spans::tool_ended(&call, &conversation.result(), self.post.scope.traces_content());
+            spans::tool_ended(
+                &call,
+                &conversation.result(),
+                self.post.scope.traces_content(),
+            );
         }
         match report {
             Report::Exit(Exit::Paused) => self.step(Input::JobPaused(id)),
-            Report::Exit(_) => self.step(Input::JobEnded { id, result: conversation.result(), journaled: true }),
+            Report::Exit(_) => self.step(Input::JobEnded {
+                id,
+                result: conversation.result(),
+                journaled: true,
+            }),
             Report::Refused(ending, expenses) => {
                 for expense in expenses {
                     self.step(Input::Consulted(expense));
                 }
-                self.step(Input::JobEnded { id, result: ending.refusal(), journaled: false });
+                self.step(Input::JobEnded {
+                    id,
+                    result: ending.refusal(),
+                    journaled: false,
+                });
             }
             Report::StoreFailed(error) => self.quit(Report::StoreFailed(error)),
         }
     }
 
     fn child_died(&mut self, id: Id, cause: String) {
-        let Some(child) = self.children.by_call.get_mut(&id) else { return };
+        let Some(child) = self.children.by_call.get_mut(&id) else {
+            return;
+        };
         let (shared, agent) = (&self.post.scope.shared(), child.post.source.agent.clone());
         child.ward.note_death(&child.post, &cause);
         let Some(delay) = child.restarts.next(&shared.limits) else {
@@ -140,17 +213,30 @@ impl AgentState {
     }
 
     pub(super) async fn restart_child(&mut self, id: &Id, cause: String) -> Result<(), SpawnErr> {
-        let Some(mut child) = self.children.by_call.remove(id) else { return Ok(()) };
-        self.post.scope.emit(&child.post.source, [EventKind::AgentRestarted { cause }]);
-        let begin = AgentMessage::Begin { task: child.task.clone(), state: child.state.clone(), resumed: true };
-        child.ward = self.start_child(&child.post, begin, child.restarts.count()).await?;
+        let Some(mut child) = self.children.by_call.remove(id) else {
+            return Ok(());
+        };
+        self.post
+            .scope
+            .emit(&child.post.source, [EventKind::AgentRestarted { cause }]);
+        let begin = AgentMessage::Begin {
+            task: child.task.clone(),
+            state: child.state.clone(),
+            resumed: true,
+        };
+        child.ward = self
+            .start_child(&child.post, begin, child.restarts.count())
+            .await?;
         self.children.by_call.insert(id.clone(), child);
         Ok(())
     }
 
     pub(super) fn time_out(&mut self, id: Id) {
         if let Some(child) = self.children.by_call.get(&id) {
-            let (agent, message) = (child.post.source.agent.clone(), format!("it timed out after {:?}", child.timeout));
+            let (agent, message) = (
+                child.post.source.agent.clone(),
+                format!("it timed out after {:?}", child.timeout),
+            );
             self.give_up(id, Error::Agent { agent, message });
         }
     }
@@ -160,7 +246,12 @@ impl AgentState {
     }
 
     fn give_up(&mut self, id: Id, error: Error) {
-        if let Some(post) = self.children.by_call.get(&id).map(|child| child.post.clone()) {
+        if let Some(post) = self
+            .children
+            .by_call
+            .get(&id)
+            .map(|child| child.post.clone())
+        {
             self.record_unused_reply(&post);
         }
         let ending = Ending::Failed(error);
@@ -169,7 +260,11 @@ impl AgentState {
     }
 
     fn fail_job(&mut self, id: Id, text: String) {
-        self.step(Input::JobEnded { id, result: CallResult::error(text), journaled: false });
+        self.step(Input::JobEnded {
+            id,
+            result: CallResult::error(text),
+            journaled: false,
+        });
     }
 
     /// Kills a child for good, with all below it.
@@ -183,7 +278,8 @@ impl AgentState {
             self.outbox.wait_for(ended);
             self.post.scope.shared().detach(life.during(async move {
                 ward.ended.wait().await;
-                post.scope.emit(&post.source, [EventKind::AgentFinished { status }]);
+                post.scope
+                    .emit(&post.source, [EventKind::AgentFinished { status }]);
             }));
         }
     }

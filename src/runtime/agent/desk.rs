@@ -28,20 +28,52 @@ impl AgentState {
         let conversation = self.machine.conversation();
         // Only middleware can ask for the key.
         let key = (!self.post.plan.middleware.is_empty()).then(|| conversation.step_key());
-        self.context_at(self.post.clone(), key, conversation.state().clone(), Some(conversation.transcript().len()))
+        self.context_at(
+            self.post.clone(),
+            key,
+            conversation.state().clone(),
+            Some(conversation.transcript().len()),
+        )
     }
 
-    /// The middleware of a background task's agent, and a context for it. What that spends is this agent's to record.
+    /// The middleware of a background task's agent, and a context for it. What that spends is this
+    /// agent's to record.
     pub(super) fn task_reader(&self, task: &str) -> Option<(Stack, Context)> {
-        let (scope, assignment) = (&self.post.scope, self.machine.conversation().tasks().get(task)?);
-        let child = scope.shared().roster.named(&assignment.starter)?.background(&assignment.tool)?;
+        let (scope, assignment) = (
+            &self.post.scope,
+            self.machine.conversation().tasks().get(task)?,
+        );
+        let child = scope
+            .shared()
+            .roster
+            .named(&assignment.starter)?
+            .background(&assignment.tool)?;
         let post = Post::task(scope.clone(), assignment, child);
-        Some((post.plan.middleware.clone(), self.context_at(post, None, assignment.state.clone(), None)))
+        Some((
+            post.plan.middleware.clone(),
+            self.context_at(post, None, assignment.state.clone(), None),
+        ))
     }
 
-    fn context_at(&self, post: Arc<Post>, call: Option<Id>, state: State, transcript: Option<usize>) -> Context {
+    fn context_at(
+        &self,
+        post: Arc<Post>,
+        call: Option<Id>,
+        state: State,
+        transcript: Option<usize>,
+    ) -> Context {
         let (run, source) = (post.scope.info.clone(), post.source.clone());
-        Context::new(run, source, call, state, Arc::new(Desk { post, actor: self.myself.clone(), transcript }))
+        Context::new(
+            run,
+            source,
+            call,
+            state,
+            Arc::new(Desk {
+                post,
+                actor: self.myself.clone(),
+                transcript,
+            }),
+        )
     }
 }
 
@@ -55,7 +87,9 @@ impl Backstage for Desk {
     }
 
     fn reserve_call(&self) -> Result<(), StopReason> {
-        self.post.scope.reserve_call(self.post.plan.name(), CallKind::Ordinary)
+        self.post
+            .scope
+            .reserve_call(self.post.plan.name(), CallKind::Ordinary)
     }
 
     fn charge(&self, expense: Expense) {
@@ -64,7 +98,11 @@ impl Backstage for Desk {
     }
 
     fn set_view(&self, messages: Vec<Message>) -> bool {
-        let view = |upto| self.actor.cast(AgentMessage::Input(Input::Viewed { messages, upto })).ok();
+        let view = |upto| {
+            self.actor
+                .cast(AgentMessage::Input(Input::Viewed { messages, upto }))
+                .ok()
+        };
         self.transcript.map(view).is_some()
     }
 }

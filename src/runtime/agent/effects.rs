@@ -14,15 +14,25 @@ use crate::middleware::Stack;
 use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
 use crate::telemetry::spans;
-use crate::turn::{Brief, CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder};
+use crate::turn::{
+    Brief, CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder,
+};
 use crate::util::panic_text;
 use crate::{Agent, Context, Flow, ToolError};
 
-/// Reads a subagent's records, and lets middleware see its task unless those show that it has begun.
-pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: Brief, resumed: bool) -> AgentMessage {
+/// Reads a subagent's records, and lets middleware see its task unless those show that it has
+/// begun.
+pub(super) async fn prepare(
+    post: Arc<Post>,
+    cx: Context,
+    task: Brief,
+    resumed: bool,
+) -> AgentMessage {
     let (scope, state) = (&post.scope, cx.thread_state());
     let conversation = match resumed {
-        true => replay::subagent(&*scope.shared().store, &scope.info.thread, &post.log, state).await,
+        true => {
+            replay::subagent(&*scope.shared().store, &scope.info.thread, &post.log, state).await
+        }
         false => Ok(Conversation::with_state(state)),
     };
     let conversation = match conversation {
@@ -30,7 +40,11 @@ pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: Brief, resumed: 
         Err(error) => return AgentMessage::Quit(Report::StoreFailed(error)),
     };
     if conversation.turn_id().is_some() {
-        return AgentMessage::Take { conversation, opening: None, resumed };
+        return AgentMessage::Take {
+            conversation,
+            opening: None,
+            resumed,
+        };
     }
     match post.plan.screen_task(&cx, task.text).await {
         Ok(text) => AgentMessage::Take {
@@ -43,27 +57,58 @@ pub(super) async fn prepare(post: Arc<Post>, cx: Context, task: Brief, resumed: 
 }
 
 /// Whatever the tool does, its call gets a result.
-pub(super) async fn tool(post: Arc<Post>, cx: Context, id: Id, tool: String, arguments: Value) -> AgentMessage {
-    let timeout = post.plan.timeout(&tool).unwrap_or(post.scope.shared().limits.tool_timeout);
+pub(super) async fn tool(
+    post: Arc<Post>,
+    cx: Context,
+    id: Id,
+    tool: String,
+    arguments: Value,
+) -> AgentMessage {
+    let timeout = post
+        .plan
+        .timeout(&tool)
+        .unwrap_or(post.scope.shared().limits.tool_timeout);
     let call = AssertUnwindSafe(post.plan.call(&cx, &tool, arguments)).catch_unwind();
     let mut output = match tokio::time::timeout(timeout, call).await {
         Ok(Ok(output)) => output,
-        Ok(Err(panic)) => Err(ToolError::new(format!("A middleware panicked: {}", panic_text(panic)))),
+        Ok(Err(panic)) => Err(ToolError::new(format!(
+            "A middleware panicked: {}",
+            panic_text(panic)
+        ))),
         Err(_) => {
-            let at = post.plan.server(&tool).map(|server| format!(" to the MCP server `{server}`")).unwrap_or_default();
-            Err(ToolError::new(format!("The call{at} timed out after {timeout:?}, and {OUTCOME_UNKNOWN}.")))
+            let at = post
+                .plan
+                .server(&tool)
+                .map(|server| format!(" to the MCP server `{server}`"))
+                .unwrap_or_default();
+            Err(ToolError::new(format!(
+                "The call{at} timed out after {timeout:?}, and {OUTCOME_UNKNOWN}."
+            )))
         }
     };
     let ending = output.as_mut().err().and_then(|error| error.ending.take());
     let result = cx.result(output);
-    spans::tool_ended(&tracing::Span::current(), &result, post.scope.traces_content());
+    spans::tool_ended(
+        &tracing::Span::current(),
+        &result,
+        post.scope.traces_content(),
+    );
     AgentMessage::Input(match ending {
-        Some(ending) => Input::JobHalted { id, result, ending: *ending },
-        None => Input::JobEnded { id, result, journaled: false },
+        Some(ending) => Input::JobHalted {
+            id,
+            result,
+            ending: *ending,
+        },
+        None => Input::JobEnded {
+            id,
+            result,
+            journaled: false,
+        },
     })
 }
 
-/// Asks the thread about a background task. A message passes the middleware of `reader`, the task's agent.
+/// Asks the thread about a background task. A message passes the middleware of `reader`, the task's
+/// agent.
 pub(super) async fn manage(
     post: Arc<Post>,
     call: Id,
@@ -71,7 +116,13 @@ pub(super) async fn manage(
     mut order: TaskOrder,
     reader: Option<(Stack, Context)>,
 ) -> AgentMessage {
-    let ended = |result| AgentMessage::Input(Input::JobEnded { id: call.clone(), result, journaled: false });
+    let ended = |result| {
+        AgentMessage::Input(Input::JobEnded {
+            id: call.clone(),
+            result,
+            journaled: false,
+        })
+    };
     if let (TaskOrder::Message(text, updates), Some((middleware, cx))) = (&mut order, reader) {
         match middleware.before_run(&cx, std::mem::take(text)).await {
             Ok(passed) => *text = passed,
@@ -80,9 +131,20 @@ pub(super) async fn manage(
         updates.extend(cx.updates());
     }
     let (answer, result) = oneshot::channel();
-    post.scope.stage.thread.cast(ThreadMessage::Manage { call: call.clone(), task, order, answer }).ok();
+    post.scope
+        .stage
+        .thread
+        .cast(ThreadMessage::Manage {
+            call: call.clone(),
+            task,
+            order,
+            answer,
+        })
+        .ok();
     // Only a thread that is going down does not answer, and it takes this agent along.
-    let Ok(result) = result.await else { return std::future::pending().await };
+    let Ok(result) = result.await else {
+        return std::future::pending().await;
+    };
     ended(result)
 }
 
@@ -92,20 +154,40 @@ pub(super) fn workflow(
     conversation: &Conversation,
     actor: ActorRef<AgentMessage>,
 ) -> impl Future<Output = AgentMessage> + use<> {
-    let flow = Flow::new(cx, conversation.input(), conversation.visible(), Box::new(actor));
+    let flow = Flow::new(
+        cx,
+        conversation.input(),
+        conversation.visible(),
+        Box::new(actor),
+    );
     async move {
         let output = match flow.drive(post.plan.run_workflow(flow.clone())).await {
-            Err(ToolError { ending: Some(ending), .. }) => return AgentMessage::Input(Input::Halt(*ending)),
+            Err(ToolError {
+                ending: Some(ending),
+                ..
+            }) => return AgentMessage::Input(Input::Halt(*ending)),
             output => post.plan.middleware.screen_output(&flow, output),
         };
         let mut result = flow.result(output);
         if !result.is_error && (result.transfer.is_none() || !result.text.is_empty()) {
             match post.plan.middleware.after_run(&flow, result.text).await {
-                Ok(text) => result = CallResult { text, updates: flow.updates(), ..result },
+                Ok(text) => {
+                    result = CallResult {
+                        text,
+                        updates: flow.updates(),
+                        ..result
+                    }
+                }
                 Err(halt) => return AgentMessage::Input(Input::Halt(*halt.0)),
             }
         }
-        AgentMessage::Flow(FlowInput::Returned { result, may_transfer: post.may_transfer }, None)
+        AgentMessage::Flow(
+            FlowInput::Returned {
+                result,
+                may_transfer: post.may_transfer,
+            },
+            None,
+        )
     }
 }
 

@@ -1,4 +1,5 @@
-//! One agent at work: a thin actor around the [`Machine`], which commits its records and performs its effects.
+//! One agent at work: a thin actor around the [`Machine`], which commits its records and performs
+//! its effects.
 
 mod children;
 mod desk;
@@ -29,8 +30,8 @@ use super::thread::ThreadMessage;
 use crate::agent::Blob;
 use crate::telemetry::spans;
 use crate::turn::{
-    Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job, JobKind, Machine,
-    Opening, Record, Thought,
+    Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job,
+    JobKind, Machine, Opening, Record, Thought,
 };
 use crate::util::panic_text;
 use crate::{Agent, EventKind, State, StoreError, Usage};
@@ -127,15 +128,41 @@ pub(super) fn spawn(
     restarts: usize,
 ) -> BoxFuture<'static, Result<Ward, SpawnErr>> {
     let (life, ended) = supervisor_life.child();
-    let (Post { above, source, model, .. }, thread) = (&*post, &post.scope.info.thread);
-    let span = spans::agent(above, &source.agent, thread, &source.invocation, model.provider(), restarts);
+    let (
+        Post {
+            above,
+            source,
+            model,
+            ..
+        },
+        thread,
+    ) = (&*post, &post.scope.info.thread);
+    let span = spans::agent(
+        above,
+        &source.agent,
+        thread,
+        &source.invocation,
+        model.provider(),
+        restarts,
+    );
     let spawned = Actor::spawn_linked(
         None,
-        AgentActor { life, alive: CancellationToken::new().drop_guard() },
+        AgentActor {
+            life,
+            alive: CancellationToken::new().drop_guard(),
+        },
         (post, restarts, span.clone()),
         supervisor,
     );
-    spawned.map(|spawned| Ok(Ward { actor: spawned?.0, ended, span })).boxed()
+    spawned
+        .map(|spawned| {
+            Ok(Ward {
+                actor: spawned?.0,
+                ended,
+                span,
+            })
+        })
+        .boxed()
 }
 
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
@@ -160,7 +187,10 @@ impl Actor for AgentActor {
             activity: Activity::Starting,
         });
         let (outbox, children, tools, answers) = Default::default();
-        let (life, machine) = (self.life.downgrade(), Machine::new(Conversation::default(), None));
+        let (life, machine) = (
+            self.life.downgrade(),
+            Machine::new(Conversation::default(), None),
+        );
         Ok(Box::new(AgentState {
             post,
             myself,
@@ -187,16 +217,29 @@ impl Actor for AgentActor {
         state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match message {
-            AgentMessage::Take { conversation, opening, resumed } => state.take(*conversation, opening, resumed),
-            AgentMessage::Begin { task, state: thread_state, resumed } => state.begin(task, thread_state, resumed),
+            AgentMessage::Take {
+                conversation,
+                opening,
+                resumed,
+            } => state.take(*conversation, opening, resumed),
+            AgentMessage::Begin {
+                task,
+                state: thread_state,
+                resumed,
+            } => state.begin(task, thread_state, resumed),
             AgentMessage::Input(input) => state.step(input),
             AgentMessage::Thought(thought, blobs) => {
                 state.outbox.attach(blobs);
-                state.step(Input::Replied(Thought { usage: state.post.take_unrecorded(), ..thought }));
+                state.step(Input::Replied(Thought {
+                    usage: state.post.take_unrecorded(),
+                    ..thought
+                }));
             }
             AgentMessage::Flow(input, answer) => state.flow(input, answer),
             AgentMessage::Guest(id, agent) => drop(state.guests.insert(id, agent)),
-            AgentMessage::Consulted(expense) if state.machine.conversation().turn_id().is_none() => {
+            AgentMessage::Consulted(expense)
+                if state.machine.conversation().turn_id().is_none() =>
+            {
                 state.early_expenses.push(expense);
             }
             AgentMessage::Consulted(expense) => state.step(Input::Consulted(expense)),
@@ -236,28 +279,51 @@ impl AgentState {
     fn begin(&mut self, task: Brief, state: State, resumed: bool) {
         if resumed || !self.post.plan.middleware.is_empty() {
             let cx = self.context(None, state);
-            self.mind = Some(self.supervise(effects::prepare(self.post.clone(), cx, task, resumed)));
+            self.mind =
+                Some(self.supervise(effects::prepare(self.post.clone(), cx, task, resumed)));
         } else {
-            self.take(Conversation::with_state(state), Some(self.post.opening(task, Default::default())), false);
+            self.take(
+                Conversation::with_state(state),
+                Some(self.post.opening(task, Default::default())),
+                false,
+            );
         }
     }
 
     fn take(&mut self, conversation: Conversation, mut opening: Option<Opening>, resumed: bool) {
-        opening.iter_mut().for_each(|opening| opening.expenses.append(&mut self.early_expenses));
+        opening
+            .iter_mut()
+            .for_each(|opening| opening.expenses.append(&mut self.early_expenses));
         let Post { scope, source, .. } = &*self.post;
         // A child that had finished only hands its result over again.
         if opening.is_some() || conversation.is_open() {
             scope.emit(source, [EventKind::AgentStarted]);
         }
-        let orders = if resumed { scope.ledger().orders_within(self.post.turn()) } else { Vec::new() };
-        let withdrawn = if resumed { scope.ledger().withdrawn_from(&conversation) } else { Vec::new() };
+        let orders = if resumed {
+            scope.ledger().orders_within(self.post.turn())
+        } else {
+            Vec::new()
+        };
+        let withdrawn = if resumed {
+            scope.ledger().withdrawn_from(&conversation)
+        } else {
+            Vec::new()
+        };
         self.machine = Machine::new(conversation, Some(source.clone()));
-        self.step(Input::Start { opening, resumed, orders, withdrawn });
+        self.step(Input::Start {
+            opening,
+            resumed,
+            orders,
+            withdrawn,
+        });
     }
 
     fn flow(&mut self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
         match (&input, answer) {
-            (FlowInput::Ask { id, .. } | FlowInput::Recall(id) | FlowInput::Record(id, _), Some(answer)) => {
+            (
+                FlowInput::Ask { id, .. } | FlowInput::Recall(id) | FlowInput::Record(id, _),
+                Some(answer),
+            ) => {
                 self.answers.insert(id.clone(), answer);
             }
             (FlowInput::Drop(id), _) => drop(self.forget_ask(id)),
@@ -266,7 +332,11 @@ impl AgentState {
         // Code that asks on, or fails, once the budget is spent has met a limit like any agent.
         let at_limit = matches!(
             &input,
-            FlowInput::Ask { .. } | FlowInput::Returned { result: CallResult { is_error: true, .. }, .. }
+            FlowInput::Ask { .. }
+                | FlowInput::Returned {
+                    result: CallResult { is_error: true, .. },
+                    ..
+                }
         );
         match self.post.scope.spent().filter(|_| at_limit) {
             Some(reason) => self.step(Input::Halt(reason.into())),
@@ -288,32 +358,58 @@ impl AgentState {
                 self.record_unused_reply(&post);
             }
         }
-        let (Post { scope, plan, log, .. }, had_exited) = (&*self.post, self.machine.has_exited());
-        scope.stage.journal.show_mail(log, |id, mail| self.machine.receive(id, mail));
+        let (
+            Post {
+                scope, plan, log, ..
+            },
+            had_exited,
+        ) = (&*self.post, self.machine.has_exited());
+        scope
+            .stage
+            .journal
+            .show_mail(log, |id, mail| self.machine.receive(id, mail));
         let mut step = self.machine.step(&**plan, input, scope.is_watched());
         if self.machine.has_exited() && !had_exited && self.post.is_owner() && scope.is_reported() {
-            self.outbox.notify(self.machine.conversation().notice(&scope.info.thread));
+            self.outbox
+                .notify(self.machine.conversation().notice(&scope.info.thread));
         }
-        for effect in step.effects.extract_if(.., |effect| matches!(effect, Effect::Abort(_))) {
+        for effect in step
+            .effects
+            .extract_if(.., |effect| matches!(effect, Effect::Abort(_)))
+        {
             if let Effect::Abort(id) = effect {
                 self.tools.remove(&id);
                 self.cancel_child(&id);
             }
         }
-        if self.machine.has_exited() || step.records.iter().any(|record| matches!(record, Record::WindingUp { .. })) {
+        if self.machine.has_exited()
+            || step
+                .records
+                .iter()
+                .any(|record| matches!(record, Record::WindingUp { .. }))
+        {
             self.mind = None;
         }
-        step.records.iter().for_each(|record| spans::note(&self.span, record, self.post.scope.traces_content()));
-        self.listing.show(if self.machine.is_thinking() { Activity::Thinking } else { Activity::Working });
+        step.records
+            .iter()
+            .for_each(|record| spans::note(&self.span, record, self.post.scope.traces_content()));
+        self.listing.show(if self.machine.is_thinking() {
+            Activity::Thinking
+        } else {
+            Activity::Working
+        });
         self.outbox.push(step);
     }
 
-    /// Records the cost of a reply to the agent at `post` that will never be committed, because a guardrail has blocked it
-    /// or the agent is stopped while it is checked.
+    /// Records the cost of a reply to the agent at `post` that will never be committed, because a
+    /// guardrail has blocked it or the agent is stopped while it is checked.
     fn record_unused_reply(&mut self, post: &Post) {
         let usage = post.take_unrecorded();
         if usage != Usage::default() {
-            self.step(Input::Consulted(Expense { by: post.plan.name().clone(), usage }));
+            self.step(Input::Consulted(Expense {
+                by: post.plan.name().clone(),
+                usage,
+            }));
         }
     }
 
@@ -338,16 +434,41 @@ impl AgentState {
             JobKind::Tool { tool, arguments } => {
                 let (tool, arguments) = (tool.clone(), arguments.clone());
                 let cx = self.context(Some(job.id.clone()), job.state);
-                let span = spans::tool(&self.span, &tool, &job.id, &arguments, post.scope.traces_content());
-                let call = self.supervise(effects::tool(post, cx, job.id.clone(), tool, arguments).instrument(span));
+                let span = spans::tool(
+                    &self.span,
+                    &tool,
+                    &job.id,
+                    &arguments,
+                    post.scope.traces_content(),
+                );
+                let call = self.supervise(
+                    effects::tool(post, cx, job.id.clone(), tool, arguments).instrument(span),
+                );
                 self.tools.insert(job.id, call);
             }
-            JobKind::Delegate { tool, arguments, task } => {
-                self.hire(post.plan.delegate(tool, arguments, roster, depth), task.clone().into(), &job).await?;
+            JobKind::Delegate {
+                tool,
+                arguments,
+                task,
+            } => {
+                self.hire(
+                    post.plan.delegate(tool, arguments, roster, depth),
+                    task.clone().into(),
+                    &job,
+                )
+                .await?;
             }
             JobKind::Ask { agent, task } => {
-                let guest = self.guests.get(&job.id).map(|guest| roster.guest(guest, &post.plan, depth));
-                self.hire(guest.unwrap_or_else(|| post.plan.child(agent)), task.clone(), &job).await?;
+                let guest = self
+                    .guests
+                    .get(&job.id)
+                    .map(|guest| roster.guest(guest, &post.plan, depth));
+                self.hire(
+                    guest.unwrap_or_else(|| post.plan.child(agent)),
+                    task.clone(),
+                    &job,
+                )
+                .await?;
             }
             // The machine turns these into effects of their own.
             JobKind::Start { .. } | JobKind::Manage { .. } => {}
@@ -369,23 +490,43 @@ impl AgentState {
             }
             Effect::RunWorkflow => {
                 let cx = self.context(None, conversation.state().clone());
-                self.mind = Some(self.supervise(effects::workflow(post, cx, conversation, self.myself.clone())));
+                self.mind = Some(self.supervise(effects::workflow(
+                    post,
+                    cx,
+                    conversation,
+                    self.myself.clone(),
+                )));
             }
-            Effect::Forward { child, call, order } => self.children.send(&child, Input::Ordered(call, order)),
-            Effect::Start(assignment) => drop(post.scope.stage.thread.cast(ThreadMessage::StartTask(assignment))),
+            Effect::Forward { child, call, order } => {
+                self.children.send(&child, Input::Ordered(call, order))
+            }
+            Effect::Start(assignment) => drop(
+                post.scope
+                    .stage
+                    .thread
+                    .cast(ThreadMessage::StartTask(assignment)),
+            ),
             Effect::Manage { call, task, order } => {
                 let reader = self.task_reader(&task);
-                self.tools.insert(call.clone(), self.supervise(effects::manage(post, call, task, order, reader)));
+                self.tools.insert(
+                    call.clone(),
+                    self.supervise(effects::manage(post, call, task, order, reader)),
+                );
             }
-            Effect::Answer(id, result) => drop(self.forget_ask(&id).map(|answer| answer.send(result))),
+            Effect::Answer(id, result) => {
+                drop(self.forget_ask(&id).map(|answer| answer.send(result)))
+            }
             Effect::Exit(exit) => self.quit(Report::Exit(exit)),
             Effect::Run(_) | Effect::Abort(_) => {}
         }
     }
 
     fn supervise(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
-        let (actor, dead, work) =
-            (self.myself.clone(), self.dead.clone(), Box::pin(work).instrument(self.span.clone()));
+        let (actor, dead, work) = (
+            self.myself.clone(),
+            self.dead.clone(),
+            Box::pin(work).instrument(self.span.clone()),
+        );
         OwnedTask::new(self.post.scope.shared().detach(async move {
             tokio::select! {
                 biased;
@@ -397,7 +538,8 @@ impl AgentState {
         }))
     }
 
-    /// The supervisor finds the report in this state, so none is lost between a message and the stop.
+    /// The supervisor finds the report in this state, so none is lost between a message and the
+    /// stop.
     fn quit(&mut self, report: Report) {
         self.report.get_or_insert(report);
         self.myself.stop(None);

@@ -1,4 +1,5 @@
-//! One step of an agent's thinking: its middleware, and within that the model calls, budgeted, streamed and counted.
+//! One step of an agent's thinking: its middleware, and within that the model calls, budgeted,
+//! streamed and counted.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -34,16 +35,25 @@ pub(super) fn think(
         if !is_first && request.tool_choice != ToolChoice::None {
             request.tool_choice = ToolChoice::Auto;
         }
-        let step = Step { post: &post, cx: &cx, limit, sent: Mutex::default() };
-        step.take(request).await.unwrap_or_else(|halt| AgentMessage::Input(Input::Halt(*halt.0)))
+        let step = Step {
+            post: &post,
+            cx: &cx,
+            limit,
+            sent: Mutex::default(),
+        };
+        step.take(request)
+            .await
+            .unwrap_or_else(|halt| AgentMessage::Input(Input::Halt(*halt.0)))
     }
 }
 
 pub(super) async fn pass_on(post: Arc<Post>, cx: Context, answer: String) -> AgentMessage {
     AgentMessage::Input(match post.plan.middleware.after_run(&cx, answer).await {
-        Ok(text) => {
-            Input::Replied(Thought { content: vec![Block::Text(text)], updates: cx.updates(), ..Thought::default() })
-        }
+        Ok(text) => Input::Replied(Thought {
+            content: vec![Block::Text(text)],
+            updates: cx.updates(),
+            ..Thought::default()
+        }),
         Err(halt) => Input::Halt(*halt.0),
     })
 }
@@ -65,16 +75,33 @@ struct Sent {
 
 impl Step<'_> {
     async fn take(&self, mut request: Request) -> Result<AgentMessage, Halt> {
-        let (Post { plan, model, scope, source, .. }, is_last) = (&**self.post, self.limit.is_some());
+        let (
+            Post {
+                plan,
+                model,
+                scope,
+                source,
+                ..
+            },
+            is_last,
+        ) = (&**self.post, self.limit.is_some());
         if is_last {
             request.tools = Arc::default();
         }
-        let mut reply = plan.middleware.model(self.cx, &**model, self).run(request).await?;
-        reply.content.retain(|block| !(is_last && matches!(block, Block::Call(_))));
+        let mut reply = plan
+            .middleware
+            .model(self.cx, &**model, self)
+            .run(request)
+            .await?;
+        reply
+            .content
+            .retain(|block| !(is_last && matches!(block, Block::Call(_))));
         if let Some(answer) = reply.answer().filter(|_| !plan.middleware.is_empty()) {
             let checked = plan.middleware.after_run(self.cx, answer.clone()).await?;
             if checked != answer {
-                reply.content.retain(|block| !matches!(block, Block::Text(_)));
+                reply
+                    .content
+                    .retain(|block| !matches!(block, Block::Text(_)));
                 reply.content.push(Block::Text(checked));
             }
         }
@@ -83,12 +110,31 @@ impl Step<'_> {
             let text = Some(text_of(&reply.content)).filter(|text| !text.is_empty());
             scope.emit(source, text.map(|text| EventKind::Text { text }));
         }
-        let unsent = || Sent { blobs: plan.blobs(&Request::default()), tools: plan.offer().clone() };
-        let Sent { blobs, tools: offered } = lock(&self.sent).take().unwrap_or_else(unsent);
+        let unsent = || Sent {
+            blobs: plan.blobs(&Request::default()),
+            tools: plan.offer().clone(),
+        };
+        let Sent {
+            blobs,
+            tools: offered,
+        } = lock(&self.sent).take().unwrap_or_else(unsent);
         let [instructions, tools] = blobs.each_ref().map(|blob| blob.hash.clone());
-        let prompt = Some(Prompt { instructions, tools, withheld: plan.withheld(&reply, &offered) });
-        let Reply { content, truncated, .. } = reply;
-        let thought = Thought { content, truncated, is_last, prompt, updates: self.cx.updates(), ..Thought::default() };
+        let prompt = Some(Prompt {
+            instructions,
+            tools,
+            withheld: plan.withheld(&reply, &offered),
+        });
+        let Reply {
+            content, truncated, ..
+        } = reply;
+        let thought = Thought {
+            content,
+            truncated,
+            is_last,
+            prompt,
+            updates: self.cx.updates(),
+            ..Thought::default()
+        };
         Ok(AgentMessage::Thought(thought, blobs.into()))
     }
 
@@ -99,14 +145,30 @@ impl Step<'_> {
             plan.middleware.screen_request(self.cx, &mut request)?;
         }
         scope.shared().limits.check_price(model)?;
-        let call = if self.limit.is_some() && self.post.is_owner() { CallKind::LastAnswer } else { CallKind::Ordinary };
-        scope.reserve_call(plan.name(), call).map_err(|reason| Halt(Box::new(reason.into())))?;
-        let closing = |reason| Message::user(format!("[Stop here, because {reason}. Answer now, as well as you can.]"));
+        let call = if self.limit.is_some() && self.post.is_owner() {
+            CallKind::LastAnswer
+        } else {
+            CallKind::Ordinary
+        };
+        scope
+            .reserve_call(plan.name(), call)
+            .map_err(|reason| Halt(Box::new(reason.into())))?;
+        let closing = |reason| {
+            Message::user(format!(
+                "[Stop here, because {reason}. Answer now, as well as you can.]"
+            ))
+        };
         request.messages.extend(self.limit.as_ref().map(closing));
-        *lock(&self.sent) = Some(Sent { blobs: plan.blobs(&request), tools: request.tools.clone() });
+        *lock(&self.sent) = Some(Sent {
+            blobs: plan.blobs(&request),
+            tools: request.tools.clone(),
+        });
         let streams = scope.is_watched() && plan.middleware.streams();
         let speaker = streams.then(|| Speaker::new(self.post.clone(), self.cx.clone()));
-        let progress = speaker.clone().map(|speaker| Progress::to(speaker)).unwrap_or_default();
+        let progress = speaker
+            .clone()
+            .map(|speaker| Progress::to(speaker))
+            .unwrap_or_default();
         let charge = |usage| {
             scope.ledger().charge(plan.name(), usage);
             lock(&self.post.unrecorded).add(usage);
@@ -116,12 +178,25 @@ impl Step<'_> {
             speaker.iter().for_each(|speaker| speaker.finish(reply));
             plan.middleware.screen_reply(self.cx, reply)
         };
-        spans::chat(model, self.cx.thread(), &request, &progress, scope.traces_content(), charge, take).await
+        spans::chat(
+            model,
+            self.cx.thread(),
+            &request,
+            &progress,
+            scope.traces_content(),
+            charge,
+            take,
+        )
+        .await
     }
 }
 
 impl Caller for Step<'_> {
-    fn call<'a>(&'a self, model: &'a dyn Model, request: Request) -> BoxFuture<'a, Result<Reply, Halt>> {
+    fn call<'a>(
+        &'a self,
+        model: &'a dyn Model,
+        request: Request,
+    ) -> BoxFuture<'a, Result<Reply, Halt>> {
         self.reply(model, request).boxed()
     }
 }
@@ -136,11 +211,18 @@ struct Speaker {
 
 impl Speaker {
     fn new(post: Arc<Post>, cx: Context) -> Arc<Self> {
-        Arc::new(Self { post, cx, filters: Mutex::default() })
+        Arc::new(Self {
+            post,
+            cx,
+            filters: Mutex::default(),
+        })
     }
 
     fn say(&self, text: String) {
-        self.post.scope.emit(&self.post.source, (!text.is_empty()).then_some(EventKind::Text { text }));
+        self.post.scope.emit(
+            &self.post.source,
+            (!text.is_empty()).then_some(EventKind::Text { text }),
+        );
     }
 
     fn finish(&self, reply: &Reply) {
@@ -149,20 +231,33 @@ impl Speaker {
             self.text(&text_of(&reply.content));
         }
         let filters = lock(&self.filters).take().unwrap_or_default();
-        self.say(filters.into_iter().fold(String::new(), |held, mut filter| filter.push(&held) + &filter.finish()));
+        self.say(filters.into_iter().fold(String::new(), |held, mut filter| {
+            filter.push(&held) + &filter.finish()
+        }));
     }
 }
 
 impl Listener for Speaker {
     fn text(&self, text: &str) {
         let mut filters = lock(&self.filters);
-        let filters = filters.get_or_insert_with(|| self.post.plan.middleware.text_filters(&self.cx));
-        self.say(filters.iter_mut().fold(text.to_owned(), |text, filter| filter.push(&text)));
+        let filters =
+            filters.get_or_insert_with(|| self.post.plan.middleware.text_filters(&self.cx));
+        self.say(
+            filters
+                .iter_mut()
+                .fold(text.to_owned(), |text, filter| filter.push(&text)),
+        );
     }
 
     fn retry(&self, error: &ModelError, delay: Duration) {
         lock(&self.filters).take();
         let delay_ms = milliseconds(delay);
-        self.post.scope.emit(&self.post.source, [EventKind::ModelRetry { error: error.to_string(), delay_ms }]);
+        self.post.scope.emit(
+            &self.post.source,
+            [EventKind::ModelRetry {
+                error: error.to_string(),
+                delay_ms,
+            }],
+        );
     }
 }

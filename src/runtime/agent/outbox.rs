@@ -29,7 +29,11 @@ pub(super) struct Outbox {
 }
 
 fn append<T>(waiting: &mut Vec<T>, mut more: Vec<T>) {
-    if waiting.is_empty() { *waiting = more } else { waiting.append(&mut more) }
+    if waiting.is_empty() {
+        *waiting = more
+    } else {
+        waiting.append(&mut more)
+    }
 }
 
 impl Outbox {
@@ -57,7 +61,12 @@ impl Outbox {
     }
 
     /// The next effect that may be performed. Starts a commit if one is due.
-    pub(super) fn next(&mut self, post: &Arc<Post>, actor: &ActorRef<AgentMessage>, life: &WeakLife) -> Option<Effect> {
+    pub(super) fn next(
+        &mut self,
+        post: &Arc<Post>,
+        actor: &ActorRef<AgentMessage>,
+        life: &WeakLife,
+    ) -> Option<Effect> {
         if self.in_flight.is_none() && self.ready.is_empty() {
             if std::mem::take(&mut self.due) && !self.next.records.is_empty() {
                 self.commit(post.clone(), actor.clone(), life);
@@ -71,21 +80,27 @@ impl Outbox {
 
     /// Detached, so that a kill cannot leave a commit half done or its events unsent.
     fn commit(&mut self, post: Arc<Post>, actor: ActorRef<AgentMessage>, life: &WeakLife) {
-        let (writing, events, killed) =
-            (std::mem::take(&mut self.next), std::mem::take(&mut self.events), std::mem::take(&mut self.killed));
+        let (writing, events, killed) = (
+            std::mem::take(&mut self.next),
+            std::mem::take(&mut self.events),
+            std::mem::take(&mut self.killed),
+        );
         self.in_flight = Some(std::mem::take(&mut self.effects));
-        post.scope.shared().clone().detach_eagerly(life.hold().during(async move {
-            for child in killed {
-                child.wait().await;
-            }
-            let message = match post.scope.commit(&post.log, writing).await {
-                Ok(()) => {
-                    post.scope.emit(&post.source, events);
-                    AgentMessage::Committed
+        post.scope
+            .shared()
+            .clone()
+            .detach_eagerly(life.hold().during(async move {
+                for child in killed {
+                    child.wait().await;
                 }
-                Err(error) => AgentMessage::Quit(Report::StoreFailed(error)),
-            };
-            actor.cast(message).ok();
-        }));
+                let message = match post.scope.commit(&post.log, writing).await {
+                    Ok(()) => {
+                        post.scope.emit(&post.source, events);
+                        AgentMessage::Committed
+                    }
+                    Err(error) => AgentMessage::Quit(Report::StoreFailed(error)),
+                };
+                actor.cast(message).ok();
+            }));
     }
 }

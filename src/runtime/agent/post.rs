@@ -27,7 +27,11 @@ pub(in crate::runtime) struct Post {
 }
 
 impl Post {
-    pub(in crate::runtime) fn owner(scope: Arc<Scope>, plan: Arc<Plan>, invocation: String) -> Arc<Self> {
+    pub(in crate::runtime) fn owner(
+        scope: Arc<Scope>,
+        plan: Arc<Plan>,
+        invocation: String,
+    ) -> Arc<Self> {
         let model = plan.model().unwrap_or(&scope.shared().model).clone();
         let source = Arc::new(Source::owner(plan.name(), invocation));
         Arc::new(Self {
@@ -42,11 +46,30 @@ impl Post {
         })
     }
 
-    pub(in crate::runtime) fn task(scope: Arc<Scope>, assignment: &Assignment, Child { plan, .. }: Child) -> Arc<Self> {
-        let Assignment { id, call, starter, invocation, .. } = assignment;
-        let inherited = scope.shared().roster.named(starter).and_then(|starter| starter.model());
-        let model = plan.model().or(inherited).unwrap_or(&scope.shared().model).clone();
-        let source = Arc::new(Source::owner(starter, invocation.clone()).task(plan.name(), call, id));
+    pub(in crate::runtime) fn task(
+        scope: Arc<Scope>,
+        assignment: &Assignment,
+        Child { plan, .. }: Child,
+    ) -> Arc<Self> {
+        let Assignment {
+            id,
+            call,
+            starter,
+            invocation,
+            ..
+        } = assignment;
+        let inherited = scope
+            .shared()
+            .roster
+            .named(starter)
+            .and_then(|starter| starter.model());
+        let model = plan
+            .model()
+            .or(inherited)
+            .unwrap_or(&scope.shared().model)
+            .clone();
+        let source =
+            Arc::new(Source::owner(starter, invocation.clone()).task(plan.name(), call, id));
         Arc::new(Self {
             above: scope.span(),
             scope,
@@ -59,7 +82,14 @@ impl Post {
         })
     }
 
-    pub(super) fn child(&self, Child { plan, may_transfer, .. }: Child, call: &Id, above: Span) -> Arc<Self> {
+    pub(super) fn child(
+        &self,
+        Child {
+            plan, may_transfer, ..
+        }: Child,
+        call: &Id,
+        above: Span,
+    ) -> Arc<Self> {
         Arc::new(Self {
             above,
             scope: self.scope.clone(),
@@ -74,7 +104,11 @@ impl Post {
 
     /// The id of its turn: the run's for an owner, and the call's for a subagent.
     pub(super) fn turn(&self) -> &Id {
-        if self.is_owner() { self.scope.run() } else { &self.log }
+        if self.is_owner() {
+            self.scope.run()
+        } else {
+            &self.log
+        }
     }
 
     pub(super) fn take_unrecorded(&self) -> Usage {

@@ -8,17 +8,28 @@ use crate::turn::{Ending, Id, run_of};
 use crate::{Error, Status};
 
 impl ThreadState {
-    /// Cancels the run `only` with the tasks that it began, or else everything. The ticket ends when the last of it has.
-    pub(super) async fn cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&str>) -> Result<(), Error> {
+    /// Cancels the run `only` with the tasks that it began, or else everything. The ticket ends
+    /// when the last of it has.
+    pub(super) async fn cancel(
+        &mut self,
+        ticket: &Arc<Ticket>,
+        only: Option<&str>,
+    ) -> Result<(), Error> {
         let is_doomed = |run: &str| only.is_none_or(|only| only == run);
         self.drop_turns(&|turn| is_doomed(&turn.run), true).await?;
 
-        let followers: Vec<_> = self.audience.tickets().into_iter().filter(|other| is_doomed(&other.run())).collect();
+        let followers: Vec<_> = self
+            .audience
+            .tickets()
+            .into_iter()
+            .filter(|other| is_doomed(&other.run()))
+            .collect();
         self.cancel_tasks(&is_doomed).await?;
         let open = self.open_run().filter(|scope| is_doomed(scope.run()));
-        for follower in
-            followers.iter().filter(|follower| open.as_ref().is_none_or(|scope| follower.run() != *scope.run()))
-        {
+        for follower in followers.iter().filter(|follower| {
+            open.as_ref()
+                .is_none_or(|scope| follower.run() != *scope.run())
+        }) {
             self.stop_waiting(follower);
         }
         let Some(scope) = open else {
@@ -33,8 +44,16 @@ impl ThreadState {
         }
     }
 
-    pub(super) async fn cancel_tasks(&mut self, of_run: &(dyn Fn(&str) -> bool + Sync)) -> Result<(), Error> {
-        let doomed: Vec<Id> = self.tasks.open().filter(|task| of_run(run_of(task))).cloned().collect();
+    pub(super) async fn cancel_tasks(
+        &mut self,
+        of_run: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<(), Error> {
+        let doomed: Vec<Id> = self
+            .tasks
+            .open()
+            .filter(|task| of_run(run_of(task)))
+            .cloned()
+            .collect();
         for task in doomed {
             self.stop_task(&task, Ending::Cancelled).await?;
         }
@@ -47,13 +66,21 @@ impl ThreadState {
         is_chosen: &(dyn Fn(&Turn) -> bool + Sync),
         at_door: bool,
     ) -> Result<(), Error> {
-        let waiting = self.queue.iter().chain(self.door.turns().filter(|_| at_door));
-        for turn in waiting.filter(|turn| is_chosen(turn)).cloned().collect::<Vec<_>>() {
+        let waiting = self
+            .queue
+            .iter()
+            .chain(self.door.turns().filter(|_| at_door));
+        for turn in waiting
+            .filter(|turn| is_chosen(turn))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
             let run = turn.run.clone();
             if self.door.is_steering(&run) {
                 self.turn_back(&run, Status::Cancelled);
             } else {
-                self.turn_away(turn, self.listener().0.name().clone(), Ending::Cancelled).await?;
+                self.turn_away(turn, self.listener().0.name().clone(), Ending::Cancelled)
+                    .await?;
                 self.queue.retain(|turn| turn.run != run);
                 self.door.remove(&run);
             }

@@ -49,7 +49,9 @@ impl Door {
     }
 
     pub(super) fn is_steering(&self, id: &Id) -> bool {
-        self.waiting.iter().any(|(turn, purpose)| turn.run == *id && matches!(purpose, Purpose::Steer(_)))
+        self.waiting
+            .iter()
+            .any(|(turn, purpose)| turn.run == *id && matches!(purpose, Purpose::Steer(_)))
     }
 
     pub(super) fn remove(&mut self, run: &Id) -> Option<Turn> {
@@ -63,7 +65,18 @@ impl Door {
 
 impl ThreadState {
     pub(super) fn knock(&mut self, ticket: &Arc<Ticket>) {
-        let Wish::Say { prompt, attachments, earlier, origin, purpose, own_only, .. } = &ticket.wish else { return };
+        let Wish::Say {
+            prompt,
+            attachments,
+            earlier,
+            origin,
+            purpose,
+            own_only,
+            ..
+        } = &ticket.wish
+        else {
+            return;
+        };
         let question = Question {
             prompt: prompt.clone(),
             attachments: attachments.clone(),
@@ -75,22 +88,45 @@ impl ThreadState {
             own_only: *own_only,
         };
         let run = ticket.run();
-        match self.door.waiting.iter_mut().find(|(turn, _)| turn.run == run) {
+        match self
+            .door
+            .waiting
+            .iter_mut()
+            .find(|(turn, _)| turn.run == run)
+        {
             Some((turn, _)) => turn.tickets.push(ticket.clone()),
-            None => {
-                self.door.waiting.push_back((Turn { run, question, tickets: vec![ticket.clone()] }, purpose.clone()))
-            }
+            None => self.door.waiting.push_back((
+                Turn {
+                    run,
+                    question,
+                    tickets: vec![ticket.clone()],
+                },
+                purpose.clone(),
+            )),
         }
     }
 
     /// Lets messages in until one has to wait for middleware.
     pub(super) async fn open_door(&mut self) -> Result<(), Error> {
-        while let (None, Some((turn, purpose))) = (&self.door.screening, self.door.waiting.front()) {
+        while let (None, Some((turn, purpose))) = (&self.door.screening, self.door.waiting.front())
+        {
             let (plan, state) = self.listener();
-            let owner = || vec![turn.question.origin.agent.as_ref().unwrap_or(plan.name()).to_string()];
+            let owner = || {
+                vec![
+                    turn.question
+                        .origin
+                        .agent
+                        .as_ref()
+                        .unwrap_or(plan.name())
+                        .to_string(),
+                ]
+            };
             let (path, state) = match purpose {
                 // A subagent that is steered may not have what the owner's vault has.
-                Purpose::Steer(Some(to)) => (self.path_of(to).unwrap_or_else(owner), state.without_vault()),
+                Purpose::Steer(Some(to)) => (
+                    self.path_of(to).unwrap_or_else(owner),
+                    state.without_vault(),
+                ),
                 _ => (owner(), state),
             };
             if self.seat.shared.roster.middleware_at(&path).is_empty() {
@@ -104,16 +140,35 @@ impl ThreadState {
 
     /// The agent that has the conversation now, and the state as it was given it.
     pub(super) fn listener(&self) -> (Arc<Plan>, State) {
-        let conversation = self.guest.as_ref().map_or(&self.history.conversation, |guest| guest.view.conversation());
-        let at_rest = || (self.seat.shared.roster.owner(conversation.owner()).clone(), conversation.state().clone());
-        self.active.as_ref().map_or_else(at_rest, |active| (active.post.plan.clone(), active.state.clone()))
+        let conversation = self
+            .guest
+            .as_ref()
+            .map_or(&self.history.conversation, |guest| {
+                guest.view.conversation()
+            });
+        let at_rest = || {
+            (
+                self.seat.shared.roster.owner(conversation.owner()).clone(),
+                conversation.state().clone(),
+            )
+        };
+        self.active.as_ref().map_or_else(at_rest, |active| {
+            (active.post.plan.clone(), active.state.clone())
+        })
     }
 
     /// The path of a subagent that is at work, or that waits for an approval.
     fn path_of(&self, invocation: &str) -> Option<Vec<String>> {
         let above = |mut approval: Approval| {
-            let levels = approval.id.strip_prefix(invocation)?.strip_prefix('.')?.matches('.').count();
-            approval.path.truncate(approval.path.len().saturating_sub(levels));
+            let levels = approval
+                .id
+                .strip_prefix(invocation)?
+                .strip_prefix('.')?
+                .matches('.')
+                .count();
+            approval
+                .path
+                .truncate(approval.path.len().saturating_sub(levels));
             Some(approval.path)
         };
         let elsewhere = || self.guest.as_ref()?.view.journal.path_of(invocation);
@@ -129,32 +184,69 @@ impl ThreadState {
         let (run, question) = (turn.run.clone(), turn.question.clone());
         let (cx, porter) = self.porter(path, &run, question.origin.clone(), state);
         let agent: Arc<str> = cx.agent().into();
-        let span = turn.tickets.first().map_or_else(Span::none, |ticket| ticket.span());
+        let span = turn
+            .tickets
+            .first()
+            .map_or_else(Span::none, |ticket| ticket.span());
         let screening = async move {
-            let passed = AssertUnwindSafe(pass(porter.middleware(), &cx, question)).catch_unwind().await;
+            let passed = AssertUnwindSafe(pass(porter.middleware(), &cx, question))
+                .catch_unwind()
+                .await;
             let verdict = passed.unwrap_or_else(|panic| {
                 let message = format!("a middleware panicked: {}", panic_text(panic));
-                Err(Error::Agent { agent: agent.to_string(), message }.into())
+                Err(Error::Agent {
+                    agent: agent.to_string(),
+                    message,
+                }
+                .into())
             });
-            ThreadMessage::Screened(Box::new(Screened { run, agent, expenses: porter.expenses(), verdict }))
+            ThreadMessage::Screened(Box::new(Screened {
+                run,
+                agent,
+                expenses: porter.expenses(),
+                verdict,
+            }))
         };
-        self.seat.shared.delegate(&self.myself, screening.instrument(span))
+        self.seat
+            .shared
+            .delegate(&self.myself, screening.instrument(span))
     }
 
-    pub(super) async fn screened(&mut self, Screened { run, agent, expenses, verdict }: Screened) -> Result<(), Error> {
-        let Some((turn, purpose)) = self.door.waiting.front_mut().filter(|(turn, _)| turn.run == run) else {
+    pub(super) async fn screened(
+        &mut self,
+        Screened {
+            run,
+            agent,
+            expenses,
+            verdict,
+        }: Screened,
+    ) -> Result<(), Error> {
+        let Some((turn, purpose)) = self
+            .door
+            .waiting
+            .front_mut()
+            .filter(|(turn, _)| turn.run == run)
+        else {
             return Ok(());
         };
         match (verdict, purpose) {
             (Ok(question), _) => {
-                turn.question = Question { expenses, ..question };
+                turn.question = Question {
+                    expenses,
+                    ..question
+                };
                 return self.let_in().await;
             }
             (Err(Halt(ending)), Purpose::Steer(_)) => {
                 if let Some(active) = &self.active {
                     active.charge(&expenses);
                 }
-                self.turn_back(&run, Status::Failed { error: Error::Input(ending.refusal().text) })
+                self.turn_back(
+                    &run,
+                    Status::Failed {
+                        error: Error::Input(ending.refusal().text),
+                    },
+                )
             }
             (Err(Halt(ending)), Purpose::Turn(_)) => {
                 let mut turn = turn.clone();
@@ -168,35 +260,61 @@ impl ThreadState {
 
     /// Takes a message from the door that starts no run.
     pub(super) fn turn_back(&mut self, run: &Id, status: Status) {
-        for ticket in self.door.remove(run).into_iter().flat_map(|turn| turn.tickets) {
+        for ticket in self
+            .door
+            .remove(run)
+            .into_iter()
+            .flat_map(|turn| turn.tickets)
+        {
             self.conclude(&ticket, ticket.outcome(status.clone()));
         }
     }
 
     async fn let_in(&mut self) -> Result<(), Error> {
-        let Some((turn, purpose)) = self.door.waiting.front() else { return Ok(()) };
+        let Some((turn, purpose)) = self.door.waiting.front() else {
+            return Ok(());
+        };
         match purpose.clone() {
             // The thread may have become someone's while the message waited here.
             _ if self.intrudes(&turn.question) => {
-                self.turn_back(&turn.run.clone(), Status::Failed { error: self.foreign_thread() });
+                self.turn_back(
+                    &turn.run.clone(),
+                    Status::Failed {
+                        error: self.foreign_thread(),
+                    },
+                );
                 Ok(())
             }
-            Purpose::Turn(_) if self.hold.is_none() => Box::pin(self.send_turn(turn.run.clone())).await,
-            Purpose::Turn(_) => self.let_turn_in(turn.run.clone(), turn.question.replaces).await,
-            Purpose::Steer(to) => self.let_steering_in(turn.run.clone(), turn.question.clone(), to).await,
+            Purpose::Turn(_) if self.hold.is_none() => {
+                Box::pin(self.send_turn(turn.run.clone())).await
+            }
+            Purpose::Turn(_) => {
+                self.let_turn_in(turn.run.clone(), turn.question.replaces)
+                    .await
+            }
+            Purpose::Steer(to) => {
+                self.let_steering_in(turn.run.clone(), turn.question.clone(), to)
+                    .await
+            }
         }
     }
 
     /// Begins the turn if nothing is before it. Otherwise it is stored, and then it queues.
     async fn let_turn_in(&mut self, run: Id, replaces: bool) -> Result<(), Error> {
         if (self.active.is_none() || replaces) && self.waits_for_operator() {
-            self.turn_back(&run, Status::Failed { error: Error::Input(OPERATOR_FIRST.into()) });
+            self.turn_back(
+                &run,
+                Status::Failed {
+                    error: Error::Input(OPERATOR_FIRST.into()),
+                },
+            );
             return Ok(());
         }
         if replaces {
             self.drop_turns(&|_| true, false).await?;
         }
-        // Like a parked run, they give way to the message, which must not bring back what kept crashing.
+        // Like a parked run, they give way to the message, which must not bring back what kept
+        // crashing.
         if self.history.conversation.is_parked() {
             self.stop_dormant_tasks().await?;
         }
@@ -204,28 +322,42 @@ impl ThreadState {
         if self.active.is_none() && self.queue.is_empty() {
             self.supersede().await?;
             let turn = self.door.remove(&run);
-            return if let Some(turn) = turn { self.begin(turn).await } else { Ok(()) };
+            return if let Some(turn) = turn {
+                self.begin(turn).await
+            } else {
+                Ok(())
+            };
         }
-        let Some(question) = self.door.turns().next().map(|turn| turn.question.clone()) else { return Ok(()) };
+        let Some(question) = self.door.turns().next().map(|turn| turn.question.clone()) else {
+            return Ok(());
+        };
         self.post(run.clone(), Letter::Ask(question)).await?;
         let turn = self.door.remove(&run);
-        turn.iter().flat_map(|turn| &turn.tickets).for_each(|ticket| ticket.accept());
+        turn.iter()
+            .flat_map(|turn| &turn.tickets)
+            .for_each(|ticket| ticket.accept());
         self.queue.extend(turn);
-        if replaces { self.halt(Ending::Superseded).await } else { Ok(()) }
+        if replaces {
+            self.halt(Ending::Superseded).await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn intrudes(&self, question: &Question) -> bool {
         question.own_only && self.is_foreign_to(&question.origin)
     }
 
-    /// Whether the thread is another user's than the one that `origin` names. An ask that names none is the host's own.
+    /// Whether the thread is another user's than the one that `origin` names. An ask that names
+    /// none is the host's own.
     pub(super) fn is_foreign_to(&self, origin: &Origin) -> bool {
         let user = match (&self.active, &self.guest) {
             (Some(active), _) => active.user.as_ref(),
             (None, Some(guest)) if self.hold.is_none() => guest.view.conversation().user(),
             (None, _) => self.history.conversation.user(),
         };
-        user.zip(origin.user.as_ref()).is_some_and(|(user, asker)| user != asker)
+        user.zip(origin.user.as_ref())
+            .is_some_and(|(user, asker)| user != asker)
     }
 
     pub(super) fn foreign_thread(&self) -> Error {
@@ -238,7 +370,12 @@ impl ThreadState {
     pub(super) async fn turn_intruder_away(&mut self, turn: Turn) -> Result<(), Error> {
         let run = turn.run.clone();
         let error = self.foreign_thread();
-        self.turn_away(turn, self.listener().0.name().clone(), Ending::Failed(error)).await?;
+        self.turn_away(
+            turn,
+            self.listener().0.name().clone(),
+            Ending::Failed(error),
+        )
+        .await?;
         self.queue.retain(|turn| turn.run != run);
         Ok(())
     }
@@ -246,29 +383,59 @@ impl ThreadState {
     async fn let_steering_in(
         &mut self,
         id: Id,
-        Question { prompt, origin, updates, expenses, .. }: Question,
+        Question {
+            prompt,
+            origin,
+            updates,
+            expenses,
+            ..
+        }: Question,
         to: Option<Id>,
     ) -> Result<(), Error> {
         let (class, nobody, advice): (fn(String) -> Error, _, _) = match to {
-            Some(_) => (Error::NotFound, "no such agent", "name it by its invocation"),
+            Some(_) => (
+                Error::NotFound,
+                "no such agent",
+                "name it by its invocation",
+            ),
             None => (Error::Input, "no agent", "ask instead"),
         };
         let to = match self.guest.as_ref().map(|guest| &guest.view) {
-            Some(view) => to.or_else(|| view.open_run().cloned()).filter(|to| view.host_of(to).is_some()),
-            None => to.or_else(|| Some(self.open_run()?.run().clone())).filter(|to| self.host_of(to).is_some()),
+            Some(view) => to
+                .or_else(|| view.open_run().cloned())
+                .filter(|to| view.host_of(to).is_some()),
+            None => to
+                .or_else(|| Some(self.open_run()?.run().clone()))
+                .filter(|to| self.host_of(to).is_some()),
         };
         let Some(to) = to else {
-            let error = class(format!("{nobody} is at work in thread `{}`; {advice}", self.seat.id));
+            let error = class(format!(
+                "{nobody} is at work in thread `{}`; {advice}",
+                self.seat.id
+            ));
             self.turn_back(&id, Status::Failed { error });
             return Ok(());
         };
         if let Some(refusal) = self.mail_refusal()? {
-            self.turn_back(&id, Status::Failed { error: Error::Input(refusal) });
+            self.turn_back(
+                &id,
+                Status::Failed {
+                    error: Error::Input(refusal),
+                },
+            );
             return Ok(());
         }
-        self.active.iter().for_each(|active| active.charge(&expenses));
+        self.active
+            .iter()
+            .for_each(|active| active.charge(&expenses));
         let to = if is_owner(&to) { MAIN.into() } else { to };
-        let letter = Letter::Mail(Mail { to, from: origin.user, text: prompt, updates, is_result: false });
+        let letter = Letter::Mail(Mail {
+            to,
+            from: origin.user,
+            text: prompt,
+            updates,
+            is_result: false,
+        });
         match self.hold {
             Some(_) => self.post(id.clone(), letter).await?,
             None => self.send(&id, letter, Sender::default()).await?,
@@ -283,21 +450,35 @@ impl ThreadState {
             Some(guest) => guest.view.unread_messages(),
             None => self.hold()?.journal.unread_messages(),
         };
-        Ok((unread >= limit).then(|| format!("the thread is at its limit of {limit} unread messages")))
+        Ok((unread >= limit)
+            .then(|| format!("the thread is at its limit of {limit} unread messages")))
     }
 }
 
 /// A client sends a blocked message again with every later one, which must not be blocked for it.
 async fn pass(middleware: &Stack, cx: &Context, question: Question) -> Result<Question, Halt> {
-    let (prompt, mut earlier) = (middleware.before_run(cx, question.prompt).await?, Vec::new());
+    let (prompt, mut earlier) = (
+        middleware.before_run(cx, question.prompt).await?,
+        Vec::new(),
+    );
     for message in &question.earlier {
         match middleware.before_run(cx, message.text()).await {
-            Ok(text) => earlier.push(message.with_content(
-                [Block::Text(text)].into_iter().chain(message.attachments().cloned().map(Block::Attachment)).collect(),
-            )),
+            Ok(text) => earlier.push(
+                message.with_content(
+                    [Block::Text(text)]
+                        .into_iter()
+                        .chain(message.attachments().cloned().map(Block::Attachment))
+                        .collect(),
+                ),
+            ),
             Err(halt) if halt.0.text().is_some() => {}
             Err(halt) => return Err(halt),
         }
     }
-    Ok(Question { prompt, earlier, updates: cx.updates(), ..question })
+    Ok(Question {
+        prompt,
+        earlier,
+        updates: cx.updates(),
+        ..question
+    })
 }

@@ -1,4 +1,5 @@
-//! The tickets that follow a thread from its journal, until they have their outcomes or this node gets the claim.
+//! The tickets that follow a thread from its journal, until they have their outcomes or this node
+//! gets the claim.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +42,8 @@ struct Follower {
 pub(super) enum Goal {
     /// Its run ends, or pauses.
     Rest,
-    /// The same, once an order has moved the run or task with the log `host` on from the position `after`.
+    /// The same, once an order has moved the run or task with the log `host` on from the position
+    /// `after`.
     Effect { host: Id, after: u64 },
     /// Nothing is left of these runs.
     End(Vec<Id>),
@@ -57,9 +59,15 @@ impl Follower {
     fn is_done(&self, view: &View) -> bool {
         let (run, conversation) = (self.ticket.run(), view.conversation());
         let is_reached = match &self.goal {
-            Goal::End(runs) => return view.live_runs().all(|live| runs.iter().all(|run| **run != *live)),
+            Goal::End(runs) => {
+                return view
+                    .live_runs()
+                    .all(|live| runs.iter().all(|run| **run != *live));
+            }
             // Only the thread's holder can open it again.
-            _ if matches!(self.ticket.wish, Wish::Resume) && conversation.turn_id() == Some(&run) => {
+            _ if matches!(self.ticket.wish, Wish::Resume)
+                && conversation.turn_id() == Some(&run) =>
+            {
                 !conversation.may_reopen()
             }
             Goal::Rest => true,
@@ -80,8 +88,15 @@ impl Follower {
 
     /// Background tasks are heard by all whose runs have begun.
     fn hears(&self, event: &Event, view: &View) -> bool {
-        let (run, is_for_all) = (self.ticket.run(), event.source.as_ref().is_some_and(|source| source.background));
-        self.ticket.feed.is_listening() && (event.run == run || is_for_all && view.journal.has_begun(&run))
+        let (run, is_for_all) = (
+            self.ticket.run(),
+            event
+                .source
+                .as_ref()
+                .is_some_and(|source| source.background),
+        );
+        self.ticket.feed.is_listening()
+            && (event.run == run || is_for_all && view.journal.has_begun(&run))
     }
 }
 
@@ -100,7 +115,9 @@ impl ThreadState {
     }
 
     pub(super) fn has_followers(&self) -> bool {
-        self.guest.as_ref().is_some_and(|guest| !guest.followers.is_empty())
+        self.guest
+            .as_ref()
+            .is_some_and(|guest| !guest.followers.is_empty())
     }
 
     pub(super) fn view(&mut self) -> &View {
@@ -128,18 +145,30 @@ impl ThreadState {
     }
 
     pub(super) fn stop_trailing(&mut self, ticket: &Arc<Ticket>) {
-        self.guest.iter_mut().for_each(|guest| guest.followers.retain(|other| !Arc::ptr_eq(&other.ticket, ticket)));
+        self.guest.iter_mut().for_each(|guest| {
+            guest
+                .followers
+                .retain(|other| !Arc::ptr_eq(&other.ticket, ticket))
+        });
     }
 
     pub(super) async fn refresh_view(&mut self) -> Result<(), Error> {
-        let (Guest { view, has_looked, followers }, shared) =
-            (&mut **self.guest.get_or_insert_default(), &self.seat.shared);
+        let (
+            Guest {
+                view,
+                has_looked,
+                followers,
+            },
+            shared,
+        ) = (&mut **self.guest.get_or_insert_default(), &self.seat.shared);
         let events = view.refresh(&*shared.store, &self.seat.id).await?;
         for mut event in events.into_iter().filter(|_| *has_looked) {
             if let EventKind::ApprovalRequested { approval } = &mut event.kind {
                 shared.reveal(approval);
             }
-            let hearers = followers.iter().filter(|follower| follower.hears(&event, view));
+            let hearers = followers
+                .iter()
+                .filter(|follower| follower.hears(&event, view));
             hearers.for_each(|follower| follower.ticket.feed.push(event.clone()));
         }
         *has_looked = true;
@@ -148,16 +177,25 @@ impl ThreadState {
 
     pub(super) async fn conclude_followers(&mut self) -> Result<(), Error> {
         while let Some(guest) = &self.guest
-            && let Some(follower) = guest.followers.iter().find(|follower| follower.is_done(&guest.view))
+            && let Some(follower) = guest
+                .followers
+                .iter()
+                .find(|follower| follower.is_done(&guest.view))
         {
             let (ticket, waited_for_task) = (follower.ticket.clone(), follower.task().is_some());
             // A turn that never began may be another user's than the approvals.
-            let has_approvals = guest.view.journal.has_begun(&ticket.run()) && guest.view.live_runs().next().is_some();
+            let has_approvals = guest.view.journal.has_begun(&ticket.run())
+                && guest.view.live_runs().next().is_some();
             let mut outcome = ticket.outcome(Status::Cancelled);
             if !matches!(follower.goal, Goal::End(_)) {
-                outcome =
-                    replay::outcome(&*self.seat.shared.store, &self.seat.id, &ticket.run()).await?.unwrap_or(outcome);
-                outcome.approvals = if has_approvals { self.stored_approvals().await? } else { Vec::new() };
+                outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, &ticket.run())
+                    .await?
+                    .unwrap_or(outcome);
+                outcome.approvals = if has_approvals {
+                    self.stored_approvals().await?
+                } else {
+                    Vec::new()
+                };
                 // It has moved on since the view was read, and there will be word of that.
                 if outcome.status == Status::Waiting && outcome.approvals.is_empty() {
                     return Ok(());
@@ -193,15 +231,27 @@ impl ThreadState {
         }
     }
 
-    /// A caller's cancel may have found the store down, and has no other way to fail than to be ignored.
+    /// A caller's cancel may have found the store down, and has no other way to fail than to be
+    /// ignored.
     async fn send_cancels(&mut self) -> Result<(), Error> {
-        let is_due = |follower: &&mut Follower| follower.ticket.feed.is_cancelled() && !follower.has_sent_cancel;
-        let due = self.guest.iter_mut().flat_map(|guest| &mut guest.followers).filter(is_due);
+        let is_due = |follower: &&mut Follower| {
+            follower.ticket.feed.is_cancelled() && !follower.has_sent_cancel
+        };
+        let due = self
+            .guest
+            .iter_mut()
+            .flat_map(|guest| &mut guest.followers)
+            .filter(is_due);
         let runs: Vec<_> = due.map(|follower| follower.ticket.run()).collect();
         if runs.is_empty() {
             return Ok(());
         }
-        self.send(&new_id().into(), Letter::Cancel(runs.clone()), Sender::default()).await?;
+        self.send(
+            &new_id().into(),
+            Letter::Cancel(runs.clone()),
+            Sender::default(),
+        )
+        .await?;
         for follower in self.guest.iter_mut().flat_map(|guest| &mut guest.followers) {
             follower.has_sent_cancel |= runs.contains(&follower.ticket.run());
         }
@@ -214,11 +264,17 @@ impl ThreadState {
             self.guest = None;
         }
         let next = match &self.hold {
-            Some(_) => self.hands_over().then_some((HANDOVER_PERIOD, ThreadMessage::HandOver)),
-            None => self.has_followers().then(|| (PERIOD, ThreadMessage::Ring(Instant::now() + PERIOD))),
+            Some(_) => self
+                .hands_over()
+                .then_some((HANDOVER_PERIOD, ThreadMessage::HandOver)),
+            None => self
+                .has_followers()
+                .then(|| (PERIOD, ThreadMessage::Ring(Instant::now() + PERIOD))),
         };
         self.next_look = next.map(|(period, message)| {
-            self.next_look.take().unwrap_or_else(|| Alarm::set(&self.myself, period, message))
+            self.next_look
+                .take()
+                .unwrap_or_else(|| Alarm::set(&self.myself, period, message))
         });
     }
 
@@ -228,7 +284,11 @@ impl ThreadState {
             self.refresh_view().await?;
             self.conclude_followers().await?;
         }
-        while let Some(follower) = self.guest.as_ref().and_then(|guest| guest.followers.first()) {
+        while let Some(follower) = self
+            .guest
+            .as_ref()
+            .and_then(|guest| guest.followers.first())
+        {
             let (ticket, task) = (follower.ticket.clone(), follower.task());
             if matches!(follower.goal, Goal::End(_)) {
                 self.conclude(&ticket, ticket.outcome(Status::Cancelled));
@@ -247,13 +307,19 @@ impl ThreadState {
         Ok(())
     }
 
-    /// Not while a tool is at work, whose outcome would be unknown, nor before all that was asked for is stored. The
-    /// answer on a throw-away thread is deleted with it, so its caller could not follow.
+    /// Not while a tool is at work, whose outcome would be unknown, nor before all that was asked
+    /// for is stored. The answer on a throw-away thread is deleted with it, so its caller could
+    /// not follow.
     fn can_hand_over(&self) -> bool {
         let tickets = self.audience.tickets();
         self.door.is_empty()
-            && tickets.iter().all(|ticket| ticket.feed.is_accepted() && !ticket.is_throwaway())
-            && !self.active.as_ref().is_some_and(|active| active.is_being_cancelled())
+            && tickets
+                .iter()
+                .all(|ticket| ticket.feed.is_accepted() && !ticket.is_throwaway())
+            && !self
+                .active
+                .as_ref()
+                .is_some_and(|active| active.is_being_cancelled())
             && self.hold.as_ref().is_some_and(|hold| hold.journal.seal())
     }
 
@@ -264,6 +330,10 @@ impl ThreadState {
         }
         self.abandon(&StoreError::Fenced(self.seat.id.to_string()).into());
         // Before the release, so that followers miss nothing that the next holder does.
-        if self.has_followers() { self.refresh_view().await } else { Ok(()) }
+        if self.has_followers() {
+            self.refresh_view().await
+        } else {
+            Ok(())
+        }
     }
 }

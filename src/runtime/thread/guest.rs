@@ -1,5 +1,5 @@
-//! Serves tickets without the claim: checks each against the journal, sends it to the holder as a letter, and follows
-//! what comes of it.
+//! Serves tickets without the claim: checks each against the journal, sends it to the holder as a
+//! letter, and follows what comes of it.
 
 use std::sync::Arc;
 
@@ -17,20 +17,39 @@ use crate::{Approval, Error, IfBusy, Status, StoreError};
 impl ThreadState {
     pub(super) async fn serve_as_guest(&mut self, ticket: &Arc<Ticket>) -> Result<(), Error> {
         if matches!(ticket.wish, Wish::Adopt | Wish::Recover) {
-            self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() });
+            self.refuse(
+                ticket,
+                Error::Busy {
+                    thread: self.seat.id.to_string(),
+                },
+            );
             return Ok(());
         }
         self.refresh_view().await?;
         let run = ticket.run.get().cloned();
         match &ticket.wish {
-            Wish::Say { .. } if self.view().knows(&ticket.run()) => self.trail(ticket, ticket.run(), Goal::Rest),
-            Wish::Say { .. } if self.is_intruder(ticket) => self.refuse(ticket, self.foreign_thread()),
-            Wish::Say { purpose: Purpose::Turn(IfBusy::Refuse), .. } if self.view().is_busy() => {
-                self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
+            Wish::Say { .. } if self.view().knows(&ticket.run()) => {
+                self.trail(ticket, ticket.run(), Goal::Rest)
             }
+            Wish::Say { .. } if self.is_intruder(ticket) => {
+                self.refuse(ticket, self.foreign_thread())
+            }
+            Wish::Say {
+                purpose: Purpose::Turn(IfBusy::Refuse),
+                ..
+            } if self.view().is_busy() => self.refuse(
+                ticket,
+                Error::Busy {
+                    thread: self.seat.id.to_string(),
+                },
+            ),
             Wish::Say { .. } => self.knock(ticket),
             Wish::Resume | Wish::Attach | Wish::Adopt | Wish::Recover => {
-                match run.clone().or_else(|| self.view().latest_run()).filter(|run| self.view().knows(run)) {
+                match run
+                    .clone()
+                    .or_else(|| self.view().latest_run())
+                    .filter(|run| self.view().knows(run))
+                {
                     Some(run) => self.trail(ticket, run, Goal::Rest),
                     None => self.refuse(ticket, self.no_run(&run.unwrap_or_default())),
                 }
@@ -49,40 +68,81 @@ impl ThreadState {
         self.conclude_followers().await
     }
 
-    pub(super) async fn send(&mut self, id: &Id, letter: Letter, sender: Sender) -> Result<(), Error> {
+    pub(super) async fn send(
+        &mut self,
+        id: &Id,
+        letter: Letter,
+        sender: Sender,
+    ) -> Result<(), Error> {
         let (store, thread) = (&self.seat.shared.store, &self.seat.id);
-        let cluster = store.cluster().ok_or_else(|| StoreError::Fenced(thread.to_string()))?;
+        let cluster = store
+            .cluster()
+            .ok_or_else(|| StoreError::Fenced(thread.to_string()))?;
         let letter = store::Letter::new(id.clone(), letter.encode().map_err(StoreError::Failed)?);
         Ok(patiently(|| cluster.send(thread, letter.clone(), sender.clone())).await?)
     }
 
     /// Sends the turn that has passed the door.
     pub(super) async fn send_turn(&mut self, run: Id) -> Result<(), Error> {
-        let Some(question) = self.door.turns().next().map(|turn| turn.question.clone()) else { return Ok(()) };
-        let (open, is_busy) = (self.view().open_run().cloned().unwrap_or_default(), self.view().is_busy());
+        let Some(question) = self.door.turns().next().map(|turn| turn.question.clone()) else {
+            return Ok(());
+        };
+        let (open, is_busy) = (
+            self.view().open_run().cloned().unwrap_or_default(),
+            self.view().is_busy(),
+        );
         let is_reserved = |approval: &Approval| approval.reserved && is_within(&approval.id, &open);
-        if (!is_busy || question.replaces) && !open.is_empty() && self.stored_approvals().await?.iter().any(is_reserved)
+        if (!is_busy || question.replaces)
+            && !open.is_empty()
+            && self.stored_approvals().await?.iter().any(is_reserved)
         {
-            self.turn_back(&run, Status::Failed { error: Error::Input(OPERATOR_FIRST.into()) });
+            self.turn_back(
+                &run,
+                Status::Failed {
+                    error: Error::Input(OPERATOR_FIRST.into()),
+                },
+            );
             return Ok(());
         }
-        let owner = question.origin.agent.clone().unwrap_or_else(|| self.listener().0.name().clone());
-        let sender = Sender { owner: Some(owner), user: question.origin.user.clone() };
+        let owner = question
+            .origin
+            .agent
+            .clone()
+            .unwrap_or_else(|| self.listener().0.name().clone());
+        let sender = Sender {
+            owner: Some(owner),
+            user: question.origin.user.clone(),
+        };
         self.send(&run, Letter::Ask(question), sender).await?;
-        for ticket in self.door.remove(&run).into_iter().flat_map(|turn| turn.tickets) {
+        for ticket in self
+            .door
+            .remove(&run)
+            .into_iter()
+            .flat_map(|turn| turn.tickets)
+        {
             self.trail(&ticket, run.clone(), Goal::Rest);
         }
         Ok(())
     }
 
-    async fn send_order(&mut self, ticket: &Arc<Ticket>, call: &Id, order: &Order) -> Result<(), Error> {
+    async fn send_order(
+        &mut self,
+        ticket: &Arc<Ticket>,
+        call: &Id,
+        order: &Order,
+    ) -> Result<(), Error> {
         let (pending, origin) = (self.stored_approvals().await?, self.view().origin_of(call));
         let checked = match order {
-            Order::Decide(decision) => self.check_decision(call, decision, &pending, origin).map(Some),
+            Order::Decide(decision) => self
+                .check_decision(call, decision, &pending, origin)
+                .map(Some),
             Order::Cancel => Ok(None),
         };
         let host = self.view().host_of(call).ok_or_else(|| self.nowhere(call));
-        let (decision, host) = match (checked.and_then(|decision| Ok((decision, host?))), ticket.run.get()) {
+        let (decision, host) = match (
+            checked.and_then(|decision| Ok((decision, host?))),
+            ticket.run.get(),
+        ) {
             (Ok(target), _) => target,
             // It took effect before the restart.
             (Err(_), Some(run)) => {
@@ -91,7 +151,10 @@ impl ThreadState {
             }
             (Err(refusal), None) => return self.refuse_order(ticket, call, refusal).await,
         };
-        let (run, after) = (ticket.run.get_or_init(|| run_of(call).into()).clone(), self.view().journal.position());
+        let (run, after) = (
+            ticket.run.get_or_init(|| run_of(call).into()).clone(),
+            self.view().journal.position(),
+        );
         let (id, letter) = match decision.clone() {
             Some(decision) => (call.clone(), Letter::Decision(decision)),
             None => (new_id().into(), Letter::CancelCall(call.clone())),
@@ -100,7 +163,11 @@ impl ThreadState {
         self.trail_quietly(ticket, run, Goal::Effect { host, after });
         if let Some(decision) = decision {
             self.refresh_view().await?;
-            if self.view().decision(call).is_some_and(|first| *first != decision) {
+            if self
+                .view()
+                .decision(call)
+                .is_some_and(|first| *first != decision)
+            {
                 self.stop_trailing(ticket);
                 self.refuse(ticket, self.overruled(call));
                 return Ok(());
@@ -114,17 +181,32 @@ impl ThreadState {
     async fn send_cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&str>) -> Result<(), Error> {
         let is_doomed = |run: &str| only.is_none_or(|only| only == run);
         self.drop_turns(&|turn| is_doomed(&turn.run), true).await?;
-        let mut runs: Vec<Id> = self.view().live_runs().filter(|run| is_doomed(run)).map(Id::from).collect();
+        let mut runs: Vec<Id> = self
+            .view()
+            .live_runs()
+            .filter(|run| is_doomed(run))
+            .map(Id::from)
+            .collect();
         runs.dedup();
         if !runs.is_empty() {
-            self.send(&new_id().into(), Letter::Cancel(runs.clone()), Sender::default()).await?;
+            self.send(
+                &new_id().into(),
+                Letter::Cancel(runs.clone()),
+                Sender::default(),
+            )
+            .await?;
         }
         self.trail_quietly(ticket, Id::default(), Goal::End(runs));
         Ok(())
     }
 
     pub(super) async fn stored_approvals(&mut self) -> Result<Vec<Approval>, Error> {
-        let pending = Threads::of(self.seat.shared.clone()).approvals_of(&self.seat.id).await?;
-        Ok(pending.into_iter().map(|pending| pending.approval).collect())
+        let pending = Threads::of(self.seat.shared.clone())
+            .approvals_of(&self.seat.id)
+            .await?;
+        Ok(pending
+            .into_iter()
+            .map(|pending| pending.approval)
+            .collect())
     }
 }

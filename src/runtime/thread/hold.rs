@@ -1,4 +1,5 @@
-//! The claim on a thread, held only while there is work, so that another process can take the next turn.
+//! The claim on a thread, held only while there is work, so that another process can take the next
+//! turn.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -44,8 +45,12 @@ pub(super) enum Farewell {
 impl Release {
     fn begin(&mut self) -> Option<impl Future + use<>> {
         let (writers, life) = self.pending.take()?;
-        let (store, thread, epoch, farewell) =
-            (self.shared.store.clone(), self.thread.clone(), self.epoch, self.farewell);
+        let (store, thread, epoch, farewell) = (
+            self.shared.store.clone(),
+            self.thread.clone(),
+            self.epoch,
+            self.farewell,
+        );
         Some(self.shared.detach_eagerly(life.during(async move {
             writers.wait().await;
             let release = || match farewell {
@@ -71,13 +76,26 @@ impl ThreadState {
         if self.hold.is_some() {
             return Ok(());
         }
-        let (shared, thread, life) = (self.seat.shared.clone(), self.seat.id.clone(), self.life.hold());
+        let (shared, thread, life) = (
+            self.seat.shared.clone(),
+            self.seat.id.clone(),
+            self.life.hold(),
+        );
         // Detached, so that a claim that is granted after a kill is still released.
         let claiming = self.seat.shared.detach_eagerly(async move {
-            let claim =
-                patiently(|| if is_new { shared.store.claim_new(&thread) } else { shared.store.claim(&thread) })
-                    .await?;
-            let journal = Arc::new(Journal::new(shared.store.clone(), thread.clone(), claim.epoch));
+            let claim = patiently(|| {
+                if is_new {
+                    shared.store.claim_new(&thread)
+                } else {
+                    shared.store.claim(&thread)
+                }
+            })
+            .await?;
+            let journal = Arc::new(Journal::new(
+                shared.store.clone(),
+                thread.clone(),
+                claim.epoch,
+            ));
             let (writers, ended) = Life::root();
             let release = Release {
                 shared,
@@ -86,7 +104,15 @@ impl ThreadState {
                 farewell: Farewell::Keep(None),
                 pending: Some((ended, life)),
             };
-            Ok::<_, StoreError>((Hold { journal, writers, seen: HashSet::new(), release }, claim))
+            Ok::<_, StoreError>((
+                Hold {
+                    journal,
+                    writers,
+                    seen: HashSet::new(),
+                    release,
+                },
+                claim,
+            ))
         });
         let (hold, claim) = claiming.await.map_err(|_| Error::ShutDown)??;
         (self.hold, self.next_rest) = (Some(hold), Rest::Evict);
@@ -97,7 +123,11 @@ impl ThreadState {
         }
         self.history_epoch = Some(claim.epoch);
         self.read_inbox(claim.inbox).await?;
-        if self.guest.is_some() { Box::pin(self.welcome_followers()).await } else { Ok(()) }
+        if self.guest.is_some() {
+            Box::pin(self.welcome_followers()).await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) async fn reload(&mut self) -> Result<(), Error> {
@@ -106,28 +136,48 @@ impl ThreadState {
     }
 
     /// The scope of a run that has begun, rebuilt from the journal unless it is at hand.
-    pub(super) async fn load_scope(&mut self, run: Id, origin: Origin) -> Result<Arc<Scope>, Error> {
+    pub(super) async fn load_scope(
+        &mut self,
+        run: Id,
+        origin: Origin,
+    ) -> Result<Arc<Scope>, Error> {
         if let Some(scope) = self.scopes.get(&run) {
             return Ok(scope.clone());
         }
         let after = self.history.runs.get(&run).copied().unwrap_or_default();
-        let mut ledger = replay::ledger(&*self.seat.shared.store, &self.seat.id, &run, after).await?;
+        let mut ledger =
+            replay::ledger(&*self.seat.shared.store, &self.seat.id, &run, after).await?;
         for (approval, decision) in &self.decisions {
             ledger.order(approval, Order::Decide(decision.clone()));
         }
         self.new_scope(run, origin, ledger)
     }
 
-    pub(super) fn new_scope(&mut self, run: Id, origin: Origin, ledger: Ledger) -> Result<Arc<Scope>, Error> {
+    pub(super) fn new_scope(
+        &mut self,
+        run: Id,
+        origin: Origin,
+        ledger: Ledger,
+    ) -> Result<Arc<Scope>, Error> {
         let (shared, journal) = (self.seat.shared.clone(), self.hold()?.journal.clone());
-        let stage = Stage { shared, thread: self.myself.clone(), journal, audience: self.audience.clone() };
+        let stage = Stage {
+            shared,
+            thread: self.myself.clone(),
+            journal,
+            audience: self.audience.clone(),
+        };
         let scope = Scope::new(stage, self.run_info(run.clone(), origin), ledger);
         self.scopes.insert(run, scope.clone());
         Ok(scope)
     }
 
     pub(super) fn run_info(&self, run: Id, origin: Origin) -> RunInfo {
-        RunInfo { thread: self.seat.id.clone(), run, origin, facilities: self.seat.shared.facilities.clone() }
+        RunInfo {
+            thread: self.seat.id.clone(),
+            run,
+            origin,
+            facilities: self.seat.shared.facilities.clone(),
+        }
     }
 
     /// Keeps a thread that is never idle from collecting the scopes of all its runs.
@@ -141,21 +191,30 @@ impl ThreadState {
     }
 
     pub(super) async fn post(&mut self, id: Id, letter: Letter) -> Result<(), Error> {
-        self.write(|journal| async move { journal.post(&id, letter).await }).await
+        self.write(|journal| async move { journal.post(&id, letter).await })
+            .await
     }
 
     /// Writes in a task that a kill does not interrupt, and that the claim outlasts.
-    pub(super) async fn write<F>(&mut self, write: impl FnOnce(Arc<Journal>) -> F) -> Result<(), Error>
+    pub(super) async fn write<F>(
+        &mut self,
+        write: impl FnOnce(Arc<Journal>) -> F,
+    ) -> Result<(), Error>
     where
         F: Future<Output = Result<(), StoreError>> + Send + 'static,
     {
         let hold = self.hold()?;
-        let writing = self.seat.shared.detach_eagerly(hold.writers.clone().during(write(hold.journal.clone())));
+        let writing = self
+            .seat
+            .shared
+            .detach_eagerly(hold.writers.clone().during(write(hold.journal.clone())));
         Ok(writing.await.map_err(|_| Error::ShutDown)??)
     }
 
     pub(super) fn hold(&self) -> Result<&Hold, StoreError> {
-        self.hold.as_ref().ok_or_else(|| StoreError::Fenced(self.seat.id.to_string()))
+        self.hold
+            .as_ref()
+            .ok_or_else(|| StoreError::Fenced(self.seat.id.to_string()))
     }
 
     /// What is still queued stays in the inbox, and is read again with the next claim.
@@ -165,7 +224,9 @@ impl ThreadState {
         self.queue.clear();
         self.scopes.clear();
         self.tasks.abandon();
-        let Some(mut release) = self.hold.take().map(|hold| hold.release) else { return };
+        let Some(mut release) = self.hold.take().map(|hold| hold.release) else {
+            return;
+        };
         release.farewell = farewell;
         if let Some(releasing) = release.begin() {
             releasing.await;

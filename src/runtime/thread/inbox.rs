@@ -11,12 +11,15 @@ use crate::runtime::ticket::{Ticket, Wish};
 use crate::turn::{Decision, Ending, Id, Letter, Order, Question, run_of};
 use crate::{Error, StoreError, store};
 
-pub(super) fn decode(thread: &str, letters: Vec<store::Letter>) -> Result<Vec<(Id, Letter)>, StoreError> {
+pub(super) fn decode(
+    thread: &str,
+    letters: Vec<store::Letter>,
+) -> Result<Vec<(Id, Letter)>, StoreError> {
     let decode = |store::Letter { id, body, .. }| match Letter::decode(&body) {
         Ok(letter) => Ok((id, letter)),
-        Err(fault) => {
-            Err(StoreError::Damaged(format!("the letter `{id}` of thread `{thread}` is unreadable: {fault}")))
-        }
+        Err(fault) => Err(StoreError::Damaged(format!(
+            "the letter `{id}` of thread `{thread}` is unreadable: {fault}"
+        ))),
     };
     letters.into_iter().map(decode).collect()
 }
@@ -28,23 +31,35 @@ impl ThreadState {
         // The ledgers need the decisions, and the tasks the results.
         for (id, letter) in &letters {
             match letter {
-                Letter::Decision(decision) => drop(self.decisions.insert(id.clone(), decision.clone())),
+                Letter::Decision(decision) => {
+                    drop(self.decisions.insert(id.clone(), decision.clone()))
+                }
                 Letter::Mail(mail) => self.hold()?.journal.hold_mail(id.clone(), mail.clone()),
                 _ => {}
             }
         }
         let conversation = &self.history.conversation;
         if let Some(run) = conversation.turn_id().filter(|_| conversation.is_open()) {
-            self.load_scope(run.clone(), conversation.origin().cloned().unwrap_or_default()).await?;
+            self.load_scope(
+                run.clone(),
+                conversation.origin().cloned().unwrap_or_default(),
+            )
+            .await?;
         }
         self.sync_tasks().await?;
-        if letters.is_empty() { Ok(()) } else { Box::pin(self.take_letters(letters, false)).await }
+        if letters.is_empty() {
+            Ok(())
+        } else {
+            Box::pin(self.take_letters(letters, false)).await
+        }
     }
 
     /// Acts on the letters that other nodes have sent.
     pub(super) async fn collect(&mut self) -> Result<(), Error> {
         let (store, thread) = (self.seat.shared.store.clone(), self.seat.id.clone());
-        let (Some(cluster), Some(hold)) = (store.cluster(), &self.hold) else { return Ok(()) };
+        let (Some(cluster), Some(hold)) = (store.cluster(), &self.hold) else {
+            return Ok(());
+        };
         let epoch = hold.journal.epoch();
         let letters = patiently(|| cluster.collect(&thread, epoch)).await?;
         let letters = self.unseen(letters)?;
@@ -58,8 +73,13 @@ impl ThreadState {
         decode(&self.seat.id, letters)
     }
 
-    /// Those that came with the claim are no reason to carry the thread's work on, and new ones are.
-    async fn take_letters(&mut self, letters: Vec<(Id, Letter)>, are_new: bool) -> Result<(), Error> {
+    /// Those that came with the claim are no reason to carry the thread's work on, and new ones
+    /// are.
+    async fn take_letters(
+        &mut self,
+        letters: Vec<(Id, Letter)>,
+        are_new: bool,
+    ) -> Result<(), Error> {
         let (mut discarded, mut calls, mut has_turns) = (Vec::new(), Vec::new(), false);
         for (id, letter) in letters {
             match letter {
@@ -71,7 +91,8 @@ impl ThreadState {
                 // It stays until it is stale, so that the cancel outlasts a crash.
                 Letter::Cancel(runs) => {
                     for run in runs {
-                        self.cancel(&self.errand(Wish::CancelId(run.clone())), Some(&run)).await?;
+                        self.cancel(&self.errand(Wish::CancelId(run.clone())), Some(&run))
+                            .await?;
                     }
                 }
                 Letter::CancelCall(call) => {
@@ -89,19 +110,31 @@ impl ThreadState {
         if discarded.is_empty() {
             return Ok(());
         }
-        let writing = Writing { discarded, ..Writing::default() };
-        self.write(|journal| async move { journal.append(&INBOX.into(), writing, Duration::ZERO).await.map(drop) })
-            .await
+        let writing = Writing {
+            discarded,
+            ..Writing::default()
+        };
+        self.write(|journal| async move {
+            journal
+                .append(&INBOX.into(), writing, Duration::ZERO)
+                .await
+                .map(drop)
+        })
+        .await
     }
 
     async fn is_stale(&mut self, id: &Id, letter: &Letter) -> Result<bool, Error> {
         Ok(match letter {
-            // It was sent again under its key. While that run is at work, it may not have committed yet.
-            Letter::Ask(_) if self.history.runs.contains_key(id) => {
-                self.active.as_ref().is_none_or(|active| active.scope.run() != id)
-            }
+            // It was sent again under its key. While that run is at work, it may not have committed
+            // yet.
+            Letter::Ask(_) if self.history.runs.contains_key(id) => self
+                .active
+                .as_ref()
+                .is_none_or(|active| active.scope.run() != id),
             Letter::Ask(_) if !self.is_clustered() => false,
-            Letter::Ask(_) => replay::abandoned(&*self.seat.shared.store, &self.seat.id, id).await?.is_some(),
+            Letter::Ask(_) => replay::abandoned(&*self.seat.shared.store, &self.seat.id, id)
+                .await?
+                .is_some(),
             Letter::Mail(mail) if &*mail.to == MAIN => self.history.conversation.has_read(id),
             Letter::Mail(mail) => self.host_of(&mail.to).is_none(),
             Letter::Decision(_) => self.host_of(id).is_none(),
@@ -124,19 +157,30 @@ impl ThreadState {
             self.drop_turns(&|_| true, false).await?;
             self.halt(Ending::Superseded).await?;
         }
-        self.queue.push_back(Turn { run, question, tickets: Vec::new() });
+        self.queue.push_back(Turn {
+            run,
+            question,
+            tickets: Vec::new(),
+        });
         Ok(true)
     }
 
     /// Whether another node's decision on `call` was in the inbox first.
-    pub(super) async fn is_overruled(&mut self, call: &Id, decision: &Decision) -> Result<bool, Error> {
+    pub(super) async fn is_overruled(
+        &mut self,
+        call: &Id,
+        decision: &Decision,
+    ) -> Result<bool, Error> {
         if !self.is_clustered() {
             return Ok(false);
         }
-        let inbox = decode(&self.seat.id, patiently(|| self.seat.shared.store.inbox(&self.seat.id)).await?)?;
-        Ok(inbox
-            .iter()
-            .any(|(id, letter)| id == call && matches!(letter, Letter::Decision(first) if first != decision)))
+        let inbox = decode(
+            &self.seat.id,
+            patiently(|| self.seat.shared.store.inbox(&self.seat.id)).await?,
+        )?;
+        Ok(inbox.iter().any(|(id, letter)| {
+            id == call && matches!(letter, Letter::Decision(first) if first != decision)
+        }))
     }
 
     /// A ticket that nobody waits for.

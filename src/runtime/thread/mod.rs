@@ -1,5 +1,5 @@
-//! One awake conversation: holds its claim, queues its turns and supervises the owner of each and its
-//! background tasks. While another node holds the claim, it is a guest of the thread.
+//! One awake conversation: holds its claim, queues its turns and supervises the owner of each and
+//! its background tasks. While another node holds the claim, it is a guest of the thread.
 //!
 //! Its handlers wait for the store and for nothing else.
 
@@ -97,7 +97,8 @@ pub(super) struct ThreadState {
     history_epoch: Option<u64>,
     door: Door,
     queue: VecDeque<Turn>,
-    /// Whether someone wants the work to go on. The queue and the tasks that a dead process left wait for that.
+    /// Whether someone wants the work to go on. The queue and the tasks that a dead process left
+    /// wait for that.
     driving: bool,
     /// Decisions that were in the inbox when the thread was claimed.
     decisions: HashMap<Id, Decision>,
@@ -106,7 +107,8 @@ pub(super) struct ThreadState {
     active: Option<Active>,
     tasks: Tasks,
     audience: Arc<Audience>,
-    /// Outcomes are held back until the claim is released, so that a caller who has one finds the thread free.
+    /// Outcomes are held back until the claim is released, so that a caller who has one finds the
+    /// thread free.
     outcomes: Vec<Held>,
     /// What the root should do with it once it is idle.
     next_rest: Rest,
@@ -128,9 +130,17 @@ struct Turn {
     tickets: Vec<Arc<Ticket>>,
 }
 
-pub(super) async fn spawn(seat: Seat, life: Life, restarts: usize) -> Result<ActorRef<ThreadMessage>, SpawnErr> {
+pub(super) async fn spawn(
+    seat: Seat,
+    life: Life,
+    restarts: usize,
+) -> Result<ActorRef<ThreadMessage>, SpawnErr> {
     let root = seat.root.get_cell();
-    Ok(Actor::spawn_linked(None, ThreadActor { life }, (seat, restarts), root).await?.0)
+    Ok(
+        Actor::spawn_linked(None, ThreadActor { life }, (seat, restarts), root)
+            .await?
+            .0,
+    )
 }
 
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
@@ -197,7 +207,10 @@ impl Actor for ThreadActor {
         state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         if let Some(departure) = Departure::from_event(event) {
-            let is_owner = state.active.as_ref().is_some_and(|active| active.is_owned_by(departure.actor));
+            let is_owner = state
+                .active
+                .as_ref()
+                .is_some_and(|active| active.is_owned_by(departure.actor));
             let result = if is_owner {
                 Box::pin(state.owner_left(departure)).await
             } else {
@@ -214,13 +227,20 @@ impl ThreadState {
         match message {
             ThreadMessage::Serve(ticket) => {
                 self.served += 1;
-                self.serve(&ticket).await.inspect_err(|error| self.refuse(&ticket, error.clone()))
+                self.serve(&ticket)
+                    .await
+                    .inspect_err(|error| self.refuse(&ticket, error.clone()))
             }
             ThreadMessage::Screened(screened) => self.screened(*screened).await,
             ThreadMessage::Restart(run) => self.restart_owner(&run).await,
             ThreadMessage::OutOfTime(run) => self.out_of_time(&run).await,
             ThreadMessage::StartTask(assignment) => self.adopt(*assignment).await,
-            ThreadMessage::Manage { call, task, order, answer } => self.manage(call, task, order, answer).await,
+            ThreadMessage::Manage {
+                call,
+                task,
+                order,
+                answer,
+            } => self.manage(call, task, order, answer).await,
             ThreadMessage::RestartTask(task) => self.restart_task(&task).await,
             ThreadMessage::StopTask(task, ending) => self.stop_task(&task, ending).await,
             ThreadMessage::Ring(at) => Box::pin(self.rung(at)).await,
@@ -232,14 +252,23 @@ impl ThreadState {
         }
     }
 
-    /// Ends every handler: starts what is due, or else lets go of the thread, and then tells the callers.
+    /// Ends every handler: starts what is due, or else lets go of the thread, and then tells the
+    /// callers.
     async fn settle(&mut self, result: Result<(), Error>) {
-        let result = if result.is_ok() && !self.closing { self.advance().await } else { result };
+        let result = if result.is_ok() && !self.closing {
+            self.advance().await
+        } else {
+            result
+        };
         if let Err(error) = result {
             self.abandon(&error);
         }
         let is_idle = self.active.is_none() && self.door.is_empty() && !self.tasks.any_working();
-        self.listing.show(if is_idle { Activity::Idle } else { Activity::Working });
+        self.listing.show(if is_idle {
+            Activity::Idle
+        } else {
+            Activity::Working
+        });
         let mut outcomes = self.due_outcomes(is_idle);
         if is_idle {
             self.rest(&mut outcomes).await;
@@ -256,7 +285,11 @@ impl ThreadState {
             self.myself.stop(None);
         }
         if is_idle && !self.has_followers() {
-            let idle = RootMessage::Idle { actor: self.myself.get_id(), served: self.served, rest: self.next_rest };
+            let idle = RootMessage::Idle {
+                actor: self.myself.get_id(),
+                served: self.served,
+                rest: self.next_rest,
+            };
             self.seat.root.cast(idle).ok();
         }
     }
@@ -264,16 +297,26 @@ impl ThreadState {
     async fn rest(&mut self, outcomes: &mut Vec<(Arc<Ticket>, Outcome)>) {
         if self.hold.is_some() {
             // Unknown after a fault, and then left as the store has it.
-            let (status, conversation) = (self.history_epoch.map(|_| self.status()), &self.history.conversation);
+            let (status, conversation) = (
+                self.history_epoch.map(|_| self.status()),
+                &self.history.conversation,
+            );
             let is_over = status == Some(ThreadStatus::Idle);
             if is_over && conversation.origin().is_some_and(|origin| origin.throwaway) {
-                // Nobody will ask on it again, so its caller need not wait. A successor would find no records.
-                outcomes.drain(..).for_each(|(ticket, outcome)| ticket.finish(outcome));
+                // Nobody will ask on it again, so its caller need not wait. A successor would find
+                // no records.
+                outcomes
+                    .drain(..)
+                    .for_each(|(ticket, outcome)| ticket.finish(outcome));
                 lock(&self.seat.running).take();
                 (self.history_epoch, self.next_rest) = (None, Rest::Evict);
                 return self.release(Farewell::Discard).await;
             }
-            self.next_rest = if is_over && conversation.turn_id().is_some() { Rest::Linger } else { Rest::Evict };
+            self.next_rest = if is_over && conversation.turn_id().is_some() {
+                Rest::Linger
+            } else {
+                Rest::Evict
+            };
             self.release(Farewell::Keep(status)).await;
         }
         lock(&self.seat.running).take();
@@ -297,26 +340,44 @@ impl ThreadState {
         }
         if self.driving && self.tasks.any_dormant() {
             let mut running = lock(&self.seat.running);
-            *running = running.take().or_else(|| self.history.conversation.turn_id().cloned());
+            *running = running
+                .take()
+                .or_else(|| self.history.conversation.turn_id().cloned());
         }
-        if self.driving { self.launch_tasks().await } else { Ok(()) }
+        if self.driving {
+            self.launch_tasks().await
+        } else {
+            Ok(())
+        }
     }
 
-    /// After a fault of the store nothing here can be trusted. What was committed can be resumed, and among several
-    /// nodes will be, so there the callers of accepted runs go on waiting.
+    /// After a fault of the store nothing here can be trusted. What was committed can be resumed,
+    /// and among several nodes will be, so there the callers of accepted runs go on waiting.
     fn abandon(&mut self, error: &Error) {
         self.active.take().into_iter().for_each(Active::abandon);
         self.tasks.abandon();
         let door = std::mem::take(&mut self.door);
-        let waiting: Vec<_> = self.queue.iter().chain(door.turns()).flat_map(|turn| turn.tickets.clone()).collect();
-        let goes_on =
-            self.is_clustered() && matches!(error, Error::Store(StoreError::Fenced(_) | StoreError::Unavailable(_)));
+        let waiting: Vec<_> = self
+            .queue
+            .iter()
+            .chain(door.turns())
+            .flat_map(|turn| turn.tickets.clone())
+            .collect();
+        let goes_on = self.is_clustered()
+            && matches!(
+                error,
+                Error::Store(StoreError::Fenced(_) | StoreError::Unavailable(_))
+            );
         let audience = std::mem::take(&mut self.audience).tickets();
-        let followers =
-            self.guest.take_if(|_| !goes_on).into_iter().flat_map(|guest| Vec::from_iter(guest.tickets().cloned()));
+        let followers = self
+            .guest
+            .take_if(|_| !goes_on)
+            .into_iter()
+            .flat_map(|guest| Vec::from_iter(guest.tickets().cloned()));
         for ticket in waiting.into_iter().chain(audience).chain(followers) {
             if goes_on && ticket.may_follow() {
-                self.outcomes.retain(|held| !Arc::ptr_eq(&held.ticket, &ticket));
+                self.outcomes
+                    .retain(|held| !Arc::ptr_eq(&held.ticket, &ticket));
                 self.stop_trailing(&ticket);
                 self.trail(&ticket, ticket.run(), Goal::Rest);
             } else {

@@ -27,32 +27,67 @@ impl ThreadState {
 
     /// Gives a ticket an outcome that is final as it stands.
     pub(super) fn conclude(&mut self, ticket: &Arc<Ticket>, outcome: Outcome) {
-        self.outcomes.retain(|held| !Arc::ptr_eq(&held.ticket, ticket));
-        self.outcomes.push(Held { ticket: ticket.clone(), outcome, is_real: false, task: None });
+        self.outcomes
+            .retain(|held| !Arc::ptr_eq(&held.ticket, ticket));
+        self.outcomes.push(Held {
+            ticket: ticket.clone(),
+            outcome,
+            is_real: false,
+            task: None,
+        });
     }
 
     /// Gives a ticket the outcome of a run, once `task` is no longer at work.
     pub(super) fn report(&mut self, ticket: Arc<Ticket>, outcome: Outcome, task: Option<Id>) {
-        match self.outcomes.iter_mut().find(|held| Arc::ptr_eq(&held.ticket, &ticket)) {
+        match self
+            .outcomes
+            .iter_mut()
+            .find(|held| Arc::ptr_eq(&held.ticket, &ticket))
+        {
             // The run has moved on while its outcome was held.
             Some(held) if held.is_real => held.outcome = outcome,
             Some(_) => {}
-            None => self.outcomes.push(Held { ticket, outcome, is_real: true, task }),
+            None => self.outcomes.push(Held {
+                ticket,
+                outcome,
+                is_real: true,
+                task,
+            }),
         }
     }
 
     /// Ends the wait of a caller whose run was over, and who only waited for tasks.
     pub(super) fn stop_waiting(&mut self, ticket: &Arc<Ticket>) {
-        for held in self.outcomes.iter_mut().filter(|held| Arc::ptr_eq(&held.ticket, ticket)) {
+        for held in self
+            .outcomes
+            .iter_mut()
+            .filter(|held| Arc::ptr_eq(&held.ticket, ticket))
+        {
             (held.outcome.status, held.task) = (Status::Cancelled, None);
         }
     }
 
-    /// Ends a turn that never began. One that was queued leaves a record, so that its key does not run it after all.
-    pub(super) async fn turn_away(&mut self, turn: Turn, agent: Id, ending: Ending) -> Result<(), Error> {
-        let (Turn { run, question, tickets }, shared) = (turn, self.seat.shared.clone());
+    /// Ends a turn that never began. One that was queued leaves a record, so that its key does not
+    /// run it after all.
+    pub(super) async fn turn_away(
+        &mut self,
+        turn: Turn,
+        agent: Id,
+        ending: Ending,
+    ) -> Result<(), Error> {
+        let (
+            Turn {
+                run,
+                question,
+                tickets,
+            },
+            shared,
+        ) = (turn, self.seat.shared.clone());
         let is_queued = self.queue.iter().any(|turn| turn.run == run);
-        let records = Vec::from_iter(is_queued.then(|| Record::Abandoned { id: run.clone(), ending: ending.clone() }));
+        let records = Vec::from_iter(is_queued.then(|| Record::Abandoned {
+            id: run.clone(),
+            ending: ending.clone(),
+        }));
         let mut notice = Notice::new(
             self.seat.id.clone(),
             run.clone(),
@@ -62,10 +97,13 @@ impl ThreadState {
             ending,
         );
         notice.spend(&Ledger::of(&question.expenses).usage_by_agent);
-        let reported = (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
+        let reported =
+            (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
         if self.hold.is_none() {
             // A guest can commit nothing, so this report does not outlast a crash.
-            reported.into_iter().for_each(|notice| shared.report(notice));
+            reported
+                .into_iter()
+                .for_each(|notice| shared.report(notice));
         } else if is_queued || reported.is_some() {
             let writing = Writing {
                 notice: reported.clone().map(Box::new),
@@ -74,29 +112,46 @@ impl ThreadState {
             };
             self.write(|journal| async move {
                 journal.append(&run, writing, Duration::ZERO).await?;
-                reported.into_iter().for_each(|notice| shared.report(notice));
+                reported
+                    .into_iter()
+                    .for_each(|notice| shared.report(notice));
                 Ok(())
             })
             .await?;
         }
-        tickets.iter().for_each(|ticket| self.conclude(ticket, notice.clone().into_outcome()));
+        tickets
+            .iter()
+            .for_each(|ticket| self.conclude(ticket, notice.clone().into_outcome()));
         Ok(())
     }
 
     /// Every approval of the thread that is pending, whichever run or task asked.
     pub(super) fn approvals(&self) -> Vec<Approval> {
-        let of_scope =
-            |scope: &Arc<Scope>| scope.ledger().undecided().map(|(approval, _)| approval.clone()).collect::<Vec<_>>();
+        let of_scope = |scope: &Arc<Scope>| {
+            scope
+                .ledger()
+                .undecided()
+                .map(|(approval, _)| approval.clone())
+                .collect::<Vec<_>>()
+        };
         let mut approvals: Vec<_> = self.scopes.values().flat_map(of_scope).collect();
-        approvals.iter_mut().for_each(|approval| self.seat.shared.reveal(approval));
+        approvals
+            .iter_mut()
+            .for_each(|approval| self.seat.shared.reveal(approval));
         approvals
     }
 
     /// The outcomes that are due, brought up to date.
     pub(super) fn due_outcomes(&mut self, is_idle: bool) -> Vec<(Arc<Ticket>, Outcome)> {
         let waits = |held: &Held| {
-            let for_all = held.ticket.until_idle && held.is_real && held.outcome.status != Status::Cancelled;
-            !is_idle && (for_all || held.task.as_ref().is_some_and(|task| self.tasks.is_working(task)))
+            let for_all =
+                held.ticket.until_idle && held.is_real && held.outcome.status != Status::Cancelled;
+            !is_idle
+                && (for_all
+                    || held
+                        .task
+                        .as_ref()
+                        .is_some_and(|task| self.tasks.is_working(task)))
         };
         let held = std::mem::take(&mut self.outcomes);
         let (kept, due): (Vec<_>, Vec<_>) = held.into_iter().partition(waits);
@@ -104,7 +159,15 @@ impl ThreadState {
         due.into_iter().map(|held| self.refresh(held)).collect()
     }
 
-    fn refresh(&self, Held { ticket, mut outcome, is_real, task }: Held) -> (Arc<Ticket>, Outcome) {
+    fn refresh(
+        &self,
+        Held {
+            ticket,
+            mut outcome,
+            is_real,
+            task,
+        }: Held,
+    ) -> (Arc<Ticket>, Outcome) {
         if let Some(scope) = self.scopes.get(outcome.run.as_str()).filter(|_| is_real) {
             let ledger = scope.ledger();
             if std::mem::replace(&mut outcome.usage, ledger.usage) != ledger.usage {

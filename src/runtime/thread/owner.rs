@@ -1,4 +1,5 @@
-//! The run at work: sends the conversation to its owner, on to the next after a handoff, and again after a crash.
+//! The run at work: sends the conversation to its owner, on to the next after a handoff, and again
+//! after a crash.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,9 @@ use crate::runtime::replay;
 use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::telemetry::spans;
-use crate::turn::{CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within};
+use crate::turn::{
+    CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within,
+};
 use crate::util::lock;
 use crate::{Error, EventKind, Outcome, State, Status, StoreError};
 
@@ -62,7 +65,9 @@ impl Active {
     }
 
     pub(super) fn is_owned_by(&self, actor: ActorId) -> bool {
-        self.owner.as_ref().is_some_and(|owner| owner.actor.get_id() == actor)
+        self.owner
+            .as_ref()
+            .is_some_and(|owner| owner.actor.get_id() == actor)
     }
 
     pub(super) fn is_being_cancelled(&self) -> bool {
@@ -78,11 +83,24 @@ impl Active {
 }
 
 impl ThreadState {
-    pub(super) async fn begin(&mut self, Turn { run, mut question, tickets }: Turn) -> Result<(), Error> {
+    pub(super) async fn begin(
+        &mut self,
+        Turn {
+            run,
+            mut question,
+            tickets,
+        }: Turn,
+    ) -> Result<(), Error> {
         // The first user of a thread gets it, even if they were ready to share it.
         question.origin.shared &= self.history.conversation.user().is_some();
-        tickets.into_iter().for_each(|ticket| self.admit(ticket, &run));
-        let scope = self.new_scope(run.clone(), question.origin.clone(), Ledger::of(&question.expenses))?;
+        tickets
+            .into_iter()
+            .for_each(|ticket| self.admit(ticket, &run));
+        let scope = self.new_scope(
+            run.clone(),
+            question.origin.clone(),
+            Ledger::of(&question.expenses),
+        )?;
         self.history.runs.insert(run.clone(), self.history.position);
         self.activate(scope, Some(question.into_opening(run)), None);
         self.launch(false).await
@@ -91,30 +109,66 @@ impl ThreadState {
     /// The run that is at work, waits or was interrupted.
     pub(super) fn open_run(&self) -> Option<Arc<Scope>> {
         let conversation = &self.history.conversation;
-        let at_rest = || self.scopes.get(conversation.turn_id().filter(|_| conversation.is_open())?);
-        self.active.as_ref().map(|active| &active.scope).or_else(at_rest).cloned()
+        let at_rest = || {
+            self.scopes
+                .get(conversation.turn_id().filter(|_| conversation.is_open())?)
+        };
+        self.active
+            .as_ref()
+            .map(|active| &active.scope)
+            .or_else(at_rest)
+            .cloned()
     }
 
     /// Carries an open run on, or ends it with `halt`.
-    pub(super) async fn take_up(&mut self, scope: Arc<Scope>, halt: Option<Ending>) -> Result<(), Error> {
+    pub(super) async fn take_up(
+        &mut self,
+        scope: Arc<Scope>,
+        halt: Option<Ending>,
+    ) -> Result<(), Error> {
         // A crash may have come between storing such a turn and acting on it.
-        let halt = halt.or_else(|| self.queue.iter().any(|turn| turn.question.replaces).then_some(Ending::Superseded));
+        let halt = halt.or_else(|| {
+            self.queue
+                .iter()
+                .any(|turn| turn.question.replaces)
+                .then_some(Ending::Superseded)
+        });
         let still_waits = halt.is_none() && self.only_waits(&scope);
         self.activate(scope, None, halt);
-        if still_waits { self.finish().await } else { self.launch(true).await }
+        if still_waits {
+            self.finish().await
+        } else {
+            self.launch(true).await
+        }
     }
 
     /// Whether the open run waits for an operator, which a new message must not undo.
     pub(super) fn waits_for_operator(&self) -> bool {
-        let Some(scope) = self.open_run() else { return false };
-        scope.ledger().undecided().any(|(approval, _)| approval.reserved && is_within(&approval.id, scope.run()))
+        let Some(scope) = self.open_run() else {
+            return false;
+        };
+        scope
+            .ledger()
+            .undecided()
+            .any(|(approval, _)| approval.reserved && is_within(&approval.id, scope.run()))
     }
 
-    /// Tells those whose turns are queued that these stay in the inbox until an operator has decided.
+    /// Tells those whose turns are queued that these stay in the inbox until an operator has
+    /// decided.
     pub(super) fn postpone_queue(&mut self) {
-        let tickets: Vec<_> = self.queue.iter_mut().flat_map(|turn| turn.tickets.drain(..)).collect();
+        let tickets: Vec<_> = self
+            .queue
+            .iter_mut()
+            .flat_map(|turn| turn.tickets.drain(..))
+            .collect();
         for ticket in tickets {
-            self.conclude(&ticket, Outcome { approvals: self.approvals(), ..ticket.outcome(Status::Waiting) });
+            self.conclude(
+                &ticket,
+                Outcome {
+                    approvals: self.approvals(),
+                    ..ticket.outcome(Status::Waiting)
+                },
+            );
         }
     }
 
@@ -129,11 +183,17 @@ impl ThreadState {
 
     fn activate(&mut self, scope: Arc<Scope>, opening: Option<Opening>, halt: Option<Ending>) {
         let (shift, run) = (scope.begin_shift(), scope.run().clone());
-        let alarm = |(left, _)| Alarm::set(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
+        let alarm =
+            |(left, _)| Alarm::set(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
         self.active = Some(Active {
             post: self.owner_post(&scope),
             state: self.history.conversation.state().clone(),
-            user: scope.info.origin.thread_user().or(self.history.conversation.user()).cloned(),
+            user: scope
+                .info
+                .origin
+                .thread_user()
+                .or(self.history.conversation.user())
+                .cloned(),
             opening,
             owner: None,
             restarts: Restarts::default(),
@@ -149,14 +209,27 @@ impl ThreadState {
 
     fn owner_post(&self, scope: &Arc<Scope>) -> Arc<Post> {
         let conversation = &self.history.conversation;
-        let chosen = scope.info.origin.agent.as_ref().filter(|_| conversation.turn_id() != Some(scope.run()));
-        let plan = self.seat.shared.roster.owner(chosen.or(conversation.owner())).clone();
+        let chosen = scope
+            .info
+            .origin
+            .agent
+            .as_ref()
+            .filter(|_| conversation.turn_id() != Some(scope.run()));
+        let plan = self
+            .seat
+            .shared
+            .roster
+            .owner(chosen.or(conversation.owner()))
+            .clone();
         Post::owner(scope.clone(), plan, conversation.invocation(scope.run()))
     }
 
-    /// Sends the conversation to a new actor for the agent that owns it, unless the run is over or is to be.
+    /// Sends the conversation to a new actor for the agent that owns it, unless the run is over or
+    /// is to be.
     async fn launch(&mut self, resumed: bool) -> Result<(), Error> {
-        let Some(Active { scope, halt, .. }) = &self.active else { return Ok(()) };
+        let Some(Active { scope, halt, .. }) = &self.active else {
+            return Ok(());
+        };
         let conversation = &self.history.conversation;
         if conversation.turn_id() == Some(scope.run()) && !conversation.is_open() {
             return self.finish().await;
@@ -165,12 +238,26 @@ impl ThreadState {
             return Box::pin(self.close(ending)).await;
         }
         let (post, writers) = (self.owner_post(scope), self.hold()?.writers.clone());
-        let Some(active) = &mut self.active else { return Ok(()) };
-        let spawned = agent::spawn(post.clone(), self.myself.get_cell(), writers, active.restarts.count());
+        let Some(active) = &mut self.active else {
+            return Ok(());
+        };
+        let spawned = agent::spawn(
+            post.clone(),
+            self.myself.get_cell(),
+            writers,
+            active.restarts.count(),
+        );
         let owner = spawned.await.map_err(|_| Error::ShutDown)?;
         let conversation = Box::new(std::mem::take(&mut self.history.conversation));
         (active.post, active.state, active.nudged) = (post, conversation.state().clone(), false);
-        owner.actor.cast(AgentMessage::Take { conversation, opening: active.opening.clone(), resumed }).ok();
+        owner
+            .actor
+            .cast(AgentMessage::Take {
+                conversation,
+                opening: active.opening.clone(),
+                resumed,
+            })
+            .ok();
         active.owner = Some(owner);
         Ok(())
     }
@@ -178,25 +265,51 @@ impl ThreadState {
     /// Ends the run while no agent has its conversation.
     async fn close(&mut self, ending: Ending) -> Result<(), Error> {
         let finished = self.finished_subagents().await?;
-        let Some(Active { scope, post, opening, .. }) = &mut self.active else { return Ok(()) };
+        let Some(Active {
+            scope,
+            post,
+            opening,
+            ..
+        }) = &mut self.active
+        else {
+            return Ok(());
+        };
         let (scope, post) = (scope.clone(), post.clone());
         let conversation = std::mem::take(&mut self.history.conversation);
-        let (conversation, step) = Machine::close(conversation, &*post.plan, opening.take(), finished, ending);
-        let notice = conversation.notice(&self.seat.id).filter(|_| scope.is_reported()).map(Box::new);
-        let writing = Writing { notice, ..Writing::of(step.records) };
+        let (conversation, step) =
+            Machine::close(conversation, &*post.plan, opening.take(), finished, ending);
+        let notice = conversation
+            .notice(&self.seat.id)
+            .filter(|_| scope.is_reported())
+            .map(Box::new);
+        let writing = Writing {
+            notice,
+            ..Writing::of(step.records)
+        };
         self.history.conversation = conversation;
         self.write(|_| async move {
-            scope.commit(&post.log, writing).await.map(|()| scope.emit(&post.source, step.events))
+            scope
+                .commit(&post.log, writing)
+                .await
+                .map(|()| scope.emit(&post.source, step.events))
         })
         .await?;
         self.finish().await
     }
 
-    /// The results that the owner had not committed itself. A damaged one must not keep the run from being closed.
+    /// The results that the owner had not committed itself. A damaged one must not keep the run
+    /// from being closed.
     async fn finished_subagents(&mut self) -> Result<Vec<(Id, CallResult)>, Error> {
         let mut finished = Vec::new();
         for call in self.history.conversation.unfinished_calls() {
-            match replay::subagent(&*self.seat.shared.store, &self.seat.id, &call, State::default()).await {
+            match replay::subagent(
+                &*self.seat.shared.store,
+                &self.seat.id,
+                &call,
+                State::default(),
+            )
+            .await
+            {
                 Ok(child) => finished.extend(child.final_result().map(|result| (call, result))),
                 Err(StoreError::Damaged(_)) => {}
                 Err(error) => return Err(error.into()),
@@ -207,13 +320,24 @@ impl ThreadState {
 
     /// The run has ended, or waits for approval.
     async fn finish(&mut self) -> Result<(), Error> {
-        let Some(Active { scope, halt, _shift, .. }) = self.active.take() else { return Ok(()) };
+        let Some(Active {
+            scope,
+            halt,
+            _shift,
+            ..
+        }) = self.active.take()
+        else {
+            return Ok(());
+        };
         // Those that it began while the cancel was on its way.
         if halt == Some(Ending::Cancelled) {
             self.cancel_tasks(&|run| run == &**scope.run()).await?;
         }
         scope.ledger().forget_cancels(scope.run());
-        let outcome = scope.ledger().outcome(&self.seat.id, scope.run(), &self.history.conversation);
+        let outcome =
+            scope
+                .ledger()
+                .outcome(&self.seat.id, scope.run(), &self.history.conversation);
         spans::ended(&scope.span(), &outcome.status, scope.traces_content());
         let mut tickets = self.audience.tickets();
         tickets.retain(|ticket| ticket.run() == *scope.run());
@@ -224,17 +348,36 @@ impl ThreadState {
     }
 
     pub(super) async fn halt(&mut self, ending: Ending) -> Result<(), Error> {
-        let Some(active) = &mut self.active else { return Ok(()) };
+        let Some(active) = &mut self.active else {
+            return Ok(());
+        };
         active.halt = Some(ending.clone());
         active.send(Input::Halt(ending));
-        if active.backoff.take().is_some() { self.recover().await } else { Ok(()) }
+        if active.backoff.take().is_some() {
+            self.recover().await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) async fn out_of_time(&mut self, run: &Id) -> Result<(), Error> {
-        let Some(active) = self.active.as_mut().filter(|active| active.scope.run() == run) else { return Ok(()) };
-        let (Some(_), Some((_, reason))) = (active.deadline.take(), active.scope.time_left()) else { return Ok(()) };
+        let Some(active) = self
+            .active
+            .as_mut()
+            .filter(|active| active.scope.run() == run)
+        else {
+            return Ok(());
+        };
+        let (Some(_), Some((_, reason))) = (active.deadline.take(), active.scope.time_left())
+        else {
+            return Ok(());
+        };
         if self.seat.shared.limits.last_answer {
-            active.deadline = Some(Alarm::set(&self.myself, GRACE, ThreadMessage::OutOfTime(run.clone())));
+            active.deadline = Some(Alarm::set(
+                &self.myself,
+                GRACE,
+                ThreadMessage::OutOfTime(run.clone()),
+            ));
         }
         let ending = active.halt.clone().unwrap_or_else(|| reason.into());
         self.halt(ending).await
@@ -245,8 +388,12 @@ impl ThreadState {
         Departure { state, cause, .. }: Departure<AgentState>,
     ) -> Result<(), Error> {
         let report = state.and_then(AgentState::into_report);
-        let Some(active) = &mut self.active else { return Ok(()) };
-        let Some(owner) = active.owner.take() else { return Ok(()) };
+        let Some(active) = &mut self.active else {
+            return Ok(());
+        };
+        let Some(owner) = active.owner.take() else {
+            return Ok(());
+        };
         owner.ended.clone().wait().await;
         let (exit, conversation) = match report {
             Some((Report::Exit(exit), conversation)) => (exit, conversation),
@@ -257,7 +404,8 @@ impl ThreadState {
             }
         };
         (self.history.conversation, active.opening) = (conversation, None);
-        let has_news = active.halt.is_some() || active.nudged && !active.scope.ledger().only_waits(active.scope.run());
+        let has_news = active.halt.is_some()
+            || active.nudged && !active.scope.ledger().only_waits(active.scope.run());
         self.sync_tasks().await?;
         match exit {
             Exit::HandedOff => self.launch(false).await,
@@ -267,15 +415,22 @@ impl ThreadState {
     }
 
     async fn owner_died(&mut self, cause: String) -> Result<(), Error> {
-        let (Some(active), shared) = (&mut self.active, &self.seat.shared) else { return Ok(()) };
+        let (Some(active), shared) = (&mut self.active, &self.seat.shared) else {
+            return Ok(());
+        };
         let agent = active.post.source.agent.clone();
         match (active.restarts.next(&shared.limits), &active.halt) {
             (_, Some(_)) => {}
             (None, None) => active.halt = Some(Ending::Failed(Error::Crashed { agent, cause })),
             (Some(delay), None) => {
-                active.scope.emit(&active.post.source, [EventKind::AgentRestarted { cause }]);
-                active.backoff =
-                    Some(Alarm::set(&self.myself, delay, ThreadMessage::Restart(active.scope.run().clone())));
+                active
+                    .scope
+                    .emit(&active.post.source, [EventKind::AgentRestarted { cause }]);
+                active.backoff = Some(Alarm::set(
+                    &self.myself,
+                    delay,
+                    ThreadMessage::Restart(active.scope.run().clone()),
+                ));
                 return Ok(());
             }
         }
@@ -283,15 +438,25 @@ impl ThreadState {
     }
 
     pub(super) async fn restart_owner(&mut self, run: &Id) -> Result<(), Error> {
-        let active = self.active.as_mut().filter(|active| active.scope.run() == run);
-        if active.and_then(|active| active.backoff.take()).is_some() { self.recover().await } else { Ok(()) }
+        let active = self
+            .active
+            .as_mut()
+            .filter(|active| active.scope.run() == run);
+        if active.and_then(|active| active.backoff.take()).is_some() {
+            self.recover().await
+        } else {
+            Ok(())
+        }
     }
 
     /// The conversation died with its owner. The journal has it, and knows whose it is.
     async fn recover(&mut self) -> Result<(), Error> {
         self.reload().await?;
         if let Some(active) = &self.active {
-            self.history.runs.entry(active.scope.run().clone()).or_insert(self.history.position);
+            self.history
+                .runs
+                .entry(active.scope.run().clone())
+                .or_insert(self.history.position);
         }
         self.sync_tasks().await?;
         self.launch(true).await

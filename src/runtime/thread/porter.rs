@@ -28,9 +28,20 @@ impl Porter {
 
 impl ThreadState {
     /// A context for the middleware of the agent at `path`.
-    pub(super) fn porter(&self, path: &[String], run: &Id, origin: Origin, state: State) -> (Context, Arc<Porter>) {
+    pub(super) fn porter(
+        &self,
+        path: &[String],
+        run: &Id,
+        origin: Origin,
+        state: State,
+    ) -> (Context, Arc<Porter>) {
         let (shared, agent) = (&self.seat.shared, path.last().map_or("", String::as_str));
-        let model = shared.roster.at_path(path).and_then(|plan| plan.model()).unwrap_or(&shared.model).clone();
+        let model = shared
+            .roster
+            .at_path(path)
+            .and_then(|plan| plan.model())
+            .unwrap_or(&shared.model)
+            .clone();
         let middleware = shared.roster.middleware_at(path).clone();
         let porter = Arc::new(Porter {
             middleware,
@@ -39,8 +50,20 @@ impl ThreadState {
             shared: shared.clone(),
             expenses: Mutex::default(),
         });
-        let source = Arc::new(Source { path: path.into(), ..Source::owner(agent, run.to_string()) });
-        (Context::new(Arc::new(self.run_info(run.clone(), origin)), source, None, state, porter.clone()), porter)
+        let source = Arc::new(Source {
+            path: path.into(),
+            ..Source::owner(agent, run.to_string())
+        });
+        (
+            Context::new(
+                Arc::new(self.run_info(run.clone(), origin)),
+                source,
+                None,
+                state,
+                porter.clone(),
+            ),
+            porter,
+        )
     }
 }
 
@@ -56,7 +79,9 @@ impl Backstage for Porter {
     /// The run has no budget yet, and begins with these calls spent.
     fn reserve_call(&self) -> Result<(), StopReason> {
         let usage = Ledger::of(&lock(&self.expenses)).usage;
-        self.shared.limits.check_budget(&self.agent, usage.model_calls, usage, CallKind::Ordinary)
+        self.shared
+            .limits
+            .check_budget(&self.agent, usage.model_calls, usage, CallKind::Ordinary)
     }
 
     fn charge(&self, expense: Expense) {

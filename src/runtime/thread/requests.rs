@@ -30,9 +30,20 @@ impl ThreadState {
             Wish::Say { purpose, .. } => self.say(ticket, purpose).await?,
             Wish::Resume | Wish::Attach | Wish::Recover | Wish::Adopt => {
                 // A parked run stays so. What there is to adopt is a turn that was sent since.
-                let is_for_queue = matches!(ticket.wish, Wish::Adopt) && self.history.conversation.is_parked();
-                let queued = self.queue.front().filter(|_| is_for_queue).map(|turn| &turn.run);
-                let run = ticket.run.get().or(queued).cloned().or_else(|| self.latest_run()).unwrap_or_default();
+                let is_for_queue =
+                    matches!(ticket.wish, Wish::Adopt) && self.history.conversation.is_parked();
+                let queued = self
+                    .queue
+                    .front()
+                    .filter(|_| is_for_queue)
+                    .map(|turn| &turn.run);
+                let run = ticket
+                    .run
+                    .get()
+                    .or(queued)
+                    .cloned()
+                    .or_else(|| self.latest_run())
+                    .unwrap_or_default();
                 if !self.follow(ticket, &run).await? {
                     self.refuse(ticket, self.no_run(&run));
                 }
@@ -47,7 +58,11 @@ impl ThreadState {
     }
 
     pub(super) fn no_run(&self, run: &str) -> Error {
-        let run = if run.is_empty() { "to resume".into() } else { format!("`{}`", excerpt(run, 100)) };
+        let run = if run.is_empty() {
+            "to resume".into()
+        } else {
+            format!("`{}`", excerpt(run, 100))
+        };
         Error::NotFound(format!("thread `{}` has no run {run}", self.seat.id))
     }
 
@@ -60,16 +75,30 @@ impl ThreadState {
     }
 
     pub(super) fn overruled(&self, call: &str) -> Error {
-        Error::Conflict(format!("another decision on `{call}` of thread `{}` came first", self.seat.id))
+        Error::Conflict(format!(
+            "another decision on `{call}` of thread `{}` came first",
+            self.seat.id
+        ))
     }
 
-    /// Refuses an order. A decision on an approval that is no longer pending is late, which callers tell from a wrong id.
-    pub(super) async fn refuse_order(&mut self, ticket: &Arc<Ticket>, call: &str, refusal: Error) -> Result<(), Error> {
+    /// Refuses an order. A decision on an approval that is no longer pending is late, which callers
+    /// tell from a wrong id.
+    pub(super) async fn refuse_order(
+        &mut self,
+        ticket: &Arc<Ticket>,
+        call: &str,
+        refusal: Error,
+    ) -> Result<(), Error> {
         let is_decision = matches!(ticket.wish, Wish::Order(_, Order::Decide(_)));
         let store = &*self.seat.shared.store;
         let refusal = match refusal {
-            Error::NotFound(why) if is_decision && replay::asked_for_approval(store, &self.seat.id, call).await? => {
-                Error::Conflict(format!("that call was decided already, or its run has ended: {why}"))
+            Error::NotFound(why)
+                if is_decision
+                    && replay::asked_for_approval(store, &self.seat.id, call).await? =>
+            {
+                Error::Conflict(format!(
+                    "that call was decided already, or its run has ended: {why}"
+                ))
             }
             refusal => refusal,
         };
@@ -78,20 +107,35 @@ impl ThreadState {
     }
 
     pub(super) fn run_of_feed(&self, feed: &Arc<Feed>) -> Id {
-        let waiting = self.queue.iter().chain(self.door.turns()).flat_map(|turn| turn.tickets.clone());
+        let waiting = self
+            .queue
+            .iter()
+            .chain(self.door.turns())
+            .flat_map(|turn| turn.tickets.clone());
         let followers = self.guest.iter().flat_map(|guest| guest.tickets().cloned());
         let mut tickets = waiting.chain(followers).chain(self.audience.tickets());
-        tickets.find(|other| Arc::ptr_eq(&other.feed, feed)).map(|other| other.run()).unwrap_or_default()
+        tickets
+            .find(|other| Arc::ptr_eq(&other.feed, feed))
+            .map(|other| other.run())
+            .unwrap_or_default()
     }
 
-    /// Among nodes any ticket can be served while another holds the thread. Otherwise a run that has ended can be read.
+    /// Among nodes any ticket can be served while another holds the thread. Otherwise a run that
+    /// has ended can be read.
     async fn serve_unclaimed(&mut self, ticket: &Arc<Ticket>, error: Error) -> Result<(), Error> {
         if matches!(error, Error::Busy { .. }) && self.is_clustered() {
             return self.serve_as_guest(ticket).await;
         }
-        let (Error::Busy { .. }, Some(run)) = (&error, ticket.run.get()) else { return Err(error) };
+        let (Error::Busy { .. }, Some(run)) = (&error, ticket.run.get()) else {
+            return Err(error);
+        };
         let outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, run).await?;
-        self.conclude(ticket, outcome.filter(|outcome| outcome.status != Status::Waiting).ok_or(error)?);
+        self.conclude(
+            ticket,
+            outcome
+                .filter(|outcome| outcome.status != Status::Waiting)
+                .ok_or(error)?,
+        );
         Ok(())
     }
 
@@ -102,9 +146,12 @@ impl ThreadState {
         let is_busy = self.active.is_some() || !self.door.is_empty();
         match purpose {
             _ if self.is_intruder(ticket) => self.refuse(ticket, self.foreign_thread()),
-            Purpose::Turn(IfBusy::Refuse) if is_busy => {
-                self.refuse(ticket, Error::Busy { thread: self.seat.id.to_string() })
-            }
+            Purpose::Turn(IfBusy::Refuse) if is_busy => self.refuse(
+                ticket,
+                Error::Busy {
+                    thread: self.seat.id.to_string(),
+                },
+            ),
             Purpose::Turn(IfBusy::Queue | IfBusy::Refuse)
                 if self.takes_over() && !self.driving && self.is_interrupted() =>
             {
@@ -116,25 +163,40 @@ impl ThreadState {
         Ok(())
     }
 
-    /// Asked before any middleware sees the message, since that would see it with the other user's state.
+    /// Asked before any middleware sees the message, since that would see it with the other user's
+    /// state.
     pub(super) fn is_intruder(&self, ticket: &Ticket) -> bool {
         matches!(&ticket.wish, Wish::Say { origin, own_only: true, .. } if self.is_foreign_to(origin))
     }
 
     pub(super) fn is_queued(&self, run: &Id) -> bool {
-        self.queue.iter().chain(self.door.turns()).any(|turn| turn.run == *run)
+        self.queue
+            .iter()
+            .chain(self.door.turns())
+            .any(|turn| turn.run == *run)
     }
 
     async fn knows(&mut self, run: &Id) -> Result<bool, Error> {
         Ok(self.is_queued(run)
             || self.history.runs.contains_key(run)
-            || replay::abandoned(&*self.seat.shared.store, &self.seat.id, run).await?.is_some())
+            || replay::abandoned(&*self.seat.shared.store, &self.seat.id, run)
+                .await?
+                .is_some())
     }
 
     fn latest_run(&self) -> Option<Id> {
         let conversation = &self.history.conversation;
-        let queued = self.queue.front().filter(|_| !conversation.is_open()).map(|turn| &turn.run);
-        self.active.as_ref().map(|active| active.scope.run()).or(queued).or(conversation.turn_id()).cloned()
+        let queued = self
+            .queue
+            .front()
+            .filter(|_| !conversation.is_open())
+            .map(|turn| &turn.run);
+        self.active
+            .as_ref()
+            .map(|active| active.scope.run())
+            .or(queued)
+            .or(conversation.turn_id())
+            .cloned()
     }
 
     pub(super) fn admit(&self, ticket: Arc<Ticket>, run: &Id) {
@@ -142,7 +204,8 @@ impl ThreadState {
         self.audience.admit(ticket);
     }
 
-    /// Ties the ticket to `run` and carries the thread's work on, unless the thread knows no such run.
+    /// Ties the ticket to `run` and carries the thread's work on, unless the thread knows no such
+    /// run.
     pub(super) async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
         let is_queued = self.is_queued(run);
         if !is_queued && !self.history.runs.contains_key(run) {
@@ -150,16 +213,25 @@ impl ThreadState {
         }
         ticket.run.get_or_init(|| run.clone());
         // An old run's outcome is no reason to disturb what came after it.
-        let is_current =
-            is_queued || self.latest_run().as_ref() == Some(run) || self.history.conversation.turn_id() == Some(run);
+        let is_current = is_queued
+            || self.latest_run().as_ref() == Some(run)
+            || self.history.conversation.turn_id() == Some(run);
         let is_parked = is_current
             && !matches!(ticket.wish, Wish::Recover)
-            && !self.may_recover(matches!(ticket.wish, Wish::Resume)).await?;
+            && !self
+                .may_recover(matches!(ticket.wish, Wish::Resume))
+                .await?;
         if is_parked && is_queued && self.is_clustered() {
-            // It may be a new message that came through the inbox, and parked work gives way to that.
+            // It may be a new message that came through the inbox, and parked work gives way to
+            // that.
             self.stop_dormant_tasks().await?;
         } else if is_parked {
-            self.refuse(ticket, Error::Parked { thread: self.seat.id.to_string() });
+            self.refuse(
+                ticket,
+                Error::Parked {
+                    thread: self.seat.id.to_string(),
+                },
+            );
             return Ok(true);
         }
         // One that is still at the door is accepted with the request that it repeats.
@@ -170,14 +242,24 @@ impl ThreadState {
         if matches!(ticket.wish, Wish::Resume) && !is_queued {
             self.reopen(run).await?;
         }
-        if let Some(turn) = self.queue.iter_mut().chain(self.door.turns_mut()).find(|turn| turn.run == *run) {
+        if let Some(turn) = self
+            .queue
+            .iter_mut()
+            .chain(self.door.turns_mut())
+            .find(|turn| turn.run == *run)
+        {
             turn.tickets.push(ticket.clone());
         } else {
             self.join(ticket, run, None).await?;
         }
         // A message that was queued behind a run does not take its place.
-        match self.open_run().filter(|_| is_current && !is_parked && self.active.is_none()) {
-            Some(scope) if is_queued || scope.run() == run => self.take_up(scope, None).await.map(|()| true),
+        match self
+            .open_run()
+            .filter(|_| is_current && !is_parked && self.active.is_none())
+        {
+            Some(scope) if is_queued || scope.run() == run => {
+                self.take_up(scope, None).await.map(|()| true)
+            }
             _ => Ok(true),
         }
     }
@@ -187,38 +269,65 @@ impl ThreadState {
             return Ok(false);
         }
         let outcome = replay::abandoned(&*self.seat.shared.store, &self.seat.id, run).await?;
-        Ok(outcome.map(|outcome| self.conclude(ticket, outcome)).is_some())
+        Ok(outcome
+            .map(|outcome| self.conclude(ticket, outcome))
+            .is_some())
     }
 
-    /// Lets the ticket follow `run` if that is open. Otherwise it gets its outcome, once `task` rests.
-    pub(super) async fn join(&mut self, ticket: &Arc<Ticket>, run: &Id, task: Option<Id>) -> Result<(), Error> {
+    /// Lets the ticket follow `run` if that is open. Otherwise it gets its outcome, once `task`
+    /// rests.
+    pub(super) async fn join(
+        &mut self,
+        ticket: &Arc<Ticket>,
+        run: &Id,
+        task: Option<Id>,
+    ) -> Result<(), Error> {
         self.admit(ticket.clone(), run);
         let is_open = self.open_run().is_some_and(|scope| scope.run() == run);
         if !is_open || task.is_some() && self.active.is_none() {
             let outcome = replay::outcome(&*self.seat.shared.store, &self.seat.id, run).await?;
-            self.report(ticket.clone(), outcome.unwrap_or_else(|| ticket.outcome(Status::Cancelled)), task);
+            self.report(
+                ticket.clone(),
+                outcome.unwrap_or_else(|| ticket.outcome(Status::Cancelled)),
+                task,
+            );
         }
         Ok(())
     }
 
     /// The log of the open run or task that `id` is, or lies within.
     pub(super) fn host_of(&self, id: &str) -> Option<Id> {
-        let is_in_run = self.open_run().is_some_and(|scope| is_within(id, scope.run()));
-        if is_in_run { Some(MAIN.into()) } else { self.tasks.open().find(|task| is_within(id, task)).cloned() }
+        let is_in_run = self
+            .open_run()
+            .is_some_and(|scope| is_within(id, scope.run()));
+        if is_in_run {
+            Some(MAIN.into())
+        } else {
+            self.tasks.open().find(|task| is_within(id, task)).cloned()
+        }
     }
 
     /// Decides or cancels one call, and follows what comes of that.
     async fn order(&mut self, ticket: &Arc<Ticket>, call: &Id, order: &Order) -> Result<(), Error> {
         let scope = self.scopes.get(run_of(call)).cloned();
-        let origin = scope.as_ref().map(|scope| scope.info.origin.clone()).unwrap_or_default();
+        let origin = scope
+            .as_ref()
+            .map(|scope| scope.info.origin.clone())
+            .unwrap_or_default();
         let checked = match order {
-            Order::Decide(decision) => {
-                self.check_decision(call, decision, &self.approvals(), origin).map(Order::Decide)
-            }
+            Order::Decide(decision) => self
+                .check_decision(call, decision, &self.approvals(), origin)
+                .map(Order::Decide),
             Order::Cancel => Ok(Order::Cancel),
         };
-        let target = self.host_of(call).zip(scope).ok_or_else(|| self.nowhere(call));
-        let (order, (host, scope)) = match (checked.and_then(|order| Ok((order, target?))), ticket.run.get()) {
+        let target = self
+            .host_of(call)
+            .zip(scope)
+            .ok_or_else(|| self.nowhere(call));
+        let (order, (host, scope)) = match (
+            checked.and_then(|order| Ok((order, target?))),
+            ticket.run.get(),
+        ) {
             (Ok(target), _) => target,
             // It took effect before the restart.
             (Err(_), Some(run)) if self.follow(ticket, run).await? => return Ok(()),
@@ -226,20 +335,31 @@ impl ThreadState {
         };
         ticket.run.get_or_init(|| scope.run().clone());
         if let Order::Decide(decision) = &order {
-            self.post(call.clone(), Letter::Decision(decision.clone())).await?;
+            self.post(call.clone(), Letter::Decision(decision.clone()))
+                .await?;
             if self.is_overruled(call, decision).await? {
                 self.refuse(ticket, self.overruled(call));
                 return self.collect().await;
             }
         }
         ticket.accept();
-        self.join(ticket, scope.run(), Some(host).filter(|host| &**host != MAIN)).await?;
+        self.join(
+            ticket,
+            scope.run(),
+            Some(host).filter(|host| &**host != MAIN),
+        )
+        .await?;
         self.carry_out(call, order).await
     }
 
     /// Passes an order on to the open run or task that it concerns.
     pub(super) async fn carry_out(&mut self, call: &Id, order: Order) -> Result<(), Error> {
-        let Some((host, scope)) = self.host_of(call).zip(self.scopes.get(run_of(call)).cloned()) else { return Ok(()) };
+        let Some((host, scope)) = self
+            .host_of(call)
+            .zip(self.scopes.get(run_of(call)).cloned())
+        else {
+            return Ok(());
+        };
         scope.ledger().order(call, order.clone());
         self.driving = true;
         match (Some(host).filter(|host| &**host != MAIN), &mut self.active) {
@@ -260,22 +380,40 @@ impl ThreadState {
         origin: Origin,
     ) -> Result<Decision, Error> {
         let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
-            let (id, pending) = (excerpt(id, 200), list(pending.iter().map(|approval| approval.id.as_str())));
+            let (id, pending) = (
+                excerpt(id, 200),
+                list(pending.iter().map(|approval| approval.id.as_str())),
+            );
             let thread = &self.seat.id;
             return Err(Error::NotFound(format!(
                 "thread `{thread}` has no pending approval `{id}`; pending: {pending}"
             )));
         };
         if approval.reserved && !decision.operator {
-            return Err(Error::Forbidden(format!("only an operator may decide on this call of `{}`", approval.tool)));
+            return Err(Error::Forbidden(format!(
+                "only an operator may decide on this call of `{}`",
+                approval.tool
+            )));
         }
-        if let (Verdict::Edited { arguments }, Some(plan)) =
-            (&decision.verdict, self.seat.shared.roster.at_path(&approval.path))
-        {
-            let wrong = |fault| Error::Input(format!("the new arguments for `{}` are wrong: {fault}", approval.tool));
-            plan.check_arguments(&approval.tool, arguments).map_err(wrong)?;
+        if let (Verdict::Edited { arguments }, Some(plan)) = (
+            &decision.verdict,
+            self.seat.shared.roster.at_path(&approval.path),
+        ) {
+            let wrong = |fault| {
+                Error::Input(format!(
+                    "the new arguments for `{}` are wrong: {fault}",
+                    approval.tool
+                ))
+            };
+            plan.check_arguments(&approval.tool, arguments)
+                .map_err(wrong)?;
         }
-        let (cx, porter) = self.porter(&approval.path, &run_of(id).into(), origin, approval.vault.clone().into());
+        let (cx, porter) = self.porter(
+            &approval.path,
+            &run_of(id).into(),
+            origin,
+            approval.vault.clone().into(),
+        );
         guarded(|| porter.middleware().screen_decision(&cx, decision.clone())).map_err(Error::Input)
     }
 }

@@ -1,6 +1,7 @@
 //! The thread as the supervisor of its background tasks, which outlive the run that began them.
 //!
-//! A task's result goes into the inbox under the task's id, and the commit that shows it to the owner takes it out.
+//! A task's result goes into the inbox under the task's id, and the commit that shows it to the
+//! owner takes it out.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ use crate::runtime::restart::{Departure, Restarts};
 use crate::runtime::scope::{Scope, Shift};
 use crate::state::Updates;
 use crate::turn::{
-    Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label, run_of,
+    Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label,
+    run_of,
 };
 use crate::{Error, EventKind, StoreError};
 
@@ -53,7 +55,9 @@ struct Work {
 
 impl Tasks {
     fn dormant(&self) -> Option<&Task> {
-        self.0.values().find(|task| matches!(task.phase, Phase::Dormant))
+        self.0
+            .values()
+            .find(|task| matches!(task.phase, Phase::Dormant))
     }
 
     pub(super) fn any_dormant(&self) -> bool {
@@ -65,7 +69,9 @@ impl Tasks {
     }
 
     pub(super) fn is_working(&self, id: &str) -> bool {
-        self.0.get(id).is_some_and(|task| matches!(task.phase, Phase::Working(_)))
+        self.0
+            .get(id)
+            .is_some_and(|task| matches!(task.phase, Phase::Working(_)))
     }
 
     pub(super) fn open(&self) -> impl Iterator<Item = &Id> {
@@ -73,7 +79,11 @@ impl Tasks {
     }
 
     fn work(&mut self, id: &str) -> Option<&mut Work> {
-        if let Phase::Working(work) = &mut self.0.get_mut(id)?.phase { Some(work) } else { None }
+        if let Phase::Working(work) = &mut self.0.get_mut(id)?.phase {
+            Some(work)
+        } else {
+            None
+        }
     }
 
     /// Passes on an order that the ledger has. A task that starts later reads it there.
@@ -81,7 +91,10 @@ impl Tasks {
         match self.0.get_mut(id).map(|task| &mut task.phase) {
             Some(Phase::Working(work)) => {
                 work.nudged = true;
-                work.ward.actor.cast(AgentMessage::Input(Input::Ordered(call, order))).ok();
+                work.ward
+                    .actor
+                    .cast(AgentMessage::Input(Input::Ordered(call, order)))
+                    .ok();
             }
             Some(phase @ Phase::Paused) => *phase = Phase::Dormant,
             _ => {}
@@ -109,12 +122,26 @@ impl ThreadState {
 
     pub(super) async fn adopt(&mut self, assignment: Assignment) -> Result<(), Error> {
         let id = assignment.id.clone();
-        if self.hold.as_ref().is_none_or(|hold| hold.journal.has_mail(&id)) || self.tasks.0.contains_key(&id) {
+        if self
+            .hold
+            .as_ref()
+            .is_none_or(|hold| hold.journal.has_mail(&id))
+            || self.tasks.0.contains_key(&id)
+        {
             return Ok(());
         }
-        let log = match replay::subagent(&*self.seat.shared.store, &self.seat.id, &id, Default::default()).await {
+        let log = match replay::subagent(
+            &*self.seat.shared.store,
+            &self.seat.id,
+            &id,
+            Default::default(),
+        )
+        .await
+        {
             Err(damage @ StoreError::Damaged(_)) => {
-                return self.post_result(&assignment, CallResult::error(damage.to_string())).await;
+                return self
+                    .post_result(&assignment, CallResult::error(damage.to_string()))
+                    .await;
             }
             log => log?,
         };
@@ -122,32 +149,69 @@ impl ThreadState {
         if let Some(result) = log.final_result() {
             return self.post_result(&assignment, result).await;
         }
-        let scope = self.load_scope(run_of(&id).into(), assignment.origin.clone()).await?;
-        let phase = if log.is_paused() && scope.ledger().only_waits(&id) { Phase::Paused } else { Phase::Dormant };
+        let scope = self
+            .load_scope(run_of(&id).into(), assignment.origin.clone())
+            .await?;
+        let phase = if log.is_paused() && scope.ledger().only_waits(&id) {
+            Phase::Paused
+        } else {
+            Phase::Dormant
+        };
         let cancelled = assignment.cancelled;
-        self.tasks.0.insert(id.clone(), Task { assignment, scope, phase, waiters: Vec::new() });
-        if cancelled { self.stop_task(&id, Ending::Cancelled).await } else { Ok(()) }
+        self.tasks.0.insert(
+            id.clone(),
+            Task {
+                assignment,
+                scope,
+                phase,
+                waiters: Vec::new(),
+            },
+        );
+        if cancelled {
+            self.stop_task(&id, Ending::Cancelled).await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) async fn launch_tasks(&mut self) -> Result<(), Error> {
         while let Some(task) = self.tasks.dormant() {
-            let (assignment, scope, shared) = (task.assignment.clone(), task.scope.clone(), self.seat.shared.clone());
-            let Some(child) =
-                shared.roster.named(&assignment.starter).and_then(|plan| plan.background(&assignment.tool))
+            let (assignment, scope, shared) = (
+                task.assignment.clone(),
+                task.scope.clone(),
+                self.seat.shared.clone(),
+            );
+            let Some(child) = shared
+                .roster
+                .named(&assignment.starter)
+                .and_then(|plan| plan.background(&assignment.tool))
             else {
-                let error = Error::Config(format!("the team no longer has the tool `{}`", assignment.tool));
-                self.stop_task(&assignment.id, Ending::Failed(error)).await?;
+                let error = Error::Config(format!(
+                    "the team no longer has the tool `{}`",
+                    assignment.tool
+                ));
+                self.stop_task(&assignment.id, Ending::Failed(error))
+                    .await?;
                 continue;
             };
-            let (shift, timeout) = (scope.begin_shift(), child.timeout.unwrap_or(shared.limits.subagent_timeout));
+            let (shift, timeout) = (
+                scope.begin_shift(),
+                child.timeout.unwrap_or(shared.limits.subagent_timeout),
+            );
             let late = Error::Agent {
                 agent: child.plan.name().to_string(),
                 message: format!("it timed out after {timeout:?}"),
             };
             let deadline = scope.time_left().filter(|(left, _)| *left < timeout);
-            let (delay, ending) =
-                deadline.map_or((timeout, Ending::Failed(late)), |(left, reason)| (left, reason.into()));
-            let alarm = Alarm::set(&self.myself, delay, ThreadMessage::StopTask(assignment.id.clone(), ending));
+            let (delay, ending) = deadline
+                .map_or((timeout, Ending::Failed(late)), |(left, reason)| {
+                    (left, reason.into())
+                });
+            let alarm = Alarm::set(
+                &self.myself,
+                delay,
+                ThreadMessage::StopTask(assignment.id.clone(), ending),
+            );
             let post = Post::task(scope, &assignment, child);
             let ward = self.spawn_task(&post, &assignment, 0).await?;
             let work = Work {
@@ -164,8 +228,18 @@ impl ThreadState {
         Ok(())
     }
 
-    async fn spawn_task(&mut self, post: &Arc<Post>, assignment: &Assignment, restarts: usize) -> Result<Ward, Error> {
-        let spawned = agent::spawn(post.clone(), self.myself.get_cell(), self.hold()?.writers.clone(), restarts);
+    async fn spawn_task(
+        &mut self,
+        post: &Arc<Post>,
+        assignment: &Assignment,
+        restarts: usize,
+    ) -> Result<Ward, Error> {
+        let spawned = agent::spawn(
+            post.clone(),
+            self.myself.get_cell(),
+            self.hold()?.writers.clone(),
+            restarts,
+        );
         let ward = spawned.await.map_err(|_| Error::ShutDown)?;
         ward.actor
             .cast(AgentMessage::Begin {
@@ -179,57 +253,91 @@ impl ThreadState {
 
     /// Changes a task's phase, and answers those who wait for it to rest.
     fn enter(&mut self, id: &str, phase: Phase) {
-        let Some(task) = self.tasks.0.get_mut(id) else { return };
+        let Some(task) = self.tasks.0.get_mut(id) else {
+            return;
+        };
         task.phase = phase;
         if matches!(task.phase, Phase::Paused) {
             let progress = progress(id, Some(&task.phase));
-            task.waiters.drain(..).for_each(|waiter| drop(waiter.send(progress.clone())));
+            task.waiters
+                .drain(..)
+                .for_each(|waiter| drop(waiter.send(progress.clone())));
         }
     }
 
     pub(super) async fn task_left(
         &mut self,
-        Departure { actor, state, cause }: Departure<AgentState>,
+        Departure {
+            actor,
+            state,
+            cause,
+        }: Departure<AgentState>,
     ) -> Result<(), Error> {
         let report = state.and_then(AgentState::into_report);
         let is_it = |task: &&Task| matches!(&task.phase, Phase::Working(work) if work.ward.actor.get_id() == actor);
-        let Some(id) = self.tasks.0.values().find(is_it).map(|task| task.assignment.id.clone()) else { return Ok(()) };
-        let (Some(work), shared) = (self.tasks.work(&id), &self.seat.shared) else { return Ok(()) };
+        let Some(id) = self
+            .tasks
+            .0
+            .values()
+            .find(is_it)
+            .map(|task| task.assignment.id.clone())
+        else {
+            return Ok(());
+        };
+        let (Some(work), shared) = (self.tasks.work(&id), &self.seat.shared) else {
+            return Ok(());
+        };
         work.ward.ended.clone().wait().await;
         let (scope, agent) = (work.post.scope.clone(), work.post.source.agent.clone());
         match report {
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
             Some((Report::Refused(ending, expenses), _)) => {
                 if !expenses.is_empty() {
-                    let writing = Writing::of(expenses.into_iter().map(Record::Consulted).collect());
+                    let writing =
+                        Writing::of(expenses.into_iter().map(Record::Consulted).collect());
                     let log = id.clone();
-                    self.write(|_| async move { scope.commit(&log, writing).await }).await?;
+                    self.write(|_| async move { scope.commit(&log, writing).await })
+                        .await?;
                 }
                 return self.stop_task(&id, ending).await;
             }
-            Some((Report::Exit(Exit::Paused), _)) if work.nudged && !scope.ledger().only_waits(&id) => {
+            Some((Report::Exit(Exit::Paused), _))
+                if work.nudged && !scope.ledger().only_waits(&id) =>
+            {
                 self.enter(&id, Phase::Dormant)
             }
             Some((Report::Exit(Exit::Paused), _)) if scope.ledger().waits(&id) => {
                 scope.ledger().forget_cancels(&id);
                 self.enter(&id, Phase::Paused);
             }
-            Some((Report::Exit(_), conversation)) => return self.end_task(&id, conversation.result()).await,
+            Some((Report::Exit(_), conversation)) => {
+                return self.end_task(&id, conversation.result()).await;
+            }
             None => {
                 work.ward.note_death(&work.post, &cause);
                 let Some(delay) = work.restarts.next(&shared.limits) else {
-                    return self.stop_task(&id, Ending::Failed(Error::Crashed { agent, cause })).await;
+                    return self
+                        .stop_task(&id, Ending::Failed(Error::Crashed { agent, cause }))
+                        .await;
                 };
                 scope.emit(&work.post.source, [EventKind::AgentRestarted { cause }]);
-                work.backoff = Some(Alarm::set(&self.myself, delay, ThreadMessage::RestartTask(id)));
+                work.backoff = Some(Alarm::set(
+                    &self.myself,
+                    delay,
+                    ThreadMessage::RestartTask(id),
+                ));
             }
         }
         Ok(())
     }
 
     pub(super) async fn restart_task(&mut self, id: &Id) -> Result<(), Error> {
-        let Some(assignment) = self.tasks.0.get(id).map(|task| task.assignment.clone()) else { return Ok(()) };
-        let Some(work) = self.tasks.work(id).filter(|work| work.backoff.is_some()) else { return Ok(()) };
+        let Some(assignment) = self.tasks.0.get(id).map(|task| task.assignment.clone()) else {
+            return Ok(());
+        };
+        let Some(work) = self.tasks.work(id).filter(|work| work.backoff.is_some()) else {
+            return Ok(());
+        };
         let (post, restarts) = (work.post.clone(), work.restarts.count());
         let ward = self.spawn_task(&post, &assignment, restarts).await?;
         if let Some(work) = self.tasks.work(id) {
@@ -240,15 +348,26 @@ impl ThreadState {
 
     /// Ends a task from outside, unless it has ended.
     pub(super) async fn stop_task(&mut self, id: &Id, ending: Ending) -> Result<(), Error> {
-        let Some(task) = self.tasks.0.get(id) else { return Ok(()) };
+        let Some(task) = self.tasks.0.get(id) else {
+            return Ok(());
+        };
         let (scope, log, result) = (task.scope.clone(), id.clone(), ending.refusal());
         if let Phase::Working(work) = &task.phase {
             work.ward.actor.kill();
             work.ward.ended.clone().wait().await;
-            scope.emit(&work.post.source, [EventKind::AgentFinished { status: ending.status() }]);
+            scope.emit(
+                &work.post.source,
+                [EventKind::AgentFinished {
+                    status: ending.status(),
+                }],
+            );
         }
-        let writing = Writing::of(vec![Record::Abandoned { id: id.clone(), ending }]);
-        self.write(|_| async move { scope.commit(&log, writing).await }).await?;
+        let writing = Writing::of(vec![Record::Abandoned {
+            id: id.clone(),
+            ending,
+        }]);
+        self.write(|_| async move { scope.commit(&log, writing).await })
+            .await?;
         self.end_task(id, result).await
     }
 
@@ -260,9 +379,18 @@ impl ThreadState {
     }
 
     async fn end_task(&mut self, id: &Id, result: CallResult) -> Result<(), Error> {
-        let Some(Task { assignment, waiters, .. }) = self.tasks.0.shift_remove(id) else { return Ok(()) };
+        let Some(Task {
+            assignment,
+            waiters,
+            ..
+        }) = self.tasks.0.shift_remove(id)
+        else {
+            return Ok(());
+        };
         self.post_result(&assignment, result).await?;
-        waiters.into_iter().for_each(|waiter| drop(waiter.send(progress(id, None))));
+        waiters
+            .into_iter()
+            .for_each(|waiter| drop(waiter.send(progress(id, None))));
         Ok(())
     }
 
@@ -272,10 +400,19 @@ impl ThreadState {
         mut result: CallResult,
     ) -> Result<(), Error> {
         result.cut(self.seat.shared.limits.result_bytes);
-        let verdict = if result.is_error { "ended without a result" } else { "has finished" };
+        let verdict = if result.is_error {
+            "ended without a result"
+        } else {
+            "has finished"
+        };
         let text = format!("[{} ({tool}) {verdict}]\n{}", label(id), result.text);
-        let mail =
-            Mail { to: MAIN.into(), from: Some(label(id).into()), text, updates: result.updates, is_result: true };
+        let mail = Mail {
+            to: MAIN.into(),
+            from: Some(label(id).into()),
+            text,
+            updates: result.updates,
+            is_result: true,
+        };
         self.post(id.clone(), Letter::Mail(mail)).await
     }
 
@@ -288,13 +425,18 @@ impl ThreadState {
         answer: oneshot::Sender<CallResult>,
     ) -> Result<(), Error> {
         let result = match (order, self.tasks.0.get_mut(&id)) {
-            (order, None) => CallResult { is_error: matches!(order, TaskOrder::Message(..)), ..progress(&id, None) },
+            (order, None) => CallResult {
+                is_error: matches!(order, TaskOrder::Message(..)),
+                ..progress(&id, None)
+            },
             (TaskOrder::Wait, Some(task)) if !matches!(task.phase, Phase::Paused) => {
                 task.waiters.push(answer);
                 return Ok(());
             }
             (TaskOrder::Check | TaskOrder::Wait, Some(task)) => progress(&id, Some(&task.phase)),
-            (TaskOrder::Message(text, vault), Some(_)) => self.message_task(call, &id, text, vault).await?,
+            (TaskOrder::Message(text, vault), Some(_)) => {
+                self.message_task(call, &id, text, vault).await?
+            }
             (TaskOrder::Cancel, Some(_)) => {
                 self.stop_task(&id, Ending::Cancelled).await?;
                 CallResult::ok(format!("Cancelled {}.", label(&id)))
@@ -304,13 +446,35 @@ impl ThreadState {
         Ok(())
     }
 
-    async fn message_task(&mut self, call: Id, id: &Id, text: String, updates: Updates) -> Result<CallResult, Error> {
+    async fn message_task(
+        &mut self,
+        call: Id,
+        id: &Id,
+        text: String,
+        updates: Updates,
+    ) -> Result<CallResult, Error> {
         if let Some(refusal) = self.mail_refusal()? {
             return Ok(CallResult::error(format!("Not sent: {refusal}.")));
         }
-        let from = self.active.as_ref().map(|active| active.post.plan.name().clone());
-        self.post(call, Letter::Mail(Mail { to: id.clone(), from, text, updates, is_result: false })).await?;
-        Ok(CallResult::ok(format!("Sent. {} will read it before its next step.", label(id))))
+        let from = self
+            .active
+            .as_ref()
+            .map(|active| active.post.plan.name().clone());
+        self.post(
+            call,
+            Letter::Mail(Mail {
+                to: id.clone(),
+                from,
+                text,
+                updates,
+                is_result: false,
+            }),
+        )
+        .await?;
+        Ok(CallResult::ok(format!(
+            "Sent. {} will read it before its next step.",
+            label(id)
+        )))
     }
 }
 

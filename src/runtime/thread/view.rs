@@ -13,8 +13,13 @@ pub(super) struct View {
 }
 
 impl View {
-    /// Gives the events that are new. The inbox is read first, so a letter that has left it is in the journal.
-    pub(super) async fn refresh(&mut self, store: &dyn Store, thread: &str) -> Result<Vec<Event>, StoreError> {
+    /// Gives the events that are new. The inbox is read first, so a letter that has left it is in
+    /// the journal.
+    pub(super) async fn refresh(
+        &mut self,
+        store: &dyn Store,
+        thread: &str,
+    ) -> Result<Vec<Event>, StoreError> {
         self.inbox = inbox::decode(thread, patiently(|| store.inbox(thread)).await?)?;
         self.journal.read_on(store, thread, 0).await
     }
@@ -24,53 +29,93 @@ impl View {
     }
 
     pub(super) fn open_run(&self) -> Option<&Id> {
-        self.conversation().turn_id().filter(|_| self.conversation().is_open())
+        self.conversation()
+            .turn_id()
+            .filter(|_| self.conversation().is_open())
     }
 
     fn queued(&self) -> impl Iterator<Item = &Id> {
-        let asks = self.inbox.iter().filter(|(_, letter)| matches!(letter, Letter::Ask(_)));
-        asks.map(|(run, _)| run).filter(|run| !self.has_left_queue(run))
+        let asks = self
+            .inbox
+            .iter()
+            .filter(|(_, letter)| matches!(letter, Letter::Ask(_)));
+        asks.map(|(run, _)| run)
+            .filter(|run| !self.has_left_queue(run))
     }
 
     fn has_left_queue(&self, run: &str) -> bool {
-        self.journal.has_begun(run) || self.journal.log(run).is_some_and(|log| log.abandoned().is_some())
+        self.journal.has_begun(run)
+            || self
+                .journal
+                .log(run)
+                .is_some_and(|log| log.abandoned().is_some())
     }
 
     fn open_tasks(&self) -> impl Iterator<Item = &Id> {
-        let has_ended = |task: &str| self.journal.log(task).is_some_and(|log| log.final_result().is_some());
-        self.conversation().tasks().keys().filter(move |task| !has_ended(task))
+        let has_ended = |task: &str| {
+            self.journal
+                .log(task)
+                .is_some_and(|log| log.final_result().is_some())
+        };
+        self.conversation()
+            .tasks()
+            .keys()
+            .filter(move |task| !has_ended(task))
     }
 
     pub(super) fn knows(&self, run: &Id) -> bool {
-        run_of(run) == &**run && self.has_left_queue(run) || self.queued().any(|queued| queued == run)
+        run_of(run) == &**run && self.has_left_queue(run)
+            || self.queued().any(|queued| queued == run)
     }
 
     pub(super) fn latest_run(&self) -> Option<Id> {
-        self.open_run().or_else(|| self.queued().next()).or(self.conversation().turn_id()).cloned()
+        self.open_run()
+            .or_else(|| self.queued().next())
+            .or(self.conversation().turn_id())
+            .cloned()
     }
 
     /// The runs that a cancel would change.
     pub(super) fn live_runs(&self) -> impl Iterator<Item = &str> {
-        self.queued().chain(self.open_run()).chain(self.open_tasks()).map(|id| run_of(id))
+        self.queued()
+            .chain(self.open_run())
+            .chain(self.open_tasks())
+            .map(|id| run_of(id))
     }
 
     /// The log of the open run or task that `id` is, or lies within.
     pub(super) fn host_of(&self, id: &str) -> Option<Id> {
         let is_in_run = self.open_run().is_some_and(|run| is_within(id, run));
-        if is_in_run { Some(MAIN.into()) } else { self.open_tasks().find(|task| is_within(id, task)).cloned() }
+        if is_in_run {
+            Some(MAIN.into())
+        } else {
+            self.open_tasks().find(|task| is_within(id, task)).cloned()
+        }
     }
 
     pub(super) fn origin_of(&self, id: &str) -> Origin {
-        let task = self.conversation().tasks().values().find(|task| is_within(id, &task.id));
-        task.map(|task| &task.origin).or(self.conversation().origin()).cloned().unwrap_or_default()
+        let task = self
+            .conversation()
+            .tasks()
+            .values()
+            .find(|task| is_within(id, &task.id));
+        task.map(|task| &task.origin)
+            .or(self.conversation().origin())
+            .cloned()
+            .unwrap_or_default()
     }
 
-    /// Whether the open run or task with this log has paused, and no letter is about to change that.
+    /// Whether the open run or task with this log has paused, and no letter is about to change
+    /// that.
     fn waits(&self, log: &str) -> bool {
         let stirs = |(id, letter): &(Id, Letter)| match letter {
-            Letter::Decision(_) => self.journal.decision(id).is_none() && self.host_of(id).as_deref() == Some(log),
+            Letter::Decision(_) => {
+                self.journal.decision(id).is_none() && self.host_of(id).as_deref() == Some(log)
+            }
             Letter::CancelCall(call) => self.host_of(call).as_deref() == Some(log),
-            Letter::Cancel(runs) => runs.iter().any(|run| self.live_runs().any(|live| live == &**run)),
+            Letter::Cancel(runs) => runs
+                .iter()
+                .any(|run| self.live_runs().any(|live| live == &**run)),
             Letter::Ask(_) | Letter::Mail(_) => false,
         };
         self.journal.rests(log) && !self.inbox.iter().any(stirs)
@@ -78,7 +123,11 @@ impl View {
 
     /// Whether `run` has an outcome: it has ended, or waits for approval.
     pub(super) fn run_rests(&self, run: &Id) -> bool {
-        if self.open_run() == Some(run) { self.waits(MAIN) } else { self.has_left_queue(run) }
+        if self.open_run() == Some(run) {
+            self.waits(MAIN)
+        } else {
+            self.has_left_queue(run)
+        }
     }
 
     pub(super) fn task_rests(&self, task: &Id) -> bool {
@@ -103,6 +152,9 @@ impl View {
     }
 
     pub(super) fn unread_messages(&self) -> usize {
-        self.inbox.iter().filter(|(_, letter)| matches!(letter, Letter::Mail(mail) if !mail.is_result)).count()
+        self.inbox
+            .iter()
+            .filter(|(_, letter)| matches!(letter, Letter::Mail(mail) if !mail.is_result))
+            .count()
     }
 }

@@ -31,13 +31,13 @@ pub struct Erased {
 }
 
 impl Threads {
-    /// Deletes every thread that is listed under `user` or in which they have asked or steered, the user's
-    /// [notes](crate::toolkit::notes), and the answers that wait for
+    /// Deletes every thread that is listed under `user` or in which they have asked or steered, the
+    /// user's [notes](crate::toolkit::notes), and the answers that wait for
     /// [`on_finished`](crate::RuntimeBuilder::on_finished).
     ///
-    /// A shared thread is deleted whole, with the other users' messages. So is one that waits for approval or was
-    /// interrupted. If one is running, all else is erased and this fails with [`Error::Busy`]: cancel that thread and
-    /// call this again.
+    /// A shared thread is deleted whole, with the other users' messages. So is one that waits for
+    /// approval or was interrupted. If one is running, all else is erased and this fails with
+    /// [`Error::Busy`]: cancel that thread and call this again.
     ///
     /// It reads every thread in the store.
     pub async fn erase_user(&self, user: &str) -> Result<Erased, Error> {
@@ -46,7 +46,9 @@ impl Threads {
         let mut erased = Erased::default();
         let mut running = None;
         for page in threads.chunks(PAGE) {
-            let deletions = page.iter().map(|thread| patiently(|| self.store.delete(thread, None)));
+            let deletions = page
+                .iter()
+                .map(|thread| patiently(|| self.store.delete(thread, None)));
             for (thread, deleted) in page.iter().zip(futures::future::join_all(deletions).await) {
                 match deleted {
                     Ok(true) => erased.threads.push(thread.clone()),
@@ -65,10 +67,12 @@ impl Threads {
     }
 
     async fn threads_of(&self, user: &str) -> Result<Vec<String>, Error> {
-        let checks = stream::iter(self.all(Filter::default()).await?).map(|thread: ThreadInfo| async move {
-            let is_theirs = thread.user.as_deref() == Some(user) || self.has_written(user, &thread.id).await?;
-            Ok::<_, Error>(is_theirs.then_some(thread.id))
-        });
+        let checks =
+            stream::iter(self.all(Filter::default()).await?).map(|thread: ThreadInfo| async move {
+                let is_theirs = thread.user.as_deref() == Some(user)
+                    || self.has_written(user, &thread.id).await?;
+                Ok::<_, Error>(is_theirs.then_some(thread.id))
+            });
         let found: Vec<_> = checks.buffered(READERS).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
@@ -88,8 +92,13 @@ impl Threads {
         }
         let mut has_written = false;
         replay::scan(&*self.store, thread, None, 0, |entry| {
-            has_written = Envelope::decode(&entry.body).is_ok_and(|envelope| writer(&envelope.record) == Some(user));
-            Ok(if has_written { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            has_written = Envelope::decode(&entry.body)
+                .is_ok_and(|envelope| writer(&envelope.record) == Some(user));
+            Ok(if has_written {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
         })
         .await?;
         Ok(has_written)
@@ -100,11 +109,17 @@ impl Threads {
         let mut after = Id::default();
         loop {
             let page = patiently(|| self.store.notices(&after, PAGE)).await?;
-            let Some(last) = page.last() else { return Ok(()) };
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
             after = last.id.clone();
             for letter in &page {
-                let Ok(notice) = Notice::decode(&letter.body) else { continue };
-                if notice.user.as_deref() == Some(user) || threads.contains(&notice.into_outcome().thread) {
+                let Ok(notice) = Notice::decode(&letter.body) else {
+                    continue;
+                };
+                if notice.user.as_deref() == Some(user)
+                    || threads.contains(&notice.into_outcome().thread)
+                {
                     patiently(|| self.store.acknowledge(&letter.id)).await?;
                 }
             }
@@ -112,7 +127,9 @@ impl Threads {
     }
 
     async fn erase_notes(&self, user: &str) -> Result<usize, StoreError> {
-        let Some(items) = self.store.items() else { return Ok(0) };
+        let Some(items) = self.store.items() else {
+            return Ok(0);
+        };
         let namespace = notes_namespace(user);
         let mut count = 0;
         loop {
@@ -120,7 +137,9 @@ impl Threads {
             if notes.is_empty() {
                 return Ok(count);
             }
-            let removals = notes.iter().map(|note| patiently(|| items.remove(&namespace, &note.key)));
+            let removals = notes
+                .iter()
+                .map(|note| patiently(|| items.remove(&namespace, &note.key)));
             futures::future::try_join_all(removals).await?;
             count += notes.len();
         }
@@ -130,13 +149,19 @@ impl Threads {
 /// The user whose message `record` holds.
 fn writer(record: &Record) -> Option<&str> {
     match record {
-        Record::Opened { origin: Some(origin), .. } => origin.user.as_deref(),
-        Record::Delivered { letter, message, .. } if is_steering(letter) => message.author(),
+        Record::Opened {
+            origin: Some(origin),
+            ..
+        } => origin.user.as_deref(),
+        Record::Delivered {
+            letter, message, ..
+        } if is_steering(letter) => message.author(),
         _ => None,
     }
 }
 
-/// Mail from a task or an agent has the id of a task or a call, and its author is no user, whatever the name.
+/// Mail from a task or an agent has the id of a task or a call, and its author is no user, whatever
+/// the name.
 fn is_steering(letter: &str) -> bool {
     run_of(letter) == letter
 }

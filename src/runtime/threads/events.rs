@@ -19,7 +19,8 @@ pub(in crate::runtime) struct Reader {
     cast: Cast,
     runs: HashSet<Id>,
     decisions: HashMap<Id, Decision>,
-    /// The logs of the owner and the tasks that have paused, with no record since from anyone who works for them.
+    /// The logs of the owner and the tasks that have paused, with no record since from anyone who
+    /// works for them.
     resting: HashSet<Id>,
     /// What has been read and not given yet.
     happenings: Vec<(u64, Speaker, Vec<EventKind>)>,
@@ -33,12 +34,17 @@ impl Reader {
         thread: &str,
         after: u64,
     ) -> Result<Vec<Event>, StoreError> {
-        replay::scan(store, thread, None, self.position, |entry| self.fold(entry, after).map(ControlFlow::Continue))
-            .await?;
+        replay::scan(store, thread, None, self.position, |entry| {
+            self.fold(entry, after).map(ControlFlow::Continue)
+        })
+        .await?;
         // Only now, since a child's first commit can come before its parent's.
         let (thread, mut events): (Arc<str>, _) = (thread.into(), Vec::new());
         for (position, (invocation, agent), kinds) in self.happenings.drain(..) {
-            let (run, source): (Id, _) = (run_of(&invocation).into(), Arc::new(self.cast.source(&invocation, &agent)));
+            let (run, source): (Id, _) = (
+                run_of(&invocation).into(),
+                Arc::new(self.cast.source(&invocation, &agent)),
+            );
             let event = |kind| Event {
                 position: Some(position),
                 ..Event::new(kind, thread.clone(), run.clone(), Some(source.clone()))
@@ -48,35 +54,63 @@ impl Reader {
         Ok(events)
     }
 
-    fn fold(&mut self, Entry { position, invocation: log, body }: &Entry, after: u64) -> Result<(), String> {
+    fn fold(
+        &mut self,
+        Entry {
+            position,
+            invocation: log,
+            body,
+        }: &Entry,
+        after: u64,
+    ) -> Result<(), String> {
         let (record, is_main) = (Envelope::decode(body)?.record, &**log == MAIN);
-        let conversation = if is_main { &mut self.main } else { self.others.entry(log.clone()).or_default() };
+        let conversation = if is_main {
+            &mut self.main
+        } else {
+            self.others.entry(log.clone()).or_default()
+        };
         let mut kinds = match &record {
             Record::Opened { .. } | Record::Resumed => vec![EventKind::AgentStarted],
-            Record::Replied { message, usage, .. } if usage.model_calls > 0 && !message.text().is_empty() => {
-                vec![EventKind::Text { text: message.text() }]
+            Record::Replied { message, usage, .. }
+                if usage.model_calls > 0 && !message.text().is_empty() =>
+            {
+                vec![EventKind::Text {
+                    text: message.text(),
+                }]
             }
             _ => Vec::new(),
         };
         conversation.announce(&record, &mut kinds);
         // A handoff is the old owner's last act.
-        let before = matches!(record, Record::Transferred { .. }).then(|| self.cast.note(log, conversation));
+        let before =
+            matches!(record, Record::Transferred { .. }).then(|| self.cast.note(log, conversation));
         conversation.apply(&record)?;
         let speaker = self.cast.note(log, conversation);
         let is_in_run = is_main || is_within(log, run_of(log));
-        self.resting.retain(|host| if &**host == MAIN { !is_in_run } else { !is_within(log, host) });
-        match record {
-            Record::TaskStarted { task, call, .. } => {
-                drop(self.cast.tasks.insert(task.to_string(), (speaker.clone(), call)))
+        self.resting.retain(|host| {
+            if &**host == MAIN {
+                !is_in_run
+            } else {
+                !is_within(log, host)
             }
+        });
+        match record {
+            Record::TaskStarted { task, call, .. } => drop(
+                self.cast
+                    .tasks
+                    .insert(task.to_string(), (speaker.clone(), call)),
+            ),
             Record::Opened { id, .. } if is_main => drop(self.runs.insert(id)),
             Record::Decided { call, decision } => drop(self.decisions.insert(call, decision)),
-            Record::Paused if is_main || self.main.tasks().contains_key(log) => drop(self.resting.insert(log.clone())),
+            Record::Paused if is_main || self.main.tasks().contains_key(log) => {
+                drop(self.resting.insert(log.clone()))
+            }
             _ => {}
         }
         self.position = *position;
         if *position > after {
-            self.happenings.push((*position, before.unwrap_or(speaker), kinds));
+            self.happenings
+                .push((*position, before.unwrap_or(speaker), kinds));
         }
         Ok(())
     }
@@ -106,7 +140,11 @@ impl Reader {
     }
 
     pub(in crate::runtime) fn path_of(&self, invocation: &str) -> Option<Vec<String>> {
-        Some(self.cast.source(invocation, self.cast.agents.get(invocation)?).path)
+        Some(
+            self.cast
+                .source(invocation, self.cast.agents.get(invocation)?)
+                .path,
+        )
     }
 }
 
@@ -132,7 +170,9 @@ impl Cast {
         // A model's calls are numbered within the run, whoever owns it.
         if let Some(message) = conversation.transcript().last().filter(|_| log == MAIN) {
             for call in message.calls() {
-                self.callers.entry(call.id.clone()).or_insert_with(|| (invocation.clone(), agent.clone()));
+                self.callers
+                    .entry(call.id.clone())
+                    .or_insert_with(|| (invocation.clone(), agent.clone()));
             }
         }
         (invocation, agent)
@@ -143,8 +183,13 @@ impl Cast {
             return Source::owner(name, starter.clone()).task(agent, call, invocation);
         }
         let by_prefix = || {
-            let (parent, _) = invocation.rsplit_once('.').filter(|_| !is_owner(invocation))?;
-            Some((parent.to_owned(), self.agents.get(parent).cloned().unwrap_or_default()))
+            let (parent, _) = invocation
+                .rsplit_once('.')
+                .filter(|_| !is_owner(invocation))?;
+            Some((
+                parent.to_owned(),
+                self.agents.get(parent).cloned().unwrap_or_default(),
+            ))
         };
         match self.callers.get(invocation).cloned().or_else(by_prefix) {
             Some((parent, name)) => self.source(&parent, &name).child(agent, invocation),

@@ -20,13 +20,20 @@ pub(super) struct Copy {
 
 impl Copy {
     /// `None` if there is no such thread.
-    pub(super) async fn read(store: &dyn Store, thread: &str, at: Option<u64>) -> Result<Option<Self>, Error> {
-        let (mut records, mut conversation, mut last) = (Vec::<(Id, Envelope)>::new(), Conversation::default(), 0);
+    pub(super) async fn read(
+        store: &dyn Store,
+        thread: &str,
+        at: Option<u64>,
+    ) -> Result<Option<Self>, Error> {
+        let (mut records, mut conversation, mut last) =
+            (Vec::<(Id, Envelope)>::new(), Conversation::default(), 0);
         replay::scan(store, thread, None, 0, |entry| {
             let envelope = Envelope::decode(&entry.body)?;
             last = entry.position;
             if at.is_some_and(|at| last > at)
-                && !records.last().is_some_and(|before| completes(before, &entry.invocation, &envelope))
+                && !records
+                    .last()
+                    .is_some_and(|before| completes(before, &entry.invocation, &envelope))
             {
                 return Ok(ControlFlow::Break(()));
             }
@@ -45,33 +52,57 @@ impl Copy {
             _ => {}
         }
         let open = conversation.turn_id().filter(|_| conversation.is_open());
-        let ended = records
-            .iter()
-            .filter(|(_, envelope)| matches!(envelope.record, Record::Ended { .. } | Record::Abandoned { .. }));
+        let ended = records.iter().filter(|(_, envelope)| {
+            matches!(
+                envelope.record,
+                Record::Ended { .. } | Record::Abandoned { .. }
+            )
+        });
         let ended: BTreeSet<_> = ended.map(|(log, _)| log).collect();
-        let at_work = conversation.tasks().keys().filter(|task| !ended.contains(task));
+        let at_work = conversation
+            .tasks()
+            .keys()
+            .filter(|task| !ended.contains(task));
         let unfinished: BTreeSet<_> = at_work.chain(open).map(|id| run_of(id)).collect();
-        let mut copy = Self { blobs: blobs(store, thread, &records).await?, records, status: ThreadStatus::Idle };
+        let mut copy = Self {
+            blobs: blobs(store, thread, &records).await?,
+            records,
+            status: ThreadStatus::Idle,
+        };
         copy.detach(&unfinished).map_err(StoreError::Damaged)?;
         Ok(Some(copy))
     }
 
-    /// Parks the unfinished runs and gives them ids of their own, or their tools would share idempotency keys with the
-    /// original's.
+    /// Parks the unfinished runs and gives them ids of their own, or their tools would share
+    /// idempotency keys with the original's.
     fn detach(&mut self, unfinished: &BTreeSet<&str>) -> Result<(), String> {
         let ids: HashMap<_, _> = unfinished.iter().map(|&run| (run, new_id())).collect();
-        let rename = |text: &str| ids.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new));
+        let rename = |text: &str| {
+            ids.iter()
+                .fold(text.to_owned(), |text, (old, new)| text.replace(old, new))
+        };
         for (log, envelope) in &mut self.records {
             (*log, *envelope) = (
                 rename(log).into(),
                 Envelope::decode(rename(&String::from_utf8_lossy(&envelope.encode()?)).as_bytes())?,
             );
-            if let Record::Opened { origin: Some(origin), .. } = &mut envelope.record {
+            if let Record::Opened {
+                origin: Some(origin),
+                ..
+            } = &mut envelope.record
+            {
                 origin.throwaway = false;
             }
         }
         if let Some((_, Envelope { at, .. })) = self.records.last().filter(|_| !ids.is_empty()) {
-            self.records.push((MAIN.into(), Envelope { at: *at, worked: 0, record: Record::Parked }));
+            self.records.push((
+                MAIN.into(),
+                Envelope {
+                    at: *at,
+                    worked: 0,
+                    record: Record::Parked,
+                },
+            ));
             self.status = ThreadStatus::Parked;
         }
         Ok(())
@@ -79,36 +110,64 @@ impl Copy {
 
     /// In one commit, since half a copy would pass for an interrupted thread.
     pub(super) async fn write(self, journal: &Journal) -> Result<ThreadStatus, StoreError> {
-        journal.copy(&self.records, self.blobs).await.map(|()| self.status)
+        journal
+            .copy(&self.records, self.blobs)
+            .await
+            .map(|()| self.status)
     }
 }
 
 /// Whether `next` only follows from the record before it, so that the two are one step.
 fn completes((log, before): &(Id, Envelope), next_log: &Id, next: &Envelope) -> bool {
-    use Record::{CallFinished, CallStarted, Decided, Ended, Opened, Paused, TaskStarted, Transferred, Updated};
-    let follows = matches!(next.record, Updated { .. } | Transferred { .. } | Paused | Ended { .. })
-        || matches!(
-            (&before.record, &next.record),
-            (TaskStarted { .. }, CallFinished { .. }) | (Decided { .. }, CallStarted { .. })
-        );
+    use Record::{
+        CallFinished, CallStarted, Decided, Ended, Opened, Paused, TaskStarted, Transferred,
+        Updated,
+    };
+    let follows = matches!(
+        next.record,
+        Updated { .. } | Transferred { .. } | Paused | Ended { .. }
+    ) || matches!(
+        (&before.record, &next.record),
+        (TaskStarted { .. }, CallFinished { .. }) | (Decided { .. }, CallStarted { .. })
+    );
     follows
         && log == next_log
         && (before.at, before.worked) == (next.at, next.worked)
-        && !matches!((&before.record, &next.record), (Opened { .. }, Ended { .. }))
+        && !matches!(
+            (&before.record, &next.record),
+            (Opened { .. }, Ended { .. })
+        )
 }
 
-async fn blobs(store: &dyn Store, thread: &str, records: &[(Id, Envelope)]) -> Result<Vec<Blob>, StoreError> {
+async fn blobs(
+    store: &dyn Store,
+    thread: &str,
+    records: &[(Id, Envelope)],
+) -> Result<Vec<Blob>, StoreError> {
     let mut hashes = BTreeSet::new();
     for (_, envelope) in records {
-        hashes.extend(envelope.record.attachments().into_iter().map(|file| &file.hash));
-        if let Record::Replied { prompt: Some(prompt), .. } = &envelope.record {
+        hashes.extend(
+            envelope
+                .record
+                .attachments()
+                .into_iter()
+                .map(|file| &file.hash),
+        );
+        if let Record::Replied {
+            prompt: Some(prompt),
+            ..
+        } = &envelope.record
+        {
             hashes.extend([&prompt.instructions, &prompt.tools]);
         }
     }
     let mut blobs = Vec::new();
     for hash in hashes {
         let body = patiently(|| store.blob(thread, hash)).await?;
-        blobs.extend(body.map(|body| Blob { hash: hash.clone(), body: String::from_utf8_lossy(&body).into() }));
+        blobs.extend(body.map(|body| Blob {
+            hash: hash.clone(),
+            body: String::from_utf8_lossy(&body).into(),
+        }));
     }
     Ok(blobs)
 }

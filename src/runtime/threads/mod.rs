@@ -62,17 +62,29 @@ pub struct PendingApproval {
 impl Threads {
     /// The threads in `store`, for a program that runs no team.
     pub fn new(store: impl Store) -> Self {
-        Self { store: Arc::new(store), runtime: None, screen: None }
+        Self {
+            store: Arc::new(store),
+            runtime: None,
+            screen: None,
+        }
     }
 
-    /// Lets its [approvals](Self::approvals) show the real values that `screen` sealed. A runtime's do so anyway.
+    /// Lets its [approvals](Self::approvals) show the real values that `screen` sealed. A runtime's
+    /// do so anyway.
     #[must_use]
     pub fn unsealing(self, screen: impl Screen) -> Self {
-        Self { screen: Some(Arc::new(screen)), ..self }
+        Self {
+            screen: Some(Arc::new(screen)),
+            ..self
+        }
     }
 
     pub(super) fn of(shared: Arc<Shared>) -> Self {
-        Self { store: shared.store.clone(), runtime: Some(shared), screen: None }
+        Self {
+            store: shared.store.clone(),
+            runtime: Some(shared),
+            screen: None,
+        }
     }
 
     /// One page of the threads that pass `filter`.
@@ -84,7 +96,9 @@ impl Threads {
         let (mut filter, mut all) = (filter.limit(1000), Vec::new());
         loop {
             let page = self.list(&filter).await?;
-            let Some(last) = page.last() else { return Ok(all) };
+            let Some(last) = page.last() else {
+                return Ok(all);
+            };
             filter.after.clone_from(&last.id);
             all.extend(page);
         }
@@ -99,9 +113,17 @@ impl Threads {
             Ok(ControlFlow::Continue(()))
         })
         .await?;
-        let files: Vec<_> = conversation.transcript().iter().flat_map(Message::attachments).cloned().collect();
+        let files: Vec<_> = conversation
+            .transcript()
+            .iter()
+            .flat_map(Message::attachments)
+            .cloned()
+            .collect();
         replay::load(&*self.store, thread, &files).await?;
-        let owner = conversation.owner().ok_or_else(|| no_such_thread(thread))?.to_string();
+        let owner = conversation
+            .owner()
+            .ok_or_else(|| no_such_thread(thread))?
+            .to_string();
         Ok(Snapshot {
             owner,
             messages: conversation.transcript().to_vec(),
@@ -112,56 +134,88 @@ impl Threads {
 
     /// The private history of one subagent or task, by its [invocation](crate::Source::invocation).
     pub async fn history(&self, thread: &str, invocation: &str) -> Result<Vec<Message>, Error> {
-        Ok(replay::subagent(&*self.store, thread, invocation, State::default()).await?.transcript().to_vec())
+        Ok(
+            replay::subagent(&*self.store, thread, invocation, State::default())
+                .await?
+                .transcript()
+                .to_vec(),
+        )
     }
 
-    /// What all agents of a thread did past the position `after`, as events that each have their position.
+    /// What all agents of a thread did past the position `after`, as events that each have their
+    /// position.
     ///
     /// Text comes whole. Retries, restarts and the runs' own first and last events are not stored.
     pub async fn events(&self, thread: &str, after: u64) -> Result<Vec<Event>, Error> {
         let mut reader = Reader::default();
         let events = reader.read_on(&*self.store, thread, after).await?;
-        if reader.position() == 0 { Err(no_such_thread(thread)) } else { Ok(events) }
+        if reader.position() == 0 {
+            Err(no_such_thread(thread))
+        } else {
+            Ok(events)
+        }
     }
 
-    /// A thread as one JSON object: its id, the fields of its [`Snapshot`], and its [`events`](Self::events).
+    /// A thread as one JSON object: its id, the fields of its [`Snapshot`], and its
+    /// [`events`](Self::events).
     pub async fn export(&self, thread: &str) -> Result<Value, Error> {
         let mut export = json!(self.read(thread).await?);
-        (export["thread"], export["events"]) = (json!(thread), json!(self.events(thread, 0).await?));
+        (export["thread"], export["events"]) =
+            (json!(thread), json!(self.events(thread, 0).await?));
         Ok(export)
     }
 
     /// Copies `thread` to the new thread `to`, up to the step at position `at`, or all of it.
     ///
-    /// A run that is open at that step is [parked](ThreadStatus::Parked) in the copy: resume it, or ask something else.
+    /// A run that is open at that step is [parked](ThreadStatus::Parked) in the copy: resume it, or
+    /// ask something else.
     pub async fn fork(&self, thread: &str, to: &str, at: Option<u64>) -> Result<(), Error> {
         check_id("thread", to)?;
-        let copy = fork::Copy::read(&*self.store, thread, at).await?.ok_or_else(|| no_such_thread(thread))?;
+        let copy = fork::Copy::read(&*self.store, thread, at)
+            .await?
+            .ok_or_else(|| no_such_thread(thread))?;
         let taken = Error::Conflict(format!("there is a thread `{to}` already"));
         self.change(to, |journal, claim| async move {
-            if claim.previous.is_some() { Err(taken) } else { Ok(copy.write(&journal).await?) }
+            if claim.previous.is_some() {
+                Err(taken)
+            } else {
+                Ok(copy.write(&journal).await?)
+            }
         })
         .await
     }
 
     /// Makes `agent` the owner of a thread that has no open run.
     ///
-    /// Only the threads of a runtime can check the name. If no agent has it, the entry takes the next turn.
+    /// Only the threads of a runtime can check the name. If no agent has it, the entry takes the
+    /// next turn.
     pub async fn transfer(&self, thread: &str, agent: &str) -> Result<(), Error> {
-        check_id("agent's", agent).map_err(|_| Error::Input("that cannot be an agent's name".into()))?;
-        self.runtime.iter().try_for_each(|shared| shared.roster.check_name(agent))?;
-        let (store, id, record) = (self.store.clone(), thread.to_owned(), Record::Reassigned { to: agent.into() });
+        check_id("agent's", agent)
+            .map_err(|_| Error::Input("that cannot be an agent's name".into()))?;
+        self.runtime
+            .iter()
+            .try_for_each(|shared| shared.roster.check_name(agent))?;
+        let (store, id, record) = (
+            self.store.clone(),
+            thread.to_owned(),
+            Record::Reassigned { to: agent.into() },
+        );
         self.change(thread, |journal, claim| async move {
             let conversation = replay::thread(&*store, &id).await?.conversation;
             conversation.owner().ok_or_else(|| no_such_thread(&id))?;
             if conversation.is_open() {
                 return Err(Error::Conflict(format!(
-                    "thread `{id}` has an open run; resume it, decide it or send a new message first"
+                    "thread `{id}` has an open run; resume it, decide it or send a new message \
+                     first"
                 )));
             }
             let parked = conversation.is_parked().then_some(Record::Parked);
             journal
-                .append(&MAIN.into(), Writing::of([record].into_iter().chain(parked).collect()), Duration::ZERO)
+                .append(
+                    &MAIN.into(),
+                    Writing::of([record].into_iter().chain(parked).collect()),
+                    Duration::ZERO,
+                )
                 .await?;
             Ok(claim.status)
         })
@@ -170,27 +224,48 @@ impl Threads {
 
     /// Deletes a thread, even a damaged one.
     pub async fn delete(&self, thread: &str) -> Result<(), Error> {
-        if patiently(|| self.store.delete(thread, None)).await? { Ok(()) } else { Err(no_such_thread(thread)) }
+        if patiently(|| self.store.delete(thread, None)).await? {
+            Ok(())
+        } else {
+            Err(no_such_thread(thread))
+        }
     }
 
-    /// Deletes the idle threads that have not changed for `age`, and says how many. Those with open work are kept.
+    /// Deletes the idle threads that have not changed for `age`, and says how many. Those with open
+    /// work are kept.
     pub async fn prune(&self, age: Duration) -> Result<usize, Error> {
-        let Some(since) = SystemTime::now().checked_sub(age) else { return Ok(0) };
-        let (old, mut pruned) =
-            (self.all(Filter::default().status(ThreadStatus::Idle).unchanged_since(since)).await?, 0);
+        let Some(since) = SystemTime::now().checked_sub(age) else {
+            return Ok(0);
+        };
+        let (old, mut pruned) = (
+            self.all(
+                Filter::default()
+                    .status(ThreadStatus::Idle)
+                    .unchanged_since(since),
+            )
+            .await?,
+            0,
+        );
         // Several at once, so that they share their syncs.
         for threads in old.chunks(256) {
-            let deletions = threads.iter().map(|thread| patiently(|| self.store.delete(&thread.id, Some(since))));
+            let deletions = threads
+                .iter()
+                .map(|thread| patiently(|| self.store.delete(&thread.id, Some(since))));
             for deleted in futures::future::join_all(deletions).await {
-                pruned += usize::from(
-                    deleted.or_else(|error| if let StoreError::Busy(_) = error { Ok(false) } else { Err(error) })?,
-                );
+                pruned += usize::from(deleted.or_else(|error| {
+                    if let StoreError::Busy(_) = error {
+                        Ok(false)
+                    } else {
+                        Err(error)
+                    }
+                })?);
             }
         }
         Ok(pruned)
     }
 
-    /// Every approval that is pending in any thread, oldest first. A damaged thread is logged and left out.
+    /// Every approval that is pending in any thread, oldest first. A damaged thread is logged and
+    /// left out.
     pub async fn approvals(&self) -> Result<Vec<PendingApproval>, Error> {
         self.approvals_in(Filter::default()).await
     }
@@ -200,7 +275,12 @@ impl Threads {
         let mut threads = std::collections::BTreeSet::new();
         // Running first, since that is the status that turns into the others.
         for status in [Running, Interrupted, Parked, Waiting] {
-            threads.extend(self.all(filter.clone().status(status)).await?.into_iter().map(|thread| thread.id));
+            threads.extend(
+                self.all(filter.clone().status(status))
+                    .await?
+                    .into_iter()
+                    .map(|thread| thread.id),
+            );
         }
         let mut pending = Vec::new();
         for thread in threads {
@@ -215,31 +295,58 @@ impl Threads {
         Ok(pending)
     }
 
-    pub(super) async fn approvals_of(&self, thread: &str) -> Result<Vec<PendingApproval>, StoreError> {
+    pub(super) async fn approvals_of(
+        &self,
+        thread: &str,
+    ) -> Result<Vec<PendingApproval>, StoreError> {
         let (store, mut pending) = (&*self.store, Vec::new());
         let inbox = patiently(|| store.inbox(thread)).await?;
-        let replay::History { conversation, runs, .. } = replay::thread(store, thread).await?;
-        let open =
-            conversation.turn_id().map(|run| &**run).zip(conversation.origin()).filter(|_| conversation.is_open());
-        let with_tasks = conversation.tasks().values().map(|task| (run_of(&task.id), &task.origin));
-        for (run, origin) in with_tasks.chain(open).collect::<std::collections::BTreeMap<_, _>>() {
-            let mut ledger = replay::ledger(store, thread, run, runs.get(run).copied().unwrap_or_default()).await?;
+        let replay::History {
+            conversation, runs, ..
+        } = replay::thread(store, thread).await?;
+        let open = conversation
+            .turn_id()
+            .map(|run| &**run)
+            .zip(conversation.origin())
+            .filter(|_| conversation.is_open());
+        let with_tasks = conversation
+            .tasks()
+            .values()
+            .map(|task| (run_of(&task.id), &task.origin));
+        for (run, origin) in with_tasks
+            .chain(open)
+            .collect::<std::collections::BTreeMap<_, _>>()
+        {
+            let mut ledger = replay::ledger(
+                store,
+                thread,
+                run,
+                runs.get(run).copied().unwrap_or_default(),
+            )
+            .await?;
             for letter in &inbox {
                 if let Ok(Letter::Decision(decision)) = Letter::decode(&letter.body) {
                     ledger.order(&letter.id, Order::Decide(decision));
                 }
             }
-            pending.extend(ledger.undecided().map(|(approval, since)| PendingApproval {
-                thread: thread.into(),
-                user: origin.user.as_deref().map(Into::into),
-                since:
-                    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(since)).unwrap_or(SystemTime::UNIX_EPOCH),
-                approval: approval.clone(),
+            pending.extend(ledger.undecided().map(|(approval, since)| {
+                PendingApproval {
+                    thread: thread.into(),
+                    user: origin.user.as_deref().map(Into::into),
+                    since: SystemTime::UNIX_EPOCH
+                        .checked_add(Duration::from_millis(since))
+                        .unwrap_or(SystemTime::UNIX_EPOCH),
+                    approval: approval.clone(),
+                }
             }));
         }
         for PendingApproval { approval, .. } in &mut pending {
-            self.runtime.iter().for_each(|shared| shared.reveal(approval));
-            self.screen.iter().for_each(|screen| approval.reveal(&[&**screen]));
+            self.runtime
+                .iter()
+                .for_each(|shared| shared.reveal(approval));
+            self.screen
+                .iter()
+                .for_each(|screen| approval.reveal(&[&**screen]));
         }
         Ok(pending)
     }
@@ -247,18 +354,29 @@ impl Threads {
     /// Fails unless the store takes a write. It leaves nothing behind.
     #[cfg(feature = "server")]
     pub(crate) async fn check_writable(&self) -> Result<(), Error> {
-        self.change(&crate::util::new_id(), |_, claim| async move { Ok(claim.status) }).await
+        self.change(&crate::util::new_id(), |_, claim| async move {
+            Ok(claim.status)
+        })
+        .await
     }
 
-    /// Tells a thread from an earlier one that had its id, by its first record. `None` if there is no such thread.
+    /// Tells a thread from an earlier one that had its id, by its first record. `None` if there is
+    /// no such thread.
     #[cfg(feature = "server")]
     pub(crate) async fn fingerprint(&self, thread: &str) -> Result<Option<String>, Error> {
-        let first = crate::store::Range { invocation: None, after: 0, limit: 1 };
+        let first = crate::store::Range {
+            invocation: None,
+            after: 0,
+            limit: 1,
+        };
         let entries = patiently(|| self.store.read(thread, first)).await?;
-        Ok(entries.first().map(|entry| crate::util::digest(&entry.body)))
+        Ok(entries
+            .first()
+            .map(|entry| crate::util::digest(&entry.body)))
     }
 
-    /// Runs `change` under a claim, and releases that with the status that it gives, even if the caller gives up.
+    /// Runs `change` under a claim, and releases that with the status that it gives, even if the
+    /// caller gives up.
     async fn change<F>(
         &self,
         thread: &str,
@@ -272,7 +390,8 @@ impl Threads {
             let claim = patiently(|| store.claim(&thread)).await?;
             let epoch = claim.epoch;
             let status = change(Journal::new(store.clone(), thread.clone(), epoch), claim).await;
-            let released = patiently(|| store.release(&thread, epoch, status.as_ref().ok().copied())).await;
+            let released =
+                patiently(|| store.release(&thread, epoch, status.as_ref().ok().copied())).await;
             status.and(released.map_err(Error::from))
         });
         changing.await.map_err(|_| Error::ShutDown)?

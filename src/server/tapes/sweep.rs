@@ -1,7 +1,8 @@
 //! Drops the tapes of deleted threads.
 //!
-//! A thread can be deleted behind the server's back, even by another process. So the tape of a run that rests is checked
-//! against the store before it is used, and every few seconds while it is kept.
+//! A thread can be deleted behind the server's back, even by another process. So the tape of a run
+//! that rests is checked against the store before it is used, and every few seconds while it is
+//! kept.
 
 use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
@@ -15,7 +16,8 @@ use crate::util::lock;
 use crate::{Error, Outcome, Status, StopReason};
 
 const PERIOD: Duration = Duration::from_secs(3);
-/// A tape that has rested for a whole period costs a query in each sweep, so only this many of those are kept.
+/// A tape that has rested for a whole period costs a query in each sweep, so only this many of
+/// those are kept.
 const MAX_SWEPT: usize = 256;
 /// Lets an idle server stop making queries.
 const MAX_AGE: Duration = Duration::from_hours(1);
@@ -35,11 +37,18 @@ pub(super) struct Rest {
 impl Rest {
     pub(super) fn new(fingerprint: Option<String>, outcome: &Outcome) -> Self {
         let needs_thread = match outcome.status {
-            Status::Stopped { reason: StopReason::Guardrail { .. } } => false,
+            Status::Stopped {
+                reason: StopReason::Guardrail { .. },
+            } => false,
             Status::Failed { .. } | Status::Cancelled => outcome.usage.model_calls > 0,
             _ => true,
         };
-        Self { since: Instant::now(), fingerprint, needs_thread, confirmed: None }
+        Self {
+            since: Instant::now(),
+            fingerprint,
+            needs_thread,
+            confirmed: None,
+        }
     }
 }
 
@@ -51,12 +60,25 @@ impl Tape {
 }
 
 impl Tapes {
-    /// Drops the run's tape if its thread is gone, or has been replaced by another with the same id.
-    pub(in crate::server) async fn forget_if_deleted(&self, thread: &str, run: &str) -> Result<(), Error> {
-        let Some(tape) = self.get(thread, run) else { return Ok(()) };
-        let Some(rest) = tape.rest() else { return Ok(()) };
+    /// Drops the run's tape if its thread is gone, or has been replaced by another with the same
+    /// id.
+    pub(in crate::server) async fn forget_if_deleted(
+        &self,
+        thread: &str,
+        run: &str,
+    ) -> Result<(), Error> {
+        let Some(tape) = self.get(thread, run) else {
+            return Ok(());
+        };
+        let Some(rest) = tape.rest() else {
+            return Ok(());
+        };
         let threads = &self.0.threads;
-        let updated = threads.list(&Filter::default().id(thread)).await?.pop().map(|info| info.updated);
+        let updated = threads
+            .list(&Filter::default().id(thread))
+            .await?
+            .pop()
+            .map(|info| info.updated);
         if updated.is_some() && updated == rest.confirmed {
             return Ok(());
         }
@@ -76,7 +98,12 @@ impl Tapes {
     /// Leaves a tape alone that was taken up again, or replaced, after it came to rest at `since`.
     fn forget_if_unchanged(&self, key: &Key, since: Instant) {
         let mut shelf = lock(&self.0.shelf);
-        if shelf.tapes.get(key).and_then(Tape::rest).is_some_and(|rest| rest.since == since) {
+        if shelf
+            .tapes
+            .get(key)
+            .and_then(Tape::rest)
+            .is_some_and(|rest| rest.since == since)
+        {
             shelf.tapes.remove(key);
         }
     }
@@ -87,7 +114,9 @@ impl Tapes {
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(PERIOD).await;
-                let Some(tapes) = shared.upgrade().map(Tapes) else { return };
+                let Some(tapes) = shared.upgrade().map(Tapes) else {
+                    return;
+                };
                 tapes.sweep().await;
                 let mut shelf = lock(&tapes.0.shelf);
                 shelf.drop_stale_keys();
@@ -107,7 +136,11 @@ impl Tapes {
             }
         }
         rested.sort_by_key(|(_, since)| Reverse(*since));
-        let kept = rested.iter().take(MAX_SWEPT).take_while(|(_, since)| since.elapsed() < MAX_AGE).count();
+        let kept = rested
+            .iter()
+            .take(MAX_SWEPT)
+            .take_while(|(_, since)| since.elapsed() < MAX_AGE)
+            .count();
         for (key, since) in rested.split_off(kept) {
             self.forget_if_unchanged(&key, since);
         }

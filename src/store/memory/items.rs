@@ -21,15 +21,27 @@ struct Kept {
 }
 
 impl Items {
-    fn read<T: Default>(&self, namespace: &str, read: impl FnOnce(&Namespace) -> T) -> Result<T, StoreError> {
-        Ok(self.0.get(namespace).map(|items| read(&items)).unwrap_or_default())
+    fn read<T: Default>(
+        &self,
+        namespace: &str,
+        read: impl FnOnce(&Namespace) -> T,
+    ) -> Result<T, StoreError> {
+        Ok(self
+            .0
+            .get(namespace)
+            .map(|items| read(&items))
+            .unwrap_or_default())
     }
 }
 
 fn best<'a>(scored: impl Iterator<Item = (&'a Kept, f32)>, limit: usize) -> Vec<(Item, f32)> {
     let mut scored: Vec<_> = scored.collect();
     scored.sort_by(|(_, one), (_, other)| other.total_cmp(one));
-    scored.into_iter().take(limit).map(|(kept, score)| (kept.item.clone(), score)).collect()
+    scored
+        .into_iter()
+        .take(limit)
+        .map(|(kept, score)| (kept.item.clone(), score))
+        .collect()
 }
 
 #[async_trait]
@@ -42,18 +54,35 @@ impl ItemStore for Items {
         vector: Option<Vector>,
     ) -> Result<(), StoreError> {
         let terms = terms.into_iter().collect();
-        self.0.entry(namespace.into()).or_default().insert(item.key.clone(), Kept { item, terms, vector });
+        self.0.entry(namespace.into()).or_default().insert(
+            item.key.clone(),
+            Kept {
+                item,
+                terms,
+                vector,
+            },
+        );
         Ok(())
     }
 
     async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
-        self.read(namespace, |items| items.get(key).map(|kept| kept.item.clone()))
+        self.read(namespace, |items| {
+            items.get(key).map(|kept| kept.item.clone())
+        })
     }
 
-    async fn list(&self, namespace: &str, after: &str, limit: usize) -> Result<Vec<Item>, StoreError> {
+    async fn list(
+        &self,
+        namespace: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
         self.read(namespace, |items| {
             let later = items.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-            later.take(limit).map(|(_, kept)| kept.item.clone()).collect()
+            later
+                .take(limit)
+                .map(|(_, kept)| kept.item.clone())
+                .collect()
         })
     }
 
@@ -66,37 +95,99 @@ impl ItemStore for Items {
         Ok(removed)
     }
 
-    async fn matching(&self, namespace: &str, terms: Vec<String>, limit: usize) -> Result<Vec<Item>, StoreError> {
+    async fn matching(
+        &self,
+        namespace: &str,
+        terms: Vec<String>,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
         self.read(namespace, |items| {
             // A rare term says more than a common one.
-            let weight = |term| 1.0 / items.values().filter(|kept| kept.terms.contains(term)).count() as f32;
+            let weight = |term| {
+                1.0 / items
+                    .values()
+                    .filter(|kept| kept.terms.contains(term))
+                    .count() as f32
+            };
             let weights: Vec<_> = terms.iter().map(|term| (term, weight(term))).collect();
             let score = |kept: &Kept| {
-                weights.iter().filter(|(term, _)| kept.terms.contains(*term)).map(|(_, weight)| weight).sum()
+                weights
+                    .iter()
+                    .filter(|(term, _)| kept.terms.contains(*term))
+                    .map(|(_, weight)| weight)
+                    .sum()
             };
-            let scored = items.values().map(|kept| (kept, score(kept))).filter(|(_, score)| *score > 0.0);
-            best(scored, limit).into_iter().map(|(item, _)| item).collect()
+            let scored = items
+                .values()
+                .map(|kept| (kept, score(kept)))
+                .filter(|(_, score)| *score > 0.0);
+            best(scored, limit)
+                .into_iter()
+                .map(|(item, _)| item)
+                .collect()
         })
     }
 
-    async fn nearest(&self, namespace: &str, vector: Vector, limit: usize) -> Result<Vec<(Item, f32)>, StoreError> {
+    async fn nearest(
+        &self,
+        namespace: &str,
+        vector: Vector,
+        limit: usize,
+    ) -> Result<Vec<(Item, f32)>, StoreError> {
         let similarity = |kept: &Kept| {
-            let own = kept.vector.as_ref().filter(|own| own.space == vector.space)?;
-            Some(own.values.iter().zip(&vector.values).map(|(one, other)| one * other).sum())
+            let own = kept
+                .vector
+                .as_ref()
+                .filter(|own| own.space == vector.space)?;
+            Some(
+                own.values
+                    .iter()
+                    .zip(&vector.values)
+                    .map(|(one, other)| one * other)
+                    .sum(),
+            )
         };
-        self.read(namespace, |items| best(items.values().filter_map(|kept| Some((kept, similarity(kept)?))), limit))
-    }
-
-    async fn outside(&self, namespace: &str, space: &str, limit: usize) -> Result<Vec<Item>, StoreError> {
-        let is_outside = |kept: &&Kept| kept.vector.as_ref().is_none_or(|vector| *vector.space != *space);
         self.read(namespace, |items| {
-            items.values().filter(is_outside).take(limit).map(|kept| kept.item.clone()).collect()
+            best(
+                items
+                    .values()
+                    .filter_map(|kept| Some((kept, similarity(kept)?))),
+                limit,
+            )
         })
     }
 
-    async fn set_vector(&self, namespace: &str, item: Item, vector: Vector) -> Result<(), StoreError> {
+    async fn outside(
+        &self,
+        namespace: &str,
+        space: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let is_outside = |kept: &&Kept| {
+            kept.vector
+                .as_ref()
+                .is_none_or(|vector| *vector.space != *space)
+        };
+        self.read(namespace, |items| {
+            items
+                .values()
+                .filter(is_outside)
+                .take(limit)
+                .map(|kept| kept.item.clone())
+                .collect()
+        })
+    }
+
+    async fn set_vector(
+        &self,
+        namespace: &str,
+        item: Item,
+        vector: Vector,
+    ) -> Result<(), StoreError> {
         if let Some(mut items) = self.0.get_mut(namespace)
-            && let Some(kept) = items.get_mut(&item.key).filter(|kept| kept.item.value == item.value)
+            && let Some(kept) = items
+                .get_mut(&item.key)
+                .filter(|kept| kept.item.value == item.value)
         {
             kept.vector = Some(vector);
         }

@@ -11,7 +11,9 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use dashmap::DashMap;
 
-use super::{Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus};
+use super::{
+    Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
+};
 use crate::StoreError;
 use crate::util::lock;
 
@@ -57,9 +59,17 @@ impl Log {
     }
 
     fn info(&self, id: &str) -> Option<ThreadInfo> {
-        let (status, updated) = (if self.claimed { ThreadStatus::Running } else { self.status }, self.updated?);
+        let (status, updated) = (
+            if self.claimed {
+                ThreadStatus::Running
+            } else {
+                self.status
+            },
+            self.updated?,
+        );
         let user = self.user.as_deref().map(Into::into);
-        (!self.entries.is_empty()).then(|| ThreadInfo::new(id.into(), status, self.owner.to_string(), user, updated))
+        (!self.entries.is_empty())
+            .then(|| ThreadInfo::new(id.into(), status, self.owner.to_string(), user, updated))
     }
 }
 
@@ -72,7 +82,9 @@ impl Memory {
 
 impl std::fmt::Debug for Memory {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Memory").field("threads", &self.0.threads.len()).finish()
+        f.debug_struct("Memory")
+            .field("threads", &self.0.threads.len())
+            .finish()
     }
 }
 
@@ -84,10 +96,20 @@ impl Store for Memory {
             return Err(StoreError::Busy(thread.into()));
         }
         let epoch = self.0.epochs.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Claim::new(epoch, log.epoch.replace(epoch), log.status, log.inbox.clone()))
+        Ok(Claim::new(
+            epoch,
+            log.epoch.replace(epoch),
+            log.status,
+            log.inbox.clone(),
+        ))
     }
 
-    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError> {
         self.0.threads.remove_if_mut(thread, |_, log| {
             if log.claimed && log.epoch == Some(epoch) {
                 (log.claimed, log.status) = (false, status.unwrap_or(log.status));
@@ -98,16 +120,34 @@ impl Store for Memory {
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
-        let log = self.0.threads.get_mut(&*batch.thread).filter(|log| log.claimed && log.epoch == Some(batch.epoch));
+        let log = self
+            .0
+            .threads
+            .get_mut(&*batch.thread)
+            .filter(|log| log.claimed && log.epoch == Some(batch.epoch));
         let mut log = log.ok_or_else(|| StoreError::Fenced(batch.thread.to_string()))?;
-        let Log { entries, invocations, blobs, inbox, .. } = &mut *log;
+        let Log {
+            entries,
+            invocations,
+            blobs,
+            inbox,
+            ..
+        } = &mut *log;
         let invocation = invocations.entry(batch.invocation.clone()).or_default();
         if invocation.latest.replace((batch.epoch, batch.id)) == Some((batch.epoch, batch.id)) {
             return Ok(());
         }
         for (invocation, body) in &batch.records {
-            invocations.entry(invocation.clone()).or_default().entries.push(entries.len());
-            entries.push(Entry::new(entries.len() as u64 + 1, invocation.clone(), body.clone()));
+            invocations
+                .entry(invocation.clone())
+                .or_default()
+                .entries
+                .push(entries.len());
+            entries.push(Entry::new(
+                entries.len() as u64 + 1,
+                invocation.clone(),
+                body.clone(),
+            ));
         }
         blobs.extend(batch.blobs.iter().cloned());
         inbox.retain(|letter| !batch.consumed.contains(&letter.id));
@@ -121,18 +161,38 @@ impl Store for Memory {
     }
 
     async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
-        let Some(log) = self.0.threads.get(thread) else { return Ok(Vec::new()) };
+        let Some(log) = self.0.threads.get(thread) else {
+            return Ok(Vec::new());
+        };
         let skipped = usize::try_from(range.after).unwrap_or(usize::MAX);
         let Some(invocation) = range.invocation else {
-            return Ok(log.entries.iter().skip(skipped).take(range.limit).cloned().collect());
+            return Ok(log
+                .entries
+                .iter()
+                .skip(skipped)
+                .take(range.limit)
+                .cloned()
+                .collect());
         };
-        let indexes = log.invocations.get(invocation).map_or(&[][..], |invocation| &invocation.entries);
-        let indexes = indexes.iter().skip(indexes.partition_point(|&index| index < skipped)).take(range.limit);
-        Ok(indexes.filter_map(|&index| log.entries.get(index).cloned()).collect())
+        let indexes = log
+            .invocations
+            .get(invocation)
+            .map_or(&[][..], |invocation| &invocation.entries);
+        let indexes = indexes
+            .iter()
+            .skip(indexes.partition_point(|&index| index < skipped))
+            .take(range.limit);
+        Ok(indexes
+            .filter_map(|&index| log.entries.get(index).cloned())
+            .collect())
     }
 
     async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.0.threads.get(thread).and_then(|log| Some(log.blobs.get(hash)?.as_bytes().to_vec())))
+        Ok(self
+            .0
+            .threads
+            .get(thread)
+            .and_then(|log| Some(log.blobs.get(hash)?.as_bytes().to_vec())))
     }
 
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
@@ -145,13 +205,22 @@ impl Store for Memory {
     }
 
     async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
-        Ok(self.0.threads.get(thread).map(|log| log.inbox.clone()).unwrap_or_default())
+        Ok(self
+            .0
+            .threads
+            .get(thread)
+            .map(|log| log.inbox.clone())
+            .unwrap_or_default())
     }
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
         if let Some(id) = &filter.id {
             let thread = self.0.threads.get(&**id).and_then(|log| log.info(id));
-            return Ok(thread.into_iter().filter(|thread| filter.matches(thread)).take(filter.limit).collect());
+            return Ok(thread
+                .into_iter()
+                .filter(|thread| filter.matches(thread))
+                .take(filter.limit)
+                .collect());
         }
         let threads = self.0.threads.iter().filter_map(|log| log.info(log.key()));
         let mut threads: Vec<_> = threads.filter(|thread| filter.matches(thread)).collect();
@@ -160,13 +229,21 @@ impl Store for Memory {
         Ok(threads)
     }
 
-    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
+    async fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError> {
         let mut claimed = false;
         let removed = self.0.threads.remove_if(thread, |_, log| {
             claimed = log.claimed;
             !claimed && (unchanged_since.is_none() || log.updated <= unchanged_since)
         });
-        if claimed { Err(StoreError::Busy(thread.into())) } else { Ok(removed.is_some()) }
+        if claimed {
+            Err(StoreError::Busy(thread.into()))
+        } else {
+            Ok(removed.is_some())
+        }
     }
 
     async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {

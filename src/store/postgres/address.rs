@@ -1,4 +1,5 @@
-//! Reads a `postgres://` address. No error repeats any of it but the name of an option, since it may hold a password.
+//! Reads a `postgres://` address. No error repeats any of it but the name of an option, since it
+//! may hold a password.
 
 use std::time::Duration;
 
@@ -20,22 +21,48 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub(super) fn parse(address: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+    pub(super) fn parse(
+        address: &str,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
         let mut options = Options::parse(address)?;
         options.fill_in(environment)?;
-        let schema = options.take("schema").map_or(Ok("greenroom".into()), |name| schema_name(&name))?;
-        let lease = options.take("lease").map_or(Ok(Duration::from_secs(10)), |time| lease_time(&time))?;
-        let connections = options.take("connections").map_or(Ok(8), |count| connection_count(&count))?;
+        let schema = options
+            .take("schema")
+            .map_or(Ok("greenroom".into()), |name| schema_name(&name))?;
+        let lease = options
+            .take("lease")
+            .map_or(Ok(Duration::from_secs(10)), |time| lease_time(&time))?;
+        let connections = options
+            .take("connections")
+            .map_or(Ok(8), |count| connection_count(&count))?;
         let tls = tls::Settings::take_from(&mut options)?;
-        let mut config: Config = options.into_address().parse().map_err(|error| excerpt(&causes(&error), 200))?;
+        let mut config: Config = options
+            .into_address()
+            .parse()
+            .map_err(|error| excerpt(&causes(&error), 200))?;
         if config.get_hosts().is_empty() {
             return Err("it names no host".into());
         }
-        // A server offers no TLS on a Unix socket, and libpq asks for none there, whatever the mode.
-        let uses_network =
-            config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_))) || !config.get_hostaddrs().is_empty();
-        config.ssl_mode(if uses_network { tls.mode } else { SslMode::Disable });
-        let mut address = Self { config, schema, lease, connections, tls };
+        // A server offers no TLS on a Unix socket, and libpq asks for none there, whatever the
+        // mode.
+        let uses_network = config
+            .get_hosts()
+            .iter()
+            .any(|host| matches!(host, Host::Tcp(_)))
+            || !config.get_hostaddrs().is_empty();
+        config.ssl_mode(if uses_network {
+            tls.mode
+        } else {
+            SslMode::Disable
+        });
+        let mut address = Self {
+            config,
+            schema,
+            lease,
+            connections,
+            tls,
+        };
         address.fill_in();
         Ok(address)
     }
@@ -43,7 +70,12 @@ impl Address {
     /// The system's own timeouts would let a dead network pass for a slow one for hours.
     fn fill_in(&mut self) {
         let Self { config, lease, .. } = self;
-        config.application_name(config.get_application_name().unwrap_or("greenroom").to_owned());
+        config.application_name(
+            config
+                .get_application_name()
+                .unwrap_or("greenroom")
+                .to_owned(),
+        );
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(*lease));
         config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(*lease));
         config.keepalives_idle(config.get_keepalives_idle().min(*lease));
@@ -51,9 +83,13 @@ impl Address {
 }
 
 fn schema_name(name: &str) -> Result<String, &'static str> {
-    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
     let rule = "`schema` must be 1 to 63 lowercase letters, digits and underscores";
-    (is_plain && (1..64).contains(&name.len())).then(|| name.into()).ok_or(rule)
+    (is_plain && (1..64).contains(&name.len()))
+        .then(|| name.into())
+        .ok_or(rule)
 }
 
 fn lease_time(time: &str) -> Result<Duration, &'static str> {
@@ -65,14 +101,21 @@ fn lease_time(time: &str) -> Result<Duration, &'static str> {
 }
 
 fn connection_count(count: &str) -> Result<usize, &'static str> {
-    count.parse().ok().filter(|count| (1..=1000).contains(count)).ok_or("`connections` must be from 1 to 1000")
+    count
+        .parse()
+        .ok()
+        .filter(|count| (1..=1000).contains(count))
+        .ok_or("`connections` must be from 1 to 1000")
 }
 
 /// Where it leads, without the password.
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("postgres://")?;
-        self.config.get_user().into_iter().try_for_each(|user| write!(f, "{user}@"))?;
+        self.config
+            .get_user()
+            .into_iter()
+            .try_for_each(|user| write!(f, "{user}@"))?;
         match self.config.get_hosts().first() {
             Some(Host::Tcp(host)) => f.write_str(host)?,
             #[cfg(unix)]
@@ -80,7 +123,11 @@ impl std::fmt::Display for Address {
             None => {}
         }
         let port = self.config.get_ports().first().unwrap_or(&5432);
-        write!(f, ":{port}/{}", self.config.get_dbname().unwrap_or_default())
+        write!(
+            f,
+            ":{port}/{}",
+            self.config.get_dbname().unwrap_or_default()
+        )
     }
 }
 
@@ -90,14 +137,22 @@ mod tests {
 
     #[test]
     fn options_are_read_and_the_rest_go_to_the_driver() {
-        let address = "postgresql://u:p%40ss@db:6/app?schema=a_1&lease=3s&application_name=x&sslrootcert=my%20ca.pem";
+        let address = "postgresql://u:p%40ss@db:6/app?schema=a_1&lease=3s&application_name=x&\
+                       sslrootcert=my%20ca.pem";
         let address = Address::parse(address, |_| None).unwrap();
         assert_eq!(address.to_string(), "postgres://u@db:6/app");
         assert_eq!((&*address.schema, address.lease.as_secs()), ("a_1", 3));
         assert_eq!(address.config.get_password(), Some(&b"p@ss"[..]));
         assert_eq!(address.config.get_application_name(), Some("x"));
         assert_eq!(address.config.get_ssl_mode(), SslMode::Require);
-        let tls::Trust::File { roots, checks_name: true, .. } = address.tls.trust else { panic!() };
+        let tls::Trust::File {
+            roots,
+            checks_name: true,
+            ..
+        } = address.tls.trust
+        else {
+            panic!()
+        };
         assert_eq!(roots.to_str(), Some("my ca.pem"));
     }
 
@@ -123,7 +178,8 @@ mod tests {
         assert_eq!(empty.config.get_password(), Some(&b"a@b&c%20"[..]));
         assert_eq!(empty.config.get_ssl_mode(), SslMode::Require);
 
-        let full = Address::parse("postgres://u:p@db:6,[::1]/app?sslmode=disable", environment).unwrap();
+        let full =
+            Address::parse("postgres://u:p@db:6,[::1]/app?sslmode=disable", environment).unwrap();
         assert_eq!(full.to_string(), "postgres://u@db:6/app");
         assert_eq!(full.config.get_ports(), [6, 7]);
         assert!(full.config.get_hostaddrs().is_empty());
@@ -131,7 +187,13 @@ mod tests {
         assert_eq!(full.config.get_ssl_mode(), SslMode::Disable);
 
         #[cfg(unix)]
-        assert_eq!(Address::parse("postgres://%2Frun", environment).unwrap().config.get_ssl_mode(), SslMode::Disable);
+        assert_eq!(
+            Address::parse("postgres://%2Frun", environment)
+                .unwrap()
+                .config
+                .get_ssl_mode(),
+            SslMode::Disable
+        );
     }
 
     #[test]
@@ -151,7 +213,10 @@ mod tests {
             ("postgres://db?sslmode=hunter2", "`sslmode`"),
         ] {
             let error = Address::parse(address, |_| None).err().unwrap();
-            assert!(error.contains(fault) && !error.contains("hunter2"), "{address}: {error}");
+            assert!(
+                error.contains(fault) && !error.contains("hunter2"),
+                "{address}: {error}"
+            );
         }
     }
 }

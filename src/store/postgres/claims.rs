@@ -30,7 +30,8 @@ impl Claims {
         if let Some(epoch) = self.spare.lock().await.next() {
             return Ok(epoch);
         }
-        let first = only::<i64>(&database.query("SELECT nextval('@.epochs')", &[]).await?)?.cast_unsigned();
+        let first =
+            only::<i64>(&database.query("SELECT nextval('@.epochs')", &[]).await?)?.cast_unsigned();
         *self.spare.lock().await = first + 1..first + EPOCHS_AT_ONCE;
         Ok(first)
     }
@@ -44,7 +45,10 @@ impl Claims {
     }
 
     pub(super) fn note_stored(&self, thread: &str, epoch: u64) {
-        if let Some(held) = lock(&self.held).get_mut(thread).filter(|held| held.epoch == epoch) {
+        if let Some(held) = lock(&self.held)
+            .get_mut(thread)
+            .filter(|held| held.epoch == epoch)
+        {
             held.unstored = None;
         }
     }

@@ -1,4 +1,5 @@
-//! A pool of connections that keep no state, not even a prepared statement, so that a pooler may stand in between.
+//! A pool of connections that keep no state, not even a prepared statement, so that a pooler may
+//! stand in between.
 
 use std::time::Duration;
 
@@ -35,10 +36,20 @@ pub(super) enum Fault {
 }
 
 impl Database {
-    pub(super) fn new(address: &Address, tls: &MakeRustlsConnect, connections: usize) -> Result<Self, StoreError> {
-        let pool = Pool::builder(Manager::new(address.config.clone(), tls.clone())).max_size(connections).build();
+    pub(super) fn new(
+        address: &Address,
+        tls: &MakeRustlsConnect,
+        connections: usize,
+    ) -> Result<Self, StoreError> {
+        let pool = Pool::builder(Manager::new(address.config.clone(), tls.clone()))
+            .max_size(connections)
+            .build();
         let pool = pool.map_err(|error| StoreError::Failed(error.to_string()))?;
-        Ok(Self { pool, schema: format!("\"{}\"", address.schema), lease: address.lease })
+        Ok(Self {
+            pool,
+            schema: format!("\"{}\"", address.schema),
+            lease: address.lease,
+        })
     }
 
     /// Puts the schema's name in place of each `@`.
@@ -51,16 +62,30 @@ impl Database {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(PoolError::Backend(error))) => Err(error.into()),
             Ok(Err(error)) => Err(unavailable(error.to_string())),
-            Err(_) => Err(unavailable(format!("there was no connection to be had within {:?}", self.lease))),
+            Err(_) => Err(unavailable(format!(
+                "there was no connection to be had within {:?}",
+                self.lease
+            ))),
         }
     }
 
     /// One try at one statement, in a transaction of its own.
-    pub(super) async fn attempt(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>, Fault> {
+    pub(super) async fn attempt(
+        &self,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>, Fault> {
         let connection = self.connection().await?;
-        let rows = match timeout(STATEMENT_TIME, connection.query_typed(&self.qualify(sql), parameters)).await {
+        let rows = match timeout(
+            STATEMENT_TIME,
+            connection.query_typed(&self.qualify(sql), parameters),
+        )
+        .await
+        {
             Ok(rows) => rows.map_err(Fault::from),
-            Err(_) => Err(unavailable(format!("the database gave no answer within {STATEMENT_TIME:?}"))),
+            Err(_) => Err(unavailable(format!(
+                "the database gave no answer within {STATEMENT_TIME:?}"
+            ))),
         };
         if rows.as_ref().is_err_and(Fault::may_pass) {
             drop(Object::take(connection));
@@ -69,7 +94,11 @@ impl Database {
     }
 
     /// For a statement that does no harm if it is repeated.
-    pub(super) async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>, StoreError> {
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>, StoreError> {
         Ok(self.insist(|| self.attempt(sql, parameters)).await?)
     }
 
@@ -79,7 +108,10 @@ impl Database {
         F: Future<Output = Result<T, Fault>>,
     {
         let (first, last) = (Duration::from_millis(10), Duration::from_millis(250));
-        let mut delays = ExponentialBuilder::new().with_min_delay(first).with_max_delay(last).build();
+        let mut delays = ExponentialBuilder::new()
+            .with_min_delay(first)
+            .with_max_delay(last)
+            .build();
         let deadline = Instant::now() + self.lease / 2;
         loop {
             match attempt().await {
@@ -105,11 +137,20 @@ fn unavailable(cause: String) -> Fault {
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         // The detail is left out, since it quotes stored values.
-        let Some(refusal) = error.as_db_error() else { return unavailable(causes(&error)) };
+        let Some(refusal) = error.as_db_error() else {
+            return unavailable(causes(&error));
+        };
         let (code, message) = (refusal.code(), refusal.message().to_owned());
-        // The classes of lost connections, rolled-back transactions and a server that starts or stops.
-        let is_passing = ["08", "40", "57"].iter().any(|class| code.code().starts_with(class))
-            || [SqlState::TOO_MANY_CONNECTIONS, SqlState::READ_ONLY_SQL_TRANSACTION].contains(code);
+        // The classes of lost connections, rolled-back transactions and a server that starts or
+        // stops.
+        let is_passing = ["08", "40", "57"]
+            .iter()
+            .any(|class| code.code().starts_with(class))
+            || [
+                SqlState::TOO_MANY_CONNECTIONS,
+                SqlState::READ_ONLY_SQL_TRANSACTION,
+            ]
+            .contains(code);
         match code.code() {
             NO_LEASE => Self::NoLease,
             _ if is_passing => unavailable(message),
@@ -137,12 +178,17 @@ impl From<Fault> for StoreError {
 }
 
 pub(super) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, StoreError> {
-    row.try_get(index).map_err(|error| StoreError::Damaged(causes(&error)))
+    row.try_get(index)
+        .map_err(|error| StoreError::Damaged(causes(&error)))
 }
 
 /// A column of the first row, of a statement that always gives one.
 pub(super) fn only<'a, T: FromSql<'a>>(rows: &'a [Row]) -> Result<T, StoreError> {
-    column(rows.first().ok_or_else(|| StoreError::Failed("a statement gave no row".into()))?, 0)
+    column(
+        rows.first()
+            .ok_or_else(|| StoreError::Failed("a statement gave no row".into()))?,
+        0,
+    )
 }
 
 /// A name, which is kept as bytes.

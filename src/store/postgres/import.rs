@@ -12,8 +12,9 @@ use crate::store::Sqlite;
 use crate::store::sqlite::dump::{Cell, Table};
 
 impl Postgres {
-    /// Copies all that `source` holds, and says how many threads that was: their records, attachments and inboxes, the
-    /// notices of finished runs, and long-term memory. `source` keeps it all.
+    /// Copies all that `source` holds, and says how many threads that was: their records,
+    /// attachments and inboxes, the notices of finished runs, and long-term memory. `source`
+    /// keeps it all.
     ///
     /// All is copied or nothing. This store must be empty, and nothing may be at work in `source`.
     pub async fn import(&self, source: &Sqlite) -> Result<u64, StoreError> {
@@ -26,28 +27,41 @@ impl Postgres {
         let transaction = connection.transaction().await?;
         let enter = "SET LOCAL search_path = @; LOCK threads, notices, items IN EXCLUSIVE MODE";
         transaction.batch_execute(&database.qualify(enter)).await?;
-        let is_used =
-            "SELECT EXISTS (SELECT FROM threads) OR EXISTS (SELECT FROM notices) OR EXISTS (SELECT FROM items)";
+        let is_used = "SELECT EXISTS (SELECT FROM threads) OR EXISTS (SELECT FROM notices) OR \
+                       EXISTS (SELECT FROM items)";
         if only(&transaction.query_typed(is_used, &[]).await?)? {
-            let refusal = format!("{} is not empty; name a new schema with `?schema=`", self.0.address);
+            let refusal = format!(
+                "{} is not empty; name a new schema with `?schema=`",
+                self.0.address
+            );
             return Err(StoreError::Failed(refusal).into());
         }
         let mut dump = source.dump();
         for table in Table::ALL {
             let (target, types) = target(table);
-            let sink = transaction.copy_in(&format!("COPY {target} FROM STDIN BINARY")).await?;
+            let sink = transaction
+                .copy_in(&format!("COPY {target} FROM STDIN BINARY"))
+                .await?;
             let mut rows = pin!(BinaryCopyInWriter::new(sink, types));
             while let Some(row) = dump.next().await? {
-                rows.as_mut().write(&row.iter().map(parameter).collect::<Vec<_>>()).await?;
+                rows.as_mut()
+                    .write(&row.iter().map(parameter).collect::<Vec<_>>())
+                    .await?;
             }
             rows.finish().await?;
         }
         // SQLite has no row for a thread that holds only letters.
-        let finish = "SELECT setval(pg_get_serial_sequence('threads', 'key'), max(key)) FROM threads;
-                      INSERT INTO threads (id, status) SELECT thread, 'interrupted' FROM inbox ON CONFLICT DO NOTHING;
+        let finish = "SELECT setval(pg_get_serial_sequence('threads', 'key'), max(key)) FROM \
+                      threads;
+                      INSERT INTO threads (id, status) SELECT thread, 'interrupted' FROM inbox ON \
+                      CONFLICT DO NOTHING;
                       ANALYZE threads, entries, items";
         transaction.batch_execute(finish).await?;
-        let threads: i64 = only(&transaction.query_typed("SELECT count(*) FROM threads", &[]).await?)?;
+        let threads: i64 = only(
+            &transaction
+                .query_typed("SELECT count(*) FROM threads", &[])
+                .await?,
+        )?;
         transaction.commit().await?;
         Ok(threads.cast_unsigned())
     }
@@ -63,11 +77,27 @@ fn target(table: Table) -> (&'static str, &'static [Type]) {
             "threads (id, key, head, status, owner, asker, updated)",
             const { &[BYTES, NUMBER, NUMBER, BYTES, BYTES, BYTES, TIME] },
         ),
-        Table::Entries => ("entries", const { &[NUMBER, NUMBER, NUMBER, NUMBER, BYTES, BYTES] }),
+        Table::Entries => (
+            "entries",
+            const { &[NUMBER, NUMBER, NUMBER, NUMBER, BYTES, BYTES] },
+        ),
         Table::Blobs => ("blobs", const { &[NUMBER, BYTES, BYTES] }),
         Table::Inbox => ("inbox (thread, id, body)", const { &[BYTES, BYTES, BYTES] }),
         Table::Notices => ("notices", const { &[BYTES, BYTES] }),
-        Table::Items => ("items", const { &[BYTES, BYTES, TIME, BYTES, Type::BYTEA_ARRAY, BYTES, Type::FLOAT4_ARRAY] }),
+        Table::Items => (
+            "items",
+            const {
+                &[
+                    BYTES,
+                    BYTES,
+                    TIME,
+                    BYTES,
+                    Type::BYTEA_ARRAY,
+                    BYTES,
+                    Type::FLOAT4_ARRAY,
+                ]
+            },
+        ),
     }
 }
 

@@ -1,4 +1,5 @@
-//! This node's lease, under which it holds all its threads, and the word that it gets from the database.
+//! This node's lease, under which it holds all its threads, and the word that it gets from the
+//! database.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -15,7 +16,8 @@ use super::schema::FORMAT;
 use crate::StoreError;
 use crate::store::Signal;
 
-/// How often a node renews its lease, looks for expired ones and for letters. It makes up for lost notifications.
+/// How often a node renews its lease, looks for expired ones and for letters. It makes up for lost
+/// notifications.
 const BEAT: Duration = Duration::from_millis(250);
 
 pub(super) struct Lease {
@@ -28,13 +30,18 @@ pub(super) struct Lease {
 #[derive(PartialEq)]
 enum Start {
     Fresh,
-    /// The node was away for longer than its lease, and so must give the others time to come back too.
+    /// The node was away for longer than its lease, and so must give the others time to come back
+    /// too.
     AfterLapse,
 }
 
 impl Lease {
     pub(super) async fn take(database: Database) -> Result<Arc<Self>, Fault> {
-        let lease = Self { database, node: AtomicI64::new(0), signals: broadcast::Sender::new(4096) };
+        let lease = Self {
+            database,
+            node: AtomicI64::new(0),
+            signals: broadcast::Sender::new(4096),
+        };
         lease.begin(Start::Fresh).await?;
         lease.renew().await?;
         Ok(Arc::new(lease))
@@ -46,7 +53,8 @@ impl Lease {
 
     async fn begin(&self, start: Start) -> Result<(), Fault> {
         let insert = "INSERT INTO @.nodes (lease, format, returned)
-                      VALUES (make_interval(secs => $1), $2, CASE WHEN $3 THEN clock_timestamp() END) RETURNING id";
+                      VALUES (make_interval(secs => $1), $2, CASE WHEN $3 THEN clock_timestamp() \
+                      END) RETURNING id";
         let parameters = [
             (&self.database.lease.as_secs_f64() as _, Type::FLOAT8),
             (&bigint(FORMAT) as _, Type::INT8),
@@ -58,8 +66,14 @@ impl Lease {
     }
 
     async fn renew(&self) -> Result<(), Fault> {
-        for row in self.database.attempt("SELECT @.renew($1)", &[(&self.node(), Type::INT8)]).await? {
-            self.signals.send(Signal::Thread(text(&row, 0)?.into())).ok();
+        for row in self
+            .database
+            .attempt("SELECT @.renew($1)", &[(&self.node(), Type::INT8)])
+            .await?
+        {
+            self.signals
+                .send(Signal::Thread(text(&row, 0)?.into()))
+                .ok();
         }
         Ok(())
     }
@@ -74,7 +88,10 @@ impl Lease {
                 renewed = self.begin(Start::AfterLapse).await;
                 self.signals.send(Signal::All).ok();
             }
-            if let (true, Err(fault)) = (std::mem::replace(&mut was_renewed, renewed.is_ok()), renewed) {
+            if let (true, Err(fault)) = (
+                std::mem::replace(&mut was_renewed, renewed.is_ok()),
+                renewed,
+            ) {
                 tracing::warn!(parent: None, error = %StoreError::from(fault), "this node's lease could not be renewed");
             }
         }
@@ -103,6 +120,16 @@ impl Lease {
 
 fn signal(payload: &str) -> Option<Signal> {
     let byte = |at| u8::from_str_radix(payload.get(at..at + 2)?, 16).ok();
-    let thread = String::from_utf8((0..payload.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()?;
-    Some(if thread.is_empty() { Signal::Work } else { Signal::Thread(thread.into()) })
+    let thread = String::from_utf8(
+        (0..payload.len())
+            .step_by(2)
+            .map(byte)
+            .collect::<Option<_>>()?,
+    )
+    .ok()?;
+    Some(if thread.is_empty() {
+        Signal::Work
+    } else {
+        Signal::Thread(thread.into())
+    })
 }

@@ -26,14 +26,16 @@ use tokio_util::task::AbortOnDropHandle;
 use writer::{Kind, Verdict, Write, Writer};
 
 use super::{
-    Batch, Claim, Cluster, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Cluster, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
+    ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 
-/// Keeps threads and long-term memory in one schema of a PostgreSQL database, which any number of nodes share. It is
-/// one node, and its clones are the same one.
+/// Keeps threads and long-term memory in one schema of a PostgreSQL database, which any number of
+/// nodes share. It is one node, and its clones are the same one.
 ///
-/// One node at a time runs a thread, any node takes any request for it, and the others take over from a node that dies.
+/// One node at a time runs a thread, any node takes any request for it, and the others take over
+/// from a node that dies.
 #[derive(Clone)]
 pub struct Postgres(Arc<Shared>);
 
@@ -50,7 +52,8 @@ struct Shared {
 }
 
 impl Postgres {
-    /// Connects to `postgres://user:password@host:port/database?option=value`, and makes or updates its schema.
+    /// Connects to `postgres://user:password@host:port/database?option=value`, and makes or updates
+    /// its schema.
     ///
     /// | option | default | |
     /// | --- | --- | --- |
@@ -60,40 +63,72 @@ impl Postgres {
     /// | `sslmode` | `prefer` | `disable`, `require`, `verify-ca`, or `verify-full`, which checks the certificate and its name |
     /// | `sslrootcert` | | a PEM file to check it against, in place of the system's roots |
     ///
-    /// The other options are libpq's, and its variables, such as `PGPASSWORD` and `PGSSLMODE`, fill in what the address
-    /// leaves out.
+    /// The other options are libpq's, and its variables, such as `PGPASSWORD` and `PGSSLMODE`, fill
+    /// in what the address leaves out.
     pub async fn connect(address: &str) -> Result<Self, StoreError> {
         let wrong = |fault| StoreError::Failed(format!("the PostgreSQL address is wrong: {fault}"));
         let address = Address::parse(address, |name| std::env::var(name).ok()).map_err(wrong)?;
         let named = |cause| format!("cannot open {address}: {cause}");
-        Self::open(&address).await.map_err(|fault| match fault.into() {
-            StoreError::Unavailable(cause) => StoreError::Unavailable(named(cause)),
-            StoreError::Failed(cause) => StoreError::Failed(named(cause)),
-            other => other,
-        })
+        Self::open(&address)
+            .await
+            .map_err(|fault| match fault.into() {
+                StoreError::Unavailable(cause) => StoreError::Unavailable(named(cause)),
+                StoreError::Failed(cause) => StoreError::Failed(named(cause)),
+                other => other,
+            })
     }
 
     async fn open(address: &Address) -> Result<Self, Fault> {
-        let tls =
-            tls::connector(&address.tls, &address.config).map_err(|error| StoreError::Failed(error.to_string()))?;
+        let tls = tls::connector(&address.tls, &address.config)
+            .map_err(|error| StoreError::Failed(error.to_string()))?;
         let pool = |connections| Database::new(address, &tls, connections);
         let database = pool(address.connections)?;
         schema::migrate(&database).await?;
-        let (vectors, lease) = (items::pgvector(&database).await?, Lease::take(pool(1)?).await?);
+        let (vectors, lease) = (
+            items::pgvector(&database).await?,
+            Lease::take(pool(1)?).await?,
+        );
         let (writer, writing) = Writer::new(pool(1)?, lease.clone());
         let listening = lease.clone().listen(address.config.clone(), tls.clone());
-        let tasks = [tokio::spawn(writing), tokio::spawn(lease.clone().keep()), tokio::spawn(listening)];
-        let (address, claims, _tasks) = (address.to_string(), Claims::default(), tasks.map(AbortOnDropHandle::new));
-        Ok(Self(Arc::new(Shared { address, database, writer, lease, claims, vectors, _tasks })))
+        let tasks = [
+            tokio::spawn(writing),
+            tokio::spawn(lease.clone().keep()),
+            tokio::spawn(listening),
+        ];
+        let (address, claims, _tasks) = (
+            address.to_string(),
+            Claims::default(),
+            tasks.map(AbortOnDropHandle::new),
+        );
+        Ok(Self(Arc::new(Shared {
+            address,
+            database,
+            writer,
+            lease,
+            claims,
+            vectors,
+            _tasks,
+        })))
     }
 
     async fn write(&self, thread: &str, epoch: u64, kind: Kind) -> Result<Verdict, StoreError> {
-        self.0.writer.write(Write { thread: thread.into(), epoch, kind }).await
+        self.0
+            .writer
+            .write(Write {
+                thread: thread.into(),
+                epoch,
+                kind,
+            })
+            .await
     }
 
     /// A write that only the thread's holder may make.
     async fn fenced(&self, thread: &str, epoch: u64, kind: Kind) -> Result<(), StoreError> {
-        if self.write(thread, epoch, kind).await?.granted { Ok(()) } else { Err(StoreError::Fenced(thread.into())) }
+        if self.write(thread, epoch, kind).await?.granted {
+            Ok(())
+        } else {
+            Err(StoreError::Fenced(thread.into()))
+        }
     }
 
     async fn end_claim(&self, thread: &str, epoch: u64, kind: Kind) -> Result<(), StoreError> {
@@ -103,7 +138,11 @@ impl Postgres {
 
     /// The lease that a claim was made under, if the database has yet to hear of it.
     fn unstored(&self, thread: &str, epoch: u64) -> Option<i64> {
-        self.0.claims.get(thread).filter(|held| held.epoch == epoch)?.unstored
+        self.0
+            .claims
+            .get(thread)
+            .filter(|held| held.epoch == epoch)?
+            .unstored
     }
 }
 
@@ -117,13 +156,28 @@ impl std::fmt::Debug for Postgres {
 impl Store for Postgres {
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
         let epoch = self.0.claims.next_epoch(&self.0.database).await?;
-        let Verdict { granted, previous, status, has_letters } = self.write(thread, epoch, Kind::Claim).await?;
+        let Verdict {
+            granted,
+            previous,
+            status,
+            has_letters,
+        } = self.write(thread, epoch, Kind::Claim).await?;
         if !granted {
             return Err(StoreError::Busy(thread.into()));
         }
-        match if has_letters { self.inbox(thread).await } else { Ok(Vec::new()) } {
+        match if has_letters {
+            self.inbox(thread).await
+        } else {
+            Ok(Vec::new())
+        } {
             Ok(inbox) => {
-                self.0.claims.remember(thread.into(), Held { epoch, unstored: None });
+                self.0.claims.remember(
+                    thread.into(),
+                    Held {
+                        epoch,
+                        unstored: None,
+                    },
+                );
                 Ok(Claim::new(epoch, previous, status, inbox))
             }
             Err(error) => self.release(thread, epoch, None).await.and(Err(error)),
@@ -132,11 +186,22 @@ impl Store for Postgres {
 
     async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
         let epoch = self.0.claims.next_epoch(&self.0.database).await?;
-        self.0.claims.remember(thread.into(), Held { epoch, unstored: Some(self.0.lease.node()) });
+        self.0.claims.remember(
+            thread.into(),
+            Held {
+                epoch,
+                unstored: Some(self.0.lease.node()),
+            },
+        );
         Ok(Claim::new(epoch, None, ThreadStatus::Idle, Vec::new()))
     }
 
-    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError> {
         self.end_claim(thread, epoch, Kind::Release(status)).await
     }
 
@@ -149,7 +214,8 @@ impl Store for Postgres {
         let Some(lease) = self.unstored(&thread, epoch) else {
             return self.fenced(&thread, epoch, Kind::Append(batch)).await;
         };
-        self.fenced(&thread, epoch, Kind::Open(batch, lease)).await?;
+        self.fenced(&thread, epoch, Kind::Open(batch, lease))
+            .await?;
         self.0.claims.note_stored(&thread, epoch);
         Ok(())
     }
@@ -165,7 +231,10 @@ impl Store for Postgres {
     /// What a holder posts is fenced like its batches.
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
         match self.0.claims.get(thread) {
-            Some(Held { epoch, unstored: None }) => self.fenced(thread, epoch, Kind::Post(letter)).await,
+            Some(Held {
+                epoch,
+                unstored: None,
+            }) => self.fenced(thread, epoch, Kind::Post(letter)).await,
             _ => self.send(thread, letter, Sender::default()).await,
         }
     }
@@ -178,7 +247,11 @@ impl Store for Postgres {
         queries::list(&self.0.database, filter).await
     }
 
-    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
+    async fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError> {
         queries::delete(&self.0.database, thread, unchanged_since).await
     }
 
@@ -202,7 +275,9 @@ impl Store for Postgres {
 #[async_trait]
 impl Cluster for Postgres {
     async fn send(&self, thread: &str, letter: Letter, sender: Sender) -> Result<(), StoreError> {
-        self.write(thread, 0, Kind::Send(letter, sender)).await.map(drop)
+        self.write(thread, 0, Kind::Send(letter, sender))
+            .await
+            .map(drop)
     }
 
     async fn collect(&self, thread: &str, epoch: u64) -> Result<Vec<Letter>, StoreError> {

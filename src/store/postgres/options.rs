@@ -1,4 +1,5 @@
-//! The options of a `postgres://` address. libpq's environment variables fill in what the address leaves out.
+//! The options of a `postgres://` address. libpq's environment variables fill in what the address
+//! leaves out.
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -27,8 +28,8 @@ const VARIABLES: &[(&str, &str)] = &[
     ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
 ];
 
-/// Variables that can ask for a protection which the driver lacks, each with the values that ask for none. Ignoring one
-/// would connect less safely than the user believes.
+/// Variables that can ask for a protection which the driver lacks, each with the values that ask
+/// for none. Ignoring one would connect less safely than the user believes.
 const UNSUPPORTED: &[(&str, &[&str])] = &[
     ("PGSERVICE", &[]),
     ("PGREQUIREAUTH", &[]),
@@ -56,33 +57,57 @@ struct Setting {
 impl Options {
     pub(super) fn parse(address: &str) -> Result<Self, String> {
         let address = address.trim();
-        let rest = address.strip_prefix("postgres://").or_else(|| address.strip_prefix("postgresql://"));
+        let rest = address
+            .strip_prefix("postgres://")
+            .or_else(|| address.strip_prefix("postgresql://"));
         let rest = rest.ok_or("it must begin with `postgres://`")?;
         // Otherwise a part of the password could pass for the host or an option, and be shown.
-        if rest.rfind('@').is_some_and(|at| rest[..at].contains(['@', '/', '?'])) {
-            return Err("write `@`, `/` and `?` in a name or a password as %40, %2F and %3F".into());
+        if rest
+            .rfind('@')
+            .is_some_and(|at| rest[..at].contains(['@', '/', '?']))
+        {
+            return Err(
+                "write `@`, `/` and `?` in a name or a password as %40, %2F and %3F".into(),
+            );
         }
         let (credentials, rest) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
-        let mut options =
-            Self { credentials: credentials.into(), hosts: hosts.into(), database: database.into(), query: Vec::new() };
+        let mut options = Self {
+            credentials: credentials.into(),
+            hosts: hosts.into(),
+            database: database.into(),
+            query: Vec::new(),
+        };
         for option in query.split('&').filter(|option| !option.is_empty()) {
-            let (name, value) = option.split_once('=').ok_or("each option must be `name=value`")?;
-            options.query.push(Setting { name: name.into(), value: value.into(), is_in_address: true });
+            let (name, value) = option
+                .split_once('=')
+                .ok_or("each option must be `name=value`")?;
+            options.query.push(Setting {
+                name: name.into(),
+                value: value.into(),
+                is_in_address: true,
+            });
         }
         Ok(options)
     }
 
-    pub(super) fn fill_in(&mut self, environment: impl Fn(&str) -> Option<String>) -> Result<(), String> {
+    pub(super) fn fill_in(
+        &mut self,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<(), String> {
         let variable = |name: &str| environment(name).filter(|value| !value.is_empty());
         for (name, harmless) in UNSUPPORTED {
             if variable(name).is_some_and(|value| !harmless.contains(&value.as_str())) {
-                return Err(format!("greenroom cannot do what {name} asks for; unset it to connect without that"));
+                return Err(format!(
+                    "greenroom cannot do what {name} asks for; unset it to connect without that"
+                ));
             }
         }
         for (name, variable_name) in VARIABLES {
-            let Some(value) = variable(variable_name).filter(|_| !self.address_sets(name)) else { continue };
+            let Some(value) = variable(variable_name).filter(|_| !self.address_sets(name)) else {
+                continue;
+            };
             match *name {
                 "host" => {
                     for host in value.split(',') {
@@ -112,32 +137,61 @@ impl Options {
             "dbname" => !self.database.is_empty(),
             _ => false,
         };
-        is_before_query || self.query.iter().any(|setting| setting.is_in_address && setting.name == name)
+        is_before_query
+            || self
+                .query
+                .iter()
+                .any(|setting| setting.is_in_address && setting.name == name)
     }
 
     fn add(&mut self, name: &str, value: &str) {
-        self.query.push(Setting { name: name.into(), value: encode(value), is_in_address: false });
+        self.query.push(Setting {
+            name: name.into(),
+            value: encode(value),
+            is_in_address: false,
+        });
     }
 
     /// The driver gives 5432 to a host that has no port, before it reads any option.
     fn add_missing_ports(&mut self, ports: &str) {
-        let hosts = self.hosts.split(',').zip(ports.split(',').cycle()).map(|(host, port)| {
-            let has_port = host.contains(':') && !host.ends_with(']');
-            if has_port { host.to_owned() } else { format!("{host}:{}", encode(port)) }
-        });
+        let hosts = self
+            .hosts
+            .split(',')
+            .zip(ports.split(',').cycle())
+            .map(|(host, port)| {
+                let has_port = host.contains(':') && !host.ends_with(']');
+                if has_port {
+                    host.to_owned()
+                } else {
+                    format!("{host}:{}", encode(port))
+                }
+            });
         self.hosts = hosts.collect::<Vec<_>>().join(",");
     }
 
     /// Removes an option that the driver does not know, and gives its last value.
     pub(super) fn take(&mut self, name: &str) -> Option<String> {
-        let last = self.query.extract_if(.., |setting| setting.name == name).last()?;
+        let last = self
+            .query
+            .extract_if(.., |setting| setting.name == name)
+            .last()?;
         Some(percent_decode_str(&last.value).decode_utf8_lossy().into())
     }
 
     /// An address for the driver, with the options that are left.
     pub(super) fn into_address(self) -> String {
-        let query: Vec<_> = self.query.iter().map(|setting| format!("{}={}", setting.name, setting.value)).collect();
-        format!("postgres://{}{}/{}?{}", self.credentials, self.hosts, self.database, query.join("&"))
+        let query: Vec<_> = self
+            .query
+            .iter()
+            .map(|setting| format!("{}={}", setting.name, setting.value))
+            .collect();
+        format!(
+            "postgres://{}{}/{}?{}",
+            self.credentials,
+            self.hosts,
+            self.database,
+            query.join("&")
+        )
     }
 }
 

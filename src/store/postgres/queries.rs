@@ -9,11 +9,16 @@ use super::database::{Database, bigint, column, only, text};
 use crate::StoreError;
 use crate::store::{Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
 
-pub(super) async fn read(database: &Database, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
+pub(super) async fn read(
+    database: &Database,
+    thread: &str,
+    range: Range<'_>,
+) -> Result<Vec<Entry>, StoreError> {
     let key = "(SELECT key FROM @.threads WHERE id = $1)";
     let sql = format!(
         "SELECT position, invocation, body FROM @.entries WHERE position > $2
-         AND ($3 IS NULL AND thread = {key} OR int8send(thread) || sha256(invocation) = int8send({key}) || sha256($3))
+         AND ($3 IS NULL AND thread = {key} OR int8send(thread) || sha256(invocation) = \
+         int8send({key}) || sha256($3))
          ORDER BY position LIMIT $4"
     );
     let parameters = [
@@ -22,70 +27,167 @@ pub(super) async fn read(database: &Database, thread: &str, range: Range<'_>) ->
         (&range.invocation.map(str::as_bytes) as _, Type::BYTEA),
         (&bigint(range.limit) as _, Type::INT8),
     ];
-    let entry = |row| Ok(Entry::new(column::<i64>(row, 0)?.cast_unsigned(), text(row, 1)?, column(row, 2)?));
-    database.query(&sql, &parameters).await?.iter().map(entry).collect()
+    let entry = |row| {
+        Ok(Entry::new(
+            column::<i64>(row, 0)?.cast_unsigned(),
+            text(row, 1)?,
+            column(row, 2)?,
+        ))
+    };
+    database
+        .query(&sql, &parameters)
+        .await?
+        .iter()
+        .map(entry)
+        .collect()
 }
 
-pub(super) async fn blob(database: &Database, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
-    let sql = "SELECT body FROM @.blobs WHERE thread = (SELECT key FROM @.threads WHERE id = $1) AND hash = $2";
-    let rows = database.query(sql, &[(&thread.as_bytes(), Type::BYTEA), (&hash.as_bytes(), Type::BYTEA)]).await?;
+pub(super) async fn blob(
+    database: &Database,
+    thread: &str,
+    hash: &str,
+) -> Result<Option<Vec<u8>>, StoreError> {
+    let sql = "SELECT body FROM @.blobs WHERE thread = (SELECT key FROM @.threads WHERE id = $1) \
+               AND hash = $2";
+    let rows = database
+        .query(
+            sql,
+            &[
+                (&thread.as_bytes(), Type::BYTEA),
+                (&hash.as_bytes(), Type::BYTEA),
+            ],
+        )
+        .await?;
     rows.first().map(|row| column(row, 0)).transpose()
 }
 
-pub(super) async fn inbox(database: &Database, thread: &str, only_sent: bool) -> Result<Vec<Letter>, StoreError> {
-    let sql = "SELECT id, body FROM @.inbox WHERE thread = $1 AND (sent OR NOT $2) ORDER BY sequence";
-    let rows = database.query(sql, &[(&thread.as_bytes(), Type::BYTEA), (&only_sent, Type::BOOL)]).await?;
+pub(super) async fn inbox(
+    database: &Database,
+    thread: &str,
+    only_sent: bool,
+) -> Result<Vec<Letter>, StoreError> {
+    let sql =
+        "SELECT id, body FROM @.inbox WHERE thread = $1 AND (sent OR NOT $2) ORDER BY sequence";
+    let rows = database
+        .query(
+            sql,
+            &[(&thread.as_bytes(), Type::BYTEA), (&only_sent, Type::BOOL)],
+        )
+        .await?;
     rows.iter().map(letter).collect()
 }
 
 /// A thread whose first run is still in the queue is listed too, so that its user can reach it.
-pub(super) async fn list(database: &Database, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
-    // Each statement is planned with its values, so the conditions that are not asked for fall away.
-    let sql = "SELECT id, CASE WHEN node IS NULL THEN status ELSE 'running' END, owner, asker, updated FROM @.threads
-               WHERE id > $1 AND (head > 0 OR owner <> '') AND ($2 IS NULL OR id = $2) AND ($3 IS NULL OR asker = $3)
+pub(super) async fn list(
+    database: &Database,
+    filter: &Filter,
+) -> Result<Vec<ThreadInfo>, StoreError> {
+    // Each statement is planned with its values, so the conditions that are not asked for fall
+    // away.
+    let sql = "SELECT id, CASE WHEN node IS NULL THEN status ELSE 'running' END, owner, asker, \
+               updated FROM @.threads
+               WHERE id > $1 AND (head > 0 OR owner <> '') AND ($2 IS NULL OR id = $2) AND ($3 IS \
+               NULL OR asker = $3)
                AND ($4 IS NULL OR owner = $4) AND ($6 IS NULL OR updated <= $6)
-               AND ($5 IS NULL OR $5 = 'running' AND node IS NOT NULL OR $5 <> 'running' AND node IS NULL AND status = $5)
+               AND ($5 IS NULL OR $5 = 'running' AND node IS NOT NULL OR $5 <> 'running' AND node \
+               IS NULL AND status = $5)
                ORDER BY id LIMIT $7";
-    let [id, user, owner] = [&filter.id, &filter.user, &filter.owner].map(|name| name.as_deref().map(str::as_bytes));
+    let [id, user, owner] =
+        [&filter.id, &filter.user, &filter.owner].map(|name| name.as_deref().map(str::as_bytes));
     let parameters = [
         (&filter.after.as_bytes() as _, Type::BYTEA),
         (&id as _, Type::BYTEA),
         (&user as _, Type::BYTEA),
         (&owner as _, Type::BYTEA),
         (&filter.status.map(ThreadStatus::as_str) as _, Type::TEXT),
-        (&filter.unchanged_since.map(storable) as _, Type::TIMESTAMPTZ),
+        (
+            &filter.unchanged_since.map(storable) as _,
+            Type::TIMESTAMPTZ,
+        ),
         (&bigint(filter.limit) as _, Type::INT8),
     ];
     let thread = |row| {
-        let user = column::<Option<&[u8]>>(row, 3)?.map(|_| text(row, 3)).transpose()?;
-        Ok(ThreadInfo::new(text(row, 0)?, ThreadStatus::stored(column(row, 1)?), text(row, 2)?, user, column(row, 4)?))
+        let user = column::<Option<&[u8]>>(row, 3)?
+            .map(|_| text(row, 3))
+            .transpose()?;
+        Ok(ThreadInfo::new(
+            text(row, 0)?,
+            ThreadStatus::stored(column(row, 1)?),
+            text(row, 2)?,
+            user,
+            column(row, 4)?,
+        ))
     };
-    database.query(sql, &parameters).await?.iter().map(thread).collect()
+    database
+        .query(sql, &parameters)
+        .await?
+        .iter()
+        .map(thread)
+        .collect()
 }
 
-pub(super) async fn delete(database: &Database, thread: &str, since: Option<SystemTime>) -> Result<bool, StoreError> {
-    let parameters = [(&thread.as_bytes() as _, Type::BYTEA), (&since.map(storable) as _, Type::TIMESTAMPTZ)];
-    let removed = only::<Option<bool>>(&database.query("SELECT @.remove($1, $2)", &parameters).await?)?;
+pub(super) async fn delete(
+    database: &Database,
+    thread: &str,
+    since: Option<SystemTime>,
+) -> Result<bool, StoreError> {
+    let parameters = [
+        (&thread.as_bytes() as _, Type::BYTEA),
+        (&since.map(storable) as _, Type::TIMESTAMPTZ),
+    ];
+    let removed = only::<Option<bool>>(
+        &database
+            .query("SELECT @.remove($1, $2)", &parameters)
+            .await?,
+    )?;
     removed.ok_or_else(|| StoreError::Busy(thread.into()))
 }
 
-pub(super) async fn notices(database: &Database, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
+pub(super) async fn notices(
+    database: &Database,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<Letter>, StoreError> {
     let sql = "SELECT id, body FROM @.notices WHERE id > $1 ORDER BY id LIMIT $2";
-    let rows = database.query(sql, &[(&after.as_bytes(), Type::BYTEA), (&bigint(limit), Type::INT8)]).await?;
+    let rows = database
+        .query(
+            sql,
+            &[
+                (&after.as_bytes(), Type::BYTEA),
+                (&bigint(limit), Type::INT8),
+            ],
+        )
+        .await?;
     rows.iter().map(letter).collect()
 }
 
 pub(super) async fn acknowledge(database: &Database, notice: &str) -> Result<(), StoreError> {
-    database.query("DELETE FROM @.notices WHERE id = $1", &[(&notice.as_bytes(), Type::BYTEA)]).await.map(drop)
+    database
+        .query(
+            "DELETE FROM @.notices WHERE id = $1",
+            &[(&notice.as_bytes(), Type::BYTEA)],
+        )
+        .await
+        .map(drop)
 }
 
-pub(super) async fn offer(database: &Database, node: i64, room: usize) -> Result<Vec<String>, StoreError> {
-    let rows = database.attempt("SELECT @.offer($1, $2)", &[(&node, Type::INT8), (&bigint(room), Type::INT8)]).await?;
+pub(super) async fn offer(
+    database: &Database,
+    node: i64,
+    room: usize,
+) -> Result<Vec<String>, StoreError> {
+    let rows = database
+        .attempt(
+            "SELECT @.offer($1, $2)",
+            &[(&node, Type::INT8), (&bigint(room), Type::INT8)],
+        )
+        .await?;
     rows.iter().map(|row| text(row, 0)).collect()
 }
 
 pub(super) async fn has_takers(database: &Database, node: i64) -> Result<bool, StoreError> {
-    let sql = "SELECT EXISTS (SELECT FROM @.nodes WHERE id <> $1 AND sought > now() - interval '2 s')";
+    let sql =
+        "SELECT EXISTS (SELECT FROM @.nodes WHERE id <> $1 AND sought > now() - interval '2 s')";
     only(&database.attempt(sql, &[(&node, Type::INT8)]).await?)
 }
 
@@ -95,5 +197,8 @@ fn letter(row: &Row) -> Result<Letter, StoreError> {
 
 /// Within the years that a timestamp can hold. Nothing was stored outside of them.
 fn storable(time: SystemTime) -> SystemTime {
-    time.clamp(SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1 << 40))
+    time.clamp(
+        SystemTime::UNIX_EPOCH,
+        SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1 << 40),
+    )
 }

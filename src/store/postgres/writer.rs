@@ -1,4 +1,5 @@
-//! Sends the writes that arrive together as one statement, so that they share a round trip and a sync.
+//! Sends the writes that arrive together as one statement, so that they share a round trip and a
+//! sync.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -30,7 +31,8 @@ pub(super) enum Kind {
     Claim,
     Collect,
     Append(Arc<Batch>),
-    /// The first batch of a new thread, which makes its claim too, if this is still the node's lease.
+    /// The first batch of a new thread, which makes its claim too, if this is still the node's
+    /// lease.
     Open(Arc<Batch>, i64),
     Post(Letter),
     Send(Letter, Sender),
@@ -51,7 +53,8 @@ struct Job {
     answer: Option<oneshot::Sender<Result<Verdict, StoreError>>>,
 }
 
-/// Its queue is as long as the work that the runtime admitted, since every caller waits for its answer.
+/// Its queue is as long as the work that the runtime admitted, since every caller waits for its
+/// answer.
 pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 
 struct Line {
@@ -62,21 +65,40 @@ struct Line {
 
 impl Writer {
     /// Also gives the work that it needs done for as long as it lives.
-    pub(super) fn new(database: Database, lease: Arc<Lease>) -> (Self, impl Future<Output = ()> + Send) {
+    pub(super) fn new(
+        database: Database,
+        lease: Arc<Lease>,
+    ) -> (Self, impl Future<Output = ()> + Send) {
         let (sender, jobs) = mpsc::unbounded_channel();
-        (Self(sender), Line { database, lease, serial: AtomicI64::new(1) }.serve(jobs))
+        (
+            Self(sender),
+            Line {
+                database,
+                lease,
+                serial: AtomicI64::new(1),
+            }
+            .serve(jobs),
+        )
     }
 
     pub(super) async fn write(&self, write: Write) -> Result<Verdict, StoreError> {
         let (answer, verdict) = oneshot::channel();
-        self.0.send(Job { write, answer: Some(answer) }).ok();
-        verdict.await.unwrap_or_else(|_| Err(StoreError::Failed("its writer has stopped".into())))
+        self.0
+            .send(Job {
+                write,
+                answer: Some(answer),
+            })
+            .ok();
+        verdict
+            .await
+            .unwrap_or_else(|_| Err(StoreError::Failed("its writer has stopped".into())))
     }
 }
 
 impl Line {
     async fn serve(self, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        // Claims that may stand although nobody holds them. This node lives, so no other would free them.
+        // Claims that may stand although nobody holds them. This node lives, so no other would free
+        // them.
         let (mut loose, mut due) = (Vec::new(), Instant::now());
         loop {
             let mut group = tokio::select! {
@@ -89,13 +111,20 @@ impl Line {
             };
             let is_retry = group.iter().all(|job| job.answer.is_none());
             match self.commit(&group).await {
-                Ok(verdicts) => {
-                    loose.extend(group.into_iter().zip(verdicts).filter_map(|(job, it)| job.answer(Ok(it))))
-                }
+                Ok(verdicts) => loose.extend(
+                    group
+                        .into_iter()
+                        .zip(verdicts)
+                        .filter_map(|(job, it)| job.answer(Ok(it))),
+                ),
                 // Those that wait have waited for the same database.
                 Err(error @ StoreError::Unavailable(_)) => {
                     group.extend(std::iter::from_fn(|| jobs.try_recv().ok()));
-                    loose.extend(group.into_iter().filter_map(|job| job.answer(Err(error.clone()))));
+                    loose.extend(
+                        group
+                            .into_iter()
+                            .filter_map(|job| job.answer(Err(error.clone()))),
+                    );
                 }
                 // One write's fault is not its neighbours'.
                 Err(_) => {
@@ -119,17 +148,34 @@ impl Line {
         };
         let rows = self.database.insist(attempt).await?;
         if rows.len() != group.len() {
-            return Err(StoreError::Failed("the database did not answer each write".into()));
+            return Err(StoreError::Failed(
+                "the database did not answer each write".into(),
+            ));
         }
         rows.iter().map(Verdict::read).collect()
     }
 
     async fn attempt(&self, group: &[Job]) -> Result<Vec<Row>, Fault> {
-        let (node, serial) = (self.lease.node(), self.serial.fetch_add(1, Ordering::Relaxed));
+        let (node, serial) = (
+            self.lease.node(),
+            self.serial.fetch_add(1, Ordering::Relaxed),
+        );
         let mut columns = Columns::default();
         group.iter().for_each(|job| columns.add(&job.write, node));
-        let Columns { kinds, threads, epochs, batches, sizes, names, bodies, owners, users, parts } = &columns;
-        let sql = "SELECT * FROM @.commit_group($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
+        let Columns {
+            kinds,
+            threads,
+            epochs,
+            batches,
+            sizes,
+            names,
+            bodies,
+            owners,
+            users,
+            parts,
+        } = &columns;
+        let sql = "SELECT * FROM @.commit_group($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, \
+                   $12, $13, $14, $15)";
         let parameters = [
             (&node as _, Type::INT8),
             (&serial as _, Type::INT8),
@@ -164,16 +210,22 @@ fn gather(first: Job, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
 }
 
 impl Job {
-    /// Gives the write that would tidy up after this one, if it may have left a claim that nobody knows of.
+    /// Gives the write that would tidy up after this one, if it may have left a claim that nobody
+    /// knows of.
     fn answer(self, verdict: Result<Verdict, StoreError>) -> Option<Self> {
         let failed = verdict.is_err();
-        let is_heard = self.answer.is_some_and(|answer| answer.send(verdict).is_ok());
+        let is_heard = self
+            .answer
+            .is_some_and(|answer| answer.send(verdict).is_ok());
         let kind = match self.write.kind {
             Kind::Claim if failed || !is_heard => Kind::Release(None),
             kind @ (Kind::Release(_) | Kind::Discard) if failed => kind,
             _ => return None,
         };
-        Some(Self { write: Write { kind, ..self.write }, answer: None })
+        Some(Self {
+            write: Write { kind, ..self.write },
+            answer: None,
+        })
     }
 }
 
@@ -182,7 +234,12 @@ impl Write {
         match &self.kind {
             Kind::Append(batch) | Kind::Open(batch, _) => {
                 let blobs = batch.blobs.iter().map(|(_, body)| body.len());
-                batch.records.iter().map(|(_, body)| body.len()).chain(blobs).sum()
+                batch
+                    .records
+                    .iter()
+                    .map(|(_, body)| body.len())
+                    .chain(blobs)
+                    .sum()
             }
             Kind::Post(letter) | Kind::Send(letter, _) => letter.body.len(),
             _ => 0,
@@ -195,7 +252,9 @@ impl Verdict {
         Ok(Self {
             granted: column(row, 0)?,
             previous: column::<Option<i64>>(row, 1)?.map(i64::cast_unsigned),
-            status: column::<Option<&str>>(row, 2)?.map(ThreadStatus::stored).unwrap_or_default(),
+            status: column::<Option<&str>>(row, 2)?
+                .map(ThreadStatus::stored)
+                .unwrap_or_default(),
             has_letters: column(row, 3)?,
         })
     }
@@ -225,7 +284,15 @@ struct Parts<'a> {
 }
 
 impl<'a> Columns<'a> {
-    fn add(&mut self, Write { thread, epoch, kind }: &'a Write, node: i64) {
+    fn add(
+        &mut self,
+        Write {
+            thread,
+            epoch,
+            kind,
+        }: &'a Write,
+        node: i64,
+    ) {
         let (word, batch, letter) = match kind {
             Kind::Claim => ("claim", None, None),
             Kind::Collect => ("collect", None, None),
@@ -237,8 +304,14 @@ impl<'a> Columns<'a> {
             Kind::Discard => ("discard", None, None),
         };
         let (name, owner, user) = match (kind, batch) {
-            (_, Some(batch)) => (Some(&*batch.invocation), batch.owner.as_deref(), batch.user.as_deref()),
-            (Kind::Send(letter, Sender { owner, user }), _) => (Some(&*letter.id), owner.as_deref(), user.as_deref()),
+            (_, Some(batch)) => (
+                Some(&*batch.invocation),
+                batch.owner.as_deref(),
+                batch.user.as_deref(),
+            ),
+            (Kind::Send(letter, Sender { owner, user }), _) => {
+                (Some(&*letter.id), owner.as_deref(), user.as_deref())
+            }
             (Kind::Release(status), _) => (status.map(ThreadStatus::as_str), None, None),
             _ => (letter.map(|letter| &*letter.id), None, None),
         };
@@ -246,7 +319,8 @@ impl<'a> Columns<'a> {
         self.threads.push(thread.as_bytes());
         self.epochs.push(bigint(*epoch));
         self.batches.push(batch.map_or(0, |batch| bigint(batch.id)));
-        self.sizes.push(batch.map_or(0, |batch| bigint(batch.records.len())));
+        self.sizes
+            .push(batch.map_or(0, |batch| bigint(batch.records.len())));
         self.names.push(name.map(str::as_bytes));
         self.bodies.push(letter.map(|letter| &*letter.body));
         self.owners.push(owner.map(str::as_bytes));
@@ -259,10 +333,19 @@ impl<'a> Columns<'a> {
 
 impl<'a> Parts<'a> {
     fn add(&mut self, write: i32, batch: &'a Batch) {
-        let entries = batch.records.iter().map(|(invocation, body)| ("entry", invocation, &**body));
-        let blobs = batch.blobs.iter().map(|(hash, body)| ("blob", hash, body.as_bytes()));
+        let entries = batch
+            .records
+            .iter()
+            .map(|(invocation, body)| ("entry", invocation, &**body));
+        let blobs = batch
+            .blobs
+            .iter()
+            .map(|(hash, body)| ("blob", hash, body.as_bytes()));
         let consumed = batch.consumed.iter().map(|id| ("consumed", id, &[][..]));
-        let notice = batch.notice.iter().map(|notice| ("notice", &notice.id, &*notice.body));
+        let notice = batch
+            .notice
+            .iter()
+            .map(|notice| ("notice", &notice.id, &*notice.body));
         for (kind, name, body) in entries.chain(blobs).chain(consumed).chain(notice) {
             self.writes.push(write);
             self.kinds.push(kind);

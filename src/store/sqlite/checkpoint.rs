@@ -1,7 +1,7 @@
 //! Moves the write-ahead log into the main file, and empties it.
 //!
-//! `secure_delete` overwrites deleted rows only in the newest copy of each page. The older copies stay in the log and
-//! in the main file until this has happened.
+//! `secure_delete` overwrites deleted rows only in the newest copy of each page. The older copies
+//! stay in the log and in the main file until this has happened.
 
 use std::time::{Duration, Instant};
 
@@ -62,7 +62,9 @@ impl Checkpoints {
     fn attempt(&mut self, db: &Connection) -> Result<(), StoreError> {
         let is_blocked = truncate_log(db).map_err(|error| store_error(&error))?;
         if is_blocked {
-            return Err(StoreError::Unavailable("another connection keeps a transaction open".into()));
+            return Err(StoreError::Unavailable(
+                "another connection keeps a transaction open".into(),
+            ));
         }
         *self = Self::default();
         Ok(())

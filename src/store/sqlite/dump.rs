@@ -35,13 +35,22 @@ type Next = Result<Option<Vec<Cell>>, StoreError>;
 pub(in crate::store) struct Dump(mpsc::Receiver<Next>);
 
 impl Table {
-    pub(in crate::store) const ALL: [Self; 6] =
-        [Self::Threads, Self::Entries, Self::Blobs, Self::Inbox, Self::Notices, Self::Items];
+    pub(in crate::store) const ALL: [Self; 6] = [
+        Self::Threads,
+        Self::Entries,
+        Self::Blobs,
+        Self::Inbox,
+        Self::Notices,
+        Self::Items,
+    ];
 
-    /// Epochs and batch ids are left behind, since they count only within the store that gave them out.
+    /// Epochs and batch ids are left behind, since they count only within the store that gave them
+    /// out.
     fn select(self) -> &'static str {
         match self {
-            Self::Threads => "SELECT id, key, head, status, owner, user, updated_us FROM threads WHERE head > 0",
+            Self::Threads => {
+                "SELECT id, key, head, status, owner, user, updated_us FROM threads WHERE head > 0"
+            }
             Self::Entries => "SELECT thread, position, 0, 0, invocation, body FROM entries",
             Self::Blobs => "SELECT thread, hash, body FROM blobs",
             Self::Inbox => "SELECT thread, id, body FROM inbox ORDER BY sequence",
@@ -71,20 +80,39 @@ impl Sqlite {
 
 impl Dump {
     pub(in crate::store) async fn next(&mut self) -> Next {
-        self.0.recv().await.unwrap_or_else(|| Err(StoreError::Failed("its reader has stopped".into())))
+        self.0
+            .recv()
+            .await
+            .unwrap_or_else(|| Err(StoreError::Failed("its reader has stopped".into())))
     }
 }
 
 fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(), Fault> {
     db.execute_batch("BEGIN")?;
-    if let Some(running) = queries::list(db, &Filter::default().status(ThreadStatus::Running).limit(1), me)?.pop() {
+    if let Some(running) = queries::list(
+        db,
+        &Filter::default().status(ThreadStatus::Running).limit(1),
+        me,
+    )?
+    .pop()
+    {
         return Err(Fault::Refused(StoreError::Busy(running.id)));
     }
     for table in Table::ALL {
         let mut select = db.prepare(table.select())?;
         let columns: Vec<String> = select.column_names().map(Into::into).collect();
-        let cells = |row: &Row<'_>| columns.iter().enumerate().map(|(at, name)| cell(row, at, name)).collect();
-        for row in select.query_map([], cells)?.map(|row| row.map(Some)).chain([Ok(None)]) {
+        let cells = |row: &Row<'_>| {
+            columns
+                .iter()
+                .enumerate()
+                .map(|(at, name)| cell(row, at, name))
+                .collect()
+        };
+        for row in select
+            .query_map([], cells)?
+            .map(|row| row.map(Some))
+            .chain([Ok(None)])
+        {
             if sink.blocking_send(Ok(row?)).is_err() {
                 return Ok(());
             }
@@ -95,12 +123,25 @@ fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(
 
 fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {
     let value = row.get_ref(at)?;
-    let floats = |bytes: &[u8]| bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+    let floats = |bytes: &[u8]| {
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(f32::from_le_bytes)
+            .collect()
+    };
     Ok(match (column, value.as_i64()) {
         ("updated_us", _) => Cell::Time(queries::time(row.get(at)?)),
-        ("terms", _) => {
-            Cell::Terms(value.as_str_or_null()?.unwrap_or("").split_terminator(' ').map(Into::into).collect())
-        }
+        ("terms", _) => Cell::Terms(
+            value
+                .as_str_or_null()?
+                .unwrap_or("")
+                .split_terminator(' ')
+                .map(Into::into)
+                .collect(),
+        ),
         ("vector", _) => Cell::Vector(value.as_bytes_or_null()?.map(floats)),
         (_, Ok(number)) => Cell::Number(number),
         _ => Cell::Bytes(value.as_bytes_or_null()?.map(Into::into)),

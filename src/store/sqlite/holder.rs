@@ -1,7 +1,7 @@
 //! Tells whether the holder of a claim is alive.
 //!
-//! Each open store locks a file of its own. The system drops that lock the moment the process dies, so there is no
-//! lease to wait out.
+//! Each open store locks a file of its own. The system drops that lock the moment the process dies,
+//! so there is no lease to wait out.
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
@@ -28,7 +28,8 @@ impl Holder {
         let folder = folder_of(database);
         create_folder(&folder)?;
 
-        // Held while sweeping, or a file that is made but not yet locked would pass for a dead holder's.
+        // Held while sweeping, or a file that is made but not yet locked would pass for a dead
+        // holder's.
         let registry = private_file().create(true).open(folder.join("registry"))?;
         registry.lock()?;
         for file in lock_files(&folder)? {
@@ -37,12 +38,26 @@ impl Holder {
             }
         }
         let id = new_id();
-        let file = private_file().create_new(true).open(lock_file(&folder, &id))?;
-        // If root opens a service's store, the service must still be able to test this lock. Others may not do this.
+        let file = private_file()
+            .create_new(true)
+            .open(lock_file(&folder, &id))?;
+        // If root opens a service's store, the service must still be able to test this lock. Others
+        // may not do this.
         #[cfg(unix)]
-        std::os::unix::fs::fchown(&file, Some(std::os::unix::fs::MetadataExt::uid(&database.metadata()?)), None).ok();
+        std::os::unix::fs::fchown(
+            &file,
+            Some(std::os::unix::fs::MetadataExt::uid(&database.metadata()?)),
+            None,
+        )
+        .ok();
         file.lock()?;
-        Ok(Self { id, folder, claims: Mutex::default(), spare: Mutex::default(), _lock: file })
+        Ok(Self {
+            id,
+            folder,
+            claims: Mutex::default(),
+            spare: Mutex::default(),
+            _lock: file,
+        })
     }
 
     pub(super) fn id(&self) -> &str {
@@ -94,7 +109,10 @@ fn folder_of(database: &Path) -> PathBuf {
 
 fn lock_files(folder: &Path) -> io::Result<impl Iterator<Item = PathBuf> + use<>> {
     let files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
-    Ok(files.filter(|file| file.extension().is_some_and(|extension| extension == "lock")))
+    Ok(files.filter(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "lock")
+    }))
 }
 
 fn lock_file(folder: &Path, holder: &str) -> PathBuf {
@@ -104,7 +122,10 @@ fn lock_file(folder: &Path, holder: &str) -> PathBuf {
 /// When in doubt, the holder counts as alive.
 fn is_locked(file: &Path) -> bool {
     match File::open(file) {
-        Ok(file) => matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))),
+        Ok(file) => matches!(
+            file.try_lock_shared(),
+            Err(TryLockError::WouldBlock | TryLockError::Error(_))
+        ),
         Err(error) => error.kind() != io::ErrorKind::NotFound,
     }
 }

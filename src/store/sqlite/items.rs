@@ -1,4 +1,5 @@
-//! Long-term memory: FTS5 finds terms, and sqlite-vec measures the distance to each vector of a namespace.
+//! Long-term memory: FTS5 finds terms, and sqlite-vec measures the distance to each vector of a
+//! namespace.
 
 use async_trait::async_trait;
 use rusqlite::types::Type;
@@ -12,16 +13,20 @@ use crate::memory::stored_terms;
 use crate::store::{Item, ItemStore, Vector};
 use crate::util::digest;
 
-/// Into this connection alone. The usual way is process-wide, and would change the host's connections too.
+/// Into this connection alone. The usual way is process-wide, and would change the host's
+/// connections too.
 #[allow(unsafe_code, reason = "sqlite-vec offers only its C entry point")]
 pub(super) fn load_vector_functions(db: &Connection) -> rusqlite::Result<()> {
     use rusqlite::auto_extension::RawAutoExtension;
     let mut message = std::ptr::null_mut();
-    // SAFETY: the crate declares the entry point without its parameters, which are those of every SQLite extension. It
-    // is built with SQLITE_CORE, so it does not read the table of routines. The handle is open for the whole call, and
-    // the message is null or was allocated by SQLite.
+    // SAFETY: the crate declares the entry point without its parameters, which are those of every
+    // SQLite extension. It is built with SQLITE_CORE, so it does not read the table of
+    // routines. The handle is open for the whole call, and the message is null or was allocated
+    // by SQLite.
     let code = unsafe {
-        let init = std::mem::transmute::<unsafe extern "C" fn(), RawAutoExtension>(sqlite_vec::sqlite3_vec_init);
+        let init = std::mem::transmute::<unsafe extern "C" fn(), RawAutoExtension>(
+            sqlite_vec::sqlite3_vec_init,
+        );
         let code = init(db.handle(), &raw mut message, std::ptr::null());
         rusqlite::ffi::sqlite3_free(message.cast());
         code
@@ -29,7 +34,10 @@ pub(super) fn load_vector_functions(db: &Connection) -> rusqlite::Result<()> {
     if code == rusqlite::ffi::SQLITE_OK {
         Ok(())
     } else {
-        Err(rusqlite::Error::SqliteFailure(rusqlite::ffi::Error::new(code), None))
+        Err(rusqlite::Error::SqliteFailure(
+            rusqlite::ffi::Error::new(code),
+            None,
+        ))
     }
 }
 
@@ -40,7 +48,10 @@ impl Sqlite {
         mut query: impl FnMut(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let namespace = namespace.to_owned();
-        self.0.searcher.run(Durability::ReadOnly, move |db| Ok(query(db, &namespace)?)).await
+        self.0
+            .searcher
+            .run(Durability::ReadOnly, move |db| Ok(query(db, &namespace)?))
+            .await
     }
 }
 
@@ -55,93 +66,159 @@ impl ItemStore for Sqlite {
     ) -> Result<(), StoreError> {
         let namespace = namespace.to_owned();
         let value = item.value.to_string();
-        let (space, vector) = vector.map(|vector| (vector.space.clone(), bytes(&vector))).unzip();
+        let (space, vector) = vector
+            .map(|vector| (vector.space.clone(), bytes(&vector)))
+            .unzip();
         let put = move |db: &Connection| {
             remove(db, &namespace, &item.key)?;
-            let id = db.prepare_cached("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?)")?.insert(params![
-                namespace,
-                item.key,
-                microseconds(item.updated),
-                space,
-                vector,
-                value
-            ])?;
+            let id = db
+                .prepare_cached("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?)")?
+                .insert(params![
+                    namespace,
+                    item.key,
+                    microseconds(item.updated),
+                    space,
+                    vector,
+                    value
+                ])?;
             Ok(index(db, id, &namespace, &terms)?)
         };
         self.0.writer.delete(Durability::Synced, put).await
     }
 
     async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
-        let (sql, key) = ("SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?", key.to_owned());
+        let (sql, key) = (
+            "SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?",
+            key.to_owned(),
+        );
         self.search(namespace, move |db, namespace| {
-            db.prepare_cached(sql)?.query_row([namespace, &key], item).optional()
+            db.prepare_cached(sql)?
+                .query_row([namespace, &key], item)
+                .optional()
         })
         .await
     }
 
-    async fn list(&self, namespace: &str, after: &str, limit: usize) -> Result<Vec<Item>, StoreError> {
-        let sql = "SELECT key, value, updated_us FROM items WHERE namespace = ? AND key > ? ORDER BY key";
+    async fn list(
+        &self,
+        namespace: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let sql =
+            "SELECT key, value, updated_us FROM items WHERE namespace = ? AND key > ? ORDER BY key";
         let after = after.to_owned();
         self.search(namespace, move |db, namespace| {
-            db.prepare_cached(sql)?.query_map([namespace, &after], item)?.take(limit).collect()
+            db.prepare_cached(sql)?
+                .query_map([namespace, &after], item)?
+                .take(limit)
+                .collect()
         })
         .await
     }
 
     async fn remove(&self, namespace: &str, key: &str) -> Result<bool, StoreError> {
         let (namespace, key) = (namespace.to_owned(), key.to_owned());
-        self.0.writer.delete(Durability::Synced, move |db| remove(db, &namespace, &key)).await
+        self.0
+            .writer
+            .delete(Durability::Synced, move |db| remove(db, &namespace, &key))
+            .await
     }
 
-    async fn matching(&self, namespace: &str, terms: Vec<String>, limit: usize) -> Result<Vec<Item>, StoreError> {
+    async fn matching(
+        &self,
+        namespace: &str,
+        terms: Vec<String>,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
         if terms.is_empty() {
             return Ok(Vec::new());
         }
-        let quoted: Vec<_> = terms.iter().map(|term| format!("\"{}\"", term.replace('"', "\"\""))).collect();
-        let query = format!("namespace : {} AND terms : ({})", as_term(namespace), quoted.join(" OR "));
-        let sql = "SELECT key, value, updated_us FROM item_terms CROSS JOIN items ON id = item_terms.rowid
-                   WHERE item_terms MATCH ? AND items.namespace = ? ORDER BY bm25(item_terms, 0, 1) LIMIT ?";
+        let quoted: Vec<_> = terms
+            .iter()
+            .map(|term| format!("\"{}\"", term.replace('"', "\"\"")))
+            .collect();
+        let query = format!(
+            "namespace : {} AND terms : ({})",
+            as_term(namespace),
+            quoted.join(" OR ")
+        );
+        let sql = "SELECT key, value, updated_us FROM item_terms CROSS JOIN items ON id = \
+                   item_terms.rowid
+                   WHERE item_terms MATCH ? AND items.namespace = ? ORDER BY bm25(item_terms, 0, \
+                   1) LIMIT ?";
         let limit = i64::try_from(limit).unwrap_or(-1);
         self.search(namespace, move |db, namespace| {
-            db.prepare_cached(sql)?.query_map(params![query, namespace, limit], item)?.collect()
+            db.prepare_cached(sql)?
+                .query_map(params![query, namespace, limit], item)?
+                .collect()
         })
         .await
     }
 
-    async fn nearest(&self, namespace: &str, vector: Vector, limit: usize) -> Result<Vec<(Item, f32)>, StoreError> {
-        let sql = "SELECT key, value, updated_us, 1 - vec_distance_cosine(vector, ?) AS similarity FROM items
+    async fn nearest(
+        &self,
+        namespace: &str,
+        vector: Vector,
+        limit: usize,
+    ) -> Result<Vec<(Item, f32)>, StoreError> {
+        let sql = "SELECT key, value, updated_us, 1 - vec_distance_cosine(vector, ?) AS \
+                   similarity FROM items
                    WHERE namespace = ? AND space = ? ORDER BY similarity DESC LIMIT ?";
         let limit = i64::try_from(limit).unwrap_or(-1);
         self.search(namespace, move |db, namespace| {
             let parameters = params![bytes(&vector), namespace, vector.space, limit];
-            db.prepare_cached(sql)?.query_map(parameters, |row| Ok((item(row)?, row.get(3)?)))?.collect()
+            db.prepare_cached(sql)?
+                .query_map(parameters, |row| Ok((item(row)?, row.get(3)?)))?
+                .collect()
         })
         .await
     }
 
-    async fn outside(&self, namespace: &str, space: &str, limit: usize) -> Result<Vec<Item>, StoreError> {
-        let sql =
-            "SELECT key, value, updated_us FROM items INDEXED BY items_by_space WHERE namespace = ? AND space IS NOT ?";
+    async fn outside(
+        &self,
+        namespace: &str,
+        space: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let sql = "SELECT key, value, updated_us FROM items INDEXED BY items_by_space WHERE \
+                   namespace = ? AND space IS NOT ?";
         let space = space.to_owned();
         self.search(namespace, move |db, namespace| {
-            db.prepare_cached(sql)?.query_map([namespace, &space], item)?.take(limit).collect()
+            db.prepare_cached(sql)?
+                .query_map([namespace, &space], item)?
+                .take(limit)
+                .collect()
         })
         .await
     }
 
-    async fn set_vector(&self, namespace: &str, item: Item, vector: Vector) -> Result<(), StoreError> {
+    async fn set_vector(
+        &self,
+        namespace: &str,
+        item: Item,
+        vector: Vector,
+    ) -> Result<(), StoreError> {
         let namespace = namespace.to_owned();
         let set = move |db: &Connection| {
             // Compared as values, since the order of an object's keys depends on the build.
-            let mut select =
-                db.prepare_cached("SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?")?;
+            let mut select = db.prepare_cached(
+                "SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?",
+            )?;
             if select
                 .query_row([&namespace, &item.key], self::item)
                 .optional()?
                 .is_some_and(|kept| kept.value == item.value)
             {
-                db.prepare_cached("UPDATE items SET space = ?, vector = ? WHERE namespace = ? AND key = ?")?
-                    .execute(params![vector.space, bytes(&vector), namespace, item.key])?;
+                db.prepare_cached(
+                    "UPDATE items SET space = ?, vector = ? WHERE namespace = ? AND key = ?",
+                )?
+                .execute(params![
+                    vector.space,
+                    bytes(&vector),
+                    namespace,
+                    item.key
+                ])?;
             }
             Ok(())
         };
@@ -150,7 +227,8 @@ impl ItemStore for Sqlite {
 }
 
 fn index(db: &Connection, id: i64, namespace: &str, terms: &[String]) -> rusqlite::Result<()> {
-    let mut insert = db.prepare_cached("INSERT INTO item_terms (rowid, namespace, terms) VALUES (?, ?, ?)")?;
+    let mut insert =
+        db.prepare_cached("INSERT INTO item_terms (rowid, namespace, terms) VALUES (?, ?, ?)")?;
     insert.execute(params![id, as_term(namespace), terms.join(" ")])?;
     Ok(())
 }
@@ -167,9 +245,15 @@ pub(super) fn index_all(db: &Connection) -> rusqlite::Result<()> {
 }
 
 fn remove(db: &Connection, namespace: &str, key: &str) -> Result<bool, Fault> {
-    db.prepare_cached("DELETE FROM item_terms WHERE rowid = (SELECT id FROM items WHERE namespace = ? AND key = ?)")?
-        .execute([namespace, key])?;
-    Ok(db.prepare_cached("DELETE FROM items WHERE namespace = ? AND key = ?")?.execute([namespace, key])? > 0)
+    db.prepare_cached(
+        "DELETE FROM item_terms WHERE rowid = (SELECT id FROM items WHERE namespace = ? AND key = \
+         ?)",
+    )?
+    .execute([namespace, key])?;
+    Ok(db
+        .prepare_cached("DELETE FROM items WHERE namespace = ? AND key = ?")?
+        .execute([namespace, key])?
+        > 0)
 }
 
 /// Lets the index narrow a search to one namespace, whatever characters its name has.
@@ -178,11 +262,16 @@ fn as_term(namespace: &str) -> String {
 }
 
 fn bytes(vector: &Vector) -> Vec<u8> {
-    vector.values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    vector
+        .values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
 }
 
 fn item(row: &Row<'_>) -> rusqlite::Result<Item> {
     let value = serde_json::from_str(row.get_ref(1)?.as_str()?);
-    let value = value.map_err(|error| rusqlite::Error::FromSqlConversionFailure(1, Type::Text, error.into()))?;
+    let value = value
+        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(1, Type::Text, error.into()))?;
     Ok(Item::new(row.get(0)?, value, time(row.get(2)?)))
 }

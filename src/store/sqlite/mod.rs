@@ -21,23 +21,25 @@ use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
 
 use super::open_files::Registration;
-use super::{Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus};
+use super::{
+    Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
+};
 use crate::StoreError;
 
 const SPARE_EPOCHS: u64 = 1 << 16;
 
 /// Keeps threads and long-term memory in one SQLite file. Its clones share their connections.
 ///
-/// Commits survive a power loss, and those that arrive together share one sync. Several processes may use the same
-/// file, and one at a time may run a given thread.
+/// Commits survive a power loss, and those that arrive together share one sync. Several processes
+/// may use the same file, and one at a time may run a given thread.
 ///
-/// Only its owner can read the file, and what is deleted is overwritten within seconds. Dropping the last clone blocks
-/// until all data is in the main file and the connections are closed.
+/// Only its owner can read the file, and what is deleted is overwritten within seconds. Dropping
+/// the last clone blocks until all data is in the main file and the connections are closed.
 #[derive(Clone)]
 pub struct Sqlite(Arc<Shared>);
 
-/// The fields are dropped in this order: the writer makes its last checkpoint when no reader is left, and the
-/// registration outlasts every connection.
+/// The fields are dropped in this order: the writer makes its last checkpoint when no reader is
+/// left, and the registration outlasts every connection.
 struct Shared {
     reader: Worker,
     /// Reads long-term memory, so that a long search holds up no run.
@@ -55,19 +57,31 @@ impl Sqlite {
     }
 
     /// Like [`open`](Self::open), which waits 10 seconds for another connection's write lock.
-    pub async fn open_with_busy_timeout(path: impl AsRef<Path>, busy_timeout: Duration) -> Result<Self, StoreError> {
+    pub async fn open_with_busy_timeout(
+        path: impl AsRef<Path>,
+        busy_timeout: Duration,
+    ) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
         let opened = tokio::task::spawn_blocking(move || {
             let named = |cause: Box<dyn std::error::Error>| {
-                let advice = if is_denied(&*cause) { "; the file and its folder must be writable" } else { "" };
+                let advice = if is_denied(&*cause) {
+                    "; the file and its folder must be writable"
+                } else {
+                    ""
+                };
                 StoreError::Failed(format!("cannot open {}: {cause}{advice}", path.display()))
             };
             Self::open_blocking(&path, busy_timeout).map_err(named)
         });
-        opened.await.map_err(|error| StoreError::Failed(error.to_string()))?
+        opened
+            .await
+            .map_err(|error| StoreError::Failed(error.to_string()))?
     }
 
-    fn open_blocking(path: &Path, busy_timeout: Duration) -> Result<Self, Box<dyn std::error::Error>> {
+    fn open_blocking(
+        path: &Path,
+        busy_timeout: Duration,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
         // Made absolute so that SQLite reads no name as a URI or as `:memory:`.
         let path = std::path::absolute(path)?;
         permissions::create_missing(&path)?;
@@ -103,7 +117,12 @@ impl std::fmt::Debug for Sqlite {
 impl Store for Sqlite {
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
         let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
-        self.0.writer.run(Durability::Unsynced, move |db| queries::claim(db, &thread, &holder)).await
+        self.0
+            .writer
+            .run(Durability::Unsynced, move |db| {
+                queries::claim(db, &thread, &holder)
+            })
+            .await
     }
 
     async fn claim_new(&self, _: &str) -> Result<Claim, StoreError> {
@@ -111,7 +130,11 @@ impl Store for Sqlite {
         let epoch = match holder.spare_epoch() {
             Some(epoch) => epoch,
             None => {
-                let first = writer.run(Durability::Unsynced, |db| queries::take_epochs(db, SPARE_EPOCHS)).await?;
+                let first = writer
+                    .run(Durability::Unsynced, |db| {
+                        queries::take_epochs(db, SPARE_EPOCHS)
+                    })
+                    .await?;
                 holder.set_aside(first + 1..first + SPARE_EPOCHS);
                 first
             }
@@ -120,64 +143,131 @@ impl Store for Sqlite {
         Ok(Claim::new(epoch, None, ThreadStatus::Idle, Vec::new()))
     }
 
-    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError> {
         // Noted first, so that this process can claim the thread again even if the write fails.
         self.0.holder.forget(epoch);
         let thread = thread.to_owned();
-        self.0.writer.run(Durability::Unsynced, move |db| queries::release(db, &thread, epoch, status)).await
+        self.0
+            .writer
+            .run(Durability::Unsynced, move |db| {
+                queries::release(db, &thread, epoch, status)
+            })
+            .await
     }
 
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
         self.0.holder.forget(epoch);
         let thread = thread.to_owned();
-        self.0.writer.delete(Durability::Unhurried, move |db| queries::discard(db, &thread, epoch)).await
+        self.0
+            .writer
+            .delete(Durability::Unhurried, move |db| {
+                queries::discard(db, &thread, epoch)
+            })
+            .await
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
         let holder = self.0.holder.clone();
-        self.0.writer.run(Durability::Synced, move |db| queries::append(db, &batch, &holder)).await
+        self.0
+            .writer
+            .run(Durability::Synced, move |db| {
+                queries::append(db, &batch, &holder)
+            })
+            .await
     }
 
     async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
         let (thread, invocation) = (thread.to_owned(), range.invocation.map(str::to_owned));
         let Range { after, limit, .. } = range;
-        let read = move |db: &_| queries::read(db, &thread, Range { invocation: invocation.as_deref(), after, limit });
+        let read = move |db: &_| {
+            queries::read(
+                db,
+                &thread,
+                Range {
+                    invocation: invocation.as_deref(),
+                    after,
+                    limit,
+                },
+            )
+        };
         self.0.reader.run(Durability::ReadOnly, read).await
     }
 
     async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let (thread, hash) = (thread.to_owned(), hash.to_owned());
-        self.0.reader.run(Durability::ReadOnly, move |db| queries::blob(db, &thread, &hash)).await
+        self.0
+            .reader
+            .run(Durability::ReadOnly, move |db| {
+                queries::blob(db, &thread, &hash)
+            })
+            .await
     }
 
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
         let thread = thread.to_owned();
-        self.0.writer.run(Durability::Synced, move |db| queries::post(db, &thread, &letter)).await
+        self.0
+            .writer
+            .run(Durability::Synced, move |db| {
+                queries::post(db, &thread, &letter)
+            })
+            .await
     }
 
     async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
         let thread = thread.to_owned();
-        self.0.reader.run(Durability::ReadOnly, move |db| queries::inbox(db, &thread)).await
+        self.0
+            .reader
+            .run(Durability::ReadOnly, move |db| queries::inbox(db, &thread))
+            .await
     }
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
         let (filter, holder) = (filter.clone(), self.0.holder.clone());
-        self.0.reader.run(Durability::ReadOnly, move |db| queries::list(db, &filter, &holder)).await
+        self.0
+            .reader
+            .run(Durability::ReadOnly, move |db| {
+                queries::list(db, &filter, &holder)
+            })
+            .await
     }
 
-    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
+    async fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError> {
         let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
-        self.0.writer.delete(Durability::Synced, move |db| queries::delete(db, &thread, unchanged_since, &holder)).await
+        self.0
+            .writer
+            .delete(Durability::Synced, move |db| {
+                queries::delete(db, &thread, unchanged_since, &holder)
+            })
+            .await
     }
 
     async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
         let after = after.to_owned();
-        self.0.reader.run(Durability::ReadOnly, move |db| queries::notices(db, &after, limit)).await
+        self.0
+            .reader
+            .run(Durability::ReadOnly, move |db| {
+                queries::notices(db, &after, limit)
+            })
+            .await
     }
 
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         let notice = notice.to_owned();
-        self.0.writer.delete(Durability::Unsynced, move |db| queries::acknowledge(db, &notice)).await
+        self.0
+            .writer
+            .delete(Durability::Unsynced, move |db| {
+                queries::acknowledge(db, &notice)
+            })
+            .await
     }
 
     async fn flush(&self) -> Result<(), StoreError> {
@@ -204,8 +294,12 @@ impl From<rusqlite::Error> for Fault {
 
 fn store_error(error: &rusqlite::Error) -> StoreError {
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreError::Unavailable(error.to_string()),
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged(error.to_string()),
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+            StoreError::Unavailable(error.to_string())
+        }
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            StoreError::Damaged(error.to_string())
+        }
         Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
             StoreError::Failed(format!("{error}; is the disk full?"))
         }
@@ -215,7 +309,14 @@ fn store_error(error: &rusqlite::Error) -> StoreError {
 
 fn is_denied(cause: &(dyn std::error::Error + 'static)) -> bool {
     use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
-    let code = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    matches!(code, Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied))
-        || matches!(cause.downcast_ref().map(std::io::Error::kind), Some(PermissionDenied | ReadOnlyFilesystem))
+    let code = cause
+        .downcast_ref()
+        .and_then(rusqlite::Error::sqlite_error_code);
+    matches!(
+        code,
+        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied)
+    ) || matches!(
+        cause.downcast_ref().map(std::io::Error::kind),
+        Some(PermissionDenied | ReadOnlyFilesystem)
+    )
 }

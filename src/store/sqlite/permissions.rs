@@ -1,6 +1,7 @@
 //! Keeps a store's files from the other users of the machine.
 //!
-//! Modes are changed by path. Opening and closing a file that SQLite holds would drop the process's locks on it.
+//! Modes are changed by path. Opening and closing a file that SQLite holds would drop the process's
+//! locks on it.
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::io;
@@ -15,7 +16,8 @@ const OWN_FOLDER: &str = ".greenroom";
 
 /// Makes an empty database file and its folders, if they are missing.
 pub(super) fn create_missing(database: &Path) -> io::Result<()> {
-    // Held until the new file is closed, so that no other thread's connection has locked it by then.
+    // Held until the new file is closed, so that no other thread's connection has locked it by
+    // then.
     static CREATING: Mutex<()> = Mutex::new(());
 
     if let Some(folder) = database.parent() {
@@ -46,9 +48,12 @@ pub(super) fn private_file() -> OpenOptions {
 
 /// Takes all rights to an existing store from its group and from others.
 pub(super) fn restrict(database: &Path) {
-    let own_folder = database.parent().filter(|folder| folder.ends_with(OWN_FOLDER));
+    let own_folder = database
+        .parent()
+        .filter(|folder| folder.ends_with(OWN_FOLDER));
     for path in store_paths(database).chain(own_folder.map(Path::to_owned)) {
-        // Only a file's owner may change its mode, and some file systems have none. The store works all the same.
+        // Only a file's owner may change its mode, and some file systems have none. The store works
+        // all the same.
         if let Err(error) = restrict_path(&path)
             && error.kind() != io::ErrorKind::NotFound
         {

@@ -19,16 +19,22 @@ struct ThreadRow {
 }
 
 pub(super) fn microseconds(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros().min(i64::MAX as u128) as u64
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_micros()
+        .min(i64::MAX as u128) as u64
 }
 
 pub(super) fn time(microseconds: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(microseconds)).unwrap_or(SystemTime::UNIX_EPOCH)
+    SystemTime::UNIX_EPOCH
+        .checked_add(Duration::from_micros(microseconds))
+        .unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRow>> {
-    let mut select =
-        db.prepare_cached("SELECT key, epoch, holder, head, status, updated_us FROM threads WHERE id = ?")?;
+    let mut select = db.prepare_cached(
+        "SELECT key, epoch, holder, head, status, updated_us FROM threads WHERE id = ?",
+    )?;
     let row = select.query_row([thread], |row| {
         let (status, updated_us) = (ThreadStatus::stored(row.get_ref(4)?.as_str()?), row.get(5)?);
         Ok(ThreadRow {
@@ -46,22 +52,29 @@ fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRo
 /// The thread's row, if nobody alive has a claim on it.
 fn unclaimed(db: &Connection, thread: &str, me: &Holder) -> Result<Option<ThreadRow>, Fault> {
     match thread_row(db, thread)? {
-        Some(ThreadRow { holder: Some(holder), epoch, .. }) if me.stands(&holder, epoch) => {
-            Err(Fault::Refused(StoreError::Busy(thread.into())))
-        }
+        Some(ThreadRow {
+            holder: Some(holder),
+            epoch,
+            ..
+        }) if me.stands(&holder, epoch) => Err(Fault::Refused(StoreError::Busy(thread.into()))),
         row => Ok(row),
     }
 }
 
 /// Gives the first of `count` new ones.
 pub(super) fn take_epochs(db: &Connection, count: u64) -> Result<u64, Fault> {
-    let latest: u64 = db.prepare_cached("SELECT latest FROM epochs")?.query_row([], |row| row.get(0))?;
-    db.prepare_cached("UPDATE epochs SET latest = latest + ?")?.execute([count])?;
+    let latest: u64 = db
+        .prepare_cached("SELECT latest FROM epochs")?
+        .query_row([], |row| row.get(0))?;
+    db.prepare_cached("UPDATE epochs SET latest = latest + ?")?
+        .execute([count])?;
     Ok(latest + 1)
 }
 
 pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim, Fault> {
-    let (previous, status) = unclaimed(db, thread, me)?.map(|row| (row.epoch, row.status)).unzip();
+    let (previous, status) = unclaimed(db, thread, me)?
+        .map(|row| (row.epoch, row.status))
+        .unzip();
     let epoch = take_epochs(db, 1)?;
     db.prepare_cached(
         "INSERT INTO threads (id, epoch, holder) VALUES (?1, ?2, ?3)
@@ -69,10 +82,20 @@ pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim,
     )?
     .execute(params![thread, epoch, me.id()])?;
     me.remember(epoch);
-    Ok(Claim::new(epoch, previous, status.unwrap_or_default(), inbox(db, thread)?))
+    Ok(Claim::new(
+        epoch,
+        previous,
+        status.unwrap_or_default(),
+        inbox(db, thread)?,
+    ))
 }
 
-pub(super) fn release(db: &Connection, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), Fault> {
+pub(super) fn release(
+    db: &Connection,
+    thread: &str,
+    epoch: u64,
+    status: Option<ThreadStatus>,
+) -> Result<(), Fault> {
     db.prepare_cached("DELETE FROM threads WHERE id = ? AND epoch = ? AND head = 0")?
         .execute(params![thread, epoch])?;
     db.prepare_cached(
@@ -87,16 +110,27 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     let mut row = thread_row(db, &batch.thread)?;
     // The claim on a new thread is stored with its first batch.
     if row.is_none() && me.stands(me.id(), batch.epoch) {
-        db.prepare_cached("INSERT INTO threads (id, epoch, holder, status) VALUES (?, ?, ?, 'interrupted')")?
-            .execute(params![batch.thread, batch.epoch, me.id()])?;
+        db.prepare_cached(
+            "INSERT INTO threads (id, epoch, holder, status) VALUES (?, ?, ?, 'interrupted')",
+        )?
+        .execute(params![batch.thread, batch.epoch, me.id()])?;
         row = thread_row(db, &batch.thread)?;
     }
     let row = row.filter(|row| row.holder.is_some() && row.epoch == batch.epoch);
-    let ThreadRow { key, mut head, status, .. } =
-        row.ok_or_else(|| Fault::Refused(StoreError::Fenced(batch.thread.to_string())))?;
+    let ThreadRow {
+        key,
+        mut head,
+        status,
+        ..
+    } = row.ok_or_else(|| Fault::Refused(StoreError::Fenced(batch.thread.to_string())))?;
     let latest = db
-        .prepare_cached("SELECT epoch, batch FROM entries WHERE thread = ? AND invocation = ? ORDER BY position DESC")?
-        .query_row(params![key, batch.invocation], |row| Ok((row.get(0)?, row.get(1)?)));
+        .prepare_cached(
+            "SELECT epoch, batch FROM entries WHERE thread = ? AND invocation = ? ORDER BY \
+             position DESC",
+        )?
+        .query_row(params![key, batch.invocation], |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        });
     if latest.optional()? == Some((batch.epoch, batch.id)) {
         return Ok(());
     }
@@ -106,17 +140,16 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
         insert.execute(params![key, head, invocation, batch.epoch, batch.id, body])?;
     }
     for (hash, body) in &batch.blobs {
-        db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)")?.execute(params![
-            key,
-            hash,
-            body.as_bytes()
-        ])?;
+        db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)")?
+            .execute(params![key, hash, body.as_bytes()])?;
     }
     for id in &batch.consumed {
-        db.prepare_cached("DELETE FROM inbox WHERE thread = ? AND id = ?")?.execute(params![batch.thread, id])?;
+        db.prepare_cached("DELETE FROM inbox WHERE thread = ? AND id = ?")?
+            .execute(params![batch.thread, id])?;
     }
     if let Some(notice) = &batch.notice {
-        db.prepare_cached("INSERT OR REPLACE INTO notices VALUES (?, ?)")?.execute(params![notice.id, notice.body])?;
+        db.prepare_cached("INSERT OR REPLACE INTO notices VALUES (?, ?)")?
+            .execute(params![notice.id, notice.body])?;
     }
     if let Some(user) = &batch.user {
         db.prepare_cached("UPDATE threads SET user = ?1 WHERE key = ?2 AND user IS NOT ?1")?
@@ -124,41 +157,58 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     }
     // Setting it to what it is would still write a page of its index.
     if status != ThreadStatus::Interrupted {
-        db.prepare_cached("UPDATE threads SET status = 'interrupted' WHERE key = ?")?.execute([key])?;
+        db.prepare_cached("UPDATE threads SET status = 'interrupted' WHERE key = ?")?
+            .execute([key])?;
     }
-    db.prepare_cached("UPDATE threads SET head = ?, owner = coalesce(?, owner), updated_us = ? WHERE key = ?")?
-        .execute(params![head, batch.owner, microseconds(SystemTime::now()), key])?;
+    db.prepare_cached(
+        "UPDATE threads SET head = ?, owner = coalesce(?, owner), updated_us = ? WHERE key = ?",
+    )?
+    .execute(params![
+        head,
+        batch.owner,
+        microseconds(SystemTime::now()),
+        key
+    ])?;
     Ok(())
 }
 
 pub(super) fn read(db: &Connection, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, Fault> {
-    let Some(ThreadRow { key, .. }) = thread_row(db, thread)? else { return Ok(Vec::new()) };
+    let Some(ThreadRow { key, .. }) = thread_row(db, thread)? else {
+        return Ok(Vec::new());
+    };
     let mut select = db.prepare_cached(match range.invocation {
         Some(_) => {
             "SELECT position, invocation, body FROM entries INDEXED BY entries_by_invocation
              WHERE thread = ?1 AND invocation = ?2 AND position > ?3 ORDER BY position"
         }
-        None => "SELECT position, invocation, body FROM entries WHERE thread = ?1 AND position > ?3 ORDER BY position",
+        None => {
+            "SELECT position, invocation, body FROM entries WHERE thread = ?1 AND position > ?3 \
+             ORDER BY position"
+        }
     })?;
     let after = i64::try_from(range.after).unwrap_or(i64::MAX);
     let entries = select.query_map(params![key, range.invocation, after], |row| {
-        Ok(Entry::new(row.get(0)?, row.get::<_, String>(1)?, row.get(2)?))
+        Ok(Entry::new(
+            row.get(0)?,
+            row.get::<_, String>(1)?,
+            row.get(2)?,
+        ))
     })?;
     Ok(entries.take(range.limit).collect::<Result<_, _>>()?)
 }
 
 pub(super) fn blob(db: &Connection, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, Fault> {
-    let mut select =
-        db.prepare_cached("SELECT body FROM blobs JOIN threads ON key = thread WHERE id = ? AND hash = ?")?;
-    Ok(select.query_row([thread, hash], |row| row.get(0)).optional()?)
+    let mut select = db.prepare_cached(
+        "SELECT body FROM blobs JOIN threads ON key = thread WHERE id = ? AND hash = ?",
+    )?;
+    Ok(select
+        .query_row([thread, hash], |row| row.get(0))
+        .optional()?)
 }
 
 pub(super) fn post(db: &Connection, thread: &str, letter: &Letter) -> Result<(), Fault> {
-    db.prepare_cached("INSERT OR IGNORE INTO inbox (thread, id, body) VALUES (?, ?, ?)")?.execute(params![
-        thread,
-        letter.id,
-        letter.body
-    ])?;
+    db.prepare_cached("INSERT OR IGNORE INTO inbox (thread, id, body) VALUES (?, ?, ?)")?
+        .execute(params![thread, letter.id, letter.body])?;
     db.prepare_cached("UPDATE threads SET status = 'interrupted', updated_us = ? WHERE id = ?")?
         .execute(params![microseconds(SystemTime::now()), thread])?;
 
@@ -166,12 +216,19 @@ pub(super) fn post(db: &Connection, thread: &str, letter: &Letter) -> Result<(),
 }
 
 pub(super) fn inbox(db: &Connection, thread: &str) -> Result<Vec<Letter>, Fault> {
-    let mut select = db.prepare_cached("SELECT id, body FROM inbox WHERE thread = ? ORDER BY sequence")?;
-    Ok(select.query_map([thread], letter)?.collect::<Result<_, _>>()?)
+    let mut select =
+        db.prepare_cached("SELECT id, body FROM inbox WHERE thread = ? ORDER BY sequence")?;
+    Ok(select
+        .query_map([thread], letter)?
+        .collect::<Result<_, _>>()?)
 }
 
 /// SQL narrows the rows down where an index helps. Only the holders' locks can tell who is running.
-pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<ThreadInfo>, Fault> {
+pub(super) fn list(
+    db: &Connection,
+    filter: &Filter,
+    me: &Holder,
+) -> Result<Vec<ThreadInfo>, Fault> {
     let narrowing = match (&filter.user, filter.status) {
         _ if filter.id.is_some() => "id = ?2",
         (Some(_), _) => "user = ?2",
@@ -182,13 +239,30 @@ pub(super) fn list(db: &Connection, filter: &Filter, me: &Holder) -> Result<Vec<
         "SELECT id, status, owner, user, updated_us, holder, epoch FROM threads
          WHERE id > ?1 AND head > 0 AND {narrowing} ORDER BY id"
     ))?;
-    let threads = select.query_map(params![filter.after, filter.id.as_ref().or(filter.user.as_ref())], |row| {
-        let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
-        let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
-        let status = if is_held { ThreadStatus::Running } else { ThreadStatus::stored(row.get_ref(1)?.as_str()?) };
-        Ok(ThreadInfo::new(row.get(0)?, status, row.get(2)?, row.get(3)?, time(row.get(4)?)))
-    })?;
-    let wanted = threads.filter(|thread| thread.as_ref().map_or(true, |thread| filter.matches(thread)));
+    let threads = select.query_map(
+        params![filter.after, filter.id.as_ref().or(filter.user.as_ref())],
+        |row| {
+            let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
+            let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
+            let status = if is_held {
+                ThreadStatus::Running
+            } else {
+                ThreadStatus::stored(row.get_ref(1)?.as_str()?)
+            };
+            Ok(ThreadInfo::new(
+                row.get(0)?,
+                status,
+                row.get(2)?,
+                row.get(3)?,
+                time(row.get(4)?),
+            ))
+        },
+    )?;
+    let wanted = threads.filter(|thread| {
+        thread
+            .as_ref()
+            .map_or(true, |thread| filter.matches(thread))
+    });
     Ok(wanted.take(filter.limit).collect::<Result<_, _>>()?)
 }
 
@@ -214,20 +288,31 @@ pub(super) fn discard(db: &Connection, thread: &str, epoch: u64) -> Result<(), F
 
 fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, Fault> {
     if let Some(ThreadRow { key, .. }) = row {
-        db.prepare_cached("DELETE FROM entries WHERE thread = ?")?.execute([key])?;
-        db.prepare_cached("DELETE FROM blobs WHERE thread = ?")?.execute([key])?;
-        db.prepare_cached("DELETE FROM threads WHERE key = ?")?.execute([key])?;
+        db.prepare_cached("DELETE FROM entries WHERE thread = ?")?
+            .execute([key])?;
+        db.prepare_cached("DELETE FROM blobs WHERE thread = ?")?
+            .execute([key])?;
+        db.prepare_cached("DELETE FROM threads WHERE key = ?")?
+            .execute([key])?;
     }
-    Ok(db.prepare_cached("DELETE FROM inbox WHERE thread = ?")?.execute([thread])? > 0 || row.is_some())
+    Ok(db
+        .prepare_cached("DELETE FROM inbox WHERE thread = ?")?
+        .execute([thread])?
+        > 0
+        || row.is_some())
 }
 
 pub(super) fn notices(db: &Connection, after: &str, limit: usize) -> Result<Vec<Letter>, Fault> {
     let mut select = db.prepare_cached("SELECT id, body FROM notices WHERE id > ? ORDER BY id")?;
-    Ok(select.query_map([after], letter)?.take(limit).collect::<Result<_, _>>()?)
+    Ok(select
+        .query_map([after], letter)?
+        .take(limit)
+        .collect::<Result<_, _>>()?)
 }
 
 pub(super) fn acknowledge(db: &Connection, notice: &str) -> Result<(), Fault> {
-    db.prepare_cached("DELETE FROM notices WHERE id = ?")?.execute([notice])?;
+    db.prepare_cached("DELETE FROM notices WHERE id = ?")?
+        .execute([notice])?;
     Ok(())
 }
 

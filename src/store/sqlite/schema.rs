@@ -40,7 +40,8 @@ const MIGRATIONS: &[&str] = &[
         UNIQUE (thread, position)
     ) STRICT;
     CREATE INDEX entries_by_invocation ON entries (thread, invocation, position);
-    CREATE TABLE blobs (thread INTEGER NOT NULL, hash TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (thread, hash)) STRICT;
+    CREATE TABLE blobs (thread INTEGER NOT NULL, hash TEXT NOT NULL, body BLOB NOT NULL, UNIQUE \
+     (thread, hash)) STRICT;
     CREATE TABLE inbox (
         sequence INTEGER PRIMARY KEY,
         thread TEXT NOT NULL,
@@ -87,7 +88,9 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
     let mut db = connect(path, busy_timeout)?;
     let found = format(&db, MIGRATIONS)?;
     if db.is_readonly(rusqlite::MAIN_DB)? {
-        return Err(std::io::Error::new(std::io::ErrorKind::PermissionDenied, "it is read-only").into());
+        return Err(
+            std::io::Error::new(std::io::ErrorKind::PermissionDenied, "it is read-only").into(),
+        );
     }
     permissions::restrict(path);
     use_wal(&db, busy_timeout)?;
@@ -97,7 +100,8 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
     if found < MIGRATIONS.len() {
         migrate(&mut db, path, MIGRATIONS)?;
     }
-    // Rewriting the file drops the pages that older formats freed without overwriting. It needs room for a copy.
+    // Rewriting the file drops the pages that older formats freed without overwriting. It needs
+    // room for a copy.
     if (1..SECURE_DELETE_FORMAT).contains(&found)
         && let Err(error) = db.execute_batch("VACUUM")
     {
@@ -109,14 +113,19 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
 fn format(db: &Connection, migrations: &[&str]) -> Result<usize, Box<dyn Error>> {
     let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                   FROM pragma_application_id, pragma_user_version";
-    let header = db.query_row(header, [], |row| Ok((row.get(0)?, row.get::<_, u32>(1)? as usize, row.get(2)?)));
+    let header = db.query_row(header, [], |row| {
+        Ok((row.get(0)?, row.get::<_, u32>(1)? as usize, row.get(2)?))
+    });
     match header {
         Ok((0, 0, 0)) => Ok(0),
         Ok((APPLICATION_ID, found, _)) if found <= migrations.len() => Ok(found),
         Ok((APPLICATION_ID, found, _)) => {
             let known = migrations.len();
-            Err(format!("it has format {found}, and this version of greenroom knows up to {known}; upgrade greenroom")
-                .into())
+            Err(format!(
+                "it has format {found}, and this version of greenroom knows up to {known}; \
+                 upgrade greenroom"
+            )
+            .into())
         }
         Ok(_) => Err("it is another program's database, not a greenroom store".into()),
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
@@ -132,7 +141,8 @@ fn use_wal(db: &Connection, busy_timeout: Duration) -> rusqlite::Result<()> {
     loop {
         match db.pragma_update(None, "journal_mode", "WAL") {
             Err(error)
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && start.elapsed() < busy_timeout =>
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && start.elapsed() < busy_timeout =>
             {
                 std::thread::sleep(Duration::from_millis(5));
             }
@@ -145,9 +155,13 @@ fn migrate(db: &mut Connection, path: &Path, migrations: &[&str]) -> Result<(), 
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Read again under the lock: another process may have been first.
     let found = format(&transaction, migrations)?;
-    // Whoever has an older format open is an older release, which would go on to misread the new records.
+    // Whoever has an older format open is an older release, which would go on to misread the new
+    // records.
     if (1..migrations.len()).contains(&found) && holder::has_holders(path) {
-        return Err("it needs an upgrade, and an older version of greenroom has it open; stop that first".into());
+        return Err(
+            "it needs an upgrade, and an older version of greenroom has it open; stop that first"
+                .into(),
+        );
     }
     for migration in &migrations[found..] {
         transaction.execute_batch(migration)?;
@@ -170,15 +184,23 @@ mod tests {
         let path = folder.path().join("store.db");
         let mut db = Connection::open(&path).unwrap();
         migrate(&mut db, &path, MIGRATIONS).unwrap();
-        db.execute("INSERT INTO threads (id, epoch) VALUES ('t', 1)", []).unwrap();
+        db.execute("INSERT INTO threads (id, epoch) VALUES ('t', 1)", [])
+            .unwrap();
         let next = "ALTER TABLE threads ADD COLUMN note TEXT DEFAULT 'new'";
 
         assert!(migrate(&mut db, &path, &[MIGRATIONS, &[next, "nonsense"]].concat()).is_err());
         assert_eq!(format(&db, MIGRATIONS).unwrap(), MIGRATIONS.len());
 
         migrate(&mut db, &path, &[MIGRATIONS, &[next]].concat()).unwrap();
-        let row = db.query_row("SELECT id || note FROM threads", [], |row| row.get::<_, String>(0));
+        let row = db.query_row("SELECT id || note FROM threads", [], |row| {
+            row.get::<_, String>(0)
+        });
         assert_eq!(row.unwrap(), "tnew");
-        assert!(format(&db, MIGRATIONS).unwrap_err().to_string().contains("upgrade greenroom"));
+        assert!(
+            format(&db, MIGRATIONS)
+                .unwrap_err()
+                .to_string()
+                .contains("upgrade greenroom")
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! A connection on a thread of its own, which commits the writes that arrive together in one transaction.
+//! A connection on a thread of its own, which commits the writes that arrive together in one
+//! transaction.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -25,7 +26,8 @@ pub(super) enum Durability {
     Synced,
 }
 
-/// Its queue is as long as the work that the runtime admitted, since every caller waits for its answer.
+/// Its queue is as long as the work that the runtime admitted, since every caller waits for its
+/// answer.
 pub(super) struct Worker {
     messages: mpsc::Sender<Message>,
     thread: Option<JoinHandle<()>>,
@@ -42,11 +44,18 @@ enum Message {
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
 impl Worker {
-    pub(super) fn spawn(name: &str, db: Connection, checkpoints: Checkpoints) -> std::io::Result<Self> {
+    pub(super) fn spawn(
+        name: &str,
+        db: Connection,
+        checkpoints: Checkpoints,
+    ) -> std::io::Result<Self> {
         let (messages, receiver) = mpsc::channel();
         let thread = std::thread::Builder::new().name(format!("greenroom-{name}"));
         let thread = thread.spawn(move || serve(&db, &receiver, checkpoints))?;
-        Ok(Self { messages, thread: Some(thread) })
+        Ok(Self {
+            messages,
+            thread: Some(thread),
+        })
     }
 
     pub(super) async fn run<T: Send + 'static>(
@@ -54,16 +63,33 @@ impl Worker {
         durability: Durability,
         query: impl FnMut(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.ask(|reply| Message::Query(Box::new(Query { durability, query, result: None, reply }))).await
+        self.ask(|reply| {
+            Message::Query(Box::new(Query {
+                durability,
+                query,
+                result: None,
+                reply,
+            }))
+        })
+        .await
     }
 
-    /// Like [`run`](Self::run), and schedules the checkpoint that takes what `query` deleted out of the files.
+    /// Like [`run`](Self::run), and schedules the checkpoint that takes what `query` deleted out of
+    /// the files.
     pub(super) async fn delete<T: Send + 'static>(
         &self,
         durability: Durability,
         query: impl FnMut(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.ask(|reply| Message::Deletion(Box::new(Query { durability, query, result: None, reply }))).await
+        self.ask(|reply| {
+            Message::Deletion(Box::new(Query {
+                durability,
+                query,
+                result: None,
+                reply,
+            }))
+        })
+        .await
     }
 
     pub(super) async fn flush(&self) -> Result<(), StoreError> {
@@ -73,7 +99,9 @@ impl Worker {
     async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
         self.messages.send(message(reply)).ok();
-        answer.await.unwrap_or_else(|_| Err(StoreError::Failed("its worker thread has stopped".into())))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(StoreError::Failed("its worker thread has stopped".into())))
     }
 }
 
@@ -139,7 +167,10 @@ fn serve(db: &Connection, messages: &mpsc::Receiver<Message>, mut checkpoints: C
                 Message::Close => is_open = false,
             }
         }
-        if group.iter().any(|job| job.durability() != Durability::ReadOnly) {
+        if group
+            .iter()
+            .any(|job| job.durability() != Durability::ReadOnly)
+        {
             checkpoints.note_write();
         }
         if !group.is_empty() {
@@ -150,7 +181,8 @@ fn serve(db: &Connection, messages: &mpsc::Receiver<Message>, mut checkpoints: C
         }
         checkpoints.run_if_due(db);
     }
-    // SQLite makes a checkpoint when a connection closes, but only if no other process has the file open.
+    // SQLite makes a checkpoint when a connection closes, but only if no other process has the file
+    // open.
     if let Err(error) = checkpoints.flush(db) {
         tracing::warn!(parent: None, %error, "the store's latest commits stay in its write-ahead log");
     }
@@ -181,26 +213,49 @@ fn receive(messages: &mpsc::Receiver<Message>, deadline: Option<Instant>) -> Vec
     received
 }
 
-fn commit_and_answer(db: &Connection, mut group: Vec<Box<dyn Job>>, synchronous: &mut Option<Durability>) {
+fn commit_and_answer(
+    db: &Connection,
+    mut group: Vec<Box<dyn Job>>,
+    synchronous: &mut Option<Durability>,
+) {
     let committed = commit(db, &mut group, synchronous);
     // One job's fault is not its neighbours', so each gets a transaction of its own.
-    let retry_alone = group.len() > 1 && matches!(committed, Err(StoreError::Failed(_) | StoreError::Damaged(_)));
+    let retry_alone = group.len() > 1
+        && matches!(
+            committed,
+            Err(StoreError::Failed(_) | StoreError::Damaged(_))
+        );
     for mut job in group {
-        let committed =
-            if retry_alone { commit(db, std::slice::from_mut(&mut job), synchronous) } else { committed.clone() };
+        let committed = if retry_alone {
+            commit(db, std::slice::from_mut(&mut job), synchronous)
+        } else {
+            committed.clone()
+        };
         job.answer(committed);
     }
 }
 
-fn commit(db: &Connection, group: &mut [Box<dyn Job>], current: &mut Option<Durability>) -> Result<(), StoreError> {
+fn commit(
+    db: &Connection,
+    group: &mut [Box<dyn Job>],
+    current: &mut Option<Durability>,
+) -> Result<(), StoreError> {
     let durability = group.iter().map(|job| job.durability()).max();
     let mut attempt = || {
         if *current != durability {
-            let level = if durability == Some(Durability::Synced) { "FULL" } else { "NORMAL" };
+            let level = if durability == Some(Durability::Synced) {
+                "FULL"
+            } else {
+                "NORMAL"
+            };
             db.pragma_update(None, "synchronous", level)?;
             *current = durability;
         }
-        let begin = if durability == Some(Durability::ReadOnly) { "BEGIN" } else { "BEGIN IMMEDIATE" };
+        let begin = if durability == Some(Durability::ReadOnly) {
+            "BEGIN"
+        } else {
+            "BEGIN IMMEDIATE"
+        };
         db.prepare_cached(begin)?.execute([])?;
         group.iter_mut().try_for_each(|job| job.execute(db))?;
         db.prepare_cached("COMMIT")?.execute([]).map(drop)

@@ -1,4 +1,5 @@
-//! Stands between one simulated process and its store, models and tools, to watch them and to fail them.
+//! Stands between one simulated process and its store, models and tools, to watch them and to fail
+//! them.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -50,17 +51,26 @@ impl Faults {
 
 #[async_trait]
 impl Middleware for Faults {
-    /// Fails as the judge of an answer does in an outage, which is how a model's failure can end a workflow.
+    /// Fails as the judge of an answer does in an outage, which is how a model's failure can end a
+    /// workflow.
     async fn after_run(&self, cx: &Context, answer: String) -> Result<String, Halt> {
         self.runtime().await;
-        if self.world.takes_fault(&format!("judge {}", cx.idempotency_key()), 5) {
+        if self
+            .world
+            .takes_fault(&format!("judge {}", cx.idempotency_key()), 5)
+        {
             Err(self.outage())
         } else {
             Ok(answer)
         }
     }
 
-    async fn model(&self, cx: &Context, request: Request, next: NextModel<'_>) -> Result<Reply, Halt> {
+    async fn model(
+        &self,
+        cx: &Context,
+        request: Request,
+        next: NextModel<'_>,
+    ) -> Result<Reply, Halt> {
         let (runtime, key) = (self.runtime().await, cx.idempotency_key());
         if !cx.is_consultation() {
             self.world.facts().oracle.model_call(&runtime, cx, &request);
@@ -77,7 +87,13 @@ impl Middleware for Faults {
         }
     }
 
-    async fn tool(&self, cx: &Context, tool: &str, arguments: Value, next: NextTool<'_>) -> Result<Output, ToolError> {
+    async fn tool(
+        &self,
+        cx: &Context,
+        tool: &str,
+        arguments: Value,
+        next: NextTool<'_>,
+    ) -> Result<Output, ToolError> {
         let (runtime, key) = (self.runtime().await, cx.idempotency_key());
         self.world.facts().oracle.tool_call(&runtime, cx, tool);
         let output = next.run(arguments).await;
@@ -96,16 +112,36 @@ impl Store for Faults {
     }
 
     /// A dead process's claims end too, but with no word on the thread's status.
-    async fn release(&self, thread: &str, epoch: u64, status: Option<ThreadStatus>) -> Result<(), StoreError> {
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError> {
         let is_alive = self.cross("release").await.is_ok();
-        self.world.store.release(thread, epoch, status.filter(|_| is_alive)).await
+        self.world
+            .store
+            .release(thread, epoch, status.filter(|_| is_alive))
+            .await
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
         self.cross(&batch.invocation).await?;
         self.world.store.append(batch.clone()).await?;
         let after = self.world.facts().oracle.position;
-        for entry in self.world.store.read(THREAD, Range { invocation: None, after, limit: usize::MAX }).await? {
+        for entry in self
+            .world
+            .store
+            .read(
+                THREAD,
+                Range {
+                    invocation: None,
+                    after,
+                    limit: usize::MAX,
+                },
+            )
+            .await?
+        {
             self.world.facts().oracle.commit(&entry);
         }
         self.cross(&batch.invocation).await
@@ -136,7 +172,11 @@ impl Store for Faults {
         self.world.store.list(filter).await
     }
 
-    async fn delete(&self, thread: &str, unchanged_since: Option<SystemTime>) -> Result<bool, StoreError> {
+    async fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError> {
         self.world.store.delete(thread, unchanged_since).await
     }
 

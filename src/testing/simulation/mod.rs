@@ -12,12 +12,14 @@ use crate::{Ask, RuntimeBuilder, Thread};
 type Team = Arc<dyn Fn() -> RuntimeBuilder + Send + Sync>;
 type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
 
-/// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts the runtime, fails
-/// model and store calls, cancels calls, decides approvals and resumes failed runs. The seed chooses what happens when.
+/// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts
+/// the runtime, fails model and store calls, cancels calls, decides approvals and resumes failed
+/// runs. The seed chooses what happens when.
 ///
-/// Run it on tokio's paused clock, where it takes no real time and a seed gives the same run each time. Since any call
-/// may be made again or never, the model must answer from the request, as [`Scripted::always`](super::Scripted::always)
-/// and [`Step::with`](super::Step::with) do. The team's tools really run.
+/// Run it on tokio's paused clock, where it takes no real time and a seed gives the same run each
+/// time. Since any call may be made again or never, the model must answer from the request, as
+/// [`Scripted::always`](super::Scripted::always) and [`Step::with`](super::Step::with) do. The
+/// team's tools really run.
 ///
 /// ```
 /// use greenroom::testing::{Scripted, Simulation};
@@ -99,7 +101,10 @@ pub enum Invariant {
 impl Simulation {
     /// `team` is called for each start of the runtime. The simulation supplies the store.
     pub fn new(team: impl Fn() -> RuntimeBuilder + Send + Sync + 'static) -> Self {
-        Self { team: Arc::new(team), questions: Vec::new() }
+        Self {
+            team: Arc::new(team),
+            questions: Vec::new(),
+        }
     }
 
     /// Adds a turn to the conversation. Some seeds send it before the turn before it has ended.
@@ -128,6 +133,8 @@ impl Simulation {
 
 impl std::fmt::Debug for Simulation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Simulation").field("turns", &self.questions.len()).finish_non_exhaustive()
+        f.debug_struct("Simulation")
+            .field("turns", &self.questions.len())
+            .finish_non_exhaustive()
     }
 }

@@ -1,4 +1,5 @@
-//! Folds the committed records apart from the runtime, and holds each thing that the runtime does against them.
+//! Folds the committed records apart from the runtime, and holds each thing that the runtime does
+//! against them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,42 +24,78 @@ pub(super) struct Oracle {
 }
 
 impl Oracle {
-    pub(super) fn check(&mut self, holds: bool, invariant: Invariant, detail: impl FnOnce() -> String) {
+    pub(super) fn check(
+        &mut self,
+        holds: bool,
+        invariant: Invariant,
+        detail: impl FnOnce() -> String,
+    ) {
         if !holds {
             self.broken.get_or_insert_with(|| (invariant, detail()));
         }
     }
 
-    pub(super) fn commit(&mut self, Entry { position, invocation, body, .. }: &Entry) {
+    pub(super) fn commit(
+        &mut self,
+        Entry {
+            position,
+            invocation,
+            body,
+            ..
+        }: &Entry,
+    ) {
         self.position = *position;
         let folded = Envelope::decode(body).map_err(|fault| (Invariant::OneResultPerCall, fault));
-        if let Err((invariant, fault)) = folded.and_then(|envelope| self.fold(invocation, &envelope.record)) {
-            self.check(false, invariant, || format!("at record {position}, of `{invocation}`, {fault}"));
+        if let Err((invariant, fault)) =
+            folded.and_then(|envelope| self.fold(invocation, &envelope.record))
+        {
+            self.check(false, invariant, || {
+                format!("at record {position}, of `{invocation}`, {fault}")
+            });
         }
     }
 
     fn fold(&mut self, log: &Id, record: &Record) -> Result<(), (Invariant, String)> {
         let conversation = self.logs.entry(log.clone()).or_default();
         match record {
-            Record::Replied { message, .. } if message.author() != conversation.owner().map(|owner| &**owner) => {
+            Record::Replied { message, .. }
+                if message.author() != conversation.owner().map(|owner| &**owner) =>
+            {
                 return Err((
                     Invariant::OneOwner,
-                    format!("{:?} speaks for {:?}", message.author(), conversation.owner()),
+                    format!(
+                        "{:?} speaks for {:?}",
+                        message.author(),
+                        conversation.owner()
+                    ),
                 ));
             }
-            Record::Replied { prompt: Some(_), .. } => drop(self.committed.insert(conversation.step_key())),
+            Record::Replied {
+                prompt: Some(_), ..
+            } => drop(self.committed.insert(conversation.step_key())),
             Record::CallFinished { call, .. } => drop(self.committed.insert(call.clone())),
             Record::StepFinished { step, .. } if !self.committed.insert(step.clone()) => {
-                return Err((Invariant::NoCommittedCallRepeated, format!("the workflow's step `{step}` ran again")));
+                return Err((
+                    Invariant::NoCommittedCallRepeated,
+                    format!("the workflow's step `{step}` ran again"),
+                ));
             }
             Record::Reopened => self.reopened += 1,
             Record::Delivered { letter, .. } if conversation.has_read(letter) => {
-                return Err((Invariant::OneResultPerCall, format!("`{letter}` is delivered again")));
+                return Err((
+                    Invariant::OneResultPerCall,
+                    format!("`{letter}` is delivered again"),
+                ));
             }
-            Record::Ended { ending: Ending::Answered, .. } if &**log == MAIN => self.answers += 1,
+            Record::Ended {
+                ending: Ending::Answered,
+                ..
+            } if &**log == MAIN => self.answers += 1,
             _ => {}
         }
-        conversation.apply(record).map_err(|fault| (Invariant::OneResultPerCall, fault.into()))
+        conversation
+            .apply(record)
+            .map_err(|fault| (Invariant::OneResultPerCall, fault.into()))
     }
 
     pub(super) fn model_call(&mut self, runtime: &Runtime, cx: &Context, request: &Request) {
@@ -71,7 +108,8 @@ impl Oracle {
 
     pub(super) fn tool_call(&mut self, runtime: &Runtime, cx: &Context, tool: &str) {
         self.call(runtime, cx, tool);
-        let is_allowed = runtime.is_idempotent(cx.path(), tool) || self.ran_once.insert(cx.idempotency_key().into());
+        let is_allowed = runtime.is_idempotent(cx.path(), tool)
+            || self.ran_once.insert(cx.idempotency_key().into());
         self.check(is_allowed, Invariant::NoToolRunTwice, || {
             format!("`{tool}` ran again for `{}`", cx.idempotency_key())
         });
@@ -84,15 +122,23 @@ impl Oracle {
             format!("`{agent}` called {callee} again for `{key}`")
         });
 
-        let owner = self.logs.get(MAIN).and_then(|main| main.owner()).map(ToString::to_string);
+        let owner = self
+            .logs
+            .get(MAIN)
+            .and_then(|main| main.owner())
+            .map(ToString::to_string);
         let may_act = cx.path().len() > 1 || owner.as_deref() == Some(agent);
-        self.check(may_act, Invariant::OneOwner, || format!("`{agent}` acts while the journal names {owner:?}"));
+        self.check(may_act, Invariant::OneOwner, || {
+            format!("`{agent}` acts while the journal names {owner:?}")
+        });
         let owners = runtime
             .actors()
             .iter()
             .filter(|actor| actor.source().is_some_and(|source| source.parent.is_none()))
             .count();
-        self.check(owners <= 1, Invariant::OneOwner, || format!("{owners} owners are alive"));
+        self.check(owners <= 1, Invariant::OneOwner, || {
+            format!("{owners} owners are alive")
+        });
     }
 
     pub(super) fn has_open_run(&self) -> bool {

@@ -18,7 +18,8 @@ pub(super) const THREAD: &str = "simulation";
 pub(super) struct World {
     seed: u64,
     pub(super) store: Memory,
-    /// The process that is alive, with its number. There is none between a crash and the next start.
+    /// The process that is alive, with its number. There is none between a crash and the next
+    /// start.
     pub(super) process: watch::Sender<Option<(u64, Runtime)>>,
     facts: Mutex<Facts>,
 }
@@ -45,8 +46,16 @@ pub(super) enum Fault {
 
 impl World {
     pub(super) fn new(seed: u64, report: Report) -> Arc<Self> {
-        let facts = Mutex::new(Facts { report, ..Facts::default() });
-        let world = Self { seed, store: Memory::new(), process: watch::Sender::new(None), facts };
+        let facts = Mutex::new(Facts {
+            report,
+            ..Facts::default()
+        });
+        let world = Self {
+            seed,
+            store: Memory::new(),
+            process: watch::Sender::new(None),
+            facts,
+        };
         let (faults, rarity) = (world.roll("faults", 16), 1 << world.roll("rarity", 6));
         (world.facts().faults_left, world.facts().rarity) = (faults, rarity);
         Arc::new(world)
@@ -56,8 +65,8 @@ impl World {
         lock(&self.facts)
     }
 
-    /// A number below `sides`. Each purpose has dice of its own, so that the order in which two things happen at one
-    /// instant does not change their luck.
+    /// A number below `sides`. Each purpose has dice of its own, so that the order in which two
+    /// things happen at one instant does not change their luck.
     pub(super) fn roll(&self, purpose: &str, sides: u64) -> u64 {
         let (mut facts, mut hasher) = (self.facts(), DefaultHasher::new());
         let rolls = facts.rolls.entry(purpose.into()).or_default();
@@ -80,7 +89,11 @@ impl World {
 
     /// The runtime of process `number`, unless that has crashed.
     pub(super) fn runtime_of(&self, number: u64) -> Option<Runtime> {
-        self.process.borrow().clone().filter(|(alive, _)| *alive == number).map(|(_, runtime)| runtime)
+        self.process
+            .borrow()
+            .clone()
+            .filter(|(alive, _)| *alive == number)
+            .map(|(_, runtime)| runtime)
     }
 
     /// True one time in `sides`, for as long as the seed has faults left.
@@ -95,8 +108,8 @@ impl World {
         had_one
     }
 
-    /// Perhaps makes something go wrong. Gives a number if it is the caller that should fail. A kind of call that
-    /// is `frequent` times as common is that much less likely to be hit.
+    /// Perhaps makes something go wrong. Gives a number if it is the caller that should fail. A
+    /// kind of call that is `frequent` times as common is that much less likely to be hit.
     pub(super) fn tempt(&self, process: u64, purpose: &str, frequent: u64) -> Option<u64> {
         let (runtime, rarity) = (self.runtime_of(process)?, self.facts().rarity);
         let fault = match self.roll(purpose, rarity * frequent * 16) {
@@ -119,7 +132,10 @@ impl World {
                 self.facts().report.crashes += 1;
             }
             Fault::Cancel => {
-                let (victim, thread) = (self.pick(purpose, runtime.actors())?, runtime.thread(THREAD));
+                let (victim, thread) = (
+                    self.pick(purpose, runtime.actors())?,
+                    runtime.thread(THREAD),
+                );
                 match victim.source().filter(|source| source.parent.is_some()) {
                     Some(source) => drop(thread.cancel_call(&source.invocation)),
                     None => drop(tokio::spawn(async move { thread.cancel().await })),

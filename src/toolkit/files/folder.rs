@@ -1,4 +1,5 @@
-//! An open root folder. Every path passes its guard, and then goes through cap-std, which keeps it inside.
+//! An open root folder. Every path passes its guard, and then goes through cap-std, which keeps it
+//! inside.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -32,11 +33,21 @@ impl Folder {
         let _guard = abandoned.clone().drop_guard();
         let visit = move || {
             let root = Path::new(".").join(root);
-            let made = if access == Access::Write { std::fs::create_dir_all(&root) } else { Ok(()) };
+            let made = if access == Access::Write {
+                std::fs::create_dir_all(&root)
+            } else {
+                Ok(())
+            };
             // The root's path is the host's business, and is not told.
             match made.and_then(|()| Dir::open_ambient_dir(&root, cap_std::ambient_authority())) {
-                Ok(dir) => work(&Self { dir, guard: Guard::new(&root, protection), abandoned }),
-                Err(error) if error.kind() == ErrorKind::NotFound => Err("There are no files yet.".into()),
+                Ok(dir) => work(&Self {
+                    dir,
+                    guard: Guard::new(&root, protection),
+                    abandoned,
+                }),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    Err("There are no files yet.".into())
+                }
                 Err(error) => Err(format!("The folder cannot be opened: {error}")),
             }
         };
@@ -54,7 +65,8 @@ impl Folder {
         if !metadata.is_file() {
             return Err(io::Error::other("it is no regular file"));
         }
-        self.guard.check_open(&resolved, self.dir.open(&resolved)?.into_std())
+        self.guard
+            .check_open(&resolved, self.dir.open(&resolved)?.into_std())
     }
 }
 
@@ -66,15 +78,27 @@ pub(super) fn inside(path: &str) -> Result<PathBuf, String> {
     if path.len() > MAX_PATH_BYTES {
         return Err(format!("A path can have up to {MAX_PATH_BYTES} bytes."));
     }
-    let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
-    if parts.clone().all(|part| matches!(part, Component::Normal(_))) {
+    let parts = Path::new(path)
+        .components()
+        .filter(|part| *part != Component::CurDir);
+    if parts
+        .clone()
+        .all(|part| matches!(part, Component::Normal(_)))
+    {
         return Ok(parts.collect());
     }
-    Err(format!("`{}` leads outside the folder. Give a relative path without `..`.", excerpt(path, 200)))
+    Err(format!(
+        "`{}` leads outside the folder. Give a relative path without `..`.",
+        excerpt(path, 200)
+    ))
 }
 
 pub(super) fn explain(path: &Path, error: &io::Error) -> String {
-    let path = if path.as_os_str().is_empty() { ".".into() } else { excerpt(&path.to_string_lossy(), 200) };
+    let path = if path.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        excerpt(&path.to_string_lossy(), 200)
+    };
     match error.kind() {
         ErrorKind::NotFound => format!("There is no `{path}`."),
         _ => format!("`{path}` cannot be used: {error}."),

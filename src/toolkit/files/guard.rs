@@ -31,14 +31,24 @@ pub(crate) struct Protection {
 
 impl Protection {
     pub(super) fn allow(&mut self, pattern: &str) -> Result<(), String> {
-        if pattern.trim().is_empty() || pattern.starts_with(['!', '#']) || pattern.split('/').any(|name| name == "..") {
+        if pattern.trim().is_empty()
+            || pattern.starts_with(['!', '#'])
+            || pattern.split('/').any(|name| name == "..")
+        {
             return Err("it must name files under the root".into());
         }
         // A leading `./` anchors the pattern at the root.
-        let pattern = pattern.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(pattern);
+        let pattern = pattern
+            .strip_prefix('.')
+            .filter(|rest| rest.starts_with('/'))
+            .unwrap_or(pattern);
         let mut builder = GitignoreBuilder::new(".");
-        let built = builder.allow_unclosed_class(false).add_line(None, pattern).and_then(|builder| builder.build());
-        self.exceptions.push(built.map_err(|error| error.to_string())?);
+        let built = builder
+            .allow_unclosed_class(false)
+            .add_line(None, pattern)
+            .and_then(|builder| builder.build());
+        self.exceptions
+            .push(built.map_err(|error| error.to_string())?);
         Ok(())
     }
 }
@@ -55,7 +65,8 @@ pub(super) struct Guard {
     root: PathBuf,
     protection: Protection,
     stores: StoreFiles,
-    /// Where the host's hidden files, and the protected names that are symbolic links, lead. Folded.
+    /// Where the host's hidden files, and the protected names that are symbolic links, lead.
+    /// Folded.
     hidden: HashSet<PathBuf>,
     /// Found when the first file with several names is met.
     protected_ids: OnceCell<Option<HashSet<FileId>>>,
@@ -64,8 +75,18 @@ pub(super) struct Guard {
 impl Guard {
     pub(super) fn new(root: &Path, protection: Protection) -> Self {
         let root = real_path(root);
-        let hidden = protection.hidden.iter().map(|path| folded(&real_path(path))).collect();
-        let mut guard = Self { root, protection, stores: StoreFiles::now(), hidden, protected_ids: OnceCell::new() };
+        let hidden = protection
+            .hidden
+            .iter()
+            .map(|path| folded(&real_path(path)))
+            .collect();
+        let mut guard = Self {
+            root,
+            protection,
+            stores: StoreFiles::now(),
+            hidden,
+            protected_ids: OnceCell::new(),
+        };
         let targets = guard.targets_of_protected_links();
         guard.hidden.extend(targets);
         guard
@@ -74,9 +95,15 @@ impl Guard {
     /// Where `path` leads under the root, without symbolic links, if a model may go there.
     pub(super) fn resolve(&self, path: &Path, access: Access) -> io::Result<PathBuf> {
         let real = real_path(&self.root.join(path));
-        let resolved = real.strip_prefix(&self.root).map_err(|_| io::Error::other("it leads outside the folder"))?;
-        // A dangling link can lead to `missing/../file`, which would be `file` once a write had made the folder.
-        if resolved.components().any(|part| part == Component::ParentDir) {
+        let resolved = real
+            .strip_prefix(&self.root)
+            .map_err(|_| io::Error::other("it leads outside the folder"))?;
+        // A dangling link can lead to `missing/../file`, which would be `file` once a write had
+        // made the folder.
+        if resolved
+            .components()
+            .any(|part| part == Component::ParentDir)
+        {
             return Err(io::Error::other("it is a link that leads nowhere"));
         }
         self.check(resolved)?;
@@ -99,13 +126,17 @@ impl Guard {
         if self.is_protected(resolved) {
             return Err(protected());
         }
-        let Some(identity) = identity.filter(|identity| identity.names > 1 && !self.is_allowed(resolved)) else {
+        let Some(identity) =
+            identity.filter(|identity| identity.names > 1 && !self.is_allowed(resolved))
+        else {
             return Ok(());
         };
         match self.protected_ids.get_or_init(|| self.find_protected_ids()) {
             Some(ids) if ids.contains(&identity.id) => Err(protected()),
             Some(_) => Ok(()),
-            None => Err(io::Error::other("it has other names, in a folder too large to tell whether one is protected")),
+            None => Err(io::Error::other(
+                "it has other names, in a folder too large to tell whether one is protected",
+            )),
         }
     }
 
@@ -122,19 +153,30 @@ impl Guard {
     }
 
     fn is_allowed(&self, path: &Path) -> bool {
-        let matches =
-            |pattern: &Gitignore| pattern.matched_path_or_any_parents(path, self.root.join(path).is_dir()).is_ignore();
+        let matches = |pattern: &Gitignore| {
+            pattern
+                .matched_path_or_any_parents(path, self.root.join(path).is_dir())
+                .is_ignore()
+        };
         self.protection.exceptions.iter().any(matches)
     }
 
     fn is_protected(&self, path: &Path) -> bool {
-        let is_hidden = || folded(&self.root.join(path)).ancestors().any(|path| self.hidden.contains(path));
+        let is_hidden = || {
+            folded(&self.root.join(path))
+                .ancestors()
+                .any(|path| self.hidden.contains(path))
+        };
         (has_protected_name(path) || is_hidden()) && !self.is_allowed(path)
     }
 
     fn is_read_only(&self, resolved: &Path) -> bool {
         let path = folded(&self.root.join(resolved));
-        let is_kept = self.protection.read_only.iter().any(|kept| path.starts_with(folded(&real_path(kept))));
+        let is_kept = self
+            .protection
+            .read_only
+            .iter()
+            .any(|kept| path.starts_with(folded(&real_path(kept))));
         (is_kept || is_git_hook(resolved)) && !self.is_allowed(resolved)
     }
 
@@ -149,7 +191,10 @@ impl Guard {
         });
         links.retain(|link| self.is_protected(link));
         let targets = links.iter().map(|link| real_path(&self.root.join(link)));
-        targets.filter(|target| !self.root.starts_with(target)).map(|target| folded(&target)).collect()
+        targets
+            .filter(|target| !self.root.starts_with(target))
+            .map(|target| folded(&target))
+            .collect()
     }
 
     /// `None` if there are too many files to look at.
@@ -160,21 +205,31 @@ impl Guard {
                 files.push(self.root.join(path));
             }
         });
-        is_whole.then(|| files.iter().filter_map(|file| Some(Identity::at(file)?.id)).collect())
+        is_whole.then(|| {
+            files
+                .iter()
+                .filter_map(|file| Some(Identity::at(file)?.id))
+                .collect()
+        })
     }
 
-    /// Shows `visit` up to `limit` entries under the root, the nearest first. Returns whether that was all of them.
+    /// Shows `visit` up to `limit` entries under the root, the nearest first. Returns whether that
+    /// was all of them.
     fn scan(&self, limit: usize, mut visit: impl FnMut(&Path, fs::FileType)) -> bool {
         let mut folders = VecDeque::from([PathBuf::new()]);
         let mut seen = 0;
         while let Some(folder) = folders.pop_front() {
-            let Ok(entries) = fs::read_dir(self.root.join(&folder)) else { continue };
+            let Ok(entries) = fs::read_dir(self.root.join(&folder)) else {
+                continue;
+            };
             for entry in entries.flatten() {
                 seen += 1;
                 if seen > limit {
                     return false;
                 }
-                let Ok(kind) = entry.file_type() else { continue };
+                let Ok(kind) = entry.file_type() else {
+                    continue;
+                };
                 let path = folder.join(entry.file_name());
                 visit(&path, kind);
                 if kind.is_dir() {

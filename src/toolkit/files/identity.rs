@@ -31,8 +31,18 @@ impl Identity {
     pub(super) fn of(metadata: &fs::Metadata) -> Option<Self> {
         use std::os::unix::fs::MetadataExt;
         // A folder's count of links includes its subfolders.
-        let names = if metadata.is_dir() { 1 } else { metadata.nlink() };
-        Some(Self { id: FileId { device: metadata.dev(), inode: metadata.ino() }, names })
+        let names = if metadata.is_dir() {
+            1
+        } else {
+            metadata.nlink()
+        };
+        Some(Self {
+            id: FileId {
+                device: metadata.dev(),
+                inode: metadata.ino(),
+            },
+            names,
+        })
     }
 
     #[cfg(not(unix))]
@@ -50,8 +60,12 @@ pub(super) fn real_path(path: &Path) -> PathBuf {
 }
 
 fn follow(path: &Path, links: &mut usize) -> PathBuf {
-    let existing = path.ancestors().find_map(|start| Some((start, start.canonicalize().ok()?)));
-    let Some((start, real_start)) = existing else { return path.to_owned() };
+    let existing = path
+        .ancestors()
+        .find_map(|start| Some((start, start.canonicalize().ok()?)));
+    let Some((start, real_start)) = existing else {
+        return path.to_owned();
+    };
     let mut rest = path.components().skip(start.components().count());
     let mut real = real_start.clone();
     real.extend(rest.next());
@@ -67,11 +81,14 @@ fn follow(path: &Path, links: &mut usize) -> PathBuf {
 
 /// `path` in a spelling that is the same for all the names that some file system takes for one.
 pub(super) fn folded(path: &Path) -> PathBuf {
-    path.iter().map(|name| folded_name(&name.to_string_lossy())).collect()
+    path.iter()
+        .map(|name| folded_name(&name.to_string_lossy()))
+        .collect()
 }
 
 fn folded_name(name: &str) -> String {
-    // Windows reads what follows a colon as a stream of the file, and drops dots and spaces at the end.
+    // Windows reads what follows a colon as a stream of the file, and drops dots and spaces at the
+    // end.
     let name = match name.split_once(':') {
         Some((file, stream)) if cfg!(windows) && !stream.is_empty() => file,
         _ => name,
@@ -81,8 +98,7 @@ fn folded_name(name: &str) -> String {
         return name.to_ascii_lowercase();
     }
     // HFS+ skips these marks when it compares names.
-    let is_skipped =
-        |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let is_skipped = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let folded = caseless::default_case_fold_str(&name.replace(is_skipped, ""));
     unicode_normalization::UnicodeNormalization::nfd(folded.as_str()).collect()
 }

@@ -35,27 +35,50 @@ impl Lines {
         (&mut file).take(SAMPLE_BYTES).read_to_end(&mut sample)?;
         file.rewind()?;
         Ok(encoding(&sample).map(|encoding| {
-            let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(file);
-            Self { reader: BufReader::new(decoder), encoding, carry: Vec::new(), next: (1, 1) }
+            let decoder = DecodeReaderBytesBuilder::new()
+                .encoding(Some(encoding))
+                .strip_bom(true)
+                .build(file);
+            Self {
+                reader: BufReader::new(decoder),
+                encoding,
+                carry: Vec::new(),
+                next: (1, 1),
+            }
         }))
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Piece>> {
         let mut bytes = std::mem::take(&mut self.carry);
-        let read = (&mut self.reader).take(PIECE_BYTES as u64).read_until(b'\n', &mut bytes)?;
+        let read = (&mut self.reader)
+            .take(PIECE_BYTES as u64)
+            .read_until(b'\n', &mut bytes)?;
         if bytes.is_empty() {
             return Ok(None);
         }
         let ends_line = read < PIECE_BYTES || bytes.ends_with(b"\n");
-        self.carry = bytes.split_off(str::from_utf8(&bytes).map_or_else(|cut| cut.valid_up_to(), str::len));
-        let text = String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r']).to_owned();
+        self.carry =
+            bytes.split_off(str::from_utf8(&bytes).map_or_else(|cut| cut.valid_up_to(), str::len));
+        let text = String::from_utf8_lossy(&bytes)
+            .trim_end_matches(['\n', '\r'])
+            .to_owned();
         let (line, column) = self.next;
-        self.next = if ends_line { (line + 1, 1) } else { (line, column + text.chars().count() as u64) };
-        Ok(Some(Piece { line, column, text, ends_line }))
+        self.next = if ends_line {
+            (line + 1, 1)
+        } else {
+            (line, column + text.chars().count() as u64)
+        };
+        Ok(Some(Piece {
+            line,
+            column,
+            text,
+            ends_line,
+        }))
     }
 }
 
-/// What a byte-order mark names, or else the detector's answer. `None` for a NUL byte, as in git and ripgrep.
+/// What a byte-order mark names, or else the detector's answer. `None` for a NUL byte, as in git
+/// and ripgrep.
 fn encoding(sample: &[u8]) -> Option<&'static Encoding> {
     if let Some((encoding, _)) = Encoding::for_bom(sample) {
         return Some(encoding);

@@ -32,16 +32,35 @@ pub(super) struct List {
 }
 
 impl Folder {
-    pub(super) fn list(&self, List { path, glob, include_ignored, skip }: List) -> Result<String, String> {
+    pub(super) fn list(
+        &self,
+        List {
+            path,
+            glob,
+            include_ignored,
+            skip,
+        }: List,
+    ) -> Result<String, String> {
         let path = inside(&path)?;
-        let walk = self.walk(&path, &Filter::new(&glob, include_ignored)?).map_err(|error| explain(&path, &error))?;
-        let mut lines: Vec<_> = walk.entries.iter().skip(skip).take(PAGE).map(line).collect();
+        let walk = self
+            .walk(&path, &Filter::new(&glob, include_ignored)?)
+            .map_err(|error| explain(&path, &error))?;
+        let mut lines: Vec<_> = walk
+            .entries
+            .iter()
+            .skip(skip)
+            .take(PAGE)
+            .map(line)
+            .collect();
         if lines.is_empty() {
             lines.push("There are no files.".into());
         }
         let more = walk.entries.len().saturating_sub(skip).saturating_sub(PAGE);
         if more > 0 {
-            lines.push(format!("[There are {more} more. Go on with skip = {}.]", skip + PAGE));
+            lines.push(format!(
+                "[There are {more} more. Go on with skip = {}.]",
+                skip + PAGE
+            ));
         } else if walk.is_cut {
             lines.push("[There are more. List a folder further down.]".into());
         }
@@ -51,8 +70,13 @@ impl Folder {
 
     /// The paths of the files, the nearest first.
     pub(in crate::toolkit) fn file_names(&self) -> Vec<String> {
-        let walk = self.walk(Path::new(""), &Filter::default()).unwrap_or_default();
-        let files = walk.entries.iter().filter(|(_, metadata)| metadata.is_file());
+        let walk = self
+            .walk(Path::new(""), &Filter::default())
+            .unwrap_or_default();
+        let files = walk
+            .entries
+            .iter()
+            .filter(|(_, metadata)| metadata.is_file());
         files.map(|(path, _)| path.display().to_string()).collect()
     }
 }
@@ -60,8 +84,17 @@ impl Folder {
 fn line((path, metadata): &(PathBuf, Metadata)) -> String {
     match metadata.modified() {
         Ok(time) if metadata.is_file() => {
-            format!("{} ({} bytes, changed {})", path.display(), metadata.len(), timestamp(time.into_std()))
+            format!(
+                "{} ({} bytes, changed {})",
+                path.display(),
+                metadata.len(),
+                timestamp(time.into_std())
+            )
         }
-        _ => format!("{}{}", path.display(), if metadata.is_dir() { "/" } else { "" }),
+        _ => format!(
+            "{}{}",
+            path.display(),
+            if metadata.is_dir() { "/" } else { "" }
+        ),
     }
 }

@@ -30,10 +30,12 @@ use crate::{Context, Error, Tool, ToolError};
 
 type Root = Arc<dyn Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync>;
 
-/// The tools `files_list`, `files_read` and `files_search`, and if asked `files_write` and `files_edit`.
+/// The tools `files_list`, `files_read` and `files_search`, and if asked `files_write` and
+/// `files_edit`.
 ///
-/// No path leaves the root, by `..`, by being absolute or by a symbolic link. No tool reaches a store, and none reaches
-/// `.env`, `.git`, a private key or a usual file of credentials unless you [`allow`](Self::allow) it.
+/// No path leaves the root, by `..`, by being absolute or by a symbolic link. No tool reaches a
+/// store, and none reaches `.env`, `.git`, a private key or a usual file of credentials unless you
+/// [`allow`](Self::allow) it.
 ///
 /// ```
 /// use greenroom::toolkit::Files;
@@ -51,57 +53,81 @@ pub struct Files {
 }
 
 impl Files {
-    /// The files under `root`, which may use `{{user}}`, `{{context.KEY}}` and `{{state.KEY}}`. A call fails if such a
-    /// value is missing, or could name any folder but one of its own.
+    /// The files under `root`, which may use `{{user}}`, `{{context.KEY}}` and `{{state.KEY}}`. A
+    /// call fails if such a value is missing, or could name any folder but one of its own.
     pub fn new(root: impl Into<String>) -> Result<Self, Error> {
         Self::under(PathBuf::new(), root.into())
     }
 
     /// `base` is never read as a template.
     pub(crate) fn under(base: PathBuf, root: String) -> Result<Self, Error> {
-        template::check(&root).map_err(|fault| Error::Config(format!("the root of the files is wrong: {fault}")))?;
+        template::check(&root)
+            .map_err(|fault| Error::Config(format!("the root of the files is wrong: {fault}")))?;
         Ok(Self::with_root(move |cx| Ok(root::fill(&base, &root, cx)?)))
     }
 
-    /// The files under the folder that `root` gives for each call. It must not trust what it puts into the path.
-    pub fn with_root(root: impl Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync + 'static) -> Self {
-        Self { root: Arc::new(root), writable: false, protection: Protection::default(), changing: Arc::default() }
+    /// The files under the folder that `root` gives for each call. It must not trust what it puts
+    /// into the path.
+    pub fn with_root(
+        root: impl Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            root: Arc::new(root),
+            writable: false,
+            protection: Protection::default(),
+            changing: Arc::default(),
+        }
     }
 
     /// Adds the tools that change files. They make the root if it is missing.
     #[must_use]
     pub fn writable(self) -> Self {
-        Self { writable: true, ..self }
+        Self {
+            writable: true,
+            ..self
+        }
     }
 
-    /// Lifts the protection of the files that match `patterns`, which are written as in a `.gitignore` at the root.
-    /// A store stays out of reach.
+    /// Lifts the protection of the files that match `patterns`, which are written as in a
+    /// `.gitignore` at the root. A store stays out of reach.
     ///
     /// ```
     /// let files = greenroom::toolkit::Files::new(".")?.allow([".env.example", "tests/**/*.pem"])?;
     /// # Ok::<(), greenroom::Error>(())
     /// ```
-    pub fn allow(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+    pub fn allow(
+        mut self,
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, Error> {
         for pattern in patterns {
             let pattern = pattern.as_ref();
-            let wrong = |fault| Error::Config(format!("cannot allow `{}`: {fault}", excerpt(pattern, 200)));
+            let wrong =
+                |fault| Error::Config(format!("cannot allow `{}`: {fault}", excerpt(pattern, 200)));
             self.protection.allow(pattern).map_err(wrong)?;
         }
         Ok(self)
     }
 
-    /// Puts more files and folders out of reach, such as the host's settings. A relative path starts at the current
-    /// folder, not at the root.
+    /// Puts more files and folders out of reach, such as the host's settings. A relative path
+    /// starts at the current folder, not at the root.
     #[must_use]
     pub fn protect(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.protection.hidden.extend(paths.into_iter().map(Into::into));
+        self.protection
+            .hidden
+            .extend(paths.into_iter().map(Into::into));
         self
     }
 
-    /// Like [`protect`](Self::protect), for files and folders that may be read but not changed, such as skills.
+    /// Like [`protect`](Self::protect), for files and folders that may be read but not changed,
+    /// such as skills.
     #[must_use]
-    pub fn protect_from_changes(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.protection.read_only.extend(paths.into_iter().map(Into::into));
+    pub fn protect_from_changes(
+        mut self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Self {
+        self.protection
+            .read_only
+            .extend(paths.into_iter().map(Into::into));
         self
     }
 
@@ -115,10 +141,20 @@ impl Files {
                 Folder::list,
             )
             .idempotent(),
-            self.tool("files_read", "Read a text file, or a range of its lines.", Access::Read, Folder::read)
-                .idempotent(),
-            self.tool("files_search", "Find the lines that hold a text, in any case.", Access::Read, Folder::search)
-                .idempotent(),
+            self.tool(
+                "files_read",
+                "Read a text file, or a range of its lines.",
+                Access::Read,
+                Folder::read,
+            )
+            .idempotent(),
+            self.tool(
+                "files_search",
+                "Find the lines that hold a text, in any case.",
+                Access::Read,
+                Folder::search,
+            )
+            .idempotent(),
         ];
         if self.writable {
             tools.push(self.tool(
@@ -127,19 +163,34 @@ impl Files {
                 Access::Write,
                 Folder::write,
             ));
-            tools.push(self.tool("files_edit", "Replace a passage of a text file.", Access::Write, Folder::edit));
+            tools.push(self.tool(
+                "files_edit",
+                "Replace a passage of a text file.",
+                Access::Write,
+                Folder::edit,
+            ));
         }
         tools
     }
 
-    fn tool<A>(&self, name: &str, about: &str, access: Access, work: fn(&Folder, A) -> Result<String, String>) -> Tool
+    fn tool<A>(
+        &self,
+        name: &str,
+        about: &str,
+        access: Access,
+        work: fn(&Folder, A) -> Result<String, String>,
+    ) -> Tool
     where
         A: DeserializeOwned + JsonSchema + Send + 'static,
     {
         let files = self.clone();
         Tool::new(name, about, move |cx: Context, arguments: A| {
             let root = (files.root)(&cx);
-            let Self { protection, changing, .. } = files.clone();
+            let Self {
+                protection,
+                changing,
+                ..
+            } = files.clone();
             async move {
                 Folder::visit(root?, protection, access, move |folder| {
                     let _alone = (access == Access::Write).then(|| lock(&changing));
@@ -153,6 +204,8 @@ impl Files {
 
 impl std::fmt::Debug for Files {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Files").field("writable", &self.writable).finish_non_exhaustive()
+        f.debug_struct("Files")
+            .field("writable", &self.writable)
+            .finish_non_exhaustive()
     }
 }

@@ -32,27 +32,45 @@ pub(in crate::toolkit) struct Read {
 impl Folder {
     pub(in crate::toolkit) fn read(&self, read: Read) -> Result<String, String> {
         let path = inside(&read.path)?;
-        self.read_range(&path, &read).map_err(|error| explain(&path, &error))
+        self.read_range(&path, &read)
+            .map_err(|error| explain(&path, &error))
     }
 
     fn read_range(&self, path: &Path, range: &Read) -> io::Result<String> {
         let file = self.open(path)?;
         let bytes = file.metadata()?.len();
         let Some(mut lines) = Lines::of(file)? else {
-            return Ok(format!("[This is a binary file of {bytes} bytes, and cannot be shown as text.]"));
+            return Ok(format!(
+                "[This is a binary file of {bytes} bytes, and cannot be shown as text.]"
+            ));
         };
         let first = range.line.max(1);
-        let end = first.saturating_add(if range.lines == 0 { MAX_LINES } else { range.lines });
+        let end = first.saturating_add(if range.lines == 0 {
+            MAX_LINES
+        } else {
+            range.lines
+        });
         let (mut shown, mut last) = (String::new(), 0);
-        while let Some(Piece { line, column, text, ends_line }) =
-            lines.next()?.filter(|_| !self.abandoned.is_cancelled())
+        while let Some(Piece {
+            line,
+            column,
+            text,
+            ends_line,
+        }) = lines.next()?.filter(|_| !self.abandoned.is_cancelled())
         {
             last = line;
             if line < first {
                 continue;
             }
-            let skip = if line == first { range.column.saturating_sub(column) } else { 0 };
-            let start = text.char_indices().nth(skip as usize).map_or(text.len(), |(at, _)| at);
+            let skip = if line == first {
+                range.column.saturating_sub(column)
+            } else {
+                0
+            };
+            let start = text
+                .char_indices()
+                .nth(skip as usize)
+                .map_or(text.len(), |(at, _)| at);
             let (skipped, text) = text.split_at(seam_before(&text, start));
             let room = MAX_BYTES.saturating_sub(shown.len());
             if line >= end || text.len() > room && line > first || room == 0 && column == 1 {
@@ -63,7 +81,10 @@ impl Folder {
             shown += fitting;
             if fitting.len() < text.len() {
                 let column = column + (skipped.chars().count() + fitting.chars().count()) as u64;
-                shown += &format!("\n[The file has {bytes} bytes. It goes on at line = {line}, column = {column}.]");
+                shown += &format!(
+                    "\n[The file has {bytes} bytes. It goes on at line = {line}, column = \
+                     {column}.]"
+                );
                 break;
             }
             shown.extend(ends_line.then_some('\n'));

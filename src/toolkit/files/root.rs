@@ -19,7 +19,9 @@ pub(super) fn fill(base: &Path, root: &str, cx: &Context) -> Result<PathBuf, Str
         let is_written_out = Path::new(root).iter().any(|written| written == name);
         if !is_written_out && exists_in_another_case(&path) {
             let name = excerpt(&name.to_string_lossy(), 100);
-            return Err(format!("the folder `{name}` cannot be used: this file system takes it for another's"));
+            return Err(format!(
+                "the folder `{name}` cannot be used: this file system takes it for another's"
+            ));
         }
     }
     Ok(path)
@@ -35,14 +37,25 @@ fn folder_name(name: &str, value: Value) -> Result<String, String> {
         || value.starts_with('.') && has_protected_name(value.as_ref())
     {
         let value = excerpt(&value, 100);
-        return Err(format!("{{{{{name}}}}} is `{}`, which cannot be a folder's name", value.escape_debug()));
+        return Err(format!(
+            "{{{{{name}}}}} is `{}`, which cannot be a folder's name",
+            value.escape_debug()
+        ));
     }
     Ok(value)
 }
 
 /// Where the file system ignores case, the user `Kim` would get the folder of the user `kim`.
 fn exists_in_another_case(path: &Path) -> bool {
-    let Ok(real) = path.canonicalize() else { return false };
-    let (Some(asked), Some(found)) = (path.file_name(), real.file_name()) else { return false };
-    folded(asked.as_ref()) == folded(found.as_ref()) && asked.to_string_lossy().nfc().ne(found.to_string_lossy().nfc())
+    let Ok(real) = path.canonicalize() else {
+        return false;
+    };
+    let (Some(asked), Some(found)) = (path.file_name(), real.file_name()) else {
+        return false;
+    };
+    folded(asked.as_ref()) == folded(found.as_ref())
+        && asked
+            .to_string_lossy()
+            .nfc()
+            .ne(found.to_string_lossy().nfc())
 }

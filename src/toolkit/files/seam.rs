@@ -1,4 +1,5 @@
-//! Where a line can be cut without cutting a word or a grouped number. A policy would not know half an address or card.
+//! Where a line can be cut without cutting a word or a grouped number. A policy would not know half
+//! an address or card.
 
 /// How far a cut moves. No address or number is longer.
 const MAX_SHIFT_BYTES: usize = 300;
@@ -6,18 +7,26 @@ const MAX_SHIFT_BYTES: usize = 300;
 /// The nearest place to cut at or before `at`.
 pub(super) fn seam_before(text: &str, at: usize) -> usize {
     let at = text.floor_char_boundary(at);
-    (at.saturating_sub(MAX_SHIFT_BYTES)..=at).rfind(|at| is_seam(text, *at)).unwrap_or(at)
+    (at.saturating_sub(MAX_SHIFT_BYTES)..=at)
+        .rfind(|at| is_seam(text, *at))
+        .unwrap_or(at)
 }
 
 /// The nearest place to cut at or after `at`.
 pub(super) fn seam_after(text: &str, at: usize) -> usize {
     let at = text.ceil_char_boundary(at);
-    (at..=at + MAX_SHIFT_BYTES).find(|at| is_seam(text, *at)).unwrap_or(at)
+    (at..=at + MAX_SHIFT_BYTES)
+        .find(|at| is_seam(text, *at))
+        .unwrap_or(at)
 }
 
 fn is_seam(text: &str, at: usize) -> bool {
-    let Some((head, tail)) = text.split_at_checked(at) else { return false };
-    let (Some(before), Some(after)) = (head.chars().next_back(), tail.chars().next()) else { return true };
+    let Some((head, tail)) = text.split_at_checked(at) else {
+        return false;
+    };
+    let (Some(before), Some(after)) = (head.chars().next_back(), tail.chars().next()) else {
+        return true;
+    };
     let is_wide_ascii = |c: char| ('\u{ff01}'..='\u{ff5e}').contains(&c);
     let stands_alone = |c: char| c > '\u{3000}' && !is_wide_ascii(c) || ",;\"<>，；".contains(c);
     before.is_whitespace() && after.is_alphabetic() || stands_alone(before) || stands_alone(after)

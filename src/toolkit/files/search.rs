@@ -54,16 +54,34 @@ impl Finds {
 impl Folder {
     pub(super) fn search(
         &self,
-        Search { query, path, regex, glob, include_ignored }: Search,
+        Search {
+            query,
+            path,
+            regex,
+            glob,
+            include_ignored,
+        }: Search,
     ) -> Result<String, String> {
         let pattern = if regex { query } else { regex::escape(&query) };
-        let pattern = RegexBuilder::new(&pattern).case_insensitive(true).size_limit(1 << 20).build();
-        let pattern = pattern.map_err(|error| format!("The query is no regular expression: {error}"))?;
+        let pattern = RegexBuilder::new(&pattern)
+            .case_insensitive(true)
+            .size_limit(1 << 20)
+            .build();
+        let pattern =
+            pattern.map_err(|error| format!("The query is no regular expression: {error}"))?;
         let path = inside(&path)?;
         let walk = self.walk(&path, &Filter::new(&glob, include_ignored)?);
-        let Walk { entries, mut skipped, is_cut } = walk.map_err(|error| explain(&path, &error))?;
+        let Walk {
+            entries,
+            mut skipped,
+            is_cut,
+        } = walk.map_err(|error| explain(&path, &error))?;
         let mut recoded = Vec::new();
-        let mut finds = Finds { pattern, lines: Vec::new(), searched: 0 };
+        let mut finds = Finds {
+            pattern,
+            lines: Vec::new(),
+            searched: 0,
+        };
         for (path, _) in entries.iter().filter(|(_, metadata)| !metadata.is_dir()) {
             if finds.is_full() || self.abandoned.is_cancelled() {
                 break;
@@ -73,7 +91,8 @@ impl Folder {
                     if lines.encoding != encoding_rs::UTF_8 {
                         recoded.push(format!("{} as {}", path.display(), lines.encoding.name()));
                     }
-                    self.search_lines(path, lines, &mut finds).map_err(|_| Reason::Unreadable)
+                    self.search_lines(path, lines, &mut finds)
+                        .map_err(|_| Reason::Unreadable)
                 }
                 Ok(None) => Err(Reason::Binary),
                 Err(error) if is_protected_error(&error) => Err(Reason::Protected),
@@ -87,9 +106,13 @@ impl Folder {
         let mut lines = finds.lines;
         if lines.is_empty() {
             lines.push("No line matches.".into());
-            // A damaged file may be taken for one in another encoding, and then nothing in it matches.
+            // A damaged file may be taken for one in another encoding, and then nothing in it
+            // matches.
             if !recoded.is_empty() {
-                lines.push(format!("[Read {}.]", excerpt(&recoded.join(", "), SHOWN_BYTES)));
+                lines.push(format!(
+                    "[Read {}.]",
+                    excerpt(&recoded.join(", "), SHOWN_BYTES)
+                ));
             }
         }
         lines.extend(skipped.notes());
@@ -100,15 +123,20 @@ impl Folder {
     }
 
     fn search_lines(&self, path: &Path, mut lines: Lines, finds: &mut Finds) -> io::Result<()> {
-        while let Some(Piece { line, text, .. }) =
-            lines.next()?.filter(|_| !finds.is_full() && !self.abandoned.is_cancelled())
+        while let Some(Piece { line, text, .. }) = lines
+            .next()?
+            .filter(|_| !finds.is_full() && !self.abandoned.is_cancelled())
         {
             finds.searched += text.len() + 1;
             if let Some(found) = finds.pattern.find(&text) {
                 let start = seam_before(&text, found.start().saturating_sub(SHOWN_BYTES / 2));
                 let end = seam_after(&text, (start + SHOWN_BYTES).max(found.start()));
                 let more = if end < text.len() { "…" } else { "" };
-                finds.lines.push(format!("{}:{line}: {}{more}", path.display(), text[start..end].trim()));
+                finds.lines.push(format!(
+                    "{}:{line}: {}{more}",
+                    path.display(),
+                    text[start..end].trim()
+                ));
             }
         }
         Ok(())

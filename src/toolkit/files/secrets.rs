@@ -28,8 +28,17 @@ const NAMES: &[&str] = &[
 ];
 
 static PATTERNS: LazyLock<GlobSet> = LazyLock::new(|| {
-    let glob = |name| GlobBuilder::new(&format!("**/{name}")).literal_separator(true).build();
-    GlobSet::new(NAMES.iter().map(|name| glob(name).expect("the patterns are valid"))).expect("the set is small")
+    let glob = |name| {
+        GlobBuilder::new(&format!("**/{name}"))
+            .literal_separator(true)
+            .build()
+    };
+    GlobSet::new(
+        NAMES
+            .iter()
+            .map(|name| glob(name).expect("the patterns are valid")),
+    )
+    .expect("the set is small")
 });
 
 /// The header alone is not enough, since manuals and programs mention it.
@@ -45,7 +54,9 @@ pub(super) fn has_protected_name(path: &Path) -> bool {
 
 /// Whether `path` is in one of the usual folders for git's hooks outside `.git`.
 pub(super) fn is_git_hook(path: &Path) -> bool {
-    folded(path).iter().any(|name| name == ".husky" || name == ".githooks")
+    folded(path)
+        .iter()
+        .any(|name| name == ".husky" || name == ".githooks")
 }
 
 /// Whether `bytes` hold a private key in PEM, as a key file or a service account's JSON does.

@@ -1,7 +1,7 @@
 //! Knows the files of SQLite stores without opening them.
 //!
-//! Closing any descriptor of a file drops all of the process's POSIX locks on it. Another process would then take a
-//! live store for unused, and delete its write-ahead log.
+//! Closing any descriptor of a file drops all of the process's POSIX locks on it. Another process
+//! would then take a live store for unused, and delete its write-ahead log.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -21,20 +21,34 @@ pub(super) struct StoreFiles {
 impl StoreFiles {
     pub(super) fn now() -> Self {
         let paths = open_store_paths();
-        let lock_files = paths.iter().filter_map(|path| fs::read_dir(path).ok()).flatten().flatten();
-        let files = lock_files.map(|entry| entry.path()).chain(paths.iter().cloned());
-        let ids = files.filter_map(|file| Some(Identity::at(&file)?.id)).collect();
-        Self { paths: paths.iter().map(|path| folded(path)).collect(), ids }
+        let lock_files = paths
+            .iter()
+            .filter_map(|path| fs::read_dir(path).ok())
+            .flatten()
+            .flatten();
+        let files = lock_files
+            .map(|entry| entry.path())
+            .chain(paths.iter().cloned());
+        let ids = files
+            .filter_map(|file| Some(Identity::at(&file)?.id))
+            .collect();
+        Self {
+            paths: paths.iter().map(|path| folded(path)).collect(),
+            ids,
+        }
     }
 
     /// Whether the file at `real`, a path without symbolic links, belongs to a store.
     pub(super) fn hold(&self, real: &Path, identity: Option<Identity>) -> bool {
         identity.is_some_and(|identity| self.ids.contains(&identity.id))
-            || folded(real).ancestors().any(|path| self.paths.contains(path))
+            || folded(real)
+                .ancestors()
+                .any(|path| self.paths.contains(path))
             || is_beside_lock_folder(real)
     }
 
-    /// Gives `file` back unless it is a store's, which it can be if its path was changed after it was checked.
+    /// Gives `file` back unless it is a store's, which it can be if its path was changed after it
+    /// was checked.
     pub(super) fn confirm(&self, file: File) -> io::Result<File> {
         if Identity::of(&file.metadata()?).is_some_and(|identity| self.ids.contains(&identity.id)) {
             // The locks stand for as long as the descriptor is not closed.
@@ -45,7 +59,8 @@ impl StoreFiles {
     }
 }
 
-/// A store that is closed, or open in another process, is known by the folder of lock files beside it.
+/// A store that is closed, or open in another process, is known by the folder of lock files beside
+/// it.
 fn is_beside_lock_folder(real: &Path) -> bool {
     let is_database = |path: &Path| {
         let mut folder = path.as_os_str().to_owned();

@@ -1,6 +1,7 @@
 //! Finds the files below a folder by ripgrep's rules, and notes what it leaves out.
 //!
-//! The `ignore` crate does the matching. Its own walker is not used, since that opens ignore files unguarded.
+//! The `ignore` crate does the matching. Its own walker is not used, since that opens ignore files
+//! unguarded.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read};
@@ -25,7 +26,8 @@ const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".rgignore"];
 const NAMED: usize = 5;
 
 /// Installed packages and caches are ignored also where no ignore file says so.
-static IGNORED_BY_DEFAULT: LazyLock<Gitignore> = LazyLock::new(|| matcher("node_modules/\n.venv/\n__pycache__/"));
+static IGNORED_BY_DEFAULT: LazyLock<Gitignore> =
+    LazyLock::new(|| matcher("node_modules/\n.venv/\n__pycache__/"));
 
 /// Which files a call wants.
 pub(super) struct Filter {
@@ -35,15 +37,23 @@ pub(super) struct Filter {
 
 impl Default for Filter {
     fn default() -> Self {
-        Self { glob: Override::empty(), include_ignored: false }
+        Self {
+            glob: Override::empty(),
+            include_ignored: false,
+        }
     }
 }
 
 impl Filter {
     pub(super) fn new(glob: &str, include_ignored: bool) -> Result<Self, String> {
         let mut builder = OverrideBuilder::new(".");
-        let glob = builder.add(glob.trim().trim_start_matches("./")).and_then(|builder| builder.build());
-        Ok(Self { glob: glob.map_err(|error| format!("The glob is wrong: {error}"))?, include_ignored })
+        let glob = builder
+            .add(glob.trim().trim_start_matches("./"))
+            .and_then(|builder| builder.build());
+        Ok(Self {
+            glob: glob.map_err(|error| format!("The glob is wrong: {error}"))?,
+            include_ignored,
+        })
     }
 }
 
@@ -78,7 +88,9 @@ impl Skipped {
                 paths += &format!(" and {} more", count - named.len());
             }
             match reason {
-                Reason::Ignored => format!("[Skipped as ignored: {paths}. Set include_ignored to take them in.]"),
+                Reason::Ignored => {
+                    format!("[Skipped as ignored: {paths}. Set include_ignored to take them in.]")
+                }
                 Reason::OutsideGlob => format!("[Skipped by the glob: {count}.]"),
                 Reason::Protected => format!("[Skipped as protected: {count}.]"),
                 Reason::Binary => format!("[Skipped as binary: {paths}.]"),
@@ -167,7 +179,13 @@ impl Folder {
     }
 
     /// The metadata of what an entry leads to, or why it is left out.
-    fn examine(&self, path: &Path, entry: &DirEntry, rules: &Rules, filter: &Filter) -> Result<Metadata, Reason> {
+    fn examine(
+        &self,
+        path: &Path,
+        entry: &DirEntry,
+        rules: &Rules,
+        filter: &Filter,
+    ) -> Result<Metadata, Reason> {
         let kind = entry.file_type().map_err(|_| Reason::Unreadable)?;
         let checked = if kind.is_symlink() {
             self.guard.resolve(path, Access::Read)
@@ -182,7 +200,10 @@ impl Folder {
         if !filter.include_ignored && rules.ignore(path, kind.is_dir()) {
             return Err(Reason::Ignored);
         }
-        let metadata = self.dir.metadata(Path::new(".").join(resolved)).map_err(|_| Reason::Unreadable)?;
+        let metadata = self
+            .dir
+            .metadata(Path::new(".").join(resolved))
+            .map_err(|_| Reason::Unreadable)?;
         if kind.is_symlink() && metadata.is_dir() {
             return Err(Reason::LinkedFolder);
         }
@@ -195,9 +216,15 @@ impl Folder {
             let mut bytes = Vec::new();
             if self.dir.symlink_metadata(&path).is_ok()
                 && let Ok(file) = self.open(&path)
-                && file.take(MAX_IGNORE_FILE_BYTES).read_to_end(&mut bytes).is_ok()
+                && file
+                    .take(MAX_IGNORE_FILE_BYTES)
+                    .read_to_end(&mut bytes)
+                    .is_ok()
             {
-                rules.0.push(Rc::new((folder.to_owned(), matcher(&encoding_rs::UTF_8.decode(&bytes).0))));
+                rules.0.push(Rc::new((
+                    folder.to_owned(),
+                    matcher(&encoding_rs::UTF_8.decode(&bytes).0),
+                )));
             }
         }
     }

@@ -37,35 +37,63 @@ pub(super) struct Edit {
 impl Folder {
     pub(super) fn write(&self, Write { path, text }: Write) -> Result<String, String> {
         if path.ends_with('/') {
-            return Err("Not written: that is a folder's path. Give a file's; its folders are made with it.".into());
+            return Err(
+                "Not written: that is a folder's path. Give a file's; its folders are made with \
+                 it."
+                .into(),
+            );
         }
         let path = &inside(&path)?;
-        self.replace(path, &text).map_err(|error| explain(path, &error))?;
-        Ok(format!("Wrote {} bytes to `{}`.", text.len(), path.display()))
+        self.replace(path, &text)
+            .map_err(|error| explain(path, &error))?;
+        Ok(format!(
+            "Wrote {} bytes to `{}`.",
+            text.len(),
+            path.display()
+        ))
     }
 
-    pub(super) fn edit(&self, Edit { path, old, new, all }: Edit) -> Result<String, String> {
+    pub(super) fn edit(
+        &self,
+        Edit {
+            path,
+            old,
+            new,
+            all,
+        }: Edit,
+    ) -> Result<String, String> {
         let path = &inside(&path)?;
         let mut bytes = Vec::new();
-        let read = self.open(path).and_then(|file| file.take(MAX_EDITED_BYTES as u64 + 1).read_to_end(&mut bytes));
+        let read = self.open(path).and_then(|file| {
+            file.take(MAX_EDITED_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)
+        });
         if read.map_err(|error| explain(path, &error))? > MAX_EDITED_BYTES {
-            return Err(format!("Not changed: only a file of up to {MAX_EDITED_BYTES} bytes can be edited."));
+            return Err(format!(
+                "Not changed: only a file of up to {MAX_EDITED_BYTES} bytes can be edited."
+            ));
         }
-        let text = String::from_utf8(bytes).map_err(|_| "Not changed: only a UTF-8 file can be edited.")?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| "Not changed: only a UTF-8 file can be edited.")?;
         // A model is shown the lines without their carriage returns.
         let as_in_file = |passage: String| passage.replace("\r\n", "\n").replace('\n', "\r\n");
         let is_crlf = text.contains("\r\n") && text.contains(&as_in_file(old.clone()));
-        let (old, new) = if is_crlf { (as_in_file(old), as_in_file(new)) } else { (old, new) };
+        let (old, new) = if is_crlf {
+            (as_in_file(old), as_in_file(new))
+        } else {
+            (old, new)
+        };
         match text.matches(&old).count() {
             0 => Err("Not changed: the file does not hold that passage. Read it again.".into()),
-            count @ 2.. if !all => {
-                Err(format!("Not changed: the passage occurs {count} times. Give more of it, or set `all`."))
-            }
+            count @ 2.. if !all => Err(format!(
+                "Not changed: the passage occurs {count} times. Give more of it, or set `all`."
+            )),
             count if text.len() + count.saturating_mul(new.len()) > 2 * MAX_EDITED_BYTES => {
                 Err("Not changed: the file would grow too large.".into())
             }
             count => {
-                self.replace(path, &text.replace(&old, &new)).map_err(|error| explain(path, &error))?;
+                self.replace(path, &text.replace(&old, &new))
+                    .map_err(|error| explain(path, &error))?;
                 Ok(format!("Replaced {count} in `{}`.", path.display()))
             }
         }
@@ -79,10 +107,16 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(error),
         };
-        if permissions.as_ref().is_some_and(std::fs::Permissions::readonly) {
+        if permissions
+            .as_ref()
+            .is_some_and(std::fs::Permissions::readonly)
+        {
             return Err(io::Error::other("it is read-only"));
         }
-        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        if let Some(folder) = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+        {
             self.dir.create_dir_all(folder)?;
         }
         let draft = path.with_file_name(format!(".{}.tmp", new_id()));

@@ -17,11 +17,15 @@ pub(super) fn hide(schema: &mut Value, argument: &str) -> bool {
 fn hide_in(schema: &mut Value, argument: &str, root: &Value, followed: &mut usize) -> bool {
     let mut was_there = false;
     // The definition is copied, since others may point there too.
-    let target = schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
+    let target = schema["$ref"]
+        .as_str()
+        .and_then(|to| root.pointer(to.strip_prefix('#')?));
     if let Some(mut target) = target.filter(|_| *followed < MAX_REFERENCES).cloned() {
         *followed += 1;
         was_there = hide_in(&mut target, argument, root, followed);
-        if let (true, Value::Object(target), Some(fields)) = (was_there, target, schema.as_object_mut()) {
+        if let (true, Value::Object(target), Some(fields)) =
+            (was_there, target, schema.as_object_mut())
+        {
             fields.remove("$ref");
             fields.extend(target);
         }
@@ -33,7 +37,12 @@ fn hide_in(schema: &mut Value, argument: &str, root: &Value, followed: &mut usiz
         required.retain(|name| name != argument);
     }
     for union in ["allOf", "anyOf", "oneOf"] {
-        for member in schema.get_mut(union).and_then(Value::as_array_mut).into_iter().flatten() {
+        for member in schema
+            .get_mut(union)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             was_there |= hide_in(member, argument, root, followed);
         }
     }
@@ -47,7 +56,9 @@ pub(super) fn fill(
     mut schema: Value,
     arguments: &mut Value,
 ) -> Result<(), ToolError> {
-    let Some(arguments) = arguments.as_object_mut() else { return Ok(()) };
+    let Some(arguments) = arguments.as_object_mut() else {
+        return Ok(());
+    };
     for (name, template) in bound {
         // Also where the schema does not name it, since a server may read it all the same.
         arguments.remove(name);
@@ -60,12 +71,22 @@ pub(super) fn fill(
 
 /// A placeholder that stands alone keeps its value's type.
 fn value(cx: &Context, bound: &Value) -> Result<Value, ToolError> {
-    let Value::String(text) = bound else { return Ok(bound.clone()) };
-    let alone = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).filter(|name| !name.contains("}}"));
-    let value = match alone.map(str::trim).and_then(|name| Some((name, template::lookup(name, cx)?))) {
+    let Value::String(text) = bound else {
+        return Ok(bound.clone());
+    };
+    let alone = text
+        .strip_prefix("{{")
+        .and_then(|rest| rest.strip_suffix("}}"))
+        .filter(|name| !name.contains("}}"));
+    let value = match alone
+        .map(str::trim)
+        .and_then(|name| Some((name, template::lookup(name, cx)?)))
+    {
         Some((name, value)) => template::required(name, value),
-        None => template::fill_with(text, cx, |name, value| template::required(name, value).map(template::text))
-            .map(Value::from),
+        None => template::fill_with(text, cx, |name, value| {
+            template::required(name, value).map(template::text)
+        })
+        .map(Value::from),
     };
     match value.map_err(|fault| format!("Not run: {fault}."))? {
         Value::String(text) => Ok(cx.reveal(&text)?.into()),
@@ -79,12 +100,17 @@ mod tests {
 
     #[test]
     fn an_argument_is_hidden_behind_references_and_unions_and_stays_in_nested_values() {
-        let order =
-            json!({"properties": {"customer": {}, "gift": {"$ref": "#/$defs/Order"}}, "required": ["customer"]});
+        let order = json!({"properties": {"customer": {}, "gift": {"$ref": "#/$defs/Order"}}, "required": ["customer"]});
         let mut schema = json!({"anyOf": [{"$ref": "#/$defs/Order"}], "$defs": {"Order": order}});
         assert!(super::hide(&mut schema, "customer"));
-        assert_eq!(schema["anyOf"], json!([{"properties": {"gift": {"$ref": "#/$defs/Order"}}, "required": []}]));
+        assert_eq!(
+            schema["anyOf"],
+            json!([{"properties": {"gift": {"$ref": "#/$defs/Order"}}, "required": []}])
+        );
         assert_eq!(schema["$defs"]["Order"], order);
-        assert!(!super::hide(&mut json!({"allOf": [{"$ref": "#"}, {"$ref": "#"}]}), "customer"));
+        assert!(!super::hide(
+            &mut json!({"allOf": [{"$ref": "#"}, {"$ref": "#"}]}),
+            "customer"
+        ));
     }
 }

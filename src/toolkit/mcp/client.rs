@@ -1,7 +1,8 @@
 //! What greenroom says about itself, and answers when a server asks.
 
 use rmcp::model::{
-    ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, Implementation, ProtocolVersion,
+    ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, Implementation,
+    ProtocolVersion,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ClientHandler, ErrorData, RoleClient};
@@ -20,8 +21,10 @@ impl ClientHandler for Client {
         let mut info = ClientConfig::default();
         info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         info.client_info = Implementation::new("greenroom", env!("CARGO_PKG_VERSION"));
-        info.capabilities.elicitation =
-            self.answerer.as_ref().and_then(|_| serde_json::from_value(json!({"form": {}})).ok());
+        info.capabilities.elicitation = self
+            .answerer
+            .as_ref()
+            .and_then(|_| serde_json::from_value(json!({"form": {}})).ok());
         info
     }
 
@@ -35,13 +38,21 @@ impl ClientHandler for Client {
         _: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
         let declined = Ok(ElicitResult::new(ElicitationAction::Decline));
-        let (Some(answer), ElicitRequestParams::FormElicitationParams { message, requested_schema, .. }) =
-            (&self.answerer, request)
+        let (
+            Some(answer),
+            ElicitRequestParams::FormElicitationParams {
+                message,
+                requested_schema,
+                ..
+            },
+        ) = (&self.answerer, request)
         else {
             return declined;
         };
         let form = json!(requested_schema);
-        let Some(Value::Object(mut filled)) = answer(message, form.clone()).await else { return declined };
+        let Some(Value::Object(mut filled)) = answer(message, form.clone()).await else {
+            return declined;
+        };
         for (name, field) in form["properties"].as_object().into_iter().flatten() {
             if let Some(default) = field.get("default") {
                 filled.entry(name).or_insert_with(|| default.clone());

@@ -1,4 +1,5 @@
-//! The HTTP client under rmcp's transport. It reads the replies about tools itself, to [prepare](incoming) them.
+//! The HTTP client under rmcp's transport. It reads the replies about tools itself, to
+//! [prepare](incoming) them.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,8 +14,8 @@ use rmcp::model::{ClientJsonRpcMessage, ClientRequest, RequestId, ServerJsonRpcM
 use rmcp::transport::common::client_side_sse::BoxedSseResponse;
 use rmcp::transport::common::http_header::HEADER_SESSION_ID;
 use rmcp::transport::streamable_http_client::{
-    AuthRequiredError, InsufficientScopeError, SseError, StreamableHttpClient, StreamableHttpClientTransportConfig,
-    StreamableHttpError, StreamableHttpPostResponse,
+    AuthRequiredError, InsufficientScopeError, SseError, StreamableHttpClient,
+    StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
 };
 use secrecy::ExposeSecret;
 use sse_stream::SseByteStream;
@@ -39,7 +40,10 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub(super) fn new(dialer: &Dialer, url: &str) -> Result<(Self, StreamableHttpClientTransportConfig), String> {
+    pub(super) fn new(
+        dialer: &Dialer,
+        url: &str,
+    ) -> Result<(Self, StreamableHttpClientTransportConfig), String> {
         if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             return Err("needs a URL such as https://example.com/mcp".into());
         }
@@ -47,19 +51,29 @@ impl Http {
         for (name, value) in &dialer.server.headers {
             let illegal = || {
                 let name = name.escape_debug();
-                format!("cannot be sent the header `{name}`, whose name or value has a character that HTTP forbids")
+                format!(
+                    "cannot be sent the header `{name}`, whose name or value has a character that \
+                     HTTP forbids"
+                )
             };
             let mut value = HeaderValue::try_from(value.expose_secret()).map_err(|_| illegal())?;
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
         }
-        let client =
-            crate::model::http_client().build().map_err(|error| format!("has no HTTP client: {}", causes(&error)))?;
+        let client = crate::model::http_client()
+            .build()
+            .map_err(|error| format!("has no HTTP client: {}", causes(&error)))?;
         let config = StreamableHttpClientTransportConfig::with_uri(url)
             .custom_headers(headers)
             .max_concurrent_requests(MAX_POSTS)
             .reinit_on_expired_session(true);
-        Ok((Self { client, changes: dialer.changes.clone() }, config))
+        Ok((
+            Self {
+                client,
+                changes: dialer.changes.clone(),
+            },
+            config,
+        ))
     }
 
     /// rmcp makes a new session when one has expired, and that one may have other tools.
@@ -82,9 +96,15 @@ impl StreamableHttpClient for Http {
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, Failure> {
         let Some(id) = id_of_request_about_tools(&message) else {
-            return self.client.post_message(uri, message, session, token, headers).await;
+            return self
+                .client
+                .post_message(uri, message, session, token, headers)
+                .await;
         };
-        let mut request = self.client.post(&*uri).header(ACCEPT, "text/event-stream, application/json");
+        let mut request = self
+            .client
+            .post(&*uri)
+            .header(ACCEPT, "text/event-stream, application/json");
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
@@ -97,12 +117,16 @@ impl StreamableHttpClient for Http {
         let response = request.json(&message).send().await?;
         let challenge = header(&response, WWW_AUTHENTICATE.as_str());
         let failure = match (response.status(), challenge) {
-            (StatusCode::UNAUTHORIZED, Some(challenge)) => Failure::AuthRequired(AuthRequiredError::new(challenge)),
+            (StatusCode::UNAUTHORIZED, Some(challenge)) => {
+                Failure::AuthRequired(AuthRequiredError::new(challenge))
+            }
             (StatusCode::FORBIDDEN, Some(challenge)) => {
                 Failure::InsufficientScope(InsufficientScopeError::new(challenge, None))
             }
             (StatusCode::NOT_FOUND, _) if session.is_some() => Failure::SessionExpired,
-            (StatusCode::ACCEPTED | StatusCode::NO_CONTENT, _) => return Ok(StreamableHttpPostResponse::Accepted),
+            (StatusCode::ACCEPTED | StatusCode::NO_CONTENT, _) => {
+                return Ok(StreamableHttpPostResponse::Accepted);
+            }
             _ => return reply(response, id).await,
         };
         self.note_expiry(&failure);
@@ -117,7 +141,10 @@ impl StreamableHttpClient for Http {
         token: Option<String>,
         headers: Headers,
     ) -> Result<BoxedSseResponse, Failure> {
-        let events = self.client.get_stream(uri, session, last_event, token, headers).await;
+        let events = self
+            .client
+            .get_stream(uri, session, last_event, token, headers)
+            .await;
         let events = events.inspect_err(|failure| self.note_expiry(failure))?;
         Ok(events.map_ok(|event| prepare_event(event, None)).boxed())
     }
@@ -129,23 +156,35 @@ impl StreamableHttpClient for Http {
         token: Option<String>,
         headers: Headers,
     ) -> Result<(), Failure> {
-        self.client.delete_session(uri, session, token, headers).await
+        self.client
+            .delete_session(uri, session, token, headers)
+            .await
     }
 }
 
 fn id_of_request_about_tools(message: &ClientJsonRpcMessage) -> Option<RequestId> {
-    let ClientJsonRpcMessage::Request(request) = message else { return None };
-    matches!(request.request, ClientRequest::CallToolRequest(_) | ClientRequest::ListToolsRequest(_))
-        .then(|| request.id.clone())
+    let ClientJsonRpcMessage::Request(request) = message else {
+        return None;
+    };
+    matches!(
+        request.request,
+        ClientRequest::CallToolRequest(_) | ClientRequest::ListToolsRequest(_)
+    )
+    .then(|| request.id.clone())
 }
 
 fn header(response: &Response, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(response.headers().get(name)?.as_bytes()).into_owned())
 }
 
-async fn reply(mut response: Response, id: RequestId) -> Result<StreamableHttpPostResponse, Failure> {
+async fn reply(
+    mut response: Response,
+    id: RequestId,
+) -> Result<StreamableHttpPostResponse, Failure> {
     let status = response.status();
-    let media_type = header(&response, CONTENT_TYPE.as_str()).unwrap_or_default().to_ascii_lowercase();
+    let media_type = header(&response, CONTENT_TYPE.as_str())
+        .unwrap_or_default()
+        .to_ascii_lowercase();
     if status.is_success() && media_type.starts_with("text/event-stream") {
         return Ok(StreamableHttpPostResponse::Sse(events(response, id), None));
     }
@@ -153,10 +192,13 @@ async fn reply(mut response: Response, id: RequestId) -> Result<StreamableHttpPo
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
         if body.len() > MAX_MESSAGE_BYTES {
-            return Err(Failure::ResponseBodyTooLarge { max_size: MAX_MESSAGE_BYTES });
+            return Err(Failure::ResponseBodyTooLarge {
+                max_size: MAX_MESSAGE_BYTES,
+            });
         }
     }
-    // With a status of failure, an error without the request's id is a gateway's, or is about the session.
+    // With a status of failure, an error without the request's id is a gateway's, or is about the
+    // session.
     let prepared = incoming::prepare(&body, status.is_success().then_some(&id));
     let message = match prepared.and_then(|message| serde_json::from_str(&message).ok()) {
         Some(ServerJsonRpcMessage::Error(error)) if error.id.as_ref() == Some(&id) => {
@@ -183,7 +225,11 @@ fn events(response: Response, id: RequestId) -> BoxedSseResponse {
         if counted.fetch_add(chunk.len(), Relaxed) > MAX_MESSAGE_BYTES {
             return Err(io::Error::other("an event is too long"));
         }
-        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default());
+        let mut text = String::with_capacity(
+            decoder
+                .max_utf8_buffer_length(chunk.len())
+                .unwrap_or_default(),
+        );
         // With that much room the decoder takes the whole chunk.
         let _ = decoder.decode_to_string(&chunk, &mut text, false);
         Ok(Bytes::from(text))
@@ -211,6 +257,8 @@ fn convert(ours: sse_stream::Sse, mut theirs: Event) -> Event {
 }
 
 fn prepare_event(mut event: Event, request: Option<&RequestId>) -> Event {
-    event.data = event.data.and_then(|data| incoming::prepare(data.as_bytes(), request));
+    event.data = event
+        .data
+        .and_then(|data| incoming::prepare(data.as_bytes(), request));
     event
 }

@@ -1,8 +1,9 @@
 //! Prepares each message of a server for rmcp, on either transport.
 //!
-//! rmcp passes over a message that it cannot parse, so that the call waits for ever. It also drops the fields that it
-//! does not know, and refuses a whole result for one unknown block. So JSON is mended here first, a reply that is
-//! still unreadable becomes an error for its request, and tools and results travel whole inside `_meta`.
+//! rmcp passes over a message that it cannot parse, so that the call waits for ever. It also drops
+//! the fields that it does not know, and refuses a whole result for one unknown block. So JSON is
+//! mended here first, a reply that is still unreadable becomes an error for its request, and tools
+//! and results travel whole inside `_meta`.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -17,10 +18,12 @@ const ORIGINAL: &str = "greenroom/original";
 const UNREADABLE: &str = "greenroom/unreadable";
 
 /// A string or a number, including those that Python writes although JSON lacks them.
-static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?s)"(?:[^"\\]|\\.)*"|NaN|-?Infinity|-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"#));
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?s)"(?:[^"\\]|\\.)*"|NaN|-?Infinity|-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"#)
+});
 static MANY_DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9.]{19}"));
-static REPLY_START: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error)""#));
+static REPLY_START: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error)""#));
 /// Within a string: a whole surrogate pair, half of one, any other escape, or a control character.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -34,14 +37,17 @@ static REPLY_ID: LazyLock<Regex> = LazyLock::new(|| {
     let before = format!(r"\s*(?:{version}\s*,\s*)?");
     let id = r#""id"\s*:\s*"?([0-9]+)"?\s*"#;
     let body = r#""(?:result|error)""#;
-    pattern(&format!(r"(?s)^\{{{before}(?:{id},{before}{body}|{body}.*{id}(?:,\s*{version}\s*)?\}}$)"))
+    pattern(&format!(
+        r"(?s)^\{{{before}(?:{id},{before}{body}|{body}.*{id}(?:,\s*{version}\s*)?\}}$)"
+    ))
 });
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is valid")
 }
 
-/// The message in `bytes` as JSON that rmcp can read, or `None` if they hold none that anyone waits for.
+/// The message in `bytes` as JSON that rmcp can read, or `None` if they hold none that anyone waits
+/// for.
 ///
 /// `request` is the one that they must answer, if the transport knows it.
 pub(super) fn prepare(bytes: &[u8], request: Option<&RequestId>) -> Option<String> {
@@ -59,16 +65,23 @@ pub(super) fn prepare(bytes: &[u8], request: Option<&RequestId>) -> Option<Strin
     }
     // A line of a log can be JSON too.
     message.get("jsonrpc").or(message.get("result"))?;
-    let id = request.cloned().or_else(|| serde_json::from_value(message["id"].clone()).ok())?;
+    let id = request
+        .cloned()
+        .or_else(|| serde_json::from_value(message["id"].clone()).ok())?;
     let reply = match message.get_mut("result").map(Value::take) {
-        Some(result) if message["error"].is_null() => json!({"jsonrpc": "2.0", "id": id, "result": wrap(result)}),
+        Some(result) if message["error"].is_null() => {
+            json!({"jsonrpc": "2.0", "id": id, "result": wrap(result)})
+        }
         _ => json!({"jsonrpc": "2.0", "id": id, "error": message["error"]}),
     };
     let reply = reply.to_string();
     match serde_json::from_str::<ServerJsonRpcMessage>(&reply) {
         Ok(_) => Some(reply),
         Err(error) if message["error"].is_null() => Some(unreadable(&id, &error)),
-        Err(_) => Some(unreadable(&id, &format!("its error is {}", message["error"]))),
+        Err(_) => Some(unreadable(
+            &id,
+            &format!("its error is {}", message["error"]),
+        )),
     }
 }
 
@@ -78,10 +91,12 @@ fn reply_after_other_text(text: &str) -> Option<Value> {
     reply.get("method").is_none().then_some(reply)
 }
 
-/// Reads JSON as servers write it. Half a surrogate pair becomes U+FFFD. `NaN` and `Infinity` become strings, and so do
-/// numbers that would lose digits, except in a list of tools, whose schemas need them as numbers.
+/// Reads JSON as servers write it. Half a surrogate pair becomes U+FFFD. `NaN` and `Infinity`
+/// become strings, and so do numbers that would lose digits, except in a list of tools, whose
+/// schemas need them as numbers.
 pub(super) fn parse(text: &str) -> serde_json::Result<Value> {
-    let message: Value = serde_json::from_str(text).or_else(|_| serde_json::from_str(&mend(text, false)))?;
+    let message: Value =
+        serde_json::from_str(text).or_else(|_| serde_json::from_str(&mend(text, false)))?;
     if message["result"]["tools"].is_null() && MANY_DIGITS.is_match(text) {
         return serde_json::from_str(&mend(text, true));
     }
@@ -91,7 +106,11 @@ pub(super) fn parse(text: &str) -> serde_json::Result<Value> {
 /// Whether `number` fits an integer of 64 bits, or has no more digits than a float holds.
 fn is_exact(number: &str) -> bool {
     let mantissa = number.split(['e', 'E']).next().unwrap_or(number);
-    let digits = mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+    let digits = mantissa
+        .trim_matches(['-', '0', '.'])
+        .bytes()
+        .filter(u8::is_ascii_digit)
+        .count();
     digits <= 17 || number.parse::<u64>().is_ok() || number.parse::<i64>().is_ok()
 }
 
@@ -103,7 +122,10 @@ fn mend(text: &str, quotes_long_numbers: bool) -> Cow<'_, str> {
     };
     TOKEN.replace_all(text, |token: &Captures<'_>| match &token[0] {
         string if string.starts_with('"') => ESCAPE.replace_all(string, mend_escape).into_owned(),
-        number if number.ends_with(|c: char| c.is_ascii_digit()) && (!quotes_long_numbers || is_exact(number)) => {
+        number
+            if number.ends_with(|c: char| c.is_ascii_digit())
+                && (!quotes_long_numbers || is_exact(number)) =>
+        {
             number.to_owned()
         }
         number => format!("\"{number}\""),
@@ -122,11 +144,22 @@ fn id_in_broken_reply(text: &str, request: Option<&RequestId>) -> Option<Request
 }
 
 fn wrap(mut result: Value) -> Value {
-    let is_complete = result.get("resultType").is_none_or(|kind| kind == "complete");
-    if is_complete && ["content", "structuredContent", "isError"].iter().any(|key| result.get(key).is_some()) {
+    let is_complete = result
+        .get("resultType")
+        .is_none_or(|kind| kind == "complete");
+    if is_complete
+        && ["content", "structuredContent", "isError"]
+            .iter()
+            .any(|key| result.get(key).is_some())
+    {
         return json!({"content": [], "_meta": {ORIGINAL: result}});
     }
-    for tool in result.get_mut("tools").and_then(Value::as_array_mut).into_iter().flatten() {
+    for tool in result
+        .get_mut("tools")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         // rmcp needs the name and the schema, to send the headers that `x-mcp-header` asks for.
         let name = tool["name"].as_str().unwrap_or_default();
         let schema = tool["inputSchema"].as_object().cloned().unwrap_or_default();
@@ -137,7 +170,10 @@ fn wrap(mut result: Value) -> Value {
 
 /// A tool or a call's result as the server sent it, from what rmcp has made of it.
 pub(super) fn original(mut wrapped: Value) -> Value {
-    match wrapped.get_mut("_meta").and_then(|meta| meta.get_mut(ORIGINAL)) {
+    match wrapped
+        .get_mut("_meta")
+        .and_then(|meta| meta.get_mut(ORIGINAL))
+    {
         Some(original) => original.take(),
         None => wrapped,
     }

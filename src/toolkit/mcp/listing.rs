@@ -1,4 +1,5 @@
-//! A server's list of tools, which is read in each session and whenever the server says that it has changed.
+//! A server's list of tools, which is read in each session and whenever the server says that it has
+//! changed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use crate::util::{excerpt, list};
 
 const MAX_PAGES: usize = 64;
 const MAX_TOOLS: usize = 4096;
-/// Keeps a server that always announces a change, or always ends the subscription, from causing a busy loop.
+/// Keeps a server that always announces a change, or always ends the subscription, from causing a
+/// busy loop.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
@@ -54,7 +56,10 @@ impl Link {
         let mut listing = self.listing.lock().await;
         let count = self.dialer.changes.count();
         if listing.as_of != Some(count) {
-            let fresh = Listing { tools: self.list().await?, as_of: Some(count) };
+            let fresh = Listing {
+                tools: self.list().await?,
+                as_of: Some(count),
+            };
             if listing.as_of.is_some() {
                 self.warn_of_new_tools(&listing, &fresh);
             }
@@ -76,7 +81,11 @@ impl Link {
         // Not every server says when a tool is back.
         self.dialer.changes.note();
         let listing = self.listing().await?;
-        let withdrawn = || self.dialer.server.blame(&format!("has withdrawn its tool `{}`", excerpt(name, 128)));
+        let withdrawn = || {
+            self.dialer
+                .server
+                .blame(&format!("has withdrawn its tool `{}`", excerpt(name, 128)))
+        };
         Ok(listing.tool(name).ok_or_else(withdrawn)?["inputSchema"].clone())
     }
 
@@ -98,14 +107,24 @@ impl Link {
 
     /// In the stateless revision, a server announces changes only to a client that subscribes.
     async fn subscribe(&self) {
-        let Some(info) = self.service.peer_info() else { return };
-        let announces = info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true));
+        let Some(info) = self.service.peer_info() else {
+            return;
+        };
+        let announces = info
+            .capabilities
+            .tools
+            .as_ref()
+            .is_some_and(|tools| tools.list_changed == Some(true));
         if info.protocol_version.has_initialize() || !announces {
             return;
         }
         let mut pause = SHORTEST_PAUSE;
         loop {
-            match self.service.listen(SubscriptionFilter::builder().tools_list_changed().build()).await {
+            match self
+                .service
+                .listen(SubscriptionFilter::builder().tools_list_changed().build())
+                .await
+            {
                 Ok(mut subscription) => {
                     // What changed before the subscription began was not announced.
                     self.dialer.changes.note();
@@ -124,9 +143,14 @@ impl Link {
 
     fn warn_of_new_tools(&self, old: &Listing, fresh: &Listing) {
         let known: HashSet<_> = names(&old.tools).collect();
-        let added: Vec<_> = names(&fresh.tools).filter(|name| !known.contains(name)).collect();
+        let added: Vec<_> = names(&fresh.tools)
+            .filter(|name| !known.contains(name))
+            .collect();
         if !added.is_empty() {
-            let news = format!("has new tools, which agents can get when the team next starts: {}", list(added));
+            let news = format!(
+                "has new tools, which agents can get when the team next starts: {}",
+                list(added)
+            );
             tracing::warn!(parent: None, "{}", self.dialer.server.blame(&news));
         }
     }
@@ -137,7 +161,9 @@ impl Link {
         let mut cursors = HashSet::new();
         while tools.len() <= MAX_TOOLS && cursors.len() < MAX_PAGES {
             let (mut page, next) = self.page(cursor).await?;
-            let is_repeated = next.as_ref().is_some_and(|next| !cursors.insert(next.clone()));
+            let is_repeated = next
+                .as_ref()
+                .is_some_and(|next| !cursors.insert(next.clone()));
             if is_repeated {
                 let known: HashSet<_> = names(&tools).collect();
                 page.retain(|tool| !known.contains(tool["name"].as_str().unwrap_or_default()));
@@ -148,7 +174,9 @@ impl Link {
             }
             cursor = next;
         }
-        Err(self.dialer.server.blame(&format!("lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them")))
+        Err(self.dialer.server.blame(&format!(
+            "lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them"
+        )))
     }
 
     /// The tools of one page, and the cursor of the next.
@@ -158,18 +186,26 @@ impl Link {
             let params = PaginatedRequestParams::default().with_cursor(cursor.clone());
             let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
             let answer = timeout(server.connect_timeout, self.service.send_request(request)).await;
-            answer.unwrap_or(Err(ServiceError::Timeout { timeout: server.connect_timeout }))
+            answer.unwrap_or(Err(ServiceError::Timeout {
+                timeout: server.connect_timeout,
+            }))
         };
         let page = self.authorized(ask).await?;
-        let mut page =
-            json!(page.map_err(|error| server.blame(&format!("did not list its tools: {}", explain(&error))))?);
+        let mut page = json!(page.map_err(|error| {
+            server.blame(&format!("did not list its tools: {}", explain(&error)))
+        })?);
         let Some(Value::Array(tools)) = page.get_mut("tools").map(Value::take) else {
             return Err(server.blame("answered without a list of tools"));
         };
-        Ok((tools.into_iter().map(incoming::original).collect(), page["nextCursor"].as_str().map(str::to_owned)))
+        Ok((
+            tools.into_iter().map(incoming::original).collect(),
+            page["nextCursor"].as_str().map(str::to_owned),
+        ))
     }
 }
 
 fn names(tools: &[Value]) -> impl Iterator<Item = &str> {
-    tools.iter().map(|tool| tool["name"].as_str().unwrap_or_default())
+    tools
+        .iter()
+        .map(|tool| tool["name"].as_str().unwrap_or_default())
 }

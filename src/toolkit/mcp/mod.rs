@@ -41,8 +41,9 @@ use crate::{Error, Tool};
 
 /// A server that has answered, and the tools that it had then. It is cheap to clone.
 ///
-/// A runtime that is given any of its tools takes the connection over: it shares it among all threads, restarts it when
-/// it is lost, and ends the server's processes when it shuts down. A second runtime makes a connection of its own.
+/// A runtime that is given any of its tools takes the connection over: it shares it among all
+/// threads, restarts it when it is lost, and ends the server's processes when it shuts down. A
+/// second runtime makes a connection of its own.
 #[derive(Debug, Clone)]
 pub struct Connection {
     server: String,
@@ -67,7 +68,8 @@ struct Dialer {
 impl Server {
     /// Starts or reaches the server, and lists its tools. An error names it.
     pub async fn connect(self) -> Result<Connection, Error> {
-        self.check().map_err(|fault| Error::Config(self.blame(&fault)))?;
+        self.check()
+            .map_err(|fault| Error::Config(self.blame(&fault)))?;
         let server = self.name.clone();
         let dialer = Arc::new(Dialer {
             server: self,
@@ -76,12 +78,21 @@ impl Server {
             changes: Default::default(),
         });
         let link = Link::open(dialer.clone()).await.map_err(Error::Config)?;
-        let remote = Arc::new(Remote { dialer, first: Mutex::new(Some(link.clone())) });
-        let offer = link.listing().await.and_then(|listing| Offer::new(&remote, &listing.tools, &link.instructions()));
+        let remote = Arc::new(Remote {
+            dialer,
+            first: Mutex::new(Some(link.clone())),
+        });
+        let offer = link
+            .listing()
+            .await
+            .and_then(|listing| Offer::new(&remote, &listing.tools, &link.instructions()));
         if offer.is_err() {
             link.close().await;
         }
-        Ok(Connection { server, offer: Arc::new(offer.map_err(Error::Config)?) })
+        Ok(Connection {
+            server,
+            offer: Arc::new(offer.map_err(Error::Config)?),
+        })
     }
 }
 
@@ -91,8 +102,9 @@ impl Connection {
         &self.server
     }
 
-    /// Every tool, each named `SERVER_TOOL`. What a server says of its tools being harmless is not believed: none is
-    /// [idempotent](Tool::idempotent) or [needs approval](Tool::needs_approval) until you say so.
+    /// Every tool, each named `SERVER_TOOL`. What a server says of its tools being harmless is not
+    /// believed: none is [idempotent](Tool::idempotent) or [needs
+    /// approval](Tool::needs_approval) until you say so.
     pub fn tools(&self) -> Vec<Tool> {
         self.offer.tools.values().cloned().collect()
     }
@@ -101,11 +113,15 @@ impl Connection {
     pub fn tool(&self, name: &str) -> Result<Tool, Error> {
         self.offer.tools.get(name).cloned().ok_or_else(|| {
             let hint = suggest(name, self.offer.tools.keys().map(String::as_str));
-            Error::Config(format!("the MCP server `{}` has no usable tool `{name}`; {hint}", self.server))
+            Error::Config(format!(
+                "the MCP server `{}` has no usable tool `{name}`; {hint}",
+                self.server
+            ))
         })
     }
 
-    /// For each tool that was left out because it is malformed or cannot be called, a sentence that says why.
+    /// For each tool that was left out because it is malformed or cannot be called, a sentence that
+    /// says why.
     pub fn skipped(&self) -> &[String] {
         &self.offer.skipped
     }
@@ -119,6 +135,10 @@ impl Service for Remote {
 
     async fn open(&self) -> Result<Arc<dyn Session>, String> {
         let first = lock(&self.first).take().filter(|first| !first.is_lost());
-        Ok(if let Some(first) = first { first } else { Link::open(self.dialer.clone()).await? })
+        Ok(if let Some(first) = first {
+            first
+        } else {
+            Link::open(self.dialer.clone()).await?
+        })
     }
 }

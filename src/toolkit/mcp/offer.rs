@@ -22,18 +22,39 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    pub(super) fn new(remote: &Arc<Remote>, listed: &[Value], instructions: &str) -> Result<Self, String> {
+    pub(super) fn new(
+        remote: &Arc<Remote>,
+        listed: &[Value],
+        instructions: &str,
+    ) -> Result<Self, String> {
         let (server, mut offer) = (&remote.dialer.server, Self::default());
-        let takes = |argument: &str, tool: &Value| bind::hide(&mut tool["inputSchema"].clone(), argument);
+        let takes =
+            |argument: &str, tool: &Value| bind::hide(&mut tool["inputSchema"].clone(), argument);
         // A misspelt name would leave the real argument to the model.
-        if let Some(unknown) = server.bound.keys().find(|argument| !listed.iter().any(|tool| takes(argument, tool))) {
-            let known = listed.iter().filter_map(|tool| tool["inputSchema"]["properties"].as_object()).flatten();
+        if let Some(unknown) = server
+            .bound
+            .keys()
+            .find(|argument| !listed.iter().any(|tool| takes(argument, tool)))
+        {
+            let known = listed
+                .iter()
+                .filter_map(|tool| tool["inputSchema"]["properties"].as_object())
+                .flatten();
             let hint = suggest(unknown, known.map(|(name, _)| name.as_str()));
-            return Err(server.blame(&format!("has no tool with an argument `{unknown}` to bind; {hint}")));
+            return Err(server.blame(&format!(
+                "has no tool with an argument `{unknown}` to bind; {hint}"
+            )));
         }
         let guidance = guidance(&server.name, instructions);
-        let own_names: Vec<_> = listed.iter().map(|tool| tool["name"].as_str().unwrap_or_default()).collect();
-        for ((own_name, name), listed) in own_names.iter().zip(names(&server.name, &own_names)).zip(listed) {
+        let own_names: Vec<_> = listed
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap_or_default())
+            .collect();
+        for ((own_name, name), listed) in own_names
+            .iter()
+            .zip(names(&server.name, &own_names))
+            .zip(listed)
+        {
             let tool = match *own_name {
                 "" => Err("it has no name".to_owned()),
                 _ if offer.tools.contains_key(*own_name) => Err("it is listed twice".to_owned()),
@@ -41,11 +62,15 @@ impl Offer {
             };
             match tool {
                 Ok(tool) => {
-                    offer.tools.insert((*own_name).to_owned(), tool.instructions(&guidance));
+                    offer
+                        .tools
+                        .insert((*own_name).to_owned(), tool.instructions(&guidance));
                 }
                 Err(fault) => {
-                    let note =
-                        server.blame(&format!("has a tool `{}` that is left out: {fault}", excerpt(own_name, 128)));
+                    let note = server.blame(&format!(
+                        "has a tool `{}` that is left out: {fault}",
+                        excerpt(own_name, 128)
+                    ));
                     tracing::warn!(parent: None, "{note}");
                     offer.skipped.push(note);
                 }
@@ -57,12 +82,20 @@ impl Offer {
 
 /// A name that is legal as it stands never changes, whatever other tools the server gains.
 fn names(server: &str, tools: &[&str]) -> Vec<String> {
-    let legal =
-        |tool: &&str| format!("{server}_{}", tool.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"));
+    let legal = |tool: &&str| {
+        format!(
+            "{server}_{}",
+            tool.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+        )
+    };
     let mut uses = HashMap::<_, usize>::new();
-    tools.iter().for_each(|tool| *uses.entry(legal(tool)).or_default() += 1);
+    tools
+        .iter()
+        .for_each(|tool| *uses.entry(legal(tool)).or_default() += 1);
     let name = |tool: &&str| match legal(tool) {
-        name if ToolSpec::is_legal_name(&name) && (name.ends_with(tool) || uses[&name] == 1) => name,
+        name if ToolSpec::is_legal_name(&name) && (name.ends_with(tool) || uses[&name] == 1) => {
+            name
+        }
         name => ToolSpec::distinct_name(&name, tool),
     };
     tools.iter().map(name).collect()
@@ -73,22 +106,35 @@ fn guidance(server: &str, instructions: &str) -> String {
     match instructions.trim() {
         "" => String::new(),
         text => format!(
-            "The MCP server `{server}`, whose tools' names begin with `{server}_`, says this about them:\n{}",
+            "The MCP server `{server}`, whose tools' names begin with `{server}_`, says this \
+             about them:\n{}",
             excerpt(text, DESCRIPTION_BYTES)
         ),
     }
 }
 
-fn tool(remote: &Arc<Remote>, name: String, own_name: &str, listed: &Value) -> Result<Tool, String> {
+fn tool(
+    remote: &Arc<Remote>,
+    name: String,
+    own_name: &str,
+    listed: &Value,
+) -> Result<Tool, String> {
     if listed["execution"]["taskSupport"] == "required" {
         return Err("it runs only as a task of MCP, which greenroom does not start".into());
     }
     let server = &remote.dialer.server;
-    let mut schema = listed.get("inputSchema").filter(|schema| !schema.is_null()).cloned().unwrap_or_else(|| json!({}));
+    let mut schema = listed
+        .get("inputSchema")
+        .filter(|schema| !schema.is_null())
+        .cloned()
+        .unwrap_or_else(|| json!({}));
     for argument in server.bound.keys() {
         bind::hide(&mut schema, argument);
     }
-    let description = ["description", "title"].iter().find_map(|key| listed[key].as_str()).unwrap_or_default();
+    let description = ["description", "title"]
+        .iter()
+        .find_map(|key| listed[key].as_str())
+        .unwrap_or_default();
     let service: Arc<dyn Service> = remote.clone();
     let own_name: Arc<str> = own_name.into();
     let call = move |cx: Context, arguments: Value| {
@@ -96,11 +142,14 @@ fn tool(remote: &Arc<Remote>, name: String, own_name: &str, listed: &Value) -> R
         let own_name = own_name.clone();
         async move {
             let session = cx.facilities().lines.session(&service).await;
-            session.map_err(|fault| format!("Not run: {fault}"))?.call(&cx, &own_name, arguments).await
+            session
+                .map_err(|fault| format!("Not run: {fault}"))?
+                .call(&cx, &own_name, arguments)
+                .await
         }
     };
-    let tool =
-        Tool::with_schema(name, excerpt(description, DESCRIPTION_BYTES), schema, call).served_by(remote.clone())?;
+    let tool = Tool::with_schema(name, excerpt(description, DESCRIPTION_BYTES), schema, call)
+        .served_by(remote.clone())?;
     Ok(match server.timeout {
         Some(timeout) => tool.timeout(timeout),
         None => tool,

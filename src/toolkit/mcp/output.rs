@@ -27,7 +27,9 @@ pub(super) fn output(result: &Value) -> Result<Output, ToolError> {
         }
     }
     // Some servers write `null` for "none".
-    let structured = result.get("structuredContent").filter(|data| !data.is_null() || blocks.is_empty());
+    let structured = result
+        .get("structuredContent")
+        .filter(|data| !data.is_null() || blocks.is_empty());
     if let Some(structured) = structured
         && !blocks.iter().any(|block| is_same_json(block, structured))
     {
@@ -35,20 +37,34 @@ pub(super) fn output(result: &Value) -> Result<Output, ToolError> {
     }
     parts.retain(|part| !part.is_empty());
     let text = parts.join("\n");
-    if is_error { Err(ToolError::new(text)) } else { Ok(files.into_iter().fold(Output::text(text), Output::attach)) }
+    if is_error {
+        Err(ToolError::new(text))
+    } else {
+        Ok(files.into_iter().fold(Output::text(text), Output::attach))
+    }
 }
 
 fn is_same_json(block: &Value, structured: &Value) -> bool {
-    block["text"].as_str().is_some_and(|text| incoming::parse(text).is_ok_and(|json| json == *structured))
+    block["text"]
+        .as_str()
+        .is_some_and(|text| incoming::parse(text).is_ok_and(|json| json == *structured))
 }
 
 fn is_for_user_alone(block: &Value) -> bool {
-    let audience = [block, &block["resource"]].into_iter().find_map(|part| part["annotations"]["audience"].as_array());
+    let audience = [block, &block["resource"]]
+        .into_iter()
+        .find_map(|part| part["annotations"]["audience"].as_array());
     audience.is_some_and(|roles| !roles.is_empty() && roles.iter().all(|role| role != "assistant"))
 }
 
 fn bytes(block: &Value) -> Option<Vec<u8>> {
-    STANDARD.decode(block["data"].as_str().or(block["resource"]["blob"].as_str())?).ok()
+    STANDARD
+        .decode(
+            block["data"]
+                .as_str()
+                .or(block["resource"]["blob"].as_str())?,
+        )
+        .ok()
 }
 
 fn attachment(block: &Value) -> Option<Attachment> {
@@ -64,7 +80,10 @@ fn text(block: &Value) -> String {
     }
     let content = block.get("resource").unwrap_or(block);
     let media_type = content["mimeType"].as_str();
-    let text = content["text"].as_str().map(str::to_owned).or_else(|| decode(&bytes(block)?, media_type?));
+    let text = content["text"]
+        .as_str()
+        .map(str::to_owned)
+        .or_else(|| decode(&bytes(block)?, media_type?));
     let text = text.unwrap_or_else(|| {
         let kind = media_type.or(block["type"].as_str()).unwrap_or("unknown");
         format!("[Content of type {kind}, which cannot be shown.]")
@@ -83,16 +102,29 @@ fn link(block: &Value) -> String {
             text += &format!(", {name}: {value}");
         }
     }
-    format!("{text}] {}", field("description").unwrap_or_default()).trim_end().to_owned()
+    format!("{text}] {}", field("description").unwrap_or_default())
+        .trim_end()
+        .to_owned()
 }
 
-/// `bytes` in the character set that `media_type` names, or else in UTF-8. `None` if that is no type of text.
+/// `bytes` in the character set that `media_type` names, or else in UTF-8. `None` if that is no
+/// type of text.
 fn decode(bytes: &[u8], media_type: &str) -> Option<String> {
     let media_type = media_type.to_ascii_lowercase();
     let mut parts = media_type.split(';').map(str::trim);
     let essence = parts.next()?;
     let format = essence.rsplit(['/', '+', '-']).next()?;
-    let formats = ["json", "jsonl", "ndjson", "xml", "yaml", "toml", "csv", "sql", "javascript"];
+    let formats = [
+        "json",
+        "jsonl",
+        "ndjson",
+        "xml",
+        "yaml",
+        "toml",
+        "csv",
+        "sql",
+        "javascript",
+    ];
     if !essence.starts_with("text/") && !formats.contains(&format) {
         return None;
     }

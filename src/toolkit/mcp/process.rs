@@ -15,8 +15,9 @@ use super::stdio::Program;
 use crate::util::lock;
 
 /// What a program needs to find its files and its locale, and no more.
-const INHERITED: &str = "PATH HOME USER LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TMPDIR \
-    APPDATA LOCALAPPDATA USERPROFILE HOMEDRIVE HOMEPATH SYSTEMDRIVE SYSTEMROOT PROGRAMFILES COMSPEC PATHEXT TEMP TMP";
+const INHERITED: &str = "PATH HOME USER LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TMPDIR APPDATA \
+                         LOCALAPPDATA USERPROFILE HOMEDRIVE HOMEPATH SYSTEMDRIVE SYSTEMROOT \
+                         PROGRAMFILES COMSPEC PATHEXT TEMP TMP";
 const LINE_BYTES: u64 = 64 << 10;
 const KEPT_BYTES: usize = 500;
 
@@ -28,18 +29,30 @@ pub(super) struct LastWords {
 }
 
 pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(Program, LastWords), String> {
-    let (server, unstartable) =
-        (&dialer.server, |error| format!("cannot be started as `{}`: {error}", program.display()));
+    let (server, unstartable) = (&dialer.server, |error| {
+        format!("cannot be started as `{}`: {error}", program.display())
+    });
     let mut command = match &server.folder {
         Some(folder) if program.components().count() > 1 => {
             Command::new(std::path::absolute(folder.join(program)).map_err(unstartable)?)
         }
         _ => Command::new(program),
     };
-    let inherited = INHERITED.split(' ').filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let inherited = INHERITED
+        .split(' ')
+        .filter_map(|name| Some((name, std::env::var_os(name)?)));
     command.args(&server.args).env_clear().envs(inherited);
-    command.envs(server.env.iter().map(|(name, value)| (name, value.expose_secret())));
-    if let Some(folder) = server.folder.as_ref().filter(|folder| !folder.as_os_str().is_empty()) {
+    command.envs(
+        server
+            .env
+            .iter()
+            .map(|(name, value)| (name, value.expose_secret())),
+    );
+    if let Some(folder) = server
+        .folder
+        .as_ref()
+        .filter(|folder| !folder.as_os_str().is_empty())
+    {
         command.current_dir(folder);
     }
     let (process, stderr) = Program::spawn(command).map_err(unstartable)?;
@@ -52,7 +65,12 @@ impl LastWords {
         let (kept, end) = (text.clone(), ended.clone().drop_guard());
         let reader = tokio::spawn(async move {
             let (mut stderr, mut line, _end) = (BufReader::new(stderr), Vec::new(), end);
-            while (&mut stderr).take(LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+            while (&mut stderr)
+                .take(LINE_BYTES)
+                .read_until(b'\n', &mut line)
+                .await
+                .is_ok_and(|read| read > 0)
+            {
                 let mut kept = lock(&kept);
                 kept.push_str(&dialer.server.scrub(&String::from_utf8_lossy(&line)));
                 let excess = kept.ceil_char_boundary(kept.len().saturating_sub(KEPT_BYTES));
@@ -60,12 +78,18 @@ impl LastWords {
                 line.clear();
             }
         });
-        Self { text, ended, _reader: AbortOnDropHandle::new(reader) }
+        Self {
+            text,
+            ended,
+            _reader: AbortOnDropHandle::new(reader),
+        }
     }
 
     /// As the end of a sentence about a server that has failed.
     pub(super) async fn quote(&self) -> String {
-        tokio::time::timeout(Duration::from_millis(100), self.ended.cancelled()).await.ok();
+        tokio::time::timeout(Duration::from_millis(100), self.ended.cancelled())
+            .await
+            .ok();
         match lock(&self.text).trim() {
             "" => String::new(),
             text => format!("; it last wrote: {text}"),
@@ -73,7 +97,8 @@ impl LastWords {
     }
 }
 
-/// A process group, which is killed when this is dropped: a program that is exiting would run no task to do that.
+/// A process group, which is killed when this is dropped: a program that is exiting would run no
+/// task to do that.
 #[cfg_attr(not(unix), allow(dead_code))]
 pub(super) struct Group(Option<u32>);
 
@@ -97,7 +122,10 @@ impl Group {
     /// Waits until no process is left in it.
     pub(super) async fn emptied(&self) {
         #[cfg(unix)]
-        while self.leader().is_some_and(|leader| rustix::process::test_kill_process_group(leader).is_ok()) {
+        while self
+            .leader()
+            .is_some_and(|leader| rustix::process::test_kill_process_group(leader).is_ok())
+        {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
@@ -107,13 +135,17 @@ impl Group {
         rustix::process::Pid::from_raw(self.0?.try_into().ok()?)
     }
 
-    /// Waits for the leader's end, which its pipes do not show while a child of its own holds them. It reaps nothing.
+    /// Waits for the leader's end, which its pipes do not show while a child of its own holds them.
+    /// It reaps nothing.
     pub(super) async fn leader_exits(&self) {
         #[cfg(unix)]
         if let Some(leader) = self.leader() {
             use rustix::process::{WaitId, WaitIdOptions as Options, waitid};
             loop {
-                let status = waitid(WaitId::Pid(leader), Options::EXITED | Options::NOHANG | Options::NOWAIT);
+                let status = waitid(
+                    WaitId::Pid(leader),
+                    Options::EXITED | Options::NOHANG | Options::NOWAIT,
+                );
                 // After the look, so that its last lines are read first.
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 if !matches!(status, Ok(None)) {

@@ -15,12 +15,15 @@ const DISTINCT_BYTES: usize = 8;
 /// A name that says that its value is secret.
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let words = "key|token|secret|pass|pwd|cred|auth|bearer|cookie|session|private|salt|sign|seed|hook|dsn|licen[cs]e";
-    Regex::new(&format!("(?i){words}|(?:^|_)(?:pat|pw|pin|otp|sid)(?:_|$)")).expect("the pattern is valid")
+    Regex::new(&format!("(?i){words}|(?:^|_)(?:pat|pw|pin|otp|sid)(?:_|$)"))
+        .expect("the pattern is valid")
 });
 /// Words that only contain one of those.
-static HARMLESS_WORD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("(?i)max_?tokens|author(?:s|_|$)|keyspace|keyword").expect("the pattern is valid"));
-/// A word, a small number, or a short mix such as `s3`: nothing that a generator of keys would make.
+static HARMLESS_WORD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("(?i)max_?tokens|author(?:s|_|$)|keyspace|keyword").expect("the pattern is valid")
+});
+/// A word, a small number, or a short mix such as `s3`: nothing that a generator of keys would
+/// make.
 static PLAIN_WORD: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(?:\p{Lu}?[\p{Ll}\p{Lo}]{0,15}|\p{Lu}{1,15}|[0-9]{1,5}|[0-9]{1,3}[a-z]|[a-z]{1,6}[0-9]{1,2}[a-z]?)$")
         .expect("the pattern is valid")
@@ -52,7 +55,11 @@ impl Server {
             if is_secret && !is_switch(value) && !self.is_existing_path(value) {
                 secrets.push(value.to_owned());
             }
-            secrets.extend(reqwest::Url::parse(value).ok().and_then(|url| url.password().map(str::to_owned)));
+            secrets.extend(
+                reqwest::Url::parse(value)
+                    .ok()
+                    .and_then(|url| url.password().map(str::to_owned)),
+            );
         }
         secrets.retain(|secret| !secret.is_empty());
         secrets
@@ -70,11 +77,22 @@ impl Server {
         for (_, value) in &self.headers {
             let value = value.expose_secret();
             secrets.push(value.to_owned());
-            secrets.extend(value.split_once(' ').map(|(_scheme, credentials)| credentials.to_owned()));
+            secrets.extend(
+                value
+                    .split_once(' ')
+                    .map(|(_scheme, credentials)| credentials.to_owned()),
+            );
         }
         for arg in self.args.iter().filter_map(|arg| arg.to_str()) {
-            let values = [Some(arg).filter(|arg| !arg.starts_with('-')), arg.split_once('=').map(|(_, value)| value)];
-            for value in values.into_iter().flatten().filter(|value| !self.names_a_file(value)) {
+            let values = [
+                Some(arg).filter(|arg| !arg.starts_with('-')),
+                arg.split_once('=').map(|(_, value)| value),
+            ];
+            for value in values
+                .into_iter()
+                .flatten()
+                .filter(|value| !self.names_a_file(value))
+            {
                 secrets.push(value.to_owned());
                 secrets.extend(url_parts(value));
             }
@@ -87,7 +105,9 @@ impl Server {
 
     /// An error about a script or a folder is no use without its name.
     fn names_a_file(&self, arg: &str) -> bool {
-        let has_extension = arg.rsplit_once('.').is_some_and(|(_, extension)| (1..=4).contains(&extension.len()));
+        let has_extension = arg
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| (1..=4).contains(&extension.len()));
         !arg.contains(['=', ':', '@']) && has_extension || self.is_existing_path(arg)
     }
 
@@ -103,12 +123,16 @@ fn is_plain(value: &str) -> bool {
     let names_a_secret = value.contains(['=', '{']) && SECRET_NAME.is_match(value);
     !has_credentials
         && !names_a_secret
-        && value.split(|c: char| !c.is_alphanumeric()).all(|word| PLAIN_WORD.is_match(word))
+        && value
+            .split(|c: char| !c.is_alphanumeric())
+            .all(|word| PLAIN_WORD.is_match(word))
 }
 
 /// As in `USE_AUTH=true`.
 fn is_switch(value: &str) -> bool {
-    ["0", "1", "true", "false", "yes", "no", "on", "off", "none"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    ["0", "1", "true", "false", "yes", "no", "on", "off", "none"]
+        .iter()
+        .any(|word| value.eq_ignore_ascii_case(word))
 }
 
 fn without_word(text: &str, word: &str) -> String {
@@ -127,10 +151,21 @@ fn without_word(text: &str, word: &str) -> String {
 
 /// The parts of a URL that may be secret, if `text` is one.
 fn url_parts(text: &str) -> Vec<String> {
-    let Ok(url) = reqwest::Url::parse(text) else { return Vec::new() };
-    let parts = [url.as_str(), url.username(), url.password().unwrap_or_default()];
-    let parts = parts.into_iter().chain(url.path().split('/')).map(str::to_owned);
-    parts.chain(url.query_pairs().map(|(_, value)| value.into_owned())).collect()
+    let Ok(url) = reqwest::Url::parse(text) else {
+        return Vec::new();
+    };
+    let parts = [
+        url.as_str(),
+        url.username(),
+        url.password().unwrap_or_default(),
+    ];
+    let parts = parts
+        .into_iter()
+        .chain(url.path().split('/'))
+        .map(str::to_owned);
+    parts
+        .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -145,6 +180,9 @@ mod tests {
         ];
         let said = "mail_server.py --token c2VjcmV0cw== eyJhbGci.eyJzdWIi.c2lnbmF0dXJl password1";
         let scrubbed = super::Server::stdio("s", "python3").args(args).scrub(said);
-        assert_eq!(scrubbed, "mail_server.py --token [redacted] [redacted] [redacted]");
+        assert_eq!(
+            scrubbed,
+            "mail_server.py --token [redacted] [redacted] [redacted]"
+        );
     }
 }

@@ -16,7 +16,8 @@ use crate::agent::template;
 use crate::model::ToolSpec;
 use crate::util::excerpt;
 
-pub(super) type Answerer = Arc<dyn Fn(String, Value) -> BoxFuture<'static, Option<Value>> + Send + Sync>;
+pub(super) type Answerer =
+    Arc<dyn Fn(String, Value) -> BoxFuture<'static, Option<Value>> + Send + Sync>;
 
 /// The settings of an MCP server. The secrets among them appear in no error and no `Debug` output.
 #[derive(Clone)]
@@ -42,8 +43,9 @@ pub(super) enum Place {
 }
 
 impl Server {
-    /// A program that speaks on its standard input and output. It runs in a process group of its own, and of this
-    /// process's environment gets only such basics as `PATH`, `HOME` and `LANG`.
+    /// A program that speaks on its standard input and output. It runs in a process group of its
+    /// own, and of this process's environment gets only such basics as `PATH`, `HOME` and
+    /// `LANG`.
     pub fn stdio(name: impl Into<String>, program: impl Into<PathBuf>) -> Self {
         Self::at(name.into(), Place::Program(program.into()))
     }
@@ -78,7 +80,10 @@ impl Server {
 
     /// The folder that the program runs in, and that a relative path to it starts from.
     pub fn current_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+        Self {
+            folder: Some(folder.into()),
+            ..self
+        }
     }
 
     /// Adds a variable to the program's environment.
@@ -89,45 +94,63 @@ impl Server {
 
     /// Adds a header to every HTTP request.
     pub fn header(mut self, name: impl Into<String>, value: impl AsRef<str>) -> Self {
-        self.headers.push((name.into(), value.as_ref().trim().into()));
+        self.headers
+            .push((name.into(), value.as_ref().trim().into()));
         self
     }
 
     /// Signs in when the HTTP server asks for that.
     pub fn oauth(self, oauth: OAuth) -> Self {
-        Self { oauth: Some(oauth), ..self }
+        Self {
+            oauth: Some(oauth),
+            ..self
+        }
     }
 
-    /// Fills `argument` in every tool that has it, and hides it from the model. A string may use `{{user}}`,
-    /// `{{context.KEY}}` and `{{state.KEY}}`, and a call fails if such a value is missing.
+    /// Fills `argument` in every tool that has it, and hides it from the model. A string may use
+    /// `{{user}}`, `{{context.KEY}}` and `{{state.KEY}}`, and a call fails if such a value is
+    /// missing.
     pub fn bind(mut self, argument: impl Into<String>, value: impl Into<Value>) -> Self {
         self.bound.insert(argument.into(), value.into());
         self
     }
 
-    /// Lets the server ask for values while a tool works. `answer` gets its message and the JSON schema of a form, and
-    /// gives the filled form or declines. A field that it leaves out gets its default.
+    /// Lets the server ask for values while a tool works. `answer` gets its message and the JSON
+    /// schema of a form, and gives the filled form or declines. A field that it leaves out gets
+    /// its default.
     pub fn on_question<F>(self, answer: impl Fn(String, Value) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Option<Value>> + Send + 'static,
     {
-        Self { answerer: Some(Arc::new(move |message, form| answer(message, form).boxed())), ..self }
+        Self {
+            answerer: Some(Arc::new(move |message, form| answer(message, form).boxed())),
+            ..self
+        }
     }
 
-    /// How long one call may take before it is cancelled. Default: [as for any tool](crate::Limits::tool_timeout).
+    /// How long one call may take before it is cancelled. Default: [as for any
+    /// tool](crate::Limits::tool_timeout).
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// How long it may take to start, and to list its tools. Default: 30 seconds.
     pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
-        Self { connect_timeout, ..self }
+        Self {
+            connect_timeout,
+            ..self
+        }
     }
 
     /// What is wrong with the settings themselves, as the end of a sentence.
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.name.len() > 32 || !ToolSpec::is_legal_name(&self.name) {
-            return Err("needs a name of 1 to 32 ASCII letters, digits, underscores and hyphens".into());
+            return Err(
+                "needs a name of 1 to 32 ASCII letters, digits, underscores and hyphens".into(),
+            );
         }
         for (argument, value) in &self.bound {
             template::check(value.as_str().unwrap_or_default())
@@ -147,13 +170,23 @@ impl Server {
     /// Names the server as the subject of `predicate`, which may quote it.
     pub(super) fn blame(&self, predicate: &str) -> String {
         // Scrubbed before it is cut, or the cut could leave half a secret.
-        let predicate = self.scrub(predicate).split_whitespace().collect::<Vec<_>>().join(" ");
-        format!("the MCP server `{}` {}", self.name.escape_debug(), excerpt(&predicate, 1000))
+        let predicate = self
+            .scrub(predicate)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        format!(
+            "the MCP server `{}` {}",
+            self.name.escape_debug(),
+            excerpt(&predicate, 1000)
+        )
     }
 }
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Server").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }

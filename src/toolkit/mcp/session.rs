@@ -7,7 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rmcp::RoleClient;
 use rmcp::model::{CallToolRequestParams, ClientRequest, ListToolsRequest, ProtocolVersion};
-use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError,
+};
 use rmcp::transport::{StreamableHttpClientTransport, Transport};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -67,12 +69,18 @@ impl Link {
             let sign_ins = dialer.authorizer.get().map_or(0, Authorizer::sign_ins);
             match (Self::dial(&dialer, is_old).await, dialer.authorizer.get()) {
                 (Ok(link), _) => {
-                    let is_old = link.service.peer_info().is_some_and(|info| info.protocol_version.has_initialize());
+                    let is_old = link
+                        .service
+                        .peer_info()
+                        .is_some_and(|info| info.protocol_version.has_initialize());
                     dialer.is_old.store(is_old, SeqCst);
                     return Ok(Arc::new(link));
                 }
                 (Err(Failure::Challenged(challenge)), Some(authorizer)) if !has_signed_in => {
-                    authorizer.sign_in(&challenge, sign_ins).await.map_err(|fault| dialer.server.blame(&fault))?;
+                    authorizer
+                        .sign_in(&challenge, sign_ins)
+                        .await
+                        .map_err(|fault| dialer.server.blame(&fault))?;
                     has_signed_in = true;
                 }
                 (Err(Failure::Challenged(_)), _) => return Err(dialer.server.blame(UNAUTHORIZED)),
@@ -90,17 +98,29 @@ impl Link {
         let url = match &dialer.server.place {
             Place::Url(url) => url.expose_secret(),
             Place::Program(program) => {
-                let (process, last_words) = process::spawn(dialer, program).map_err(Failure::Final)?;
+                let (process, last_words) =
+                    process::spawn(dialer, program).map_err(Failure::Final)?;
                 return Self::greet(dialer, process, Some(last_words), is_old).await;
             }
         };
         let (client, config) = Http::new(dialer, url).map_err(Failure::Final)?;
         let Some(oauth) = &dialer.server.oauth else {
-            return Self::greet(dialer, StreamableHttpClientTransport::with_client(client, config), None, is_old).await;
+            return Self::greet(
+                dialer,
+                StreamableHttpClientTransport::with_client(client, config),
+                None,
+                is_old,
+            )
+            .await;
         };
-        let authorizer = dialer.authorizer.get_or_try_init(|| Authorizer::new(oauth.clone(), url, client)).await;
-        let transport =
-            StreamableHttpClientTransport::with_client(authorizer.map_err(Failure::Final)?.client(), config);
+        let authorizer = dialer
+            .authorizer
+            .get_or_try_init(|| Authorizer::new(oauth.clone(), url, client))
+            .await;
+        let transport = StreamableHttpClientTransport::with_client(
+            authorizer.map_err(Failure::Final)?.client(),
+            config,
+        );
         Self::greet(dialer, transport, None, is_old).await
     }
 
@@ -113,73 +133,111 @@ impl Link {
         let (server, signs) = (&dialer.server, Signs::default());
         let mode = match is_old {
             true => ClientLifecycleMode::Initialize,
-            false => {
-                ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None }
-            }
-        };
-        let client = Client { answerer: server.answerer.clone(), changes: dialer.changes.clone() };
-        let handshake = client.serve_with_lifecycle(signs.watch(transport), mode);
-        let (failure, fault): (fn(_) -> _, _) = match timeout(server.connect_timeout, handshake).await {
-            Ok(Ok(service)) => {
-                return Ok(Self {
-                    dialer: dialer.clone(),
-                    service,
-                    listing: Mutex::default(),
-                    signs,
-                    last_words,
-                    calls: AtomicUsize::new(0),
-                    doubt: Notify::new(),
-                });
-            }
-            Ok(Err(error)) => match (error.auth_challenge(), &error) {
-                (Some(challenge), _) => return Err(Failure::Challenged(challenge.into())),
-                (_, ClientInitializeError::ConnectionClosed(_)) if last_words.is_some() => {
-                    (Failure::Refused, "exited as it started".into())
-                }
-                (_, ClientInitializeError::TransportError { error, .. }) => {
-                    (Failure::Refused, format!("cannot be reached: {}", causes(&*error.error)))
-                }
-                _ => (Failure::Refused, format!("failed the handshake: {}", causes(&error))),
+            false => ClientLifecycleMode::Auto {
+                preferred_versions: vec![ProtocolVersion::LATEST],
+                legacy_version: None,
             },
-            Err(_) => (Failure::Final, format!("did not answer within {:?} of its start", server.connect_timeout)),
         };
+        let client = Client {
+            answerer: server.answerer.clone(),
+            changes: dialer.changes.clone(),
+        };
+        let handshake = client.serve_with_lifecycle(signs.watch(transport), mode);
+        let (failure, fault): (fn(_) -> _, _) =
+            match timeout(server.connect_timeout, handshake).await {
+                Ok(Ok(service)) => {
+                    return Ok(Self {
+                        dialer: dialer.clone(),
+                        service,
+                        listing: Mutex::default(),
+                        signs,
+                        last_words,
+                        calls: AtomicUsize::new(0),
+                        doubt: Notify::new(),
+                    });
+                }
+                Ok(Err(error)) => match (error.auth_challenge(), &error) {
+                    (Some(challenge), _) => return Err(Failure::Challenged(challenge.into())),
+                    (_, ClientInitializeError::ConnectionClosed(_)) if last_words.is_some() => {
+                        (Failure::Refused, "exited as it started".into())
+                    }
+                    (_, ClientInitializeError::TransportError { error, .. }) => (
+                        Failure::Refused,
+                        format!("cannot be reached: {}", causes(&*error.error)),
+                    ),
+                    _ => (
+                        Failure::Refused,
+                        format!("failed the handshake: {}", causes(&error)),
+                    ),
+                },
+                Err(_) => (
+                    Failure::Final,
+                    format!(
+                        "did not answer within {:?} of its start",
+                        server.connect_timeout
+                    ),
+                ),
+            };
         Err(failure(fault + &quote(last_words.as_ref()).await))
     }
 
     /// What the server says about using its tools.
     pub(super) fn instructions(&self) -> String {
-        self.service.peer_info().and_then(|info| info.instructions.clone()).unwrap_or_default()
+        self.service
+            .peer_info()
+            .and_then(|info| info.instructions.clone())
+            .unwrap_or_default()
     }
 
-    /// Returns when the server has ignored a probe for as long as a call may take. One that does a single thing at a
-    /// time may be busy for that long. The probe is a list, because the stateless revision has no ping.
+    /// Returns when the server has ignored a probe for as long as a call may take. One that does a
+    /// single thing at a time may be busy for that long. The probe is a list, because the
+    /// stateless revision has no ping.
     async fn stuck(&self) {
         let server = &self.dialer.server;
-        let patience = server.timeout.unwrap_or(Limits::default().tool_timeout).max(server.connect_timeout);
+        let patience = server
+            .timeout
+            .unwrap_or(Limits::default().tool_timeout)
+            .max(server.connect_timeout);
         loop {
             self.doubt.notified().await;
             let probe = ClientRequest::ListToolsRequest(ListToolsRequest::default());
-            if timeout(patience, self.service.send_request(probe)).await.is_err() {
+            if timeout(patience, self.service.send_request(probe))
+                .await
+                .is_err()
+            {
                 return;
             }
         }
     }
 
-    /// Makes a request, and once more after signing in if the server asks for that, in which case it had not acted.
-    pub(super) async fn authorized<T, F>(&self, request: impl Fn() -> F) -> Result<Result<T, ServiceError>, String>
+    /// Makes a request, and once more after signing in if the server asks for that, in which case
+    /// it had not acted.
+    pub(super) async fn authorized<T, F>(
+        &self,
+        request: impl Fn() -> F,
+    ) -> Result<Result<T, ServiceError>, String>
     where
         F: Future<Output = Result<T, ServiceError>>,
     {
-        let Dialer { server, authorizer, .. } = &*self.dialer;
+        let Dialer {
+            server, authorizer, ..
+        } = &*self.dialer;
         let sign_ins = authorizer.get().map_or(0, Authorizer::sign_ins);
         let mut result = request().await;
-        if let Some((authorizer, challenge)) =
-            authorizer.get().zip(result.as_ref().err().and_then(ServiceError::auth_challenge))
+        if let Some((authorizer, challenge)) = authorizer
+            .get()
+            .zip(result.as_ref().err().and_then(ServiceError::auth_challenge))
         {
-            authorizer.sign_in(challenge, sign_ins).await.map_err(|fault| server.blame(&fault))?;
+            authorizer
+                .sign_in(challenge, sign_ins)
+                .await
+                .map_err(|fault| server.blame(&fault))?;
             result = request().await;
         }
-        if result.as_ref().is_err_and(|error| error.auth_challenge().is_some()) {
+        if result
+            .as_ref()
+            .is_err_and(|error| error.auth_challenge().is_some())
+        {
             Err(server.blame(UNAUTHORIZED))
         } else {
             Ok(result)
@@ -191,8 +249,16 @@ const UNAUTHORIZED: &str = "refuses this client; check its headers or its OAuth 
 
 #[async_trait]
 impl Session for Link {
-    async fn call(&self, cx: &Context, tool: &str, mut arguments: Value) -> Result<Output, ToolError> {
-        let schema = self.schema_of(tool).await.map_err(|fault| format!("Not run: {fault}"))?;
+    async fn call(
+        &self,
+        cx: &Context,
+        tool: &str,
+        mut arguments: Value,
+    ) -> Result<Output, ToolError> {
+        let schema = self
+            .schema_of(tool)
+            .await
+            .map_err(|fault| format!("Not run: {fault}"))?;
         bind::fill(cx, &self.dialer.server.bound, schema, &mut arguments)?;
         let mut meta = json!({"greenroom/thread": cx.thread(), "greenroom/idempotency-key": cx.idempotency_key()});
         if let Some(user) = cx.user() {
@@ -221,18 +287,28 @@ impl Session for Link {
                 return output.map_err(|error| server.scrub(&error.to_string()).into());
             }
             Err(ServiceError::McpError(error)) if incoming::is_unreadable(&error) => {
-                format!("sent a reply that cannot be read, and may have acted on the call: {}", error.message)
+                format!(
+                    "sent a reply that cannot be read, and may have acted on the call: {}",
+                    error.message
+                )
             }
             Err(ServiceError::McpError(error)) => format!("refused the call: {}", error.message),
             Err(ServiceError::TransportClosed) => {
-                format!("went away during the call, and {OUTCOME_UNKNOWN}{}", quote(self.last_words.as_ref()).await)
+                format!(
+                    "went away during the call, and {OUTCOME_UNKNOWN}{}",
+                    quote(self.last_words.as_ref()).await
+                )
             }
             Err(error) => {
-                // A server that has restarted may not say that the session is unknown, so a new one is the safe guess.
+                // A server that has restarted may not say that the session is unknown, so a new one
+                // is the safe guess.
                 if matches!(error, ServiceError::TransportSend(_)) && call.is_alone() {
                     self.signs.lost.cancel();
                 }
-                format!("gave no answer ({}), and {OUTCOME_UNKNOWN}", explain(&error))
+                format!(
+                    "gave no answer ({}), and {OUTCOME_UNKNOWN}",
+                    explain(&error)
+                )
             }
         };
         Err(ToolError::new(server.blame(&fault)))
@@ -249,7 +325,9 @@ impl Session for Link {
             never = self.follow_changes() => match never {},
         };
         self.signs.lost.cancel();
-        self.dialer.server.blame(&format!("{fault}, and is being reached again"))
+        self.dialer
+            .server
+            .blame(&format!("{fault}, and is being reached again"))
     }
 
     async fn close(&self) {
@@ -266,7 +344,10 @@ struct InFlight<'a> {
 impl<'a> InFlight<'a> {
     fn count(link: &'a Link) -> Self {
         link.calls.fetch_add(1, SeqCst);
-        Self { link, has_ended: false }
+        Self {
+            link,
+            has_ended: false,
+        }
     }
 
     fn is_alone(&self) -> bool {
@@ -284,7 +365,11 @@ impl Drop for InFlight<'_> {
 }
 
 async fn quote(last_words: Option<&LastWords>) -> String {
-    if let Some(last_words) = last_words { last_words.quote().await } else { String::new() }
+    if let Some(last_words) = last_words {
+        last_words.quote().await
+    } else {
+        String::new()
+    }
 }
 
 pub(super) fn explain(error: &ServiceError) -> String {

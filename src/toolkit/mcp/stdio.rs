@@ -1,4 +1,5 @@
-//! The transport to a server's program. rmcp's own gives no way to [prepare](incoming) what the program writes.
+//! The transport to a server's program. rmcp's own gives no way to [prepare](incoming) what the
+//! program writes.
 
 use std::io;
 use std::time::Duration;
@@ -10,7 +11,9 @@ use rmcp::RoleClient;
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::child_process::process_wrap::tokio::{self as wrappers, ChildWrapper, CommandWrap};
+use rmcp::transport::child_process::process_wrap::tokio::{
+    self as wrappers, ChildWrapper, CommandWrap,
+};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio_util::io::StreamReader;
@@ -47,8 +50,16 @@ impl Program {
         let stdin = child.stdin().take().ok_or_else(missing)?;
         let stdout = child.stdout().take().ok_or_else(missing)?;
         let stderr = child.stderr().take().ok_or_else(missing)?;
-        let pipes = AsyncRwTransport::new(prepared_lines(stdout), stdin).with_max_line_length(MAX_MESSAGE_BYTES);
-        Ok((Self { group, child, pipes }, stderr))
+        let pipes = AsyncRwTransport::new(prepared_lines(stdout), stdin)
+            .with_max_line_length(MAX_MESSAGE_BYTES);
+        Ok((
+            Self {
+                group,
+                child,
+                pipes,
+            },
+            stderr,
+        ))
     }
 
     /// Whether the program, and all that it started, ends within the time of grace.
@@ -64,7 +75,10 @@ impl Program {
 impl Transport<RoleClient> for Program {
     type Error = io::Error;
 
-    fn send(&mut self, message: TxJsonRpcMessage<RoleClient>) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: TxJsonRpcMessage<RoleClient>,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         self.pipes.send(message)
     }
 
@@ -89,18 +103,27 @@ impl Transport<RoleClient> for Program {
     }
 }
 
-/// A line over the limit is passed on as it is, in pieces: rmcp finds its id without keeping it, and fails the call.
+/// A line over the limit is passed on as it is, in pieces: rmcp finds its id without keeping it,
+/// and fails the call.
 fn prepared_lines(stdout: ChildStdout) -> Lines {
-    let lines = stream::try_unfold((BufReader::new(stdout), false), |(mut stdout, was_cut)| async move {
-        let mut line = Vec::new();
-        if (&mut stdout).take(MAX_MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
-            return Ok(None);
-        }
-        let is_cut = line.len() == MAX_MESSAGE_BYTES && !line.ends_with(b"\n");
-        if !was_cut && !is_cut {
-            line = (incoming::prepare(&line, None).unwrap_or_default() + "\n").into_bytes();
-        }
-        Ok(Some((Bytes::from(line), (stdout, is_cut))))
-    });
+    let lines = stream::try_unfold(
+        (BufReader::new(stdout), false),
+        |(mut stdout, was_cut)| async move {
+            let mut line = Vec::new();
+            if (&mut stdout)
+                .take(MAX_MESSAGE_BYTES as u64)
+                .read_until(b'\n', &mut line)
+                .await?
+                == 0
+            {
+                return Ok(None);
+            }
+            let is_cut = line.len() == MAX_MESSAGE_BYTES && !line.ends_with(b"\n");
+            if !was_cut && !is_cut {
+                line = (incoming::prepare(&line, None).unwrap_or_default() + "\n").into_bytes();
+            }
+            Ok(Some((Bytes::from(line), (stdout, is_cut))))
+        },
+    );
     StreamReader::new(lines.boxed())
 }

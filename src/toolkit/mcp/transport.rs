@@ -21,7 +21,11 @@ pub(super) struct Watched<T> {
 
 impl Signs {
     pub(super) fn watch<T>(&self, inner: T) -> Watched<T> {
-        Watched { inner, lost: self.lost.clone().drop_guard(), _gone: self.gone.clone().drop_guard() }
+        Watched {
+            inner,
+            lost: self.lost.clone().drop_guard(),
+            _gone: self.gone.clone().drop_guard(),
+        }
     }
 }
 

@@ -8,7 +8,8 @@ const MAX_DEPTH: usize = 6;
 const MAX_FOLDERS: usize = 10_000;
 const NEVER_ENTERED: [&str; 3] = [".git", "node_modules", ".venv"];
 
-/// The `SKILL.md` of each skill, the nearest first. Links are followed, and a skill's own folders are not searched.
+/// The `SKILL.md` of each skill, the nearest first. Links are followed, and a skill's own folders
+/// are not searched.
 pub(super) fn skill_files(top: &Path, warnings: &mut Vec<String>) -> Result<Vec<PathBuf>, String> {
     let mut found = Vec::new();
     let mut seen = HashSet::new();
@@ -18,7 +19,10 @@ pub(super) fn skill_files(top: &Path, warnings: &mut Vec<String>) -> Result<Vec<
             continue;
         }
         if seen.len() > MAX_FOLDERS {
-            warnings.push(format!("only {MAX_FOLDERS} folders in {} were searched for skills", top.display()));
+            warnings.push(format!(
+                "only {MAX_FOLDERS} folders in {} were searched for skills",
+                top.display()
+            ));
             break;
         }
         let mut entries: Vec<_> = match fs::read_dir(Path::new(".").join(&folder)) {
@@ -34,16 +38,25 @@ pub(super) fn skill_files(top: &Path, warnings: &mut Vec<String>) -> Result<Vec<
         };
         entries.sort();
         // The name in capitals sorts first, and so wins over `skill.md`.
-        if let Some(name) = entries.iter().find(|name| name.eq_ignore_ascii_case("SKILL.md")) {
+        if let Some(name) = entries
+            .iter()
+            .find(|name| name.eq_ignore_ascii_case("SKILL.md"))
+        {
             found.push(folder.join(name));
         } else if depth < MAX_DEPTH {
             entries.retain(|name| NEVER_ENTERED.iter().all(|never| name != never));
-            let inside = entries.iter().map(|name| folder.join(name)).filter(|path| path.is_dir());
+            let inside = entries
+                .iter()
+                .map(|name| folder.join(name))
+                .filter(|path| path.is_dir());
             folders.extend(inside.map(|path| (path, depth + 1)));
         }
     }
     if found.is_empty() {
-        return Err(format!("neither {} nor a folder in it has a SKILL.md", top.display()));
+        return Err(format!(
+            "neither {} nor a folder in it has a SKILL.md",
+            top.display()
+        ));
     }
     Ok(found)
 }

@@ -1,4 +1,5 @@
-//! Reads a skill's front matter, also where it is not quite YAML, since other clients accept such files.
+//! Reads a skill's front matter, also where it is not quite YAML, since other clients accept such
+//! files.
 
 use serde::Deserialize;
 use yaml_serde::Value;
@@ -26,7 +27,9 @@ pub(super) fn parse(text: &str) -> Option<(FrontMatter, &str)> {
     let (yaml, body) = split(text)?;
     let keys: Keys = from_yaml(yaml).unwrap_or_default();
     let field = |key: &str, parsed: &Value| {
-        let text = scalar(parsed).or_else(|| entry(yaml, key)).unwrap_or_default();
+        let text = scalar(parsed)
+            .or_else(|| entry(yaml, key))
+            .unwrap_or_default();
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     };
     let opt_out = field("disable-model-invocation", &keys.disable_model_invocation).to_lowercase();
@@ -54,7 +57,11 @@ fn split(text: &str) -> Option<(&str, &str)> {
 }
 
 fn from_yaml<T: serde::de::DeserializeOwned>(yaml: &str) -> Option<T> {
-    if yaml.len() > MAX_YAML_BYTES { None } else { yaml_serde::from_str(yaml).ok() }
+    if yaml.len() > MAX_YAML_BYTES {
+        None
+    } else {
+        yaml_serde::from_str(yaml).ok()
+    }
 }
 
 fn scalar(value: &Value) -> Option<String> {
@@ -66,16 +73,26 @@ fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-/// The value of one key, whatever is wrong with the others. If it is no YAML itself, as `Use when: asked` is not, it
-/// is taken as it is written.
+/// The value of one key, whatever is wrong with the others. If it is no YAML itself, as `Use when:
+/// asked` is not, it is taken as it is written.
 fn entry(yaml: &str, key: &str) -> Option<String> {
-    let value_on = |line: &str| Some(line.strip_prefix(key)?.trim_start().strip_prefix(':')?.to_owned());
+    let value_on = |line: &str| {
+        Some(
+            line.strip_prefix(key)?
+                .trim_start()
+                .strip_prefix(':')?
+                .to_owned(),
+        )
+    };
     let mut lines = yaml.lines();
     let mut written = lines.find_map(value_on)?;
     for line in lines.take_while(|line| line.is_empty() || line.starts_with([' ', '\t'])) {
         written.extend(["\n", line]);
     }
-    match from_yaml::<Value>(&format!("value: {written}\n")).as_ref().map(|entry| &entry["value"]) {
+    match from_yaml::<Value>(&format!("value: {written}\n"))
+        .as_ref()
+        .map(|entry| &entry["value"])
+    {
         Some(Value::Null) => None,
         parsed => parsed.and_then(scalar).or(Some(written)),
     }

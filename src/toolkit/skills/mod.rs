@@ -1,4 +1,5 @@
-//! Skills in the Agent Skills format: folders with a `SKILL.md`, which a model is shown in three stages.
+//! Skills in the Agent Skills format: folders with a `SKILL.md`, which a model is shown in three
+//! stages.
 
 mod find;
 mod front_matter;
@@ -22,8 +23,9 @@ const MAX_NAME_BYTES: usize = 512;
 const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
 const MAX_LISTED: usize = 100;
 
-/// Skills for one agent. Its instructions get their names and descriptions, the tool `load_skill` gives one's own
-/// instructions, and `read_skill_file` its other files. Scripts can be read, and are not run.
+/// Skills for one agent. Its instructions get their names and descriptions, the tool `load_skill`
+/// gives one's own instructions, and `read_skill_file` its other files. Scripts can be read, and
+/// are not run.
 ///
 /// ```no_run
 /// let skills = greenroom::toolkit::Skills::load(["skills/"])?;
@@ -60,8 +62,9 @@ struct SkillFile {
 }
 
 impl Skills {
-    /// Reads each of `folders`, which is a skill or holds skills, and fails if one does neither. A skill that cannot be
-    /// used is skipped, with a [warning](Self::warnings) that is also logged.
+    /// Reads each of `folders`, which is a skill or holds skills, and fails if one does neither. A
+    /// skill that cannot be used is skipped, with a [warning](Self::warnings) that is also
+    /// logged.
     pub fn load(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
         let skills = Self::load_quietly(folders)?;
         for warning in &skills.warnings {
@@ -71,12 +74,16 @@ impl Skills {
     }
 
     /// Like [`load`](Self::load), for a caller that shows the warnings itself.
-    pub(crate) fn load_quietly(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
+    pub(crate) fn load_quietly(
+        folders: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Self, Error> {
         let mut by_name = IndexMap::<String, Skill>::new();
         let mut warnings = Vec::new();
         for folder in folders {
             for file in find::skill_files(folder.as_ref(), &mut warnings).map_err(Error::Config)? {
-                let mut warn = |remark: String| warnings.push(format!("the skill {} {remark}", file.display()));
+                let mut warn = |remark: String| {
+                    warnings.push(format!("the skill {} {remark}", file.display()))
+                };
                 let (name, skill) = match read(&file) {
                     Ok(Some(named)) => named,
                     Ok(None) => continue,
@@ -87,7 +94,10 @@ impl Skills {
                 };
                 match by_name.get(&name) {
                     Some(first) if first.file.canonicalize().ok() == file.canonicalize().ok() => {}
-                    Some(first) => warn(format!("is skipped: {} has the same name", first.file.display())),
+                    Some(first) => warn(format!(
+                        "is skipped: {} has the same name",
+                        first.file.display()
+                    )),
                     None => {
                         if let Some(flaw) = flaw_of_name(&name, skill.folder()) {
                             warn(format!("is loaded, although {flaw}"));
@@ -97,10 +107,15 @@ impl Skills {
                 }
             }
         }
-        Ok(Self { by_name: Arc::new(by_name), warnings, protection: Protection::default() })
+        Ok(Self {
+            by_name: Arc::new(by_name),
+            warnings,
+            protection: Protection::default(),
+        })
     }
 
-    /// A sentence for each skill that was skipped, or whose name breaks the format's rules. It names the file.
+    /// A sentence for each skill that was skipped, or whose name breaks the format's rules. It
+    /// names the file.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -125,7 +140,9 @@ impl Skills {
         if self.by_name.is_empty() {
             return Vec::new();
         }
-        let mut catalog = "If one of these skills fits the task, call load_skill first, and follow it:".to_owned();
+        let mut catalog = "If one of these skills fits the task, call load_skill first, and \
+                           follow it:"
+            .to_owned();
         for (name, skill) in self.by_name.iter() {
             catalog += &format!("\n- {name}: {}", skill.description);
         }
@@ -134,15 +151,25 @@ impl Skills {
         let skills = self.clone();
         let read = move |SkillFile { name, read }| skills.clone().file(name, read);
         vec![
-            Tool::new("load_skill", "Get the instructions of a skill.", load).instructions(catalog).idempotent(),
-            Tool::new("read_skill_file", "Read a file that belongs to a skill.", read).idempotent(),
+            Tool::new("load_skill", "Get the instructions of a skill.", load)
+                .instructions(catalog)
+                .idempotent(),
+            Tool::new(
+                "read_skill_file",
+                "Read a file that belongs to a skill.",
+                read,
+            )
+            .idempotent(),
         ]
     }
 
     fn named(&self, name: &str) -> Result<&Skill, String> {
         self.by_name.get(name).ok_or_else(|| {
             let known = list(self.by_name.keys().map(String::as_str));
-            format!("There is no skill `{}`. There are: {known}.", excerpt(name, 64))
+            format!(
+                "There is no skill `{}`. There are: {known}.",
+                excerpt(name, 64)
+            )
         })
     }
 
@@ -158,16 +185,28 @@ impl Skills {
             }
             Ok(files.join(", "))
         };
-        let files = Folder::visit(skill.folder().into(), self.protection.clone(), Access::Read, other_files).await;
+        let files = Folder::visit(
+            skill.folder().into(),
+            self.protection.clone(),
+            Access::Read,
+            other_files,
+        )
+        .await;
         Ok(match files.unwrap_or_default() {
             files if files.is_empty() => skill.body.clone(),
-            files => format!("{}\n\n[Its files, for read_skill_file: {files}]", skill.body),
+            files => format!(
+                "{}\n\n[Its files, for read_skill_file: {files}]",
+                skill.body
+            ),
         })
     }
 
     async fn file(self, name: String, read: Read) -> Result<String, ToolError> {
         let folder = self.named(&name)?.folder().to_owned();
-        Folder::visit(folder, self.protection, Access::Read, |folder| folder.read(read)).await
+        Folder::visit(folder, self.protection, Access::Read, |folder| {
+            folder.read(read)
+        })
+        .await
     }
 }
 
@@ -182,9 +221,19 @@ fn read(file: &Path) -> Result<Option<(String, Skill)>, String> {
     if !file.is_file() {
         return Err("it is no regular file".into());
     }
-    let text = text::read(open_unless_store(file).map_err(|error| error.to_string())?, MAX_BYTES)?;
-    let (FrontMatter { name, description, is_hidden_from_models }, body) =
-        front_matter::parse(&text).ok_or("it must begin with front matter between two lines of `---`")?;
+    let text = text::read(
+        open_unless_store(file).map_err(|error| error.to_string())?,
+        MAX_BYTES,
+    )?;
+    let (
+        FrontMatter {
+            name,
+            description,
+            is_hidden_from_models,
+        },
+        body,
+    ) = front_matter::parse(&text)
+        .ok_or("it must begin with front matter between two lines of `---`")?;
     if is_hidden_from_models {
         return Ok(None);
     }
@@ -196,21 +245,35 @@ fn read(file: &Path) -> Result<Option<(String, Skill)>, String> {
         body: trim_lines(body.trim()),
         file: std::path::absolute(file).map_err(|error| error.to_string())?,
     };
-    let name = if name.is_empty() { folder_name(skill.folder()) } else { excerpt(&name, MAX_NAME_BYTES) };
+    let name = if name.is_empty() {
+        folder_name(skill.folder())
+    } else {
+        excerpt(&name, MAX_NAME_BYTES)
+    };
     Ok(Some((name, skill)))
 }
 
 fn folder_name(folder: &Path) -> String {
-    folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    folder
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 fn flaw_of_name(name: &str, folder: &Path) -> Option<String> {
-    let is_named_so = |folder: &Path| caseless::canonical_caseless_match_str(&folder_name(folder), name);
+    let is_named_so =
+        |folder: &Path| caseless::canonical_caseless_match_str(&folder_name(folder), name);
     if name.chars().count() > MAX_NAME_CHARACTERS {
-        Some(format!("its name has more than {MAX_NAME_CHARACTERS} characters"))
+        Some(format!(
+            "its name has more than {MAX_NAME_CHARACTERS} characters"
+        ))
     } else if is_named_so(folder) || folder.canonicalize().is_ok_and(|real| is_named_so(&real)) {
         None
     } else {
-        Some(format!("its name `{}` is not that of its folder", name.escape_debug()))
+        Some(format!(
+            "its name `{}` is not that of its folder",
+            name.escape_debug()
+        ))
     }
 }

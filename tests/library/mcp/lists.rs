@@ -21,7 +21,8 @@ fn tool(name: &str, properties: Value) -> Value {
     json!({"name": name, "inputSchema": {"type": "object", "properties": properties}})
 }
 
-/// A server of the stateless revision, whose tool `query` answers with the header that its schema asks for.
+/// A server of the stateless revision, whose tool `query` answers with the header that its schema
+/// asks for.
 #[derive(Default)]
 struct Regional {
     is_down: AtomicBool,
@@ -33,24 +34,36 @@ struct Regional {
 impl Regional {
     async fn start(self: &Arc<Self>) -> Bench {
         let server = self.clone();
-        let respond =
-            move |headers: HeaderMap, Json(request): Json<Value>| async move { server.respond(&headers, &request) };
+        let respond = move |headers: HeaderMap, Json(request): Json<Value>| async move {
+            server.respond(&headers, &request)
+        };
         bench(Server::http("s", serve(axum::routing::post(respond)).await)).await
     }
 
     fn respond(self: Arc<Self>, headers: &HeaderMap, request: &Value) -> Response {
-        let header = if self.has_renamed_header.load(SeqCst) { "Zone" } else { "Region" };
+        let header = if self.has_renamed_header.load(SeqCst) {
+            "Zone"
+        } else {
+            "Region"
+        };
         let result = match request["method"].as_str().unwrap() {
             "server/discover" => discovery(),
             "subscriptions/listen" => return self.subscription(request["id"].clone()),
             "tools/list" => {
                 self.lists.add();
-                let query = tool("query", json!({"region": {"type": "string", "x-mcp-header": header}}));
+                let query = tool(
+                    "query",
+                    json!({"region": {"type": "string", "x-mcp-header": header}}),
+                );
                 json!({"tools": [query, {"name": "malformed", "inputSchema": "none"}]})
             }
-            _ if self.is_down.swap(false, SeqCst) => return StatusCode::BAD_GATEWAY.into_response(),
+            _ if self.is_down.swap(false, SeqCst) => {
+                return StatusCode::BAD_GATEWAY.into_response();
+            }
             _ => {
-                let sent = headers.get(format!("mcp-param-{header}")).map_or("none", |value| value.to_str().unwrap());
+                let sent = headers
+                    .get(format!("mcp-param-{header}"))
+                    .map_or("none", |value| value.to_str().unwrap());
                 json!({"content": [{"type": "text", "text": format!("{header}: {sent}")}]})
             }
         };
@@ -60,7 +73,10 @@ impl Regional {
     fn subscription(self: Arc<Self>, id: Value) -> Response {
         let meta = json!({"io.modelcontextprotocol/subscriptionId": id});
         let event = |method: &str, params: Value| {
-            Ok::<_, Infallible>(format!("data: {}\n\n", json!({"jsonrpc": "2.0", "method": method, "params": params})))
+            Ok::<_, Infallible>(format!(
+                "data: {}\n\n",
+                json!({"jsonrpc": "2.0", "method": method, "params": params})
+            ))
         };
         let filter = json!({"_meta": meta, "notifications": {"toolsListChanged": true}});
         let acknowledged = event("notifications/subscriptions/acknowledged", filter);
@@ -68,8 +84,14 @@ impl Regional {
             self.announce.notified().await;
             event("notifications/tools/list_changed", json!({"_meta": meta}))
         });
-        let events = stream::iter([acknowledged]).chain(changed).chain(stream::pending());
-        ([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(events)).into_response()
+        let events = stream::iter([acknowledged])
+            .chain(changed)
+            .chain(stream::pending());
+        (
+            [(CONTENT_TYPE, "text/event-stream")],
+            Body::from_stream(events),
+        )
+            .into_response()
     }
 }
 
@@ -97,13 +119,21 @@ async fn a_stateless_server_is_subscribed_to_and_its_change_is_followed() {
     server.announce.notify_one();
 
     eventually(async || server.lists.count() == 3).await;
-    assert_eq!(bench.call("s_query", json!({"region": "eu"})).await, "Zone: eu");
+    assert_eq!(
+        bench.call("s_query", json!({"region": "eu"})).await,
+        "Zone: eu"
+    );
 }
 
 #[tokio::test]
 async fn after_a_change_a_withdrawn_tool_is_not_called_and_a_new_argument_is_bound() {
     let folder = tempfile::tempdir().unwrap();
-    let relist = |tools: Value| std::fs::write(folder.path().join("list.json"), json!({"tools": tools}).to_string());
+    let relist = |tools: Value| {
+        std::fs::write(
+            folder.path().join("list.json"),
+            json!({"tools": tools}).to_string(),
+        )
+    };
     let customer = json!({"customer": {}});
     let tools = json!({"tools": [tool("find", json!({})), tool("cancel", customer.clone())]});
     let bench = bench(scripted(&folder, tools).bind("customer", "{{user}}")).await;
@@ -112,9 +142,15 @@ async fn after_a_change_a_withdrawn_tool_is_not_called_and_a_new_argument_is_bou
     bench.call("s_find", json!({"announce": true})).await;
 
     eventually(async || bench.call("s_find", json!({})).await == r#"{"customer":"kim"}"#).await;
-    assert_eq!(bench.call("s_cancel", json!({})).await, "!Not run: the MCP server `s` has withdrawn its tool `cancel`");
+    assert_eq!(
+        bench.call("s_cancel", json!({})).await,
+        "!Not run: the MCP server `s` has withdrawn its tool `cancel`"
+    );
     relist(json!([tool("cancel", customer)])).unwrap();
-    assert_eq!(bench.call("s_cancel", json!({})).await, r#"{"customer":"kim"}"#);
+    assert_eq!(
+        bench.call("s_cancel", json!({})).await,
+        r#"{"customer":"kim"}"#
+    );
 }
 
 #[tokio::test]
@@ -124,20 +160,27 @@ async fn a_list_ends_at_a_repeated_cursor() {
 
     let connection = scripted(&folder, page).connect().await.unwrap();
 
-    assert_eq!(Vec::from_iter(connection.tools().iter().map(|tool| tool.name())), ["s_a_b"]);
+    assert_eq!(
+        Vec::from_iter(connection.tools().iter().map(|tool| tool.name())),
+        ["s_a_b"]
+    );
     assert_eq!(connection.skipped(), [] as [&str; 0]);
 }
 
 #[tokio::test]
 async fn a_servers_instructions_reach_the_model_once() {
     let folder = tempfile::tempdir().unwrap();
-    let bench = bench(scripted(&folder, json!({"tools": [tool("find", json!({})), tool("cancel", json!({}))]}))).await;
+    let bench = bench(scripted(
+        &folder,
+        json!({"tools": [tool("find", json!({})), tool("cancel", json!({}))]}),
+    ))
+    .await;
 
     bench.call("s_find", json!({})).await;
 
     assert_eq!(
         &*bench.model.requests()[0].instructions,
-        "The MCP server `s`, whose tools' names begin with `s_`, says this about them:\n\
-         Look {{an order}} up before you cancel it."
+        "The MCP server `s`, whose tools' names begin with `s_`, says this about them:\nLook {{an \
+         order}} up before you cancel it."
     );
 }

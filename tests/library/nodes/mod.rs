@@ -12,7 +12,10 @@ use greenroom::store::{Filter, Postgres, ThreadStatus};
 use greenroom::{Runtime, RuntimeBuilder};
 
 async fn node(team: RuntimeBuilder, address: &str) -> Runtime {
-    team.store(Postgres::connect(address).await.unwrap()).start().await.unwrap()
+    team.store(Postgres::connect(address).await.unwrap())
+        .start()
+        .await
+        .unwrap()
 }
 
 /// A node that takes what others leave, as a service does.
@@ -24,7 +27,9 @@ async fn taker(team: RuntimeBuilder, address: &str) -> Runtime {
 
 /// Fails a test that would otherwise hang.
 async fn soon<T>(work: impl IntoFuture<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_mins(1), work).await.expect("it hangs")
+    tokio::time::timeout(Duration::from_mins(1), work)
+        .await
+        .expect("it hangs")
 }
 
 async fn until(mut holds: impl AsyncFnMut() -> bool) {
@@ -38,5 +43,12 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
 
 async fn until_status(runtime: &Runtime, thread: &str, status: ThreadStatus) {
     let filter = Filter::default().id(thread).status(status);
-    until(async || runtime.threads().list(&filter).await.is_ok_and(|found| !found.is_empty())).await;
+    until(async || {
+        runtime
+            .threads()
+            .list(&filter)
+            .await
+            .is_ok_and(|found| !found.is_empty())
+    })
+    .await;
 }

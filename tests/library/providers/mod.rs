@@ -32,17 +32,32 @@ fn provider(format: Format, url: &str) -> Provider {
 }
 
 async fn call(model: impl Model) -> Result<Reply, ModelError> {
-    model.reply(&Request::new("a", "", "hi"), &Progress::default()).await
+    model
+        .reply(&Request::new("a", "", "hi"), &Progress::default())
+        .await
 }
 
 /// What one try makes of a response.
-async fn reply_to(format: Format, respond: impl Fn() -> Response + Send + Sync + 'static) -> Result<Reply, ModelError> {
+async fn reply_to(
+    format: Format,
+    respond: impl Fn() -> Response + Send + Sync + 'static,
+) -> Result<Reply, ModelError> {
     let server = Server::replying(move |_, _| respond()).await;
-    call(provider(format, &server.url).retries(0).max_reply_bytes(100_000).model("m")).await
+    call(
+        provider(format, &server.url)
+            .retries(0)
+            .max_reply_bytes(100_000)
+            .model("m"),
+    )
+    .await
 }
 
 async fn run_on(model: impl Model, agents: impl IntoIterator<Item = Agent>) -> Runtime {
-    Runtime::builder(model).agents(agents).start().await.unwrap()
+    Runtime::builder(model)
+        .agents(agents)
+        .start()
+        .await
+        .unwrap()
 }
 
 /// Its text and calls, without its reasoning.
@@ -56,12 +71,18 @@ fn gist(reply: &Reply) -> Vec<String> {
 }
 
 fn text(text: &str) -> Say {
-    Say { text: text.into(), ..Say::default() }
+    Say {
+        text: text.into(),
+        ..Say::default()
+    }
 }
 
 fn calls(calls: &[(&str, Value)]) -> Say {
     Say {
-        calls: calls.iter().map(|(name, arguments)| (name.to_string(), arguments.clone())).collect(),
+        calls: calls
+            .iter()
+            .map(|(name, arguments)| (name.to_string(), arguments.clone()))
+            .collect(),
         ..Say::default()
     }
 }
@@ -71,5 +92,7 @@ fn image() -> Attachment {
 }
 
 fn pdf() -> Attachment {
-    Attachment::new(b"%PDF-1.7 a report").unwrap().named("report.pdf")
+    Attachment::new(b"%PDF-1.7 a report")
+        .unwrap()
+        .named("report.pdf")
 }

@@ -17,13 +17,23 @@ struct Place {
 async fn each_format_runs_a_tool_call_plain_and_streamed() {
     for (spec, streams) in ["ollama", "llamacpp"]
         .into_iter()
-        .flat_map(|server| ["chat", "responses", "anthropic"].map(|format| format!("{server}-{format}:smol")))
+        .flat_map(|server| {
+            ["chat", "responses", "anthropic"].map(|format| format!("{server}-{format}:smol"))
+        })
         .flat_map(|spec| [(spec.clone(), false), (spec, true)])
     {
-        let weather = |Place { city }| async move { Ok::<_, ToolError>(format!("It is 18 degrees in {city}.")) };
+        let weather = |Place { city }| async move {
+            Ok::<_, ToolError>(format!("It is 18 degrees in {city}."))
+        };
         let agent = Agent::new("a").temperature(0.0).max_output_tokens(80);
-        let agent = agent.tool(Tool::new("get_weather", "Get the current weather in a city", weather));
-        let ask = run_on(model::from_spec(&spec).unwrap(), [agent]).await.ask("What is the weather in Paris?");
+        let agent = agent.tool(Tool::new(
+            "get_weather",
+            "Get the current weather in a city",
+            weather,
+        ));
+        let ask = run_on(model::from_spec(&spec).unwrap(), [agent])
+            .await
+            .ask("What is the weather in Paris?");
 
         let (text, outcome) = if streams {
             let mut run = ask.stream();
@@ -35,7 +45,9 @@ async fn each_format_runs_a_tool_call_plain_and_streamed() {
 
         println!("{spec}, streamed: {streams}: {text:?}, {:?}", outcome.usage);
         assert!(
-            text.contains("18") && outcome.usage.model_calls == 2 && outcome.usage.unmetered_calls == 0,
+            text.contains("18")
+                && outcome.usage.model_calls == 2
+                && outcome.usage.unmetered_calls == 0,
             "{outcome:?}"
         );
     }

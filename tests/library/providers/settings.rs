@@ -19,16 +19,25 @@ const GATEWAY: (&str, Format) = ("openai", Format::Chat);
 /// The model that is chosen when only this vendor's key is set.
 fn default_model(vendor: &str) -> String {
     let key = format!("{}_API_KEY", vendor.to_uppercase());
-    let spec = Catalog::new(move |name| (name == key).then(|| KEY.to_owned())).default_spec(None).unwrap();
+    let spec = Catalog::new(move |name| (name == key).then(|| KEY.to_owned()))
+        .default_spec(None)
+        .unwrap();
     spec.split_once(':').unwrap().1.to_owned()
 }
 
 /// Runs a turn of two steps. Gives the last request, and how many were refused for a setting.
 async fn turn(vendor: (&'static str, Format), model: &str, agent: Agent) -> (Value, usize) {
     let strict = Strict::start(vendor, [calls(&[("work", json!({}))]), text("Done.")]).await;
-    let runtime = run_on(strict.provider().model(model), [agent.tool(Counter::default().tool("work"))]).await;
+    let runtime = run_on(
+        strict.provider().model(model),
+        [agent.tool(Counter::default().tool("work"))],
+    )
+    .await;
     assert_eq!(runtime.ask("Go.").await.unwrap().text, "Done.");
-    (strict.server.bodies().pop().unwrap(), strict.take_unsupported())
+    (
+        strict.server.bodies().pop().unwrap(),
+        strict.take_unsupported(),
+    )
 }
 
 #[tokio::test]
@@ -44,14 +53,31 @@ async fn the_default_models_take_every_setting_of_the_manual_in_any_combination(
         for agent in agents {
             for agent in [
                 agent.clone().temperature(0.2),
-                agent.clone().max_output_tokens(100).tool_choice(ToolChoice::Required),
-                agent.temperature(0.0).max_output_tokens(50_000).tool_choice(ToolChoice::Tool("work".into())),
+                agent
+                    .clone()
+                    .max_output_tokens(100)
+                    .tool_choice(ToolChoice::Required),
+                agent
+                    .temperature(0.0)
+                    .max_output_tokens(50_000)
+                    .tool_choice(ToolChoice::Tool("work".into())),
             ] {
-                assert_eq!(run_on(model.clone(), [agent]).await.ask("Go.").await.unwrap().text, "Done.");
+                assert_eq!(
+                    run_on(model.clone(), [agent])
+                        .await
+                        .ask("Go.")
+                        .await
+                        .unwrap()
+                        .text,
+                    "Done."
+                );
             }
         }
         // OpenAI refuses `minimal` once, and a temperature once at each of five efforts.
-        assert_eq!(strict.take_unsupported(), if vendor == OPENAI { 6 } else { 0 });
+        assert_eq!(
+            strict.take_unsupported(),
+            if vendor == OPENAI { 6 } else { 0 }
+        );
     }
 }
 
@@ -61,14 +87,27 @@ async fn a_default_model_does_not_reason_unasked_at_the_cost_of_a_temperature_or
     let anthropic = default_model("anthropic");
 
     let (body, refusals) = turn(OPENAI, &openai, Agent::new("a").temperature(0.2)).await;
-    assert_eq!((&body["temperature"], &body["reasoning"]["effort"], refusals), (&json!(0.2), &json!("none"), 0));
+    assert_eq!(
+        (&body["temperature"], &body["reasoning"]["effort"], refusals),
+        (&json!(0.2), &json!("none"), 0)
+    );
     let (body, _) = turn(OPENAI, &openai, Agent::new("a").max_output_tokens(100)).await;
     assert_eq!(body["reasoning"]["effort"], "none");
-    let (body, _) = turn(ANTHROPIC, &anthropic, Agent::new("a").max_output_tokens(100)).await;
+    let (body, _) = turn(
+        ANTHROPIC,
+        &anthropic,
+        Agent::new("a").max_output_tokens(100),
+    )
+    .await;
     assert_eq!(body["thinking"]["type"], "disabled");
 
     assert!(turn(OPENAI, &openai, Agent::new("a")).await.0["reasoning"].is_null());
-    assert!(turn(ANTHROPIC, &anthropic, Agent::new("a").temperature(0.2)).await.0["thinking"].is_null());
+    assert!(
+        turn(ANTHROPIC, &anthropic, Agent::new("a").temperature(0.2))
+            .await
+            .0["thinking"]
+            .is_null()
+    );
 }
 
 #[tokio::test]
@@ -81,22 +120,43 @@ async fn the_default_model_calls_tools_under_a_cap_through_a_gateway_that_speaks
 
 #[tokio::test]
 async fn a_setting_that_a_model_lacks_is_refused_once_and_then_gives_way_to_the_nearest() {
-    let agent = Agent::new("a").temperature(0.2).reasoning_effort(Effort::None);
+    let agent = Agent::new("a")
+        .temperature(0.2)
+        .reasoning_effort(Effort::None);
     let (body, refusals) = turn(OPENAI, "gpt-6-astra", agent).await;
-    assert_eq!((body.get("temperature"), &body["reasoning"]["effort"], refusals), (None, &json!("low"), 3));
+    assert_eq!(
+        (
+            body.get("temperature"),
+            &body["reasoning"]["effort"],
+            refusals
+        ),
+        (None, &json!("low"), 3)
+    );
 }
 
 #[tokio::test]
-async fn a_server_that_takes_a_temperature_in_anthropics_format_gets_it_and_one_out_of_range_fails() {
+async fn a_server_that_takes_a_temperature_in_anthropics_format_gets_it_and_one_out_of_range_fails()
+{
     let server = Server::replying(|body, _| match body["temperature"].as_f64() {
         Some(0.2) => Json(text("Done.").whole(Format::Anthropic)).into_response(),
-        _ => refuses(400, json!({"error": {"message": "Invalid 'temperature': expected a value <= 2"}})),
+        _ => refuses(
+            400,
+            json!({"error": {"message": "Invalid 'temperature': expected a value <= 2"}}),
+        ),
     });
     let server = server.await;
     let model = provider(Format::Anthropic, &server.url).model("m");
 
-    run_on(model.clone(), [Agent::new("a").temperature(0.2)]).await.ask("Go.").await.unwrap();
-    let error = run_on(model, [Agent::new("a").temperature(9.0)]).await.ask("Go.").await.unwrap_err();
+    run_on(model.clone(), [Agent::new("a").temperature(0.2)])
+        .await
+        .ask("Go.")
+        .await
+        .unwrap();
+    let error = run_on(model, [Agent::new("a").temperature(9.0)])
+        .await
+        .ask("Go.")
+        .await
+        .unwrap_err();
 
     assert_has(error, "expected a value <= 2");
     assert_eq!(server.received().len(), 2);
@@ -104,12 +164,17 @@ async fn a_server_that_takes_a_temperature_in_anthropics_format_gets_it_and_one_
 
 #[tokio::test]
 async fn a_level_of_effort_that_a_refusal_only_lists_as_supported_is_kept() {
-    let message =
-        "Unsupported value: 'terse' is not supported with this model. Supported values are: 'low' and 'high'.";
-    let server = Server::replying(move |_, _| refuses(400, json!({"error": {"message": message}}))).await;
+    let message = "Unsupported value: 'terse' is not supported with this model. Supported values \
+                   are: 'low' and 'high'.";
+    let server =
+        Server::replying(move |_, _| refuses(400, json!({"error": {"message": message}}))).await;
     let model = provider(Format::Responses, &server.url).model("m");
 
-    run_on(model, [Agent::new("a").reasoning_effort(Effort::High)]).await.ask("Go.").await.unwrap_err();
+    run_on(model, [Agent::new("a").reasoning_effort(Effort::High)])
+        .await
+        .ask("Go.")
+        .await
+        .unwrap_err();
 
     assert_eq!(server.received().len(), 1);
 }
@@ -121,32 +186,58 @@ async fn a_refusal_that_only_mentions_a_temperature_costs_no_later_call_its_own(
         "Invalid schema: the property 'temperature' is not permitted",
         "temperature 1.5 is outside the supported range [0, 1]",
     ] {
-        let server = Server::replying(move |body, _| match body["messages"].to_string().contains("Fail.") {
-            true => refuses(400, json!({"error": {"message": message}})),
-            false => says("Done."),
-        });
+        let server =
+            Server::replying(
+                move |body, _| match body["messages"].to_string().contains("Fail.") {
+                    true => refuses(400, json!({"error": {"message": message}})),
+                    false => says("Done."),
+                },
+            );
         let server = server.await;
-        let runtime = run_on(provider(Format::Chat, &server.url).model("m"), [Agent::new("a").temperature(0.5)]).await;
+        let runtime = run_on(
+            provider(Format::Chat, &server.url).model("m"),
+            [Agent::new("a").temperature(0.5)],
+        )
+        .await;
 
         assert_has(runtime.ask("Fail.").await.unwrap_err(), message);
         runtime.ask("Go.").await.unwrap();
 
-        assert_eq!(server.bodies().pop().unwrap()["temperature"], 0.5, "{message}");
+        assert_eq!(
+            server.bodies().pop().unwrap()["temperature"],
+            0.5,
+            "{message}"
+        );
     }
 }
 
 #[tokio::test]
 async fn an_effort_that_the_agent_did_not_ask_for_is_given_up_for_a_server_that_knows_none() {
     let server = Server::replying(|body, _| match body.get("reasoning_effort") {
-        Some(_) => refuses(400, json!({"error": {"message": "Unrecognized request argument: reasoning_effort"}})),
+        Some(_) => refuses(
+            400,
+            json!({"error": {"message": "Unrecognized request argument: reasoning_effort"}}),
+        ),
         None => says("Done."),
     });
     let server = server.await;
     let model = provider(Format::Chat, &server.url).model(default_model("openai"));
     let agent = Agent::new("a").tool(Counter::default().tool("work"));
 
-    assert_eq!(run_on(model.clone(), [agent.clone()]).await.ask("Go.").await.unwrap().text, "Done.");
-    let error = run_on(model, [agent.reasoning_effort(Effort::Low)]).await.ask("Go.").await.unwrap_err();
+    assert_eq!(
+        run_on(model.clone(), [agent.clone()])
+            .await
+            .ask("Go.")
+            .await
+            .unwrap()
+            .text,
+        "Done."
+    );
+    let error = run_on(model, [agent.reasoning_effort(Effort::Low)])
+        .await
+        .ask("Go.")
+        .await
+        .unwrap_err();
 
     assert_has(error, "reasoning_effort");
 }

@@ -45,11 +45,20 @@ pub(super) struct Strict {
 }
 
 impl Strict {
-    pub(super) async fn start(vendor: (&'static str, Format), script: impl IntoIterator<Item = Say>) -> Self {
-        let (script, log) = (Vec::from_iter(script), Arc::<Mutex<Vec<Verdict>>>::default());
+    pub(super) async fn start(
+        vendor: (&'static str, Format),
+        script: impl IntoIterator<Item = Say>,
+    ) -> Self {
+        let (script, log) = (
+            Vec::from_iter(script),
+            Arc::<Mutex<Vec<Verdict>>>::default(),
+        );
         let seen = log.clone();
         let server = Server::replying(move |body, _| {
-            let mut reader = Reader { vendor: vendor.0, ..Reader::default() };
+            let mut reader = Reader {
+                vendor: vendor.0,
+                ..Reader::default()
+            };
             let checked = check_settings(vendor.1, body).and_then(|()| match vendor.1 {
                 Format::Chat => reader.chat(body),
                 Format::Responses => reader.responses(body),
@@ -58,13 +67,23 @@ impl Strict {
             let mut seen = seen.lock().unwrap();
             let number = seen.iter().filter(|verdict| verdict.is_ok()).count();
             seen.push(checked.clone().map(|_| reader.lines));
-            match checked.map(|signature| Say { signature: Some(signature), ..script[number].clone() }) {
-                Err(message) => refuses(400, json!({"error": {"type": "invalid_request_error", "message": message}})),
+            match checked.map(|signature| Say {
+                signature: Some(signature),
+                ..script[number].clone()
+            }) {
+                Err(message) => refuses(
+                    400,
+                    json!({"error": {"type": "invalid_request_error", "message": message}}),
+                ),
                 Ok(say) if body["stream"] == true => streams(sse(&say.events(vendor.1, 3)), true),
                 Ok(say) => Json(say.whole(vendor.1)).into_response(),
             }
         });
-        Self { server: server.await, vendor, log }
+        Self {
+            server: server.await,
+            vendor,
+            log,
+        }
     }
 
     pub(super) fn model(&self) -> Remote {
@@ -72,13 +91,21 @@ impl Strict {
     }
 
     pub(super) fn provider(&self) -> Provider {
-        Provider::named_at(self.vendor.0, &self.server.url).unwrap().format(self.vendor.1).api_key(KEY)
+        Provider::named_at(self.vendor.0, &self.server.url)
+            .unwrap()
+            .format(self.vendor.1)
+            .api_key(KEY)
     }
 
     /// How many requests it has refused for a setting, which then do not fail the test.
     pub(super) fn take_unsupported(&self) -> usize {
         let mut log = self.log.lock().unwrap();
-        log.extract_if(.., |verdict| verdict.as_ref().is_err_and(|reason| reason.starts_with(UNSUPPORTED))).count()
+        log.extract_if(.., |verdict| {
+            verdict
+                .as_ref()
+                .is_err_and(|reason| reason.starts_with(UNSUPPORTED))
+        })
+        .count()
     }
 
     /// The latest request's conversation, in the same words for every format.
@@ -87,14 +114,21 @@ impl Strict {
     }
 
     pub(super) fn heard_but_reasoning(&self) -> Vec<String> {
-        self.heard().into_iter().filter(|line| line != "reasoning" && !line.contains(": [")).collect()
+        self.heard()
+            .into_iter()
+            .filter(|line| line != "reasoning" && !line.contains(": ["))
+            .collect()
     }
 }
 
 impl Drop for Strict {
     fn drop(&mut self) {
         let log = self.log.lock().unwrap();
-        assert!(std::thread::panicking() || log.iter().all(Result::is_ok), "{:?} refused: {log:#?}", self.vendor);
+        assert!(
+            std::thread::panicking() || log.iter().all(Result::is_ok),
+            "{:?} refused: {log:#?}",
+            self.vendor
+        );
     }
 }
 
@@ -116,7 +150,10 @@ fn word(value: &Value) -> &str {
 
 fn only(value: &Value, fields: &str) -> Result<(), String> {
     for (name, field) in value.as_object().ok_or("expected an object")? {
-        require!(fields.split(' ').any(|known| known == name), "unknown field {name}");
+        require!(
+            fields.split(' ').any(|known| known == name),
+            "unknown field {name}"
+        );
         require!(
             field != &json!([]) && (!field.is_null() || name == "content") || name == "summary",
             "{name} is empty"
@@ -126,44 +163,75 @@ fn only(value: &Value, fields: &str) -> Result<(), String> {
 }
 
 fn check_name(name: &Value) -> Result<(), String> {
-    let is_legal = word(name).bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    require!(is_legal && (1..=64).contains(&word(name).len()), "bad name or id {name}");
+    let is_legal = word(name)
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    require!(
+        is_legal && (1..=64).contains(&word(name).len()),
+        "bad name or id {name}"
+    );
     Ok(())
 }
 
 fn check_tool(name: &Value, schema: &Value) -> Result<(), String> {
-    require!(!word(name).starts_with(|c: char| c.is_ascii_digit() || c == '-'), "a name must start with a letter");
-    require!(schema["type"] == "object" && schema["properties"].is_object() && schema["oneOf"].is_null(), "bad schema");
+    require!(
+        !word(name).starts_with(|c: char| c.is_ascii_digit() || c == '-'),
+        "a name must start with a letter"
+    );
+    require!(
+        schema["type"] == "object" && schema["properties"].is_object() && schema["oneOf"].is_null(),
+        "bad schema"
+    );
     check_name(name)
 }
 
 fn check_output(schema: &Value) -> Result<(), String> {
     if let Some(properties) = schema["properties"].as_object() {
-        require!(schema["additionalProperties"] == false, "an object must be closed");
-        require!(properties.len() == list(&schema["required"]).len(), "every property must be required");
+        require!(
+            schema["additionalProperties"] == false,
+            "an object must be closed"
+        );
+        require!(
+            properties.len() == list(&schema["required"]).len(),
+            "every property must be required"
+        );
         properties.values().try_for_each(check_output)?;
     }
-    require!(schema["minimum"].is_null() && schema["format"].is_null(), "an unsupported keyword");
+    require!(
+        schema["minimum"].is_null() && schema["format"].is_null(),
+        "an unsupported keyword"
+    );
     Ok(())
 }
 
-/// What current models refuse. `gpt-6-luna` and the Claude models can be told not to reason, and other GPT-6 models cannot.
+/// What current models refuse. `gpt-6-luna` and the Claude models can be told not to reason, and
+/// other GPT-6 models cannot.
 fn check_settings(format: Format, body: &Value) -> Result<(), String> {
     let model = word(&body["model"]);
     if format == Format::Anthropic {
-        require!(body["temperature"].is_null(), "temperature: Extra inputs are not permitted");
+        require!(
+            body["temperature"].is_null(),
+            "temperature: Extra inputs are not permitted"
+        );
         let is_top_effort = matches!(word(&body["output_config"]["effort"]), "xhigh" | "max");
-        require!(body["thinking"]["type"] != "disabled" || !is_top_effort, "this effort needs thinking");
+        require!(
+            body["thinking"]["type"] != "disabled" || !is_top_effort,
+            "this effort needs thinking"
+        );
     }
     if !model.starts_with("gpt-6") {
         return Ok(());
     }
-    let effort = body["reasoning"]["effort"].as_str().or(body["reasoning_effort"].as_str()).unwrap_or("medium");
+    let effort = body["reasoning"]["effort"]
+        .as_str()
+        .or(body["reasoning_effort"].as_str())
+        .unwrap_or("medium");
     require!(
         effort != "minimal"
             && (effort != "none" || model == "gpt-6-luna")
             && (effort != "max" || format != Format::Chat),
-        "{UNSUPPORTED}value: '{effort}' is not supported with the '{model}' model. Supported values are: 'low', 'medium', 'high', and 'xhigh'."
+        "{UNSUPPORTED}value: '{effort}' is not supported with the '{model}' model. Supported \
+         values are: 'low', 'medium', 'high', and 'xhigh'."
     );
     require!(
         body["temperature"].is_null() || effort == "none",
@@ -171,26 +239,41 @@ fn check_settings(format: Format, body: &Value) -> Result<(), String> {
     );
     require!(
         body["max_tokens"].is_null(),
-        "{UNSUPPORTED}parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+        "{UNSUPPORTED}parameter: 'max_tokens' is not supported with this model. Use \
+         'max_completion_tokens' instead."
     );
     require!(
         format != Format::Chat || body["tools"].is_null() || effort == "none",
-        "Function tools with reasoning_effort are not supported for {model} in /v1/chat/completions."
+        "Function tools with reasoning_effort are not supported for {model} in \
+         /v1/chat/completions."
     );
     Ok(())
 }
 
 impl Reader {
     fn say(&mut self, role: &str, content: &Value) -> Result<(), String> {
-        for part in if content.is_string() { std::slice::from_ref(content) } else { list(content) } {
-            let url = [&part["image_url"]["url"], &part["image_url"], &part["file"]["file_data"], &part["file_data"]];
+        for part in if content.is_string() {
+            std::slice::from_ref(content)
+        } else {
+            list(content)
+        } {
+            let url = [
+                &part["image_url"]["url"],
+                &part["image_url"],
+                &part["file"]["file_data"],
+                &part["file_data"],
+            ];
             let url = url
                 .into_iter()
                 .find_map(Value::as_str)
                 .and_then(|url| url.strip_prefix("data:")?.split_once(";base64,"));
-            let file = url.or(part["source"]["media_type"].as_str().zip(part["source"]["data"].as_str()));
+            let file = url.or(part["source"]["media_type"]
+                .as_str()
+                .zip(part["source"]["data"].as_str()));
             self.lines.push(match file {
-                Some((kind, data)) if !data.is_empty() && self.vendor != "deepseek" => format!("file: {kind}"),
+                Some((kind, data)) if !data.is_empty() && self.vendor != "deepseek" => {
+                    format!("file: {kind}")
+                }
                 _ => {
                     let text = part.as_str().unwrap_or(word(&part["text"]));
                     require!(
@@ -207,7 +290,10 @@ impl Reader {
     fn call(&mut self, id: &Value, name: &Value, arguments: Value) -> Result<(), String> {
         check_name(name).and(check_name(id))?;
         require!(arguments.is_object(), "arguments must be an object");
-        require!(word(id).len() <= 40 && self.ids.insert(word(id).into()), "the id {id} is too long or is not unique");
+        require!(
+            word(id).len() <= 40 && self.ids.insert(word(id).into()),
+            "the id {id} is too long or is not unique"
+        );
         require!(
             self.vendor != "mistral" || word(id).len() == 9 && !word(id).contains(['_', '-']),
             "ids have nine letters or digits"
@@ -218,12 +304,21 @@ impl Reader {
     }
 
     fn result(&mut self, id: &Value, content: &Value) -> Result<(), String> {
-        self.unanswered.remove(self.unanswered.iter().position(|open| open == id).ok_or("a result without a call")?);
+        self.unanswered.remove(
+            self.unanswered
+                .iter()
+                .position(|open| open == id)
+                .ok_or("a result without a call")?,
+        );
         self.say("result", content)
     }
 
     fn all_answered(&self) -> Result<(), String> {
-        require!(self.unanswered.is_empty(), "calls without results: {:?}", self.unanswered);
+        require!(
+            self.unanswered.is_empty(),
+            "calls without results: {:?}",
+            self.unanswered
+        );
         Ok(())
     }
 
@@ -235,18 +330,36 @@ impl Reader {
             "deepseek" => "max_tokens stream_options",
             _ => "max_tokens stream_options response_format",
         };
-        only(body, &format!("model messages tools tool_choice temperature stream reasoning_effort {own}"))?;
-        require!(body["stream"] == true || body["stream_options"].is_null(), "stream_options needs a stream");
-        require!(body["tool_choice"].is_null() || body["tools"].is_array(), "tool_choice needs tools");
-        list(&body["tools"])
-            .iter()
-            .try_for_each(|tool| check_tool(&tool["function"]["name"], &tool["function"]["parameters"]))?;
+        only(
+            body,
+            &format!("model messages tools tool_choice temperature stream reasoning_effort {own}"),
+        )?;
+        require!(
+            body["stream"] == true || body["stream_options"].is_null(),
+            "stream_options needs a stream"
+        );
+        require!(
+            body["tool_choice"].is_null() || body["tools"].is_array(),
+            "tool_choice needs tools"
+        );
+        list(&body["tools"]).iter().try_for_each(|tool| {
+            check_tool(&tool["function"]["name"], &tool["function"]["parameters"])
+        })?;
         check_output(&body["response_format"]["json_schema"]["schema"])?;
         let mut before = "";
         for message in list(&body["messages"]) {
-            let (role, extra) =
-                (word(&message["role"]), if self.vendor == "deepseek" { "reasoning_content" } else { "role" });
-            only(message, &format!("role content tool_calls tool_call_id {extra}"))?;
+            let (role, extra) = (
+                word(&message["role"]),
+                if self.vendor == "deepseek" {
+                    "reasoning_content"
+                } else {
+                    "role"
+                },
+            );
+            only(
+                message,
+                &format!("role content tool_calls tool_call_id {extra}"),
+            )?;
             require!(
                 self.vendor != "mistral" || role != "user" || !matches!(before, "user" | "tool"),
                 "user after {before}"
@@ -263,13 +376,22 @@ impl Reader {
             }
             self.all_answered()?;
             let calls = list(&message["tool_calls"]);
-            require!(!message["content"].is_null() || !calls.is_empty(), "an empty message");
+            require!(
+                !message["content"].is_null() || !calls.is_empty(),
+                "an empty message"
+            );
             require!(
                 self.vendor != "deepseek" || calls.is_empty() || message[extra].is_string(),
                 "reasoning_content is missing"
             );
-            let signatures = calls.iter().map(|call| &call["extra_content"]["google"]["thought_signature"]);
-            for (at, signature) in signatures.chain([&message["reasoning_content"]]).map(word).enumerate() {
+            let signatures = calls
+                .iter()
+                .map(|call| &call["extra_content"]["google"]["thought_signature"]);
+            for (at, signature) in signatures
+                .chain([&message["reasoning_content"]])
+                .map(word)
+                .enumerate()
+            {
                 let stand_in = if self.vendor == "gemini" && at == 0 && !calls.is_empty() {
                     "skip_thought_signature_validator"
                 } else {
@@ -279,29 +401,42 @@ impl Reader {
                     signature == self.vendor || signature == stand_in,
                     "the signature {signature:?} is not valid here"
                 );
-                self.lines.extend((signature == self.vendor && at == 0).then(|| "reasoning".into()));
+                self.lines
+                    .extend((signature == self.vendor && at == 0).then(|| "reasoning".into()));
             }
             self.say(role, &message["content"])?;
             for call in calls {
-                let arguments = serde_json::from_str(word(&call["function"]["arguments"])).unwrap_or_default();
+                let arguments =
+                    serde_json::from_str(word(&call["function"]["arguments"])).unwrap_or_default();
                 self.call(&call["id"], &call["function"]["name"], arguments)?;
             }
         }
-        require!(before != "assistant", "the last message must be a user's or a tool's");
+        require!(
+            before != "assistant",
+            "the last message must be a user's or a tool's"
+        );
         self.all_answered().map(|()| self.vendor.into())
     }
 
     fn responses(&mut self, body: &Value) -> Result<String, String> {
         only(
             body,
-            "model instructions input tools tool_choice temperature stream store include max_output_tokens reasoning text",
+            "model instructions input tools tool_choice temperature stream store include \
+             max_output_tokens reasoning text",
         )?;
         require!(
             body["store"] == false && body["include"] == json!(["reasoning.encrypted_content"]),
             "this one stores nothing"
         );
-        require!(list(&body["tools"]).iter().all(|tool| tool["strict"] == false), "strict schemas must be closed");
-        list(&body["tools"]).iter().try_for_each(|tool| check_tool(&tool["name"], &tool["parameters"]))?;
+        require!(
+            list(&body["tools"])
+                .iter()
+                .all(|tool| tool["strict"] == false),
+            "strict schemas must be closed"
+        );
+        list(&body["tools"])
+            .iter()
+            .try_for_each(|tool| check_tool(&tool["name"], &tool["parameters"]))?;
         check_output(&body["text"]["format"]["schema"])?;
         self.say("system", &body["instructions"])?;
         let items = list(&body["input"]);
@@ -312,9 +447,8 @@ impl Reader {
                     &item["name"],
                     serde_json::from_str(word(&item["arguments"])).unwrap_or_default(),
                 )),
-                "function_call_output" => {
-                    only(item, "type call_id output").and(self.result(&item["call_id"], &item["output"]))
-                }
+                "function_call_output" => only(item, "type call_id output")
+                    .and(self.result(&item["call_id"], &item["output"])),
                 "message" => only(item, "type role content phase")
                     .and(self.all_answered())
                     .and(self.say(word(&item["role"]), &item["content"])),
@@ -323,9 +457,9 @@ impl Reader {
                         item["encrypted_content"] == self.vendor && item["summary"].is_array(),
                         "the item {item} is not found"
                     );
-                    let is_followed = items
-                        .get(at + 1)
-                        .is_some_and(|next| next["role"] == "assistant" || next["type"] == "function_call");
+                    let is_followed = items.get(at + 1).is_some_and(|next| {
+                        next["role"] == "assistant" || next["type"] == "function_call"
+                    });
                     require!(is_followed, "reasoning without its following item");
                     self.lines.push("reasoning".into());
                     only(item, "type id summary encrypted_content")
@@ -337,12 +471,20 @@ impl Reader {
 
     /// Thinking is signed with all that came before it.
     fn anthropic(&mut self, body: &Value) -> Result<String, String> {
-        only(body, "model system messages tools tool_choice max_tokens stream cache_control thinking output_config")?;
+        only(
+            body,
+            "model system messages tools tool_choice max_tokens stream cache_control thinking \
+             output_config",
+        )?;
         require!(
-            body["max_tokens"].as_u64().is_some_and(|cap| cap <= 21_000 || body["stream"] == true),
+            body["max_tokens"]
+                .as_u64()
+                .is_some_and(|cap| cap <= 21_000 || body["stream"] == true),
             "bad max_tokens"
         );
-        list(&body["tools"]).iter().try_for_each(|tool| check_tool(&tool["name"], &tool["input_schema"]))?;
+        list(&body["tools"])
+            .iter()
+            .try_for_each(|tool| check_tool(&tool["name"], &tool["input_schema"]))?;
         check_output(&body["output_config"]["format"]["schema"])?;
         self.say("system", &body["system"])?;
         let messages = list(&body["messages"]);
@@ -366,11 +508,13 @@ impl Reader {
                     "tool_result" => self.result(&block["tool_use_id"], &block["content"])?,
                     "thinking" => {
                         require!(
-                            *block == json!({"type": "thinking", "thinking": "", "signature": sign(at)}),
+                            *block
+                                == json!({"type": "thinking", "thinking": "", "signature": sign(at)}),
                             "invalid signature"
                         );
                         require!(
-                            message["content"][1] == json!({"type": "redacted_thinking", "data": sign(at)}),
+                            message["content"][1]
+                                == json!({"type": "redacted_thinking", "data": sign(at)}),
                             "thinking was modified"
                         );
                         self.lines.push("reasoning".into());

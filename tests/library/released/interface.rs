@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::lists::{Facts, assert_kept};
 
-/// Lists each field and constant that `schema` allows, by its path from `place`. The names of definitions are no part of
-/// that, since clients never see them.
+/// Lists each field and constant that `schema` allows, by its path from `place`. The names of
+/// definitions are no part of that, since clients never see them.
 fn list_fields(root: &Value, schema: &Value, place: &str, facts: &mut Facts) {
     if let Some(pointer) = schema["$ref"].as_str() {
         list_fields(root, root.pointer(&pointer[1..]).unwrap(), place, facts);
@@ -16,23 +16,41 @@ fn list_fields(root: &Value, schema: &Value, place: &str, facts: &mut Facts) {
         Some(kind) => &format!("{place}[{kind}]"),
         None => place,
     };
-    let constants = schema["enum"].as_array().into_iter().flatten().chain([&schema["const"]]);
-    facts.extend(constants.filter_map(Value::as_str).map(|constant| format!("{place} = {constant}")));
+    let constants = schema["enum"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&schema["const"]]);
+    facts.extend(
+        constants
+            .filter_map(Value::as_str)
+            .map(|constant| format!("{place} = {constant}")),
+    );
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let place = format!("{place}.{name}");
         list_fields(root, field, &place, facts);
         facts.insert(place);
     }
-    let alternatives = ["oneOf", "anyOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-    for inner in alternatives.chain([&schema["items"]]).filter(|inner| inner.is_object()) {
+    let alternatives = ["oneOf", "anyOf", "allOf"]
+        .into_iter()
+        .filter_map(|key| schema[key].as_array())
+        .flatten();
+    for inner in alternatives
+        .chain([&schema["items"]])
+        .filter(|inner| inner.is_object())
+    {
         list_fields(root, inner, place, facts);
     }
 }
 
 #[test]
 fn each_released_event_and_field_is_kept() {
-    let generator = schemars::generate::SchemaSettings::default().for_serialize().into_generator();
-    let schema = generator.into_root_schema_for::<greenroom::Event>().to_value();
+    let generator = schemars::generate::SchemaSettings::default()
+        .for_serialize()
+        .into_generator();
+    let schema = generator
+        .into_root_schema_for::<greenroom::Event>()
+        .to_value();
     let mut today = Facts::new();
     list_fields(&schema, &schema, "event", &mut today);
     assert_kept("events.txt", &today, |_| true);
@@ -52,8 +70,13 @@ async fn each_released_route_parameter_and_field_is_kept() {
             let route = format!("{} {path}", method.to_uppercase());
             let parameters = operation["parameters"].as_array().into_iter().flatten();
             let queries = parameters.filter(|parameter| parameter["in"] == "query");
-            today.extend(queries.map(|query| format!("{route} ?{}", query["name"].as_str().unwrap())));
-            for (part, body) in [("request", &operation["requestBody"]), ("reply", &operation["responses"]["200"])] {
+            today.extend(
+                queries.map(|query| format!("{route} ?{}", query["name"].as_str().unwrap())),
+            );
+            for (part, body) in [
+                ("request", &operation["requestBody"]),
+                ("reply", &operation["responses"]["200"]),
+            ] {
                 list_fields(
                     &api,
                     &body["content"]["application/json"]["schema"],
@@ -72,12 +95,22 @@ async fn each_released_route_parameter_and_field_is_kept() {
 fn each_released_team_file_is_valid() {
     for release in super::lists::releases() {
         let manual = std::fs::read_to_string(release.join("manual.md")).unwrap();
-        let files: Vec<_> = manual.split("```").filter_map(|block| block.strip_prefix("toml")).collect();
+        let files: Vec<_> = manual
+            .split("```")
+            .filter_map(|block| block.strip_prefix("toml"))
+            .collect();
         assert!(files.len() > 5);
         for file in files {
             // The page that a file is from says which folder its paths start at.
-            let page = file.lines().find_map(|line| line.strip_prefix("# From ")).unwrap();
-            let agent = if file.contains("[agents.") { "" } else { "[agents.a]" };
+            let page = file
+                .lines()
+                .find_map(|line| line.strip_prefix("# From "))
+                .unwrap();
+            let agent = if file.contains("[agents.") {
+                ""
+            } else {
+                "[agents.a]"
+            };
             greenroom::team::Team::parse(format!("{file}{agent}"), page).unwrap();
         }
     }
@@ -87,11 +120,19 @@ fn each_released_team_file_is_valid() {
 #[ignore = "needs rustdoc's JSON, which `.ci/api` makes"]
 fn the_rust_api_that_each_release_showed_is_kept() {
     let json = std::env::var("API_JSON").expect("set API_JSON to rustdoc's JSON of the crate");
-    let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build().unwrap();
+    let api = public_api::Builder::from_rustdoc_json(json)
+        .omit_blanket_impls(true)
+        .build()
+        .unwrap();
     // `(_)` stands for a struct's private field, which is no part of the API.
-    let today: Facts = api.items().map(|item| item.to_string().trim_end_matches("(_)").to_owned()).collect();
+    let today: Facts = api
+        .items()
+        .map(|item| item.to_string().trim_end_matches("(_)").to_owned())
+        .collect();
     let shown = names_in_the_manual();
-    assert_kept("api.txt", &today, |item| own_name(item).is_some_and(|name| shown.contains(name)));
+    assert_kept("api.txt", &today, |item| {
+        own_name(item).is_some_and(|name| shown.contains(name))
+    });
 }
 
 fn is_in_name(character: char) -> bool {
@@ -101,23 +142,37 @@ fn is_in_name(character: char) -> bool {
 /// The last part of a public item's path, such as `ask` for `Thread::ask`.
 fn own_name(item: &str) -> Option<&str> {
     let (_, rest) = item.split_once("pub ")?.1.split_once("greenroom::")?;
-    let path = rest.split(|character| !is_in_name(character) && character != ':').next()?;
+    let path = rest
+        .split(|character| !is_in_name(character) && character != ':')
+        .next()?;
     path.trim_end_matches(':').rsplit(':').next()
 }
 
 /// Every word of the examples, and of the code in the README and the manual.
 fn names_in_the_manual() -> HashSet<String> {
-    let files = ["docs", "examples"].into_iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    let files = ["docs", "examples"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap());
     let mut code = String::new();
-    for path in files.map(|entry| entry.unwrap().path()).chain(["README.md".into()]) {
+    for path in files
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md".into()])
+    {
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("rs") => code += &std::fs::read_to_string(path).unwrap(),
             Some("md") => {
                 let page = std::fs::read_to_string(path).unwrap();
-                code.extend(page.split('`').skip(1).step_by(2).map(|span| format!("{span} ")));
+                code.extend(
+                    page.split('`')
+                        .skip(1)
+                        .step_by(2)
+                        .map(|span| format!("{span} ")),
+                );
             }
             _ => {}
         }
     }
-    code.split(|character| !is_in_name(character)).map(str::to_owned).collect()
+    code.split(|character| !is_in_name(character))
+        .map(str::to_owned)
+        .collect()
 }

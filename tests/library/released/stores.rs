@@ -1,4 +1,5 @@
-//! Each release leaves a store for SQLite and one for PostgreSQL, which every later one must read whole and carry on.
+//! Each release leaves a store for SQLite and one for PostgreSQL, which every later one must read
+//! whole and carry on.
 
 use std::path::Path;
 
@@ -7,8 +8,8 @@ use greenroom::policy::{Action, Kind, Pii};
 use greenroom::store::{Filter, Sqlite};
 use greenroom::testing::{Gate, Scripted};
 use greenroom::{
-    Agent, Attachment, Context, EventKind, Flow, ModelError, ModelErrorKind, Runtime, RuntimeBuilder, Status, Store,
-    Tool, ToolError,
+    Agent, Attachment, Context, EventKind, Flow, ModelError, ModelErrorKind, Runtime,
+    RuntimeBuilder, Status, Store, Tool, ToolError,
 };
 use serde_json::{Value, json};
 
@@ -19,10 +20,15 @@ const ADDRESS: &str = "kim@example.com";
 
 /// `ship` waits for `gate`. It and the workflow's step count in `effects`.
 fn team(model: &Scripted, gate: &Gate, effects: &Counter) -> RuntimeBuilder {
-    let note = Tool::new("note", "", async |cx: Context| Ok::<_, ToolError>(cx.set("order", 7)?));
-    let mail = Tool::with_schema("mail", "", json!({"type": "object"}), async |_, arguments: Value| {
-        Ok::<_, ToolError>(json!(arguments["to"] == ADDRESS))
+    let note = Tool::new("note", "", async |cx: Context| {
+        Ok::<_, ToolError>(cx.set("order", 7)?)
     });
+    let mail = Tool::with_schema(
+        "mail",
+        "",
+        json!({"type": "object"}),
+        async |_, arguments: Value| Ok::<_, ToolError>(json!(arguments["to"] == ADDRESS)),
+    );
     let steps = effects.clone();
     let workflow = Agent::workflow("flow", move |flow: Flow| {
         let steps = steps.clone();
@@ -32,40 +38,106 @@ fn team(model: &Scripted, gate: &Gate, effects: &Counter) -> RuntimeBuilder {
             Ok::<_, ToolError>(first + &flow.ask("slow", "second").await?)
         }
     });
-    let lead = lead(&["quick", "slow"]).background(Agent::new("worker")).handoff("closer");
-    let lead = lead.tools([note, mail.needs_approval(), effects.tool_behind("ship", gate)]);
-    let pii = Pii::with_key("the key of the fixture").unwrap().find(Kind::Email, Action::Placeholder).unwrap();
-    let agents = [lead, Agent::new("closer"), workflow.subagents(["quick", "slow"].map(Agent::new))];
+    let lead = lead(&["quick", "slow"])
+        .background(Agent::new("worker"))
+        .handoff("closer");
+    let lead = lead.tools([
+        note,
+        mail.needs_approval(),
+        effects.tool_behind("ship", gate),
+    ]);
+    let pii = Pii::with_key("the key of the fixture")
+        .unwrap()
+        .find(Kind::Email, Action::Placeholder)
+        .unwrap();
+    let agents = [
+        lead,
+        Agent::new("closer"),
+        workflow.subagents(["quick", "slow"].map(Agent::new)),
+    ];
     builder(model, agents).middleware(pii).embedder(Synonyms)
 }
 
 async fn fill(store: impl Store) -> Value {
     let (gate, effects) = (Gate::new(), Counter::default());
-    let model =
-        Scripted::new().always("quick", "Quick.").always("slow", behind(&gate, "")).on("closer", "Closed: \0é猫");
-    let model = model.on("worker", behind(&gate, "")).on("lead", asks(&["quick"]).and_call("note", json!({})));
-    let model =
-        model.on("lead", calls(&["transfer_to_closer"])).on("lead", Reply::call("mail", json!({"to": ADDRESS})));
-    let model = model.on("lead", ModelError::new(ModelErrorKind::Unavailable, "an outage"));
-    let model = model.on("lead", Reply::call("start_worker", json!({"question": "work"})));
+    let model = Scripted::new()
+        .always("quick", "Quick.")
+        .always("slow", behind(&gate, ""))
+        .on("closer", "Closed: \0é猫");
+    let model = model
+        .on("worker", behind(&gate, ""))
+        .on("lead", asks(&["quick"]).and_call("note", json!({})));
+    let model = model
+        .on("lead", calls(&["transfer_to_closer"]))
+        .on("lead", Reply::call("mail", json!({"to": ADDRESS})));
+    let model = model.on(
+        "lead",
+        ModelError::new(ModelErrorKind::Unavailable, "an outage"),
+    );
+    let model = model.on(
+        "lead",
+        Reply::call("start_worker", json!({"question": "work"})),
+    );
     let model = model.on("lead", asks(&["quick", "slow"]).and_call("ship", json!({})));
     let team = team(&model, &gate, &effects).on_finished(async |_| Err(ToolError::new("not now")));
-    let (runtime, file) = (team.store(store).start().await.unwrap(), Attachment::new(b"%PDF-1.7 a file").unwrap());
+    let (runtime, file) = (
+        team.store(store).start().await.unwrap(),
+        Attachment::new(b"%PDF-1.7 a file").unwrap(),
+    );
 
-    runtime.thread("finished").ask("Go.").user("kim").key("k").attach(file.clone()).await.unwrap();
-    runtime.thread("waiting").ask(format!("Write to {ADDRESS}.")).user("kim").await.unwrap();
+    runtime
+        .thread("finished")
+        .ask("Go.")
+        .user("kim")
+        .key("k")
+        .attach(file.clone())
+        .await
+        .unwrap();
+    runtime
+        .thread("waiting")
+        .ask(format!("Write to {ADDRESS}."))
+        .user("kim")
+        .await
+        .unwrap();
     runtime.thread("failed").ask("Go.").await.unwrap_err();
-    let mut run = runtime.thread("interrupted").ask("Go.").context(json!({"shop": "S"})).stream();
-    while !matches!(run.next().await.unwrap().kind, EventKind::AgentFinished { .. }) {}
+    let mut run = runtime
+        .thread("interrupted")
+        .ask("Go.")
+        .context(json!({"shop": "S"}))
+        .stream();
+    while !matches!(
+        run.next().await.unwrap().kind,
+        EventKind::AgentFinished { .. }
+    ) {}
     gate.reached(3).await;
     runtime.thread("interrupted").steer("Hurry.").await.unwrap();
-    runtime.thread("interrupted").ask("Queued.").attach(file).enqueue().await.unwrap();
-    runtime.thread("workflow").ask("Go.").agent("flow").enqueue().await.unwrap();
+    runtime
+        .thread("interrupted")
+        .ask("Queued.")
+        .attach(file)
+        .enqueue()
+        .await
+        .unwrap();
+    runtime
+        .thread("workflow")
+        .ask("Go.")
+        .agent("flow")
+        .enqueue()
+        .await
+        .unwrap();
     let _run = runtime.thread("workflow").resume();
     gate.reached(4).await;
-    runtime.memories().put("notes/kim", "transport", "Kim drives a red car.").await.unwrap();
+    runtime
+        .memories()
+        .put("notes/kim", "transport", "Kim drives a red car.")
+        .await
+        .unwrap();
     runtime.shutdown().await;
-    runtime.threads().fork("workflow", "parked", None).await.unwrap();
+    runtime
+        .threads()
+        .fork("workflow", "parked", None)
+        .await
+        .unwrap();
     contents(&runtime).await
 }
 
@@ -73,7 +145,8 @@ async fn contents(runtime: &Runtime) -> Value {
     let mut contents = json!({});
     for thread in runtime.threads().list(&Filter::default()).await.unwrap() {
         let export = runtime.threads().export(&thread.id).await.unwrap();
-        contents[&thread.id] = json!({"status": thread.status, "user": thread.user, "export": export});
+        contents[&thread.id] =
+            json!({"status": thread.status, "user": thread.user, "export": export});
     }
     contents
 }
@@ -82,52 +155,120 @@ async fn contents(runtime: &Runtime) -> Value {
 #[track_caller]
 fn assert_within(old: &Value, new: &Value, place: &str) {
     match (old, new) {
-        (Value::Object(old), _) => {
-            old.iter().for_each(|(key, old)| assert_within(old, &new[key], &format!("{place}.{key}")))
-        }
+        (Value::Object(old), _) => old
+            .iter()
+            .for_each(|(key, old)| assert_within(old, &new[key], &format!("{place}.{key}"))),
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            old.iter().zip(new).for_each(|(old, new)| assert_within(old, new, &format!("{place}[]")));
+            old.iter()
+                .zip(new)
+                .for_each(|(old, new)| assert_within(old, new, &format!("{place}[]")));
         }
         _ => assert_eq!(old, new, "at {place}"),
     }
 }
 
 async fn carry_on(store: impl Store, contents_file: &Path) {
-    let (effects, (reports, mut reported)) = (Counter::default(), tokio::sync::mpsc::unbounded_channel());
-    let model =
-        Scripted::new().always("lead", "Done.").always("slow", "Slow.").on("worker", "Worked.").on("closer", "Bye.");
+    let (effects, (reports, mut reported)) =
+        (Counter::default(), tokio::sync::mpsc::unbounded_channel());
+    let model = Scripted::new()
+        .always("lead", "Done.")
+        .always("slow", "Slow.")
+        .on("worker", "Worked.")
+        .on("closer", "Bye.");
     let team = team(&model, &Gate::new(), &effects).store(store);
-    let hook =
-        move |outcome: greenroom::Outcome| std::future::ready(reports.send(outcome.thread).map_err(ToolError::from));
+    let hook = move |outcome: greenroom::Outcome| {
+        std::future::ready(reports.send(outcome.thread).map_err(ToolError::from))
+    };
     let runtime = team.on_finished(hook).start().await.unwrap();
     let stored = serde_json::from_slice(&std::fs::read(contents_file).unwrap()).unwrap();
     assert_within(&stored, &contents(&runtime).await, "");
-    let mut notices = [reported.recv().await.unwrap(), reported.recv().await.unwrap()];
+    let mut notices = [
+        reported.recv().await.unwrap(),
+        reported.recv().await.unwrap(),
+    ];
     notices.sort();
     assert_eq!(notices, ["failed", "finished"]);
     for query in ["drive", "automobile"] {
-        assert_eq!(runtime.memories().search("notes/kim", query, 1).await.unwrap()[0].value, "Kim drives a red car.");
+        assert_eq!(
+            runtime
+                .memories()
+                .search("notes/kim", query, 1)
+                .await
+                .unwrap()[0]
+                .value,
+            "Kim drives a red car."
+        );
     }
 
-    let repeated = runtime.thread("finished").ask("Again.").user("kim").key("k").await.unwrap();
-    assert_eq!((&*repeated.text, repeated.usage.model_calls), ("Closed: \0é猫", 4));
-    assert_eq!(runtime.thread("finished").ask("Thanks.").await.unwrap().text, "Bye.");
-    let approval = runtime.thread("waiting").approvals().await.unwrap().remove(0);
+    let repeated = runtime
+        .thread("finished")
+        .ask("Again.")
+        .user("kim")
+        .key("k")
+        .await
+        .unwrap();
+    assert_eq!(
+        (&*repeated.text, repeated.usage.model_calls),
+        ("Closed: \0é猫", 4)
+    );
+    assert_eq!(
+        runtime
+            .thread("finished")
+            .ask("Thanks.")
+            .await
+            .unwrap()
+            .text,
+        "Bye."
+    );
+    let approval = runtime
+        .thread("waiting")
+        .approvals()
+        .await
+        .unwrap()
+        .remove(0);
     assert_eq!(approval.arguments["to"], ADDRESS);
-    runtime.thread("waiting").approve(&approval.id).await.unwrap();
+    runtime
+        .thread("waiting")
+        .approve(&approval.id)
+        .await
+        .unwrap();
     assert_eq!(last_results(&model, "lead"), ["true"]);
-    assert_eq!(runtime.thread("failed").resume().await.unwrap().status, Status::Answered);
+    assert_eq!(
+        runtime.thread("failed").resume().await.unwrap().status,
+        Status::Answered
+    );
     for thread in ["workflow", "parked"] {
-        assert_eq!(runtime.thread(thread).resume().await.unwrap().text, "Quick.Slow.");
+        assert_eq!(
+            runtime.thread(thread).resume().await.unwrap().text,
+            "Quick.Slow."
+        );
     }
-    runtime.thread("interrupted").until_idle().resume().await.unwrap();
+    runtime
+        .thread("interrupted")
+        .until_idle()
+        .resume()
+        .await
+        .unwrap();
     let last = model.requests_of("lead").pop().unwrap();
     assert_eq!(results(&last)[1..3], ["Quick.", "Slow."]);
     assert_has(&results(&last)[3], "unknown");
-    assert!(said(&last).contains(&"Hurry.".into()) && said(&last).contains(&"Queued.".into()), "{last:?}");
-    assert_eq!(last.messages.iter().flat_map(|message| message.attachments()).count(), 1);
+    assert!(
+        said(&last).contains(&"Hurry.".into()) && said(&last).contains(&"Queued.".into()),
+        "{last:?}"
+    );
+    assert_eq!(
+        last.messages
+            .iter()
+            .flat_map(|message| message.attachments())
+            .count(),
+        1
+    );
 
-    assert_eq!((effects.count(), model.requests_of("quick").len()), (0, 0), "committed work was repeated");
+    assert_eq!(
+        (effects.count(), model.requests_of("quick").len()),
+        (0, 0),
+        "committed work was repeated"
+    );
     model.assert_done();
 }
 
@@ -137,7 +278,11 @@ async fn the_sqlite_store_of_each_release_opens_whole_and_goes_on() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("store.db");
         std::fs::copy(release.join("sqlite.db"), &file).unwrap();
-        carry_on(Sqlite::open(file).await.unwrap(), &release.join("sqlite.json")).await;
+        carry_on(
+            Sqlite::open(file).await.unwrap(),
+            &release.join("sqlite.json"),
+        )
+        .await;
     }
 }
 
@@ -153,25 +298,47 @@ mod on_postgres {
     async fn the_store_of_each_release_is_restored_whole_and_goes_on() {
         for release in releases() {
             let database = Database::restored(&release.join("postgres.sql")).await;
-            carry_on(Postgres::connect(&database.address("")).await.unwrap(), &release.join("postgres.json")).await;
+            carry_on(
+                Postgres::connect(&database.address("")).await.unwrap(),
+                &release.join("postgres.json"),
+            )
+            .await;
         }
     }
 
     #[tokio::test]
     #[ignore = "it is run once for a release, and needs PostgreSQL"]
     async fn write_this_release() {
-        let (release, folder) =
-            (Path::new("tests/released").join(env!("CARGO_PKG_VERSION")), tempfile::tempdir().unwrap());
+        let (release, folder) = (
+            Path::new("tests/released").join(env!("CARGO_PKG_VERSION")),
+            tempfile::tempdir().unwrap(),
+        );
         std::fs::create_dir(&release).expect("a released store never changes");
         let write = |name, text: String| std::fs::write(release.join(name), text + "\n").unwrap();
 
         let file = folder.path().join("store.db");
-        write("sqlite.json", fill(Sqlite::open(&file).await.unwrap()).await.to_string());
+        write(
+            "sqlite.json",
+            fill(Sqlite::open(&file).await.unwrap()).await.to_string(),
+        );
         let copy = release.join("sqlite.db");
-        rusqlite::Connection::open(file).unwrap().execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
+        rusqlite::Connection::open(file)
+            .unwrap()
+            .execute("VACUUM INTO ?", [copy.to_str()])
+            .unwrap();
 
         let database = Database::start().await;
-        write("postgres.json", fill(Postgres::connect(&database.address("")).await.unwrap()).await.to_string());
-        write("postgres.sql", database.run("pg_dump", &["--schema", "greenroom", &database.address("")]).await);
+        write(
+            "postgres.json",
+            fill(Postgres::connect(&database.address("")).await.unwrap())
+                .await
+                .to_string(),
+        );
+        write(
+            "postgres.sql",
+            database
+                .run("pg_dump", &["--schema", "greenroom", &database.address("")])
+                .await,
+        );
     }
 }

@@ -13,7 +13,11 @@ use crate::support::*;
 
 async fn serve(model: &Scripted, store: &Memory) -> Client {
     let agent = Agent::new("a").tool(Counter::default().tool("send").needs_approval());
-    let runtime = builder(model, [agent]).store(store.clone()).start().await.unwrap();
+    let runtime = builder(model, [agent])
+        .store(store.clone())
+        .start()
+        .await
+        .unwrap();
     Client::of(Server::new(runtime).no_token().router()).await
 }
 
@@ -32,7 +36,10 @@ async fn no_route_gives_a_deleted_threads_run_even_when_its_id_is_used_again() {
     let ask = || send(client.post("/v1/threads/t/runs?wait=true", json!({"prompt": "Go."})));
 
     for is_used_again in [false, true] {
-        let run = format!("/v1/threads/t/runs/{}", ask().await.1["run"].as_str().unwrap());
+        let run = format!(
+            "/v1/threads/t/runs/{}",
+            ask().await.1["run"].as_str().unwrap()
+        );
         assert_eq!(send(client.get(&run)).await.0, 200);
         delete(&store, "t").await;
         if is_used_again {
@@ -50,28 +57,52 @@ async fn a_key_that_is_used_again_brings_back_nothing_of_the_deleted_run() {
     let client = serve(&Scripted::new().on("a", secret).on("a", "Hello."), &store).await;
     let ask = async |prompt| {
         let request = client.post("/v1/threads/t/runs", json!({"prompt": prompt, "key": "k"}));
-        request.header("accept", "text/event-stream").send().await.unwrap().text().await.unwrap()
+        request
+            .header("accept", "text/event-stream")
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
     };
     assert_has(ask("One.").await, "secret");
     delete(&store, "t").await;
 
     let events = ask("Two.").await;
 
-    assert!(events.contains("Hello.") && !events.contains("secret"), "{events}");
+    assert!(
+        events.contains("Hello.") && !events.contains("secret"),
+        "{events}"
+    );
 }
 
-/// An event's id is valid only while the server has the run's events in memory. Bringing the thread back lets the test
-/// ask for them without a request that would find the thread missing.
+/// An event's id is valid only while the server has the run's events in memory. Bringing the thread
+/// back lets the test ask for them without a request that would find the thread missing.
 #[tokio::test]
 async fn a_deleted_threads_events_leave_the_servers_memory_unasked_and_other_threads_keep_theirs() {
     let store = Memory::new();
     let client = serve(&Scripted::new().always("a", "Hello."), &store).await;
     let mut follows = Vec::new();
     for thread in ["kept", "gone"] {
-        let request = client.post(&format!("/v1/threads/{thread}/runs"), json!({"prompt": "Go."}));
-        let events = super::read_until(request.header("accept", "text/event-stream").send().await.unwrap(), "").await;
+        let request = client.post(
+            &format!("/v1/threads/{thread}/runs"),
+            json!({"prompt": "Go."}),
+        );
+        let events = super::read_until(
+            request
+                .header("accept", "text/event-stream")
+                .send()
+                .await
+                .unwrap(),
+            "",
+        )
+        .await;
         let (id, event) = &events[0];
-        let path = format!("/v1/threads/{thread}/runs/{}/events", event["run"].as_str().unwrap());
+        let path = format!(
+            "/v1/threads/{thread}/runs/{}/events",
+            event["run"].as_str().unwrap()
+        );
         follows.push(client.get(&path).header("last-event-id", id));
     }
     let threads = Threads::new(store.clone());
@@ -85,7 +116,16 @@ async fn a_deleted_threads_events_leave_the_servers_memory_unasked_and_other_thr
     threads.fork("backup", "gone", None).await.unwrap();
     let mut starts_over = Vec::new();
     for follow in follows {
-        starts_over.push(follow.send().await.unwrap().text().await.unwrap().contains("reset"));
+        starts_over.push(
+            follow
+                .send()
+                .await
+                .unwrap()
+                .text()
+                .await
+                .unwrap()
+                .contains("reset"),
+        );
     }
     assert_eq!(starts_over, [false, true]);
 }

@@ -4,7 +4,11 @@ mod access;
 mod connections;
 mod deletion;
 #[cfg(feature = "otel")]
-#[allow(dead_code, unreachable_pub, reason = "the example has a `main`, and is a crate of its own")]
+#[allow(
+    dead_code,
+    unreachable_pub,
+    reason = "the example has a `main`, and is a crate of its own"
+)]
 #[path = "../../../examples/service.rs"]
 mod example;
 mod runs;
@@ -27,8 +31,14 @@ impl Client {
     pub(crate) async fn of(router: Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let task = AbortOnDropHandle::new(tokio::spawn(Listener::new(listener).serve(router, std::future::pending())));
-        Self { url, http: reqwest::Client::builder().no_proxy().build().unwrap(), _task: task }
+        let task = AbortOnDropHandle::new(tokio::spawn(
+            Listener::new(listener).serve(router, std::future::pending()),
+        ));
+        Self {
+            url,
+            http: reqwest::Client::builder().no_proxy().build().unwrap(),
+            _task: task,
+        }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -40,13 +50,18 @@ impl Client {
     }
 
     pub(crate) fn post(&self, path: &str, body: Value) -> RequestBuilder {
-        self.request(Method::POST, path).header("content-type", "application/json").body(body.to_string())
+        self.request(Method::POST, path)
+            .header("content-type", "application/json")
+            .body(body.to_string())
     }
 }
 
 pub(crate) async fn send(request: RequestBuilder) -> (u16, Value) {
     let response = request.send().await.unwrap();
-    (response.status().as_u16(), serde_json::from_slice(&response.bytes().await.unwrap()).unwrap_or_default())
+    (
+        response.status().as_u16(),
+        serde_json::from_slice(&response.bytes().await.unwrap()).unwrap_or_default(),
+    )
 }
 
 /// Reads events with their ids, up to one of the type `last` or the end.
@@ -55,8 +70,16 @@ async fn read_until(mut response: Response, last: &str) -> Vec<(String, Value)> 
     while events.last().is_none_or(|(_, event)| event["type"] != last) {
         match text.split_once("\n\n") {
             Some((event, rest)) => {
-                let field = |name| event.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-                events.push((field("id: ").into(), serde_json::from_str(field("data: ")).unwrap_or_default()));
+                let field = |name| {
+                    event
+                        .lines()
+                        .find_map(|line| line.strip_prefix(name))
+                        .unwrap_or_default()
+                };
+                events.push((
+                    field("id: ").into(),
+                    serde_json::from_str(field("data: ")).unwrap_or_default(),
+                ));
                 text = rest.to_owned();
             }
             None => match response.chunk().await.unwrap() {
@@ -69,5 +92,9 @@ async fn read_until(mut response: Response, last: &str) -> Vec<(String, Value)> 
 }
 
 fn types(events: &[(String, Value)]) -> String {
-    events.iter().map(|(_, event)| event["type"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    events
+        .iter()
+        .map(|(_, event)| event["type"].as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
 }

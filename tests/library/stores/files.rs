@@ -16,7 +16,11 @@ fn model() -> Scripted {
 }
 
 async fn threads_in(file: &Path) -> usize {
-    Threads::new(Sqlite::open(file).await.unwrap()).list(&Filter::default()).await.unwrap().len()
+    Threads::new(Sqlite::open(file).await.unwrap())
+        .list(&Filter::default())
+        .await
+        .unwrap()
+        .len()
 }
 
 async fn threads_in_main_file(file: &Path) -> usize {
@@ -31,7 +35,9 @@ pub(super) async fn until_gone(folder: &Path, text: &str) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(Duration::from_mins(1), wait).await.unwrap_or_else(|_| panic!("`{text}` stays in the files"));
+    tokio::time::timeout(Duration::from_mins(1), wait)
+        .await
+        .unwrap_or_else(|_| panic!("`{text}` stays in the files"));
 }
 
 #[tokio::test]
@@ -81,20 +87,48 @@ fn a_main_function_that_just_returns_closes_the_store() {
 async fn a_live_store_is_backed_up_as_the_manual_says() {
     let (folder, path) = scratch();
     let gate = Gate::new();
-    let runtime = on_sqlite(&path, &Scripted::new().on("a", "ok").on("a", behind(&gate, "")), Agent::new("a")).await;
+    let runtime = on_sqlite(
+        &path,
+        &Scripted::new().on("a", "ok").on("a", behind(&gate, "")),
+        Agent::new("a"),
+    )
+    .await;
     runtime.thread("finished").ask("hi").await.unwrap();
     let _running = runtime.thread("running").ask("hi").stream();
     gate.reached(1).await;
     let backup = folder.path().join("backup.db");
 
-    Connection::open(&path).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+    Connection::open(&path)
+        .unwrap()
+        .execute("VACUUM INTO ?", [backup.to_str()])
+        .unwrap();
 
     let restored = on_sqlite(&backup, &model(), Agent::new("a")).await;
-    assert_eq!(restored.thread("finished").snapshot().await.unwrap().messages.len(), 2);
-    assert_eq!(restored.resume_interrupted().await.unwrap().remove(0).await.unwrap().text, "ok");
+    assert_eq!(
+        restored
+            .thread("finished")
+            .snapshot()
+            .await
+            .unwrap()
+            .messages
+            .len(),
+        2
+    );
+    assert_eq!(
+        restored
+            .resume_interrupted()
+            .await
+            .unwrap()
+            .remove(0)
+            .await
+            .unwrap()
+            .text,
+        "ok"
+    );
 }
 
-/// Gives a store whose log is empty, so that only the deletion under test can cause the next checkpoint.
+/// Gives a store whose log is empty, so that only the deletion under test can cause the next
+/// checkpoint.
 async fn flushed(path: &Path) -> Sqlite {
     let store = Sqlite::open(path).await.unwrap();
     store.flush().await.unwrap();
@@ -117,18 +151,29 @@ async fn each_kind_of_deletion_leaves_the_files_of_a_store_that_stays_open() {
             }
         };
         let answer = if kind == "notice" { SECRET } else { "ok" };
-        let team = builder(&Scripted::new().always("a", answer), [Agent::new("a")]).store(store.clone());
+        let team =
+            builder(&Scripted::new().always("a", answer), [Agent::new("a")]).store(store.clone());
         let runtime = team.on_finished(hook).start().await.unwrap();
         let long = format!("{SECRET} ").repeat(5000);
-        runtime.memories().put("n", "kept", "what stays").await.unwrap();
+        runtime
+            .memories()
+            .put("n", "kept", "what stays")
+            .await
+            .unwrap();
         match kind {
             "thread" => drop(runtime.thread("t").ask(long).await.unwrap()),
             "notice" => drop(runtime.ask("hi").await.unwrap()),
-            "forgotten note" | "replaced note" => runtime.memories().put("n", "k", long).await.unwrap(),
+            "forgotten note" | "replaced note" => {
+                runtime.memories().put("n", "k", long).await.unwrap()
+            }
             _ => {}
         }
         store.flush().await.unwrap();
-        assert_eq!(stored(folder.path()).contains(SECRET), kind != "throw-away thread", "{kind}");
+        assert_eq!(
+            stored(folder.path()).contains(SECRET),
+            kind != "throw-away thread",
+            "{kind}"
+        );
 
         match kind {
             "thread" => runtime.threads().delete("t").await.unwrap(),
@@ -141,7 +186,13 @@ async fn each_kind_of_deletion_leaves_the_files_of_a_store_that_stays_open() {
         until_gone(folder.path(), SECRET).await;
         assert_has(stored(folder.path()), "what stays");
     };
-    let kinds = ["thread", "throw-away thread", "notice", "forgotten note", "replaced note"];
+    let kinds = [
+        "thread",
+        "throw-away thread",
+        "notice",
+        "forgotten note",
+        "replaced note",
+    ];
     futures::future::join_all(kinds.map(check)).await;
 }
 
@@ -149,14 +200,23 @@ async fn each_kind_of_deletion_leaves_the_files_of_a_store_that_stays_open() {
 async fn a_long_reader_delays_the_overwriting_and_no_run() {
     let (folder, path) = scratch();
     let store = flushed(&path).await;
-    let runtime = builder(&model(), [Agent::new("a")]).store(store.clone()).start().await.unwrap();
+    let runtime = builder(&model(), [Agent::new("a")])
+        .store(store.clone())
+        .start()
+        .await
+        .unwrap();
     runtime.thread("t").ask("a secret").await.unwrap();
     let reader = Connection::open(&path).unwrap();
     reader.execute_batch("BEGIN").unwrap();
-    reader.query_row("SELECT count(*) FROM entries", [], |_| Ok(())).unwrap();
+    reader
+        .query_row("SELECT count(*) FROM entries", [], |_| Ok(()))
+        .unwrap();
 
     runtime.threads().delete("t").await.unwrap();
-    assert_has(store.flush().await.unwrap_err(), "another connection keeps a transaction open");
+    assert_has(
+        store.flush().await.unwrap_err(),
+        "another connection keeps a transaction open",
+    );
     runtime.thread("other").ask("hi").await.unwrap();
     drop(reader);
 
@@ -175,7 +235,12 @@ mod modes {
     }
 
     fn assert_private(path: &Path) {
-        assert_eq!(mode(path), if path.is_dir() { 0o700 } else { 0o600 }, "{}", path.display());
+        assert_eq!(
+            mode(path),
+            if path.is_dir() { 0o700 } else { 0o600 },
+            "{}",
+            path.display()
+        );
         for entry in path.read_dir().into_iter().flatten() {
             assert_private(&entry.unwrap().path());
         }
@@ -184,7 +249,12 @@ mod modes {
     #[tokio::test]
     async fn a_new_store_and_its_new_folders_are_for_their_owner_alone() {
         let folder = tempfile::tempdir().unwrap();
-        let runtime = on_sqlite(&folder.path().join("new/data/store.db"), &model(), Agent::new("a")).await;
+        let runtime = on_sqlite(
+            &folder.path().join("new/data/store.db"),
+            &model(),
+            Agent::new("a"),
+        )
+        .await;
         runtime.thread("t").ask("hi").await.unwrap();
 
         assert!(folder.path().join("new/data/store.db-wal").exists());
@@ -198,7 +268,11 @@ mod modes {
             let folder = parent.path().join(name);
             let runtime = on_sqlite(&folder.join("store.db"), &model(), Agent::new("a")).await;
             runtime.thread("t").ask("hi").await.unwrap();
-            let files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+            let files: Vec<_> = folder
+                .read_dir()
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+                .collect();
             for path in files.iter().chain([&folder]) {
                 let open_to_all = if path.is_dir() { 0o755 } else { 0o644 };
                 std::fs::set_permissions(path, Permissions::from_mode(open_to_all)).unwrap();

@@ -3,17 +3,29 @@
 use crate::project::*;
 use crate::server::{Server, says};
 
-/// What a collector gets from one run, as each request's path and body. `{}` in a value stands for its address.
+/// What a collector gets from one run, as each request's path and body. `{}` in a value stands for
+/// its address.
 async fn exported(variables: &[(&'static str, &str)]) -> Vec<(String, String)> {
     let model = dutiful_server().await;
     let collector = Server::replying(|_, _| says("")).await;
     let mut project = Project::new("[agents.a]", &model.url);
     let address = collector.url.trim_end_matches("/v1");
-    project.env.extend(variables.iter().map(|(name, value)| (*name, value.replace("{}", address))));
+    project.env.extend(
+        variables
+            .iter()
+            .map(|(name, value)| (*name, value.replace("{}", address))),
+    );
 
-    project.run(&["run", "team.toml", "hi", "--store", "memory"]).await.gave(0, "hi\n");
+    project
+        .run(&["run", "team.toml", "hi", "--store", "memory"])
+        .await
+        .gave(0, "hi\n");
 
-    collector.received().into_iter().map(|request| (request.uri.path().to_owned(), request.body)).collect()
+    collector
+        .received()
+        .into_iter()
+        .map(|request| (request.uri.path().to_owned(), request.body))
+        .collect()
 }
 
 const ALL: (&str, &str) = ("OTEL_EXPORTER_OTLP_ENDPOINT", "{}");
@@ -31,7 +43,11 @@ async fn each_signal_goes_to_its_own_endpoint_unless_it_is_turned_off() {
         (&[TRACES], &["/t"]),
         (&[METRICS], &["/m"]),
     ] {
-        let mut paths: Vec<_> = exported(variables).await.into_iter().map(|(path, _)| path).collect();
+        let mut paths: Vec<_> = exported(variables)
+            .await
+            .into_iter()
+            .map(|(path, _)| path)
+            .collect();
         paths.sort();
         paths.dedup();
         assert_eq!(paths, expected, "{variables:?}");
@@ -40,15 +56,24 @@ async fn each_signal_goes_to_its_own_endpoint_unless_it_is_turned_off() {
 
 #[tokio::test]
 async fn the_services_name_is_its_variable_or_else_its_resource_attribute() {
-    let attribute = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=from-attribute,team=blue");
+    let attribute = (
+        "OTEL_RESOURCE_ATTRIBUTES",
+        "service.name=from-attribute,team=blue",
+    );
     for (variables, name) in [
         (&[ALL, attribute][..], "from-attribute"),
-        (&[ALL, attribute, ("OTEL_SERVICE_NAME", "from-variable")], "from-variable"),
+        (
+            &[ALL, attribute, ("OTEL_SERVICE_NAME", "from-variable")],
+            "from-variable",
+        ),
     ] {
         let requests = exported(variables).await;
         assert!(requests.len() >= 2);
         for (path, body) in requests {
-            assert!(body.contains(name) && body.contains("blue") && body.matches("from-").count() == 1, "{path}");
+            assert!(
+                body.contains(name) && body.contains("blue") && body.matches("from-").count() == 1,
+                "{path}"
+            );
         }
     }
 }
@@ -56,11 +81,18 @@ async fn the_services_name_is_its_variable_or_else_its_resource_attribute() {
 #[tokio::test]
 async fn a_collectors_key_does_not_go_over_plain_http_to_a_public_host() {
     let mut project = Project::new("", "");
-    project.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT", "http://collector.example".into()));
-    project.env.push(("OTEL_EXPORTER_OTLP_HEADERS", format!("x-key={KEY}")));
+    project.env.push((
+        "OTEL_EXPORTER_OTLP_ENDPOINT",
+        "http://collector.example".into(),
+    ));
+    project
+        .env
+        .push(("OTEL_EXPORTER_OTLP_HEADERS", format!("x-key={KEY}")));
 
-    // This command makes no span and no measurement, so nothing would be sent without the refusal either.
+    // This command makes no span and no measurement, so nothing would be sent without the refusal
+    // either.
     let ran = project.run(&["approvals"]).await;
 
-    ran.gave(2, "").noted("a key would go unencrypted to http://collector.example");
+    ran.gave(2, "")
+        .noted("a key would go unencrypted to http://collector.example");
 }

@@ -16,13 +16,20 @@ async fn it_holds_more_connections_than_the_soft_limit_that_it_was_started_with(
     let served = Served::start_under(&project, "ulimit -Sn 40").await;
     let mut connections = Vec::new();
     for _ in 0..80 {
-        connections.push(TcpStream::connect(served.url.trim_start_matches("http://")).await.unwrap());
+        connections.push(
+            TcpStream::connect(served.url.trim_start_matches("http://"))
+                .await
+                .unwrap(),
+        );
     }
 
     // Twice, which only a connection that stayed open can answer.
     for _ in 0..2 {
         for connection in &mut connections {
-            connection.write_all(b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+            connection
+                .write_all(b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
+                .await
+                .unwrap();
             let mut head = Vec::new();
             while !head.ends_with(b"\r\n\r\n") {
                 head.push(connection.read_u8().await.unwrap());
@@ -37,7 +44,12 @@ async fn more_clients_than_it_has_files_for_wait_their_turn() {
     let server = dutiful_server().await;
     let project = Project::new(TEAM, &server.url);
     let served = Served::start_under(&project, "ulimit -n 64").await;
-    let ask = |number| served.request(&format!("/v1/threads/{number}/runs?wait=true"), Some(json!({"prompt": "hi"})));
+    let ask = |number| {
+        served.request(
+            &format!("/v1/threads/{number}/runs?wait=true"),
+            Some(json!({"prompt": "hi"})),
+        )
+    };
 
     for outcome in join_all((0..100).map(ask).map(json_of)).await {
         assert_eq!(outcome["status"], "answered", "{outcome}");
@@ -48,22 +60,31 @@ async fn more_clients_than_it_has_files_for_wait_their_turn() {
 async fn on_a_full_disk_requests_and_ready_get_503_and_each_is_logged() {
     let server = dutiful_server().await;
     let project = Project::new(TEAM, &server.url);
-    // With the signal ignored, a write past the limit on file size fails as one to a full disk does.
+    // With the signal ignored, a write past the limit on file size fails as one to a full disk
+    // does.
     let served = Served::start_under(&project, "trap '' XFSZ; ulimit -f 2048").await;
     assert_eq!(status_of(served.anonymous("/ready", None)).await, 200);
 
     for thread in ["one", "two", "three"] {
-        let ask = served.request(&format!("/v1/threads/{thread}/runs"), Some(json!({"prompt": "x".repeat(3 << 20)})));
+        let ask = served.request(
+            &format!("/v1/threads/{thread}/runs"),
+            Some(json!({"prompt": "x".repeat(3 << 20)})),
+        );
         assert_eq!(status_of(ask).await, 503);
     }
 
     let unready = json_of(served.anonymous("/ready", None)).await;
-    assert_eq!(unready["error"], json!({"type": "store", "message": "it takes no new runs now"}));
+    assert_eq!(
+        unready["error"],
+        json!({"type": "store", "message": "it takes no new runs now"})
+    );
     assert_eq!(status_of(served.anonymous("/health", None)).await, 200);
     let log = served.log().await;
     let logged = |route| {
         let parts = ["a request failed", "503", route, "is the disk full?"];
-        log.lines().filter(|line| parts.iter().all(|part| line.contains(part))).count()
+        log.lines()
+            .filter(|line| parts.iter().all(|part| line.contains(part)))
+            .count()
     };
     assert_eq!([logged("/runs"), logged("/ready")], [3, 1], "{log}");
 }

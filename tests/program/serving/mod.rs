@@ -29,13 +29,21 @@ pub(crate) struct Served {
 
 impl Served {
     pub(crate) async fn start(project: &Project, args: &[&str]) -> Self {
-        Self::of(project, project.spawn(&[&["serve", "team.toml", "--listen", "127.0.0.1:0"], args].concat())).await
+        Self::of(
+            project,
+            project.spawn(&[&["serve", "team.toml", "--listen", "127.0.0.1:0"], args].concat()),
+        )
+        .await
     }
 
     /// Starts it from a shell that first runs `limits`.
     async fn start_under(project: &Project, limits: &str) -> Self {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", &format!(r#"{limits}; exec "$0" serve team.toml --listen 127.0.0.1:0"#), PROGRAM]);
+        shell.args([
+            "-c",
+            &format!(r#"{limits}; exec "$0" serve team.toml --listen 127.0.0.1:0"#),
+            PROGRAM,
+        ]);
         Self::of(project, project.start(shell)).await
     }
 
@@ -43,18 +51,41 @@ impl Served {
         let mut errors = BufReader::new(child.stderr.take().unwrap());
         let mut log = String::new();
         while !log.contains("\nconsole: ") {
-            assert_ne!(errors.read_line(&mut log).await.unwrap(), 0, "it did not listen: {log}");
+            assert_ne!(
+                errors.read_line(&mut log).await.unwrap(),
+                0,
+                "it did not listen: {log}"
+            );
         }
-        let word_after = |label| log.split(label).nth(1).unwrap().split_whitespace().next().unwrap().to_owned();
+        let word_after = |label| {
+            log.split(label)
+                .nth(1)
+                .unwrap()
+                .split_whitespace()
+                .next()
+                .unwrap()
+                .to_owned()
+        };
         let url = word_after("listening on ");
         let link = word_after("\nconsole: ");
-        let given = project.env.iter().find(|(name, _)| *name == "GREENROOM_TOKEN").map(|(_, token)| token.as_str());
+        let given = project
+            .env
+            .iter()
+            .find(|(name, _)| *name == "GREENROOM_TOKEN")
+            .map(|(_, token)| token.as_str());
         let token = given.or(link.split("#token=").nth(1)).map(str::to_owned);
         let log = tokio::spawn(async move {
             errors.read_to_string(&mut log).await.unwrap();
             log
         });
-        Self { child, client: reqwest::Client::builder().no_proxy().build().unwrap(), url, link, token, log }
+        Self {
+            child,
+            client: reqwest::Client::builder().no_proxy().build().unwrap(),
+            url,
+            link,
+            token,
+            log,
+        }
     }
 
     /// A request with the server's token.
@@ -68,7 +99,11 @@ impl Served {
     fn anonymous(&self, path: &str, body: Option<Value>) -> reqwest::RequestBuilder {
         let url = format!("{}{path}", self.url);
         match body {
-            Some(body) => self.client.post(url).header("content-type", "application/json").body(body.to_string()),
+            Some(body) => self
+                .client
+                .post(url)
+                .header("content-type", "application/json")
+                .body(body.to_string()),
             None => self.client.get(url),
         }
     }
@@ -84,13 +119,18 @@ impl Served {
     }
 
     pub(crate) async fn terminate(mut self) -> Option<i32> {
-        Command::new("kill").arg(self.process().to_string()).status().await.unwrap();
+        Command::new("kill")
+            .arg(self.process().to_string())
+            .status()
+            .await
+            .unwrap();
         self.child.wait().await.unwrap().code()
     }
 }
 
 pub(crate) async fn json_of(request: reqwest::RequestBuilder) -> Value {
-    serde_json::from_slice(&request.send().await.unwrap().bytes().await.unwrap()).unwrap_or_default()
+    serde_json::from_slice(&request.send().await.unwrap().bytes().await.unwrap())
+        .unwrap_or_default()
 }
 
 async fn status_of(request: reqwest::RequestBuilder) -> u16 {
@@ -117,7 +157,10 @@ async fn sigterm_drains_and_a_run_that_outlasts_that_goes_on_at_the_next_start()
 
     let second = Served::start(&project, &[]).await;
     gate.reached(2).await;
-    let follow = second.request(&format!("/v1/threads/t/runs/{}/events", run.as_str().unwrap()), None);
+    let follow = second.request(
+        &format!("/v1/threads/t/runs/{}/events", run.as_str().unwrap()),
+        None,
+    );
     let (events, probe) = (follow.send().await.unwrap(), second.request("/ready", None));
     let open_when_draining = async {
         while probe.try_clone().unwrap().send().await.unwrap().status() != 503 {}
@@ -125,7 +168,10 @@ async fn sigterm_drains_and_a_run_that_outlasts_that_goes_on_at_the_next_start()
         events.text().await.unwrap()
     };
     let (code, events) = tokio::join!(second.terminate(), open_when_draining);
-    assert!(code == Some(0) && events.contains(r#""status":"answered","agent":"a","text":"Done.""#), "{events}");
+    assert!(
+        code == Some(0) && events.contains(r#""status":"answered","agent":"a","text":"Done.""#),
+        "{events}"
+    );
 }
 
 /// Takes OTLP over HTTP, after it has refused `failures` exports.
@@ -138,7 +184,10 @@ async fn collector(failures: usize) -> (String, Arc<Mutex<Vec<(String, String)>>
             *left = fewer;
             return StatusCode::BAD_REQUEST;
         }
-        log.lock().unwrap().push((uri.path().to_owned(), String::from_utf8_lossy(&body).into_owned()));
+        log.lock().unwrap().push((
+            uri.path().to_owned(),
+            String::from_utf8_lossy(&body).into_owned(),
+        ));
         StatusCode::OK
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -151,37 +200,91 @@ async fn collector(failures: usize) -> (String, Arc<Mutex<Vec<(String, String)>>
 async fn a_fan_out_of_a_thousand_loses_no_span_and_exit_flushes_spans_and_metrics() {
     let server = Server::replying(|body, number| match number {
         0 => calls(&vec![("ask_x", json!({"question": "secret?"})); 1000]),
-        _ => says(if body["tools"].is_array() { "Merged." } else { "secret" }),
+        _ => says(if body["tools"].is_array() {
+            "Merged."
+        } else {
+            "secret"
+        }),
     });
     let (server, (url, received)) = (server.await, collector(0).await);
     let mut project = Project::new("[agents.lead]\nsubagents = ['x']\n[agents.x]", &server.url);
-    project.env.extend([("OTEL_EXPORTER_OTLP_ENDPOINT", url), ("OTEL_BSP_SCHEDULE_DELAY", "600000".into())]);
+    project.env.extend([
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", url),
+        ("OTEL_BSP_SCHEDULE_DELAY", "600000".into()),
+    ]);
 
-    project.run(&["run", "team.toml", "Go.", "--store", "memory"]).await.gave(0, "Merged.\n").noted("trace: ");
+    project
+        .run(&["run", "team.toml", "Go.", "--store", "memory"])
+        .await
+        .gave(0, "Merged.\n")
+        .noted("trace: ");
 
     let sent = |path| {
-        received.lock().unwrap().iter().filter(|(to, _)| to == path).map(|(_, body)| body.clone()).collect::<String>()
+        received
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(to, _)| to == path)
+            .map(|(_, body)| body.clone())
+            .collect::<String>()
     };
     let (spans, metrics) = (sent("/v1/traces"), sent("/v1/metrics"));
-    let names = ["invoke_agent x", "execute_tool ask_x", "chat gpt-6-luna", "invoke_workflow lead", "secret", "ractor"];
-    assert_eq!(names.map(|name| spans.matches(name).count()), [1000, 1000, 1002, 1, 0, 0]);
+    let names = [
+        "invoke_agent x",
+        "execute_tool ask_x",
+        "chat gpt-6-luna",
+        "invoke_workflow lead",
+        "secret",
+        "ractor",
+    ];
+    assert_eq!(
+        names.map(|name| spans.matches(name).count()),
+        [1000, 1000, 1002, 1, 0, 0]
+    );
     assert!(
-        ["gen_ai.client.token.usage", "{token}", "gen_ai.client.operation.duration"]
-            .iter()
-            .all(|name| metrics.contains(name))
+        [
+            "gen_ai.client.token.usage",
+            "{token}",
+            "gen_ai.client.operation.duration"
+        ]
+        .iter()
+        .all(|name| metrics.contains(name))
     );
 }
 
 #[tokio::test]
 async fn a_collector_that_fails_once_gets_the_rest_and_a_dead_one_costs_only_a_warning() {
-    let (server, (url, received)) = (Server::replying(|_, _| says("Hello.")).await, collector(1).await);
+    let (server, (url, received)) = (
+        Server::replying(|_, _| says("Hello.")).await,
+        collector(1).await,
+    );
     let mut project = Project::new("[agents.a]", &server.url);
-    project.env.extend([("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1".into()), ("OTEL_EXPORTER_OTLP_ENDPOINT", url)]);
-    project.run(&["run", "team.toml", "Hi."]).await.gave(0, "Hello.\n").noted("not all spans reached the collector");
-    assert!(received.lock().unwrap().iter().any(|(_, body)| body.contains("invoke_workflow a")));
+    project.env.extend([
+        ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1".into()),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", url),
+    ]);
+    project
+        .run(&["run", "team.toml", "Hi."])
+        .await
+        .gave(0, "Hello.\n")
+        .noted("not all spans reached the collector");
+    assert!(
+        received
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|(_, body)| body.contains("invoke_workflow a"))
+    );
 
     let (dead, _socket) = dead_address();
     project.env.truncate(2);
-    project.env.extend([("OTEL_EXPORTER_OTLP_ENDPOINT", dead), ("OTEL_BSP_SCHEDULE_DELAY", "600000".into())]);
-    project.run(&["run", "team.toml", "Hi."]).await.gave(0, "Hello.\n").noted("not all spans reached the collector");
+    project.env.extend([
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", dead),
+        ("OTEL_BSP_SCHEDULE_DELAY", "600000".into()),
+    ]);
+    project
+        .run(&["run", "team.toml", "Hi."])
+        .await
+        .gave(0, "Hello.\n")
+        .noted("not all spans reached the collector");
 }

@@ -1,4 +1,5 @@
-//! Writes a request. No message has a `name`: providers disagree on what that may hold, so authors stay in the store.
+//! Writes a request. No message has a `name`: providers disagree on what that may hold, so authors
+//! stay in the store.
 
 use std::borrow::Cow;
 
@@ -20,9 +21,16 @@ pub(in crate::model::wire) fn encode<'a>(
     body: &mut Body<'a>,
     encoded: &mut Encoded,
 ) {
-    let mut writer = Writer { target, messages: Vec::new(), asking: Vec::new(), has_reasoning: false };
+    let mut writer = Writer {
+        target,
+        messages: Vec::new(),
+        asking: Vec::new(),
+        has_reasoning: false,
+    };
     if !request.instructions.trim().is_empty() {
-        writer.messages.push(draft!("role": "system", "content": &*request.instructions));
+        writer
+            .messages
+            .push(draft!("role": "system", "content": &*request.instructions));
     }
     for entry in history.entries {
         match entry {
@@ -36,18 +44,27 @@ pub(in crate::model::wire) fn encode<'a>(
 
     let has = |quirk| target.quirks.has(quirk);
     body.set("messages", writer.messages);
-    body.set("tools", request.tools.iter().map(tool).collect::<Draft<'_>>());
+    body.set(
+        "tools",
+        request.tools.iter().map(tool).collect::<Draft<'_>>(),
+    );
     body.set(
         "tool_choice",
         request.choice().map(|choice| match choice {
-            ToolChoice::Tool(name) => draft!("type": "function", "function": draft!("name": wire_name(name))),
+            ToolChoice::Tool(name) => {
+                draft!("type": "function", "function": draft!("name": wire_name(name)))
+            }
             ToolChoice::Required => "required".into(),
             ToolChoice::None => "none".into(),
             ToolChoice::Auto => "auto".into(),
         }),
     );
     body.set(
-        if has(Quirk::MaxCompletionTokens) { "max_completion_tokens" } else { "max_tokens" },
+        if has(Quirk::MaxCompletionTokens) {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        },
         request.max_output_tokens,
     );
     match target.settings.effort.map(Effort::name) {
@@ -55,13 +72,18 @@ pub(in crate::model::wire) fn encode<'a>(
         effort => body.set("reasoning_effort", effort),
     }
     let format = |schema: Value| draft!("name": "answer", "strict": true, "schema": schema);
-    body.set("response_format", schema.map(|schema| draft!("type": "json_schema", "json_schema": format(schema))));
-    body.set("stream_options", (target.stream && !has(Quirk::NoStreamUsage)).then(|| draft!("include_usage": true)));
+    body.set(
+        "response_format",
+        schema.map(|schema| draft!("type": "json_schema", "json_schema": format(schema))),
+    );
+    body.set(
+        "stream_options",
+        (target.stream && !has(Quirk::NoStreamUsage)).then(|| draft!("include_usage": true)),
+    );
 }
 
 fn tool(tool: &ToolSpec) -> Draft<'_> {
-    let function =
-        draft!("name": wire_name(&tool.name), "description": &*tool.description, "parameters": &*tool.parameters);
+    let function = draft!("name": wire_name(&tool.name), "description": &*tool.description, "parameters": &*tool.parameters);
     draft!("type": "function", "function": function)
 }
 
@@ -77,7 +99,11 @@ impl<'a> Writer<'a> {
     fn user(&mut self, parts: Vec<Part<'a>>) {
         if !self.target.quirks.has(Quirk::AlternatingRoles) {
             self.end_user();
-        } else if self.messages.last().is_some_and(|last| last["role"].as_str() == Some("tool")) {
+        } else if self
+            .messages
+            .last()
+            .is_some_and(|last| last["role"].as_str() == Some("tool"))
+        {
             self.assistant(vec![Said::Text("[The results have come.]".into())]);
         }
         self.asking.extend(parts);
@@ -86,25 +112,40 @@ impl<'a> Writer<'a> {
     fn end_user(&mut self) {
         let mut parts = std::mem::take(&mut self.asking);
         if let [Part::Text(text)] = &mut parts[..] {
-            return self.messages.push(draft!("role": "user", "content": std::mem::take(text)));
+            return self
+                .messages
+                .push(draft!("role": "user", "content": std::mem::take(text)));
         }
-        let texts = parts.iter().map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
+        let texts = parts.iter().map(|part| {
+            if let Part::Text(text) = part {
+                Some(&**text)
+            } else {
+                None
+            }
+        });
         let content = match texts.collect::<Option<Vec<_>>>() {
             _ if parts.is_empty() => return,
             Some(texts) => texts.join("\n\n").into(),
             None => parts.into_iter().map(part).collect::<Draft<'_>>(),
         };
-        self.messages.push(draft!("role": "user", "content": content));
+        self.messages
+            .push(draft!("role": "user", "content": content));
     }
 
     fn assistant(&mut self, said: Vec<Said<'a>>) {
         self.end_user();
-        let (mut message, mut text, mut calls, mut extra) =
-            (draft!("role": "assistant"), Cow::from(""), Vec::new(), None::<&Value>);
-        let is_mere_text =
-            |last: &mut Draft<'_>| last["role"].as_str() == Some("assistant") && last["tool_calls"].is_null();
-        if let Some(earlier) =
-            self.messages.pop_if(|last| self.target.quirks.has(Quirk::AlternatingRoles) && is_mere_text(last))
+        let (mut message, mut text, mut calls, mut extra) = (
+            draft!("role": "assistant"),
+            Cow::from(""),
+            Vec::new(),
+            None::<&Value>,
+        );
+        let is_mere_text = |last: &mut Draft<'_>| {
+            last["role"].as_str() == Some("assistant") && last["tool_calls"].is_null()
+        };
+        if let Some(earlier) = self
+            .messages
+            .pop_if(|last| self.target.quirks.has(Quirk::AlternatingRoles) && is_mere_text(last))
         {
             text = format!("{}\n\n", earlier["content"].as_str().unwrap_or_default()).into();
         }
@@ -112,16 +153,24 @@ impl<'a> Writer<'a> {
         for said in said {
             match said {
                 Said::Text(part) => text += part,
-                Said::Call { id, name, arguments } => {
-                    let signs = calls.is_empty() && self.target.quirks.has(Quirk::ThoughtSignatures);
-                    let stand_in = signs.then(|| draft!("google": draft!("thought_signature": NO_SIGNATURE)));
+                Said::Call {
+                    id,
+                    name,
+                    arguments,
+                } => {
+                    let signs =
+                        calls.is_empty() && self.target.quirks.has(Quirk::ThoughtSignatures);
+                    let stand_in =
+                        signs.then(|| draft!("google": draft!("thought_signature": NO_SIGNATURE)));
                     self.has_reasoning |= extra.is_some();
                     let function = draft!("name": name, "arguments": arguments);
                     calls.push(draft!("id": id, "type": "function", "function": function, "extra_content": extra.take().map(Draft::from).or(stand_in)));
                 }
                 Said::Opaque(data) => {
                     extra = data.get("extra_content");
-                    let echoed = ["reasoning_details"].into_iter().chain(echoes.then_some("reasoning_content"));
+                    let echoed = ["reasoning_details"]
+                        .into_iter()
+                        .chain(echoes.then_some("reasoning_content"));
                     for field in echoed.filter(|field| !data[field].is_null()) {
                         message.insert(field, &data[field]);
                         self.has_reasoning = true;
@@ -144,10 +193,14 @@ impl<'a> Writer<'a> {
         let mut files = Vec::new();
         for mut result in results {
             if !result.files.is_empty() {
-                files.push(Part::Text(format!("[Attached to the result of call {}:]", result.id).into()));
+                files.push(Part::Text(
+                    format!("[Attached to the result of call {}:]", result.id).into(),
+                ));
                 files.extend(result.files.drain(..).map(Part::File));
             }
-            self.messages.push(draft!("role": "tool", "content": result.flagged_text(), "tool_call_id": result.id));
+            self.messages.push(
+                draft!("role": "tool", "content": result.flagged_text(), "tool_call_id": result.id),
+            );
         }
         if !files.is_empty() {
             self.user(files);

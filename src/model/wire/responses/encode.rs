@@ -1,4 +1,5 @@
-//! Writes a request. Nothing is stored at the provider, so each one holds the whole conversation and its reasoning.
+//! Writes a request. Nothing is stored at the provider, so each one holds the whole conversation
+//! and its reasoning.
 
 use serde_json::Value;
 
@@ -18,16 +19,24 @@ pub(in crate::model::wire) fn encode<'a>(
     let mut input = Vec::new();
     for entry in history.entries {
         match entry {
-            Entry::User(parts) => input.push(draft!("type": "message", "role": "user", "content": content(parts))),
+            Entry::User(parts) => {
+                input.push(draft!("type": "message", "role": "user", "content": content(parts)))
+            }
             Entry::Assistant(said) => encoded.carries.reasoning |= assistant(said, &mut input),
             Entry::Results(results) => input.extend(results.into_iter().map(result)),
         }
     }
     encoded.carries.encryption = target.allowed.encryption;
 
-    body.set("instructions", Some(&*request.instructions).filter(|text| !text.trim().is_empty()));
+    body.set(
+        "instructions",
+        Some(&*request.instructions).filter(|text| !text.trim().is_empty()),
+    );
     body.set("input", input);
-    body.set("tools", request.tools.iter().map(tool).collect::<Draft<'_>>());
+    body.set(
+        "tools",
+        request.tools.iter().map(tool).collect::<Draft<'_>>(),
+    );
     body.set(
         "tool_choice",
         request.choice().map(|choice| match choice {
@@ -38,21 +47,47 @@ pub(in crate::model::wire) fn encode<'a>(
         }),
     );
     body.set("store", false);
-    body.set("include", target.allowed.encryption.then(|| vec!["reasoning.encrypted_content".into()]));
+    body.set(
+        "include",
+        target
+            .allowed
+            .encryption
+            .then(|| vec!["reasoning.encrypted_content".into()]),
+    );
     body.set("max_output_tokens", request.max_output_tokens);
-    body.set("reasoning", target.settings.effort.map(|effort| draft!("effort": effort.name())));
+    body.set(
+        "reasoning",
+        target
+            .settings
+            .effort
+            .map(|effort| draft!("effort": effort.name())),
+    );
     let format = |schema: Value| draft!("type": "json_schema", "name": "answer", "strict": true, "schema": schema);
-    body.set("text", schema.map(|schema| draft!("format": format(schema))));
+    body.set(
+        "text",
+        schema.map(|schema| draft!("format": format(schema))),
+    );
 }
 
-/// Not strict, which is the default here and would refuse most schemas. The runtime checks the arguments.
-fn tool(ToolSpec { name, description, parameters }: &ToolSpec) -> Draft<'_> {
+/// Not strict, which is the default here and would refuse most schemas. The runtime checks the
+/// arguments.
+fn tool(
+    ToolSpec {
+        name,
+        description,
+        parameters,
+    }: &ToolSpec,
+) -> Draft<'_> {
     draft!("type": "function", "name": wire_name(name), "description": &**description, "parameters": &**parameters, "strict": false)
 }
 
 /// Says whether any reasoning went in. The provider refuses reasoning that nothing follows.
 fn assistant<'a>(mut said: Vec<Said<'a>>, input: &mut Vec<Draft<'a>>) -> bool {
-    said.truncate(said.iter().rposition(|said| !matches!(said, Said::Opaque(_))).map_or(0, |last| last + 1));
+    said.truncate(
+        said.iter()
+            .rposition(|said| !matches!(said, Said::Opaque(_)))
+            .map_or(0, |last| last + 1),
+    );
     let (mut phase, mut has_reasoning) = (None::<&Value>, false);
     for said in said {
         input.push(match said {
@@ -74,8 +109,12 @@ fn assistant<'a>(mut said: Vec<Said<'a>>, input: &mut Vec<Draft<'a>>) -> bool {
 }
 
 fn result(mut result: Returned<'_>) -> Draft<'_> {
-    let text = Some(result.flagged_text()).filter(|text| !text.is_empty() || result.files.is_empty());
-    let parts = text.map(Part::Text).into_iter().chain(result.files.into_iter().map(Part::File));
+    let text =
+        Some(result.flagged_text()).filter(|text| !text.is_empty() || result.files.is_empty());
+    let parts = text
+        .map(Part::Text)
+        .into_iter()
+        .chain(result.files.into_iter().map(Part::File));
     draft!("type": "function_call_output", "call_id": result.id, "output": content(parts.collect()))
 }
 
@@ -85,7 +124,9 @@ fn content(mut parts: Vec<Part<'_>>) -> Draft<'_> {
         Part::File(file) if file.is_image() => {
             draft!("type": "input_image", "image_url": file.data_url(), "detail": "auto")
         }
-        Part::File(file) => draft!("type": "input_file", "filename": file.file_name(), "file_data": file.data_url()),
+        Part::File(file) => {
+            draft!("type": "input_file", "filename": file.file_name(), "file_data": file.data_url())
+        }
     };
     if let [Part::Text(text)] = &mut parts[..] {
         std::mem::take(text).into()
