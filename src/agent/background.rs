@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::tool::{Body, Tool};
 use crate::State;
 use crate::schema::{self, Schema};
-use crate::turn::{JobKind, TaskOrder};
+use crate::turn::{JobKind, TaskCommand};
 
 #[derive(Clone, Copy)]
-pub(super) enum Chore {
+pub(super) enum TaskTool {
     Check,
     Message,
     Wait,
@@ -22,7 +22,7 @@ pub(super) fn tools() -> [Tool; 4] {
             "properties": {"task": {"type": "string", "description": "Such as task-1."}},
             "required": ["task"],
         });
-        if let Chore::Message = chore {
+        if let TaskTool::Message = chore {
             schema["properties"]["message"] = json!({"type": "string", "minLength": 1});
             schema["required"] = json!(["task", "message"]);
         }
@@ -30,42 +30,42 @@ pub(super) fn tools() -> [Tool; 4] {
             name.into(),
             description.into(),
             Schema::from(schema),
-            Body::Chore(chore),
+            Body::TaskTool(chore),
         )
     };
     [
         tool(
             "check_task",
             "See how a background task is doing.",
-            Chore::Check,
+            TaskTool::Check,
         )
         .repeatable(),
         tool(
             "message_task",
             "Send a background task further instructions.",
-            Chore::Message,
+            TaskTool::Message,
         ),
         tool(
             "wait_for_task",
             "Wait until a background task has ended.",
-            Chore::Wait,
+            TaskTool::Wait,
         )
         .repeatable(),
-        tool("cancel_task", "Stop a background task.", Chore::Cancel),
+        tool("cancel_task", "Stop a background task.", TaskTool::Cancel),
     ]
 }
 
-impl Chore {
+impl TaskTool {
     pub(super) fn job(self, arguments: &Value, state: &State) -> Result<JobKind, String> {
         let order = match self {
-            Self::Check => TaskOrder::Check,
+            Self::Check => TaskCommand::Check,
             Self::Message => {
                 let text: String = schema::typed(&arguments["message"])?;
                 let vault = state.vault_for(&text);
-                TaskOrder::Message(text, vault)
+                TaskCommand::Message(text, vault)
             }
-            Self::Wait => TaskOrder::Wait,
-            Self::Cancel => TaskOrder::Cancel,
+            Self::Wait => TaskCommand::Wait,
+            Self::Cancel => TaskCommand::Cancel,
         };
         Ok(JobKind::Manage {
             task: schema::typed(&arguments["task"])?,

@@ -79,7 +79,7 @@ impl Context {
             consultation: Some(Arc::new(consultation)),
         };
 
-        let backstage = self.backstage();
+        let host = self.host();
         let request = Request {
             run: self.run().into(),
             ..request
@@ -88,9 +88,8 @@ impl Context {
             cx: &cx,
             original: request.clone(),
         };
-        backstage
-            .middleware()
-            .model(&cx, model.unwrap_or(backstage.model()), &caller)
+        host.middleware()
+            .model(&cx, model.unwrap_or(host.model()), &caller)
             .run(request)
             .await
     }
@@ -118,34 +117,33 @@ struct Consultant<'a> {
 impl Consultant<'_> {
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
         let cx = self.cx;
-        let backstage = cx.backstage();
+        let host = cx.host();
         // A hook that gives the agent other instructions or tools must not replace a judge's rule
         // with them.
         request.instructions = self.original.instructions.clone();
         request.tools = self.original.tools.clone();
         request.tool_choice = self.original.tool_choice.clone();
         request.messages = paired(request.messages);
-        backstage.middleware().screen_request(cx, &mut request)?;
-        cx.facilities().limits.check_price(model)?;
-        backstage
-            .reserve_call()
+        host.middleware().screen_request(cx, &mut request)?;
+        cx.services().limits.check_price(model)?;
+        host.reserve_call()
             .map_err(|reason| Halt(Box::new(reason.into())))?;
         let charge = |usage| {
-            backstage.charge(Expense {
+            host.charge(Expense {
                 by: self.original.agent.clone(),
                 usage,
             })
         };
         let take = |reply: &mut Reply| {
-            cx.facilities().check_cost(model, reply)?;
-            backstage.middleware().screen_reply(cx, reply)
+            cx.services().check_cost(model, reply)?;
+            host.middleware().screen_reply(cx, reply)
         };
         spans::chat(
             model,
             cx.thread(),
             &request,
             &Progress::default(),
-            cx.facilities().traces_content,
+            cx.services().traces_content,
             charge,
             take,
         )

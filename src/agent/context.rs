@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::backstage::{Backstage, Facilities, RunInfo};
 use super::consult::HookState;
+use super::host::{ContextHost, RunInfo, Services};
 use super::{Output, ToolError};
 use crate::memory::Memories;
 use crate::state::{Updates, storable, vault_key};
@@ -32,7 +32,7 @@ struct Inner {
     source: Arc<Source>,
     call: Option<Id>,
     draft: Mutex<Draft>,
-    backstage: Arc<dyn Backstage>,
+    host: Arc<dyn ContextHost>,
     /// The ids of the workflow steps whose keys have been lent out.
     step_keys: FrozenMap<Id, Id>,
 }
@@ -59,7 +59,7 @@ impl Context {
         source: Arc<Source>,
         call: Option<Id>,
         state: State,
-        backstage: Arc<dyn Backstage>,
+        host: Arc<dyn ContextHost>,
     ) -> Self {
         let draft = Mutex::new(Draft {
             state,
@@ -70,7 +70,7 @@ impl Context {
             source,
             call,
             draft,
-            backstage,
+            host,
             step_keys: FrozenMap::new(),
         };
         Self {
@@ -83,7 +83,7 @@ impl Context {
     /// [`RuntimeBuilder::state`](crate::RuntimeBuilder::state).
     pub fn state<T: Any>(&self) -> Result<&T, Error> {
         let state = self
-            .facilities()
+            .services()
             .state
             .get(&TypeId::of::<T>())
             .and_then(|state| state.downcast_ref());
@@ -168,7 +168,7 @@ impl Context {
 
     /// The long-term memory, which all threads share.
     pub fn memories(&self) -> &Memories {
-        &self.facilities().memories
+        &self.services().memories
     }
 
     /// From its next step on, the agent sees `messages` in place of all that it has seen so far.
@@ -177,7 +177,7 @@ impl Context {
     /// Around a [consultation](Self::is_consultation) it does nothing, since those messages are not
     /// the agent's.
     pub fn set_view(&self, messages: Vec<Message>) -> Result<(), Error> {
-        let is_set = self.is_consultation() || self.inner.backstage.set_view(messages);
+        let is_set = self.is_consultation() || self.inner.host.set_view(messages);
         is_set
             .then_some(())
             .ok_or_else(|| Error::Config("only a middleware's `model` hook can set a view".into()))
@@ -209,7 +209,7 @@ impl Context {
     /// already.
     pub fn reveal(&self, text: &str) -> Result<String, Error> {
         self.inner
-            .backstage
+            .host
             .middleware()
             .reveal_text(&self.thread_state(), text)
             .map_err(Error::Config)
@@ -219,7 +219,7 @@ impl Context {
     pub(crate) fn find_lost_value(&self, text: &str) -> Option<String> {
         let revealed = self.reveal(text);
         self.inner
-            .backstage
+            .host
             .middleware()
             .find_stand_in(&self.thread_state(), revealed.as_deref().unwrap_or(text))
     }
@@ -230,7 +230,7 @@ impl Context {
             run,
             source,
             call,
-            backstage,
+            host,
             ..
         } = &*self.inner;
         Self::new(
@@ -238,7 +238,7 @@ impl Context {
             source.clone(),
             call.clone(),
             self.thread_state(),
-            backstage.clone(),
+            host.clone(),
         )
     }
 
@@ -246,12 +246,12 @@ impl Context {
         &self.inner.source.invocation
     }
 
-    pub(super) fn backstage(&self) -> &dyn Backstage {
-        &*self.inner.backstage
+    pub(super) fn host(&self) -> &dyn ContextHost {
+        &*self.inner.host
     }
 
-    pub(crate) fn facilities(&self) -> &Facilities {
-        &self.inner.run.facilities
+    pub(crate) fn services(&self) -> &Services {
+        &self.inner.run.services
     }
 
     pub(super) fn context_value(&self) -> &Value {
@@ -277,7 +277,7 @@ impl Context {
                 .iter()
                 .map(Attachment::size)
                 .sum::<usize>(),
-            self.facilities().limits.attachment_bytes,
+            self.services().limits.attachment_bytes,
         );
         if size > limit {
             result.attachments.clear();

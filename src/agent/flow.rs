@@ -19,7 +19,7 @@ use super::context::in_step;
 use super::middleware::Halt;
 use super::{Agent, Context, ToolError};
 use crate::state::storable;
-use crate::turn::{Brief, CallResult, Ending, FlowInput, Id};
+use crate::turn::{CallResult, Ending, FlowInput, Id, TaskInput};
 use crate::util::{digest, list, lock};
 use crate::{Attachment, Error, Message};
 
@@ -28,7 +28,7 @@ pub(crate) trait Link: Send + Sync {
     fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>);
 
     /// Says which agent the ask with this id means.
-    fn introduce(&self, ask: Id, agent: Agent);
+    fn define(&self, ask: Id, agent: Agent);
 }
 
 /// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences
@@ -114,7 +114,7 @@ impl Flow {
         input: impl Into<String>,
         attachments: &[Attachment],
     ) -> Task {
-        let task = Brief {
+        let task = TaskInput {
             text: input.into(),
             attachments: attachments.into(),
         };
@@ -227,7 +227,7 @@ impl Flow {
         format!("{}.{hash}-{used}", self.invocation()).into()
     }
 
-    fn task(&self, id: Id, agent: &str, task: Brief, guest: Option<Agent>) -> Task {
+    fn task(&self, id: Id, agent: &str, task: TaskInput, guest: Option<Agent>) -> Task {
         let (flow, agent) = (self.clone(), agent.to_owned());
         Task {
             id: id.clone(),
@@ -235,7 +235,7 @@ impl Flow {
                 let mut wait = Wait::begin(&flow, Some(id.clone()));
                 guest
                     .into_iter()
-                    .for_each(|guest| flow.0.link.introduce(id.clone(), guest));
+                    .for_each(|guest| flow.0.link.define(id.clone(), guest));
                 let ask = FlowInput::Ask {
                     id,
                     agent: agent.clone(),

@@ -5,11 +5,11 @@ use std::fmt::Write;
 
 use indexmap::IndexSet;
 
-use super::plan::{Action, Plan};
-use super::roster::Roster;
+use super::compiled::{Action, CompiledAgent};
+use super::team::CompiledTeam;
 use super::tool::Body;
 
-impl Roster {
+impl CompiledTeam {
     /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines
     /// tools.
     pub(crate) fn mermaid(&self) -> String {
@@ -49,7 +49,7 @@ impl Drawing {
         writeln!(self.text, "    {line}").ok();
     }
 
-    fn node(&mut self, plan: &Plan) -> (usize, bool) {
+    fn node(&mut self, plan: &CompiledAgent) -> (usize, bool) {
         let (number, is_new) = self.nodes.insert_full(plan.agent.address());
         let (open, close) = if plan.settings.is_workflow {
             ("[[", "]]")
@@ -65,7 +65,7 @@ impl Drawing {
         (number, is_new)
     }
 
-    fn below(&mut self, from: usize, plan: &Plan) {
+    fn below(&mut self, from: usize, plan: &CompiledAgent) {
         let mut previous_step = from;
         let mut drawn = HashSet::new();
         for tool in &plan.agent.0.tools {

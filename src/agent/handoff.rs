@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::Message;
 use crate::schema::Schema;
 use crate::state::Updates;
-use crate::turn::{Proposal, Selection};
+use crate::turn::{Selection, TransferRequest};
 
 type Select = Arc<dyn Fn(&[Message]) -> Vec<Message> + Send + Sync>;
 
@@ -126,7 +126,7 @@ impl Handoff {
         Ok(schema)
     }
 
-    pub(super) fn propose(&self, mut arguments: Value) -> Result<Proposal, String> {
+    pub(super) fn propose(&self, mut arguments: Value) -> Result<TransferRequest, String> {
         let reason = arguments["reason"]
             .as_str()
             .filter(|reason| !reason.trim().is_empty())
@@ -147,7 +147,7 @@ impl Handoff {
         let updates: Updates = fields
             .map(|(field, value)| (field.clone(), value.clone()))
             .collect();
-        Ok(Proposal {
+        Ok(TransferRequest {
             to: self.to.clone(),
             reason,
             updates,

@@ -1,29 +1,29 @@
 //! Agents and their parts, as plain data. Running them is the runtime's job.
 
 mod background;
-mod backstage;
+mod compiled;
 mod consult;
 mod context;
 mod flow;
 mod graph;
 mod handler;
 mod handoff;
+mod host;
 pub mod middleware;
 mod names;
 mod output;
 mod patterns;
-mod plan;
-mod roster;
 mod route;
 pub(crate) mod service;
 mod task;
+mod team;
 pub(crate) mod template;
 mod tool;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use backstage::{Backstage, Facilities, HostState, RunInfo};
+pub(crate) use compiled::{Blob, Child, CompiledAgent};
 pub use context::Context;
 pub(crate) use flow::Link;
 pub use flow::{Flow, Task};
@@ -31,12 +31,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 pub use handler::Handler;
 pub use handoff::Handoff;
+pub(crate) use host::{ContextHost, HostState, RunInfo, Services};
 use middleware::Middleware;
 pub use output::{IntoOutput, Output, ToolError, Transfer};
-pub(crate) use plan::{Blob, Child, Plan};
-pub(crate) use roster::Roster;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+pub(crate) use team::CompiledTeam;
 pub use tool::Tool;
 
 use crate::Model;

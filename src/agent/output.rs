@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::middleware::Halt;
 use crate::Attachment;
 use crate::state::{Updates, is_in_vault, storable};
-use crate::turn::{CallResult, Ending, Proposal};
+use crate::turn::{CallResult, Ending, TransferRequest};
 use crate::util::causes;
 
 /// A tool's or a workflow's failure. `?` makes one from any error or text.
@@ -60,7 +60,7 @@ impl fmt::Display for ToolError {
 /// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Transfer {
-    proposal: Proposal,
+    proposal: TransferRequest,
     text: String,
     fault: Option<String>,
 }
@@ -68,7 +68,7 @@ pub struct Transfer {
 impl Transfer {
     /// A transfer to the agent with this name.
     pub fn to(agent: impl AsRef<str>) -> Self {
-        let proposal = Proposal {
+        let proposal = TransferRequest {
             to: agent.as_ref().into(),
             reason: None,
             updates: Updates::new(),

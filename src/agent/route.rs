@@ -2,18 +2,18 @@
 
 use serde_json::Value;
 
-use super::plan::{Action, Plan};
+use super::compiled::{Action, CompiledAgent};
 use super::tool::Body;
 use super::{Tool, task};
 use crate::turn::{Gate, JobKind, Route, Rules, Selection, Settings, parse_arguments};
 use crate::util::{excerpt, guarded, list};
 use crate::{Message, State, ToolCall};
 
-impl Plan {
+impl CompiledAgent {
     /// The job keeps its placeholders, since it is recorded. The checks see what the tool will.
     fn route_tool(&self, tool: &Tool, arguments: Value, state: &State) -> Result<Route, String> {
         // Before the schema has its say, so that an unknown name gets the roster back.
-        if let Body::Roster(members) = &tool.body {
+        if let Body::AnyOf(members) = &tool.body {
             task::choose(members, &arguments)?;
         }
         let real = if tool.keeps_placeholders {
@@ -44,7 +44,7 @@ impl Plan {
                 tool: name,
                 arguments,
             },
-            Body::Chore(chore) => chore.job(&arguments, state)?,
+            Body::TaskTool(chore) => chore.job(&arguments, state)?,
             Body::Agent { task, .. } if tool.background => JobKind::Start {
                 tool: name,
                 task: task(&arguments)?,
@@ -55,7 +55,7 @@ impl Plan {
                 task: task(&arguments)?,
                 arguments,
             },
-            Body::Roster(members) => JobKind::Delegate {
+            Body::AnyOf(members) => JobKind::Delegate {
                 tool: name,
                 task: task::choose(members, &arguments)?.task,
                 arguments,
@@ -69,7 +69,7 @@ impl Plan {
     }
 }
 
-impl Rules for Plan {
+impl Rules for CompiledAgent {
     fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -110,7 +110,7 @@ impl Rules for Plan {
             return false;
         };
         match &tool.body {
-            Body::Roster(members) => parse_arguments(&call.arguments).is_ok_and(|arguments| {
+            Body::AnyOf(members) => parse_arguments(&call.arguments).is_ok_and(|arguments| {
                 task::choose(members, &arguments).is_ok_and(|choice| choice.member.0.verbatim)
             }),
             _ => tool.agents().iter().any(|agent| agent.0.verbatim),

@@ -34,21 +34,28 @@ pub(crate) trait Session: Send + Sync {
 /// Where the runtime stands with one service.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
-pub(crate) enum Line {
+pub(crate) enum ConnectionState {
     Opening,
     Open(Arc<dyn Session>),
     Down(String),
 }
 
 /// The services of one runtime.
-pub(crate) struct Lines(pub(crate) Vec<(Arc<dyn Service>, watch::Sender<Line>)>);
+pub(crate) struct ConnectionStates(
+    pub(crate) Vec<(Arc<dyn Service>, watch::Sender<ConnectionState>)>,
+);
 
-impl Lines {
+impl ConnectionStates {
     pub(crate) fn new(services: &[Arc<dyn Service>]) -> Self {
         Self(
             services
                 .iter()
-                .map(|service| (service.clone(), watch::Sender::new(Line::Opening)))
+                .map(|service| {
+                    (
+                        service.clone(),
+                        watch::Sender::new(ConnectionState::Opening),
+                    )
+                })
                 .collect(),
         )
     }
@@ -68,9 +75,9 @@ impl Lines {
         let mut line = line.subscribe();
         loop {
             match &*line.borrow_and_update() {
-                Line::Open(session) if !session.is_lost() => return Ok(session.clone()),
-                Line::Down(cause) => return Err(cause.clone()),
-                Line::Open(_) | Line::Opening => {}
+                ConnectionState::Open(session) if !session.is_lost() => return Ok(session.clone()),
+                ConnectionState::Down(cause) => return Err(cause.clone()),
+                ConnectionState::Open(_) | ConnectionState::Opening => {}
             }
             line.changed()
                 .await

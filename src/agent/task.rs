@@ -36,18 +36,17 @@ impl Tool {
     /// let lead = Agent::new("lead").tool(Tool::task([writer, helper]));
     /// ```
     pub fn task(subagents: impl IntoIterator<Item = Agent>) -> Self {
-        let roster: Vec<_> = subagents.into_iter().collect();
+        let team: Vec<_> = subagents.into_iter().collect();
         let mut properties = json!({
-            "name": {"type": "string", "enum": roster.iter().map(Agent::name).collect::<Vec<_>>()},
+            "name": {"type": "string", "enum": team.iter().map(Agent::name).collect::<Vec<_>>()},
             "task": {"type": "string", "minLength": 1, "description": "All that it needs to know. It sees nothing else."},
         });
         let on_demand = list(
-            roster
-                .iter()
+            team.iter()
                 .filter(|agent| agent.0.on_demand)
                 .map(Agent::name),
         );
-        if roster.iter().any(|agent| agent.0.on_demand) {
+        if team.iter().any(|agent| agent.0.on_demand) {
             let about = |what| format!("Only for {on_demand}: {what}.");
             properties["instructions"] =
                 json!({"type": "string", "description": about("its role and how to work")});
@@ -57,20 +56,14 @@ impl Tool {
             json!({"type": "object", "properties": properties, "required": ["name", "task"]});
         let members = format!(
             "The subagents that you can give a task:\n{}",
-            describe(&roster)
+            describe(&team)
         );
         let description = "Give a subagent a task, and get its answer.".to_owned();
-        Self::of(
-            "task".into(),
-            description,
-            schema.into(),
-            Body::Roster(roster),
-        )
-        .instructions(members)
+        Self::of("task".into(), description, schema.into(), Body::AnyOf(team)).instructions(members)
     }
 }
 
-fn describe(roster: &[Agent]) -> String {
+fn describe(team: &[Agent]) -> String {
     let line = |agent: &Agent| {
         let mut line = format!("- {}: {}", agent.name(), agent.0.description)
             .trim_end_matches([' ', ':'])
@@ -83,21 +76,21 @@ fn describe(roster: &[Agent]) -> String {
         }
         line
     };
-    roster.iter().map(line).collect::<Vec<_>>().join("\n")
+    team.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn choose<'a>(roster: &'a [Agent], arguments: &Value) -> Result<Choice<'a>, String> {
+pub(super) fn choose<'a>(team: &'a [Agent], arguments: &Value) -> Result<Choice<'a>, String> {
     let Call {
         name,
         task,
         instructions,
         tools,
     } = typed(arguments)?;
-    let Some(member) = roster.iter().find(|agent| agent.name() == name) else {
+    let Some(member) = team.iter().find(|agent| agent.name() == name) else {
         return Err(format!(
             "there is no subagent `{}`. Choose one of these:\n{}",
             excerpt(&name, 64),
-            describe(roster)
+            describe(team)
         ));
     };
     let instructions = instructions.filter(|text| !text.trim().is_empty());

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::background::Chore;
+use super::background::TaskTool;
 use super::service::Service;
 use super::{Agent, Context, Handler, IntoOutput, Output, ToolError, names};
 use crate::schema::{self, Schema};
@@ -67,8 +67,8 @@ pub(super) enum Body {
         may_transfer: bool,
     },
     /// Any one of these, by name.
-    Roster(Vec<Agent>),
-    Chore(Chore),
+    AnyOf(Vec<Agent>),
+    TaskTool(TaskTool),
 }
 
 impl Tool {
@@ -162,8 +162,8 @@ impl Tool {
     pub(super) fn agents(&self) -> &[Agent] {
         match &self.body {
             Body::Agent { agent, .. } => std::slice::from_ref(agent),
-            Body::Roster(agents) => agents,
-            Body::Function(_) | Body::Chore(_) => &[],
+            Body::AnyOf(agents) => agents,
+            Body::Function(_) | Body::TaskTool(_) => &[],
         }
     }
 

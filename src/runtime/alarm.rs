@@ -14,15 +14,18 @@ use tokio::time::Sleep;
 
 use crate::util::lock;
 
-pub(super) struct Alarm {
+pub(super) struct Timer {
     _timer: Pin<Box<Unconstrained<Sleep>>>,
 }
 
-struct Bell<M>(ActorRef<M>, Mutex<Option<M>>);
+struct TimerWaker<M>(ActorRef<M>, Mutex<Option<M>>);
 
-impl Alarm {
+impl Timer {
     pub(super) fn set<M: Message>(actor: &ActorRef<M>, delay: Duration, message: M) -> Self {
-        let bell = Waker::from(Arc::new(Bell(actor.clone(), Mutex::new(Some(message)))));
+        let bell = Waker::from(Arc::new(TimerWaker(
+            actor.clone(),
+            Mutex::new(Some(message)),
+        )));
         // A task that has used up its budget would have the waker called at once.
         let mut timer = Box::pin(unconstrained(tokio::time::sleep(delay)));
         if timer
@@ -36,7 +39,7 @@ impl Alarm {
     }
 }
 
-impl<M: Message> Wake for Bell<M> {
+impl<M: Message> Wake for TimerWaker<M> {
     fn wake(self: Arc<Self>) {
         lock(&self.1).take().map(|message| self.0.cast(message));
     }

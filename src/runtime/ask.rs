@@ -11,11 +11,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::handle::check_id;
-use super::ticket::{Purpose, Wish};
+use super::ticket::{Command, Purpose};
 use super::{Run, Thread};
 use crate::schema::Schema;
 use crate::state::storable;
-use crate::turn::Origin;
+use crate::turn::RunParams;
 use crate::util::{digest, new_id};
 use crate::{Attachment, Error, Message, Outcome, Status};
 
@@ -218,10 +218,10 @@ impl Ask {
                 .as_ref()
                 .map_or_else(new_id, |key| derived(self.thread.id(), key)),
         );
-        thread.submit(Some(run.into()), self.into_wish(), listening)
+        thread.submit(Some(run.into()), self.into_command(), listening)
     }
 
-    fn into_wish(self) -> Result<Wish, Error> {
+    fn into_command(self) -> Result<Command, Error> {
         let Self {
             thread,
             prompt,
@@ -270,11 +270,11 @@ impl Ask {
         if let Some(Err(fault)) = output.as_ref().map(Schema::validator) {
             return Err(Error::Input(format!("the run has a bad output: {fault}")));
         }
-        Ok(Wish::Say {
+        Ok(Command::Say {
             prompt,
             attachments,
             earlier,
-            origin: Origin {
+            origin: RunParams {
                 user,
                 shared: if_foreign == IfForeign::Share,
                 context,

@@ -4,23 +4,23 @@ use std::sync::{Arc, Mutex};
 
 use tracing::Span;
 
-use super::ticket::Ticket;
+use super::ticket::Request;
 use crate::Event;
 use crate::turn::Id;
 use crate::util::lock;
 
 #[derive(Default)]
-pub(super) struct Audience(Mutex<Vec<Arc<Ticket>>>);
+pub(super) struct Subscribers(Mutex<Vec<Arc<Request>>>);
 
-impl Audience {
+impl Subscribers {
     /// Sends the events of the ticket's run to it from now on, and those of all background tasks.
-    pub(super) fn admit(&self, ticket: Arc<Ticket>) {
+    pub(super) fn admit(&self, ticket: Arc<Request>) {
         let mut tickets = lock(&self.0);
         ticket.announce();
         tickets.push(ticket);
     }
 
-    pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
+    pub(super) fn tickets(&self) -> Vec<Arc<Request>> {
         lock(&self.0).clone()
     }
 

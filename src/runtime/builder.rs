@@ -8,10 +8,10 @@ use tokio_util::task::TaskTracker;
 
 use super::notifier::{Hook, Notifier};
 use super::registry::Registry;
-use super::shared::{Shared, permits};
+use super::shared::{RuntimeContext, permits};
 use super::{Inner, Runtime, root};
-use crate::agent::service::Lines;
-use crate::agent::{Facilities, HostState, Roster};
+use crate::agent::service::ConnectionStates;
+use crate::agent::{CompiledTeam, HostState, Services};
 use crate::memory::Memories;
 use crate::middleware::Middleware;
 use crate::model::Embedder;
@@ -155,21 +155,20 @@ impl RuntimeBuilder {
                 "the limit on cost must be a number, 0 or more".into(),
             ));
         }
-        let roster = Roster::new(&agents, &middleware, &limits)?;
-        roster
-            .entry
+        let team = CompiledTeam::new(&agents, &middleware, &limits)?;
+        team.entry
             .model()
             .map_or_else(|| limits.check_price(&*model), |_| Ok(()))?;
         let (memories, lines) = (
             Memories::of(store.clone(), embedder),
-            Lines::new(&roster.services),
+            ConnectionStates::new(&team.services),
         );
         let no_tokio = |_| Error::Config("a runtime must be started inside a tokio runtime".into());
-        let shared = Arc::new(Shared {
-            roster,
+        let shared = Arc::new(RuntimeContext {
+            team,
             model,
             store,
-            facilities: Arc::new(Facilities {
+            services: Arc::new(Services {
                 state: host,
                 memories,
                 lines,
@@ -179,7 +178,7 @@ impl RuntimeBuilder {
             registry: Registry::default(),
             notifier: hook.map(Notifier::new),
             admissions: permits(limits.runs),
-            couriers: permits(limits.runs),
+            enqueue_permits: permits(limits.runs),
             role: Default::default(),
             limits,
             tasks: TaskTracker::new(),

@@ -10,11 +10,11 @@ use std::time::Duration;
 use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SpawnErr};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::registry::{Activity, Listing, LiveActor};
+use super::registry::{Activity, LiveActor, Registration};
 use super::restart::Restarts;
 use super::root::RootMessage;
-use super::shared::{OwnedTask, Shared};
-use crate::agent::service::Line;
+use super::shared::{OwnedTask, RuntimeContext};
+use crate::agent::service::ConnectionState;
 
 /// A server is never given up on, since its outage may end. Past the limit on restarts it is tried
 /// this often.
@@ -31,7 +31,7 @@ pub(super) struct Connections {
 impl Connections {
     pub(super) async fn open(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<RuntimeContext>,
         root: ActorCell,
         line: usize,
     ) -> Result<(), SpawnErr> {
@@ -48,7 +48,7 @@ impl Connections {
     /// Restarts `actor` if it was a connection, once its server is gone.
     pub(super) fn restart(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<RuntimeContext>,
         root: &ActorRef<RootMessage>,
         actor: ActorId,
         cause: &str,
@@ -56,7 +56,7 @@ impl Connections {
         let Some((index, _)) = self.actors.remove(&actor) else {
             return;
         };
-        let (service, line) = &shared.facilities.lines.0[index];
+        let (service, line) = &shared.services.lines.0[index];
         tracing::warn!(parent: None, server = service.name(), cause, "an MCP connection was lost");
         let restarts = self.restarts.entry(index).or_default();
         let delay = restarts.next(&shared.limits);
@@ -65,11 +65,11 @@ impl Connections {
         }
         // Calls wait for a session that is worth waiting for.
         let (was_open, down) = (
-            matches!(*line.borrow(), Line::Open(_)),
-            Line::Down(cause.into()),
+            matches!(*line.borrow(), ConnectionState::Open(_)),
+            ConnectionState::Down(cause.into()),
         );
         let last = line.send_replace(if was_open && delay.is_some() {
-            Line::Opening
+            ConnectionState::Opening
         } else {
             down
         });
@@ -88,19 +88,19 @@ impl Connections {
         self.backoffs.insert(index, backoff);
     }
 
-    pub(super) fn shut_down(&mut self, shared: &Shared) {
+    pub(super) fn shut_down(&mut self, shared: &RuntimeContext) {
         self.backoffs.clear();
         self.actors.drain().for_each(|(_, (_, actor))| actor.kill());
-        for (_, line) in &shared.facilities.lines.0 {
-            shared.detach(close(
-                line.send_replace(Line::Down("the runtime has shut down".into())),
-            ));
+        for (_, line) in &shared.services.lines.0 {
+            shared.detach(close(line.send_replace(ConnectionState::Down(
+                "the runtime has shut down".into(),
+            ))));
         }
     }
 }
 
-async fn close(line: Line) {
-    if let Line::Open(session) = line {
+async fn close(line: ConnectionState) {
+    if let ConnectionState::Open(session) = line {
         session.close().await;
     }
 }
@@ -120,27 +120,27 @@ impl ractor::Message for News {}
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for Connection {
     type Msg = News;
-    type State = Listing;
-    type Arguments = (Arc<Shared>, usize, usize);
+    type State = Registration;
+    type Arguments = (Arc<RuntimeContext>, usize, usize);
 
     async fn pre_start(
         &self,
         myself: ActorRef<News>,
         (shared, index, restarts): Self::Arguments,
-    ) -> Result<Listing, ActorProcessingErr> {
+    ) -> Result<Registration, ActorProcessingErr> {
         let ((service, line), dead) = (
-            shared.facilities.lines.0[index].clone(),
+            shared.services.lines.0[index].clone(),
             self.alive.token().clone(),
         );
         let (cell, server) = (myself.get_cell(), Some(service.name().into()));
-        line.send_replace(Line::Opening);
+        line.send_replace(ConnectionState::Opening);
         let serve = async move {
             let cause = match service.open().await {
                 Ok(session) => {
                     // Unless the supervisor has had its last word on this line meanwhile.
-                    let is_wanted = |line: &mut Line| {
-                        matches!(line, Line::Opening)
-                            .then(|| *line = Line::Open(session.clone()))
+                    let is_wanted = |line: &mut ConnectionState| {
+                        matches!(line, ConnectionState::Opening)
+                            .then(|| *line = ConnectionState::Open(session.clone()))
                             .is_some()
                     };
                     if !line.send_if_modified(is_wanted) {
@@ -168,7 +168,7 @@ impl Actor for Connection {
         &self,
         myself: ActorRef<News>,
         news: News,
-        listing: &mut Listing,
+        listing: &mut Registration,
     ) -> Result<(), ActorProcessingErr> {
         match news {
             News::Open => listing.show(Activity::Idle),

@@ -4,10 +4,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::handle::check_id;
-use super::ticket::Wish;
+use super::ticket::Command;
 use super::{Run, Thread};
 use crate::state::storable;
-use crate::turn::{Decision, Id, Order, Verdict};
+use crate::turn::{CallCommand, Decision, Id, Verdict};
 use crate::{Error, Outcome};
 
 /// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the
@@ -68,10 +68,10 @@ impl Decide {
 
     fn send(self, listening: bool) -> Run {
         let thread = self.thread.clone();
-        thread.submit(None, self.into_wish(), listening)
+        thread.submit(None, self.into_command(), listening)
     }
 
-    fn into_wish(self) -> Result<Wish, Error> {
+    fn into_command(self) -> Result<Command, Error> {
         let Self {
             thread,
             approval,
@@ -94,9 +94,9 @@ impl Decide {
             },
             (verdict, None) => verdict,
         };
-        Ok(Wish::Order(
+        Ok(Command::CallCommand(
             approval,
-            Order::Decide(Decision {
+            CallCommand::Decide(Decision {
                 verdict,
                 by,
                 operator,

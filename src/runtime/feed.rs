@@ -11,7 +11,7 @@ use crate::turn::Id;
 use crate::util::lock;
 use crate::{Error, Event, EventKind, Outcome, Status};
 
-pub(super) struct Feed(Mutex<Inner>);
+pub(super) struct Subscription(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
@@ -36,7 +36,7 @@ struct Unread {
     limit: usize,
 }
 
-impl Feed {
+impl Subscription {
     /// Keeps up to `limit` bytes of events, or only the outcome if there is none.
     pub(super) fn new(limit: Option<usize>) -> Arc<Self> {
         let unread = limit.map(|limit| Unread {

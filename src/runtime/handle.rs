@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 use tracing::Span;
 
-use super::feed::Feed;
+use super::feed::Subscription;
 use super::root::RootMessage;
-use super::shared::Shared;
-use super::ticket::{Purpose, Ticket, Wish};
+use super::shared::RuntimeContext;
+use super::ticket::{Command, Purpose, Request};
 use super::{Ask, Decide, Run, Runtime, Snapshot, Steer};
 use crate::telemetry::{link, spans};
-use crate::turn::{Id, Order, Verdict};
+use crate::turn::{CallCommand, Id, Verdict};
 use crate::{Approval, Error};
 
 const MAX_ID_BYTES: usize = 256;
@@ -64,13 +64,13 @@ impl Thread {
     /// parked, or if a model's failure ended the run. If it ended otherwise or still waits,
     /// this gives that outcome.
     pub fn resume(&self) -> Run {
-        self.submit(None, Ok(Wish::Resume), true)
+        self.submit(None, Ok(Command::Resume), true)
     }
 
     /// Follows the run with this id from now on, or gives its outcome if it has one. An interrupted
     /// run is carried on.
     pub fn attach(&self, run: &str) -> Run {
-        self.submit(Some(run.into()), Ok(Wish::Attach), true)
+        self.submit(Some(run.into()), Ok(Command::Attach), true)
     }
 
     /// A message to an agent at work, which reads it before its next model call, and does not
@@ -83,7 +83,11 @@ impl Thread {
     /// [invocation](crate::Source::invocation) or call id. Its caller is told so and carries
     /// on, which the run that this gives follows.
     pub fn cancel_call(&self, id: &str) -> Run {
-        self.submit(None, Ok(Wish::Order(id.into(), Order::Cancel)), true)
+        self.submit(
+            None,
+            Ok(Command::CallCommand(id.into(), CallCommand::Cancel)),
+            true,
+        )
     }
 
     /// Lets the call that waits under this id run.
@@ -100,7 +104,7 @@ impl Thread {
     /// Cancels the run that is at work, waits or was interrupted, all that are queued and all
     /// background tasks. Returns when that is stored.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.submit(None, Ok(Wish::CancelAll), false)
+        self.submit(None, Ok(Command::CancelAll), false)
             .await
             .map(drop)
     }
@@ -108,7 +112,7 @@ impl Thread {
     /// Like [`cancel`](Self::cancel), for one run and the tasks that it began. One that has ended
     /// stays as it is.
     pub async fn cancel_run(&self, run: &str) -> Result<(), Error> {
-        self.submit(None, Ok(Wish::CancelId(run.into())), false)
+        self.submit(None, Ok(Command::CancelId(run.into())), false)
             .await
             .map(drop)
     }
@@ -149,7 +153,7 @@ impl Thread {
         self.shared().store.cluster().is_some()
     }
 
-    fn shared(&self) -> &Shared {
+    fn shared(&self) -> &RuntimeContext {
         &self.runtime.0.shared
     }
 
@@ -157,64 +161,66 @@ impl Thread {
     pub(super) fn submit(
         &self,
         run: Option<Id>,
-        wish: Result<Wish, Error>,
+        command: Result<Command, Error>,
         listening: bool,
     ) -> Run {
         let limits = &self.shared().limits;
-        let feed = Feed::new(listening.then_some(limits.event_bytes));
-        let ticket = |wish| {
-            Ticket::new(
+        let feed = Subscription::new(listening.then_some(limits.event_bytes));
+        let ticket = |command| {
+            Request::new(
                 self.id.clone(),
                 run.clone(),
-                wish,
+                command,
                 feed.clone(),
                 self.until_idle,
             )
         };
-        let is_enqueued = matches!(wish, Ok(Wish::Say { enqueued: true, .. }));
+        let is_enqueued = matches!(command, Ok(Command::Say { enqueued: true, .. }));
         let room = if is_enqueued {
-            &self.shared().couriers
+            &self.shared().enqueue_permits
         } else {
             &self.shared().admissions
         };
         // A cancel frees room, so it needs none.
-        let admit = |wish| match wish {
-            Wish::CancelRun(_) | Wish::CancelId(_) | Wish::CancelAll => Ok((wish, None)),
-            Wish::Say {
+        let admit = |command| match command {
+            Command::CancelRun(_) | Command::CancelId(_) | Command::CancelAll => {
+                Ok((command, None))
+            }
+            Command::Say {
                 purpose: Purpose::Turn(_),
                 ..
             } if !self.runtime.is_ready() => Err(Error::ShutDown),
             _ => match room.clone().try_acquire_owned() {
-                Ok(permit) => Ok((wish, Some(permit))),
+                Ok(permit) => Ok((command, Some(permit))),
                 Err(_) => Err(Error::Overloaded { limit: limits.runs }),
             },
         };
-        match check_id("thread", &self.id).and(wish).and_then(admit) {
-            Ok((mut wish, permit)) => {
-                let span = self.span_for(&mut wish, run.as_deref().unwrap_or_default());
-                let ticket = ticket(wish);
+        match check_id("thread", &self.id).and(command).and_then(admit) {
+            Ok((mut command, permit)) => {
+                let span = self.span_for(&mut command, run.as_deref().unwrap_or_default());
+                let ticket = ticket(command);
                 ticket.swap_span(span);
                 permit.into_iter().for_each(|permit| ticket.admit(permit));
                 self.runtime.0.root.cast(RootMessage::Serve(ticket)).ok();
             }
-            Err(refusal) => ticket(Wish::Resume).fail(refusal),
+            Err(refusal) => ticket(Command::Resume).fail(refusal),
         }
         Run::new(self.clone(), run, feed)
     }
 
     /// A turn's span begins here, so that it covers the guardrails and the queue.
-    fn span_for(&self, wish: &mut Wish, run: &str) -> Span {
-        let Wish::Say {
+    fn span_for(&self, command: &mut Command, run: &str) -> Span {
+        let Command::Say {
             origin,
             purpose: Purpose::Turn(_),
             ..
-        } = wish
+        } = command
         else {
             return Span::current();
         };
         let span = spans::run(
             &Span::current(),
-            self.shared().roster.entry.name(),
+            self.shared().team.entry.name(),
             &self.id,
             run,
         );
@@ -223,7 +229,7 @@ impl Thread {
     }
 
     pub(super) fn check_agent(&self, agent: &str) -> Result<(), Error> {
-        self.shared().roster.check_name(agent)
+        self.shared().team.check_name(agent)
     }
 
     pub(super) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Error> {

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 
 use crate::agent::Blob;
 use crate::store::{self, Batch};
-use crate::turn::{Envelope, Id, Letter, Mail, Notice, Record, is_within};
+use crate::turn::{Envelope, FinishedRun, Id, InboxItem, InboxMessage, Record, is_within};
 use crate::util::{lock, milliseconds, now_in_milliseconds, panic_text};
 use crate::{Store, StoreError};
 
@@ -30,7 +30,7 @@ pub(super) struct Journal {
     /// The hashes of blobs that are known to be stored.
     stored: Mutex<HashSet<Arc<str>>>,
     /// The mail in the inbox. Agents look here before they think, so it needs no route to them.
-    mail: Mutex<IndexMap<Id, Mail>>,
+    mail: Mutex<IndexMap<Id, InboxMessage>>,
     /// Kept only if the thread could be handed to another node.
     tools: Option<Mutex<Tools>>,
 }
@@ -44,15 +44,15 @@ struct Tools {
 
 /// What one commit holds.
 #[derive(Default)]
-pub(super) struct Writing {
+pub(super) struct Commit {
     pub(super) records: Vec<Record>,
     pub(super) blobs: Vec<Blob>,
-    pub(super) notice: Option<Box<Notice>>,
+    pub(super) notice: Option<Box<FinishedRun>>,
     /// Letters that nothing will apply.
     pub(super) discarded: Vec<Id>,
 }
 
-impl Writing {
+impl Commit {
     pub(super) fn of(records: Vec<Record>) -> Self {
         Self {
             records,
@@ -107,11 +107,11 @@ impl Journal {
     pub(super) async fn append(
         &self,
         log: &Id,
-        writing: Writing,
+        writing: Commit,
         worked: Duration,
     ) -> Result<Vec<Envelope>, StoreError> {
         let (at, worked) = (now_in_milliseconds(), milliseconds(worked));
-        let Writing {
+        let Commit {
             records,
             blobs,
             notice,
@@ -157,16 +157,16 @@ impl Journal {
         .await
     }
 
-    pub(super) async fn post(&self, id: &Id, letter: Letter) -> Result<(), StoreError> {
+    pub(super) async fn post(&self, id: &Id, letter: InboxItem) -> Result<(), StoreError> {
         let stored = store::Letter::new(id.clone(), letter.encode().map_err(StoreError::Failed)?);
-        patiently(|| self.store.post(&self.thread, stored.clone())).await?;
-        if let Letter::Mail(mail) = letter {
+        retry_store(|| self.store.post(&self.thread, stored.clone())).await?;
+        if let InboxItem::Mail(mail) = letter {
             self.hold_mail(id.clone(), mail);
         }
         Ok(())
     }
 
-    pub(super) fn hold_mail(&self, id: Id, mail: Mail) {
+    pub(super) fn hold_mail(&self, id: Id, mail: InboxMessage) {
         lock(&self.mail).entry(id).or_insert(mail);
     }
 
@@ -182,7 +182,7 @@ impl Journal {
             .count()
     }
 
-    pub(super) fn show_mail(&self, log: &str, mut show: impl FnMut(&Id, &Mail)) {
+    pub(super) fn show_mail(&self, log: &str, mut show: impl FnMut(&Id, &InboxMessage)) {
         lock(&self.mail)
             .iter()
             .filter(|(_, mail)| *mail.to == *log)
@@ -242,7 +242,7 @@ impl Journal {
 
     async fn commit(&self, batch: Batch) -> Result<(), StoreError> {
         let batch = Arc::new(batch);
-        patiently(|| self.store.append(batch.clone())).await?;
+        retry_store(|| self.store.append(batch.clone())).await?;
         lock(&self.stored).extend(batch.blobs.iter().map(|(hash, _)| hash.clone()));
         lock(&self.mail).retain(|id, _| !batch.consumed.contains(id));
         Ok(())
@@ -251,7 +251,7 @@ impl Journal {
 
 /// Tries a store operation again while its fault may pass. A store's panic is an error like any
 /// other.
-pub(super) async fn patiently<T, F>(mut operation: impl FnMut() -> F) -> Result<T, StoreError>
+pub(super) async fn retry_store<T, F>(mut operation: impl FnMut() -> F) -> Result<T, StoreError>
 where
     F: Future<Output = Result<T, StoreError>>,
 {

@@ -10,38 +10,38 @@ use tokio::sync::watch;
 
 /// Held by an actor, by its children and by its commits in flight.
 #[derive(Clone)]
-pub(super) struct Life(Option<Arc<Inner>>);
+pub(super) struct DrainGuard(Option<Arc<Inner>>);
 
 struct Inner {
-    _parent: Life,
+    _parent: DrainGuard,
     _alive: watch::Sender<()>,
 }
 
 /// What an actor's state keeps. That state outlives the actor in its supervisor's mailbox, so it
 /// must not count.
-pub(super) struct WeakLife(Weak<Inner>);
+pub(super) struct WeakDrainGuard(Weak<Inner>);
 
 #[derive(Clone)]
-pub(super) struct Ended(watch::Receiver<()>);
+pub(super) struct Drained(watch::Receiver<()>);
 
-impl Life {
-    pub(super) fn root() -> (Self, Ended) {
+impl DrainGuard {
+    pub(super) fn root() -> (Self, Drained) {
         Self(None).child()
     }
 
-    pub(super) fn child(self) -> (Self, Ended) {
+    pub(super) fn child(self) -> (Self, Drained) {
         let (alive, ended) = watch::channel(());
         (
             Self(Some(Arc::new(Inner {
                 _parent: self,
                 _alive: alive,
             }))),
-            Ended(ended),
+            Drained(ended),
         )
     }
 
-    pub(super) fn downgrade(&self) -> WeakLife {
-        WeakLife(self.0.as_ref().map(Arc::downgrade).unwrap_or_default())
+    pub(super) fn downgrade(&self) -> WeakDrainGuard {
+        WeakDrainGuard(self.0.as_ref().map(Arc::downgrade).unwrap_or_default())
     }
 
     /// Lasts at least as long as `work`. An `async fn` would hold that twice.
@@ -50,13 +50,13 @@ impl Life {
     }
 }
 
-impl WeakLife {
-    pub(super) fn hold(&self) -> Life {
-        Life(self.0.upgrade())
+impl WeakDrainGuard {
+    pub(super) fn hold(&self) -> DrainGuard {
+        DrainGuard(self.0.upgrade())
     }
 }
 
-impl Ended {
+impl Drained {
     pub(super) async fn wait(mut self) {
         // Nothing is ever sent, so this returns when the sender is dropped.
         self.0.changed().await.ok();

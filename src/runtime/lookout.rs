@@ -8,10 +8,10 @@ use ractor::ActorRef;
 use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::feed::Feed;
+use super::feed::Subscription;
 use super::root::RootMessage;
-use super::shared::Shared;
-use super::ticket::{Ticket, Wish};
+use super::shared::RuntimeContext;
+use super::ticket::{Command, Request};
 use crate::store::{Cluster, Signal};
 
 /// Few enough that the other nodes get their share.
@@ -25,14 +25,14 @@ const FULL_PERIOD: Duration = Duration::from_millis(20);
 pub(super) enum Role {
     /// Runs only what it is asked for.
     #[default]
-    Visitor,
-    Taker,
+    Passive,
+    Worker,
     /// Finishes its work itself, for as long as no other node is there to take it.
     Draining,
     HandingOver,
 }
 
-pub(super) async fn look_out(shared: Arc<Shared>, root: ActorRef<RootMessage>) {
+pub(super) async fn watch_cluster(shared: Arc<RuntimeContext>, root: ActorRef<RootMessage>) {
     let Some(cluster) = shared.store.cluster() else {
         return;
     };
@@ -47,8 +47,10 @@ async fn relay(cluster: &dyn Cluster, root: &ActorRef<RootMessage>, work: &Notif
     let mut signals = cluster.signals();
     loop {
         match signals.recv().await {
-            Ok(Signal::Thread(thread)) => drop(root.cast(RootMessage::Ring(Some(thread)))),
-            Ok(Signal::All) | Err(RecvError::Lagged(_)) => drop(root.cast(RootMessage::Ring(None))),
+            Ok(Signal::Thread(thread)) => drop(root.cast(RootMessage::Changed(Some(thread)))),
+            Ok(Signal::All) | Err(RecvError::Lagged(_)) => {
+                drop(root.cast(RootMessage::Changed(None)))
+            }
             Ok(Signal::Work) => work.notify_one(),
             Err(RecvError::Closed) => return,
         }
@@ -56,7 +58,12 @@ async fn relay(cluster: &dyn Cluster, root: &ActorRef<RootMessage>, work: &Notif
 }
 
 /// A fault of the store is left to the next round, and the store's lease logs it.
-async fn seek(cluster: &dyn Cluster, shared: &Shared, root: &ActorRef<RootMessage>, work: &Notify) {
+async fn seek(
+    cluster: &dyn Cluster,
+    shared: &RuntimeContext,
+    root: &ActorRef<RootMessage>,
+    work: &Notify,
+) {
     let mut roles = shared.role.subscribe();
     loop {
         let (role, room) = (
@@ -64,8 +71,8 @@ async fn seek(cluster: &dyn Cluster, shared: &Shared, root: &ActorRef<RootMessag
             shared.admissions.available_permits().min(THREADS_AT_ONCE),
         );
         let pause = match role {
-            Role::Taker if room == 0 => FULL_PERIOD,
-            Role::Taker => {
+            Role::Worker if room == 0 => FULL_PERIOD,
+            Role::Worker => {
                 let threads = cluster.offer(room).await.unwrap_or_default();
                 threads
                     .iter()
@@ -78,7 +85,7 @@ async fn seek(cluster: &dyn Cluster, shared: &Shared, root: &ActorRef<RootMessag
             }
             Role::Draining if cluster.has_takers().await == Ok(true) => {
                 shared.role.send_replace(Role::HandingOver);
-                root.cast(RootMessage::Ring(None)).ok();
+                root.cast(RootMessage::Changed(None)).ok();
                 PERIOD
             }
             _ => PERIOD,
@@ -92,8 +99,14 @@ async fn seek(cluster: &dyn Cluster, shared: &Shared, root: &ActorRef<RootMessag
 }
 
 /// Takes it even if an ask has just had the last room, since no other node is offered it now.
-fn adopt(shared: &Shared, root: &ActorRef<RootMessage>, thread: &str) {
-    let ticket = Ticket::new(thread.into(), None, Wish::Adopt, Feed::new(None), true);
+fn adopt(shared: &RuntimeContext, root: &ActorRef<RootMessage>, thread: &str) {
+    let ticket = Request::new(
+        thread.into(),
+        None,
+        Command::Adopt,
+        Subscription::new(None),
+        true,
+    );
     shared
         .admissions
         .clone()

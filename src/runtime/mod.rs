@@ -42,13 +42,13 @@ pub use builder::RuntimeBuilder;
 pub use decide::Decide;
 pub use handle::Thread;
 pub(crate) use journal::MAIN;
-use life::Ended;
+use life::Drained;
 use lookout::Role;
 use ractor::{ActorCell, ActorRef, ActorStatus};
 pub use registry::{Activity, LiveActor};
 use root::RootMessage;
 pub use run::Run;
-use shared::Shared;
+use shared::RuntimeContext;
 pub use threads::{Erased, PendingApproval, Snapshot, Threads};
 
 use crate::store::{Filter, ThreadStatus};
@@ -63,9 +63,9 @@ use crate::{Error, Memories, Model};
 pub struct Runtime(Arc<Inner>);
 
 struct Inner {
-    shared: Arc<Shared>,
+    shared: Arc<RuntimeContext>,
     root: ActorRef<RootMessage>,
-    ended: Ended,
+    ended: Drained,
     draining: AtomicBool,
 }
 
@@ -98,7 +98,7 @@ impl Runtime {
 
     /// The long-term memory, which all threads share.
     pub fn memories(&self) -> &Memories {
-        &self.0.shared.facilities.memories
+        &self.0.shared.services.memories
     }
 
     /// Carries on the work that a dead or stopped runtime left, as a service would when it starts.
@@ -113,16 +113,16 @@ impl Runtime {
                 .admissions
                 .available_permits()
                 .min(lookout::THREADS_AT_ONCE);
-            let offered = journal::patiently(|| cluster.offer(room)).await?;
+            let offered = journal::retry_store(|| cluster.offer(room)).await?;
             let adopt = |thread| {
                 self.thread(thread)
                     .until_idle()
-                    .submit(None, Ok(ticket::Wish::Adopt), true)
+                    .submit(None, Ok(ticket::Command::Adopt), true)
             };
             let runs = offered.iter().map(adopt).collect();
             shared.role.send_modify(|role| {
-                *role = if *role == Role::Visitor {
-                    Role::Taker
+                *role = if *role == Role::Passive {
+                    Role::Worker
                 } else {
                     *role
                 }
@@ -137,7 +137,7 @@ impl Runtime {
             .iter()
             .map(|thread| {
                 self.thread(&thread.id)
-                    .submit(None, Ok(ticket::Wish::Attach), true)
+                    .submit(None, Ok(ticket::Command::Attach), true)
             })
             .collect())
     }
@@ -173,18 +173,18 @@ impl Runtime {
 
     /// The name and the description of each agent that can own a thread, the entry first.
     pub fn agents(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.shared.roster.described()
+        self.0.shared.team.described()
     }
 
     /// The team as a Mermaid flowchart.
     pub fn mermaid(&self) -> String {
-        self.0.shared.roster.mermaid()
+        self.0.shared.team.mermaid()
     }
 
     pub(crate) fn is_idempotent(&self, path: &[String], tool: &str) -> bool {
         self.0
             .shared
-            .roster
+            .team
             .at_path(path)
             .is_some_and(|plan| plan.is_idempotent(tool))
     }
@@ -232,7 +232,7 @@ impl std::fmt::Debug for Runtime {
         let shared = &self.0.shared;
         let mut fields = f.debug_struct("Runtime");
         fields
-            .field("entry", shared.roster.entry.name())
+            .field("entry", shared.team.entry.name())
             .field("model", &shared.model.name())
             .finish_non_exhaustive()
     }

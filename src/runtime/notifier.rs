@@ -11,9 +11,9 @@ use dashmap::DashSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::journal::patiently;
-use super::shared::Shared;
-use crate::turn::{Id, Notice};
+use super::journal::retry_store;
+use super::shared::RuntimeContext;
+use crate::turn::{FinishedRun, Id};
 use crate::util::panic_text;
 use crate::{Outcome, StoreError, ToolError};
 
@@ -38,9 +38,9 @@ impl Notifier {
     }
 }
 
-impl Shared {
+impl RuntimeContext {
     /// Delivers a notice that was just committed. One that finds no room waits for the next sweep.
-    pub(super) fn report(self: &Arc<Self>, notice: Notice) {
+    pub(super) fn report(self: &Arc<Self>, notice: FinishedRun) {
         if self
             .notifier
             .as_ref()
@@ -50,7 +50,7 @@ impl Shared {
         }
     }
 
-    async fn deliver(self: Arc<Self>, notice: Notice) {
+    async fn deliver(self: Arc<Self>, notice: FinishedRun) {
         let id = notice.id.clone();
         let Some(notifier) = self
             .notifier
@@ -62,7 +62,7 @@ impl Shared {
         let call =
             AssertUnwindSafe(async { (notifier.hook)(notice.into_outcome()).await }).catch_unwind();
         let result = match tokio::time::timeout(PERIOD, call).await {
-            Ok(Ok(Ok(()))) => patiently(|| self.store.acknowledge(&id))
+            Ok(Ok(Ok(()))) => retry_store(|| self.store.acknowledge(&id))
                 .await
                 .map_err(ToolError::from),
             Ok(Ok(Err(error))) => Err(error),
@@ -88,14 +88,14 @@ impl Shared {
     async fn sweep(self: &Arc<Self>) -> Result<(), StoreError> {
         let mut after = Id::default();
         loop {
-            let page = patiently(|| self.store.notices(&after, PAGE)).await?;
+            let page = retry_store(|| self.store.notices(&after, PAGE)).await?;
             let Some(last) = page.last() else {
                 return Ok(());
             };
             after = last.id.clone();
             let readable = page.iter().filter_map(|letter| {
                 let unreadable = |fault: &String| tracing::warn!(parent: None, notice = &*letter.id, fault, "a notice is unreadable");
-                Notice::decode(&letter.body).inspect_err(unreadable).ok()
+                FinishedRun::decode(&letter.body).inspect_err(unreadable).ok()
             });
             // Detached, so that a shutdown lets them finish.
             let deliveries: Vec<_> = readable

@@ -74,13 +74,13 @@ impl LiveActor {
 pub(super) struct Registry(Arc<DashMap<ActorId, LiveActor>>);
 
 /// Keeps an actor listed.
-pub(super) struct Listing(Registry, ActorId, Activity);
+pub(super) struct Registration(Registry, ActorId, Activity);
 
 impl Registry {
-    pub(super) fn list(&self, actor: LiveActor) -> Listing {
+    pub(super) fn list(&self, actor: LiveActor) -> Registration {
         let id = actor.cell.get_id();
         self.0.insert(id, actor);
-        Listing(self.clone(), id, Activity::Starting)
+        Registration(self.clone(), id, Activity::Starting)
     }
 
     /// The path of the agent that has this invocation.
@@ -105,7 +105,7 @@ impl Registry {
     }
 }
 
-impl Listing {
+impl Registration {
     pub(super) fn show(&mut self, activity: Activity) {
         if std::mem::replace(&mut self.2, activity) != activity {
             self.0
@@ -117,7 +117,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.0.0.remove(&self.1);
     }

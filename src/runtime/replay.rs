@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::journal::{MAIN, patiently};
+use super::journal::{MAIN, retry_store};
 use crate::store::{Entry, Range};
 use crate::turn::{Conversation, Envelope, Id, Ledger, Record, is_owner, run_of};
 use crate::{Attachment, Outcome, State, Store, StoreError};
@@ -178,7 +178,7 @@ pub(super) async fn load(
     let mut bodies = HashMap::<_, Arc<str>>::new();
     for file in files {
         if !bodies.contains_key(&file.hash) {
-            let body = patiently(|| store.blob(thread, &file.hash))
+            let body = retry_store(|| store.blob(thread, &file.hash))
                 .await?
                 .and_then(|body| String::from_utf8(body).ok());
             let lost = || {
@@ -203,7 +203,7 @@ pub(super) async fn scan(
     mut visit: impl FnMut(&Entry) -> Result<ControlFlow<()>, String>,
 ) -> Result<(), StoreError> {
     loop {
-        let page = patiently(|| {
+        let page = retry_store(|| {
             store.read(
                 thread,
                 Range {

@@ -46,14 +46,14 @@ impl Restarts {
 }
 
 /// The end of a child, whether it meant to end or not.
-pub(super) struct Departure<S> {
+pub(super) struct ChildExit<S> {
     pub(super) actor: ActorId,
     /// Absent after a panic.
     pub(super) state: Option<Box<S>>,
     pub(super) cause: String,
 }
 
-impl<S: State> Departure<S> {
+impl<S: State> ChildExit<S> {
     pub(super) fn from_event(event: SupervisionEvent) -> Option<Self> {
         let (cell, state, cause) = match event {
             SupervisionEvent::ActorTerminated(cell, state, reason) => (

@@ -7,21 +7,21 @@ use std::time::Duration;
 use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::time::Instant;
 
-use super::alarm::Alarm;
+use super::alarm::Timer;
 use super::connections::Connections;
-use super::feed::Feed;
-use super::life::{Ended, Life};
-use super::lookout::look_out;
-use super::restart::{Departure, Restarts};
-use super::shared::{OwnedTask, Shared};
-use super::thread::{self, Seat, ThreadMessage, ThreadState};
-use super::ticket::{Ticket, Wish};
+use super::feed::Subscription;
+use super::life::{DrainGuard, Drained};
+use super::lookout::watch_cluster;
+use super::restart::{ChildExit, Restarts};
+use super::shared::{OwnedTask, RuntimeContext};
+use super::thread::{self, ThreadContext, ThreadMessage, ThreadState};
+use super::ticket::{Command, Request};
 use crate::Error;
 use crate::turn::Id;
 use crate::util::lock;
 
 pub(super) enum RootMessage {
-    Serve(Arc<Ticket>),
+    Serve(Arc<Request>),
     /// The thread has nothing to do after the first `served` tickets that its actor was sent.
     Idle {
         actor: ActorId,
@@ -34,7 +34,7 @@ pub(super) enum RootMessage {
     Reconnect(usize),
     Sweep,
     /// Another node may have changed this thread, or any.
-    Ring(Option<Arc<str>>),
+    Changed(Option<Arc<str>>),
     /// Stop when nothing is at work any more.
     Drain,
     ShutDown,
@@ -55,17 +55,17 @@ pub(super) enum Rest {
 /// that a shutdown waits for.
 struct Root {
     state: tokio::sync::Mutex<RootState>,
-    life: Life,
+    life: DrainGuard,
 }
 
 struct RootState {
-    shared: Arc<Shared>,
+    shared: Arc<RuntimeContext>,
     threads: HashMap<Arc<str>, Slot>,
     by_actor: HashMap<ActorId, Arc<str>>,
     /// Actors in the order in which they fell idle, with the number of tickets that each had
     /// served by then.
     idle: VecDeque<(Instant, ActorId, u64)>,
-    sweep: Option<Alarm>,
+    sweep: Option<Timer>,
     connections: Connections,
     draining: bool,
     closing: bool,
@@ -77,8 +77,8 @@ struct RootState {
 #[derive(Default)]
 struct Slot {
     /// Absent from an actor's death until nothing is left of it.
-    actor: Option<(ActorRef<ThreadMessage>, Ended)>,
-    tickets: Vec<Arc<Ticket>>,
+    actor: Option<(ActorRef<ThreadMessage>, Drained)>,
+    tickets: Vec<Arc<Request>>,
     sent: u64,
     /// The latest run, while anything is at work, which may have no ticket.
     running: Arc<Mutex<Option<Id>>>,
@@ -88,12 +88,12 @@ struct Slot {
 }
 
 pub(super) async fn spawn(
-    shared: Arc<Shared>,
+    shared: Arc<RuntimeContext>,
     supervisor: Option<ActorCell>,
-) -> Result<(ActorRef<RootMessage>, Ended), SpawnErr> {
+) -> Result<(ActorRef<RootMessage>, Drained), SpawnErr> {
     let ((life, ended), (threads, by_actor, idle, connections)) =
-        (Life::root(), Default::default());
-    let lines = shared.facilities.lines.0.len();
+        (DrainGuard::root(), Default::default());
+    let lines = shared.services.lines.0.len();
     let _notices = shared
         .notifier
         .as_ref()
@@ -139,7 +139,7 @@ impl Actor for Root {
         *lookout = shared
             .store
             .cluster()
-            .map(|_| OwnedTask::new(shared.detach(look_out(shared.clone(), myself))));
+            .map(|_| OwnedTask::new(shared.detach(watch_cluster(shared.clone(), myself))));
         Ok(())
     }
 
@@ -184,8 +184,10 @@ impl Actor for Root {
                     .await?
             }
             RootMessage::Sweep => state.sweep = None,
-            RootMessage::Ring(Some(id)) => state.threads.get(&id).into_iter().for_each(Slot::ring),
-            RootMessage::Ring(None) => state.threads.values().for_each(Slot::ring),
+            RootMessage::Changed(Some(id)) => {
+                state.threads.get(&id).into_iter().for_each(Slot::ring)
+            }
+            RootMessage::Changed(None) => state.threads.values().for_each(Slot::ring),
             RootMessage::Drain => state.draining = true,
             RootMessage::ShutDown => {
                 (state.closing, state.lookout) = (true, None);
@@ -206,7 +208,7 @@ impl Actor for Root {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         let state = &mut *self.state.lock().await;
-        let Some(Departure { actor, cause, .. }) = Departure::<ThreadState>::from_event(event)
+        let Some(ChildExit { actor, cause, .. }) = ChildExit::<ThreadState>::from_event(event)
         else {
             return Ok(());
         };
@@ -247,8 +249,15 @@ impl Root {
         id: Arc<str>,
         mut slot: Slot,
     ) -> Result<(), SpawnErr> {
-        let resume =
-            |run| Ticket::new(id.clone(), Some(run), Wish::Recover, Feed::new(None), false);
+        let resume = |run| {
+            Request::new(
+                id.clone(),
+                Some(run),
+                Command::Recover,
+                Subscription::new(None),
+                false,
+            )
+        };
         let interrupted = lock(&slot.running).clone().map(resume);
         let unfinished = slot
             .tickets
@@ -259,7 +268,7 @@ impl Root {
             return Ok(());
         }
         let (life, ended) = self.life.clone().child();
-        let seat = Seat {
+        let seat = ThreadContext {
             id: id.clone(),
             shared: state.shared.clone(),
             root: myself.clone(),
@@ -306,7 +315,7 @@ impl RootState {
                 && self.idle.len() <= self.shared.limits.idle_threads
             {
                 self.sweep
-                    .get_or_insert_with(|| Alarm::set(myself, left, RootMessage::Sweep));
+                    .get_or_insert_with(|| Timer::set(myself, left, RootMessage::Sweep));
                 return;
             }
             self.idle.pop_front();
@@ -326,7 +335,7 @@ impl Drop for RootState {
 
 impl Slot {
     /// A ticket that no actor can take now waits for the next one.
-    fn serve(&mut self, ticket: Arc<Ticket>) {
+    fn serve(&mut self, ticket: Arc<Request>) {
         if let (Some((actor, _)), false) = (&self.actor, self.leaving) {
             self.sent += 1;
             actor.cast(ThreadMessage::Serve(ticket.clone())).ok();
@@ -342,7 +351,7 @@ impl Slot {
             &self.actor,
             self.tickets.is_empty() && lock(&self.running).is_none(),
         ) {
-            actor.cast(ThreadMessage::Ring(Instant::now())).ok();
+            actor.cast(ThreadMessage::Changed(Instant::now())).ok();
         }
     }
 
@@ -361,7 +370,7 @@ impl Slot {
     }
 
     /// The wait before the restart.
-    fn crashed(&mut self, id: &str, cause: String, shared: &Shared) -> Duration {
+    fn crashed(&mut self, id: &str, cause: String, shared: &RuntimeContext) -> Duration {
         tracing::warn!(parent: None, thread = id, cause, "a thread's actor died");
         self.restarts.next(&shared.limits).unwrap_or_else(|| {
             lock(&self.running).take();

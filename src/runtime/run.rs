@@ -11,8 +11,8 @@ use futures::{FutureExt, Stream};
 use ractor::{ActorRef, Message};
 
 use super::Thread;
-use super::feed::Feed;
-use super::ticket::Wish;
+use super::feed::Subscription;
+use super::ticket::Command;
 use crate::turn::Id;
 use crate::{Error, Event, EventKind, Outcome, Status};
 
@@ -23,12 +23,12 @@ use crate::{Error, Event, EventKind, Outcome, Status};
 pub struct Run {
     thread: Thread,
     id: Option<Id>,
-    feed: Arc<Feed>,
+    feed: Arc<Subscription>,
     ended: bool,
 }
 
 impl Run {
-    pub(super) fn new(thread: Thread, id: Option<Id>, feed: Arc<Feed>) -> Self {
+    pub(super) fn new(thread: Thread, id: Option<Id>, feed: Arc<Subscription>) -> Self {
         Self {
             thread,
             id,
@@ -82,7 +82,7 @@ impl Run {
     pub fn cancel(&self) {
         if self.feed.cancel() {
             self.thread
-                .submit(None, Ok(Wish::CancelRun(self.feed.clone())), false);
+                .submit(None, Ok(Command::CancelRun(self.feed.clone())), false);
         }
     }
 }

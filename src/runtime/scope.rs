@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::audience::Audience;
-use super::journal::{Journal, Writing};
-use super::shared::{Shared, permits};
+use super::audience::Subscribers;
+use super::journal::{Commit, Journal};
+use super::shared::{RuntimeContext, permits};
 use super::thread::ThreadMessage;
 use crate::agent::RunInfo;
 use crate::limits::CallKind;
@@ -22,15 +22,15 @@ use crate::util::{lock, milliseconds};
 use crate::{Event, EventKind, Source, StopReason, StoreError, Usage};
 
 /// What all runs under one claim on a thread share.
-pub(super) struct Stage {
-    pub(super) shared: Arc<Shared>,
+pub(super) struct ClaimContext {
+    pub(super) shared: Arc<RuntimeContext>,
     pub(super) thread: ActorRef<ThreadMessage>,
     pub(super) journal: Arc<Journal>,
-    pub(super) audience: Arc<Audience>,
+    pub(super) audience: Arc<Subscribers>,
 }
 
-pub(super) struct Scope {
-    pub(super) stage: Stage,
+pub(super) struct RunContext {
+    pub(super) stage: ClaimContext,
     pub(super) info: Arc<RunInfo>,
     /// One permit for each subagent that may be alive.
     pub(super) subagents: Arc<Semaphore>,
@@ -66,10 +66,10 @@ enum Stretch {
 }
 
 /// Keeps the run's clock going.
-pub(super) struct Shift(Arc<Scope>);
+pub(super) struct ClockGuard(Arc<RunContext>);
 
-impl Scope {
-    pub(super) fn new(stage: Stage, info: RunInfo, ledger: Ledger) -> Arc<Self> {
+impl RunContext {
+    pub(super) fn new(stage: ClaimContext, info: RunInfo, ledger: Ledger) -> Arc<Self> {
         Arc::new(Self {
             info: Arc::new(info),
             subagents: permits(stage.shared.limits.subagents),
@@ -94,7 +94,7 @@ impl Scope {
         &self.info.run
     }
 
-    pub(super) fn shared(&self) -> &Arc<Shared> {
+    pub(super) fn shared(&self) -> &Arc<RuntimeContext> {
         &self.stage.shared
     }
 
@@ -111,7 +111,7 @@ impl Scope {
         clock
     }
 
-    pub(super) fn begin_shift(self: &Arc<Self>) -> Shift {
+    pub(super) fn begin_shift(self: &Arc<Self>) -> ClockGuard {
         let spent = self.ledger().usage;
         let mut clock = self.clock();
         if clock.workers == 0 {
@@ -124,7 +124,7 @@ impl Scope {
             }
         }
         clock.workers += 1;
-        Shift(self.clone())
+        ClockGuard(self.clone())
     }
 
     /// A later stretch links to the first. It joins its caller's trace if there is one, and
@@ -144,7 +144,7 @@ impl Scope {
         if is_runs_own && link::stored(&caller).as_deref() == origin.trace.as_deref() {
             return Stretch::First(caller);
         }
-        let span = spans::run(&caller, self.shared().roster.entry.name(), thread, run);
+        let span = spans::run(&caller, self.shared().team.entry.name(), thread, run);
         if let Some(first) = &origin.trace {
             if caller.is_disabled() {
                 link::continue_stored(&span, first);
@@ -159,7 +159,7 @@ impl Scope {
     }
 
     pub(super) fn traces_content(&self) -> bool {
-        self.shared().facilities.traces_content
+        self.shared().services.traces_content
     }
 
     /// How long it may still work, and why it stops then.
@@ -198,7 +198,7 @@ impl Scope {
         self.info.origin.reported || self.shared().notifier.is_some()
     }
 
-    pub(super) async fn commit(&self, log: &Id, mut writing: Writing) -> Result<(), StoreError> {
+    pub(super) async fn commit(&self, log: &Id, mut writing: Commit) -> Result<(), StoreError> {
         if let Some(notice) = &mut writing.notice {
             notice.spend(&self.ledger().usage_by_agent);
         }
@@ -236,7 +236,7 @@ impl Scope {
     }
 }
 
-impl Drop for Shift {
+impl Drop for ClockGuard {
     fn drop(&mut self) {
         let usage = self.0.ledger().usage;
         let mut clock = self.0.clock();

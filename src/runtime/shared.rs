@@ -13,22 +13,22 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::lookout::Role;
 use super::notifier::Notifier;
 use super::registry::Registry;
-use crate::agent::{Facilities, Roster};
+use crate::agent::{CompiledTeam, Services};
 use crate::{Approval, Limits, Model, Store};
 
-pub(super) struct Shared {
-    pub(super) roster: Roster,
+pub(super) struct RuntimeContext {
+    pub(super) team: CompiledTeam,
     pub(super) model: Arc<dyn Model>,
     pub(super) store: Arc<dyn Store>,
     pub(super) limits: Limits,
-    pub(super) facilities: Arc<Facilities>,
+    pub(super) services: Arc<Services>,
     pub(super) registry: Registry,
     pub(super) notifier: Option<Notifier>,
     /// One permit for each admitted run.
     pub(super) admissions: Arc<Semaphore>,
     /// One permit for each ask on its way to the queue of all nodes, which needs no room on this
     /// one.
-    pub(super) couriers: Arc<Semaphore>,
+    pub(super) enqueue_permits: Arc<Semaphore>,
     pub(super) role: watch::Sender<Role>,
     pub(super) tasks: TaskTracker,
     pub(super) tokio: tokio::runtime::Handle,
@@ -37,10 +37,10 @@ pub(super) struct Shared {
 /// A task that ends with whatever holds it.
 pub(super) type OwnedTask = AbortOnDropHandle<()>;
 
-impl Shared {
+impl RuntimeContext {
     /// Gives an approver the real values.
     pub(super) fn reveal(&self, approval: &mut Approval) {
-        self.roster
+        self.team
             .middleware_at(&approval.path)
             .reveal_approval(approval);
     }

@@ -7,19 +7,19 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Span;
 
-use super::feed::Feed;
+use super::feed::Subscription;
 use crate::telemetry::{link, spans};
-use crate::turn::{Id, Order, Origin};
+use crate::turn::{CallCommand, Id, RunParams};
 use crate::util::{lock, trace_id};
 use crate::{Attachment, Error, Event, EventKind, IfBusy, Message, Outcome, Status};
 
-pub(super) struct Ticket {
+pub(super) struct Request {
     pub(super) thread: Arc<str>,
     /// The run that it concerns. An ask has one from the start, and others once the thread has
     /// looked.
     pub(super) run: OnceLock<Id>,
-    pub(super) wish: Wish,
-    pub(super) feed: Arc<Feed>,
+    pub(super) command: Command,
+    pub(super) feed: Arc<Subscription>,
     /// Whether its outcome waits until nothing is at work on the thread.
     pub(super) until_idle: bool,
     served: AtomicBool,
@@ -30,12 +30,12 @@ pub(super) struct Ticket {
     span: Mutex<Span>,
 }
 
-pub(super) enum Wish {
+pub(super) enum Command {
     Say {
         prompt: String,
         attachments: Vec<Attachment>,
         earlier: Vec<Message>,
-        origin: Origin,
+        origin: RunParams,
         purpose: Purpose,
         keyed: bool,
         /// Left to whichever node has room.
@@ -50,9 +50,9 @@ pub(super) enum Wish {
     Recover,
     /// Carries on a thread that this node was offered, unless another has claimed it.
     Adopt,
-    Order(Id, Order),
+    CallCommand(Id, CallCommand),
     /// Cancels the run of another ticket.
-    CancelRun(Arc<Feed>),
+    CancelRun(Arc<Subscription>),
     /// Cancels the run with this id.
     CancelId(Id),
     /// Cancels the open run, all that are queued and all background tasks.
@@ -66,19 +66,19 @@ pub(super) enum Purpose {
     Steer(Option<Id>),
 }
 
-impl Ticket {
+impl Request {
     pub(super) fn new(
         thread: Arc<str>,
         run: Option<Id>,
-        wish: Wish,
-        feed: Arc<Feed>,
+        command: Command,
+        feed: Arc<Subscription>,
         until_idle: bool,
     ) -> Arc<Self> {
         let run = run.map(OnceLock::from).unwrap_or_default();
         Arc::new(Self {
             thread,
             run,
-            wish,
+            command,
             feed,
             until_idle,
             served: false.into(),
@@ -90,8 +90,8 @@ impl Ticket {
 
     pub(super) fn is_turn(&self) -> bool {
         matches!(
-            self.wish,
-            Wish::Say {
+            self.command,
+            Command::Say {
                 purpose: Purpose::Turn(_),
                 ..
             }
@@ -105,20 +105,21 @@ impl Ticket {
     }
 
     pub(super) fn is_throwaway(&self) -> bool {
-        matches!(&self.wish, Wish::Say { origin, .. } if origin.throwaway)
+        matches!(&self.command, Command::Say { origin, .. } if origin.throwaway)
     }
 
     pub(super) fn is_enqueued(&self) -> bool {
-        matches!(self.wish, Wish::Say { enqueued: true, .. })
+        matches!(self.command, Command::Say { enqueued: true, .. })
     }
 
     /// Whether its request is stored, and someone waits for what another node might make of it.
     pub(super) fn may_follow(&self) -> bool {
-        let is_durable = match self.wish {
-            Wish::Say { .. } | Wish::Attach | Wish::Resume | Wish::Order(_, Order::Decide(_)) => {
-                true
-            }
-            Wish::Adopt => self.feed.is_listening(),
+        let is_durable = match self.command {
+            Command::Say { .. }
+            | Command::Attach
+            | Command::Resume
+            | Command::CallCommand(_, CallCommand::Decide(_)) => true,
+            Command::Adopt => self.feed.is_listening(),
             _ => false,
         };
         is_durable && self.feed.is_accepted()
@@ -193,7 +194,7 @@ impl Ticket {
 }
 
 /// Whatever loses a ticket, its caller does not hang.
-impl Drop for Ticket {
+impl Drop for Request {
     fn drop(&mut self) {
         self.feed.finish(|| {
             self.outcome(Status::Failed {

@@ -31,7 +31,7 @@ use indexmap::IndexSet;
 use source::Source;
 use tokio::sync::OnceCell;
 
-use crate::agent::Roster;
+use crate::agent::CompiledTeam;
 use crate::model::Catalog;
 use crate::toolkit::mcp::{Connection, Server};
 use crate::{Error, Limits, Model, Runtime, RuntimeBuilder};
@@ -95,7 +95,7 @@ impl Team {
             connections: OnceCell::new(),
         };
         let built = Builder::new(&team, None, &[]).build()?;
-        let roster = Roster::new(&built.agents, &[], &team.limits())
+        let compiled = CompiledTeam::new(&built.agents, &[], &team.limits())
             .map_err(|error| team.source.error(None, error))?;
         let mut warnings =
             IndexSet::<String>::from_iter(warnings::find(&team.file, &team.code, &team.source));
@@ -103,7 +103,7 @@ impl Team {
         for warning in &warnings {
             tracing::warn!(parent: None, "{warning}");
         }
-        team.mermaid = roster.mermaid();
+        team.mermaid = compiled.mermaid();
         team.uses_notes = built.uses_notes;
         team.warnings = warnings.into_iter().collect();
         Ok(team)

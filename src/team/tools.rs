@@ -21,7 +21,7 @@ impl<'a> Builder<'a> {
         );
         tools.extend(
             Some(self.listed(&table.delegates)?)
-                .filter(|roster| !roster.is_empty())
+                .filter(|team| !team.is_empty())
                 .map(Tool::task),
         );
         tools.extend(self.named_tools(table)?);

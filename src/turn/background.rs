@@ -2,17 +2,17 @@
 //! reads between steps.
 
 use super::Id;
-use super::io::{Effect, Job, JobKind, TaskOrder};
-use super::letter::Mail;
+use super::io::{Effect, Job, JobKind, TaskCommand};
+use super::letter::InboxMessage;
 use super::machine::Machine;
-use super::record::{CallResult, Origin, Record};
+use super::record::{CallResult, Record, RunParams};
 use super::rules::Rules;
 use crate::util::{excerpt, list};
 use crate::{Block, Message, Role, State};
 
 /// A background task whose result has not been read, with all that it takes to start it again.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Assignment {
+pub(crate) struct TaskSpec {
     pub(crate) id: Id,
     /// The call that started it, and the agent and invocation that made that call.
     pub(crate) call: Id,
@@ -21,7 +21,7 @@ pub(crate) struct Assignment {
     pub(crate) tool: String,
     pub(crate) text: String,
     pub(crate) state: State,
-    pub(crate) origin: Origin,
+    pub(crate) origin: RunParams,
     /// Whether the run that began it was cancelled, which it must not outlive.
     pub(crate) cancelled: bool,
 }
@@ -33,7 +33,7 @@ pub(crate) fn label(task: &str) -> String {
 
 impl Machine {
     /// Keeps mail for the next model call. Mail that was read before, by whomever, is ignored.
-    pub(crate) fn receive(&mut self, id: &Id, mail: &Mail) {
+    pub(crate) fn receive(&mut self, id: &Id, mail: &InboxMessage) {
         if !self.mail.contains_key(id) && !self.conversation.has_read(id) {
             self.mail.insert(id.clone(), mail.clone());
         }
@@ -47,7 +47,7 @@ impl Machine {
     pub(super) fn read_mail(&mut self) {
         for (
             letter,
-            Mail {
+            InboxMessage {
                 from,
                 text,
                 updates,
@@ -121,14 +121,14 @@ impl Machine {
         ))
     }
 
-    fn no_such_task(&self, task: &str, order: &TaskOrder) -> CallResult {
+    fn no_such_task(&self, task: &str, order: &TaskCommand) -> CallResult {
         let number = task
             .strip_prefix("task-")
             .and_then(|number| number.parse().ok());
         if number.is_some_and(|number| (1..=self.conversation.tasks_started).contains(&number)) {
             let text = format!("{task} has ended, and its result was delivered.");
             return CallResult {
-                is_error: matches!(order, TaskOrder::Message(..)),
+                is_error: matches!(order, TaskCommand::Message(..)),
                 ..CallResult::ok(text)
             };
         }

@@ -2,7 +2,7 @@
 
 use super::Id;
 use super::conversation::OpenCall;
-use super::io::{Effect, Job, JobKind, Order};
+use super::io::{CallCommand, Effect, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Decision, Ending, Record, Verdict};
 use super::rules::{Gate, Route, Rules};
@@ -23,8 +23,8 @@ impl Machine {
     /// Refuses a call, asks a person about it or queues it, whichever its records leave to do.
     fn admit(&mut self, rules: &dyn Rules, id: &Id, resumed: bool) {
         match self.orders.remove(id) {
-            Some(Order::Cancel) => return self.cancel_call(rules, id),
-            Some(Order::Decide(decision)) if self.awaits_decision(id) => {
+            Some(CallCommand::Cancel) => return self.cancel_call(rules, id),
+            Some(CallCommand::Decide(decision)) if self.awaits_decision(id) => {
                 self.record(Record::Decided {
                     call: id.clone(),
                     decision,
@@ -136,11 +136,11 @@ impl Machine {
             .is_some_and(OpenCall::awaits_decision)
     }
 
-    pub(super) fn ordered(&mut self, rules: &dyn Rules, call: Id, order: Order) {
+    pub(super) fn ordered(&mut self, rules: &dyn Rules, call: Id, order: CallCommand) {
         let is_own = self.work.has(&call) || self.awaits_decision(&call);
         match order {
-            Order::Cancel if is_own => self.cancel_call(rules, &call),
-            Order::Decide(_) if self.awaits_decision(&call) => {
+            CallCommand::Cancel if is_own => self.cancel_call(rules, &call),
+            CallCommand::Decide(_) if self.awaits_decision(&call) => {
                 self.orders.insert(call.clone(), order);
                 self.admit(rules, &call, false);
             }
@@ -150,7 +150,9 @@ impl Machine {
                     call: call.clone(),
                     order: order.clone(),
                 };
-                self.out.effects.extend(self.work.nudge(&call).map(forward));
+                self.out
+                    .effects
+                    .extend(self.work.forward(&call).map(forward));
                 // Code that is being replayed may not have got to its ask yet.
                 if rules.settings().is_workflow {
                     self.orders.insert(call, order);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::record::{CallResult, Decision, Ending, Origin, Prompt, Record};
-use super::{Assignment, Id, Notice, run_of, view};
+use super::record::{CallResult, Decision, Ending, Prompt, Record, RunParams};
+use super::{FinishedRun, Id, TaskSpec, run_of, view};
 use crate::script::is_blank;
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
@@ -25,7 +25,7 @@ pub(crate) struct Conversation {
     /// The user whose thread it is.
     user: Option<Arc<str>>,
     /// The background tasks whose results have not been read.
-    pub(super) tasks: IndexMap<Id, Assignment>,
+    pub(super) tasks: IndexMap<Id, TaskSpec>,
     pub(super) tasks_started: usize,
     /// The ids of the letters that have been read.
     read: HashSet<Id>,
@@ -38,7 +38,7 @@ pub(crate) struct Conversation {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Turn {
     pub(super) id: Id,
-    origin: Option<Origin>,
+    origin: Option<RunParams>,
     /// Where its first message is in the transcript.
     start: usize,
     /// Its owners, in order.
@@ -110,7 +110,7 @@ impl Conversation {
                     ..Turn::default()
                 };
                 self.owner = Some(agent.clone());
-                if let Some(user) = origin.as_ref().and_then(Origin::thread_user) {
+                if let Some(user) = origin.as_ref().and_then(RunParams::thread_user) {
                     self.user = Some(user.clone());
                 }
                 self.transcript.push(message.clone());
@@ -200,7 +200,7 @@ impl Conversation {
     }
 
     fn assign(&mut self, task: &Id, call: &Id, tool: &str, text: &str) {
-        let assignment = Assignment {
+        let assignment = TaskSpec {
             id: task.clone(),
             call: call.clone(),
             starter: self.owner.clone().unwrap_or_default(),
@@ -344,7 +344,7 @@ impl Conversation {
         (!self.turn.route.is_empty()).then_some(&self.turn.id)
     }
 
-    pub(crate) fn origin(&self) -> Option<&Origin> {
+    pub(crate) fn origin(&self) -> Option<&RunParams> {
         self.turn.origin.as_ref()
     }
 
@@ -396,7 +396,7 @@ impl Conversation {
         self.turn.winding_up.as_ref()
     }
 
-    pub(crate) fn tasks(&self) -> &IndexMap<Id, Assignment> {
+    pub(crate) fn tasks(&self) -> &IndexMap<Id, TaskSpec> {
         &self.tasks
     }
 
@@ -405,9 +405,9 @@ impl Conversation {
     }
 
     /// The end of the latest turn, if it has ended, in the form that the host is told of it.
-    pub(crate) fn notice(&self, thread: &Id) -> Option<Notice> {
+    pub(crate) fn notice(&self, thread: &Id) -> Option<FinishedRun> {
         let (ending, agent) = (self.turn.ending.clone()?, self.owner.clone()?);
-        Some(Notice::new(
+        Some(FinishedRun::new(
             thread.clone(),
             self.turn.id.clone(),
             self.origin()?,

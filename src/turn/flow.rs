@@ -2,7 +2,7 @@
 //! records.
 
 use super::Id;
-use super::io::{Effect, FlowInput, Job, JobKind, Order};
+use super::io::{CallCommand, Effect, FlowInput, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
@@ -19,7 +19,7 @@ impl Machine {
                 task,
                 state,
             } if !self.conversation.turn.steps.contains_key(&id) => {
-                if let Some(Order::Cancel) = self.orders.remove(&id) {
+                if let Some(CallCommand::Cancel) = self.orders.remove(&id) {
                     return self.cancel_call(rules, &id);
                 }
                 self.work.enqueue(Job {

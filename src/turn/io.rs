@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::letter::Question;
-use super::record::{CallResult, Decision, Ending, Expense, Origin, Prompt, Record};
-use super::{Assignment, Id};
+use super::letter::TurnRequest;
+use super::record::{CallResult, Decision, Ending, Expense, Prompt, Record, RunParams};
+use super::{Id, TaskSpec};
 use crate::state::Updates;
 use crate::{Attachment, Block, EventKind, Message, State, Usage};
 
@@ -18,12 +18,12 @@ pub(crate) enum Input {
         /// Whether an earlier actor may have worked on this turn, so that children may have
         /// records.
         resumed: bool,
-        orders: Vec<(Id, Order)>,
+        orders: Vec<(Id, CallCommand)>,
         /// Calls whose requests for approval were withdrawn when their run failed, and must be
         /// made again.
         withdrawn: Vec<Id>,
     },
-    Replied(Thought),
+    Replied(ModelReply),
     Consulted(Expense),
     /// Middleware chose these in place of what the agent saw when the transcript had `upto`
     /// messages.
@@ -47,7 +47,7 @@ pub(crate) enum Input {
     /// A child waits for approval, and its actor is gone.
     JobPaused(Id),
     /// Concerns a call of this agent or of one below it.
-    Ordered(Id, Order),
+    Ordered(Id, CallCommand),
     Flow(FlowInput),
     /// Ends the turn now.
     Halt(Ending),
@@ -55,7 +55,7 @@ pub(crate) enum Input {
 
 /// A reply that has passed the middleware.
 #[derive(Debug, Default)]
-pub(crate) struct Thought {
+pub(crate) struct ModelReply {
     pub(crate) content: Vec<Block>,
     pub(crate) usage: Usage,
     pub(crate) truncated: bool,
@@ -68,14 +68,14 @@ pub(crate) struct Thought {
 
 /// What a person wants done about one call.
 #[derive(Debug, Clone)]
-pub(crate) enum Order {
+pub(crate) enum CallCommand {
     Decide(Decision),
     Cancel,
 }
 
 /// What an agent wants done about one of the thread's background tasks.
 #[derive(Debug, Clone)]
-pub(crate) enum TaskOrder {
+pub(crate) enum TaskCommand {
     Check,
     /// With the part of the vault that the text needs.
     Message(String, Updates),
@@ -88,12 +88,12 @@ pub(crate) struct Opening {
     pub(crate) id: Id,
     pub(crate) earlier: Vec<Message>,
     pub(crate) message: Message,
-    pub(crate) origin: Option<Origin>,
+    pub(crate) origin: Option<RunParams>,
     pub(crate) updates: Updates,
     pub(crate) expenses: Vec<Expense>,
 }
 
-impl Question {
+impl TurnRequest {
     pub(crate) fn into_opening(self, run: Id) -> Opening {
         let message = Message::asking(self.origin.user.clone(), self.prompt, self.attachments);
         Opening {
@@ -113,7 +113,7 @@ pub(crate) enum FlowInput {
     Ask {
         id: Id,
         agent: String,
-        task: Brief,
+        task: TaskInput,
         state: State,
     },
     Recall(Id),
@@ -159,23 +159,23 @@ pub(crate) enum JobKind {
     /// `task` is what the model calls it.
     Manage {
         task: String,
-        order: TaskOrder,
+        order: TaskCommand,
     },
     /// A subagent that a workflow asked.
     Ask {
         agent: String,
-        task: Brief,
+        task: TaskInput,
     },
 }
 
 /// A subagent's task.
 #[derive(Debug, Clone)]
-pub(crate) struct Brief {
+pub(crate) struct TaskInput {
     pub(crate) text: String,
     pub(crate) attachments: Vec<Attachment>,
 }
 
-impl From<String> for Brief {
+impl From<String> for TaskInput {
     fn from(text: String) -> Self {
         Self {
             text,
@@ -197,15 +197,15 @@ pub(crate) enum Effect {
     Forward {
         child: Id,
         call: Id,
-        order: Order,
+        order: CallCommand,
     },
     /// Tells the thread of a new background task.
-    Start(Box<Assignment>),
+    Start(Box<TaskSpec>),
     /// Has the thread answer `call`.
     Manage {
         call: Id,
         task: Id,
-        order: TaskOrder,
+        order: TaskCommand,
     },
     Answer(Id, Option<CallResult>),
     Exit(Exit),

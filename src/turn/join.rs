@@ -3,14 +3,14 @@
 use super::Id;
 use super::io::Exit;
 use super::machine::Machine;
-use super::record::{Proposal, Record};
+use super::record::{Record, TransferRequest};
 use super::rules::Rules;
 use super::view::{self, Part, Selection};
 use crate::{Block, Message, Role, StopReason};
 
 impl Machine {
     /// The transfers that the step's results ask for, in call order.
-    pub(super) fn proposals(&self) -> impl Iterator<Item = (&Id, &Proposal)> {
+    pub(super) fn proposals(&self) -> impl Iterator<Item = (&Id, &TransferRequest)> {
         let calls = self.conversation.turn.calls.iter();
         calls.filter_map(|(id, open)| Some((id, open.result.as_ref()?.transfer.as_deref()?)))
     }
@@ -24,7 +24,7 @@ impl Machine {
             .proposals()
             .next()
             .and_then(|_| self.handoff_limit(rules));
-        let (mut winner, mut refused) = (None::<Proposal>, Vec::new());
+        let (mut winner, mut refused) = (None::<TransferRequest>, Vec::new());
         for (id, proposal) in self.proposals() {
             let refusal = match (&stop, &winner) {
                 (Some(stop), _) => Some(stop.to_string()),
@@ -58,11 +58,11 @@ impl Machine {
     pub(super) fn transfer(
         &mut self,
         rules: &dyn Rules,
-        Proposal {
+        TransferRequest {
             to,
             reason,
             updates,
-        }: Proposal,
+        }: TransferRequest,
     ) {
         let (from, transcript) = (&rules.settings().name, self.conversation.transcript());
         let selection: Selection = match rules.view(&to, transcript) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::io::Order;
+use super::io::CallCommand;
 use super::record::{CallResult, Decision, Envelope, Expense, Record};
 use super::{Conversation, Id, is_within, run_of};
 use crate::util::trace_id;
@@ -122,25 +122,26 @@ impl Ledger {
 
     /// Notes an order until the agent that it concerns has applied it. The first decision on a call
     /// stands.
-    pub(crate) fn order(&mut self, call: &Id, order: Order) {
+    pub(crate) fn order(&mut self, call: &Id, order: CallCommand) {
         match (order, self.approvals.get_mut(call)) {
-            (Order::Cancel, _) => drop(self.cancels.insert(call.clone())),
-            (Order::Decide(decision), Some(pending)) => {
-                drop(pending.decision.get_or_insert(decision))
+            (CallCommand::Cancel, _) => drop(self.cancels.insert(call.clone())),
+            (CallCommand::Decide(decision), Some(pending)) => {
+                pending.decision.get_or_insert(decision);
             }
-            (Order::Decide(_), None) => {}
+            (CallCommand::Decide(_), None) => {}
         }
     }
 
     /// The orders that wait to be applied in the subtree of `ancestor`.
-    pub(crate) fn orders_within(&self, ancestor: &str) -> Vec<(Id, Order)> {
-        let decided =
-            |(id, pending): (_, &Pending)| Some((id, Order::Decide(pending.decision.clone()?)));
+    pub(crate) fn orders_within(&self, ancestor: &str) -> Vec<(Id, CallCommand)> {
+        let decided = |(id, pending): (_, &Pending)| {
+            Some((id, CallCommand::Decide(pending.decision.clone()?)))
+        };
         let orders = self
             .approvals
             .iter()
             .filter_map(decided)
-            .chain(self.cancels.iter().map(|id| (id, Order::Cancel)));
+            .chain(self.cancels.iter().map(|id| (id, CallCommand::Cancel)));
         orders
             .filter(|(id, _)| is_within(id, ancestor))
             .map(|(id, order)| (id.clone(), order))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Decision, Expense, Origin, decode, encode};
+use super::record::{Decision, Expense, RunParams, decode, encode};
 use super::{Id, stored};
 use crate::state::Updates;
 use crate::{Attachment, Message};
@@ -12,10 +12,10 @@ use crate::{Attachment, Message};
 /// An input that waits in a thread's inbox, under the id of the run or call that will consume it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Letter {
-    Ask(Question),
+pub(crate) enum InboxItem {
+    Ask(TurnRequest),
     Decision(Decision),
-    Mail(Mail),
+    Mail(InboxMessage),
     /// From a node that does not hold the thread: these runs, with their tasks.
     Cancel(Vec<Id>),
     CancelCall(Id),
@@ -23,7 +23,7 @@ pub(crate) enum Letter {
 
 /// Something for an agent to read before its next model call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Mail {
+pub(crate) struct InboxMessage {
     /// The invocation whose records it will join.
     pub(crate) to: Id,
     pub(crate) from: Option<Arc<str>>,
@@ -35,7 +35,7 @@ pub(crate) struct Mail {
 
 /// A user's message, and what middleware set and spent when it saw it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Question {
+pub(crate) struct TurnRequest {
     pub(crate) prompt: String,
     #[serde(
         serialize_with = "stored::files::with_bodies",
@@ -46,7 +46,7 @@ pub(crate) struct Question {
     /// Only the first turn of a thread has any, and that never waits in the inbox.
     #[serde(skip)]
     pub(crate) earlier: Vec<Message>,
-    pub(crate) origin: Origin,
+    pub(crate) origin: RunParams,
     pub(crate) updates: Updates,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) expenses: Vec<Expense>,
@@ -57,7 +57,7 @@ pub(crate) struct Question {
     pub(crate) own_only: bool,
 }
 
-impl Letter {
+impl InboxItem {
     pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
         encode(self)
     }

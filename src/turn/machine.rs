@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 
 use super::Id;
 use super::conversation::Conversation;
-use super::io::{Effect, Exit, Input, JobKind, Opening, Order, Step, Thought};
-use super::letter::Mail;
+use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Step};
+use super::letter::InboxMessage;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
 use super::view::Selection;
@@ -24,10 +24,10 @@ pub(crate) struct Machine {
     pub(super) source: Option<Arc<Source>>,
     pub(super) work: Work,
     /// Orders that came before the call that they concern was looked at.
-    pub(super) orders: HashMap<Id, Order>,
+    pub(super) orders: HashMap<Id, CallCommand>,
     /// Calls that must ask for approval again.
     pub(super) withdrawn: Vec<Id>,
-    pub(super) mail: IndexMap<Id, Mail>,
+    pub(super) mail: IndexMap<Id, InboxMessage>,
     pub(super) resumed: bool,
     /// How many things the workflow's code last said that it waits for.
     pub(super) blocked: Option<usize>,
@@ -231,8 +231,8 @@ impl Machine {
             .for_each(|expense| self.record(Record::Consulted(expense)));
     }
 
-    fn take_reply(&mut self, rules: &dyn Rules, thought: Thought) {
-        let Thought {
+    fn take_reply(&mut self, rules: &dyn Rules, thought: ModelReply) {
+        let ModelReply {
             mut content,
             usage,
             truncated,

@@ -25,18 +25,20 @@ mod tests;
 mod view;
 mod work;
 
-pub(crate) use background::{Assignment, label};
+pub(crate) use background::{TaskSpec, label};
 pub(crate) use calls::OUTCOME_UNKNOWN;
 pub(crate) use conversation::Conversation;
 pub(crate) use io::{
-    Brief, Effect, Exit, FlowInput, Input, Job, JobKind, Opening, Order, Step, TaskOrder, Thought,
+    CallCommand, Effect, Exit, FlowInput, Input, Job, JobKind, ModelReply, Opening, Step,
+    TaskCommand, TaskInput,
 };
 pub(crate) use ledger::Ledger;
-pub(crate) use letter::{Letter, Mail, Question};
+pub(crate) use letter::{InboxItem, InboxMessage, TurnRequest};
 pub(crate) use machine::Machine;
-pub(crate) use notice::Notice;
+pub(crate) use notice::FinishedRun;
 pub(crate) use record::{
-    CallResult, Decision, Ending, Envelope, Expense, Origin, Prompt, Proposal, Record, Verdict,
+    CallResult, Decision, Ending, Envelope, Expense, Prompt, Record, RunParams, TransferRequest,
+    Verdict,
 };
 pub(crate) use rules::{Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use stored::failure::Kind as StoredErrorKind;

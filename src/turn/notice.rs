@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Ending, Origin, decode, encode};
+use super::record::{Ending, RunParams, decode, encode};
 use super::{Id, stored};
 use crate::util::new_id;
 use crate::{Outcome, Usage};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Notice {
+pub(crate) struct FinishedRun {
     /// Not the run's, since a failed run that is resumed ends twice.
     pub(crate) id: Id,
     /// Who asked, so that erasing a user finds the notices of threads that are gone.
@@ -29,11 +29,11 @@ pub(crate) struct Notice {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Spent(#[serde(with = "stored::Spent")] Usage);
 
-impl Notice {
+impl FinishedRun {
     pub(crate) fn new(
         thread: Id,
         run: Id,
-        origin: &Origin,
+        origin: &RunParams,
         agent: Id,
         text: String,
         ending: Ending,

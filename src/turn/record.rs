@@ -26,7 +26,7 @@ pub(crate) enum Record {
         #[serde(with = "stored::message")]
         message: Message,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        origin: Option<Origin>,
+        origin: Option<RunParams>,
     },
     /// Something that was said elsewhere joined the conversation, between two turns.
     Imported {
@@ -150,7 +150,7 @@ pub(crate) enum Record {
 
 /// What it takes to rebuild a run's context.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct RunParams {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Arc<str>>,
     /// The thread stays another user's.
@@ -176,7 +176,7 @@ pub(crate) struct Origin {
     pub(crate) trace: Option<Arc<str>>,
 }
 
-impl Origin {
+impl RunParams {
     /// The user whose thread it is from this run on, unless the run leaves that as it was.
     pub(crate) fn thread_user(&self) -> Option<&Arc<str>> {
         self.user.as_ref().filter(|_| !self.shared)
@@ -209,7 +209,7 @@ pub(crate) struct CallResult {
     #[serde(default, skip_serializing_if = "Updates::is_empty")]
     pub(crate) updates: Updates,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) transfer: Option<Box<Proposal>>,
+    pub(crate) transfer: Option<Box<TransferRequest>>,
     #[serde(with = "stored::files", default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) attachments: Vec<Attachment>,
     /// How a subagent ended that a guardrail stopped.
@@ -245,7 +245,7 @@ impl CallResult {
 
 /// A transfer that was asked for. At most one of a step's is taken, and only its updates apply.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Proposal {
+pub(crate) struct TransferRequest {
     pub(crate) to: Arc<str>,
     pub(crate) reason: Option<String>,
     pub(crate) updates: Updates,
@@ -275,7 +275,7 @@ pub(crate) enum Ending {
     /// The last message is the answer.
     Answered,
     /// A workflow that stands as a tool asks its caller to hand off.
-    Proposed(Box<Proposal>),
+    Proposed(Box<TransferRequest>),
     /// `text` stands in for what the agent last said.
     Stopped {
         #[serde(with = "stored::Stop")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::io::JobKind;
-use super::record::Proposal;
+use super::record::TransferRequest;
 use super::view::Selection;
 use crate::schema::Schema;
 use crate::state::check_depth;
@@ -59,7 +59,7 @@ pub(crate) enum Route {
         gate: Gate,
         idempotent: bool,
     },
-    Transfer(Proposal),
+    Transfer(TransferRequest),
 }
 
 /// Who must agree before a call runs.

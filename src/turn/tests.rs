@@ -38,7 +38,7 @@ impl Rules for Team {
         let job = match tool {
             "unknown" => return Err("no such tool".into()),
             "transfer" => {
-                return Ok(Route::Transfer(Proposal {
+                return Ok(Route::Transfer(TransferRequest {
                     to: "a".into(),
                     reason: None,
                     updates: [("k".into(), json!(1))].into(),
@@ -87,7 +87,7 @@ enum Move {
     Finish(usize, bool),
     Decide(usize, bool),
     CancelCall(usize),
-    Mail(u8),
+    InboxMessage(u8),
     OutOfTime,
     Cancel,
     Crash,
@@ -99,7 +99,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         8 => (0..4usize, any::<bool>()).prop_map(|(job, fails)| Move::Finish(job, fails)),
         3 => (0..4usize, any::<bool>()).prop_map(|(call, yes)| Move::Decide(call, yes)),
         1 => (0..4usize).prop_map(Move::CancelCall),
-        2 => (0..4u8).prop_map(Move::Mail),
+        2 => (0..4u8).prop_map(Move::InboxMessage),
         1 => Just(Move::OutOfTime),
         1 => Just(Move::Cancel),
         2 => Just(Move::Crash),
@@ -130,15 +130,15 @@ impl Driver {
         conversation
     }
 
-    fn restart(&mut self, orders: Vec<(Id, Order)>) {
+    fn restart(&mut self, orders: Vec<(Id, CallCommand)>) {
         self.journal.truncate(self.committed);
         self.running.clear();
         let conversation = self.replay();
-        let question = Question {
+        let question = TurnRequest {
             prompt: "go".into(),
             attachments: Vec::new(),
             earlier: Vec::new(),
-            origin: Origin::default(),
+            origin: RunParams::default(),
             updates: Default::default(),
             expenses: Vec::new(),
             replaces: false,
@@ -227,11 +227,11 @@ impl Driver {
                     withheld: Vec::new(),
                 });
                 let is_last = self.machine.conversation().winding_up().is_some();
-                self.step(Input::Replied(Thought {
+                self.step(Input::Replied(ModelReply {
                     content,
                     is_last,
                     prompt,
-                    ..Thought::default()
+                    ..ModelReply::default()
                 }));
             }
             Move::Finish(job, is_error) if !self.running.is_empty() => {
@@ -254,7 +254,7 @@ impl Driver {
                 } else {
                     Verdict::Rejected { reason: None }
                 };
-                let order = Order::Decide(Decision {
+                let order = CallCommand::Decide(Decision {
                     verdict,
                     by: None,
                     operator: false,
@@ -269,14 +269,14 @@ impl Driver {
             Move::CancelCall(job) if !self.running.is_empty() => {
                 self.step(Input::Ordered(
                     self.running[job % self.running.len()].clone(),
-                    Order::Cancel,
+                    CallCommand::Cancel,
                 ));
             }
-            Move::Mail(number) => {
+            Move::InboxMessage(number) => {
                 let (text, updates) = (format!("mail {number}"), Default::default());
                 self.machine.receive(
                     &text.as_str().into(),
-                    &Mail {
+                    &InboxMessage {
                         to: "main".into(),
                         from: None,
                         text,

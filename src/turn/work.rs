@@ -18,9 +18,9 @@ pub(super) struct Work {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     Queued,
-    /// `nudged`: an order was sent to the child, which may have paused before reading it.
+    /// `forwarded`: an order was sent to the child, which may have paused before reading it.
     Running {
-        nudged: bool,
+        forwarded: bool,
     },
     Paused,
 }
@@ -36,7 +36,7 @@ impl Work {
         while self.running < concurrency {
             if let Some((job, phase @ Phase::Queued)) = self.jobs.get_mut(&self.queue.pop_front()?)
             {
-                *phase = Phase::Running { nudged: false };
+                *phase = Phase::Running { forwarded: false };
                 self.running += 1;
                 return Some(job.clone());
             }
@@ -53,7 +53,7 @@ impl Work {
 
     pub(super) fn pause(&mut self, id: &str) {
         match self.remove(id) {
-            Some((job, Phase::Running { nudged: true })) => self.enqueue(Job {
+            Some((job, Phase::Running { forwarded: true })) => self.enqueue(Job {
                 resumed: true,
                 ..job
             }),
@@ -67,12 +67,12 @@ impl Work {
 
     /// Lets the child that `call` lies under know of an order. Returns the child if it must be sent
     /// the order; one that starts later reads it for itself.
-    pub(super) fn nudge(&mut self, call: &str) -> Option<Id> {
+    pub(super) fn forward(&mut self, call: &str) -> Option<Id> {
         let mut ancestors = call.rmatch_indices('.').map(|(dot, _)| &call[..dot]);
         let child = ancestors.find(|ancestor| self.jobs.contains_key(*ancestor))?;
         match self.jobs.get_mut(child)? {
-            (job, Phase::Running { nudged }) => {
-                *nudged = true;
+            (job, Phase::Running { forwarded }) => {
+                *forwarded = true;
                 return Some(job.id.clone());
             }
             (_, Phase::Paused) => {

@@ -8,13 +8,13 @@ use ractor::{ActorId, SpawnErr};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Span;
 
-use super::{AgentMessage, AgentState, Post, Report, Ward, spawn};
+use super::{AgentMessage, AgentState, ChildHandle, Invocation, Report, spawn};
 use crate::agent::Child;
-use crate::runtime::alarm::Alarm;
-use crate::runtime::restart::{Departure, Restarts};
+use crate::runtime::alarm::Timer;
+use crate::runtime::restart::{ChildExit, Restarts};
 use crate::runtime::shared::OwnedTask;
 use crate::telemetry::spans;
-use crate::turn::{Brief, CallResult, Ending, Exit, Id, Input, Job, JobKind};
+use crate::turn::{CallResult, Ending, Exit, Id, Input, Job, JobKind, TaskInput};
 use crate::{Error, EventKind, State, Status};
 
 #[derive(Default)]
@@ -24,22 +24,22 @@ pub(super) struct Children {
 }
 
 struct Subagent {
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     /// A workflow's ask has none.
     call: Span,
-    task: Brief,
+    task: TaskInput,
     state: State,
     /// Its latest actor, which may be dead.
-    ward: Ward,
+    ward: ChildHandle,
     restarts: Restarts,
     restarting: Option<OwnedTask>,
     timeout: Duration,
-    _alarm: Alarm,
+    _alarm: Timer,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Children {
-    pub(super) fn posts(&self) -> Vec<Arc<Post>> {
+    pub(super) fn posts(&self) -> Vec<Arc<Invocation>> {
         self.by_call
             .values()
             .map(|child| child.post.clone())
@@ -54,10 +54,10 @@ impl Children {
 }
 
 impl AgentState {
-    pub(super) async fn hire(
+    pub(super) async fn spawn_child(
         &mut self,
         child: Result<Child, String>,
-        task: Brief,
+        task: TaskInput,
         job: &Job,
     ) -> Result<(), SpawnErr> {
         let (scope, id) = (self.post.scope.clone(), job.id.clone());
@@ -110,7 +110,7 @@ impl AgentState {
                 0,
             )
             .await?;
-        let alarm = Alarm::set(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
+        let alarm = Timer::set(&self.myself, timeout, AgentMessage::TimedOut(id.clone()));
         let restarts = Restarts::default();
         let child = Subagent {
             post,
@@ -130,10 +130,10 @@ impl AgentState {
 
     async fn start_child(
         &mut self,
-        post: &Arc<Post>,
+        post: &Arc<Invocation>,
         begin: AgentMessage,
         restarts: usize,
-    ) -> Result<Ward, SpawnErr> {
+    ) -> Result<ChildHandle, SpawnErr> {
         let ward = spawn(
             post.clone(),
             self.myself.get_cell(),
@@ -150,11 +150,11 @@ impl AgentState {
 
     pub(super) fn child_left(
         &mut self,
-        Departure {
+        ChildExit {
             actor,
             state,
             cause,
-        }: Departure<Self>,
+        }: ChildExit<Self>,
     ) {
         let Some(id) = self.children.by_actor.remove(&actor) else {
             return;

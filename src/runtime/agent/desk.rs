@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use ractor::ActorRef;
 
-use super::{AgentMessage, AgentState, Post};
-use crate::agent::Backstage;
+use super::{AgentMessage, AgentState, Invocation};
+use crate::agent::ContextHost;
 use crate::limits::CallKind;
 use crate::middleware::Stack;
 use crate::turn::{Expense, Id, Input};
 use crate::{Context, Message, Model, State, StopReason};
 
-struct Desk {
-    post: Arc<Post>,
+struct AgentHost {
+    post: Arc<Invocation>,
     actor: ActorRef<AgentMessage>,
     /// The length of the transcript, if the code stands around a model call.
     transcript: Option<usize>,
@@ -45,10 +45,10 @@ impl AgentState {
         );
         let child = scope
             .shared()
-            .roster
+            .team
             .named(&assignment.starter)?
             .background(&assignment.tool)?;
-        let post = Post::task(scope.clone(), assignment, child);
+        let post = Invocation::task(scope.clone(), assignment, child);
         Some((
             post.plan.middleware.clone(),
             self.context_at(post, None, assignment.state.clone(), None),
@@ -57,7 +57,7 @@ impl AgentState {
 
     fn context_at(
         &self,
-        post: Arc<Post>,
+        post: Arc<Invocation>,
         call: Option<Id>,
         state: State,
         transcript: Option<usize>,
@@ -68,7 +68,7 @@ impl AgentState {
             source,
             call,
             state,
-            Arc::new(Desk {
+            Arc::new(AgentHost {
                 post,
                 actor: self.myself.clone(),
                 transcript,
@@ -77,7 +77,7 @@ impl AgentState {
     }
 }
 
-impl Backstage for Desk {
+impl ContextHost for AgentHost {
     fn middleware(&self) -> &Stack {
         &self.post.plan.middleware
     }

@@ -8,14 +8,14 @@ use ractor::ActorRef;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::{AgentMessage, Post, Report};
+use super::{AgentMessage, Invocation, Report};
 use crate::agent::Link;
 use crate::middleware::Stack;
 use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
 use crate::telemetry::spans;
 use crate::turn::{
-    Brief, CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskOrder,
+    CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskCommand, TaskInput,
 };
 use crate::util::panic_text;
 use crate::{Agent, Context, Flow, ToolError};
@@ -23,9 +23,9 @@ use crate::{Agent, Context, Flow, ToolError};
 /// Reads a subagent's records, and lets middleware see its task unless those show that it has
 /// begun.
 pub(super) async fn prepare(
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     cx: Context,
-    task: Brief,
+    task: TaskInput,
     resumed: bool,
 ) -> AgentMessage {
     let (scope, state) = (&post.scope, cx.thread_state());
@@ -49,7 +49,7 @@ pub(super) async fn prepare(
     match post.plan.screen_task(&cx, task.text).await {
         Ok(text) => AgentMessage::Take {
             conversation,
-            opening: Some(post.opening(Brief { text, ..task }, cx.updates())),
+            opening: Some(post.opening(TaskInput { text, ..task }, cx.updates())),
             resumed,
         },
         Err(halt) => AgentMessage::Refused(*halt.0),
@@ -58,7 +58,7 @@ pub(super) async fn prepare(
 
 /// Whatever the tool does, its call gets a result.
 pub(super) async fn tool(
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     cx: Context,
     id: Id,
     tool: String,
@@ -110,10 +110,10 @@ pub(super) async fn tool(
 /// Asks the thread about a background task. A message passes the middleware of `reader`, the task's
 /// agent.
 pub(super) async fn manage(
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     call: Id,
     task: Id,
-    mut order: TaskOrder,
+    mut order: TaskCommand,
     reader: Option<(Stack, Context)>,
 ) -> AgentMessage {
     let ended = |result| {
@@ -123,7 +123,7 @@ pub(super) async fn manage(
             journaled: false,
         })
     };
-    if let (TaskOrder::Message(text, updates), Some((middleware, cx))) = (&mut order, reader) {
+    if let (TaskCommand::Message(text, updates), Some((middleware, cx))) = (&mut order, reader) {
         match middleware.before_run(&cx, std::mem::take(text)).await {
             Ok(passed) => *text = passed,
             Err(halt) => return ended(CallResult::error(format!("Not sent: {halt}"))),
@@ -149,7 +149,7 @@ pub(super) async fn manage(
 }
 
 pub(super) fn workflow(
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     cx: Context,
     conversation: &Conversation,
     actor: ActorRef<AgentMessage>,
@@ -196,7 +196,7 @@ impl Link for ActorRef<AgentMessage> {
         self.cast(AgentMessage::Flow(input, answer)).ok();
     }
 
-    fn introduce(&self, ask: Id, agent: Agent) {
+    fn define(&self, ask: Id, agent: Agent) {
         self.cast(AgentMessage::Guest(ask, agent)).ok();
     }
 }

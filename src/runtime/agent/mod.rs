@@ -16,22 +16,22 @@ use children::Children;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use outbox::Outbox;
-pub(super) use post::Post;
+pub(super) use post::Invocation;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{Instrument, Span};
 
-use super::life::{Ended, Life, WeakLife};
-use super::registry::{Activity, Listing, LiveActor};
-use super::restart::Departure;
+use super::life::{DrainGuard, Drained, WeakDrainGuard};
+use super::registry::{Activity, LiveActor, Registration};
+use super::restart::ChildExit;
 use super::shared::OwnedTask;
 use super::thread::ThreadMessage;
 use crate::agent::Blob;
 use crate::telemetry::spans;
 use crate::turn::{
-    Brief, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job,
-    JobKind, Machine, Opening, Record, Thought,
+    CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job, JobKind,
+    Machine, ModelReply, Opening, Record, TaskInput,
 };
 use crate::util::panic_text;
 use crate::{Agent, EventKind, State, StoreError, Usage};
@@ -45,13 +45,13 @@ pub(super) enum AgentMessage {
     },
     /// A subagent's task, which is all that it learns of its parent.
     Begin {
-        task: Brief,
+        task: TaskInput,
         state: State,
         resumed: bool,
     },
     Input(Input),
     /// What a model call came to, and the prompt that it was sent.
-    Thought(Thought, Vec<Blob>),
+    ModelReply(ModelReply, Vec<Blob>),
     Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
     /// The subagent that a workflow's next ask with this id means.
     Guest(Id, Agent),
@@ -79,14 +79,14 @@ pub(super) enum Report {
 }
 
 /// A supervisor's hold on one agent's actor.
-pub(super) struct Ward {
+pub(super) struct ChildHandle {
     pub(super) actor: ActorRef<AgentMessage>,
-    pub(super) ended: Ended,
+    pub(super) ended: Drained,
     pub(super) span: Span,
 }
 
-impl Ward {
-    pub(super) fn note_death(&self, post: &Post, cause: &str) {
+impl ChildHandle {
+    pub(super) fn note_death(&self, post: &Invocation, cause: &str) {
         spans::died(&self.span, cause, post.scope.traces_content());
         tracing::warn!(parent: None, thread = &*post.scope.info.thread, agent = post.source.agent, cause, "an agent died");
     }
@@ -94,14 +94,14 @@ impl Ward {
 
 /// Dropped the moment the actor ends, while its state may wait in the supervisor's mailbox.
 struct AgentActor {
-    life: Life,
+    life: DrainGuard,
     alive: DropGuard,
 }
 
 pub(super) struct AgentState {
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     myself: ActorRef<AgentMessage>,
-    life: WeakLife,
+    life: WeakDrainGuard,
     /// Ends its tasks with it.
     dead: CancellationToken,
     machine: Machine,
@@ -109,7 +109,7 @@ pub(super) struct AgentState {
     children: Children,
     tools: HashMap<Id, OwnedTask>,
     /// The model call or the workflow's code, or before those the reading of its records.
-    mind: Option<OwnedTask>,
+    main_task: Option<OwnedTask>,
     /// Where the workflow's code waits for each answer.
     answers: HashMap<Id, oneshot::Sender<Option<CallResult>>>,
     guests: HashMap<Id, Agent>,
@@ -117,19 +117,19 @@ pub(super) struct AgentState {
     early_expenses: Vec<Expense>,
     report: Option<Report>,
     span: Span,
-    listing: Listing,
+    listing: Registration,
 }
 
 /// Boxed, because agents spawn agents.
 pub(super) fn spawn(
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     supervisor: ActorCell,
-    supervisor_life: Life,
+    supervisor_life: DrainGuard,
     restarts: usize,
-) -> BoxFuture<'static, Result<Ward, SpawnErr>> {
+) -> BoxFuture<'static, Result<ChildHandle, SpawnErr>> {
     let (life, ended) = supervisor_life.child();
     let (
-        Post {
+        Invocation {
             above,
             source,
             model,
@@ -156,7 +156,7 @@ pub(super) fn spawn(
     );
     spawned
         .map(|spawned| {
-            Ok(Ward {
+            Ok(ChildHandle {
                 actor: spawned?.0,
                 ended,
                 span,
@@ -170,7 +170,7 @@ impl Actor for AgentActor {
     type Msg = AgentMessage;
     /// Boxed, since ractor moves it from future to future.
     type State = Box<AgentState>;
-    type Arguments = (Arc<Post>, usize, Span);
+    type Arguments = (Arc<Invocation>, usize, Span);
 
     async fn pre_start(
         &self,
@@ -200,7 +200,7 @@ impl Actor for AgentActor {
             outbox,
             children,
             tools,
-            mind: None,
+            main_task: None,
             answers,
             guests: HashMap::new(),
             early_expenses: Vec::new(),
@@ -228,9 +228,9 @@ impl Actor for AgentActor {
                 resumed,
             } => state.begin(task, thread_state, resumed),
             AgentMessage::Input(input) => state.step(input),
-            AgentMessage::Thought(thought, blobs) => {
+            AgentMessage::ModelReply(thought, blobs) => {
                 state.outbox.attach(blobs);
-                state.step(Input::Replied(Thought {
+                state.step(Input::Replied(ModelReply {
                     usage: state.post.take_unrecorded(),
                     ..thought
                 }));
@@ -262,7 +262,7 @@ impl Actor for AgentActor {
         event: SupervisionEvent,
         state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        if let Some(departure) = Departure::from_event(event) {
+        if let Some(departure) = ChildExit::from_event(event) {
             state.child_left(departure);
             state.proceed().await?;
         }
@@ -276,10 +276,10 @@ impl AgentState {
         Some((self.report?, self.machine.into_conversation()))
     }
 
-    fn begin(&mut self, task: Brief, state: State, resumed: bool) {
+    fn begin(&mut self, task: TaskInput, state: State, resumed: bool) {
         if resumed || !self.post.plan.middleware.is_empty() {
             let cx = self.context(None, state);
-            self.mind =
+            self.main_task =
                 Some(self.supervise(effects::prepare(self.post.clone(), cx, task, resumed)));
         } else {
             self.take(
@@ -294,7 +294,7 @@ impl AgentState {
         opening
             .iter_mut()
             .for_each(|opening| opening.expenses.append(&mut self.early_expenses));
-        let Post { scope, source, .. } = &*self.post;
+        let Invocation { scope, source, .. } = &*self.post;
         // A child that had finished only hands its result over again.
         if opening.is_some() || conversation.is_open() {
             scope.emit(source, [EventKind::AgentStarted]);
@@ -359,7 +359,7 @@ impl AgentState {
             }
         }
         let (
-            Post {
+            Invocation {
                 scope, plan, log, ..
             },
             had_exited,
@@ -388,7 +388,7 @@ impl AgentState {
                 .iter()
                 .any(|record| matches!(record, Record::WindingUp { .. }))
         {
-            self.mind = None;
+            self.main_task = None;
         }
         step.records
             .iter()
@@ -403,7 +403,7 @@ impl AgentState {
 
     /// Records the cost of a reply to the agent at `post` that will never be committed, because a
     /// guardrail has blocked it or the agent is stopped while it is checked.
-    fn record_unused_reply(&mut self, post: &Post) {
+    fn record_unused_reply(&mut self, post: &Invocation) {
         let usage = post.take_unrecorded();
         if usage != Usage::default() {
             self.step(Input::Consulted(Expense {
@@ -429,7 +429,7 @@ impl AgentState {
 
     async fn run(&mut self, job: Job) -> Result<(), SpawnErr> {
         let post = self.post.clone();
-        let (roster, depth) = (&self.post.scope.shared().roster, post.source.path.len());
+        let (team, depth) = (&self.post.scope.shared().team, post.source.path.len());
         match &*job.kind {
             JobKind::Tool { tool, arguments } => {
                 let (tool, arguments) = (tool.clone(), arguments.clone());
@@ -451,8 +451,8 @@ impl AgentState {
                 arguments,
                 task,
             } => {
-                self.hire(
-                    post.plan.delegate(tool, arguments, roster, depth),
+                self.spawn_child(
+                    post.plan.delegate(tool, arguments, team, depth),
                     task.clone().into(),
                     &job,
                 )
@@ -462,8 +462,8 @@ impl AgentState {
                 let guest = self
                     .guests
                     .get(&job.id)
-                    .map(|guest| roster.guest(guest, &post.plan, depth));
-                self.hire(
+                    .map(|guest| team.guest(guest, &post.plan, depth));
+                self.spawn_child(
                     guest.unwrap_or_else(|| post.plan.child(agent)),
                     task.clone(),
                     &job,
@@ -480,17 +480,17 @@ impl AgentState {
         let (post, conversation) = (self.post.clone(), self.machine.conversation());
         match effect {
             Effect::CallModel => {
-                let call = model::think(post, self.step_context(), conversation);
+                let call = model::call_model(post, self.step_context(), conversation);
                 // Its text and its cost belong to this life, and must not arrive in the next.
-                self.mind = Some(self.supervise(self.life.hold().during(call)));
+                self.main_task = Some(self.supervise(self.life.hold().during(call)));
             }
             Effect::PassOn(answer) => {
                 let cx = self.context(None, conversation.state().clone());
-                self.mind = Some(self.supervise(model::pass_on(post, cx, answer)));
+                self.main_task = Some(self.supervise(model::pass_on(post, cx, answer)));
             }
             Effect::RunWorkflow => {
                 let cx = self.context(None, conversation.state().clone());
-                self.mind = Some(self.supervise(effects::workflow(
+                self.main_task = Some(self.supervise(effects::workflow(
                     post,
                     cx,
                     conversation,

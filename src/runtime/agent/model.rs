@@ -7,19 +7,19 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{AgentMessage, Post};
+use super::{AgentMessage, Invocation};
 use crate::agent::Blob;
 use crate::limits::CallKind;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request, ToolChoice, ToolSpec};
 use crate::telemetry::spans;
-use crate::turn::{Conversation, Input, Prompt, Rules, Thought, paired};
+use crate::turn::{Conversation, Input, ModelReply, Prompt, Rules, paired};
 use crate::util::{lock, milliseconds};
 use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason};
 
-pub(super) fn think(
-    post: Arc<Post>,
+pub(super) fn call_model(
+    post: Arc<Invocation>,
     cx: Context,
     conversation: &Conversation,
 ) -> impl Future<Output = AgentMessage> + use<> {
@@ -47,19 +47,19 @@ pub(super) fn think(
     }
 }
 
-pub(super) async fn pass_on(post: Arc<Post>, cx: Context, answer: String) -> AgentMessage {
+pub(super) async fn pass_on(post: Arc<Invocation>, cx: Context, answer: String) -> AgentMessage {
     AgentMessage::Input(match post.plan.middleware.after_run(&cx, answer).await {
-        Ok(text) => Input::Replied(Thought {
+        Ok(text) => Input::Replied(ModelReply {
             content: vec![Block::Text(text)],
             updates: cx.updates(),
-            ..Thought::default()
+            ..ModelReply::default()
         }),
         Err(halt) => Input::Halt(*halt.0),
     })
 }
 
 struct Step<'a> {
-    post: &'a Arc<Post>,
+    post: &'a Arc<Invocation>,
     cx: &'a Context,
     /// The limit at which this is to be the last answer.
     limit: Option<StopReason>,
@@ -76,7 +76,7 @@ struct Sent {
 impl Step<'_> {
     async fn take(&self, mut request: Request) -> Result<AgentMessage, Halt> {
         let (
-            Post {
+            Invocation {
                 plan,
                 model,
                 scope,
@@ -127,19 +127,19 @@ impl Step<'_> {
         let Reply {
             content, truncated, ..
         } = reply;
-        let thought = Thought {
+        let thought = ModelReply {
             content,
             truncated,
             is_last,
             prompt,
             updates: self.cx.updates(),
-            ..Thought::default()
+            ..ModelReply::default()
         };
-        Ok(AgentMessage::Thought(thought, blobs.into()))
+        Ok(AgentMessage::ModelReply(thought, blobs.into()))
     }
 
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
-        let Post { scope, plan, .. } = &**self.post;
+        let Invocation { scope, plan, .. } = &**self.post;
         if !plan.middleware.is_empty() {
             request.messages = paired(request.messages);
             plan.middleware.screen_request(self.cx, &mut request)?;
@@ -164,7 +164,7 @@ impl Step<'_> {
             tools: request.tools.clone(),
         });
         let streams = scope.is_watched() && plan.middleware.streams();
-        let speaker = streams.then(|| Speaker::new(self.post.clone(), self.cx.clone()));
+        let speaker = streams.then(|| TextStreamer::new(self.post.clone(), self.cx.clone()));
         let progress = speaker
             .clone()
             .map(|speaker| Progress::to(speaker))
@@ -174,7 +174,7 @@ impl Step<'_> {
             lock(&self.post.unrecorded).add(usage);
         };
         let take = |reply: &mut Reply| {
-            self.cx.facilities().check_cost(model, reply)?;
+            self.cx.services().check_cost(model, reply)?;
             speaker.iter().for_each(|speaker| speaker.finish(reply));
             plan.middleware.screen_reply(self.cx, reply)
         };
@@ -202,15 +202,15 @@ impl Caller for Step<'_> {
 }
 
 /// Turns one call's progress into events.
-struct Speaker {
-    post: Arc<Post>,
+struct TextStreamer {
+    post: Arc<Invocation>,
     cx: Context,
     /// Made when the first text of a try comes.
     filters: Mutex<Option<Vec<Box<dyn TextFilter>>>>,
 }
 
-impl Speaker {
-    fn new(post: Arc<Post>, cx: Context) -> Arc<Self> {
+impl TextStreamer {
+    fn new(post: Arc<Invocation>, cx: Context) -> Arc<Self> {
         Arc::new(Self {
             post,
             cx,
@@ -237,7 +237,7 @@ impl Speaker {
     }
 }
 
-impl Listener for Speaker {
+impl Listener for TextStreamer {
     fn text(&self, text: &str) {
         let mut filters = lock(&self.filters);
         let filters =

@@ -7,22 +7,22 @@ use std::sync::Arc;
 
 use ractor::ActorRef;
 
-use super::{AgentMessage, Post, Report};
+use super::{AgentMessage, Invocation, Report};
 use crate::EventKind;
 use crate::agent::Blob;
-use crate::runtime::journal::Writing;
-use crate::runtime::life::{Ended, WeakLife};
-use crate::turn::{Effect, Notice, Step};
+use crate::runtime::journal::Commit;
+use crate::runtime::life::{Drained, WeakDrainGuard};
+use crate::turn::{Effect, FinishedRun, Step};
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    next: Writing,
+    next: Commit,
     events: Vec<EventKind>,
     /// Whether `next` must be committed before `events` and `effects` go out.
     due: bool,
     effects: Vec<Effect>,
     /// Killed children, whose last commits must land before the record that closes their calls.
-    killed: Vec<Ended>,
+    killed: Vec<Drained>,
     /// The effects that wait for the commit in flight.
     in_flight: Option<Vec<Effect>>,
     ready: VecDeque<Effect>,
@@ -48,11 +48,11 @@ impl Outbox {
         self.next.blobs.extend(blobs);
     }
 
-    pub(super) fn notify(&mut self, notice: Option<Notice>) {
+    pub(super) fn notify(&mut self, notice: Option<FinishedRun>) {
         self.next.notice = notice.map(Box::new);
     }
 
-    pub(super) fn wait_for(&mut self, killed: Ended) {
+    pub(super) fn wait_for(&mut self, killed: Drained) {
         self.killed.push(killed);
     }
 
@@ -63,9 +63,9 @@ impl Outbox {
     /// The next effect that may be performed. Starts a commit if one is due.
     pub(super) fn next(
         &mut self,
-        post: &Arc<Post>,
+        post: &Arc<Invocation>,
         actor: &ActorRef<AgentMessage>,
-        life: &WeakLife,
+        life: &WeakDrainGuard,
     ) -> Option<Effect> {
         if self.in_flight.is_none() && self.ready.is_empty() {
             if std::mem::take(&mut self.due) && !self.next.records.is_empty() {
@@ -79,7 +79,12 @@ impl Outbox {
     }
 
     /// Detached, so that a kill cannot leave a commit half done or its events unsent.
-    fn commit(&mut self, post: Arc<Post>, actor: ActorRef<AgentMessage>, life: &WeakLife) {
+    fn commit(
+        &mut self,
+        post: Arc<Invocation>,
+        actor: ActorRef<AgentMessage>,
+        life: &WeakDrainGuard,
+    ) {
         let (writing, events, killed) = (
             std::mem::take(&mut self.next),
             std::mem::take(&mut self.events),

@@ -4,17 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use tracing::Span;
 
-use crate::agent::{Child, Plan};
+use crate::agent::{Child, CompiledAgent};
 use crate::runtime::journal::MAIN;
-use crate::runtime::scope::Scope;
+use crate::runtime::scope::RunContext;
 use crate::state::Updates;
-use crate::turn::{Assignment, Brief, Id, Opening};
+use crate::turn::{Id, Opening, TaskInput, TaskSpec};
 use crate::util::lock;
 use crate::{Message, Model, Source, Usage};
 
-pub(in crate::runtime) struct Post {
-    pub(in crate::runtime) scope: Arc<Scope>,
-    pub(in crate::runtime) plan: Arc<Plan>,
+pub(in crate::runtime) struct Invocation {
+    pub(in crate::runtime) scope: Arc<RunContext>,
+    pub(in crate::runtime) plan: Arc<CompiledAgent>,
     pub(in crate::runtime) source: Arc<Source>,
     /// The invocation that its records are kept under.
     pub(in crate::runtime) log: Id,
@@ -26,10 +26,10 @@ pub(in crate::runtime) struct Post {
     pub(super) unrecorded: Mutex<Usage>,
 }
 
-impl Post {
+impl Invocation {
     pub(in crate::runtime) fn owner(
-        scope: Arc<Scope>,
-        plan: Arc<Plan>,
+        scope: Arc<RunContext>,
+        plan: Arc<CompiledAgent>,
         invocation: String,
     ) -> Arc<Self> {
         let model = plan.model().unwrap_or(&scope.shared().model).clone();
@@ -47,11 +47,11 @@ impl Post {
     }
 
     pub(in crate::runtime) fn task(
-        scope: Arc<Scope>,
-        assignment: &Assignment,
+        scope: Arc<RunContext>,
+        assignment: &TaskSpec,
         Child { plan, .. }: Child,
     ) -> Arc<Self> {
-        let Assignment {
+        let TaskSpec {
             id,
             call,
             starter,
@@ -60,7 +60,7 @@ impl Post {
         } = assignment;
         let inherited = scope
             .shared()
-            .roster
+            .team
             .named(starter)
             .and_then(|starter| starter.model());
         let model = plan
@@ -119,7 +119,7 @@ impl Post {
         self.source.parent.is_none()
     }
 
-    pub(super) fn opening(&self, task: Brief, updates: Updates) -> Opening {
+    pub(super) fn opening(&self, task: TaskInput, updates: Updates) -> Opening {
         Opening {
             id: self.log.clone(),
             earlier: Vec::new(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{ThreadState, Turn};
-use crate::runtime::ticket::Ticket;
+use crate::runtime::ticket::Request;
 use crate::turn::{Ending, Id, run_of};
 use crate::{Error, Status};
 
@@ -12,7 +12,7 @@ impl ThreadState {
     /// when the last of it has.
     pub(super) async fn cancel(
         &mut self,
-        ticket: &Arc<Ticket>,
+        ticket: &Arc<Request>,
         only: Option<&str>,
     ) -> Result<(), Error> {
         let is_doomed = |run: &str| only.is_none_or(|only| only == run);
@@ -77,9 +77,9 @@ impl ThreadState {
         {
             let run = turn.run.clone();
             if self.door.is_steering(&run) {
-                self.turn_back(&run, Status::Cancelled);
+                self.finish_unstarted(&run, Status::Cancelled);
             } else {
-                self.turn_away(turn, self.listener().0.name().clone(), Ending::Cancelled)
+                self.reject_turn(turn, self.listener().0.name().clone(), Ending::Cancelled)
                     .await?;
                 self.queue.retain(|turn| turn.run != run);
                 self.door.remove(&run);

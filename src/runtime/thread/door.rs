@@ -8,13 +8,13 @@ use futures::FutureExt;
 use tracing::{Instrument, Span};
 
 use super::{ThreadMessage, ThreadState, Turn};
-use crate::agent::{Backstage, Plan};
+use crate::agent::{CompiledAgent, ContextHost};
 use crate::middleware::{Halt, Stack};
 use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
-use crate::runtime::ticket::{Purpose, Ticket, Wish};
+use crate::runtime::ticket::{Command, Purpose, Request};
 use crate::store::Sender;
-use crate::turn::{Ending, Expense, Id, Letter, Mail, Origin, Question, is_owner};
+use crate::turn::{Ending, Expense, Id, InboxItem, InboxMessage, RunParams, TurnRequest, is_owner};
 use crate::util::panic_text;
 use crate::{Approval, Block, Context, Error, IfBusy, State, Status};
 
@@ -22,7 +22,7 @@ pub(super) const OPERATOR_FIRST: &str =
     "an operator has yet to decide on this thread's last run; the message was not taken";
 
 #[derive(Default)]
-pub(super) struct Door {
+pub(super) struct ScreeningQueue {
     waiting: VecDeque<(Turn, Purpose)>,
     /// At work on the first of them.
     screening: Option<OwnedTask>,
@@ -32,10 +32,10 @@ pub(in crate::runtime) struct Screened {
     run: Id,
     agent: Arc<str>,
     expenses: Vec<Expense>,
-    verdict: Result<Question, Halt>,
+    verdict: Result<TurnRequest, Halt>,
 }
 
-impl Door {
+impl ScreeningQueue {
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
@@ -64,8 +64,8 @@ impl Door {
 }
 
 impl ThreadState {
-    pub(super) fn knock(&mut self, ticket: &Arc<Ticket>) {
-        let Wish::Say {
+    pub(super) fn enqueue(&mut self, ticket: &Arc<Request>) {
+        let Command::Say {
             prompt,
             attachments,
             earlier,
@@ -73,11 +73,11 @@ impl ThreadState {
             purpose,
             own_only,
             ..
-        } = &ticket.wish
+        } = &ticket.command
         else {
             return;
         };
-        let question = Question {
+        let question = TurnRequest {
             prompt: prompt.clone(),
             attachments: attachments.clone(),
             earlier: earlier.clone(),
@@ -129,7 +129,7 @@ impl ThreadState {
                 ),
                 _ => (owner(), state),
             };
-            if self.seat.shared.roster.middleware_at(&path).is_empty() {
+            if self.seat.shared.team.middleware_at(&path).is_empty() {
                 self.let_in().await?;
             } else {
                 self.door.screening = Some(self.screen(&path, state, turn));
@@ -139,7 +139,7 @@ impl ThreadState {
     }
 
     /// The agent that has the conversation now, and the state as it was given it.
-    pub(super) fn listener(&self) -> (Arc<Plan>, State) {
+    pub(super) fn listener(&self) -> (Arc<CompiledAgent>, State) {
         let conversation = self
             .guest
             .as_ref()
@@ -148,7 +148,7 @@ impl ThreadState {
             });
         let at_rest = || {
             (
-                self.seat.shared.roster.owner(conversation.owner()).clone(),
+                self.seat.shared.team.owner(conversation.owner()).clone(),
                 conversation.state().clone(),
             )
         };
@@ -231,7 +231,7 @@ impl ThreadState {
         };
         match (verdict, purpose) {
             (Ok(question), _) => {
-                turn.question = Question {
+                turn.question = TurnRequest {
                     expenses,
                     ..question
                 };
@@ -241,7 +241,7 @@ impl ThreadState {
                 if let Some(active) = &self.active {
                     active.charge(&expenses);
                 }
-                self.turn_back(
+                self.finish_unstarted(
                     &run,
                     Status::Failed {
                         error: Error::Input(ending.refusal().text),
@@ -251,7 +251,7 @@ impl ThreadState {
             (Err(Halt(ending)), Purpose::Turn(_)) => {
                 let mut turn = turn.clone();
                 turn.question.expenses = expenses;
-                self.turn_away(turn, agent, *ending).await?;
+                self.reject_turn(turn, agent, *ending).await?;
                 self.door.remove(&run);
             }
         }
@@ -259,7 +259,7 @@ impl ThreadState {
     }
 
     /// Takes a message from the door that starts no run.
-    pub(super) fn turn_back(&mut self, run: &Id, status: Status) {
+    pub(super) fn finish_unstarted(&mut self, run: &Id, status: Status) {
         for ticket in self
             .door
             .remove(run)
@@ -277,7 +277,7 @@ impl ThreadState {
         match purpose.clone() {
             // The thread may have become someone's while the message waited here.
             _ if self.intrudes(&turn.question) => {
-                self.turn_back(
+                self.finish_unstarted(
                     &turn.run.clone(),
                     Status::Failed {
                         error: self.foreign_thread(),
@@ -302,7 +302,7 @@ impl ThreadState {
     /// Begins the turn if nothing is before it. Otherwise it is stored, and then it queues.
     async fn let_turn_in(&mut self, run: Id, replaces: bool) -> Result<(), Error> {
         if (self.active.is_none() || replaces) && self.waits_for_operator() {
-            self.turn_back(
+            self.finish_unstarted(
                 &run,
                 Status::Failed {
                     error: Error::Input(OPERATOR_FIRST.into()),
@@ -331,7 +331,7 @@ impl ThreadState {
         let Some(question) = self.door.turns().next().map(|turn| turn.question.clone()) else {
             return Ok(());
         };
-        self.post(run.clone(), Letter::Ask(question)).await?;
+        self.post(run.clone(), InboxItem::Ask(question)).await?;
         let turn = self.door.remove(&run);
         turn.iter()
             .flat_map(|turn| &turn.tickets)
@@ -344,13 +344,13 @@ impl ThreadState {
         }
     }
 
-    pub(super) fn intrudes(&self, question: &Question) -> bool {
+    pub(super) fn intrudes(&self, question: &TurnRequest) -> bool {
         question.own_only && self.is_foreign_to(&question.origin)
     }
 
     /// Whether the thread is another user's than the one that `origin` names. An ask that names
     /// none is the host's own.
-    pub(super) fn is_foreign_to(&self, origin: &Origin) -> bool {
+    pub(super) fn is_foreign_to(&self, origin: &RunParams) -> bool {
         let user = match (&self.active, &self.guest) {
             (Some(active), _) => active.user.as_ref(),
             (None, Some(guest)) if self.hold.is_none() => guest.view.conversation().user(),
@@ -370,7 +370,7 @@ impl ThreadState {
     pub(super) async fn turn_intruder_away(&mut self, turn: Turn) -> Result<(), Error> {
         let run = turn.run.clone();
         let error = self.foreign_thread();
-        self.turn_away(
+        self.reject_turn(
             turn,
             self.listener().0.name().clone(),
             Ending::Failed(error),
@@ -383,13 +383,13 @@ impl ThreadState {
     async fn let_steering_in(
         &mut self,
         id: Id,
-        Question {
+        TurnRequest {
             prompt,
             origin,
             updates,
             expenses,
             ..
-        }: Question,
+        }: TurnRequest,
         to: Option<Id>,
     ) -> Result<(), Error> {
         let (class, nobody, advice): (fn(String) -> Error, _, _) = match to {
@@ -413,11 +413,11 @@ impl ThreadState {
                 "{nobody} is at work in thread `{}`; {advice}",
                 self.seat.id
             ));
-            self.turn_back(&id, Status::Failed { error });
+            self.finish_unstarted(&id, Status::Failed { error });
             return Ok(());
         };
         if let Some(refusal) = self.mail_refusal()? {
-            self.turn_back(
+            self.finish_unstarted(
                 &id,
                 Status::Failed {
                     error: Error::Input(refusal),
@@ -429,7 +429,7 @@ impl ThreadState {
             .iter()
             .for_each(|active| active.charge(&expenses));
         let to = if is_owner(&to) { MAIN.into() } else { to };
-        let letter = Letter::Mail(Mail {
+        let letter = InboxItem::Mail(InboxMessage {
             to,
             from: origin.user,
             text: prompt,
@@ -440,7 +440,7 @@ impl ThreadState {
             Some(_) => self.post(id.clone(), letter).await?,
             None => self.send(&id, letter, Sender::default()).await?,
         }
-        self.turn_back(&id, Status::Answered);
+        self.finish_unstarted(&id, Status::Answered);
         Ok(())
     }
 
@@ -456,7 +456,11 @@ impl ThreadState {
 }
 
 /// A client sends a blocked message again with every later one, which must not be blocked for it.
-async fn pass(middleware: &Stack, cx: &Context, question: Question) -> Result<Question, Halt> {
+async fn pass(
+    middleware: &Stack,
+    cx: &Context,
+    question: TurnRequest,
+) -> Result<TurnRequest, Halt> {
     let (prompt, mut earlier) = (
         middleware.before_run(cx, question.prompt).await?,
         Vec::new(),
@@ -475,7 +479,7 @@ async fn pass(middleware: &Stack, cx: &Context, question: Question) -> Result<Qu
             Err(halt) => return Err(halt),
         }
     }
-    Ok(Question {
+    Ok(TurnRequest {
         prompt,
         earlier,
         updates: cx.updates(),

@@ -8,13 +8,13 @@ use tokio::time::Instant;
 
 use super::view::View;
 use super::{ThreadMessage, ThreadState};
-use crate::runtime::alarm::Alarm;
+use crate::runtime::alarm::Timer;
 use crate::runtime::journal::MAIN;
 use crate::runtime::lookout::Role;
 use crate::runtime::replay;
-use crate::runtime::ticket::{Ticket, Wish};
+use crate::runtime::ticket::{Command, Request};
 use crate::store::Sender;
-use crate::turn::{Id, Letter};
+use crate::turn::{Id, InboxItem};
 use crate::util::new_id;
 use crate::{Error, Event, EventKind, Status, StoreError};
 
@@ -32,7 +32,7 @@ pub(super) struct Guest {
 }
 
 struct Follower {
-    ticket: Arc<Ticket>,
+    ticket: Arc<Request>,
     goal: Goal,
     has_sent_cancel: bool,
 }
@@ -50,7 +50,7 @@ pub(super) enum Goal {
 }
 
 impl Guest {
-    pub(super) fn tickets(&self) -> impl Iterator<Item = &Arc<Ticket>> {
+    pub(super) fn tickets(&self) -> impl Iterator<Item = &Arc<Request>> {
         self.followers.iter().map(|follower| &follower.ticket)
     }
 }
@@ -65,7 +65,7 @@ impl Follower {
                     .all(|live| runs.iter().all(|run| **run != *live));
             }
             // Only the thread's holder can open it again.
-            _ if matches!(self.ticket.wish, Wish::Resume)
+            _ if matches!(self.ticket.command, Command::Resume)
                 && conversation.turn_id() == Some(&run) =>
             {
                 !conversation.may_reopen()
@@ -107,7 +107,7 @@ impl ThreadState {
 
     /// Whether this node is one of those that carry on what others leave.
     pub(super) fn takes_over(&self) -> bool {
-        self.is_clustered() && *self.seat.shared.role.borrow() != Role::Visitor
+        self.is_clustered() && *self.seat.shared.role.borrow() != Role::Passive
     }
 
     pub(super) fn hands_over(&self) -> bool {
@@ -125,7 +125,7 @@ impl ThreadState {
     }
 
     /// Accepts the ticket, and lets it follow `run` unless its caller has gone.
-    pub(super) fn trail(&mut self, ticket: &Arc<Ticket>, run: Id, goal: Goal) {
+    pub(super) fn trail(&mut self, ticket: &Arc<Request>, run: Id, goal: Goal) {
         self.trail_quietly(ticket, run, goal);
         ticket.accept();
         if ticket.is_enqueued() {
@@ -134,7 +134,7 @@ impl ThreadState {
         }
     }
 
-    pub(super) fn trail_quietly(&mut self, ticket: &Arc<Ticket>, run: Id, goal: Goal) {
+    pub(super) fn trail_quietly(&mut self, ticket: &Arc<Request>, run: Id, goal: Goal) {
         ticket.run.get_or_init(|| run);
         ticket.announce();
         self.guest.get_or_insert_default().followers.push(Follower {
@@ -144,7 +144,7 @@ impl ThreadState {
         });
     }
 
-    pub(super) fn stop_trailing(&mut self, ticket: &Arc<Ticket>) {
+    pub(super) fn stop_trailing(&mut self, ticket: &Arc<Request>) {
         self.guest.iter_mut().for_each(|guest| {
             guest
                 .followers
@@ -209,7 +209,7 @@ impl ThreadState {
     }
 
     /// Something has changed, or may have.
-    pub(super) async fn rung(&mut self, at: Instant) -> Result<(), Error> {
+    pub(super) async fn on_changed(&mut self, at: Instant) -> Result<(), Error> {
         if self.looked.is_some_and(|looked| at < looked) {
             return Ok(());
         }
@@ -248,7 +248,7 @@ impl ThreadState {
         }
         self.send(
             &new_id().into(),
-            Letter::Cancel(runs.clone()),
+            InboxItem::Cancel(runs.clone()),
             Sender::default(),
         )
         .await?;
@@ -269,12 +269,12 @@ impl ThreadState {
                 .then_some((HANDOVER_PERIOD, ThreadMessage::HandOver)),
             None => self
                 .has_followers()
-                .then(|| (PERIOD, ThreadMessage::Ring(Instant::now() + PERIOD))),
+                .then(|| (PERIOD, ThreadMessage::Changed(Instant::now() + PERIOD))),
         };
         self.next_look = next.map(|(period, message)| {
             self.next_look
                 .take()
-                .unwrap_or_else(|| Alarm::set(&self.myself, period, message))
+                .unwrap_or_else(|| Timer::set(&self.myself, period, message))
         });
     }
 

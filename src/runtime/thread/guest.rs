@@ -6,17 +6,17 @@ use std::sync::Arc;
 use super::ThreadState;
 use super::door::OPERATOR_FIRST;
 use super::followers::Goal;
-use crate::runtime::journal::patiently;
+use crate::runtime::journal::retry_store;
 use crate::runtime::threads::Threads;
-use crate::runtime::ticket::{Purpose, Ticket, Wish};
+use crate::runtime::ticket::{Command, Purpose, Request};
 use crate::store::{self, Sender};
-use crate::turn::{Id, Letter, Order, is_within, run_of};
+use crate::turn::{CallCommand, Id, InboxItem, is_within, run_of};
 use crate::util::new_id;
 use crate::{Approval, Error, IfBusy, Status, StoreError};
 
 impl ThreadState {
-    pub(super) async fn serve_as_guest(&mut self, ticket: &Arc<Ticket>) -> Result<(), Error> {
-        if matches!(ticket.wish, Wish::Adopt | Wish::Recover) {
+    pub(super) async fn serve_as_guest(&mut self, ticket: &Arc<Request>) -> Result<(), Error> {
+        if matches!(ticket.command, Command::Adopt | Command::Recover) {
             self.refuse(
                 ticket,
                 Error::Busy {
@@ -27,14 +27,14 @@ impl ThreadState {
         }
         self.refresh_view().await?;
         let run = ticket.run.get().cloned();
-        match &ticket.wish {
-            Wish::Say { .. } if self.view().knows(&ticket.run()) => {
+        match &ticket.command {
+            Command::Say { .. } if self.view().knows(&ticket.run()) => {
                 self.trail(ticket, ticket.run(), Goal::Rest)
             }
-            Wish::Say { .. } if self.is_intruder(ticket) => {
+            Command::Say { .. } if self.is_intruder(ticket) => {
                 self.refuse(ticket, self.foreign_thread())
             }
-            Wish::Say {
+            Command::Say {
                 purpose: Purpose::Turn(IfBusy::Refuse),
                 ..
             } if self.view().is_busy() => self.refuse(
@@ -43,8 +43,8 @@ impl ThreadState {
                     thread: self.seat.id.to_string(),
                 },
             ),
-            Wish::Say { .. } => self.knock(ticket),
-            Wish::Resume | Wish::Attach | Wish::Adopt | Wish::Recover => {
+            Command::Say { .. } => self.enqueue(ticket),
+            Command::Resume | Command::Attach | Command::Adopt | Command::Recover => {
                 match run
                     .clone()
                     .or_else(|| self.view().latest_run())
@@ -54,16 +54,16 @@ impl ThreadState {
                     None => self.refuse(ticket, self.no_run(&run.unwrap_or_default())),
                 }
             }
-            Wish::Order(call, order) => self.send_order(ticket, call, order).await?,
-            Wish::CancelRun(feed) => {
+            Command::CallCommand(call, order) => self.send_order(ticket, call, order).await?,
+            Command::CancelRun(feed) => {
                 let run = self.run_of_feed(feed);
                 self.send_cancel(ticket, Some(&run)).await?;
             }
-            Wish::CancelId(run) if !self.view().knows(run) && !self.is_queued(run) => {
+            Command::CancelId(run) if !self.view().knows(run) && !self.is_queued(run) => {
                 self.refuse(ticket, self.no_run(run))
             }
-            Wish::CancelId(run) => self.send_cancel(ticket, Some(run)).await?,
-            Wish::CancelAll => self.send_cancel(ticket, None).await?,
+            Command::CancelId(run) => self.send_cancel(ticket, Some(run)).await?,
+            Command::CancelAll => self.send_cancel(ticket, None).await?,
         }
         self.conclude_followers().await
     }
@@ -71,7 +71,7 @@ impl ThreadState {
     pub(super) async fn send(
         &mut self,
         id: &Id,
-        letter: Letter,
+        letter: InboxItem,
         sender: Sender,
     ) -> Result<(), Error> {
         let (store, thread) = (&self.seat.shared.store, &self.seat.id);
@@ -79,7 +79,7 @@ impl ThreadState {
             .cluster()
             .ok_or_else(|| StoreError::Fenced(thread.to_string()))?;
         let letter = store::Letter::new(id.clone(), letter.encode().map_err(StoreError::Failed)?);
-        Ok(patiently(|| cluster.send(thread, letter.clone(), sender.clone())).await?)
+        Ok(retry_store(|| cluster.send(thread, letter.clone(), sender.clone())).await?)
     }
 
     /// Sends the turn that has passed the door.
@@ -96,7 +96,7 @@ impl ThreadState {
             && !open.is_empty()
             && self.stored_approvals().await?.iter().any(is_reserved)
         {
-            self.turn_back(
+            self.finish_unstarted(
                 &run,
                 Status::Failed {
                     error: Error::Input(OPERATOR_FIRST.into()),
@@ -113,7 +113,7 @@ impl ThreadState {
             owner: Some(owner),
             user: question.origin.user.clone(),
         };
-        self.send(&run, Letter::Ask(question), sender).await?;
+        self.send(&run, InboxItem::Ask(question), sender).await?;
         for ticket in self
             .door
             .remove(&run)
@@ -127,16 +127,16 @@ impl ThreadState {
 
     async fn send_order(
         &mut self,
-        ticket: &Arc<Ticket>,
+        ticket: &Arc<Request>,
         call: &Id,
-        order: &Order,
+        order: &CallCommand,
     ) -> Result<(), Error> {
         let (pending, origin) = (self.stored_approvals().await?, self.view().origin_of(call));
         let checked = match order {
-            Order::Decide(decision) => self
+            CallCommand::Decide(decision) => self
                 .check_decision(call, decision, &pending, origin)
                 .map(Some),
-            Order::Cancel => Ok(None),
+            CallCommand::Cancel => Ok(None),
         };
         let host = self.view().host_of(call).ok_or_else(|| self.nowhere(call));
         let (decision, host) = match (
@@ -156,8 +156,8 @@ impl ThreadState {
             self.view().journal.position(),
         );
         let (id, letter) = match decision.clone() {
-            Some(decision) => (call.clone(), Letter::Decision(decision)),
-            None => (new_id().into(), Letter::CancelCall(call.clone())),
+            Some(decision) => (call.clone(), InboxItem::Decision(decision)),
+            None => (new_id().into(), InboxItem::CancelCall(call.clone())),
         };
         self.send(&id, letter, Sender::default()).await?;
         self.trail_quietly(ticket, run, Goal::Effect { host, after });
@@ -178,7 +178,11 @@ impl ThreadState {
     }
 
     /// The letter names the runs, so that it cannot cancel one that comes later.
-    async fn send_cancel(&mut self, ticket: &Arc<Ticket>, only: Option<&str>) -> Result<(), Error> {
+    async fn send_cancel(
+        &mut self,
+        ticket: &Arc<Request>,
+        only: Option<&str>,
+    ) -> Result<(), Error> {
         let is_doomed = |run: &str| only.is_none_or(|only| only == run);
         self.drop_turns(&|turn| is_doomed(&turn.run), true).await?;
         let mut runs: Vec<Id> = self
@@ -191,7 +195,7 @@ impl ThreadState {
         if !runs.is_empty() {
             self.send(
                 &new_id().into(),
-                Letter::Cancel(runs.clone()),
+                InboxItem::Cancel(runs.clone()),
                 Sender::default(),
             )
             .await?;

@@ -6,38 +6,38 @@ use std::sync::Arc;
 
 use super::ThreadState;
 use crate::agent::RunInfo;
-use crate::runtime::journal::{Journal, patiently};
-use crate::runtime::life::{Ended, Life};
+use crate::runtime::journal::{Journal, retry_store};
+use crate::runtime::life::{DrainGuard, Drained};
 use crate::runtime::replay::{self, History};
 use crate::runtime::root::Rest;
-use crate::runtime::scope::{Scope, Stage};
-use crate::runtime::shared::Shared;
+use crate::runtime::scope::{ClaimContext, RunContext};
+use crate::runtime::shared::RuntimeContext;
 use crate::store::ThreadStatus;
-use crate::turn::{Id, Ledger, Letter, Order, Origin, run_of};
+use crate::turn::{CallCommand, Id, InboxItem, Ledger, RunParams, run_of};
 use crate::{Error, StoreError};
 
 /// Releases its claim however it is dropped, a kill included.
-pub(super) struct Hold {
+pub(super) struct ClaimGuard {
     pub(super) journal: Arc<Journal>,
     /// Held by all that writes under the claim.
-    pub(super) writers: Life,
+    pub(super) writers: DrainGuard,
     /// The letters that have been read from the inbox.
     pub(super) seen: HashSet<Id>,
     release: Release,
 }
 
 struct Release {
-    shared: Arc<Shared>,
+    shared: Arc<RuntimeContext>,
     thread: Arc<str>,
     epoch: u64,
-    farewell: Farewell,
+    farewell: ReleaseMode,
     /// The end of all writers, and the life of the thread's actor, until the release has begun.
-    pending: Option<(Ended, Life)>,
+    pending: Option<(Drained, DrainGuard)>,
 }
 
 /// What becomes of a thread that is let go.
 #[derive(Clone, Copy)]
-pub(super) enum Farewell {
+pub(super) enum ReleaseMode {
     Keep(Option<ThreadStatus>),
     Discard,
 }
@@ -54,10 +54,10 @@ impl Release {
         Some(self.shared.detach_eagerly(life.during(async move {
             writers.wait().await;
             let release = || match farewell {
-                Farewell::Keep(status) => store.release(&thread, epoch, status),
-                Farewell::Discard => store.discard(&thread, epoch),
+                ReleaseMode::Keep(status) => store.release(&thread, epoch, status),
+                ReleaseMode::Discard => store.discard(&thread, epoch),
             };
-            if let Err(error) = patiently(release).await {
+            if let Err(error) = retry_store(release).await {
                 tracing::warn!(parent: None, thread = &*thread, %error, "a thread's claim could not be released");
             }
         })))
@@ -83,7 +83,7 @@ impl ThreadState {
         );
         // Detached, so that a claim that is granted after a kill is still released.
         let claiming = self.seat.shared.detach_eagerly(async move {
-            let claim = patiently(|| {
+            let claim = retry_store(|| {
                 if is_new {
                     shared.store.claim_new(&thread)
                 } else {
@@ -96,16 +96,16 @@ impl ThreadState {
                 thread.clone(),
                 claim.epoch,
             ));
-            let (writers, ended) = Life::root();
+            let (writers, ended) = DrainGuard::root();
             let release = Release {
                 shared,
                 thread,
                 epoch: claim.epoch,
-                farewell: Farewell::Keep(None),
+                farewell: ReleaseMode::Keep(None),
                 pending: Some((ended, life)),
             };
             Ok::<_, StoreError>((
-                Hold {
+                ClaimGuard {
                     journal,
                     writers,
                     seen: HashSet::new(),
@@ -139,8 +139,8 @@ impl ThreadState {
     pub(super) async fn load_scope(
         &mut self,
         run: Id,
-        origin: Origin,
-    ) -> Result<Arc<Scope>, Error> {
+        origin: RunParams,
+    ) -> Result<Arc<RunContext>, Error> {
         if let Some(scope) = self.scopes.get(&run) {
             return Ok(scope.clone());
         }
@@ -148,7 +148,7 @@ impl ThreadState {
         let mut ledger =
             replay::ledger(&*self.seat.shared.store, &self.seat.id, &run, after).await?;
         for (approval, decision) in &self.decisions {
-            ledger.order(approval, Order::Decide(decision.clone()));
+            ledger.order(approval, CallCommand::Decide(decision.clone()));
         }
         self.new_scope(run, origin, ledger)
     }
@@ -156,27 +156,27 @@ impl ThreadState {
     pub(super) fn new_scope(
         &mut self,
         run: Id,
-        origin: Origin,
+        origin: RunParams,
         ledger: Ledger,
-    ) -> Result<Arc<Scope>, Error> {
+    ) -> Result<Arc<RunContext>, Error> {
         let (shared, journal) = (self.seat.shared.clone(), self.hold()?.journal.clone());
-        let stage = Stage {
+        let stage = ClaimContext {
             shared,
             thread: self.myself.clone(),
             journal,
             audience: self.audience.clone(),
         };
-        let scope = Scope::new(stage, self.run_info(run.clone(), origin), ledger);
+        let scope = RunContext::new(stage, self.run_info(run.clone(), origin), ledger);
         self.scopes.insert(run, scope.clone());
         Ok(scope)
     }
 
-    pub(super) fn run_info(&self, run: Id, origin: Origin) -> RunInfo {
+    pub(super) fn run_info(&self, run: Id, origin: RunParams) -> RunInfo {
         RunInfo {
             thread: self.seat.id.clone(),
             run,
             origin,
-            facilities: self.seat.shared.facilities.clone(),
+            services: self.seat.shared.services.clone(),
         }
     }
 
@@ -190,7 +190,7 @@ impl ThreadState {
         });
     }
 
-    pub(super) async fn post(&mut self, id: Id, letter: Letter) -> Result<(), Error> {
+    pub(super) async fn post(&mut self, id: Id, letter: InboxItem) -> Result<(), Error> {
         self.write(|journal| async move { journal.post(&id, letter).await })
             .await
     }
@@ -211,14 +211,14 @@ impl ThreadState {
         Ok(writing.await.map_err(|_| Error::ShutDown)??)
     }
 
-    pub(super) fn hold(&self) -> Result<&Hold, StoreError> {
+    pub(super) fn hold(&self) -> Result<&ClaimGuard, StoreError> {
         self.hold
             .as_ref()
             .ok_or_else(|| StoreError::Fenced(self.seat.id.to_string()))
     }
 
     /// What is still queued stays in the inbox, and is read again with the next claim.
-    pub(super) async fn release(&mut self, farewell: Farewell) {
+    pub(super) async fn release(&mut self, farewell: ReleaseMode) {
         self.driving = false;
         self.decisions.clear();
         self.queue.clear();

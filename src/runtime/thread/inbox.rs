@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ThreadState, Turn};
-use crate::runtime::feed::Feed;
-use crate::runtime::journal::{INBOX, MAIN, Writing, patiently};
+use crate::runtime::feed::Subscription;
+use crate::runtime::journal::{Commit, INBOX, MAIN, retry_store};
 use crate::runtime::replay;
-use crate::runtime::ticket::{Ticket, Wish};
-use crate::turn::{Decision, Ending, Id, Letter, Order, Question, run_of};
+use crate::runtime::ticket::{Command, Request};
+use crate::turn::{CallCommand, Decision, Ending, Id, InboxItem, TurnRequest, run_of};
 use crate::{Error, StoreError, store};
 
 pub(super) fn decode(
     thread: &str,
     letters: Vec<store::Letter>,
-) -> Result<Vec<(Id, Letter)>, StoreError> {
-    let decode = |store::Letter { id, body, .. }| match Letter::decode(&body) {
+) -> Result<Vec<(Id, InboxItem)>, StoreError> {
+    let decode = |store::Letter { id, body, .. }| match InboxItem::decode(&body) {
         Ok(letter) => Ok((id, letter)),
         Err(fault) => Err(StoreError::Damaged(format!(
             "the letter `{id}` of thread `{thread}` is unreadable: {fault}"
@@ -31,10 +31,10 @@ impl ThreadState {
         // The ledgers need the decisions, and the tasks the results.
         for (id, letter) in &letters {
             match letter {
-                Letter::Decision(decision) => {
+                InboxItem::Decision(decision) => {
                     drop(self.decisions.insert(id.clone(), decision.clone()))
                 }
-                Letter::Mail(mail) => self.hold()?.journal.hold_mail(id.clone(), mail.clone()),
+                InboxItem::Mail(mail) => self.hold()?.journal.hold_mail(id.clone(), mail.clone()),
                 _ => {}
             }
         }
@@ -61,12 +61,15 @@ impl ThreadState {
             return Ok(());
         };
         let epoch = hold.journal.epoch();
-        let letters = patiently(|| cluster.collect(&thread, epoch)).await?;
+        let letters = retry_store(|| cluster.collect(&thread, epoch)).await?;
         let letters = self.unseen(letters)?;
         self.take_letters(letters, true).await
     }
 
-    fn unseen(&mut self, mut letters: Vec<store::Letter>) -> Result<Vec<(Id, Letter)>, StoreError> {
+    fn unseen(
+        &mut self,
+        mut letters: Vec<store::Letter>,
+    ) -> Result<Vec<(Id, InboxItem)>, StoreError> {
         if let Some(hold) = &mut self.hold {
             letters.retain(|letter| hold.seen.insert(letter.id.clone()));
         }
@@ -77,26 +80,28 @@ impl ThreadState {
     /// are.
     async fn take_letters(
         &mut self,
-        letters: Vec<(Id, Letter)>,
+        letters: Vec<(Id, InboxItem)>,
         are_new: bool,
     ) -> Result<(), Error> {
         let (mut discarded, mut calls, mut has_turns) = (Vec::new(), Vec::new(), false);
         for (id, letter) in letters {
             match letter {
                 _ if self.is_stale(&id, &letter).await? => discarded.push(id),
-                Letter::Ask(question) => has_turns |= self.take_turn(id, question).await?,
-                Letter::Decision(decision) if are_new => calls.push((id, Order::Decide(decision))),
-                Letter::Mail(mail) if are_new => self.hold()?.journal.hold_mail(id, mail),
-                Letter::Decision(_) | Letter::Mail(_) => {}
+                InboxItem::Ask(question) => has_turns |= self.take_turn(id, question).await?,
+                InboxItem::Decision(decision) if are_new => {
+                    calls.push((id, CallCommand::Decide(decision)))
+                }
+                InboxItem::Mail(mail) if are_new => self.hold()?.journal.hold_mail(id, mail),
+                InboxItem::Decision(_) | InboxItem::Mail(_) => {}
                 // It stays until it is stale, so that the cancel outlasts a crash.
-                Letter::Cancel(runs) => {
+                InboxItem::Cancel(runs) => {
                     for run in runs {
-                        self.cancel(&self.errand(Wish::CancelId(run.clone())), Some(&run))
+                        self.cancel(&self.errand(Command::CancelId(run.clone())), Some(&run))
                             .await?;
                     }
                 }
-                Letter::CancelCall(call) => {
-                    calls.push((call, Order::Cancel));
+                InboxItem::CancelCall(call) => {
+                    calls.push((call, CallCommand::Cancel));
                     discarded.push(id);
                 }
             }
@@ -110,9 +115,9 @@ impl ThreadState {
         if discarded.is_empty() {
             return Ok(());
         }
-        let writing = Writing {
+        let writing = Commit {
             discarded,
-            ..Writing::default()
+            ..Commit::default()
         };
         self.write(|journal| async move {
             journal
@@ -123,23 +128,23 @@ impl ThreadState {
         .await
     }
 
-    async fn is_stale(&mut self, id: &Id, letter: &Letter) -> Result<bool, Error> {
+    async fn is_stale(&mut self, id: &Id, letter: &InboxItem) -> Result<bool, Error> {
         Ok(match letter {
             // It was sent again under its key. While that run is at work, it may not have committed
             // yet.
-            Letter::Ask(_) if self.history.runs.contains_key(id) => self
+            InboxItem::Ask(_) if self.history.runs.contains_key(id) => self
                 .active
                 .as_ref()
                 .is_none_or(|active| active.scope.run() != id),
-            Letter::Ask(_) if !self.is_clustered() => false,
-            Letter::Ask(_) => replay::abandoned(&*self.seat.shared.store, &self.seat.id, id)
+            InboxItem::Ask(_) if !self.is_clustered() => false,
+            InboxItem::Ask(_) => replay::abandoned(&*self.seat.shared.store, &self.seat.id, id)
                 .await?
                 .is_some(),
-            Letter::Mail(mail) if &*mail.to == MAIN => self.history.conversation.has_read(id),
-            Letter::Mail(mail) => self.host_of(&mail.to).is_none(),
-            Letter::Decision(_) => self.host_of(id).is_none(),
-            Letter::CancelCall(call) => self.host_of(call).is_none(),
-            Letter::Cancel(runs) => !runs.iter().any(|run| {
+            InboxItem::Mail(mail) if &*mail.to == MAIN => self.history.conversation.has_read(id),
+            InboxItem::Mail(mail) => self.host_of(&mail.to).is_none(),
+            InboxItem::Decision(_) => self.host_of(id).is_none(),
+            InboxItem::CancelCall(call) => self.host_of(call).is_none(),
+            InboxItem::Cancel(runs) => !runs.iter().any(|run| {
                 self.is_queued(run)
                     || self.host_of(run).is_some()
                     || self.tasks.open().any(|task| run_of(task) == &**run)
@@ -148,7 +153,7 @@ impl ThreadState {
     }
 
     /// Queues a turn, unless the thread has it already.
-    async fn take_turn(&mut self, run: Id, mut question: Question) -> Result<bool, Error> {
+    async fn take_turn(&mut self, run: Id, mut question: TurnRequest) -> Result<bool, Error> {
         if self.is_queued(&run) || self.history.runs.contains_key(&run) {
             return Ok(false);
         }
@@ -176,15 +181,21 @@ impl ThreadState {
         }
         let inbox = decode(
             &self.seat.id,
-            patiently(|| self.seat.shared.store.inbox(&self.seat.id)).await?,
+            retry_store(|| self.seat.shared.store.inbox(&self.seat.id)).await?,
         )?;
         Ok(inbox.iter().any(|(id, letter)| {
-            id == call && matches!(letter, Letter::Decision(first) if first != decision)
+            id == call && matches!(letter, InboxItem::Decision(first) if first != decision)
         }))
     }
 
     /// A ticket that nobody waits for.
-    fn errand(&self, wish: Wish) -> Arc<Ticket> {
-        Ticket::new(self.seat.id.clone(), None, wish, Feed::new(None), false)
+    fn errand(&self, command: Command) -> Arc<Request> {
+        Request::new(
+            self.seat.id.clone(),
+            None,
+            command,
+            Subscription::new(None),
+            false,
+        )
     }
 }

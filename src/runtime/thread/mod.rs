@@ -20,49 +20,49 @@ mod view;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use door::{Door, Screened};
+use door::{Screened, ScreeningQueue};
 use followers::{Goal, Guest};
-use hold::{Farewell, Hold};
+use hold::{ClaimGuard, ReleaseMode};
 use indexmap::IndexMap;
-use outcomes::Held;
+use outcomes::PendingOutcome;
 use owner::Active;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tasks::Tasks;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::alarm::Alarm;
-use super::audience::Audience;
-use super::life::{Life, WeakLife};
-use super::registry::{Activity, Listing, LiveActor};
+use super::alarm::Timer;
+use super::audience::Subscribers;
+use super::life::{DrainGuard, WeakDrainGuard};
+use super::registry::{Activity, LiveActor, Registration};
 use super::replay::History;
-use super::restart::Departure;
+use super::restart::ChildExit;
 use super::root::{Rest, RootMessage};
-use super::scope::Scope;
-use super::shared::Shared;
-use super::ticket::Ticket;
+use super::scope::RunContext;
+use super::shared::RuntimeContext;
+use super::ticket::Request;
 use crate::store::ThreadStatus;
-use crate::turn::{Assignment, CallResult, Decision, Ending, Id, Question, TaskOrder};
+use crate::turn::{CallResult, Decision, Ending, Id, TaskCommand, TaskSpec, TurnRequest};
 use crate::util::lock;
 use crate::{Error, Outcome, StoreError};
 
 pub(super) enum ThreadMessage {
-    Serve(Arc<Ticket>),
+    Serve(Arc<Request>),
     Screened(Box<Screened>),
     /// The backoff after the death of this run's owner is over.
     Restart(Id),
     OutOfTime(Id),
-    StartTask(Box<Assignment>),
+    StartTask(Box<TaskSpec>),
     Manage {
         call: Id,
         task: Id,
-        order: TaskOrder,
+        order: TaskCommand,
         answer: oneshot::Sender<CallResult>,
     },
     RestartTask(Id),
     StopTask(Id, Ending),
     /// Another node may have changed the thread before this moment.
-    Ring(Instant),
+    Changed(Instant),
     /// It is time to see whether the thread can be handed over.
     HandOver,
     /// Unlike a stop, this waits its turn behind the tickets that were sent before it.
@@ -73,29 +73,29 @@ pub(super) enum ThreadMessage {
 impl ractor::Message for ThreadMessage {}
 
 /// A thread's place under the root.
-pub(super) struct Seat {
+pub(super) struct ThreadContext {
     pub(super) id: Arc<str>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<RuntimeContext>,
     pub(super) root: ActorRef<RootMessage>,
     /// Tells a successor which run to carry on.
     pub(super) running: Arc<Mutex<Option<Id>>>,
 }
 
 struct ThreadActor {
-    life: Life,
+    life: DrainGuard,
 }
 
 pub(super) struct ThreadState {
-    seat: Seat,
+    seat: ThreadContext,
     myself: ActorRef<ThreadMessage>,
-    life: WeakLife,
+    life: WeakDrainGuard,
     /// Present while there is work.
-    hold: Option<Hold>,
+    hold: Option<ClaimGuard>,
     /// Its conversation is empty while an agent has it.
     history: History,
     /// The claim under which `history` was last brought up to date.
     history_epoch: Option<u64>,
-    door: Door,
+    door: ScreeningQueue,
     queue: VecDeque<Turn>,
     /// Whether someone wants the work to go on. The queue and the tasks that a dead process left
     /// wait for that.
@@ -103,36 +103,36 @@ pub(super) struct ThreadState {
     /// Decisions that were in the inbox when the thread was claimed.
     decisions: HashMap<Id, Decision>,
     /// The open run, and those whose tasks or outcomes are still about.
-    scopes: IndexMap<Id, Arc<Scope>>,
+    scopes: IndexMap<Id, Arc<RunContext>>,
     active: Option<Active>,
     tasks: Tasks,
-    audience: Arc<Audience>,
+    audience: Arc<Subscribers>,
     /// Outcomes are held back until the claim is released, so that a caller who has one finds the
     /// thread free.
-    outcomes: Vec<Held>,
+    outcomes: Vec<PendingOutcome>,
     /// What the root should do with it once it is idle.
     next_rest: Rest,
     /// Present while tickets are served without the claim.
     guest: Option<Box<Guest>>,
     /// When it last began to look at what other nodes have done.
     looked: Option<Instant>,
-    next_look: Option<Alarm>,
+    next_look: Option<Timer>,
     closing: bool,
     served: u64,
-    listing: Listing,
+    listing: Registration,
 }
 
 /// A run that has not begun.
 #[derive(Clone)]
 struct Turn {
     run: Id,
-    question: Question,
-    tickets: Vec<Arc<Ticket>>,
+    question: TurnRequest,
+    tickets: Vec<Arc<Request>>,
 }
 
 pub(super) async fn spawn(
-    seat: Seat,
-    life: Life,
+    seat: ThreadContext,
+    life: DrainGuard,
     restarts: usize,
 ) -> Result<ActorRef<ThreadMessage>, SpawnErr> {
     let root = seat.root.get_cell();
@@ -147,7 +147,7 @@ pub(super) async fn spawn(
 impl Actor for ThreadActor {
     type Msg = ThreadMessage;
     type State = Box<ThreadState>;
-    type Arguments = (Seat, usize);
+    type Arguments = (ThreadContext, usize);
 
     async fn pre_start(
         &self,
@@ -170,7 +170,7 @@ impl Actor for ThreadActor {
             hold: None,
             history: History::default(),
             history_epoch: None,
-            door: Door::default(),
+            door: ScreeningQueue::default(),
             queue: VecDeque::new(),
             driving: false,
             decisions: HashMap::new(),
@@ -206,7 +206,7 @@ impl Actor for ThreadActor {
         event: SupervisionEvent,
         state: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        if let Some(departure) = Departure::from_event(event) {
+        if let Some(departure) = ChildExit::from_event(event) {
             let is_owner = state
                 .active
                 .as_ref()
@@ -243,7 +243,7 @@ impl ThreadState {
             } => self.manage(call, task, order, answer).await,
             ThreadMessage::RestartTask(task) => self.restart_task(&task).await,
             ThreadMessage::StopTask(task, ending) => self.stop_task(&task, ending).await,
-            ThreadMessage::Ring(at) => Box::pin(self.rung(at)).await,
+            ThreadMessage::Changed(at) => Box::pin(self.on_changed(at)).await,
             ThreadMessage::HandOver => Box::pin(self.hand_over()).await,
             ThreadMessage::ShutDown => {
                 self.closing = true;
@@ -294,7 +294,7 @@ impl ThreadState {
         }
     }
 
-    async fn rest(&mut self, outcomes: &mut Vec<(Arc<Ticket>, Outcome)>) {
+    async fn rest(&mut self, outcomes: &mut Vec<(Arc<Request>, Outcome)>) {
         if self.hold.is_some() {
             // Unknown after a fault, and then left as the store has it.
             let (status, conversation) = (
@@ -310,14 +310,14 @@ impl ThreadState {
                     .for_each(|(ticket, outcome)| ticket.finish(outcome));
                 lock(&self.seat.running).take();
                 (self.history_epoch, self.next_rest) = (None, Rest::Evict);
-                return self.release(Farewell::Discard).await;
+                return self.release(ReleaseMode::Discard).await;
             }
             self.next_rest = if is_over && conversation.turn_id().is_some() {
                 Rest::Linger
             } else {
                 Rest::Evict
             };
-            self.release(Farewell::Keep(status)).await;
+            self.release(ReleaseMode::Keep(status)).await;
         }
         lock(&self.seat.running).take();
     }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ThreadState, Turn};
-use crate::runtime::journal::Writing;
-use crate::runtime::scope::Scope;
-use crate::runtime::ticket::Ticket;
-use crate::turn::{Ending, Id, Ledger, Notice, Record};
+use crate::runtime::journal::Commit;
+use crate::runtime::scope::RunContext;
+use crate::runtime::ticket::Request;
+use crate::turn::{Ending, FinishedRun, Id, Ledger, Record};
 use crate::{Approval, Error, Outcome, Status};
 
 /// An outcome that its caller does not have yet.
-pub(super) struct Held {
-    pub(super) ticket: Arc<Ticket>,
+pub(super) struct PendingOutcome {
+    pub(super) ticket: Arc<Request>,
     outcome: Outcome,
     /// Whether the run took place, so that background tasks can still add to it.
     is_real: bool,
@@ -21,15 +21,15 @@ pub(super) struct Held {
 }
 
 impl ThreadState {
-    pub(super) fn refuse(&mut self, ticket: &Arc<Ticket>, error: Error) {
+    pub(super) fn refuse(&mut self, ticket: &Arc<Request>, error: Error) {
         self.conclude(ticket, ticket.outcome(Status::Failed { error }));
     }
 
     /// Gives a ticket an outcome that is final as it stands.
-    pub(super) fn conclude(&mut self, ticket: &Arc<Ticket>, outcome: Outcome) {
+    pub(super) fn conclude(&mut self, ticket: &Arc<Request>, outcome: Outcome) {
         self.outcomes
             .retain(|held| !Arc::ptr_eq(&held.ticket, ticket));
-        self.outcomes.push(Held {
+        self.outcomes.push(PendingOutcome {
             ticket: ticket.clone(),
             outcome,
             is_real: false,
@@ -38,7 +38,7 @@ impl ThreadState {
     }
 
     /// Gives a ticket the outcome of a run, once `task` is no longer at work.
-    pub(super) fn report(&mut self, ticket: Arc<Ticket>, outcome: Outcome, task: Option<Id>) {
+    pub(super) fn report(&mut self, ticket: Arc<Request>, outcome: Outcome, task: Option<Id>) {
         match self
             .outcomes
             .iter_mut()
@@ -47,7 +47,7 @@ impl ThreadState {
             // The run has moved on while its outcome was held.
             Some(held) if held.is_real => held.outcome = outcome,
             Some(_) => {}
-            None => self.outcomes.push(Held {
+            None => self.outcomes.push(PendingOutcome {
                 ticket,
                 outcome,
                 is_real: true,
@@ -57,7 +57,7 @@ impl ThreadState {
     }
 
     /// Ends the wait of a caller whose run was over, and who only waited for tasks.
-    pub(super) fn stop_waiting(&mut self, ticket: &Arc<Ticket>) {
+    pub(super) fn stop_waiting(&mut self, ticket: &Arc<Request>) {
         for held in self
             .outcomes
             .iter_mut()
@@ -69,7 +69,7 @@ impl ThreadState {
 
     /// Ends a turn that never began. One that was queued leaves a record, so that its key does not
     /// run it after all.
-    pub(super) async fn turn_away(
+    pub(super) async fn reject_turn(
         &mut self,
         turn: Turn,
         agent: Id,
@@ -88,7 +88,7 @@ impl ThreadState {
             id: run.clone(),
             ending: ending.clone(),
         }));
-        let mut notice = Notice::new(
+        let mut notice = FinishedRun::new(
             self.seat.id.clone(),
             run.clone(),
             &question.origin,
@@ -105,10 +105,10 @@ impl ThreadState {
                 .into_iter()
                 .for_each(|notice| shared.report(notice));
         } else if is_queued || reported.is_some() {
-            let writing = Writing {
+            let writing = Commit {
                 notice: reported.clone().map(Box::new),
                 discarded: vec![run.clone()],
-                ..Writing::of(records)
+                ..Commit::of(records)
             };
             self.write(|journal| async move {
                 journal.append(&run, writing, Duration::ZERO).await?;
@@ -127,7 +127,7 @@ impl ThreadState {
 
     /// Every approval of the thread that is pending, whichever run or task asked.
     pub(super) fn approvals(&self) -> Vec<Approval> {
-        let of_scope = |scope: &Arc<Scope>| {
+        let of_scope = |scope: &Arc<RunContext>| {
             scope
                 .ledger()
                 .undecided()
@@ -142,8 +142,8 @@ impl ThreadState {
     }
 
     /// The outcomes that are due, brought up to date.
-    pub(super) fn due_outcomes(&mut self, is_idle: bool) -> Vec<(Arc<Ticket>, Outcome)> {
-        let waits = |held: &Held| {
+    pub(super) fn due_outcomes(&mut self, is_idle: bool) -> Vec<(Arc<Request>, Outcome)> {
+        let waits = |held: &PendingOutcome| {
             let for_all =
                 held.ticket.until_idle && held.is_real && held.outcome.status != Status::Cancelled;
             !is_idle
@@ -161,13 +161,13 @@ impl ThreadState {
 
     fn refresh(
         &self,
-        Held {
+        PendingOutcome {
             ticket,
             mut outcome,
             is_real,
             task,
-        }: Held,
-    ) -> (Arc<Ticket>, Outcome) {
+        }: PendingOutcome,
+    ) -> (Arc<Request>, Outcome) {
         if let Some(scope) = self.scopes.get(outcome.run.as_str()).filter(|_| is_real) {
             let ledger = scope.ledger();
             if std::mem::replace(&mut outcome.usage, ledger.usage) != ledger.usage {

@@ -7,12 +7,12 @@ use std::time::Duration;
 use ractor::ActorId;
 
 use super::{ThreadMessage, ThreadState, Turn};
-use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
-use crate::runtime::alarm::Alarm;
-use crate::runtime::journal::Writing;
+use crate::runtime::agent::{self, AgentMessage, AgentState, ChildHandle, Invocation, Report};
+use crate::runtime::alarm::Timer;
+use crate::runtime::journal::Commit;
 use crate::runtime::replay;
-use crate::runtime::restart::{Departure, Restarts};
-use crate::runtime::scope::{Scope, Shift};
+use crate::runtime::restart::{ChildExit, Restarts};
+use crate::runtime::scope::{ClockGuard, RunContext};
 use crate::telemetry::spans;
 use crate::turn::{
     CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within,
@@ -24,29 +24,29 @@ use crate::{Error, EventKind, Outcome, State, Status, StoreError};
 const GRACE: Duration = Duration::from_mins(1);
 
 pub(super) struct Active {
-    pub(super) scope: Arc<Scope>,
-    pub(super) post: Arc<Post>,
+    pub(super) scope: Arc<RunContext>,
+    pub(super) post: Arc<Invocation>,
     /// The thread's state when the owner was given the conversation.
     pub(super) state: State,
     /// The user whose thread it is.
     pub(super) user: Option<Arc<str>>,
     /// Kept in case the first owner dies before it has committed it.
     opening: Option<Opening>,
-    owner: Option<Ward>,
+    owner: Option<ChildHandle>,
     restarts: Restarts,
     /// How the run is to end, whoever owns it by then.
     halt: Option<Ending>,
     /// An order was sent to the owner, who may have paused before reading it.
-    nudged: bool,
-    backoff: Option<Alarm>,
-    deadline: Option<Alarm>,
-    _shift: Shift,
+    forwarded: bool,
+    backoff: Option<Timer>,
+    deadline: Option<Timer>,
+    _shift: ClockGuard,
 }
 
 impl Active {
     /// Passes an order on. An owner that starts later reads it from the ledger.
-    pub(super) fn nudge(&mut self, ordered: Input) {
-        self.nudged = true;
+    pub(super) fn forward(&mut self, ordered: Input) {
+        self.forwarded = true;
         self.send(ordered);
     }
 
@@ -107,7 +107,7 @@ impl ThreadState {
     }
 
     /// The run that is at work, waits or was interrupted.
-    pub(super) fn open_run(&self) -> Option<Arc<Scope>> {
+    pub(super) fn open_run(&self) -> Option<Arc<RunContext>> {
         let conversation = &self.history.conversation;
         let at_rest = || {
             self.scopes
@@ -123,7 +123,7 @@ impl ThreadState {
     /// Carries an open run on, or ends it with `halt`.
     pub(super) async fn take_up(
         &mut self,
-        scope: Arc<Scope>,
+        scope: Arc<RunContext>,
         halt: Option<Ending>,
     ) -> Result<(), Error> {
         // A crash may have come between storing such a turn and acting on it.
@@ -181,10 +181,10 @@ impl ThreadState {
         }
     }
 
-    fn activate(&mut self, scope: Arc<Scope>, opening: Option<Opening>, halt: Option<Ending>) {
+    fn activate(&mut self, scope: Arc<RunContext>, opening: Option<Opening>, halt: Option<Ending>) {
         let (shift, run) = (scope.begin_shift(), scope.run().clone());
         let alarm =
-            |(left, _)| Alarm::set(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
+            |(left, _)| Timer::set(&self.myself, left, ThreadMessage::OutOfTime(run.clone()));
         self.active = Some(Active {
             post: self.owner_post(&scope),
             state: self.history.conversation.state().clone(),
@@ -198,7 +198,7 @@ impl ThreadState {
             owner: None,
             restarts: Restarts::default(),
             halt,
-            nudged: false,
+            forwarded: false,
             backoff: None,
             deadline: scope.time_left().map(alarm),
             _shift: shift,
@@ -207,7 +207,7 @@ impl ThreadState {
         *lock(&self.seat.running) = Some(run);
     }
 
-    fn owner_post(&self, scope: &Arc<Scope>) -> Arc<Post> {
+    fn owner_post(&self, scope: &Arc<RunContext>) -> Arc<Invocation> {
         let conversation = &self.history.conversation;
         let chosen = scope
             .info
@@ -218,10 +218,10 @@ impl ThreadState {
         let plan = self
             .seat
             .shared
-            .roster
+            .team
             .owner(chosen.or(conversation.owner()))
             .clone();
-        Post::owner(scope.clone(), plan, conversation.invocation(scope.run()))
+        Invocation::owner(scope.clone(), plan, conversation.invocation(scope.run()))
     }
 
     /// Sends the conversation to a new actor for the agent that owns it, unless the run is over or
@@ -249,7 +249,7 @@ impl ThreadState {
         );
         let owner = spawned.await.map_err(|_| Error::ShutDown)?;
         let conversation = Box::new(std::mem::take(&mut self.history.conversation));
-        (active.post, active.state, active.nudged) = (post, conversation.state().clone(), false);
+        (active.post, active.state, active.forwarded) = (post, conversation.state().clone(), false);
         owner
             .actor
             .cast(AgentMessage::Take {
@@ -282,9 +282,9 @@ impl ThreadState {
             .notice(&self.seat.id)
             .filter(|_| scope.is_reported())
             .map(Box::new);
-        let writing = Writing {
+        let writing = Commit {
             notice,
-            ..Writing::of(step.records)
+            ..Commit::of(step.records)
         };
         self.history.conversation = conversation;
         self.write(|_| async move {
@@ -373,7 +373,7 @@ impl ThreadState {
             return Ok(());
         };
         if self.seat.shared.limits.last_answer {
-            active.deadline = Some(Alarm::set(
+            active.deadline = Some(Timer::set(
                 &self.myself,
                 GRACE,
                 ThreadMessage::OutOfTime(run.clone()),
@@ -385,7 +385,7 @@ impl ThreadState {
 
     pub(super) async fn owner_left(
         &mut self,
-        Departure { state, cause, .. }: Departure<AgentState>,
+        ChildExit { state, cause, .. }: ChildExit<AgentState>,
     ) -> Result<(), Error> {
         let report = state.and_then(AgentState::into_report);
         let Some(active) = &mut self.active else {
@@ -405,7 +405,7 @@ impl ThreadState {
         };
         (self.history.conversation, active.opening) = (conversation, None);
         let has_news = active.halt.is_some()
-            || active.nudged && !active.scope.ledger().only_waits(active.scope.run());
+            || active.forwarded && !active.scope.ledger().only_waits(active.scope.run());
         self.sync_tasks().await?;
         match exit {
             Exit::HandedOff => self.launch(false).await,
@@ -426,7 +426,7 @@ impl ThreadState {
                 active
                     .scope
                     .emit(&active.post.source, [EventKind::AgentRestarted { cause }]);
-                active.backoff = Some(Alarm::set(
+                active.backoff = Some(Timer::set(
                     &self.myself,
                     delay,
                     ThreadMessage::Restart(active.scope.run().clone()),

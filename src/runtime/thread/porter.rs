@@ -3,23 +3,23 @@
 use std::sync::{Arc, Mutex};
 
 use super::ThreadState;
-use crate::agent::Backstage;
+use crate::agent::ContextHost;
 use crate::limits::CallKind;
 use crate::middleware::Stack;
-use crate::runtime::shared::Shared;
-use crate::turn::{Expense, Id, Ledger, Origin};
+use crate::runtime::shared::RuntimeContext;
+use crate::turn::{Expense, Id, Ledger, RunParams};
 use crate::util::lock;
 use crate::{Context, Message, Model, Source, State, StopReason};
 
-pub(super) struct Porter {
+pub(super) struct ScreeningHost {
     middleware: Stack,
     model: Arc<dyn Model>,
     agent: String,
-    shared: Arc<Shared>,
+    shared: Arc<RuntimeContext>,
     expenses: Mutex<Vec<Expense>>,
 }
 
-impl Porter {
+impl ScreeningHost {
     /// For the run to carry, once it has begun.
     pub(super) fn expenses(&self) -> Vec<Expense> {
         lock(&self.expenses).clone()
@@ -32,18 +32,18 @@ impl ThreadState {
         &self,
         path: &[String],
         run: &Id,
-        origin: Origin,
+        origin: RunParams,
         state: State,
-    ) -> (Context, Arc<Porter>) {
+    ) -> (Context, Arc<ScreeningHost>) {
         let (shared, agent) = (&self.seat.shared, path.last().map_or("", String::as_str));
         let model = shared
-            .roster
+            .team
             .at_path(path)
             .and_then(|plan| plan.model())
             .unwrap_or(&shared.model)
             .clone();
-        let middleware = shared.roster.middleware_at(path).clone();
-        let porter = Arc::new(Porter {
+        let middleware = shared.team.middleware_at(path).clone();
+        let porter = Arc::new(ScreeningHost {
             middleware,
             model,
             agent: agent.into(),
@@ -67,7 +67,7 @@ impl ThreadState {
     }
 }
 
-impl Backstage for Porter {
+impl ContextHost for ScreeningHost {
     fn middleware(&self) -> &Stack {
         &self.middleware
     }

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::ThreadState;
-use crate::runtime::journal::{MAIN, Writing};
-use crate::runtime::scope::Scope;
+use crate::runtime::journal::{Commit, MAIN};
+use crate::runtime::scope::RunContext;
 use crate::store::ThreadStatus;
 use crate::turn::{Id, Record};
 use crate::{Error, StoreError};
@@ -20,7 +20,7 @@ impl ThreadState {
     }
 
     /// Whether the open run has paused, and taking it up would change nothing.
-    pub(super) fn only_waits(&self, scope: &Scope) -> bool {
+    pub(super) fn only_waits(&self, scope: &RunContext) -> bool {
         self.history.conversation.is_paused() && scope.ledger().only_waits(scope.run())
     }
 
@@ -96,7 +96,7 @@ impl ThreadState {
             .conversation
             .apply(&record)
             .map_err(|fault| StoreError::Damaged(fault.into()))?;
-        let writing = Writing::of(vec![record]);
+        let writing = Commit::of(vec![record]);
         self.write(|journal| async move {
             journal
                 .append(&MAIN.into(), writing, Duration::ZERO)

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use super::ThreadState;
-use crate::agent::Backstage;
-use crate::runtime::feed::Feed;
+use crate::agent::ContextHost;
+use crate::runtime::feed::Subscription;
 use crate::runtime::journal::MAIN;
 use crate::runtime::replay;
-use crate::runtime::ticket::{Purpose, Ticket, Wish};
-use crate::turn::{Decision, Ending, Id, Input, Letter, Order, Origin, Verdict, is_within, run_of};
+use crate::runtime::ticket::{Command, Purpose, Request};
+use crate::turn::{
+    CallCommand, Decision, Ending, Id, InboxItem, Input, RunParams, Verdict, is_within, run_of,
+};
 use crate::util::{excerpt, guarded, list};
 use crate::{Approval, Error, IfBusy, Status};
 
 impl ThreadState {
     /// An error is a fault of the store. A refusal is the ticket's outcome.
-    pub(super) async fn serve(&mut self, ticket: &Arc<Ticket>) -> Result<(), Error> {
+    pub(super) async fn serve(&mut self, ticket: &Arc<Request>) -> Result<(), Error> {
         match self.hold {
             // What other nodes have accepted comes first.
             Some(_) if self.is_clustered() => Box::pin(self.collect()).await?,
@@ -26,12 +28,12 @@ impl ThreadState {
         if let Err(error) = self.claim(ticket.opens_new_thread()).await {
             return Box::pin(self.serve_unclaimed(ticket, error)).await;
         }
-        match &ticket.wish {
-            Wish::Say { purpose, .. } => self.say(ticket, purpose).await?,
-            Wish::Resume | Wish::Attach | Wish::Recover | Wish::Adopt => {
+        match &ticket.command {
+            Command::Say { purpose, .. } => self.say(ticket, purpose).await?,
+            Command::Resume | Command::Attach | Command::Recover | Command::Adopt => {
                 // A parked run stays so. What there is to adopt is a turn that was sent since.
-                let is_for_queue =
-                    matches!(ticket.wish, Wish::Adopt) && self.history.conversation.is_parked();
+                let is_for_queue = matches!(ticket.command, Command::Adopt)
+                    && self.history.conversation.is_parked();
                 let queued = self
                     .queue
                     .front()
@@ -48,11 +50,13 @@ impl ThreadState {
                     self.refuse(ticket, self.no_run(&run));
                 }
             }
-            Wish::Order(call, order) => self.order(ticket, call, order).await?,
-            Wish::CancelRun(feed) => self.cancel(ticket, Some(&self.run_of_feed(feed))).await?,
-            Wish::CancelId(run) if !self.knows(run).await? => self.refuse(ticket, self.no_run(run)),
-            Wish::CancelId(run) => self.cancel(ticket, Some(run)).await?,
-            Wish::CancelAll => self.cancel(ticket, None).await?,
+            Command::CallCommand(call, order) => self.order(ticket, call, order).await?,
+            Command::CancelRun(feed) => self.cancel(ticket, Some(&self.run_of_feed(feed))).await?,
+            Command::CancelId(run) if !self.knows(run).await? => {
+                self.refuse(ticket, self.no_run(run))
+            }
+            Command::CancelId(run) => self.cancel(ticket, Some(run)).await?,
+            Command::CancelAll => self.cancel(ticket, None).await?,
         }
         Ok(())
     }
@@ -85,11 +89,14 @@ impl ThreadState {
     /// tell from a wrong id.
     pub(super) async fn refuse_order(
         &mut self,
-        ticket: &Arc<Ticket>,
+        ticket: &Arc<Request>,
         call: &str,
         refusal: Error,
     ) -> Result<(), Error> {
-        let is_decision = matches!(ticket.wish, Wish::Order(_, Order::Decide(_)));
+        let is_decision = matches!(
+            ticket.command,
+            Command::CallCommand(_, CallCommand::Decide(_))
+        );
         let store = &*self.seat.shared.store;
         let refusal = match refusal {
             Error::NotFound(why)
@@ -106,7 +113,7 @@ impl ThreadState {
         Ok(())
     }
 
-    pub(super) fn run_of_feed(&self, feed: &Arc<Feed>) -> Id {
+    pub(super) fn run_of_feed(&self, feed: &Arc<Subscription>) -> Id {
         let waiting = self
             .queue
             .iter()
@@ -122,7 +129,7 @@ impl ThreadState {
 
     /// Among nodes any ticket can be served while another holds the thread. Otherwise a run that
     /// has ended can be read.
-    async fn serve_unclaimed(&mut self, ticket: &Arc<Ticket>, error: Error) -> Result<(), Error> {
+    async fn serve_unclaimed(&mut self, ticket: &Arc<Request>, error: Error) -> Result<(), Error> {
         if matches!(error, Error::Busy { .. }) && self.is_clustered() {
             return self.serve_as_guest(ticket).await;
         }
@@ -139,7 +146,7 @@ impl ThreadState {
         Ok(())
     }
 
-    async fn say(&mut self, ticket: &Arc<Ticket>, purpose: &Purpose) -> Result<(), Error> {
+    async fn say(&mut self, ticket: &Arc<Request>, purpose: &Purpose) -> Result<(), Error> {
         if self.follow(ticket, &ticket.run()).await? {
             return Ok(());
         }
@@ -158,15 +165,15 @@ impl ThreadState {
                 Box::pin(self.carry_on()).await?;
                 return Box::pin(self.say(ticket, purpose)).await;
             }
-            _ => self.knock(ticket),
+            _ => self.enqueue(ticket),
         }
         Ok(())
     }
 
     /// Asked before any middleware sees the message, since that would see it with the other user's
     /// state.
-    pub(super) fn is_intruder(&self, ticket: &Ticket) -> bool {
-        matches!(&ticket.wish, Wish::Say { origin, own_only: true, .. } if self.is_foreign_to(origin))
+    pub(super) fn is_intruder(&self, ticket: &Request) -> bool {
+        matches!(&ticket.command, Command::Say { origin, own_only: true, .. } if self.is_foreign_to(origin))
     }
 
     pub(super) fn is_queued(&self, run: &Id) -> bool {
@@ -199,14 +206,14 @@ impl ThreadState {
             .cloned()
     }
 
-    pub(super) fn admit(&self, ticket: Arc<Ticket>, run: &Id) {
+    pub(super) fn admit(&self, ticket: Arc<Request>, run: &Id) {
         ticket.run.get_or_init(|| run.clone());
         self.audience.admit(ticket);
     }
 
     /// Ties the ticket to `run` and carries the thread's work on, unless the thread knows no such
     /// run.
-    pub(super) async fn follow(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
+    pub(super) async fn follow(&mut self, ticket: &Arc<Request>, run: &Id) -> Result<bool, Error> {
         let is_queued = self.is_queued(run);
         if !is_queued && !self.history.runs.contains_key(run) {
             return self.follow_abandoned(ticket, run).await;
@@ -217,9 +224,9 @@ impl ThreadState {
             || self.latest_run().as_ref() == Some(run)
             || self.history.conversation.turn_id() == Some(run);
         let is_parked = is_current
-            && !matches!(ticket.wish, Wish::Recover)
+            && !matches!(ticket.command, Command::Recover)
             && !self
-                .may_recover(matches!(ticket.wish, Wish::Resume))
+                .may_recover(matches!(ticket.command, Command::Resume))
                 .await?;
         if is_parked && is_queued && self.is_clustered() {
             // It may be a new message that came through the inbox, and parked work gives way to
@@ -239,7 +246,7 @@ impl ThreadState {
             ticket.accept();
         }
         self.driving |= is_current;
-        if matches!(ticket.wish, Wish::Resume) && !is_queued {
+        if matches!(ticket.command, Command::Resume) && !is_queued {
             self.reopen(run).await?;
         }
         if let Some(turn) = self
@@ -264,8 +271,8 @@ impl ThreadState {
         }
     }
 
-    async fn follow_abandoned(&mut self, ticket: &Arc<Ticket>, run: &Id) -> Result<bool, Error> {
-        if matches!(ticket.wish, Wish::Say { keyed: false, .. }) {
+    async fn follow_abandoned(&mut self, ticket: &Arc<Request>, run: &Id) -> Result<bool, Error> {
+        if matches!(ticket.command, Command::Say { keyed: false, .. }) {
             return Ok(false);
         }
         let outcome = replay::abandoned(&*self.seat.shared.store, &self.seat.id, run).await?;
@@ -278,7 +285,7 @@ impl ThreadState {
     /// rests.
     pub(super) async fn join(
         &mut self,
-        ticket: &Arc<Ticket>,
+        ticket: &Arc<Request>,
         run: &Id,
         task: Option<Id>,
     ) -> Result<(), Error> {
@@ -308,17 +315,22 @@ impl ThreadState {
     }
 
     /// Decides or cancels one call, and follows what comes of that.
-    async fn order(&mut self, ticket: &Arc<Ticket>, call: &Id, order: &Order) -> Result<(), Error> {
+    async fn order(
+        &mut self,
+        ticket: &Arc<Request>,
+        call: &Id,
+        order: &CallCommand,
+    ) -> Result<(), Error> {
         let scope = self.scopes.get(run_of(call)).cloned();
         let origin = scope
             .as_ref()
             .map(|scope| scope.info.origin.clone())
             .unwrap_or_default();
         let checked = match order {
-            Order::Decide(decision) => self
+            CallCommand::Decide(decision) => self
                 .check_decision(call, decision, &self.approvals(), origin)
-                .map(Order::Decide),
-            Order::Cancel => Ok(Order::Cancel),
+                .map(CallCommand::Decide),
+            CallCommand::Cancel => Ok(CallCommand::Cancel),
         };
         let target = self
             .host_of(call)
@@ -334,8 +346,8 @@ impl ThreadState {
             (Err(refusal), _) => return self.refuse_order(ticket, call, refusal).await,
         };
         ticket.run.get_or_init(|| scope.run().clone());
-        if let Order::Decide(decision) = &order {
-            self.post(call.clone(), Letter::Decision(decision.clone()))
+        if let CallCommand::Decide(decision) = &order {
+            self.post(call.clone(), InboxItem::Decision(decision.clone()))
                 .await?;
             if self.is_overruled(call, decision).await? {
                 self.refuse(ticket, self.overruled(call));
@@ -353,7 +365,7 @@ impl ThreadState {
     }
 
     /// Passes an order on to the open run or task that it concerns.
-    pub(super) async fn carry_out(&mut self, call: &Id, order: Order) -> Result<(), Error> {
+    pub(super) async fn carry_out(&mut self, call: &Id, order: CallCommand) -> Result<(), Error> {
         let Some((host, scope)) = self
             .host_of(call)
             .zip(self.scopes.get(run_of(call)).cloned())
@@ -364,8 +376,8 @@ impl ThreadState {
         self.driving = true;
         match (Some(host).filter(|host| &**host != MAIN), &mut self.active) {
             (Some(task), _) if task == *call => self.stop_task(&task, Ending::Cancelled).await?,
-            (Some(task), _) => self.tasks.nudge(&task, call.clone(), order),
-            (None, Some(active)) => active.nudge(Input::Ordered(call.clone(), order)),
+            (Some(task), _) => self.tasks.forward(&task, call.clone(), order),
+            (None, Some(active)) => active.forward(Input::Ordered(call.clone(), order)),
             (None, None) => self.take_up(scope, None).await?,
         }
         Ok(())
@@ -377,7 +389,7 @@ impl ThreadState {
         id: &str,
         decision: &Decision,
         pending: &[Approval],
-        origin: Origin,
+        origin: RunParams,
     ) -> Result<Decision, Error> {
         let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
             let (id, pending) = (
@@ -397,7 +409,7 @@ impl ThreadState {
         }
         if let (Verdict::Edited { arguments }, Some(plan)) = (
             &decision.verdict,
-            self.seat.shared.roster.at_path(&approval.path),
+            self.seat.shared.team.at_path(&approval.path),
         ) {
             let wrong = |fault| {
                 Error::Input(format!(

@@ -9,16 +9,16 @@ use indexmap::IndexMap;
 use tokio::sync::oneshot;
 
 use super::{ThreadMessage, ThreadState};
-use crate::runtime::agent::{self, AgentMessage, AgentState, Post, Report, Ward};
-use crate::runtime::alarm::Alarm;
-use crate::runtime::journal::{MAIN, Writing};
+use crate::runtime::agent::{self, AgentMessage, AgentState, ChildHandle, Invocation, Report};
+use crate::runtime::alarm::Timer;
+use crate::runtime::journal::{Commit, MAIN};
 use crate::runtime::replay;
-use crate::runtime::restart::{Departure, Restarts};
-use crate::runtime::scope::{Scope, Shift};
+use crate::runtime::restart::{ChildExit, Restarts};
+use crate::runtime::scope::{ClockGuard, RunContext};
 use crate::state::Updates;
 use crate::turn::{
-    Assignment, CallResult, Ending, Exit, Id, Input, Letter, Mail, Order, Record, TaskOrder, label,
-    run_of,
+    CallCommand, CallResult, Ending, Exit, Id, InboxItem, InboxMessage, Input, Record, TaskCommand,
+    TaskSpec, label, run_of,
 };
 use crate::{Error, EventKind, StoreError};
 
@@ -27,8 +27,8 @@ use crate::{Error, EventKind, StoreError};
 pub(super) struct Tasks(IndexMap<Id, Task>);
 
 struct Task {
-    assignment: Assignment,
-    scope: Arc<Scope>,
+    assignment: TaskSpec,
+    scope: Arc<RunContext>,
     phase: Phase,
     /// Calls of `wait_for_task`.
     waiters: Vec<oneshot::Sender<CallResult>>,
@@ -42,15 +42,15 @@ enum Phase {
 }
 
 struct Work {
-    post: Arc<Post>,
+    post: Arc<Invocation>,
     /// Its latest actor, which may be dead.
-    ward: Ward,
+    ward: ChildHandle,
     restarts: Restarts,
-    backoff: Option<Alarm>,
+    backoff: Option<Timer>,
     /// An order was sent to the actor, which may have paused before reading it.
-    nudged: bool,
-    _alarm: Alarm,
-    _shift: Shift,
+    forwarded: bool,
+    _alarm: Timer,
+    _shift: ClockGuard,
 }
 
 impl Tasks {
@@ -87,10 +87,10 @@ impl Tasks {
     }
 
     /// Passes on an order that the ledger has. A task that starts later reads it there.
-    pub(super) fn nudge(&mut self, id: &str, call: Id, order: Order) {
+    pub(super) fn forward(&mut self, id: &str, call: Id, order: CallCommand) {
         match self.0.get_mut(id).map(|task| &mut task.phase) {
             Some(Phase::Working(work)) => {
-                work.nudged = true;
+                work.forwarded = true;
                 work.ward
                     .actor
                     .cast(AgentMessage::Input(Input::Ordered(call, order)))
@@ -120,7 +120,7 @@ impl ThreadState {
         Ok(())
     }
 
-    pub(super) async fn adopt(&mut self, assignment: Assignment) -> Result<(), Error> {
+    pub(super) async fn adopt(&mut self, assignment: TaskSpec) -> Result<(), Error> {
         let id = assignment.id.clone();
         if self
             .hold
@@ -182,7 +182,7 @@ impl ThreadState {
                 self.seat.shared.clone(),
             );
             let Some(child) = shared
-                .roster
+                .team
                 .named(&assignment.starter)
                 .and_then(|plan| plan.background(&assignment.tool))
             else {
@@ -207,19 +207,19 @@ impl ThreadState {
                 .map_or((timeout, Ending::Failed(late)), |(left, reason)| {
                     (left, reason.into())
                 });
-            let alarm = Alarm::set(
+            let alarm = Timer::set(
                 &self.myself,
                 delay,
                 ThreadMessage::StopTask(assignment.id.clone(), ending),
             );
-            let post = Post::task(scope, &assignment, child);
+            let post = Invocation::task(scope, &assignment, child);
             let ward = self.spawn_task(&post, &assignment, 0).await?;
             let work = Work {
                 post,
                 ward,
                 restarts: Restarts::default(),
                 backoff: None,
-                nudged: false,
+                forwarded: false,
                 _alarm: alarm,
                 _shift: shift,
             };
@@ -230,10 +230,10 @@ impl ThreadState {
 
     async fn spawn_task(
         &mut self,
-        post: &Arc<Post>,
-        assignment: &Assignment,
+        post: &Arc<Invocation>,
+        assignment: &TaskSpec,
         restarts: usize,
-    ) -> Result<Ward, Error> {
+    ) -> Result<ChildHandle, Error> {
         let spawned = agent::spawn(
             post.clone(),
             self.myself.get_cell(),
@@ -267,11 +267,11 @@ impl ThreadState {
 
     pub(super) async fn task_left(
         &mut self,
-        Departure {
+        ChildExit {
             actor,
             state,
             cause,
-        }: Departure<AgentState>,
+        }: ChildExit<AgentState>,
     ) -> Result<(), Error> {
         let report = state.and_then(AgentState::into_report);
         let is_it = |task: &&Task| matches!(&task.phase, Phase::Working(work) if work.ward.actor.get_id() == actor);
@@ -293,8 +293,7 @@ impl ThreadState {
             Some((Report::StoreFailed(error), _)) => return Err(error.into()),
             Some((Report::Refused(ending, expenses), _)) => {
                 if !expenses.is_empty() {
-                    let writing =
-                        Writing::of(expenses.into_iter().map(Record::Consulted).collect());
+                    let writing = Commit::of(expenses.into_iter().map(Record::Consulted).collect());
                     let log = id.clone();
                     self.write(|_| async move { scope.commit(&log, writing).await })
                         .await?;
@@ -302,7 +301,7 @@ impl ThreadState {
                 return self.stop_task(&id, ending).await;
             }
             Some((Report::Exit(Exit::Paused), _))
-                if work.nudged && !scope.ledger().only_waits(&id) =>
+                if work.forwarded && !scope.ledger().only_waits(&id) =>
             {
                 self.enter(&id, Phase::Dormant)
             }
@@ -321,7 +320,7 @@ impl ThreadState {
                         .await;
                 };
                 scope.emit(&work.post.source, [EventKind::AgentRestarted { cause }]);
-                work.backoff = Some(Alarm::set(
+                work.backoff = Some(Timer::set(
                     &self.myself,
                     delay,
                     ThreadMessage::RestartTask(id),
@@ -362,7 +361,7 @@ impl ThreadState {
                 }],
             );
         }
-        let writing = Writing::of(vec![Record::Abandoned {
+        let writing = Commit::of(vec![Record::Abandoned {
             id: id.clone(),
             ending,
         }]);
@@ -396,7 +395,7 @@ impl ThreadState {
 
     async fn post_result(
         &mut self,
-        Assignment { id, tool, .. }: &Assignment,
+        TaskSpec { id, tool, .. }: &TaskSpec,
         mut result: CallResult,
     ) -> Result<(), Error> {
         result.cut(self.seat.shared.limits.result_bytes);
@@ -406,14 +405,14 @@ impl ThreadState {
             "has finished"
         };
         let text = format!("[{} ({tool}) {verdict}]\n{}", label(id), result.text);
-        let mail = Mail {
+        let mail = InboxMessage {
             to: MAIN.into(),
             from: Some(label(id).into()),
             text,
             updates: result.updates,
             is_result: true,
         };
-        self.post(id.clone(), Letter::Mail(mail)).await
+        self.post(id.clone(), InboxItem::Mail(mail)).await
     }
 
     /// Serves the owner's `call` about a task. Doing so twice does no harm.
@@ -421,23 +420,25 @@ impl ThreadState {
         &mut self,
         call: Id,
         id: Id,
-        order: TaskOrder,
+        order: TaskCommand,
         answer: oneshot::Sender<CallResult>,
     ) -> Result<(), Error> {
         let result = match (order, self.tasks.0.get_mut(&id)) {
             (order, None) => CallResult {
-                is_error: matches!(order, TaskOrder::Message(..)),
+                is_error: matches!(order, TaskCommand::Message(..)),
                 ..progress(&id, None)
             },
-            (TaskOrder::Wait, Some(task)) if !matches!(task.phase, Phase::Paused) => {
+            (TaskCommand::Wait, Some(task)) if !matches!(task.phase, Phase::Paused) => {
                 task.waiters.push(answer);
                 return Ok(());
             }
-            (TaskOrder::Check | TaskOrder::Wait, Some(task)) => progress(&id, Some(&task.phase)),
-            (TaskOrder::Message(text, vault), Some(_)) => {
+            (TaskCommand::Check | TaskCommand::Wait, Some(task)) => {
+                progress(&id, Some(&task.phase))
+            }
+            (TaskCommand::Message(text, vault), Some(_)) => {
                 self.message_task(call, &id, text, vault).await?
             }
-            (TaskOrder::Cancel, Some(_)) => {
+            (TaskCommand::Cancel, Some(_)) => {
                 self.stop_task(&id, Ending::Cancelled).await?;
                 CallResult::ok(format!("Cancelled {}.", label(&id)))
             }
@@ -462,7 +463,7 @@ impl ThreadState {
             .map(|active| active.post.plan.name().clone());
         self.post(
             call,
-            Letter::Mail(Mail {
+            InboxItem::Mail(InboxMessage {
                 to: id.clone(),
                 from,
                 text,

@@ -1,15 +1,15 @@
 //! Where a thread stands that another node holds, as far as its journal and its inbox tell.
 
 use super::inbox;
-use crate::runtime::journal::{MAIN, patiently};
+use crate::runtime::journal::{MAIN, retry_store};
 use crate::runtime::threads::Reader;
-use crate::turn::{Conversation, Decision, Id, Letter, Origin, is_within, run_of};
+use crate::turn::{Conversation, Decision, Id, InboxItem, RunParams, is_within, run_of};
 use crate::{Event, Store, StoreError};
 
 #[derive(Default)]
 pub(super) struct View {
     pub(super) journal: Reader,
-    inbox: Vec<(Id, Letter)>,
+    inbox: Vec<(Id, InboxItem)>,
 }
 
 impl View {
@@ -20,7 +20,7 @@ impl View {
         store: &dyn Store,
         thread: &str,
     ) -> Result<Vec<Event>, StoreError> {
-        self.inbox = inbox::decode(thread, patiently(|| store.inbox(thread)).await?)?;
+        self.inbox = inbox::decode(thread, retry_store(|| store.inbox(thread)).await?)?;
         self.journal.read_on(store, thread, 0).await
     }
 
@@ -38,7 +38,7 @@ impl View {
         let asks = self
             .inbox
             .iter()
-            .filter(|(_, letter)| matches!(letter, Letter::Ask(_)));
+            .filter(|(_, letter)| matches!(letter, InboxItem::Ask(_)));
         asks.map(|(run, _)| run)
             .filter(|run| !self.has_left_queue(run))
     }
@@ -93,7 +93,7 @@ impl View {
         }
     }
 
-    pub(super) fn origin_of(&self, id: &str) -> Origin {
+    pub(super) fn origin_of(&self, id: &str) -> RunParams {
         let task = self
             .conversation()
             .tasks()
@@ -108,15 +108,15 @@ impl View {
     /// Whether the open run or task with this log has paused, and no letter is about to change
     /// that.
     fn waits(&self, log: &str) -> bool {
-        let stirs = |(id, letter): &(Id, Letter)| match letter {
-            Letter::Decision(_) => {
+        let stirs = |(id, letter): &(Id, InboxItem)| match letter {
+            InboxItem::Decision(_) => {
                 self.journal.decision(id).is_none() && self.host_of(id).as_deref() == Some(log)
             }
-            Letter::CancelCall(call) => self.host_of(call).as_deref() == Some(log),
-            Letter::Cancel(runs) => runs
+            InboxItem::CancelCall(call) => self.host_of(call).as_deref() == Some(log),
+            InboxItem::Cancel(runs) => runs
                 .iter()
                 .any(|run| self.live_runs().any(|live| live == &**run)),
-            Letter::Ask(_) | Letter::Mail(_) => false,
+            InboxItem::Ask(_) | InboxItem::Mail(_) => false,
         };
         self.journal.rests(log) && !self.inbox.iter().any(stirs)
     }
@@ -145,7 +145,7 @@ impl View {
     /// The first decision on `call`, which is the one that stands.
     pub(super) fn decision(&self, call: &Id) -> Option<&Decision> {
         let sent = self.inbox.iter().find_map(|(id, letter)| match letter {
-            Letter::Decision(decision) if id == call => Some(decision),
+            InboxItem::Decision(decision) if id == call => Some(decision),
             _ => None,
         });
         self.journal.decision(call).or(sent)
@@ -154,7 +154,7 @@ impl View {
     pub(super) fn unread_messages(&self) -> usize {
         self.inbox
             .iter()
-            .filter(|(_, letter)| matches!(letter, Letter::Mail(mail) if !mail.is_result))
+            .filter(|(_, letter)| matches!(letter, InboxItem::Mail(mail) if !mail.is_result))
             .count()
     }
 }

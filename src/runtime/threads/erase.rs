@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::Threads;
 use crate::memory::notes_namespace;
 use crate::runtime::handle::check_id;
-use crate::runtime::journal::patiently;
+use crate::runtime::journal::retry_store;
 use crate::runtime::replay;
 use crate::store::{Filter, ThreadInfo};
-use crate::turn::{Envelope, Id, Letter, Notice, Record, run_of};
+use crate::turn::{Envelope, FinishedRun, Id, InboxItem, Record, run_of};
 use crate::{Error, StoreError};
 
 /// How many threads are read at once.
@@ -48,7 +48,7 @@ impl Threads {
         for page in threads.chunks(PAGE) {
             let deletions = page
                 .iter()
-                .map(|thread| patiently(|| self.store.delete(thread, None)));
+                .map(|thread| retry_store(|| self.store.delete(thread, None)));
             for (thread, deleted) in page.iter().zip(futures::future::join_all(deletions).await) {
                 match deleted {
                     Ok(true) => erased.threads.push(thread.clone()),
@@ -80,10 +80,10 @@ impl Threads {
     /// Skips damaged records, or one damaged thread would keep every user from being erased.
     async fn has_written(&self, user: &str, thread: &str) -> Result<bool, StoreError> {
         // The inbox comes first, since letters move from there to the log.
-        for letter in patiently(|| self.store.inbox(thread)).await? {
-            let sender = match Letter::decode(&letter.body) {
-                Ok(Letter::Ask(question)) => question.origin.user,
-                Ok(Letter::Mail(mail)) if is_steering(&letter.id) => mail.from,
+        for letter in retry_store(|| self.store.inbox(thread)).await? {
+            let sender = match InboxItem::decode(&letter.body) {
+                Ok(InboxItem::Ask(question)) => question.origin.user,
+                Ok(InboxItem::Mail(mail)) if is_steering(&letter.id) => mail.from,
                 _ => None,
             };
             if sender.as_deref() == Some(user) {
@@ -108,19 +108,19 @@ impl Threads {
         let threads: BTreeSet<_> = threads.iter().collect();
         let mut after = Id::default();
         loop {
-            let page = patiently(|| self.store.notices(&after, PAGE)).await?;
+            let page = retry_store(|| self.store.notices(&after, PAGE)).await?;
             let Some(last) = page.last() else {
                 return Ok(());
             };
             after = last.id.clone();
             for letter in &page {
-                let Ok(notice) = Notice::decode(&letter.body) else {
+                let Ok(notice) = FinishedRun::decode(&letter.body) else {
                     continue;
                 };
                 if notice.user.as_deref() == Some(user)
                     || threads.contains(&notice.into_outcome().thread)
                 {
-                    patiently(|| self.store.acknowledge(&letter.id)).await?;
+                    retry_store(|| self.store.acknowledge(&letter.id)).await?;
                 }
             }
         }
@@ -133,13 +133,13 @@ impl Threads {
         let namespace = notes_namespace(user);
         let mut count = 0;
         loop {
-            let notes = patiently(|| items.list(&namespace, "", PAGE)).await?;
+            let notes = retry_store(|| items.list(&namespace, "", PAGE)).await?;
             if notes.is_empty() {
                 return Ok(count);
             }
             let removals = notes
                 .iter()
-                .map(|note| patiently(|| items.remove(&namespace, &note.key)));
+                .map(|note| retry_store(|| items.remove(&namespace, &note.key)));
             futures::future::try_join_all(removals).await?;
             count += notes.len();
         }

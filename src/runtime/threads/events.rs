@@ -103,7 +103,7 @@ impl Reader {
             Record::Opened { id, .. } if is_main => drop(self.runs.insert(id)),
             Record::Decided { call, decision } => drop(self.decisions.insert(call, decision)),
             Record::Paused if is_main || self.main.tasks().contains_key(log) => {
-                drop(self.resting.insert(log.clone()))
+                self.resting.insert(log.clone());
             }
             _ => {}
         }

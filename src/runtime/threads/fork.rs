@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use crate::agent::Blob;
-use crate::runtime::journal::{Journal, MAIN, patiently};
+use crate::runtime::journal::{Journal, MAIN, retry_store};
 use crate::runtime::replay;
 use crate::store::ThreadStatus;
 use crate::turn::{Conversation, Envelope, Id, Record, run_of};
@@ -163,7 +163,7 @@ async fn blobs(
     }
     let mut blobs = Vec::new();
     for hash in hashes {
-        let body = patiently(|| store.blob(thread, hash)).await?;
+        let body = retry_store(|| store.blob(thread, hash)).await?;
         blobs.extend(body.map(|body| Blob {
             hash: hash.clone(),
             body: String::from_utf8_lossy(&body).into(),

@@ -14,12 +14,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::handle::check_id;
-use super::journal::{Journal, MAIN, Writing, patiently};
+use super::journal::{Commit, Journal, MAIN, retry_store};
 use super::replay;
-use super::shared::Shared;
+use super::shared::RuntimeContext;
 use crate::middleware::Screen;
 use crate::store::{Claim, Filter, ThreadInfo, ThreadStatus};
-use crate::turn::{Conversation, Envelope, Letter, Order, Record, run_of};
+use crate::turn::{CallCommand, Conversation, Envelope, InboxItem, Record, run_of};
 use crate::util::excerpt;
 use crate::{Approval, Error, Event, Message, State, Store, StoreError};
 
@@ -27,7 +27,7 @@ use crate::{Approval, Error, Event, Message, State, Store, StoreError};
 #[derive(Clone)]
 pub struct Threads {
     store: Arc<dyn Store>,
-    runtime: Option<Arc<Shared>>,
+    runtime: Option<Arc<RuntimeContext>>,
     screen: Option<Arc<dyn Screen>>,
 }
 
@@ -79,7 +79,7 @@ impl Threads {
         }
     }
 
-    pub(super) fn of(shared: Arc<Shared>) -> Self {
+    pub(super) fn of(shared: Arc<RuntimeContext>) -> Self {
         Self {
             store: shared.store.clone(),
             runtime: Some(shared),
@@ -89,7 +89,7 @@ impl Threads {
 
     /// One page of the threads that pass `filter`.
     pub async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, Error> {
-        Ok(patiently(|| self.store.list(filter)).await?)
+        Ok(retry_store(|| self.store.list(filter)).await?)
     }
 
     pub(super) async fn all(&self, filter: Filter) -> Result<Vec<ThreadInfo>, Error> {
@@ -194,7 +194,7 @@ impl Threads {
             .map_err(|_| Error::Input("that cannot be an agent's name".into()))?;
         self.runtime
             .iter()
-            .try_for_each(|shared| shared.roster.check_name(agent))?;
+            .try_for_each(|shared| shared.team.check_name(agent))?;
         let (store, id, record) = (
             self.store.clone(),
             thread.to_owned(),
@@ -213,7 +213,7 @@ impl Threads {
             journal
                 .append(
                     &MAIN.into(),
-                    Writing::of([record].into_iter().chain(parked).collect()),
+                    Commit::of([record].into_iter().chain(parked).collect()),
                     Duration::ZERO,
                 )
                 .await?;
@@ -224,7 +224,7 @@ impl Threads {
 
     /// Deletes a thread, even a damaged one.
     pub async fn delete(&self, thread: &str) -> Result<(), Error> {
-        if patiently(|| self.store.delete(thread, None)).await? {
+        if retry_store(|| self.store.delete(thread, None)).await? {
             Ok(())
         } else {
             Err(no_such_thread(thread))
@@ -250,7 +250,7 @@ impl Threads {
         for threads in old.chunks(256) {
             let deletions = threads
                 .iter()
-                .map(|thread| patiently(|| self.store.delete(&thread.id, Some(since))));
+                .map(|thread| retry_store(|| self.store.delete(&thread.id, Some(since))));
             for deleted in futures::future::join_all(deletions).await {
                 pruned += usize::from(deleted.or_else(|error| {
                     if let StoreError::Busy(_) = error {
@@ -300,7 +300,7 @@ impl Threads {
         thread: &str,
     ) -> Result<Vec<PendingApproval>, StoreError> {
         let (store, mut pending) = (&*self.store, Vec::new());
-        let inbox = patiently(|| store.inbox(thread)).await?;
+        let inbox = retry_store(|| store.inbox(thread)).await?;
         let replay::History {
             conversation, runs, ..
         } = replay::thread(store, thread).await?;
@@ -325,8 +325,8 @@ impl Threads {
             )
             .await?;
             for letter in &inbox {
-                if let Ok(Letter::Decision(decision)) = Letter::decode(&letter.body) {
-                    ledger.order(&letter.id, Order::Decide(decision));
+                if let Ok(InboxItem::Decision(decision)) = InboxItem::decode(&letter.body) {
+                    ledger.order(&letter.id, CallCommand::Decide(decision));
                 }
             }
             pending.extend(ledger.undecided().map(|(approval, since)| {
@@ -369,7 +369,7 @@ impl Threads {
             after: 0,
             limit: 1,
         };
-        let entries = patiently(|| self.store.read(thread, first)).await?;
+        let entries = retry_store(|| self.store.read(thread, first)).await?;
         Ok(entries
             .first()
             .map(|entry| crate::util::digest(&entry.body)))
@@ -387,11 +387,11 @@ impl Threads {
     {
         let (store, thread): (_, Arc<str>) = (self.store.clone(), thread.into());
         let changing = tokio::spawn(async move {
-            let claim = patiently(|| store.claim(&thread)).await?;
+            let claim = retry_store(|| store.claim(&thread)).await?;
             let epoch = claim.epoch;
             let status = change(Journal::new(store.clone(), thread.clone(), epoch), claim).await;
             let released =
-                patiently(|| store.release(&thread, epoch, status.as_ref().ok().copied())).await;
+                retry_store(|| store.release(&thread, epoch, status.as_ref().ok().copied())).await;
             status.and(released.map_err(Error::from))
         });
         changing.await.map_err(|_| Error::ShutDown)?

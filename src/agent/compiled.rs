@@ -8,22 +8,22 @@ use serde_json::Value;
 
 use super::middleware::{Halt, Stack};
 use super::tool::Body;
-use super::{Agent, Context, Flow, Handoff, Output, Roster, Tool, ToolError, task};
+use super::{Agent, CompiledTeam, Context, Flow, Handoff, Output, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
 use crate::schema::Schema;
 use crate::turn::Settings;
 use crate::util::{digest, excerpt, list};
 use crate::{Block, Message, Model};
 
-pub(super) type PlansByName = IndexMap<Arc<str>, Arc<Plan>>;
+pub(super) type AgentsByName = IndexMap<Arc<str>, Arc<CompiledAgent>>;
 
-pub(crate) struct Plan {
+pub(crate) struct CompiledAgent {
     pub(super) agent: Agent,
     pub(crate) settings: Settings,
     pub(crate) middleware: Stack,
     pub(super) actions: IndexMap<String, Action>,
     /// The subagents that its tools stand for, by name.
-    pub(super) children: PlansByName,
+    pub(super) children: AgentsByName,
     /// The agents that can own a thread. Empty for a subagent, which cannot hand off.
     pub(super) owners: Arc<[Arc<str>]>,
     pub(super) tools: Arc<[ToolSpec]>,
@@ -62,13 +62,13 @@ impl Blob {
 /// A subagent as one of its callers uses it.
 #[derive(Clone)]
 pub(crate) struct Child {
-    pub(crate) plan: Arc<Plan>,
+    pub(crate) plan: Arc<CompiledAgent>,
     pub(crate) may_transfer: bool,
     pub(crate) timeout: Option<Duration>,
 }
 
-impl From<Arc<Plan>> for Child {
-    fn from(plan: Arc<Plan>) -> Self {
+impl From<Arc<CompiledAgent>> for Child {
+    fn from(plan: Arc<CompiledAgent>) -> Self {
         Self {
             may_transfer: false,
             timeout: plan.agent.0.timeout,
@@ -77,7 +77,7 @@ impl From<Arc<Plan>> for Child {
     }
 }
 
-impl Plan {
+impl CompiledAgent {
     pub(crate) fn name(&self) -> &Arc<str> {
         &self.settings.name
     }
@@ -220,7 +220,7 @@ impl Plan {
         &self,
         tool: &str,
         arguments: &Value,
-        roster: &Roster,
+        team: &CompiledTeam,
         depth: usize,
     ) -> Result<Child, String> {
         let (child, may_transfer) = match self.tool(tool).map(|tool| &tool.body) {
@@ -229,11 +229,11 @@ impl Plan {
                 may_transfer,
                 ..
             }) => (self.child(agent.name())?, *may_transfer),
-            Some(Body::Roster(members)) => match task::choose(members, arguments)? {
+            Some(Body::AnyOf(members)) => match task::choose(members, arguments)? {
                 task::Choice {
                     defined: Some(agent),
                     ..
-                } => (roster.guest(&agent, self, depth)?, false),
+                } => (team.guest(&agent, self, depth)?, false),
                 task::Choice { member, .. } => (self.child(member.name())?, false),
             },
             _ => return Err(self.unknown_tool(tool)),

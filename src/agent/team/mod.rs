@@ -8,8 +8,8 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use screens::{CallerScreen, TeamStandIns, screening};
 
+use super::compiled::{Action, AgentsByName, Blob, Child, CompiledAgent, paragraphs};
 use super::middleware::{Middleware, Stack};
-use super::plan::{Action, Blob, Child, Plan, PlansByName, paragraphs};
 use super::service::Service;
 use super::tool::Body;
 use super::{Agent, Instructions};
@@ -19,9 +19,9 @@ use crate::util::{excerpt, suggest};
 use crate::{Error, Limits};
 
 /// The agents that can own a thread.
-pub(crate) struct Roster {
-    pub(crate) entry: Arc<Plan>,
-    pub(super) owners: PlansByName,
+pub(crate) struct CompiledTeam {
+    pub(crate) entry: Arc<CompiledAgent>,
+    pub(super) owners: AgentsByName,
     /// The servers behind the team's tools.
     pub(crate) services: Vec<Arc<dyn Service>>,
     /// What covers every agent.
@@ -30,7 +30,7 @@ pub(crate) struct Roster {
     limits: Limits,
 }
 
-impl Roster {
+impl CompiledTeam {
     /// The first agent is the entry.
     pub(crate) fn new(
         agents: &[Agent],
@@ -72,7 +72,7 @@ impl Roster {
     pub(crate) fn guest(
         &self,
         agent: &Agent,
-        caller: &Plan,
+        caller: &CompiledAgent,
         depth: usize,
     ) -> Result<Child, String> {
         if depth > self.limits.depth {
@@ -100,12 +100,12 @@ impl Roster {
 
     /// The agent that takes a thread with this owner, which is the entry if there is none or it has
     /// left the team.
-    pub(crate) fn owner(&self, name: Option<&Arc<str>>) -> &Arc<Plan> {
+    pub(crate) fn owner(&self, name: Option<&Arc<str>>) -> &Arc<CompiledAgent> {
         name.and_then(|name| self.owners.get(name))
             .unwrap_or(&self.entry)
     }
 
-    pub(crate) fn named(&self, name: &str) -> Option<&Arc<Plan>> {
+    pub(crate) fn named(&self, name: &str) -> Option<&Arc<CompiledAgent>> {
         self.owners.get(name)
     }
 
@@ -132,7 +132,7 @@ impl Roster {
             .map(|(name, plan)| (&**name, &*plan.agent.0.description))
     }
 
-    pub(crate) fn at_path(&self, path: &[String]) -> Option<&Arc<Plan>> {
+    pub(crate) fn at_path(&self, path: &[String]) -> Option<&Arc<CompiledAgent>> {
         let (owner, below) = path.split_first()?;
         below
             .iter()
@@ -167,7 +167,7 @@ struct Planner<'a> {
     limits: &'a Limits,
     /// By the addresses of their definition and of those with demands, so that an agent with many
     /// callers is checked once.
-    subagents: HashMap<[Option<usize>; 3], (Arc<Plan>, usize)>,
+    subagents: HashMap<[Option<usize>; 3], (Arc<CompiledAgent>, usize)>,
     services: Vec<Arc<dyn Service>>,
 }
 
@@ -195,7 +195,7 @@ impl<'a> Planner<'a> {
         demands: Demands<'_>,
         owners: Arc<[Arc<str>]>,
         depth: usize,
-    ) -> Result<(Arc<Plan>, usize), String> {
+    ) -> Result<(Arc<CompiledAgent>, usize), String> {
         let definition = &*agent.0;
         let name = agent.name();
         let output_of = if definition.output.is_some() {
@@ -282,7 +282,7 @@ impl<'a> Planner<'a> {
         };
         let middleware = self.stack(agent, demands);
         let (agent, tools_blob, tools) = (agent.clone(), Blob::of_tools(&tools), tools.into());
-        let plan = Plan {
+        let plan = CompiledAgent {
             agent,
             settings,
             middleware,
@@ -323,7 +323,7 @@ impl<'a> Planner<'a> {
         agent: &Agent,
         output_of: Option<&Agent>,
         depth: usize,
-    ) -> Result<(PlansByName, usize), String> {
+    ) -> Result<(AgentsByName, usize), String> {
         let mut children = IndexMap::new();
         let mut height = 0;
         let last_step = agent
@@ -494,7 +494,7 @@ fn check_settings(agent: &Agent) -> Result<(), &'static str> {
         _ if definition
             .tools
             .iter()
-            .any(|tool| matches!(&tool.body, Body::Roster(members) if members.is_empty())) =>
+            .any(|tool| matches!(&tool.body, Body::AnyOf(members) if members.is_empty())) =>
         {
             Err("has a `task` tool without subagents")
         }

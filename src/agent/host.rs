@@ -5,25 +5,25 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::middleware::Stack;
-use super::service::Lines;
+use super::service::ConnectionStates;
 use crate::memory::Memories;
 use crate::model::Reply;
-use crate::turn::{Expense, Id, Origin};
+use crate::turn::{Expense, Id, RunParams};
 use crate::{Error, Limits, Message, Model, StopReason};
 
 pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 
 /// What every run of a runtime shares.
-pub(crate) struct Facilities {
+pub(crate) struct Services {
     pub(crate) state: HostState,
     pub(crate) memories: Memories,
-    pub(crate) lines: Lines,
+    pub(crate) lines: ConnectionStates,
     pub(crate) limits: Limits,
     /// Whether spans show what is said.
     pub(crate) traces_content: bool,
 }
 
-impl Facilities {
+impl Services {
     /// Under a limit on cost, a reply must say what it cost.
     pub(crate) fn check_cost(&self, model: &dyn Model, reply: &Reply) -> Result<(), Error> {
         if self.limits.cost.is_none() || reply.cost.is_some() {
@@ -45,12 +45,12 @@ impl Facilities {
 pub(crate) struct RunInfo {
     pub(crate) thread: Arc<str>,
     pub(crate) run: Id,
-    pub(crate) origin: Origin,
-    pub(crate) facilities: Arc<Facilities>,
+    pub(crate) origin: RunParams,
+    pub(crate) services: Arc<Services>,
 }
 
 /// Whoever has the code run that holds a context, and records what comes of it.
-pub(crate) trait Backstage: Send + Sync {
+pub(crate) trait ContextHost: Send + Sync {
     fn middleware(&self) -> &Stack;
 
     fn model(&self) -> &dyn Model;
