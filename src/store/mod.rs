@@ -110,6 +110,15 @@ pub trait Store: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Returns when another process that shared the store has gone, since the last call returned
+    /// or else since the store was opened. The threads that it was running are then interrupted.
+    ///
+    /// Several exits may be reported as one, and none is reported twice. Dropping the future loses
+    /// no exit. By default this never returns.
+    async fn wait_for_peer_exit(&self) {
+        std::future::pending().await
+    }
+
     /// Its long-term memory, if it has one.
     fn items(&self) -> Option<&dyn ItemStore> {
         None

@@ -1,7 +1,7 @@
 //! Tells whether the holder of a claim is alive.
 //!
-//! Each open store locks a file of its own. The system drops that lock the moment the process dies,
-//! so there is no lease to wait out.
+//! Each open store is a holder, and locks a file of its own. The system drops that lock the moment
+//! the process dies, so there is no lease to wait out.
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
@@ -13,9 +13,14 @@ use std::sync::Mutex;
 use super::permissions::{create_folder, private_file};
 use crate::util::{lock, new_id};
 
+/// The file that a holder locks while it registers. Its length counts all registrations so far.
+const REGISTRY: &str = "registry";
+
 pub(super) struct Holder {
     id: String,
     folder: PathBuf,
+    /// How many holders had gone when this one registered.
+    earlier_exits: u64,
     /// The epochs of this holder's standing claims.
     claims: Mutex<HashSet<u64>>,
     /// Epochs that the store has set aside for this holder.
@@ -28,32 +33,35 @@ impl Holder {
         let folder = folder_of(database);
         create_folder(&folder)?;
 
-        // Held while sweeping, or a file that is made but not yet locked would pass for a dead
-        // holder's.
-        let registry = private_file().create(true).open(folder.join("registry"))?;
+        // Without this lock, a file that another process has made but not yet locked would be
+        // removed as a dead holder's.
+        let registry = private_file().create(true).open(folder.join(REGISTRY))?;
         registry.lock()?;
         for file in lock_files(&folder)? {
             if !is_locked(&file) {
                 fs::remove_file(file).ok();
             }
         }
+        let earlier_exits = count_exits(&folder)?;
+
         let id = new_id();
         let file = private_file()
             .create_new(true)
             .open(lock_file(&folder, &id))?;
-        // If root opens a service's store, the service must still be able to test this lock. Others
-        // may not do this.
+        // If root opens a service's store, the service must still be able to test this lock. For
+        // any other user the call fails, which does no harm.
         #[cfg(unix)]
-        std::os::unix::fs::fchown(
-            &file,
-            Some(std::os::unix::fs::MetadataExt::uid(&database.metadata()?)),
-            None,
-        )
-        .ok();
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            fchown(&file, Some(database.metadata()?.uid()), None).ok();
+        }
         file.lock()?;
+        // Growing the file without writing to it works on a full disk too.
+        registry.set_len(registry.metadata()?.len() + 1)?;
         Ok(Self {
             id,
             folder,
+            earlier_exits,
             claims: Mutex::default(),
             spare: Mutex::default(),
             _lock: file,
@@ -62,6 +70,14 @@ impl Holder {
 
     pub(super) fn id(&self) -> &str {
         &self.id
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(super) fn earlier_exits(&self) -> u64 {
+        self.earlier_exits
     }
 
     pub(super) fn spare_epoch(&self) -> Option<u64> {
@@ -98,7 +114,18 @@ impl Drop for Holder {
 
 /// Whether a live process has the store open.
 pub(super) fn has_holders(database: &Path) -> bool {
-    lock_files(&folder_of(database)).is_ok_and(|mut files| files.any(|file| is_locked(&file)))
+    lock_files(&folder_of(database)).is_ok_and(|files| files.iter().any(|file| is_locked(file)))
+}
+
+/// How many holders have ever registered in `folder` and are gone, whether they closed or died.
+///
+/// This takes no lock. A holder locks its file before it counts itself, and the count is read
+/// first here, so the result may be too low for a moment but is never too high.
+pub(super) fn count_exits(folder: &Path) -> io::Result<u64> {
+    let registered = folder.join(REGISTRY).metadata()?.len();
+    let files = lock_files(folder)?;
+    let alive = files.iter().filter(|file| is_locked(file)).count();
+    Ok(registered.saturating_sub(alive as u64))
 }
 
 fn folder_of(database: &Path) -> PathBuf {
@@ -107,12 +134,15 @@ fn folder_of(database: &Path) -> PathBuf {
     folder.into()
 }
 
-fn lock_files(folder: &Path) -> io::Result<impl Iterator<Item = PathBuf> + use<>> {
-    let files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
-    Ok(files.filter(|file| {
-        file.extension()
-            .is_some_and(|extension| extension == "lock")
-    }))
+fn lock_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension() == Some("lock".as_ref()) {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }
 
 fn lock_file(folder: &Path, holder: &str) -> PathBuf {

@@ -5,6 +5,7 @@ mod checkpoint;
 pub(super) mod dump;
 mod holder;
 mod items;
+mod peers;
 mod permissions;
 mod queries;
 mod schema;
@@ -17,6 +18,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use checkpoint::Checkpoints;
 use holder::Holder;
+use peers::PeerWatcher;
 use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
 
@@ -45,6 +47,7 @@ struct Shared {
     /// Reads long-term memory, so that a long search holds up no run.
     searcher: Worker,
     writer: Worker,
+    peers: PeerWatcher,
     holder: Arc<Holder>,
     path: PathBuf,
     _registration: Registration,
@@ -95,8 +98,10 @@ impl Sqlite {
         // A process that died may have left deleted rows in the log.
         let mut checkpoints = Checkpoints::default();
         checkpoints.note_deletion();
+        let holder = Holder::register(&path)?;
         Ok(Self(Arc::new(Shared {
-            holder: Arc::new(Holder::register(&path)?),
+            peers: PeerWatcher::spawn(&holder)?,
+            holder: Arc::new(holder),
             reader: Worker::spawn("reader", reader, Checkpoints::default())?,
             searcher: Worker::spawn("searcher", searcher, Checkpoints::default())?,
             writer: Worker::spawn("writer", writer, checkpoints)?,
@@ -272,6 +277,10 @@ impl Store for Sqlite {
 
     async fn flush(&self) -> Result<(), StoreError> {
         self.0.writer.flush().await
+    }
+
+    async fn wait_for_peer_exit(&self) {
+        self.0.peers.wait_for_exit().await;
     }
 
     fn items(&self) -> Option<&dyn ItemStore> {

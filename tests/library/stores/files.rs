@@ -223,6 +223,23 @@ async fn a_long_reader_delays_the_overwriting_and_no_run() {
     until_gone(folder.path(), "a secret").await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_peers_exit_is_reported_despite_a_dropped_wait_and_moves_no_paused_clock() {
+    let (_folder, path) = scratch();
+    let store = Sqlite::open(&path).await.unwrap();
+    let peer = Sqlite::open(&path).await.unwrap();
+    peer.claim("t").await.unwrap();
+    let wait = tokio::time::timeout(Duration::from_hours(24 * 365), store.wait_for_peer_exit());
+    assert!(wait.await.is_err());
+    let before = tokio::time::Instant::now();
+
+    drop(peer);
+    store.wait_for_peer_exit().await;
+
+    assert_eq!(tokio::time::Instant::now(), before);
+    store.claim("t").await.unwrap();
+}
+
 #[cfg(unix)]
 mod modes {
     use std::fs::Permissions;
