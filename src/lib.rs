@@ -39,6 +39,8 @@ mod agent;
 mod attachment;
 mod error;
 mod event;
+#[allow(dead_code)]
+mod id;
 mod limits;
 mod memory;
 mod message;

@@ -11,9 +11,10 @@ use serde_json::Value;
 use super::consult::HookState;
 use super::host::{ContextHost, RunInfo, Services};
 use super::{Output, ToolError};
+use crate::id::CallId;
 use crate::memory::Memories;
 use crate::state::{Updates, storable, vault_key};
-use crate::turn::{CallResult, Id};
+use crate::turn::CallResult;
 use crate::util::lock;
 use crate::{Attachment, Error, Message, Source, State};
 
@@ -30,20 +31,20 @@ pub struct Context {
 struct Inner {
     run: Arc<RunInfo>,
     source: Arc<Source>,
-    call: Option<Id>,
+    call: Option<Arc<str>>,
     draft: Mutex<Draft>,
     host: Arc<dyn ContextHost>,
     /// The ids of the workflow steps whose keys have been lent out.
-    step_keys: FrozenMap<Id, Id>,
+    step_keys: FrozenMap<CallId, Arc<str>>,
 }
 
 tokio::task_local! {
     /// The id of the workflow step that is being polled.
-    static STEP: Id;
+    static STEP: CallId;
 }
 
 /// Runs `work` as the workflow step `id`, which is then its idempotency key.
-pub(super) fn in_step<F: Future>(id: Id, work: F) -> impl Future<Output = F::Output> {
+pub(super) fn in_step<F: Future>(id: CallId, work: F) -> impl Future<Output = F::Output> {
     STEP.scope(id, work)
 }
 
@@ -57,7 +58,7 @@ impl Context {
     pub(crate) fn new(
         run: Arc<RunInfo>,
         source: Arc<Source>,
-        call: Option<Id>,
+        call: Option<Arc<str>>,
         state: State,
         host: Arc<dyn ContextHost>,
     ) -> Self {
@@ -141,7 +142,7 @@ impl Context {
 
     /// The run's id.
     pub fn run(&self) -> &str {
-        &self.inner.run.run
+        self.inner.run.run.as_str()
     }
 
     /// The name of the agent at work.
@@ -160,8 +161,8 @@ impl Context {
         if let Some(key) = self.hooks.consultation_key().or(self.inner.call.as_deref()) {
             return key;
         }
-        match STEP.try_with(Id::clone) {
-            Ok(step) => self.inner.step_keys.insert(step.clone(), step),
+        match STEP.try_with(CallId::clone) {
+            Ok(step) => self.inner.step_keys.insert(step.clone(), step.into()),
             Err(_) => self.invocation(),
         }
     }

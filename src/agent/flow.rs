@@ -18,8 +18,9 @@ use tokio::sync::oneshot;
 use super::context::in_step;
 use super::middleware::Halt;
 use super::{Agent, Context, ToolError};
+use crate::id::{CallId, InvocationId};
 use crate::state::storable;
-use crate::turn::{CallResult, Ending, FlowInput, Id, TaskInput};
+use crate::turn::{CallResult, Ending, FlowInput, TaskInput};
 use crate::util::{digest, list, lock};
 use crate::{Attachment, Error, Message};
 
@@ -28,7 +29,7 @@ pub(crate) trait Link: Send + Sync {
     fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>);
 
     /// Says which agent the ask with this id means.
-    fn define(&self, ask: Id, agent: Agent);
+    fn define(&self, ask: CallId, agent: Agent);
 }
 
 /// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences
@@ -163,7 +164,10 @@ impl Flow {
         let tasks: Vec<_> = tasks.into_iter().collect();
         let id = self.id(
             "race",
-            &tasks.iter().map(|task| &*task.id).collect::<String>(),
+            &tasks
+                .iter()
+                .map(|task| task.id.as_str())
+                .collect::<String>(),
         );
         let race = async move {
             let mut running: FuturesUnordered<_> =
@@ -218,16 +222,16 @@ impl Flow {
             .map_or_else(|| error.into(), |ending| Halt(ending).into())
     }
 
-    fn id(&self, kind: &str, key: &str) -> Id {
+    fn id(&self, kind: &str, key: &str) -> CallId {
         let mut hash = digest(format!("{kind}\n{key}").as_bytes());
         hash.truncate(20);
         let mut uses = lock(&self.0.uses);
         let used = uses.entry(hash.clone()).or_default();
         *used += 1;
-        format!("{}.{hash}-{used}", self.invocation()).into()
+        InvocationId::new(self.invocation()).step(&hash, *used)
     }
 
-    fn task(&self, id: Id, agent: &str, task: TaskInput, guest: Option<Agent>) -> Task {
+    fn task(&self, id: CallId, agent: &str, task: TaskInput, guest: Option<Agent>) -> Task {
         let (flow, agent) = (self.clone(), agent.to_owned());
         Task {
             id: id.clone(),
@@ -255,7 +259,7 @@ impl Flow {
     /// changed.
     async fn once(
         &self,
-        id: Id,
+        id: CallId,
         work: impl Future<Output = CallResult>,
     ) -> Result<CallResult, Error> {
         let _wait = Wait::begin(self, None);
@@ -349,11 +353,11 @@ struct Wait {
     flow: Flow,
     siblings: Option<Arc<AtomicUsize>>,
     /// The ask to cancel if the code stops waiting for it.
-    unanswered: Option<Id>,
+    unanswered: Option<CallId>,
 }
 
 impl Wait {
-    fn begin(flow: &Flow, unanswered: Option<Id>) -> Self {
+    fn begin(flow: &Flow, unanswered: Option<CallId>) -> Self {
         let siblings = NESTED_WAITS.try_with(Arc::clone).ok();
         if siblings
             .as_ref()
@@ -389,7 +393,7 @@ impl Drop for Wait {
 /// subagent.
 #[must_use = "a task does nothing until it is awaited"]
 pub struct Task {
-    id: Id,
+    id: CallId,
     future: BoxFuture<'static, Result<String, Error>>,
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::middleware::Stack;
 use super::service::ConnectionStates;
+use crate::id::RunId;
 use crate::memory::Memories;
 use crate::model::Reply;
-use crate::turn::{Expense, Id, RunParams};
+use crate::turn::{Expense, RunParams};
 use crate::{Error, Limits, Message, Model, StopReason};
 
 pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
@@ -44,7 +45,7 @@ impl Services {
 /// What every agent of a run shares.
 pub(crate) struct RunInfo {
     pub(crate) thread: Arc<str>,
-    pub(crate) run: Id,
+    pub(crate) run: RunId,
     pub(crate) origin: RunParams,
     pub(crate) services: Arc<Services>,
 }

@@ -6,7 +6,7 @@ use tracing::Span;
 
 use super::ticket::Request;
 use crate::Event;
-use crate::turn::Id;
+use crate::runtime::untyped::Id;
 use crate::util::lock;
 
 #[derive(Default)]

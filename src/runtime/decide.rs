@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::handle::check_id;
 use super::ticket::Command;
 use super::{Run, Thread};
+use crate::runtime::untyped::Id;
 use crate::state::storable;
-use crate::turn::{CallCommand, Decision, Id, Verdict};
+use crate::turn::{CallCommand, Decision, Verdict};
 use crate::{Error, Outcome};
 
 /// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the

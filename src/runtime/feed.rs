@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use serde_json::Value;
 
-use crate::turn::Id;
+use crate::runtime::untyped::Id;
 use crate::util::lock;
 use crate::{Error, Event, EventKind, Outcome, Status};
 

@@ -10,8 +10,9 @@ use super::root::RootMessage;
 use super::shared::RuntimeContext;
 use super::ticket::{Command, Purpose, Request};
 use super::{Ask, Decide, Run, Runtime, Snapshot, Steer};
+use crate::runtime::untyped::Id;
 use crate::telemetry::{link, spans};
-use crate::turn::{CallCommand, Id, Verdict};
+use crate::turn::{CallCommand, Verdict};
 use crate::{Approval, Error};
 
 const MAX_ID_BYTES: usize = 256;

@@ -11,8 +11,9 @@ use futures::FutureExt;
 use indexmap::IndexMap;
 
 use crate::agent::Blob;
+use crate::runtime::untyped::{Id, Retype, is_within};
 use crate::store::{self, Batch};
-use crate::turn::{Envelope, FinishedRun, Id, InboxItem, InboxMessage, Record, is_within};
+use crate::turn::{Envelope, FinishedRun, InboxItem, InboxMessage, Record};
 use crate::util::{lock, milliseconds, now_in_milliseconds, panic_text};
 use crate::{Store, StoreError};
 
@@ -96,7 +97,7 @@ impl Journal {
                 Record::CallStarted { .. } if tools.sealed => {
                     return Err(StoreError::Fenced(self.thread.to_string()));
                 }
-                Record::CallStarted { call } => drop(tools.running.insert(call.clone())),
+                Record::CallStarted { call } => drop(tools.running.insert(call.retype())),
                 _ => {}
             }
         }
@@ -118,7 +119,7 @@ impl Journal {
             mut discarded,
         } = writing;
         self.start_tools(&records)?;
-        discarded.extend(records.iter().filter_map(Record::consumes).cloned());
+        discarded.extend(records.iter().filter_map(Record::consumes).map(Id::from));
         let envelopes: Vec<_> = records
             .into_iter()
             .map(|record| Envelope { at, worked, record })
@@ -137,7 +138,7 @@ impl Journal {
                 .iter()
                 .filter_map(|envelope| envelope.record.closes())
             {
-                tools.running.retain(|call| !is_within(call, id));
+                tools.running.retain(|call| !is_within(call, &id));
             }
         }
         Ok(envelopes)

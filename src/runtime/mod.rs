@@ -32,6 +32,7 @@ mod shared;
 mod thread;
 mod threads;
 mod ticket;
+mod untyped;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -41,7 +42,6 @@ pub use ask::{Ask, IfBusy, Steer};
 pub use builder::RuntimeBuilder;
 pub use decide::Decide;
 pub use handle::Thread;
-pub(crate) use journal::MAIN;
 use life::Drained;
 use lookout::Role;
 use ractor::{ActorCell, ActorRef, ActorStatus};

@@ -13,7 +13,8 @@ use futures::future::BoxFuture;
 
 use super::journal::retry_store;
 use super::shared::RuntimeContext;
-use crate::turn::{FinishedRun, Id};
+use crate::runtime::untyped::Id;
+use crate::turn::FinishedRun;
 use crate::util::panic_text;
 use crate::{Outcome, StoreError, ToolError};
 

@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::journal::{MAIN, retry_store};
+use crate::id::InvocationId;
+use crate::runtime::untyped::{Id, Retype, is_owner, run_of};
 use crate::store::{Entry, Range};
-use crate::turn::{Conversation, Envelope, Id, Ledger, Record, is_owner, run_of};
+use crate::turn::{Conversation, Envelope, Ledger, Record};
 use crate::{Attachment, Outcome, State, Store, StoreError};
 
 const PAGE: usize = 512;
@@ -64,7 +66,7 @@ pub(super) async fn outcome(
     };
     Ok(Some(ledger(store, thread, run, after).await?.outcome(
         thread,
-        run,
+        &run.retype(),
         &history.conversation,
     )))
 }
@@ -75,14 +77,14 @@ pub(super) async fn asked_for_approval(
     thread: &str,
     call: &str,
 ) -> Result<bool, StoreError> {
-    let Some((caller, _)) = call.rsplit_once('.') else {
+    let Some(caller) = InvocationId::new(call).parent() else {
         return Ok(false);
     };
     // No id has a control character, and PostgreSQL refuses a NUL.
     if caller.contains(char::is_control) {
         return Ok(false);
     }
-    let log = if is_owner(caller) { MAIN } else { caller };
+    let log = if is_owner(&caller) { MAIN } else { &caller };
     let mut found = false;
     scan(store, thread, Some(log), 0, |entry| {
         let record = Envelope::decode(&entry.body)?.record;
@@ -157,7 +159,7 @@ async fn fold(
         if let Record::Opened { id, .. } = &record {
             history
                 .runs
-                .insert(id.clone(), entry.position.saturating_sub(1));
+                .insert(id.retype(), entry.position.saturating_sub(1));
         }
         Ok(ControlFlow::Continue(()))
     })

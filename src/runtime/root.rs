@@ -17,7 +17,7 @@ use super::shared::{OwnedTask, RuntimeContext};
 use super::thread::{self, ThreadContext, ThreadMessage, ThreadState};
 use super::ticket::{Command, Request};
 use crate::Error;
-use crate::turn::Id;
+use crate::runtime::untyped::Id;
 use crate::util::lock;
 
 pub(super) enum RootMessage {

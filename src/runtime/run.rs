@@ -13,7 +13,7 @@ use ractor::{ActorRef, Message};
 use super::Thread;
 use super::feed::Subscription;
 use super::ticket::Command;
-use crate::turn::Id;
+use crate::runtime::untyped::Id;
 use crate::{Error, Event, EventKind, Outcome, Status};
 
 /// A turn at work. Read it as a stream of events, which ends with [`EventKind::RunFinished`], or

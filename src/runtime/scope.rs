@@ -16,8 +16,9 @@ use super::shared::{RuntimeContext, permits};
 use super::thread::ThreadMessage;
 use crate::agent::RunInfo;
 use crate::limits::CallKind;
+use crate::runtime::untyped::{Id, Retype};
 use crate::telemetry::{link, spans};
-use crate::turn::{Id, Ledger};
+use crate::turn::Ledger;
 use crate::util::{lock, milliseconds};
 use crate::{Event, EventKind, Source, StopReason, StoreError, Usage};
 
@@ -91,7 +92,7 @@ impl RunContext {
     }
 
     pub(super) fn run(&self) -> &Id {
-        &self.info.run
+        self.info.run.as_ref()
     }
 
     pub(super) fn shared(&self) -> &Arc<RuntimeContext> {
@@ -139,7 +140,7 @@ impl RunContext {
         let (caller, is_runs_own) = self
             .stage
             .audience
-            .take_span(run)
+            .take_span(&run.retype())
             .unwrap_or((Span::none(), false));
         if is_runs_own && link::stored(&caller).as_deref() == origin.trace.as_deref() {
             return Stretch::First(caller);

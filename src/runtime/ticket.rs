@@ -8,8 +8,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use tracing::Span;
 
 use super::feed::Subscription;
+use crate::runtime::untyped::Id;
 use crate::telemetry::{link, spans};
-use crate::turn::{CallCommand, Id, RunParams};
+use crate::turn::{CallCommand, RunParams};
 use crate::util::{lock, trace_id};
 use crate::{Attachment, Error, Event, EventKind, IfBusy, Message, Outcome, Status};
 

@@ -6,6 +6,7 @@ use super::conversation::Conversation;
 use super::record::{CallResult, Record, Verdict};
 use super::rules::parse_arguments;
 use super::view;
+use crate::id::CallId;
 use crate::{Approval, EventKind, Status};
 
 impl Conversation {
@@ -65,10 +66,10 @@ impl Conversation {
                 events.extend(self.finished(call, &result.text, result.is_error));
             }
             Record::Joined { refused } => {
-                let refusal = |id: &str| {
+                let refusal = |id: &CallId| {
                     refused
                         .iter()
-                        .find(|(call, _)| **call == *id)
+                        .find(|(call, _)| call == id)
                         .map(|(_, text)| text)
                 };
                 for (id, open) in &self.turn.calls {
@@ -116,10 +117,10 @@ impl Conversation {
         }
     }
 
-    fn finished(&self, id: &str, text: &str, is_error: bool) -> Option<EventKind> {
+    fn finished(&self, id: &CallId, text: &str, is_error: bool) -> Option<EventKind> {
         let tool = self.turn.calls.get(id)?.call.tool.clone();
         Some(EventKind::ToolFinished {
-            call: id.into(),
+            call: id.to_string(),
             tool,
             text: text.into(),
             is_error,

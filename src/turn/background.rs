@@ -1,23 +1,25 @@
 //! What outlives a step or comes from outside it: background tasks, and the mail that an agent
 //! reads between steps.
 
-use super::Id;
+use std::sync::Arc;
+
 use super::io::{Effect, Job, JobKind, TaskCommand};
 use super::letter::InboxMessage;
 use super::machine::Machine;
 use super::record::{CallResult, Record, RunParams};
 use super::rules::Rules;
+use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::util::{excerpt, list};
 use crate::{Block, Message, Role, State};
 
 /// A background task whose result has not been read, with all that it takes to start it again.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct TaskSpec {
-    pub(crate) id: Id,
+    pub(crate) id: TaskId,
     /// The call that started it, and the agent and invocation that made that call.
-    pub(crate) call: Id,
-    pub(crate) starter: Id,
-    pub(crate) invocation: String,
+    pub(crate) call: CallId,
+    pub(crate) starter: Arc<str>,
+    pub(crate) invocation: InvocationId,
     pub(crate) tool: String,
     pub(crate) text: String,
     pub(crate) state: State,
@@ -26,14 +28,9 @@ pub(crate) struct TaskSpec {
     pub(crate) cancelled: bool,
 }
 
-/// What a model calls the task with this id.
-pub(crate) fn label(task: &str) -> String {
-    format!("task-{}", task.rsplit_once("-t").unwrap_or_default().1)
-}
-
 impl Machine {
     /// Keeps mail for the next model call. Mail that was read before, by whomever, is ignored.
-    pub(crate) fn receive(&mut self, id: &Id, mail: &InboxMessage) {
+    pub(crate) fn receive(&mut self, id: &InboxId, mail: &InboxMessage) {
         if !self.mail.contains_key(id) && !self.conversation.has_read(id) {
             self.mail.insert(id.clone(), mail.clone());
         }
@@ -70,7 +67,12 @@ impl Machine {
         let result = match &*job.kind {
             JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
             JobKind::Manage { task, order } => {
-                match self.conversation.tasks.keys().find(|id| label(id) == *task) {
+                match self
+                    .conversation
+                    .tasks
+                    .keys()
+                    .find(|id| id.label() == *task)
+                {
                     Some(task) => {
                         self.out.effects.push(Effect::Manage {
                             call: job.id,
@@ -88,19 +90,25 @@ impl Machine {
         None
     }
 
-    fn start_task(&mut self, rules: &dyn Rules, call: &Id, tool: &str, text: &str) -> CallResult {
+    fn start_task(
+        &mut self,
+        rules: &dyn Rules,
+        call: &CallId,
+        tool: &str,
+        text: &str,
+    ) -> CallResult {
         let limit = rules.settings().tasks;
         if self.conversation.tasks.len() >= limit {
             return CallResult::error(format!(
                 "Not run: a thread may have at most {limit} tasks at once."
             ));
         }
-        let task: Id = format!(
-            "{}-t{}",
-            self.conversation.turn.id,
-            self.conversation.tasks_started + 1
-        )
-        .into();
+        let task = self
+            .conversation
+            .turn
+            .id
+            .run()
+            .task(self.conversation.tasks_started + 1);
         self.record(Record::TaskStarted {
             task: task.clone(),
             call: call.clone(),
@@ -117,14 +125,12 @@ impl Machine {
         );
         CallResult::ok(format!(
             "Started {}. Its result will come as a message.",
-            label(&task)
+            task.label()
         ))
     }
 
     fn no_such_task(&self, task: &str, order: &TaskCommand) -> CallResult {
-        let number = task
-            .strip_prefix("task-")
-            .and_then(|number| number.parse().ok());
+        let number = TaskId::number_in_label(task);
         if number.is_some_and(|number| (1..=self.conversation.tasks_started).contains(&number)) {
             let text = format!("{task} has ended, and its result was delivered.");
             return CallResult {
@@ -132,7 +138,7 @@ impl Machine {
                 ..CallResult::ok(text)
             };
         }
-        let labels: Vec<_> = self.conversation.tasks.keys().map(|id| label(id)).collect();
+        let labels: Vec<_> = self.conversation.tasks.keys().map(TaskId::label).collect();
         CallResult::error(format!(
             "There is no task `{}`. Open tasks: {}.",
             excerpt(task, 64),

@@ -1,11 +1,11 @@
 //! Sees each call of a step through to exactly one result.
 
-use super::Id;
 use super::conversation::OpenCall;
 use super::io::{CallCommand, Effect, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Decision, Ending, Record, Verdict};
 use super::rules::{Gate, Route, Rules};
+use crate::id::{CallId, InvocationId};
 
 pub(crate) const OUTCOME_UNKNOWN: &str =
     "its outcome is unknown: it may or may not have taken effect";
@@ -21,8 +21,8 @@ impl Machine {
     }
 
     /// Refuses a call, asks a person about it or queues it, whichever its records leave to do.
-    fn admit(&mut self, rules: &dyn Rules, id: &Id, resumed: bool) {
-        match self.orders.remove(id) {
+    fn admit(&mut self, rules: &dyn Rules, id: &CallId, resumed: bool) {
+        match self.orders.remove(id.as_str()) {
             Some(CallCommand::Cancel) => return self.cancel_call(rules, id),
             Some(CallCommand::Decide(decision)) if self.awaits_decision(id) => {
                 self.record(Record::Decided {
@@ -99,7 +99,7 @@ impl Machine {
         self.out.commit = true;
     }
 
-    fn request_approval(&mut self, id: &Id, job: JobKind, gate: Gate) {
+    fn request_approval(&mut self, id: &CallId, job: JobKind, gate: Gate) {
         if let JobKind::Tool { tool, arguments }
         | JobKind::Delegate {
             tool, arguments, ..
@@ -128,7 +128,7 @@ impl Machine {
         }
     }
 
-    fn awaits_decision(&self, id: &str) -> bool {
+    fn awaits_decision(&self, id: &CallId) -> bool {
         self.conversation
             .turn
             .calls
@@ -136,33 +136,34 @@ impl Machine {
             .is_some_and(OpenCall::awaits_decision)
     }
 
-    pub(super) fn ordered(&mut self, rules: &dyn Rules, call: Id, order: CallCommand) {
+    pub(super) fn ordered(&mut self, rules: &dyn Rules, target: InvocationId, order: CallCommand) {
+        let call = target.as_call();
         let is_own = self.work.has(&call) || self.awaits_decision(&call);
         match order {
             CallCommand::Cancel if is_own => self.cancel_call(rules, &call),
             CallCommand::Decide(_) if self.awaits_decision(&call) => {
-                self.orders.insert(call.clone(), order);
+                self.orders.insert(target, order);
                 self.admit(rules, &call, false);
             }
             order => {
                 let forward = |child| Effect::Forward {
                     child,
-                    call: call.clone(),
+                    call: target.clone(),
                     order: order.clone(),
                 };
                 self.out
                     .effects
-                    .extend(self.work.forward(&call).map(forward));
+                    .extend(self.work.forward(&target).map(forward));
                 // Code that is being replayed may not have got to its ask yet.
                 if rules.settings().is_workflow {
-                    self.orders.insert(call, order);
+                    self.orders.insert(target, order);
                 }
             }
         }
         self.fail_fast(rules);
     }
 
-    pub(super) fn cancel_call(&mut self, rules: &dyn Rules, id: &Id) {
+    pub(super) fn cancel_call(&mut self, rules: &dyn Rules, id: &CallId) {
         if rules.settings().is_workflow {
             self.abort(id);
             self.finish_step(id, Ending::Cancelled.refusal());
@@ -175,7 +176,7 @@ impl Machine {
     pub(super) fn job_ended(
         &mut self,
         rules: &dyn Rules,
-        id: &Id,
+        id: &CallId,
         result: CallResult,
         journaled: bool,
     ) {
@@ -194,7 +195,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn finish_call(&mut self, rules: &dyn Rules, id: &Id, mut result: CallResult) {
+    pub(super) fn finish_call(&mut self, rules: &dyn Rules, id: &CallId, mut result: CallResult) {
         result.cut(rules.settings().result_bytes);
         if let Some(proposal) = &result.transfer {
             let (from, to) = (&rules.settings().name, &proposal.to);
@@ -263,7 +264,7 @@ impl Machine {
         }
     }
 
-    fn close_call(&mut self, id: Id, cause: &str) {
+    fn close_call(&mut self, id: CallId, cause: &str) {
         let text = if self
             .conversation
             .turn

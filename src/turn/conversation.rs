@@ -7,7 +7,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::record::{CallResult, Decision, Ending, Prompt, Record, RunParams};
-use super::{FinishedRun, Id, TaskSpec, run_of, view};
+use super::{FinishedRun, TaskSpec, view};
+use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::script::is_blank;
 use crate::state::Updates;
 use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
@@ -25,10 +26,10 @@ pub(crate) struct Conversation {
     /// The user whose thread it is.
     user: Option<Arc<str>>,
     /// The background tasks whose results have not been read.
-    pub(super) tasks: IndexMap<Id, TaskSpec>,
+    pub(super) tasks: IndexMap<TaskId, TaskSpec>,
     pub(super) tasks_started: usize,
     /// The ids of the letters that have been read.
-    read: HashSet<Id>,
+    read: HashSet<InboxId>,
     parked: bool,
     abandoned: Option<Ending>,
     /// The latest turn, ended or not.
@@ -37,7 +38,7 @@ pub(crate) struct Conversation {
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Turn {
-    pub(super) id: Id,
+    pub(super) id: InvocationId,
     origin: Option<RunParams>,
     /// Where its first message is in the transcript.
     start: usize,
@@ -50,10 +51,10 @@ pub(super) struct Turn {
     pub(super) model_calls: HashMap<Arc<str>, u32>,
     tool_calls: HashMap<(Arc<str>, String), u32>,
     /// The calls of the last reply, until they are joined.
-    pub(super) calls: IndexMap<Id, OpenCall>,
+    pub(super) calls: IndexMap<CallId, OpenCall>,
     pub(super) unfinished: usize,
     /// The finished steps of the workflow that owns the turn.
-    pub(super) steps: HashMap<Id, CallResult>,
+    pub(super) steps: HashMap<CallId, CallResult>,
     updates: Updates,
     pub(super) paused: bool,
     pub(super) winding_up: Option<StopReason>,
@@ -133,7 +134,7 @@ impl Conversation {
                 updates,
             } => {
                 self.read.insert(letter.clone());
-                self.tasks.shift_remove(letter);
+                self.tasks.shift_remove(letter.as_str());
                 self.update(updates);
                 self.transcript.push(message.clone());
             }
@@ -183,7 +184,7 @@ impl Conversation {
                 for task in self
                     .tasks
                     .values_mut()
-                    .filter(|task| run_of(&task.id) == &**id)
+                    .filter(|task| InvocationId::from(task.id.run()) == *id)
                 {
                     task.cancelled = *ending == Ending::Cancelled;
                 }
@@ -199,7 +200,7 @@ impl Conversation {
         Ok(())
     }
 
-    fn assign(&mut self, task: &Id, call: &Id, tool: &str, text: &str) {
+    fn assign(&mut self, task: &TaskId, call: &CallId, tool: &str, text: &str) {
         let assignment = TaskSpec {
             id: task.clone(),
             call: call.clone(),
@@ -254,7 +255,7 @@ impl Conversation {
                 started: false,
                 result: None,
             };
-            turn.calls.insert(open.call.id.as_str().into(), open);
+            turn.calls.insert(CallId::new(open.call.id.as_str()), open);
         }
         let is_blank = turn.calls.is_empty() && message.content().iter().all(has_no_text);
         turn.blank_replies = if is_blank { turn.blank_replies + 1 } else { 0 };
@@ -265,7 +266,7 @@ impl Conversation {
         Ok(())
     }
 
-    fn unfinished_call(&mut self, id: &str) -> Result<&mut OpenCall, &'static str> {
+    fn unfinished_call(&mut self, id: &CallId) -> Result<&mut OpenCall, &'static str> {
         self.turn
             .calls
             .get_mut(id)
@@ -273,7 +274,7 @@ impl Conversation {
             .ok_or("a record names no open call")
     }
 
-    fn join(&mut self, refused: &[(Id, String)]) -> Result<(), &'static str> {
+    fn join(&mut self, refused: &[(CallId, String)]) -> Result<(), &'static str> {
         if self.turn.unfinished > 0 || self.turn.calls.is_empty() {
             return Err("a step is joined without one result for each call");
         }
@@ -304,7 +305,7 @@ impl Conversation {
     }
 
     /// The calls of the last reply that have no result yet.
-    pub(crate) fn unfinished_calls(&self) -> Vec<Id> {
+    pub(crate) fn unfinished_calls(&self) -> Vec<CallId> {
         self.turn
             .calls
             .iter()
@@ -340,7 +341,7 @@ impl Conversation {
     }
 
     /// The id of the latest turn.
-    pub(crate) fn turn_id(&self) -> Option<&Id> {
+    pub(crate) fn turn_id(&self) -> Option<&InvocationId> {
         (!self.turn.route.is_empty()).then_some(&self.turn.id)
     }
 
@@ -396,20 +397,20 @@ impl Conversation {
         self.turn.winding_up.as_ref()
     }
 
-    pub(crate) fn tasks(&self) -> &IndexMap<Id, TaskSpec> {
+    pub(crate) fn tasks(&self) -> &IndexMap<TaskId, TaskSpec> {
         &self.tasks
     }
 
-    pub(crate) fn has_read(&self, letter: &str) -> bool {
+    pub(crate) fn has_read(&self, letter: &InboxId) -> bool {
         self.read.contains(letter)
     }
 
     /// The end of the latest turn, if it has ended, in the form that the host is told of it.
-    pub(crate) fn notice(&self, thread: &Id) -> Option<FinishedRun> {
+    pub(crate) fn notice(&self, thread: &Arc<str>) -> Option<FinishedRun> {
         let (ending, agent) = (self.turn.ending.clone()?, self.owner.clone()?);
         Some(FinishedRun::new(
             thread.clone(),
-            self.turn.id.clone(),
+            self.turn.id.run(),
             self.origin()?,
             agent,
             self.text(),
@@ -418,10 +419,10 @@ impl Conversation {
     }
 
     /// The invocation of whoever owns turn `id`. Each handoff begins a new one.
-    pub(crate) fn invocation(&self, id: &str) -> String {
+    pub(crate) fn invocation(&self, id: &InvocationId) -> InvocationId {
         match self.turn.route.len() {
-            owners @ 2.. if *self.turn.id == *id => format!("{id}.h{}", owners - 1),
-            _ => id.to_owned(),
+            owners @ 2.. if self.turn.id == *id => id.run().owner(owners - 1),
+            _ => id.clone(),
         }
     }
 
@@ -431,13 +432,9 @@ impl Conversation {
     }
 
     /// Names the next model call. A call that is made again has the same name.
-    pub(crate) fn step_key(&self) -> Id {
-        format!(
-            "{}#{}",
-            self.turn.id,
-            self.turn.model_calls.values().sum::<u32>() + 1
-        )
-        .into()
+    pub(crate) fn step_key(&self) -> Arc<str> {
+        let made: u32 = self.turn.model_calls.values().sum();
+        self.turn.id.model_call_key(made + 1)
     }
 
     /// The message that opened the latest turn.

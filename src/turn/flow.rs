@@ -1,11 +1,11 @@
 //! The machine's side of a workflow, whose code runs again from its start and is answered from the
 //! records.
 
-use super::Id;
 use super::io::{CallCommand, Effect, FlowInput, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
+use crate::id::CallId;
 use crate::script::is_blank;
 use crate::{Block, Error, Message, Role, Usage};
 
@@ -19,7 +19,7 @@ impl Machine {
                 task,
                 state,
             } if !self.conversation.turn.steps.contains_key(&id) => {
-                if let Some(CallCommand::Cancel) = self.orders.remove(&id) {
+                if let Some(CallCommand::Cancel) = self.orders.remove(id.as_str()) {
                     return self.cancel_call(rules, &id);
                 }
                 self.work.enqueue(Job {
@@ -49,7 +49,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn finish_step(&mut self, id: &Id, result: CallResult) {
+    pub(super) fn finish_step(&mut self, id: &CallId, result: CallResult) {
         self.record(Record::StepFinished {
             step: id.clone(),
             result: result.clone(),

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::TaskSpec;
 use super::letter::TurnRequest;
 use super::record::{CallResult, Decision, Ending, Expense, Prompt, Record, RunParams};
-use super::{Id, TaskSpec};
+use crate::id::{CallId, InvocationId, RunId, TaskId};
 use crate::state::Updates;
 use crate::{Attachment, Block, EventKind, Message, State, Usage};
 
@@ -18,10 +19,10 @@ pub(crate) enum Input {
         /// Whether an earlier actor may have worked on this turn, so that children may have
         /// records.
         resumed: bool,
-        orders: Vec<(Id, CallCommand)>,
+        orders: Vec<(InvocationId, CallCommand)>,
         /// Calls whose requests for approval were withdrawn when their run failed, and must be
         /// made again.
-        withdrawn: Vec<Id>,
+        withdrawn: Vec<CallId>,
     },
     Replied(ModelReply),
     Consulted(Expense),
@@ -33,21 +34,21 @@ pub(crate) enum Input {
     },
     /// A tool is done, and ends the turn.
     JobHalted {
-        id: Id,
+        id: CallId,
         result: CallResult,
         ending: Ending,
     },
     /// A tool or a child is done. A result that the child's own records hold needs no commit of its
     /// own.
     JobEnded {
-        id: Id,
+        id: CallId,
         result: CallResult,
         journaled: bool,
     },
     /// A child waits for approval, and its actor is gone.
-    JobPaused(Id),
+    JobPaused(CallId),
     /// Concerns a call of this agent or of one below it.
-    Ordered(Id, CallCommand),
+    Ordered(InvocationId, CallCommand),
     Flow(FlowInput),
     /// Ends the turn now.
     Halt(Ending),
@@ -85,7 +86,7 @@ pub(crate) enum TaskCommand {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Opening {
-    pub(crate) id: Id,
+    pub(crate) id: InvocationId,
     pub(crate) earlier: Vec<Message>,
     pub(crate) message: Message,
     pub(crate) origin: Option<RunParams>,
@@ -94,10 +95,10 @@ pub(crate) struct Opening {
 }
 
 impl TurnRequest {
-    pub(crate) fn into_opening(self, run: Id) -> Opening {
+    pub(crate) fn into_opening(self, run: RunId) -> Opening {
         let message = Message::asking(self.origin.user.clone(), self.prompt, self.attachments);
         Opening {
-            id: run,
+            id: run.into(),
             earlier: self.earlier,
             message,
             origin: Some(self.origin),
@@ -111,14 +112,14 @@ impl TurnRequest {
 #[derive(Debug)]
 pub(crate) enum FlowInput {
     Ask {
-        id: Id,
+        id: CallId,
         agent: String,
         task: TaskInput,
         state: State,
     },
-    Recall(Id),
-    Record(Id, CallResult),
-    Drop(Id),
+    Recall(CallId),
+    Record(CallId, CallResult),
+    Drop(CallId),
     /// The code cannot go on before one of this many asks and steps is done.
     Blocked(usize),
     /// `may_transfer` is false for a subagent, which cannot hand the thread off.
@@ -131,7 +132,7 @@ pub(crate) enum FlowInput {
 /// Something that runs for a call or an ask.
 #[derive(Debug, Clone)]
 pub(crate) struct Job {
-    pub(crate) id: Id,
+    pub(crate) id: CallId,
     pub(crate) kind: Arc<JobKind>,
     pub(crate) state: State,
     /// Whether it may have records already.
@@ -192,22 +193,22 @@ pub(crate) enum Effect {
     RunWorkflow,
     Run(Job),
     /// Stops a job. The one effect that does not wait for the step's commit.
-    Abort(Id),
+    Abort(CallId),
     /// Passes an order on to the running child that it concerns.
     Forward {
-        child: Id,
-        call: Id,
+        child: CallId,
+        call: InvocationId,
         order: CallCommand,
     },
     /// Tells the thread of a new background task.
     Start(Box<TaskSpec>),
     /// Has the thread answer `call`.
     Manage {
-        call: Id,
-        task: Id,
+        call: CallId,
+        task: TaskId,
         order: TaskCommand,
     },
-    Answer(Id, Option<CallResult>),
+    Answer(CallId, Option<CallResult>),
     Exit(Exit),
 }
 

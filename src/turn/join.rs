@@ -1,16 +1,16 @@
 //! Joins a step's results, and moves the conversation if one of them asks for that.
 
-use super::Id;
 use super::io::Exit;
 use super::machine::Machine;
 use super::record::{Record, TransferRequest};
 use super::rules::Rules;
 use super::view::{self, Part, Selection};
+use crate::id::CallId;
 use crate::{Block, Message, Role, StopReason};
 
 impl Machine {
     /// The transfers that the step's results ask for, in call order.
-    pub(super) fn proposals(&self) -> impl Iterator<Item = (&Id, &TransferRequest)> {
+    pub(super) fn proposals(&self) -> impl Iterator<Item = (&CallId, &TransferRequest)> {
         let calls = self.conversation.turn.calls.iter();
         calls.filter_map(|(id, open)| Some((id, open.result.as_ref()?.transfer.as_deref()?)))
     }

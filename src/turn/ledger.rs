@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::Conversation;
 use super::io::CallCommand;
 use super::record::{CallResult, Decision, Envelope, Expense, Record};
-use super::{Conversation, Id, is_within, run_of};
+use crate::id::{CallId, InvocationId, RunId};
 use crate::util::trace_id;
 use crate::{Approval, Outcome, Usage};
 
@@ -18,9 +19,9 @@ pub(crate) struct Ledger {
     pub(crate) worked_ms: u64,
     /// How often it has been taken up after a crash since a call last succeeded.
     pub(crate) recoveries: u32,
-    approvals: IndexMap<Id, Pending>,
+    approvals: IndexMap<CallId, Pending>,
     /// Calls that are to be cancelled.
-    cancels: IndexSet<Id>,
+    cancels: IndexSet<InvocationId>,
 }
 
 #[derive(Debug)]
@@ -85,8 +86,9 @@ impl Ledger {
     /// Tracks approvals, which exist only once committed.
     pub(crate) fn committed(&mut self, Envelope { at, record, .. }: &Envelope) {
         if let Some(id) = record.closes() {
-            self.approvals.retain(|call, _| !is_within(call, id));
-            self.cancels.retain(|call| !is_within(call, id));
+            self.approvals
+                .retain(|call, _| !call.invocation().is_within(&id));
+            self.cancels.retain(|call| !call.is_within(&id));
         }
         match record {
             Record::ApprovalRequested { call, .. } => {
@@ -106,7 +108,7 @@ impl Ledger {
             // Only those of background tasks outlast the owner.
             Record::Transferred { .. } => self
                 .approvals
-                .retain(|call, _| !is_within(call, run_of(call))),
+                .retain(|call, _| call.invocation().task().is_some()),
             _ => {}
         }
     }
@@ -122,8 +124,8 @@ impl Ledger {
 
     /// Notes an order until the agent that it concerns has applied it. The first decision on a call
     /// stands.
-    pub(crate) fn order(&mut self, call: &Id, order: CallCommand) {
-        match (order, self.approvals.get_mut(call)) {
+    pub(crate) fn order(&mut self, call: &InvocationId, order: CallCommand) {
+        match (order, self.approvals.get_mut(call.as_str())) {
             (CallCommand::Cancel, _) => drop(self.cancels.insert(call.clone())),
             (CallCommand::Decide(decision), Some(pending)) => {
                 pending.decision.get_or_insert(decision);
@@ -133,24 +135,27 @@ impl Ledger {
     }
 
     /// The orders that wait to be applied in the subtree of `ancestor`.
-    pub(crate) fn orders_within(&self, ancestor: &str) -> Vec<(Id, CallCommand)> {
-        let decided = |(id, pending): (_, &Pending)| {
-            Some((id, CallCommand::Decide(pending.decision.clone()?)))
+    pub(crate) fn orders_within(
+        &self,
+        ancestor: &InvocationId,
+    ) -> Vec<(InvocationId, CallCommand)> {
+        let decided = |(id, pending): (&CallId, &Pending)| {
+            Some((
+                id.invocation(),
+                CallCommand::Decide(pending.decision.clone()?),
+            ))
         };
-        let orders = self
-            .approvals
-            .iter()
-            .filter_map(decided)
-            .chain(self.cancels.iter().map(|id| (id, CallCommand::Cancel)));
-        orders
-            .filter(|(id, _)| is_within(id, ancestor))
-            .map(|(id, order)| (id.clone(), order))
-            .collect()
+        let orders = self.approvals.iter().filter_map(decided).chain(
+            self.cancels
+                .iter()
+                .map(|id| (id.clone(), CallCommand::Cancel)),
+        );
+        orders.filter(|(id, _)| id.is_within(ancestor)).collect()
     }
 
     /// The calls of `conversation` that wait for a decision which nobody can make, because the run
     /// no longer lists them.
-    pub(crate) fn withdrawn_from(&self, conversation: &Conversation) -> Vec<Id> {
+    pub(crate) fn withdrawn_from(&self, conversation: &Conversation) -> Vec<CallId> {
         let waiting = conversation
             .turn
             .calls
@@ -164,23 +169,29 @@ impl Ledger {
     }
 
     /// Whether anything in the subtree of `ancestor` waits for a person.
-    pub(crate) fn waits(&self, ancestor: &str) -> bool {
-        self.undecided()
-            .any(|(approval, _)| is_within(&approval.id, ancestor))
+    pub(crate) fn waits(&self, ancestor: &InvocationId) -> bool {
+        self.approvals.iter().any(|(call, pending)| {
+            pending.decision.is_none() && call.invocation().is_within(ancestor)
+        })
     }
 
     /// Whether taking up `ancestor`, which has paused, would change nothing.
-    pub(crate) fn only_waits(&self, ancestor: &str) -> bool {
+    pub(crate) fn only_waits(&self, ancestor: &InvocationId) -> bool {
         self.waits(ancestor) && self.orders_within(ancestor).is_empty()
     }
 
     /// Drops cancels that an agent has looked at and found no call for.
-    pub(crate) fn forget_cancels(&mut self, ancestor: &str) {
-        self.cancels.retain(|call| !is_within(call, ancestor));
+    pub(crate) fn forget_cancels(&mut self, ancestor: &InvocationId) {
+        self.cancels.retain(|call| !call.is_within(ancestor));
     }
 
     /// Where `run` stands, given the conversation whose latest turn it is.
-    pub(crate) fn outcome(&self, thread: &str, run: &str, conversation: &Conversation) -> Outcome {
+    pub(crate) fn outcome(
+        &self,
+        thread: &str,
+        run: &RunId,
+        conversation: &Conversation,
+    ) -> Outcome {
         Outcome {
             agent: conversation
                 .speaker()
@@ -196,7 +207,7 @@ impl Ledger {
                 .undecided()
                 .map(|(approval, _)| approval.clone())
                 .collect(),
-            ..Outcome::blank(thread, run, conversation.status())
+            ..Outcome::blank(thread, run.as_str(), conversation.status())
         }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Decision, Expense, RunParams, decode, encode};
-use super::{Id, stored};
+use super::stored;
+use crate::id::{InvocationId, LogId, RunId};
 use crate::state::Updates;
 use crate::{Attachment, Message};
 
@@ -17,15 +18,15 @@ pub(crate) enum InboxItem {
     Decision(Decision),
     Mail(InboxMessage),
     /// From a node that does not hold the thread: these runs, with their tasks.
-    Cancel(Vec<Id>),
-    CancelCall(Id),
+    Cancel(Vec<RunId>),
+    CancelCall(InvocationId),
 }
 
 /// Something for an agent to read before its next model call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InboxMessage {
     /// The invocation whose records it will join.
-    pub(crate) to: Id,
+    pub(crate) to: LogId,
     pub(crate) from: Option<Arc<str>>,
     pub(crate) text: String,
     pub(crate) updates: Updates,

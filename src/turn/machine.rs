@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Id;
 use super::conversation::Conversation;
 use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Step};
 use super::letter::InboxMessage;
@@ -13,6 +12,7 @@ use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
 use super::view::Selection;
 use super::work::Work;
+use crate::id::{CallId, InboxId, InvocationId};
 use crate::state::Updates;
 use crate::{Block, EventKind, Message, Role, Source, StopReason};
 
@@ -24,10 +24,10 @@ pub(crate) struct Machine {
     pub(super) source: Option<Arc<Source>>,
     pub(super) work: Work,
     /// Orders that came before the call that they concern was looked at.
-    pub(super) orders: HashMap<Id, CallCommand>,
+    pub(super) orders: HashMap<InvocationId, CallCommand>,
     /// Calls that must ask for approval again.
-    pub(super) withdrawn: Vec<Id>,
-    pub(super) mail: IndexMap<Id, InboxMessage>,
+    pub(super) withdrawn: Vec<CallId>,
+    pub(super) mail: IndexMap<InboxId, InboxMessage>,
     pub(super) resumed: bool,
     /// How many things the workflow's code last said that it waits for.
     pub(super) blocked: Option<usize>,
@@ -125,7 +125,7 @@ impl Machine {
         conversation: Conversation,
         rules: &dyn Rules,
         opening: Option<Opening>,
-        finished: Vec<(Id, CallResult)>,
+        finished: Vec<(CallId, CallResult)>,
         ending: Ending,
     ) -> (Conversation, Step) {
         let mut machine = Self {
@@ -204,7 +204,7 @@ impl Machine {
 
     fn open(
         &mut self,
-        agent: &Id,
+        agent: &Arc<str>,
         Opening {
             id,
             earlier,
@@ -253,7 +253,7 @@ impl Machine {
         for block in &mut content {
             if let Block::Call(call) = block {
                 number += 1;
-                call.id = format!("{}.{number}", turn.id);
+                call.id = turn.id.call(number).to_string();
             }
         }
         let is_answer = number == turn.calls_made && last.is_none() && !truncated;
@@ -405,7 +405,7 @@ impl Machine {
         self.out.effects.push(Effect::Exit(exit));
     }
 
-    pub(super) fn abort(&mut self, id: &Id) {
+    pub(super) fn abort(&mut self, id: &CallId) {
         if self.work.is_running(id) {
             self.out.effects.push(Effect::Abort(id.clone()));
         }

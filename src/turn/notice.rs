@@ -7,20 +7,21 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Ending, RunParams, decode, encode};
-use super::{Id, stored};
+use super::stored;
+use crate::id::RunId;
 use crate::util::new_id;
 use crate::{Outcome, Usage};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct FinishedRun {
     /// Not the run's, since a failed run that is resumed ends twice.
-    pub(crate) id: Id,
+    pub(crate) id: Arc<str>,
     /// Who asked, so that erasing a user finds the notices of threads that are gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Arc<str>>,
-    thread: Id,
-    run: Id,
-    agent: Id,
+    thread: Arc<str>,
+    run: RunId,
+    agent: Arc<str>,
     text: String,
     ending: Ending,
     usage: BTreeMap<String, Spent>,
@@ -31,10 +32,10 @@ struct Spent(#[serde(with = "stored::Spent")] Usage);
 
 impl FinishedRun {
     pub(crate) fn new(
-        thread: Id,
-        run: Id,
+        thread: Arc<str>,
+        run: RunId,
         origin: &RunParams,
-        agent: Id,
+        agent: Arc<str>,
         text: String,
         ending: Ending,
     ) -> Self {
@@ -58,7 +59,7 @@ impl FinishedRun {
     }
 
     pub(crate) fn into_outcome(self) -> Outcome {
-        let blank = Outcome::blank(&self.thread, &self.run, self.ending.status());
+        let blank = Outcome::blank(&self.thread, self.run.as_str(), self.ending.status());
         let mut outcome = Outcome {
             agent: self.agent.to_string(),
             text: self.text,

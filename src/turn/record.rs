@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::stored;
 use super::view::Part;
-use super::{Id, stored};
+use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::schema::Schema;
 use crate::state::Updates;
 use crate::{Attachment, Error, Message, Status, StopReason, Usage};
@@ -21,7 +22,7 @@ pub(crate) enum Record {
     /// A turn began with `message`. `origin` is present if the turn is a run rather than a
     /// subagent's task.
     Opened {
-        id: Id,
+        id: InvocationId,
         agent: Arc<str>,
         #[serde(with = "stored::message")]
         message: Message,
@@ -62,7 +63,7 @@ pub(crate) enum Record {
     },
     /// `vault` has the sealed values of the placeholders in `arguments`.
     ApprovalRequested {
-        call: Id,
+        call: CallId,
         path: Vec<String>,
         tool: String,
         arguments: Value,
@@ -71,22 +72,22 @@ pub(crate) enum Record {
         vault: Updates,
     },
     Decided {
-        call: Id,
+        call: CallId,
         decision: Decision,
     },
     /// A tool is about to run, and may have had its effect from here on.
     CallStarted {
-        call: Id,
+        call: CallId,
     },
     CallFinished {
-        call: Id,
+        call: CallId,
         result: CallResult,
     },
     /// Every call of the step has its result. `refused` replaces those of transfers that were not
     /// taken.
     Joined {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        refused: Vec<(Id, String)>,
+        refused: Vec<(CallId, String)>,
     },
     /// The conversation has a new owner, who sees `view` and all that follows.
     Transferred {
@@ -100,31 +101,31 @@ pub(crate) enum Record {
     },
     /// A workflow's ask, step or race has its result.
     StepFinished {
-        step: Id,
+        step: CallId,
         result: CallResult,
     },
     /// A workflow no longer waits for an ask.
     StepDropped {
-        step: Id,
+        step: CallId,
     },
     /// A background task or a queued turn was ended from outside. This goes into a log under its
     /// own id.
     Abandoned {
-        id: Id,
+        id: InvocationId,
         ending: Ending,
     },
     /// A run that a model's failure ended is taken up again.
     Reopened,
     /// `call` began a background task, through `tool`.
     TaskStarted {
-        task: Id,
-        call: Id,
+        task: TaskId,
+        call: CallId,
         tool: String,
         text: String,
     },
     /// Mail from the inbox joined the conversation.
     Delivered {
-        letter: Id,
+        letter: InboxId,
         #[serde(with = "stored::message")]
         message: Message,
         #[serde(default, skip_serializing_if = "Updates::is_empty")]
@@ -143,7 +144,7 @@ pub(crate) enum Record {
     Paused,
     Resumed,
     Ended {
-        id: Id,
+        id: InvocationId,
         ending: Ending,
     },
 }
@@ -369,27 +370,25 @@ impl Record {
     }
 
     /// The call, step or run that it ends, with all that lies within.
-    pub(crate) fn closes(&self) -> Option<&Id> {
+    pub(crate) fn closes(&self) -> Option<InvocationId> {
         match self {
-            Self::CallFinished { call: id, .. }
-            | Self::StepFinished { step: id, .. }
-            | Self::StepDropped { step: id }
-            | Self::Abandoned { id, .. }
-            | Self::Ended { id, .. } => Some(id),
+            Self::CallFinished { call, .. } => Some(call.invocation()),
+            Self::StepFinished { step, .. } | Self::StepDropped { step } => Some(step.invocation()),
+            Self::Abandoned { id, .. } | Self::Ended { id, .. } => Some(id.clone()),
             _ => None,
         }
     }
 
     /// The id of the letter that this record applies, if one was posted.
-    pub(crate) fn consumes(&self) -> Option<&Id> {
+    pub(crate) fn consumes(&self) -> Option<InboxId> {
         match self {
             Self::Opened {
                 id,
                 origin: Some(_),
                 ..
-            }
-            | Self::Decided { call: id, .. }
-            | Self::Delivered { letter: id, .. } => Some(id),
+            } => Some(id.run().into()),
+            Self::Decided { call, .. } => Some(call.clone().into()),
+            Self::Delivered { letter, .. } => Some(letter.clone()),
             _ => None,
         }
     }

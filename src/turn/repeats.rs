@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Id;
 use super::machine::Machine;
 use super::record::CallResult;
 use super::rules::{Rules, parse_arguments};
+use crate::id::CallId;
 use crate::{Message, Role, StopReason, ToolCall};
 
 /// A tool with its arguments, however they are spaced and ordered.
@@ -31,7 +31,7 @@ impl Machine {
             return;
         }
         let earlier: Vec<_> = earlier.into_iter().map(results).collect();
-        let mut refused: Vec<Id> = Vec::new();
+        let mut refused: Vec<CallId> = Vec::new();
         for (id, open) in &self.conversation.turn.calls {
             let is_untouched = !open.requested && !open.started && open.result.is_none();
             if !is_untouched || rules.is_repeatable(&open.call.tool) {

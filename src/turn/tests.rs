@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
+use crate::id::{CallId, InboxId, InvocationId, LogId, RunId};
 use crate::{Block, Message, ToolCall};
 
 /// What a tool's name says about it is all that there is to know.
@@ -113,10 +114,10 @@ struct Driver {
     machine: Machine,
     journal: Vec<Vec<u8>>,
     committed: usize,
-    running: Vec<Id>,
-    requested: Vec<Id>,
-    approved: Vec<Id>,
-    ran_once: Vec<Id>,
+    running: Vec<CallId>,
+    requested: Vec<CallId>,
+    approved: Vec<CallId>,
+    ran_once: Vec<CallId>,
 }
 
 impl Driver {
@@ -130,7 +131,7 @@ impl Driver {
         conversation
     }
 
-    fn restart(&mut self, orders: Vec<(Id, CallCommand)>) {
+    fn restart(&mut self, orders: Vec<(InvocationId, CallCommand)>) {
         self.journal.truncate(self.committed);
         self.running.clear();
         let conversation = self.replay();
@@ -145,7 +146,7 @@ impl Driver {
             own_only: false,
         };
         let opening = (!conversation.is_open())
-            .then(|| question.into_opening(format!("r{}", self.committed).into()));
+            .then(|| question.into_opening(RunId::new(format!("r{}", self.committed))));
         self.machine = Machine::new(
             conversation,
             Some(crate::Source::owner("a", "r".into()).into()),
@@ -164,7 +165,7 @@ impl Driver {
             step.records
                 .iter()
                 .filter_map(Record::approval)
-                .map(|approval| approval.id.into()),
+                .map(|approval| CallId::new(approval.id)),
         );
         self.journal.extend(step.records.into_iter().map(|record| {
             Envelope {
@@ -261,23 +262,23 @@ impl Driver {
                     vault: Default::default(),
                 });
                 if self.machine.has_exited() {
-                    self.restart(vec![(id, order)])
+                    self.restart(vec![(id.into(), order)])
                 } else {
-                    self.step(Input::Ordered(id, order))
+                    self.step(Input::Ordered(id.into(), order))
                 }
             }
             Move::CancelCall(job) if !self.running.is_empty() => {
                 self.step(Input::Ordered(
-                    self.running[job % self.running.len()].clone(),
+                    self.running[job % self.running.len()].invocation(),
                     CallCommand::Cancel,
                 ));
             }
             Move::InboxMessage(number) => {
                 let (text, updates) = (format!("mail {number}"), Default::default());
                 self.machine.receive(
-                    &text.as_str().into(),
+                    &InboxId::new(text.as_str()),
                     &InboxMessage {
-                        to: "main".into(),
+                        to: LogId::main(),
                         from: None,
                         text,
                         updates,

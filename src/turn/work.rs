@@ -3,14 +3,14 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::Id;
 use super::io::Job;
+use crate::id::{CallId, InvocationId};
 
 #[derive(Debug, Default)]
 pub(super) struct Work {
     /// May hold ids whose jobs were removed, so that removing is cheap.
-    queue: VecDeque<Id>,
-    jobs: HashMap<Id, (Job, Phase)>,
+    queue: VecDeque<CallId>,
+    jobs: HashMap<CallId, (Job, Phase)>,
     running: usize,
     paused: usize,
 }
@@ -44,14 +44,14 @@ impl Work {
         None
     }
 
-    pub(super) fn remove(&mut self, id: &str) -> Option<(Job, Phase)> {
+    pub(super) fn remove(&mut self, id: &CallId) -> Option<(Job, Phase)> {
         let (job, phase) = self.jobs.remove(id)?;
         self.running -= usize::from(matches!(phase, Phase::Running { .. }));
         self.paused -= usize::from(phase == Phase::Paused);
         Some((job, phase))
     }
 
-    pub(super) fn pause(&mut self, id: &str) {
+    pub(super) fn pause(&mut self, id: &CallId) {
         match self.remove(id) {
             Some((job, Phase::Running { forwarded: true })) => self.enqueue(Job {
                 resumed: true,
@@ -67,16 +67,17 @@ impl Work {
 
     /// Lets the child that `call` lies under know of an order. Returns the child if it must be sent
     /// the order; one that starts later reads it for itself.
-    pub(super) fn forward(&mut self, call: &str) -> Option<Id> {
-        let mut ancestors = call.rmatch_indices('.').map(|(dot, _)| &call[..dot]);
-        let child = ancestors.find(|ancestor| self.jobs.contains_key(*ancestor))?;
-        match self.jobs.get_mut(child)? {
+    pub(super) fn forward(&mut self, call: &InvocationId) -> Option<CallId> {
+        let child = std::iter::successors(call.parent(), InvocationId::parent)
+            .map(|ancestor| ancestor.as_call())
+            .find(|ancestor| self.has(ancestor))?;
+        match self.jobs.get_mut(&child)? {
             (job, Phase::Running { forwarded }) => {
                 *forwarded = true;
                 return Some(job.id.clone());
             }
             (_, Phase::Paused) => {
-                let (job, _) = self.remove(child)?;
+                let (job, _) = self.remove(&child)?;
                 self.enqueue(Job {
                     resumed: true,
                     ..job
@@ -87,15 +88,15 @@ impl Work {
         None
     }
 
-    pub(super) fn has(&self, id: &str) -> bool {
+    pub(super) fn has(&self, id: &CallId) -> bool {
         self.jobs.contains_key(id)
     }
 
-    pub(super) fn is_running(&self, id: &str) -> bool {
+    pub(super) fn is_running(&self, id: &CallId) -> bool {
         matches!(self.jobs.get(id), Some((_, Phase::Running { .. })))
     }
 
-    pub(super) fn ids(&self) -> Vec<Id> {
+    pub(super) fn ids(&self) -> Vec<CallId> {
         let mut ids: Vec<_> = self.jobs.keys().cloned().collect();
         ids.sort_unstable();
         ids

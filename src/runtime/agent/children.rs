@@ -10,17 +10,19 @@ use tracing::Span;
 
 use super::{AgentMessage, AgentState, ChildHandle, Invocation, Report, spawn};
 use crate::agent::Child;
+use crate::id::CallId;
 use crate::runtime::alarm::Timer;
 use crate::runtime::restart::{ChildExit, Restarts};
 use crate::runtime::shared::OwnedTask;
+use crate::runtime::untyped::Retype;
 use crate::telemetry::spans;
-use crate::turn::{CallResult, Ending, Exit, Id, Input, Job, JobKind, TaskInput};
+use crate::turn::{CallResult, Ending, Exit, Input, Job, JobKind, TaskInput};
 use crate::{Error, EventKind, State, Status};
 
 #[derive(Default)]
 pub(super) struct Children {
-    by_call: HashMap<Id, Subagent>,
-    by_actor: HashMap<ActorId, Id>,
+    by_call: HashMap<CallId, Subagent>,
+    by_actor: HashMap<ActorId, CallId>,
 }
 
 struct Subagent {
@@ -98,7 +100,10 @@ impl AgentState {
         } else {
             call.clone()
         };
-        let (post, state) = (self.post.child(child, &id, above), job.state.clone());
+        let (post, state) = (
+            self.post.child(child, &id.retype(), above),
+            job.state.clone(),
+        );
         let ward = self
             .start_child(
                 &post,
@@ -143,7 +148,7 @@ impl AgentState {
         .await?;
         self.children
             .by_actor
-            .insert(ward.actor.get_id(), post.log.clone());
+            .insert(ward.actor.get_id(), post.log.retype());
         ward.actor.cast(begin).ok();
         Ok(ward)
     }
@@ -196,7 +201,7 @@ impl AgentState {
         }
     }
 
-    fn child_died(&mut self, id: Id, cause: String) {
+    fn child_died(&mut self, id: CallId, cause: String) {
         let Some(child) = self.children.by_call.get_mut(&id) else {
             return;
         };
@@ -212,7 +217,11 @@ impl AgentState {
         }));
     }
 
-    pub(super) async fn restart_child(&mut self, id: &Id, cause: String) -> Result<(), SpawnErr> {
+    pub(super) async fn restart_child(
+        &mut self,
+        id: &CallId,
+        cause: String,
+    ) -> Result<(), SpawnErr> {
         let Some(mut child) = self.children.by_call.remove(id) else {
             return Ok(());
         };
@@ -231,7 +240,7 @@ impl AgentState {
         Ok(())
     }
 
-    pub(super) fn time_out(&mut self, id: Id) {
+    pub(super) fn time_out(&mut self, id: CallId) {
         if let Some(child) = self.children.by_call.get(&id) {
             let (agent, message) = (
                 child.post.source.agent.clone(),
@@ -245,7 +254,7 @@ impl AgentState {
         self.dismiss(id, Status::Cancelled);
     }
 
-    fn give_up(&mut self, id: Id, error: Error) {
+    fn give_up(&mut self, id: CallId, error: Error) {
         if let Some(post) = self
             .children
             .by_call
@@ -259,7 +268,7 @@ impl AgentState {
         self.fail_job(id, ending.refusal().text);
     }
 
-    fn fail_job(&mut self, id: Id, text: String) {
+    fn fail_job(&mut self, id: CallId, text: String) {
         self.step(Input::JobEnded {
             id,
             result: CallResult::error(text),

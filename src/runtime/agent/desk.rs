@@ -8,7 +8,8 @@ use super::{AgentMessage, AgentState, Invocation};
 use crate::agent::ContextHost;
 use crate::limits::CallKind;
 use crate::middleware::Stack;
-use crate::turn::{Expense, Id, Input};
+use crate::runtime::untyped::Id;
+use crate::turn::{Expense, Input};
 use crate::{Context, Message, Model, State, StopReason};
 
 struct AgentHost {

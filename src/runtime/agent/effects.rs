@@ -10,12 +10,14 @@ use tokio::sync::oneshot;
 
 use super::{AgentMessage, Invocation, Report};
 use crate::agent::Link;
+use crate::id::{CallId, TaskId};
 use crate::middleware::Stack;
 use crate::runtime::replay;
 use crate::runtime::thread::ThreadMessage;
+use crate::runtime::untyped::Retype;
 use crate::telemetry::spans;
 use crate::turn::{
-    CallResult, Conversation, FlowInput, Id, Input, OUTCOME_UNKNOWN, TaskCommand, TaskInput,
+    CallResult, Conversation, FlowInput, Input, OUTCOME_UNKNOWN, TaskCommand, TaskInput,
 };
 use crate::util::panic_text;
 use crate::{Agent, Context, Flow, ToolError};
@@ -60,7 +62,7 @@ pub(super) async fn prepare(
 pub(super) async fn tool(
     post: Arc<Invocation>,
     cx: Context,
-    id: Id,
+    id: CallId,
     tool: String,
     arguments: Value,
 ) -> AgentMessage {
@@ -111,8 +113,8 @@ pub(super) async fn tool(
 /// agent.
 pub(super) async fn manage(
     post: Arc<Invocation>,
-    call: Id,
-    task: Id,
+    call: CallId,
+    task: TaskId,
     mut order: TaskCommand,
     reader: Option<(Stack, Context)>,
 ) -> AgentMessage {
@@ -135,8 +137,8 @@ pub(super) async fn manage(
         .stage
         .thread
         .cast(ThreadMessage::Manage {
-            call: call.clone(),
-            task,
+            call: call.retype(),
+            task: task.retype(),
             order,
             answer,
         })
@@ -196,7 +198,7 @@ impl Link for ActorRef<AgentMessage> {
         self.cast(AgentMessage::Flow(input, answer)).ok();
     }
 
-    fn define(&self, ask: Id, agent: Agent) {
+    fn define(&self, ask: CallId, agent: Agent) {
         self.cast(AgentMessage::Guest(ask, agent)).ok();
     }
 }

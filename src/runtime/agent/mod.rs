@@ -28,9 +28,11 @@ use super::restart::ChildExit;
 use super::shared::OwnedTask;
 use super::thread::ThreadMessage;
 use crate::agent::Blob;
+use crate::id::CallId;
+use crate::runtime::untyped::Retype;
 use crate::telemetry::spans;
 use crate::turn::{
-    CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Id, Input, Job, JobKind,
+    CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Input, Job, JobKind,
     Machine, ModelReply, Opening, Record, TaskInput,
 };
 use crate::util::panic_text;
@@ -54,12 +56,12 @@ pub(super) enum AgentMessage {
     ModelReply(ModelReply, Vec<Blob>),
     Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
     /// The subagent that a workflow's next ask with this id means.
-    Guest(Id, Agent),
+    Guest(CallId, Agent),
     Consulted(Expense),
     Committed,
     /// Nothing is left of this child's last actor, which died of the given cause.
-    Restart(Id, String),
-    TimedOut(Id),
+    Restart(CallId, String),
+    TimedOut(CallId),
     /// Middleware turned its task down.
     Refused(Ending),
     Quit(Report),
@@ -107,12 +109,12 @@ pub(super) struct AgentState {
     machine: Machine,
     outbox: Outbox,
     children: Children,
-    tools: HashMap<Id, OwnedTask>,
+    tools: HashMap<CallId, OwnedTask>,
     /// The model call or the workflow's code, or before those the reading of its records.
     main_task: Option<OwnedTask>,
     /// Where the workflow's code waits for each answer.
-    answers: HashMap<Id, oneshot::Sender<Option<CallResult>>>,
-    guests: HashMap<Id, Agent>,
+    answers: HashMap<CallId, oneshot::Sender<Option<CallResult>>>,
+    guests: HashMap<CallId, Agent>,
     /// What middleware spent before the turn was opened.
     early_expenses: Vec<Expense>,
     report: Option<Report>,
@@ -300,7 +302,7 @@ impl AgentState {
             scope.emit(source, [EventKind::AgentStarted]);
         }
         let orders = if resumed {
-            scope.ledger().orders_within(self.post.turn())
+            scope.ledger().orders_within(&self.post.turn().retype())
         } else {
             Vec::new()
         };
@@ -344,7 +346,7 @@ impl AgentState {
         }
     }
 
-    fn forget_ask(&mut self, id: &Id) -> Option<oneshot::Sender<Option<CallResult>>> {
+    fn forget_ask(&mut self, id: &CallId) -> Option<oneshot::Sender<Option<CallResult>>> {
         self.guests.remove(id);
         self.answers.remove(id)
     }
@@ -367,7 +369,7 @@ impl AgentState {
         scope
             .stage
             .journal
-            .show_mail(log, |id, mail| self.machine.receive(id, mail));
+            .show_mail(log, |id, mail| self.machine.receive(&id.retype(), mail));
         let mut step = self.machine.step(&**plan, input, scope.is_watched());
         if self.machine.has_exited() && !had_exited && self.post.is_owner() && scope.is_reported() {
             self.outbox
@@ -433,7 +435,7 @@ impl AgentState {
         match &*job.kind {
             JobKind::Tool { tool, arguments } => {
                 let (tool, arguments) = (tool.clone(), arguments.clone());
-                let cx = self.context(Some(job.id.clone()), job.state);
+                let cx = self.context(Some(job.id.retype()), job.state);
                 let span = spans::tool(
                     &self.span,
                     &tool,

@@ -7,8 +7,9 @@ use tracing::Span;
 use crate::agent::{Child, CompiledAgent};
 use crate::runtime::journal::MAIN;
 use crate::runtime::scope::RunContext;
+use crate::runtime::untyped::{Id, Retype};
 use crate::state::Updates;
-use crate::turn::{Id, Opening, TaskInput, TaskSpec};
+use crate::turn::{Opening, TaskInput, TaskSpec};
 use crate::util::lock;
 use crate::{Message, Model, Source, Usage};
 
@@ -69,13 +70,13 @@ impl Invocation {
             .unwrap_or(&scope.shared().model)
             .clone();
         let source =
-            Arc::new(Source::owner(starter, invocation.clone()).task(plan.name(), call, id));
+            Arc::new(Source::owner(starter, invocation.retype()).task(plan.name(), call, id));
         Arc::new(Self {
             above: scope.span(),
             scope,
             plan,
             source,
-            log: id.clone(),
+            log: id.retype(),
             model,
             may_transfer: false,
             unrecorded: Mutex::default(),
@@ -121,7 +122,7 @@ impl Invocation {
 
     pub(super) fn opening(&self, task: TaskInput, updates: Updates) -> Opening {
         Opening {
-            id: self.log.clone(),
+            id: self.log.retype(),
             earlier: Vec::new(),
             message: Message::asking(None, task.text, task.attachments),
             origin: None,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{ThreadState, Turn};
 use crate::runtime::ticket::Request;
-use crate::turn::{Ending, Id, run_of};
+use crate::runtime::untyped::{Id, run_of};
+use crate::turn::Ending;
 use crate::{Error, Status};
 
 impl ThreadState {

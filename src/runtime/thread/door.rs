@@ -13,8 +13,9 @@ use crate::middleware::{Halt, Stack};
 use crate::runtime::journal::MAIN;
 use crate::runtime::shared::OwnedTask;
 use crate::runtime::ticket::{Command, Purpose, Request};
+use crate::runtime::untyped::{Id, Retype, is_owner};
 use crate::store::Sender;
-use crate::turn::{Ending, Expense, Id, InboxItem, InboxMessage, RunParams, TurnRequest, is_owner};
+use crate::turn::{Ending, Expense, InboxItem, InboxMessage, RunParams, TurnRequest};
 use crate::util::panic_text;
 use crate::{Approval, Block, Context, Error, IfBusy, State, Status};
 
@@ -430,7 +431,7 @@ impl ThreadState {
             .for_each(|active| active.charge(&expenses));
         let to = if is_owner(&to) { MAIN.into() } else { to };
         let letter = InboxItem::Mail(InboxMessage {
-            to,
+            to: to.retype(),
             from: origin.user,
             text: prompt,
             updates,

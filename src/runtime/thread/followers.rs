@@ -13,8 +13,9 @@ use crate::runtime::journal::MAIN;
 use crate::runtime::lookout::Role;
 use crate::runtime::replay;
 use crate::runtime::ticket::{Command, Request};
+use crate::runtime::untyped::{Id, Retype};
 use crate::store::Sender;
-use crate::turn::{Id, InboxItem};
+use crate::turn::InboxItem;
 use crate::util::new_id;
 use crate::{Error, Event, EventKind, Status, StoreError};
 
@@ -66,7 +67,7 @@ impl Follower {
             }
             // Only the thread's holder can open it again.
             _ if matches!(self.ticket.command, Command::Resume)
-                && conversation.turn_id() == Some(&run) =>
+                && conversation.turn_id() == Some(&run.retype()) =>
             {
                 !conversation.may_reopen()
             }
@@ -248,7 +249,7 @@ impl ThreadState {
         }
         self.send(
             &new_id().into(),
-            InboxItem::Cancel(runs.clone()),
+            InboxItem::Cancel(runs.iter().map(|run| run.retype()).collect()),
             Sender::default(),
         )
         .await?;

@@ -9,8 +9,9 @@ use super::followers::Goal;
 use crate::runtime::journal::retry_store;
 use crate::runtime::threads::Threads;
 use crate::runtime::ticket::{Command, Purpose, Request};
+use crate::runtime::untyped::{Id, Retype, is_within, run_of};
 use crate::store::{self, Sender};
-use crate::turn::{CallCommand, Id, InboxItem, is_within, run_of};
+use crate::turn::{CallCommand, InboxItem};
 use crate::util::new_id;
 use crate::{Approval, Error, IfBusy, Status, StoreError};
 
@@ -157,7 +158,7 @@ impl ThreadState {
         );
         let (id, letter) = match decision.clone() {
             Some(decision) => (call.clone(), InboxItem::Decision(decision)),
-            None => (new_id().into(), InboxItem::CancelCall(call.clone())),
+            None => (new_id().into(), InboxItem::CancelCall(call.retype())),
         };
         self.send(&id, letter, Sender::default()).await?;
         self.trail_quietly(ticket, run, Goal::Effect { host, after });
@@ -195,7 +196,7 @@ impl ThreadState {
         if !runs.is_empty() {
             self.send(
                 &new_id().into(),
-                InboxItem::Cancel(runs.clone()),
+                InboxItem::Cancel(runs.iter().map(|run| run.retype()).collect()),
                 Sender::default(),
             )
             .await?;

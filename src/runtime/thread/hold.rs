@@ -12,8 +12,9 @@ use crate::runtime::replay::{self, History};
 use crate::runtime::root::Rest;
 use crate::runtime::scope::{ClaimContext, RunContext};
 use crate::runtime::shared::RuntimeContext;
+use crate::runtime::untyped::{Id, Retype, run_of};
 use crate::store::ThreadStatus;
-use crate::turn::{CallCommand, Id, InboxItem, Ledger, RunParams, run_of};
+use crate::turn::{CallCommand, InboxItem, Ledger, RunParams};
 use crate::{Error, StoreError};
 
 /// Releases its claim however it is dropped, a kill included.
@@ -148,7 +149,7 @@ impl ThreadState {
         let mut ledger =
             replay::ledger(&*self.seat.shared.store, &self.seat.id, &run, after).await?;
         for (approval, decision) in &self.decisions {
-            ledger.order(approval, CallCommand::Decide(decision.clone()));
+            ledger.order(&approval.retype(), CallCommand::Decide(decision.clone()));
         }
         self.new_scope(run, origin, ledger)
     }
@@ -174,7 +175,7 @@ impl ThreadState {
     pub(super) fn run_info(&self, run: Id, origin: RunParams) -> RunInfo {
         RunInfo {
             thread: self.seat.id.clone(),
-            run,
+            run: run.retype(),
             origin,
             services: self.seat.shared.services.clone(),
         }

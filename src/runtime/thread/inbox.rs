@@ -8,7 +8,8 @@ use crate::runtime::feed::Subscription;
 use crate::runtime::journal::{Commit, INBOX, MAIN, retry_store};
 use crate::runtime::replay;
 use crate::runtime::ticket::{Command, Request};
-use crate::turn::{CallCommand, Decision, Ending, Id, InboxItem, TurnRequest, run_of};
+use crate::runtime::untyped::{Id, Retype, run_of};
+use crate::turn::{CallCommand, Decision, Ending, InboxItem, TurnRequest};
 use crate::{Error, StoreError, store};
 
 pub(super) fn decode(
@@ -41,7 +42,7 @@ impl ThreadState {
         let conversation = &self.history.conversation;
         if let Some(run) = conversation.turn_id().filter(|_| conversation.is_open()) {
             self.load_scope(
-                run.clone(),
+                run.retype(),
                 conversation.origin().cloned().unwrap_or_default(),
             )
             .await?;
@@ -96,12 +97,12 @@ impl ThreadState {
                 // It stays until it is stale, so that the cancel outlasts a crash.
                 InboxItem::Cancel(runs) => {
                     for run in runs {
-                        self.cancel(&self.errand(Command::CancelId(run.clone())), Some(&run))
+                        self.cancel(&self.errand(Command::CancelId(run.retype())), Some(&run))
                             .await?;
                     }
                 }
                 InboxItem::CancelCall(call) => {
-                    calls.push((call, CallCommand::Cancel));
+                    calls.push((call.retype(), CallCommand::Cancel));
                     discarded.push(id);
                 }
             }
@@ -140,12 +141,14 @@ impl ThreadState {
             InboxItem::Ask(_) => replay::abandoned(&*self.seat.shared.store, &self.seat.id, id)
                 .await?
                 .is_some(),
-            InboxItem::Mail(mail) if &*mail.to == MAIN => self.history.conversation.has_read(id),
+            InboxItem::Mail(mail) if &*mail.to == MAIN => {
+                self.history.conversation.has_read(&id.retype())
+            }
             InboxItem::Mail(mail) => self.host_of(&mail.to).is_none(),
             InboxItem::Decision(_) => self.host_of(id).is_none(),
             InboxItem::CancelCall(call) => self.host_of(call).is_none(),
             InboxItem::Cancel(runs) => !runs.iter().any(|run| {
-                self.is_queued(run)
+                self.is_queued(&run.retype())
                     || self.host_of(run).is_some()
                     || self.tasks.open().any(|task| run_of(task) == &**run)
             }),

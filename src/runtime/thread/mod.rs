@@ -41,8 +41,9 @@ use super::root::{Rest, RootMessage};
 use super::scope::RunContext;
 use super::shared::RuntimeContext;
 use super::ticket::Request;
+use crate::runtime::untyped::Id;
 use crate::store::ThreadStatus;
-use crate::turn::{CallResult, Decision, Ending, Id, TaskCommand, TaskSpec, TurnRequest};
+use crate::turn::{CallResult, Decision, Ending, TaskCommand, TaskSpec, TurnRequest};
 use crate::util::lock;
 use crate::{Error, Outcome, StoreError};
 
@@ -342,7 +343,7 @@ impl ThreadState {
             let mut running = lock(&self.seat.running);
             *running = running
                 .take()
-                .or_else(|| self.history.conversation.turn_id().cloned());
+                .or_else(|| self.history.conversation.turn_id().cloned().map(Id::from));
         }
         if self.driving {
             self.launch_tasks().await

@@ -7,7 +7,8 @@ use super::{ThreadState, Turn};
 use crate::runtime::journal::Commit;
 use crate::runtime::scope::RunContext;
 use crate::runtime::ticket::Request;
-use crate::turn::{Ending, FinishedRun, Id, Ledger, Record};
+use crate::runtime::untyped::{Id, Retype};
+use crate::turn::{Ending, FinishedRun, Ledger, Record};
 use crate::{Approval, Error, Outcome, Status};
 
 /// An outcome that its caller does not have yet.
@@ -85,12 +86,12 @@ impl ThreadState {
         ) = (turn, self.seat.shared.clone());
         let is_queued = self.queue.iter().any(|turn| turn.run == run);
         let records = Vec::from_iter(is_queued.then(|| Record::Abandoned {
-            id: run.clone(),
+            id: run.retype(),
             ending: ending.clone(),
         }));
         let mut notice = FinishedRun::new(
             self.seat.id.clone(),
-            run.clone(),
+            run.retype(),
             &question.origin,
             agent,
             ending.text().unwrap_or_default().into(),

@@ -7,16 +7,16 @@ use std::time::Duration;
 use ractor::ActorId;
 
 use super::{ThreadMessage, ThreadState, Turn};
+use crate::id::CallId;
 use crate::runtime::agent::{self, AgentMessage, AgentState, ChildHandle, Invocation, Report};
 use crate::runtime::alarm::Timer;
 use crate::runtime::journal::Commit;
 use crate::runtime::replay;
 use crate::runtime::restart::{ChildExit, Restarts};
 use crate::runtime::scope::{ClockGuard, RunContext};
+use crate::runtime::untyped::{Id, Retype, is_within};
 use crate::telemetry::spans;
-use crate::turn::{
-    CallResult, Ending, Exit, Expense, Id, Input, Ledger, Machine, Opening, is_within,
-};
+use crate::turn::{CallResult, Ending, Exit, Expense, Input, Ledger, Machine, Opening};
 use crate::util::lock;
 use crate::{Error, EventKind, Outcome, State, Status, StoreError};
 
@@ -102,7 +102,7 @@ impl ThreadState {
             Ledger::of(&question.expenses),
         )?;
         self.history.runs.insert(run.clone(), self.history.position);
-        self.activate(scope, Some(question.into_opening(run)), None);
+        self.activate(scope, Some(question.into_opening(run.retype())), None);
         self.launch(false).await
     }
 
@@ -110,8 +110,12 @@ impl ThreadState {
     pub(super) fn open_run(&self) -> Option<Arc<RunContext>> {
         let conversation = &self.history.conversation;
         let at_rest = || {
-            self.scopes
-                .get(conversation.turn_id().filter(|_| conversation.is_open())?)
+            self.scopes.get(
+                conversation
+                    .turn_id()
+                    .filter(|_| conversation.is_open())?
+                    .as_str(),
+            )
         };
         self.active
             .as_ref()
@@ -214,14 +218,18 @@ impl ThreadState {
             .origin
             .agent
             .as_ref()
-            .filter(|_| conversation.turn_id() != Some(scope.run()));
+            .filter(|_| conversation.turn_id() != Some(&scope.run().retype()));
         let plan = self
             .seat
             .shared
             .team
             .owner(chosen.or(conversation.owner()))
             .clone();
-        Invocation::owner(scope.clone(), plan, conversation.invocation(scope.run()))
+        Invocation::owner(
+            scope.clone(),
+            plan,
+            conversation.invocation(&scope.run().retype()).retype(),
+        )
     }
 
     /// Sends the conversation to a new actor for the agent that owns it, unless the run is over or
@@ -231,7 +239,7 @@ impl ThreadState {
             return Ok(());
         };
         let conversation = &self.history.conversation;
-        if conversation.turn_id() == Some(scope.run()) && !conversation.is_open() {
+        if conversation.turn_id() == Some(&scope.run().retype()) && !conversation.is_open() {
             return self.finish().await;
         }
         if let Some(ending) = halt.clone() {
@@ -299,7 +307,7 @@ impl ThreadState {
 
     /// The results that the owner had not committed itself. A damaged one must not keep the run
     /// from being closed.
-    async fn finished_subagents(&mut self) -> Result<Vec<(Id, CallResult)>, Error> {
+    async fn finished_subagents(&mut self) -> Result<Vec<(CallId, CallResult)>, Error> {
         let mut finished = Vec::new();
         for call in self.history.conversation.unfinished_calls() {
             match replay::subagent(
@@ -333,11 +341,12 @@ impl ThreadState {
         if halt == Some(Ending::Cancelled) {
             self.cancel_tasks(&|run| run == &**scope.run()).await?;
         }
-        scope.ledger().forget_cancels(scope.run());
-        let outcome =
-            scope
-                .ledger()
-                .outcome(&self.seat.id, scope.run(), &self.history.conversation);
+        scope.ledger().forget_cancels(&scope.run().retype());
+        let outcome = scope.ledger().outcome(
+            &self.seat.id,
+            &scope.run().retype(),
+            &self.history.conversation,
+        );
         spans::ended(&scope.span(), &outcome.status, scope.traces_content());
         let mut tickets = self.audience.tickets();
         tickets.retain(|ticket| ticket.run() == *scope.run());
@@ -405,7 +414,11 @@ impl ThreadState {
         };
         (self.history.conversation, active.opening) = (conversation, None);
         let has_news = active.halt.is_some()
-            || active.forwarded && !active.scope.ledger().only_waits(active.scope.run());
+            || active.forwarded
+                && !active
+                    .scope
+                    .ledger()
+                    .only_waits(&active.scope.run().retype());
         self.sync_tasks().await?;
         match exit {
             Exit::HandedOff => self.launch(false).await,

@@ -7,7 +7,8 @@ use crate::agent::ContextHost;
 use crate::limits::CallKind;
 use crate::middleware::Stack;
 use crate::runtime::shared::RuntimeContext;
-use crate::turn::{Expense, Id, Ledger, RunParams};
+use crate::runtime::untyped::Id;
+use crate::turn::{Expense, Ledger, RunParams};
 use crate::util::lock;
 use crate::{Context, Message, Model, Source, State, StopReason};
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::ThreadState;
 use crate::runtime::journal::{Commit, MAIN};
 use crate::runtime::scope::RunContext;
+use crate::runtime::untyped::{Id, Retype};
 use crate::store::ThreadStatus;
-use crate::turn::{Id, Record};
+use crate::turn::Record;
 use crate::{Error, StoreError};
 
 impl ThreadState {
@@ -21,7 +22,7 @@ impl ThreadState {
 
     /// Whether the open run has paused, and taking it up would change nothing.
     pub(super) fn only_waits(&self, scope: &RunContext) -> bool {
-        self.history.conversation.is_paused() && scope.ledger().only_waits(scope.run())
+        self.history.conversation.is_paused() && scope.ledger().only_waits(&scope.run().retype())
     }
 
     pub(super) fn status(&self) -> ThreadStatus {
@@ -79,7 +80,7 @@ impl ThreadState {
     /// costs no finished work.
     pub(super) async fn reopen(&mut self, run: &Id) -> Result<(), Error> {
         let conversation = &self.history.conversation;
-        if conversation.turn_id() == Some(run) && conversation.may_reopen() {
+        if conversation.turn_id() == Some(&run.retype()) && conversation.may_reopen() {
             self.load_scope(
                 run.clone(),
                 conversation.origin().cloned().unwrap_or_default(),

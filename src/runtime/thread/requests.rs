@@ -8,9 +8,8 @@ use crate::runtime::feed::Subscription;
 use crate::runtime::journal::MAIN;
 use crate::runtime::replay;
 use crate::runtime::ticket::{Command, Purpose, Request};
-use crate::turn::{
-    CallCommand, Decision, Ending, Id, InboxItem, Input, RunParams, Verdict, is_within, run_of,
-};
+use crate::runtime::untyped::{Id, Retype, is_within, run_of};
+use crate::turn::{CallCommand, Decision, Ending, InboxItem, Input, RunParams, Verdict};
 use crate::util::{excerpt, guarded, list};
 use crate::{Approval, Error, IfBusy, Status};
 
@@ -202,7 +201,7 @@ impl ThreadState {
             .as_ref()
             .map(|active| active.scope.run())
             .or(queued)
-            .or(conversation.turn_id())
+            .or(conversation.turn_id().map(AsRef::as_ref))
             .cloned()
     }
 
@@ -222,7 +221,7 @@ impl ThreadState {
         // An old run's outcome is no reason to disturb what came after it.
         let is_current = is_queued
             || self.latest_run().as_ref() == Some(run)
-            || self.history.conversation.turn_id() == Some(run);
+            || self.history.conversation.turn_id() == Some(&run.retype());
         let is_parked = is_current
             && !matches!(ticket.command, Command::Recover)
             && !self
@@ -372,12 +371,12 @@ impl ThreadState {
         else {
             return Ok(());
         };
-        scope.ledger().order(call, order.clone());
+        scope.ledger().order(&call.retype(), order.clone());
         self.driving = true;
         match (Some(host).filter(|host| &**host != MAIN), &mut self.active) {
             (Some(task), _) if task == *call => self.stop_task(&task, Ending::Cancelled).await?,
             (Some(task), _) => self.tasks.forward(&task, call.clone(), order),
-            (None, Some(active)) => active.forward(Input::Ordered(call.clone(), order)),
+            (None, Some(active)) => active.forward(Input::Ordered(call.retype(), order)),
             (None, None) => self.take_up(scope, None).await?,
         }
         Ok(())

@@ -15,10 +15,11 @@ use crate::runtime::journal::{Commit, MAIN};
 use crate::runtime::replay;
 use crate::runtime::restart::{ChildExit, Restarts};
 use crate::runtime::scope::{ClockGuard, RunContext};
+use crate::runtime::untyped::{Id, Retype, label, run_of};
 use crate::state::Updates;
 use crate::turn::{
-    CallCommand, CallResult, Ending, Exit, Id, InboxItem, InboxMessage, Input, Record, TaskCommand,
-    TaskSpec, label, run_of,
+    CallCommand, CallResult, Ending, Exit, InboxItem, InboxMessage, Input, Record, TaskCommand,
+    TaskSpec,
 };
 use crate::{Error, EventKind, StoreError};
 
@@ -93,7 +94,7 @@ impl Tasks {
                 work.forwarded = true;
                 work.ward
                     .actor
-                    .cast(AgentMessage::Input(Input::Ordered(call, order)))
+                    .cast(AgentMessage::Input(Input::Ordered(call.retype(), order)))
                     .ok();
             }
             Some(phase @ Phase::Paused) => *phase = Phase::Dormant,
@@ -126,7 +127,7 @@ impl ThreadState {
             .hold
             .as_ref()
             .is_none_or(|hold| hold.journal.has_mail(&id))
-            || self.tasks.0.contains_key(&id)
+            || self.tasks.0.contains_key(id.as_str())
         {
             return Ok(());
         }
@@ -152,14 +153,14 @@ impl ThreadState {
         let scope = self
             .load_scope(run_of(&id).into(), assignment.origin.clone())
             .await?;
-        let phase = if log.is_paused() && scope.ledger().only_waits(&id) {
+        let phase = if log.is_paused() && scope.ledger().only_waits(&id.retype()) {
             Phase::Paused
         } else {
             Phase::Dormant
         };
         let cancelled = assignment.cancelled;
         self.tasks.0.insert(
-            id.clone(),
+            id.retype(),
             Task {
                 assignment,
                 scope,
@@ -168,7 +169,7 @@ impl ThreadState {
             },
         );
         if cancelled {
-            self.stop_task(&id, Ending::Cancelled).await
+            self.stop_task(&id.retype(), Ending::Cancelled).await
         } else {
             Ok(())
         }
@@ -190,7 +191,7 @@ impl ThreadState {
                     "the team no longer has the tool `{}`",
                     assignment.tool
                 ));
-                self.stop_task(&assignment.id, Ending::Failed(error))
+                self.stop_task(&assignment.id.retype(), Ending::Failed(error))
                     .await?;
                 continue;
             };
@@ -210,7 +211,7 @@ impl ThreadState {
             let alarm = Timer::set(
                 &self.myself,
                 delay,
-                ThreadMessage::StopTask(assignment.id.clone(), ending),
+                ThreadMessage::StopTask(assignment.id.retype(), ending),
             );
             let post = Invocation::task(scope, &assignment, child);
             let ward = self.spawn_task(&post, &assignment, 0).await?;
@@ -295,35 +296,38 @@ impl ThreadState {
                 if !expenses.is_empty() {
                     let writing = Commit::of(expenses.into_iter().map(Record::Consulted).collect());
                     let log = id.clone();
-                    self.write(|_| async move { scope.commit(&log, writing).await })
+                    self.write(|_| async move { scope.commit(&log.retype(), writing).await })
                         .await?;
                 }
-                return self.stop_task(&id, ending).await;
+                return self.stop_task(&id.retype(), ending).await;
             }
             Some((Report::Exit(Exit::Paused), _))
-                if work.forwarded && !scope.ledger().only_waits(&id) =>
+                if work.forwarded && !scope.ledger().only_waits(&id.retype()) =>
             {
                 self.enter(&id, Phase::Dormant)
             }
-            Some((Report::Exit(Exit::Paused), _)) if scope.ledger().waits(&id) => {
-                scope.ledger().forget_cancels(&id);
+            Some((Report::Exit(Exit::Paused), _)) if scope.ledger().waits(&id.retype()) => {
+                scope.ledger().forget_cancels(&id.retype());
                 self.enter(&id, Phase::Paused);
             }
             Some((Report::Exit(_), conversation)) => {
-                return self.end_task(&id, conversation.result()).await;
+                return self.end_task(&id.retype(), conversation.result()).await;
             }
             None => {
                 work.ward.note_death(&work.post, &cause);
                 let Some(delay) = work.restarts.next(&shared.limits) else {
                     return self
-                        .stop_task(&id, Ending::Failed(Error::Crashed { agent, cause }))
+                        .stop_task(
+                            &id.retype(),
+                            Ending::Failed(Error::Crashed { agent, cause }),
+                        )
                         .await;
                 };
                 scope.emit(&work.post.source, [EventKind::AgentRestarted { cause }]);
                 work.backoff = Some(Timer::set(
                     &self.myself,
                     delay,
-                    ThreadMessage::RestartTask(id),
+                    ThreadMessage::RestartTask(id.retype()),
                 ));
             }
         }
@@ -362,7 +366,7 @@ impl ThreadState {
             );
         }
         let writing = Commit::of(vec![Record::Abandoned {
-            id: id.clone(),
+            id: id.retype(),
             ending,
         }]);
         self.write(|_| async move { scope.commit(&log, writing).await })
@@ -372,7 +376,7 @@ impl ThreadState {
 
     pub(super) async fn stop_dormant_tasks(&mut self) -> Result<(), Error> {
         while let Some(id) = self.tasks.dormant().map(|task| task.assignment.id.clone()) {
-            self.stop_task(&id, Ending::Superseded).await?;
+            self.stop_task(&id.retype(), Ending::Superseded).await?;
         }
         Ok(())
     }
@@ -406,13 +410,13 @@ impl ThreadState {
         };
         let text = format!("[{} ({tool}) {verdict}]\n{}", label(id), result.text);
         let mail = InboxMessage {
-            to: MAIN.into(),
+            to: MAIN.retype(),
             from: Some(label(id).into()),
             text,
             updates: result.updates,
             is_result: true,
         };
-        self.post(id.clone(), InboxItem::Mail(mail)).await
+        self.post(id.retype(), InboxItem::Mail(mail)).await
     }
 
     /// Serves the owner's `call` about a task. Doing so twice does no harm.
@@ -464,7 +468,7 @@ impl ThreadState {
         self.post(
             call,
             InboxItem::Mail(InboxMessage {
-                to: id.clone(),
+                to: id.retype(),
                 from,
                 text,
                 updates,

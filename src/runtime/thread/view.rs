@@ -3,7 +3,8 @@
 use super::inbox;
 use crate::runtime::journal::{MAIN, retry_store};
 use crate::runtime::threads::Reader;
-use crate::turn::{Conversation, Decision, Id, InboxItem, RunParams, is_within, run_of};
+use crate::runtime::untyped::{Id, is_within, run_of};
+use crate::turn::{Conversation, Decision, InboxItem, RunParams};
 use crate::{Event, Store, StoreError};
 
 #[derive(Default)]
@@ -31,6 +32,7 @@ impl View {
     pub(super) fn open_run(&self) -> Option<&Id> {
         self.conversation()
             .turn_id()
+            .map(AsRef::as_ref)
             .filter(|_| self.conversation().is_open())
     }
 
@@ -61,6 +63,7 @@ impl View {
             .tasks()
             .keys()
             .filter(move |task| !has_ended(task))
+            .map(AsRef::as_ref)
     }
 
     pub(super) fn knows(&self, run: &Id) -> bool {
@@ -71,7 +74,7 @@ impl View {
     pub(super) fn latest_run(&self) -> Option<Id> {
         self.open_run()
             .or_else(|| self.queued().next())
-            .or(self.conversation().turn_id())
+            .or(self.conversation().turn_id().map(AsRef::as_ref))
             .cloned()
     }
 

@@ -11,8 +11,9 @@ use crate::memory::notes_namespace;
 use crate::runtime::handle::check_id;
 use crate::runtime::journal::retry_store;
 use crate::runtime::replay;
+use crate::runtime::untyped::{Id, run_of};
 use crate::store::{Filter, ThreadInfo};
-use crate::turn::{Envelope, FinishedRun, Id, InboxItem, Record, run_of};
+use crate::turn::{Envelope, FinishedRun, InboxItem, Record};
 use crate::{Error, StoreError};
 
 /// How many threads are read at once.

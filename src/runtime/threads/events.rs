@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use crate::id::InvocationId;
 use crate::runtime::journal::MAIN;
 use crate::runtime::replay;
+use crate::runtime::untyped::{Id, Retype, is_owner, is_within, run_of};
 use crate::store::Entry;
-use crate::turn::{Conversation, Decision, Envelope, Id, Record, is_owner, is_within, run_of};
+use crate::turn::{Conversation, Decision, Envelope, Record};
 use crate::{Event, EventKind, Source, Store, StoreError};
 
 /// What all records of a thread up to a position add up to.
@@ -98,11 +100,13 @@ impl Reader {
             Record::TaskStarted { task, call, .. } => drop(
                 self.cast
                     .tasks
-                    .insert(task.to_string(), (speaker.clone(), call)),
+                    .insert(task.to_string(), (speaker.clone(), call.retype())),
             ),
-            Record::Opened { id, .. } if is_main => drop(self.runs.insert(id)),
-            Record::Decided { call, decision } => drop(self.decisions.insert(call, decision)),
-            Record::Paused if is_main || self.main.tasks().contains_key(log) => {
+            Record::Opened { id, .. } if is_main => drop(self.runs.insert(id.retype())),
+            Record::Decided { call, decision } => {
+                drop(self.decisions.insert(call.retype(), decision))
+            }
+            Record::Paused if is_main || self.main.tasks().contains_key(&**log) => {
                 self.resting.insert(log.clone());
             }
             _ => {}
@@ -164,7 +168,10 @@ struct Cast {
 impl Cast {
     fn note(&mut self, log: &str, conversation: &Conversation) -> Speaker {
         let turn = conversation.turn_id().filter(|_| log == MAIN);
-        let invocation = turn.map_or_else(|| log.to_owned(), |turn| conversation.invocation(turn));
+        let invocation = turn.map_or_else(
+            || log.to_owned(),
+            |turn| conversation.invocation(turn).to_string(),
+        );
         let agent = conversation.owner().cloned().unwrap_or_default();
         self.agents.insert(invocation.clone(), agent.clone());
         // A model's calls are numbered within the run, whoever owns it.
@@ -183,9 +190,10 @@ impl Cast {
             return Source::owner(name, starter.clone()).task(agent, call, invocation);
         }
         let by_prefix = || {
-            let (parent, _) = invocation
-                .rsplit_once('.')
+            let parent = InvocationId::new(invocation)
+                .parent()
                 .filter(|_| !is_owner(invocation))?;
+            let parent = parent.as_str();
             Some((
                 parent.to_owned(),
                 self.agents.get(parent).cloned().unwrap_or_default(),

@@ -6,8 +6,9 @@ use std::ops::ControlFlow;
 use crate::agent::Blob;
 use crate::runtime::journal::{Journal, MAIN, retry_store};
 use crate::runtime::replay;
+use crate::runtime::untyped::{Id, run_of};
 use crate::store::ThreadStatus;
-use crate::turn::{Conversation, Envelope, Id, Record, run_of};
+use crate::turn::{Conversation, Envelope, Record};
 use crate::util::new_id;
 use crate::{Error, Store, StoreError};
 
@@ -62,8 +63,12 @@ impl Copy {
         let at_work = conversation
             .tasks()
             .keys()
+            .map(AsRef::<Id>::as_ref)
             .filter(|task| !ended.contains(task));
-        let unfinished: BTreeSet<_> = at_work.chain(open).map(|id| run_of(id)).collect();
+        let unfinished: BTreeSet<_> = at_work
+            .chain(open.map(AsRef::as_ref))
+            .map(|id| run_of(id))
+            .collect();
         let mut copy = Self {
             blobs: blobs(store, thread, &records).await?,
             records,

@@ -18,8 +18,9 @@ use super::journal::{Commit, Journal, MAIN, retry_store};
 use super::replay;
 use super::shared::RuntimeContext;
 use crate::middleware::Screen;
+use crate::runtime::untyped::{Retype, run_of};
 use crate::store::{Claim, Filter, ThreadInfo, ThreadStatus};
-use crate::turn::{CallCommand, Conversation, Envelope, InboxItem, Record, run_of};
+use crate::turn::{CallCommand, Conversation, Envelope, InboxItem, Record};
 use crate::util::excerpt;
 use crate::{Approval, Error, Event, Message, State, Store, StoreError};
 
@@ -326,7 +327,7 @@ impl Threads {
             .await?;
             for letter in &inbox {
                 if let Ok(InboxItem::Decision(decision)) = InboxItem::decode(&letter.body) {
-                    ledger.order(&letter.id, CallCommand::Decide(decision));
+                    ledger.order(&letter.id.retype(), CallCommand::Decide(decision));
                 }
             }
             pending.extend(ledger.undecided().map(|(approval, since)| {

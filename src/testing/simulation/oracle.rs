@@ -2,19 +2,20 @@
 //! against them.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::Invariant;
+use crate::id::LogId;
 use crate::model::Request;
-use crate::runtime::MAIN;
 use crate::store::Entry;
-use crate::turn::{Conversation, Ending, Envelope, Id, Record, paired};
+use crate::turn::{Conversation, Ending, Envelope, Record, paired};
 use crate::{Context, Runtime};
 
 #[derive(Default)]
 pub(super) struct Oracle {
-    logs: HashMap<Id, Conversation>,
+    logs: HashMap<LogId, Conversation>,
     /// The keys of the model calls, tool calls and workflow steps whose results are committed.
-    committed: HashSet<Id>,
+    committed: HashSet<Arc<str>>,
     ran_once: HashSet<String>,
     pub(super) position: u64,
     pub(super) answers: u64,
@@ -47,7 +48,7 @@ impl Oracle {
         self.position = *position;
         let folded = Envelope::decode(body).map_err(|fault| (Invariant::OneResultPerCall, fault));
         if let Err((invariant, fault)) =
-            folded.and_then(|envelope| self.fold(invocation, &envelope.record))
+            folded.and_then(|envelope| self.fold(&LogId::new(invocation.clone()), &envelope.record))
         {
             self.check(false, invariant, || {
                 format!("at record {position}, of `{invocation}`, {fault}")
@@ -55,7 +56,7 @@ impl Oracle {
         }
     }
 
-    fn fold(&mut self, log: &Id, record: &Record) -> Result<(), (Invariant, String)> {
+    fn fold(&mut self, log: &LogId, record: &Record) -> Result<(), (Invariant, String)> {
         let conversation = self.logs.entry(log.clone()).or_default();
         match record {
             Record::Replied { message, .. }
@@ -73,8 +74,8 @@ impl Oracle {
             Record::Replied {
                 prompt: Some(_), ..
             } => drop(self.committed.insert(conversation.step_key())),
-            Record::CallFinished { call, .. } => drop(self.committed.insert(call.clone())),
-            Record::StepFinished { step, .. } if !self.committed.insert(step.clone()) => {
+            Record::CallFinished { call, .. } => drop(self.committed.insert(call.clone().into())),
+            Record::StepFinished { step, .. } if !self.committed.insert(step.clone().into()) => {
                 return Err((
                     Invariant::NoCommittedCallRepeated,
                     format!("the workflow's step `{step}` ran again"),
@@ -90,7 +91,7 @@ impl Oracle {
             Record::Ended {
                 ending: Ending::Answered,
                 ..
-            } if &**log == MAIN => self.answers += 1,
+            } if log.is_main() => self.answers += 1,
             _ => {}
         }
         conversation
@@ -124,7 +125,7 @@ impl Oracle {
 
         let owner = self
             .logs
-            .get(MAIN)
+            .get(&LogId::main())
             .and_then(|main| main.owner())
             .map(ToString::to_string);
         let may_act = cx.path().len() > 1 || owner.as_deref() == Some(agent);
@@ -142,6 +143,8 @@ impl Oracle {
     }
 
     pub(super) fn has_open_run(&self) -> bool {
-        self.logs.get(MAIN).is_some_and(Conversation::is_open)
+        self.logs
+            .get(&LogId::main())
+            .is_some_and(Conversation::is_open)
     }
 }
