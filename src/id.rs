@@ -12,12 +12,16 @@
 //! spelling is part of the storage format.
 
 use std::borrow::Borrow;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::util::new_id;
+
+/// New ids for runs, by their old ones.
+pub(crate) type RunRenames = HashMap<RunId, RunId>;
 
 macro_rules! id_type {
     ($(#[$doc:meta])* $name:ident $(from $($source:ident),+)?) => {
@@ -35,6 +39,14 @@ macro_rules! id_type {
 
             pub(crate) fn as_str(&self) -> &str {
                 &self.0
+            }
+
+            /// Moves this id to the run that `renames` has for its own, if any.
+            pub(crate) fn rename_run(&mut self, renames: &RunRenames) {
+                let old = run_part(&self.0);
+                if let Some(new) = renames.get(old) {
+                    self.0 = format!("{new}{}", &self.0[old.len()..]).into();
+                }
             }
         }
 
@@ -148,6 +160,11 @@ impl CallId {
     /// The node that stands for this call in the run's tree.
     pub(crate) fn invocation(&self) -> InvocationId {
         self.clone().into()
+    }
+
+    /// What tells this call from the others of its caller. Renaming the run does not change it.
+    pub(crate) fn local_part(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
     }
 }
 

@@ -62,6 +62,7 @@ mod text;
 pub mod toolkit;
 mod turn;
 mod util;
+mod vault;
 
 pub use agent::{
     Agent, Context, Flow, Handler, Handoff, IntoOutput, Output, Task, Tool, ToolError, Transfer,

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Error;
-use crate::state::Updates;
 use crate::util::is_zero;
+use crate::vault::Vault;
 
 /// The end of a run. It displays as its text.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -283,5 +283,5 @@ pub struct Approval {
     /// Whether only an operator may decide.
     pub reserved: bool,
     #[serde(skip)]
-    pub(crate) vault: Updates,
+    pub(crate) vault: Vault,
 }

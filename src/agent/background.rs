@@ -16,13 +16,13 @@ pub(super) enum TaskTool {
 }
 
 pub(super) fn tools() -> [Tool; 4] {
-    let tool = |name: &str, description: &str, chore| {
+    let tool = |name: &str, description: &str, kind| {
         let mut schema = json!({
             "type": "object",
             "properties": {"task": {"type": "string", "description": "Such as task-1."}},
             "required": ["task"],
         });
-        if let TaskTool::Message = chore {
+        if let TaskTool::Message = kind {
             schema["properties"]["message"] = json!({"type": "string", "minLength": 1});
             schema["required"] = json!(["task", "message"]);
         }
@@ -30,7 +30,7 @@ pub(super) fn tools() -> [Tool; 4] {
             name.into(),
             description.into(),
             Schema::from(schema),
-            Body::TaskTool(chore),
+            Body::TaskTool(kind),
         )
     };
     [
@@ -57,19 +57,19 @@ pub(super) fn tools() -> [Tool; 4] {
 
 impl TaskTool {
     pub(super) fn job(self, arguments: &Value, state: &State) -> Result<JobKind, String> {
-        let order = match self {
+        let command = match self {
             Self::Check => TaskCommand::Check,
             Self::Message => {
                 let text: String = schema::typed(&arguments["message"])?;
-                let vault = state.vault_for(&text);
-                TaskCommand::Message(text, vault)
+                let vault = state.vault().subset_for(&text);
+                TaskCommand::Message(text, vault.into())
             }
             Self::Wait => TaskCommand::Wait,
             Self::Cancel => TaskCommand::Cancel,
         };
         Ok(JobKind::Manage {
             task: schema::typed(&arguments["task"])?,
-            order,
+            command,
         })
     }
 }

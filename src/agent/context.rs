@@ -1,6 +1,7 @@
 //! What user code can reach while an agent works.
 
 use std::any::{Any, TypeId, type_name};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use elsa::sync::FrozenMap;
@@ -13,12 +14,13 @@ use super::host::{ContextHost, RunInfo, Services};
 use super::{Output, ToolError};
 use crate::id::CallId;
 use crate::memory::Memories;
-use crate::state::{Updates, storable, vault_key};
+use crate::state::{Updates, storable};
 use crate::turn::CallResult;
 use crate::util::lock;
+use crate::vault::{Vault, is_placeholder};
 use crate::{Attachment, Error, Message, Source, State};
 
-/// How many changes one piece of work may have before the vault takes no more from it.
+/// How many entries one piece of work may add to the vault.
 const MAX_STOWED: usize = 1000;
 
 /// What a tool, a workflow, a middleware or computed instructions can reach. It is cheap to clone.
@@ -39,19 +41,61 @@ struct Inner {
 }
 
 tokio::task_local! {
-    /// The id of the workflow step that is being polled.
-    static STEP: CallId;
+    /// The workflow steps that are being polled, outermost first. Not set outside the workflow's
+    /// own task.
+    static STEPS: Vec<CallId>;
 }
 
-/// Runs `work` as the workflow step `id`, which is then its idempotency key.
-pub(super) fn in_step<F: Future>(id: CallId, work: F) -> impl Future<Output = F::Output> {
-    STEP.scope(id, work)
+/// Runs a workflow's code, which is in no step to begin with.
+pub(super) fn in_workflow<F: Future>(code: F) -> impl Future<Output = F::Output> {
+    STEPS.scope(Vec::new(), code)
 }
 
 /// The thread's state as this call sees it, and the changes that will be committed with its result.
 struct Draft {
     state: State,
     updates: Updates,
+    /// The part of `updates` that each running workflow step has made.
+    by_step: HashMap<CallId, Updates>,
+}
+
+impl Draft {
+    fn apply(&mut self, updates: &Updates) {
+        self.state.apply(updates);
+        self.updates.extend(updates);
+        for (step, own) in &mut self.by_step {
+            // A task that the workflow spawned could belong to any running step.
+            if STEPS.try_with(|steps| steps.contains(step)).unwrap_or(true) {
+                own.extend(updates);
+            }
+        }
+    }
+}
+
+/// Collects a workflow step's changes until it is dropped.
+struct StepGuard<'a> {
+    draft: &'a Mutex<Draft>,
+    id: CallId,
+}
+
+impl<'a> StepGuard<'a> {
+    fn new(draft: &'a Mutex<Draft>, id: CallId) -> Self {
+        lock(draft).by_step.insert(id.clone(), Updates::default());
+        Self { draft, id }
+    }
+
+    fn take_updates(&self) -> Updates {
+        lock(self.draft)
+            .by_step
+            .remove(&self.id)
+            .unwrap_or_default()
+    }
+}
+
+impl Drop for StepGuard<'_> {
+    fn drop(&mut self) {
+        self.take_updates();
+    }
 }
 
 impl Context {
@@ -64,7 +108,8 @@ impl Context {
     ) -> Self {
         let draft = Mutex::new(Draft {
             state,
-            updates: Updates::new(),
+            updates: Updates::default(),
+            by_step: HashMap::new(),
         });
         let inner = Inner {
             run,
@@ -98,7 +143,7 @@ impl Context {
 
     /// The user id that the caller gave to [`Ask::user`](crate::Ask::user).
     pub fn user(&self) -> Option<&str> {
-        self.inner.run.origin.user.as_deref()
+        self.inner.run.params.user.as_deref()
     }
 
     /// The value that the caller gave to [`Ask::context`](crate::Ask::context), or null, as a `T`.
@@ -126,7 +171,7 @@ impl Context {
         let value = storable(value).map_err(|fault| {
             Error::Input(format!("the value for `{key}` cannot be kept: {fault}"))
         })?;
-        self.apply(Updates::from([(key, value)]));
+        self.apply(Updates::from_iter([(key, value)]));
         Ok(())
     }
 
@@ -161,9 +206,9 @@ impl Context {
         if let Some(key) = self.hooks.consultation_key().or(self.inner.call.as_deref()) {
             return key;
         }
-        match STEP.try_with(CallId::clone) {
-            Ok(step) => self.inner.step_keys.insert(step.clone(), step.into()),
-            Err(_) => self.invocation(),
+        match STEPS.try_with(|steps| steps.last().cloned()) {
+            Ok(Some(step)) => self.inner.step_keys.insert(step.clone(), step.into()),
+            Ok(None) | Err(_) => self.invocation(),
         }
     }
 
@@ -190,20 +235,20 @@ impl Context {
     ///
     /// Gives false if the placeholder has another form, or this work has stowed a thousand already.
     pub fn stow(&self, placeholder: &str, sealed: String) -> bool {
-        let Some(key) = vault_key(placeholder) else {
+        if !is_placeholder(placeholder) {
             return false;
-        };
-        let (is_known, has_room) = {
-            let draft = lock(&self.inner.draft);
-            (
-                draft.state.value(&key).is_some(),
-                draft.updates.len() < MAX_STOWED,
-            )
-        };
-        if !is_known && has_room {
-            self.apply(Updates::from([(key, sealed.into())]));
         }
-        is_known || has_room
+        let mut draft = lock(&self.inner.draft);
+        if draft.state.vault().contains(placeholder) {
+            return true;
+        }
+        if draft.updates.vault.len() >= MAX_STOWED {
+            return false;
+        }
+        let mut entry = Vault::default();
+        entry.insert(placeholder.to_owned(), sealed);
+        draft.apply(&entry.into());
+        true
     }
 
     /// `text` with real values in place of its placeholders. A tool's arguments come that way
@@ -243,6 +288,16 @@ impl Context {
         )
     }
 
+    /// Runs `work` as the workflow step `id`, which is then its idempotency key. Also returns the
+    /// changes that it made, without those of steps that ran beside it.
+    pub(super) async fn in_step<F: Future>(&self, id: CallId, work: F) -> (F::Output, Updates) {
+        let guard = StepGuard::new(&self.inner.draft, id.clone());
+        let mut steps = STEPS.try_with(Vec::clone).unwrap_or_default();
+        steps.push(id);
+        let output = STEPS.scope(steps, work).await;
+        (output, guard.take_updates())
+    }
+
     pub(super) fn invocation(&self) -> &str {
         &self.inner.source.invocation
     }
@@ -256,13 +311,11 @@ impl Context {
     }
 
     pub(super) fn context_value(&self) -> &Value {
-        &self.inner.run.origin.context
+        &self.inner.run.params.context
     }
 
     pub(super) fn apply(&self, updates: Updates) {
-        let mut draft = lock(&self.inner.draft);
-        draft.state.apply(&updates);
-        draft.updates.extend(updates);
+        lock(&self.inner.draft).apply(&updates);
     }
 
     pub(crate) fn updates(&self) -> Updates {

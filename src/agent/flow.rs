@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::context::in_step;
+use super::context::in_workflow;
 use super::middleware::Halt;
 use super::{Agent, Context, ToolError};
 use crate::id::{CallId, InvocationId};
@@ -162,13 +162,12 @@ impl Flow {
         tasks: impl IntoIterator<Item = Task>,
     ) -> impl Future<Output = Result<String, Error>> {
         let tasks: Vec<_> = tasks.into_iter().collect();
-        let id = self.id(
-            "race",
-            &tasks
-                .iter()
-                .map(|task| task.id.as_str())
-                .collect::<String>(),
-        );
+        // A fork renames the run, so the race's id must not depend on the run's.
+        let local_parts: String = tasks.iter().map(|task| task.id.local_part()).collect();
+        let id = self.id("first", &local_parts);
+        // Release 0.1.0 recorded a race under this id, and its open runs must find their winners.
+        let whole_ids: String = tasks.iter().map(|task| task.id.as_str()).collect();
+        let former_id = self.id("race", &whole_ids);
         let race = async move {
             let mut running: FuturesUnordered<_> =
                 tasks.into_iter().map(|task| task.future).collect();
@@ -184,8 +183,13 @@ impl Flow {
                 list(failures.iter().map(String::as_str))
             ))
         };
-        self.once(id, race)
-            .map(|result| answer(result?, self.agent()))
+        async move {
+            let result = match self.recall(former_id).await? {
+                Some(recorded) => recorded,
+                None => self.once(id, race).await?,
+            };
+            answer(result, self.agent())
+        }
     }
 
     /// Runs `work` once and records its result, which a replay returns without running it. Work
@@ -262,23 +266,24 @@ impl Flow {
         id: CallId,
         work: impl Future<Output = CallResult>,
     ) -> Result<CallResult, Error> {
-        let _wait = Wait::begin(self, None);
-        if let Some(recorded) = self.request(FlowInput::Recall(id.clone())).await? {
-            self.apply(recorded.updates.clone());
+        if let Some(recorded) = self.recall(id.clone()).await? {
             return Ok(recorded);
         }
-        let before = self.updates();
-        let mut result = NESTED_WAITS
-            .scope(Arc::default(), in_step(id.clone(), work))
-            .await;
-        result.updates = self.updates();
-        result
-            .updates
-            .retain(|key, value| before.get(key) != Some(value));
-        Ok(self
-            .request(FlowInput::Record(id, result))
-            .await?
-            .unwrap_or_default())
+        let _wait = Wait::begin(self, None);
+        let step = self.in_step(id.clone(), work);
+        let (result, updates) = NESTED_WAITS.scope(Arc::default(), step).await;
+        let record = FlowInput::Record(id, CallResult { updates, ..result });
+        Ok(self.request(record).await?.unwrap_or_default())
+    }
+
+    /// The recorded result under `id`, if any. Its changes to the state are applied again.
+    async fn recall(&self, id: CallId) -> Result<Option<CallResult>, Error> {
+        let _wait = Wait::begin(self, None);
+        let recorded = self.request(FlowInput::Recall(id)).await?;
+        if let Some(recorded) = &recorded {
+            self.apply(recorded.updates.clone());
+        }
+        Ok(recorded)
     }
 
     async fn request(&self, input: FlowInput) -> Result<Option<CallResult>, Error> {
@@ -303,7 +308,7 @@ impl Flow {
     /// Runs the workflow's code, and tells the actor what it waits for whenever it can go no
     /// further.
     pub(crate) async fn drive<T>(&self, code: impl Future<Output = T>) -> T {
-        let mut code = pin!(code);
+        let mut code = pin!(in_workflow(code));
         std::future::poll_fn(|task| {
             self.0.driver.register(task.waker());
             let poll = code.as_mut().poll(task);

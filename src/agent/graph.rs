@@ -8,6 +8,7 @@ use indexmap::IndexSet;
 use super::compiled::{Action, CompiledAgent};
 use super::team::CompiledTeam;
 use super::tool::Body;
+use crate::turn::Driver;
 
 impl CompiledTeam {
     /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines
@@ -51,10 +52,9 @@ impl Drawing {
 
     fn node(&mut self, plan: &CompiledAgent) -> (usize, bool) {
         let (number, is_new) = self.nodes.insert_full(plan.agent.address());
-        let (open, close) = if plan.settings.is_workflow {
-            ("[[", "]]")
-        } else {
-            ("[", "]")
+        let (open, close) = match plan.settings.driver {
+            Driver::Model => ("[", "]"),
+            Driver::Workflow => ("[[", "]]"),
         };
         if is_new {
             self.line(format_args!(

@@ -46,7 +46,7 @@ impl Services {
 pub(crate) struct RunInfo {
     pub(crate) thread: Arc<str>,
     pub(crate) run: RunId,
-    pub(crate) origin: RunParams,
+    pub(crate) params: RunParams,
     pub(crate) services: Arc<Services>,
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::middleware::Halt;
 use crate::Attachment;
-use crate::state::{Updates, is_in_vault, storable};
+use crate::state::{Updates, storable};
 use crate::turn::{CallResult, Ending, TransferRequest};
 use crate::util::causes;
 
@@ -60,21 +60,22 @@ impl fmt::Display for ToolError {
 /// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Transfer {
-    proposal: TransferRequest,
+    request: TransferRequest,
     text: String,
+    /// Why a value given to `set` cannot be stored. It makes the call fail.
     fault: Option<String>,
 }
 
 impl Transfer {
     /// A transfer to the agent with this name.
     pub fn to(agent: impl AsRef<str>) -> Self {
-        let proposal = TransferRequest {
+        let request = TransferRequest {
             to: agent.as_ref().into(),
             reason: None,
-            updates: Updates::new(),
+            updates: Updates::default(),
         };
         Self {
-            proposal,
+            request,
             text: String::new(),
             fault: None,
         }
@@ -83,7 +84,7 @@ impl Transfer {
     /// Tells the receiver why it has the conversation.
     #[must_use]
     pub fn reason(mut self, reason: impl Into<String>) -> Self {
-        self.proposal.reason = Some(reason.into());
+        self.request.reason = Some(reason.into());
         self
     }
 
@@ -101,7 +102,9 @@ impl Transfer {
     pub fn set(mut self, key: impl Into<String>, value: impl Serialize) -> Self {
         let key = key.into();
         match storable(value) {
-            Ok(value) => drop(self.proposal.updates.insert(key, value)),
+            Ok(value) => {
+                self.request.updates.values.insert(key, value);
+            }
             Err(fault) => {
                 self.fault = Some(format!("the value for `{key}` cannot be kept: {fault}"))
             }
@@ -113,15 +116,21 @@ impl Transfer {
 /// Text or a [`Transfer`], perhaps with attachments.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
-    said: Result<String, Transfer>,
+    content: Content,
     attachments: Vec<Attachment>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Content {
+    Text(String),
+    Transfer(Transfer),
 }
 
 impl Output {
     /// An output that is text.
     pub fn text(text: impl Into<String>) -> Self {
         Self {
-            said: Ok(text.into()),
+            content: Content::Text(text.into()),
             attachments: Vec::new(),
         }
     }
@@ -135,20 +144,23 @@ impl Output {
 
     /// Its text, to read or to change.
     pub fn text_mut(&mut self) -> &mut String {
-        match &mut self.said {
-            Ok(text) | Err(Transfer { text, .. }) => text,
+        match &mut self.content {
+            Content::Text(text) | Content::Transfer(Transfer { text, .. }) => text,
         }
     }
 
     pub(super) fn reason_mut(&mut self) -> Option<&mut String> {
-        self.said.as_mut().err()?.proposal.reason.as_mut()
+        match &mut self.content {
+            Content::Text(_) => None,
+            Content::Transfer(transfer) => transfer.request.reason.as_mut(),
+        }
     }
 }
 
 impl From<Transfer> for Output {
     fn from(transfer: Transfer) -> Self {
         Self {
-            said: Err(transfer),
+            content: Content::Transfer(transfer),
             attachments: Vec::new(),
         }
     }
@@ -190,39 +202,31 @@ impl IntoOutput for Output {
     }
 }
 
-/// A failure changes no state, but its text may hold placeholders.
 pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -> CallResult {
-    match output.map(|output| (output.said, output.attachments)) {
-        Ok((Ok(text), attachments)) => CallResult {
-            updates,
-            attachments,
-            ..CallResult::ok(text)
-        },
-        Ok((
-            Err(Transfer {
-                proposal,
-                text,
-                fault: None,
-            }),
-            attachments,
-        )) => CallResult {
-            updates,
-            attachments,
-            transfer: Some(proposal.into()),
-            ..CallResult::ok(text)
-        },
-        Ok((
-            Err(Transfer {
-                fault: Some(fault), ..
-            }),
-            _,
-        ))
-        | Err(ToolError { message: fault, .. }) => CallResult {
-            updates: updates
-                .into_iter()
-                .filter(|(key, _)| is_in_vault(key))
-                .collect(),
-            ..CallResult::error(fault)
-        },
+    let output = match output {
+        Ok(output) => output,
+        Err(error) => return failure(error.message, updates),
+    };
+    let (text, transfer) = match output.content {
+        Content::Text(text) => (text, None),
+        Content::Transfer(Transfer {
+            fault: Some(fault), ..
+        }) => return failure(fault, updates),
+        Content::Transfer(Transfer { request, text, .. }) => (text, Some(request.into())),
+    };
+    CallResult {
+        updates,
+        transfer,
+        attachments: output.attachments,
+        ..CallResult::ok(text)
+    }
+}
+
+/// A failure changes no value of the state. It keeps the vault's new entries, since its text may
+/// hold their placeholders.
+fn failure(text: String, updates: Updates) -> CallResult {
+    CallResult {
+        updates: updates.vault.into(),
+        ..CallResult::error(text)
     }
 }

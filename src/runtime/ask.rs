@@ -274,7 +274,7 @@ impl Ask {
             prompt,
             attachments,
             earlier,
-            origin: RunParams {
+            params: RunParams {
                 user,
                 shared: if_foreign == IfForeign::Share,
                 context,

@@ -212,7 +212,7 @@ impl Thread {
     /// A turn's span begins here, so that it covers the guardrails and the queue.
     fn span_for(&self, command: &mut Command, run: &str) -> Span {
         let Command::Say {
-            origin,
+            params,
             purpose: Purpose::Turn(_),
             ..
         } = command
@@ -225,7 +225,7 @@ impl Thread {
             &self.id,
             run,
         );
-        origin.trace = link::stored(&span).map(Into::into);
+        params.trace = link::stored(&span).map(Into::into);
         span
     }
 

@@ -161,7 +161,7 @@ impl Journal {
     pub(super) async fn post(&self, id: &Id, letter: InboxItem) -> Result<(), StoreError> {
         let stored = store::Letter::new(id.clone(), letter.encode().map_err(StoreError::Failed)?);
         retry_store(|| self.store.post(&self.thread, stored.clone())).await?;
-        if let InboxItem::Mail(mail) = letter {
+        if let InboxItem::Message(mail) = letter {
             self.hold_mail(id.clone(), mail);
         }
         Ok(())
@@ -225,11 +225,11 @@ impl Journal {
                 .extend(files.filter(is_new).map(|blob| (blob.hash, blob.body)));
             match &envelope.record {
                 _ if &**log != MAIN => {}
-                Record::Opened { agent, origin, .. } => {
+                Record::Opened { agent, params, .. } => {
                     batch.owner = Some(agent.clone());
-                    batch.user = origin
+                    batch.user = params
                         .as_ref()
-                        .and_then(|origin| origin.thread_user().cloned())
+                        .and_then(|params| params.thread_user().cloned())
                         .or(batch.user);
                 }
                 Record::Transferred { to, .. } | Record::Reassigned { to } => {

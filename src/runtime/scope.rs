@@ -134,7 +134,7 @@ impl RunContext {
         let RunInfo {
             thread,
             run,
-            origin,
+            params,
             ..
         } = &*self.info;
         let (caller, is_runs_own) = self
@@ -142,11 +142,11 @@ impl RunContext {
             .audience
             .take_span(&run.retype())
             .unwrap_or((Span::none(), false));
-        if is_runs_own && link::stored(&caller).as_deref() == origin.trace.as_deref() {
+        if is_runs_own && link::stored(&caller).as_deref() == params.trace.as_deref() {
             return Stretch::First(caller);
         }
         let span = spans::run(&caller, self.shared().team.entry.name(), thread, run);
-        if let Some(first) = &origin.trace {
+        if let Some(first) = &params.trace {
             if caller.is_disabled() {
                 link::continue_stored(&span, first);
             }
@@ -196,12 +196,12 @@ impl RunContext {
     /// Whether the host is to be told of the run's end, by this runtime or by the one that began
     /// it.
     pub(super) fn is_reported(&self) -> bool {
-        self.info.origin.reported || self.shared().notifier.is_some()
+        self.info.params.reported || self.shared().notifier.is_some()
     }
 
     pub(super) async fn commit(&self, log: &Id, mut writing: Commit) -> Result<(), StoreError> {
         if let Some(notice) = &mut writing.notice {
-            notice.spend(&self.ledger().usage_by_agent);
+            notice.set_usage(&self.ledger().usage_by_agent);
         }
         let (notice, worked) = (writing.notice.clone(), self.clock().worked);
         let envelopes = self.stage.journal.append(log, writing, worked).await?;

@@ -36,7 +36,7 @@ pub(super) enum Command {
         prompt: String,
         attachments: Vec<Attachment>,
         earlier: Vec<Message>,
-        origin: RunParams,
+        params: RunParams,
         purpose: Purpose,
         keyed: bool,
         /// Left to whichever node has room.
@@ -106,7 +106,7 @@ impl Request {
     }
 
     pub(super) fn is_throwaway(&self) -> bool {
-        matches!(&self.command, Command::Say { origin, .. } if origin.throwaway)
+        matches!(&self.command, Command::Say { params, .. } if params.throwaway)
     }
 
     pub(super) fn is_enqueued(&self) -> bool {

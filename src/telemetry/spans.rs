@@ -164,11 +164,11 @@ pub(crate) fn note(agent: &Span, record: &Record, content: bool) {
             tracing::info!(target: "greenroom", parent: agent, to = &**to, reason = reason.as_deref().filter(|_| content), "handoff");
         }
         Record::ApprovalRequested { call, tool, .. } => {
-            tracing::info!(target: "greenroom", parent: agent, { gen_ai.tool.name = tool, gen_ai.tool.call.id = &**call }, "approval_requested");
+            tracing::info!(target: "greenroom", parent: agent, { gen_ai.tool.name = tool, gen_ai.tool.call.id = call.as_str() }, "approval_requested");
         }
         Record::Decided { call, decision } => {
             let approved = !matches!(decision.verdict, Verdict::Rejected { .. });
-            tracing::info!(target: "greenroom", parent: agent, { approved, gen_ai.tool.call.id = &**call }, "approval_decided");
+            tracing::info!(target: "greenroom", parent: agent, { approved, gen_ai.tool.call.id = call.as_str() }, "approval_decided");
         }
         Record::Paused => ended(agent, &Status::Waiting, content),
         Record::Ended { ending, .. } if !agent.is_disabled() => {

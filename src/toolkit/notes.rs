@@ -106,8 +106,9 @@ async fn save(cx: Context, Note { key, text }: Note) -> Result<String, ToolError
 fn with_sealed_values(cx: &Context, whole: &str, text: String) -> Value {
     let state = cx.thread_state();
     let sealed: Map<_, _> = state
+        .vault()
         .placeholders(whole)
-        .filter_map(|(_, name, sealed)| Some((name.to_owned(), sealed?.into())))
+        .filter_map(|found| Some((found.text.to_owned(), found.sealed?.into())))
         .collect();
     if sealed.is_empty() {
         text.into()
@@ -127,9 +128,9 @@ fn content(value: &Value) -> &Value {
 
 /// Puts the sealed values of the placeholders that the model is `shown` into this thread's vault.
 fn stow_sealed_values(cx: &Context, value: &Value, shown: &str) {
-    for (_, placeholder, _) in cx.thread_state().placeholders(shown) {
-        if let Some(sealed) = value[SEALED_FIELD][placeholder].as_str() {
-            cx.stow(placeholder, sealed.to_owned());
+    for placeholder in cx.thread_state().vault().placeholders(shown) {
+        if let Some(sealed) = value[SEALED_FIELD][placeholder.text].as_str() {
+            cx.stow(placeholder.text, sealed.to_owned());
         }
     }
 }

@@ -1,7 +1,6 @@
-//! What an answer must be before it ends a turn, and the answer that needs no model.
+//! Checks an answer before it ends a turn, and finds a subagent's answer to pass on unchanged.
 
 use super::Conversation;
-use super::calls::EDITED;
 use super::machine::Machine;
 use super::record::Record;
 use super::rules::{Rules, Settings};
@@ -10,16 +9,16 @@ use crate::schema::Schema;
 use crate::{Block, Message};
 
 impl Conversation {
-    /// What the run's caller asked for, or else what the agent always gives.
+    /// The answer's schema: the one that the run's caller gave, or else the agent's own.
     pub(crate) fn expected_output<'a>(&'a self, settings: &'a Settings) -> Option<&'a Schema> {
-        self.origin()
-            .and_then(|origin| origin.output.as_ref())
+        self.params()
+            .and_then(|params| params.output.as_ref())
             .or(settings.output.as_ref())
     }
 }
 
 impl Machine {
-    /// Says what is wrong with a typed answer, or else leaves only its JSON.
+    /// Checks an answer against the expected schema, if any, and reduces its text to the JSON.
     pub(super) fn check_answer(
         &self,
         rules: &dyn Rules,
@@ -34,6 +33,7 @@ impl Machine {
         Ok(())
     }
 
+    /// Tells the model what is wrong with its answer, or fails the turn if no retry is left.
     pub(super) fn correct(&mut self, rules: &dyn Rules, fault: &str) {
         let tries = self.conversation.turn.corrections + 1;
         if tries > rules.settings().output_retries {
@@ -51,7 +51,7 @@ impl Machine {
         });
     }
 
-    /// A blank reply is no answer. The model gets one more try.
+    /// Gives the model one more try after a blank reply.
     pub(super) fn ask_again(&mut self, rules: &dyn Rules) {
         if self.conversation.turn.blank_replies > 1 {
             return self.fail(
@@ -66,17 +66,18 @@ impl Machine {
         });
     }
 
-    /// The result of the step that was just joined, if that had one call, of a subagent that speaks
-    /// for its caller.
+    /// The result of the step that was just joined, if its only call was of a verbatim subagent.
     pub(super) fn answer_to_pass_on(&self, rules: &dyn Rules) -> Option<String> {
         let [step, results] = self.conversation.transcript().last_chunk()?;
-        let (call, [Block::Result(result)]) = (step.calls().next()?, results.content()) else {
+        let call = step.calls().next()?;
+        let [Block::Result(result)] = results.content() else {
             return None;
         };
         let is_due = step.author() == Some(&rules.settings().name)
             && self.conversation.winding_up().is_none()
-            && !self.has_urgent_mail();
-        let is_plain = !result.is_error && !result.text.starts_with(EDITED);
+            && !self.has_urgent_message();
+        // After an edit, the subagent has answered another question than the agent asked.
+        let is_plain = !result.is_error && !self.conversation.turn.last_step_was_edited;
         (is_due && is_plain && rules.is_verbatim(call)).then(|| result.text.clone())
     }
 }

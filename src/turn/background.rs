@@ -1,10 +1,9 @@
-//! What outlives a step or comes from outside it: background tasks, and the mail that an agent
-//! reads between steps.
+//! Background tasks, and the inbox messages that an agent reads between steps.
 
 use std::sync::Arc;
 
-use super::io::{Effect, Job, JobKind, TaskCommand};
-use super::letter::InboxMessage;
+use super::inbox::InboxMessage;
+use super::io::{Effect, TaskCommand};
 use super::machine::Machine;
 use super::record::{CallResult, Record, RunParams};
 use super::rules::Rules;
@@ -16,132 +15,116 @@ use crate::{Block, Message, Role, State};
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct TaskSpec {
     pub(crate) id: TaskId,
-    /// The call that started it, and the agent and invocation that made that call.
+    /// The call that started the task.
     pub(crate) call: CallId,
+    /// The name of the agent that made `call`.
     pub(crate) starter: Arc<str>,
+    /// The invocation that made `call`.
     pub(crate) invocation: InvocationId,
     pub(crate) tool: String,
     pub(crate) text: String,
     pub(crate) state: State,
-    pub(crate) origin: RunParams,
-    /// Whether the run that began it was cancelled, which it must not outlive.
+    pub(crate) params: RunParams,
+    /// Whether the run that started the task was cancelled. The task must then stop too.
     pub(crate) cancelled: bool,
 }
 
 impl Machine {
-    /// Keeps mail for the next model call. Mail that was read before, by whomever, is ignored.
-    pub(crate) fn receive(&mut self, id: &InboxId, mail: &InboxMessage) {
-        if !self.mail.contains_key(id) && !self.conversation.has_read(id) {
-            self.mail.insert(id.clone(), mail.clone());
+    /// Keeps a message for the next model call, unless this or an earlier agent has read it.
+    pub(crate) fn receive(&mut self, id: &InboxId, message: &InboxMessage) {
+        if !self.unread.contains_key(id) && !self.conversation.has_read(id) {
+            self.unread.insert(id.clone(), message.clone());
         }
     }
 
-    /// Whether someone has said something that an answer must not ignore. A task's result can wait.
-    pub(super) fn has_urgent_mail(&self) -> bool {
-        self.mail.values().any(|mail| !mail.is_result)
+    /// Whether an unread message must be read before the turn ends. A task's result can wait.
+    pub(super) fn has_urgent_message(&self) -> bool {
+        self.unread.values().any(|message| !message.is_result)
     }
 
-    pub(super) fn read_mail(&mut self) {
-        for (
-            letter,
-            InboxMessage {
-                from,
-                text,
-                updates,
-                ..
-            },
-        ) in std::mem::take(&mut self.mail)
-        {
-            let message = Message::new(Role::User, from, vec![Block::Text(text)]);
+    pub(super) fn read_messages(&mut self) {
+        for (item, unread) in std::mem::take(&mut self.unread) {
             self.record(Record::Delivered {
-                letter,
-                message,
-                updates,
+                item,
+                message: Message::new(Role::User, unread.from, vec![Block::Text(unread.text)]),
+                updates: unread.updates,
             });
             self.out.commit = true;
         }
     }
 
-    /// Serves a call that concerns tasks, or gives any other job back.
-    pub(super) fn serve_task_call(&mut self, rules: &dyn Rules, job: Job) -> Option<Job> {
-        let result = match &*job.kind {
-            JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
-            JobKind::Manage { task, order } => {
-                match self
-                    .conversation
-                    .tasks
-                    .keys()
-                    .find(|id| id.label() == *task)
-                {
-                    Some(task) => {
-                        self.out.effects.push(Effect::Manage {
-                            call: job.id,
-                            task: task.clone(),
-                            order: order.clone(),
-                        });
-                        return None;
-                    }
-                    None => self.no_such_task(task, order),
-                }
-            }
-            _ => return Some(job),
+    /// Serves a call of a tool that starts a background task.
+    pub(super) fn start_task(&mut self, rules: &dyn Rules, call: &CallId, tool: &str, text: &str) {
+        let limit = rules.settings().tasks;
+        let result = if self.conversation.tasks.len() < limit {
+            let label = self.add_task(call, tool, text).label();
+            CallResult::ok(format!(
+                "Started {label}. Its result will come as a message."
+            ))
+        } else {
+            CallResult::error(format!(
+                "Not run: a thread may have at most {limit} tasks at once."
+            ))
         };
-        self.job_ended(rules, &job.id, result, false);
-        None
+        self.finish_job(rules, call, result);
+        self.out.commit = true;
     }
 
-    fn start_task(
-        &mut self,
-        rules: &dyn Rules,
-        call: &CallId,
-        tool: &str,
-        text: &str,
-    ) -> CallResult {
-        let limit = rules.settings().tasks;
-        if self.conversation.tasks.len() >= limit {
-            return CallResult::error(format!(
-                "Not run: a thread may have at most {limit} tasks at once."
-            ));
-        }
-        let task = self
-            .conversation
-            .turn
-            .id
-            .run()
-            .task(self.conversation.tasks_started + 1);
+    fn add_task(&mut self, call: &CallId, tool: &str, text: &str) -> TaskId {
+        let run = self.conversation.turn.id.run();
+        let task = run.task(self.conversation.tasks_started + 1);
         self.record(Record::TaskStarted {
             task: task.clone(),
             call: call.clone(),
             tool: tool.into(),
             text: text.into(),
         });
-        self.out.effects.extend(
-            self.conversation
-                .tasks
-                .get(&task)
-                .cloned()
-                .map(Box::new)
-                .map(Effect::Start),
-        );
-        CallResult::ok(format!(
-            "Started {}. Its result will come as a message.",
-            task.label()
-        ))
+        if let Some(spec) = self.conversation.tasks.get(&task) {
+            self.out.effects.push(Effect::Start(Box::new(spec.clone())));
+        }
+        task
     }
 
-    fn no_such_task(&self, task: &str, order: &TaskCommand) -> CallResult {
-        let number = TaskId::number_in_label(task);
-        if number.is_some_and(|number| (1..=self.conversation.tasks_started).contains(&number)) {
-            let text = format!("{task} has ended, and its result was delivered.");
-            return CallResult {
-                is_error: matches!(order, TaskCommand::Message(..)),
-                ..CallResult::ok(text)
+    /// Passes a call about the task with this `label` to the thread, if there is such a task.
+    pub(super) fn manage_task(
+        &mut self,
+        rules: &dyn Rules,
+        call: &CallId,
+        label: &str,
+        command: &TaskCommand,
+    ) {
+        if let Some(task) = self
+            .conversation
+            .tasks
+            .keys()
+            .find(|id| id.label() == label)
+        {
+            self.out.effects.push(Effect::Manage {
+                call: call.clone(),
+                task: task.clone(),
+                command: command.clone(),
+            });
+        } else {
+            self.finish_job(rules, call, self.no_such_task(label, command));
+            self.out.commit = true;
+        }
+    }
+
+    fn no_such_task(&self, label: &str, command: &TaskCommand) -> CallResult {
+        let started = 1..=self.conversation.tasks_started;
+        if TaskId::number_in_label(label).is_some_and(|number| started.contains(&number)) {
+            let text = format!("{label} has ended, and its result was delivered.");
+            return match command {
+                TaskCommand::Message(..) => CallResult::error(text),
+                TaskCommand::Check | TaskCommand::Wait | TaskCommand::Cancel => {
+                    CallResult::ok(text)
+                }
             };
         }
         let labels: Vec<_> = self.conversation.tasks.keys().map(TaskId::label).collect();
         CallResult::error(format!(
             "There is no task `{}`. Open tasks: {}.",
-            excerpt(task, 64),
+            excerpt(label, 64),
             list(labels.iter().map(String::as_str))
         ))
     }

@@ -1,28 +1,44 @@
-//! Sees each call of a step through to exactly one result.
+//! Takes each call of a step from the model's reply to exactly one result.
 
 use super::conversation::OpenCall;
 use super::io::{CallCommand, Effect, Job, JobKind};
+use super::join::handoff_note;
 use super::machine::Machine;
-use super::record::{CallResult, Decision, Ending, Record, Verdict};
-use super::rules::{Gate, Route, Rules};
+use super::record::{CallResult, Ending, Record, Verdict};
+use super::rules::{Driver, Gate, Route, Rules};
 use crate::id::{CallId, InvocationId};
 
 pub(crate) const OUTCOME_UNKNOWN: &str =
     "its outcome is unknown: it may or may not have taken effect";
-pub(super) const EDITED: &str = "[A person changed the arguments to";
+
+/// Whether an earlier actor may have worked on a call, so that its subagent may have records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Attempt {
+    First,
+    Resumed,
+}
+
+/// What an open call needs next.
+enum Admission {
+    Finish(CallResult),
+    RequestApproval(JobKind, Gate),
+    AwaitDecision,
+    Run(JobKind),
+}
 
 impl Machine {
-    pub(super) fn admit_all(&mut self, rules: &dyn Rules, resumed: bool) {
+    pub(super) fn admit_all(&mut self, rules: &dyn Rules, attempt: Attempt) {
         self.refuse_repeats(rules);
         for id in self.conversation.unfinished_calls() {
-            self.admit(rules, &id, resumed);
+            self.admit(rules, &id, attempt);
         }
         self.fail_fast(rules);
     }
 
-    /// Refuses a call, asks a person about it or queues it, whichever its records leave to do.
-    fn admit(&mut self, rules: &dyn Rules, id: &CallId, resumed: bool) {
-        match self.orders.remove(id.as_str()) {
+    /// Applies the command that waits for a call, if any. Then refuses the call, asks a person
+    /// about it, or queues it.
+    fn admit(&mut self, rules: &dyn Rules, id: &CallId, attempt: Attempt) {
+        match self.commands.remove(&id.invocation()) {
             Some(CallCommand::Cancel) => return self.cancel_call(rules, id),
             Some(CallCommand::Decide(decision)) if self.awaits_decision(id) => {
                 self.record(Record::Decided {
@@ -36,127 +52,137 @@ impl Machine {
         let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else {
             return;
         };
-        let limit = rules.settings().calls_per_step;
-        let route = |arguments: &str| {
-            rules.route(
-                &open.call.tool,
-                arguments,
-                open.ordinal,
-                self.conversation.state(),
-            )
-        };
-        let route = match open.decision.as_ref().map(|decision| &decision.verdict) {
-            _ if position >= limit => {
-                Err(format!("Not run: one step may make at most {limit} calls."))
+        match self.admission(id, open, self.route(rules, position, open)) {
+            Admission::Finish(result) => {
+                self.finish_call(rules, id, result);
+                self.out.commit = true;
             }
-            _ if open.withheld => Err(format!(
-                "Not run: `{}` is not on offer now.",
-                open.call.tool
-            )),
+            Admission::RequestApproval(job, gate) => self.request_approval(id, job, gate),
+            Admission::AwaitDecision => {}
+            Admission::Run(job) => self.work.enqueue(Job {
+                id: id.clone(),
+                kind: job.into(),
+                state: self.conversation.state().clone(),
+                resumed: attempt == Attempt::Resumed,
+            }),
+        }
+    }
+
+    /// What the step's call at `position` means, or the refusal for the model to read.
+    fn route(&self, rules: &dyn Rules, position: usize, open: &OpenCall) -> Result<Route, String> {
+        let limit = rules.settings().calls_per_step;
+        let tool = &open.call.tool;
+        if position >= limit {
+            return Err(format!("Not run: one step may make at most {limit} calls."));
+        }
+        if open.withheld {
+            return Err(format!("Not run: `{tool}` is not on offer now."));
+        }
+        let state = self.conversation.state();
+        let route = |arguments: &str| rules.route(tool, arguments, open.ordinal, state);
+        match open.decision.as_ref().map(|decision| &decision.verdict) {
             Some(Verdict::Rejected { reason }) => Err(declined(reason.as_deref())),
             Some(Verdict::Edited { arguments }) => route(&arguments.to_string()),
             Some(Verdict::Approved) | None => route(&open.call.arguments),
-        };
-        let result = match route {
-            Ok(
-                Route::Run {
-                    idempotent: false, ..
-                }
-                | Route::Transfer(_),
-            )
-            | Err(_)
-                if open.started =>
-            {
-                CallResult::error(format!("The call was interrupted, and {OUTCOME_UNKNOWN}."))
-            }
-            Err(refusal) => CallResult::error(refusal),
-            Ok(Route::Transfer(proposal)) => CallResult {
-                transfer: Some(proposal.into()),
+        }
+    }
+
+    fn admission(&self, id: &CallId, open: &OpenCall, route: Result<Route, String>) -> Admission {
+        let may_run_again = matches!(
+            route,
+            Ok(Route::Run {
+                idempotent: true,
+                ..
+            })
+        );
+        if open.started && !may_run_again {
+            let text = format!("The call was interrupted, and {OUTCOME_UNKNOWN}.");
+            return Admission::Finish(CallResult::error(text));
+        }
+        match route {
+            Err(refusal) => Admission::Finish(CallResult::error(refusal)),
+            Ok(Route::Transfer(transfer)) => Admission::Finish(CallResult {
+                transfer: Some(transfer.into()),
                 ..CallResult::default()
-            },
-            Ok(Route::Run { job, gate, .. }) if open.requested && open.decision.is_none() => {
-                if self.withdrawn.contains(id) {
-                    self.request_approval(id, job, gate);
+            }),
+            Ok(Route::Run { job, gate, .. }) => {
+                let is_undecided = open.requested && open.decision.is_none();
+                let needs_approval = gate != Gate::Nobody && !open.requested && !open.started;
+                if is_undecided && !self.withdrawn.contains(id) {
+                    Admission::AwaitDecision
+                } else if is_undecided || needs_approval {
+                    Admission::RequestApproval(job, gate)
+                } else {
+                    Admission::Run(job)
                 }
-                return;
             }
-            Ok(Route::Run { job, gate, .. })
-                if gate != Gate::Nobody && !open.requested && !open.started =>
-            {
-                return self.request_approval(id, job, gate);
-            }
-            Ok(Route::Run { job, .. }) => {
-                let state = self.conversation.state().clone();
-                return self.work.enqueue(Job {
-                    id: id.clone(),
-                    kind: job.into(),
-                    state,
-                    resumed,
-                });
-            }
-        };
-        self.finish_call(rules, id, result);
-        self.out.commit = true;
+        }
     }
 
     fn request_approval(&mut self, id: &CallId, job: JobKind, gate: Gate) {
-        if let JobKind::Tool { tool, arguments }
+        let (JobKind::Tool { tool, arguments }
         | JobKind::Delegate {
             tool, arguments, ..
         }
         | JobKind::Start {
             tool, arguments, ..
-        } = job
-        {
-            let (path, reserved) = (
-                self.source
-                    .iter()
-                    .flat_map(|source| source.path.clone())
-                    .collect(),
-                gate == Gate::Operator,
-            );
-            let vault = self.conversation.state().vault_for(&arguments.to_string());
-            self.record(Record::ApprovalRequested {
-                call: id.clone(),
-                path,
-                tool,
-                arguments,
-                reserved,
-                vault,
-            });
-            self.out.commit = true;
-        }
+        }) = job
+        else {
+            return;
+        };
+        let path = self.source.as_ref().map(|source| source.path.clone());
+        let vault = self
+            .conversation
+            .state()
+            .vault()
+            .subset_for(&arguments.to_string());
+        self.record(Record::ApprovalRequested {
+            call: id.clone(),
+            path: path.unwrap_or_default(),
+            tool,
+            arguments,
+            reserved: gate == Gate::Operator,
+            vault,
+        });
+        self.out.commit = true;
+    }
+
+    fn open_call(&self, id: &CallId) -> Option<&OpenCall> {
+        self.conversation.turn.calls.get(id)
     }
 
     fn awaits_decision(&self, id: &CallId) -> bool {
-        self.conversation
-            .turn
-            .calls
-            .get(id)
-            .is_some_and(OpenCall::awaits_decision)
+        self.open_call(id).is_some_and(OpenCall::awaits_decision)
     }
 
-    pub(super) fn ordered(&mut self, rules: &dyn Rules, target: InvocationId, order: CallCommand) {
+    /// Applies a command to one of this agent's calls, or passes it down to the subagent above
+    /// `target`.
+    pub(super) fn take_command(
+        &mut self,
+        rules: &dyn Rules,
+        target: InvocationId,
+        command: CallCommand,
+    ) {
         let call = target.as_call();
-        let is_own = self.work.has(&call) || self.awaits_decision(&call);
-        match order {
-            CallCommand::Cancel if is_own => self.cancel_call(rules, &call),
-            CallCommand::Decide(_) if self.awaits_decision(&call) => {
-                self.orders.insert(target, order);
-                self.admit(rules, &call, false);
+        match command {
+            CallCommand::Cancel if self.work.has(&call) || self.awaits_decision(&call) => {
+                self.cancel_call(rules, &call);
             }
-            order => {
-                let forward = |child| Effect::Forward {
-                    child,
-                    call: target.clone(),
-                    order: order.clone(),
-                };
-                self.out
-                    .effects
-                    .extend(self.work.forward(&target).map(forward));
-                // Code that is being replayed may not have got to its ask yet.
-                if rules.settings().is_workflow {
-                    self.orders.insert(target, order);
+            CallCommand::Decide(_) if self.awaits_decision(&call) => {
+                self.commands.insert(target, command);
+                self.admit(rules, &call, Attempt::First);
+            }
+            command => {
+                if let Some(child) = self.work.forward(&target) {
+                    self.out.effects.push(Effect::Forward {
+                        child,
+                        call: target.clone(),
+                        command: command.clone(),
+                    });
+                }
+                // A workflow that is being replayed may not have reached that ask yet.
+                if rules.settings().driver == Driver::Workflow {
+                    self.commands.insert(target, command);
                 }
             }
         }
@@ -164,61 +190,51 @@ impl Machine {
     }
 
     pub(super) fn cancel_call(&mut self, rules: &dyn Rules, id: &CallId) {
-        if rules.settings().is_workflow {
-            self.abort(id);
-            self.finish_step(id, Ending::Cancelled.refusal());
-            self.out.commit = true;
-        } else {
-            self.close_call(id.clone(), "a person cancelled it");
+        match rules.settings().driver {
+            Driver::Model => self.close_call(id.clone(), "a person cancelled it"),
+            Driver::Workflow => {
+                self.abort(id);
+                self.finish_step(id, Ending::Cancelled.refusal());
+                self.out.commit = true;
+            }
         }
     }
 
-    pub(super) fn job_ended(
-        &mut self,
-        rules: &dyn Rules,
-        id: &CallId,
-        result: CallResult,
-        journaled: bool,
-    ) {
-        if !self.work.is_running(id) {
-            return;
-        }
+    /// Records the result of a running job. The caller decides whether that needs a commit.
+    pub(super) fn finish_job(&mut self, rules: &dyn Rules, id: &CallId, result: CallResult) {
         self.work.remove(id);
-        self.out.commit |= !journaled;
-        if rules.settings().is_workflow {
-            return self.finish_step(id, result);
-        }
-        let failed = result.is_error;
-        self.finish_call(rules, id, result);
-        if failed {
-            self.fail_fast(rules);
+        match rules.settings().driver {
+            Driver::Model => {
+                let failed = result.is_error;
+                self.finish_call(rules, id, result);
+                if failed {
+                    self.fail_fast(rules);
+                }
+            }
+            Driver::Workflow => self.finish_step(id, result),
         }
     }
 
+    /// Records a call's result, with notes for the model on a transfer and on edited arguments.
     pub(super) fn finish_call(&mut self, rules: &dyn Rules, id: &CallId, mut result: CallResult) {
         result.cut(rules.settings().result_bytes);
-        if let Some(proposal) = &result.transfer {
-            let (from, to) = (&rules.settings().name, &proposal.to);
-            let note = super::join::handoff_note(from, to, proposal.reason.as_deref());
-            result.text = if result.text.is_empty() {
-                note
-            } else {
-                format!("{}\n{note}", result.text)
-            };
+        if let Some(transfer) = &result.transfer {
+            let note = handoff_note(
+                &rules.settings().name,
+                &transfer.to,
+                transfer.reason.as_deref(),
+            );
+            if !result.text.is_empty() {
+                result.text.push('\n');
+            }
+            result.text.push_str(&note);
         }
-        let decision = self
-            .conversation
-            .turn
-            .calls
-            .get(id)
-            .and_then(|open| open.decision.as_ref());
-        if let Some(Decision {
-            verdict: Verdict::Edited { arguments },
-            ..
-        }) = decision
-        {
-            let note = "Do not repeat the call with your own arguments.";
-            result.text = format!("{EDITED} {arguments}. {note}]\n{}", result.text);
+        if let Some(arguments) = self.open_call(id).and_then(OpenCall::edited_arguments) {
+            result.text = format!(
+                "[A person changed the arguments to {arguments}. Do not repeat the call with your \
+                 own arguments.]\n{}",
+                result.text
+            );
         }
         self.record(Record::CallFinished {
             call: id.clone(),
@@ -226,20 +242,16 @@ impl Machine {
         });
     }
 
+    /// Closes the step's other calls once one has failed, if the agent is set up for that.
     fn fail_fast(&mut self, rules: &dyn Rules) {
-        let mut results = self
-            .conversation
-            .turn
-            .calls
-            .values()
-            .filter_map(|open| open.result.as_ref());
+        let calls = self.conversation.turn.calls.values();
+        let mut results = calls.filter_map(|open| open.result.as_ref());
         if rules.settings().fail_fast && results.any(|result| result.is_error) {
             self.close_calls("another call of this step failed");
         }
     }
 
-    /// Gives every open call a result and joins them, so that the transcript can take any next
-    /// message.
+    /// Gives every open call a result and joins them, so that any message can come next.
     pub(super) fn abandon_calls(&mut self, ending: &Ending) {
         if self.conversation.turn.calls.is_empty() {
             return;
@@ -252,7 +264,7 @@ impl Machine {
         };
         self.close_calls(cause);
         let refused = self
-            .proposals()
+            .requested_transfers()
             .map(|(id, _)| (id.clone(), format!("Not transferred: {cause}.")))
             .collect();
         self.record(Record::Joined { refused });
@@ -264,19 +276,16 @@ impl Machine {
         }
     }
 
+    /// Aborts a call, and tells the model how far it had got.
     fn close_call(&mut self, id: CallId, cause: &str) {
-        let text = if self
-            .conversation
-            .turn
-            .calls
-            .get(&id)
-            .is_some_and(|open| open.started)
-        {
-            format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
-        } else if self.awaits_decision(&id) {
-            format!("Not run: {cause} before anyone approved the call.")
-        } else {
-            format!("The call was interrupted because {cause}, and has no result.")
+        let text = match self.open_call(&id) {
+            Some(open) if open.started => {
+                format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
+            }
+            Some(open) if open.awaits_decision() => {
+                format!("Not run: {cause} before anyone approved the call.")
+            }
+            _ => format!("The call was interrupted because {cause}, and has no result."),
         };
         self.abort(&id);
         self.record(Record::CallFinished {

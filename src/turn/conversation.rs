@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use serde_json::Value;
 
-use super::record::{CallResult, Decision, Ending, Prompt, Record, RunParams};
+use super::record::{CallResult, Decision, Ending, Prompt, Record, RunParams, Verdict};
 use super::{FinishedRun, TaskSpec, view};
 use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::script::is_blank;
@@ -28,7 +29,7 @@ pub(crate) struct Conversation {
     /// The background tasks whose results have not been read.
     pub(super) tasks: IndexMap<TaskId, TaskSpec>,
     pub(super) tasks_started: usize,
-    /// The ids of the letters that have been read.
+    /// The inbox messages that have been read.
     read: HashSet<InboxId>,
     parked: bool,
     abandoned: Option<Ending>,
@@ -39,22 +40,26 @@ pub(crate) struct Conversation {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Turn {
     pub(super) id: InvocationId,
-    origin: Option<RunParams>,
-    /// Where its first message is in the transcript.
+    params: Option<RunParams>,
+    /// The index of the turn's first message in the transcript.
     start: usize,
-    /// Its owners, in order.
-    pub(super) route: Vec<Arc<str>>,
+    /// The agents that have owned the turn, in order.
+    pub(super) owners: Vec<Arc<str>>,
     pub(super) calls_made: usize,
     pub(super) corrections: u32,
-    /// How many of its latest replies had neither text nor calls.
+    /// How many of the latest replies had neither text nor calls.
     pub(super) blank_replies: u32,
     pub(super) model_calls: HashMap<Arc<str>, u32>,
     tool_calls: HashMap<(Arc<str>, String), u32>,
     /// The calls of the last reply, until they are joined.
     pub(super) calls: IndexMap<CallId, OpenCall>,
+    /// How many of `calls` have no result.
     pub(super) unfinished: usize,
+    /// Whether a person edited the arguments of a call in the step that was joined last.
+    pub(super) last_step_was_edited: bool,
     /// The finished steps of the workflow that owns the turn.
     pub(super) steps: HashMap<CallId, CallResult>,
+    /// All changes to the state in this turn, which a subagent returns to its caller.
     updates: Updates,
     pub(super) paused: bool,
     pub(super) winding_up: Option<StopReason>,
@@ -67,7 +72,9 @@ pub(super) struct OpenCall {
     pub(super) call: ToolCall,
     /// How often the agent has called this tool in this turn, this call included.
     pub(super) ordinal: u32,
+    /// Whether middleware had taken the tool off the offer.
     pub(super) withheld: bool,
+    /// Whether approval was requested.
     pub(super) requested: bool,
     pub(super) decision: Option<Decision>,
     pub(super) started: bool,
@@ -77,6 +84,14 @@ pub(super) struct OpenCall {
 impl OpenCall {
     pub(super) fn awaits_decision(&self) -> bool {
         self.requested && self.decision.is_none() && self.result.is_none()
+    }
+
+    /// The arguments that a person put in place of the model's.
+    pub(super) fn edited_arguments(&self) -> Option<&Value> {
+        match &self.decision.as_ref()?.verdict {
+            Verdict::Edited { arguments } => Some(arguments),
+            Verdict::Approved | Verdict::Rejected { .. } => None,
+        }
     }
 }
 
@@ -97,21 +112,20 @@ impl Conversation {
                 id,
                 agent,
                 message,
-                origin,
+                params,
             } => {
                 if self.is_open() {
                     return Err("a turn begins before the last one ended");
                 }
-                let (start, route) = (self.transcript.len(), vec![agent.clone()]);
                 self.turn = Turn {
                     id: id.clone(),
-                    origin: origin.clone(),
-                    start,
-                    route,
+                    params: params.clone(),
+                    start: self.transcript.len(),
+                    owners: vec![agent.clone()],
                     ..Turn::default()
                 };
                 self.owner = Some(agent.clone());
-                if let Some(user) = origin.as_ref().and_then(RunParams::thread_user) {
+                if let Some(user) = params.as_ref().and_then(RunParams::thread_user) {
                     self.user = Some(user.clone());
                 }
                 self.transcript.push(message.clone());
@@ -129,12 +143,12 @@ impl Conversation {
                 return Err("a message comes between calls and their results");
             }
             Record::Delivered {
-                letter,
+                item,
                 message,
                 updates,
             } => {
-                self.read.insert(letter.clone());
-                self.tasks.shift_remove(letter.as_str());
+                self.read.insert(item.clone());
+                self.tasks.shift_remove(item.as_str());
                 self.update(updates);
                 self.transcript.push(message.clone());
             }
@@ -147,11 +161,11 @@ impl Conversation {
                 self.turn.corrections += 1;
                 self.transcript.push(message.clone());
             }
-            Record::Viewed { view, upto } => self.look_through(view, *upto)?,
+            Record::Viewed { view, upto } => self.set_view(view, *upto)?,
             Record::ApprovalRequested { call, .. } => self.unfinished_call(call)?.requested = true,
             Record::Decided { call, decision } => {
                 self.unfinished_call(call)?.decision = Some(decision.clone());
-                self.update(&decision.vault);
+                self.update(&decision.vault.clone().into());
             }
             Record::CallStarted { call } => self.unfinished_call(call)?.started = true,
             Record::CallFinished { call, result } => {
@@ -160,19 +174,19 @@ impl Conversation {
             }
             Record::Joined { refused } => self.join(refused)?,
             Record::Transferred { to, view, .. } => {
-                self.look_through(view, self.transcript.len())?;
-                self.turn.route.push(to.clone());
+                self.set_view(view, self.transcript.len())?;
+                self.turn.owners.push(to.clone());
                 self.change_owner(to);
             }
             Record::StepFinished { step, result } => {
-                drop(self.turn.steps.insert(step.clone(), result.clone()))
+                self.turn.steps.insert(step.clone(), result.clone());
             }
             Record::TaskStarted {
                 task,
                 call,
                 tool,
                 text,
-            } => self.assign(task, call, tool, text),
+            } => self.add_task(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
             Record::StepDropped { .. } => {}
             Record::Paused => self.turn.paused = true,
@@ -180,28 +194,28 @@ impl Conversation {
             Record::Ended { .. } if !self.turn.calls.is_empty() => {
                 return Err("a turn ends with calls open");
             }
-            Record::Ended { id, ending } => {
-                for task in self
-                    .tasks
-                    .values_mut()
-                    .filter(|task| InvocationId::from(task.id.run()) == *id)
-                {
-                    task.cancelled = *ending == Ending::Cancelled;
-                }
-                (self.turn.ending, self.turn.ended_by) = (Some(ending.clone()), self.owner.clone());
-                self.turn.paused = false;
-                // A reopened workflow runs from its start, and must find the steps that it has
-                // finished.
-                if !self.may_reopen() {
-                    self.turn.steps = HashMap::new();
-                }
-            }
+            Record::Ended { id, ending } => self.end_turn(id, ending),
         }
         Ok(())
     }
 
-    fn assign(&mut self, task: &TaskId, call: &CallId, tool: &str, text: &str) {
-        let assignment = TaskSpec {
+    fn end_turn(&mut self, id: &InvocationId, ending: &Ending) {
+        for task in self.tasks.values_mut() {
+            if InvocationId::from(task.id.run()) == *id {
+                task.cancelled = *ending == Ending::Cancelled;
+            }
+        }
+        self.turn.ending = Some(ending.clone());
+        self.turn.ended_by = self.owner.clone();
+        self.turn.paused = false;
+        // A reopened workflow runs from its start, and must find the steps that it has finished.
+        if !self.may_reopen() {
+            self.turn.steps = HashMap::new();
+        }
+    }
+
+    fn add_task(&mut self, task: &TaskId, call: &CallId, tool: &str, text: &str) {
+        let spec = TaskSpec {
             id: task.clone(),
             call: call.clone(),
             starter: self.owner.clone().unwrap_or_default(),
@@ -209,14 +223,14 @@ impl Conversation {
             tool: tool.into(),
             text: text.into(),
             state: self.state.clone(),
-            origin: self.turn.origin.clone().unwrap_or_default(),
+            params: self.turn.params.clone().unwrap_or_default(),
             cancelled: false,
         };
-        self.tasks.insert(task.clone(), assignment);
+        self.tasks.insert(task.clone(), spec);
         self.tasks_started += 1;
     }
 
-    fn look_through(&mut self, view: &[view::Part], upto: usize) -> Result<(), &'static str> {
+    fn set_view(&mut self, view: &[view::Part], upto: usize) -> Result<(), &'static str> {
         self.view =
             view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
         self.viewed = upto;
@@ -230,11 +244,12 @@ impl Conversation {
 
     fn update(&mut self, updates: &Updates) {
         self.state.apply(updates);
-        self.turn.updates.extend(updates.clone());
+        self.turn.updates.extend(updates);
     }
 
     fn reply(&mut self, message: &Message, prompt: Option<&Prompt>) -> Result<(), &'static str> {
-        let (turn, owner) = (&mut self.turn, self.owner.clone().unwrap_or_default());
+        let turn = &mut self.turn;
+        let owner = self.owner.clone().unwrap_or_default();
         if !turn.calls.is_empty() {
             return Err("a reply follows calls that have no results");
         }
@@ -244,11 +259,10 @@ impl Conversation {
                 .entry((owner.clone(), call.tool.clone()))
                 .or_default();
             *ordinal += 1;
-            let (call, ordinal) = (call.clone(), *ordinal);
             let withheld = prompt.is_some_and(|prompt| prompt.withheld.contains(&call.tool));
             let open = OpenCall {
-                call,
-                ordinal,
+                call: call.clone(),
+                ordinal: *ordinal,
                 withheld,
                 requested: false,
                 decision: None,
@@ -280,23 +294,23 @@ impl Conversation {
         }
         let refused: HashMap<_, _> = refused.iter().map(|(id, text)| (id, text)).collect();
         let mut results = Vec::with_capacity(self.turn.calls.len());
+        self.turn.last_step_was_edited = self
+            .turn
+            .calls
+            .values()
+            .any(|open| open.edited_arguments().is_some());
         for (id, open) in std::mem::take(&mut self.turn.calls) {
-            let CallResult {
-                text,
-                is_error,
-                updates,
-                attachments,
-                ..
-            } = open.result.unwrap_or_default();
-            let (text, is_error) = refused
-                .get(&id)
-                .map_or((text, is_error), |&text| (text.clone(), true));
-            self.update(&updates);
+            let mut result = open.result.unwrap_or_default();
+            if let Some(&refusal) = refused.get(&id) {
+                result.text.clone_from(refusal);
+                result.is_error = true;
+            }
+            self.update(&result.updates);
             results.push(Block::Result(ToolResult {
                 call: open.call.id,
-                text,
-                is_error,
-                attachments,
+                text: result.text,
+                is_error: result.is_error,
+                attachments: result.attachments,
             }));
         }
         self.transcript
@@ -342,11 +356,16 @@ impl Conversation {
 
     /// The id of the latest turn.
     pub(crate) fn turn_id(&self) -> Option<&InvocationId> {
-        (!self.turn.route.is_empty()).then_some(&self.turn.id)
+        (!self.turn.owners.is_empty()).then_some(&self.turn.id)
     }
 
-    pub(crate) fn origin(&self) -> Option<&RunParams> {
-        self.turn.origin.as_ref()
+    pub(crate) fn params(&self) -> Option<&RunParams> {
+        self.turn.params.as_ref()
+    }
+
+    /// Whether the latest turn is a run, as opposed to a subagent's task.
+    pub(super) fn is_run(&self) -> bool {
+        self.turn.params.is_some()
     }
 
     /// Whether the latest turn has begun and not ended.
@@ -358,7 +377,7 @@ impl Conversation {
         self.turn.paused
     }
 
-    /// Whether the latest turn only needs its model to answer in order to go on.
+    /// Whether a model's failure ended the latest turn, so that it can be resumed.
     pub(crate) fn may_reopen(&self) -> bool {
         matches!(
             self.turn.ending,
@@ -366,7 +385,7 @@ impl Conversation {
         )
     }
 
-    /// How it was ended from outside, if it was.
+    /// How this task or queued run was ended from outside, if it was.
     pub(crate) fn abandoned(&self) -> Option<&Ending> {
         self.abandoned.as_ref()
     }
@@ -392,7 +411,7 @@ impl Conversation {
         self.parked
     }
 
-    /// The limit that the next reply is to be the last answer at.
+    /// The limit that was reached, if the next reply is to be the turn's last.
     pub(crate) fn winding_up(&self) -> Option<&StopReason> {
         self.turn.winding_up.as_ref()
     }
@@ -401,17 +420,18 @@ impl Conversation {
         &self.tasks
     }
 
-    pub(crate) fn has_read(&self, letter: &InboxId) -> bool {
-        self.read.contains(letter)
+    pub(crate) fn has_read(&self, item: &InboxId) -> bool {
+        self.read.contains(item)
     }
 
     /// The end of the latest turn, if it has ended, in the form that the host is told of it.
-    pub(crate) fn notice(&self, thread: &Arc<str>) -> Option<FinishedRun> {
-        let (ending, agent) = (self.turn.ending.clone()?, self.owner.clone()?);
+    pub(crate) fn finished_run(&self, thread: &Arc<str>) -> Option<FinishedRun> {
+        let ending = self.turn.ending.clone()?;
+        let agent = self.owner.clone()?;
         Some(FinishedRun::new(
             thread.clone(),
             self.turn.id.run(),
-            self.origin()?,
+            self.params()?,
             agent,
             self.text(),
             ending,
@@ -420,7 +440,7 @@ impl Conversation {
 
     /// The invocation of whoever owns turn `id`. Each handoff begins a new one.
     pub(crate) fn invocation(&self, id: &InvocationId) -> InvocationId {
-        match self.turn.route.len() {
+        match self.turn.owners.len() {
             owners @ 2.. if self.turn.id == *id => id.run().owner(owners - 1),
             _ => id.clone(),
         }
@@ -431,7 +451,7 @@ impl Conversation {
         self.turn.model_calls.get(agent).copied().unwrap_or(0)
     }
 
-    /// Names the next model call. A call that is made again has the same name.
+    /// The idempotency key of the next model call.
     pub(crate) fn step_key(&self) -> Arc<str> {
         let made: u32 = self.turn.model_calls.values().sum();
         self.turn.id.model_call_key(made + 1)
@@ -454,7 +474,9 @@ impl Conversation {
             Some(Ending::Stopped {
                 text: Some(text), ..
             }) => text.clone(),
-            Some(Ending::Answered | Ending::Proposed(_)) => texts.next().unwrap_or_default(),
+            Some(Ending::Answered | Ending::TransferRequested(_)) => {
+                texts.next().unwrap_or_default()
+            }
             _ => texts.find(|text| !is_blank(text)).unwrap_or_default(),
         }
     }
@@ -467,7 +489,7 @@ impl Conversation {
             .map_or(Status::Waiting, Ending::status)
     }
 
-    /// All that crosses back from a subagent to its caller.
+    /// What a subagent returns to its caller.
     pub(crate) fn result(&self) -> CallResult {
         let answer = |text| CallResult {
             text,
@@ -476,8 +498,8 @@ impl Conversation {
         };
         match &self.turn.ending {
             Some(Ending::Answered) => answer(self.text()),
-            Some(Ending::Proposed(proposal)) => CallResult {
-                transfer: Some(proposal.clone()),
+            Some(Ending::TransferRequested(transfer)) => CallResult {
+                transfer: Some(transfer.clone()),
                 ..answer(self.text())
             },
             Some(Ending::Stopped {

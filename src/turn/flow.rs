@@ -1,13 +1,14 @@
-//! The machine's side of a workflow, whose code runs again from its start and is answered from the
-//! records.
+//! The machine's side of a workflow. After a restart the workflow's code runs again from its start,
+//! and its finished asks and steps are answered from the records.
 
+use super::calls::Attempt;
 use super::io::{CallCommand, Effect, FlowInput, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
 use crate::id::CallId;
 use crate::script::is_blank;
-use crate::{Block, Error, Message, Role, Usage};
+use crate::{Block, Message, Role, Usage};
 
 impl Machine {
     pub(super) fn flow(&mut self, rules: &dyn Rules, input: FlowInput) {
@@ -19,14 +20,14 @@ impl Machine {
                 task,
                 state,
             } if !self.conversation.turn.steps.contains_key(&id) => {
-                if let Some(CallCommand::Cancel) = self.orders.remove(id.as_str()) {
+                if let Some(CallCommand::Cancel) = self.commands.remove(&id.invocation()) {
                     return self.cancel_call(rules, &id);
                 }
                 self.work.enqueue(Job {
                     id,
                     kind: JobKind::Ask { agent, task }.into(),
                     state,
-                    resumed: self.resumed,
+                    resumed: self.attempt == Attempt::Resumed,
                 });
             }
             FlowInput::Ask { id, .. } | FlowInput::Recall(id) => {
@@ -45,7 +46,13 @@ impl Machine {
             FlowInput::Returned {
                 result,
                 may_transfer,
-            } => self.returned(rules, result, may_transfer),
+            } => {
+                if result.transfer.is_some() && !may_transfer {
+                    self.fail(rules, "a subagent cannot hand the conversation off".into());
+                } else if let Err(fault) = self.finish_workflow(rules, result) {
+                    self.fail(rules, fault);
+                }
+            }
         }
     }
 
@@ -59,70 +66,51 @@ impl Machine {
             .push(Effect::Answer(id.clone(), Some(result)));
     }
 
-    fn returned(&mut self, rules: &dyn Rules, result: CallResult, may_transfer: bool) {
-        let CallResult {
-            text,
-            is_error,
-            updates,
-            transfer,
-            attachments,
-            ..
-        } = result;
-        if !attachments.is_empty() {
-            return self.fail(rules, "a workflow cannot answer with an attachment".into());
+    /// Ends the turn or hands off, as the workflow's `result` says. An error records nothing.
+    fn finish_workflow(&mut self, rules: &dyn Rules, result: CallResult) -> Result<(), String> {
+        if !result.attachments.is_empty() {
+            return Err("a workflow cannot answer with an attachment".into());
         }
-        if is_error {
-            return self.fail(rules, text);
+        if result.is_error {
+            return Err(result.text);
         }
-        if transfer.is_none() && is_blank(&text) {
-            return self.fail(rules, "it gave no answer".into());
-        }
-        let is_owner = self.conversation.origin().is_some();
-        let refusal = match &transfer {
-            Some(_) if !may_transfer => {
-                Some("a subagent cannot hand the conversation off".to_owned())
+        let Some(transfer) = result.transfer else {
+            if is_blank(&result.text) {
+                return Err("it gave no answer".into());
             }
-            Some(proposal) if is_owner => rules.may_hand_over(&proposal.to).err(),
-            _ => None,
+            let mut content = vec![Block::Text(result.text)];
+            self.check_answer(rules, &mut content)
+                .map_err(|fault| format!("its answer is not of the type asked for: {fault}"))?;
+            self.update(result.updates);
+            self.record_workflow_reply(rules, content);
+            self.end(Ending::Answered);
+            return Ok(());
         };
-        let (speaks, mut content) = (
-            transfer.is_none() || !text.is_empty(),
-            vec![Block::Text(text)],
-        );
-        let mistyped = transfer
-            .is_none()
-            .then(|| self.check_answer(rules, &mut content).err())
-            .flatten();
-        if let Some(refusal) = refusal
-            .or(mistyped.map(|fault| format!("its answer is not of the type asked for: {fault}")))
-        {
-            return self.fail(rules, refusal);
+
+        let is_owner = self.conversation.is_run();
+        if is_owner {
+            rules.may_hand_over(&transfer.to)?;
         }
-        self.update(updates);
-        if speaks {
-            let message = Message::new(
-                Role::Assistant,
-                Some(rules.settings().name.clone()),
-                content,
-            );
-            self.record(Record::Replied {
-                message,
-                usage: Usage::default(),
-                prompt: None,
-            });
+        self.update(result.updates);
+        if !result.text.is_empty() {
+            self.record_workflow_reply(rules, vec![Block::Text(result.text)]);
         }
-        match (transfer, self.handoff_limit(rules)) {
-            (None, _) => self.end(Ending::Answered),
-            (Some(proposal), _) if !is_owner => self.end(Ending::Proposed(proposal)),
-            (Some(_), Some(stop)) => self.end(stop.into()),
-            (Some(proposal), None) => self.transfer(rules, *proposal),
+        if !is_owner {
+            self.end(Ending::TransferRequested(transfer));
+        } else if let Some(reason) = self.handoff_limit(rules) {
+            self.end(reason.into());
+        } else {
+            self.transfer(rules, *transfer);
         }
+        Ok(())
     }
 
-    pub(super) fn fail(&mut self, rules: &dyn Rules, message: String) {
-        self.end(Ending::Failed(Error::Agent {
-            agent: rules.settings().name.to_string(),
-            message,
-        }));
+    fn record_workflow_reply(&mut self, rules: &dyn Rules, content: Vec<Block>) {
+        let author = rules.settings().name.clone();
+        self.record(Record::Replied {
+            message: Message::new(Role::Assistant, Some(author), content),
+            usage: Usage::default(),
+            prompt: None,
+        });
     }
 }

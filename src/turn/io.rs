@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::TaskSpec;
-use super::letter::TurnRequest;
+use super::inbox::TurnRequest;
 use super::record::{CallResult, Decision, Ending, Expense, Prompt, Record, RunParams};
 use crate::id::{CallId, InvocationId, RunId, TaskId};
 use crate::state::Updates;
@@ -19,7 +19,8 @@ pub(crate) enum Input {
         /// Whether an earlier actor may have worked on this turn, so that children may have
         /// records.
         resumed: bool,
-        orders: Vec<(InvocationId, CallCommand)>,
+        /// Commands that were given while no actor ran.
+        commands: Vec<(InvocationId, CallCommand)>,
         /// Calls whose requests for approval were withdrawn when their run failed, and must be
         /// made again.
         withdrawn: Vec<CallId>,
@@ -38,17 +39,17 @@ pub(crate) enum Input {
         result: CallResult,
         ending: Ending,
     },
-    /// A tool or a child is done. A result that the child's own records hold needs no commit of its
-    /// own.
+    /// A tool or a subagent is done.
     JobEnded {
         id: CallId,
         result: CallResult,
+        /// Whether the subagent's own records hold the result, so that it needs no commit.
         journaled: bool,
     },
-    /// A child waits for approval, and its actor is gone.
+    /// A subagent waits for approval, and its actor is gone.
     JobPaused(CallId),
-    /// Concerns a call of this agent or of one below it.
-    Ordered(InvocationId, CallCommand),
+    /// A command for a call of this agent, or of a subagent at any depth.
+    Command(InvocationId, CallCommand),
     Flow(FlowInput),
     /// Ends the turn now.
     Halt(Ending),
@@ -62,7 +63,7 @@ pub(crate) struct ModelReply {
     pub(crate) truncated: bool,
     /// Whether the call was for a last answer.
     pub(crate) is_last: bool,
-    /// Absent if it is a subagent's answer that is passed on.
+    /// `None` for a subagent's answer that is passed on.
     pub(crate) prompt: Option<Prompt>,
     pub(crate) updates: Updates,
 }
@@ -78,30 +79,31 @@ pub(crate) enum CallCommand {
 #[derive(Debug, Clone)]
 pub(crate) enum TaskCommand {
     Check,
-    /// With the part of the vault that the text needs.
+    /// A text, and updates with the vault entries that it needs.
     Message(String, Updates),
     Wait,
     Cancel,
 }
 
+/// All that it takes to open a turn.
 #[derive(Debug, Clone)]
 pub(crate) struct Opening {
     pub(crate) id: InvocationId,
     pub(crate) earlier: Vec<Message>,
     pub(crate) message: Message,
-    pub(crate) origin: Option<RunParams>,
+    pub(crate) params: Option<RunParams>,
     pub(crate) updates: Updates,
     pub(crate) expenses: Vec<Expense>,
 }
 
 impl TurnRequest {
     pub(crate) fn into_opening(self, run: RunId) -> Opening {
-        let message = Message::asking(self.origin.user.clone(), self.prompt, self.attachments);
+        let message = Message::asking(self.params.user.clone(), self.prompt, self.attachments);
         Opening {
             id: run.into(),
             earlier: self.earlier,
             message,
-            origin: Some(self.origin),
+            params: Some(self.params),
             updates: self.updates,
             expenses: self.expenses,
         }
@@ -117,8 +119,11 @@ pub(crate) enum FlowInput {
         task: TaskInput,
         state: State,
     },
+    /// Asks for a step's recorded result.
     Recall(CallId),
+    /// Records a step's result.
     Record(CallId, CallResult),
+    /// The code no longer waits for this ask.
     Drop(CallId),
     /// The code cannot go on before one of this many asks and steps is done.
     Blocked(usize),
@@ -135,7 +140,7 @@ pub(crate) struct Job {
     pub(crate) id: CallId,
     pub(crate) kind: Arc<JobKind>,
     pub(crate) state: State,
-    /// Whether it may have records already.
+    /// Whether the job's subagent may have records already.
     pub(crate) resumed: bool,
 }
 
@@ -157,10 +162,10 @@ pub(crate) enum JobKind {
         arguments: Value,
         task: String,
     },
-    /// `task` is what the model calls it.
+    /// A command for the background task whose label is `task`.
     Manage {
         task: String,
-        order: TaskCommand,
+        command: TaskCommand,
     },
     /// A subagent that a workflow asked.
     Ask {
@@ -185,6 +190,7 @@ impl From<String> for TaskInput {
     }
 }
 
+/// What the actor is to do once the step's records are committed.
 #[derive(Debug)]
 pub(crate) enum Effect {
     CallModel,
@@ -194,11 +200,11 @@ pub(crate) enum Effect {
     Run(Job),
     /// Stops a job. The one effect that does not wait for the step's commit.
     Abort(CallId),
-    /// Passes an order on to the running child that it concerns.
+    /// Passes a command on to the running subagent above `call`.
     Forward {
         child: CallId,
         call: InvocationId,
-        order: CallCommand,
+        command: CallCommand,
     },
     /// Tells the thread of a new background task.
     Start(Box<TaskSpec>),
@@ -206,8 +212,9 @@ pub(crate) enum Effect {
     Manage {
         call: CallId,
         task: TaskId,
-        order: TaskCommand,
+        command: TaskCommand,
     },
+    /// Gives a workflow's code the result of an ask or a step. `None` if none is recorded.
     Answer(CallId, Option<CallResult>),
     Exit(Exit),
 }
@@ -225,7 +232,7 @@ pub(crate) enum Exit {
 pub(crate) struct Step {
     pub(crate) records: Vec<Record>,
     /// Whether the records so far must be durable before the events and effects follow. If not,
-    /// they can be derived again, and ride along with a later commit.
+    /// they can be derived again, and go with a later commit.
     pub(crate) commit: bool,
     pub(crate) events: Vec<EventKind>,
     pub(crate) effects: Vec<Effect>,

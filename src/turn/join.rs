@@ -1,92 +1,80 @@
-//! Joins a step's results, and moves the conversation if one of them asks for that.
+//! Joins a step's results, and hands the conversation off if one of them asks for that.
 
 use super::io::Exit;
 use super::machine::Machine;
 use super::record::{Record, TransferRequest};
 use super::rules::Rules;
-use super::view::{self, Part, Selection};
+use super::view::{self, Part};
 use crate::id::CallId;
 use crate::{Block, Message, Role, StopReason};
 
 impl Machine {
     /// The transfers that the step's results ask for, in call order.
-    pub(super) fn proposals(&self) -> impl Iterator<Item = (&CallId, &TransferRequest)> {
+    pub(super) fn requested_transfers(&self) -> impl Iterator<Item = (&CallId, &TransferRequest)> {
         let calls = self.conversation.turn.calls.iter();
         calls.filter_map(|(id, open)| Some((id, open.result.as_ref()?.transfer.as_deref()?)))
     }
 
-    /// The first valid transfer wins, and each other one is told so.
+    /// Takes the first valid transfer. The result of each other one says why it was refused.
     pub(super) fn join(&mut self, rules: &dyn Rules) {
         if self.conversation.turn.calls.is_empty() {
             return;
         }
-        let stop = self
-            .proposals()
-            .next()
-            .and_then(|_| self.handoff_limit(rules));
-        let (mut winner, mut refused) = (None::<TransferRequest>, Vec::new());
-        for (id, proposal) in self.proposals() {
+        let has_transfer = self.requested_transfers().next().is_some();
+        let stop = self.handoff_limit(rules).filter(|_| has_transfer);
+        let mut winner: Option<TransferRequest> = None;
+        let mut refused = Vec::new();
+        for (id, transfer) in self.requested_transfers() {
             let refusal = match (&stop, &winner) {
                 (Some(stop), _) => Some(stop.to_string()),
                 (None, Some(winner)) => {
                     Some(format!("an earlier call already chose {}", winner.to))
                 }
-                (None, None) => rules.may_hand_over(&proposal.to).err(),
+                (None, None) => rules.may_hand_over(&transfer.to).err(),
             };
             match refusal {
                 Some(why) => refused.push((id.clone(), format!("Not transferred: {why}."))),
-                None => winner = Some(proposal.clone()),
+                None => winner = Some(transfer.clone()),
             }
         }
         self.record(Record::Joined { refused });
-        match (stop, winner) {
-            (Some(stop), _) => self.end(stop.into()),
-            (None, Some(winner)) => self.transfer(rules, winner),
-            (None, None) => {}
+        if let Some(stop) = stop {
+            self.end(stop.into());
+        } else if let Some(winner) = winner {
+            self.transfer(rules, winner);
         }
     }
 
+    /// The reason to stop, if the turn may have no further handoff.
     pub(super) fn handoff_limit(&self, rules: &dyn Rules) -> Option<StopReason> {
-        let (route, limit) = (&self.conversation.turn.route, rules.settings().handoffs);
-        let path = || route.iter().map(ToString::to_string).collect();
-        (route.len() > limit as usize).then(|| StopReason::Handoffs {
+        let owners = &self.conversation.turn.owners;
+        let limit = rules.settings().handoffs;
+        (owners.len() > limit as usize).then(|| StopReason::Handoffs {
             limit,
-            path: path(),
+            path: owners.iter().map(ToString::to_string).collect(),
         })
     }
 
-    pub(super) fn transfer(
-        &mut self,
-        rules: &dyn Rules,
-        TransferRequest {
+    pub(super) fn transfer(&mut self, rules: &dyn Rules, request: TransferRequest) {
+        let TransferRequest {
             to,
             reason,
             updates,
-        }: TransferRequest,
-    ) {
-        let (from, transcript) = (&rules.settings().name, self.conversation.transcript());
-        let selection: Selection = match rules.view(&to, transcript) {
-            Ok(selection) => selection,
+        } = request;
+        let from = &rules.settings().name;
+        let transcript = self.conversation.transcript();
+        let mut view = match rules.view(&to, transcript) {
+            Ok(selection) => selection.into_parts(transcript),
             Err(message) => return self.fail(rules, message),
         };
-        let mut view = selection.into_parts(transcript);
+        // The transfer's own result tells the receiver why it has the conversation. A view that
+        // does not end with that result gets a note in its place.
         let last_seen = view::render(&view, transcript).and_then(|mut seen| seen.pop());
-        // Unless the view ends with the transfer's own result, the receiver must be told why it has
-        // the floor.
-        if last_seen
-            .as_ref()
-            .filter(|message| message.role() == Role::Tool)
-            != transcript.last()
-        {
-            let note = vec![Block::Text(format!(
-                "[{}]",
-                handoff_note(from, &to, reason.as_deref())
-            ))];
-            view.push(Part::New(Message::new(
-                Role::User,
-                Some(from.clone()),
-                note,
-            )));
+        let last_result = last_seen.filter(|message| message.role() == Role::Tool);
+        if last_result.as_ref() != transcript.last() {
+            let note = format!("[{}]", handoff_note(from, &to, reason.as_deref()));
+            let message = Message::new(Role::User, Some(from.clone()), vec![Block::Text(note)]);
+            view.push(Part::New(message));
         }
         self.update(updates);
         self.record(Record::Transferred { to, reason, view });

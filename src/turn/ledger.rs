@@ -199,8 +199,8 @@ impl Ledger {
                 .unwrap_or_default(),
             text: conversation.text(),
             trace_id: conversation
-                .origin()
-                .and_then(|origin| trace_id(origin.trace.as_ref()?)),
+                .params()
+                .and_then(|params| trace_id(params.trace.as_ref()?)),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
             approvals: self

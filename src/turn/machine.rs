@@ -1,62 +1,65 @@
-//! The loop itself: open the turn, call the model, wait for its calls, join, and again.
+//! The loop itself: open the turn, call the model, wait for its calls, join their results, repeat.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::calls::Attempt;
 use super::conversation::Conversation;
+use super::inbox::InboxMessage;
 use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Step};
-use super::letter::InboxMessage;
 use super::record::{CallResult, Ending, Record};
-use super::rules::Rules;
+use super::rules::{Driver, Rules};
 use super::view::Selection;
 use super::work::Work;
 use crate::id::{CallId, InboxId, InvocationId};
 use crate::state::Updates;
 use crate::{Block, EventKind, Message, Role, Source, StopReason};
 
-/// One agent's hold on one conversation.
+/// One agent at work on one conversation.
 #[derive(Debug)]
 pub(crate) struct Machine {
     pub(super) conversation: Conversation,
-    /// Absent unless an agent holds it.
+    /// The agent's place in the run. `None` if the machine only closes a turn.
     pub(super) source: Option<Arc<Source>>,
     pub(super) work: Work,
-    /// Orders that came before the call that they concern was looked at.
-    pub(super) orders: HashMap<InvocationId, CallCommand>,
+    /// Commands for calls that the machine has not admitted yet.
+    pub(super) commands: HashMap<InvocationId, CallCommand>,
     /// Calls that must ask for approval again.
     pub(super) withdrawn: Vec<CallId>,
-    pub(super) mail: IndexMap<InboxId, InboxMessage>,
-    pub(super) resumed: bool,
-    /// How many things the workflow's code last said that it waits for.
+    /// Inbox messages that the agent reads before its next model call.
+    pub(super) unread: IndexMap<InboxId, InboxMessage>,
+    pub(super) attempt: Attempt,
+    /// How many asks and steps the workflow's code waits for, if it can go no further.
     pub(super) blocked: Option<usize>,
+    /// What the current input has led to so far.
     pub(super) out: Step,
     phase: Phase,
     announcing: bool,
 }
 
+/// The states in the table of the [module's header](super).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     New,
     Acting,
-    Thinking,
+    CallingModel,
     Exited,
 }
 
 impl Machine {
     pub(crate) fn new(conversation: Conversation, source: Option<Arc<Source>>) -> Self {
-        let (work, orders, mail, out) = Default::default();
         Self {
             conversation,
             source,
-            work,
-            orders,
+            work: Work::default(),
+            commands: HashMap::new(),
             withdrawn: Vec::new(),
-            mail,
-            resumed: false,
+            unread: IndexMap::new(),
+            attempt: Attempt::First,
             blocked: None,
-            out,
+            out: Step::default(),
             phase: Phase::New,
             announcing: false,
         }
@@ -65,58 +68,68 @@ impl Machine {
     /// Takes one input. Events are made only if `announcing`.
     pub(crate) fn step(&mut self, rules: &dyn Rules, input: Input, announcing: bool) -> Step {
         self.announcing = announcing;
-        match (input, self.phase) {
-            (_, Phase::Exited) => {}
+        match (self.phase, input) {
             (
+                Phase::New,
                 Input::Start {
                     opening,
                     resumed,
-                    orders,
+                    commands,
                     withdrawn,
                 },
-                Phase::New,
             ) => {
-                (self.resumed, self.phase) = (resumed, Phase::Acting);
-                self.orders.extend(orders);
+                self.phase = Phase::Acting;
+                if resumed {
+                    self.attempt = Attempt::Resumed;
+                }
+                self.commands.extend(commands);
                 self.withdrawn = withdrawn;
                 self.start(rules, opening);
             }
-            (_, Phase::New) | (Input::Start { .. }, _) => {}
-            (Input::Replied(thought), Phase::Thinking)
-                if thought.is_last == self.conversation.winding_up().is_some() =>
-            {
-                self.take_reply(rules, thought);
-            }
-            (Input::Viewed { messages, upto }, Phase::Thinking) => {
+            (Phase::New | Phase::Exited, _) => {}
+            (Phase::Acting | Phase::CallingModel, input) => self.handle(rules, input),
+        }
+        self.advance(rules);
+        std::mem::take(&mut self.out)
+    }
+
+    /// Takes an input while the turn is under way.
+    fn handle(&mut self, rules: &dyn Rules, input: Input) {
+        match input {
+            Input::Replied(reply) if self.expects(&reply) => self.take_reply(rules, reply),
+            Input::Viewed { messages, upto } if self.is_calling_model() => {
                 let view = Selection::These(messages).into_parts(self.conversation.transcript());
                 self.record(Record::Viewed { view, upto });
                 self.out.commit = true;
             }
-            (Input::Replied(_) | Input::Viewed { .. }, _) => {}
-            (Input::Consulted(expense), _) => {
+            Input::Consulted(expense) => {
                 self.record(Record::Consulted(expense));
                 self.out.commit = true;
             }
-            (Input::JobHalted { id, result, ending }, _) if self.work.is_running(&id) => {
-                self.job_ended(rules, &id, result, false);
+            Input::JobHalted { id, result, ending } if self.work.is_running(&id) => {
+                self.finish_job(rules, &id, result);
+                self.out.commit = true;
                 self.halt(rules, ending);
             }
-            (Input::JobHalted { .. }, _) => {}
-            (
-                Input::JobEnded {
-                    id,
-                    result,
-                    journaled,
-                },
-                _,
-            ) => self.job_ended(rules, &id, result, journaled),
-            (Input::JobPaused(id), _) => self.work.pause(&id),
-            (Input::Ordered(call, order), _) => self.ordered(rules, call, order),
-            (Input::Flow(input), _) => self.flow(rules, input),
-            (Input::Halt(ending), _) => self.halt(rules, ending),
+            Input::JobEnded {
+                id,
+                result,
+                journaled,
+            } if self.work.is_running(&id) => {
+                self.finish_job(rules, &id, result);
+                self.out.commit |= !journaled;
+            }
+            Input::JobPaused(id) => self.work.pause(&id),
+            Input::Command(target, command) => self.take_command(rules, target, command),
+            Input::Flow(input) => self.flow(rules, input),
+            Input::Halt(ending) => self.halt(rules, ending),
+            // A second start, or late news of work that was aborted.
+            Input::Start { .. }
+            | Input::Replied(_)
+            | Input::Viewed { .. }
+            | Input::JobHalted { .. }
+            | Input::JobEnded { .. } => {}
         }
-        self.advance(rules);
-        std::mem::take(&mut self.out)
     }
 
     /// Ends a turn in a conversation that no agent holds, opening it first if it has not begun.
@@ -132,14 +145,14 @@ impl Machine {
             announcing: true,
             ..Self::new(conversation, None)
         };
-        if let Some(opening) =
-            opening.filter(|opening| machine.conversation.turn_id() != Some(&opening.id))
+        if let Some(opening) = opening
+            && !machine.has_opened(&opening)
         {
             machine.open(&rules.settings().name, opening);
         }
-        finished
-            .into_iter()
-            .for_each(|(call, result)| machine.finish_call(rules, &call, result));
+        for (call, result) in finished {
+            machine.finish_call(rules, &call, result);
+        }
         machine.end(ending);
         (machine.conversation, machine.out)
     }
@@ -164,17 +177,26 @@ impl Machine {
         }
     }
 
-    pub(crate) fn is_thinking(&self) -> bool {
-        self.phase == Phase::Thinking
+    pub(crate) fn is_calling_model(&self) -> bool {
+        self.phase == Phase::CallingModel
     }
 
     pub(crate) fn has_exited(&self) -> bool {
         self.phase == Phase::Exited
     }
 
+    fn has_opened(&self, opening: &Opening) -> bool {
+        self.conversation.turn_id() == Some(&opening.id)
+    }
+
+    /// Once a limit has asked for a last answer, a reply to the call before it is stale.
+    fn expects(&self, reply: &ModelReply) -> bool {
+        self.is_calling_model() && reply.is_last == self.conversation.winding_up().is_some()
+    }
+
     fn start(&mut self, rules: &dyn Rules, opening: Option<Opening>) {
         let name = &rules.settings().name;
-        let opening = opening.filter(|opening| self.conversation.turn_id() != Some(&opening.id));
+        let opening = opening.filter(|opening| !self.has_opened(opening));
         if opening.is_none() && !self.conversation.is_open() {
             return self.exit(Exit::Ended);
         }
@@ -183,125 +205,116 @@ impl Machine {
             self.out.commit = true;
         }
         if let Some(opening) = opening {
-            // What came between two runs is read first, so that the user has the last word.
-            if opening.origin.is_some() {
-                self.read_mail();
+            // Messages that came between two runs go first, so that the user's prompt is the last.
+            if opening.params.is_some() {
+                self.read_messages();
             }
             self.open(name, opening);
         } else if self.conversation.is_paused() {
-            // Or a crash from here on would leave the work looking as if it only waited.
+            // Commit now: after a crash, an uncommitted resume would leave the run listed as
+            // waiting.
             self.out.commit = true;
             self.record(Record::Resumed);
         }
-        if rules.settings().is_workflow {
-            // Calls are open only if a model owned this turn before the team changed.
-            self.abandon_calls(&Ending::Superseded);
-            self.out.effects.push(Effect::RunWorkflow);
-        } else {
-            self.admit_all(rules, self.resumed);
-        }
-    }
-
-    fn open(
-        &mut self,
-        agent: &Arc<str>,
-        Opening {
-            id,
-            earlier,
-            message,
-            origin,
-            updates,
-            expenses,
-        }: Opening,
-    ) {
-        earlier
-            .into_iter()
-            .for_each(|message| self.record(Record::Imported { message }));
-        // A subagent's task is in its parent's records already, but not what it cost to check it.
-        self.out.commit |= origin.is_some() || !expenses.is_empty();
-        self.record(Record::Opened {
-            id,
-            agent: agent.clone(),
-            message,
-            origin,
-        });
-        self.update(updates);
-        expenses
-            .into_iter()
-            .for_each(|expense| self.record(Record::Consulted(expense)));
-    }
-
-    fn take_reply(&mut self, rules: &dyn Rules, thought: ModelReply) {
-        let ModelReply {
-            mut content,
-            usage,
-            truncated,
-            prompt,
-            updates,
-            ..
-        } = thought;
-        self.update(updates);
-        let (turn, name) = (&self.conversation.turn, &rules.settings().name);
-        let last = turn.winding_up.clone();
-        content.retain(|block| {
-            !matches!(
-                (block, &last),
-                (Block::Result(_), _) | (Block::Call(_), Some(_))
-            )
-        });
-        let mut number = turn.calls_made;
-        for block in &mut content {
-            if let Block::Call(call) = block {
-                number += 1;
-                call.id = turn.id.call(number).to_string();
+        match rules.settings().driver {
+            Driver::Model => self.admit_all(rules, self.attempt),
+            Driver::Workflow => {
+                // Calls are open only if a model owned this turn before the team changed.
+                self.abandon_calls(&Ending::Superseded);
+                self.out.effects.push(Effect::RunWorkflow);
             }
         }
-        let is_answer = number == turn.calls_made && last.is_none() && !truncated;
-        let fault = is_answer
-            .then(|| self.check_answer(rules, &mut content).err())
-            .flatten();
-        let message = Message::new(Role::Assistant, Some(name.clone()), content);
-        self.record(Record::Replied {
-            message,
-            usage,
-            prompt,
+    }
+
+    fn open(&mut self, agent: &Arc<str>, opening: Opening) {
+        for message in opening.earlier {
+            self.record(Record::Imported { message });
+        }
+        // A subagent's task is in its parent's records already, but not what it cost to check it.
+        self.out.commit |= opening.params.is_some() || !opening.expenses.is_empty();
+        self.record(Record::Opened {
+            id: opening.id,
+            agent: agent.clone(),
+            message: opening.message,
+            params: opening.params,
         });
-        (self.phase, self.out.commit) = (Phase::Acting, true);
-        match last {
-            Some(reason) => self.end(reason.into()),
-            None if !self.conversation.turn.calls.is_empty() => self.admit_all(rules, false),
-            None if self.has_urgent_mail() => {}
-            None if truncated => self.end(
-                StopReason::OutputTokens {
-                    agent: name.to_string(),
-                }
-                .into(),
-            ),
-            None => match fault {
-                Some(fault) => self.correct(rules, &fault),
-                None if self.conversation.turn.blank_replies > 0 => self.ask_again(rules),
-                None => self.end(Ending::Answered),
-            },
+        self.update(opening.updates);
+        for expense in opening.expenses {
+            self.record(Record::Consulted(expense));
         }
     }
 
-    /// Ends the turn, or at a limit lets the agent give a last answer first, if it is to.
+    fn take_reply(&mut self, rules: &dyn Rules, reply: ModelReply) {
+        let name = &rules.settings().name;
+        let reached_limit = self.conversation.winding_up().cloned();
+        self.update(reply.updates);
+
+        let mut content = reply.content;
+        content.retain(|block| match block {
+            Block::Result(_) => false,
+            Block::Call(_) => reached_limit.is_none(),
+            _ => true,
+        });
+        let has_calls = self.assign_call_ids(&mut content) > 0;
+        let checked = if has_calls || reached_limit.is_some() || reply.truncated {
+            Ok(())
+        } else {
+            self.check_answer(rules, &mut content)
+        };
+        self.record(Record::Replied {
+            message: Message::new(Role::Assistant, Some(name.clone()), content),
+            usage: reply.usage,
+            prompt: reply.prompt,
+        });
+        self.phase = Phase::Acting;
+        self.out.commit = true;
+
+        if let Some(reason) = reached_limit {
+            self.end(reason.into());
+        } else if has_calls {
+            self.admit_all(rules, Attempt::First);
+        } else if self.has_urgent_message() {
+            // The turn goes on: `advance` reads the message and calls the model again.
+        } else if reply.truncated {
+            let agent = name.to_string();
+            self.end(StopReason::OutputTokens { agent }.into());
+        } else if let Err(fault) = checked {
+            self.correct(rules, &fault);
+        } else if self.conversation.turn.blank_replies > 0 {
+            self.ask_again(rules);
+        } else {
+            self.end(Ending::Answered);
+        }
+    }
+
+    /// Gives each call in `content` the turn's next id. Returns how many calls there are.
+    fn assign_call_ids(&self, content: &mut [Block]) -> usize {
+        let turn = &self.conversation.turn;
+        let mut count = 0;
+        for block in content {
+            if let Block::Call(call) = block {
+                count += 1;
+                call.id = turn.id.call(turn.calls_made + count).to_string();
+            }
+        }
+        count
+    }
+
+    /// Ends the turn. At a limit of the run, an owner that is set up for it gives a last answer
+    /// first.
     fn halt(&mut self, rules: &dyn Rules, ending: Ending) {
-        use StopReason::{Cost, ModelCalls, Time, Tokens};
-        let (settings, is_owner) = (rules.settings(), self.conversation.origin().is_some());
-        match (ending, self.conversation.turn.winding_up.clone()) {
+        let settings = rules.settings();
+        let gives_last_answer =
+            settings.last_answer && settings.driver == Driver::Model && self.conversation.is_run();
+        match (ending, self.conversation.winding_up().cloned()) {
             // A last answer that fails leaves the run stopped at its limit.
             (Ending::Failed(_) | Ending::Stopped { text: None, .. }, Some(reason)) => {
-                self.end(reason.into())
+                self.end(reason.into());
             }
-            (
-                Ending::Stopped {
-                    reason: reason @ (ModelCalls { .. } | Tokens { .. } | Cost { .. } | Time { .. }),
-                    ..
-                },
-                None,
-            ) if settings.last_answer && is_owner && !settings.is_workflow => {
-                if self.phase == Phase::Thinking && self.announcing {
+            (Ending::Stopped { reason, .. }, None)
+                if gives_last_answer && is_run_limit(&reason) =>
+            {
+                if self.is_calling_model() && self.announcing {
                     self.out.events.push(EventKind::ModelRetry {
                         error: reason.to_string(),
                         delay_ms: 0,
@@ -314,76 +327,92 @@ impl Machine {
         }
     }
 
+    /// Makes the next reply the turn's last.
     fn wind_up(&mut self, reason: StopReason) {
         self.record(Record::WindingUp { reason });
-        (self.phase, self.out.commit) = (Phase::Acting, true);
+        self.phase = Phase::Acting;
+        self.out.commit = true;
     }
 
-    /// Does whatever is due.
+    /// Runs after every input: starts queued jobs, then calls the model or pauses if that is due.
     fn advance(&mut self, rules: &dyn Rules) {
         if self.phase != Phase::Acting {
             return;
         }
-        let settings = rules.settings();
-        while let Some(job) = self.work.launch(settings.concurrency) {
-            let Some(job) = self.serve_task_call(rules, job) else {
-                continue;
-            };
-            if let JobKind::Tool { .. } = *job.kind {
-                self.record(Record::CallStarted {
-                    call: job.id.clone(),
-                });
-                self.out.commit = true;
+        self.launch_jobs(rules);
+        match rules.settings().driver {
+            Driver::Model if self.conversation.turn.unfinished == 0 => {
+                self.join(rules);
+                if !self.has_exited() {
+                    self.call_model(rules);
+                }
             }
-            self.out.effects.push(Effect::Run(job));
-        }
-        if settings.is_workflow {
-            if self.work.is_still()
-                && self.work.paused() > 0
-                && self.blocked == Some(self.work.paused())
-            {
-                self.pause();
-            }
-        } else if self.conversation.turn.unfinished == 0 {
-            self.join(rules);
-            self.think(rules);
-        } else if self.work.is_still() {
-            self.pause();
+            Driver::Model if self.work.all_paused() => self.pause(),
+            Driver::Workflow if self.workflow_only_waits() => self.pause(),
+            Driver::Model | Driver::Workflow => {}
         }
     }
 
-    fn think(&mut self, rules: &dyn Rules) {
-        if self.has_exited() {
+    fn launch_jobs(&mut self, rules: &dyn Rules) {
+        while let Some(job) = self.work.launch(rules.settings().concurrency) {
+            match &*job.kind {
+                JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
+                JobKind::Manage { task, command } => {
+                    self.manage_task(rules, &job.id, task, command)
+                }
+                JobKind::Tool { .. } => {
+                    self.record(Record::CallStarted {
+                        call: job.id.clone(),
+                    });
+                    self.out.commit = true;
+                    self.out.effects.push(Effect::Run(job));
+                }
+                JobKind::Delegate { .. } | JobKind::Ask { .. } => {
+                    self.out.effects.push(Effect::Run(job))
+                }
+            }
+        }
+    }
+
+    /// Whether everything that the workflow's code waits for is waiting for approval.
+    fn workflow_only_waits(&self) -> bool {
+        let paused = self.work.paused();
+        paused > 0 && self.work.all_paused() && self.blocked == Some(paused)
+    }
+
+    fn call_model(&mut self, rules: &dyn Rules) {
+        if let Some(answer) = self.answer_to_pass_on(rules) {
+            self.phase = Phase::CallingModel;
+            self.out.effects.push(Effect::PassOn(answer));
             return;
         }
-        if let Some(answer) = self.answer_to_pass_on(rules) {
-            self.phase = Phase::Thinking;
-            return self.out.effects.push(Effect::PassOn(answer));
-        }
-        let (name, limit) = (&rules.settings().name, rules.settings().model_calls);
-        let left = limit.saturating_sub(self.conversation.model_calls_of(name));
+        let settings = rules.settings();
+        let limit = settings.model_calls;
+        let calls_left = limit.saturating_sub(self.conversation.model_calls_of(&settings.name));
         let reason = || StopReason::AgentModelCalls {
-            agent: name.to_string(),
+            agent: settings.name.to_string(),
             limit,
         };
-        if left == 0 {
+        if calls_left == 0 {
             return self.end(reason().into());
         }
-        if left == 1
-            && limit > 1
-            && rules.settings().last_answer
-            && self.conversation.turn.winding_up.is_none()
-        {
+        let is_last_of_several = calls_left == 1 && limit > 1;
+        if is_last_of_several && settings.last_answer && self.conversation.winding_up().is_none() {
             self.wind_up(reason());
         }
-        self.read_mail();
-        self.phase = Phase::Thinking;
+        self.read_messages();
+        self.phase = Phase::CallingModel;
         self.out.effects.push(Effect::CallModel);
     }
 
     fn pause(&mut self) {
         self.record(Record::Paused);
         self.exit(Exit::Paused);
+    }
+
+    pub(super) fn fail(&mut self, rules: &dyn Rules, message: String) {
+        let agent = rules.settings().name.to_string();
+        self.end(Ending::Failed(crate::Error::Agent { agent, message }));
     }
 
     pub(super) fn end(&mut self, ending: Ending) {
@@ -401,7 +430,8 @@ impl Machine {
         for id in self.work.ids() {
             self.abort(&id);
         }
-        (self.phase, self.out.commit) = (Phase::Exited, true);
+        self.phase = Phase::Exited;
+        self.out.commit = true;
         self.out.effects.push(Effect::Exit(exit));
     }
 
@@ -418,15 +448,25 @@ impl Machine {
         }
     }
 
-    /// The only way in which the conversation changes.
+    /// Folds `record` in and adds it to the step. The conversation changes in no other way.
     pub(super) fn record(&mut self, record: Record) {
         if self.announcing {
             self.conversation.announce(&record, &mut self.out.events);
         }
-        // A bug, never an input. Crashing the actor keeps the record out of the journal.
+        // No input can cause this, only a bug. Crashing the actor keeps the record out of the
+        // journal.
         if let Err(fault) = self.conversation.apply(&record) {
             panic!("the machine made a record that does not fit: {fault}");
         }
         self.out.records.push(record);
     }
+}
+
+/// Whether `reason` is a limit on the whole run, as opposed to one agent's or a guardrail.
+fn is_run_limit(reason: &StopReason) -> bool {
+    use StopReason::{Cost, ModelCalls, Time, Tokens};
+    matches!(
+        reason,
+        ModelCalls { .. } | Tokens { .. } | Cost { .. } | Time { .. }
+    )
 }

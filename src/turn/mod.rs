@@ -1,22 +1,55 @@
 //! An agent's loop as a state machine without I/O, clocks or actors.
 //!
 //! An [`Input`] goes into the [`Machine`], and a [`Step`] of records, events and effects comes out.
-//! The machine changes its [`Conversation`] only by folding the records that it returns, so
-//! replaying them rebuilds it.
+//! The agent's actor commits the records and performs the effects.
+//!
+//! # States
+//!
+//! | state | waits for | then |
+//! | --- | --- | --- |
+//! | `New` | [`Input::Start`] | opens or resumes the turn, and is `Acting` |
+//! | `Acting` | the results of its calls, or its workflow's code | `CallingModel` |
+//! | `CallingModel` | the model's reply | `Acting`, if the turn goes on |
+//! | `Exited` | nothing | ignores every input |
+//!
+//! The machine exits when the turn ends, when the conversation is handed off, or when all its work
+//! waits for approval. A workflow never enters `CallingModel`.
+//!
+//! # Invariants
+//!
+//! - The [`Conversation`] changes only by folding the records that the machine returns, so
+//!   replaying them rebuilds it. The fold refuses a record that cannot follow the ones before it.
+//! - Every call gets exactly one result. A reply's results join the transcript together, in call
+//!   order, and no other message comes between them and the reply.
+//! - A tool's start is committed before the tool runs. A tool that has started runs again only if
+//!   it is idempotent.
+//! - A conversation has one owner, and at most one of a step's transfers is taken.
+//! - An inbox message is read at most once, and never while a call is open.
+//!
+//! # Files
+//!
+//! | job | files |
+//! | --- | --- |
+//! | what is stored | `record`, `inbox`, `finished`, `stored`, `view`, `rename` |
+//! | what records add up to | `conversation`, `ledger`, `announce` |
+//! | the machine's interface | `io`, `rules` |
+//! | the loop | `machine`, `work` |
+//! | its decisions | `calls`, `repeats`, `join`, `answer`, `background`, `flow` |
 
 mod announce;
 mod answer;
 mod background;
 mod calls;
 mod conversation;
+mod finished;
 mod flow;
+mod inbox;
 mod io;
 mod join;
 mod ledger;
-mod letter;
 mod machine;
-mod notice;
 mod record;
+mod rename;
 mod repeats;
 mod rules;
 mod stored;
@@ -28,18 +61,18 @@ mod work;
 pub(crate) use background::TaskSpec;
 pub(crate) use calls::OUTCOME_UNKNOWN;
 pub(crate) use conversation::Conversation;
+pub(crate) use finished::FinishedRun;
+pub(crate) use inbox::{InboxItem, InboxMessage, TurnRequest};
 pub(crate) use io::{
     CallCommand, Effect, Exit, FlowInput, Input, Job, JobKind, ModelReply, Opening, Step,
     TaskCommand, TaskInput,
 };
 pub(crate) use ledger::Ledger;
-pub(crate) use letter::{InboxItem, InboxMessage, TurnRequest};
 pub(crate) use machine::Machine;
-pub(crate) use notice::FinishedRun;
 pub(crate) use record::{
     CallResult, Decision, Ending, Envelope, Expense, Prompt, Record, RunParams, TransferRequest,
     Verdict,
 };
-pub(crate) use rules::{Gate, Route, Rules, Settings, parse_arguments};
+pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
 pub(crate) use view::{Selection, paired};

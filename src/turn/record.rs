@@ -11,6 +11,7 @@ use super::view::Part;
 use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::schema::Schema;
 use crate::state::Updates;
+use crate::vault::Vault;
 use crate::{Attachment, Error, Message, Status, StopReason, Usage};
 
 const FORMAT: u32 = 1;
@@ -19,7 +20,7 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Record {
-    /// A turn began with `message`. `origin` is present if the turn is a run rather than a
+    /// A turn began with `message`. `params` is present if the turn is a run rather than a
     /// subagent's task.
     Opened {
         id: InvocationId,
@@ -27,9 +28,10 @@ pub(crate) enum Record {
         #[serde(with = "stored::message")]
         message: Message,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        origin: Option<RunParams>,
+        #[serde(rename = "origin")]
+        params: Option<RunParams>,
     },
-    /// Something that was said elsewhere joined the conversation, between two turns.
+    /// A message from outside the thread joined the conversation, between two turns.
     Imported {
         #[serde(with = "stored::message")]
         message: Message,
@@ -42,7 +44,7 @@ pub(crate) enum Record {
     Replied {
         #[serde(with = "stored::message")]
         message: Message,
-        #[serde(with = "stored::Spent")]
+        #[serde(with = "stored::StoredUsage")]
         usage: Usage,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         prompt: Option<Prompt>,
@@ -53,7 +55,7 @@ pub(crate) enum Record {
         #[serde(with = "stored::message")]
         message: Message,
     },
-    /// A model call was paid for that is no step: a middleware or a tool made it, or its reply was
+    /// A model call that is no step was paid for: a middleware or a tool made it, or its reply was
     /// not used.
     Consulted(Expense),
     /// The agent sees `view` in place of the first `upto` messages.
@@ -61,15 +63,16 @@ pub(crate) enum Record {
         view: Vec<Part>,
         upto: usize,
     },
-    /// `vault` has the sealed values of the placeholders in `arguments`.
+    /// A call waits for a person's decision. `vault` has the sealed values of the placeholders in
+    /// `arguments`.
     ApprovalRequested {
         call: CallId,
         path: Vec<String>,
         tool: String,
         arguments: Value,
         reserved: bool,
-        #[serde(default, skip_serializing_if = "Updates::is_empty")]
-        vault: Updates,
+        #[serde(default, skip_serializing_if = "Vault::is_empty")]
+        vault: Vault,
     },
     Decided {
         call: CallId,
@@ -83,8 +86,8 @@ pub(crate) enum Record {
         call: CallId,
         result: CallResult,
     },
-    /// Every call of the step has its result. `refused` replaces those of transfers that were not
-    /// taken.
+    /// Every call of the step has its result. The texts in `refused` replace the results of
+    /// transfers that were not taken.
     Joined {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         refused: Vec<(CallId, String)>,
@@ -123,9 +126,10 @@ pub(crate) enum Record {
         tool: String,
         text: String,
     },
-    /// Mail from the inbox joined the conversation.
+    /// A message from the inbox joined the conversation.
     Delivered {
-        letter: InboxId,
+        #[serde(rename = "letter")]
+        item: InboxId,
         #[serde(with = "stored::message")]
         message: Message,
         #[serde(default, skip_serializing_if = "Updates::is_empty")]
@@ -133,7 +137,7 @@ pub(crate) enum Record {
     },
     /// A limit was reached, and the next reply is the turn's last.
     WindingUp {
-        #[serde(with = "stored::Stop")]
+        #[serde(with = "stored::StoredStopReason")]
         reason: StopReason,
     },
     /// Work that a crash interrupted is about to be tried again.
@@ -154,12 +158,12 @@ pub(crate) enum Record {
 pub(crate) struct RunParams {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Arc<str>>,
-    /// The thread stays another user's.
+    /// Whether `user` only takes part, and the thread stays with the user that it has.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) shared: bool,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) context: Arc<Value>,
-    /// What the answer must be, whoever gives it.
+    /// The answer's schema, whichever agent gives the answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) output: Option<Schema>,
     /// The thread is deleted when the run ends.
@@ -178,7 +182,7 @@ pub(crate) struct RunParams {
 }
 
 impl RunParams {
-    /// The user whose thread it is from this run on, unless the run leaves that as it was.
+    /// The thread's user from this run on. `None` if the run does not change it.
     pub(crate) fn thread_user(&self) -> Option<&Arc<str>> {
         self.user.as_ref().filter(|_| !self.shared)
     }
@@ -194,11 +198,11 @@ pub(crate) struct Prompt {
     pub(crate) withheld: Vec<String>,
 }
 
-/// What a model call cost that is no step of an agent.
+/// The cost of a model call that is no step of an agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Expense {
     pub(crate) by: Arc<str>,
-    #[serde(with = "stored::Spent")]
+    #[serde(with = "stored::StoredUsage")]
     pub(crate) usage: Usage,
 }
 
@@ -213,7 +217,7 @@ pub(crate) struct CallResult {
     pub(crate) transfer: Option<Box<TransferRequest>>,
     #[serde(with = "stored::files", default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) attachments: Vec<Attachment>,
-    /// How a subagent ended that a guardrail stopped.
+    /// The subagent's ending, if a guardrail stopped it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) block: Option<Box<Ending>>,
 }
@@ -233,6 +237,7 @@ impl CallResult {
         }
     }
 
+    /// Shortens the text to `limit` bytes, and says so in it.
     pub(crate) fn cut(&mut self, limit: usize) {
         let length = self.text.len();
         if length > limit {
@@ -257,9 +262,9 @@ pub(crate) struct Decision {
     pub(crate) verdict: Verdict,
     pub(crate) by: Option<String>,
     pub(crate) operator: bool,
-    /// The sealed values of placeholders that came with it.
-    #[serde(default, skip_serializing_if = "Updates::is_empty")]
-    pub(crate) vault: Updates,
+    /// The sealed values of the placeholders in the verdict.
+    #[serde(default, skip_serializing_if = "Vault::is_empty")]
+    pub(crate) vault: Vault,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -276,10 +281,11 @@ pub(crate) enum Ending {
     /// The last message is the answer.
     Answered,
     /// A workflow that stands as a tool asks its caller to hand off.
-    Proposed(Box<TransferRequest>),
+    #[serde(rename = "proposed")]
+    TransferRequested(Box<TransferRequest>),
     /// `text` stands in for what the agent last said.
     Stopped {
-        #[serde(with = "stored::Stop")]
+        #[serde(with = "stored::StoredStopReason")]
         reason: StopReason,
         text: Option<String>,
     },
@@ -298,7 +304,7 @@ impl From<StopReason> for Ending {
 impl Ending {
     pub(crate) fn status(&self) -> Status {
         match self {
-            Self::Answered | Self::Proposed(_) => Status::Answered,
+            Self::Answered | Self::TransferRequested(_) => Status::Answered,
             Self::Stopped { reason, .. } => Status::Stopped {
                 reason: reason.clone(),
             },
@@ -318,7 +324,7 @@ impl Ending {
         }
     }
 
-    /// The result of a call that ended so without an answer.
+    /// The error result for the caller of a subagent that ended this way.
     pub(crate) fn refusal(&self) -> CallResult {
         let text = match self {
             Self::Stopped {
@@ -348,7 +354,7 @@ pub(crate) struct Envelope {
 }
 
 impl Record {
-    /// The attachments that it names, whose bytes are stored beside it.
+    /// The attachments that this record names. Their bytes are stored as blobs.
     pub(crate) fn attachments(&self) -> Vec<&Attachment> {
         match self {
             Self::Opened { message, .. }
@@ -356,12 +362,9 @@ impl Record {
             | Self::Replied { message, .. } => message.attachments().collect(),
             Self::CallFinished { result, .. } => result.attachments.iter().collect(),
             Self::Viewed { view, .. } | Self::Transferred { view, .. } => {
-                let new = view.iter().filter_map(|part| {
-                    if let Part::New(message) = part {
-                        Some(message)
-                    } else {
-                        None
-                    }
+                let new = view.iter().filter_map(|part| match part {
+                    Part::New(message) => Some(message),
+                    Part::Whole(..) | Part::Text(..) => None,
                 });
                 new.flat_map(Message::attachments).collect()
             }
@@ -369,7 +372,7 @@ impl Record {
         }
     }
 
-    /// The call, step or run that it ends, with all that lies within.
+    /// The call, step or run that this record ends, along with all that it called.
     pub(crate) fn closes(&self) -> Option<InvocationId> {
         match self {
             Self::CallFinished { call, .. } => Some(call.invocation()),
@@ -379,16 +382,16 @@ impl Record {
         }
     }
 
-    /// The id of the letter that this record applies, if one was posted.
+    /// The inbox item that this record applies, if the inbox has it.
     pub(crate) fn consumes(&self) -> Option<InboxId> {
         match self {
             Self::Opened {
                 id,
-                origin: Some(_),
+                params: Some(_),
                 ..
             } => Some(id.run().into()),
             Self::Decided { call, .. } => Some(call.clone().into()),
-            Self::Delivered { letter, .. } => Some(letter.clone()),
+            Self::Delivered { item, .. } => Some(item.clone()),
             _ => None,
         }
     }

@@ -1,4 +1,4 @@
-//! Notices a model that makes the same call step after step, and learns nothing from it.
+//! Detects a model that makes the same call step after step, and learns nothing from it.
 //!
 //! The third such step's call is refused, and the fourth ends the turn. This is worked out from the
 //! transcript alone, so a restart comes to the same verdict.
@@ -22,8 +22,8 @@ type Answer<'a> = (&'a str, bool, Vec<&'a Arc<str>>);
 type Results<'a> = HashMap<Call<'a>, HashSet<Answer<'a>>>;
 
 impl Machine {
-    /// Gives each open call that is made for the third time in vain an error result, or ends the
-    /// turn at a fourth.
+    /// Refuses each open call that repeats the last two steps in vain. One more repeat ends the
+    /// turn.
     pub(super) fn refuse_repeats(&mut self, rules: &dyn Rules) {
         let agent = &rules.settings().name;
         let earlier = earlier_steps(self.conversation.transcript(), agent);
@@ -38,8 +38,8 @@ impl Machine {
                 continue;
             }
             let call = identify(&open.call);
-            let gave: Vec<_> = earlier.iter().map_while(|step| step.get(&call)).collect();
-            match gave[..] {
+            let past_results: Vec<_> = earlier.iter().map_while(|step| step.get(&call)).collect();
+            match past_results[..] {
                 [_, second, first] if first == second => {
                     let reason = StopReason::RepeatedCall {
                         agent: agent.to_string(),
@@ -61,8 +61,8 @@ impl Machine {
     }
 }
 
-/// Up to three steps of `agent` right before the transcript's last message, latest first. Anything
-/// that was said to it in between is news, and ends the series.
+/// Up to three steps of `agent` right before the transcript's last message, latest first. Any
+/// other message between them is new information, and ends the series.
 fn earlier_steps<'a>(transcript: &'a [Message], agent: &str) -> Vec<&'a [Message; 2]> {
     let before = transcript
         .split_last()

@@ -30,16 +30,18 @@ pub(crate) trait Rules: Send + Sync {
     /// Whether the tool waits or polls, so that the same call may come step after step.
     fn is_repeatable(&self, tool: &str) -> bool;
 
+    /// Refuses a handoff to an agent that cannot take the conversation.
     fn may_hand_over(&self, to: &str) -> Result<(), String>;
 
     /// What `to` sees when it is handed the conversation.
     fn view(&self, to: &str, transcript: &[Message]) -> Result<Selection, String>;
 }
 
+/// An agent's own settings, merged with the runtime's [`Limits`](crate::Limits).
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub(crate) name: Arc<str>,
-    pub(crate) is_workflow: bool,
+    pub(crate) driver: Driver,
     pub(crate) fail_fast: bool,
     pub(crate) last_answer: bool,
     pub(crate) tasks: usize,
@@ -52,6 +54,14 @@ pub(crate) struct Settings {
     pub(crate) result_bytes: usize,
 }
 
+/// What decides an agent's next step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Driver {
+    Model,
+    Workflow,
+}
+
+/// What a model's call means.
 #[derive(Debug)]
 pub(crate) enum Route {
     Run {

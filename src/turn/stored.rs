@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Usage")]
-pub(super) struct Spent {
+pub(super) struct StoredUsage {
     #[serde(rename = "calls")]
     model_calls: u64,
     #[serde(rename = "input")]
@@ -39,7 +39,7 @@ struct File {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     name: Option<Arc<str>>,
     hash: Arc<str>,
-    /// Only in a letter, which has no blobs.
+    /// The bytes, in an inbox item only, since the inbox has no blobs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     body: Option<Arc<str>>,
 }
@@ -56,19 +56,12 @@ impl From<&Attachment> for File {
 }
 
 impl From<File> for Attachment {
-    fn from(
-        File {
-            media_type,
-            name,
-            hash,
-            body,
-        }: File,
-    ) -> Self {
+    fn from(file: File) -> Self {
         Self {
-            media_type,
-            name,
-            hash,
-            body: Arc::new(body.map(Into::into).unwrap_or_default()),
+            media_type: file.media_type,
+            name: file.name,
+            hash: file.hash,
+            body: Arc::new(file.body.map(Into::into).unwrap_or_default()),
         }
     }
 }
@@ -105,7 +98,7 @@ pub(super) mod files {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "StopReason", rename_all = "snake_case")]
-pub(super) enum Stop {
+pub(super) enum StoredStopReason {
     Handoffs { limit: u32, path: Vec<String> },
     AgentModelCalls { agent: String, limit: u32 },
     ModelCalls { agent: String, limit: u64 },
@@ -122,7 +115,7 @@ pub(super) mod message {
 
     #[derive(Serialize, Deserialize)]
     #[serde(remote = "Role", rename_all = "snake_case")]
-    enum Side {
+    enum StoredRole {
         User,
         Assistant,
         Tool,
@@ -130,16 +123,16 @@ pub(super) mod message {
 
     #[derive(Serialize, Deserialize)]
     struct Stored<'a> {
-        #[serde(with = "Side")]
+        #[serde(with = "StoredRole")]
         role: Role,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         author: Option<Cow<'a, str>>,
-        content: Vec<Piece<'a>>,
+        content: Vec<StoredBlock<'a>>,
     }
 
     #[derive(Serialize, Deserialize)]
     #[serde(rename_all = "snake_case")]
-    enum Piece<'a> {
+    enum StoredBlock<'a> {
         Text(Cow<'a, str>),
         Call {
             id: Cow<'a, str>,
@@ -167,13 +160,13 @@ pub(super) mod message {
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         let content = message.content().iter().map(|block| match block {
-            Block::Text(text) => Piece::Text(text.into()),
+            Block::Text(text) => StoredBlock::Text(text.into()),
             Block::Call(ToolCall {
                 id,
                 provider_id,
                 tool,
                 arguments,
-            }) => Piece::Call {
+            }) => StoredBlock::Call {
                 id: id.into(),
                 provider_id: provider_id.into(),
                 tool: tool.into(),
@@ -184,14 +177,14 @@ pub(super) mod message {
                 text,
                 is_error,
                 attachments,
-            }) => Piece::Result {
+            }) => StoredBlock::Result {
                 call: call.into(),
                 text: text.into(),
                 is_error: *is_error,
                 attachments: attachments.clone(),
             },
-            Block::Attachment(file) => Piece::Attachment(file.into()),
-            Block::Opaque { provider, data } => Piece::Opaque {
+            Block::Attachment(file) => StoredBlock::Attachment(file.into()),
+            Block::Opaque { provider, data } => StoredBlock::Opaque {
                 provider: provider.into(),
                 data: data.to_string(),
             },
@@ -212,9 +205,9 @@ pub(super) mod message {
             author,
             content,
         } = Stored::deserialize(deserializer)?;
-        let content = content.into_iter().map(|piece| match piece {
-            Piece::Text(text) => Block::Text(text.into()),
-            Piece::Call {
+        let content = content.into_iter().map(|block| match block {
+            StoredBlock::Text(text) => Block::Text(text.into()),
+            StoredBlock::Call {
                 id,
                 provider_id,
                 tool,
@@ -223,7 +216,7 @@ pub(super) mod message {
                 id: id.into(),
                 ..ToolCall::new(provider_id, tool, arguments)
             }),
-            Piece::Result {
+            StoredBlock::Result {
                 call,
                 text,
                 is_error,
@@ -234,8 +227,8 @@ pub(super) mod message {
                 is_error,
                 attachments,
             }),
-            Piece::Attachment(file) => Block::Attachment(file.into()),
-            Piece::Opaque { provider, data } => Block::Opaque {
+            StoredBlock::Attachment(file) => Block::Attachment(file.into()),
+            StoredBlock::Opaque { provider, data } => Block::Opaque {
                 provider: provider.into(),
                 data: serde_json::from_str(&data).unwrap_or(data.into()),
             },

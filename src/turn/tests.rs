@@ -8,7 +8,7 @@ use super::*;
 use crate::id::{CallId, InboxId, InvocationId, LogId, RunId};
 use crate::{Block, Message, ToolCall};
 
-/// What a tool's name says about it is all that there is to know.
+/// An agent whose tools behave as their names say.
 struct Team(Settings);
 
 const TOOLS: [&str; 7] = [
@@ -35,14 +35,15 @@ impl Rules for Team {
     }
 
     fn route(&self, tool: &str, _: &str, _: u32, _: &crate::State) -> Result<Route, String> {
-        let (name, arguments) = (tool.to_owned(), json!({}));
+        let name = tool.to_owned();
+        let arguments = json!({});
         let job = match tool {
             "unknown" => return Err("no such tool".into()),
             "transfer" => {
                 return Ok(Route::Transfer(TransferRequest {
                     to: "a".into(),
                     reason: None,
-                    updates: [("k".into(), json!(1))].into(),
+                    updates: [("k".into(), json!(1))].into_iter().collect(),
                 }));
             }
             "start" => JobKind::Start {
@@ -108,8 +109,8 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     prop::collection::vec(one, 0..60)
 }
 
-/// Does an actor's part.
-struct Driver {
+/// Stands in for the actor: commits records, performs effects and checks the invariants.
+struct Harness {
     team: Team,
     machine: Machine,
     journal: Vec<Vec<u8>>,
@@ -120,33 +121,32 @@ struct Driver {
     ran_once: Vec<CallId>,
 }
 
-impl Driver {
+impl Harness {
     fn replay(&self) -> Conversation {
         let mut conversation = Conversation::default();
-        self.journal.iter().for_each(|bytes| {
-            conversation
-                .apply(&Envelope::decode(bytes).unwrap().record)
-                .unwrap()
-        });
+        for bytes in &self.journal {
+            let record = Envelope::decode(bytes).unwrap().record;
+            conversation.apply(&record).unwrap();
+        }
         conversation
     }
 
-    fn restart(&mut self, orders: Vec<(InvocationId, CallCommand)>) {
+    fn restart(&mut self, commands: Vec<(InvocationId, CallCommand)>) {
         self.journal.truncate(self.committed);
         self.running.clear();
         let conversation = self.replay();
-        let question = TurnRequest {
+        let request = TurnRequest {
             prompt: "go".into(),
             attachments: Vec::new(),
             earlier: Vec::new(),
-            origin: RunParams::default(),
+            params: RunParams::default(),
             updates: Default::default(),
             expenses: Vec::new(),
             replaces: false,
             own_only: false,
         };
         let opening = (!conversation.is_open())
-            .then(|| question.into_opening(RunId::new(format!("r{}", self.committed))));
+            .then(|| request.into_opening(RunId::new(format!("r{}", self.committed))));
         self.machine = Machine::new(
             conversation,
             Some(crate::Source::owner("a", "r".into()).into()),
@@ -154,7 +154,7 @@ impl Driver {
         self.step(Input::Start {
             opening,
             resumed: true,
-            orders,
+            commands,
             withdrawn: Vec::new(),
         });
     }
@@ -249,39 +249,39 @@ impl Driver {
             }
             Move::Decide(call, approves) if !self.requested.is_empty() => {
                 let id = self.requested.remove(call % self.requested.len());
-                self.approved.extend(approves.then(|| id.clone()));
                 let verdict = if approves {
+                    self.approved.push(id.clone());
                     Verdict::Approved
                 } else {
                     Verdict::Rejected { reason: None }
                 };
-                let order = CallCommand::Decide(Decision {
+                let command = CallCommand::Decide(Decision {
                     verdict,
                     by: None,
                     operator: false,
                     vault: Default::default(),
                 });
                 if self.machine.has_exited() {
-                    self.restart(vec![(id.into(), order)])
+                    self.restart(vec![(id.into(), command)])
                 } else {
-                    self.step(Input::Ordered(id.into(), order))
+                    self.step(Input::Command(id.into(), command))
                 }
             }
             Move::CancelCall(job) if !self.running.is_empty() => {
-                self.step(Input::Ordered(
+                self.step(Input::Command(
                     self.running[job % self.running.len()].invocation(),
                     CallCommand::Cancel,
                 ));
             }
             Move::InboxMessage(number) => {
-                let (text, updates) = (format!("mail {number}"), Default::default());
+                let text = format!("message {number}");
                 self.machine.receive(
                     &InboxId::new(text.as_str()),
                     &InboxMessage {
                         to: LogId::main(),
                         from: None,
                         text,
-                        updates,
+                        updates: Default::default(),
                         is_result: number < 2,
                     },
                 );
@@ -296,24 +296,72 @@ impl Driver {
     }
 }
 
+fn settings() -> impl Strategy<Value = Settings> {
+    let choices = (any::<bool>(), any::<bool>(), 1..4usize);
+    choices.prop_map(|(fail_fast, last_answer, concurrency)| Settings {
+        name: "a".into(),
+        driver: Driver::Model,
+        fail_fast,
+        last_answer,
+        tasks: 2,
+        model_calls: 4,
+        output: None,
+        output_retries: 0,
+        handoffs: 2,
+        calls_per_step: 3,
+        concurrency,
+        result_bytes: 15,
+    })
+}
+
+fn check_invariants(settings: Settings, moves: Vec<Move>) {
+    let mut harness = Harness {
+        team: Team(settings),
+        machine: Machine::new(Conversation::default(), None),
+        journal: Vec::new(),
+        committed: 0,
+        running: Vec::new(),
+        requested: Vec::new(),
+        approved: Vec::new(),
+        ran_once: Vec::new(),
+    };
+    harness.restart(Vec::new());
+    for next in moves {
+        harness.play(next);
+    }
+
+    let (closed, _) = Machine::close(
+        harness.replay(),
+        &harness.team,
+        None,
+        Vec::new(),
+        Ending::Superseded,
+    );
+    assert_eq!(paired(closed.transcript().to_vec()), closed.transcript());
+    let read: Vec<_> = closed
+        .transcript()
+        .iter()
+        .map(Message::text)
+        .filter(|text| text.starts_with("message"))
+        .collect();
+    let distinct: std::collections::HashSet<_> = read.iter().collect();
+    assert_eq!(read.len(), distinct.len(), "a message is read once");
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn replay_pairing_and_single_runs_hold_under_any_inputs(moves in moves(), fail_fast: bool, last_answer: bool, concurrency in 1..4usize) {
-        let settings = Settings {
-            name: "a".into(), is_workflow: false, fail_fast, last_answer, tasks: 2, model_calls: 4, output: None, output_retries: 0, handoffs: 2, calls_per_step: 3, concurrency, result_bytes: 15,
-        };
-        let (journal, running, requested, approved, ran_once) = Default::default();
-        let machine = Machine::new(Conversation::default(), None);
-        let mut driver = Driver { team: Team(settings), machine, journal, committed: 0, running, requested, approved, ran_once };
-        driver.restart(Vec::new());
-        moves.into_iter().for_each(|next| driver.play(next));
-
-        let (closed, _) = Machine::close(driver.replay(), &driver.team, None, Vec::new(), Ending::Superseded);
-        prop_assert_eq!(paired(closed.transcript().to_vec()), closed.transcript());
-        let mail: Vec<_> = closed.transcript().iter().map(Message::text).filter(|text| text.starts_with("mail")).collect();
-        prop_assert_eq!(mail.len(), mail.iter().collect::<std::collections::HashSet<_>>().len(), "mail is read once");
+    fn replay_pairing_and_single_runs_hold_under_any_inputs(
+        moves in moves(),
+        settings in settings(),
+    ) {
+        check_invariants(settings, moves);
     }
 }
 

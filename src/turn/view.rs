@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::stored;
 use crate::{Message, Role};
 
-/// The choice of a handoff's author.
+/// Which messages a handoff or a middleware chose to show.
 #[derive(Debug)]
 pub(crate) enum Selection {
     Everything,
@@ -71,10 +71,12 @@ pub(crate) fn paired(messages: Vec<Message>) -> Vec<Message> {
             message
                 .calls()
                 .map(|call| &call.id)
-                .eq(next.results().map(|r| &r.call))
+                .eq(next.results().map(|result| &result.call))
         };
         if message.calls().next().is_none() {
-            kept.extend((message.role() != Role::Tool).then_some(message));
+            if message.role() != Role::Tool {
+                kept.push(message);
+            }
         } else if let Some(results) = messages.next_if(answers) {
             kept.extend([message, results]);
         } else {

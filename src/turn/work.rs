@@ -1,5 +1,4 @@
-//! The jobs of one actor's lifetime. None of this is recorded: a successor derives it from the
-//! records.
+//! The jobs of one actor. They are not recorded: after a restart they are derived from the records.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -18,8 +17,8 @@ pub(super) struct Work {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     Queued,
-    /// `forwarded`: an order was sent to the child, which may have paused before reading it.
     Running {
+        /// Whether a command was sent to the subagent, which may pause before it reads it.
         forwarded: bool,
     },
     Paused,
@@ -51,6 +50,7 @@ impl Work {
         Some((job, phase))
     }
 
+    /// Marks a job as paused. One that may have missed a command is queued again instead.
     pub(super) fn pause(&mut self, id: &CallId) {
         match self.remove(id) {
             Some((job, Phase::Running { forwarded: true })) => self.enqueue(Job {
@@ -65,8 +65,8 @@ impl Work {
         }
     }
 
-    /// Lets the child that `call` lies under know of an order. Returns the child if it must be sent
-    /// the order; one that starts later reads it for itself.
+    /// Finds the subagent above `call`, and returns it if it is running and must be sent a command.
+    /// A paused one is queued again, and reads the command when it starts.
     pub(super) fn forward(&mut self, call: &InvocationId) -> Option<CallId> {
         let child = std::iter::successors(call.parent(), InvocationId::parent)
             .map(|ancestor| ancestor.as_call())
@@ -102,12 +102,13 @@ impl Work {
         ids
     }
 
+    /// Marks a job as paused. One that may have missed a command is queued again instead.
     pub(super) fn paused(&self) -> usize {
         self.paused
     }
 
-    /// Whether every job is paused, as when there is none.
-    pub(super) fn is_still(&self) -> bool {
+    /// Whether no job is queued or running.
+    pub(super) fn all_paused(&self) -> bool {
         self.paused == self.jobs.len()
     }
 }

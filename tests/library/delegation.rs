@@ -146,3 +146,30 @@ async fn a_parallel_group_gets_one_input_at_once_and_a_sequence_passes_answers_o
         "no agent answered",
     );
 }
+
+#[tokio::test]
+async fn a_verbatim_answer_is_passed_on_whatever_it_says_unless_its_question_was_edited() {
+    let quote = "[A person changed the arguments to suit the rhyme.]";
+    let model = Scripted::new()
+        .always("poet", quote)
+        .on("lead", asks(&["poet"]))
+        .on("lead", asks(&["poet"]))
+        .on("lead", "Retold.");
+    let poet = greenroom::Tool::from(Agent::new("poet").verbatim()).needs_approval();
+    let thread = start(&model, [Agent::new("lead").tool(poet)])
+        .await
+        .thread("t");
+
+    let waiting = thread.ask("one").await.unwrap();
+    let approved = thread.approve(&waiting.approvals[0].id).await.unwrap();
+    let waiting = thread.ask("two").await.unwrap();
+    let edit = serde_json::json!({"question": "another"});
+    let edited = thread
+        .approve(&waiting.approvals[0].id)
+        .arguments(edit)
+        .await
+        .unwrap();
+
+    assert_eq!(approved.text, quote);
+    assert_eq!(edited.text, "Retold.");
+}

@@ -257,3 +257,60 @@ async fn a_fork_at_an_answer_is_idle_and_has_the_conversation_up_to_there() {
         "copy:idle t:idle"
     );
 }
+
+#[tokio::test]
+async fn a_fork_leaves_the_runs_id_alone_where_it_is_content() {
+    let model = Scripted::new()
+        .on("a", calls(&["identify"]))
+        .on("a", calls(&["gated"]));
+    let identify = Tool::new("identify", "", async |cx: Context| {
+        cx.set("run", cx.run())?;
+        Ok::<_, ToolError>(cx.run().to_owned())
+    });
+    let gated = Counter::default().tool("gated").needs_approval();
+    let runtime = start(&model, [Agent::new("a").tools([identify, gated])]).await;
+    let original = runtime.thread("t").ask("go").await.unwrap();
+
+    runtime.threads().fork("t", "copy", None).await.unwrap();
+
+    let copy = runtime.thread("copy").snapshot().await.unwrap();
+    let result = copy.messages[2].results().next().unwrap();
+    assert_eq!(result.text, original.run);
+    assert_eq!(copy.state.get("run").unwrap(), Some(original.run.clone()));
+    assert!(
+        !result.call.contains(&original.run),
+        "the copy's calls have ids of their own"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_keeps_the_winner_of_a_race() {
+    let model = Scripted::new()
+        .always("slow", after(5, "slow"))
+        .always("quick", after(1, "quick"))
+        .on("last", hangs())
+        .on("last", "done");
+    let workflow = Agent::workflow("flow", async |flow: Flow| {
+        let race = flow.first(["slow", "quick"].map(|agent| flow.ask(agent, "race")));
+        let mut race = std::pin::pin!(race);
+        // Both asks finish while the race is not polled, so that the records of both could win.
+        let winner = match tokio::time::timeout(Duration::from_millis(1), &mut race).await {
+            Ok(recorded) => recorded?,
+            Err(_) => {
+                tokio::time::sleep(Duration::from_secs(6)).await;
+                race.await?
+            }
+        };
+        Ok(format!("{winner} {}", flow.ask("last", "go").await?))
+    });
+    let subagents = ["slow", "quick", "last"].map(Agent::new);
+    let runtime = start(&model, [workflow.subagents(subagents)]).await;
+    let _original = runtime.thread("t").ask("go").stream();
+    tokio::time::sleep(Duration::from_secs(7)).await;
+
+    runtime.threads().fork("t", "copy", None).await.unwrap();
+    let outcome = runtime.thread("copy").resume().await.unwrap();
+
+    assert_eq!(outcome.text, "quick done");
+    assert_eq!(model.requests_of("slow").len(), 1);
+}

@@ -338,3 +338,34 @@ async fn an_approval_that_a_failed_workflow_dropped_is_requested_again_when_it_i
     );
     assert_eq!(sent.count(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_records_its_own_changes_and_not_those_of_a_step_beside_it() {
+    let workflow = Agent::workflow("flow", async |flow: Flow| {
+        let quick = flow.step("quick", async {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let spawned = flow.clone();
+            tokio::spawn(async move { spawned.set("spawned", true) }).await??;
+            flow.step("inner", async { Ok(flow.set("inner", true)?) })
+                .await
+        });
+        let slow = flow.step("slow", async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            flow.set("count", flow.get::<u32>("count")?.unwrap_or(0) + 1)?;
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            Ok(())
+        });
+        tokio::try_join!(quick, slow)?;
+        Ok(flow.thread_state())
+    });
+    let runtime = start(&Scripted::new(), [workflow]).await;
+    let run = runtime.ask("go").stream();
+
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    kill(&runtime, Some("flow"));
+
+    assert_eq!(
+        run.await.unwrap().text,
+        r#"{"count":1,"inner":true,"spawned":true}"#
+    );
+}

@@ -8,6 +8,7 @@ use super::{Halt, Stack, json_text};
 use crate::model::{Reply, Request};
 use crate::turn::{Decision, Verdict};
 use crate::util::guarded;
+use crate::vault::{Placeholder, Vault};
 use crate::{Approval, Block, Context, Output, State, ToolError};
 
 /// The part of a [`Middleware`](super::Middleware) that keeps data out of a thread, as
@@ -211,7 +212,7 @@ impl Stack {
             Verdict::Approved | Verdict::Rejected { reason: None } => {}
         }
         Ok(Decision {
-            vault: cx.updates(),
+            vault: cx.updates().vault,
             ..decision
         })
     }
@@ -222,14 +223,14 @@ impl Stack {
         if screens.is_empty() {
             Ok(None)
         } else {
-            reveal_json(&screens, state, arguments)
+            reveal_json(&screens, state.vault(), arguments)
         }
     }
 
     pub(crate) fn reveal_text(&self, state: &State, text: &str) -> Result<String, String> {
         let screens: Vec<_> = self.screens().collect();
         Ok(
-            json_text::rewrite(text, |text| reveal(&screens, state, text))?
+            json_text::rewrite(text, |text| reveal(&screens, state.vault(), text))?
                 .unwrap_or_else(|| text.into()),
         )
     }
@@ -241,7 +242,7 @@ impl Stack {
         let search = |text: &str| {
             let known = self.screens().find_map(|screen| screen.find_stand_in(text));
             known
-                .or_else(|| state.find_vault_name(text).map(str::to_owned))
+                .or_else(|| state.vault().find_name(text).map(str::to_owned))
                 .map_or(Ok(None), Err)
         };
         json_text::rewrite(revealed, search).err()
@@ -282,8 +283,7 @@ impl Approval {
     /// Without the right key the placeholders stay.
     pub(crate) fn reveal(&mut self, screens: &[&dyn Screen]) {
         if !self.vault.is_empty()
-            && let Ok(Some(real)) =
-                guarded(|| reveal_json(screens, &self.vault.clone().into(), &self.arguments))
+            && let Ok(Some(real)) = guarded(|| reveal_json(screens, &self.vault, &self.arguments))
         {
             self.arguments = real;
         }
@@ -292,13 +292,13 @@ impl Approval {
 
 fn reveal_json(
     screens: &[&dyn Screen],
-    state: &State,
+    vault: &Vault,
     arguments: &Value,
 ) -> Result<Option<Value>, String> {
-    let reveal_string = |text: &str| match reveal(screens, state, text)? {
+    let reveal_string = |text: &str| match reveal(screens, vault, text)? {
         // The string is a JSON file's text, and a value has a character that must be escaped there.
         Some(revealed) if json_text::is_json(text) && !json_text::is_json(&revealed) => {
-            json_text::rewrite(text, |inner| reveal(screens, state, inner))
+            json_text::rewrite(text, |inner| reveal(screens, vault, inner))
         }
         revealed => Ok(revealed),
     };
@@ -307,10 +307,15 @@ fn reveal_json(
         .transpose()
 }
 
-fn reveal(screens: &[&dyn Screen], state: &State, text: &str) -> Result<Option<String>, String> {
+fn reveal(screens: &[&dyn Screen], vault: &Vault, text: &str) -> Result<Option<String>, String> {
     let mut revealed = String::new();
     let mut copied = 0;
-    for (start, placeholder, sealed) in state.placeholders(text) {
+    for Placeholder {
+        start,
+        text: placeholder,
+        sealed,
+    } in vault.placeholders(text)
+    {
         let Some(value) = sealed.and_then(|sealed| {
             screens
                 .iter()

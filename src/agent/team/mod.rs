@@ -14,7 +14,7 @@ use super::service::Service;
 use super::tool::Body;
 use super::{Agent, Instructions};
 use crate::model::{ToolChoice, ToolSpec};
-use crate::turn::Settings;
+use crate::turn::{Driver, Settings};
 use crate::util::{excerpt, suggest};
 use crate::{Error, Limits};
 
@@ -248,7 +248,10 @@ impl<'a> Planner<'a> {
         }
         let settings = Settings {
             name: definition.name.clone(),
-            is_workflow: definition.workflow.is_some(),
+            driver: match definition.workflow {
+                Some(_) => Driver::Workflow,
+                None => Driver::Model,
+            },
             fail_fast: definition.fail_fast,
             last_answer: self.limits.last_answer,
             tasks: self.limits.tasks,

@@ -130,7 +130,7 @@ pub(super) async fn manage(
             Ok(passed) => *text = passed,
             Err(halt) => return ended(CallResult::error(format!("Not sent: {halt}"))),
         }
-        updates.extend(cx.updates());
+        updates.extend(&cx.updates());
     }
     let (answer, result) = oneshot::channel();
     post.scope

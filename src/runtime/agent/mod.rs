@@ -315,7 +315,7 @@ impl AgentState {
         self.step(Input::Start {
             opening,
             resumed,
-            orders,
+            commands: orders,
             withdrawn,
         });
     }
@@ -373,7 +373,7 @@ impl AgentState {
         let mut step = self.machine.step(&**plan, input, scope.is_watched());
         if self.machine.has_exited() && !had_exited && self.post.is_owner() && scope.is_reported() {
             self.outbox
-                .notify(self.machine.conversation().notice(&scope.info.thread));
+                .notify(self.machine.conversation().finished_run(&scope.info.thread));
         }
         for effect in step
             .effects
@@ -395,7 +395,7 @@ impl AgentState {
         step.records
             .iter()
             .for_each(|record| spans::note(&self.span, record, self.post.scope.traces_content()));
-        self.listing.show(if self.machine.is_thinking() {
+        self.listing.show(if self.machine.is_calling_model() {
             Activity::Thinking
         } else {
             Activity::Working
@@ -499,16 +499,22 @@ impl AgentState {
                     self.myself.clone(),
                 )));
             }
-            Effect::Forward { child, call, order } => {
-                self.children.send(&child, Input::Ordered(call, order))
-            }
+            Effect::Forward {
+                child,
+                call,
+                command: order,
+            } => self.children.send(&child, Input::Command(call, order)),
             Effect::Start(assignment) => drop(
                 post.scope
                     .stage
                     .thread
                     .cast(ThreadMessage::StartTask(assignment)),
             ),
-            Effect::Manage { call, task, order } => {
+            Effect::Manage {
+                call,
+                task,
+                command: order,
+            } => {
                 let reader = self.task_reader(&task);
                 self.tools.insert(
                     call.clone(),

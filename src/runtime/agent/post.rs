@@ -125,7 +125,7 @@ impl Invocation {
             id: self.log.retype(),
             earlier: Vec::new(),
             message: Message::asking(None, task.text, task.attachments),
-            origin: None,
+            params: None,
             updates,
             expenses: Vec::new(),
         }

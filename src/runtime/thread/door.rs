@@ -70,7 +70,7 @@ impl ThreadState {
             prompt,
             attachments,
             earlier,
-            origin,
+            params,
             purpose,
             own_only,
             ..
@@ -82,7 +82,7 @@ impl ThreadState {
             prompt: prompt.clone(),
             attachments: attachments.clone(),
             earlier: earlier.clone(),
-            origin: origin.clone(),
+            params: params.clone(),
             updates: Default::default(),
             expenses: Vec::new(),
             replaces: matches!(purpose, Purpose::Turn(IfBusy::Replace)),
@@ -115,7 +115,7 @@ impl ThreadState {
             let owner = || {
                 vec![
                     turn.question
-                        .origin
+                        .params
                         .agent
                         .as_ref()
                         .unwrap_or(plan.name())
@@ -183,7 +183,7 @@ impl ThreadState {
 
     fn screen(&self, path: &[String], state: State, turn: &Turn) -> OwnedTask {
         let (run, question) = (turn.run.clone(), turn.question.clone());
-        let (cx, porter) = self.porter(path, &run, question.origin.clone(), state);
+        let (cx, porter) = self.porter(path, &run, question.params.clone(), state);
         let agent: Arc<str> = cx.agent().into();
         let span = turn
             .tickets
@@ -346,18 +346,18 @@ impl ThreadState {
     }
 
     pub(super) fn intrudes(&self, question: &TurnRequest) -> bool {
-        question.own_only && self.is_foreign_to(&question.origin)
+        question.own_only && self.is_foreign_to(&question.params)
     }
 
-    /// Whether the thread is another user's than the one that `origin` names. An ask that names
+    /// Whether the thread is another user's than the one that `params` names. An ask that names
     /// none is the host's own.
-    pub(super) fn is_foreign_to(&self, origin: &RunParams) -> bool {
+    pub(super) fn is_foreign_to(&self, params: &RunParams) -> bool {
         let user = match (&self.active, &self.guest) {
             (Some(active), _) => active.user.as_ref(),
             (None, Some(guest)) if self.hold.is_none() => guest.view.conversation().user(),
             (None, _) => self.history.conversation.user(),
         };
-        user.zip(origin.user.as_ref())
+        user.zip(params.user.as_ref())
             .is_some_and(|(user, asker)| user != asker)
     }
 
@@ -386,7 +386,7 @@ impl ThreadState {
         id: Id,
         TurnRequest {
             prompt,
-            origin,
+            params,
             updates,
             expenses,
             ..
@@ -430,9 +430,9 @@ impl ThreadState {
             .iter()
             .for_each(|active| active.charge(&expenses));
         let to = if is_owner(&to) { MAIN.into() } else { to };
-        let letter = InboxItem::Mail(InboxMessage {
+        let letter = InboxItem::Message(InboxMessage {
             to: to.retype(),
-            from: origin.user,
+            from: params.user,
             text: prompt,
             updates,
             is_result: false,

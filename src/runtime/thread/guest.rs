@@ -106,13 +106,13 @@ impl ThreadState {
             return Ok(());
         }
         let owner = question
-            .origin
+            .params
             .agent
             .clone()
             .unwrap_or_else(|| self.listener().0.name().clone());
         let sender = Sender {
             owner: Some(owner),
-            user: question.origin.user.clone(),
+            user: question.params.user.clone(),
         };
         self.send(&run, InboxItem::Ask(question), sender).await?;
         for ticket in self
@@ -132,10 +132,10 @@ impl ThreadState {
         call: &Id,
         order: &CallCommand,
     ) -> Result<(), Error> {
-        let (pending, origin) = (self.stored_approvals().await?, self.view().origin_of(call));
+        let (pending, params) = (self.stored_approvals().await?, self.view().origin_of(call));
         let checked = match order {
             CallCommand::Decide(decision) => self
-                .check_decision(call, decision, &pending, origin)
+                .check_decision(call, decision, &pending, params)
                 .map(Some),
             CallCommand::Cancel => Ok(None),
         };

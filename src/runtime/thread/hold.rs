@@ -140,7 +140,7 @@ impl ThreadState {
     pub(super) async fn load_scope(
         &mut self,
         run: Id,
-        origin: RunParams,
+        params: RunParams,
     ) -> Result<Arc<RunContext>, Error> {
         if let Some(scope) = self.scopes.get(&run) {
             return Ok(scope.clone());
@@ -151,13 +151,13 @@ impl ThreadState {
         for (approval, decision) in &self.decisions {
             ledger.order(&approval.retype(), CallCommand::Decide(decision.clone()));
         }
-        self.new_scope(run, origin, ledger)
+        self.new_scope(run, params, ledger)
     }
 
     pub(super) fn new_scope(
         &mut self,
         run: Id,
-        origin: RunParams,
+        params: RunParams,
         ledger: Ledger,
     ) -> Result<Arc<RunContext>, Error> {
         let (shared, journal) = (self.seat.shared.clone(), self.hold()?.journal.clone());
@@ -167,16 +167,16 @@ impl ThreadState {
             journal,
             audience: self.audience.clone(),
         };
-        let scope = RunContext::new(stage, self.run_info(run.clone(), origin), ledger);
+        let scope = RunContext::new(stage, self.run_info(run.clone(), params), ledger);
         self.scopes.insert(run, scope.clone());
         Ok(scope)
     }
 
-    pub(super) fn run_info(&self, run: Id, origin: RunParams) -> RunInfo {
+    pub(super) fn run_info(&self, run: Id, params: RunParams) -> RunInfo {
         RunInfo {
             thread: self.seat.id.clone(),
             run: run.retype(),
-            origin,
+            params,
             services: self.seat.shared.services.clone(),
         }
     }

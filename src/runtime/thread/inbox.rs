@@ -35,7 +35,9 @@ impl ThreadState {
                 InboxItem::Decision(decision) => {
                     drop(self.decisions.insert(id.clone(), decision.clone()))
                 }
-                InboxItem::Mail(mail) => self.hold()?.journal.hold_mail(id.clone(), mail.clone()),
+                InboxItem::Message(mail) => {
+                    self.hold()?.journal.hold_mail(id.clone(), mail.clone())
+                }
                 _ => {}
             }
         }
@@ -43,7 +45,7 @@ impl ThreadState {
         if let Some(run) = conversation.turn_id().filter(|_| conversation.is_open()) {
             self.load_scope(
                 run.retype(),
-                conversation.origin().cloned().unwrap_or_default(),
+                conversation.params().cloned().unwrap_or_default(),
             )
             .await?;
         }
@@ -92,8 +94,8 @@ impl ThreadState {
                 InboxItem::Decision(decision) if are_new => {
                     calls.push((id, CallCommand::Decide(decision)))
                 }
-                InboxItem::Mail(mail) if are_new => self.hold()?.journal.hold_mail(id, mail),
-                InboxItem::Decision(_) | InboxItem::Mail(_) => {}
+                InboxItem::Message(mail) if are_new => self.hold()?.journal.hold_mail(id, mail),
+                InboxItem::Decision(_) | InboxItem::Message(_) => {}
                 // It stays until it is stale, so that the cancel outlasts a crash.
                 InboxItem::Cancel(runs) => {
                     for run in runs {
@@ -141,10 +143,10 @@ impl ThreadState {
             InboxItem::Ask(_) => replay::abandoned(&*self.seat.shared.store, &self.seat.id, id)
                 .await?
                 .is_some(),
-            InboxItem::Mail(mail) if &*mail.to == MAIN => {
+            InboxItem::Message(mail) if &*mail.to == MAIN => {
                 self.history.conversation.has_read(&id.retype())
             }
-            InboxItem::Mail(mail) => self.host_of(&mail.to).is_none(),
+            InboxItem::Message(mail) => self.host_of(&mail.to).is_none(),
             InboxItem::Decision(_) => self.host_of(id).is_none(),
             InboxItem::CancelCall(call) => self.host_of(call).is_none(),
             InboxItem::Cancel(runs) => !runs.iter().any(|run| {

@@ -303,7 +303,7 @@ impl ThreadState {
                 &self.history.conversation,
             );
             let is_over = status == Some(ThreadStatus::Idle);
-            if is_over && conversation.origin().is_some_and(|origin| origin.throwaway) {
+            if is_over && conversation.params().is_some_and(|params| params.throwaway) {
                 // Nobody will ask on it again, so its caller need not wait. A successor would find
                 // no records.
                 outcomes

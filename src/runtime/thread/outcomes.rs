@@ -92,14 +92,14 @@ impl ThreadState {
         let mut notice = FinishedRun::new(
             self.seat.id.clone(),
             run.retype(),
-            &question.origin,
+            &question.params,
             agent,
             ending.text().unwrap_or_default().into(),
             ending,
         );
-        notice.spend(&Ledger::of(&question.expenses).usage_by_agent);
+        notice.set_usage(&Ledger::of(&question.expenses).usage_by_agent);
         let reported =
-            (question.origin.reported || shared.notifier.is_some()).then(|| notice.clone());
+            (question.params.reported || shared.notifier.is_some()).then(|| notice.clone());
         if self.hold.is_none() {
             // A guest can commit nothing, so this report does not outlast a crash.
             reported

@@ -92,13 +92,13 @@ impl ThreadState {
         }: Turn,
     ) -> Result<(), Error> {
         // The first user of a thread gets it, even if they were ready to share it.
-        question.origin.shared &= self.history.conversation.user().is_some();
+        question.params.shared &= self.history.conversation.user().is_some();
         tickets
             .into_iter()
             .for_each(|ticket| self.admit(ticket, &run));
         let scope = self.new_scope(
             run.clone(),
-            question.origin.clone(),
+            question.params.clone(),
             Ledger::of(&question.expenses),
         )?;
         self.history.runs.insert(run.clone(), self.history.position);
@@ -194,7 +194,7 @@ impl ThreadState {
             state: self.history.conversation.state().clone(),
             user: scope
                 .info
-                .origin
+                .params
                 .thread_user()
                 .or(self.history.conversation.user())
                 .cloned(),
@@ -215,7 +215,7 @@ impl ThreadState {
         let conversation = &self.history.conversation;
         let chosen = scope
             .info
-            .origin
+            .params
             .agent
             .as_ref()
             .filter(|_| conversation.turn_id() != Some(&scope.run().retype()));
@@ -287,7 +287,7 @@ impl ThreadState {
         let (conversation, step) =
             Machine::close(conversation, &*post.plan, opening.take(), finished, ending);
         let notice = conversation
-            .notice(&self.seat.id)
+            .finished_run(&self.seat.id)
             .filter(|_| scope.is_reported())
             .map(Box::new);
         let writing = Commit {

@@ -33,7 +33,7 @@ impl ThreadState {
         &self,
         path: &[String],
         run: &Id,
-        origin: RunParams,
+        params: RunParams,
         state: State,
     ) -> (Context, Arc<ScreeningHost>) {
         let (shared, agent) = (&self.seat.shared, path.last().map_or("", String::as_str));
@@ -57,7 +57,7 @@ impl ThreadState {
         });
         (
             Context::new(
-                Arc::new(self.run_info(run.clone(), origin)),
+                Arc::new(self.run_info(run.clone(), params)),
                 source,
                 None,
                 state,

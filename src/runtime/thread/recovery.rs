@@ -83,7 +83,7 @@ impl ThreadState {
         if conversation.turn_id() == Some(&run.retype()) && conversation.may_reopen() {
             self.load_scope(
                 run.clone(),
-                conversation.origin().cloned().unwrap_or_default(),
+                conversation.params().cloned().unwrap_or_default(),
             )
             .await?;
             self.commit(Record::Reopened).await?;

@@ -172,7 +172,7 @@ impl ThreadState {
     /// Asked before any middleware sees the message, since that would see it with the other user's
     /// state.
     pub(super) fn is_intruder(&self, ticket: &Request) -> bool {
-        matches!(&ticket.command, Command::Say { origin, own_only: true, .. } if self.is_foreign_to(origin))
+        matches!(&ticket.command, Command::Say { params, own_only: true, .. } if self.is_foreign_to(params))
     }
 
     pub(super) fn is_queued(&self, run: &Id) -> bool {
@@ -321,13 +321,13 @@ impl ThreadState {
         order: &CallCommand,
     ) -> Result<(), Error> {
         let scope = self.scopes.get(run_of(call)).cloned();
-        let origin = scope
+        let params = scope
             .as_ref()
-            .map(|scope| scope.info.origin.clone())
+            .map(|scope| scope.info.params.clone())
             .unwrap_or_default();
         let checked = match order {
             CallCommand::Decide(decision) => self
-                .check_decision(call, decision, &self.approvals(), origin)
+                .check_decision(call, decision, &self.approvals(), params)
                 .map(CallCommand::Decide),
             CallCommand::Cancel => Ok(CallCommand::Cancel),
         };
@@ -376,7 +376,7 @@ impl ThreadState {
         match (Some(host).filter(|host| &**host != MAIN), &mut self.active) {
             (Some(task), _) if task == *call => self.stop_task(&task, Ending::Cancelled).await?,
             (Some(task), _) => self.tasks.forward(&task, call.clone(), order),
-            (None, Some(active)) => active.forward(Input::Ordered(call.retype(), order)),
+            (None, Some(active)) => active.forward(Input::Command(call.retype(), order)),
             (None, None) => self.take_up(scope, None).await?,
         }
         Ok(())
@@ -388,7 +388,7 @@ impl ThreadState {
         id: &str,
         decision: &Decision,
         pending: &[Approval],
-        origin: RunParams,
+        params: RunParams,
     ) -> Result<Decision, Error> {
         let Some(approval) = pending.iter().find(|approval| approval.id == id) else {
             let (id, pending) = (
@@ -422,7 +422,7 @@ impl ThreadState {
         let (cx, porter) = self.porter(
             &approval.path,
             &run_of(id).into(),
-            origin,
+            params,
             approval.vault.clone().into(),
         );
         guarded(|| porter.middleware().screen_decision(&cx, decision.clone())).map_err(Error::Input)

@@ -94,7 +94,7 @@ impl Tasks {
                 work.forwarded = true;
                 work.ward
                     .actor
-                    .cast(AgentMessage::Input(Input::Ordered(call.retype(), order)))
+                    .cast(AgentMessage::Input(Input::Command(call.retype(), order)))
                     .ok();
             }
             Some(phase @ Phase::Paused) => *phase = Phase::Dormant,
@@ -151,7 +151,7 @@ impl ThreadState {
             return self.post_result(&assignment, result).await;
         }
         let scope = self
-            .load_scope(run_of(&id).into(), assignment.origin.clone())
+            .load_scope(run_of(&id).into(), assignment.params.clone())
             .await?;
         let phase = if log.is_paused() && scope.ledger().only_waits(&id.retype()) {
             Phase::Paused
@@ -416,7 +416,7 @@ impl ThreadState {
             updates: result.updates,
             is_result: true,
         };
-        self.post(id.retype(), InboxItem::Mail(mail)).await
+        self.post(id.retype(), InboxItem::Message(mail)).await
     }
 
     /// Serves the owner's `call` about a task. Doing so twice does no harm.
@@ -467,7 +467,7 @@ impl ThreadState {
             .map(|active| active.post.plan.name().clone());
         self.post(
             call,
-            InboxItem::Mail(InboxMessage {
+            InboxItem::Message(InboxMessage {
                 to: id.retype(),
                 from,
                 text,

@@ -102,8 +102,8 @@ impl View {
             .tasks()
             .values()
             .find(|task| is_within(id, &task.id));
-        task.map(|task| &task.origin)
-            .or(self.conversation().origin())
+        task.map(|task| &task.params)
+            .or(self.conversation().params())
             .cloned()
             .unwrap_or_default()
     }
@@ -119,7 +119,7 @@ impl View {
             InboxItem::Cancel(runs) => runs
                 .iter()
                 .any(|run| self.live_runs().any(|live| live == &**run)),
-            InboxItem::Ask(_) | InboxItem::Mail(_) => false,
+            InboxItem::Ask(_) | InboxItem::Message(_) => false,
         };
         self.journal.rests(log) && !self.inbox.iter().any(stirs)
     }
@@ -157,7 +157,7 @@ impl View {
     pub(super) fn unread_messages(&self) -> usize {
         self.inbox
             .iter()
-            .filter(|(_, letter)| matches!(letter, InboxItem::Mail(mail) if !mail.is_result))
+            .filter(|(_, letter)| matches!(letter, InboxItem::Message(mail) if !mail.is_result))
             .count()
     }
 }

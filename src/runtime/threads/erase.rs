@@ -83,8 +83,8 @@ impl Threads {
         // The inbox comes first, since letters move from there to the log.
         for letter in retry_store(|| self.store.inbox(thread)).await? {
             let sender = match InboxItem::decode(&letter.body) {
-                Ok(InboxItem::Ask(question)) => question.origin.user,
-                Ok(InboxItem::Mail(mail)) if is_steering(&letter.id) => mail.from,
+                Ok(InboxItem::Ask(question)) => question.params.user,
+                Ok(InboxItem::Message(mail)) if is_steering(&letter.id) => mail.from,
                 _ => None,
             };
             if sender.as_deref() == Some(user) {
@@ -151,11 +151,13 @@ impl Threads {
 fn writer(record: &Record) -> Option<&str> {
     match record {
         Record::Opened {
-            origin: Some(origin),
+            params: Some(params),
             ..
-        } => origin.user.as_deref(),
+        } => params.user.as_deref(),
         Record::Delivered {
-            letter, message, ..
+            item: letter,
+            message,
+            ..
         } if is_steering(letter) => message.author(),
         _ => None,
     }

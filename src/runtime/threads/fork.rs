@@ -1,20 +1,20 @@
 //! Copies a thread's records up to one step. The copy is what a crash at that step would have left.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use crate::agent::Blob;
-use crate::runtime::journal::{Journal, MAIN, retry_store};
+use crate::id::{InvocationId, LogId, RunId, RunRenames};
+use crate::runtime::journal::{Journal, retry_store};
 use crate::runtime::replay;
-use crate::runtime::untyped::{Id, run_of};
+
 use crate::store::ThreadStatus;
 use crate::turn::{Conversation, Envelope, Record};
-use crate::util::new_id;
 use crate::{Error, Store, StoreError};
 
 pub(super) struct Copy {
     /// Each record with the log that it belongs to.
-    records: Vec<(Id, Envelope)>,
+    records: Vec<(LogId, Envelope)>,
     blobs: Vec<Blob>,
     status: ThreadStatus,
 }
@@ -26,22 +26,25 @@ impl Copy {
         thread: &str,
         at: Option<u64>,
     ) -> Result<Option<Self>, Error> {
-        let (mut records, mut conversation, mut last) =
-            (Vec::<(Id, Envelope)>::new(), Conversation::default(), 0);
+        let mut records = Vec::new();
+        let mut conversation = Conversation::default();
+        let mut last = 0;
         replay::scan(store, thread, None, 0, |entry| {
             let envelope = Envelope::decode(&entry.body)?;
+            let log = LogId::new(entry.invocation.clone());
             last = entry.position;
-            if at.is_some_and(|at| last > at)
+            let is_past_step = at.is_some_and(|at| last > at);
+            if is_past_step
                 && !records
                     .last()
-                    .is_some_and(|before| completes(before, &entry.invocation, &envelope))
+                    .is_some_and(|before| completes(before, &log, &envelope))
             {
                 return Ok(ControlFlow::Break(()));
             }
-            if &*entry.invocation == MAIN {
+            if log.is_main() {
                 conversation.apply(&envelope.record)?;
             }
-            records.push((entry.invocation.clone(), envelope));
+            records.push((log, envelope));
             Ok(ControlFlow::Continue(()))
         })
         .await?;
@@ -52,78 +55,85 @@ impl Copy {
             }
             _ => {}
         }
-        let open = conversation.turn_id().filter(|_| conversation.is_open());
-        let ended = records.iter().filter(|(_, envelope)| {
-            matches!(
-                envelope.record,
-                Record::Ended { .. } | Record::Abandoned { .. }
-            )
-        });
-        let ended: BTreeSet<_> = ended.map(|(log, _)| log).collect();
-        let at_work = conversation
-            .tasks()
-            .keys()
-            .map(AsRef::<Id>::as_ref)
-            .filter(|task| !ended.contains(task));
-        let unfinished: BTreeSet<_> = at_work
-            .chain(open.map(AsRef::as_ref))
-            .map(|id| run_of(id))
-            .collect();
+        let unfinished = unfinished_runs(&conversation, &records);
         let mut copy = Self {
             blobs: blobs(store, thread, &records).await?,
             records,
             status: ThreadStatus::Idle,
         };
-        copy.detach(&unfinished).map_err(StoreError::Damaged)?;
+        copy.detach(unfinished);
         Ok(Some(copy))
     }
 
     /// Parks the unfinished runs and gives them ids of their own, or their tools would share
     /// idempotency keys with the original's.
-    fn detach(&mut self, unfinished: &BTreeSet<&str>) -> Result<(), String> {
-        let ids: HashMap<_, _> = unfinished.iter().map(|&run| (run, new_id())).collect();
-        let rename = |text: &str| {
-            ids.iter()
-                .fold(text.to_owned(), |text, (old, new)| text.replace(old, new))
-        };
+    fn detach(&mut self, unfinished: BTreeSet<RunId>) {
+        let renames: RunRenames = unfinished
+            .into_iter()
+            .map(|run| (run, RunId::generate()))
+            .collect();
         for (log, envelope) in &mut self.records {
-            (*log, *envelope) = (
-                rename(log).into(),
-                Envelope::decode(rename(&String::from_utf8_lossy(&envelope.encode()?)).as_bytes())?,
-            );
+            log.rename_run(&renames);
+            envelope.record.rename_runs(&renames);
             if let Record::Opened {
-                origin: Some(origin),
+                params: Some(params),
                 ..
             } = &mut envelope.record
             {
-                origin.throwaway = false;
+                params.throwaway = false;
             }
         }
-        if let Some((_, Envelope { at, .. })) = self.records.last().filter(|_| !ids.is_empty()) {
-            self.records.push((
-                MAIN.into(),
-                Envelope {
-                    at: *at,
-                    worked: 0,
-                    record: Record::Parked,
-                },
-            ));
+        if !renames.is_empty()
+            && let Some((_, last)) = self.records.last()
+        {
+            let parked = Envelope {
+                at: last.at,
+                worked: 0,
+                record: Record::Parked,
+            };
+            self.records.push((LogId::main(), parked));
             self.status = ThreadStatus::Parked;
         }
-        Ok(())
     }
 
     /// In one commit, since half a copy would pass for an interrupted thread.
     pub(super) async fn write(self, journal: &Journal) -> Result<ThreadStatus, StoreError> {
-        journal
-            .copy(&self.records, self.blobs)
-            .await
-            .map(|()| self.status)
+        let records: Vec<_> = self
+            .records
+            .into_iter()
+            .map(|(log, envelope)| (log.into(), envelope))
+            .collect();
+        journal.copy(&records, self.blobs).await?;
+        Ok(self.status)
     }
 }
 
+/// The open run, and the runs whose background tasks have not ended.
+fn unfinished_runs(conversation: &Conversation, records: &[(LogId, Envelope)]) -> BTreeSet<RunId> {
+    let ended: BTreeSet<_> = records
+        .iter()
+        .filter(|(_, envelope)| {
+            matches!(
+                envelope.record,
+                Record::Ended { .. } | Record::Abandoned { .. }
+            )
+        })
+        .map(|(log, _)| log)
+        .collect();
+    let mut runs = BTreeSet::new();
+    for task in conversation.tasks().keys() {
+        if !ended.contains(&LogId::from(task.clone())) {
+            runs.insert(task.run());
+        }
+    }
+    if conversation.is_open() {
+        runs.extend(conversation.turn_id().map(InvocationId::run));
+    }
+    runs
+}
+
 /// Whether `next` only follows from the record before it, so that the two are one step.
-fn completes((log, before): &(Id, Envelope), next_log: &Id, next: &Envelope) -> bool {
+fn completes((log, before): &(LogId, Envelope), next_log: &LogId, next: &Envelope) -> bool {
     use Record::{
         CallFinished, CallStarted, Decided, Ended, Opened, Paused, TaskStarted, Transferred,
         Updated,
@@ -147,7 +157,7 @@ fn completes((log, before): &(Id, Envelope), next_log: &Id, next: &Envelope) -> 
 async fn blobs(
     store: &dyn Store,
     thread: &str,
-    records: &[(Id, Envelope)],
+    records: &[(LogId, Envelope)],
 ) -> Result<Vec<Blob>, StoreError> {
     let mut hashes = BTreeSet::new();
     for (_, envelope) in records {

@@ -308,13 +308,13 @@ impl Threads {
         let open = conversation
             .turn_id()
             .map(|run| &**run)
-            .zip(conversation.origin())
+            .zip(conversation.params())
             .filter(|_| conversation.is_open());
         let with_tasks = conversation
             .tasks()
             .values()
-            .map(|task| (run_of(&task.id), &task.origin));
-        for (run, origin) in with_tasks
+            .map(|task| (run_of(&task.id), &task.params));
+        for (run, params) in with_tasks
             .chain(open)
             .collect::<std::collections::BTreeMap<_, _>>()
         {
@@ -333,7 +333,7 @@ impl Threads {
             pending.extend(ledger.undecided().map(|(approval, since)| {
                 PendingApproval {
                     thread: thread.into(),
-                    user: origin.user.as_deref().map(Into::into),
+                    user: params.user.as_deref().map(Into::into),
                     since: SystemTime::UNIX_EPOCH
                         .checked_add(Duration::from_millis(since))
                         .unwrap_or(SystemTime::UNIX_EPOCH),

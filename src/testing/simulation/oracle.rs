@@ -82,10 +82,10 @@ impl Oracle {
                 ));
             }
             Record::Reopened => self.reopened += 1,
-            Record::Delivered { letter, .. } if conversation.has_read(letter) => {
+            Record::Delivered { item, .. } if conversation.has_read(item) => {
                 return Err((
                     Invariant::OneResultPerCall,
-                    format!("`{letter}` is delivered again"),
+                    format!("`{item}` is delivered again"),
                 ));
             }
             Record::Ended {

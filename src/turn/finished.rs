@@ -1,5 +1,5 @@
-//! A finished run as it waits for the host's hook. It stands alone, since the thread may be deleted
-//! first.
+//! A finished run that waits in the store for the host's hook. It holds the whole outcome, since
+//! the thread may be deleted before the hook runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use crate::{Outcome, Usage};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct FinishedRun {
-    /// Not the run's, since a failed run that is resumed ends twice.
+    /// Differs from the run's id, since a failed run that is resumed ends twice.
     pub(crate) id: Arc<str>,
-    /// Who asked, so that erasing a user finds the notices of threads that are gone.
+    /// Who asked, so that erasing a user finds this even if its thread is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Arc<str>>,
     thread: Arc<str>,
@@ -24,24 +24,24 @@ pub(crate) struct FinishedRun {
     agent: Arc<str>,
     text: String,
     ending: Ending,
-    usage: BTreeMap<String, Spent>,
+    usage: BTreeMap<String, StoredUsage>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Spent(#[serde(with = "stored::Spent")] Usage);
+struct StoredUsage(#[serde(with = "stored::StoredUsage")] Usage);
 
 impl FinishedRun {
     pub(crate) fn new(
         thread: Arc<str>,
         run: RunId,
-        origin: &RunParams,
+        params: &RunParams,
         agent: Arc<str>,
         text: String,
         ending: Ending,
     ) -> Self {
         Self {
             id: new_id().into(),
-            user: origin.user.clone(),
+            user: params.user.clone(),
             thread,
             run,
             agent,
@@ -51,10 +51,10 @@ impl FinishedRun {
         }
     }
 
-    pub(crate) fn spend(&mut self, by_agent: &BTreeMap<String, Usage>) {
+    pub(crate) fn set_usage(&mut self, by_agent: &BTreeMap<String, Usage>) {
         self.usage = by_agent
             .iter()
-            .map(|(agent, usage)| (agent.clone(), Spent(*usage)))
+            .map(|(agent, usage)| (agent.clone(), StoredUsage(*usage)))
             .collect();
     }
 
@@ -65,7 +65,7 @@ impl FinishedRun {
             text: self.text,
             ..blank
         };
-        for (agent, Spent(usage)) in self.usage {
+        for (agent, StoredUsage(usage)) in self.usage {
             outcome.usage.add(usage);
             outcome.usage_by_agent.insert(agent, usage);
         }

@@ -16,8 +16,9 @@ use crate::{Attachment, Message};
 pub(crate) enum InboxItem {
     Ask(TurnRequest),
     Decision(Decision),
-    Mail(InboxMessage),
-    /// From a node that does not hold the thread: these runs, with their tasks.
+    #[serde(rename = "mail")]
+    Message(InboxMessage),
+    /// Cancels these runs and their tasks. A node that does not hold the thread sends it.
     Cancel(Vec<RunId>),
     CancelCall(InvocationId),
 }
@@ -25,7 +26,7 @@ pub(crate) enum InboxItem {
 /// Something for an agent to read before its next model call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InboxMessage {
-    /// The invocation whose records it will join.
+    /// The log of the agent that is to read the message.
     pub(crate) to: LogId,
     pub(crate) from: Option<Arc<str>>,
     pub(crate) text: String,
@@ -44,16 +45,18 @@ pub(crate) struct TurnRequest {
     )]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) attachments: Vec<Attachment>,
-    /// Only the first turn of a thread has any, and that never waits in the inbox.
+    /// Messages to import first. They are not stored: only a thread's first turn has any, and it
+    /// never waits in the inbox.
     #[serde(skip)]
     pub(crate) earlier: Vec<Message>,
-    pub(crate) origin: RunParams,
+    #[serde(rename = "origin")]
+    pub(crate) params: RunParams,
     pub(crate) updates: Updates,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) expenses: Vec<Expense>,
-    /// Whether the run before it is to be cut short.
+    /// Whether this turn supersedes the run before it.
     pub(crate) replaces: bool,
-    /// Whether it is turned away from a thread that is another user's.
+    /// Whether this turn is refused if the thread is another user's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) own_only: bool,
 }
