@@ -37,6 +37,7 @@
 
 mod agent;
 mod attachment;
+mod clear_text;
 mod error;
 mod event;
 #[allow(dead_code)]

@@ -12,7 +12,6 @@ use serde_json::json;
 use super::Context;
 use super::middleware::{Caller, Halt};
 use crate::model::{Progress, Reply, Request};
-use crate::telemetry::spans;
 use crate::turn::{Expense, paired};
 use crate::util::digest;
 use crate::{Message, Model};
@@ -138,7 +137,7 @@ impl Consultant<'_> {
             cx.services().check_cost(model, reply)?;
             host.middleware().screen_reply(cx, reply)
         };
-        spans::chat(
+        crate::model::call_traced(
             model,
             cx.thread(),
             &request,

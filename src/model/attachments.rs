@@ -1,6 +1,6 @@
 //! Which attachments of a request a model must be sent, and which it may be told about instead.
 
-use super::Request;
+use super::request::Request;
 use crate::{Attachment, Role};
 
 /// How much a call depends on the attachments of one message.
@@ -8,17 +8,17 @@ use crate::{Attachment, Role};
 pub(super) enum Importance {
     /// The user sent them in this turn. Without them the call fails.
     Required,
-    /// The same, but another agent has read them and handed off. A model that is known to take none
-    /// goes on without.
+    /// The user sent them in this turn, but another agent has read them and handed off. A model
+    /// that is known to accept none is called without them.
     HandedOver,
-    /// The newest that are from an earlier turn or from a tool. They must not make the thread
-    /// unusable.
+    /// The newest of those from an earlier turn or from a tool. They are left out if a server
+    /// refuses them, so that they cannot make the thread unusable.
     Latest,
-    /// Those before them, which are left out first.
+    /// All others from an earlier turn or from a tool. They are left out first.
     Older,
 }
 
-/// One for each message of `request`.
+/// The importance of the attachments of each message of `request`.
 pub(super) fn importance(request: &Request) -> Vec<Importance> {
     let mut result = vec![Importance::Older; request.messages.len()];
     // The user may have sent the same file before. Only its last copy is this turn's.
@@ -35,12 +35,10 @@ pub(super) fn importance(request: &Request) -> Vec<Importance> {
             continue;
         }
         let is_last = at + 1 == request.messages.len();
-        if message.role() == Role::User
-            && (is_last
-                || message
-                    .attachments()
-                    .any(|file| unseen.contains(&&file.hash)))
-        {
+        let is_of_this_turn = message
+            .attachments()
+            .any(|file| unseen.contains(&&file.hash));
+        if message.role() == Role::User && (is_last || is_of_this_turn) {
             unseen.retain(|hash| message.attachments().all(|file| file.hash != **hash));
             result[at] = if is_handed_over {
                 Importance::HandedOver

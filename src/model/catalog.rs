@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::provider::clear_text::{ALLOW_HTTP, allows_http};
-use super::provider::{PROFILES, Profile};
-use super::{Embedder, Fallback, Format, Model, Provider, Recorder, Remote, Replay};
+use super::fallback::Fallback;
+#[cfg(feature = "local")]
+use super::local::{Local, LocalEmbedder};
+use super::provider::{
+    DEFAULT_ANTHROPIC_MODEL, DEFAULT_OPENAI_MODEL, PROFILES, Profile, Provider, Remote,
+};
+use super::recording::{Recorder, Replay};
+use super::traits::{Embedder, Model};
+use super::wire::Format;
 use crate::Error;
+use crate::clear_text::{ALLOW_HTTP, allows_http};
 use crate::util::{excerpt, suggest};
 
-pub(super) const DEFAULT_OPENAI_MODEL: &str = "gpt-6-luna";
-pub(super) const DEFAULT_ANTHROPIC_MODEL: &str = "claude-haiku-5-5";
-
-/// What a provider's name may end in, to be spoken to in another format than its usual one.
+/// The suffixes of a provider's name that choose another format than its usual one.
 const FORMATS: [(&str, Format); 3] = [
     ("-chat", Format::Chat),
     ("-responses", Format::Responses),
@@ -20,7 +24,7 @@ const FORMATS: [(&str, Format); 3] = [
 ];
 
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
-type Recipe = Arc<dyn Fn(&Catalog, &mut Sources) -> Result<Provider, Error> + Send + Sync>;
+type Factory = Arc<dyn Fn(&Catalog, &mut Sources) -> Result<Provider, Error> + Send + Sync>;
 type Tuning = Box<dyn Fn(Remote) -> Result<Remote, Error> + Send + Sync>;
 type KeyCheck = Box<dyn Fn(&[String], &[String]) -> Result<(), Error> + Send + Sync>;
 
@@ -35,7 +39,7 @@ pub(crate) struct Sources {
 pub(crate) struct Named<'a> {
     pub(crate) provider: &'a str,
     format: Option<Format>,
-    /// It may hold `:` and `/` itself.
+    /// The model's name, which may hold `:` and `/`.
     pub(crate) name: &'a str,
 }
 
@@ -54,16 +58,16 @@ pub fn from_spec(spec: &str) -> Result<Arc<dyn Model>, Error> {
 pub struct Catalog {
     variables: Variables,
     key_check: Option<KeyCheck>,
-    recipes: HashMap<String, Recipe>,
+    factories: HashMap<String, Factory>,
     providers: HashMap<String, Provider>,
     /// By provider and name.
     tunings: HashMap<(String, String), Tuning>,
     recorder: Option<Recorder>,
     replay: Option<Replay>,
     #[cfg(feature = "local")]
-    embedded: HashMap<String, super::Local>,
+    embedded: HashMap<String, Local>,
     #[cfg(feature = "local")]
-    embedder: Option<super::LocalEmbedder>,
+    embedder: Option<LocalEmbedder>,
 }
 
 impl Catalog {
@@ -77,7 +81,7 @@ impl Catalog {
         Self {
             variables: Box::new(variables),
             key_check: None,
-            recipes: HashMap::new(),
+            factories: HashMap::new(),
             providers: HashMap::new(),
             tunings: HashMap::new(),
             recorder: None,
@@ -124,14 +128,14 @@ impl Catalog {
         self.providers.insert(name.into(), provider);
     }
 
-    /// Like [`add`](Self::add), for one that is made when it is first needed, and not if there is
-    /// one of that name.
+    /// Like [`add`](Self::add), but the provider is made when it is first needed. One that was
+    /// added under the same name takes precedence.
     #[cfg(feature = "team")]
-    pub(crate) fn add_later(&mut self, name: &str, recipe: Recipe) {
-        self.recipes.insert(name.into(), recipe);
+    pub(crate) fn add_later(&mut self, name: &str, factory: Factory) {
+        self.factories.insert(name.into(), factory);
     }
 
-    /// Has the model that `spec` names pass through `tuning`, as to give it a
+    /// Passes the model that `spec` names through `tuning`, for example to give it a
     /// [price](Remote::price).
     pub fn tune(
         &mut self,
@@ -152,10 +156,8 @@ impl Catalog {
     /// The files that it records to and replays.
     #[cfg(feature = "team")]
     pub(crate) fn recordings(&self) -> impl Iterator<Item = &std::path::Path> {
-        self.recorder
-            .iter()
-            .map(Recorder::path)
-            .chain(self.replay.iter().map(Replay::path))
+        let recorded = self.recorder.iter().map(|recorder| &*recorder.path);
+        recorded.chain(self.replay.iter().map(|replay| &*replay.path))
     }
 
     /// Gives `replay` for every spec from now on, so that no key is needed.
@@ -167,28 +169,33 @@ impl Catalog {
     /// `OPENAI_API_KEY` is set; `claude-haiku-5-5`, if `ANTHROPIC_API_KEY` is; the embedded
     /// model, with the feature `local`.
     pub fn default_spec(&self, preferred: Option<&str>) -> Result<String, Error> {
-        let name = || {
-            self.variable("MODEL_NAME")
-                .unwrap_or_else(|| DEFAULT_OPENAI_MODEL.to_owned())
-        };
-        let spec = (self.replay.as_ref().map(|replay| replay.name().to_owned()))
-            .or_else(|| {
-                self.variable("GREENROOM_MODEL")
-                    .or(preferred.map(str::to_owned))
-            })
-            .or_else(|| {
-                self.variable("OPENAI_API_KEY")
-                    .map(|_| format!("openai:{}", name()))
-            })
-            .or_else(|| {
-                self.variable("ANTHROPIC_API_KEY")
-                    .map(|_| format!("anthropic:{DEFAULT_ANTHROPIC_MODEL}"))
-            });
+        if let Some(replay) = &self.replay {
+            return Ok(replay.name().to_owned());
+        }
+        if let Some(spec) = self
+            .variable("GREENROOM_MODEL")
+            .or(preferred.map(str::to_owned))
+        {
+            return Ok(spec);
+        }
+        if self.variable("OPENAI_API_KEY").is_some() {
+            let name = self.variable("MODEL_NAME");
+            return Ok(format!(
+                "openai:{}",
+                name.as_deref().unwrap_or(DEFAULT_OPENAI_MODEL)
+            ));
+        }
+        if self.variable("ANTHROPIC_API_KEY").is_some() {
+            return Ok(format!("anthropic:{DEFAULT_ANTHROPIC_MODEL}"));
+        }
         #[cfg(feature = "local")]
-        let spec = spec.or_else(|| Some(format!("local:{}", super::Local::DEFAULT)));
-        let advice = "set OPENAI_API_KEY, ANTHROPIC_API_KEY or GREENROOM_MODEL=ollama:NAME, or \
-                      build with the feature `local`";
-        spec.ok_or_else(|| Error::Config(format!("no model is configured: {advice}")))
+        return Ok(format!("local:{}", Local::DEFAULT));
+        #[cfg(not(feature = "local"))]
+        Err(Error::Config(
+            "no model is configured: set OPENAI_API_KEY, ANTHROPIC_API_KEY or \
+             GREENROOM_MODEL=ollama:NAME, or build with the feature `local`"
+                .into(),
+        ))
     }
 
     /// The model that `spec` names, as `PROVIDER:NAME`. Nothing is sent or downloaded yet.
@@ -204,37 +211,36 @@ impl Catalog {
         let model = match spec.split_once(',') {
             None => self.one(spec)?,
             Some((first, rest)) => {
-                let chain = Fallback::new(self.one(first)?);
-                Arc::new(rest.split(',').try_fold(chain, |chain, spec| {
-                    Ok::<_, Error>(chain.or(self.one(spec)?))
-                })?)
+                let mut chain = Fallback::new(self.one(first)?);
+                for spec in rest.split(',') {
+                    chain = chain.or(self.one(spec)?);
+                }
+                Arc::new(chain)
             }
         };
-        Ok(self
-            .recorder
-            .iter()
-            .fold(model, |model, recorder| recorder.wrap(model)))
+        match &self.recorder {
+            Some(recorder) => Ok(recorder.wrap(model)),
+            None => Ok(model),
+        }
     }
 
     fn one(&mut self, spec: &str) -> Result<Arc<dyn Model>, Error> {
-        let Named {
-            provider,
-            format,
-            name,
-        } = self.parse(spec)?;
-        if provider == "local" {
-            return self.local(name);
+        let named = self.parse(spec)?;
+        if named.provider == "local" {
+            return self.local(named.name);
         }
-        let model = format
-            .into_iter()
-            .fold(self.provider(provider)?, Provider::format)
-            .model(name);
-        let tuning = self.tunings.get(&(provider.into(), name.into()));
-        Ok(Arc::new(if let Some(tuning) = tuning {
-            tuning(model)?
-        } else {
-            model
-        }))
+        let mut provider = self.provider(named.provider)?;
+        if let Some(format) = named.format {
+            provider = provider.format(format);
+        }
+        let mut model = provider.model(named.name);
+        if let Some(tuning) = self
+            .tunings
+            .get(&(named.provider.into(), named.name.into()))
+        {
+            model = tuning(model)?;
+        }
+        Ok(Arc::new(model))
     }
 
     /// The embedder for long-term memory: the first of `GREENROOM_EMBEDDINGS`, `preferred` and,
@@ -248,29 +254,15 @@ impl Catalog {
             .variable("GREENROOM_EMBEDDINGS")
             .or(preferred.map(str::to_owned));
         #[cfg(feature = "local")]
-        let spec = spec.or_else(|| Some(format!("local:{}", super::LocalEmbedder::DEFAULT)));
+        let spec = spec.or_else(|| Some(format!("local:{}", LocalEmbedder::DEFAULT)));
         let Some(spec) = spec.filter(|spec| spec != "none") else {
             return Ok(None);
         };
-        Ok(Some(match self.parse(&spec)? {
-            #[cfg(feature = "local")]
-            Named {
-                provider: "local",
-                name,
-                ..
-            } => Arc::new(
-                self.embedder
-                    .insert(super::LocalEmbedder::new(name))
-                    .clone(),
-            ),
-            #[cfg(not(feature = "local"))]
-            Named {
-                provider: "local",
-                name,
-                ..
-            } => return Err(needs_local(name)),
-            Named { provider, name, .. } => Arc::new(self.provider(provider)?.embeddings(name)),
-        }))
+        let Named { provider, name, .. } = self.parse(&spec)?;
+        if provider == "local" {
+            return self.local_embedder(name).map(Some);
+        }
+        Ok(Some(Arc::new(self.provider(provider)?.embeddings(name))))
     }
 
     fn provider(&mut self, name: &str) -> Result<Provider, Error> {
@@ -278,8 +270,8 @@ impl Catalog {
             return Ok(provider.clone());
         }
         let mut sources = Sources::default();
-        let mut provider = match self.recipes.get(name) {
-            Some(recipe) => recipe(self, &mut sources)?,
+        let mut provider = match self.factories.get(name) {
+            Some(factory) => factory(self, &mut sources)?,
             None => self.known(name, None, &mut sources)?,
         };
         self.check_sources(&sources)?;
@@ -289,8 +281,8 @@ impl Catalog {
         Ok(self.providers[name].clone())
     }
 
-    /// A known provider as its variables have it, which are added to `sources`. `key` stands in
-    /// place of its variable's.
+    /// A known provider, configured from its variables, whose names are added to `sources`. If
+    /// `key` is given, the key's variable is not used.
     pub(crate) fn known(
         &self,
         name: &str,
@@ -310,22 +302,15 @@ impl Catalog {
     }
 
     fn parse<'a>(&self, spec: &'a str) -> Result<Named<'a>, Error> {
-        Named::parse(
-            spec,
-            self.providers
-                .keys()
-                .chain(self.recipes.keys())
-                .map(String::as_str),
-        )
+        let added = self.providers.keys().chain(self.factories.keys());
+        Named::parse(spec, added.map(String::as_str))
     }
 
     #[cfg(feature = "local")]
     fn local(&mut self, source: &str) -> Result<Arc<dyn Model>, Error> {
+        let entry = self.embedded.entry(source.to_owned());
         Ok(Arc::new(
-            self.embedded
-                .entry(source.to_owned())
-                .or_insert_with(|| super::Local::new(source))
-                .clone(),
+            entry.or_insert_with(|| Local::new(source)).clone(),
         ))
     }
 
@@ -334,34 +319,44 @@ impl Catalog {
         Err(needs_local(source))
     }
 
-    /// The embedded models made so far, for a host that wants to [load](super::Local::load) them
+    #[cfg(feature = "local")]
+    fn local_embedder(&mut self, source: &str) -> Result<Arc<dyn Embedder>, Error> {
+        let embedder = LocalEmbedder::new(source);
+        self.embedder = Some(embedder.clone());
+        Ok(Arc::new(embedder))
+    }
+
+    #[cfg(not(feature = "local"))]
+    fn local_embedder(&mut self, source: &str) -> Result<Arc<dyn Embedder>, Error> {
+        Err(needs_local(source))
+    }
+
+    /// The embedded models made so far, for a host that wants to [load](Local::load) them
     /// ahead of use.
     #[cfg(feature = "local")]
-    pub fn embedded(&self) -> impl Iterator<Item = &super::Local> {
+    pub fn embedded(&self) -> impl Iterator<Item = &Local> {
         self.embedded.values()
     }
 
-    /// The same for the embedder, to [fetch](super::LocalEmbedder::fetch).
+    /// The embedded embedder, if one was made, for a host that wants to
+    /// [fetch](LocalEmbedder::fetch) it ahead of use.
     #[cfg(feature = "local")]
-    pub fn embedded_embedder(&self) -> Option<&super::LocalEmbedder> {
+    pub fn embedded_embedder(&self) -> Option<&LocalEmbedder> {
         self.embedder.as_ref()
     }
 }
 
 impl<'a> Named<'a> {
-    /// `added` are the providers that there are beside the known ones.
+    /// `added` names the providers that exist besides the known ones.
     pub(crate) fn parse<'b>(
         spec: &'a str,
         added: impl Iterator<Item = &'b str>,
     ) -> Result<Self, Error> {
         let mut providers: Vec<_> = added.collect();
-        providers.extend(
-            PROFILES
-                .iter()
-                .map(|profile| profile.name)
-                .chain(["local"])
-                .map(|name| -> &'b str { name }),
-        );
+        for profile in &PROFILES {
+            providers.push(profile.name);
+        }
+        providers.push("local");
         let wrong = |problem: &str| {
             let spec = excerpt(spec.trim(), 80);
             Error::Config(format!(
@@ -374,26 +369,26 @@ impl<'a> Named<'a> {
         let (written, name) = parts
             .filter(|(_, name)| !name.is_empty())
             .ok_or_else(|| wrong("needs a provider and a name"))?;
-        let with_format = FORMATS
-            .iter()
-            .filter_map(|(ending, format)| Some((written.strip_suffix(ending)?, Some(*format))));
-        let found = [(written, None)]
-            .into_iter()
-            .chain(with_format)
-            .find(|(provider, _)| providers.contains(provider));
-        let unknown = || {
-            wrong(&format!(
-                "has an unknown provider; {}",
-                suggest(written, providers.iter().copied())
-            ))
-        };
-        found
-            .map(|(provider, format)| Self {
-                provider,
-                format,
+        if providers.contains(&written) {
+            return Ok(Self {
+                provider: written,
+                format: None,
                 name,
-            })
-            .ok_or_else(unknown)
+            });
+        }
+        for (suffix, format) in FORMATS {
+            if let Some(provider) = written.strip_suffix(suffix)
+                && providers.contains(&provider)
+            {
+                return Ok(Self {
+                    provider,
+                    format: Some(format),
+                    name,
+                });
+            }
+        }
+        let hint = suggest(written, providers);
+        Err(wrong(&format!("has an unknown provider; {hint}")))
     }
 }
 

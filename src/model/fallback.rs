@@ -1,4 +1,4 @@
-//! A chain of models, each standing in for those before it.
+//! A chain of models, in which each is asked when those before it have failed.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -6,13 +6,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::{Model, Progress, Reply, Request};
+use super::progress::Progress;
+use super::request::{Reply, Request};
+use super::traits::Model;
 use crate::telemetry::chat;
 use crate::util::lock;
 use crate::{ModelError, ModelErrorKind as Kind};
 
-/// However long a server asks for, it gets another chance after this.
-const LONGEST_REST: Duration = Duration::from_hours(1);
+/// A model that is down is tried again after this, however long its server has asked to wait.
+const MAX_COOLDOWN: Duration = Duration::from_hours(1);
 
 /// Asks the next model when one has failed, its retries included. Only a [refusal](Kind::Refused)
 /// of the content is final.
@@ -23,18 +25,19 @@ const LONGEST_REST: Duration = Duration::from_hours(1);
 /// ```
 /// use greenroom::model::{Fallback, Provider};
 ///
-/// let model = Fallback::new(Provider::named("anthropic")?.model("claude-haiku-5-5")).or(Provider::named("ollama")?.model("qwen3"));
+/// let hosted = Provider::named("anthropic")?.model("claude-haiku-5-5");
+/// let model = Fallback::new(hosted).or(Provider::named("ollama")?.model("qwen3"));
 /// # Ok::<(), greenroom::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Fallback {
     links: Vec<Arc<Link>>,
-    rest: Duration,
+    cooldown: Duration,
 }
 
 struct Link {
     model: Box<dyn Model>,
-    resting_until: Mutex<Option<Instant>>,
+    down_until: Mutex<Option<Instant>>,
 }
 
 impl Fallback {
@@ -42,7 +45,7 @@ impl Fallback {
     pub fn new(model: impl Model) -> Self {
         Self {
             links: Vec::new(),
-            rest: Duration::from_secs(30),
+            cooldown: Duration::from_secs(30),
         }
         .or(model)
     }
@@ -52,29 +55,35 @@ impl Fallback {
     pub fn or(mut self, model: impl Model) -> Self {
         self.links.push(Arc::new(Link {
             model: Box::new(model),
-            resting_until: Mutex::default(),
+            down_until: Mutex::default(),
         }));
         self
     }
 
-    /// How long a model that is down rests, unless its server asks for longer. Then one call tries
-    /// it. Default: 30 seconds.
+    /// How long a model that is down stays at the end of the chain, unless its server asks for
+    /// longer. Then one call tries it. Default: 30 seconds.
     #[must_use]
-    pub fn rest(self, rest: Duration) -> Self {
-        Self { rest, ..self }
+    pub fn cooldown(self, cooldown: Duration) -> Self {
+        Self { cooldown, ..self }
     }
 }
 
 impl Link {
-    fn rest(&self, length: Duration) {
-        *lock(&self.resting_until) = Some(Instant::now() + length.min(LONGEST_REST));
+    fn mark_down(&self, cooldown: Duration) {
+        *lock(&self.down_until) = Some(Instant::now() + cooldown.min(MAX_COOLDOWN));
     }
 
-    /// The first call after a rest renews it, so that only that one waits for a model which is
-    /// still down.
-    fn is_ready(&self, rest: Duration) -> bool {
-        let until = *lock(&self.resting_until);
-        until.is_none_or(|until| (until <= Instant::now()).then(|| self.rest(rest)).is_some())
+    /// Whether a call may try the model now. The first call after a cooldown starts another, so
+    /// that only that call waits if the model is still down.
+    fn admit(&self, cooldown: Duration) -> bool {
+        let Some(until) = *lock(&self.down_until) else {
+            return true;
+        };
+        if until > Instant::now() {
+            return false;
+        }
+        self.mark_down(cooldown);
+        true
     }
 }
 
@@ -93,13 +102,11 @@ impl Model for Fallback {
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
-        let (mut left, mut errors) = (Vec::from_iter(&self.links), Vec::<ModelError>::new());
-        while !left.is_empty() {
-            let link = left.remove(
-                left.iter()
-                    .position(|link| link.is_ready(self.rest))
-                    .unwrap_or(0),
-            );
+        let mut untried = Vec::from_iter(&self.links);
+        let mut errors = Vec::<ModelError>::new();
+        while !untried.is_empty() {
+            let next = untried.iter().position(|link| link.admit(self.cooldown));
+            let link = untried.remove(next.unwrap_or(0));
             if let Some(error) = errors.last() {
                 let note = error
                     .clone()
@@ -107,34 +114,35 @@ impl Model for Fallback {
                 tracing::warn!(parent: None, "{note}");
                 progress.retry(&note, Duration::ZERO);
             }
-            chat::trying(&*link.model);
+            chat::attempt_started(link.model.name(), link.model.provider());
             let error = match link.model.reply(request, progress).await {
                 Ok(reply) => {
-                    lock(&link.resting_until).take();
+                    *lock(&link.down_until) = None;
                     return Ok(reply);
                 }
                 Err(error) => error,
             };
-            chat::failed(&error);
+            chat::attempt_failed(&error);
             match error.kind() {
                 Kind::Refused => return Err(error),
                 Kind::Rejected | Kind::ContextOverflow | Kind::BadReply => {}
-                _ => link.rest(self.rest.max(error.retry_after().unwrap_or_default())),
+                _ => link.mark_down(self.cooldown.max(error.retry_after().unwrap_or_default())),
             }
             errors.push(error);
         }
-        // An overflow is what a caller can mend.
-        let message = errors
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join("; then ");
-        let main = errors
-            .iter()
-            .position(|error| error.kind() == Kind::ContextOverflow)
-            .unwrap_or(0);
-        Err(errors.swap_remove(main).map_message(|_| message))
+        Err(combine(errors))
     }
+}
+
+/// One error with the messages of all. It has the kind of the first, unless one is an overflow,
+/// which the caller can do something about.
+fn combine(mut errors: Vec<ModelError>) -> ModelError {
+    let messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
+    let overflow = errors
+        .iter()
+        .position(|error| error.kind() == Kind::ContextOverflow);
+    let main = errors.swap_remove(overflow.unwrap_or(0));
+    main.map_message(|_| messages.join("; then "))
 }
 
 impl std::fmt::Debug for Fallback {

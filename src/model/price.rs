@@ -1,6 +1,7 @@
 //! What tokens cost. Prices change too often to be built in.
 
-use super::{Model, Reply};
+use super::request::Reply;
+use super::traits::Model;
 use crate::{Error, Limits};
 
 /// What a million tokens cost, in any one currency.
@@ -46,10 +47,8 @@ impl Price {
 
     /// What `reply` cost, if it says how many tokens it read and wrote.
     pub fn of(&self, reply: &Reply) -> Option<f64> {
-        let (cached, written) = (
-            reply.cached_tokens.unwrap_or(0),
-            reply.cache_write_tokens.unwrap_or(0),
-        );
+        let cached = reply.cached_tokens.unwrap_or(0);
+        let written = reply.cache_write_tokens.unwrap_or(0);
         let fresh = reply
             .input_tokens?
             .saturating_sub(cached.saturating_add(written));
@@ -59,13 +58,8 @@ impl Price {
             (written, self.cache_write),
             (reply.output_tokens?, self.output),
         ];
-        Some(
-            items
-                .into_iter()
-                .map(|(tokens, price)| tokens as f64 * price)
-                .sum::<f64>()
-                / 1e6,
-        )
+        let costs = items.map(|(tokens, price)| tokens as f64 * price);
+        Some(costs.iter().sum::<f64>() / 1e6)
     }
 }
 
@@ -78,18 +72,14 @@ fn checked(price: f64) -> Result<f64, Error> {
 }
 
 impl Limits {
-    /// A budget that cannot be kept must not pass for one that is.
+    /// Refuses a limit on cost for a model without a price, since it could not be enforced.
     pub(crate) fn check_price(&self, model: &dyn Model) -> Result<(), Error> {
-        let unpriced = || {
-            format!(
-                "there is a limit on cost, but the model `{}`, or a fallback of it, has no price",
-                model.name()
-            )
-        };
         if self.cost.is_none() || model.is_priced() {
-            Ok(())
-        } else {
-            Err(Error::Config(unpriced()))
+            return Ok(());
         }
+        Err(Error::Config(format!(
+            "there is a limit on cost, but the model `{}`, or a fallback of it, has no price",
+            model.name()
+        )))
     }
 }

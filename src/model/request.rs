@@ -55,26 +55,27 @@ impl Request {
         self.prompt.iter().flat_map(Message::attachments)
     }
 
-    /// Its choice, if that needs saying. Providers refuse one that names no tool on offer.
-    pub(super) fn choice(&self) -> Option<&ToolChoice> {
-        Some(&self.tool_choice).filter(|choice| match choice {
+    /// The instructions, unless they are blank.
+    pub(super) fn system_prompt(&self) -> Option<&str> {
+        Some(&*self.instructions).filter(|text| !text.trim().is_empty())
+    }
+
+    /// The tool choice, if it needs to be sent. Providers refuse one that names no tool on offer.
+    pub(super) fn explicit_choice(&self) -> Option<&ToolChoice> {
+        let is_needed = match &self.tool_choice {
             ToolChoice::Auto => false,
             ToolChoice::Tool(name) => self.tools.iter().any(|tool| tool.name == *name),
             ToolChoice::None | ToolChoice::Required => !self.tools.is_empty(),
-        })
+        };
+        is_needed.then_some(&self.tool_choice)
     }
 
-    /// What it will read, and write at most if it has a cap.
+    /// The input tokens, at four bytes each, plus the cap on output tokens if there is one.
     pub(super) fn estimate_tokens(&self) -> u64 {
-        let fixed = self.instructions.len()
-            + serde_json::to_string(&*self.tools).map_or(0, |tools| tools.len());
-        let read = fixed / 4
-            + self
-                .messages
-                .iter()
-                .map(Message::estimate_tokens)
-                .sum::<usize>();
-        read as u64 + u64::from(self.max_output_tokens.unwrap_or(0))
+        let tool_bytes = serde_json::to_string(&*self.tools).map_or(0, |tools| tools.len());
+        let fixed = (self.instructions.len() + tool_bytes) / 4;
+        let messages: usize = self.messages.iter().map(Message::estimate_tokens).sum();
+        (fixed + messages) as u64 + u64::from(self.max_output_tokens.unwrap_or(0))
     }
 }
 
@@ -109,8 +110,26 @@ pub enum Effort {
 }
 
 impl Effort {
+    pub(super) const ALL: [Self; 7] = [
+        Self::None,
+        Self::Minimal,
+        Self::Low,
+        Self::Medium,
+        Self::High,
+        Self::XHigh,
+        Self::Max,
+    ];
+
     pub(super) fn name(self) -> &'static str {
-        ["none", "minimal", "low", "medium", "high", "xhigh", "max"][self as usize]
+        match self {
+            Self::None => "none",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
     }
 }
 
@@ -127,7 +146,7 @@ pub struct ToolSpec {
 }
 
 impl ToolSpec {
-    /// The names that every provider takes. Call ids have the same alphabet.
+    /// Whether every provider accepts `name`. Call ids have the same alphabet.
     pub(crate) fn is_legal_name(name: &str) -> bool {
         (1..=64).contains(&name.len())
             && name
@@ -135,7 +154,7 @@ impl ToolSpec {
                 .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
     }
 
-    /// An ASCII `name`, cut to fit and told from its namesakes by a hash of `origin`.
+    /// An ASCII `name`, cut to fit and made unique by a hash of `origin`.
     pub(crate) fn distinct_name(name: &str, origin: &str) -> String {
         format!("{name:.55}_{:.8}", crate::util::digest(origin.as_bytes()))
     }
@@ -226,11 +245,9 @@ impl Reply {
             (&mut self.cache_write_tokens, rest.cache_write_tokens),
             (&mut self.reasoning_tokens, rest.reasoning_tokens),
         ] {
-            *total = total
-                .iter()
-                .copied()
-                .chain(more)
-                .reduce(u64::saturating_add);
+            if let Some(more) = more {
+                *total = Some(total.unwrap_or(0).saturating_add(more));
+            }
         }
         self.content.extend(rest.content);
         self.truncated = rest.truncated;
@@ -238,9 +255,12 @@ impl Reply {
 
     /// The text of a reply that makes no call, and so ends its turn.
     pub fn answer(&self) -> Option<String> {
+        (!self.has_calls()).then(|| text_of(&self.content))
+    }
+
+    pub(super) fn has_calls(&self) -> bool {
         self.content
             .iter()
-            .all(|block| !matches!(block, Block::Call(_)))
-            .then(|| text_of(&self.content))
+            .any(|block| matches!(block, Block::Call(_)))
     }
 }

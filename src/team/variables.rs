@@ -4,7 +4,8 @@ use reqwest::Url;
 
 use super::file::Name;
 use crate::Error;
-use crate::model::{Catalog, Sources, clear_text};
+use crate::clear_text;
+use crate::model::{Catalog, Sources};
 
 /// Fills `${NAME}` and `${NAME:-default}`, in one pass. `$${` stands for `${`. Without a catalog it
 /// only checks.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::util::excerpt;
 use crate::{Block, Message, Role};
 
-/// Of one attribute. Collectors refuse a whole batch that is too large.
+/// The limit for one attribute. Collectors refuse a whole batch that is too large.
 pub(super) const MAX_BYTES: usize = 32 << 10;
 /// The texts of one message share this much, so that a long one leaves room for those before it.
 const MESSAGE_BYTES: usize = MAX_BYTES / 2;
@@ -87,10 +87,16 @@ fn part(block: &Block, text_bytes: usize) -> Option<Value> {
         Block::Text(text) => json!({"type": "text", "content": cut(text, text_bytes)}),
         Block::Call(call) => {
             let arguments = cut(&call.arguments, text_bytes);
-            json!({"type": "tool_call", "id": name(&call.id), "name": name(&call.tool), "arguments": arguments})
+            json!({
+                "type": "tool_call",
+                "id": name(&call.id),
+                "name": name(&call.tool),
+                "arguments": arguments,
+            })
         }
         Block::Result(result) => {
-            json!({"type": "tool_call_response", "id": name(&result.call), "response": cut(&result.text, text_bytes)})
+            let response = cut(&result.text, text_bytes);
+            json!({"type": "tool_call_response", "id": name(&result.call), "response": response})
         }
         Block::Attachment(_) | Block::Opaque { .. } => return None,
     })

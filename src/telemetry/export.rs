@@ -25,7 +25,7 @@ use crate::Error;
 
 /// The SDK's 2,048 would drop part of a fan-out of a thousand.
 const QUEUED_SPANS: usize = 1 << 16;
-const FLUSH: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends spans and metrics to the collector that the standard `OTEL_` variables name, by default
 /// `localhost:4318`.
@@ -50,22 +50,26 @@ pub struct Otlp {
 
 /// Remembers a failed export, since the SDK reports only that of its last batch.
 #[derive(Debug)]
-struct Watched(SpanExporter, Arc<AtomicBool>);
+struct LossTracker {
+    exporter: SpanExporter,
+    has_lost_spans: Arc<AtomicBool>,
+}
 
-impl opentelemetry_sdk::trace::SpanExporter for Watched {
+impl opentelemetry_sdk::trace::SpanExporter for LossTracker {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        self.0
-            .export(batch)
-            .await
-            .inspect_err(|_| self.1.store(true, Ordering::Relaxed))
+        let outcome = self.exporter.export(batch).await;
+        if outcome.is_err() {
+            self.has_lost_spans.store(true, Ordering::Relaxed);
+        }
+        outcome
     }
 
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
-        self.0.shutdown_with_timeout(timeout)
+        self.exporter.shutdown_with_timeout(timeout)
     }
 
     fn set_resource(&mut self, resource: &Resource) {
-        self.0.set_resource(resource);
+        self.exporter.set_resource(resource);
     }
 }
 
@@ -101,7 +105,7 @@ impl Otlp {
         Ok(otlp)
     }
 
-    /// One that exports what its [layer](Self::layer) sees. Call it inside tokio.
+    /// An exporter for what its [layer](Self::layer) sees. Call it inside tokio.
     ///
     /// `service` is the service's name, unless `OTEL_SERVICE_NAME` or `OTEL_RESOURCE_ATTRIBUTES`
     /// gives one.
@@ -164,9 +168,11 @@ impl Otlp {
             has_lost_spans,
         } = self;
         let metrics = blocking(move || metrics.map_or(Ok(()), |metrics| metrics.shutdown()));
-        let traces =
-            blocking(move || traces.map_or(Ok(()), |traces| traces.shutdown_with_timeout(FLUSH)));
-        tokio::join!(traces, metrics).0?;
+        let traces = blocking(move || {
+            traces.map_or(Ok(()), |traces| traces.shutdown_with_timeout(FLUSH_TIMEOUT))
+        });
+        let (traces, _metrics) = tokio::join!(traces, metrics);
+        traces?;
         if has_lost_spans.load(Ordering::Relaxed) {
             Err(lost_spans())
         } else {
@@ -186,10 +192,10 @@ fn tracer_provider(
     if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
         batches = batches.with_scheduled_delay(Duration::from_secs(1));
     }
-    let exporter = Watched(
-        SpanExporter::builder().build().map_err(unusable)?,
+    let exporter = LossTracker {
+        exporter: SpanExporter::builder().build().map_err(unusable)?,
         has_lost_spans,
-    );
+    };
     let processor = BatchSpanProcessor::builder(exporter)
         .with_batch_config(batches.build())
         .build();
@@ -214,13 +220,13 @@ fn unusable(error: ExporterBuildError) -> Error {
     ))
 }
 
-/// The SDK's own message would show the address, and with it any key in that.
+/// Replaces the SDK's own error, whose message shows the address and any key in it.
 fn lost_spans() -> Error {
     Error::Config("not all spans reached the collector; check OTEL_EXPORTER_OTLP_ENDPOINT".into())
 }
 
 async fn blocking(export: impl FnOnce() -> OTelSdkResult + Send + 'static) -> Result<(), Error> {
-    match tokio::time::timeout(FLUSH, tokio::task::spawn_blocking(export)).await {
+    match tokio::time::timeout(FLUSH_TIMEOUT, tokio::task::spawn_blocking(export)).await {
         Ok(Ok(Ok(()))) => Ok(()),
         _ => Err(lost_spans()),
     }

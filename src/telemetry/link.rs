@@ -51,14 +51,13 @@ mod otel {
     use super::{Headers, Span, split};
 
     fn context(traceparent: &str, tracestate: &str) -> Option<Context> {
-        let mut carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
-        carrier.insert("tracestate".to_owned(), tracestate.to_owned());
+        let carrier = HashMap::from([
+            ("traceparent".to_owned(), traceparent.to_owned()),
+            ("tracestate".to_owned(), tracestate.to_owned()),
+        ]);
         let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
-        context
-            .span()
-            .span_context()
-            .is_valid()
-            .then(|| context.clone())
+        let is_valid = context.span().span_context().is_valid();
+        is_valid.then_some(context)
     }
 
     /// Makes a new span a child of the one that a `traceparent` header names. A header that is not

@@ -10,7 +10,6 @@ use serde_json::Value;
 use tracing::Span;
 use tracing::field::Empty;
 
-pub(crate) use super::chat::chat;
 use super::content;
 use crate::turn::{CallResult, Record, Verdict};
 use crate::util::{excerpt, milliseconds};
@@ -19,16 +18,22 @@ use crate::{Error, ModelError, Status, Usage};
 macro_rules! span {
     ($parent:expr, $operation:literal, $subject:expr, $($fields:tt)*) => {
         tracing::info_span!(
-            target: "greenroom", parent: $parent, $operation,
-            otel.name = format_args!("{} {}", $operation, $subject), gen_ai.operation.name = $operation,
-            otel.status_code = Empty, otel.status_description = Empty, "error.type" = Empty, $($fields)*
+            target: "greenroom",
+            parent: $parent,
+            $operation,
+            otel.name = format_args!("{} {}", $operation, $subject),
+            gen_ai.operation.name = $operation,
+            otel.status_code = Empty,
+            otel.status_description = Empty,
+            "error.type" = Empty,
+            $($fields)*
         )
     };
 }
 pub(super) use span;
 
-/// One stretch of a run's work. A wait for approval or a crash ends it, and the next links to the
-/// first.
+/// The span of a run, until it ends, waits for approval or crashes. When the run is resumed, its
+/// new span links to the first.
 pub(crate) fn run(parent: &Span, entry: &str, thread: &str, run: &str) -> Span {
     span!(
         parent,
@@ -43,7 +48,7 @@ pub(crate) fn run(parent: &Span, entry: &str, thread: &str, run: &str) -> Span {
     )
 }
 
-/// One life of an agent's actor.
+/// The span of an agent's actor, from its start until it stops or dies.
 pub(crate) fn agent(
     parent: &Span,
     name: &str,
@@ -90,9 +95,17 @@ pub(crate) fn wait_for_provider() -> Span {
 
 #[cfg(feature = "server")]
 pub(crate) fn request(method: &str, route: &str) -> Span {
-    tracing::info_span!(target: "greenroom", "request", otel.name = format_args!("{method} {route}"), otel.kind = "server",
-        http.request.method = method, http.route = route, http.response.status_code = Empty,
-        otel.status_code = Empty, "error.type" = Empty)
+    tracing::info_span!(
+        target: "greenroom",
+        "request",
+        otel.name = format_args!("{method} {route}"),
+        otel.kind = "server",
+        http.request.method = method,
+        http.route = route,
+        http.response.status_code = Empty,
+        otel.status_code = Empty,
+        "error.type" = Empty
+    )
 }
 
 #[cfg(feature = "server")]
@@ -119,7 +132,7 @@ pub(crate) fn tool_ended(span: &Span, result: &CallResult, content: bool) {
     }
 }
 
-/// Waiting, stopping at a limit and being cancelled are no errors.
+/// Records how a run or an agent ended. Only a failure marks the span as an error.
 pub(crate) fn ended(span: &Span, status: &Status, content: bool) {
     let name = match status {
         Status::Answered => "answered",
@@ -156,19 +169,35 @@ pub(crate) fn died(agent: &Span, cause: &str, content: bool) {
     );
 }
 
-/// What one of an agent's records shows in its span.
+/// Shows one of an agent's records in its span, if it is of a kind that traces show.
 pub(crate) fn note(agent: &Span, record: &Record, content: bool) {
     match record {
         Record::Transferred { to, reason, .. } => {
             agent.record("greenroom.status", "handed_off");
-            tracing::info!(target: "greenroom", parent: agent, to = &**to, reason = reason.as_deref().filter(|_| content), "handoff");
+            tracing::info!(
+                target: "greenroom",
+                parent: agent,
+                to = &**to,
+                reason = reason.as_deref().filter(|_| content),
+                "handoff"
+            );
         }
         Record::ApprovalRequested { call, tool, .. } => {
-            tracing::info!(target: "greenroom", parent: agent, { gen_ai.tool.name = tool, gen_ai.tool.call.id = call.as_str() }, "approval_requested");
+            tracing::info!(
+                target: "greenroom",
+                parent: agent,
+                { gen_ai.tool.name = tool, gen_ai.tool.call.id = call.as_str() },
+                "approval_requested"
+            );
         }
         Record::Decided { call, decision } => {
             let approved = !matches!(decision.verdict, Verdict::Rejected { .. });
-            tracing::info!(target: "greenroom", parent: agent, { approved, gen_ai.tool.call.id = call.as_str() }, "approval_decided");
+            tracing::info!(
+                target: "greenroom",
+                parent: agent,
+                { approved, gen_ai.tool.call.id = call.as_str() },
+                "approval_decided"
+            );
         }
         Record::Paused => ended(agent, &Status::Waiting, content),
         Record::Ended { ending, .. } if !agent.is_disabled() => {
@@ -178,10 +207,15 @@ pub(crate) fn note(agent: &Span, record: &Record, content: bool) {
     }
 }
 
-/// Another try follows, of this model or the next.
+/// Logs that a model call failed and is retried, with the same model or with a fallback.
 pub(crate) fn retry(error: &ModelError, delay: Duration) {
-    let (status, delay_ms) = (error.status().map(i64::from), number(milliseconds(delay)));
-    tracing::info!(target: "greenroom", { "error.type" = error.kind().name(), http.response.status_code = status, delay_ms }, "retry");
+    let status = error.status().map(i64::from);
+    let delay_ms = number(milliseconds(delay));
+    tracing::info!(
+        target: "greenroom",
+        { "error.type" = error.kind().name(), http.response.status_code = status, delay_ms },
+        "retry"
+    );
 }
 
 pub(super) fn fail(span: &Span, kind: &str, message: Option<&str>) {
@@ -193,7 +227,7 @@ pub(super) fn fail(span: &Span, kind: &str, message: Option<&str>) {
     );
 }
 
-/// An unsigned number would be exported as text.
+/// Converts a count for a span, where an unsigned number would be exported as text.
 pub(super) fn number(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }

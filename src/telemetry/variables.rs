@@ -6,7 +6,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 
 use crate::Error;
-use crate::model::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
+use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
 
 /// What can be exported.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +51,7 @@ impl Signal {
             .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{option}")))
     }
 
-    /// Whether it is to be exported over OTLP, or why it cannot be.
+    /// Whether the signal is to be exported over OTLP. Fails if its variables are wrong.
     pub(super) fn is_exported(self) -> Result<bool, Error> {
         let is_disabled =
             variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
@@ -63,7 +63,8 @@ impl Signal {
         // Whoever names a collector for the other signal alone has none on localhost.
         let uses_localhost =
             Self::Traces.option("ENDPOINT").is_none() && Self::Metrics.option("ENDPOINT").is_none();
-        if is_disabled || !is_chosen || self.option("ENDPOINT").is_none() && !uses_localhost {
+        let has_collector = uses_localhost || self.option("ENDPOINT").is_some();
+        if is_disabled || !is_chosen || !has_collector {
             return Ok(false);
         }
         self.check_protocol()?;
@@ -71,7 +72,7 @@ impl Signal {
         Ok(true)
     }
 
-    /// The SDK would fall back to another protocol in silence.
+    /// Refuses an unknown protocol, for which the SDK would silently use another.
     fn check_protocol(self) -> Result<(), Error> {
         match self
             .option("PROTOCOL")
@@ -85,7 +86,7 @@ impl Signal {
         }
     }
 
-    /// The headers are where a collector's key goes.
+    /// Refuses to send headers unencrypted, since they hold the collector's key.
     fn check_encryption(self) -> Result<(), Error> {
         if self.option("HEADERS").is_none() || allows_http(variable(ALLOW_HTTP)) {
             return Ok(());

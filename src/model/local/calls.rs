@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Fault;
-use crate::model::{Request, ToolChoice, ToolSpec};
+use super::BoxError;
+use crate::model::request::{Request, ToolChoice, ToolSpec};
 use crate::turn::parse_arguments;
 use crate::{Message, Role, ToolCall};
 
@@ -35,15 +35,15 @@ pub(super) fn render<'a>(calls: impl Iterator<Item = &'a ToolCall>) -> String {
     }
 }
 
-/// What the agent has done since the user last spoke.
-pub(super) struct Done {
+/// The calls that the agent has made since the user's last message.
+pub(super) struct PastCalls {
     calls: Vec<ToolCall>,
-    /// The tools that worked in its last step. Left to itself, the model asks them the same in
-    /// other words for ever.
+    /// The tools that succeeded in its last step. Unless it is stopped, the model keeps calling
+    /// them with the same question in other words.
     just_used: Vec<String>,
 }
 
-impl Done {
+impl PastCalls {
     /// `None` if the agent may make no more calls.
     pub(super) fn of(request: &Request) -> Option<Self> {
         let is_own_step = |message: &&Message| {
@@ -70,35 +70,37 @@ impl Done {
             .flat_map(|message| message.calls())
             .cloned()
             .collect();
-        (!request.tools.is_empty()
+        let may_call = !request.tools.is_empty()
             && request.tool_choice != ToolChoice::None
-            && steps.len() < MAX_STEPS)
-            .then_some(Self { calls, just_used })
+            && steps.len() < MAX_STEPS;
+        may_call.then_some(Self { calls, just_used })
     }
 
     /// Whether the list that is being written has come to the name of a tool that was just used.
-    pub(super) fn is_being_redone(&self, list: &[u8]) -> bool {
+    pub(super) fn repeats_last_step(&self, list: &[u8]) -> bool {
         let list = String::from_utf8_lossy(list);
         self.just_used
             .iter()
             .any(|tool| list.contains(&format!(r#"{{"name": "{tool}""#)))
     }
 
-    /// Notes a call, unless the very same was made before.
+    /// Adds a call. Returns false, and adds nothing, if the same call was made before.
     pub(super) fn add(&mut self, call: &ToolCall) -> bool {
         let is_same = |other: &ToolCall| {
             other.tool == call.tool
                 && parse_arguments(&other.arguments) == parse_arguments(&call.arguments)
         };
         let is_new = !self.calls.iter().any(is_same);
-        self.calls.extend(is_new.then(|| call.clone()));
+        if is_new {
+            self.calls.push(call.clone());
+        }
         is_new
     }
 }
 
 /// Accepts a list of calls of `tools`. A schema that the grammar cannot express is checked later,
 /// like any other.
-pub(super) fn grammar(factory: &ParserFactory, tools: &[ToolSpec]) -> Result<Matcher, Fault> {
+pub(super) fn grammar(factory: &ParserFactory, tools: &[ToolSpec]) -> Result<Matcher, BoxError> {
     let parser = |schema| factory.create_parser(TopLevelGrammar::from_json_schema(schema));
     let lark = |rules| factory.create_parser(TopLevelGrammar::from_lark(rules));
     let calls = tools.iter().map(|tool| {
@@ -120,7 +122,12 @@ pub(super) fn grammar(factory: &ParserFactory, tools: &[ToolSpec]) -> Result<Mat
 fn closed(schema: &Value) -> Value {
     let mut schema = schema.clone();
     if let Some(fields) = schema.as_object_mut() {
-        let options = json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false, "lenient": true});
+        let options = json!({
+            "item_separator": ", ",
+            "key_separator": ": ",
+            "whitespace_flexible": false,
+            "lenient": true,
+        });
         fields.insert("x-guidance".into(), options);
         if fields.contains_key("properties") {
             fields.entry("additionalProperties").or_insert(false.into());

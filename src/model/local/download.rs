@@ -10,9 +10,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::files::is_plain_name;
-use super::{Fault, Loading, Report};
+use super::{BoxError, Loading, Report};
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 const TRIES_WITHOUT_PROGRESS: u32 = 3;
 
 /// Gives the folder under `downloads` that holds the files.
@@ -22,9 +22,9 @@ pub(super) async fn repository(
     name: &str,
     downloads: &Path,
     report: &Report,
-) -> Result<PathBuf, Fault> {
+) -> Result<PathBuf, BoxError> {
     let repository = hub.model(owner, name);
-    let info = patiently(repository.info().send()).await??;
+    let info = with_timeout(repository.info().send()).await??;
     // Pinned, so that the two halves of a resumed file cannot come from different uploads.
     let revision = info
         .sha
@@ -55,10 +55,10 @@ pub(super) async fn repository(
             file,
             report,
         };
-        download.complete(&folder).await.map_err(|fault| {
+        download.complete(&folder).await.map_err(|error| {
             format!(
                 "the download of {file} failed: {}",
-                crate::util::causes(&*fault)
+                crate::util::causes(&*error)
             )
         })?;
     }
@@ -73,43 +73,42 @@ struct Download<'a> {
 }
 
 impl Download<'_> {
-    async fn complete(&self, folder: &Path) -> Result<(), Fault> {
-        let (whole, part) = (
-            folder.join(self.file),
-            folder.join(format!("{}.part", self.file)),
-        );
-        let (mut most, mut failures) = (length(&part).await, 0);
+    async fn complete(&self, folder: &Path) -> Result<(), BoxError> {
+        let whole = folder.join(self.file);
+        let part = folder.join(format!("{}.part", self.file));
+        let mut most = length(&part).await;
+        let mut failures = 0;
         while !fs::try_exists(&whole).await? {
-            let Err(fault) = self.extend(&part).await else {
+            let Err(error) = self.extend(&part).await else {
                 return Ok(fs::rename(part, whole).await?);
             };
             let reached = length(&part).await;
             failures = if reached > most { 0 } else { failures + 1 };
             most = most.max(reached);
             if failures == TRIES_WITHOUT_PROGRESS {
-                return Err(fault);
+                return Err(error);
             }
             tokio::time::sleep(Duration::from_millis(500) * failures).await;
         }
         Ok(())
     }
 
-    async fn extend(&self, part: &Path) -> Result<(), Fault> {
+    async fn extend(&self, part: &Path) -> Result<(), BoxError> {
         let open = |range| {
             let request = self
                 .repository
                 .download_file_stream()
                 .filename(self.file)
                 .revision(self.revision);
-            patiently(request.maybe_range(range).send())
+            with_timeout(request.maybe_range(range).send())
         };
         let (total, mut chunks) = open(None).await??;
         let mut done = length(part).await;
         match total {
             Some(total) if done == total && done > 0 => return Ok(()),
             Some(total) if (1..total).contains(&done) => {
-                let rest;
-                (rest, chunks) = open(Some(done..total)).await??;
+                let (rest, rest_chunks) = open(Some(done..total)).await??;
+                chunks = rest_chunks;
                 // A server that ignores the range sends it all again.
                 done = if rest == Some(total - done) { done } else { 0 };
             }
@@ -122,7 +121,7 @@ impl Download<'_> {
             .truncate(done == 0)
             .open(part)
             .await?;
-        while let Some(chunk) = patiently(chunks.next()).await? {
+        while let Some(chunk) = with_timeout(chunks.next()).await? {
             let chunk = chunk?;
             file.write_all(&chunk).await?;
             file.flush().await?;
@@ -145,8 +144,8 @@ async fn length(file: &Path) -> u64 {
         .map_or(0, |metadata| metadata.len())
 }
 
-async fn patiently<T>(work: impl Future<Output = T>) -> Result<T, Fault> {
-    timeout(PATIENCE, work)
+async fn with_timeout<T>(work: impl Future<Output = T>) -> Result<T, BoxError> {
+    timeout(TIMEOUT, work)
         .await
-        .map_err(|_| format!("the hub sent nothing for {PATIENCE:?}").into())
+        .map_err(|_| format!("the hub sent nothing for {TIMEOUT:?}").into())
 }

@@ -11,17 +11,17 @@ use candle_transformers::models::bert::{BertModel, Config};
 use tokenizers::{Tokenizer, TruncationParams};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Fault, Loading, Report, files};
-use crate::model::Embedder;
+use super::{BoxError, Loading, Report, files};
+use crate::model::traits::Embedder;
 use crate::util::causes;
 use crate::{ModelError, ModelErrorKind};
 
 const MAX_TOKENS: usize = 256;
-/// A hub that is slow to fail must not hold up every search, so a download rests this many times as
-/// long as it took to fail. One that fails at once, as for want of a file descriptor, is soon tried
-/// again.
-const REST_FACTOR: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_mins(10);
+/// After a failed download, the next waits this many times as long as the failure took. So a hub
+/// that is slow to fail does not hold up every search, while a failure that came at once, as for
+/// want of a file descriptor, is soon retried.
+const COOLDOWN_FACTOR: u32 = 20;
+const MAX_COOLDOWN: Duration = Duration::from_mins(10);
 
 /// A BERT model whose token vectors are averaged, as sentence-transformers' MiniLM models are, run
 /// on this machine's CPU.
@@ -32,7 +32,7 @@ pub struct LocalEmbedder {
     source: String,
     cache: Option<PathBuf>,
     encoder: Arc<OnceCell<Arc<Mutex<Encoder>>>>,
-    /// Until when the download rests after a failure, and what that was.
+    /// After a failed download: when the next may start, and the error.
     outage: Arc<Mutex<Option<(Instant, String)>>>,
 }
 
@@ -67,7 +67,8 @@ impl LocalEmbedder {
     }
 
     /// Downloads the model unless that has been done. The first call does so too, silently. After a
-    /// failure it rests twenty times as long as the failure took, and at most ten minutes.
+    /// failure, no download starts for twenty times as long as the failure took, or at most ten
+    /// minutes.
     pub async fn fetch(
         &self,
         report: impl Fn(Loading) + Send + Sync + 'static,
@@ -75,28 +76,28 @@ impl LocalEmbedder {
         self.folder(Arc::new(report))
             .await
             .map(drop)
-            .map_err(|fault| self.error(&fault))
+            .map_err(|error| self.error(&error))
     }
 
-    async fn folder(&self, report: Report) -> Result<PathBuf, Fault> {
+    async fn folder(&self, report: Report) -> Result<PathBuf, BoxError> {
         let mut outage = self.outage.lock().await;
         if let Some((_, cause)) = outage.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return Err(cause.clone().into());
         }
         let started = Instant::now();
         let folder = files::published(&self.source, self.cache.clone(), &report).await;
-        if let Err(fault) = &folder {
-            let rest = (started.elapsed() * REST_FACTOR).min(LONGEST_REST);
-            *outage = Some((Instant::now() + rest, causes(&**fault)));
+        if let Err(error) = &folder {
+            let cooldown = (started.elapsed() * COOLDOWN_FACTOR).min(MAX_COOLDOWN);
+            *outage = Some((Instant::now() + cooldown, causes(&**error)));
         }
         folder
     }
 
-    async fn vectors(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Fault> {
+    async fn vectors(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, BoxError> {
         let load = || async {
             let folder = self.folder(Arc::new(drop)).await?;
             let encoder = tokio::task::spawn_blocking(move || Encoder::read(&folder)).await??;
-            Ok::<_, Fault>(Arc::new(Mutex::new(encoder)))
+            Ok::<_, BoxError>(Arc::new(Mutex::new(encoder)))
         };
         let encoder = self
             .encoder
@@ -109,18 +110,18 @@ impl LocalEmbedder {
             .await?
     }
 
-    fn error(&self, fault: &Fault) -> ModelError {
+    fn error(&self, error: &BoxError) -> ModelError {
         let message = format!(
             "the embedding model `{}` cannot be used: {}",
             self.source,
-            causes(&**fault)
+            causes(&**error)
         );
         ModelError::new(ModelErrorKind::Unavailable, message)
     }
 }
 
 impl Encoder {
-    fn read(folder: &Path) -> Result<Self, Fault> {
+    fn read(folder: &Path) -> Result<Self, BoxError> {
         let read = |file| {
             std::fs::read(folder.join(file)).map_err(|error| format!("cannot read {file}: {error}"))
         };
@@ -145,7 +146,7 @@ impl Encoder {
         })
     }
 
-    fn vector(&self, text: &str) -> Result<Vec<f32>, Fault> {
+    fn vector(&self, text: &str) -> Result<Vec<f32>, BoxError> {
         let tokens = Tensor::new(self.tokenizer.encode(text, true)?.get_ids(), &Device::Cpu)?
             .unsqueeze(0)?;
         Ok(self
@@ -166,7 +167,7 @@ impl Embedder for LocalEmbedder {
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
         self.vectors(texts.iter().map(|&text| text.to_owned()).collect())
             .await
-            .map_err(|fault| self.error(&fault))
+            .map_err(|error| self.error(&error))
     }
 }
 

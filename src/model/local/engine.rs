@@ -10,17 +10,18 @@ use candle_core::quantized::gguf_file::Content;
 use candle_transformers::models::quantized_llama::ModelWeights;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Fault;
+use super::BoxError;
 use super::generate::{Generator, Sink};
 use super::vocabulary::Vocabulary;
-use crate::model::{Progress, Reply, Request};
+use crate::model::progress::Progress;
+use crate::model::request::{Reply, Request};
 use crate::util::{causes, panic_text};
 use crate::{ModelError, ModelErrorKind};
 
-/// The thread ends when this is dropped.
+/// The handle of the model's thread, which ends when this is dropped.
 pub(super) struct Engine(mpsc::Sender<(Request, Caller)>);
 
-/// Its caller has cancelled once nobody receives.
+/// Where a call's output goes. The call is cancelled when the receiver is dropped.
 type Caller = mpsc::UnboundedSender<Output>;
 
 pub(super) enum Output {
@@ -29,32 +30,20 @@ pub(super) enum Output {
 }
 
 impl Engine {
-    pub(super) async fn start(file: PathBuf) -> Result<Self, Fault> {
-        let ((calls, mut queue), (loaded, is_loaded)) =
-            (mpsc::channel::<(Request, Caller)>(1), oneshot::channel());
-        std::thread::Builder::new()
-            .name("greenroom-model".into())
-            .spawn(move || {
-                let mut generator = match guarded(|| load(&file)) {
-                    Ok(generator) => generator,
-                    Err(fault) => {
-                        return drop(
-                            loaded.send(Err(format!("cannot read {}: {fault}", file.display()))),
-                        );
-                    }
-                };
+    pub(super) async fn start(file: PathBuf) -> Result<Self, BoxError> {
+        let (calls, queue) = mpsc::channel(1);
+        let (loaded, is_loaded) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("greenroom-model".into());
+        thread.spawn(move || match guarded(|| load(&file)) {
+            Ok(generator) => {
                 loaded.send(Ok(())).ok();
-                while let Some((request, mut caller)) = queue.blocking_recv() {
-                    let reply =
-                        guarded(|| generator.reply(&request, &mut caller)).map_err(|fault| {
-                            match fault.downcast() {
-                                Ok(error) => *error,
-                                Err(fault) => failure(&causes(&*fault)),
-                            }
-                        });
-                    caller.send(Output::Done(reply)).ok();
-                }
-            })?;
+                serve(generator, queue);
+            }
+            Err(error) => {
+                let message = format!("cannot read {}: {error}", file.display());
+                loaded.send(Err(message)).ok();
+            }
+        })?;
         is_loaded.await??;
         Ok(Self(calls))
     }
@@ -79,7 +68,18 @@ impl Engine {
     }
 }
 
-pub(super) fn load(file: &Path) -> Result<Generator, Fault> {
+fn serve(mut generator: Generator, mut queue: mpsc::Receiver<(Request, Caller)>) {
+    while let Some((request, mut caller)) = queue.blocking_recv() {
+        let reply = guarded(|| generator.reply(&request, &mut caller));
+        let reply = reply.map_err(|error| match error.downcast::<ModelError>() {
+            Ok(error) => *error,
+            Err(other) => failure(&causes(&*other)),
+        });
+        caller.send(Output::Done(reply)).ok();
+    }
+}
+
+pub(super) fn load(file: &Path) -> Result<Generator, BoxError> {
     let mut reader = BufReader::new(File::open(file)?);
     let content = Content::read(&mut reader)?;
     let vocabulary = Vocabulary::from_gguf(&content)?;
@@ -89,8 +89,8 @@ pub(super) fn load(file: &Path) -> Result<Generator, Fault> {
     )
 }
 
-/// Runs on candle's own pool, not on the host's. A damaged file can make candle panic.
-fn guarded<T: Send>(work: impl FnOnce() -> Result<T, Fault> + Send) -> Result<T, Fault> {
+/// Runs `work` on candle's own thread pool, and catches the panic that a damaged file can cause.
+fn guarded<T: Send>(work: impl FnOnce() -> Result<T, BoxError> + Send) -> Result<T, BoxError> {
     let work = AssertUnwindSafe(|| candle_core::utils::with_threadpool(work));
     catch_unwind(work).unwrap_or_else(|panic| Err(panic_text(panic).into()))
 }

@@ -4,15 +4,15 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Fault, Loading, Report, download, quantize};
-use crate::model::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
+use super::{BoxError, Loading, Report, download, quantize};
+use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
 use crate::util::digest;
 
 pub(super) async fn gguf(
     source: &str,
     cache: Option<PathBuf>,
     report: &Report,
-) -> Result<PathBuf, Fault> {
+) -> Result<PathBuf, BoxError> {
     let path = Path::new(source);
     if path.is_file() {
         return Ok(path.into());
@@ -70,7 +70,7 @@ pub(super) async fn published(
     source: &str,
     cache: Option<PathBuf>,
     report: &Report,
-) -> Result<PathBuf, Fault> {
+) -> Result<PathBuf, BoxError> {
     if Path::new(source).is_dir() {
         return Ok(source.into());
     }
@@ -95,7 +95,7 @@ pub(super) async fn published(
 }
 
 /// The client sends a token from `HF_TOKEN` or from the user's home folder without being asked.
-fn hub() -> Result<hf_hub::HFClient, Fault> {
+fn hub() -> Result<hf_hub::HFClient, BoxError> {
     let endpoint = std::env::var("HF_ENDPOINT")
         .ok()
         .and_then(|endpoint| endpoint.parse().ok());

@@ -6,9 +6,10 @@ use candle_transformers::models::quantized_llama::{MAX_SEQ_LEN, ModelWeights};
 use llguidance::ParserFactory;
 
 use super::prefixes::{Prefixes, Reader};
+use super::prompt::Expected;
 use super::vocabulary::Vocabulary;
-use super::{Fault, calls, prompt};
-use crate::model::{Reply, Request};
+use super::{BoxError, calls, prompt};
+use crate::model::request::{Reply, Request};
 use crate::{Block, ModelError, ModelErrorKind, ToolCall};
 
 const DEFAULT_OUTPUT_TOKENS: usize = 1024;
@@ -37,7 +38,7 @@ pub(super) struct Generator {
 }
 
 /// A reply in the making.
-struct Draft {
+struct Generation {
     reader: Reader,
     scores: Vec<f32>,
     written: Vec<u32>,
@@ -45,7 +46,7 @@ struct Draft {
 }
 
 impl Generator {
-    pub(super) fn new(model: ModelWeights, vocabulary: Vocabulary) -> Result<Self, Fault> {
+    pub(super) fn new(model: ModelWeights, vocabulary: Vocabulary) -> Result<Self, BoxError> {
         let mut grammars = ParserFactory::new_simple(&vocabulary.bytes)?;
         grammars.quiet();
         Ok(Self {
@@ -56,47 +57,61 @@ impl Generator {
         })
     }
 
-    pub(super) fn reply(&mut self, request: &Request, sink: &mut dyn Sink) -> Result<Reply, Fault> {
+    pub(super) fn reply(
+        &mut self,
+        request: &Request,
+        sink: &mut dyn Sink,
+    ) -> Result<Reply, BoxError> {
         let mut sampler = LogitsProcessor::new(
             uuid::Uuid::now_v7().as_u64_pair().1,
             request.temperature,
             Some(0.9),
         );
-        let (done, mut calls) = (calls::Done::of(request), Vec::new());
+        let past = calls::PastCalls::of(request);
+        let mut calls = Vec::new();
         self.tokens_read = 0;
-        let mut draft = self.read_prompt(request, done.is_none(), sink)?;
-        if let Some(done) =
-            done.filter(|_| best(&draft.scores).is_some_and(|token| self.opens_a_call(token)))
+        let expected = if past.is_some() {
+            Expected::CallsOrText
+        } else {
+            Expected::Text
+        };
+        let mut generation = self.read_prompt(request, expected, sink)?;
+        if let Some(past) = past
+            && best(&generation.scores).is_some_and(|token| self.opens_a_call(token))
         {
-            calls = self.write_calls(&mut draft, request, done, &mut sampler, sink)?;
+            calls = self.write_calls(&mut generation, request, past, &mut sampler, sink)?;
             if calls.is_empty() {
-                draft = self.read_prompt(request, true, sink)?;
+                generation = self.read_prompt(request, Expected::Text, sink)?;
             }
         }
         let reply = if calls.is_empty() {
-            forbid(&mut draft.scores, |token| {
+            forbid(&mut generation.scores, |token| {
                 !request.tools.is_empty() && self.opens_a_call(token)
             });
-            self.write_text(&mut draft, &mut sampler, sink)?
+            self.write_text(&mut generation, &mut sampler, sink)?
         } else {
             Reply {
                 content: calls.into_iter().map(Block::Call).collect(),
                 ..Reply::default()
             }
         };
-        self.prefixes.keep(&draft.reader);
-        let written = draft.written.len();
-        Ok(reply.tokens((draft.reader.position() - written) as u64, written as u64))
+        self.prefixes.keep(&generation.reader);
+        let written = generation.written.len();
+        Ok(reply.tokens(
+            (generation.reader.position() - written) as u64,
+            written as u64,
+        ))
     }
 
     fn read_prompt(
         &mut self,
         request: &Request,
-        must_answer: bool,
+        expected: Expected,
         sink: &dyn Sink,
-    ) -> Result<Draft, Fault> {
-        let (prompt, turn_ends) = self.encode(prompt::turns(request, must_answer))?;
-        let (mut reader, mut scores) = (self.prefixes.best(&prompt), Vec::new());
+    ) -> Result<Generation, BoxError> {
+        let (prompt, turn_ends) = self.encode(prompt::turns(request, expected))?;
+        let mut reader = self.prefixes.best(&prompt);
+        let mut scores = Vec::new();
         self.tokens_read += prompt.len() - reader.position();
         // Every call of this agent begins with the first turn, and the next one with all of them.
         for &end in turn_ends
@@ -110,7 +125,7 @@ impl Generator {
                 .unwrap_or_default()
                 .chunks(CHUNK)
             {
-                check(sink)?;
+                check_cancelled(sink)?;
                 scores = reader.read(chunk)?;
             }
             if end < prompt.len() {
@@ -120,7 +135,7 @@ impl Generator {
         let cap = request
             .max_output_tokens
             .map_or(DEFAULT_OUTPUT_TOKENS, |cap| cap as usize);
-        Ok(Draft {
+        Ok(Generation {
             reader,
             scores,
             written: Vec::new(),
@@ -129,7 +144,7 @@ impl Generator {
     }
 
     /// The prompt's tokens, and where the text of each turn ends in them.
-    fn encode(&self, turns: Vec<(&str, String)>) -> Result<(Vec<u32>, Vec<usize>), Fault> {
+    fn encode(&self, turns: Vec<(&str, String)>) -> Result<(Vec<u32>, Vec<usize>), BoxError> {
         let vocabulary = &self.vocabulary;
         let too_long = || {
             let message = format!(
@@ -147,7 +162,8 @@ impl Generator {
             vec![vocabulary.turn_start],
         ]
         .concat();
-        let (mut tokens, mut ends) = (vec![vocabulary.turn_start], Vec::new());
+        let mut tokens = vec![vocabulary.turn_start];
+        let mut ends = Vec::new();
         for (role, text) in turns {
             tokens.extend(vocabulary.encode(&format!("{role}\n{text}"))?);
             ends.push(tokens.len());
@@ -167,34 +183,41 @@ impl Generator {
         })
     }
 
-    /// The new calls, up to the first that repeats what is `done`, or the end of the room.
+    /// The new calls, up to the first that repeats one of `past`, or the end of the room.
     fn write_calls(
         &self,
-        draft: &mut Draft,
+        generation: &mut Generation,
         request: &Request,
-        mut done: calls::Done,
+        mut past: calls::PastCalls,
         sampler: &mut LogitsProcessor,
         sink: &dyn Sink,
-    ) -> Result<Vec<ToolCall>, Fault> {
-        let (mut grammar, mut new) = (calls::grammar(&self.grammars, &request.tools)?, Vec::new());
-        let (mut list, mut next) = (Vec::new(), self.vocabulary.encode(calls::OPEN)?);
-        while draft.written.len() + next.len() < draft.room
+    ) -> Result<Vec<ToolCall>, BoxError> {
+        let mut grammar = calls::grammar(&self.grammars, &request.tools)?;
+        let mut new = Vec::new();
+        let mut list = Vec::new();
+        let mut next = self.vocabulary.encode(calls::OPEN)?;
+        while generation.written.len() + next.len() < generation.room
             && !grammar.is_stopped()
-            && !draft.is_looping()
+            && !generation.is_looping()
         {
-            draft.extend(&next, sink)?;
+            generation.extend(&next, sink)?;
             let allowed = grammar.compute_mask()?;
-            forbid(&mut draft.scores, |token| {
+            forbid(&mut generation.scores, |token| {
                 token as usize >= allowed.len() || !allowed.is_allowed(token)
             });
-            let token = draft.sample(sampler)?;
+            let token = generation.sample(sampler)?;
             grammar.consume_token(token)?;
             list.extend(self.vocabulary.piece(token).unwrap_or_default());
             next = vec![token];
-            match calls::parse(&list).and_then(|calls| calls.into_iter().nth(new.len())) {
-                _ if done.is_being_redone(&list) => break,
-                Some(call) if !done.add(&call) => break,
-                call => new.extend(call),
+            if past.repeats_last_step(&list) {
+                break;
+            }
+            let written = calls::parse(&list).unwrap_or_default();
+            if let Some(call) = written.into_iter().nth(new.len()) {
+                if !past.add(&call) {
+                    break;
+                }
+                new.push(call);
             }
         }
         Ok(new)
@@ -202,17 +225,18 @@ impl Generator {
 
     fn write_text(
         &self,
-        draft: &mut Draft,
+        generation: &mut Generation,
         sampler: &mut LogitsProcessor,
         sink: &mut dyn Sink,
-    ) -> Result<Reply, Fault> {
-        let (mut text, mut unsent) = (String::new(), Vec::new());
+    ) -> Result<Reply, BoxError> {
+        let mut text = String::new();
+        let mut unsent = Vec::new();
         let truncated = loop {
-            if draft.written.len() >= draft.room || draft.is_looping() {
+            if generation.written.len() >= generation.room || generation.is_looping() {
                 break true;
             }
-            draft.discourage_repeats();
-            let token = draft.sample(sampler)?;
+            generation.discourage_repeats();
+            let token = generation.sample(sampler)?;
             let Some(piece) = self.vocabulary.piece(token) else {
                 break false;
             };
@@ -224,7 +248,7 @@ impl Generator {
                 text.push_str(&whole);
                 unsent.clear();
             }
-            draft.extend(&[token], sink)?;
+            generation.extend(&[token], sink)?;
         };
         Ok(Reply {
             truncated,
@@ -233,15 +257,15 @@ impl Generator {
     }
 }
 
-impl Draft {
-    fn extend(&mut self, tokens: &[u32], sink: &dyn Sink) -> Result<(), Fault> {
-        check(sink)?;
+impl Generation {
+    fn extend(&mut self, tokens: &[u32], sink: &dyn Sink) -> Result<(), BoxError> {
+        check_cancelled(sink)?;
         self.scores = self.reader.read(tokens)?;
         self.written.extend(tokens);
         Ok(())
     }
 
-    fn sample(&self, sampler: &mut LogitsProcessor) -> Result<u32, Fault> {
+    fn sample(&self, sampler: &mut LogitsProcessor) -> Result<u32, BoxError> {
         Ok(sampler.sample(&Tensor::new(self.scores.as_slice(), &Device::Cpu)?)?)
     }
 
@@ -271,7 +295,7 @@ impl Draft {
     }
 }
 
-fn check(sink: &dyn Sink) -> Result<(), Fault> {
+fn check_cancelled(sink: &dyn Sink) -> Result<(), BoxError> {
     if sink.is_cancelled() {
         Err("the call was cancelled".into())
     } else {
@@ -288,9 +312,9 @@ fn best(scores: &[f32]) -> Option<u32> {
 }
 
 fn forbid(scores: &mut [f32], forbidden: impl Fn(u32) -> bool) {
-    scores
-        .iter_mut()
-        .zip(0..)
-        .filter(|(_, token)| forbidden(*token))
-        .for_each(|(score, _)| *score = f32::NEG_INFINITY);
+    for (score, token) in scores.iter_mut().zip(0..) {
+        if forbidden(token) {
+            *score = f32::NEG_INFINITY;
+        }
+    }
 }

@@ -22,11 +22,13 @@ use engine::Engine;
 use tokio::sync::OnceCell;
 
 use super::attachments::{Importance, importance};
-use super::{Model, Progress, Reply, Request};
+use super::progress::Progress;
+use super::request::{Reply, Request};
+use super::traits::Model;
 use crate::util::causes;
 use crate::{ModelError, ModelErrorKind};
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Report = Arc<dyn Fn(Loading) + Send + Sync>;
 
 /// A small Llama-style model with the ChatML template, such as SmolLM2, run on this machine's CPU.
@@ -101,13 +103,13 @@ impl Local {
         self.engine
             .get_or_try_init(load)
             .await
-            .map_err(|fault: Fault| {
+            .map_err(|error: BoxError| {
                 let advice = "To use another model, set OPENAI_API_KEY, or run Ollama and set \
                               GREENROOM_MODEL=ollama:NAME";
                 let message = format!(
                     "the embedded model `{}` cannot be loaded: {}. {advice}",
                     self.source,
-                    causes(&*fault)
+                    causes(&*error)
                 );
                 ModelError::new(ModelErrorKind::Unavailable, message)
             })

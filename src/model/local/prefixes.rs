@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use candle_core::{Device, Tensor};
 use candle_transformers::models::quantized_llama::{MAX_SEQ_LEN, ModelWeights};
 
-use super::Fault;
+use super::BoxError;
 
 /// A token's attention state takes 0.4 MB in the default model.
 const KEPT_TOKENS: usize = MAX_SEQ_LEN;
@@ -25,7 +25,7 @@ impl Reader {
     }
 
     /// Reads on, and gives the scores of the token to follow.
-    pub(super) fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>, Fault> {
+    pub(super) fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>, BoxError> {
         let scores = self.model.forward(
             &Tensor::new(tokens, &Device::Cpu)?.unsqueeze(0)?,
             self.tokens.len(),

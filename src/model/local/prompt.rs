@@ -1,37 +1,41 @@
 //! Writes a request as ChatML turns. The model's own template has no place for tools.
 
 use super::calls;
-use crate::model::Request;
 use crate::model::attachments::placeholder;
+use crate::model::request::Request;
 use crate::{Message, Role};
 
-/// Each turn's role and text, beginning with the system's. With `must_answer` it asks for text
-/// after results, which it cannot always do, since the model would then never follow one call with
-/// another.
-pub(super) fn turns(request: &Request, must_answer: bool) -> Vec<(&'static str, String)> {
+/// What the model may write next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Expected {
+    CallsOrText,
+    Text,
+}
+
+/// Each turn's role and text, beginning with the system's.
+pub(super) fn turns(request: &Request, expected: Expected) -> Vec<(&'static str, String)> {
     let mut turns = vec![("system", system(request))];
     let mut previous: Option<&Message> = None;
     for message in &request.messages {
-        turns.push(match message.role() {
+        let (role, mut text) = match message.role() {
             Role::User => ("user", message.text()),
             Role::Assistant => (
                 "assistant",
                 message.text() + &calls::render(message.calls()),
             ),
             Role::Tool => ("user", results(previous, message)),
-        });
-        if let Some((_, text)) = turns.last_mut() {
-            text.extend(
-                message
-                    .attachments()
-                    .map(|file| format!("\n{}", placeholder(file))),
-            );
+        };
+        for file in message.attachments() {
+            text.push('\n');
+            text.push_str(&placeholder(file));
         }
+        turns.push((role, text));
         previous = Some(message);
     }
-    if let Some((_, results)) = turns
-        .last_mut()
-        .filter(|_| must_answer && previous.is_some_and(|last| last.role() == Role::Tool))
+    // If this followed all results, the model would never follow one call with another.
+    if expected == Expected::Text
+        && previous.is_some_and(|last| last.role() == Role::Tool)
+        && let Some((_, results)) = turns.last_mut()
     {
         results.push_str("\n\nNow answer my question in one paragraph of your own words.");
     }
@@ -41,12 +45,10 @@ pub(super) fn turns(request: &Request, must_answer: bool) -> Vec<(&'static str, 
 fn system(request: &Request) -> String {
     let instructions = request.instructions.trim();
     if request.tools.is_empty() {
-        return if instructions.is_empty() {
-            "You are a helpful assistant."
-        } else {
-            instructions
-        }
-        .to_owned();
+        return match instructions {
+            "" => "You are a helpful assistant.".to_owned(),
+            _ => instructions.to_owned(),
+        };
     }
     let example =
         |name| format!(r#"{{"name": "{name}_function", "arguments": {{"parameter": "value"}}}}"#);
@@ -67,16 +69,12 @@ fn results(calls: Option<&Message>, results: &Message) -> String {
         .flat_map(Message::calls)
         .zip(results.results());
     let lines = pairs.map(|(call, result)| {
-        format!(
-            "{} {}: {}",
-            call.tool,
-            if result.is_error {
-                "failed"
-            } else {
-                "returned"
-            },
-            result.text.trim()
-        )
+        let outcome = if result.is_error {
+            "failed"
+        } else {
+            "returned"
+        };
+        format!("{} {outcome}: {}", call.tool, result.text.trim())
     });
     lines.collect::<Vec<_>>().join("\n")
 }

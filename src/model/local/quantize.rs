@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::files::with_extension;
-use super::{Fault, Loading};
+use super::{BoxError, Loading};
 
 /// The parts of a layer, by their names in safetensors and in GGUF.
 pub(super) const LAYER: [(&str, &str); 9] = [
@@ -51,7 +51,7 @@ pub(super) fn convert(
     folder: &Path,
     target: &Path,
     report: &(dyn Fn(Loading) + Send + Sync),
-) -> Result<(), Fault> {
+) -> Result<(), BoxError> {
     let config: Config = read_json(&folder.join("config.json"))?;
     if config.model_type != "llama" {
         return Err(format!(
@@ -60,10 +60,8 @@ pub(super) fn convert(
         )
         .into());
     }
-    let (heads, head_size) = (
-        config.num_attention_heads.get(),
-        config.hidden_size / config.num_attention_heads,
-    );
+    let heads = config.num_attention_heads.get();
+    let head_size = config.hidden_size / config.num_attention_heads;
     let mut metadata = vec![
         ("general.architecture", Value::String("llama".into())),
         ("llama.block_count", Value::U32(config.num_hidden_layers)),
@@ -87,7 +85,8 @@ pub(super) fn convert(
         &folder.join("tokenizer.json"),
     )?)?);
 
-    let (locations, mut tensors) = (locate(folder)?, Vec::new());
+    let locations = locate(folder)?;
+    let mut tensors = Vec::new();
     for location in &locations {
         report(Loading::Quantizing {
             done: tensors.len() as u64,
@@ -108,17 +107,17 @@ pub(super) fn convert(
     Ok(fs::rename(unfinished, target)?)
 }
 
-fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T, Fault> {
-    let read = || Ok::<_, Fault>(serde_json::from_slice(&fs::read(file)?)?);
-    read().map_err(|fault| format!("cannot read {}: {fault}", file.display()).into())
+fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T, BoxError> {
+    let read = || Ok::<_, BoxError>(serde_json::from_slice(&fs::read(file)?)?);
+    read().map_err(|error| format!("cannot read {}: {error}", file.display()).into())
 }
 
 /// Reads only the files' headers, so that one tensor at a time is in memory at full size.
-fn locate(folder: &Path) -> Result<Vec<Location>, Fault> {
+fn locate(folder: &Path) -> Result<Vec<Location>, BoxError> {
     let mut locations = Vec::new();
     for file in with_extension(folder, "safetensors")? {
         let (data_start, header) =
-            header(&file).map_err(|fault| format!("{} is damaged: {fault}", file.display()))?;
+            header(&file).map_err(|error| format!("{} is damaged: {error}", file.display()))?;
         let known = header
             .tensors()
             .into_iter()
@@ -134,8 +133,9 @@ fn locate(folder: &Path) -> Result<Vec<Location>, Fault> {
     Ok(locations)
 }
 
-fn header(file: &Path) -> Result<(u64, Metadata), Fault> {
-    let (mut file, mut length) = (File::open(file)?, [0; 8]);
+fn header(file: &Path) -> Result<(u64, Metadata), BoxError> {
+    let mut file = File::open(file)?;
+    let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     let header: Metadata = serde_json::from_reader(std::io::BufReader::new((&file).take(length)))?;
@@ -162,16 +162,15 @@ fn gguf_name(name: &str) -> Option<String> {
     Some(name + ".weight")
 }
 
-fn quantize(
-    Location {
+fn quantize(location: &Location, head_size: usize) -> Result<QTensor, BoxError> {
+    let Location {
         name,
         file,
         data_start,
         info,
-    }: &Location,
-    head_size: usize,
-) -> Result<QTensor, Fault> {
-    let (mut file, (start, end)) = (File::open(file)?, info.data_offsets);
+    } = location;
+    let mut file = File::open(file)?;
+    let (start, end) = info.data_offsets;
     let mut bytes = vec![0; end - start];
     file.seek(SeekFrom::Start(data_start + start as u64))?;
     file.read_exact(&mut bytes)?;
@@ -188,12 +187,10 @@ fn quantize(
     }
     let fits_blocks =
         matches!(tensor.dims(), [_, columns] if columns % GgmlDType::Q8_0.block_size() == 0);
-    Ok(QTensor::quantize(
-        &tensor,
-        if fits_blocks {
-            GgmlDType::Q8_0
-        } else {
-            GgmlDType::F32
-        },
-    )?)
+    let dtype = if fits_blocks {
+        GgmlDType::Q8_0
+    } else {
+        GgmlDType::F32
+    };
+    Ok(QTensor::quantize(&tensor, dtype)?)
 }

@@ -15,11 +15,17 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use super::generate::{Generator, Sink};
 use super::vocabulary::Vocabulary;
 use super::*;
-use crate::model::ToolSpec;
+use crate::model::request::ToolSpec;
 use crate::{Block, Message, Role, ToolCall};
 
 fn write_tiny_model(folder: &Path) {
-    let config = json!({"model_type": "llama", "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "rms_norm_eps": 1e-5});
+    let config = json!({
+        "model_type": "llama",
+        "hidden_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "rms_norm_eps": 1e-5,
+    });
     let mut alphabet: Vec<_> = ByteLevel::alphabet()
         .into_iter()
         .map(String::from)
@@ -117,7 +123,8 @@ fn it_streams_what_it_answers_and_stops_at_a_cancel() {
 
 #[test]
 fn a_prefix_is_read_once_and_gives_the_same_reply() {
-    let ((mut warm, _), (mut cold, _)) = (tiny(), tiny());
+    let (mut warm, _) = tiny();
+    let (mut cold, _) = tiny();
     let reply = |generator: &mut Generator, prompt| {
         generator
             .reply(&request(prompt), &mut Pieces(Vec::new(), usize::MAX))
@@ -177,14 +184,16 @@ fn the_grammar_takes_several_calls_and_nothing_invented() {
         ),
     ];
     let accepts = |list: &str| {
-        let (mut grammar, tokens) = (
-            calls::grammar(&factory, &tools).unwrap(),
-            vocabulary.encode(list).unwrap(),
-        );
+        let mut grammar = calls::grammar(&factory, &tools).unwrap();
+        let tokens = vocabulary.encode(list).unwrap();
         grammar.try_consume_tokens(&tokens).unwrap() == tokens.len()
             && grammar.is_accepting().unwrap()
     };
-    let list = r#"[{"name": "add", "arguments": {"a": 1}}, {"name": "now", "arguments": {}}, {"name": "odd", "arguments": {"a": 1}}]"#;
+    let list = concat!(
+        r#"[{"name": "add", "arguments": {"a": 1}}, "#,
+        r#"{"name": "now", "arguments": {}}, "#,
+        r#"{"name": "odd", "arguments": {"a": 1}}]"#
+    );
 
     assert!(accepts(list));
     assert_eq!(
@@ -220,7 +229,7 @@ fn repeats_are_recognised_and_an_agent_runs_out_of_steps() {
             vec![pair; steps].concat(),
         ]
         .concat();
-        calls::Done::of(&Request {
+        calls::PastCalls::of(&Request {
             agent: "a".into(),
             messages,
             tools: [tool("add", json!({}))].into(),
@@ -232,9 +241,9 @@ fn repeats_are_recognised_and_an_agent_runs_out_of_steps() {
     assert!(!after(1, true).unwrap().add(&call(r#"{"a":1}"#)));
     assert!(after(1, true).unwrap().add(&call(r#"{"a":2}"#)));
     let begun = br#"[{"name": "add","#;
-    assert!(after(1, false).unwrap().is_being_redone(begun));
+    assert!(after(1, false).unwrap().repeats_last_step(begun));
     assert!(
-        !after(1, true).unwrap().is_being_redone(begun),
+        !after(1, true).unwrap().repeats_last_step(begun),
         "a call that failed may be mended"
     );
     assert!(after(6, false).is_none());
@@ -242,13 +251,12 @@ fn repeats_are_recognised_and_an_agent_runs_out_of_steps() {
 
 #[tokio::test]
 async fn a_folder_is_quantized_once_and_its_gguf_file_works_alone() {
-    let (folder, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let cache = tempfile::tempdir().unwrap();
     write_tiny_model(folder.path());
     let run = async |source: &Path| {
-        let (model, stages) = (
-            Local::new(source.to_str().unwrap()).cache(cache.path()),
-            Arc::new(Mutex::new(Vec::new())),
-        );
+        let model = Local::new(source.to_str().unwrap()).cache(cache.path());
+        let stages = Arc::new(Mutex::new(Vec::new()));
         let seen = stages.clone();
         model
             .load(move |stage| seen.lock().unwrap().push(stage))
@@ -308,13 +316,18 @@ async fn what_cannot_be_loaded_names_the_cause_and_the_alternatives() {
 #[tokio::test]
 async fn a_broken_download_goes_on_where_it_stopped() {
     let weights: Vec<u8> = (0..=255).cycle().take(3000).collect();
-    let (served, offsets) = (weights.clone(), Arc::new(Mutex::new(Vec::new())));
+    let served = weights.clone();
+    let offsets = Arc::new(Mutex::new(Vec::new()));
     let asked = offsets.clone();
     // It never sends more than 1,000 bytes of the weights.
     let hub = move |method: Method, uri: Uri, headers: HeaderMap| async move {
         if uri.path().starts_with("/api/") {
-            return axum::Json(json!({"id": "a/b", "sha": "abc", "siblings": [{"rfilename": "model.safetensors"}]}))
-                .into_response();
+            return axum::Json(json!({
+                "id": "a/b",
+                "sha": "abc",
+                "siblings": [{"rfilename": "model.safetensors"}],
+            }))
+            .into_response();
         }
         if method == Method::HEAD || !uri.path().ends_with("/abc/model.safetensors") {
             return "{}".into_response();

@@ -12,7 +12,7 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::digits::Digits;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 
-use super::Fault;
+use super::BoxError;
 
 pub(super) struct Vocabulary {
     tokenizer: Tokenizer,
@@ -23,7 +23,7 @@ pub(super) struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub(super) fn from_gguf(content: &Content) -> Result<Self, Fault> {
+    pub(super) fn from_gguf(content: &Content) -> Result<Self, BoxError> {
         let mut tokenizer = Tokenizer::from_gguf(content)?;
         let splitting = content
             .metadata
@@ -45,7 +45,8 @@ impl Vocabulary {
                 .token_to_id(text)
                 .ok_or("it does not use the ChatML template")
         };
-        let (turn_start, turn_end) = (marker("<|im_start|>")?, marker("<|im_end|>")?);
+        let turn_start = marker("<|im_start|>")?;
+        let turn_end = marker("<|im_end|>")?;
         let words = words(&tokenizer, [turn_start, turn_end]);
         let trie = TokTrie::from(&TokRxInfo::new(words.len().try_into()?, turn_end), &words);
         Ok(Self {
@@ -56,7 +57,7 @@ impl Vocabulary {
         })
     }
 
-    pub(super) fn encode(&self, text: &str) -> Result<Vec<u32>, Fault> {
+    pub(super) fn encode(&self, text: &str) -> Result<Vec<u32>, BoxError> {
         Ok(self.tokenizer.encode(text, false)?.get_ids().to_vec())
     }
 
@@ -123,7 +124,7 @@ struct Added {
     content: String,
 }
 
-pub(super) fn to_gguf(file: TokenizerFile) -> Result<[(&'static str, Value); 5], Fault> {
+pub(super) fn to_gguf(file: TokenizerFile) -> Result<[(&'static str, Value); 5], BoxError> {
     const NORMAL: i32 = 1;
     const CONTROL: i32 = 3;
     let normal = file

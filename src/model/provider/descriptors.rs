@@ -1,4 +1,4 @@
-//! Tells a shortage of file descriptors, which passes when other calls end, from a fault of the
+//! Tells a shortage of file descriptors, which ends when other calls do, from a failure of the
 //! server.
 
 use std::error::Error;
@@ -7,11 +7,11 @@ use std::io;
 /// `ENFILE` and `EMFILE`, or Winsock's `WSAEMFILE`.
 const TOO_MANY_OPEN: &[i32] = if cfg!(windows) { &[10_024] } else { &[23, 24] };
 
-/// About what looking up a name or reading the system's certificates has open at once.
+/// About how many files are open at once to look up a name or to read the system's certificates.
 const PROBED: usize = 4;
 
-/// Whether `error`, from making a client or a connection, comes from such a shortage.
-pub(super) fn caused(error: &(dyn Error + 'static)) -> bool {
+/// Whether `error`, from making a client or a connection, is due to such a shortage.
+pub(super) fn is_shortage(error: &(dyn Error + 'static)) -> bool {
     let causes = std::iter::successors(Some(error), |&cause| cause.source());
     match causes
         .filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())

@@ -9,43 +9,50 @@ use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::{clear_text, descriptors};
+use super::descriptors;
 use crate::model::wire::{Failure, error_body, provider_error};
 use crate::util::{causes, excerpt, lock};
-use crate::{Error, ModelError, ModelErrorKind as Kind};
+use crate::{Error, ModelError, ModelErrorKind as Kind, clear_text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ERROR_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub(in crate::model) struct Endpoint {
+pub(crate) struct Endpoint {
     url: Url,
     key: Option<SecretString>,
     key_header: Option<&'static str>,
     headers: HeaderMap,
     proxy: Option<Url>,
     connect_timeout: Duration,
-    hosts_client: Option<Client>,
+    /// The client that the host program has supplied, if any.
+    custom_client: Option<Client>,
     /// Made at the first call, when all settings are known, and at the next if that failed.
     client: Arc<Mutex<Option<Client>>>,
-    pub(in crate::model) allows_http: bool,
-    /// What to do about a refused key, and about a server out of reach.
-    pub(super) advice: [String; 2],
+    pub(crate) allows_http: bool,
+    pub(super) advice: Advice,
+}
+
+/// What an error's message tells the user to do.
+#[derive(Clone)]
+pub(super) struct Advice {
+    pub(super) refused_key: String,
+    pub(super) unreachable: String,
 }
 
 /// What is the same in every request of one model.
 #[derive(Clone)]
-pub(in crate::model) struct Route {
+pub(super) struct Route {
     url: Url,
     /// Absent if the key cannot stand in a header.
     headers: Option<HeaderMap>,
 }
 
-/// What a response says of itself, for any error that its body turns out to hold.
-pub(in crate::model) struct Receipt {
+/// A response's status and headers, kept for any error that its body turns out to hold.
+pub(super) struct ResponseInfo {
     status: u16,
     request_id: Option<String>,
-    hint: Option<Duration>,
+    retry_after: Option<Duration>,
 }
 
 impl Endpoint {
@@ -60,14 +67,18 @@ impl Endpoint {
             headers: HeaderMap::new(),
             proxy: None,
             connect_timeout: CONNECT_TIMEOUT,
-            hosts_client: None,
+            custom_client: None,
             client: Arc::default(),
             allows_http: false,
-            advice: ["check the API key", "check the address"].map(String::from),
+            advice: Advice {
+                refused_key: "check the API key".into(),
+                unreachable: "check the address".into(),
+            },
         })
     }
 
-    pub(super) fn complete(&mut self, path: &str, key_header: Option<&'static str>) {
+    /// Applies a known provider's path, if the address has none, and its header for the key.
+    pub(super) fn apply_defaults(&mut self, path: &str, key_header: Option<&'static str>) {
         if self.url.path() == "/" {
             self.url.set_path(path);
         }
@@ -81,35 +92,37 @@ impl Endpoint {
     }
 
     pub(super) fn set_header(&mut self, name: &str, value: &str) -> Result<(), Error> {
-        let header = HeaderName::try_from(name).ok().zip(sensitive(value.trim()));
-        let illegal = || {
-            format!(
+        let (Ok(header), Some(value)) = (HeaderName::try_from(name), sensitive(value.trim()))
+        else {
+            return Err(Error::Config(format!(
                 "the name or the value of the header `{}` has a character that HTTP forbids",
                 excerpt(name, 64).escape_debug()
-            )
+            )));
         };
-        header
-            .map(|(name, value)| drop(self.headers.insert(name, value)))
-            .ok_or_else(|| Error::Config(illegal()))
+        self.headers.insert(header, value);
+        Ok(())
     }
 
     pub(super) fn set_proxy(&mut self, url: &str) -> Result<(), Error> {
-        (self.proxy, self.client) = (
-            Some(parse(
-                url,
-                "the proxy must be a URL such as http://proxy:3128",
-            )?),
-            Arc::default(),
-        );
+        let proxy = parse(url, "the proxy must be a URL such as http://proxy:3128")?;
+        self.proxy = Some(proxy);
+        self.client = Arc::default();
         Ok(())
     }
 
     pub(super) fn set_connect_timeout(&mut self, timeout: Duration) {
-        (self.connect_timeout, self.client) = (timeout, Arc::default());
+        self.connect_timeout = timeout;
+        self.client = Arc::default();
     }
 
     pub(super) fn set_client(&mut self, client: Client) {
-        (self.hosts_client, self.key_header) = (Some(client), None);
+        self.custom_client = Some(client);
+        // The client may follow redirects, and reqwest guards only `Authorization` across origins.
+        self.key_header = None;
+    }
+
+    pub(super) fn base_path(&self) -> &str {
+        self.url.path().trim_end_matches('/')
     }
 
     pub(super) fn host(&self) -> &str {
@@ -121,7 +134,7 @@ impl Endpoint {
     }
 
     /// Refuses an address, or a proxy in front of it, at which a secret could be read on its way.
-    pub(in crate::model) fn check_encryption(&self) -> Result<(), Error> {
+    pub(crate) fn check_encryption(&self) -> Result<(), Error> {
         let url_has_secret = self.url.password().is_some() || self.url.query().is_some();
         let has_secret = self.key.is_some() || !self.headers.is_empty() || url_has_secret;
         if self.url.scheme() == "https" || !has_secret || self.allows_http {
@@ -134,12 +147,12 @@ impl Endpoint {
     }
 
     /// The address without the parts that may hold a secret.
-    pub(in crate::model) fn origin(&self) -> String {
+    pub(crate) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 
     fn client(&self) -> Result<Client, Failure> {
-        if let Some(client) = &self.hosts_client {
+        if let Some(client) = &self.custom_client {
             return Ok(client.clone());
         }
         let mut kept = lock(&self.client);
@@ -147,7 +160,7 @@ impl Endpoint {
             return Ok(client.clone());
         }
         let client = self.new_client().map_err(|error| Failure {
-            lacks_descriptors: descriptors::caused(&error),
+            lacks_descriptors: descriptors::is_shortage(&error),
             ..Failure::new(
                 Kind::Unavailable,
                 format!("there is no HTTP client: {}", causes(&error)),
@@ -166,19 +179,9 @@ impl Endpoint {
         }
     }
 
-    pub(in crate::model) fn route(
-        &self,
-        path: &str,
-        fixed: &[(&'static str, &'static str)],
-    ) -> Route {
-        let (mut url, base) = (self.url.clone(), self.url.path().trim_end_matches('/'));
-        // Anthropic's clients are given the address without its version.
-        let version = if path == "messages" && !base.ends_with("/v1") {
-            "/v1"
-        } else {
-            ""
-        };
-        url.set_path(&format!("{base}{version}/{path}"));
+    pub(super) fn route(&self, path: &str, fixed: &[(&'static str, &'static str)]) -> Route {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{path}", self.base_path()));
         let fixed = [("content-type", "application/json")].iter().chain(fixed);
         let mut headers: HeaderMap = fixed
             .map(|(name, value)| {
@@ -189,10 +192,11 @@ impl Endpoint {
             })
             .collect();
         if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
-            let (name, scheme) = self.key_header.map_or((AUTHORIZATION, "Bearer "), |name| {
-                (HeaderName::from_static(name), "")
-            });
-            let Some(value) = sensitive(&format!("{scheme}{key}")) else {
+            let (name, value) = match self.key_header {
+                Some(name) => (HeaderName::from_static(name), sensitive(key)),
+                None => (AUTHORIZATION, sensitive(&format!("Bearer {key}"))),
+            };
+            let Some(value) = value else {
                 return Route { url, headers: None };
             };
             headers.insert(name, value);
@@ -205,50 +209,45 @@ impl Endpoint {
     }
 
     /// Sends `body`, and gives the response if its status is a success.
-    pub(in crate::model) async fn post(
+    pub(super) async fn post(
         &self,
-        Route { url, headers }: &Route,
+        route: &Route,
         body: bytes::Bytes,
-        patience: Duration,
-    ) -> Result<(Response, Receipt), Failure> {
+        time_limit: Duration,
+    ) -> Result<(Response, ResponseInfo), Failure> {
         self.check_encryption()
             .map_err(|error| Failure::new(Kind::Rejected, error.to_string()))?;
-        let illegal = || {
-            Failure::new(
-                Kind::Auth,
-                "the API key holds a line break or another control character",
-            )
+        let client = self.client()?;
+        let Some(headers) = route.headers.clone() else {
+            let message = "the API key holds a line break or another control character";
+            return Err(Failure::new(Kind::Auth, message));
         };
-        let request = self
-            .client()?
-            .post(url.clone())
-            .headers(headers.clone().ok_or_else(illegal)?)
-            .body(body);
-        let response = timeout(patience, request.send()).await;
-        let response = response
-            .map_err(|_| Failure::went_quiet(patience))?
-            .map_err(|error| self.not_sent(error))?;
-        let receipt = Receipt::of(&response);
+        let request = client.post(route.url.clone()).headers(headers).body(body);
+        let response = timeout(time_limit, request.send())
+            .await
+            .map_err(|_| Failure::timed_out(time_limit))?
+            .map_err(|error| self.connection_failure(error))?;
+        let info = ResponseInfo::of(&response);
         if response.status().is_success() {
-            Ok((response, receipt))
+            Ok((response, info))
         } else {
-            Err(receipt.stamp(refusal(response).await))
+            Err(info.attach_to(read_error(response).await))
         }
     }
 
-    fn not_sent(&self, error: reqwest::Error) -> Failure {
+    fn connection_failure(&self, error: reqwest::Error) -> Failure {
         let kind = if error.is_timeout() {
             Kind::Timeout
         } else {
             Kind::Unavailable
         };
         let lacks_descriptors =
-            error.is_connect() && !error.is_timeout() && descriptors::caused(&error);
+            error.is_connect() && !error.is_timeout() && descriptors::is_shortage(&error);
         let cause = causes(&error.without_url());
         // A client that was made while descriptors were short has only those certificates that it
         // could read.
         if cause.contains("UnknownIssuer") {
-            lock(&self.client).take();
+            *lock(&self.client) = None;
         }
         Failure {
             lacks_descriptors,
@@ -261,75 +260,63 @@ impl Endpoint {
     pub(super) fn explain(&self, model: &str, error: ModelError) -> ModelError {
         let advice = match (error.kind(), error.status()) {
             (Kind::Auth, _) if self.key.is_none() => {
-                format!("; no key was sent, so {}", self.advice[0])
+                format!("; no key was sent, so {}", self.advice.refused_key)
             }
-            (Kind::Auth, _) => format!("; {}", self.advice[0]),
-            (Kind::Unavailable, None) => format!("; {}", self.advice[1]),
+            (Kind::Auth, _) => format!("; {}", self.advice.refused_key),
+            (Kind::Unavailable, None) => format!("; {}", self.advice.unreachable),
             (_, Some(300..400)) => "; redirects are not followed, so check the address".to_owned(),
             (_, Some(404)) => "; check the model's name, and that the address ends in the API's \
                                version, such as /v1"
                 .to_owned(),
             _ => String::new(),
         };
-        // Scrubbed before it is cut, or the cut could leave half a key.
-        let tidy = |text: &str, bytes| {
-            let text = self.scrub(text);
-            excerpt(
-                text.split_whitespace()
-                    .take(bytes)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-                    .trim_end_matches('.'),
-                bytes,
-            )
+        let request_id = error.request_id().map(|id| self.sanitize(id, 100));
+        let note = match &request_id {
+            Some(id) => format!(" (request {id})"),
+            None => String::new(),
         };
-        let id = error.request_id().map(|id| tidy(id, 100));
-        let note = id
-            .as_ref()
-            .map(|id| format!(" (request {id})"))
-            .unwrap_or_default();
-        let error = error.with_response(None, None, id.as_deref());
+        let origin = self.origin();
+        let error = error.with_response(None, None, request_id.as_deref());
         error.map_message(|text| {
-            format!(
-                "model `{model}` at {} failed: {}{note}{advice}",
-                self.origin(),
-                tidy(&text, 500)
-            )
+            let text = self.sanitize(&text, 500);
+            format!("model `{model}` at {origin} failed: {text}{note}{advice}")
         })
     }
 
-    fn scrub(&self, text: &str) -> String {
-        let headers = self
+    /// A server's `text` without secrets, on one line and in at most `bytes`.
+    fn sanitize(&self, text: &str, bytes: usize) -> String {
+        // Redact before cutting, or the cut could leave half a key.
+        let mut text = text.to_owned();
+        for secret in self.secrets() {
+            text = text.replace(&secret, "[redacted]");
+        }
+        let words: Vec<_> = text.split_whitespace().take(bytes).collect();
+        excerpt(words.join(" ").trim_end_matches('.'), bytes)
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        let mut secrets = Vec::new();
+        // A short key, such as `x` or `ollama`, is a placeholder for servers that need none.
+        if let Some(key) = &self.key
+            && key.expose_secret().len() >= 8
+        {
+            secrets.push(key.expose_secret().to_owned());
+        }
+        for url in std::iter::once(&self.url).chain(&self.proxy) {
+            secrets.extend(url.password().map(str::to_owned));
+        }
+        // Any long value in the query, or at the end of a header, may be a key.
+        let in_query = self.url.query_pairs().map(|(_, value)| value.into_owned());
+        let in_headers = self
             .headers
             .values()
             .filter_map(|value| value.to_str().ok()?.rsplit(' ').next().map(str::to_owned));
-        let maybe = self
-            .url
-            .query_pairs()
-            .map(|(_, value)| value.into_owned())
-            .chain(headers)
-            .filter(|value| value.len() >= 12);
-        let passwords = [Some(&self.url), self.proxy.as_ref()]
-            .into_iter()
-            .filter_map(|url| url?.password());
-        // A key such as `x` or `ollama` is a stand-in for servers that need none.
-        let key = self
-            .key
-            .as_ref()
-            .map(ExposeSecret::expose_secret)
-            .filter(|key| key.len() >= 8);
-        let secrets = key
-            .into_iter()
-            .chain(passwords)
-            .map(str::to_owned)
-            .chain(maybe);
-        secrets.fold(text.to_owned(), |text, secret| {
-            text.replace(&secret, "[redacted]")
-        })
+        secrets.extend(in_query.chain(in_headers).filter(|value| value.len() >= 12));
+        secrets
     }
 }
 
-impl Receipt {
+impl ResponseInfo {
     fn of(response: &Response) -> Self {
         let headers = response.headers();
         let request_id = ["x-request-id", "request-id", "apim-request-id"]
@@ -338,13 +325,17 @@ impl Receipt {
         Self {
             status: response.status().as_u16(),
             request_id: request_id.map(str::to_owned),
-            hint: retry_hint(headers),
+            retry_after: retry_after(headers),
         }
     }
 
-    pub(in crate::model) fn stamp(&self, failure: Failure) -> Failure {
-        failure.map(|error| {
-            error.with_response(Some(self.status), self.hint, self.request_id.as_deref())
+    pub(super) fn attach_to(&self, failure: Failure) -> Failure {
+        failure.map_error(|error| {
+            error.with_response(
+                Some(self.status),
+                self.retry_after,
+                self.request_id.as_deref(),
+            )
         })
     }
 }
@@ -357,7 +348,7 @@ pub(crate) fn http_client() -> ClientBuilder {
         .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
 }
 
-pub(in crate::model) fn chunks(
+pub(super) fn chunks(
     response: Response,
 ) -> impl Stream<Item = Result<bytes::Bytes, String>> + Send {
     response
@@ -365,7 +356,7 @@ pub(in crate::model) fn chunks(
         .map_err(|error| causes(&error.without_url()))
 }
 
-/// The text is not repeated, since it may hold a password.
+/// Fails with `rule` alone, because `url` may hold a password.
 fn parse(url: &str, rule: &str) -> Result<Url, Error> {
     Url::parse(url.trim())
         .ok()
@@ -379,46 +370,41 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-async fn refusal(response: Response) -> Failure {
-    let (status, verdict) = (
-        response.status(),
-        header(response.headers(), "x-should-retry").and_then(|word| word.parse().ok()),
-    );
-    let (mut chunks, mut body) = (std::pin::pin!(chunks(response)), Vec::new());
+/// Classifies a response whose status is not a success.
+async fn read_error(response: Response) -> Failure {
+    let status = response.status();
+    let should_retry =
+        header(response.headers(), "x-should-retry").and_then(|text| text.parse().ok());
+    let mut chunks = std::pin::pin!(chunks(response));
+    let mut body = Vec::new();
     let read_start = async {
-        while let Some(Ok(chunk)) = chunks
-            .next()
-            .await
-            .filter(|_| body.len() < ERROR_BODY_BYTES)
+        while body.len() < ERROR_BODY_BYTES
+            && let Some(Ok(chunk)) = chunks.next().await
         {
             body.extend_from_slice(&chunk);
         }
     };
     timeout(CONNECT_TIMEOUT, read_start).await.ok();
     let mut failure = provider_error(Some(status.as_u16()), &error_body(&body));
-    failure.may_pass = verdict.unwrap_or(failure.may_pass);
+    failure.retryable = should_retry.unwrap_or(failure.retryable);
     let heading = format!(
         "HTTP {} {}",
         status.as_u16(),
         status.canonical_reason().unwrap_or_default()
     );
-    failure.map(|error| error.map_message(|text| format!("{}: {text}", heading.trim_end())))
+    failure.map_message(|text| format!("{}: {text}", heading.trim_end()))
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok().map(str::trim)
 }
 
-fn retry_hint(headers: &HeaderMap) -> Option<Duration> {
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let number = |name, unit: f64| {
-        let seconds = header(headers, name)?
-            .parse::<f64>()
-            .ok()
-            .filter(|number| *number >= 0.0)?
-            * unit;
-        Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+        let number: f64 = header(headers, name)?.parse().ok()?;
+        (number >= 0.0).then(|| Duration::try_from_secs_f64(number * unit).unwrap_or(Duration::MAX))
     };
-    // Measured by the server's own clock, if it gives that.
+    // A date is compared with the server's own clock, if the response gives that.
     let date = |name| httpdate::parse_http_date(header(headers, name)?).ok();
     let until = || {
         date("retry-after")?

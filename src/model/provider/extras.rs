@@ -1,57 +1,74 @@
-//! What a call gives up when a server refuses it. Otherwise one signature that the server does not
-//! accept any more, or one old picture for a model without vision, would end a thread for good.
+//! Chooses what to leave out of a request that a server has refused.
+//!
+//! Without this, one signature that the server no longer accepts, or one old picture for a model
+//! without vision, would make a thread unusable for good.
 
-use crate::model::wire::Extras;
-use crate::{ModelError, ModelErrorKind as Kind};
+use std::fmt;
 
-const REASONING: &[&str] = &["thinking", "signature", "reasoning", "encrypted"];
-const SCHEMA: &[&str] = &["schema", "format", "structured", "grammar"];
-const MEDIA: &[&str] = &["image", "images", "multimodal", "vision", "pdf"];
-const FILES: &[&str] = &["file", "files", "document"];
+use crate::ModelErrorKind as Kind;
+use crate::model::wire::{Complaint, Extras, Failure};
 
-/// Gives up one of the extras that were `sent` and that `error` complains of, and names it.
-pub(super) fn give_up_one(
-    allowed: &mut Extras,
-    sent: Extras,
-    error: &ModelError,
-) -> Option<&'static str> {
+/// One of the [`Extras`].
+#[derive(Clone, Copy)]
+pub(super) enum Extra {
+    Reasoning,
+    Encryption,
+    Schema,
+    OlderFiles,
+    LatestFiles,
+}
+
+/// The extra that `failure` most likely objects to, among those that were `sent`.
+pub(super) fn next_downgrade(failure: &Failure, sent: Extras) -> Option<Extra> {
     // An error without a status never came from the server.
-    let status = error.status()?;
-    let message = error.to_string().to_lowercase();
-    let words: Vec<_> = message
-        .split_once(" failed: ")?
-        .1
-        .split(|c: char| !c.is_alphabetic())
-        .collect();
-    let mentions = |subjects: &[&str]| subjects.iter().any(|word| words.contains(word));
-    let is_rejected = error.kind() == Kind::Rejected;
+    let status = failure.error.status()?;
+    let kind = failure.error.kind();
+    let rejects = |complaint| kind == Kind::Rejected && failure.complains_of(complaint);
     // llama.cpp and Ollama report what a model cannot take as their own failure.
-    let blames = |subjects| (is_rejected || status == 500) && mentions(subjects);
+    let blames =
+        |complaint| rejects(complaint) || (status == 500 && failure.complains_of(complaint));
     // A server's own failure that mentions files, such as "too many open files", is not about
     // attachments.
-    let takes_no_files = blames(MEDIA) || is_rejected && mentions(FILES);
-    let is_too_large = error.kind() == Kind::ContextOverflow || status == 413;
-    let may_be_files = takes_no_files || is_too_large || error.kind() == Kind::Refused;
+    let takes_no_files = blames(Complaint::Media) || rejects(Complaint::Files);
+    let is_too_large = kind == Kind::ContextOverflow || status == 413;
+    let may_be_files = takes_no_files || is_too_large || kind == Kind::Refused;
 
-    let (is_allowed, name) = if sent.reasoning && blames(REASONING) {
-        (&mut allowed.reasoning, "its earlier reasoning")
-    } else if sent.encryption && is_rejected && mentions(&["encrypted", "include"]) {
-        (&mut allowed.encryption, "encrypted reasoning")
-    } else if sent.schema && blames(SCHEMA) {
-        (&mut allowed.schema, "enforcing the answer's schema")
+    if sent.reasoning && blames(Complaint::Reasoning) {
+        Some(Extra::Reasoning)
+    } else if sent.encryption && rejects(Complaint::Encryption) {
+        Some(Extra::Encryption)
+    } else if sent.schema && blames(Complaint::Schema) {
+        Some(Extra::Schema)
     } else if sent.older_files && may_be_files {
-        (
-            &mut allowed.older_files,
-            "older attachments of earlier turns and of tools",
-        )
+        Some(Extra::OlderFiles)
     } else if sent.latest_files && may_be_files {
-        (
-            &mut allowed.latest_files,
-            "the attachments of earlier turns and of tools",
-        )
+        Some(Extra::LatestFiles)
     } else {
-        return None;
-    };
-    *is_allowed = false;
-    Some(name)
+        None
+    }
+}
+
+impl Extra {
+    pub(super) fn remove_from(self, allowed: &mut Extras) {
+        match self {
+            Self::Reasoning => allowed.reasoning = false,
+            Self::Encryption => allowed.encryption = false,
+            Self::Schema => allowed.schema = false,
+            Self::OlderFiles => allowed.older_files = false,
+            Self::LatestFiles => allowed.latest_files = false,
+        }
+    }
+}
+
+/// Completes the phrase "trying without".
+impl fmt::Display for Extra {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Reasoning => "its earlier reasoning",
+            Self::Encryption => "encrypted reasoning",
+            Self::Schema => "enforcing the answer's schema",
+            Self::OlderFiles => "older attachments of earlier turns and of tools",
+            Self::LatestFiles => "the attachments of earlier turns and of tools",
+        })
+    }
 }

@@ -1,7 +1,11 @@
-//! A model server: where it is, how to talk to it, and how hard it may be pressed.
+//! A model server: its address, its format and its rate limits, and the models that it serves.
+//!
+//! A call goes through three loops. `remote.rs` sends it again without what the server refuses,
+//! `retry.rs` sends the same bytes again after a transient failure, and `throttle.rs` makes each
+//! attempt wait for the provider's limits.
 
-pub(crate) mod clear_text;
 mod descriptors;
+mod embeddings;
 mod endpoint;
 mod extras;
 mod profile;
@@ -13,19 +17,17 @@ mod throttle;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use embeddings::Embeddings;
 use endpoint::Endpoint;
 #[cfg(feature = "mcp")]
 pub(crate) use endpoint::http_client;
-pub(super) use endpoint::{Route, chunks};
 pub(super) use profile::{PROFILES, Profile};
 pub use remote::Remote;
-pub(super) use retry::Errand;
 use serde_json::{Map, Value};
-pub(super) use throttle::Standing;
+pub(super) use settings::{DEFAULT_ANTHROPIC_MODEL, DEFAULT_OPENAI_MODEL};
 use throttle::{Rates, Throttle};
 
-use super::wire::{Bounds, Quirks};
-use super::{Embeddings, Format, Quirk};
+use super::wire::{Format, Quirk, Quirks, ReadLimits};
 use crate::Error;
 
 /// A model server. Its clones and all its models share its connections and its limits.
@@ -35,7 +37,8 @@ use crate::Error;
 /// ```
 /// use greenroom::model::{Format, Provider};
 ///
-/// let claude = Provider::named("anthropic")?.api_key("sk-…").requests_per_minute(50).model("claude-haiku-5-5");
+/// let anthropic = Provider::named("anthropic")?.api_key("sk-…").requests_per_minute(50);
+/// let claude = anthropic.model("claude-haiku-5-5");
 /// let own = Provider::new(Format::Chat, "http://localhost:8000/v1")?.model("qwen3");
 /// # Ok::<(), greenroom::Error>(())
 /// ```
@@ -44,13 +47,14 @@ use crate::Error;
 pub struct Provider {
     /// A known provider's name, or else the host. Reasoning is stored under it.
     name: Arc<str>,
-    /// What traces call it, if it has a name.
+    /// The name that traces show, unless the provider is known only by its address.
     pub(super) label: Option<Arc<str>>,
     format: Format,
     quirks: Quirks,
     pub(super) endpoint: Endpoint,
+    /// Extra body fields, in the order in which they were given.
     patches: Vec<Map<String, Value>>,
-    pub(super) bounds: Bounds,
+    read_limits: ReadLimits,
     retries: usize,
     longest_wait: Duration,
     throttle: Arc<Throttle>,
@@ -73,7 +77,7 @@ impl Provider {
                 .unwrap_or_default(),
             endpoint,
             patches: Vec::new(),
-            bounds: Bounds {
+            read_limits: ReadLimits {
                 first: Duration::from_mins(10),
                 idle: Duration::from_mins(5),
                 bytes: 64 << 20,
@@ -107,7 +111,7 @@ impl Provider {
 
     /// One of its embedding models, behind an OpenAI-compatible `/embeddings`.
     pub fn embeddings(&self, name: impl Into<String>) -> Embeddings {
-        Embeddings::at(self.clone(), name.into())
+        Embeddings::new(self.clone(), name.into())
     }
 
     /// The key, which goes as a bearer token unless the provider wants a header of its own.
@@ -138,7 +142,8 @@ impl Provider {
 
     /// Sets a header of every request.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, Error> {
-        self.endpoint.set_header(name, value).map(|()| self)
+        self.endpoint.set_header(name, value)?;
+        Ok(self)
     }
 
     /// Merges an object into the body of every request. Null takes a field out, and `tools` are
@@ -162,7 +167,8 @@ impl Provider {
     /// Sends its requests through an HTTP proxy. By default `HTTPS_PROXY`, `HTTP_PROXY` and
     /// `NO_PROXY` are honoured, unless the server is on this machine.
     pub fn proxy(mut self, url: &str) -> Result<Self, Error> {
-        self.endpoint.set_proxy(url).map(|()| self)
+        self.endpoint.set_proxy(url)?;
+        Ok(self)
     }
 
     /// Uses the host's client, with its own proxy, timeouts and policy on redirects.
@@ -175,7 +181,7 @@ impl Provider {
         self
     }
 
-    /// How often a passing fault is tried again. A rate limit does not count while other calls get
+    /// How often a transient failure is retried. A rate limit does not count while other calls get
     /// through. Default: 2.
     pub fn retries(self, retries: usize) -> Self {
         Self { retries, ..self }
@@ -198,37 +204,22 @@ impl Provider {
 
     /// How long to wait for a stream's first event, or for all of a plain reply. Default: 10
     /// minutes.
-    pub fn first_byte_timeout(self, first: Duration) -> Self {
-        Self {
-            bounds: Bounds {
-                first,
-                ..self.bounds
-            },
-            ..self
-        }
+    pub fn first_byte_timeout(mut self, first: Duration) -> Self {
+        self.read_limits.first = first;
+        self
     }
 
     /// How long a stream may be silent, keep-alives aside. Default: 5 minutes, since some models
     /// reason in silence.
-    pub fn idle_timeout(self, idle: Duration) -> Self {
-        Self {
-            bounds: Bounds {
-                idle,
-                ..self.bounds
-            },
-            ..self
-        }
+    pub fn idle_timeout(mut self, idle: Duration) -> Self {
+        self.read_limits.idle = idle;
+        self
     }
 
     /// How many bytes a reply may have on the wire. Default: 64 MiB.
-    pub fn max_reply_bytes(self, bytes: usize) -> Self {
-        Self {
-            bounds: Bounds {
-                bytes,
-                ..self.bounds
-            },
-            ..self
-        }
+    pub fn max_reply_bytes(mut self, bytes: usize) -> Self {
+        self.read_limits.bytes = bytes;
+        self
     }
 
     /// How many calls may be in flight. Others wait, and runs take turns. Default: 256.
@@ -254,8 +245,8 @@ impl Provider {
         }
     }
 
-    /// The same for tokens, read and written. A call counts by an estimate until its reply says. No
-    /// limit by default.
+    /// How many tokens it reads and writes in any minute. A call counts by an estimate until its
+    /// reply gives the true number. No limit by default.
     pub fn tokens_per_minute(self, tokens: u64) -> Self {
         Self {
             throttle: Throttle::new(Rates {

@@ -1,31 +1,31 @@
-//! The providers that are known by name. Another one is a row.
+//! The providers that are known by name. To add one, add a row to [`PROFILES`].
 
 use super::Provider;
+use super::endpoint::Advice;
 use crate::Error;
-use crate::model::Quirk::{
+use crate::model::wire::Quirk::{
     AlternatingRoles, EchoReasoning, MaxCompletionTokens, NestedEffort, NoImages, NoJsonSchema,
     NoPdfs, NoStreamUsage, NoTemperature, SchemaWithTools, ShortCallIds, ThoughtSignatures,
 };
-use crate::model::wire::Quirks;
-use crate::model::{Format, Quirk};
+use crate::model::wire::{Format, Quirk, Quirks};
 use crate::util::suggest;
 
-pub(in crate::model) struct Profile {
-    pub(in crate::model) name: &'static str,
+pub(crate) struct Profile {
+    pub(crate) name: &'static str,
     format: Format,
-    /// Empty if every customer has their own.
+    /// The usual address. Empty if every customer has their own.
     url: &'static str,
     /// What follows an address that is given without a path.
     path: &'static str,
     /// The domain by which a hosted service is known. A service with one needs a key.
     domain: Option<&'static str>,
-    pub(in crate::model) url_variable: &'static str,
-    pub(in crate::model) key_variable: &'static str,
+    pub(crate) url_variable: &'static str,
+    pub(crate) key_variable: &'static str,
     key_header: Option<&'static str>,
     pub(super) quirks: &'static [Quirk],
 }
 
-const CHAT: Profile = Profile {
+const DEFAULTS: Profile = Profile {
     name: "",
     format: Format::Chat,
     url: "",
@@ -37,7 +37,7 @@ const CHAT: Profile = Profile {
     quirks: &[],
 };
 
-pub(in crate::model) static PROFILES: [Profile; 11] = [
+pub(crate) static PROFILES: [Profile; 11] = [
     Profile {
         name: "openai",
         format: Format::Responses,
@@ -47,7 +47,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "OPENAI_BASE_URL",
         key_variable: "OPENAI_API_KEY",
         quirks: &[MaxCompletionTokens, SchemaWithTools],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "anthropic",
@@ -57,7 +57,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "ANTHROPIC_BASE_URL",
         key_variable: "ANTHROPIC_API_KEY",
         quirks: &[SchemaWithTools, NoTemperature],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "azure",
@@ -68,7 +68,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         key_variable: "AZURE_OPENAI_API_KEY",
         key_header: Some("api-key"),
         quirks: &[MaxCompletionTokens, SchemaWithTools],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "gemini",
@@ -78,7 +78,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "GEMINI_BASE_URL",
         key_variable: "GEMINI_API_KEY",
         quirks: &[ThoughtSignatures, NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "openrouter",
@@ -88,7 +88,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "OPENROUTER_BASE_URL",
         key_variable: "OPENROUTER_API_KEY",
         quirks: &[NestedEffort],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "groq",
@@ -98,7 +98,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "GROQ_BASE_URL",
         key_variable: "GROQ_API_KEY",
         quirks: &[MaxCompletionTokens, NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "deepseek",
@@ -107,7 +107,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "DEEPSEEK_BASE_URL",
         key_variable: "DEEPSEEK_API_KEY",
         quirks: &[EchoReasoning, NoJsonSchema, NoImages, NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "mistral",
@@ -116,7 +116,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "MISTRAL_BASE_URL",
         key_variable: "MISTRAL_API_KEY",
         quirks: &[ShortCallIds, AlternatingRoles, NoStreamUsage, NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
     // These two serve Mistral's models too, whose templates are as strict as its service.
     Profile {
@@ -125,7 +125,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "VLLM_BASE_URL",
         key_variable: "VLLM_API_KEY",
         quirks: &[ShortCallIds, AlternatingRoles, NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "llamacpp",
@@ -133,7 +133,7 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "LLAMACPP_BASE_URL",
         key_variable: "LLAMACPP_API_KEY",
         quirks: &[ShortCallIds, AlternatingRoles, NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
     Profile {
         name: "ollama",
@@ -141,12 +141,12 @@ pub(in crate::model) static PROFILES: [Profile; 11] = [
         url_variable: "OLLAMA_HOST",
         key_variable: "OLLAMA_API_KEY",
         quirks: &[NoPdfs],
-        ..CHAT
+        ..DEFAULTS
     },
 ];
 
 impl Profile {
-    pub(in crate::model) fn named(name: &str) -> Result<&'static Self, Error> {
+    pub(crate) fn named(name: &str) -> Result<&'static Self, Error> {
         let hint = || suggest(name, PROFILES.iter().map(|profile| profile.name));
         let unknown = || Error::Config(format!("there is no provider `{name}`; {}", hint()));
         PROFILES
@@ -165,7 +165,7 @@ impl Profile {
             .find(|profile| profile.domain.is_some_and(is_within))
     }
 
-    pub(in crate::model) fn provider(&self, url: Option<&str>) -> Result<Provider, Error> {
+    pub(crate) fn provider(&self, url: Option<&str>) -> Result<Provider, Error> {
         let mut provider = match url {
             None if self.url.is_empty() => {
                 return Err(Error::Config(format!(
@@ -177,31 +177,31 @@ impl Profile {
             Some(url) if self.name == "ollama" => Provider::new(self.format, &ollama_url(url))?,
             url => Provider::new(self.format, url.unwrap_or(self.url))?,
         };
-        provider.endpoint.complete(self.path, self.key_header);
-        let label = Some(self.name.into());
+        provider.endpoint.apply_defaults(self.path, self.key_header);
         Ok(Provider {
             name: self.name.into(),
-            label,
+            label: Some(self.name.into()),
             quirks: Quirks::of(self.quirks),
             ..provider
         })
     }
 
-    /// Whether `provider` is this one's own hosted service, to which its key belongs. Anyone can
-    /// rent a name at Azure.
-    pub(in crate::model) fn hosts(&self, provider: &Provider) -> bool {
+    /// Whether `provider` is this profile's own hosted service, to which its key belongs. An
+    /// address at Azure never is, since anyone can rent one.
+    pub(crate) fn hosts(&self, provider: &Provider) -> bool {
         let is_at_domain =
             Self::at(provider.endpoint.host()).is_some_and(|profile| profile.name == self.name);
         is_at_domain && !self.url.is_empty() && provider.endpoint.url().scheme() == "https"
     }
 
     /// Like [`provider`](Self::provider), with the address and the key that its variables have.
-    pub(in crate::model) fn configured(
+    pub(crate) fn configured(
         &self,
         variable: impl Fn(&str) -> Option<String>,
         has_key: bool,
     ) -> Result<Provider, Error> {
-        let (url, key) = (variable(self.url_variable), variable(self.key_variable));
+        let url = variable(self.url_variable);
+        let key = variable(self.key_variable);
         let missing = |name| {
             Error::Config(format!(
                 "a model of `{}` needs {name}, in the environment or in .env",
@@ -225,10 +225,10 @@ impl Profile {
         } else {
             "start the server, or check"
         };
-        provider.endpoint.advice = [
-            format!("check {}", self.key_variable),
-            format!("{start} {}", self.url_variable),
-        ];
+        provider.endpoint.advice = Advice {
+            refused_key: format!("check {}", self.key_variable),
+            unreachable: format!("{start} {}", self.url_variable),
+        };
         Ok(provider)
     }
 }
@@ -240,7 +240,7 @@ fn like_openai(url: &str) -> Result<Provider, Error> {
     let mut provider = Provider::new(Format::Chat, url)?;
     let has_responses = match &*provider.name {
         "openai" => {
-            provider.endpoint.complete("/v1", None);
+            provider.endpoint.apply_defaults("/v1", None);
             true
         }
         // Azure's other paths, and the machines that it rents out, speak only Chat.
@@ -293,8 +293,7 @@ mod tests {
     }
 
     #[test]
-    fn openai_is_spoken_to_in_responses_at_all_its_addresses_and_another_address_in_chat_with_that_hosts_quirks()
-     {
+    fn openais_own_addresses_get_responses_and_others_get_chat_with_their_hosts_quirks() {
         let at = |url| {
             Profile::named("openai")
                 .unwrap()

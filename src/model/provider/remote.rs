@@ -2,16 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::endpoint::{Route, chunks};
+use super::retry::{CallInfo, Success};
 use super::settings::{self, Unsupported};
-use super::{Errand, Provider, Route, Standing, chunks, extras};
-use crate::model::wire::{self, Decoded, Extras, Failure, Target};
-use crate::model::{Format, Model, Price, Progress, Quirk, Reply, Request};
+use super::throttle::ModelLimits;
+use super::{Provider, extras};
+use crate::model::price::Price;
+use crate::model::progress::Progress;
+use crate::model::request::{Reply, Request};
+use crate::model::traits::Model;
+use crate::model::wire::{self, Decoded, Extras, Failure, Format, Quirk, Target};
 use crate::telemetry::chat;
 use crate::util::lock;
 use crate::{Error, Message, ModelError, Role};
@@ -27,26 +34,21 @@ pub struct Remote {
     /// The provider and the model, as they are stored with its reasoning.
     origin: String,
     route: Route,
-    standing: Arc<Standing>,
+    limits: Arc<ModelLimits>,
     price: Option<Price>,
 }
 
 impl Remote {
     pub(super) fn new(provider: Provider, name: String) -> Self {
-        let (origin, standing) = (
-            format!("{}:{name}", provider.name),
-            provider.standing(&name),
-        );
-        let route = provider
-            .endpoint
-            .route(provider.format.path(), provider.format.headers());
+        let format = provider.format;
+        let path = format.path_after(provider.endpoint.base_path());
         Self {
+            origin: format!("{}:{name}", provider.name),
+            route: provider.endpoint.route(path, format.headers()),
+            limits: provider.throttle.model_limits(&name),
+            price: None,
             provider,
             name,
-            origin,
-            route,
-            standing,
-            price: None,
         }
     }
 
@@ -68,9 +70,27 @@ impl Remote {
         })
     }
 
-    /// Remembers a setting that the model does not take, and says so the first time.
-    fn learn(&self, setting: Unsupported) {
-        let mut known = lock(&self.standing.unsupported);
+    fn target(&self, request: &Request, progress: &Progress) -> Target<'_> {
+        let Provider { format, quirks, .. } = self.provider;
+        Target {
+            format,
+            model: &self.name,
+            origin: &self.origin,
+            quirks,
+            settings: settings::wanted(&self.name, format, quirks, request),
+            patches: &self.provider.patches,
+            stream: progress.is_watched(),
+            allowed: Extras {
+                encryption: !self.limits.refuses_encryption.load(Relaxed),
+                ..Extras::ALL
+            },
+            resumes: false,
+        }
+    }
+
+    /// Remembers a setting that the model does not accept, and warns of it the first time.
+    fn remember_unsupported(&self, setting: Unsupported) {
+        let mut known = lock(&self.limits.unsupported);
         if !known.contains(&setting) {
             known.push(setting);
             tracing::warn!(parent: None, "the model `{}` {setting}", self.name);
@@ -78,98 +98,96 @@ impl Remote {
     }
 
     /// Makes the call, and again without any setting or extra that the server turns out to refuse.
-    async fn call(
+    async fn call_with_downgrades(
         &self,
         request: &Request,
         mut target: Target<'_>,
         progress: &Progress,
     ) -> Result<Decoded, ModelError> {
-        if target.quirks.has(Quirk::NoTemperature) && target.settings.temperature.take().is_some() {
-            self.learn(Unsupported::Temperature { effort: None });
+        if target.quirks.has(Quirk::NoTemperature) && target.settings.temperature.is_some() {
+            target.settings.temperature = None;
+            self.remember_unsupported(Unsupported::Temperature { effort: None });
         }
-        let mut unsupported = lock(&self.standing.unsupported).clone();
-        let known = unsupported.len();
+        let mut unsupported = lock(&self.limits.unsupported).clone();
+        let already_known = unsupported.len();
         loop {
             settings::avoid(&unsupported, &mut target);
-            let explain =
-                |failure: Failure| self.provider.endpoint.explain(&self.name, failure.error);
-            let (body, encoded) = target.encode(request).map_err(explain)?;
-            let body = Bytes::from(body.into_json(&self.provider.patches));
-            let tokens = if self.provider.throttle.rates.tokens.is_some() {
-                request.estimate_tokens()
-            } else {
-                0
-            };
-            let errand = Errand {
-                model: &self.name,
-                standing: &self.standing,
-                run: &request.run,
-                tokens,
-                progress,
-            };
-            let error = match self
-                .provider
-                .persist(errand, || self.attempt(body.clone(), progress))
-                .await
-            {
+            let encoded = wire::encode(request, target)
+                .map_err(|failure| self.provider.endpoint.explain(&self.name, failure.error))?;
+            let failure = match self.send(request, &encoded.body, progress).await {
                 Ok(mut decoded) => {
                     // Only a call that works without a setting shows that the setting was at fault.
-                    for setting in &unsupported[known..] {
-                        self.learn(*setting);
+                    for setting in &unsupported[already_known..] {
+                        self.remember_unsupported(*setting);
                     }
-                    encoded.claim(&self.origin, &mut decoded.reply);
-                    self.standing
+                    let refuses_encryption = !target.allowed.encryption;
+                    self.limits
                         .refuses_encryption
-                        .store(!target.allowed.encryption, Relaxed);
+                        .store(refuses_encryption, Relaxed);
+                    encoded.complete_reply(&self.origin, &mut decoded.reply);
                     return Ok(decoded);
                 }
-                Err(error) => error,
+                Err(failure) => failure,
             };
-            if let Some(setting) = Unsupported::named_by(&error, target) {
+            if let Some(setting) = Unsupported::refused_by(&failure, target) {
                 unsupported.push(setting);
-            } else if let Some(extra) =
-                extras::give_up_one(&mut target.allowed, encoded.carries, &error)
-            {
-                tracing::warn!(parent: None, "{error}; trying without {extra}");
+            } else if let Some(extra) = extras::next_downgrade(&failure, encoded.extras) {
+                extra.remove_from(&mut target.allowed);
+                tracing::warn!(parent: None, "{}; trying without {extra}", failure.error);
             } else {
-                return Err(error);
+                return Err(failure.error);
             }
-            progress.retry(&error, std::time::Duration::ZERO);
+            progress.retry(&failure.error, Duration::ZERO);
         }
     }
 
-    async fn attempt(
+    async fn send(
         &self,
-        body: Bytes,
+        request: &Request,
+        body: &Bytes,
         progress: &Progress,
-    ) -> Result<(Decoded, Option<u64>), Failure> {
-        let (
-            Provider {
-                format,
-                endpoint,
-                bounds,
-                ..
-            },
-            started,
-        ) = (&self.provider, Instant::now());
-        let (response, receipt) = endpoint.post(&self.route, body, bounds.first).await?;
-        let decoded = wire::read(*format, chunks(response), *bounds, started, progress).await;
-        let decoded = decoded.map_err(|failure| self.bill(receipt.stamp(failure)))?;
-        let used = decoded
-            .reply
-            .input_tokens
-            .zip(decoded.reply.output_tokens)
-            .map(|(read, written)| read.saturating_add(written));
-        Ok((decoded, used))
+    ) -> Result<Decoded, Failure> {
+        // The estimate serializes the tools, so it is made only where it is used.
+        let estimated_tokens = match self.provider.throttle.rates.tokens {
+            Some(_) => request.estimate_tokens(),
+            None => 0,
+        };
+        let call = CallInfo {
+            model: &self.name,
+            limits: &self.limits,
+            run: &request.run,
+            estimated_tokens,
+            progress,
+        };
+        let attempt = || self.attempt(body.clone(), progress);
+        self.provider.with_retries(call, attempt).await
+    }
+
+    async fn attempt(&self, body: Bytes, progress: &Progress) -> Result<Success<Decoded>, Failure> {
+        let provider = &self.provider;
+        let limits = provider.read_limits;
+        let sent_at = Instant::now();
+        let (response, info) = provider
+            .endpoint
+            .post(&self.route, body, limits.first)
+            .await?;
+        let decoded = wire::read(provider.format, chunks(response), limits, sent_at, progress)
+            .await
+            .map_err(|failure| self.with_cost(info.attach_to(failure)))?;
+        let tokens = decoded.reply.input_tokens.zip(decoded.reply.output_tokens);
+        Ok(Success {
+            used_tokens: tokens.map(|(input, output)| input.saturating_add(output)),
+            value: decoded,
+        })
     }
 
     /// Notes in the error what a refused reply has cost.
-    fn bill(&self, mut failure: Failure) -> Failure {
+    fn with_cost(&self, mut failure: Failure) -> Failure {
         let Some(mut reply) = failure.billed.take() else {
             return failure;
         };
         reply.cost = self.price.and_then(|price| price.of(&reply));
-        failure.map(|error| error.with_usage(reply.usage()))
+        failure.map_error(|error| error.with_usage(reply.usage()))
     }
 }
 
@@ -179,7 +197,7 @@ impl Model for Remote {
         &self.name
     }
 
-    /// By the name that OpenTelemetry has for it, if any. A server without a name counts as the
+    /// OpenTelemetry's name for the provider, if it has one. A server without a name counts as the
     /// maker of its format.
     fn provider(&self) -> &str {
         match self.provider.label.as_deref() {
@@ -198,42 +216,20 @@ impl Model for Remote {
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         chat::served_at(self.provider.endpoint.url());
-        let Provider { format, quirks, .. } = self.provider;
-        let allowed = Extras {
-            encryption: !self.standing.refuses_encryption.load(Relaxed),
-            ..Extras::ALL
-        };
-        let target = Target {
-            format,
-            model: &self.name,
-            origin: &self.origin,
-            quirks,
-            settings: settings::wanted(&self.name, format, quirks, request),
-            stream: progress.is_watched(),
-            allowed,
-            resumes: false,
-        };
-        let Decoded {
-            mut reply,
-            mut paused,
-        } = self.call(request, target, progress).await?;
+        let mut target = self.target(request, progress);
+        let first = self.call_with_downgrades(request, target, progress).await?;
+        let mut reply = first.reply;
+        let mut paused = first.paused;
+        target.resumes = true;
         for _ in 0..MAX_PAUSES {
             if !paused {
                 break;
             }
-            let mut longer = request.clone();
-            longer
-                .messages
-                .push(Message::new(Role::Assistant, None, reply.content.clone()));
+            let mut resumed = request.clone();
+            let so_far = Message::new(Role::Assistant, None, reply.content.clone());
+            resumed.messages.push(so_far);
             let rest = self
-                .call(
-                    &longer,
-                    Target {
-                        resumes: true,
-                        ..target
-                    },
-                    progress,
-                )
+                .call_with_downgrades(&resumed, target, progress)
                 .await?;
             paused = rest.paused;
             reply.extend(rest.reply);

@@ -1,5 +1,6 @@
-//! The one place where a provider's calls wait their turn and are tried again.
+//! Retries a provider's calls, and makes each attempt wait for the provider's limits.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
@@ -10,162 +11,194 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::Provider;
-use super::throttle::{Pass, Standing};
-use crate::model::Progress;
+use super::throttle::{ModelLimits, Permit};
+use crate::ModelErrorKind;
+use crate::model::progress::Progress;
 use crate::model::wire::Failure;
 use crate::telemetry::spans;
-use crate::{ModelError, ModelErrorKind};
 
-/// How often a call is told to slow down while others get through, before that counts as its
-/// failure.
-const MAX_SLOWDOWNS: usize = 30;
+/// How often a call may be rate limited while others get through, before that counts as a failure.
+const MAX_FREE_RETRIES: usize = 30;
 
-/// The longest pause before a call looks for a free file descriptor again.
-const LONGEST_DESCRIPTOR_PAUSE: Duration = Duration::from_secs(1);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 
-/// One call, as far as its tries need to know.
-pub(in crate::model) struct Errand<'a> {
-    pub(in crate::model) model: &'a str,
-    pub(in crate::model) standing: &'a Standing,
-    pub(in crate::model) run: &'a Arc<str>,
-    /// An estimate of what it will read and write.
-    pub(in crate::model) tokens: u64,
-    pub(in crate::model) progress: &'a Progress,
+/// The pauses of a call that waits for a free file descriptor.
+const MIN_DESCRIPTOR_DELAY: Duration = Duration::from_millis(20);
+const MAX_DESCRIPTOR_DELAY: Duration = Duration::from_secs(1);
+
+/// What the retry loop needs to know of a call.
+pub(super) struct CallInfo<'a> {
+    pub(super) model: &'a str,
+    pub(super) limits: &'a ModelLimits,
+    pub(super) run: &'a Arc<str>,
+    /// Input and output together.
+    pub(super) estimated_tokens: u64,
+    pub(super) progress: &'a Progress,
+}
+
+/// The outcome of an attempt that worked.
+pub(super) struct Success<T> {
+    pub(super) value: T,
+    /// Input and output together, if the server has counted them.
+    pub(super) used_tokens: Option<u64>,
 }
 
 impl Provider {
-    pub(in crate::model) fn standing(&self, model: &str) -> Arc<Standing> {
-        self.throttle.standing(model)
-    }
-
-    /// `attempt` gives its value, and the tokens that it used if it knows.
-    pub(in crate::model) async fn persist<T, F>(
+    /// Runs `attempt` until it succeeds or no retry is left. The last failure's message is then
+    /// fit to show.
+    pub(super) async fn with_retries<T, F>(
         &self,
-        errand: Errand<'_>,
+        call: CallInfo<'_>,
         attempt: impl Fn() -> F,
-    ) -> Result<T, ModelError>
+    ) -> Result<T, Failure>
     where
-        F: Future<Output = Result<(T, Option<u64>), Failure>>,
+        F: Future<Output = Result<Success<T>, Failure>>,
     {
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(250))
-            .with_max_delay(Duration::from_secs(8));
-        let (mut delays, standing) = (
-            backoff.without_max_times().with_jitter().build(),
-            errand.standing,
-        );
-        let (mut retries, mut slowdowns, mut successes) = (0, 0, standing.successes.load(Relaxed));
+        let mut delays = backoff(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
+        let mut successes = SuccessWatch::new(call.limits);
+        let mut retries = 0;
+        let mut free_retries = 0;
         loop {
-            let mut turn = std::pin::pin!(self.wait_turn(&errand));
-            let pass =
-                match std::future::poll_fn(|task| Poll::Ready(turn.as_mut().poll(task))).await {
-                    Poll::Ready(pass) => pass,
-                    Poll::Pending => turn.instrument(spans::wait_for_provider()).await,
-                };
-            let Failure {
-                error, may_pass, ..
-            } = match self.with_descriptors(&errand, &attempt).await {
-                Ok((value, used)) => {
-                    standing.successes.fetch_add(1, Relaxed);
-                    pass.settle(used.unwrap_or(errand.tokens));
-                    return Ok(value);
+            let permit = self.acquire_traced(&call).await;
+            let failure = match self.with_descriptors(&call, &attempt).await {
+                Ok(success) => {
+                    call.limits.successes.fetch_add(1, Relaxed);
+                    permit.release(success.used_tokens.unwrap_or(call.estimated_tokens));
+                    return Ok(success.value);
                 }
-                Err(failure) => failure,
+                Err(failure) => failure.map_error(|error| self.endpoint.explain(call.model, error)),
             };
-            let (error, hint) = (
-                self.endpoint.explain(errand.model, error.clone()),
-                error.retry_after().unwrap_or_default(),
-            );
             // A request that was turned down used nothing. One that broke off may have used it all.
-            pass.settle(if error.status().is_some_and(|status| status < 300) {
-                errand.tokens
+            let was_accepted = failure.error.status().is_some_and(|status| status < 300);
+            permit.release(if was_accepted {
+                call.estimated_tokens
             } else {
                 0
             });
-            if may_pass && hint > self.longest_wait {
-                return Err(error.map_message(|text| {
-                    format!("{text} (the server asks to wait {} s)", hint.as_secs())
-                }));
+            if !failure.retryable {
+                return Err(failure);
             }
-            let is_limited = error.kind() == ModelErrorKind::RateLimited;
-            let others_get_through =
-                std::mem::replace(&mut successes, standing.successes.load(Relaxed)) != successes;
-            if is_limited && may_pass {
-                standing.keep_quiet(hint);
+            let retry_after = failure.error.retry_after().unwrap_or_default();
+            if retry_after > self.longest_wait {
+                let note = format!(" (the server asks to wait {} s)", retry_after.as_secs());
+                return Err(failure.map_message(|text| text + &note));
             }
-            if is_limited && others_get_through && self.retries > 0 && slowdowns < MAX_SLOWDOWNS {
-                (slowdowns, retries) = (slowdowns + 1, 0);
-            } else {
+
+            let is_rate_limited = failure.error.kind() == ModelErrorKind::RateLimited;
+            if is_rate_limited {
+                call.limits.pause_for(retry_after);
+            }
+            let others_get_through = successes.has_grown();
+            let has_free_retry = self.retries > 0 && free_retries < MAX_FREE_RETRIES;
+            if is_rate_limited && others_get_through && has_free_retry {
+                free_retries += 1;
+                retries = 0;
+            } else if retries < self.retries {
                 retries += 1;
+            } else {
+                return Err(failure);
             }
-            if !may_pass || retries > self.retries {
-                return Err(error);
-            }
-            // Added to the hint, so that the calls of a fan-out do not all come back at one
-            // instant.
-            let delay = hint.saturating_add(delays.next().unwrap_or_default());
-            errand.progress.retry(&error, delay);
+            // The backoff is added to the server's wait, so that the calls of a fan-out do not all
+            // come back at one instant.
+            let delay = retry_after.saturating_add(delays.next().unwrap_or_default());
+            call.progress.retry(&failure.error, delay);
             tokio::time::sleep(delay).await;
         }
     }
 
-    /// Makes one try. While the process has no file descriptor for it, nothing is sent, so it waits
-    /// and is not counted.
+    /// Makes one attempt, and waits first while the process has no file descriptor for it. Nothing
+    /// is sent meanwhile, so that counts as no retry.
     ///
-    /// It gives up when no call of the model has got through for as long as a reply may take.
+    /// Gives up when no call of the model has succeeded for as long as a reply may take.
     async fn with_descriptors<T, F>(
         &self,
-        errand: &Errand<'_>,
+        call: &CallInfo<'_>,
         attempt: impl Fn() -> F,
     ) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let standing = errand.standing;
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(20))
-            .with_jitter();
-        let mut pauses = backoff
-            .with_max_delay(LONGEST_DESCRIPTOR_PAUSE)
-            .without_max_times()
-            .build();
-        let mut successes = standing.successes.load(Relaxed);
-        let mut last_progress = Instant::now();
+        let mut delays = backoff(MIN_DESCRIPTOR_DELAY, MAX_DESCRIPTOR_DELAY);
+        let mut successes = SuccessWatch::new(call.limits);
+        let mut last_success = Instant::now();
         loop {
-            let failure = match attempt().await {
+            let mut failure = match attempt().await {
                 Err(failure) if failure.lacks_descriptors => failure,
                 outcome => return outcome,
             };
-            let successes_now = standing.successes.load(Relaxed);
-            if successes_now != successes {
-                successes = successes_now;
-                last_progress = Instant::now();
+            if successes.has_grown() {
+                last_success = Instant::now();
             }
-            if last_progress.elapsed() >= self.bounds.first {
-                return Err(Failure {
-                    may_pass: false,
-                    ..failure
-                });
+            if last_success.elapsed() >= self.read_limits.first {
+                failure.retryable = false;
+                return Err(failure);
             }
-            if !standing.has_lacked_descriptors.swap(true, Relaxed) {
-                tracing::warn!(parent: None, "calls of `{}` wait, because too many files are open", errand.model);
+            if !call.limits.has_warned_of_descriptors.swap(true, Relaxed) {
+                tracing::warn!(
+                    parent: None,
+                    "calls of `{}` wait, because too many files are open",
+                    call.model
+                );
             }
-            tokio::time::sleep(pauses.next().unwrap_or(LONGEST_DESCRIPTOR_PAUSE)).await;
+            tokio::time::sleep(delays.next().unwrap_or(MAX_DESCRIPTOR_DELAY)).await;
         }
     }
 
-    /// A model that is to be left alone keeps no place from the provider's others.
-    async fn wait_turn(&self, errand: &Errand<'_>) -> Pass<'_> {
-        let standing = errand.standing;
+    /// Like [`acquire`](Self::acquire), with a span if the call has to wait.
+    async fn acquire_traced(&self, call: &CallInfo<'_>) -> Permit<'_> {
+        let mut acquiring = pin!(self.acquire(call));
+        let first_poll = std::future::poll_fn(|task| Poll::Ready(acquiring.as_mut().poll(task)));
+        match first_poll.await {
+            Poll::Ready(permit) => permit,
+            Poll::Pending => acquiring.instrument(spans::wait_for_provider()).await,
+        }
+    }
+
+    /// A call holds no permit while its model is paused, so that the provider's other models can
+    /// use it.
+    async fn acquire(&self, call: &CallInfo<'_>) -> Permit<'_> {
         loop {
-            if let Some(until) = standing.quiet_until() {
+            if let Some(until) = call.limits.paused_until() {
                 tokio::time::sleep_until(until).await;
             }
-            let pass = self.throttle.admit(errand.run, errand.tokens).await;
-            if standing.quiet_until().is_none() {
-                return pass;
+            let permit = self.throttle.admit(call.run, call.estimated_tokens).await;
+            if call.limits.paused_until().is_none() {
+                return permit;
             }
-            pass.settle(0);
+            permit.release(0);
         }
+    }
+}
+
+/// Exponential delays with jitter, without an end.
+fn backoff(min: Duration, max: Duration) -> impl Iterator<Item = Duration> {
+    ExponentialBuilder::new()
+        .with_min_delay(min)
+        .with_max_delay(max)
+        .without_max_times()
+        .with_jitter()
+        .build()
+}
+
+/// Tells whether other calls of a model are succeeding.
+struct SuccessWatch<'a> {
+    limits: &'a ModelLimits,
+    seen: u64,
+}
+
+impl<'a> SuccessWatch<'a> {
+    fn new(limits: &'a ModelLimits) -> Self {
+        Self {
+            limits,
+            seen: limits.successes.load(Relaxed),
+        }
+    }
+
+    /// Whether a call has succeeded since this was last asked.
+    fn has_grown(&mut self) -> bool {
+        let before = self.seen;
+        self.seen = self.limits.successes.load(Relaxed);
+        self.seen != before
     }
 }

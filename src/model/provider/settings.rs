@@ -5,32 +5,22 @@
 
 use std::fmt;
 
-use crate::ModelError;
 use crate::ModelErrorKind::Rejected;
-use crate::model::catalog::{DEFAULT_ANTHROPIC_MODEL, DEFAULT_OPENAI_MODEL};
-use crate::model::wire::{Quirks, Settings, Target};
-use crate::model::{Effort, Format, Quirk, Request};
+use crate::model::request::{Effort, Request};
+use crate::model::wire::{Complaint, Failure, Format, Quirk, Quirks, Settings, Target};
+
+pub(crate) const DEFAULT_OPENAI_MODEL: &str = "gpt-6-luna";
+pub(crate) const DEFAULT_ANTHROPIC_MODEL: &str = "claude-haiku-5-5";
 
 /// Reasoning counts as output, and may use up a cap below this before the answer begins.
 const ROOM_TO_REASON: u32 = 16_384;
-
-/// Words with which servers say that they do not take a field.
-const NOT_TAKEN: [&str; 7] = [
-    "support",
-    "deprecated",
-    "removed",
-    "not permitted",
-    "unknown",
-    "unrecognized",
-    "only 1",
-];
 
 /// A setting that a model does not take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unsupported {
     /// Some models take a temperature at one effort and not at another.
     Temperature { effort: Option<Effort> },
-    /// Never `medium`, which has no level to fall to.
+    /// One level of effort. Never `medium`, which has no other level to fall back to.
     Effort(Effort),
     /// Any effort at all. Only one that the agent has not asked for is given up.
     UnaskedEffort,
@@ -39,40 +29,31 @@ pub(super) enum Unsupported {
 }
 
 impl Unsupported {
-    /// The setting of `sent` that `error` refuses, if the call can do without it.
-    pub(super) fn named_by(error: &ModelError, sent: Target<'_>) -> Option<Self> {
-        if error.kind() != Rejected || error.status().is_none() {
+    /// The setting of `sent` that `failure` objects to, if the call can do without it.
+    pub(super) fn refused_by(failure: &Failure, sent: Target<'_>) -> Option<Self> {
+        if failure.error.kind() != Rejected {
             return None;
         }
-        let message = error.to_string().to_lowercase();
-        let Settings {
-            temperature,
-            effort,
-            is_effort_asked,
-        } = sent.settings;
-        // The refusal goes on to list the values that are supported.
-        let complaint = message.split("supported values").next().unwrap_or_default();
-        if let Some(level) = effort.filter(|level| *level != Effort::Medium)
-            && complaint.contains("unsupported value")
-            && complaint.contains(&format!("'{}'", level.name()))
+        let effort = sent.settings.effort;
+        if let Some(level) = effort
+            && level != Effort::Medium
+            && failure.complains_of(Complaint::EffortLevel(level))
         {
             return Some(Self::Effort(level));
         }
-        let words: Vec<_> = message
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .collect();
-        let is_not_taken =
-            |field| words.contains(&field) && NOT_TAKEN.iter().any(|word| message.contains(word));
-        let is_out_of_range = words.contains(&"range") || words.contains(&"between");
-        if temperature.is_some() && is_not_taken("temperature") && !is_out_of_range {
+        if sent.settings.temperature.is_some() && failure.complains_of(Complaint::Temperature) {
             return Some(Self::Temperature { effort });
         }
-        if effort.is_some() && !is_effort_asked && is_not_taken("reasoning_effort") {
+        let is_effort_unasked = effort.is_some() && !sent.settings.is_effort_asked;
+        if is_effort_unasked && failure.complains_of(Complaint::EffortField) {
             return Some(Self::UnaskedEffort);
         }
-        let has_old_cap =
+        let uses_max_tokens =
             sent.format == Format::Chat && !sent.quirks.has(Quirk::MaxCompletionTokens);
-        (has_old_cap && message.contains("use 'max_completion_tokens'")).then_some(Self::MaxTokens)
+        if uses_max_tokens && failure.complains_of(Complaint::MaxTokens) {
+            return Some(Self::MaxTokens);
+        }
+        None
     }
 }
 
@@ -97,7 +78,7 @@ pub(super) fn avoid(unsupported: &[Unsupported], target: &mut Target<'_>) {
     }
 }
 
-/// Goes on from "the model".
+/// Completes a sentence that begins with "the model".
 impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -131,18 +112,18 @@ fn towards_medium(level: Effort) -> Effort {
 
 /// The settings to ask `model` for, before any is known to be unsupported.
 ///
-/// The default models reason unless they are told not to. Where the agent has not asked for
-/// reasoning, it gives way to what the agent has asked for.
+/// The default models reason unless they are told not to. If the agent has not asked for reasoning,
+/// it is turned off where it conflicts with a setting that the agent has asked for.
 pub(super) fn wanted(model: &str, format: Format, quirks: Quirks, request: &Request) -> Settings {
-    let is_tight = request
+    let has_small_cap = request
         .max_output_tokens
         .is_some_and(|cap| cap < ROOM_TO_REASON);
     let reasoning_interferes = if model.starts_with(DEFAULT_OPENAI_MODEL) {
         let has_temperature = request.temperature.is_some() && !quirks.has(Quirk::NoTemperature);
         let has_tools_in_chat = format == Format::Chat && !request.tools.is_empty();
-        is_tight || has_temperature || has_tools_in_chat
+        has_small_cap || has_temperature || has_tools_in_chat
     } else {
-        is_tight && model.starts_with(DEFAULT_ANTHROPIC_MODEL)
+        has_small_cap && model.starts_with(DEFAULT_ANTHROPIC_MODEL)
     };
     let effort = request
         .effort

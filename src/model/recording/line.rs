@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::{Reply, Request};
+use crate::model::request::{Reply, Request};
 use crate::util::{digest, excerpt};
 use crate::{Block, Message, ModelError, ModelErrorKind, ToolCall};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Line {
     #[serde(flatten)]
-    pub(super) asked: Asked,
+    pub(super) request: Fingerprint,
     /// The start of the last message, for people to read.
     #[serde(default)]
     after: String,
@@ -21,7 +21,7 @@ pub(super) struct Line {
 /// A request by the hashes of its parts, so that a recording does not hold each message once for
 /// every step.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Asked {
+pub(super) struct Fingerprint {
     agent: String,
     instructions: String,
     tools: String,
@@ -31,7 +31,7 @@ pub(super) struct Asked {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Outcome {
-    Reply(#[serde(with = "Replied")] Reply),
+    Reply(#[serde(with = "RecordedReply")] Reply),
     Error {
         #[serde(with = "crate::turn::StoredErrorKind")]
         kind: ModelErrorKind,
@@ -42,7 +42,7 @@ enum Outcome {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Reply")]
-struct Replied {
+struct RecordedReply {
     #[serde(serialize_with = "write_blocks", deserialize_with = "read_blocks")]
     content: Vec<Block>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,25 +64,25 @@ struct Replied {
 /// Reasoning is left out, since only its provider has a use for it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Said {
+enum RecordedBlock {
     Text(String),
     Call { tool: String, arguments: String },
 }
 
 fn write_blocks<S: serde::Serializer>(blocks: &[Block], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(blocks.iter().cloned().filter_map(|block| match block {
-        Block::Text(text) => Some(Said::Text(text)),
+        Block::Text(text) => Some(RecordedBlock::Text(text)),
         Block::Call(ToolCall {
             tool, arguments, ..
-        }) => Some(Said::Call { tool, arguments }),
+        }) => Some(RecordedBlock::Call { tool, arguments }),
         _ => None,
     }))
 }
 
 fn read_blocks<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Block>, D::Error> {
-    let block = |said| match said {
-        Said::Text(text) => Block::Text(text),
-        Said::Call { tool, arguments } => Block::Call(ToolCall::new("", tool, arguments)),
+    let block = |recorded| match recorded {
+        RecordedBlock::Text(text) => Block::Text(text),
+        RecordedBlock::Call { tool, arguments } => Block::Call(ToolCall::new("", tool, arguments)),
     };
     Ok(Vec::deserialize(deserializer)?
         .into_iter()
@@ -101,8 +101,8 @@ impl Line {
             },
         };
         Self {
-            asked: Asked::of(request),
-            after: request.messages.last().map(gist).unwrap_or_default(),
+            request: Fingerprint::of(request),
+            after: request.messages.last().map(preview).unwrap_or_default(),
             outcome,
         }
     }
@@ -119,7 +119,7 @@ impl Line {
     }
 }
 
-impl Asked {
+impl Fingerprint {
     pub(super) fn of(request: &Request) -> Self {
         let hash = |parts: Value| format!("{:.12}", digest(parts.to_string().as_bytes()));
         let message = |message: &Message| {
@@ -151,7 +151,7 @@ impl Asked {
         }
     }
 
-    /// Where it parts from the nearest of the recorded calls.
+    /// Says where `request`, whose fingerprint this is, differs from the nearest recorded call.
     pub(super) fn difference<'a>(
         &self,
         recorded: impl Iterator<Item = &'a Self>,
@@ -181,7 +181,7 @@ impl Asked {
                 Some(message) => format!(
                     "message {} differs, which is now: {}",
                     shared(other) + 1,
-                    gist(message)
+                    preview(message)
                 ),
                 None => "it has fewer messages".into(),
             },
@@ -198,13 +198,11 @@ fn without_schema(instructions: &str, schema: Option<&Value>) -> Value {
     )
 }
 
-fn gist(message: &Message) -> String {
-    excerpt(
-        &message.results().fold(message.text(), |text, result| {
-            text + &excerpt(&result.text, 200) + " "
-        }),
-        200,
-    )
-    .trim_end()
-    .into()
+fn preview(message: &Message) -> String {
+    let mut text = message.text();
+    for result in message.results() {
+        text.push_str(&excerpt(&result.text, 200));
+        text.push(' ');
+    }
+    excerpt(&text, 200).trim_end().into()
 }

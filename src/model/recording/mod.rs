@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use line::{Asked, Line};
+use line::{Fingerprint, Line};
 
-use super::{Model, Progress, Reply, Request};
+use super::progress::Progress;
+use super::request::{Reply, Request};
+use super::traits::Model;
 use crate::util::lock;
 use crate::{Error, ModelError, ModelErrorKind};
 
@@ -23,19 +25,22 @@ const MAX_BYTES: usize = 1 << 30;
 /// the start of the message before each.
 #[derive(Debug, Clone)]
 pub struct Recorder {
-    path: PathBuf,
-    sheet: Arc<Mutex<Sheet>>,
+    #[cfg_attr(not(feature = "team"), allow(dead_code))]
+    pub(super) path: PathBuf,
+    writer: Arc<Mutex<Writer>>,
 }
 
 #[derive(Debug)]
-struct Sheet {
+struct Writer {
     file: File,
-    is_begun: bool,
+    has_header: bool,
 }
 
-impl Sheet {
+impl Writer {
     fn write(&mut self, line: &str) -> std::io::Result<()> {
-        if !std::mem::replace(&mut self.is_begun, true) {
+        // An older recording is kept until there is a call to replace it with.
+        if !self.has_header {
+            self.has_header = true;
             self.file.set_len(0)?;
             writeln!(self.file, "{HEADER}")?;
         }
@@ -63,16 +68,11 @@ impl Recorder {
         })?;
         Ok(Self {
             path: path.to_owned(),
-            sheet: Arc::new(Mutex::new(Sheet {
+            writer: Arc::new(Mutex::new(Writer {
                 file,
-                is_begun: false,
+                has_header: false,
             })),
         })
-    }
-
-    /// The file that it writes.
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// `model`, with each of its calls recorded as it ends.
@@ -138,7 +138,7 @@ impl<M: Model> Model for Recorded<M> {
         let outcome = self.model.reply(request, progress).await;
         let line =
             serde_json::to_string(&Line::new(request, &outcome)).map_err(std::io::Error::from);
-        let written = line.and_then(|line| lock(&self.recorder.sheet).write(&line));
+        let written = line.and_then(|line| lock(&self.recorder.writer).write(&line));
         // The reply was paid for, and the run needs it more than the file does.
         if let Err(error) = written {
             tracing::warn!(parent: None, "a model call could not be recorded: {error}");
@@ -154,9 +154,15 @@ impl<M: Model> Model for Recorded<M> {
 /// not recorded fails, and says where it differs.
 #[derive(Debug, Clone)]
 pub struct Replay {
-    path: PathBuf,
-    /// Each with whether it has been used.
-    lines: Arc<Mutex<Vec<(Line, bool)>>>,
+    #[cfg_attr(not(feature = "team"), allow(dead_code))]
+    pub(super) path: PathBuf,
+    calls: Arc<Mutex<Vec<RecordedCall>>>,
+}
+
+#[derive(Debug)]
+struct RecordedCall {
+    line: Line,
+    is_used: bool,
 }
 
 impl Replay {
@@ -175,33 +181,29 @@ impl Replay {
             ));
         }
         let text = crate::text::read(file, MAX_BYTES).map_err(wrong)?;
-        let lines = text
-            .lines()
-            .zip(1..)
-            .skip(1)
-            .filter(|(line, _)| !line.trim().is_empty());
-        let read = |(line, number)| {
-            serde_json::from_str(line)
-                .map(|line| (line, false))
-                .map_err(|error| wrong(format!("line {number} is damaged: {error}")))
-        };
-        let lines = lines.map(read).collect::<Result<_, _>>()?;
+        let mut calls = Vec::new();
+        for (line, number) in text.lines().zip(1..).skip(1) {
+            if line.trim().is_empty() {
+                continue;
+            }
+            let line = serde_json::from_str(line)
+                .map_err(|error| wrong(format!("line {number} is damaged: {error}")))?;
+            calls.push(RecordedCall {
+                line,
+                is_used: false,
+            });
+        }
         Ok(Self {
             path: path.to_owned(),
-            lines: Arc::new(Mutex::new(lines)),
+            calls: Arc::new(Mutex::new(calls)),
         })
-    }
-
-    /// The file that it was read from.
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// How many recorded calls have not been made again.
     pub fn unused(&self) -> usize {
-        lock(&self.lines)
+        lock(&self.calls)
             .iter()
-            .filter(|(_, is_used)| !is_used)
+            .filter(|call| !call.is_used)
             .count()
     }
 }
@@ -212,23 +214,23 @@ impl Model for Replay {
         "replay"
     }
 
-    /// Calls that are alike get their replies in turn. The last serves again, as for an agent that
-    /// was restarted.
+    /// Identical calls get their recorded replies in turn. When those run out the last is repeated,
+    /// because a restarted agent makes its call again.
     async fn reply(&self, request: &Request, _: &Progress) -> Result<Reply, ModelError> {
-        let (asked, mut lines) = (Asked::of(request), lock(&self.lines));
-        let unused = lines
-            .iter()
-            .position(|(line, is_used)| !is_used && line.asked == asked);
-        let Some(at) = unused.or_else(|| lines.iter().rposition(|(line, _)| line.asked == asked))
-        else {
-            let difference = asked.difference(lines.iter().map(|(line, _)| &line.asked), request);
+        let fingerprint = Fingerprint::of(request);
+        let mut calls = lock(&self.calls);
+        let is_same = |call: &RecordedCall| call.line.request == fingerprint;
+        let unused = calls.iter().position(|call| !call.is_used && is_same(call));
+        let Some(position) = unused.or_else(|| calls.iter().rposition(is_same)) else {
+            let recorded = calls.iter().map(|call| &call.line.request);
+            let difference = fingerprint.difference(recorded, request);
             let message = format!(
                 "the recording has no such call of `{}`: {difference}",
                 request.agent
             );
             return Err(ModelError::new(ModelErrorKind::Rejected, message));
         };
-        lines[at].1 = true;
-        lines[at].0.outcome()
+        calls[position].is_used = true;
+        calls[position].line.outcome()
     }
 }

@@ -1,12 +1,12 @@
-//! Why a try failed, and whether another may do better.
+//! Classifies a failed attempt: its kind, whether to retry it, and what the server objects to.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Parsed;
-use super::json::{count, items, kept_word, word};
-use crate::model::Reply;
+use super::complaint::{Complaint, complaints_in};
+use super::value::{count, items, non_empty, object};
+use crate::model::request::Reply;
 use crate::{ModelError, ModelErrorKind as Kind};
 
 /// How servers without a code for it say that a request does not fit.
@@ -36,42 +36,30 @@ const LABELS: [(&str, Kind); 11] = [
     ("permission_error", Kind::Auth),
 ];
 
-/// A failed try.
+/// One failed attempt at a call. Callers decide by its fields, and never by the error's message.
 #[derive(Debug)]
-pub(in crate::model) struct Failure {
-    pub(in crate::model) error: ModelError,
-    pub(in crate::model) may_pass: bool,
+pub(crate) struct Failure {
+    pub(crate) error: ModelError,
+    /// Whether the same request may succeed if it is sent again.
+    pub(crate) retryable: bool,
     /// Nothing was sent, because the process had too many files open.
-    pub(in crate::model) lacks_descriptors: bool,
-    /// A reply that was refused, for its counts of tokens.
-    pub(in crate::model) billed: Option<Box<Reply>>,
+    pub(crate) lacks_descriptors: bool,
+    /// What the server's message objects to. Empty if the error is not the server's.
+    pub(crate) complaints: Vec<Complaint>,
+    /// A reply that was refused but billed, for its counts of tokens.
+    pub(crate) billed: Option<Box<Reply>>,
 }
 
 impl Failure {
-    pub(in crate::model) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        let may_pass = matches!(kind, Kind::RateLimited | Kind::Timeout | Kind::Unavailable);
-        Self {
-            error: ModelError::new(kind, message),
-            may_pass,
-            lacks_descriptors: false,
-            billed: None,
-        }
+    pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
+        ModelError::new(kind, message).into()
     }
 
-    /// The model wrote nonsense, and may not the next time.
-    pub(super) fn botched(message: impl Into<String>) -> Self {
+    /// The model wrote something that the server could not read. It may not the next time.
+    pub(super) fn malformed_output(message: impl Into<String>) -> Self {
         Self {
-            may_pass: true,
+            retryable: true,
             ..Self::new(Kind::BadReply, message)
-        }
-    }
-
-    /// The provider has counted the tokens of `reply`, if it has any counts.
-    pub(super) fn billed_as(self, reply: Reply) -> Self {
-        let is_counted = reply.input_tokens.is_some() || reply.output_tokens.is_some();
-        Self {
-            billed: is_counted.then(|| Box::new(reply)),
-            ..self
         }
     }
 
@@ -83,126 +71,169 @@ impl Failure {
         Self::new(Kind::Unavailable, "the reply holds no message")
     }
 
-    pub(in crate::model) fn went_quiet(patience: Duration) -> Self {
-        Self::new(Kind::Timeout, format!("nothing came for {patience:?}"))
+    pub(crate) fn timed_out(timeout: Duration) -> Self {
+        Self::new(Kind::Timeout, format!("nothing came for {timeout:?}"))
     }
 
-    pub(in crate::model) fn map(self, change: impl FnOnce(ModelError) -> ModelError) -> Self {
+    /// Notes that the provider bills the tokens of `reply`, if it has counted any.
+    pub(super) fn with_billed(self, reply: Reply) -> Self {
+        let is_counted = reply.input_tokens.is_some() || reply.output_tokens.is_some();
+        Self {
+            billed: is_counted.then(|| Box::new(reply)),
+            ..self
+        }
+    }
+
+    pub(crate) fn map_error(self, change: impl FnOnce(ModelError) -> ModelError) -> Self {
         Self {
             error: change(self.error),
             ..self
         }
     }
+
+    pub(crate) fn map_message(self, change: impl FnOnce(String) -> String) -> Self {
+        self.map_error(|error| error.map_message(change))
+    }
+
+    pub(crate) fn complains_of(&self, complaint: Complaint) -> bool {
+        self.complaints.contains(&complaint)
+    }
 }
 
-/// The error in a body or an event that came under a status of success, if it is one.
-pub(super) fn error_in(body: &Parsed<'_>) -> Result<(), Failure> {
-    let has_error = match &body["error"] {
-        error @ Parsed::Object(_) => {
-            let is_set = |field: &Value| !field.is_null() && field != "" && field != 0;
-            error
-                .to_value()
-                .as_object()
-                .is_some_and(|fields| fields.values().any(is_set))
+impl From<ModelError> for Failure {
+    fn from(error: ModelError) -> Self {
+        Self {
+            retryable: matches!(
+                error.kind(),
+                Kind::RateLimited | Kind::Timeout | Kind::Unavailable
+            ),
+            error,
+            lacks_descriptors: false,
+            complaints: Vec::new(),
+            billed: None,
         }
-        other => word(other).is_some() || *other == Parsed::Bool(true),
+    }
+}
+
+/// Whether an object with these `error`, `type` and `object` fields is an error, although it came
+/// under a status of success. Some servers send an `error` with blank fields beside every answer.
+pub(super) fn is_error(error: &Value, kind: Option<&str>, object: Option<&str>) -> bool {
+    let has_error = match error {
+        Value::Object(fields) => fields
+            .values()
+            .any(|field| !field.is_null() && field != "" && field != 0),
+        Value::String(message) => !message.is_empty(),
+        Value::Bool(flag) => *flag,
+        _ => false,
     };
-    if has_error || body["type"] == "error" || body["object"] == "error" {
-        Err(provider_error(None, &body.to_value()))
+    has_error || kind == Some("error") || object == Some("error")
+}
+
+/// Fails if `body`, which came under a status of success, [is an error](is_error).
+pub(super) fn check_for_error(body: &Value) -> Result<(), Failure> {
+    if is_error(
+        &body["error"],
+        body["type"].as_str(),
+        body["object"].as_str(),
+    ) {
+        Err(provider_error(None, body))
     } else {
         Ok(())
     }
 }
 
-/// Reads the error that a provider put in a body, under any status.
-pub(in crate::model) fn provider_error(status: Option<u16>, body: &Value) -> Failure {
+/// Classifies the data of an event whose name says that it is an error.
+pub(super) fn error_event(data: Value) -> Failure {
+    let mut body = object("error", data);
+    body["type"] = "error".into();
+    provider_error(None, &body)
+}
+
+/// Classifies the error that a provider put in a body, under any status.
+pub(crate) fn provider_error(status: Option<u16>, body: &Value) -> Failure {
+    // Google wraps its errors in an array.
     let body = body.get(0).unwrap_or(body);
     let error = body
         .get("error")
         .filter(|error| error.is_object() || error.is_string())
         .unwrap_or(body);
-    let said = [&error["message"], &error["detail"], error]
-        .into_iter()
-        .find_map(Value::as_str);
-    let mut message = said.map_or_else(
-        || error.to_string(),
-        |said| title(said).unwrap_or(said).to_owned(),
-    );
-    // A router passes on what the provider behind it said.
-    message.extend(kept_word(&error["metadata"]["raw"]).map(|raw| format!(": {raw}")));
-    let status = status.or_else(|| {
-        count(&(&error["code"]).into())?
-            .try_into()
-            .ok()
-            .filter(|code| (400..600).contains(code))
-    });
-    let kind = kind(
-        status,
-        &format!("{} {}", error["code"], error["type"]),
-        &message.to_lowercase(),
-    );
+    let message = message_of(error);
+    let status = status.or_else(|| status_of(error));
+    let labels = format!("{} {}", error["code"], error["type"]);
+    let kind = kind_of(status, &labels, &message.to_lowercase());
+    let complaints = complaints_in(&message);
+
     let message = if message.trim().is_empty() {
         "no reason was given".to_owned()
     } else {
         message
     };
-    let failure = if kind == Kind::BadReply {
-        Failure::botched(message)
-    } else {
-        Failure::new(kind, message)
+    let mut failure = match kind {
+        Kind::BadReply => Failure::malformed_output(message),
+        _ => Failure::new(kind, message),
     };
-    let hint = items(&(&error["details"]).into())
+    failure.complaints = complaints;
+    let retry_after = items(&error["details"]).iter().find_map(retry_delay);
+    let request_id = non_empty(&body["request_id"]);
+    failure.map_error(|error| error.with_response(None, retry_after, request_id))
+}
+
+fn message_of(error: &Value) -> String {
+    let text = [&error["message"], &error["detail"], error]
+        .into_iter()
+        .find_map(Value::as_str);
+    let message = match text {
+        Some(text) => page_title(text).unwrap_or(text).to_owned(),
+        None => error.to_string(),
+    };
+    // A router passes on what the provider behind it said.
+    match non_empty(&error["metadata"]["raw"]) {
+        Some(raw) => format!("{message}: {raw}"),
+        None => message,
+    }
+}
+
+/// The HTTP status that an error within a stream has as its code.
+fn status_of(error: &Value) -> Option<u16> {
+    let code = u16::try_from(count(&error["code"])?).ok()?;
+    (400..600).contains(&code).then_some(code)
+}
+
+/// The wait that one of the details of a Google error asks for, such as `"1.5s"`.
+fn retry_delay(detail: &Value) -> Option<Duration> {
+    let seconds = detail["retryDelay"].as_str()?.strip_suffix('s')?;
+    Duration::try_from_secs_f64(seconds.parse().ok()?).ok()
+}
+
+fn kind_of(status: Option<u16>, labels: &str, message: &str) -> Kind {
+    if let Some((_, kind)) = LABELS.iter().find(|(label, _)| labels.contains(label)) {
+        return *kind;
+    }
+    let is_overflow = OVERFLOWS.iter().any(|words| message.contains(words));
+    let is_invalid = ["invalid_", "not_found", "image_"]
         .iter()
-        .find_map(|detail| {
-            Duration::try_from_secs_f64(
-                word(&detail["retryDelay"])?
-                    .strip_suffix('s')?
-                    .parse()
-                    .ok()?,
-            )
-            .ok()
-        });
-    failure.map(|error| error.with_response(None, hint, kept_word(&body["request_id"])))
+        .any(|label| labels.contains(label));
+    match status {
+        None | Some(400 | 413 | 422) if is_overflow => Kind::ContextOverflow,
+        Some(400) if message.contains("credit balance") => Kind::Quota,
+        Some(400) if message.contains("api key") => Kind::Auth,
+        Some(401 | 403) => Kind::Auth,
+        Some(402) => Kind::Quota,
+        Some(408) => Kind::Timeout,
+        Some(429) => Kind::RateLimited,
+        Some(501 | 505) => Kind::Rejected,
+        Some(409 | 500..) => Kind::Unavailable,
+        Some(_) => Kind::Rejected,
+        None if labels.contains("rate_limit") => Kind::RateLimited,
+        None if is_invalid => Kind::Rejected,
+        None => Kind::Unavailable,
+    }
 }
 
-fn kind(status: Option<u16>, labels: &str, message: &str) -> Kind {
-    let labelled = LABELS.iter().find(|(label, _)| labels.contains(label));
-    labelled
-        .map(|(_, kind)| *kind)
-        .unwrap_or_else(|| match status {
-            None | Some(400 | 413 | 422)
-                if OVERFLOWS.iter().any(|words| message.contains(words)) =>
-            {
-                Kind::ContextOverflow
-            }
-            Some(400) if message.contains("credit balance") => Kind::Quota,
-            Some(400) if message.contains("api key") => Kind::Auth,
-            Some(401 | 403) => Kind::Auth,
-            Some(402) => Kind::Quota,
-            Some(408) => Kind::Timeout,
-            Some(429) => Kind::RateLimited,
-            Some(501 | 505) => Kind::Rejected,
-            Some(409 | 500..) => Kind::Unavailable,
-            Some(_) => Kind::Rejected,
-            None if labels.contains("rate_limit") => Kind::RateLimited,
-            None if ["invalid_", "not_found", "image_"]
-                .iter()
-                .any(|label| labels.contains(label)) =>
-            {
-                Kind::Rejected
-            }
-            None => Kind::Unavailable,
-        })
-}
-
-/// All that is worth quoting of a web page.
-pub(super) fn title(page: &str) -> Option<&str> {
-    Some(
-        page.trim_start()
-            .strip_prefix('<')?
-            .split_once("<title>")?
-            .1
-            .split_once("</title>")?
-            .0,
-    )
+/// The title of `text` if it is a web page, since the rest of a page is not worth quoting.
+pub(super) fn page_title(text: &str) -> Option<&str> {
+    let page = text.trim_start().strip_prefix('<')?;
+    let (_, rest) = page.split_once("<title>")?;
+    let (title, _) = rest.split_once("</title>")?;
+    Some(title)
 }

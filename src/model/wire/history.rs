@@ -1,88 +1,90 @@
-//! A conversation as any provider will take it, whoever wrote it.
+//! A conversation in a form that every provider accepts, whichever model wrote it.
 //!
 //! What a message becomes depends only on those before it, so the start of a request stays the same
 //! from step to step.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Extras, Failure, Format, Quirk, Target};
+use super::failure::Failure;
+use super::format::Format;
+use super::quirk::Quirk;
+use super::target::{Extras, Target};
 use crate::model::attachments::{Importance, importance, placeholder};
-use crate::model::{Request, ToolSpec};
+use crate::model::request::{Request, ToolSpec};
 use crate::turn::parse_arguments;
 use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall};
 
 pub(super) struct History<'a> {
-    /// The first is the user's, the last is not the assistant's unless that resumes, and none is
-    /// empty.
+    /// The first entry is the user's, and none is empty. The last is the assistant's only if the
+    /// target resumes a paused reply.
     pub(super) entries: Vec<Entry<'a>>,
-    pub(super) carries: Extras,
+    /// Which of the optional attachments are in the entries.
+    pub(super) files: Extras,
 }
 
 pub(super) enum Entry<'a> {
-    User(Vec<Part<'a>>),
-    Assistant(Vec<Said<'a>>),
-    Results(Vec<Returned<'a>>),
+    User(Vec<UserPart<'a>>),
+    Assistant(Vec<AssistantPart<'a>>),
+    Results(Vec<ToolOutput<'a>>),
 }
 
-pub(super) enum Part<'a> {
+pub(super) enum UserPart<'a> {
     Text(Cow<'a, str>),
     File(&'a Attachment),
 }
 
-pub(super) enum Said<'a> {
+pub(super) enum AssistantPart<'a> {
     Text(Cow<'a, str>),
-    /// Its arguments are a JSON object.
     Call {
         id: String,
         name: Cow<'a, str>,
+        /// Always a JSON object.
         arguments: &'a str,
     },
-    /// From this same provider and model.
+    /// Data that came from the target's own provider and model.
     Opaque(&'a Value),
 }
 
-pub(super) struct Returned<'a> {
-    pub(super) id: String,
+pub(super) struct ToolOutput<'a> {
+    pub(super) call_id: String,
     pub(super) text: Cow<'a, str>,
     pub(super) is_error: bool,
     pub(super) files: Vec<&'a Attachment>,
 }
 
-struct Writer<'a> {
+struct Builder<'a> {
     target: Target<'a>,
-    /// Anthropic is reported to refuse calls in a request that has no tools.
-    spells_out_calls: bool,
-    taken_ids: HashSet<String>,
-    open_ids: Vec<String>,
-    /// That of the attachments of the message at hand.
-    importance: Importance,
-    carries: Extras,
+    /// Whether calls and results are written as text. Anthropic is reported to refuse calls in a
+    /// request that has no tools.
+    calls_as_text: bool,
+    used_ids: HashSet<String>,
+    /// The ids of the last reply's calls, for their results. With `calls_as_text`, their names.
+    pending_ids: Vec<String>,
+    files: Extras,
 }
 
 impl<'a> History<'a> {
     pub(super) fn of(request: &'a Request, target: Target<'a>) -> Result<Self, Failure> {
-        let spells_out_calls = target.format == Format::Anthropic && request.tools.is_empty();
-        let mut writer = Writer {
+        let mut builder = Builder {
             target,
-            spells_out_calls,
-            taken_ids: HashSet::new(),
-            open_ids: Vec::new(),
-            importance: Importance::Older,
-            carries: Extras::default(),
+            calls_as_text: target.format == Format::Anthropic && request.tools.is_empty(),
+            used_ids: HashSet::new(),
+            pending_ids: Vec::new(),
+            files: Extras::default(),
         };
         let mut entries = Vec::with_capacity(request.messages.len());
         for (message, importance) in request.messages.iter().zip(importance(request)) {
-            writer.importance = importance;
-            entries.extend(match message.role() {
-                Role::User => writer.user(message)?,
-                Role::Assistant => writer.assistant(message),
-                Role::Tool => writer.results(message)?,
-            });
+            let entry = match message.role() {
+                Role::User => builder.user(message, importance)?,
+                Role::Assistant => builder.assistant(message),
+                Role::Tool => builder.results(message, importance)?,
+            };
+            entries.extend(entry);
         }
-        let note = |text: &'static str| Entry::User(vec![Part::Text(text.into())]);
+        let note = |text: &'static str| Entry::User(vec![UserPart::Text(text.into())]);
         if !matches!(entries.first(), Some(Entry::User(_))) {
             entries.insert(0, note("[The conversation begins.]"));
         }
@@ -91,136 +93,160 @@ impl<'a> History<'a> {
         }
         Ok(Self {
             entries,
-            carries: writer.carries,
+            files: builder.files,
         })
     }
 }
 
-impl<'a> Writer<'a> {
-    fn user(&mut self, message: &'a Message) -> Result<Option<Entry<'a>>, Failure> {
+impl<'a> Builder<'a> {
+    fn user(
+        &mut self,
+        message: &'a Message,
+        importance: Importance,
+    ) -> Result<Option<Entry<'a>>, Failure> {
         let mut parts = Vec::new();
         for block in message.content() {
-            parts.push(match block {
-                Block::Text(text) if !text.trim().is_empty() => Part::Text(text.into()),
-                Block::Attachment(file) => self.file(file)?,
-                _ => continue,
-            });
+            match block {
+                Block::Text(text) if !text.trim().is_empty() => {
+                    parts.push(UserPart::Text(text.into()));
+                }
+                Block::Attachment(file) => parts.push(self.file(file, importance)?),
+                _ => {}
+            }
         }
         Ok((!parts.is_empty()).then_some(Entry::User(parts)))
     }
 
     /// The file itself, or a note in its place if it is left out.
-    fn file(&mut self, file: &'a Attachment) -> Result<Part<'a>, Failure> {
-        let is_taken = !self.target.quirks.has(if file.is_image() {
+    fn file(
+        &mut self,
+        file: &'a Attachment,
+        importance: Importance,
+    ) -> Result<UserPart<'a>, Failure> {
+        let unsupported = if file.is_image() {
             Quirk::NoImages
         } else {
             Quirk::NoPdfs
-        });
-        let allowed = self.target.allowed;
-        let (is_allowed, is_carried) = match self.importance {
-            Importance::Required | Importance::HandedOver if is_taken => {
-                return Ok(Part::File(file));
-            }
-            Importance::Required => {
-                return Err(Failure::new(
-                    ModelErrorKind::Rejected,
-                    format!("it takes no {}", file.media_type()),
-                ));
-            }
-            Importance::HandedOver => return Ok(Part::Text(placeholder(file).into())),
-            Importance::Latest => (allowed.latest_files, &mut self.carries.latest_files),
-            Importance::Older => (allowed.older_files, &mut self.carries.older_files),
         };
-        let is_sent = is_allowed && is_taken;
-        *is_carried |= is_sent;
-        Ok(if is_sent {
-            Part::File(file)
+        let is_allowed = match importance {
+            Importance::Required | Importance::HandedOver => true,
+            Importance::Latest => self.target.allowed.latest_files,
+            Importance::Older => self.target.allowed.older_files,
+        };
+        if is_allowed && !self.target.quirks.has(unsupported) {
+            self.files.latest_files |= importance == Importance::Latest;
+            self.files.older_files |= importance == Importance::Older;
+            Ok(UserPart::File(file))
+        } else if importance == Importance::Required {
+            let message = format!("it takes no {}", file.media_type());
+            Err(Failure::new(ModelErrorKind::Rejected, message))
         } else {
-            Part::Text(placeholder(file).into())
-        })
+            Ok(UserPart::Text(placeholder(file).into()))
+        }
     }
 
     fn assistant(&mut self, message: &'a Message) -> Option<Entry<'a>> {
-        self.open_ids.clear();
-        let said = message.content().iter().filter_map(|block| match block {
-            Block::Text(text) if !text.trim().is_empty() => Some(Said::Text(text.into())),
-            Block::Call(call) => Some(self.call(call)),
-            Block::Opaque { provider, data }
-                if provider == self.target.origin && self.target.allowed.reasoning =>
-            {
-                Some(Said::Opaque(data))
+        self.pending_ids.clear();
+        let mut parts = Vec::new();
+        for block in message.content() {
+            match block {
+                Block::Text(text) if !text.trim().is_empty() => {
+                    parts.push(AssistantPart::Text(text.into()));
+                }
+                Block::Call(call) => parts.push(self.call(call)),
+                Block::Opaque { provider, data }
+                    if provider == self.target.origin && self.target.allowed.reasoning =>
+                {
+                    parts.push(AssistantPart::Opaque(data));
+                }
+                _ => {}
             }
-            _ => None,
-        });
-        let said: Vec<_> = said.collect();
-        let is_paused = self.target.resumes && !said.is_empty();
-        (is_paused || said.iter().any(|said| !matches!(said, Said::Opaque(_))))
-            .then_some(Entry::Assistant(said))
+        }
+        let is_paused = self.target.resumes && !parts.is_empty();
+        let has_content = parts.iter().any(|part| !part.is_opaque());
+        (is_paused || has_content).then_some(Entry::Assistant(parts))
     }
 
-    /// A call that a model botched must not make servers refuse the thread for good.
-    fn call(&mut self, call: &'a ToolCall) -> Said<'a> {
+    /// Replaces an invalid name, id or arguments, or servers would refuse the thread from then on.
+    fn call(&mut self, call: &'a ToolCall) -> AssistantPart<'a> {
+        let name = wire_name(&call.tool);
         let is_object = call.arguments.trim_start().starts_with('{')
             && parse_arguments(&call.arguments).is_ok();
-        let (name, arguments) = (
-            wire_name(&call.tool),
-            if is_object { &call.arguments } else { "{}" },
-        );
-        if self.spells_out_calls {
-            self.open_ids.push(name.to_string());
-            return Said::Text(format!("[Called {name} with {arguments}]").into());
+        let arguments = if is_object { &call.arguments } else { "{}" };
+        if self.calls_as_text {
+            self.pending_ids.push(name.to_string());
+            return AssistantPart::Text(format!("[Called {name} with {arguments}]").into());
         }
-        let is_legal = |id: &&String| match self.target.quirks.has(Quirk::ShortCallIds) {
-            true => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
-            false => id.len() <= 40 && ToolSpec::is_legal_name(id),
-        };
-        let numbered = (self.taken_ids.len()..).map(|number| format!("c{number:08}"));
-        let mut ids = Some(&call.provider_id)
-            .filter(is_legal)
-            .cloned()
-            .into_iter()
-            .chain(numbered);
-        let id = ids
-            .find(|id| self.taken_ids.insert(id.clone()))
-            .unwrap_or_default();
-        self.open_ids.push(id.clone());
-        Said::Call {
+        let id = self.unique_id(&call.provider_id);
+        self.pending_ids.push(id.clone());
+        AssistantPart::Call {
             id,
             name,
             arguments,
         }
     }
 
-    fn results(&mut self, message: &'a Message) -> Result<Option<Entry<'a>>, Failure> {
-        let mut results = Vec::new();
-        for (result, id) in message.results().zip(std::mem::take(&mut self.open_ids)) {
-            let mut returned = Returned {
-                id,
+    /// The provider's own id if the target accepts it and it is new, or else a numbered one.
+    fn unique_id(&mut self, provider_id: &str) -> String {
+        let is_legal = if self.target.quirks.has(Quirk::ShortCallIds) {
+            provider_id.len() == 9 && provider_id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        } else {
+            provider_id.len() <= 40 && ToolSpec::is_legal_name(provider_id)
+        };
+        if is_legal && self.used_ids.insert(provider_id.to_owned()) {
+            return provider_id.to_owned();
+        }
+        let mut number = self.used_ids.len();
+        loop {
+            let id = format!("c{number:08}");
+            if self.used_ids.insert(id.clone()) {
+                return id;
+            }
+            number += 1;
+        }
+    }
+
+    fn results(
+        &mut self,
+        message: &'a Message,
+        importance: Importance,
+    ) -> Result<Option<Entry<'a>>, Failure> {
+        let mut outputs = Vec::new();
+        for (result, call_id) in message.results().zip(std::mem::take(&mut self.pending_ids)) {
+            let mut output = ToolOutput {
+                call_id,
                 text: result.text.as_str().into(),
                 is_error: result.is_error,
                 files: Vec::new(),
             };
             for file in &result.attachments {
-                match self.file(file)? {
-                    Part::File(file) => returned.files.push(file),
-                    Part::Text(note) => returned.text.to_mut().extend(["\n", &note]),
+                match self.file(file, importance)? {
+                    UserPart::File(file) => output.files.push(file),
+                    UserPart::Text(note) => output.text.to_mut().extend(["\n", &note]),
                 }
             }
-            results.push(returned);
+            outputs.push(output);
         }
-        Ok(match results {
-            _ if results.is_empty() => None,
-            _ if !self.spells_out_calls => Some(Entry::Results(results)),
-            _ => Some(Entry::User(
-                results.into_iter().flat_map(Returned::spelt_out).collect(),
-            )),
-        })
+        if outputs.is_empty() {
+            Ok(None)
+        } else if self.calls_as_text {
+            let parts = outputs.into_iter().flat_map(ToolOutput::into_user_parts);
+            Ok(Some(Entry::User(parts.collect())))
+        } else {
+            Ok(Some(Entry::Results(outputs)))
+        }
     }
 }
 
-impl<'a> Returned<'a> {
-    /// Its text, for a format that has no flag for a failure.
-    pub(super) fn flagged_text(&mut self) -> Cow<'a, str> {
+impl AssistantPart<'_> {
+    pub(super) fn is_opaque(&self) -> bool {
+        matches!(self, Self::Opaque(_))
+    }
+}
+
+impl<'a> ToolOutput<'a> {
+    /// Takes the text, with a prefix if the call failed, for a format that has no flag for that.
+    pub(super) fn take_flagged_text(&mut self) -> Cow<'a, str> {
         let text = std::mem::take(&mut self.text);
         if self.is_error {
             format!("Error: {text}").into()
@@ -229,37 +255,20 @@ impl<'a> Returned<'a> {
         }
     }
 
-    fn spelt_out(mut self) -> impl Iterator<Item = Part<'a>> {
-        let text = self.flagged_text();
-        let heading = Part::Text(format!("[Result of {}]\n{text}", self.id).into());
-        std::iter::once(heading).chain(self.files.into_iter().map(Part::File))
+    fn into_user_parts(mut self) -> impl Iterator<Item = UserPart<'a>> {
+        let text = self.take_flagged_text();
+        let text = UserPart::Text(format!("[Result of {}]\n{text}", self.call_id).into());
+        std::iter::once(text).chain(self.files.into_iter().map(UserPart::File))
     }
 }
 
-/// A name that every provider takes. Gemini wants a letter or an underscore first.
+/// A tool's name in a form that every provider accepts. Gemini wants a letter or an underscore
+/// first.
 pub(super) fn wire_name(name: &str) -> Cow<'_, str> {
-    if ToolSpec::is_legal_name(name)
-        && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-    {
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    if starts_well && ToolSpec::is_legal_name(name) {
         return name.into();
     }
-    ToolSpec::distinct_name(
-        &format!(
-            "_{}",
-            name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-        ),
-        name,
-    )
-    .into()
-}
-
-pub(super) fn renamed(request: &Request) -> HashMap<String, String> {
-    let names = request
-        .tools
-        .iter()
-        .map(|tool| (wire_name(&tool.name), &tool.name));
-    names
-        .filter(|(wire, own)| wire != *own)
-        .map(|(wire, own)| (wire.into_owned(), own.clone()))
-        .collect()
+    let ascii = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    ToolSpec::distinct_name(&format!("_{ascii}"), name).into()
 }

@@ -33,21 +33,30 @@ pub enum Quirk {
     NoTemperature,
 }
 
+/// A set of quirks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(in crate::model) struct Quirks(u32);
+pub(crate) struct Quirks(u32);
 
 impl Quirks {
-    pub(in crate::model) fn of(quirks: &[Quirk]) -> Self {
+    pub(crate) fn of(quirks: &[Quirk]) -> Self {
         quirks
             .iter()
             .fold(Self::default(), |set, quirk| set.with(*quirk, true))
     }
 
-    pub(in crate::model) fn with(self, quirk: Quirk, is_on: bool) -> Self {
-        Self(self.0 & !(1 << quirk as u32) | u32::from(is_on) << quirk as u32)
+    pub(crate) fn with(self, quirk: Quirk, is_on: bool) -> Self {
+        if is_on {
+            Self(self.0 | bit(quirk))
+        } else {
+            Self(self.0 & !bit(quirk))
+        }
     }
 
-    pub(in crate::model) fn has(self, quirk: Quirk) -> bool {
-        self.0 & 1 << quirk as u32 != 0
+    pub(crate) fn has(self, quirk: Quirk) -> bool {
+        self.0 & bit(quirk) != 0
     }
+}
+
+fn bit(quirk: Quirk) -> u32 {
+    1 << quirk as u32
 }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::model::{Listener, Progress, Reply};
+use crate::model::progress::{Listener, Progress};
+use crate::model::request::Reply;
 use crate::util::lock;
 use crate::{Block, ModelError};
 
@@ -87,8 +88,16 @@ fn resolve_in_place(text: &mut String) {
 fn resolve_value(value: &mut Value) {
     match value {
         Value::String(text) => resolve_in_place(text),
-        Value::Array(items) => items.iter_mut().for_each(resolve_value),
-        Value::Object(fields) => fields.values_mut().for_each(resolve_value),
+        Value::Array(items) => {
+            for item in items {
+                resolve_value(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                resolve_value(field);
+            }
+        }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
@@ -118,7 +127,8 @@ impl Listener for Joiner {
     fn text(&self, delta: &str) {
         let mut held = lock(&self.held);
         if held.is_empty() && !delta.contains(MARK) {
-            return self.reader.text(delta);
+            self.reader.text(delta);
+            return;
         }
         let mut text = std::mem::take(&mut *held) + delta;
         if let Some(start) = FIRST_HALF_AT_END.find(&text).map(|half| half.start()) {

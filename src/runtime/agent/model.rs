@@ -13,7 +13,6 @@ use crate::limits::CallKind;
 use crate::message::text_of;
 use crate::middleware::{Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request, ToolChoice, ToolSpec};
-use crate::telemetry::spans;
 use crate::turn::{Conversation, Input, ModelReply, Prompt, Rules, paired};
 use crate::util::{lock, milliseconds};
 use crate::{Block, Context, EventKind, Message, Model, ModelError, StopReason};
@@ -178,7 +177,7 @@ impl Step<'_> {
             speaker.iter().for_each(|speaker| speaker.finish(reply));
             plan.middleware.screen_reply(self.cx, reply)
         };
-        spans::chat(
+        crate::model::call_traced(
             model,
             self.cx.thread(),
             &request,

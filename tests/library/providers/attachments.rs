@@ -235,7 +235,8 @@ async fn a_servers_own_trouble_with_files_leaves_no_earlier_attachment_out() {
 
 #[tokio::test]
 async fn one_is_stored_once_and_outlasts_a_queue_a_restart_and_a_fork() {
-    let (folder, gate) = (tempfile::tempdir().unwrap(), Gate::new());
+    let folder = tempfile::tempdir().unwrap();
+    let gate = Gate::new();
     let model = Scripted::new()
         .on("a", Reply::call("shoot", json!({})))
         .on("a", behind(&gate, "lost"))

@@ -19,7 +19,8 @@ async fn finish(ask: Ask, streams: bool) -> Outcome {
         return ask.await.unwrap();
     }
     let mut run = ask.stream();
-    let (text, outcome) = (streamed(&events(&mut run).await), run.await.unwrap());
+    let text = streamed(&events(&mut run).await);
+    let outcome = run.await.unwrap();
     assert!(text.ends_with(&outcome.text), "{text:?} {outcome:?}");
     outcome
 }
@@ -73,7 +74,14 @@ async fn parallel_calls_their_results_and_the_reasoning_go_back_and_usage_adds_u
             "result: {}",
         ];
         assert_eq!(strict.heard(), heard, "{vendor:?}");
-        let usage = json!({"model_calls": 3, "input_tokens": 300, "output_tokens": 60, "cached_tokens": 180, "reasoning_tokens": 15, "cost": 0.00738});
+        let usage = json!({
+            "model_calls": 3,
+            "input_tokens": 300,
+            "output_tokens": 60,
+            "cached_tokens": 180,
+            "reasoning_tokens": 15,
+            "cost": 0.00738,
+        });
         assert_eq!((&*outcome.text, json!(outcome.usage)), ("Done 😀", usage));
         assert_eq!(outcome.usage_by_agent["Front Desk"], outcome.usage);
         assert_eq!(strict.server.bodies()[0]["stream"] == true, streams);
@@ -96,7 +104,8 @@ async fn each_request_begins_with_the_bytes_of_the_one_before() {
         finish(thread.ask("Go."), streams).await;
         finish(thread.ask("Again."), streams).await;
 
-        let (raw, bodies) = (strict.server.received(), strict.server.bodies());
+        let raw = strict.server.received();
+        let bodies = strict.server.bodies();
         for (pair, body) in raw.windows(2).zip(&bodies) {
             let conversation = body.get("messages").unwrap_or(&body["input"]).to_string();
             let end = pair[0].body.find(&conversation).unwrap() + conversation.len() - 1;
@@ -176,14 +185,32 @@ async fn settings_take_each_formats_own_fields() {
     struct Count {
         n: Option<u32>,
     }
-    let schema = json!({"type": "object", "properties": {"n": {"type": ["integer", "null"]}}, "required": ["n"], "additionalProperties": false});
+    let schema = json!({
+        "type": "object",
+        "properties": {"n": {"type": ["integer", "null"]}},
+        "required": ["n"],
+        "additionalProperties": false,
+    });
     let named = json!({"name": "answer", "strict": true, "schema": schema});
     let expected = [
-        json!({"max_output_tokens": 30_000, "reasoning": {"effort": "minimal"}, "tool_choice": {"type": "function", "name": "echo"}}),
-        json!({"max_completion_tokens": 30_000, "reasoning_effort": "minimal", "tool_choice": {"type": "function", "function": {"name": "echo"}},
-            "response_format": {"type": "json_schema", "json_schema": named}}),
-        json!({"max_tokens": 30_000, "stream": true, "tool_choice": {"type": "tool", "name": "echo"}, "cache_control": {"type": "ephemeral"},
-            "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": schema}}}),
+        json!({
+            "max_output_tokens": 30_000,
+            "reasoning": {"effort": "minimal"},
+            "tool_choice": {"type": "function", "name": "echo"},
+        }),
+        json!({
+            "max_completion_tokens": 30_000,
+            "reasoning_effort": "minimal",
+            "tool_choice": {"type": "function", "function": {"name": "echo"}},
+            "response_format": {"type": "json_schema", "json_schema": named},
+        }),
+        json!({
+            "max_tokens": 30_000,
+            "stream": true,
+            "tool_choice": {"type": "tool", "name": "echo"},
+            "cache_control": {"type": "ephemeral"},
+            "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": schema}},
+        }),
         json!({"max_tokens": 30_000, "response_format": null}),
     ];
     for (vendor, expected) in VENDORS.into_iter().zip(expected) {
@@ -228,7 +255,11 @@ async fn settings_take_each_formats_own_fields() {
 async fn an_answers_schema_is_enforced_natively_where_that_works_and_no_tool_is_in_the_way() {
     for vendor in VENDORS {
         let strict = Strict::start(vendor, [text(r#"{"a": "b"}"#)]).await;
-        let schema = json!({"type": "object", "properties": {"a": {"type": "string", "format": "word"}}, "required": ["a"]});
+        let schema = json!({
+            "type": "object",
+            "properties": {"a": {"type": "string", "format": "word"}},
+            "required": ["a"],
+        });
         run_on(strict.model(), [Agent::new("a").output_schema(schema)])
             .await
             .ask("Go.")

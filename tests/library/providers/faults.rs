@@ -218,7 +218,8 @@ async fn an_endless_reply_ends_at_a_limit() {
 #[tokio::test]
 async fn silence_and_mere_keep_alives_time_out_and_a_finished_stream_needs_no_end_marker() {
     let check = async |format| {
-        let (patience, pause) = (Duration::from_millis(200), Duration::from_millis(10));
+        let patience = Duration::from_millis(200);
+        let pause = Duration::from_millis(10);
         let pings = ": waiting\n\nevent: ping\ndata: {}\n\ndata: \
                      {\"type\":\"keepalive\"}\n\ndata: {\"choices\":[]}\n\n";
         let silent = Server::start(|_, _| std::future::pending()).await;
@@ -333,7 +334,8 @@ async fn only_what_may_pass_is_tried_again() {
             error.retry_after() == Some(Duration::from_hours(3))
         );
     };
-    let (plain, google) = (("x", ""), json!({"details": [{"retryDelay": "10800s"}]}));
+    let plain = ("x", "");
+    let google = json!({"details": [{"retryDelay": "10800s"}]});
     let cases = [
         (401, json!("who?"), plain, Kind::Auth, 1),
         (400, json!({}), plain, Kind::Rejected, 1),
@@ -392,7 +394,11 @@ async fn only_what_may_pass_is_tried_again() {
         (529, json!({}), plain, Kind::Unavailable, 2),
         (
             400,
-            json!({"type": "invalid_request_error", "code": "tool_use_failed", "failed_generation": "plain text"}),
+            json!({
+                "type": "invalid_request_error",
+                "code": "tool_use_failed",
+                "failed_generation": "plain text",
+            }),
             plain,
             Kind::BadReply,
             2,
@@ -424,10 +430,13 @@ async fn a_cancel_ends_the_wait_for_another_try() {
 
 #[tokio::test]
 async fn a_cancel_closes_the_request_in_flight() {
-    let (arrived, closed) = (Gate::new(), CancellationToken::new());
-    let (gate, token) = (arrived.clone(), closed.clone());
+    let arrived = Gate::new();
+    let closed = CancellationToken::new();
+    let gate = arrived.clone();
+    let token = closed.clone();
     let server = Server::start(move |_, _| {
-        let (gate, connection) = (gate.clone(), token.clone().drop_guard());
+        let gate = gate.clone();
+        let connection = token.clone().drop_guard();
         async move {
             let _connection = connection;
             gate.pass().await;
@@ -460,7 +469,11 @@ async fn a_reply_that_the_providers_filter_ends_is_in_the_usage() {
         json!({"choices": [filtered]}),
         json!({"choices": [], "usage": usage}),
     ];
-    let incomplete = json!({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}, "usage": usage});
+    let incomplete = json!({
+        "status": "incomplete",
+        "incomplete_details": {"reason": "content_filter"},
+        "usage": usage,
+    });
     for (format, reply) in [
         (
             Format::Chat,

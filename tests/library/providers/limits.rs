@@ -136,5 +136,6 @@ async fn a_model_that_is_down_rests_and_comes_back_and_a_refusal_is_final() {
     let both = answer().await.unwrap_err();
     assert_eq!(both.kind(), Kind::ContextOverflow);
     assert_has(both, "Rejected; then ContextOverflow");
-    [first, second].iter().for_each(Scripted::assert_done);
+    first.assert_done();
+    second.assert_done();
 }

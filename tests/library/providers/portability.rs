@@ -36,10 +36,8 @@ async fn a_conversation_is_handed_from_each_vendor_to_each_other_and_back() {
                 (&format!("transfer_to_{to}"), json!({})),
             ])
         };
-        let (first, second) = (
-            Strict::start(from, [step("b"), text("Done.")]).await,
-            Strict::start(to, [step("a")]).await,
-        );
+        let first = Strict::start(from, [step("b"), text("Done.")]).await;
+        let second = Strict::start(to, [step("a")]).await;
         let runtime = run_on(
             first.model(),
             [
@@ -157,13 +155,14 @@ async fn a_fallback_takes_over_in_the_middle_of_a_turn_and_the_failed_model_rest
             0 => axum::Json(first.whole(Format::Anthropic)).into_response(),
             _ => refuses(
                 529,
-                json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}),
+                json!({
+                    "type": "error",
+                    "error": {"type": "overloaded_error", "message": "Overloaded"},
+                }),
             ),
         });
-        let (failing, spare) = (
-            failing.await,
-            Strict::start(vendor, [calls(&[("work", json!({}))]), text("Done.")]).await,
-        );
+        let failing = failing.await;
+        let spare = Strict::start(vendor, [calls(&[("work", json!({}))]), text("Done.")]).await;
         let model = Fallback::new(
             provider(Format::Anthropic, &failing.url)
                 .retries(0)

@@ -27,11 +27,9 @@ async fn streamed(format: Format, events: &[Value]) -> Reply {
 
 #[tokio::test]
 async fn replies_recorded_from_llama_cpp_and_ollama_are_read() {
-    let (experts, weather, transfer) = (
-        "ask_python ask_rust ask_go",
-        "get_weather",
-        "transfer_to_multiplication_expert",
-    );
+    let experts = "ask_python ask_rust ask_go";
+    let weather = "get_weather";
+    let transfer = "transfer_to_multiplication_expert";
     for (file, start, tokens) in [
         ("llama-cpp-anthropic.json", weather, (295, 294, 31)),
         ("llama-cpp-anthropic-stream.sse", weather, (295, 294, 31)),
@@ -116,7 +114,10 @@ async fn replies_recorded_from_llama_cpp_and_ollama_are_read() {
 async fn fragments_join_however_a_server_numbers_names_and_repeats_them() {
     let cases = json!([
         [[[0, "a", "f", "{}"], [0, "b", "f", "{}"]], ["f {}", "f {}"]],
-        [[[null, "a", "f", "{}"], [null, "b", "g", "{"], [null, null, null, "}"]], ["f {}", "g {}"]],
+        [
+            [[null, "a", "f", "{}"], [null, "b", "g", "{"], [null, null, null, "}"]],
+            ["f {}", "g {}"],
+        ],
         [[[0, "a", "f", "{"], [0, "", "", "}"]], ["f {}"]],
         [[[0, "a", "f", "{"], [0, null, null, "}"], [1, null, null, null]], ["f {}"]],
         [[[0, "a", "f", "{"], [0, "a", "f", "}"]], ["f {}"]],
@@ -125,14 +126,30 @@ async fn fragments_join_however_a_server_numbers_names_and_repeats_them() {
         [[[0, "a", "f", "{\"x\":1}"], [0, "a", "f", "{\"x\": 1}"]], ["f {\"x\": 1}"]],
         [[[0, "a", "f", "{}"], [0, "a", "f", "{\"x\":1}"]], ["f {\"x\":1}"]],
         [[[0, "", "f", "{}"], [0, "", "f", "{}"]], ["f {}", "f {}"]],
-        [[[0, "a", "f", "{"], [1, "b", "g", "{"], [0, null, null, "}"], ["1", null, null, "}"]], ["f {}", "g {}"]],
-        [[[0, "a", "f", "{"], [0, "b", "g", "{"], [0, "a", null, "}"], [0, "b", null, "}"]], ["f {}", "g {}"]],
+        [
+            [[0, "a", "f", "{"], [1, "b", "g", "{"], [0, null, null, "}"], ["1", null, null, "}"]],
+            ["f {}", "g {}"],
+        ],
+        [
+            [[0, "a", "f", "{"], [0, "b", "g", "{"], [0, "a", null, "}"], [0, "b", null, "}"]],
+            ["f {}", "g {}"],
+        ],
         [[[0, "a", "get_", ""], [0, null, "time", ""], [7, null, null, "{}"]], ["get_time {}"]],
         [[[0, "a", "f", "{}"], [0, null, null, "{\"x\":1}"]], ["f {\"x\":1}"]],
         [[[18_446_744_073_709_551_615u64, 5, "f", {"x": 1}]], ["f {\"x\":1}"]],
     ]);
     for case in cases.as_array().unwrap() {
-        let part = |part: &Value| json!({"tool_calls": [{"index": part[0], "id": part[1], "function": {"name": part[2], "arguments": part[3]}}]});
+        let part = |part: &Value| {
+            json!({
+                "tool_calls": [
+                    {
+                        "index": part[0],
+                        "id": part[1],
+                        "function": {"name": part[2], "arguments": part[3]},
+                    },
+                ],
+            })
+        };
         assert_eq!(
             json!(gist(
                 &chat(&Vec::from_iter(
@@ -166,10 +183,15 @@ async fn content_may_be_null_or_a_list_and_reasoning_stays_out_of_the_answer() {
 
 #[tokio::test]
 async fn a_signature_that_streams_on_its_own_and_a_routers_reasoning_go_back_as_they_came() {
-    let (extra, detail) = (
-        json!({"google": {"thought_signature": "S"}}),
-        |text, signature| json!({"type": "reasoning.text", "index": 0, "text": text, "signature": signature}),
-    );
+    let extra = json!({"google": {"thought_signature": "S"}});
+    let detail = |text, signature| {
+        json!({
+            "type": "reasoning.text",
+            "index": 0,
+            "text": text,
+            "signature": signature,
+        })
+    };
     let parts = [
         json!({"reasoning_details": [detail("a", None)]}),
         json!({"reasoning_details": [detail("b", Some("T"))]}),
@@ -196,8 +218,18 @@ async fn a_signature_that_streams_on_its_own_and_a_routers_reasoning_go_back_as_
     .await
     .unwrap();
 
-    let call = json!({"id": "x", "type": "function", "function": {"name": "work", "arguments": "{}"}, "extra_content": extra});
-    let replayed = json!({"role": "assistant", "content": null, "reasoning_details": [detail("ab", Some("T"))], "tool_calls": [call]});
+    let call = json!({
+        "id": "x",
+        "type": "function",
+        "function": {"name": "work", "arguments": "{}"},
+        "extra_content": extra,
+    });
+    let replayed = json!({
+        "role": "assistant",
+        "content": null,
+        "reasoning_details": [detail("ab", Some("T"))],
+        "tool_calls": [call],
+    });
     assert_eq!(
         (&server.bodies()[1]["messages"][1], work.count()),
         (&replayed, 1)
@@ -206,7 +238,20 @@ async fn a_signature_that_streams_on_its_own_and_a_routers_reasoning_go_back_as_
 
 #[tokio::test]
 async fn a_call_that_the_cap_cut_off_does_not_run_and_goes_back_as_valid_json() {
-    let cut = |arguments, reason| json!({"choices": [{"delta": {"tool_calls": [{"id": "a", "function": {"name": "work", "arguments": arguments}}]}, "finish_reason": reason}]});
+    let cut = |arguments, reason| {
+        json!({
+            "choices": [
+                {
+                    "delta": {
+                        "tool_calls": [
+                            {"id": "a", "function": {"name": "work", "arguments": arguments}},
+                        ],
+                    },
+                    "finish_reason": reason,
+                },
+            ],
+        })
+    };
     let item = json!({"type": "function_call", "call_id": "a", "name": "work", "arguments": ""});
     let block = json!({"type": "tool_use", "id": "a", "name": "work", "input": {"x": "ab"}});
     for (format, body) in [
@@ -217,23 +262,43 @@ async fn a_call_that_the_cap_cut_off_does_not_run_and_goes_back_as_valid_json() 
         (Format::Chat, sse(&[cut("", ""), "[DONE]".into()])),
         (
             Format::Responses,
-            json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "output": [item]})
-                .to_string(),
+            json!({
+                "status": "incomplete",
+                "incomplete_details": {"reason": "max_output_tokens"},
+                "output": [item],
+            })
+            .to_string(),
         ),
-        (Format::Anthropic, json!({"content": [block], "stop_reason": "max_tokens"}).to_string()),
+        (
+            Format::Anthropic,
+            json!({"content": [block], "stop_reason": "max_tokens"}).to_string(),
+        ),
     ] {
         let server = Server::replying(move |_, number| {
-            if number == 0 { body.clone() } else { text("Done.").whole(format).to_string() }.into_response()
+            if number == 0 {
+                body.clone()
+            } else {
+                text("Done.").whole(format).to_string()
+            }
+            .into_response()
         })
         .await;
         let work = Counter::default();
-        run_on(provider(format, &server.url).model("m"), [Agent::new("a").tool(work.tool("work"))])
-            .await
-            .ask("Go.")
-            .await
-            .unwrap();
+        run_on(
+            provider(format, &server.url).model("m"),
+            [Agent::new("a").tool(work.tool("work"))],
+        )
+        .await
+        .ask("Go.")
+        .await
+        .unwrap();
         let replayed = server.received().remove(1).body;
-        assert!(work.count() == 0 && replayed.contains("not valid JSON") && !replayed.contains(r#"ab""#), "{replayed}");
+        assert!(
+            work.count() == 0
+                && replayed.contains("not valid JSON")
+                && !replayed.contains(r#"ab""#),
+            "{replayed}"
+        );
     }
 }
 
@@ -255,8 +320,16 @@ async fn the_latest_count_wins_and_a_missing_one_is_unknown() {
         [9, 6, 4].map(Some)
     );
 
-    let late = json!({"input_tokens": 3, "cache_read_input_tokens": 50, "cache_creation_input_tokens": 7, "output_tokens": 2});
-    let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 0, "cache_read_input_tokens": 50}}});
+    let late = json!({
+        "input_tokens": 3,
+        "cache_read_input_tokens": 50,
+        "cache_creation_input_tokens": 7,
+        "output_tokens": 2,
+    });
+    let start = json!({
+        "type": "message_start",
+        "message": {"usage": {"input_tokens": 0, "cache_read_input_tokens": 50}},
+    });
     let reply = streamed(
         Format::Anthropic,
         &[
@@ -327,7 +400,10 @@ async fn a_responses_stream_may_lack_any_one_of_its_three_tellings() {
 #[tokio::test]
 async fn a_paused_reply_is_sent_back_and_an_endless_pause_is_no_answer() {
     let search = json!({"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}});
-    let paused = json!({"content": [{"type": "text", "text": "Looking."}, search], "stop_reason": "pause_turn"});
+    let paused = json!({
+        "content": [{"type": "text", "text": "Looking."}, search],
+        "stop_reason": "pause_turn",
+    });
     let first = paused.clone();
     let server = Server::replying(move |_, number| {
         Json(if number == 1 {
@@ -364,11 +440,15 @@ async fn an_extra_that_a_server_refuses_is_dropped_and_a_users_own_field_is_not(
         {
             Some("text") => refuses(
                 400,
-                json!({"error": {"message": "'text.format' of type 'json_schema' is not supported"}}),
+                json!({
+                    "error": {"message": "'text.format' of type 'json_schema' is not supported"},
+                }),
             ),
             Some("include") => refuses(
                 400,
-                json!({"error": {"message": "Encrypted content is not supported with this model."}}),
+                json!({
+                    "error": {"message": "Encrypted content is not supported with this model."},
+                }),
             ),
             Some(field) => refuses(
                 400,
@@ -377,7 +457,8 @@ async fn an_extra_that_a_server_refuses_is_dropped_and_a_users_own_field_is_not(
             None => Json(text("{}").whole(Format::Responses)).into_response(),
         }
     });
-    let (server, mut request) = (server.await, Request::new("a", "", "hi"));
+    let server = server.await;
+    let mut request = Request::new("a", "", "hi");
     let model = provider(Format::Responses, &server.url).model("m");
     request.output = Some(json!({"type": "object", "properties": {"a": {"type": "null"}}}).into());
 

@@ -11,11 +11,10 @@ use crate::support::{Counter, after, assert_has, lead};
 
 #[tokio::test]
 async fn a_run_is_replayed_with_its_tools_and_usage_and_its_file_holds_no_key() {
-    let (folder, work) = (tempfile::tempdir().unwrap(), Counter::default());
-    let (path, agent) = (
-        folder.path().join("run.jsonl"),
-        Agent::new("a").tool(work.tool("work")),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let work = Counter::default();
+    let path = folder.path().join("run.jsonl");
+    let agent = Agent::new("a").tool(work.tool("work"));
     let strict = Strict::start(VENDORS[2], [calls(&[("work", json!({}))]), text("Done.")]).await;
     let real = run_on(
         Recorder::create(&path).unwrap().wrap(strict.model()),
@@ -59,9 +58,8 @@ async fn a_run_is_replayed_with_its_tools_and_usage_and_its_file_holds_no_key() 
 
 #[tokio::test(start_paused = true)]
 async fn parallel_calls_get_their_own_replies_and_failures_in_any_order() {
-    let (folder, ask) = (tempfile::tempdir().unwrap(), |reply: Reply, question| {
-        reply.and_call("ask_x", json!({"question": question}))
-    });
+    let folder = tempfile::tempdir().unwrap();
+    let ask = |reply: Reply, question| reply.and_call("ask_x", json!({"question": question}));
     let model = Scripted::new()
         .on(
             "lead",

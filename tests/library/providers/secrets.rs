@@ -222,7 +222,8 @@ async fn a_proxy_headers_and_body_fields_are_used_and_their_secrets_are_not_show
         format!("{error} {provider:?}"),
         "bad [redacted] or [redacted] Provider { format: Chat, at: ",
     );
-    let (request, body) = (proxy.received().remove(0), proxy.bodies().remove(0));
+    let request = proxy.received().remove(0);
+    let body = proxy.bodies().remove(0);
     assert_eq!(
         (
             request.uri.to_string(),
@@ -232,7 +233,12 @@ async fn a_proxy_headers_and_body_fields_are_used_and_their_secrets_are_not_show
     );
     assert_eq!(
         body,
-        json!({"model": "m", "messages": [{"role": "user", "content": "hi"}], "seed": 1, "a": {"b": 1, "c": 2}})
+        json!({
+            "model": "m",
+            "messages": [{"role": "user", "content": "hi"}],
+            "seed": 1,
+            "a": {"b": 1, "c": 2},
+        })
     );
     assert!(
         provider.clone().header("x", "a\nb").is_err()
@@ -294,8 +300,7 @@ fn a_key_goes_over_plain_http_only_to_a_local_host_unless_the_user_allows_it() {
 }
 
 #[tokio::test]
-async fn a_provider_made_in_code_sends_no_secret_over_plain_http_to_another_host_unless_it_is_allowed_to()
- {
+async fn a_provider_made_in_code_sends_no_secret_over_plain_http_to_another_host_unless_allowed() {
     // Whatever is sent ends at this proxy.
     let proxy = Server::replying(|_, _| says("Hello.")).await;
     let remote = Provider::new(Format::Chat, "http://models.example/v1")

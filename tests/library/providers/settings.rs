@@ -241,3 +241,18 @@ async fn an_effort_that_the_agent_did_not_ask_for_is_given_up_for_a_server_that_
 
     assert_has(error, "reasoning_effort");
 }
+
+#[tokio::test]
+async fn a_models_name_is_not_read_as_part_of_its_servers_refusal() {
+    let refusal = json!({"error": {"message": "Unknown parameter: 'seed'"}});
+    let server = Server::replying(move |_, _| refuses(400, refusal.clone())).await;
+    let model = provider(Format::Chat, &server.url).model("low-temperature-8b");
+
+    run_on(model, [Agent::new("a").temperature(0.5)])
+        .await
+        .ask("Go.")
+        .await
+        .unwrap_err();
+
+    assert_eq!(server.received().len(), 1);
+}

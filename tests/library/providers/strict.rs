@@ -49,10 +49,8 @@ impl Strict {
         vendor: (&'static str, Format),
         script: impl IntoIterator<Item = Say>,
     ) -> Self {
-        let (script, log) = (
-            Vec::from_iter(script),
-            Arc::<Mutex<Vec<Verdict>>>::default(),
-        );
+        let script = Vec::from_iter(script);
+        let log = Arc::<Mutex<Vec<Verdict>>>::default();
         let seen = log.clone();
         let server = Server::replying(move |body, _| {
             let mut reader = Reader {
@@ -348,14 +346,12 @@ impl Reader {
         check_output(&body["response_format"]["json_schema"]["schema"])?;
         let mut before = "";
         for message in list(&body["messages"]) {
-            let (role, extra) = (
-                word(&message["role"]),
-                if self.vendor == "deepseek" {
-                    "reasoning_content"
-                } else {
-                    "role"
-                },
-            );
+            let role = word(&message["role"]);
+            let extra = if self.vendor == "deepseek" {
+                "reasoning_content"
+            } else {
+                "role"
+            };
             only(
                 message,
                 &format!("role content tool_calls tool_call_id {extra}"),
@@ -509,7 +505,11 @@ impl Reader {
                     "thinking" => {
                         require!(
                             *block
-                                == json!({"type": "thinking", "thinking": "", "signature": sign(at)}),
+                                == json!({
+                                    "type": "thinking",
+                                    "thinking": "",
+                                    "signature": sign(at),
+                                }),
                             "invalid signature"
                         );
                         require!(

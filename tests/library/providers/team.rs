@@ -10,7 +10,8 @@ use crate::server::{Server, refuses, says};
 use crate::support::assert_has;
 
 async fn run(team: &str, url: &str) -> Result<Outcome, Error> {
-    let (team, url) = (Team::parse(team, "team.toml")?, url.to_owned());
+    let team = Team::parse(team, "team.toml")?;
+    let url = url.to_owned();
     let mut catalog = Catalog::new(move |name| match name {
         "URL" | "GROQ_BASE_URL" => Some(url.clone()),
         _ => name
@@ -77,7 +78,8 @@ async fn a_new_server_is_a_table_and_a_list_of_models_is_a_chain() {
         Some(0.02)
     );
 
-    let (requests, mut body) = (server.received(), server.bodies().remove(1));
+    let requests = server.received();
+    let mut body = server.bodies().remove(1);
     let keys = requests.iter().map(|request| {
         request.headers["authorization"]
             .to_str()
@@ -93,7 +95,13 @@ async fn a_new_server_is_a_table_and_a_list_of_models_is_a_chain() {
         .retain(|field, _| field != "messages" && field != "tools");
     assert_eq!(
         body,
-        json!({"model": "org/m:8b", "max_completion_tokens": 9, "reasoning_effort": "xhigh", "tool_choice": "none", "seed": 7})
+        json!({
+            "model": "org/m:8b",
+            "max_completion_tokens": 9,
+            "reasoning_effort": "xhigh",
+            "tool_choice": "none",
+            "seed": 7,
+        })
     );
 }
 

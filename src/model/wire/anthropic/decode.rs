@@ -1,231 +1,265 @@
-//! Reads a reply, whole or as events.
+//! Assembles a reply, from a whole body or from a stream's events.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::wire::json::{
-    count, items, kept_text, kept_word, object, opaque, recount, spoil_cut_call, text, word,
+use super::reply::{Delta, Event, Message, Usage};
+use crate::model::progress::Progress;
+use crate::model::request::Reply;
+use crate::model::wire::decoder::{
+    DecodeError, Decoded, Decoder, End, Payload, StreamState, invalidate_last_call, opaque,
 };
-use crate::model::wire::{Decoded, Decoder, Failure, Parsed, Sign};
-use crate::model::{Progress, Reply};
+use crate::model::wire::failure::{Failure, is_error, provider_error};
+use crate::model::wire::lenient::{List, Text};
+use crate::model::wire::value::{non_empty, object, text};
 use crate::{Block, ModelErrorKind as Kind, ToolCall};
 
 #[derive(Default)]
-pub(in crate::model::wire) struct Assembler {
-    pieces: Vec<Piece>,
-    /// The piece that each of the server's indexes last meant.
+pub(crate) struct AnthropicDecoder {
+    blocks: Vec<PartialBlock>,
+    /// The position in `blocks` that each of the server's indexes last meant.
     by_index: HashMap<u64, usize>,
-    saw_message: bool,
+    has_message: bool,
     stop_reason: Option<String>,
-    /// Its input tokens are, as on the wire, only those that were neither read from the cache nor
-    /// written to it.
+    /// The input tokens that were neither read from the cache nor written to it.
+    uncached_tokens: Option<u64>,
+    /// The other token counts. The rest is added at the end.
     reply: Reply,
 }
 
-struct Piece {
-    block: Value,
+struct PartialBlock {
+    /// Always an object with a `type`.
+    fields: Value,
     /// The input of a call, as far as it was streamed.
-    json: String,
+    input_json: String,
 }
 
-impl Decoder for Assembler {
-    fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure> {
-        self.saw_message = body["content"].is_array()
-            || word(&body["content"])
-                .or(word(&body["stop_reason"]))
-                .is_some();
-        self.add_message(body, &Progress::default());
+impl Decoder for AnthropicDecoder {
+    fn whole(&mut self, body: Payload<'_>) -> Result<(), DecodeError> {
+        let message: Message<'_> = body.parse()?;
+        if is_error(
+            &message.error,
+            message.r#type.as_str(),
+            message.object.as_str(),
+        ) {
+            return Err(provider_error(None, &body.to_value()).into());
+        }
+        let has_content = match &message.content {
+            List::Absent => false,
+            List::One(content) => non_empty(content).is_some(),
+            List::Array(_) => true,
+        };
+        self.has_message = has_content || message.stop_reason.non_empty().is_some();
+        self.add_message(message, &Progress::default());
         Ok(())
     }
 
-    fn event(&mut self, event: &Parsed<'_>, progress: &Progress) -> Result<Sign, Failure> {
-        let index = count(&event["index"]);
-        match event["type"].as_str().unwrap_or_default() {
-            "message_start" => self.add_message(&event["message"], progress),
-            "content_block_start" => self.start(index, &event["content_block"], progress),
-            "content_block_delta" => self.extend(index, &event["delta"], progress),
-            "content_block_stop" => {}
-            "message_delta" => self.add_facts(&event["delta"], &event["usage"]),
-            "message_stop" => return Ok(Sign::End),
-            _ => return Ok(Sign::KeepAlive),
+    fn event(
+        &mut self,
+        payload: Payload<'_>,
+        progress: &Progress,
+    ) -> Result<StreamState, DecodeError> {
+        let event: Event<'_> = payload.parse()?;
+        let kind = event.r#type.as_str().or(payload.event_name);
+        if is_error(&event.error, kind, event.object.as_str()) {
+            return Err(provider_error(None, &payload.to_value()).into());
         }
-        self.saw_message = true;
-        Ok(
-            if self.stop_reason.is_some() && event["type"] == "message_delta" {
-                Sign::Finished
-            } else {
-                Sign::Progress
-            },
-        )
+        let index = event.index.0;
+        let mut state = StreamState::Advanced;
+        match kind.unwrap_or_default() {
+            "message_start" => self.add_message(event.message.into_inner(), progress),
+            "content_block_start" => self.start_block(index, event.content_block, progress),
+            "content_block_delta" => self.add_delta(index, &event.delta, progress),
+            "content_block_stop" => {}
+            "message_delta" => {
+                self.read_metadata(&event.delta.stop_reason, &event.usage);
+                if self.stop_reason.is_some() {
+                    state = StreamState::Finished;
+                }
+            }
+            "message_stop" => return Ok(StreamState::Ended),
+            _ => return Ok(StreamState::Unchanged),
+        }
+        self.has_message = true;
+        Ok(state)
     }
 
-    fn finish(&mut self, is_marked: bool) -> Result<Decoded, Failure> {
-        let Self {
-            pieces,
-            saw_message,
-            stop_reason,
-            mut reply,
-            ..
-        } = std::mem::take(self);
-        let read = [
-            reply.input_tokens,
+    fn finish(self: Box<Self>, end: End) -> Result<Decoded, Failure> {
+        if self.stop_reason.is_none() && end == End::Unmarked {
+            return Err(Failure::broke_off());
+        }
+        if !self.has_message {
+            return Err(Failure::no_message());
+        }
+        let mut reply = self.reply;
+        let inputs = [
+            self.uncached_tokens,
             reply.cached_tokens,
             reply.cache_write_tokens,
         ];
-        reply.input_tokens = read.into_iter().flatten().reduce(u64::saturating_add);
-        let message = || {
-            format!(
-                "the reply ended with `{}`",
-                stop_reason.as_deref().unwrap_or_default()
-            )
-        };
-        match stop_reason.as_deref() {
-            None if !is_marked => return Err(Failure::broke_off()),
-            _ if !saw_message => return Err(Failure::no_message()),
-            Some("refusal") => return Err(Failure::new(Kind::Refused, message()).billed_as(reply)),
-            Some("schema_enforcement_failed") => return Err(Failure::botched(message())),
-            Some("model_context_window_exceeded") => {
+        reply.input_tokens = inputs.into_iter().flatten().reduce(u64::saturating_add);
+
+        let reason = self.stop_reason.as_deref().unwrap_or_default();
+        let message = || format!("the reply ended with `{reason}`");
+        match reason {
+            "refusal" => return Err(Failure::new(Kind::Refused, message()).with_billed(reply)),
+            "schema_enforcement_failed" => return Err(Failure::malformed_output(message())),
+            "model_context_window_exceeded" => {
                 return Err(Failure::new(Kind::ContextOverflow, message()));
             }
-            Some(reason) if reason.contains("error") => {
+            _ if reason.contains("error") => {
                 return Err(Failure::new(Kind::Unavailable, message()));
             }
-            reason => reply.truncated = matches!(reason, Some("max_tokens" | "length")),
+            _ => {}
         }
-        reply.content = pieces.into_iter().filter_map(Piece::into_block).collect();
+        let blocks = self.blocks.into_iter();
+        reply.content = blocks.filter_map(PartialBlock::into_block).collect();
+        reply.truncated = matches!(reason, "max_tokens" | "length");
         if reply.truncated {
-            spoil_cut_call(&mut reply.content);
+            invalidate_last_call(&mut reply.content);
         }
         Ok(Decoded {
             reply,
-            paused: stop_reason.is_some_and(|reason| reason == "pause_turn"),
+            paused: reason == "pause_turn",
         })
     }
 }
 
-impl Assembler {
-    fn add_message(&mut self, message: &Parsed<'_>, progress: &Progress) {
-        items(&message["content"])
-            .iter()
-            .for_each(|block| self.start(None, block, progress));
-        self.add_facts(message, &message["usage"]);
+impl AnthropicDecoder {
+    fn add_message(&mut self, message: Message<'_>, progress: &Progress) {
+        for block in message.content.into_vec() {
+            self.start_block(None, block, progress);
+        }
+        self.read_metadata(&message.stop_reason, &message.usage);
     }
 
-    fn add_facts(&mut self, ending: &Parsed<'_>, usage: &Parsed<'_>) {
-        self.stop_reason = word(&ending["stop_reason"])
-            .map(str::to_owned)
-            .or(self.stop_reason.take());
-        recount(&mut self.reply.input_tokens, &usage["input_tokens"]);
-        recount(&mut self.reply.output_tokens, &usage["output_tokens"]);
-        recount(
-            &mut self.reply.cached_tokens,
-            &usage["cache_read_input_tokens"],
-        );
-        recount(
-            &mut self.reply.cache_write_tokens,
-            &usage["cache_creation_input_tokens"],
-        );
-        recount(
-            &mut self.reply.reasoning_tokens,
-            &usage["output_tokens_details"]["thinking_tokens"],
-        );
+    fn read_metadata(&mut self, stop_reason: &Text<'_>, usage: &Usage) {
+        if let Some(reason) = stop_reason.non_empty() {
+            self.stop_reason = Some(reason.to_owned());
+        }
+        let reply = &mut self.reply;
+        usage.input_tokens.update(&mut self.uncached_tokens);
+        usage.output_tokens.update(&mut reply.output_tokens);
+        usage
+            .cache_read_input_tokens
+            .update(&mut reply.cached_tokens);
+        usage
+            .cache_creation_input_tokens
+            .update(&mut reply.cache_write_tokens);
+        let output = &usage.output_tokens_details;
+        output.thinking_tokens.update(&mut reply.reasoning_tokens);
     }
 
-    fn start(&mut self, index: Option<u64>, block: &Parsed<'_>, progress: &Progress) {
-        let mut block = match block {
-            Parsed::Object(_) => block.to_value(),
-            Parsed::String(text) => object!("text": &**text),
+    fn start_block(&mut self, index: Option<u64>, block: Value, progress: &Progress) {
+        let mut fields = match block {
+            Value::Object(_) => block,
+            Value::String(_) => object("text", block),
             _ => return,
         };
         // A start that is only repeated must not become a second call.
-        let known = index
-            .and_then(|index| self.by_index.get(&index))
-            .map(|at| &self.pieces[*at]);
-        if known.is_some_and(|known| known.block == block && known.json.is_empty()) {
+        if let Some(position) = self.position_of(index)
+            && self.blocks[position].fields == fields
+            && self.blocks[position].input_json.is_empty()
+        {
             return;
         }
-        if kept_word(&block["type"]).is_none() {
-            block["type"] = if block["name"].is_string() {
-                "tool_use"
-            } else {
-                "text"
-            }
-            .into();
+        if non_empty(&fields["type"]).is_none() {
+            let has_name = fields["name"].is_string();
+            fields["type"] = if has_name { "tool_use" } else { "text" }.into();
         }
-        if block["type"] == "text" {
-            progress.text(&kept_text(&block["text"]));
+        if fields["type"] == "text" {
+            progress.text(&text(&fields["text"]));
         }
-        self.by_index
-            .extend(index.map(|index| (index, self.pieces.len())));
-        self.pieces.push(Piece {
-            block,
-            json: String::new(),
-        });
+        self.push_block(index, fields);
     }
 
-    fn extend(&mut self, index: Option<u64>, delta: &Parsed<'_>, progress: &Progress) {
-        for (field, kind) in [
-            ("text", "text"),
-            ("thinking", "thinking"),
-            ("signature", "thinking"),
-            ("partial_json", "tool_use"),
-        ] {
-            let more = text(&delta[field]);
-            if more.is_empty() {
-                continue;
-            }
-            let known = index
-                .and_then(|index| self.by_index.get(&index).copied())
-                .or(self.pieces.len().checked_sub(1));
-            // A server's own tools have other types, which end alike.
-            let known = known.filter(|at| {
-                self.pieces[*at].block["type"]
-                    .as_str()
-                    .is_some_and(|own| own.ends_with(kind))
-            });
-            let at = known.unwrap_or_else(|| {
-                self.start(index, &Parsed::from(&object!("type": kind)), progress);
-                self.pieces.len() - 1
-            });
-            progress.text(if field == "text" { &more } else { "" });
-            let Piece { block, json } = &mut self.pieces[at];
-            match field {
-                "partial_json" => json.push_str(&more),
-                "signature" => block[field] = more.into(),
-                _ => match &mut block[field] {
-                    Value::String(so_far) => so_far.push_str(&more),
-                    empty => *empty = more.into(),
-                },
-            }
+    /// Goes by the delta's fields, since servers get its type wrong or leave it out.
+    fn add_delta(&mut self, index: Option<u64>, delta: &Delta<'_>, progress: &Progress) {
+        let text = delta.text.to_text();
+        if !text.is_empty() {
+            progress.text(&text);
+            self.block_for(index, "text").append("text", &text);
         }
+        let thinking = delta.thinking.to_text();
+        if !thinking.is_empty() {
+            self.block_for(index, "thinking")
+                .append("thinking", &thinking);
+        }
+        let signature = delta.signature.to_text();
+        if !signature.is_empty() {
+            self.block_for(index, "thinking").fields["signature"] = signature.into();
+        }
+        let input = delta.partial_json.to_text();
+        if !input.is_empty() {
+            self.block_for(index, "tool_use")
+                .input_json
+                .push_str(&input);
+        }
+    }
+
+    /// The block of type `kind` that a delta is for. Starts one if the server has not.
+    fn block_for(&mut self, index: Option<u64>, kind: &str) -> &mut PartialBlock {
+        let candidate = self.position_of(index).or(self.blocks.len().checked_sub(1));
+        let position = match candidate {
+            // The calls of a server's own tools have types such as `server_tool_use`.
+            Some(position) if self.blocks[position].kind().ends_with(kind) => position,
+            _ => self.push_block(index, object("type", kind)),
+        };
+        &mut self.blocks[position]
+    }
+
+    fn position_of(&self, index: Option<u64>) -> Option<usize> {
+        self.by_index.get(&index?).copied()
+    }
+
+    /// Returns the new block's position.
+    fn push_block(&mut self, index: Option<u64>, fields: Value) -> usize {
+        let position = self.blocks.len();
+        if let Some(index) = index {
+            self.by_index.insert(index, position);
+        }
+        self.blocks.push(PartialBlock {
+            fields,
+            input_json: String::new(),
+        });
+        position
     }
 }
 
-impl Piece {
-    fn into_block(self) -> Option<Block> {
-        let Self { mut block, json } = self;
-        match block["type"].as_str().unwrap_or_default() {
-            "text" => Some(kept_text(&block["text"]))
-                .filter(|text| !text.is_empty())
-                .map(Block::Text),
+impl PartialBlock {
+    fn kind(&self) -> &str {
+        self.fields["type"].as_str().unwrap_or_default()
+    }
+
+    fn append(&mut self, field: &str, more: &str) {
+        match self.fields.get_mut(field) {
+            Some(Value::String(text)) => text.push_str(more),
+            _ => self.fields[field] = more.into(),
+        }
+    }
+
+    fn into_block(mut self) -> Option<Block> {
+        match self.kind() {
+            "text" => {
+                let text = text(&self.fields["text"]);
+                (!text.is_empty()).then(|| Block::Text(text.into_owned()))
+            }
             "tool_use" => {
-                let arguments = if json.trim().is_empty() {
-                    kept_text(&block["input"])
+                let arguments = if self.input_json.trim().is_empty() {
+                    text(&self.fields["input"]).into_owned()
                 } else {
-                    json
+                    self.input_json
                 };
-                Some(Block::Call(ToolCall::new(
-                    kept_text(&block["id"]),
-                    kept_text(&block["name"]),
-                    arguments,
-                )))
+                let id = text(&self.fields["id"]);
+                let name = text(&self.fields["name"]);
+                Some(Block::Call(ToolCall::new(id, name, arguments)))
             }
             _ => {
-                if let Ok(input) = serde_json::from_str(&json) {
-                    block["input"] = input;
+                if let Ok(input) = serde_json::from_str(&self.input_json) {
+                    self.fields["input"] = input;
                 }
-                Some(opaque(object!("block": block)))
+                Some(opaque(object("block", self.fields)))
             }
         }
     }

@@ -1,204 +1,238 @@
-//! Writes a request. Thinking is bound to all that preceded it, so it goes back only behind that
-//! same start.
+//! Builds a request.
+//!
+//! Anthropic binds thinking to all that preceded it. So each reply is stored with a hash of that
+//! prefix, and its thinking is sent back only while the hash still matches.
 
+use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::model::wire::draft::{Draft, draft};
-use crate::model::wire::history::{Entry, History, Part, Returned, Said, wire_name};
-use crate::model::wire::{Body, Encoded, Quirk, Target};
-use crate::model::{Effort, Request, ToolChoice, ToolSpec};
+use super::request::{
+    CacheControl, Choice, ContentBlock, Message, MessagesRequest, OutputConfig, OutputFormat,
+    Preamble, ResultContent, Source, SystemBlock, Thinking, Tool,
+};
+use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
+use crate::model::wire::body::{Body, to_json, write_json};
+use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
+use crate::model::wire::quirk::Quirk;
+use crate::model::wire::target::Target;
 use crate::util::hexadecimal;
 
-/// The format needs a cap. This one leaves room to think, and is below the one that needs a stream.
+/// The format requires a cap. This one leaves room to think, and needs no stream.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
-const MAX_PLAIN_TOKENS: u32 = 21_000;
+/// A request with a higher cap must be streamed.
+const MAX_UNSTREAMED_TOKENS: u32 = 21_000;
 
-pub(in crate::model::wire) fn encode<'a>(
-    target: Target<'a>,
+pub(crate) fn encode<'a>(
     request: &'a Request,
-    history: History<'a>,
-    schema: Option<Value>,
-    body: &mut Body<'a>,
-    encoded: &mut Encoded,
-) {
-    let tools: Draft<'_> = request.tools.iter().map(tool).collect();
-    let mut writer = Writer {
-        messages: Vec::new(),
-        hash: Sha256::new(),
-        prefix: String::new(),
-        has_thinking: false,
-    };
-    writer
-        .hash
-        .update(draft!("system": &*request.instructions, "tools": tools.clone()).to_bytes());
-    let is_paused = matches!(history.entries.last(), Some(Entry::Assistant(_)));
-    for entry in history.entries {
+    target: Target<'a>,
+    entries: Vec<Entry<'a>>,
+    schema: Option<&'a Value>,
+) -> Body {
+    let tools: Vec<_> = request.tools.iter().map(tool).collect();
+    let mut builder = MessagesBuilder::default();
+    builder.hash.add(&Preamble {
+        system: &request.instructions,
+        tools: &tools,
+    });
+    let is_paused = matches!(entries.last(), Some(Entry::Assistant(_)));
+    for entry in entries {
         match entry {
-            Entry::User(parts) => writer.add("user", parts.into_iter().map(part).collect()),
-            Entry::Assistant(said) => writer.assistant(said),
-            Entry::Results(results) => {
-                writer.add("user", results.into_iter().map(result).collect())
+            Entry::User(parts) => builder.add("user", parts.into_iter().map(user_block).collect()),
+            Entry::Assistant(parts) => builder.add_assistant(parts),
+            Entry::Results(outputs) => {
+                builder.add("user", outputs.into_iter().map(result_block).collect());
             }
         }
     }
-    encoded.prefix = Some(if is_paused {
-        writer.prefix.clone()
+    // The rest of a paused reply is stored in one message with its start, so it has that prefix.
+    let prefix = if is_paused {
+        builder.last_reply_prefix
     } else {
-        writer.so_far()
-    });
-    encoded.carries.reasoning = writer.has_thinking;
+        builder.hash.so_far()
+    };
 
+    // The request's cache mark moves along with the conversation. The system prompt's lets all of
+    // an agent's threads share its instructions.
+    let is_cached = !target.quirks.has(Quirk::NoPromptCache);
+    let cache_control = is_cached.then_some(CacheControl::Ephemeral);
+    let system = request.system_prompt().map(|text| SystemBlock {
+        text,
+        cache_control,
+    });
     let max_tokens = request.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
-    // One mark moves along with the conversation. The other lets all of an agent's threads share
-    // its instructions.
-    let cache = (!target.quirks.has(Quirk::NoPromptCache)).then(|| draft!("type": "ephemeral"));
-    let system = Some(&*request.instructions).filter(|text| !text.trim().is_empty());
-    body.set(
-        "system",
-        system
-            .map(|text| vec![draft!("type": "text", "text": text, "cache_control": cache.clone())]),
-    );
-    body.set("cache_control", cache);
-    body.set("tools", tools);
-    body.set(
-        "messages",
-        writer
-            .messages
-            .into_iter()
-            .map(|(role, content)| draft!("role": role, "content": content))
-            .collect::<Draft<'_>>(),
-    );
-    body.set("max_tokens", max_tokens);
-    body.set("stream", (max_tokens > MAX_PLAIN_TOKENS).then_some(true));
-    body.set(
-        "tool_choice",
-        request.choice().map(|choice| match choice {
-            ToolChoice::Tool(name) => draft!("type": "tool", "name": wire_name(name)),
-            ToolChoice::Required => draft!("type": "any"),
-            ToolChoice::None => draft!("type": "none"),
-            ToolChoice::Auto => draft!("type": "auto"),
-        }),
-    );
-    // A model that is made to call a tool does not think first, and some servers refuse to be asked
-    // for both.
-    let is_forced = matches!(
-        request.choice(),
-        Some(ToolChoice::Required | ToolChoice::Tool(_))
-    );
-    let thinking = target.settings.effort.filter(|_| !is_forced).map(|effort| {
-        if effort == Effort::None {
-            "disabled"
-        } else {
-            "adaptive"
-        }
-    });
-    body.set("thinking", thinking.map(|kind| draft!("type": kind)));
-    let effort = target
-        .settings
-        .effort
-        .filter(|effort| *effort != Effort::None)
-        .map(|effort| effort.max(Effort::Low).name());
-    let format = schema.map(|schema| draft!("type": "json_schema", "schema": schema));
-    body.set(
-        "output_config",
-        (effort.is_some() || format.is_some()).then(|| draft!("effort": effort, "format": format)),
-    );
+    let effort = target.settings.effort;
+    let body = MessagesRequest {
+        model: target.model,
+        system: system.map(|block| [block]),
+        tools,
+        messages: builder.messages,
+        stream: target.stream || max_tokens > MAX_UNSTREAMED_TOKENS,
+        temperature: target.settings.temperature,
+        cache_control,
+        max_tokens,
+        tool_choice: request.explicit_choice().map(choice),
+        thinking: thinking(effort, request.explicit_choice()),
+        output_config: OutputConfig {
+            effort: effort.and_then(effort_name),
+            format: schema.map(|schema| OutputFormat { schema }),
+        },
+    };
+    Body {
+        json: to_json(&body, target.patches),
+        has_reasoning: builder.has_thinking,
+        prefix: Some(prefix),
+    }
 }
 
-fn tool(
-    ToolSpec {
-        name,
-        description,
-        parameters,
-    }: &ToolSpec,
-) -> Draft<'_> {
-    draft!("name": wire_name(name), "description": &**description, "input_schema": &**parameters)
+/// A running hash of the JSON of a request's parts.
+#[derive(Default)]
+struct PrefixHash {
+    hasher: Sha256,
+    buffer: Vec<u8>,
 }
 
-struct Writer<'a> {
-    messages: Vec<(&'static str, Vec<Draft<'a>>)>,
-    hash: Sha256,
-    /// The hash before the latest reply.
-    prefix: String,
+impl PrefixHash {
+    fn add(&mut self, part: &impl Serialize) {
+        self.buffer.clear();
+        write_json(&mut self.buffer, part);
+        self.hasher.update(&self.buffer);
+    }
+
+    fn add_block(&mut self, role: &str, block: &ContentBlock<'_>) {
+        self.hasher.update(role);
+        self.add(block);
+    }
+
+    fn so_far(&self) -> String {
+        hexadecimal(&self.hasher.clone().finalize()[..16])
+    }
+}
+
+#[derive(Default)]
+struct MessagesBuilder<'a> {
+    messages: Vec<Message<'a>>,
+    hash: PrefixHash,
+    /// The hash of all that precedes the latest reply.
+    last_reply_prefix: String,
     has_thinking: bool,
 }
 
-impl<'a> Writer<'a> {
-    fn so_far(&self) -> String {
-        hexadecimal(&self.hash.clone().finalize()[..16])
-    }
-
-    fn add(&mut self, role: &'static str, blocks: Vec<Draft<'a>>) {
-        blocks.iter().for_each(|block| {
-            [role.as_bytes(), &block.to_bytes()]
-                .into_iter()
-                .for_each(|bytes| self.hash.update(bytes))
-        });
+impl<'a> MessagesBuilder<'a> {
+    /// Roles must alternate, so blocks join the last message if that has the same role.
+    fn add(&mut self, role: &'static str, content: Vec<ContentBlock<'a>>) {
+        for block in &content {
+            self.hash.add_block(role, block);
+        }
         match self.messages.last_mut() {
-            Some((last, content)) if *last == role => content.extend(blocks),
-            _ if blocks.is_empty() => {}
-            _ => self.messages.push((role, blocks)),
+            Some(last) if last.role == role => last.content.extend(content),
+            _ if content.is_empty() => {}
+            _ => self.messages.push(Message { role, content }),
         }
     }
 
-    fn assistant(&mut self, said: Vec<Said<'a>>) {
-        self.prefix = self.so_far();
-        let block = |said| match said {
-            Said::Text(text) => Some(draft!("type": "text", "text": text)),
-            Said::Call {
-                id,
-                name,
-                arguments,
-            } => {
-                let input = serde_json::from_str::<Value>(arguments).unwrap_or_default();
-                Some(draft!("type": "tool_use", "id": id, "name": name, "input": input))
+    fn add_assistant(&mut self, parts: Vec<AssistantPart<'a>>) {
+        self.last_reply_prefix = self.hash.so_far();
+        let mut blocks = Vec::with_capacity(parts.len());
+        for part in parts {
+            match part {
+                AssistantPart::Text(text) => blocks.push(ContentBlock::Text { text }),
+                AssistantPart::Call {
+                    id,
+                    name,
+                    arguments,
+                } => {
+                    let input = serde_json::from_str(arguments).unwrap_or_default();
+                    blocks.push(ContentBlock::ToolUse { id, name, input });
+                }
+                AssistantPart::Opaque(data) => {
+                    if let Some(block) = data.get("block")
+                        && data["prefix"] == self.last_reply_prefix
+                    {
+                        blocks.push(ContentBlock::Opaque(block));
+                        self.has_thinking = true;
+                    }
+                }
             }
-            Said::Opaque(data) => {
-                let block = data
-                    .get("block")
-                    .filter(|_| data["prefix"] == self.prefix)
-                    .map(Draft::from);
-                self.has_thinking |= block.is_some();
-                block
-            }
-        };
-        let blocks = said.into_iter().filter_map(block).collect();
+        }
         self.add("assistant", blocks);
     }
 }
 
-/// An empty text block is refused, and so is a failure without content.
-fn result(
-    Returned {
-        id,
-        text,
-        is_error,
-        files,
-    }: Returned<'_>,
-) -> Draft<'_> {
-    let text = Some(text)
-        .filter(|text| !text.trim().is_empty())
-        .or_else(|| is_error.then(|| "The call failed.".into()));
-    let content = match files.is_empty() {
-        true => Draft::from(text),
-        false => text
-            .map(Part::Text)
-            .into_iter()
-            .chain(files.into_iter().map(Part::File))
-            .map(part)
-            .collect(),
+fn user_block(part: UserPart<'_>) -> ContentBlock<'_> {
+    let file = match part {
+        UserPart::Text(text) => return ContentBlock::Text { text },
+        UserPart::File(file) => file,
     };
-    draft!("type": "tool_result", "tool_use_id": id, "content": content, "is_error": is_error.then_some(true))
+    let source = Source {
+        media_type: file.media_type(),
+        data: file.base64(),
+    };
+    if file.is_image() {
+        ContentBlock::Image { source }
+    } else {
+        ContentBlock::Document { source }
+    }
 }
 
-fn part(part: Part<'_>) -> Draft<'_> {
-    match part {
-        Part::Text(text) => draft!("type": "text", "text": text),
-        Part::File(file) => {
-            let source =
-                draft!("type": "base64", "media_type": file.media_type(), "data": file.base64());
-            draft!("type": if file.is_image() { "image" } else { "document" }, "source": source)
-        }
+/// Anthropic refuses an empty text block, and a failed result without content.
+fn result_block(output: ToolOutput<'_>) -> ContentBlock<'_> {
+    let text = if !output.text.trim().is_empty() {
+        Some(output.text)
+    } else if output.is_error {
+        Some("The call failed.".into())
+    } else {
+        None
+    };
+    let content = if output.files.is_empty() {
+        text.map(ResultContent::Text)
+    } else {
+        let files = output.files.into_iter().map(UserPart::File);
+        let parts = text.map(UserPart::Text).into_iter().chain(files);
+        Some(ResultContent::Blocks(parts.map(user_block).collect()))
+    };
+    ContentBlock::ToolResult {
+        tool_use_id: output.call_id,
+        content,
+        is_error: output.is_error,
+    }
+}
+
+fn tool(tool: &ToolSpec) -> Tool<'_> {
+    Tool {
+        name: wire_name(&tool.name),
+        description: &tool.description,
+        input_schema: &tool.parameters,
+    }
+}
+
+fn choice(choice: &ToolChoice) -> Choice<'_> {
+    match choice {
+        ToolChoice::Auto => Choice::Auto,
+        ToolChoice::None => Choice::None,
+        ToolChoice::Required => Choice::Any,
+        ToolChoice::Tool(name) => Choice::Tool {
+            name: wire_name(name),
+        },
+    }
+}
+
+fn thinking(effort: Option<Effort>, choice: Option<&ToolChoice>) -> Option<Thinking> {
+    // A model that must call a tool does not think first, and some servers refuse to be asked for
+    // both.
+    if matches!(choice, Some(ToolChoice::Required | ToolChoice::Tool(_))) {
+        return None;
+    }
+    match effort? {
+        Effort::None => Some(Thinking::Disabled),
+        _ => Some(Thinking::Adaptive),
+    }
+}
+
+/// The format's lowest level is `low`. No effort at all is said by [`Thinking::Disabled`].
+fn effort_name(effort: Effort) -> Option<&'static str> {
+    match effort {
+        Effort::None => None,
+        level => Some(level.max(Effort::Low).name()),
     }
 }

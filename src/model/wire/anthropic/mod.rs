@@ -2,8 +2,8 @@
 
 mod decode;
 mod encode;
+mod reply;
+mod request;
 
-pub(super) use decode::Assembler;
+pub(super) use decode::AnthropicDecoder;
 pub(super) use encode::encode;
-
-pub(super) const VERSION: &str = "2026-10-21";

@@ -1,221 +1,261 @@
-//! Writes a request. No message has a `name`: providers disagree on what that may hold, so authors
-//! stay in the store.
+//! Builds a request.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::model::wire::draft::{Draft, draft};
-use crate::model::wire::history::{Entry, History, Part, Returned, Said, wire_name};
-use crate::model::wire::{Body, Encoded, Quirk, Target};
-use crate::model::{Effort, Request, ToolChoice, ToolSpec};
+use super::request::{
+    AssistantMessage, Call, ChatRequest, Choice, ChosenTool, Content, ContentPart, File, Function,
+    FunctionCall, FunctionName, ImageUrl, JsonSchema, Message, Reasoning, ResponseFormat,
+    StreamOptions, Tool,
+};
+use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
+use crate::model::wire::body::{Body, to_json};
+use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
+use crate::model::wire::quirk::{Quirk, Quirks};
+use crate::model::wire::target::Target;
 
-/// What Gemini takes in place of a signature, on a call that it did not make.
-const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+/// What Gemini accepts in place of a signature, on a call that it did not make.
+static NO_SIGNATURE: LazyLock<Value> =
+    LazyLock::new(|| json!({"google": {"thought_signature": "skip_thought_signature_validator"}}));
 
-pub(in crate::model::wire) fn encode<'a>(
-    target: Target<'a>,
+pub(crate) fn encode<'a>(
     request: &'a Request,
-    history: History<'a>,
-    schema: Option<Value>,
-    body: &mut Body<'a>,
-    encoded: &mut Encoded,
-) {
-    let mut writer = Writer {
-        target,
-        messages: Vec::new(),
-        asking: Vec::new(),
+    target: Target<'a>,
+    entries: Vec<Entry<'a>>,
+    schema: Option<&'a Value>,
+) -> Body {
+    let quirks = target.quirks;
+    let mut builder = MessagesBuilder {
+        quirks,
+        messages: Vec::with_capacity(entries.len() + 1),
+        user_parts: Vec::new(),
         has_reasoning: false,
     };
-    if !request.instructions.trim().is_empty() {
-        writer
-            .messages
-            .push(draft!("role": "system", "content": &*request.instructions));
+    if let Some(content) = request.system_prompt() {
+        builder.messages.push(Message::System { content });
     }
-    for entry in history.entries {
+    for entry in entries {
         match entry {
-            Entry::User(parts) => writer.user(parts),
-            Entry::Assistant(said) => writer.assistant(said),
-            Entry::Results(results) => writer.results(results),
+            Entry::User(parts) => builder.add_user(parts),
+            Entry::Assistant(parts) => builder.add_assistant(parts),
+            Entry::Results(outputs) => builder.add_results(outputs),
         }
     }
-    writer.end_user();
-    encoded.carries.reasoning = writer.has_reasoning;
+    builder.flush_user();
 
-    let has = |quirk| target.quirks.has(quirk);
-    body.set("messages", writer.messages);
-    body.set(
-        "tools",
-        request.tools.iter().map(tool).collect::<Draft<'_>>(),
-    );
-    body.set(
-        "tool_choice",
-        request.choice().map(|choice| match choice {
-            ToolChoice::Tool(name) => {
-                draft!("type": "function", "function": draft!("name": wire_name(name)))
-            }
-            ToolChoice::Required => "required".into(),
-            ToolChoice::None => "none".into(),
-            ToolChoice::Auto => "auto".into(),
-        }),
-    );
-    body.set(
-        if has(Quirk::MaxCompletionTokens) {
-            "max_completion_tokens"
-        } else {
-            "max_tokens"
-        },
-        request.max_output_tokens,
-    );
-    match target.settings.effort.map(Effort::name) {
-        Some(effort) if has(Quirk::NestedEffort) => body.set("reasoning", draft!("effort": effort)),
-        effort => body.set("reasoning_effort", effort),
+    let mut body = ChatRequest {
+        model: target.model,
+        tools: request.tools.iter().map(tool).collect(),
+        messages: builder.messages,
+        stream: target.stream,
+        temperature: target.settings.temperature,
+        tool_choice: request.explicit_choice().map(choice),
+        max_tokens: None,
+        max_completion_tokens: None,
+        reasoning_effort: None,
+        reasoning: None,
+        response_format: schema.map(response_format),
+        stream_options: None,
+    };
+    if quirks.has(Quirk::MaxCompletionTokens) {
+        body.max_completion_tokens = request.max_output_tokens;
+    } else {
+        body.max_tokens = request.max_output_tokens;
     }
-    let format = |schema: Value| draft!("name": "answer", "strict": true, "schema": schema);
-    body.set(
-        "response_format",
-        schema.map(|schema| draft!("type": "json_schema", "json_schema": format(schema))),
-    );
-    body.set(
-        "stream_options",
-        (target.stream && !has(Quirk::NoStreamUsage)).then(|| draft!("include_usage": true)),
-    );
+    let effort = target.settings.effort.map(Effort::name);
+    if quirks.has(Quirk::NestedEffort) {
+        body.reasoning = effort.map(|effort| Reasoning { effort });
+    } else {
+        body.reasoning_effort = effort;
+    }
+    if target.stream && !quirks.has(Quirk::NoStreamUsage) {
+        body.stream_options = Some(StreamOptions {
+            include_usage: true,
+        });
+    }
+    Body {
+        json: to_json(&body, target.patches),
+        has_reasoning: builder.has_reasoning,
+        prefix: None,
+    }
 }
 
-fn tool(tool: &ToolSpec) -> Draft<'_> {
-    let function = draft!("name": wire_name(&tool.name), "description": &*tool.description, "parameters": &*tool.parameters);
-    draft!("type": "function", "function": function)
-}
-
-struct Writer<'a> {
-    target: Target<'a>,
-    messages: Vec<Draft<'a>>,
-    /// The user's message that is being gathered.
-    asking: Vec<Part<'a>>,
+struct MessagesBuilder<'a> {
+    quirks: Quirks,
+    messages: Vec<Message<'a>>,
+    /// The parts of a user's message that is not in `messages` yet, since more may join them.
+    user_parts: Vec<UserPart<'a>>,
     has_reasoning: bool,
 }
 
-impl<'a> Writer<'a> {
-    fn user(&mut self, parts: Vec<Part<'a>>) {
-        if !self.target.quirks.has(Quirk::AlternatingRoles) {
-            self.end_user();
-        } else if self
-            .messages
-            .last()
-            .is_some_and(|last| last["role"].as_str() == Some("tool"))
-        {
-            self.assistant(vec![Said::Text("[The results have come.]".into())]);
+impl<'a> MessagesBuilder<'a> {
+    fn add_user(&mut self, parts: Vec<UserPart<'a>>) {
+        if !self.quirks.has(Quirk::AlternatingRoles) {
+            self.flush_user();
+        } else if matches!(self.messages.last(), Some(Message::Tool { .. })) {
+            self.add_assistant(vec![AssistantPart::Text("[The results have come.]".into())]);
         }
-        self.asking.extend(parts);
+        self.user_parts.extend(parts);
     }
 
-    fn end_user(&mut self) {
-        let mut parts = std::mem::take(&mut self.asking);
-        if let [Part::Text(text)] = &mut parts[..] {
-            return self
-                .messages
-                .push(draft!("role": "user", "content": std::mem::take(text)));
+    fn flush_user(&mut self) {
+        if !self.user_parts.is_empty() {
+            let content = content(std::mem::take(&mut self.user_parts));
+            self.messages.push(Message::User { content });
         }
-        let texts = parts.iter().map(|part| {
-            if let Part::Text(text) = part {
-                Some(&**text)
-            } else {
-                None
-            }
-        });
-        let content = match texts.collect::<Option<Vec<_>>>() {
-            _ if parts.is_empty() => return,
-            Some(texts) => texts.join("\n\n").into(),
-            None => parts.into_iter().map(part).collect::<Draft<'_>>(),
-        };
-        self.messages
-            .push(draft!("role": "user", "content": content));
     }
 
-    fn assistant(&mut self, said: Vec<Said<'a>>) {
-        self.end_user();
-        let (mut message, mut text, mut calls, mut extra) = (
-            draft!("role": "assistant"),
-            Cow::from(""),
-            Vec::new(),
-            None::<&Value>,
-        );
-        let is_mere_text = |last: &mut Draft<'_>| {
-            last["role"].as_str() == Some("assistant") && last["tool_calls"].is_null()
-        };
-        if let Some(earlier) = self
-            .messages
-            .pop_if(|last| self.target.quirks.has(Quirk::AlternatingRoles) && is_mere_text(last))
-        {
-            text = format!("{}\n\n", earlier["content"].as_str().unwrap_or_default()).into();
-        }
-        let echoes = self.target.quirks.has(Quirk::EchoReasoning);
-        for said in said {
-            match said {
-                Said::Text(part) => text += part,
-                Said::Call {
+    fn add_assistant(&mut self, parts: Vec<AssistantPart<'a>>) {
+        self.flush_user();
+        let echoes_reasoning = self.quirks.has(Quirk::EchoReasoning);
+        let mut message = AssistantMessage::default();
+        let mut text = self.take_text_to_merge();
+        // A call's signature is stored in the opaque block before it.
+        let mut signature = None;
+        for part in parts {
+            match part {
+                AssistantPart::Text(more) => text += more,
+                AssistantPart::Call {
                     id,
                     name,
                     arguments,
                 } => {
-                    let signs =
-                        calls.is_empty() && self.target.quirks.has(Quirk::ThoughtSignatures);
-                    let stand_in =
-                        signs.then(|| draft!("google": draft!("thought_signature": NO_SIGNATURE)));
-                    self.has_reasoning |= extra.is_some();
-                    let function = draft!("name": name, "arguments": arguments);
-                    calls.push(draft!("id": id, "type": "function", "function": function, "extra_content": extra.take().map(Draft::from).or(stand_in)));
+                    self.has_reasoning |= signature.is_some();
+                    if signature.is_none()
+                        && message.tool_calls.is_empty()
+                        && self.quirks.has(Quirk::ThoughtSignatures)
+                    {
+                        signature = Some(&*NO_SIGNATURE);
+                    }
+                    message.tool_calls.push(Call {
+                        id,
+                        function: FunctionCall { name, arguments },
+                        extra_content: signature.take(),
+                    });
                 }
-                Said::Opaque(data) => {
-                    extra = data.get("extra_content");
-                    let echoed = ["reasoning_details"]
-                        .into_iter()
-                        .chain(echoes.then_some("reasoning_content"));
-                    for field in echoed.filter(|field| !data[field].is_null()) {
-                        message.insert(field, &data[field]);
+                AssistantPart::Opaque(data) => {
+                    signature = data.get("extra_content");
+                    if !data["reasoning_details"].is_null() {
+                        message.reasoning_details = Some(&data["reasoning_details"]);
+                        self.has_reasoning = true;
+                    }
+                    if echoes_reasoning && let Some(reasoning) = data["reasoning_content"].as_str()
+                    {
+                        message.reasoning_content = Some(reasoning);
                         self.has_reasoning = true;
                     }
                 }
             }
         }
-        message.insert("content", (!text.is_empty()).then_some(text));
-        if !calls.is_empty() {
-            message.insert("tool_calls", calls);
-            if echoes && message["reasoning_content"].is_null() {
-                message.insert("reasoning_content", "");
-            }
+        if !text.is_empty() {
+            message.content = Some(text);
         }
-        self.messages.push(message);
+        if echoes_reasoning && !message.tool_calls.is_empty() {
+            message.reasoning_content.get_or_insert("");
+        }
+        self.messages.push(Message::Assistant(message));
     }
 
-    /// A tool's message takes only text, so its files follow as the user's.
-    fn results(&mut self, results: Vec<Returned<'a>>) {
+    /// Where roles must alternate, removes a last message that is only the assistant's text, and
+    /// returns that text for the next message to begin with.
+    fn take_text_to_merge(&mut self) -> Cow<'a, str> {
+        if self.quirks.has(Quirk::AlternatingRoles)
+            && let Some(Message::Assistant(last)) = self.messages.last()
+            && last.tool_calls.is_empty()
+        {
+            let text = format!("{}\n\n", last.content.as_deref().unwrap_or_default());
+            self.messages.pop();
+            return text.into();
+        }
+        "".into()
+    }
+
+    /// A tool's message takes only text, so its files follow in a user's message.
+    fn add_results(&mut self, outputs: Vec<ToolOutput<'a>>) {
         let mut files = Vec::new();
-        for mut result in results {
-            if !result.files.is_empty() {
-                files.push(Part::Text(
-                    format!("[Attached to the result of call {}:]", result.id).into(),
-                ));
-                files.extend(result.files.drain(..).map(Part::File));
+        for mut output in outputs {
+            if !output.files.is_empty() {
+                let heading = format!("[Attached to the result of call {}:]", output.call_id);
+                files.push(UserPart::Text(heading.into()));
+                files.extend(output.files.drain(..).map(UserPart::File));
             }
-            self.messages.push(
-                draft!("role": "tool", "content": result.flagged_text(), "tool_call_id": result.id),
-            );
+            self.messages.push(Message::Tool {
+                content: output.take_flagged_text(),
+                tool_call_id: output.call_id,
+            });
         }
         if !files.is_empty() {
-            self.user(files);
+            self.add_user(files);
         }
     }
 }
 
-fn part(part: Part<'_>) -> Draft<'_> {
+/// One string if all the parts are text, since not every server accepts a list.
+fn content(mut parts: Vec<UserPart<'_>>) -> Content<'_> {
+    if let [UserPart::Text(text)] = &mut parts[..] {
+        return Content::Text(std::mem::take(text));
+    }
+    let texts: Option<Vec<&str>> = parts
+        .iter()
+        .map(|part| match part {
+            UserPart::Text(text) => Some(text.as_ref()),
+            UserPart::File(_) => None,
+        })
+        .collect();
+    match texts {
+        Some(texts) => Content::Text(texts.join("\n\n").into()),
+        None => Content::Parts(parts.into_iter().map(content_part).collect()),
+    }
+}
+
+fn content_part(part: UserPart<'_>) -> ContentPart<'_> {
     match part {
-        Part::Text(text) => draft!("type": "text", "text": text),
-        Part::File(file) if file.is_image() => {
-            draft!("type": "image_url", "image_url": draft!("url": file.data_url()))
-        }
-        Part::File(file) => {
-            draft!("type": "file", "file": draft!("filename": file.file_name(), "file_data": file.data_url()))
-        }
+        UserPart::Text(text) => ContentPart::Text { text },
+        UserPart::File(file) if file.is_image() => ContentPart::ImageUrl {
+            image_url: ImageUrl {
+                url: file.data_url(),
+            },
+        },
+        UserPart::File(file) => ContentPart::File {
+            file: File {
+                filename: file.file_name(),
+                file_data: file.data_url(),
+            },
+        },
+    }
+}
+
+fn tool(tool: &ToolSpec) -> Tool<'_> {
+    Tool {
+        function: Function {
+            name: wire_name(&tool.name),
+            description: &tool.description,
+            parameters: &tool.parameters,
+        },
+    }
+}
+
+fn choice(choice: &ToolChoice) -> Choice<'_> {
+    match choice {
+        ToolChoice::Auto => Choice::Auto,
+        ToolChoice::None => Choice::None,
+        ToolChoice::Required => Choice::Required,
+        ToolChoice::Tool(name) => Choice::Tool(ChosenTool {
+            function: FunctionName {
+                name: wire_name(name),
+            },
+        }),
+    }
+}
+
+fn response_format(schema: &Value) -> ResponseFormat<'_> {
+    ResponseFormat {
+        json_schema: JsonSchema {
+            name: "answer",
+            strict: true,
+            schema,
+        },
     }
 }

@@ -1,136 +1,136 @@
-//! Reads a reply, whole or as events. A stream says each item three times, and servers leave out
-//! any of them.
+//! Assembles a reply, from a whole body or from a stream's events.
+//!
+//! A stream sends each item three times: as deltas, when the item is done, and in the final
+//! response. Servers leave out any of the three.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::wire::failure::{error_in, provider_error};
-use crate::model::wire::json::{
-    count, items, kept_text, kept_word, object, opaque, recount, spoil_cut_call, text, word,
+use super::item::{CALL, Item, MESSAGE, REASONING};
+use super::reply::{Event, Response, Usage};
+use crate::model::progress::Progress;
+use crate::model::request::Reply;
+use crate::model::wire::decoder::{
+    DecodeError, Decoded, Decoder, End, Payload, StreamState, invalidate_last_call, opaque,
 };
-use crate::model::wire::{Decoded, Decoder, Failure, Parsed, Sign};
-use crate::model::{Progress, Reply};
-use crate::{Block, ModelErrorKind as Kind, ToolCall};
+use crate::model::wire::failure::{Failure, error_event, is_error, provider_error};
+use crate::model::wire::lenient::List;
+use crate::model::wire::value::{non_empty, object};
+use crate::{Block, ModelErrorKind as Kind};
 
-const MESSAGE: &str = "message";
-const CALL: &str = "function_call";
 /// Stands between the texts of two messages.
-const GAP: &str = "\n\n";
+const SEPARATOR: &str = "\n\n";
 
 #[derive(Default)]
-pub(in crate::model::wire) struct Assembler {
+pub(crate) struct ResponsesDecoder {
     items: Vec<Item>,
-    /// The item that each id and index last meant.
-    by_key: HashMap<String, usize>,
-    /// The item whose text was last streamed.
-    speaking: Option<usize>,
+    /// The position in `items` that each id last meant.
+    by_id: HashMap<String, usize>,
+    /// The position in `items` that each of the server's indexes last meant.
+    by_index: HashMap<u64, usize>,
+    /// The position of the message whose text was last streamed.
+    last_streamed: Option<usize>,
     is_finished: bool,
+    /// The token counts and `truncated`. The content is added at the end.
     reply: Reply,
 }
 
-struct Item {
-    value: Value,
-    /// A message's text or a call's arguments.
-    text: String,
-    is_done: bool,
-}
-
-impl Decoder for Assembler {
-    fn whole(&mut self, body: &Parsed<'_>) -> Result<(), Failure> {
-        match word(&body["status"]) {
-            None if !body["output"].is_array() => Err(Failure::no_message()),
-            status => self.end(body, status.unwrap_or("completed")),
+impl Decoder for ResponsesDecoder {
+    fn whole(&mut self, body: Payload<'_>) -> Result<(), DecodeError> {
+        let response: Response<'_> = body.parse()?;
+        if has_error(&response) {
+            return Err(provider_error(None, &body.to_value()).into());
         }
+        let status = response.status.non_empty();
+        if status.is_none() && !matches!(response.output, List::Array(_)) {
+            return Err(Failure::no_message().into());
+        }
+        self.read_metadata(&response, status.unwrap_or("completed"))?;
+        self.add_final_output(response.output.into_vec());
+        Ok(())
     }
 
-    fn event(&mut self, event: &Parsed<'_>, progress: &Progress) -> Result<Sign, Failure> {
-        let Some(kind) = event["type"]
-            .as_str()
-            .and_then(|kind| kind.strip_prefix("response."))
-        else {
-            return Ok(Sign::KeepAlive);
+    fn event(
+        &mut self,
+        payload: Payload<'_>,
+        progress: &Progress,
+    ) -> Result<StreamState, DecodeError> {
+        let event: Event<'_> = payload.parse()?;
+        let kind = event.r#type.as_str().or(payload.event_name);
+        if is_error(&event.error, kind, event.object.as_str()) {
+            return Err(provider_error(None, &payload.to_value()).into());
+        }
+        let Some(kind) = kind.and_then(|kind| kind.strip_prefix("response.")) else {
+            return Ok(StreamState::Unchanged);
         };
         match kind {
-            "output_item.added" | "output_item.done" if event["item"].is_object() => {
-                self.announce(event, kind.ends_with("done"))
+            "output_item.added" if event.item.is_object() => {
+                self.add_item(&event, Item::added(event.item.clone()));
             }
-            "output_text.delta" | "refusal.delta" => {
-                let (at, delta) = (self.open_item(event, MESSAGE), text(&event["delta"]));
-                if !delta.is_empty() && self.speaking.replace(at).is_some_and(|last| last != at) {
-                    progress.text(GAP);
-                }
-                progress.text(&delta);
-                self.items[at].text.push_str(&delta);
+            "output_item.done" if event.item.is_object() => {
+                self.add_item(&event, Item::done(event.item.clone()));
             }
+            "output_text.delta" | "refusal.delta" => self.add_text(&event, progress),
             "function_call_arguments.delta" => {
-                let at = self.open_item(event, CALL);
-                self.items[at].text.push_str(&text(&event["delta"]));
+                let position = self.item_for(&event, CALL);
+                self.items[position].text.push_str(&event.delta.to_text());
             }
-            "function_call_arguments.done" if word(&event["arguments"]).is_some() => {
-                let at = self.open_item(event, CALL);
-                self.items[at].text = text(&event["arguments"]).into();
+            "function_call_arguments.done" => {
+                if let Some(arguments) = event.arguments.non_empty() {
+                    let position = self.item_for(&event, CALL);
+                    arguments.clone_into(&mut self.items[position].text);
+                }
             }
             "completed" | "done" | "incomplete" | "failed" | "cancelled" => {
-                let stated = word(&event["response"]["status"])
-                    .filter(|_| matches!(kind, "completed" | "done"));
-                return self
-                    .end(&event["response"], stated.unwrap_or(kind))
-                    .map(|()| Sign::End);
+                let response = event.response.into_inner();
+                if has_error(&response) {
+                    return Err(provider_error(None, &payload.to_value()["response"]).into());
+                }
+                // Some servers end every stream as completed, and tell the truth in the status.
+                let status = match kind {
+                    "completed" | "done" => response.status.non_empty().unwrap_or(kind),
+                    _ => kind,
+                };
+                self.read_metadata(&response, status)?;
+                self.add_final_output(response.output.into_vec());
+                return Ok(StreamState::Ended);
             }
-            "error" => {
-                return Err(provider_error(
-                    None,
-                    &object!("type": "error", "error": event.to_value()),
-                ));
-            }
+            "error" => return Err(error_event(payload.to_value()).into()),
             _ => {}
         }
-        Ok(Sign::Progress)
+        Ok(StreamState::Advanced)
     }
 
-    fn finish(&mut self, _: bool) -> Result<Decoded, Failure> {
-        let Self {
-            items,
-            mut reply,
-            is_finished: true,
-            ..
-        } = std::mem::take(self)
-        else {
+    fn finish(self: Box<Self>, _: End) -> Result<Decoded, Failure> {
+        if !self.is_finished {
             return Err(Failure::broke_off());
-        };
-        let mut gap = "";
-        for Item {
-            value, text: said, ..
-        } in items
-        {
-            match kind_of(&value) {
-                MESSAGE if !said.is_empty() => {
-                    reply.content.extend(
-                        kept_word(&value["phase"]).map(|phase| opaque(object!("phase": phase))),
-                    );
-                    reply.content.push(Block::Text(
-                        std::mem::replace(&mut gap, GAP).to_owned() + &said,
-                    ));
+        }
+        let mut reply = self.reply;
+        let mut has_text = false;
+        for mut item in self.items {
+            match item.kind() {
+                MESSAGE if !item.text.is_empty() => {
+                    if let Some(phase) = non_empty(&item.fields["phase"]) {
+                        reply.content.push(opaque(object("phase", phase)));
+                    }
+                    if has_text {
+                        item.text.insert_str(0, SEPARATOR);
+                    }
+                    has_text = true;
+                    reply.content.push(Block::Text(item.text));
                 }
-                CALL => {
-                    let id = kept_word(&value["call_id"])
-                        .or(kept_word(&value["id"]))
-                        .unwrap_or_default();
-                    reply.content.push(Block::Call(ToolCall::new(
-                        id,
-                        kept_text(&value["name"]),
-                        said,
-                    )));
+                CALL => reply.content.push(Block::Call(item.into_call())),
+                REASONING => {
+                    if let Some(reasoning) = item.into_replayable() {
+                        reply.content.push(opaque(object("item", reasoning)));
+                    }
                 }
-                "reasoning" => reply
-                    .content
-                    .extend(replayable(value).map(|item| opaque(object!("item": item)))),
                 _ => {}
             }
         }
         if reply.truncated {
-            spoil_cut_call(&mut reply.content);
+            invalidate_last_call(&mut reply.content);
         }
         Ok(Decoded {
             reply,
@@ -139,36 +139,18 @@ impl Decoder for Assembler {
     }
 }
 
-impl Assembler {
-    fn end(&mut self, response: &Parsed<'_>, status: &str) -> Result<(), Failure> {
-        error_in(response)?;
-        let (usage, reply) = (&response["usage"], &mut self.reply);
-        recount(&mut reply.input_tokens, &usage["input_tokens"]);
-        recount(&mut reply.output_tokens, &usage["output_tokens"]);
-        recount(
-            &mut reply.cached_tokens,
-            &usage["input_tokens_details"]["cached_tokens"],
-        );
-        recount(
-            &mut reply.cache_write_tokens,
-            &usage["input_tokens_details"]["cache_write_tokens"],
-        );
-        recount(
-            &mut reply.reasoning_tokens,
-            &usage["output_tokens_details"]["reasoning_tokens"],
-        );
-        let reason = word(&response["incomplete_details"]["reason"]);
-        let message = || {
-            format!(
-                "the reply is {status}{}",
-                reason
-                    .map(|reason| format!(" ({reason})"))
-                    .unwrap_or_default()
-            )
+impl ResponsesDecoder {
+    /// Reads the usage of the final response, and fails unless `status` is that of an answer.
+    fn read_metadata(&mut self, response: &Response<'_>, status: &str) -> Result<(), Failure> {
+        self.read_usage(&response.usage);
+        let reason = response.incomplete_details.reason.non_empty();
+        let message = || match reason {
+            Some(reason) => format!("the reply is {status} ({reason})"),
+            None => format!("the reply is {status}"),
         };
         self.reply.truncated = match (status, reason) {
             (_, Some("content_filter")) => {
-                return Err(Failure::new(Kind::Refused, message()).billed_as(self.reply.clone()));
+                return Err(Failure::new(Kind::Refused, message()).with_billed(self.reply.clone()));
             }
             ("completed" | "done", None) => false,
             (
@@ -177,158 +159,125 @@ impl Assembler {
             ) => true,
             _ => return Err(Failure::new(Kind::Unavailable, message())),
         };
-        // What was streamed to its end counts, since only that has the reasoning in full.
-        let output: Vec<_> = items(&response["output"])
-            .iter()
-            .map(|value| Item::of(value, true))
-            .collect();
-        if output.len() > self.items.len() {
-            self.items.clear();
-        }
-        if self.items.is_empty() {
-            self.items = output;
-        } else if output.len() == self.items.len() {
-            let pairs = self
-                .items
-                .iter_mut()
-                .zip(output)
-                .filter(|(item, last)| kind_of(&item.value) == kind_of(&last.value));
-            pairs
-                .filter(|(item, _)| {
-                    !item.is_done || item.text.is_empty() && kind_of(&item.value) != "reasoning"
-                })
-                .for_each(|(item, last)| item.update(last));
-        }
         self.is_finished = true;
         Ok(())
     }
 
-    fn announce(&mut self, event: &Parsed<'_>, is_done: bool) {
-        let new = Item::of(&event["item"], is_done);
-        let is_repeated = |at: &usize| {
-            self.items[*at].value == new.value
-                && keys(event).all(|key| self.by_key.contains_key(&key))
-        };
-        let known = self
-            .find(event, kind_of(&new.value))
-            .filter(|at| is_done || is_repeated(at));
-        let at = match known.map(|at| (at, &mut self.items[at])) {
-            Some((at, item)) if !item.is_done || item.is_same(&new) => {
-                item.update(new);
-                at
+    fn read_usage(&mut self, usage: &Usage) {
+        let reply = &mut self.reply;
+        usage.input_tokens.update(&mut reply.input_tokens);
+        usage.output_tokens.update(&mut reply.output_tokens);
+        let input = &usage.input_tokens_details;
+        input.cached_tokens.update(&mut reply.cached_tokens);
+        input
+            .cache_write_tokens
+            .update(&mut reply.cache_write_tokens);
+        let output = &usage.output_tokens_details;
+        output.reasoning_tokens.update(&mut reply.reasoning_tokens);
+    }
+
+    /// Fills in from the final response what the stream has left out. An item that was streamed to
+    /// its end is kept, since only that form has the reasoning in full.
+    fn add_final_output(&mut self, output: Vec<Value>) {
+        if output.len() > self.items.len() {
+            self.items = output.into_iter().map(Item::done).collect();
+        } else if output.len() == self.items.len() {
+            for (item, fields) in self.items.iter_mut().zip(output) {
+                let last = Item::done(fields);
+                let lacks_text = item.text.is_empty() && item.kind() != REASONING;
+                if item.kind() == last.kind() && (!item.is_done || lacks_text) {
+                    item.update(last);
+                }
             }
-            _ => {
-                self.items.push(new);
-                self.items.len() - 1
-            }
-        };
-        self.by_key.extend(keys(event).map(|key| (key, at)));
+        }
     }
 
-    fn find(&self, event: &Parsed<'_>, kind: &str) -> Option<usize> {
-        let by_key = keys(event).find_map(|key| self.by_key.get(&key).copied());
-        let last = self
-            .items
-            .len()
-            .checked_sub(1)
-            .filter(|at| !self.items[*at].is_done || keys(event).next().is_none());
-        by_key
-            .into_iter()
-            .chain(last)
-            .find(|at| kind_of(&self.items[*at].value) == kind)
-    }
-
-    /// The item that a delta is for, which a server may not have announced.
-    fn open_item(&mut self, event: &Parsed<'_>, kind: &'static str) -> usize {
-        self.find(event, kind).unwrap_or_else(|| {
-            self.by_key
-                .extend(keys(event).map(|key| (key, self.items.len())));
-            self.items.push(Item {
-                value: object!("type": kind),
-                text: String::new(),
-                is_done: false,
-            });
-            self.items.len() - 1
-        })
-    }
-}
-
-impl Item {
-    fn of(value: &Parsed<'_>, is_done: bool) -> Self {
-        let parts = items(&value["content"]).iter();
-        let said = parts.filter_map(|part| {
-            [part, &part["text"], &part["refusal"]]
-                .into_iter()
-                .find_map(Parsed::as_str)
+    /// Adds the item of an `added` or `done` event, or updates the one that it is a later form of.
+    fn add_item(&mut self, event: &Event<'_>, new: Item) {
+        let earlier = self.find(event, new.kind()).filter(|&position| {
+            let item = &self.items[position];
+            let is_repeated = item.fields == new.fields && self.knows_all_keys(event);
+            (new.is_done || is_repeated) && (!item.is_done || item.is_same_as(&new))
         });
-        let kept = value.to_value();
-        let text = match kind_of(&kept) {
-            MESSAGE => said.collect(),
-            // An announcement's arguments are a stand-in for the deltas.
-            CALL => Some(text(&value["arguments"]).into_owned())
-                .filter(|text| is_done || text != "{}")
-                .unwrap_or_default(),
-            _ => String::new(),
-        };
-        Self {
-            value: kept,
-            text,
-            is_done,
+        match earlier {
+            Some(position) => {
+                self.items[position].update(new);
+                self.remember_keys(event, position);
+            }
+            None => {
+                self.push_item(event, new);
+            }
         }
     }
 
-    fn is_same(&self, other: &Self) -> bool {
-        self.text == other.text
-            && ["id", "call_id", "name"]
-                .iter()
-                .all(|field| self.value[field] == other.value[field])
+    fn add_text(&mut self, event: &Event<'_>, progress: &Progress) {
+        let position = self.item_for(event, MESSAGE);
+        let text = event.delta.to_text();
+        if text.is_empty() {
+            return;
+        }
+        if self.last_streamed.is_some_and(|last| last != position) {
+            progress.text(SEPARATOR);
+        }
+        self.last_streamed = Some(position);
+        progress.text(&text);
+        self.items[position].text.push_str(&text);
     }
 
-    /// Blank and null mean unchanged.
-    fn update(&mut self, newer: Self) {
-        if let (Value::Object(fields), Value::Object(newer)) = (&mut self.value, newer.value) {
-            fields.extend(
-                newer
-                    .into_iter()
-                    .filter(|(_, value)| !value.is_null() && value != ""),
-            );
+    /// The position of the item that a delta is for. Starts one if the server has not.
+    fn item_for(&mut self, event: &Event<'_>, kind: &str) -> usize {
+        match self.find(event, kind) {
+            Some(position) => position,
+            None => self.push_item(event, Item::unannounced(kind)),
         }
-        if !newer.text.is_empty() {
-            self.text = newer.text;
+    }
+
+    /// The position of the item of type `kind` that `event` names, or else of the last item.
+    fn find(&self, event: &Event<'_>, kind: &str) -> Option<usize> {
+        let index = event.output_index.0;
+        let named = event
+            .item_ids()
+            .find_map(|id| self.by_id.get(id))
+            .or_else(|| self.by_index.get(&index?));
+        if let Some(&position) = named
+            && self.items[position].kind() == kind
+        {
+            return Some(position);
         }
-        self.is_done = newer.is_done;
+        let last = self.items.last()?;
+        let has_keys = index.is_some() || event.item_ids().next().is_some();
+        let may_be_last = last.kind() == kind && (!last.is_done || !has_keys);
+        may_be_last.then_some(self.items.len() - 1)
+    }
+
+    fn knows_all_keys(&self, event: &Event<'_>) -> bool {
+        let index = event.output_index.0;
+        event.item_ids().all(|id| self.by_id.contains_key(id))
+            && index.is_none_or(|index| self.by_index.contains_key(&index))
+    }
+
+    fn remember_keys(&mut self, event: &Event<'_>, position: usize) {
+        for id in event.item_ids() {
+            self.by_id.insert(id.to_owned(), position);
+        }
+        if let Some(index) = event.output_index.0 {
+            self.by_index.insert(index, position);
+        }
+    }
+
+    /// Returns the new item's position.
+    fn push_item(&mut self, event: &Event<'_>, item: Item) -> usize {
+        let position = self.items.len();
+        self.items.push(item);
+        self.remember_keys(event, position);
+        position
     }
 }
 
-fn kind_of(item: &Value) -> &str {
-    kept_word(&item["type"]).unwrap_or(if item["name"].is_string() {
-        CALL
-    } else {
-        MESSAGE
-    })
-}
-
-/// What an event calls its item, the surest first.
-fn keys(event: &Parsed<'_>) -> impl Iterator<Item = String> {
-    let ids = [
-        &event["item_id"],
-        &event["item"]["id"],
-        &event["item"]["call_id"],
-    ]
-    .into_iter()
-    .filter_map(word);
-    ids.map(str::to_owned)
-        .chain(count(&event["output_index"]).map(|index| format!("#{index}")))
-}
-
-/// Without its content an item could only be looked up, and the provider has stored nothing.
-fn replayable(mut item: Value) -> Option<Value> {
-    let has_content = kept_word(&item["encrypted_content"]).is_some()
-        || !items(&(&item["content"]).into()).is_empty();
-    let fields = item.as_object_mut().filter(|_| has_content)?;
-    fields.retain(|name, value| name != "status" && !value.is_null());
-    fields
-        .entry("summary")
-        .or_insert_with(|| Value::Array(Vec::new()));
-    Some(item)
+fn has_error(response: &Response<'_>) -> bool {
+    is_error(
+        &response.error,
+        response.r#type.as_str(),
+        response.object.as_str(),
+    )
 }

@@ -1,136 +1,156 @@
-//! Writes a request. Nothing is stored at the provider, so each one holds the whole conversation
+//! Builds a request. Nothing is stored at the provider, so each one holds the whole conversation
 //! and its reasoning.
 
 use serde_json::Value;
 
-use crate::model::wire::draft::{Draft, draft};
-use crate::model::wire::history::{Entry, History, Part, Returned, Said, wire_name};
-use crate::model::wire::{Body, Encoded, Target};
-use crate::model::{Request, ToolChoice, ToolSpec};
+use super::request::{
+    Choice, ChosenTool, Content, ContentPart, InputItem, JsonSchema, Reasoning, ResponsesRequest,
+    TextConfig, Tool,
+};
+use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
+use crate::model::wire::body::{Body, to_json};
+use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
+use crate::model::wire::target::Target;
 
-pub(in crate::model::wire) fn encode<'a>(
-    target: Target<'a>,
+pub(crate) fn encode<'a>(
     request: &'a Request,
-    history: History<'a>,
-    schema: Option<Value>,
-    body: &mut Body<'a>,
-    encoded: &mut Encoded,
-) {
-    let mut input = Vec::new();
-    for entry in history.entries {
+    target: Target<'a>,
+    entries: Vec<Entry<'a>>,
+    schema: Option<&'a Value>,
+) -> Body {
+    let mut input = Vec::with_capacity(entries.len());
+    for entry in entries {
         match entry {
-            Entry::User(parts) => {
-                input.push(draft!("type": "message", "role": "user", "content": content(parts)))
-            }
-            Entry::Assistant(said) => encoded.carries.reasoning |= assistant(said, &mut input),
-            Entry::Results(results) => input.extend(results.into_iter().map(result)),
+            Entry::User(parts) => input.push(InputItem::Message {
+                role: "user",
+                content: content(parts),
+                phase: None,
+            }),
+            Entry::Assistant(parts) => add_assistant(&mut input, parts),
+            Entry::Results(outputs) => input.extend(outputs.into_iter().map(call_output)),
         }
     }
-    encoded.carries.encryption = target.allowed.encryption;
+    let has_reasoning = input
+        .iter()
+        .any(|item| matches!(item, InputItem::Opaque(_)));
 
-    body.set(
-        "instructions",
-        Some(&*request.instructions).filter(|text| !text.trim().is_empty()),
-    );
-    body.set("input", input);
-    body.set(
-        "tools",
-        request.tools.iter().map(tool).collect::<Draft<'_>>(),
-    );
-    body.set(
-        "tool_choice",
-        request.choice().map(|choice| match choice {
-            ToolChoice::Tool(name) => draft!("type": "function", "name": wire_name(name)),
-            ToolChoice::Required => "required".into(),
-            ToolChoice::None => "none".into(),
-            ToolChoice::Auto => "auto".into(),
-        }),
-    );
-    body.set("store", false);
-    body.set(
-        "include",
-        target
+    let effort = target.settings.effort.map(Effort::name);
+    let body = ResponsesRequest {
+        model: target.model,
+        instructions: request.system_prompt(),
+        tools: request.tools.iter().map(tool).collect(),
+        input,
+        stream: target.stream,
+        temperature: target.settings.temperature,
+        tool_choice: request.explicit_choice().map(choice),
+        store: false,
+        include: target
             .allowed
             .encryption
-            .then(|| vec!["reasoning.encrypted_content".into()]),
-    );
-    body.set("max_output_tokens", request.max_output_tokens);
-    body.set(
-        "reasoning",
-        target
-            .settings
-            .effort
-            .map(|effort| draft!("effort": effort.name())),
-    );
-    let format = |schema: Value| draft!("type": "json_schema", "name": "answer", "strict": true, "schema": schema);
-    body.set(
-        "text",
-        schema.map(|schema| draft!("format": format(schema))),
-    );
-}
-
-/// Not strict, which is the default here and would refuse most schemas. The runtime checks the
-/// arguments.
-fn tool(
-    ToolSpec {
-        name,
-        description,
-        parameters,
-    }: &ToolSpec,
-) -> Draft<'_> {
-    draft!("type": "function", "name": wire_name(name), "description": &**description, "parameters": &**parameters, "strict": false)
-}
-
-/// Says whether any reasoning went in. The provider refuses reasoning that nothing follows.
-fn assistant<'a>(mut said: Vec<Said<'a>>, input: &mut Vec<Draft<'a>>) -> bool {
-    said.truncate(
-        said.iter()
-            .rposition(|said| !matches!(said, Said::Opaque(_)))
-            .map_or(0, |last| last + 1),
-    );
-    let (mut phase, mut has_reasoning) = (None::<&Value>, false);
-    for said in said {
-        input.push(match said {
-            Said::Text(text) => draft!("type": "message", "role": "assistant", "content": text, "phase": phase.take()),
-            Said::Call { id, name, arguments } => {
-                draft!("type": "function_call", "call_id": id, "name": name, "arguments": arguments)
-            }
-            Said::Opaque(data) if data["item"].is_object() => {
-                has_reasoning = true;
-                Draft::from(&data["item"])
-            }
-            Said::Opaque(data) => {
-                phase = data.get("phase");
-                continue;
-            }
-        });
-    }
-    has_reasoning
-}
-
-fn result(mut result: Returned<'_>) -> Draft<'_> {
-    let text =
-        Some(result.flagged_text()).filter(|text| !text.is_empty() || result.files.is_empty());
-    let parts = text
-        .map(Part::Text)
-        .into_iter()
-        .chain(result.files.into_iter().map(Part::File));
-    draft!("type": "function_call_output", "call_id": result.id, "output": content(parts.collect()))
-}
-
-fn content(mut parts: Vec<Part<'_>>) -> Draft<'_> {
-    let part = |part| match part {
-        Part::Text(text) => draft!("type": "input_text", "text": text),
-        Part::File(file) if file.is_image() => {
-            draft!("type": "input_image", "image_url": file.data_url(), "detail": "auto")
-        }
-        Part::File(file) => {
-            draft!("type": "input_file", "filename": file.file_name(), "file_data": file.data_url())
-        }
+            .then_some(["reasoning.encrypted_content"]),
+        max_output_tokens: request.max_output_tokens,
+        reasoning: effort.map(|effort| Reasoning { effort }),
+        text: schema.map(text_config),
     };
-    if let [Part::Text(text)] = &mut parts[..] {
-        std::mem::take(text).into()
-    } else {
-        parts.into_iter().map(part).collect()
+    Body {
+        json: to_json(&body, target.patches),
+        has_reasoning,
+        prefix: None,
+    }
+}
+
+fn add_assistant<'a>(input: &mut Vec<InputItem<'a>>, mut parts: Vec<AssistantPart<'a>>) {
+    // The provider refuses reasoning that nothing follows.
+    while parts.last().is_some_and(AssistantPart::is_opaque) {
+        parts.pop();
+    }
+    // A message's phase is stored in the opaque block before its text.
+    let mut phase = None;
+    for part in parts {
+        match part {
+            AssistantPart::Text(text) => input.push(InputItem::Message {
+                role: "assistant",
+                content: Content::Text(text),
+                phase: phase.take(),
+            }),
+            AssistantPart::Call {
+                id,
+                name,
+                arguments,
+            } => input.push(InputItem::FunctionCall {
+                call_id: id,
+                name,
+                arguments,
+            }),
+            AssistantPart::Opaque(data) if data["item"].is_object() => {
+                input.push(InputItem::Opaque(&data["item"]));
+            }
+            AssistantPart::Opaque(data) => phase = data["phase"].as_str(),
+        }
+    }
+}
+
+fn call_output(mut output: ToolOutput<'_>) -> InputItem<'_> {
+    let text = output.take_flagged_text();
+    let mut parts = Vec::new();
+    if !text.is_empty() || output.files.is_empty() {
+        parts.push(UserPart::Text(text));
+    }
+    parts.extend(output.files.into_iter().map(UserPart::File));
+    InputItem::FunctionCallOutput {
+        call_id: output.call_id,
+        output: content(parts),
+    }
+}
+
+fn content(mut parts: Vec<UserPart<'_>>) -> Content<'_> {
+    if let [UserPart::Text(text)] = &mut parts[..] {
+        return Content::Text(std::mem::take(text));
+    }
+    Content::Parts(parts.into_iter().map(content_part).collect())
+}
+
+fn content_part(part: UserPart<'_>) -> ContentPart<'_> {
+    match part {
+        UserPart::Text(text) => ContentPart::Text { text },
+        UserPart::File(file) if file.is_image() => ContentPart::Image {
+            image_url: file.data_url(),
+            detail: "auto",
+        },
+        UserPart::File(file) => ContentPart::File {
+            filename: file.file_name(),
+            file_data: file.data_url(),
+        },
+    }
+}
+
+fn tool(tool: &ToolSpec) -> Tool<'_> {
+    Tool {
+        name: wire_name(&tool.name),
+        description: &tool.description,
+        parameters: &tool.parameters,
+        // The format's default is strict, which refuses most schemas. The runtime checks arguments.
+        strict: false,
+    }
+}
+
+fn choice(choice: &ToolChoice) -> Choice<'_> {
+    match choice {
+        ToolChoice::Auto => Choice::Auto,
+        ToolChoice::None => Choice::None,
+        ToolChoice::Required => Choice::Required,
+        ToolChoice::Tool(name) => Choice::Tool(ChosenTool {
+            name: wire_name(name),
+        }),
+    }
+}
+
+fn text_config(schema: &Value) -> TextConfig<'_> {
+    TextConfig {
+        format: JsonSchema {
+            name: "answer",
+            strict: true,
+            schema,
+        },
     }
 }

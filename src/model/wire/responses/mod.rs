@@ -2,6 +2,9 @@
 
 mod decode;
 mod encode;
+mod item;
+mod reply;
+mod request;
 
-pub(super) use decode::Assembler;
+pub(super) use decode::ResponsesDecoder;
 pub(super) use encode::encode;

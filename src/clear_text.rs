@@ -6,7 +6,7 @@ use reqwest::Url;
 
 use crate::Error;
 
-/// The variable with which a user allows it.
+/// The variable with which a user allows keys over plain HTTP.
 pub(crate) const ALLOW_HTTP: &str = "GREENROOM_ALLOW_HTTP";
 
 /// Endings of names that only a private network resolves.
@@ -35,7 +35,7 @@ pub(crate) fn allows_http(value: Option<String>) -> bool {
     value.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
 }
 
-pub(super) fn is_this_machine(url: &Url) -> bool {
+pub(crate) fn is_this_machine(url: &Url) -> bool {
     match ip_address(url) {
         Some(address) => address.is_loopback() || address.is_unspecified(),
         None => url.host_str() == Some("localhost"),
@@ -43,22 +43,22 @@ pub(super) fn is_this_machine(url: &Url) -> bool {
 }
 
 fn is_local(url: &Url) -> bool {
-    let name = url.host_str().unwrap_or_default();
-    is_this_machine(url)
-        || match ip_address(url) {
-            Some(IpAddr::V4(address)) => {
-                // 100.64.0.0/10, where VPNs such as Tailscale have their machines.
-                let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
-                address.is_private() || address.is_link_local() || is_shared
-            }
-            Some(IpAddr::V6(address)) => {
-                address.is_unique_local() || address.is_unicast_link_local()
-            }
-            // A name without a dot is a container's, or a machine's next door.
-            None => {
-                !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| name.ends_with(domain))
-            }
+    if is_this_machine(url) {
+        return true;
+    }
+    match ip_address(url) {
+        Some(IpAddr::V4(address)) => {
+            // 100.64.0.0/10, where VPNs such as Tailscale have their machines.
+            let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
+            address.is_private() || address.is_link_local() || is_shared
         }
+        Some(IpAddr::V6(address)) => address.is_unique_local() || address.is_unicast_link_local(),
+        None => {
+            let name = url.host_str().unwrap_or_default();
+            // A name without a dot is that of a container, or of a machine on the same network.
+            !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| name.ends_with(domain))
+        }
+    }
 }
 
 fn ip_address(url: &Url) -> Option<IpAddr> {

@@ -1,0 +1,52 @@
+//! What a model reports before its reply is complete.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::ModelError;
+use crate::telemetry::spans;
+
+/// Where a [`Model`](super::Model) reports while it works. The default one has no listener.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<dyn Listener>>);
+
+pub(crate) trait Listener: Send + Sync {
+    fn text(&self, text: &str);
+    fn retry(&self, error: &ModelError, delay: Duration);
+}
+
+impl Progress {
+    pub(crate) fn to(listener: Arc<dyn Listener>) -> Self {
+        Self(Some(listener))
+    }
+
+    /// Whether anyone listens. If not, there is no need to stream.
+    pub fn is_watched(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Reports the next piece of the reply's text.
+    pub fn text(&self, text: &str) {
+        if let Some(listener) = &self.0
+            && !text.is_empty()
+        {
+            listener.text(text);
+        }
+    }
+
+    /// Reports that the text so far is void, and that another try follows after `delay`.
+    pub fn retry(&self, error: &ModelError, delay: Duration) {
+        spans::retry(error, delay);
+        if let Some(listener) = &self.0 {
+            listener.retry(error, delay);
+        }
+    }
+}
+
+impl std::fmt::Debug for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Progress")
+            .field("watched", &self.is_watched())
+            .finish()
+    }
+}

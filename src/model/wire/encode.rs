@@ -1,0 +1,93 @@
+//! Encodes a request in its target's format.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use super::failure::Failure;
+use super::format::Format;
+use super::history::{History, wire_name};
+use super::quirk::Quirk;
+use super::target::{Extras, Target};
+use super::{anthropic, chat, responses};
+use crate::Block;
+use crate::model::request::{Reply, Request};
+
+/// A request's body, and what must be remembered of it until the reply comes.
+pub(crate) struct Encoded {
+    pub(crate) body: Bytes,
+    /// The extras that are in the body.
+    pub(crate) extras: Extras,
+    /// The tools' own names by their names on the wire, where those differ.
+    tool_names: HashMap<String, String>,
+    /// A hash of all that precedes the reply, if the format binds reasoning to that.
+    prefix: Option<String>,
+}
+
+pub(crate) fn encode<'a>(request: &'a Request, target: Target<'a>) -> Result<Encoded, Failure> {
+    let History { entries, files } = History::of(request, target)?;
+    let schema = enforced_schema(request, target);
+    let schema = schema.as_ref();
+    let body = match target.format {
+        Format::Chat => chat::encode(request, target, entries, schema),
+        Format::Responses => responses::encode(request, target, entries, schema),
+        Format::Anthropic => anthropic::encode(request, target, entries, schema),
+    };
+    Ok(Encoded {
+        body: body.json.into(),
+        extras: Extras {
+            reasoning: body.has_reasoning,
+            encryption: target.format == Format::Responses && target.allowed.encryption,
+            schema: schema.is_some(),
+            ..files
+        },
+        tool_names: renamed_tools(request),
+        prefix: body.prefix,
+    })
+}
+
+impl Encoded {
+    /// Gives the reply's calls their tools' own names, and marks its opaque data with the origin
+    /// and the prefix for which it is valid.
+    pub(crate) fn complete_reply(&self, origin: &str, reply: &mut Reply) {
+        for block in &mut reply.content {
+            match block {
+                Block::Call(call) => {
+                    if let Some(own_name) = self.tool_names.get(&call.tool) {
+                        call.tool.clone_from(own_name);
+                    }
+                }
+                Block::Opaque { provider, data } => {
+                    origin.clone_into(provider);
+                    if let Some(prefix) = &self.prefix {
+                        data["prefix"] = prefix.as_str().into();
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The answer's schema in its strict form, if the server can enforce it in this request.
+fn enforced_schema(request: &Request, target: Target<'_>) -> Option<Value> {
+    let can_enforce = target.allowed.schema
+        && !target.quirks.has(Quirk::NoJsonSchema)
+        && (request.tools.is_empty() || target.quirks.has(Quirk::SchemaWithTools));
+    if !can_enforce {
+        return None;
+    }
+    crate::schema::strict(request.output.as_deref()?)
+}
+
+fn renamed_tools(request: &Request) -> HashMap<String, String> {
+    let mut own_names = HashMap::new();
+    for tool in request.tools.iter() {
+        let on_wire = wire_name(&tool.name);
+        if on_wire != tool.name {
+            own_names.insert(on_wire.into_owned(), tool.name.clone());
+        }
+    }
+    own_names
+}
