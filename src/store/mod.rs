@@ -19,6 +19,7 @@ pub(crate) use cluster::{Cluster, Sender, Signal};
 pub use items::{Item, ItemStore, Vector};
 pub use listing::{Filter, ThreadInfo, ThreadStatus};
 pub use memory::Memory;
+pub(crate) use memory::{MemoryCluster, MemoryNode};
 pub(crate) use open_files::{LOCK_FOLDER, SUFFIXES, open_store_paths};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;

@@ -9,12 +9,12 @@ use dashmap::DashMap;
 use crate::StoreError;
 use crate::store::{Item, ItemStore, Vector};
 
-type Namespace = BTreeMap<String, Kept>;
+type Namespace = BTreeMap<String, IndexedItem>;
 
 #[derive(Default)]
 pub(super) struct Items(DashMap<Box<str>, Namespace>);
 
-struct Kept {
+struct IndexedItem {
     item: Item,
     terms: HashSet<String>,
     vector: Option<Vector>,
@@ -34,13 +34,16 @@ impl Items {
     }
 }
 
-fn best<'a>(scored: impl Iterator<Item = (&'a Kept, f32)>, limit: usize) -> Vec<(Item, f32)> {
+fn best<'a>(
+    scored: impl Iterator<Item = (&'a IndexedItem, f32)>,
+    limit: usize,
+) -> Vec<(Item, f32)> {
     let mut scored: Vec<_> = scored.collect();
     scored.sort_by(|(_, one), (_, other)| other.total_cmp(one));
     scored
         .into_iter()
         .take(limit)
-        .map(|(kept, score)| (kept.item.clone(), score))
+        .map(|(indexed, score)| (indexed.item.clone(), score))
         .collect()
 }
 
@@ -56,7 +59,7 @@ impl ItemStore for Items {
         let terms = terms.into_iter().collect();
         self.0.entry(namespace.into()).or_default().insert(
             item.key.clone(),
-            Kept {
+            IndexedItem {
                 item,
                 terms,
                 vector,
@@ -67,7 +70,7 @@ impl ItemStore for Items {
 
     async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
         self.read(namespace, |items| {
-            items.get(key).map(|kept| kept.item.clone())
+            items.get(key).map(|indexed| indexed.item.clone())
         })
     }
 
@@ -81,7 +84,7 @@ impl ItemStore for Items {
             let later = items.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
             later
                 .take(limit)
-                .map(|(_, kept)| kept.item.clone())
+                .map(|(_, indexed)| indexed.item.clone())
                 .collect()
         })
     }
@@ -106,20 +109,20 @@ impl ItemStore for Items {
             let weight = |term| {
                 1.0 / items
                     .values()
-                    .filter(|kept| kept.terms.contains(term))
+                    .filter(|indexed| indexed.terms.contains(term))
                     .count() as f32
             };
             let weights: Vec<_> = terms.iter().map(|term| (term, weight(term))).collect();
-            let score = |kept: &Kept| {
+            let score = |indexed: &IndexedItem| {
                 weights
                     .iter()
-                    .filter(|(term, _)| kept.terms.contains(*term))
+                    .filter(|(term, _)| indexed.terms.contains(*term))
                     .map(|(_, weight)| weight)
                     .sum()
             };
             let scored = items
                 .values()
-                .map(|kept| (kept, score(kept)))
+                .map(|indexed| (indexed, score(indexed)))
                 .filter(|(_, score)| *score > 0.0);
             best(scored, limit)
                 .into_iter()
@@ -134,8 +137,8 @@ impl ItemStore for Items {
         vector: Vector,
         limit: usize,
     ) -> Result<Vec<(Item, f32)>, StoreError> {
-        let similarity = |kept: &Kept| {
-            let own = kept
+        let similarity = |indexed: &IndexedItem| {
+            let own = indexed
                 .vector
                 .as_ref()
                 .filter(|own| own.space == vector.space)?;
@@ -151,7 +154,7 @@ impl ItemStore for Items {
             best(
                 items
                     .values()
-                    .filter_map(|kept| Some((kept, similarity(kept)?))),
+                    .filter_map(|indexed| Some((indexed, similarity(indexed)?))),
                 limit,
             )
         })
@@ -163,8 +166,9 @@ impl ItemStore for Items {
         space: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        let is_outside = |kept: &&Kept| {
-            kept.vector
+        let is_outside = |indexed: &&IndexedItem| {
+            indexed
+                .vector
                 .as_ref()
                 .is_none_or(|vector| *vector.space != *space)
         };
@@ -173,7 +177,7 @@ impl ItemStore for Items {
                 .values()
                 .filter(is_outside)
                 .take(limit)
-                .map(|kept| kept.item.clone())
+                .map(|indexed| indexed.item.clone())
                 .collect()
         })
     }
@@ -185,11 +189,11 @@ impl ItemStore for Items {
         vector: Vector,
     ) -> Result<(), StoreError> {
         if let Some(mut items) = self.0.get_mut(namespace)
-            && let Some(kept) = items
+            && let Some(indexed) = items
                 .get_mut(&item.key)
-                .filter(|kept| kept.item.value == item.value)
+                .filter(|indexed| indexed.item.value == item.value)
         {
-            kept.vector = Some(vector);
+            indexed.vector = Some(vector);
         }
         Ok(())
     }

@@ -1,15 +1,24 @@
 //! The store that lives and dies with the process.
 
+mod cluster;
 mod items;
+mod leases;
+mod log;
+mod node;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+pub(crate) use cluster::MemoryCluster;
 use dashmap::DashMap;
+use log::{Appended, Log};
+pub(crate) use node::MemoryNode;
 
 use super::{
     Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
@@ -31,45 +40,39 @@ struct Shared {
     items: items::Items,
 }
 
-#[derive(Default)]
-struct Log {
-    epoch: Option<u64>,
-    claimed: bool,
-    status: ThreadStatus,
-    owner: Arc<str>,
-    user: Option<Arc<str>>,
-    updated: Option<SystemTime>,
-    entries: Vec<Entry>,
-    invocations: HashMap<Arc<str>, Invocation>,
-    blobs: HashMap<Arc<str>, Arc<str>>,
-    inbox: Vec<Letter>,
-}
-
-#[derive(Default)]
-struct Invocation {
-    /// The epoch and id of its latest batch.
-    latest: Option<(u64, u64)>,
-    /// Indexes into the log's entries.
-    entries: Vec<usize>,
-}
-
-impl Log {
-    fn touch(&mut self) {
-        (self.status, self.updated) = (ThreadStatus::Interrupted, Some(SystemTime::now()));
+impl Shared {
+    fn next_epoch(&self) -> u64 {
+        self.epochs.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    fn info(&self, id: &str) -> Option<ThreadInfo> {
-        let (status, updated) = (
-            if self.claimed {
-                ThreadStatus::Running
-            } else {
-                self.status
-            },
-            self.updated?,
-        );
-        let user = self.user.as_deref().map(Into::into);
-        (!self.entries.is_empty())
-            .then(|| ThreadInfo::new(id.into(), status, self.owner.to_string(), user, updated))
+    fn append(&self, batch: &Batch) -> Result<Appended, StoreError> {
+        let mut log = self
+            .threads
+            .get_mut(&*batch.thread)
+            .filter(|log| log.is_claimed_with(batch.epoch))
+            .ok_or_else(|| StoreError::Fenced(batch.thread.to_string()))?;
+        let appended = log.append(batch);
+        if let (Appended::New, Some(notice)) = (appended, &batch.notice) {
+            lock(&self.notices).insert(notice.id.clone(), notice.clone());
+        }
+        Ok(appended)
+    }
+
+    fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError> {
+        let mut claimed = false;
+        let removed = self.threads.remove_if(thread, |_, log| {
+            claimed = log.claimed;
+            !claimed && (unchanged_since.is_none() || log.updated <= unchanged_since)
+        });
+        if claimed {
+            Err(StoreError::Busy(thread.into()))
+        } else {
+            Ok(removed.is_some())
+        }
     }
 }
 
@@ -92,16 +95,10 @@ impl std::fmt::Debug for Memory {
 impl Store for Memory {
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
         let mut log = self.0.threads.entry(thread.into()).or_default();
-        if std::mem::replace(&mut log.claimed, true) {
+        if log.claimed {
             return Err(StoreError::Busy(thread.into()));
         }
-        let epoch = self.0.epochs.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Claim::new(
-            epoch,
-            log.epoch.replace(epoch),
-            log.status,
-            log.inbox.clone(),
-        ))
+        Ok(log.claim(self.0.next_epoch()))
     }
 
     async fn release(
@@ -111,106 +108,37 @@ impl Store for Memory {
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError> {
         self.0.threads.remove_if_mut(thread, |_, log| {
-            if log.claimed && log.epoch == Some(epoch) {
-                (log.claimed, log.status) = (false, status.unwrap_or(log.status));
+            if log.is_claimed_with(epoch) {
+                log.release(status);
             }
-            !log.claimed && log.entries.is_empty() && log.inbox.is_empty()
+            log.is_unused()
         });
         Ok(())
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
-        let log = self
-            .0
-            .threads
-            .get_mut(&*batch.thread)
-            .filter(|log| log.claimed && log.epoch == Some(batch.epoch));
-        let mut log = log.ok_or_else(|| StoreError::Fenced(batch.thread.to_string()))?;
-        let Log {
-            entries,
-            invocations,
-            blobs,
-            inbox,
-            ..
-        } = &mut *log;
-        let invocation = invocations.entry(batch.invocation.clone()).or_default();
-        if invocation.latest.replace((batch.epoch, batch.id)) == Some((batch.epoch, batch.id)) {
-            return Ok(());
-        }
-        for (invocation, body) in &batch.records {
-            invocations
-                .entry(invocation.clone())
-                .or_default()
-                .entries
-                .push(entries.len());
-            entries.push(Entry::new(
-                entries.len() as u64 + 1,
-                invocation.clone(),
-                body.clone(),
-            ));
-        }
-        blobs.extend(batch.blobs.iter().cloned());
-        inbox.retain(|letter| !batch.consumed.contains(&letter.id));
-        if let Some(notice) = &batch.notice {
-            lock(&self.0.notices).insert(notice.id.clone(), notice.clone());
-        }
-        log.owner = batch.owner.as_ref().unwrap_or(&log.owner).clone();
-        log.user = batch.user.clone().or_else(|| log.user.take());
-        log.touch();
+        self.0.append(&batch)?;
         Ok(())
     }
 
     async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
-        let Some(log) = self.0.threads.get(thread) else {
-            return Ok(Vec::new());
-        };
-        let skipped = usize::try_from(range.after).unwrap_or(usize::MAX);
-        let Some(invocation) = range.invocation else {
-            return Ok(log
-                .entries
-                .iter()
-                .skip(skipped)
-                .take(range.limit)
-                .cloned()
-                .collect());
-        };
-        let indexes = log
-            .invocations
-            .get(invocation)
-            .map_or(&[][..], |invocation| &invocation.entries);
-        let indexes = indexes
-            .iter()
-            .skip(indexes.partition_point(|&index| index < skipped))
-            .take(range.limit);
-        Ok(indexes
-            .filter_map(|&index| log.entries.get(index).cloned())
-            .collect())
+        let log = self.0.threads.get(thread);
+        Ok(log.map(|log| log.read(range)).unwrap_or_default())
     }
 
     async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self
-            .0
-            .threads
-            .get(thread)
-            .and_then(|log| Some(log.blobs.get(hash)?.as_bytes().to_vec())))
+        Ok(self.0.threads.get(thread).and_then(|log| log.blob(hash)))
     }
 
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
         let mut log = self.0.threads.entry(thread.into()).or_default();
-        if log.inbox.iter().all(|waiting| waiting.id != letter.id) {
-            log.inbox.push(letter);
-        }
-        log.touch();
+        log.post(letter);
         Ok(())
     }
 
     async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
-        Ok(self
-            .0
-            .threads
-            .get(thread)
-            .map(|log| log.inbox.clone())
-            .unwrap_or_default())
+        let log = self.0.threads.get(thread);
+        Ok(log.map(|log| log.inbox.clone()).unwrap_or_default())
     }
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
@@ -234,16 +162,7 @@ impl Store for Memory {
         thread: &str,
         unchanged_since: Option<SystemTime>,
     ) -> Result<bool, StoreError> {
-        let mut claimed = false;
-        let removed = self.0.threads.remove_if(thread, |_, log| {
-            claimed = log.claimed;
-            !claimed && (unchanged_since.is_none() || log.updated <= unchanged_since)
-        });
-        if claimed {
-            Err(StoreError::Busy(thread.into()))
-        } else {
-            Ok(removed.is_some())
-        }
+        self.0.delete(thread, unchanged_since)
     }
 
     async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
