@@ -31,7 +31,8 @@ fn keys(items: impl IntoIterator<Item = Item>) -> Vec<String> {
 }
 
 pub(super) async fn check(items: &dyn ItemStore) -> Result<(), StoreError> {
-    let (own, other) = ("n \"1\" OR *", "n \"1\"");
+    let own = "n \"1\" OR *";
+    let other = "n \"1\"";
     for (key, text, values) in [
         ("b", "red fox", [1.0, 0.0]),
         ("a", "red 猫", [0.6, 0.8]),

@@ -43,9 +43,9 @@ pub struct Scripted(Arc<Mutex<Script>>);
 #[derive(Debug, Default)]
 struct Script {
     steps: BTreeMap<String, VecDeque<Step>>,
-    standing: BTreeMap<String, Step>,
+    fallbacks: BTreeMap<String, Step>,
     requests: Vec<Request>,
-    surprises: Vec<String>,
+    unscripted_calls: Vec<String>,
 }
 
 /// What the model does for one call. Text, a [`Reply`] and a [`ModelError`] each convert into one.
@@ -60,10 +60,10 @@ type Respond = Arc<dyn Fn(&Request) -> Result<Reply, ModelError> + Send + Sync>;
 
 /// Holds calls back until a test opens it, so that the test can act while they are in flight.
 #[derive(Debug, Clone, Default)]
-pub struct Gate(watch::Sender<Passage>);
+pub struct Gate(watch::Sender<GateState>);
 
 #[derive(Debug, Default)]
-struct Passage {
+struct GateState {
     arrivals: usize,
     is_open: bool,
 }
@@ -89,7 +89,7 @@ impl Scripted {
     /// Answers any number of calls of `agent` once its other steps are used up.
     #[must_use]
     pub fn always(self, agent: &str, step: impl Into<Step>) -> Self {
-        lock(&self.0).standing.insert(agent.into(), step.into());
+        lock(&self.0).fallbacks.insert(agent.into(), step.into());
         self
     }
 
@@ -119,7 +119,12 @@ impl Scripted {
         let unused = script.steps.iter().filter(|(_, steps)| !steps.is_empty());
         let unused = unused
             .map(|(agent, steps)| format!("`{agent}` left {} of its steps unused", steps.len()));
-        let faults: Vec<_> = script.surprises.iter().cloned().chain(unused).collect();
+        let faults: Vec<_> = script
+            .unscripted_calls
+            .iter()
+            .cloned()
+            .chain(unused)
+            .collect();
         assert!(
             faults.is_empty(),
             "the script was not followed: {}",
@@ -128,23 +133,19 @@ impl Scripted {
     }
 
     fn next_step(&self, request: &Request) -> Result<Step, ModelError> {
-        let (script, agent) = (&mut *lock(&self.0), &*request.agent);
+        let mut script = lock(&self.0);
+        let agent = &*request.agent;
         script.requests.push(request.clone());
         let step = script.steps.get_mut(agent).and_then(VecDeque::pop_front);
-        step.or_else(|| script.standing.get(agent).cloned())
-            .ok_or_else(|| {
-                let last = excerpt(
-                    &format!(
-                        "{:?}",
-                        request.messages.last().map(|message| message.content())
-                    ),
-                    300,
-                );
-                let surprise =
-                    format!("`{agent}` made a call that the script has no step for, after {last}");
-                script.surprises.push(surprise.clone());
-                ModelError::new(ModelErrorKind::Rejected, surprise)
-            })
+        if let Some(step) = step.or_else(|| script.fallbacks.get(agent).cloned()) {
+            return Ok(step);
+        }
+        let last = request.messages.last().map(|message| message.content());
+        let last = excerpt(&format!("{last:?}"), 300);
+        let message =
+            format!("`{agent}` made a call that the script has no step for, after {last}");
+        script.unscripted_calls.push(message.clone());
+        Err(ModelError::new(ModelErrorKind::Rejected, message))
     }
 }
 
@@ -241,10 +242,10 @@ impl Gate {
 
     /// Arrives, and waits until the gate is open. A tool can call this too.
     pub async fn pass(&self) {
-        self.0.send_modify(|passage| passage.arrivals += 1);
+        self.0.send_modify(|state| state.arrivals += 1);
         self.0
             .subscribe()
-            .wait_for(|passage| passage.is_open)
+            .wait_for(|state| state.is_open)
             .await
             .ok();
     }
@@ -253,13 +254,13 @@ impl Gate {
     pub async fn reached(&self, count: usize) {
         self.0
             .subscribe()
-            .wait_for(|passage| passage.arrivals >= count)
+            .wait_for(|state| state.arrivals >= count)
             .await
             .ok();
     }
 
     /// Lets every call through, now and later.
     pub fn open(&self) {
-        self.0.send_modify(|passage| passage.is_open = true);
+        self.0.send_modify(|state| state.is_open = true);
     }
 }

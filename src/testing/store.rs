@@ -125,7 +125,9 @@ async fn claims_exclude_and_fence(store: &dyn Store) -> Checked {
 }
 
 async fn logs_are_numbered_whole_and_ranged(store: &dyn Store) -> Checked {
-    let (thread, odd, large) = ("'; -- %_ 相談", &b"\0\xff"[..], vec![7; 1 << 20]);
+    let thread = "'; -- %_ 相談";
+    let odd = &b"\0\xff"[..];
+    let large = vec![7; 1 << 20];
     let epoch = store.claim(thread).await?.epoch;
     let first = Arc::new(Batch {
         blobs: vec![("h".into(), "a\0b".into())],
@@ -312,12 +314,11 @@ async fn threads_are_listed(store: &dyn Store) -> Checked {
 }
 
 async fn deletion_leaves_only_notices(store: &dyn Store) -> Checked {
-    let (epoch, notices) = (
-        store.claim("deleted").await?.epoch,
-        ["n2", "n1"].map(|id| Letter::new(id, id.into())),
-    );
+    let epoch = store.claim("deleted").await?.epoch;
+    let notices = ["n2", "n1"].map(|id| Letter::new(id, id.into()));
     for (notice, id) in notices.iter().zip(1..) {
-        let (notice, blobs) = (Some(notice.clone()), vec![("h".into(), "b".into())]);
+        let notice = Some(notice.clone());
+        let blobs = vec![("h".into(), "b".into())];
         store
             .append(
                 Batch {
@@ -367,10 +368,8 @@ async fn deletion_leaves_only_notices(store: &dyn Store) -> Checked {
 }
 
 async fn throw_away_threads_come_and_go(store: &dyn Store) -> Checked {
-    let (claim, other) = (
-        store.claim_new("passing").await?,
-        store.claim_new("unused").await?,
-    );
+    let claim = store.claim_new("passing").await?;
+    let other = store.claim_new("unused").await?;
     assert_ne!(claim.epoch, other.epoch, "no epoch is given out twice");
     store.release("unused", other.epoch, None).await?;
     assert!(

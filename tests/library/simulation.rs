@@ -1,5 +1,5 @@
 use greenroom::model::{Reply, Request};
-use greenroom::testing::{Invariant, Scripted, Simulation, Step};
+use greenroom::testing::{Invariant, Report, Scripted, Simulation, Step};
 use greenroom::{Agent, Flow, Role, Runtime};
 use serde_json::json;
 
@@ -110,14 +110,25 @@ fn seeds() -> std::ops::Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+/// Runs the seeds. With `TRACE=1` it prints each claim, record, fault and result.
+async fn run(simulation: Simulation) -> Report {
+    let _tracing = std::env::var_os("TRACE").map(|_| {
+        let subscriber = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::TRACE)
+            .without_time()
+            .with_target(false);
+        tracing::subscriber::set_default(subscriber.finish())
+    });
+    let report = simulation.run(seeds()).await;
+    let report = report.unwrap_or_else(|broken| panic!("{broken}"));
+    println!("{report:#?}");
+    report
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_invariants_hold_for_a_workflow_that_fails_and_is_resumed() {
-    let report = checkout()
-        .run(seeds())
-        .await
-        .unwrap_or_else(|broken| panic!("{broken}"));
+    let report = run(checkout()).await;
 
-    println!("{report:#?}");
     assert!(
         report.reopened >= report.seeds / 20,
         "failed runs were resumed"
@@ -126,12 +137,8 @@ async fn the_invariants_hold_for_a_workflow_that_fails_and_is_resumed() {
 
 #[tokio::test(start_paused = true)]
 async fn the_invariants_hold_under_faults() {
-    let report = everything()
-        .run(seeds())
-        .await
-        .unwrap_or_else(|broken| panic!("{broken}"));
+    let report = run(everything()).await;
 
-    println!("{report:#?}");
     let counts = [
         report.answers,
         report.kills,
@@ -147,15 +154,53 @@ async fn the_invariants_hold_under_faults() {
     );
 }
 
+/// Runs the seeds on three nodes, and checks that they met every kind of fault.
+async fn run_on_three_nodes(simulation: Simulation) -> Report {
+    let report = run(simulation.nodes(3)).await;
+
+    let counts = [
+        report.answers,
+        report.kills,
+        report.crashes,
+        report.model_failures,
+        report.store_failures,
+        report.cancels,
+        report.freezes,
+        report.handovers,
+        report.lost_signals,
+    ];
+    assert!(
+        counts.iter().all(|&count| count >= report.seeds / 40),
+        "each kind of fault came, and runs still answered"
+    );
+    report
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_on_three_nodes() {
+    run_on_three_nodes(everything()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_a_workflow_on_three_nodes() {
+    let report = run_on_three_nodes(checkout()).await;
+
+    assert!(
+        report.reopened >= report.seeds / 20,
+        "failed runs were resumed"
+    );
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_seed_gives_the_same_run_each_time() {
-    let simulation = everything();
-    for seed in 0..12 {
-        assert_eq!(
-            simulation.run([seed]).await,
-            simulation.run([seed]).await,
-            "seed {seed}"
-        );
+    for simulation in [everything(), everything().nodes(3)] {
+        for seed in 0..12 {
+            assert_eq!(
+                simulation.run([seed]).await,
+                simulation.run([seed]).await,
+                "seed {seed} of {simulation:?}"
+            );
+        }
     }
 }
 

@@ -1,191 +1,143 @@
-//! Stands between one simulated process and its store, models and tools, to watch them and to fail
-//! them.
+//! Chooses what goes wrong at a model, tool or store call, and makes it happen.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Duration;
 
-use async_trait::async_trait;
-use serde_json::Value;
+use tokio::time::Instant;
 
-use super::world::{THREAD, World};
-use crate::middleware::{Halt, Middleware, NextModel, NextTool};
-use crate::model::{Reply, Request};
-use crate::store::{Batch, Claim, Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
-use crate::{Context, ModelError, ModelErrorKind, Output, Runtime, Store, StoreError, ToolError};
+use super::process::Process;
+use super::world::{LEASE, THREAD, World};
+use crate::{LiveActor, Runtime};
 
-#[derive(Clone)]
-pub(super) struct Faults {
-    pub(super) world: Arc<World>,
-    pub(super) process: u64,
+/// Enough for any drain that other faults do not hold up.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+/// The kind of call at which a fault may come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Site {
+    Model,
+    Tool,
+    Store,
 }
 
-impl Faults {
-    /// A process that has crashed does nothing more.
-    async fn runtime(&self) -> Runtime {
-        match self.world.runtime_of(self.process) {
-            Some(runtime) => runtime,
-            None => std::future::pending().await,
-        }
-    }
-
-    fn outage(&self) -> Halt {
-        self.world.facts().report.model_failures += 1;
-        ModelError::new(ModelErrorKind::Unavailable, "a simulated fault").into()
-    }
-
-    /// One side of a store call: the way there or the way back.
-    async fn cross(&self, purpose: &str) -> Result<(), StoreError> {
-        self.world.linger(purpose, 2).await;
-        let failure = self.world.tempt(self.process, purpose, 6);
-        self.world.facts().report.store_failures += u64::from(failure.is_some());
-        match failure {
-            _ if self.world.runtime_of(self.process).is_none() => {
-                Err(StoreError::Failed("the process has crashed".into()))
-            }
-            Some(0) => Err(StoreError::Failed("a simulated fault".into())),
-            Some(_) => Err(StoreError::Unavailable("a simulated fault".into())),
-            None => Ok(()),
-        }
-    }
+/// How the call itself is to fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Failure {
+    /// A store's error that no retry mends, or a model's outage.
+    Permanent,
+    /// A store's error that may pass, or a model's outage.
+    Transient,
+    /// A store's error that may pass, or a panic in a model call.
+    Panic,
 }
 
-#[async_trait]
-impl Middleware for Faults {
-    /// Fails as the judge of an answer does in an outage, which is how a model's failure can end a
-    /// workflow.
-    async fn after_run(&self, cx: &Context, answer: String) -> Result<String, Halt> {
-        self.runtime().await;
-        if self
-            .world
-            .takes_fault(&format!("judge {}", cx.idempotency_key()), 5)
-        {
-            Err(self.outage())
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    KillActor,
+    Crash,
+    Cancel,
+    Freeze,
+    Drain,
+    Fail(Failure),
+}
+
+/// Perhaps injects a fault into `process`. Gives a failure if it is the call that should fail.
+pub(super) fn inject(
+    world: &Arc<World>,
+    process: &Process,
+    site: Site,
+    purpose: &str,
+) -> Option<Failure> {
+    let runtime = process.runtime()?;
+    let purpose = ("fault", process.node, purpose);
+    let fault = choose(world, process, site, purpose)?;
+    if !world.spend_fault() {
+        return None;
+    }
+    tracing::trace!(parent: None, process = process.id, ?fault, ?purpose, "fault");
+    match fault {
+        Fault::KillActor => {
+            let actor = world.dice.pick(purpose, runtime.actors())?;
+            tracing::trace!(parent: None, agent = actor.agent(), "kill");
+            actor.kill();
+            world.state().report.kills += 1;
+        }
+        Fault::Crash => {
+            process.crash();
+            world.state().report.crashes += 1;
+        }
+        Fault::Cancel => {
+            let actor = world.dice.pick(purpose, runtime.actors())?;
+            cancel(world, &actor, runtime);
+        }
+        Fault::Freeze => {
+            // Most thaws come while the next holder is at work, and some just before the takeover.
+            let time = LEASE + world.dice.duration(purpose, 1200);
+            process.state().frozen_until = Some(Instant::now() + time);
+            world.state().report.freezes += 1;
+        }
+        Fault::Drain => {
+            let time = if world.dice.one_in(purpose, 6) {
+                world.dice.duration(purpose, 100)
+            } else {
+                DRAIN_TIME
+            };
+            let deadline = Instant::now() + time;
+            process.state().drain_deadline.get_or_insert(deadline);
+            process.draining.cancel();
+        }
+        Fault::Fail(failure) => return Some(failure),
+    }
+    if matches!(fault, Fault::KillActor | Fault::Crash | Fault::Freeze) {
+        world.state().oracle.claims.disturb(process.id);
+    }
+    None
+}
+
+fn choose(
+    world: &World,
+    process: &Process,
+    site: Site,
+    purpose: impl std::hash::Hash,
+) -> Option<Fault> {
+    // Calls of a kind that is more common are each less likely to be hit.
+    let frequency = match site {
+        Site::Model | Site::Tool => 1,
+        Site::Store if !world.is_cluster() => 6,
+        Site::Store if world.state().oracle.claims.has_claim(process.id) => 6,
+        Site::Store => 18,
+    };
+    let kinds = if world.is_cluster() { 30 } else { 16 };
+    let sides = kinds * frequency * world.fault_spacing;
+    Some(match world.dice.roll(purpose, sides) {
+        roll if roll >= kinds => return None,
+        0..7 => Fault::KillActor,
+        7..10 => Fault::Crash,
+        10 => Fault::Cancel,
+        11 => Fault::Fail(Failure::Permanent),
+        12 => Fault::Fail(Failure::Transient),
+        13..16 => Fault::Fail(Failure::Panic),
+        16..20 => Fault::Freeze,
+        _ => Fault::Drain,
+    })
+}
+
+/// Cancels the call that `actor` serves, or else the whole thread. In a cluster the request goes
+/// to any node.
+fn cancel(world: &Arc<World>, actor: &LiveActor, runtime: Runtime) {
+    world.state().report.cancels += 1;
+    let subagent = actor.source().filter(|source| source.parent.is_some());
+    let call = subagent.map(|source| source.invocation.clone());
+    let world = world.clone();
+    tokio::spawn(async move {
+        let live = world.processes().into_iter();
+        let live = live.filter_map(|process| process.runtime()).collect();
+        let runtime = world.dice.pick("cancel", live).unwrap_or(runtime);
+        let thread = runtime.thread(THREAD);
+        if let Some(call) = call {
+            thread.cancel_call(&call).await.ok();
         } else {
-            Ok(answer)
+            thread.cancel().await.ok();
         }
-    }
-
-    async fn model(
-        &self,
-        cx: &Context,
-        request: Request,
-        next: NextModel<'_>,
-    ) -> Result<Reply, Halt> {
-        let (runtime, key) = (self.runtime().await, cx.idempotency_key());
-        if !cx.is_consultation() {
-            self.world.facts().oracle.model_call(&runtime, cx, &request);
-        }
-        self.world.linger(key, 20).await;
-        match self.world.tempt(self.process, key, 1) {
-            Some(0 | 1) => Err(self.outage()),
-            Some(_) => {
-                self.world.facts().report.kills += 1;
-                // Unlike `panic!`, this prints nothing.
-                std::panic::resume_unwind(Box::new("a simulated panic"))
-            }
-            None => next.run(request).await,
-        }
-    }
-
-    async fn tool(
-        &self,
-        cx: &Context,
-        tool: &str,
-        arguments: Value,
-        next: NextTool<'_>,
-    ) -> Result<Output, ToolError> {
-        let (runtime, key) = (self.runtime().await, cx.idempotency_key());
-        self.world.facts().oracle.tool_call(&runtime, cx, tool);
-        let output = next.run(arguments).await;
-        // The effect has taken place, and nothing has recorded it.
-        self.world.tempt(self.process, key, 1);
-        self.world.linger(key, 20).await;
-        output
-    }
-}
-
-#[async_trait]
-impl Store for Faults {
-    async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
-        self.cross("claim").await?;
-        self.world.store.claim(thread).await
-    }
-
-    /// A dead process's claims end too, but with no word on the thread's status.
-    async fn release(
-        &self,
-        thread: &str,
-        epoch: u64,
-        status: Option<ThreadStatus>,
-    ) -> Result<(), StoreError> {
-        let is_alive = self.cross("release").await.is_ok();
-        self.world
-            .store
-            .release(thread, epoch, status.filter(|_| is_alive))
-            .await
-    }
-
-    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
-        self.cross(&batch.invocation).await?;
-        self.world.store.append(batch.clone()).await?;
-        let after = self.world.facts().oracle.position;
-        for entry in self
-            .world
-            .store
-            .read(
-                THREAD,
-                Range {
-                    invocation: None,
-                    after,
-                    limit: usize::MAX,
-                },
-            )
-            .await?
-        {
-            self.world.facts().oracle.commit(&entry);
-        }
-        self.cross(&batch.invocation).await
-    }
-
-    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
-        let purpose = format!("read {:?}", range.invocation);
-        self.cross(&purpose).await?;
-        let entries = self.world.store.read(thread, range).await;
-        self.cross(&purpose).await.and(entries)
-    }
-
-    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
-        self.cross("post").await?;
-        self.world.store.post(thread, letter).await?;
-        self.cross("post").await
-    }
-
-    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        self.world.store.blob(thread, hash).await
-    }
-
-    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
-        self.world.store.inbox(thread).await
-    }
-
-    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
-        self.world.store.list(filter).await
-    }
-
-    async fn delete(
-        &self,
-        thread: &str,
-        unchanged_since: Option<SystemTime>,
-    ) -> Result<bool, StoreError> {
-        self.world.store.delete(thread, unchanged_since).await
-    }
-
-    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError> {
-        self.world.store.notices(after, limit).await
-    }
-
-    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
-        self.cross("acknowledge").await?;
-        self.world.store.acknowledge(notice).await
-    }
+    });
 }

@@ -1,8 +1,17 @@
 //! Runs a team on the real actors while things go wrong, and checks what must hold regardless.
+//!
+//! For each seed, `driver` runs a `host` for each node beside the `callers`. A runtime reaches its
+//! store, models and tools through a `proxy`, which injects `faults` and reports to the `oracle`.
 
+mod callers;
+mod claims;
+mod dice;
 mod driver;
 mod faults;
+mod host;
 mod oracle;
+mod process;
+mod proxy;
 mod world;
 
 use std::sync::Arc;
@@ -11,6 +20,8 @@ use crate::{Ask, RuntimeBuilder, Thread};
 
 type Team = Arc<dyn Fn() -> RuntimeBuilder + Send + Sync>;
 type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
+/// An invariant that did not hold, and what happened.
+type Broken = (Invariant, String);
 
 /// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts
 /// the runtime, fails model and store calls, cancels calls, decides approvals and resumes failed
@@ -26,7 +37,8 @@ type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
 /// use greenroom::{Agent, Runtime};
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-/// let team = || Runtime::builder(Scripted::new().always("greeter", "Hello.")).agent(Agent::new("greeter"));
+/// let model = || Scripted::new().always("greeter", "Hello.");
+/// let team = move || Runtime::builder(model()).agent(Agent::new("greeter"));
 /// let report = Simulation::new(team).ask("Hi.").ask("Hi again.").run(0..20).await.unwrap();
 /// assert!(report.kills > 0);
 /// # }
@@ -35,6 +47,8 @@ type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
 pub struct Simulation {
     team: Team,
     questions: Vec<Question>,
+    /// The size of the cluster, if there is one.
+    nodes: Option<usize>,
 }
 
 /// What a [`Simulation`] did.
@@ -51,7 +65,7 @@ pub struct Report {
     pub reopened: u64,
     /// Actors that it killed or made panic.
     pub kills: u64,
-    /// Times that it crashed the runtime.
+    /// Times that it crashed a runtime.
     pub crashes: u64,
     /// Model calls that it failed.
     pub model_failures: u64,
@@ -59,6 +73,12 @@ pub struct Report {
     pub store_failures: u64,
     /// Calls and runs that it cancelled.
     pub cancels: u64,
+    /// Times that it froze a node for longer than its lease.
+    pub freezes: u64,
+    /// Times that a draining node let go of a run that was at work.
+    pub handovers: u64,
+    /// Signals between nodes that it dropped.
+    pub lost_signals: u64,
 }
 
 /// Something that must hold and did not.
@@ -96,6 +116,20 @@ pub enum Invariant {
     /// Once the faults stop, every caller gets an outcome and the thread comes to rest.
     #[error("every run ends")]
     EveryRunEnds,
+    /// Only the latest claim on the thread commits. No agent works without a claim, and a tool runs
+    /// only under a claim that has committed its start.
+    #[error("one writer")]
+    OneWriter,
+    /// A node lets go of the thread while a tool runs only because of a fault.
+    #[error("clean handover")]
+    CleanHandover,
+    /// An accepted caller gets the run's outcome wherever the run goes on, unless the caller's own
+    /// node crashes, has a store call fail or does not drain in time.
+    #[error("callers follow their runs")]
+    CallersFollow,
+    /// A run that was accepted begins or is cancelled, and an answer that was given is committed.
+    #[error("nothing accepted is lost")]
+    NothingAcceptedLost,
 }
 
 impl Simulation {
@@ -104,7 +138,25 @@ impl Simulation {
         Self {
             team: Arc::new(team),
             questions: Vec::new(),
+            nodes: None,
         }
+    }
+
+    /// Runs the team on `count` nodes that share the store as they would share PostgreSQL.
+    ///
+    /// Each request goes to any node. Callers also enqueue, leave before the end, and steer with
+    /// the message `[Go on.]`. Nodes also freeze for longer than their lease, drain, and lose
+    /// signals.
+    ///
+    /// # Panics
+    ///
+    /// If `count` is 0.
+    #[must_use]
+    #[track_caller]
+    pub fn nodes(mut self, count: usize) -> Self {
+        assert!(count > 0, "a simulation needs at least one node");
+        self.nodes = Some(count);
+        self
     }
 
     /// Adds a turn to the conversation. Some seeds send it before the turn before it has ended.
@@ -135,6 +187,7 @@ impl std::fmt::Debug for Simulation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Simulation")
             .field("turns", &self.questions.len())
+            .field("nodes", &self.nodes)
             .finish_non_exhaustive()
     }
 }

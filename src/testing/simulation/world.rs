@@ -1,149 +1,112 @@
-//! What outlives the simulated process: the store, the dice, and the record of what happened.
+//! What outlives the simulated processes: the store, the dice, the oracle and the counts.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::Report;
+use super::dice::Dice;
 use super::oracle::Oracle;
+use super::process::Process;
 use crate::Runtime;
-use crate::store::Memory;
+use crate::store::{Memory, MemoryCluster};
 use crate::util::lock;
 
 pub(super) const THREAD: &str = "simulation";
+/// Short, since every heartbeat during a failover costs real time.
+pub(super) const LEASE: Duration = Duration::from_secs(2);
 
 pub(super) struct World {
-    seed: u64,
+    pub(super) dice: Dice,
+    /// The data, for the simulation itself to read without faults.
     pub(super) store: Memory,
-    /// The process that is alive, with its number. There is none between a crash and the next
-    /// start.
-    pub(super) process: watch::Sender<Option<(u64, Runtime)>>,
-    facts: Mutex<Facts>,
+    /// Present if the store is shared by nodes.
+    pub(super) cluster: Option<MemoryCluster>,
+    pub(super) nodes: usize,
+    /// How far apart this seed's faults are.
+    pub(super) fault_spacing: u64,
+    state: Mutex<State>,
+    started: Notify,
 }
 
-#[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct State {
     pub(super) oracle: Oracle,
     pub(super) report: Report,
-    pub(super) faults_left: u64,
-    /// How far apart the faults are.
-    rarity: u64,
-    rolls: HashMap<String, u64>,
-}
-
-/// What goes wrong at one model, tool or store call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fault {
-    Kill,
-    Crash,
-    Cancel,
-    /// The call fails, in the way that this number picks.
-    Fail(u64),
+    faults_left: u64,
+    /// Every process so far, in the order of their ids.
+    processes: Vec<Arc<Process>>,
 }
 
 impl World {
-    pub(super) fn new(seed: u64, report: Report) -> Arc<Self> {
-        let facts = Mutex::new(Facts {
+    pub(super) fn new(seed: u64, nodes: Option<usize>, report: Report) -> Self {
+        let dice = Dice::new(seed);
+        let store = Memory::new();
+        let state = State {
+            oracle: Oracle::default(),
             report,
-            ..Facts::default()
-        });
-        let world = Self {
-            seed,
-            store: Memory::new(),
-            process: watch::Sender::new(None),
-            facts,
+            faults_left: dice.roll("faults", 16),
+            processes: Vec::new(),
         };
-        let (faults, rarity) = (world.roll("faults", 16), 1 << world.roll("rarity", 6));
-        (world.facts().faults_left, world.facts().rarity) = (faults, rarity);
-        Arc::new(world)
-    }
-
-    pub(super) fn facts(&self) -> MutexGuard<'_, Facts> {
-        lock(&self.facts)
-    }
-
-    /// A number below `sides`. Each purpose has dice of its own, so that the order in which two
-    /// things happen at one instant does not change their luck.
-    pub(super) fn roll(&self, purpose: &str, sides: u64) -> u64 {
-        let (mut facts, mut hasher) = (self.facts(), DefaultHasher::new());
-        let rolls = facts.rolls.entry(purpose.into()).or_default();
-        *rolls += 1;
-        (self.seed, purpose, *rolls).hash(&mut hasher);
-        hasher.finish() % sides.max(1)
-    }
-
-    pub(super) fn pick<T>(&self, purpose: &str, choices: Vec<T>) -> Option<T> {
-        let index = self.roll(purpose, choices.len() as u64);
-        choices.into_iter().nth(index as usize)
-    }
-
-    pub(super) async fn linger(&self, purpose: &str, most_ms: u64) {
-        match self.roll(purpose, most_ms + 1) {
-            0 => {}
-            ms => tokio::time::sleep(Duration::from_millis(ms)).await,
+        Self {
+            cluster: nodes.map(|_| MemoryCluster::new(store.clone(), LEASE)),
+            nodes: nodes.unwrap_or(1),
+            fault_spacing: 1 << dice.roll("fault spacing", 6),
+            dice,
+            store,
+            state: Mutex::new(state),
+            started: Notify::new(),
         }
     }
 
-    /// The runtime of process `number`, unless that has crashed.
-    pub(super) fn runtime_of(&self, number: u64) -> Option<Runtime> {
-        self.process
-            .borrow()
-            .clone()
-            .filter(|(alive, _)| *alive == number)
-            .map(|(_, runtime)| runtime)
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
     }
 
-    /// True one time in `sides`, for as long as the seed has faults left.
-    pub(super) fn takes_fault(&self, purpose: &str, sides: u64) -> bool {
-        self.roll(purpose, sides) == 0 && self.spend_fault()
+    pub(super) fn is_cluster(&self) -> bool {
+        self.cluster.is_some()
     }
 
-    fn spend_fault(&self) -> bool {
-        let mut facts = self.facts();
-        let had_one = facts.faults_left > 0;
-        facts.faults_left -= u64::from(had_one);
+    /// Uses up one of the seed's faults. Returns false if none is left.
+    pub(super) fn spend_fault(&self) -> bool {
+        let mut state = self.state();
+        let had_one = state.faults_left > 0;
+        state.faults_left -= u64::from(had_one);
         had_one
     }
 
-    /// Perhaps makes something go wrong. Gives a number if it is the caller that should fail. A
-    /// kind of call that is `frequent` times as common is that much less likely to be hit.
-    pub(super) fn tempt(&self, process: u64, purpose: &str, frequent: u64) -> Option<u64> {
-        let (runtime, rarity) = (self.runtime_of(process)?, self.facts().rarity);
-        let fault = match self.roll(purpose, rarity * frequent * 16) {
-            0..7 => Fault::Kill,
-            7..10 => Fault::Crash,
-            10 => Fault::Cancel,
-            way @ 11..16 => Fault::Fail(way - 11),
-            _ => return None,
-        };
-        if !self.spend_fault() {
-            return None;
+    pub(super) fn add_process(&self, node: usize) -> Arc<Process> {
+        let processes = &mut self.state().processes;
+        let process = Arc::new(Process::new(processes.len() as u64, node));
+        processes.push(process.clone());
+        process
+    }
+
+    pub(super) fn processes(&self) -> Vec<Arc<Process>> {
+        self.state().processes.clone()
+    }
+
+    /// Lets callers reach a process.
+    pub(super) fn publish(&self, process: &Process, runtime: Runtime) {
+        process.state().runtime = Some(runtime);
+        self.started.notify_waiters();
+    }
+
+    /// One of the live processes, which may be frozen or draining. Waits if there is none.
+    pub(super) async fn pick_process(&self, purpose: impl Hash) -> (Arc<Process>, Runtime) {
+        loop {
+            let started = self.started.notified();
+            let mut live: Vec<_> = self
+                .processes()
+                .into_iter()
+                .filter_map(|process| process.runtime().map(|runtime| (process, runtime)))
+                .collect();
+            live.sort_by_key(|(process, _)| process.node);
+            if let Some(picked) = self.dice.pick(("node", &purpose), live) {
+                return picked;
+            }
+            started.await;
         }
-        match fault {
-            Fault::Kill => {
-                self.pick(purpose, runtime.actors())?.kill();
-                self.facts().report.kills += 1;
-            }
-            Fault::Crash => {
-                self.process.send_replace(None);
-                self.facts().report.crashes += 1;
-            }
-            Fault::Cancel => {
-                let (victim, thread) = (
-                    self.pick(purpose, runtime.actors())?,
-                    runtime.thread(THREAD),
-                );
-                match victim.source().filter(|source| source.parent.is_some()) {
-                    Some(source) => drop(thread.cancel_call(&source.invocation)),
-                    None => drop(tokio::spawn(async move { thread.cancel().await })),
-                }
-                self.facts().report.cancels += 1;
-            }
-            Fault::Fail(way) => return Some(way),
-        }
-        None
     }
 }
