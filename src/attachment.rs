@@ -34,10 +34,8 @@ impl Attachment {
         let unknown = || {
             Error::Input("an attachment must be a PNG, JPEG, GIF or WebP image, or a PDF".into())
         };
-        let (media_type, body) = (
-            media_type(bytes.as_ref()).ok_or_else(unknown)?,
-            STANDARD.encode(bytes),
-        );
+        let media_type = media_type(bytes.as_ref()).ok_or_else(unknown)?;
+        let body = STANDARD.encode(bytes);
         let hash = digest(body.as_bytes()).into();
         Ok(Self {
             media_type: media_type.into(),
@@ -50,7 +48,8 @@ impl Attachment {
     /// The file at `path`, under its name. It blocks while it reads, and refuses the files of a
     /// store.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
         let wrong = |fault: &dyn std::fmt::Display| {
             Error::Input(format!("cannot attach {}: {fault}", path.display()))
         };
@@ -117,32 +116,22 @@ pub(crate) fn media_type(start: &[u8]) -> Option<&'static str> {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-        [
-            b'R',
-            b'I',
-            b'F',
-            b'F',
-            _,
-            _,
-            _,
-            _,
-            b'W',
-            b'E',
-            b'B',
-            b'P',
-            ..,
-        ] => Some("image/webp"),
+        _ if start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP") => Some("image/webp"),
         [b'%', b'P', b'D', b'F', b'-', ..] => Some("application/pdf"),
         _ => None,
     }
 }
 
+/// An attachment's JSON in a message.
+///
 /// `Attachment` itself is not `Serialize`, or a tool that returns one would give its model the
 /// base64 as text.
 pub(crate) mod exported {
-    use serde::{Serialize, Serializer};
+    use base64::Engine;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    use super::Attachment;
+    use super::{Attachment, STANDARD};
 
     #[derive(Serialize, schemars::JsonSchema)]
     #[schemars(rename = "Attachment")]
@@ -170,6 +159,37 @@ pub(crate) mod exported {
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(files.iter().map(of))
+    }
+
+    /// The media type is not read: as for any attachment, the bytes say what it is.
+    #[derive(Deserialize)]
+    struct Imported {
+        name: Option<String>,
+        base64: String,
+    }
+
+    impl Imported {
+        fn into_attachment<E: Error>(self) -> Result<Attachment, E> {
+            let bytes = STANDARD.decode(self.base64).map_err(E::custom)?;
+            let attachment = Attachment::new(bytes).map_err(E::custom)?;
+            Ok(match self.name {
+                Some(name) => attachment.named(&name),
+                None => attachment,
+            })
+        }
+    }
+
+    pub(crate) fn read_one<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Attachment, D::Error> {
+        Imported::deserialize(deserializer)?.into_attachment()
+    }
+
+    pub(crate) fn read_all<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Attachment>, D::Error> {
+        let files = Vec::<Imported>::deserialize(deserializer)?;
+        files.into_iter().map(Imported::into_attachment).collect()
     }
 }
 

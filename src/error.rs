@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::Usage;
 
 /// Why a runtime did not start, or a run has no [`Outcome`](crate::Outcome).
@@ -82,8 +85,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Its class in a word, for traces and for clients of the server.
-    pub(crate) fn code(&self) -> &'static str {
+    /// Its class in a word, such as `not_found`. Traces and the server's errors use the same words.
+    pub fn code(&self) -> &'static str {
         match self {
             Self::Config(_) => "config",
             Self::Input(_) => "input",
@@ -124,7 +127,8 @@ pub struct ModelError {
 }
 
 /// The class of a [`ModelError`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelErrorKind {
     /// The key is missing, wrong or not allowed to do this.
@@ -208,7 +212,7 @@ impl ModelError {
         }
     }
 
-    /// Keeps what it has where it is given nothing.
+    /// Adds what the server's response said. A `None` keeps the earlier value.
     pub(crate) fn with_response(
         self,
         status: Option<u16>,

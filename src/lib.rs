@@ -39,6 +39,7 @@ mod agent;
 mod attachment;
 mod clear_text;
 mod error;
+mod error_json;
 mod event;
 #[allow(dead_code)]
 mod id;

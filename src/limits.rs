@@ -130,32 +130,38 @@ impl Limits {
     setters! {
         /// Model calls per run, by the whole tree. Default: 2,000.
         model_calls: u64;
-        /// Tokens per run, read and written by the whole tree. Calls in flight may overshoot it. No limit by default.
+        /// Tokens per run, read and written by the whole tree. Calls in flight may overshoot it. No
+        /// limit by default.
         tokens: u64;
-        /// Cost per run, by the whole tree, in the currency of the models' [prices](crate::model::Price). Calls in flight
-        /// may overshoot it, and a reply whose cost is unknown fails its agent. No limit by default.
+        /// Cost per run, by the whole tree, in the currency of the models'
+        /// [prices](crate::model::Price). Calls in flight may overshoot it, and a reply whose cost
+        /// is unknown fails its agent. No limit by default.
         cost: f64;
-        /// Working time per run. Waiting for approval and downtime do not count. No limit by default.
+        /// Working time per run. Waiting for approval and downtime do not count. No limit by
+        /// default.
         time: Duration;
-        /// Whether an agent at a limit on calls, tokens, cost or time gives a last answer without tools. That call counts
-        /// within the limits on calls, and may overshoot the tokens and the cost, and the time by a minute. Default: no.
+        /// Whether an agent at a limit on calls, tokens, cost or time gives a last answer without
+        /// tools. That call counts within the limits on calls, and may overshoot the tokens and the
+        /// cost, and the time by a minute. Default: no.
         last_answer: bool;
         /// Background tasks per thread whose results have not been read. Default: 64.
         tasks: usize;
         /// Messages to running agents per thread that have not been read. Default: 64.
         messages: usize;
-        /// How often interrupted work is resumed with no call succeeding, before it is parked. Default: 5.
+        /// How often interrupted work is resumed with no call succeeding, before it is parked.
+        /// Default: 5.
         recoveries: u32;
         /// Model calls per agent and turn, for agents that set no limit of their own. Default: 50.
         agent_model_calls: u32;
-        /// How often per turn a model is told that its answer is not of the type asked for, and tries again. Default: 2.
+        /// How often per turn a model is told that its answer is not of the type asked for, and
+        /// tries again. Default: 2.
         output_retries: u32;
         /// Handoffs per turn. Default: 16.
         handoffs: u32;
         /// How deep subagents nest. Default: 8.
         depth: usize;
-        /// Calls in one model reply; the rest get an error result. Also how many asks of one workflow run at once.
-        /// Default: 1,024.
+        /// Calls in one model reply; the rest get an error result. Also how many asks of one
+        /// workflow run at once. Default: 1,024.
         calls_per_step: usize;
         /// Subagents alive at once in one run. Default: 16,384.
         subagents: usize;
@@ -165,7 +171,8 @@ impl Limits {
         prompt_bytes: usize;
         /// Bytes in the attachments of one prompt or one result. Default: 32 MiB.
         attachment_bytes: usize;
-        /// Bytes of a call's result that reach the model, which is told of the cut. Default: 256 KiB.
+        /// Bytes of a call's result that reach the model, which is told of the cut. Default: 256
+        /// KiB.
         result_bytes: usize;
         /// Bytes of unread events kept for one reader. Default: 16 MiB.
         event_bytes: usize;
@@ -177,13 +184,13 @@ impl Limits {
         idle_timeout: Duration;
         /// How many idle threads keep their actors. Default: 10,000.
         idle_threads: usize;
-        /// Restarts of one actor within the restart window, after which it is given up on, as it is after ten times
-        /// as many in all. Default: 5.
+        /// Restarts of one actor within the restart window, after which it is given up on, as it is
+        /// after ten times as many in all. Default: 5.
         restarts: usize;
         /// How long a restart counts against its actor. Default: 1 minute.
         restart_window: Duration;
-        /// The wait before the second restart in a window, which doubles up to 128 times as much. The first is made at
-        /// once. Default: 20 ms.
+        /// The wait before the second restart in a window, which doubles up to 128 times as much.
+        /// The first is made at once. Default: 20 ms.
         restart_backoff: Duration;
     }
 }

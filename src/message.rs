@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::attachment::{Attachment, exported};
@@ -12,11 +12,11 @@ use crate::attachment::{Attachment, exported};
 const ATTACHMENT_TOKENS: usize = 1500;
 
 /// One message of a conversation. Cloning it copies no text.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Message(Arc<Inner>);
 
-#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 struct Inner {
     role: Role,
@@ -26,7 +26,7 @@ struct Inner {
 }
 
 /// Which side a [`Message`] comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
@@ -39,7 +39,7 @@ pub enum Role {
 }
 
 /// A part of a [`Message`].
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Block {
@@ -51,7 +51,10 @@ pub enum Block {
     Result(ToolResult),
     /// An image or a PDF.
     Attachment(
-        #[serde(serialize_with = "exported::one")]
+        #[serde(
+            serialize_with = "exported::one",
+            deserialize_with = "exported::read_one"
+        )]
         #[schemars(with = "exported::Exported<'static>")]
         Attachment,
     ),
@@ -65,7 +68,7 @@ pub enum Block {
 }
 
 /// A model's request to run a tool.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// The runtime's id for the call, unique in its thread. Empty until the runtime takes the
@@ -97,7 +100,7 @@ impl ToolCall {
 }
 
 /// The one result of a [`ToolCall`].
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The id of the call.
@@ -108,7 +111,9 @@ pub struct ToolResult {
     pub is_error: bool,
     /// What the model is shown besides.
     #[serde(
+        default,
         serialize_with = "exported::all",
+        deserialize_with = "exported::read_all",
         skip_serializing_if = "Vec::is_empty"
     )]
     #[schemars(with = "Vec<exported::Exported<'static>>")]

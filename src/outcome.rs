@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::Error;
@@ -13,7 +13,7 @@ use crate::util::is_zero;
 use crate::vault::Vault;
 
 /// The end of a run. It displays as its text.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Outcome {
     /// The thread's id.
@@ -60,16 +60,15 @@ impl Outcome {
 
     /// The outcome of a run that did nothing.
     pub(crate) fn blank(thread: &str, run: &str, status: Status) -> Self {
-        let (agent, text, usage, usage_by_agent, approvals) = Default::default();
         Self {
             thread: thread.into(),
             run: run.into(),
             status,
-            agent,
-            text,
-            usage,
-            usage_by_agent,
-            approvals,
+            agent: String::new(),
+            text: String::new(),
+            usage: Usage::default(),
+            usage_by_agent: BTreeMap::new(),
+            approvals: Vec::new(),
             trace_id: None,
         }
     }
@@ -82,7 +81,7 @@ impl fmt::Display for Outcome {
 }
 
 /// How a run, or one agent's part in it, ended.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
@@ -99,19 +98,15 @@ pub enum Status {
     Cancelled,
     /// Only events have this status: awaiting a failed run gives the error itself.
     Failed {
-        /// What failed.
-        #[serde(serialize_with = "as_text")]
-        #[schemars(with = "String")]
+        /// What failed. In JSON, `error` is its text and `error_info` has its class.
+        #[serde(flatten, with = "crate::error_json")]
+        #[schemars(with = "crate::error_json::ErrorJson")]
         error: Error,
     },
 }
 
-fn as_text<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(error)
-}
-
 /// What stopped a run.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StopReason {
@@ -191,47 +186,51 @@ pub enum StopReason {
 
 /// What model calls cost. In JSON, all but the calls and the input and output tokens are left out
 /// while they are zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// Calls that gave a reply.
     pub model_calls: u64,
     /// Those of them whose tokens the provider did not report, and which the counts below lack.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub unmetered_calls: u64,
     /// Tokens read.
     pub input_tokens: u64,
     /// Tokens written.
     pub output_tokens: u64,
     /// How many of the input tokens came from a provider's cache.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub cached_tokens: u64,
     /// How many of the input tokens went into a provider's cache.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub cache_write_tokens: u64,
     /// How many of the output tokens were reasoning.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub reasoning_tokens: u64,
     /// The cost as a whole number, so that a sum is the same in any order.
     #[serde(
         rename = "cost",
+        default,
         serialize_with = "as_cost",
+        deserialize_with = "from_cost",
         skip_serializing_if = "Option::is_none"
     )]
     #[schemars(with = "Option<f64>")]
     pub(crate) billionths: Option<u64>,
 }
 
-fn as_cost<S: serde::Serializer>(
-    billionths: &Option<u64>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
+fn as_cost<S: Serializer>(billionths: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
     Usage {
         billionths: *billionths,
         ..Usage::default()
     }
     .cost()
     .serialize(serializer)
+}
+
+fn from_cost<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let cost = Option::<f64>::deserialize(deserializer)?;
+    Ok(cost.map(|cost| (cost * 1e9).round() as u64))
 }
 
 impl Usage {
@@ -266,7 +265,7 @@ impl Usage {
 }
 
 /// A call that waits for a person.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
     /// The id to decide it by, which is the call's id and never changes.

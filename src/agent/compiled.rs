@@ -29,7 +29,7 @@ pub(crate) struct CompiledAgent {
     pub(super) tools: Arc<[ToolSpec]>,
     pub(super) tools_blob: Blob,
     /// What its tools add to its instructions.
-    pub(super) guidance: String,
+    pub(super) tool_instructions: String,
     /// Its instructions, if they are the same for every call.
     pub(super) fixed_instructions: Option<Blob>,
 }
@@ -62,17 +62,17 @@ impl Blob {
 /// A subagent as one of its callers uses it.
 #[derive(Clone)]
 pub(crate) struct Child {
-    pub(crate) plan: Arc<CompiledAgent>,
+    pub(crate) agent: Arc<CompiledAgent>,
     pub(crate) may_transfer: bool,
     pub(crate) timeout: Option<Duration>,
 }
 
 impl From<Arc<CompiledAgent>> for Child {
-    fn from(plan: Arc<CompiledAgent>) -> Self {
+    fn from(compiled: Arc<CompiledAgent>) -> Self {
         Self {
             may_transfer: false,
-            timeout: plan.agent.0.timeout,
-            plan,
+            timeout: compiled.agent.0.timeout,
+            agent: compiled,
         }
     }
 }
@@ -95,7 +95,7 @@ impl CompiledAgent {
         let agent = &self.agent.0;
         let mut instructions = match &self.fixed_instructions {
             Some(fixed) => fixed.body.clone(),
-            None => paragraphs(&agent.instructions.fill(cx), &self.guidance).into(),
+            None => paragraphs(&agent.instructions.fill(cx), &self.tool_instructions).into(),
         };
         if let Some(Schema { json, .. }) = output {
             let demand = format!(
@@ -118,10 +118,12 @@ impl CompiledAgent {
         }
     }
 
-    /// A subagent's task as its middleware lets it in.
+    /// Passes a subagent's task through its middleware, after any instructions that a model added.
     pub(crate) async fn screen_task(&self, cx: &Context, task: String) -> Result<String, Halt> {
-        if let Some(briefing) = &self.agent.0.briefing {
-            self.middleware.before_run(cx, briefing.clone()).await?;
+        if let Some(added_instructions) = &self.agent.0.added_instructions {
+            self.middleware
+                .before_run(cx, added_instructions.clone())
+                .await?;
         }
         self.middleware.before_run(cx, task).await
     }
@@ -166,12 +168,8 @@ impl CompiledAgent {
     }
 
     pub(crate) async fn run_workflow(&self, flow: Flow) -> Result<Output, ToolError> {
-        self.agent
-            .0
-            .workflow
-            .as_ref()
-            .ok_or("the agent is no workflow")?(flow)
-        .await
+        let workflow = self.agent.0.workflow.as_ref();
+        workflow.ok_or("the agent is no workflow")?(flow).await
     }
 
     pub(super) fn tool(&self, name: &str) -> Option<&Tool> {
@@ -190,14 +188,14 @@ impl CompiledAgent {
     ) -> Result<Output, ToolError> {
         let Some(Tool {
             body: Body::Function(function),
-            keeps_placeholders,
+            placeholders,
             ..
         }) = self.tool(tool)
         else {
             return Err(self.unknown_tool(tool).into());
         };
         self.middleware
-            .tool(cx, tool, function, !keeps_placeholders)
+            .tool(cx, tool, function, *placeholders)
             .run(arguments)
             .await
     }
@@ -233,7 +231,7 @@ impl CompiledAgent {
                 task::Choice {
                     defined: Some(agent),
                     ..
-                } => (team.guest(&agent, self, depth)?, false),
+                } => (team.dynamic_agent(&agent, self, depth)?, false),
                 task::Choice { member, .. } => (self.child(member.name())?, false),
             },
             _ => return Err(self.unknown_tool(tool)),
@@ -255,17 +253,17 @@ impl CompiledAgent {
     }
 
     pub(crate) fn child(&self, name: &str) -> Result<Child, String> {
-        let plan = self.children.get(name).cloned().ok_or_else(|| {
+        let compiled = self.children.get(name).cloned().ok_or_else(|| {
             let known = list(self.children.keys().map(|name| &**name));
             format!(
                 "`{}` has no subagent of that name; it has: {known}",
                 self.name()
             )
         })?;
-        Ok(plan.into())
+        Ok(compiled.into())
     }
 
-    /// Whether a person's edit gives `tool` arguments that it takes.
+    /// Checks the arguments of a person's edit against the tool's schema.
     pub(crate) fn check_arguments(&self, tool: &str, arguments: &Value) -> Result<(), String> {
         self.tool(tool)
             .map_or(Ok(()), |tool| tool.arguments.check(arguments))
@@ -281,6 +279,7 @@ impl CompiledAgent {
     }
 }
 
+/// Joins two texts with a blank line, unless one is empty.
 pub(super) fn paragraphs(first: &str, second: &str) -> String {
     let gap = if first.is_empty() || second.is_empty() {
         ""

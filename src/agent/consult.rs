@@ -16,7 +16,7 @@ use crate::turn::{Expense, paired};
 use crate::util::digest;
 use crate::{Message, Model};
 
-/// Where a [`Context`] stands among the `model` hooks. A hook is known by its place in the agent's
+/// Which `model` hook a [`Context`] belongs to. A hook is known by its index in the agent's
 /// middleware.
 #[derive(Clone, Default)]
 pub(super) struct HookState {
@@ -83,7 +83,7 @@ impl Context {
             run: self.run().into(),
             ..request
         };
-        let caller = Consultant {
+        let caller = ConsultationCaller {
             cx: &cx,
             original: request.clone(),
         };
@@ -94,26 +94,26 @@ impl Context {
     }
 
     /// Whether the [`model`](super::middleware::Middleware::model) hook that has this context
-    /// stands around a call of [`consult`](Self::consult), and not around a step of the agent.
+    /// wraps a call of [`consult`](Self::consult), as opposed to a step of the agent.
     pub fn is_consultation(&self) -> bool {
         self.hooks.consultation.is_some()
     }
 
-    /// The context for the `model` hook at this place.
-    pub(super) fn for_hook(&self, place: usize) -> Self {
+    /// The context for the `model` hook at this index.
+    pub(super) fn for_hook(&self, index: usize) -> Self {
         let mut cx = self.clone();
-        cx.hooks.current = Some(place);
+        cx.hooks.current = Some(index);
         cx
     }
 }
 
 /// Makes a consultation's call, inside all hooks.
-struct Consultant<'a> {
+struct ConsultationCaller<'a> {
     cx: &'a Context,
     original: Request,
 }
 
-impl Consultant<'_> {
+impl ConsultationCaller<'_> {
     async fn reply(&self, model: &dyn Model, mut request: Request) -> Result<Reply, Halt> {
         let cx = self.cx;
         let host = cx.host();
@@ -150,7 +150,7 @@ impl Consultant<'_> {
     }
 }
 
-impl Caller for Consultant<'_> {
+impl Caller for ConsultationCaller<'_> {
     fn call<'a>(
         &'a self,
         model: &'a dyn Model,

@@ -21,7 +21,7 @@ use crate::vault::{Vault, is_placeholder};
 use crate::{Attachment, Error, Message, Source, State};
 
 /// How many entries one piece of work may add to the vault.
-const MAX_STOWED: usize = 1000;
+const MAX_NEW_VAULT_ENTRIES: usize = 1000;
 
 /// What a tool, a workflow, a middleware or computed instructions can reach. It is cheap to clone.
 #[derive(Clone)]
@@ -33,10 +33,11 @@ pub struct Context {
 struct Inner {
     run: Arc<RunInfo>,
     source: Arc<Source>,
+    /// The idempotency key of the tool call or model call that this context is for.
     call: Option<Arc<str>>,
     draft: Mutex<Draft>,
     host: Arc<dyn ContextHost>,
-    /// The ids of the workflow steps whose keys have been lent out.
+    /// Owns the keys of workflow steps, so that `idempotency_key` can return a reference.
     step_keys: FrozenMap<CallId, Arc<str>>,
 }
 
@@ -223,18 +224,20 @@ impl Context {
     /// Around a [consultation](Self::is_consultation) it does nothing, since those messages are not
     /// the agent's.
     pub fn set_view(&self, messages: Vec<Message>) -> Result<(), Error> {
-        let is_set = self.is_consultation() || self.inner.host.set_view(messages);
-        is_set
-            .then_some(())
-            .ok_or_else(|| Error::Config("only a middleware's `model` hook can set a view".into()))
+        if self.is_consultation() || self.inner.host.set_view(messages) {
+            return Ok(());
+        }
+        Err(Error::Config(
+            "only a middleware's `model` hook can set a view".into(),
+        ))
     }
 
     /// Keeps `sealed` in the thread's vault as the value of `placeholder`, a short name in angle
     /// brackets. The vault is committed with this work, copied by a fork and deleted with the
     /// thread.
     ///
-    /// Gives false if the placeholder has another form, or this work has stowed a thousand already.
-    pub fn stow(&self, placeholder: &str, sealed: String) -> bool {
+    /// Returns false if the placeholder has another form, or this work has added 1,000 already.
+    pub fn add_to_vault(&self, placeholder: &str, sealed: String) -> bool {
         if !is_placeholder(placeholder) {
             return false;
         }
@@ -242,7 +245,7 @@ impl Context {
         if draft.state.vault().contains(placeholder) {
             return true;
         }
-        if draft.updates.vault.len() >= MAX_STOWED {
+        if draft.updates.vault.len() >= MAX_NEW_VAULT_ENTRIES {
             return false;
         }
         let mut entry = Vault::default();
@@ -270,7 +273,7 @@ impl Context {
             .find_stand_in(&self.thread_state(), revealed.as_deref().unwrap_or(text))
     }
 
-    /// One like it, whose changes are never committed.
+    /// A copy of this context whose changes are never committed.
     pub(super) fn scratch(&self) -> Self {
         let Inner {
             run,
@@ -325,14 +328,8 @@ impl Context {
     /// What to record for code that ran in this context.
     pub(crate) fn result(&self, output: Result<Output, ToolError>) -> CallResult {
         let mut result = super::output::into_result(output, self.updates());
-        let (size, limit) = (
-            result
-                .attachments
-                .iter()
-                .map(Attachment::size)
-                .sum::<usize>(),
-            self.services().limits.attachment_bytes,
-        );
+        let size: usize = result.attachments.iter().map(Attachment::size).sum();
+        let limit = self.services().limits.attachment_bytes;
         if size > limit {
             result.attachments.clear();
             result.text += &format!(

@@ -28,7 +28,7 @@ use crate::{Attachment, Error, Message};
 pub(crate) trait Link: Send + Sync {
     fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>);
 
-    /// Says which agent the ask with this id means.
+    /// Gives the definition of the dynamic agent that the ask with this id is for.
     fn define(&self, ask: CallId, agent: Agent);
 }
 
@@ -48,7 +48,9 @@ struct Inner {
     /// The asks and steps that the code waits for. The run pauses when all of them wait for
     /// approval.
     waits: AtomicUsize,
+    /// Whether `waits` must be reported to the actor again.
     changed: AtomicBool,
+    /// Wakes [`Flow::drive`] when `changed` is set.
     driver: AtomicWaker,
     /// How the latest ask ended, if a guardrail stopped it.
     block: Mutex<Option<Box<Ending>>>,
@@ -61,21 +63,22 @@ impl Flow {
         history: Vec<Message>,
         link: Box<dyn Link>,
     ) -> Self {
-        let (uses, waits, changed, driver, block) = Default::default();
-        let (input, attachments) = opening
-            .map(|message| (message.text(), message.attachments().cloned().collect()))
-            .unwrap_or_default();
+        let attachments = opening
+            .into_iter()
+            .flat_map(Message::attachments)
+            .cloned()
+            .collect();
         Self(Arc::new(Inner {
             cx,
-            input,
+            input: opening.map(Message::text).unwrap_or_default(),
             attachments,
             history,
             link,
-            uses,
-            waits,
-            changed,
-            driver,
-            block,
+            uses: Mutex::default(),
+            waits: AtomicUsize::new(0),
+            changed: AtomicBool::new(false),
+            driver: AtomicWaker::new(),
+            block: Mutex::default(),
         }))
     }
 
@@ -138,7 +141,9 @@ impl Flow {
     /// its name and input, and must define it again. A fault in the definition is the task's
     /// error.
     pub fn ask_agent(&self, agent: Agent, input: impl Into<String>) -> Task {
-        let (name, input) = (agent.name().to_owned(), input.into());
+        let name = agent.name().to_owned();
+        let input = input.into();
+        // The kind is part of the stored id, so it keeps its old name.
         self.task(
             self.id("guest", &format!("{name}\n{input}")),
             &name,
@@ -219,13 +224,15 @@ impl Flow {
             })
     }
 
-    /// Makes the failure of the latest ask this workflow's. A guardrail's stop stays one.
+    /// Turns the failure of the latest ask into this workflow's. If a guardrail stopped the ask, it
+    /// stops the workflow too.
     pub(super) fn pass_up(&self, error: Error) -> ToolError {
         lock(&self.0.block)
             .take()
             .map_or_else(|| error.into(), |ending| Halt(ending).into())
     }
 
+    /// The id of the next ask or step with this kind and key, which is the same in a replay.
     fn id(&self, kind: &str, key: &str) -> CallId {
         let mut hash = digest(format!("{kind}\n{key}").as_bytes());
         hash.truncate(20);
@@ -235,15 +242,16 @@ impl Flow {
         InvocationId::new(self.invocation()).step(&hash, *used)
     }
 
-    fn task(&self, id: CallId, agent: &str, task: TaskInput, guest: Option<Agent>) -> Task {
-        let (flow, agent) = (self.clone(), agent.to_owned());
+    fn task(&self, id: CallId, agent: &str, task: TaskInput, dynamic_agent: Option<Agent>) -> Task {
+        let flow = self.clone();
+        let agent = agent.to_owned();
         Task {
             id: id.clone(),
             future: Box::pin(async move {
                 let mut wait = Wait::begin(&flow, Some(id.clone()));
-                guest
-                    .into_iter()
-                    .for_each(|guest| flow.0.link.define(id.clone(), guest));
+                if let Some(definition) = dynamic_agent {
+                    flow.0.link.define(id.clone(), definition);
+                }
                 let ask = FlowInput::Ask {
                     id,
                     agent: agent.clone(),

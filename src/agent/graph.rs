@@ -21,11 +21,11 @@ impl CompiledTeam {
         let fresh: Vec<_> = self
             .owners
             .values()
-            .map(|plan| drawing.node(plan).0)
+            .map(|compiled| drawing.node(compiled).0)
             .collect();
-        for (from, plan) in fresh.into_iter().zip(self.owners.values()) {
-            drawing.below(from, plan);
-            for to in plan
+        for (from, compiled) in fresh.into_iter().zip(self.owners.values()) {
+            drawing.below(from, compiled);
+            for to in compiled
                 .agent
                 .0
                 .handoffs
@@ -50,33 +50,33 @@ impl Drawing {
         writeln!(self.text, "    {line}").ok();
     }
 
-    fn node(&mut self, plan: &CompiledAgent) -> (usize, bool) {
-        let (number, is_new) = self.nodes.insert_full(plan.agent.address());
-        let (open, close) = match plan.settings.driver {
+    fn node(&mut self, compiled: &CompiledAgent) -> (usize, bool) {
+        let (number, is_new) = self.nodes.insert_full(compiled.agent.address());
+        let (open, close) = match compiled.settings.driver {
             Driver::Model => ("[", "]"),
             Driver::Workflow => ("[[", "]]"),
         };
         if is_new {
             self.line(format_args!(
                 "a{number}{open}\"{}\"{close}",
-                label(plan.name())
+                label(compiled.name())
             ));
         }
         (number, is_new)
     }
 
-    fn below(&mut self, from: usize, plan: &CompiledAgent) {
+    fn below(&mut self, from: usize, compiled: &CompiledAgent) {
         let mut previous_step = from;
         let mut drawn = HashSet::new();
-        for tool in &plan.agent.0.tools {
+        for tool in &compiled.agent.0.tools {
             for child in tool
                 .agents()
                 .iter()
-                .filter_map(|agent| plan.children.get(agent.name()))
+                .filter_map(|agent| compiled.children.get(agent.name()))
             {
                 let (to, is_new) = self.node(child);
                 if let Some(step) = tool.step {
-                    let sequence = label(plan.name());
+                    let sequence = label(compiled.name());
                     self.line(format_args!(
                         "a{previous_step} -->|\"step {} of {sequence}\"| a{to}",
                         step + 1
@@ -91,7 +91,7 @@ impl Drawing {
                 }
             }
         }
-        for (number, (name, action)) in plan.actions.iter().enumerate() {
+        for (number, (name, action)) in compiled.actions.iter().enumerate() {
             if matches!(action, Action::Tool(tool) if matches!(tool.body, Body::Function(_))) {
                 self.line(format_args!(
                     "a{from} -.- a{from}t{number}([\"{}\"])",

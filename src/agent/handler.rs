@@ -40,7 +40,13 @@ mod sealed {
 }
 
 macro_rules! handler {
-    ($shape:ty, [$($args:ident)?], $takes:expr, Fn($($parameter:ty),*), |$cx:pat_param, $json:pat_param| ($($value:expr),*)) => {
+    (
+        $shape:ty,
+        [$($args:ident)?],
+        $takes:expr,
+        Fn($($parameter:ty),*),
+        |$cx:pat_param, $json:pat_param| ($($value:expr),*)
+    ) => {
         #[diagnostic::do_not_recommend]
         impl<H, F, O, $($args: DeserializeOwned + JsonSchema)?> Handler<$shape> for H
         where
@@ -52,7 +58,11 @@ macro_rules! handler {
                 sealed::Takes($takes)
             }
 
-            fn call(&self, cx: Context, json: Value) -> BoxFuture<'static, Result<Output, ToolError>> {
+            fn call(
+                &self,
+                cx: Context,
+                json: Value,
+            ) -> BoxFuture<'static, Result<Output, ToolError>> {
                 let start = |$cx: Context, $json: Value| Ok::<F, String>(self($($value),*));
                 let started = start(cx, json);
                 async move { started?.await?.into_output() }.boxed()

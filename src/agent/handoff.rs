@@ -20,7 +20,8 @@ type Select = Arc<dyn Fn(&[Message]) -> Vec<Message> + Send + Sync>;
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
 /// struct Ticket { customer: String, problem: String }
 ///
-/// let intake = Agent::new("intake").handoff(Handoff::to("resolver").accepts::<Ticket>().text_only());
+/// let escalate = Handoff::to("resolver").accepts::<Ticket>().text_only();
+/// let intake = Agent::new("intake").handoff(escalate);
 /// ```
 #[derive(Clone)]
 pub struct Handoff {

@@ -18,14 +18,14 @@ pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 pub(crate) struct Services {
     pub(crate) state: HostState,
     pub(crate) memories: Memories,
-    pub(crate) lines: ConnectionStates,
+    pub(crate) connections: ConnectionStates,
     pub(crate) limits: Limits,
-    /// Whether spans show what is said.
+    /// Whether spans include prompts, replies and results.
     pub(crate) traces_content: bool,
 }
 
 impl Services {
-    /// Under a limit on cost, a reply must say what it cost.
+    /// Refuses a reply of unknown cost if the run has a limit on cost.
     pub(crate) fn check_cost(&self, model: &dyn Model, reply: &Reply) -> Result<(), Error> {
         if self.limits.cost.is_none() || reply.cost.is_some() {
             return Ok(());
@@ -50,7 +50,7 @@ pub(crate) struct RunInfo {
     pub(crate) services: Arc<Services>,
 }
 
-/// Whoever has the code run that holds a context, and records what comes of it.
+/// What a context needs from the actor that runs its code.
 pub(crate) trait ContextHost: Send + Sync {
     fn middleware(&self) -> &Stack;
 
@@ -59,8 +59,9 @@ pub(crate) trait ContextHost: Send + Sync {
     /// Takes one model call out of the run's budget.
     fn reserve_call(&self) -> Result<(), StopReason>;
 
+    /// Adds a model call that is no step to the usage and the records.
     fn charge(&self, expense: Expense);
 
-    /// Gives false unless the agent is about to call its model.
+    /// Returns false, and does nothing, unless the agent is about to call its model.
     fn set_view(&self, messages: Vec<Message>) -> bool;
 }

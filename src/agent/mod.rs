@@ -1,7 +1,9 @@
 //! Agents and their parts, as plain data. Running them is the runtime's job.
 
 mod background;
+mod checks;
 mod compiled;
+mod compiler;
 mod consult;
 mod context;
 mod flow;
@@ -9,14 +11,17 @@ mod graph;
 mod handler;
 mod handoff;
 mod host;
+mod json_text;
 pub mod middleware;
 mod names;
 mod output;
 mod patterns;
 mod route;
+mod screen;
 pub(crate) mod service;
 mod task;
 mod team;
+mod team_screens;
 pub(crate) mod template;
 mod tool;
 
@@ -47,7 +52,9 @@ use crate::schema::{self, Schema};
 ///
 /// ```
 /// # use greenroom::Agent;
-/// let rust = Agent::new("rust").description("Answers questions about Rust.").instructions("Be brief.");
+/// let rust = Agent::new("rust")
+///     .description("Answers questions about Rust.")
+///     .instructions("Be brief.");
 /// let lead = Agent::new("lead").instructions("Ask the expert, then answer.").subagent(rust);
 /// ```
 #[derive(Clone)]
@@ -74,8 +81,8 @@ struct Definition {
     output: Option<Schema>,
     verbatim: bool,
     on_demand: bool,
-    /// What a model added to the instructions, which is checked as a task is.
-    briefing: Option<String>,
+    /// The instructions that a model gave an on-demand subagent. Middleware checks them too.
+    added_instructions: Option<String>,
 }
 
 #[derive(Clone)]
@@ -147,7 +154,7 @@ impl Agent {
         self
     }
 
-    /// Tells this definition and its clones from any other.
+    /// An identity that this definition shares only with its clones.
     fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }

@@ -3,25 +3,25 @@
 use serde_json::Value;
 
 use super::compiled::{Action, CompiledAgent};
-use super::tool::Body;
+use super::tool::{Body, Placeholders};
 use super::{Tool, task};
 use crate::turn::{Gate, JobKind, Route, Rules, Selection, Settings, parse_arguments};
 use crate::util::{excerpt, guarded, list};
 use crate::{Message, State, ToolCall};
 
 impl CompiledAgent {
-    /// The job keeps its placeholders, since it is recorded. The checks see what the tool will.
+    /// Checks a call with the real values that the tool will get. The job keeps the placeholders,
+    /// since it is recorded.
     fn route_tool(&self, tool: &Tool, arguments: Value, state: &State) -> Result<Route, String> {
-        // Before the schema has its say, so that an unknown name gets the roster back.
+        // Check the name before the schema, so that the error lists the subagents.
         if let Body::AnyOf(members) = &tool.body {
             task::choose(members, &arguments)?;
         }
-        let real = if tool.keeps_placeholders {
-            None
-        } else {
-            self.middleware.reveal(state, &arguments)?
+        let real = match tool.placeholders {
+            Placeholders::Reveal => self.middleware.reveal(state, &arguments)?,
+            Placeholders::Keep => None,
         };
-        if matches!(tool.body, Body::Function(_)) && !tool.keeps_placeholders {
+        if matches!(tool.body, Body::Function(_)) && tool.placeholders == Placeholders::Reveal {
             self.middleware
                 .refuse_stand_ins(state, real.as_ref().unwrap_or(&arguments))?;
         }
@@ -44,7 +44,7 @@ impl CompiledAgent {
                 tool: name,
                 arguments,
             },
-            Body::TaskTool(chore) => chore.job(&arguments, state)?,
+            Body::TaskTool(kind) => kind.job(&arguments, state)?,
             Body::Agent { task, .. } if tool.background => JobKind::Start {
                 tool: name,
                 task: task(&arguments)?,

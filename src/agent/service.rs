@@ -8,12 +8,12 @@ use tokio::sync::watch;
 
 use super::{Context, Output, ToolError};
 
-/// Errors are text that names the server and holds no secret.
+/// A server that a session can be opened with. Its errors name it, and hold no secret.
 #[async_trait]
 pub(crate) trait Service: Send + Sync {
     fn name(&self) -> &str;
 
-    /// Ends in bounded time.
+    /// Opens a session, or fails in bounded time.
     async fn open(&self) -> Result<Arc<dyn Session>, String>;
 }
 
@@ -27,11 +27,11 @@ pub(crate) trait Session: Send + Sync {
     /// Waits until no more calls can be made, and says why.
     async fn lost(&self) -> String;
 
-    /// Returns when nothing is left of it.
+    /// Returns once the session's tasks and processes have ended.
     async fn close(&self);
 }
 
-/// Where the runtime stands with one service.
+/// The state of the runtime's connection to one service.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
 pub(crate) enum ConnectionState {
@@ -66,20 +66,21 @@ impl ConnectionStates {
         &self,
         service: &Arc<dyn Service>,
     ) -> Result<Arc<dyn Session>, String> {
-        let Some((_, line)) = self.0.iter().find(|(known, _)| Arc::ptr_eq(known, service)) else {
+        let Some((_, state)) = self.0.iter().find(|(known, _)| Arc::ptr_eq(known, service)) else {
             return Err(format!(
                 "the runtime was started with no tool of the MCP server `{}`",
                 service.name()
             ));
         };
-        let mut line = line.subscribe();
+        let mut state = state.subscribe();
         loop {
-            match &*line.borrow_and_update() {
+            match &*state.borrow_and_update() {
                 ConnectionState::Open(session) if !session.is_lost() => return Ok(session.clone()),
                 ConnectionState::Down(cause) => return Err(cause.clone()),
                 ConnectionState::Open(_) | ConnectionState::Opening => {}
             }
-            line.changed()
+            state
+                .changed()
                 .await
                 .map_err(|_| "the runtime has shut down")?;
         }

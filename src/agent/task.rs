@@ -1,10 +1,12 @@
-//! The one `task` tool, through which an agent asks any subagent of a roster, or defines one.
+//! The one `task` tool, through which an agent asks any of several subagents, or defines one.
+
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tool::Body;
-use super::{Agent, Instructions, Tool};
+use super::{Agent, Definition, Instructions, Tool};
 use crate::model::ToolChoice;
 use crate::schema::typed;
 use crate::util::{excerpt, list};
@@ -27,7 +29,7 @@ pub(super) struct Choice<'a> {
 
 impl Tool {
     /// The tool `task`, which takes the `name` of one of `subagents` and its `task`. It stands in
-    /// for a tool `ask_NAME` for each, and suits a long roster.
+    /// for a tool `ask_NAME` for each, and suits a long list.
     ///
     /// ```
     /// # use greenroom::{Agent, Tool};
@@ -37,9 +39,11 @@ impl Tool {
     /// ```
     pub fn task(subagents: impl IntoIterator<Item = Agent>) -> Self {
         let team: Vec<_> = subagents.into_iter().collect();
+        let names: Vec<_> = team.iter().map(Agent::name).collect();
+        let about_task = "All that it needs to know. It sees nothing else.";
         let mut properties = json!({
-            "name": {"type": "string", "enum": team.iter().map(Agent::name).collect::<Vec<_>>()},
-            "task": {"type": "string", "minLength": 1, "description": "All that it needs to know. It sees nothing else."},
+            "name": {"type": "string", "enum": names},
+            "task": {"type": "string", "minLength": 1, "description": about_task},
         });
         let on_demand = list(
             team.iter()
@@ -50,7 +54,11 @@ impl Tool {
             let about = |what| format!("Only for {on_demand}: {what}.");
             properties["instructions"] =
                 json!({"type": "string", "description": about("its role and how to work")});
-            properties["tools"] = json!({"type": "array", "items": {"type": "string"}, "description": about("which of its tools it gets")});
+            properties["tools"] = json!({
+                "type": "array",
+                "items": {"type": "string"},
+                "description": about("which of its tools it gets"),
+            });
         }
         let schema =
             json!({"type": "object", "properties": properties, "required": ["name", "task"]});
@@ -119,21 +127,33 @@ pub(super) fn choose<'a>(team: &'a [Agent], arguments: &Value) -> Result<Choice<
         ));
     }
     let defined = member.clone().with(|agent| {
-        agent.tools.retain(|tool| tools.as_ref().is_none_or(|chosen| chosen.contains(&tool.name)));
-        if matches!(&agent.tool_choice, ToolChoice::Tool(chosen) if agent.tools.iter().all(|tool| tool.name != *chosen))
-        {
-            agent.tool_choice = ToolChoice::Auto;
-        }
-        agent.briefing.clone_from(&instructions);
-        // Computed, so that what a model wrote is never read as a template.
-        let (own, added) = (std::mem::take(&mut agent.instructions), instructions.unwrap_or_default());
-        agent.instructions = Instructions::Computed(std::sync::Arc::new(move |cx| {
-            format!("{}\n\n{added}", own.fill(cx)).trim().to_owned()
-        }));
+        keep_tools(agent, tools.as_deref());
+        add_instructions(agent, instructions);
     });
     Ok(Choice {
         member,
         task,
         defined: Some(defined),
     })
+}
+
+fn keep_tools(agent: &mut Definition, chosen: Option<&[String]>) {
+    if let Some(chosen) = chosen {
+        agent.tools.retain(|tool| chosen.contains(&tool.name));
+    }
+    if let ToolChoice::Tool(forced) = &agent.tool_choice
+        && agent.tools.iter().all(|tool| tool.name != *forced)
+    {
+        agent.tool_choice = ToolChoice::Auto;
+    }
+}
+
+fn add_instructions(agent: &mut Definition, added: Option<String>) {
+    agent.added_instructions.clone_from(&added);
+    let own = std::mem::take(&mut agent.instructions);
+    let added = added.unwrap_or_default();
+    // Computed instructions are not filled in, so a model's text is never read as a template.
+    agent.instructions = Instructions::Computed(Arc::new(move |cx| {
+        format!("{}\n\n{added}", own.fill(cx)).trim().to_owned()
+    }));
 }

@@ -8,9 +8,9 @@ use super::Context;
 
 /// Longer than any real placeholder. It keeps text that is full of braces from taking quadratic
 /// time.
-const LONGEST: usize = 256;
+const MAX_NAME_BYTES: usize = 256;
 
-/// A missing value is empty.
+/// Fills in instructions, where a missing value is empty.
 pub(super) fn fill(template: &str, cx: &Context) -> String {
     let Ok(filled) = fill_from(
         template,
@@ -39,7 +39,7 @@ fn fill_from<E>(
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("{{") {
         filled.push_str(before);
-        let name = after[..after.floor_char_boundary(LONGEST)]
+        let name = after[..after.floor_char_boundary(MAX_NAME_BYTES)]
             .split_once("}}")
             .map(|(name, _)| name);
         match name.and_then(|name| Some((name, value_of(name.trim())?))) {
@@ -56,7 +56,8 @@ fn fill_from<E>(
     Ok(filled + rest)
 }
 
-/// Where a value decides whose data is reached, a missing or misspelt one must not pass for text.
+/// Refuses braces that hold no placeholder. Where a template decides whose data is reached, a
+/// misspelt name must not pass for text.
 pub(crate) fn check(template: &str) -> Result<(), String> {
     for after in template.split("{{").skip(1) {
         let name = after.split_once("}}").map(|(name, _)| name.trim());
@@ -126,7 +127,8 @@ fn stored(name: &str, cx: &Context) -> Option<Value> {
         return Some(cx.user().into());
     }
     let (source, path) = source_and_path(name)?;
-    let (state, mut keys) = (cx.thread_state(), path.split('.'));
+    let state = cx.thread_state();
+    let mut keys = path.split('.');
     let root = if source == "state" {
         state.value(keys.next()?)
     } else {

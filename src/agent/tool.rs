@@ -16,7 +16,8 @@ use crate::schema::{self, Schema};
 
 pub(crate) type Function =
     Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
-pub(super) type Wording = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
+/// Turns a call's arguments into a subagent's task.
+pub(super) type TaskWriter = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
 type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 
 /// A function or an agent that a model can call.
@@ -37,8 +38,7 @@ type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 #[derive(Clone)]
 pub struct Tool {
     pub(super) name: String,
-    /// `ask_NAME` or `start_NAME` with its agent's name as that is written, if providers would
-    /// refuse it.
+    /// The name before it was transliterated, if providers would have refused it.
     pub(super) written_name: Option<String>,
     pub(super) description: String,
     pub(super) arguments: Schema,
@@ -51,22 +51,30 @@ pub struct Tool {
     pub(super) timeout: Option<Duration>,
     pub(super) max_calls: Option<u32>,
     pub(super) instructions: String,
-    pub(super) keeps_placeholders: bool,
+    pub(super) placeholders: Placeholders,
     /// Its place among the steps of a sequence, from 0.
     pub(super) step: Option<usize>,
     /// The server behind its function.
     pub(super) service: Option<Arc<dyn Service>>,
 }
 
+/// What a tool gets for the placeholders in its arguments.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Placeholders {
+    Reveal,
+    Keep,
+}
+
+/// What a call of the tool runs.
 #[derive(Clone)]
 pub(super) enum Body {
     Function(Function),
     Agent {
         agent: Agent,
-        task: Wording,
+        task: TaskWriter,
         may_transfer: bool,
     },
-    /// Any one of these, by name.
+    /// The subagent that the call names.
     AnyOf(Vec<Agent>),
     TaskTool(TaskTool),
 }
@@ -110,7 +118,7 @@ impl Tool {
         name: String,
         description: String,
         agent: Agent,
-        task: Wording,
+        task: TaskWriter,
     ) -> Self
     where
         Input: DeserializeOwned + JsonSchema,
@@ -142,7 +150,7 @@ impl Tool {
             timeout: None,
             max_calls: None,
             instructions: String::new(),
-            keeps_placeholders: false,
+            placeholders: Placeholders::Reveal,
             step: None,
             service: None,
         }
@@ -213,7 +221,7 @@ impl Tool {
     #[must_use]
     pub fn keeps_placeholders(self) -> Self {
         Self {
-            keeps_placeholders: true,
+            placeholders: Placeholders::Keep,
             ..self
         }
     }
@@ -329,8 +337,12 @@ impl From<Agent> for Tool {
             description => description.to_owned(),
         };
         let question = json!({"type": "string", "minLength": 1});
-        let schema = json!({"type": "object", "properties": {"question": question}, "required": ["question"]});
-        let task: Wording = Arc::new(|arguments| schema::typed(&arguments["question"]));
+        let schema = json!({
+            "type": "object",
+            "properties": {"question": question},
+            "required": ["question"],
+        });
+        let task: TaskWriter = Arc::new(|arguments| schema::typed(&arguments["question"]));
         let name = format!("ask_{name}");
         let body = Body::Agent {
             agent,

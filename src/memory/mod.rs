@@ -23,7 +23,7 @@ const MAX_VALUE_BYTES: usize = 256 << 10;
 /// Small embedding models take little more. Keywords cover the rest.
 const EMBEDDED_BYTES: usize = 1500;
 /// How many vectors one search makes anew, and how many in one request.
-const MAX_RENEWED: usize = 256;
+const MAX_REEMBEDDED: usize = 256;
 const BATCH: usize = 32;
 /// Reciprocal rank fusion's constant: the larger, the less a first place counts against two
 /// middling ones.
@@ -120,13 +120,14 @@ impl Memories {
         query: &str,
         limit: usize,
     ) -> Result<Vec<Item>, Error> {
-        let (items, candidates) = (self.items(namespace)?, limit.saturating_mul(4));
+        let items = self.items(namespace)?;
+        let candidates = limit.saturating_mul(4);
         let by_words = by_keywords(items, namespace, query, candidates).await?;
         let mut by_meaning = Vec::new();
         if let Some((embedder, vector)) =
             self.embedder.as_ref().zip(self.embed(&[query]).await.pop())
         {
-            self.renew(items, namespace, &vector.space).await?;
+            self.reembed(items, namespace, &vector.space).await?;
             let near = items
                 .nearest(namespace, vector, candidates)
                 .await?
@@ -149,13 +150,14 @@ impl Memories {
         Ok(best_first.take(limit).map(|(_, (item, _))| item).collect())
     }
 
-    async fn renew(
+    /// Embeds items again whose vectors are missing or come from another model.
+    async fn reembed(
         &self,
         items: &dyn ItemStore,
         namespace: &str,
         space: &str,
     ) -> Result<(), Error> {
-        let stale = items.outside(namespace, space, MAX_RENEWED).await?;
+        let stale = items.outside(namespace, space, MAX_REEMBEDDED).await?;
         if !stale.is_empty() {
             tracing::warn!(parent: None,
                 count = stale.len(),
@@ -212,7 +214,12 @@ impl Memories {
                 .ok_or_else(unusable)
         });
         vectors.unwrap_or_else(|error| {
-            tracing::warn!(parent: None, embedder = embedder.name(), %error, "the embedder failed, so memory is searched by keywords");
+            tracing::warn!(
+                parent: None,
+                embedder = embedder.name(),
+                %error,
+                "the embedder failed, so memory is searched by keywords"
+            );
             Vec::new()
         })
     }
@@ -280,10 +287,13 @@ fn check_name(kind: &str, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
+/// `values` scaled to length 1. `None` if they have no direction.
 fn unit(model: &str, mut values: Vec<f32>) -> Option<Vector> {
     let length = Some(values.iter().map(|value| value * value).sum::<f32>().sqrt())
         .filter(|length| length.is_normal())?;
-    values.iter_mut().for_each(|value| *value /= length);
+    for value in &mut values {
+        *value /= length;
+    }
     Some(Vector {
         space: format!("{model}/{}", values.len()).into(),
         values,

@@ -22,7 +22,8 @@ type Function =
 /// ```
 /// use greenroom::policy::{Guardrail, Stage};
 ///
-/// let topics = Guardrail::keywords("topics", ["gambling", "crypto*"])?.reply("I cannot help with that.");
+/// let topics = Guardrail::keywords("topics", ["gambling", "crypto*"])?
+///     .reply("I cannot help with that.");
 /// let tone = Guardrail::judge("tone", "Block text that insults anyone.").on([Stage::Output]);
 /// let agent = greenroom::Agent::new("assistant").middleware(topics).middleware(tone);
 /// # Ok::<(), greenroom::Error>(())
@@ -68,11 +69,9 @@ impl Guardrail {
         name: impl Into<String>,
         keywords: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Self, Error> {
-        let (name, keywords) = (
-            name.into(),
-            Keywords::new(&keywords.into_iter().map(Into::into).collect::<Vec<_>>()),
-        );
-        let keywords = keywords
+        let name = name.into();
+        let keywords: Vec<_> = keywords.into_iter().map(Into::into).collect();
+        let keywords = Keywords::new(&keywords)
             .map_err(|fault| Error::Config(format!("the guardrail `{name}` is wrong: {fault}")))?;
         Ok(Self::new(name, Check::Keywords(keywords.into())))
     }
@@ -141,7 +140,7 @@ impl Guardrail {
         let json = Some(text)
             .filter(|text| text.contains('\\') || stage == Stage::ToolResults)
             .and_then(|text| serde_json::from_str(text).ok());
-        let unescaped = json.as_ref().map(lines);
+        let unescaped = json.as_ref().map(unescaped_text);
         let text = unescaped.as_deref().unwrap_or(text);
         match &self.check {
             Check::Keywords(keywords) => {
@@ -225,7 +224,7 @@ impl Middleware for Guardrail {
         self.guard_turn(cx, Stage::Output, answer).await
     }
 
-    /// What is said beside calls is no answer, but people see it too.
+    /// Checks the text beside calls. It is no answer, but people see it too.
     async fn model(
         &self,
         cx: &Context,
@@ -251,7 +250,7 @@ impl Middleware for Guardrail {
             self.guard_call(
                 cx,
                 Stage::ToolCalls,
-                &format!("tool: {tool}\n{}", lines(&arguments)),
+                &format!("tool: {tool}\n{}", unescaped_text(&arguments)),
             )
             .await?;
         }
@@ -272,13 +271,17 @@ impl Middleware for Guardrail {
 }
 
 /// JSON without the escapes that would hide a word.
-fn lines(json: &Value) -> String {
+fn unescaped_text(json: &Value) -> String {
     match json {
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(lines).collect::<Vec<_>>().join("\n"),
+        Value::Array(items) => items
+            .iter()
+            .map(unescaped_text)
+            .collect::<Vec<_>>()
+            .join("\n"),
         Value::Object(fields) => fields
             .iter()
-            .map(|(name, value)| format!("{name}: {}", lines(value)))
+            .map(|(name, value)| format!("{name}: {}", unescaped_text(value)))
             .collect::<Vec<_>>()
             .join("\n"),
         other => other.to_string(),

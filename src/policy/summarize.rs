@@ -10,6 +10,8 @@ use crate::model::{Reply, Request};
 use crate::{Attachment, Block, Context, Message, Model, ModelErrorKind, Role};
 
 const HEADING: &str = "[A summary of the conversation so far]\n";
+/// The author of a summary, which tells it from what a user said.
+const SUMMARY_AUTHOR: &str = "[summary]";
 const INSTRUCTIONS: &str = "You summarize a conversation for the assistant who carries it on. \
                             Keep what the user wants, what was decided and found out, names, \
                             numbers and anything in angle brackets exactly as written, and what \
@@ -30,7 +32,8 @@ const MAX_CALLS: usize = 32;
 /// ```
 /// use greenroom::policy::Summarize;
 ///
-/// let agent = greenroom::Agent::new("assistant").middleware(Summarize::new().after_tokens(50_000).keep(10));
+/// let summarize = Summarize::new().after_tokens(50_000).keep(10);
+/// let agent = greenroom::Agent::new("assistant").middleware(summarize);
 /// ```
 #[derive(Clone)]
 pub struct Summarize {
@@ -97,23 +100,22 @@ impl Summarize {
         }
     }
 
-    /// Puts a summary in place of the messages before `cut`. Gives false if nothing changed.
+    /// Puts a summary in place of the messages before `cut`. Returns false if nothing changed.
     async fn condense(
         &self,
         cx: &Context,
         request: &mut Request,
         cut: usize,
     ) -> Result<bool, Halt> {
-        let is_summary =
-            |message: &Message| message.role() == Role::User && message.text().starts_with(HEADING);
-        let is_said = |message: &Message| message.role() == Role::User && !is_summary(message);
-        let latest = request.messages.iter().rposition(is_said);
+        let is_summary = |message: &Message| message.author() == Some(SUMMARY_AUTHOR);
+        let is_from_user = |message: &Message| message.role() == Role::User && !is_summary(message);
+        let latest = request.messages.iter().rposition(is_from_user);
         // Another middleware may have rewritten the prompt's text, and the summarizer is sent no
         // files.
         let is_of_this_turn =
             |file: &Attachment| request.turn_attachments().any(|own| own.hash == file.hash);
         let prompt = request.messages.iter().rposition(|message| {
-            is_said(message)
+            is_from_user(message)
                 && (Some(message) == request.prompt.as_ref()
                     || message.attachments().any(is_of_this_turn))
         });
@@ -128,9 +130,18 @@ impl Summarize {
             return Ok(false);
         }
         let summary = match self.summary(cx, &transcript(old)).await {
-            Ok(summary) => Message::user(format!("{HEADING}{summary}")),
+            Ok(summary) => {
+                let text = Block::Text(format!("{HEADING}{summary}"));
+                Message::new(Role::User, Some(SUMMARY_AUTHOR.into()), vec![text])
+            }
             Err(cause) => {
-                tracing::warn!(parent: None, thread = cx.thread(), agent = cx.agent(), cause, "the history was not summarized");
+                tracing::warn!(
+                    parent: None,
+                    thread = cx.thread(),
+                    agent = cx.agent(),
+                    cause,
+                    "the history was not summarized"
+                );
                 return Ok(false);
             }
         };
@@ -147,7 +158,8 @@ impl Summarize {
 
     /// Reads the transcript a piece at a time, in smaller pieces if one does not fit.
     async fn summary(&self, cx: &Context, mut rest: &str) -> Result<String, String> {
-        let (mut summary, mut bytes) = (String::new(), PIECE_BYTES);
+        let mut summary = String::new();
+        let mut bytes = PIECE_BYTES;
         for _ in 0..MAX_CALLS {
             let end = rest.floor_char_boundary(bytes);
             let gap = rest[..end]
@@ -162,26 +174,17 @@ impl Summarize {
             let prompt = format!(
                 "<conversation>\n{earlier}{piece}\n</conversation>\nSummarize this conversation."
             );
-            match cx
-                .consult(
-                    self.model.as_deref(),
-                    Request::new("summarizer", &self.instructions, prompt),
-                )
-                .await
-            {
+            let request = Request::new("summarizer", &self.instructions, prompt);
+            match cx.consult(self.model.as_deref(), request).await {
                 Err(halt) if overflows(&halt) && piece.len() > 512 => bytes = piece.len() / 2,
                 Err(halt) => return Err(halt.to_string()),
                 Ok(reply) => {
                     let whole = reply
                         .answer()
                         .filter(|text| !reply.truncated && !text.trim().is_empty());
-                    (summary, rest) = (
-                        whole
-                            .ok_or("the summary was blank or cut off")?
-                            .trim()
-                            .to_owned(),
-                        later,
-                    );
+                    let whole = whole.ok_or("the summary was blank or cut off")?;
+                    summary = whole.trim().to_owned();
+                    rest = later;
                     if rest.is_empty() {
                         return Ok(summary);
                     }
@@ -256,7 +259,7 @@ fn cut(messages: &[Message], keep: usize, budget: usize) -> usize {
         .unwrap_or(0)
 }
 
-/// As text, so that the summarizer needs no tools and is not tempted to go on with the work.
+/// The messages as text, so that the summarizer needs no tools and does not go on with the work.
 fn transcript(messages: &[Message]) -> String {
     let line = |message: &Message, block: &Block| {
         let speaker = if message.role() == Role::User {
@@ -318,10 +321,8 @@ mod tests {
     /// Each step is a user's message, an answer, or that many calls with their results.
     fn history(steps: &[(usize, usize)]) -> Vec<Message> {
         let step = |(at, &(kind, length)): (usize, &(usize, usize))| {
-            let (text, ids) = (
-                "x".repeat(length),
-                (1..kind).map(move |call| format!("{at}.{call}")),
-            );
+            let text = "x".repeat(length);
+            let ids = (1..kind).map(move |call| format!("{at}.{call}"));
             let call = |id| {
                 Block::Call(ToolCall {
                     id,
@@ -349,16 +350,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(4),
+            failure_persistence: None,
+            ..Config::default()
+        })]
 
         #[test]
-        fn no_cut_parts_a_call_from_its_results(steps in prop::collection::vec((0..5usize, 0..200usize), 1..12)) {
+        fn no_cut_parts_a_call_from_its_results(
+            steps in prop::collection::vec((0..5usize, 0..200usize), 1..12),
+        ) {
             let messages = history(&steps);
-            for (keep, budget) in (0..=messages.len() + 1).flat_map(|keep| [0, 40, 200, usize::MAX].map(|budget| (keep, budget))) {
-                let (old, kept) = messages.split_at(cut(&messages, keep, budget));
-                prop_assert_eq!(paired(kept.to_vec()), kept);
-                prop_assert_eq!(paired(old.to_vec()), old);
-                prop_assert!((1..=keep.max(2)).contains(&kept.len()));
+            for keep in 0..=messages.len() + 1 {
+                for budget in [0, 40, 200, usize::MAX] {
+                    let (old, kept) = messages.split_at(cut(&messages, keep, budget));
+                    prop_assert_eq!(paired(kept.to_vec()), kept);
+                    prop_assert_eq!(paired(old.to_vec()), old);
+                    prop_assert!((1..=keep.max(2)).contains(&kept.len()));
+                }
             }
         }
     }

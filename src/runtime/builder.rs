@@ -159,7 +159,7 @@ impl RuntimeBuilder {
         team.entry
             .model()
             .map_or_else(|| limits.check_price(&*model), |_| Ok(()))?;
-        let (memories, lines) = (
+        let (memories, connections) = (
             Memories::of(store.clone(), embedder),
             ConnectionStates::new(&team.services),
         );
@@ -171,7 +171,7 @@ impl RuntimeBuilder {
             services: Arc::new(Services {
                 state: host,
                 memories,
-                lines,
+                connections,
                 limits: limits.clone(),
                 traces_content,
             }),

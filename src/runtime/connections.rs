@@ -56,7 +56,7 @@ impl Connections {
         let Some((index, _)) = self.actors.remove(&actor) else {
             return;
         };
-        let (service, line) = &shared.services.lines.0[index];
+        let (service, line) = &shared.services.connections.0[index];
         tracing::warn!(parent: None, server = service.name(), cause, "an MCP connection was lost");
         let restarts = self.restarts.entry(index).or_default();
         let delay = restarts.next(&shared.limits);
@@ -91,7 +91,7 @@ impl Connections {
     pub(super) fn shut_down(&mut self, shared: &RuntimeContext) {
         self.backoffs.clear();
         self.actors.drain().for_each(|(_, (_, actor))| actor.kill());
-        for (_, line) in &shared.services.lines.0 {
+        for (_, line) in &shared.services.connections.0 {
             shared.detach(close(line.send_replace(ConnectionState::Down(
                 "the runtime has shut down".into(),
             ))));
@@ -129,7 +129,7 @@ impl Actor for Connection {
         (shared, index, restarts): Self::Arguments,
     ) -> Result<Registration, ActorProcessingErr> {
         let ((service, line), dead) = (
-            shared.services.lines.0[index].clone(),
+            shared.services.connections.0[index].clone(),
             self.alive.token().clone(),
         );
         let (cell, server) = (myself.get_cell(), Some(service.name().into()));

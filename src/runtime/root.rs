@@ -93,7 +93,7 @@ pub(super) async fn spawn(
 ) -> Result<(ActorRef<RootMessage>, Drained), SpawnErr> {
     let ((life, ended), (threads, by_actor, idle, connections)) =
         (DrainGuard::root(), Default::default());
-    let lines = shared.services.lines.0.len();
+    let lines = shared.services.connections.0.len();
     let _notices = shared
         .notifier
         .as_ref()

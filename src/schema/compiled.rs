@@ -46,23 +46,22 @@ impl Compiled {
         Ok(Self { validator, budget })
     }
 
-    /// Says what is wrong with `value`, with each fault as `word` puts it.
+    /// Says what is wrong with `value`, with each fault as `describe` puts it.
     pub(super) fn check(
         &self,
         value: &Value,
-        word: impl Fn(ValidationError<'_>) -> String,
+        describe: impl Fn(ValidationError<'_>) -> String,
     ) -> Result<(), String> {
         let budget = Budget {
             steps: self.budget.steps + READINGS * weight(value),
             ..self.budget
         };
         // This pass keeps no errors, so they cost it no memory.
-        match (Budget {
+        let first_pass = Budget {
             per_error: 1,
             ..budget
-        })
-        .run(value, |value| self.validator.is_valid(value))
-        {
+        };
+        match first_pass.run(value, |value| self.validator.is_valid(value)) {
             Ok(true) => return Ok(()),
             Ok(false) => {}
             Err(OverBudget) => {
@@ -78,12 +77,12 @@ impl Compiled {
                 self.validator
                     .iter_errors(value)
                     .take(MAX_FAULTS)
-                    .map(&word)
+                    .map(&describe)
                     .collect::<Vec<_>>()
             })
             .or_else(|_| {
                 budget.run(value, |value| {
-                    Vec::from_iter(self.validator.validate(value).err().map(&word))
+                    Vec::from_iter(self.validator.validate(value).err().map(&describe))
                 })
             });
         Err(faults.map_or_else(

@@ -40,7 +40,8 @@ pub(super) struct Budget {
 pub(super) struct OverBudget;
 
 thread_local! {
-    /// What is left for the pass on this thread. The validator makes nodes of its own, so they cannot carry it.
+    /// What is left for the pass on this thread. The validator makes nodes of its own, so they
+    /// cannot carry it.
     static BUDGET: Cell<Budget> = Cell::default();
     static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
 }

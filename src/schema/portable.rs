@@ -49,7 +49,9 @@ fn flatten(
     if let Some(Value::Object(own)) = schema.get_mut("properties").map(Value::take) {
         for (name, property) in own {
             match properties.get_mut(&name) {
-                None => drop(properties.insert(name, property)),
+                None => {
+                    properties.insert(name, property);
+                }
                 Some(known) if *known == property || required.is_some() => {}
                 Some(known) => match known.get_mut("anyOf").and_then(Value::as_array_mut) {
                     Some(choices) => choices.push(property),
@@ -171,7 +173,10 @@ mod tests {
 
     #[test]
     fn a_union_at_the_root_becomes_one_object_that_requires_only_what_all_its_members_do() {
-        let kind = |name: &str| json!({"properties": {"kind": {"const": name}, name: {"type": "string"}}, "required": [name]});
+        let kind = |name: &str| {
+            let properties = json!({"kind": {"const": name}, name: {"type": "string"}});
+            json!({"properties": properties, "required": [name]})
+        };
         let schema = json!({"allOf": [{"required": ["id"]}], "oneOf": [kind("a"), kind("b")]});
         let kinds = json!({"anyOf": [{"const": "a"}, {"const": "b"}]});
         let properties = json!({"kind": kinds, "a": {"type": "string"}, "b": {"type": "string"}});
@@ -183,8 +188,12 @@ mod tests {
 
     #[test]
     fn references_are_written_out_and_a_cycle_is_left_open() {
-        let node = json!({"type": "object", "properties": {"$ref": {"type": "string"}, "next": {"$ref": "#/$defs/N"}}});
-        let schema = json!({"properties": {"head": {"$ref": "#/$defs/N", "title": "H"}}, "$defs": {"N": node}});
+        let fields = json!({"$ref": {"type": "string"}, "next": {"$ref": "#/$defs/N"}});
+        let node = json!({"type": "object", "properties": fields});
+        let schema = json!({
+            "properties": {"head": {"$ref": "#/$defs/N", "title": "H"}},
+            "$defs": {"N": node},
+        });
         let below = json!({"$ref": {"type": "string"}, "next": {"type": "object"}});
         let head = json!({"type": "object", "title": "H", "properties": below});
         assert_eq!(
@@ -230,7 +239,10 @@ mod tests {
                 .len()
                 < 100_000
         );
-        let wordy = json!({"properties": level(0).collect::<Map<_, _>>(), "$defs": {"1": {"description": "x".repeat(40_000)}}});
+        let wordy = json!({
+            "properties": level(0).collect::<Map<_, _>>(),
+            "$defs": {"1": {"description": "x".repeat(40_000)}},
+        });
         assert!(parameters(&wordy).to_string().len() < 100_000);
     }
 }

@@ -12,9 +12,10 @@ use serde_json::{Map, Value, json};
 /// type.
 pub(crate) fn strict(schema: &Value) -> Option<Value> {
     let schema = super::portable::inlined(schema);
-    (schema["type"] == "object")
-        .then(|| rewrite(&schema))
-        .flatten()
+    if schema["type"] != "object" {
+        return None;
+    }
+    rewrite(&schema)
 }
 
 fn rewrite(schema: &Value) -> Option<Value> {
@@ -55,10 +56,9 @@ fn rewrite(schema: &Value) -> Option<Value> {
             .filter(|properties| !properties.is_empty())?;
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         let required: HashSet<&str> = required.iter().map(Value::as_str).collect::<Option<_>>()?;
-        required
-            .iter()
-            .all(|name| properties.contains_key(*name))
-            .then_some(())?;
+        if !required.iter().all(|name| properties.contains_key(*name)) {
+            return None;
+        }
         // A model would have to make up a value for a field that it may leave out.
         let is_nullable = |field: &Value| {
             field
@@ -67,10 +67,12 @@ fn rewrite(schema: &Value) -> Option<Value> {
                 .to_string()
                 .contains("\"null\"")
         };
-        properties
-            .iter()
-            .all(|(name, field)| required.contains(name.as_str()) || is_nullable(field))
-            .then_some(())?;
+        let can_be_required = |(name, field): (&String, &Value)| {
+            required.contains(name.as_str()) || is_nullable(field)
+        };
+        if !properties.iter().all(can_be_required) {
+            return None;
+        }
         let rewritten = properties
             .iter()
             .map(|(name, property)| Some((name.clone(), rewrite(property)?)));
@@ -94,12 +96,24 @@ mod tests {
 
     #[test]
     fn objects_are_closed_and_what_cannot_be_enforced_is_not_tried() {
-        let of = |field: Value| json!({"type": "object", "properties": {"a": field}, "required": ["a"], "$defs": {"N": {"type": "integer", "minimum": 0}}});
+        let of = |field: Value| {
+            json!({
+                "type": "object",
+                "properties": {"a": field},
+                "required": ["a"],
+                "$defs": {"N": {"type": "integer", "minimum": 0}},
+            })
+        };
         let list =
             json!({"type": "array", "items": {"oneOf": [{"$ref": "#/$defs/N"}, {"type": "null"}]}});
         let items = json!({"anyOf": [{"type": "integer"}, {"type": "null"}]});
         let properties = json!({"a": {"type": "array", "items": items}});
-        let closed = json!({"type": "object", "properties": properties, "required": ["a"], "additionalProperties": false});
+        let closed = json!({
+            "type": "object",
+            "properties": properties,
+            "required": ["a"],
+            "additionalProperties": false,
+        });
         assert_eq!(strict(&of(list)), Some(closed));
         for field in [
             json!({"type": "object", "additionalProperties": {}}),

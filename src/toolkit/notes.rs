@@ -127,10 +127,10 @@ fn content(value: &Value) -> &Value {
 }
 
 /// Puts the sealed values of the placeholders that the model is `shown` into this thread's vault.
-fn stow_sealed_values(cx: &Context, value: &Value, shown: &str) {
+fn add_sealed_values_to_vault(cx: &Context, value: &Value, shown: &str) {
     for placeholder in cx.thread_state().vault().placeholders(shown) {
         if let Some(sealed) = value[SEALED_FIELD][placeholder.text].as_str() {
-            cx.stow(placeholder.text, sealed.to_owned());
+            cx.add_to_vault(placeholder.text, sealed.to_owned());
         }
     }
 }
@@ -143,7 +143,7 @@ async fn get(cx: Context, Key { key }: Key) -> Result<Value, ToolError> {
             excerpt(&key, 100)
         )
     })?;
-    stow_sealed_values(&cx, &value, &format!("{key}\n{}", content(&value)));
+    add_sealed_values_to_vault(&cx, &value, &format!("{key}\n{}", content(&value)));
     Ok(content(&value).clone())
 }
 
@@ -212,6 +212,6 @@ fn show(
         other => excerpt(&other.to_string(), bytes),
     };
     let shown = format!("`{key}` ({:.10}): {text}", crate::util::timestamp(*updated));
-    stow_sealed_values(cx, value, &shown);
+    add_sealed_values_to_vault(cx, value, &shown);
     shown
 }

@@ -13,6 +13,7 @@ mod fan_out;
 mod files;
 mod guardrails;
 mod handoffs;
+mod json;
 mod limits;
 mod loops;
 #[cfg(feature = "mcp")]

@@ -213,3 +213,22 @@ async fn the_turns_prompt_stays_although_the_agent_was_asked_again_since() {
     assert_has(&last[0], "A summary");
     assert_eq!(last[1], "Переведи договор");
 }
+
+#[tokio::test]
+async fn a_prompt_that_looks_like_a_summary_is_kept_as_a_prompt() {
+    let model = Scripted::new()
+        .on("a", calls_anew("work"))
+        .on("a", calls_anew("work"))
+        .on("summarizer", "S")
+        .on("a", "Done.");
+    let agent = Agent::new("a")
+        .tool(Counter::default().tool("work"))
+        .middleware(Summarize::new().after_messages(4));
+    let prompt = format!("{HEADING}Pasted from elsewhere.");
+
+    start(&model, [agent]).await.ask(&prompt).await.unwrap();
+
+    let last = model.requests_of("a").pop().unwrap();
+    assert_eq!(last.messages[0].text(), format!("{HEADING}S"));
+    assert_eq!(last.messages[1].text(), prompt);
+}

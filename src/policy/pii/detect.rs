@@ -93,7 +93,7 @@ impl Detector {
     }
 }
 
-pub(super) struct Find<'a> {
+pub(super) struct Match<'a> {
     /// Where it is in the text as that was written.
     pub(super) range: Range<usize>,
     /// As the detector read it.
@@ -102,7 +102,7 @@ pub(super) struct Find<'a> {
 }
 
 /// What the rules find outside earlier stand-ins, from left to right and the longest first.
-pub(super) fn find_all<'a>(rules: &'a [Rule], text: &str) -> Vec<Find<'a>> {
+pub(super) fn find_all<'a>(rules: &'a [Rule], text: &str) -> Vec<Match<'a>> {
     let mut finds = Vec::new();
     let mut start = 0;
     for stand_in in STAND_INS
@@ -113,7 +113,7 @@ pub(super) fn find_all<'a>(rules: &'a [Rule], text: &str) -> Vec<Find<'a>> {
         let normalized = Normalized::new(source);
         for rule in rules {
             let mut add = |range: &Range<usize>, value: &str| {
-                finds.push(Find {
+                finds.push(Match {
                     range: start + range.start..start + range.end,
                     value: value.to_owned(),
                     rule,

@@ -27,7 +27,7 @@ impl Key {
         Ok(Self(Arc::new(secret.to_vec().into())))
     }
 
-    /// In letters alone, so that no tag passes for a number.
+    /// A keyed hash of `value`. It has only letters, so that no tag passes for a number.
     pub(super) fn tag(&self, value: &str) -> String {
         self.derive("tag", value)
             .iter()
@@ -55,18 +55,12 @@ impl Key {
     pub(super) fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
         let bytes = STANDARD.decode(sealed).ok()?;
         let (nonce, msg) = bytes.split_first_chunk::<NONCE_BYTES>()?;
-        String::from_utf8(
-            self.cipher()
-                .decrypt(
-                    &(*nonce).into(),
-                    Payload {
-                        msg,
-                        aad: placeholder.as_bytes(),
-                    },
-                )
-                .ok()?,
-        )
-        .ok()
+        let payload = Payload {
+            msg,
+            aad: placeholder.as_bytes(),
+        };
+        let value = self.cipher().decrypt(&(*nonce).into(), payload).ok()?;
+        String::from_utf8(value).ok()
     }
 
     fn cipher(&self) -> XChaCha20Poly1305 {
@@ -91,7 +85,8 @@ mod tests {
 
     #[test]
     fn a_sealed_value_opens_only_with_its_key_and_under_its_placeholder() {
-        let (key, other) = (Key::new(&[1; 16]).unwrap(), Key::new(&[2; 16]).unwrap());
+        let key = Key::new(&[1; 16]).unwrap();
+        let other = Key::new(&[2; 16]).unwrap();
         let sealed = key.seal("<a>", "ann").unwrap();
         assert_eq!(key.unseal("<a>", &sealed).as_deref(), Some("ann"));
         assert_eq!(

@@ -46,7 +46,7 @@ struct Rule {
     name: String,
     detector: Detector,
     action: Action,
-    /// Only if the action is to mask.
+    /// `None` unless the action is [`Action::Mask`].
     mask: Option<Mask>,
 }
 
@@ -196,10 +196,10 @@ impl Pii {
             (Action::Hash, Some(key)) => Some(format!("[{name}_{}]", key.tag(value))),
             (Action::Placeholder, Some(key)) => {
                 let placeholder = format!("<{name}_{}>", key.tag(written));
-                let is_stowed = key
+                let is_kept = key
                     .seal(&placeholder, written)
-                    .is_some_and(|sealed| cx.stow(&placeholder, sealed));
-                is_stowed.then_some(placeholder)
+                    .is_some_and(|sealed| cx.add_to_vault(&placeholder, sealed));
+                is_kept.then_some(placeholder)
             }
             _ => rule.mask.as_ref().and_then(|mask| mask.apply(value)),
         };

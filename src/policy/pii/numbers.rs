@@ -110,16 +110,16 @@ impl<'a> Neighbours<'a> {
 pub(super) fn phones(form: &Pattern, text: &str) -> Vec<Range<usize>> {
     let mut finds = Vec::new();
     let mut from = 0;
-    while let Some(proposal) = form.next_match(text, from) {
-        match phone(form, text, proposal.clone()) {
+    while let Some(candidate) = form.next_match(text, from) {
+        match phone(form, text, candidate.clone()) {
             Some(found) => {
                 from = found.end;
                 finds.push(found);
             }
-            // A real number may begin inside the proposal, after its first group.
+            // A real number may begin inside the candidate, after its first group.
             None => {
                 let rest =
-                    text[proposal.start + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
+                    text[candidate.start + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
                 from = text.len() - rest.len();
             }
         }

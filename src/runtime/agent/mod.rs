@@ -464,7 +464,7 @@ impl AgentState {
                 let guest = self
                     .guests
                     .get(&job.id)
-                    .map(|guest| team.guest(guest, &post.plan, depth));
+                    .map(|guest| team.dynamic_agent(guest, &post.plan, depth));
                 self.spawn_child(
                     guest.unwrap_or_else(|| post.plan.child(agent)),
                     task.clone(),

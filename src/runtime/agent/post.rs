@@ -50,7 +50,7 @@ impl Invocation {
     pub(in crate::runtime) fn task(
         scope: Arc<RunContext>,
         assignment: &TaskSpec,
-        Child { plan, .. }: Child,
+        Child { agent: plan, .. }: Child,
     ) -> Arc<Self> {
         let TaskSpec {
             id,
@@ -86,7 +86,9 @@ impl Invocation {
     pub(super) fn child(
         &self,
         Child {
-            plan, may_transfer, ..
+            agent: plan,
+            may_transfer,
+            ..
         }: Child,
         call: &Id,
         above: Span,

@@ -200,7 +200,7 @@ impl ThreadState {
                 child.timeout.unwrap_or(shared.limits.subagent_timeout),
             );
             let late = Error::Agent {
-                agent: child.plan.name().to_string(),
+                agent: child.agent.name().to_string(),
                 message: format!("it timed out after {timeout:?}"),
             };
             let deadline = scope.time_left().filter(|(left, _)| *left < timeout);

@@ -141,7 +141,7 @@ fn tool(
         let service = service.clone();
         let own_name = own_name.clone();
         async move {
-            let session = cx.services().lines.session(&service).await;
+            let session = cx.services().connections.session(&service).await;
             session
                 .map_err(|fault| format!("Not run: {fault}"))?
                 .call(&cx, &own_name, arguments)

@@ -1,18 +1,15 @@
-//! Code that stands around an agent's turn, its model calls and its tool calls.
-
-mod json_text;
-mod screen;
+//! Code that wraps an agent's turn, its model calls and its tool calls.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+pub use super::screen::{Boundary, Screen};
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-pub use screen::{Boundary, Screen};
 use serde_json::Value;
 
-use super::tool::Function;
+use super::tool::{Function, Placeholders};
 use super::{Context, Output, ToolError};
 use crate::model::{Reply, Request};
 use crate::turn::Ending;
@@ -34,7 +31,10 @@ use crate::{Error, Model, ModelError, StopReason};
 /// #[async_trait]
 /// impl Middleware for NoPoetry {
 ///     async fn before_run(&self, _cx: &Context, prompt: String) -> Result<String, Halt> {
-///         if prompt.contains("poem") { Err(Halt::stop("no_poetry", "I only do prose.")) } else { Ok(prompt) }
+///         if prompt.contains("poem") {
+///             return Err(Halt::stop("no_poetry", "I only do prose."));
+///         }
+///         Ok(prompt)
 ///     }
 /// }
 /// ```
@@ -51,7 +51,7 @@ pub trait Middleware: Send + Sync + 'static {
         Ok(answer)
     }
 
-    /// Stands around every model call: the agent's own, and each
+    /// Wraps every model call: the agent's own, and each
     /// [consultation](Context::is_consultation) that is made for it, as by a judge or a
     /// summarizer. A tool that it takes out of the request is refused if the model calls it anyway.
     async fn model(
@@ -63,7 +63,7 @@ pub trait Middleware: Send + Sync + 'static {
         next.run(request).await
     }
 
-    /// Stands around the call of a tool function, after its arguments were checked and approved. To
+    /// Wraps the call of a tool function, after its arguments were checked and approved. To
     /// end the turn, fail with a [`Halt`].
     async fn tool(
         &self,
@@ -160,7 +160,7 @@ pub(crate) trait Caller: Sync {
 pub struct NextModel<'a> {
     cx: &'a Context,
     stack: &'a Stack,
-    /// The place in `stack` from which hooks have yet to run.
+    /// The index in `stack` of the first hook that has not run.
     first: usize,
     model: &'a dyn Model,
     caller: &'a dyn Caller,
@@ -181,14 +181,14 @@ impl<'a> NextModel<'a> {
     /// Runs the remaining middleware and the model.
     pub async fn run(self, request: Request) -> Result<Reply, Halt> {
         let skipped = self.cx.hooks.skipped();
-        match (self.first..self.stack.0.len()).find(|place| !skipped.contains(place)) {
-            Some(place) => {
+        match (self.first..self.stack.0.len()).find(|index| !skipped.contains(index)) {
+            Some(index) => {
                 let next = Self {
-                    first: place + 1,
+                    first: index + 1,
                     ..self
                 };
-                self.stack.0[place]
-                    .model(&self.cx.for_hook(place), request, next)
+                self.stack.0[index]
+                    .model(&self.cx.for_hook(index), request, next)
                     .await
             }
             None => self.caller.call(self.model, request).await,
@@ -204,7 +204,7 @@ pub struct NextTool<'a> {
     rest: &'a [Arc<dyn Middleware>],
     tool: &'a str,
     function: &'a Function,
-    reveals: bool,
+    placeholders: Placeholders,
 }
 
 impl NextTool<'_> {
@@ -215,7 +215,7 @@ impl NextTool<'_> {
                 .tool(self.cx, self.tool, arguments, Self { rest, ..self })
                 .await;
         }
-        if self.reveals {
+        if self.placeholders == Placeholders::Reveal {
             arguments = self
                 .stack
                 .reveal(&self.cx.thread_state(), &arguments)?
@@ -290,13 +290,12 @@ impl Stack {
         }
     }
 
-    /// `reveals`: whether the function gets real values for placeholders.
     pub(super) fn tool<'a>(
         &'a self,
         cx: &'a Context,
         tool: &'a str,
         function: &'a Function,
-        reveals: bool,
+        placeholders: Placeholders,
     ) -> NextTool<'a> {
         NextTool {
             cx,
@@ -304,7 +303,7 @@ impl Stack {
             rest: &self.0,
             tool,
             function,
-            reveals,
+            placeholders,
         }
     }
 

@@ -16,7 +16,9 @@ pub(super) fn rewrite<E>(
     if !is_json(text) {
         return rewrite(text);
     }
-    let (mut rewritten, mut copied, mut at) = (String::new(), 0, 0);
+    let mut rewritten = String::new();
+    let mut copied = 0;
+    let mut at = 0;
     while let Some(offset) = text[at..].find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
         let start = at + offset;
         let token = token(&text[start..]);

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Halt, Stack, json_text};
+use super::json_text;
+use super::middleware::{Halt, Stack};
 use crate::model::{Reply, Request};
 use crate::turn::{Decision, Verdict};
 use crate::util::guarded;
 use crate::vault::{Placeholder, Vault};
 use crate::{Approval, Block, Context, Output, State, ToolError};
 
-/// The part of a [`Middleware`](super::Middleware) that keeps data out of a thread, as
+/// The part of a [`Middleware`](super::middleware::Middleware) that keeps data out of a thread, as
 /// [`Pii`](crate::policy::Pii) does.
 ///
-/// Screens stand inside all hooks, whatever the order of the middleware, so no hook sees what they
+/// Screens run inside all hooks, whatever the order of the middleware, so no hook sees what they
 /// conceal.
 #[allow(unused_variables)]
 pub trait Screen: Send + Sync + 'static {
@@ -24,7 +25,7 @@ pub trait Screen: Send + Sync + 'static {
     fn conceal(&self, cx: &Context, boundary: Boundary, text: &str)
     -> Result<Option<String>, Halt>;
 
-    /// The real value of a placeholder that it [stowed](Context::stow).
+    /// The real value of a placeholder that it [added to the vault](Context::add_to_vault).
     fn unseal(&self, placeholder: &str, sealed: &str) -> Option<String> {
         None
     }
@@ -73,19 +74,19 @@ impl Stack {
         boundary: Boundary,
         text: &str,
     ) -> Result<Option<String>, Halt> {
-        // What an outer screen hides may be what an inner one blocks. The draft of this look is
-        // thrown away.
+        // An outer screen may hide what an inner one would block, so each inner screen first sees
+        // the original text, in a context whose changes are thrown away.
         for screen in self.screens().skip(1) {
             let scratch = cx.scratch();
             json_text::rewrite(text, |text| screen.conceal(&scratch, boundary, text))?;
         }
-        self.screens()
-            .try_fold(None, |latest: Option<String>, screen| {
-                let next = json_text::rewrite(latest.as_deref().unwrap_or(text), |text| {
-                    screen.conceal(cx, boundary, text)
-                });
-                Ok(next?.or(latest))
-            })
+        let mut concealed: Option<String> = None;
+        for screen in self.screens() {
+            let latest = concealed.as_deref().unwrap_or(text);
+            let next = json_text::rewrite(latest, |text| screen.conceal(cx, boundary, text))?;
+            concealed = next.or(concealed);
+        }
+        Ok(concealed)
     }
 
     pub(super) fn screen(
@@ -100,7 +101,7 @@ impl Stack {
         Ok(())
     }
 
-    /// A provider's opaque data is left alone, since it is signed.
+    /// Screens the text in `blocks`. A provider's opaque data is left alone, since it is signed.
     fn screen_blocks(
         &self,
         cx: &Context,
@@ -108,12 +109,15 @@ impl Stack {
         text: Boundary,
         calls: Boundary,
     ) -> Result<(), Halt> {
-        blocks.iter_mut().try_for_each(|block| match block {
-            Block::Text(said) => self.screen(cx, text, said),
-            Block::Call(call) => self.screen(cx, calls, &mut call.arguments),
-            Block::Result(result) => self.screen(cx, text, &mut result.text),
-            Block::Attachment(_) | Block::Opaque { .. } => Ok(()),
-        })
+        for block in blocks {
+            match block {
+                Block::Text(said) => self.screen(cx, text, said)?,
+                Block::Call(call) => self.screen(cx, calls, &mut call.arguments)?,
+                Block::Result(result) => self.screen(cx, text, &mut result.text)?,
+                Block::Attachment(_) | Block::Opaque { .. } => {}
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn screen_request(&self, cx: &Context, request: &mut Request) -> Result<(), Halt> {
@@ -165,59 +169,59 @@ impl Stack {
             self.screen(cx, Boundary::Results, text).map_err(withheld)
         };
         match &mut output {
-            Ok(output) => screen(output.text_mut())
-                .and_then(|()| output.reason_mut().map_or(Ok(()), screen))?,
+            Ok(output) => {
+                screen(output.text_mut())?;
+                if let Some(reason) = output.reason_mut() {
+                    screen(reason)?;
+                }
+            }
             Err(error) => screen(&mut error.message)?,
         }
         output
     }
 
-    /// Makes what a person typed into a decision fit to store. An edit that would not come back
-    /// whole is refused.
+    /// Conceals what a person typed into a decision, so that it can be stored.
     pub(crate) fn screen_decision(
         &self,
         cx: &Context,
         mut decision: Decision,
     ) -> Result<Decision, String> {
-        let refusal = |halt: Halt| halt.to_string();
         match &mut decision.verdict {
             Verdict::Rejected {
                 reason: Some(reason),
-            } => self
-                .screen(cx, Boundary::Prompts, reason)
-                .map_err(refusal)?,
-            Verdict::Edited { arguments } => {
-                if let Some(json) = self
-                    .concealed(cx, Boundary::Arguments, &arguments.to_string())
-                    .map_err(refusal)?
-                {
-                    let concealed =
-                        serde_json::from_str(&json).map_err(|error| error.to_string())?;
-                    let real = |value: &Value| {
-                        Ok::<_, String>(
-                            self.reveal(&cx.thread_state(), value)?
-                                .unwrap_or(value.clone()),
-                        )
-                    };
-                    if real(&concealed)? != real(arguments)? {
-                        return Err(
-                            "the edit holds personal data that may not be stored, so the tool \
-                             would not get it"
-                                .into(),
-                        );
-                    }
-                    *arguments = concealed;
-                }
+            } => {
+                self.screen(cx, Boundary::Prompts, reason)
+                    .map_err(|halt| halt.to_string())?;
             }
+            Verdict::Edited { arguments } => self.screen_edit(cx, arguments)?,
             Verdict::Approved | Verdict::Rejected { reason: None } => {}
         }
-        Ok(Decision {
-            vault: cx.updates().vault,
-            ..decision
-        })
+        decision.vault = cx.updates().vault;
+        Ok(decision)
     }
 
-    /// `None` if there is no placeholder in `arguments`.
+    /// Conceals a person's edit. Refuses one whose real values could not be revealed again.
+    fn screen_edit(&self, cx: &Context, arguments: &mut Value) -> Result<(), String> {
+        let concealed = self
+            .concealed(cx, Boundary::Arguments, &arguments.to_string())
+            .map_err(|halt| halt.to_string())?;
+        let Some(json) = concealed else {
+            return Ok(());
+        };
+        let concealed = serde_json::from_str(&json).map_err(|error| error.to_string())?;
+        let state = cx.thread_state();
+        let real =
+            |value: &Value| Ok::<_, String>(self.reveal(&state, value)?.unwrap_or(value.clone()));
+        if real(&concealed)? != real(arguments)? {
+            let refusal = "the edit holds personal data that may not be stored, so the tool would \
+                           not get it";
+            return Err(refusal.into());
+        }
+        *arguments = concealed;
+        Ok(())
+    }
+
+    /// `arguments` with real values in place of its placeholders. `None` if it has none.
     pub(crate) fn reveal(&self, state: &State, arguments: &Value) -> Result<Option<Value>, String> {
         let screens: Vec<_> = self.screens().collect();
         if screens.is_empty() {
@@ -280,7 +284,7 @@ impl Stack {
 }
 
 impl Approval {
-    /// Without the right key the placeholders stay.
+    /// Puts real values into the arguments. Without the right key the placeholders stay.
     pub(crate) fn reveal(&mut self, screens: &[&dyn Screen]) {
         if !self.vault.is_empty()
             && let Ok(Some(real)) = guarded(|| reveal_json(screens, &self.vault, &self.arguments))
@@ -341,10 +345,13 @@ fn reveal(screens: &[&dyn Screen], vault: &Vault, text: &str) -> Result<Option<S
         let mut after = &text[start + placeholder.len()..];
         // A number of a JSON text loses the mark and the quotes that its placeholder was given.
         if let Some(unmarked) = after.strip_prefix(json_text::WAS_NUMBER) {
-            (before, after) = before
-                .strip_suffix('"')
-                .zip(unmarked.strip_prefix('"'))
-                .unwrap_or((before, unmarked));
+            after = unmarked;
+            if let Some(unquoted_before) = before.strip_suffix('"')
+                && let Some(unquoted_after) = after.strip_prefix('"')
+            {
+                before = unquoted_before;
+                after = unquoted_after;
+            }
         }
         revealed.push_str(before);
         revealed.push_str(&value);

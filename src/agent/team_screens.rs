@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::agent::middleware::{Boundary, Halt, Middleware, Screen, TextFilter};
-use crate::agent::{Agent, Context, Tool};
+use super::middleware::{Boundary, Halt, Middleware, Screen, TextFilter};
+use super::{Agent, Context, Tool};
 
 /// The middleware that `agent` has of its own and that has a screen.
 pub(super) fn screening(agent: &Agent) -> impl Iterator<Item = &Arc<dyn Middleware>> {
