@@ -9,6 +9,11 @@ ALTER TABLE nodes
     -- When it came back from its latest absence.
     ADD returned timestamptz;
 
+-- A listing by status reads one of these in the order of its ids. No thread is in both, and a commit changes neither.
+DROP INDEX unsettled_threads;
+CREATE INDEX unsettled_threads ON threads (status, id) WHERE node IS NULL AND status <> 'idle';
+CREATE INDEX running_threads ON threads (id) WHERE node IS NOT NULL;
+
 -- Renews a lease, and ends those that have expired. Gives the node's threads that have letters to collect.
 CREATE OR REPLACE FUNCTION renew(me bigint) RETURNS SETOF bytea
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Row};
 use tokio::sync::mpsc;
 
 use super::holder::Holder;
-use super::{Fault, Sqlite, queries, schema, store_error};
+use super::{Fault, Sqlite, listing, queries, schema, store_error};
 use crate::StoreError;
 use crate::store::{Filter, ThreadStatus};
 
@@ -89,7 +89,7 @@ impl Dump {
 
 fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(), Fault> {
     db.execute_batch("BEGIN")?;
-    if let Some(running) = queries::list(
+    if let Some(running) = listing::list(
         db,
         &Filter::default().status(ThreadStatus::Running).limit(1),
         me,

@@ -101,8 +101,12 @@ impl Holder {
         if holder == self.id {
             lock(&self.claims).contains(&epoch)
         } else {
-            is_locked(&lock_file(&self.folder, holder))
+            self.is_peer_alive(holder)
         }
+    }
+
+    pub(super) fn is_peer_alive(&self, peer: &str) -> bool {
+        is_locked(&lock_file(&self.folder, peer))
     }
 }
 

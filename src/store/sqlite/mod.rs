@@ -5,6 +5,7 @@ mod checkpoint;
 pub(super) mod dump;
 mod holder;
 mod items;
+mod listing;
 mod peers;
 mod permissions;
 mod queries;
@@ -236,7 +237,7 @@ impl Store for Sqlite {
         self.0
             .reader
             .run(Durability::ReadOnly, move |db| {
-                queries::list(db, &filter, &holder)
+                listing::list(db, &filter, &holder)
             })
             .await
     }

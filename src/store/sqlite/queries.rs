@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::Fault;
 use super::holder::Holder;
 use crate::StoreError;
-use crate::store::{Batch, Claim, Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
+use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadStatus};
 
 struct ThreadRow {
     key: i64,
@@ -221,49 +221,6 @@ pub(super) fn inbox(db: &Connection, thread: &str) -> Result<Vec<Letter>, Fault>
     Ok(select
         .query_map([thread], letter)?
         .collect::<Result<_, _>>()?)
-}
-
-/// SQL narrows the rows down where an index helps. Only the holders' locks can tell who is running.
-pub(super) fn list(
-    db: &Connection,
-    filter: &Filter,
-    me: &Holder,
-) -> Result<Vec<ThreadInfo>, Fault> {
-    let narrowing = match (&filter.user, filter.status) {
-        _ if filter.id.is_some() => "id = ?2",
-        (Some(_), _) => "user = ?2",
-        (None, None | Some(ThreadStatus::Idle | ThreadStatus::Running)) => "?2 IS NULL",
-        (None, Some(_)) => "?2 IS NULL AND status != 'idle'",
-    };
-    let mut select = db.prepare_cached(&format!(
-        "SELECT id, status, owner, user, updated_us, holder, epoch FROM threads
-         WHERE id > ?1 AND head > 0 AND {narrowing} ORDER BY id"
-    ))?;
-    let threads = select.query_map(
-        params![filter.after, filter.id.as_ref().or(filter.user.as_ref())],
-        |row| {
-            let (holder, epoch): (Option<String>, _) = (row.get(5)?, row.get(6)?);
-            let is_held = holder.is_some_and(|holder| me.stands(&holder, epoch));
-            let status = if is_held {
-                ThreadStatus::Running
-            } else {
-                ThreadStatus::stored(row.get_ref(1)?.as_str()?)
-            };
-            Ok(ThreadInfo::new(
-                row.get(0)?,
-                status,
-                row.get(2)?,
-                row.get(3)?,
-                time(row.get(4)?),
-            ))
-        },
-    )?;
-    let wanted = threads.filter(|thread| {
-        thread
-            .as_ref()
-            .map_or(true, |thread| filter.matches(thread))
-    });
-    Ok(wanted.take(filter.limit).collect::<Result<_, _>>()?)
 }
 
 pub(super) fn delete(

@@ -66,6 +66,9 @@ const MIGRATIONS: &[&str] = &[
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
 ",
     "
+    DROP INDEX unsettled_threads;
+    CREATE INDEX active_threads ON threads (holder, status, id)
+        WHERE holder IS NOT NULL OR status != 'idle';
     DROP TABLE item_terms;
     CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);

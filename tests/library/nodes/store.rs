@@ -1,7 +1,7 @@
 //! The store itself: its contract, its schema, its connections and its import.
 
 use greenroom::model::Reply;
-use greenroom::store::{Filter, Letter, Postgres, Sqlite};
+use greenroom::store::{Filter, Letter, Postgres, Sqlite, ThreadStatus};
 use greenroom::testing::{Gate, Scripted, check_store};
 use greenroom::{Agent, Attachment, Status, Store, StoreError, Threads, ToolError};
 use serde_json::json;
@@ -38,6 +38,51 @@ async fn it_passes_the_store_suite_and_keeps_to_its_schema() {
             .await,
         "0"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_page_by_status_reads_no_other_threads() {
+    let database = Database::start().await;
+    let address = database.address("");
+    drop(Postgres::connect(&address).await.unwrap());
+    // Each status has its ids in one stretch, so that a scan in the order of ids would be long.
+    let fill = "
+        INSERT INTO greenroom.threads (id, head, status, node)
+        SELECT convert_to(place || '-' || n, 'UTF8'), 1, status, node
+        FROM generate_series(1, 5000) AS n, (VALUES
+            (1, 'idle', NULL), (2, 'waiting', NULL), (3, 'parked', NULL),
+            (4, 'interrupted', -1), (5, 'interrupted', NULL)
+        ) AS kinds (place, status, node);
+        ANALYZE greenroom.threads";
+    database.sql(fill).await;
+    let rows_read = async || {
+        // A session reports its counts when it ends.
+        let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'greenroom'";
+        while database.sql(sessions).await != "0" {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        let count = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
+                     WHERE relname = 'threads'";
+        database.sql(count).await.parse::<u64>().unwrap()
+    };
+    let before = rows_read().await;
+
+    let store = Postgres::connect(&address).await.unwrap();
+    for status in [
+        ThreadStatus::Running,
+        ThreadStatus::Interrupted,
+        ThreadStatus::Waiting,
+        ThreadStatus::Parked,
+    ] {
+        let page = store.list(&Filter::default().status(status)).await.unwrap();
+        assert_eq!(page.len(), 100);
+        assert!(page.iter().all(|thread| thread.status == status));
+    }
+    drop(store);
+
+    let read = rows_read().await - before;
+    assert!((400..500).contains(&read), "{read}");
 }
 
 #[tokio::test]
