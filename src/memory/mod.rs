@@ -1,23 +1,19 @@
 //! Long-term memory: JSON values by namespace and key, which outlive threads and are found by
 //! keywords and by meaning.
 
-mod terms;
-
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::model::Embedder;
 use crate::state::storable;
+use crate::store::terms::{self, text_of};
 use crate::store::{Item, ItemStore, Vector};
 use crate::{Error, ModelError, ModelErrorKind, Store};
 
-/// The field of a note that holds encrypted values, which mean nothing to a search.
-pub(crate) const SEALED_FIELD: &str = "$sealed";
 const MAX_NAME_BYTES: usize = 512;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 /// Small embedding models take little more. Keywords cover the rest.
@@ -246,16 +242,6 @@ pub(crate) fn notes_namespace(user: &str) -> String {
     format!("notes/{user}")
 }
 
-/// The terms of a stored item, for a migration. A damaged value must not keep the store from
-/// opening, and has none.
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) fn stored_terms(key: &str, json: &[u8]) -> Vec<String> {
-    terms::of_text(&text_of(
-        key,
-        &serde_json::from_slice(json).unwrap_or_default(),
-    ))
-}
-
 /// A Han character is a word by itself or half of one. It is taken for a half if an item has it
 /// with the same neighbour as the query, and otherwise it is searched for alone too.
 async fn by_keywords(
@@ -298,28 +284,4 @@ fn unit(model: &str, mut values: Vec<f32>) -> Option<Vector> {
         space: format!("{model}/{}", values.len()).into(),
         values,
     })
-}
-
-/// What a search sees of an item.
-fn text_of(key: &str, value: &Value) -> String {
-    let mut text = key.replace(['-', '_'], " ");
-    let mut rest = vec![value];
-    while let Some(value) = rest.pop() {
-        match value {
-            Value::String(string) => text.extend(["\n", string]),
-            Value::Number(number) => text += &format!("\n{number}"),
-            Value::Array(items) => rest.extend(items.iter().rev()),
-            Value::Object(fields) => {
-                rest.extend(
-                    fields
-                        .iter()
-                        .rev()
-                        .filter(|(name, _)| *name != SEALED_FIELD)
-                        .map(|(_, value)| value),
-                );
-            }
-            Value::Null | Value::Bool(_) => {}
-        }
-    }
-    text
 }

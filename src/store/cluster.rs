@@ -6,11 +6,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::broadcast;
 
-use super::Letter;
+use super::log::Letter;
 use crate::StoreError;
 
-/// A claim that such a store refuses also asks it to signal the thread's changes, until its holder
-/// lets go.
+/// The operations between the nodes of one store.
+///
+/// When such a store refuses a claim, it signals that thread's changes until its release.
 #[async_trait]
 #[allow(unreachable_pub, reason = "a hidden method of `Store` gives it")]
 pub trait Cluster: Send + Sync {
@@ -28,7 +29,7 @@ pub trait Cluster: Send + Sync {
     /// Whether another node has just been looking for work.
     async fn has_takers(&self) -> Result<bool, StoreError>;
 
-    /// Any may be lost.
+    /// Subscribes to the store's signals. Any signal may be lost.
     fn signals(&self) -> broadcast::Receiver<Signal>;
 }
 
@@ -40,11 +41,11 @@ pub struct Sender {
     pub user: Option<Arc<str>>,
 }
 
-/// A hint that something is worth a look.
+/// A hint that something in the store has changed.
 #[derive(Debug, Clone)]
 #[allow(unreachable_pub, reason = "`Cluster` gives it")]
 pub enum Signal {
-    /// It has a letter, new entries or no holder any more.
+    /// This thread has a letter, new entries or no holder any more.
     Thread(Arc<str>),
     /// Any thread may have changed.
     All,

@@ -87,7 +87,7 @@ impl ThreadInfo {
 }
 
 impl ThreadStatus {
-    /// One that is not known counts as work that someone should look at.
+    /// Reads a stored status. An unknown one counts as interrupted, so that it is not overlooked.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn stored(name: &str) -> Self {
         name.parse().unwrap_or(Self::Interrupted)

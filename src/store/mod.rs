@@ -2,244 +2,27 @@
 //! greenroom.
 
 mod cluster;
+mod interface;
 mod items;
 mod listing;
+mod log;
 mod memory;
 mod open_files;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+pub(crate) mod terms;
 
-use std::sync::Arc;
-use std::time::SystemTime;
-
-use async_trait::async_trait;
 pub(crate) use cluster::{Cluster, Sender, Signal};
+pub use interface::Store;
 pub use items::{Item, ItemStore, Vector};
 pub use listing::{Filter, ThreadInfo, ThreadStatus};
+pub use log::{Batch, Claim, Entry, Letter, Range};
 pub use memory::Memory;
 pub(crate) use memory::{MemoryCluster, MemoryNode};
-pub(crate) use open_files::{LOCK_FOLDER, SUFFIXES, open_store_paths};
+pub(crate) use open_files::{LOCK_FOLDER, REGISTRY, SUFFIXES, open_store_paths};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
-
-use crate::StoreError;
-
-/// An append-only log and an inbox for each thread. Bodies are bytes that only the runtime reads.
-///
-/// An operation that returns `Ok` is seen by every later one. What [`append`](Self::append) and
-/// [`post`](Self::post) acknowledge is as durable as the store gets. Both also make the thread
-/// [interrupted](ThreadStatus::Interrupted), until a release says otherwise.
-///
-/// [`testing::check_store`](crate::testing::check_store) tests an implementation against all of
-/// this.
-#[async_trait]
-pub trait Store: Send + Sync + 'static {
-    /// Takes the sole right to append to a thread, which need not exist yet.
-    ///
-    /// Fails with [`StoreError::Busy`] while an earlier claim stands. A claim ends when it is
-    /// released or its holder dies.
-    async fn claim(&self, thread: &str) -> Result<Claim, StoreError>;
-
-    /// Like [`claim`](Self::claim), for an id that was made up a moment ago. The store may put off
-    /// all work until the first batch, and fence that if the thread is there after all.
-    async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
-        self.claim(thread).await
-    }
-
-    /// Ends the claim with this epoch, if it still stands, and sets the thread's status if one is
-    /// given. A thread that holds nothing is forgotten.
-    async fn release(
-        &self,
-        thread: &str,
-        epoch: u64,
-        status: Option<ThreadStatus>,
-    ) -> Result<(), StoreError>;
-
-    /// Ends the claim with this epoch and deletes the thread, which was a throw-away one. Nobody
-    /// waits for this, and it need not outlast a power loss.
-    async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
-        self.release(thread, epoch, Some(ThreadStatus::Idle))
-            .await?;
-        self.delete(thread, None).await.map(drop)
-    }
-
-    /// Commits all of a batch or none of it, numbering its records from the thread's last position
-    /// on.
-    ///
-    /// Fails with [`StoreError::Fenced`] unless the batch has the epoch of the standing claim. The
-    /// latest batch of an invocation may be sent again, and then changes nothing.
-    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError>;
-
-    /// A thread's entries in order, or none if there is no such thread.
-    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError>;
-
-    /// The blob that a batch stored under this hash.
-    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError>;
-
-    /// Adds a letter to a thread's inbox, unless one with its id is there. It needs no claim.
-    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError>;
-
-    /// A thread's letters, oldest first.
-    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError>;
-
-    /// The threads that have entries and pass `filter`. One with a standing claim is
-    /// [running](ThreadStatus::Running).
-    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError>;
-
-    /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns
-    /// whether there was one to remove. Fails with [`StoreError::Busy`] while it is claimed.
-    async fn delete(
-        &self,
-        thread: &str,
-        unchanged_since: Option<SystemTime>,
-    ) -> Result<bool, StoreError>;
-
-    /// Up to `limit` notices of any thread whose ids sort after `after`, in that order.
-    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError>;
-
-    /// Removes the notice with this id, if it is there.
-    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
-
-    /// Brings what is committed into its final place, as SQLite does by moving its log into the
-    /// main file. [`Runtime::shutdown`](crate::Runtime::shutdown) calls it. The store stays
-    /// usable.
-    async fn flush(&self) -> Result<(), StoreError> {
-        Ok(())
-    }
-
-    /// Returns when another process that shared the store has gone, since the last call returned
-    /// or else since the store was opened. The threads that it was running are then interrupted.
-    ///
-    /// Several exits may be reported as one, and none is reported twice. Dropping the future loses
-    /// no exit. By default this never returns.
-    async fn wait_for_peer_exit(&self) {
-        std::future::pending().await
-    }
-
-    /// Its long-term memory, if it has one.
-    fn items(&self) -> Option<&dyn ItemStore> {
-        None
-    }
-
-    #[doc(hidden)]
-    fn cluster(&self) -> Option<&dyn Cluster> {
-        None
-    }
-}
-
-/// The right to append to a thread.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Claim {
-    /// A number that the store has never given out before, for any thread.
-    pub epoch: u64,
-    /// The epoch of the claim before this one, unless the store had nothing on the thread.
-    pub previous: Option<u64>,
-    /// The status that the thread had.
-    pub status: ThreadStatus,
-    /// The thread's letters, oldest first.
-    pub inbox: Vec<Letter>,
-}
-
-impl Claim {
-    /// A claim with these fields.
-    pub fn new(
-        epoch: u64,
-        previous: Option<u64>,
-        status: ThreadStatus,
-        inbox: Vec<Letter>,
-    ) -> Self {
-        Self {
-            epoch,
-            previous,
-            status,
-            inbox,
-        }
-    }
-}
-
-/// One commit by one invocation.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Batch {
-    /// The thread's id.
-    pub thread: Arc<str>,
-    /// The epoch of the claim that it is made under.
-    pub epoch: u64,
-    /// Unique among the batches of that epoch, and greater than that of the invocation's last.
-    pub id: u64,
-    /// Who commits. Unless the batch has no records, one of them has this invocation.
-    pub invocation: Arc<str>,
-    /// The invocation and the body of each new entry.
-    pub records: Vec<(Arc<str>, Vec<u8>)>,
-    /// Bodies to keep by hash, once for each thread.
-    pub blobs: Vec<(Arc<str>, Arc<str>)>,
-    /// The ids of letters to take out of the inbox, if they are there.
-    pub consumed: Vec<Arc<str>>,
-    /// Word of a finished run, to keep until it is acknowledged. Its id is new, unless the batch
-    /// is sent again.
-    pub notice: Option<Letter>,
-    /// The owner to list the thread under from now on.
-    pub owner: Option<Arc<str>>,
-    /// The user to list the thread under from now on.
-    pub user: Option<Arc<str>>,
-}
-
-/// Which entries to read.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Range<'a> {
-    /// Only those of this invocation.
-    pub invocation: Option<&'a str>,
-    /// Only those past this position.
-    pub after: u64,
-    /// At most this many.
-    pub limit: usize,
-}
-
-/// One record in a thread's log.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Entry {
-    /// Its place in the thread's log, counted from 1.
-    pub position: u64,
-    /// Whose record it is.
-    pub invocation: Arc<str>,
-    /// The record.
-    pub body: Vec<u8>,
-}
-
-impl Entry {
-    /// An entry with these fields.
-    pub fn new(position: u64, invocation: impl Into<Arc<str>>, body: Vec<u8>) -> Self {
-        Self {
-            position,
-            invocation: invocation.into(),
-            body,
-        }
-    }
-}
-
-/// An input that waits in a thread's inbox, or a notice that waits for the host.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Letter {
-    /// Unique in its inbox.
-    pub id: Arc<str>,
-    /// The input.
-    pub body: Vec<u8>,
-}
-
-impl Letter {
-    /// A letter with these fields.
-    pub fn new(id: impl Into<Arc<str>>, body: Vec<u8>) -> Self {
-        Self {
-            id: id.into(),
-            body,
-        }
-    }
-}

@@ -11,6 +11,8 @@ use crate::util::lock;
 
 /// What is added to a database's name for its folder of lock files.
 pub(crate) const LOCK_FOLDER: &str = "-holders";
+/// The file in that folder which every holder locks while it registers.
+pub(crate) const REGISTRY: &str = "registry";
 /// What is added to a database's name for each thing beside it.
 pub(crate) const SUFFIXES: [&str; 4] = ["-wal", "-shm", "-journal", LOCK_FOLDER];
 

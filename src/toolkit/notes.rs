@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::memory::{SEALED_FIELD, notes_namespace};
+use crate::memory::notes_namespace;
 use crate::store::Item;
+use crate::store::terms::SEALED_FIELD;
 use crate::util::excerpt;
 use crate::{Context, Tool, ToolError};
 

@@ -15,7 +15,7 @@ pub(super) struct Address {
     pub(super) config: Config,
     pub(super) schema: String,
     pub(super) lease: Duration,
-    /// For reading. Writing, renewing and listening have one more each.
+    /// How many connections read. Writing, renewing and listening have one more each.
     pub(super) connections: usize,
     pub(super) tls: tls::Settings,
 }
@@ -63,12 +63,13 @@ impl Address {
             connections,
             tls,
         };
-        address.fill_in();
+        address.set_driver_defaults();
         Ok(address)
     }
 
-    /// The system's own timeouts would let a dead network pass for a slow one for hours.
-    fn fill_in(&mut self) {
+    /// Bounds the timeouts by the lease. With the system's own, a dead network would look like a
+    /// slow one for hours.
+    fn set_driver_defaults(&mut self) {
         let Self { config, lease, .. } = self;
         config.application_name(
             config
@@ -86,10 +87,11 @@ fn schema_name(name: &str) -> Result<String, &'static str> {
     let is_plain = name
         .chars()
         .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
-    let rule = "`schema` must be 1 to 63 lowercase letters, digits and underscores";
-    (is_plain && (1..64).contains(&name.len()))
-        .then(|| name.into())
-        .ok_or(rule)
+    if is_plain && (1..64).contains(&name.len()) {
+        Ok(name.into())
+    } else {
+        Err("`schema` must be 1 to 63 lowercase letters, digits and underscores")
+    }
 }
 
 fn lease_time(time: &str) -> Result<Duration, &'static str> {
@@ -108,14 +110,13 @@ fn connection_count(count: &str) -> Result<usize, &'static str> {
         .ok_or("`connections` must be from 1 to 1000")
 }
 
-/// Where it leads, without the password.
+/// Shows the user, the host and the database, and no password.
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("postgres://")?;
-        self.config
-            .get_user()
-            .into_iter()
-            .try_for_each(|user| write!(f, "{user}@"))?;
+        if let Some(user) = self.config.get_user() {
+            write!(f, "{user}@")?;
+        }
         match self.config.get_hosts().first() {
             Some(Host::Tcp(host)) => f.write_str(host)?,
             #[cfg(unix)]

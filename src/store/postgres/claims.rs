@@ -1,10 +1,10 @@
-//! What this node believes that it holds. The database has the last word.
+//! The claims that this node believes it holds. The database fences a write under one that it lost.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::database::{Database, only};
+use super::database::{Database, scalar};
 use crate::StoreError;
 use crate::util::lock;
 
@@ -14,49 +14,49 @@ const EPOCHS_AT_ONCE: u64 = 1 << 20;
 #[derive(Default)]
 pub(super) struct Claims {
     /// A node picks its claims' epochs, so that it can end a claim whose answer it never got.
-    spare: tokio::sync::Mutex<Range<u64>>,
-    held: Mutex<HashMap<Arc<str>, Held>>,
+    reserved_epochs: tokio::sync::Mutex<Range<u64>>,
+    by_thread: Mutex<HashMap<Arc<str>, LocalClaim>>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Held {
+pub(super) struct LocalClaim {
     pub(super) epoch: u64,
-    /// The lease that it was made under, until the database has heard of it.
-    pub(super) unstored: Option<i64>,
+    /// The lease that the claim was made under, until the claim is stored with its first batch.
+    pub(super) unstored_lease: Option<i64>,
 }
 
 impl Claims {
     pub(super) async fn next_epoch(&self, database: &Database) -> Result<u64, StoreError> {
-        if let Some(epoch) = self.spare.lock().await.next() {
+        if let Some(epoch) = self.reserved_epochs.lock().await.next() {
             return Ok(epoch);
         }
-        let first =
-            only::<i64>(&database.query("SELECT nextval('@.epochs')", &[]).await?)?.cast_unsigned();
-        *self.spare.lock().await = first + 1..first + EPOCHS_AT_ONCE;
+        let rows = database.query("SELECT nextval('@.epochs')", &[]).await?;
+        let first = scalar::<i64>(&rows)?.cast_unsigned();
+        *self.reserved_epochs.lock().await = first + 1..first + EPOCHS_AT_ONCE;
         Ok(first)
     }
 
-    pub(super) fn get(&self, thread: &str) -> Option<Held> {
-        lock(&self.held).get(thread).copied()
+    pub(super) fn get(&self, thread: &str) -> Option<LocalClaim> {
+        lock(&self.by_thread).get(thread).copied()
     }
 
-    pub(super) fn remember(&self, thread: Arc<str>, held: Held) {
-        lock(&self.held).insert(thread, held);
+    pub(super) fn insert(&self, thread: Arc<str>, claim: LocalClaim) {
+        lock(&self.by_thread).insert(thread, claim);
     }
 
     pub(super) fn note_stored(&self, thread: &str, epoch: u64) {
-        if let Some(held) = lock(&self.held)
+        if let Some(claim) = lock(&self.by_thread)
             .get_mut(thread)
-            .filter(|held| held.epoch == epoch)
+            .filter(|claim| claim.epoch == epoch)
         {
-            held.unstored = None;
+            claim.unstored_lease = None;
         }
     }
 
-    pub(super) fn forget(&self, thread: &str, epoch: u64) {
-        let mut held = lock(&self.held);
-        if held.get(thread).is_some_and(|held| held.epoch == epoch) {
-            held.remove(thread);
+    pub(super) fn remove(&self, thread: &str, epoch: u64) {
+        let mut claims = lock(&self.by_thread);
+        if claims.get(thread).is_some_and(|claim| claim.epoch == epoch) {
+            claims.remove(thread);
         }
     }
 }

@@ -15,8 +15,10 @@ use super::address::Address;
 use crate::StoreError;
 use crate::util::causes;
 
-/// A server that has not answered by then is taken for gone.
-const STATEMENT_TIME: Duration = Duration::from_secs(30);
+/// A server that takes longer over a statement counts as unavailable.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(10);
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// What the functions in the schema raise when a node has no lease.
 const NO_LEASE: &str = "GR001";
 
@@ -30,7 +32,7 @@ pub(super) struct Database {
 
 /// Why a statement gave no rows. It may have taken effect all the same.
 #[derive(Debug, Clone)]
-pub(super) enum Fault {
+pub(super) enum QueryError {
     NoLease,
     Store(StoreError),
 }
@@ -57,7 +59,7 @@ impl Database {
         sql.replace('@', &self.schema)
     }
 
-    pub(super) async fn connection(&self) -> Result<Object, Fault> {
+    pub(super) async fn connection(&self) -> Result<Object, QueryError> {
         match timeout(self.lease, self.pool.get()).await {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(PoolError::Backend(error))) => Err(error.into()),
@@ -74,49 +76,52 @@ impl Database {
         &self,
         sql: &str,
         parameters: &[Parameter<'_>],
-    ) -> Result<Vec<Row>, Fault> {
+    ) -> Result<Vec<Row>, QueryError> {
         let connection = self.connection().await?;
         let rows = match timeout(
-            STATEMENT_TIME,
+            STATEMENT_TIMEOUT,
             connection.query_typed(&self.qualify(sql), parameters),
         )
         .await
         {
-            Ok(rows) => rows.map_err(Fault::from),
+            Ok(rows) => rows.map_err(QueryError::from),
             Err(_) => Err(unavailable(format!(
-                "the database gave no answer within {STATEMENT_TIME:?}"
+                "the database gave no answer within {STATEMENT_TIMEOUT:?}"
             ))),
         };
-        if rows.as_ref().is_err_and(Fault::may_pass) {
+        if rows.as_ref().is_err_and(QueryError::is_retryable) {
+            // The connection may be broken or still busy, so it must not return to the pool.
             drop(Object::take(connection));
         }
         rows
     }
 
-    /// For a statement that does no harm if it is repeated.
+    /// Runs an idempotent statement, with retries.
     pub(super) async fn query(
         &self,
         sql: &str,
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, StoreError> {
-        Ok(self.insist(|| self.attempt(sql, parameters)).await?)
+        Ok(self.with_retries(|| self.attempt(sql, parameters)).await?)
     }
 
-    /// Tries again for half a lease while the fault may pass.
-    pub(super) async fn insist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Fault>
+    /// Repeats `attempt` for up to half a lease, for as long as its error is retryable.
+    pub(super) async fn with_retries<T, F>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, QueryError>
     where
-        F: Future<Output = Result<T, Fault>>,
+        F: Future<Output = Result<T, QueryError>>,
     {
-        let (first, last) = (Duration::from_millis(10), Duration::from_millis(250));
         let mut delays = ExponentialBuilder::new()
-            .with_min_delay(first)
-            .with_max_delay(last)
+            .with_min_delay(MIN_RETRY_DELAY)
+            .with_max_delay(MAX_RETRY_DELAY)
             .build();
         let deadline = Instant::now() + self.lease / 2;
         loop {
             match attempt().await {
-                Err(fault) if fault.may_pass() && Instant::now() < deadline => {
-                    tokio::time::sleep(delays.next().unwrap_or(last)).await
+                Err(error) if error.is_retryable() && Instant::now() < deadline => {
+                    tokio::time::sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
                 }
                 result => return result,
             }
@@ -124,26 +129,27 @@ impl Database {
     }
 }
 
-impl Fault {
-    pub(super) fn may_pass(&self) -> bool {
+impl QueryError {
+    pub(super) fn is_retryable(&self) -> bool {
         matches!(self, Self::Store(StoreError::Unavailable(_)))
     }
 }
 
-fn unavailable(cause: String) -> Fault {
-    Fault::Store(StoreError::Unavailable(cause))
+fn unavailable(cause: String) -> QueryError {
+    QueryError::Store(StoreError::Unavailable(cause))
 }
 
-impl From<tokio_postgres::Error> for Fault {
+impl From<tokio_postgres::Error> for QueryError {
     fn from(error: tokio_postgres::Error) -> Self {
-        // The detail is left out, since it quotes stored values.
         let Some(refusal) = error.as_db_error() else {
             return unavailable(causes(&error));
         };
-        let (code, message) = (refusal.code(), refusal.message().to_owned());
+        let code = refusal.code();
+        // The error's detail is left out, since it quotes stored values.
+        let message = refusal.message().to_owned();
         // The classes of lost connections, rolled-back transactions and a server that starts or
         // stops.
-        let is_passing = ["08", "40", "57"]
+        let is_transient = ["08", "40", "57"]
             .iter()
             .any(|class| code.code().starts_with(class))
             || [
@@ -153,7 +159,7 @@ impl From<tokio_postgres::Error> for Fault {
             .contains(code);
         match code.code() {
             NO_LEASE => Self::NoLease,
-            _ if is_passing => unavailable(message),
+            _ if is_transient => unavailable(message),
             _ if [SqlState::DATA_CORRUPTED, SqlState::INDEX_CORRUPTED].contains(code) => {
                 Self::Store(StoreError::Damaged(message))
             }
@@ -162,17 +168,17 @@ impl From<tokio_postgres::Error> for Fault {
     }
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for QueryError {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
 }
 
-impl From<Fault> for StoreError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::NoLease => Self::Unavailable("this node's lease has ended".into()),
-            Fault::Store(error) => error,
+impl From<QueryError> for StoreError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::NoLease => Self::Unavailable("this node's lease has ended".into()),
+            QueryError::Store(error) => error,
         }
     }
 }
@@ -182,8 +188,8 @@ pub(super) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T
         .map_err(|error| StoreError::Damaged(causes(&error)))
 }
 
-/// A column of the first row, of a statement that always gives one.
-pub(super) fn only<'a, T: FromSql<'a>>(rows: &'a [Row]) -> Result<T, StoreError> {
+/// The first column of the first row, for a statement that always returns one.
+pub(super) fn scalar<'a, T: FromSql<'a>>(rows: &'a [Row]) -> Result<T, StoreError> {
     column(
         rows.first()
             .ok_or_else(|| StoreError::Failed("a statement gave no row".into()))?,
@@ -191,12 +197,12 @@ pub(super) fn only<'a, T: FromSql<'a>>(rows: &'a [Row]) -> Result<T, StoreError>
     )
 }
 
-/// A name, which is kept as bytes.
+/// Reads a name, which is stored as bytes.
 pub(super) fn text(row: &Row, index: usize) -> Result<String, StoreError> {
     Ok(String::from_utf8_lossy(column(row, index)?).into_owned())
 }
 
-/// A count or a position as the database has them.
+/// Converts a count or a position to a `bigint`, saturating.
 pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }

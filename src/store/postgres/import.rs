@@ -1,4 +1,4 @@
-//! Takes in all that a SQLite store holds.
+//! Imports all that a SQLite store holds.
 
 use std::pin::pin;
 
@@ -6,7 +6,7 @@ use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::Postgres;
-use super::database::{Fault, only};
+use super::database::{QueryError, scalar};
 use crate::StoreError;
 use crate::store::Sqlite;
 use crate::store::sqlite::dump::{Cell, Table};
@@ -21,15 +21,15 @@ impl Postgres {
         Ok(self.copy(source).await?)
     }
 
-    async fn copy(&self, source: &Sqlite) -> Result<u64, Fault> {
+    async fn copy(&self, source: &Sqlite) -> Result<u64, QueryError> {
         let database = &self.0.database;
         let mut connection = database.connection().await?;
         let transaction = connection.transaction().await?;
         let enter = "SET LOCAL search_path = @; LOCK threads, notices, items IN EXCLUSIVE MODE";
         transaction.batch_execute(&database.qualify(enter)).await?;
-        let is_used = "SELECT EXISTS (SELECT FROM threads) OR EXISTS (SELECT FROM notices) OR \
-                       EXISTS (SELECT FROM items)";
-        if only(&transaction.query_typed(is_used, &[]).await?)? {
+        let is_used = "SELECT EXISTS (SELECT FROM threads) OR EXISTS (SELECT FROM notices)
+                       OR EXISTS (SELECT FROM items)";
+        if scalar(&transaction.query_typed(is_used, &[]).await?)? {
             let refusal = format!(
                 "{} is not empty; name a new schema with `?schema=`",
                 self.0.address
@@ -51,13 +51,13 @@ impl Postgres {
             rows.finish().await?;
         }
         // SQLite has no row for a thread that holds only letters.
-        let finish = "SELECT setval(pg_get_serial_sequence('threads', 'key'), max(key)) FROM \
-                      threads;
-                      INSERT INTO threads (id, status) SELECT thread, 'interrupted' FROM inbox ON \
-                      CONFLICT DO NOTHING;
-                      ANALYZE threads, entries, items";
+        let finish = "
+            SELECT setval(pg_get_serial_sequence('threads', 'key'), max(key)) FROM threads;
+            INSERT INTO threads (id, status) SELECT thread, 'interrupted' FROM inbox
+            ON CONFLICT DO NOTHING;
+            ANALYZE threads, entries, items";
         transaction.batch_execute(finish).await?;
-        let threads: i64 = only(
+        let threads: i64 = scalar(
             &transaction
                 .query_typed("SELECT count(*) FROM threads", &[])
                 .await?,

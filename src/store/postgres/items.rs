@@ -7,13 +7,13 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::Postgres;
-use super::database::{Database, Fault, Parameter, bigint, column, text};
+use super::database::{Database, Parameter, QueryError, bigint, column, text};
 use crate::StoreError;
-use crate::memory::stored_terms;
+use crate::store::terms::stored_terms;
 use crate::store::{Item, ItemStore, Vector};
 
-/// The schema that the extension is in, ready for a statement.
-pub(super) async fn pgvector(database: &Database) -> Result<Option<String>, Fault> {
+/// The quoted name of the schema that pgvector is installed in, if it is.
+pub(super) async fn pgvector(database: &Database) -> Result<Option<String>, QueryError> {
     let sql = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'";
     Ok(database
         .attempt(sql, &[])
@@ -25,7 +25,7 @@ pub(super) async fn pgvector(database: &Database) -> Result<Option<String>, Faul
 
 /// Replaces the terms of every item, a page at a time. The transaction has the schema as its search
 /// path.
-pub(super) async fn index_all(transaction: &Transaction<'_>) -> Result<(), Fault> {
+pub(super) async fn index_all(transaction: &Transaction<'_>) -> Result<(), QueryError> {
     transaction
         .batch_execute("DECLARE all_items CURSOR FOR SELECT namespace, key, value FROM items")
         .await?;
@@ -40,7 +40,7 @@ pub(super) async fn index_all(transaction: &Transaction<'_>) -> Result<(), Fault
     }
 }
 
-async fn index(transaction: &Transaction<'_>, row: &Row) -> Result<(), Fault> {
+async fn index(transaction: &Transaction<'_>, row: &Row) -> Result<(), QueryError> {
     let namespace: &[u8] = column(row, 0)?;
     let key: &[u8] = column(row, 1)?;
     let terms = stored_terms(&text(row, 1)?, column(row, 2)?);
@@ -60,8 +60,8 @@ async fn index(transaction: &Transaction<'_>, row: &Row) -> Result<(), Fault> {
 }
 
 impl Postgres {
-    /// `sql` has the namespace as its first parameter.
-    async fn within(
+    /// Runs `sql` with the namespace as its first parameter.
+    async fn query_namespace(
         &self,
         namespace: &str,
         sql: &str,
@@ -86,13 +86,11 @@ impl ItemStore for Postgres {
         terms: Vec<String>,
         vector: Option<Vector>,
     ) -> Result<(), StoreError> {
-        let sql = "INSERT INTO @.items VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT \
-                   (namespace, key)
+        let sql = "INSERT INTO @.items VALUES ($1, $2, $3, $4, $5, $6, $7)
+                   ON CONFLICT (namespace, key)
                    DO UPDATE SET updated = $3, value = $4, terms = $5, space = $6, vector = $7";
-        let (space, values) = vector
-            .as_ref()
-            .map(|vector| (vector.space.as_bytes(), &vector.values))
-            .unzip();
+        let space = vector.as_ref().map(|vector| vector.space.as_bytes());
+        let values = vector.as_ref().map(|vector| &vector.values);
         let parameters = [
             (&item.key.as_bytes() as _, Type::BYTEA),
             (&item.updated as _, Type::TIMESTAMPTZ),
@@ -101,12 +99,13 @@ impl ItemStore for Postgres {
             (&space as _, Type::BYTEA),
             (&values as _, Type::FLOAT4_ARRAY),
         ];
-        self.within(namespace, sql, &parameters).await.map(drop)
+        self.query_namespace(namespace, sql, &parameters).await?;
+        Ok(())
     }
 
     async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
         let sql = "SELECT key, value, updated FROM @.items WHERE namespace = $1 AND key = $2";
-        self.within(namespace, sql, &[(&key.as_bytes(), Type::BYTEA)])
+        self.query_namespace(namespace, sql, &[(&key.as_bytes(), Type::BYTEA)])
             .await?
             .first()
             .map(item)
@@ -125,7 +124,7 @@ impl ItemStore for Postgres {
             (&after.as_bytes() as _, Type::BYTEA),
             (&bigint(limit) as _, Type::INT8),
         ];
-        self.within(namespace, sql, &parameters)
+        self.query_namespace(namespace, sql, &parameters)
             .await?
             .iter()
             .map(item)
@@ -135,7 +134,7 @@ impl ItemStore for Postgres {
     async fn remove(&self, namespace: &str, key: &str) -> Result<bool, StoreError> {
         let sql = "DELETE FROM @.items WHERE namespace = $1 AND key = $2 RETURNING true";
         Ok(!self
-            .within(namespace, sql, &[(&key.as_bytes(), Type::BYTEA)])
+            .query_namespace(namespace, sql, &[(&key.as_bytes(), Type::BYTEA)])
             .await?
             .is_empty())
     }
@@ -148,26 +147,28 @@ impl ItemStore for Postgres {
     ) -> Result<Vec<Item>, StoreError> {
         let sql = "
             WITH hits AS (
-                SELECT key, cardinality(terms) AS length, count(*) AS times, count(*) OVER \
-                   (PARTITION BY term) AS holders
-                FROM @.items, unnest(terms) AS term WHERE namespace = $1 AND terms && $2 AND term \
-                   = ANY ($2)
+                SELECT key, cardinality(terms) AS length, count(*) AS times,
+                    count(*) OVER (PARTITION BY term) AS holders
+                FROM @.items, unnest(terms) AS term
+                WHERE namespace = $1 AND terms && $2 AND term = ANY ($2)
                 GROUP BY key, length, term
             ), whole AS (
-                SELECT count(*) AS size, (SELECT avg(length)::float8 FROM hits) AS usual FROM \
-                   @.items WHERE namespace = $1
+                SELECT count(*) AS size, (SELECT avg(length)::float8 FROM hits) AS usual
+                FROM @.items WHERE namespace = $1
             ), best AS (
-                SELECT key, sum(ln((size + 1)::float8 / (holders + 0.5)) * times / (times + 0.3 + \
-                   0.9 * length / usual)) AS score
+                SELECT key, sum(
+                    ln((size + 1)::float8 / (holders + 0.5))
+                    * times / (times + 0.3 + 0.9 * length / usual)
+                ) AS score
                 FROM hits, whole GROUP BY key ORDER BY score DESC, key LIMIT $3
             )
-            SELECT key, value, updated FROM best JOIN @.items USING (key) WHERE namespace = $1 \
-                   ORDER BY score DESC, key";
+            SELECT key, value, updated FROM best JOIN @.items USING (key)
+            WHERE namespace = $1 ORDER BY score DESC, key";
         let parameters = [
             (&bytes(&terms) as _, Type::BYTEA_ARRAY),
             (&bigint(limit) as _, Type::INT8),
         ];
-        self.within(namespace, sql, &parameters)
+        self.query_namespace(namespace, sql, &parameters)
             .await?
             .iter()
             .map(item)
@@ -185,8 +186,8 @@ impl ItemStore for Postgres {
             return Ok(Vec::new());
         };
         let sql = format!(
-            "SELECT key, value, updated, (1 - {schema}.cosine_distance(vector::{schema}.vector, \
-             $3::{schema}.vector))::real
+            "SELECT key, value, updated,
+                 (1 - {schema}.cosine_distance(vector::{schema}.vector, $3::{schema}.vector))::real
              FROM @.items WHERE namespace = $1 AND space = $2 ORDER BY 4 DESC LIMIT $4"
         );
         let parameters = [
@@ -194,7 +195,7 @@ impl ItemStore for Postgres {
             (&vector.values as _, Type::FLOAT4_ARRAY),
             (&bigint(limit) as _, Type::INT8),
         ];
-        self.within(namespace, &sql, &parameters)
+        self.query_namespace(namespace, &sql, &parameters)
             .await?
             .iter()
             .map(|row| Ok((item(row)?, column(row, 3)?)))
@@ -207,13 +208,13 @@ impl ItemStore for Postgres {
         space: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        let sql = "SELECT key, value, updated FROM @.items WHERE namespace = $1 AND space IS \
-                   DISTINCT FROM $2 LIMIT $3";
+        let sql = "SELECT key, value, updated FROM @.items
+                   WHERE namespace = $1 AND space IS DISTINCT FROM $2 LIMIT $3";
         let parameters = [
             (&space.as_bytes() as _, Type::BYTEA),
             (&bigint(limit) as _, Type::INT8),
         ];
-        self.within(namespace, sql, &parameters)
+        self.query_namespace(namespace, sql, &parameters)
             .await?
             .iter()
             .map(item)
@@ -226,7 +227,7 @@ impl ItemStore for Postgres {
         item: Item,
         vector: Vector,
     ) -> Result<(), StoreError> {
-        // Compared as values, since the order of an object's keys depends on the build.
+        // Compare values, not their text: the order of an object's keys depends on the build.
         let Some(kept) = self
             .get(namespace, &item.key)
             .await?
@@ -242,7 +243,8 @@ impl ItemStore for Postgres {
             (&vector.space.as_bytes() as _, Type::BYTEA),
             (&vector.values as _, Type::FLOAT4_ARRAY),
         ];
-        self.within(namespace, sql, &parameters).await.map(drop)
+        self.query_namespace(namespace, sql, &parameters).await?;
+        Ok(())
     }
 }
 

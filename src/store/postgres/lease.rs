@@ -1,5 +1,4 @@
-//! This node's lease, under which it holds all its threads, and the word that it gets from the
-//! database.
+//! The lease under which this node holds all its threads, and the database's notifications.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -11,14 +10,14 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{AsyncMessage, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::database::{Database, Fault, bigint, only, text};
+use super::database::{Database, QueryError, bigint, scalar, text};
 use super::schema::FORMAT;
 use crate::StoreError;
 use crate::store::Signal;
 
-/// How often a node renews its lease, looks for expired ones and for letters. It makes up for lost
-/// notifications.
-const BEAT: Duration = Duration::from_millis(250);
+/// How often a node renews its lease and ends expired ones. Each renewal also looks for letters, in
+/// case a notification was lost.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Lease {
     /// A connection of its own, so that no load can keep it from being renewed.
@@ -32,11 +31,11 @@ enum Start {
     Fresh,
     /// The node was away for longer than its lease, and so must give the others time to come back
     /// too.
-    AfterLapse,
+    AfterExpiry,
 }
 
 impl Lease {
-    pub(super) async fn take(database: Database) -> Result<Arc<Self>, Fault> {
+    pub(super) async fn take(database: Database) -> Result<Arc<Self>, QueryError> {
         let lease = Self {
             database,
             node: AtomicI64::new(0),
@@ -51,21 +50,21 @@ impl Lease {
         self.node.load(Ordering::Relaxed)
     }
 
-    async fn begin(&self, start: Start) -> Result<(), Fault> {
-        let insert = "INSERT INTO @.nodes (lease, format, returned)
-                      VALUES (make_interval(secs => $1), $2, CASE WHEN $3 THEN clock_timestamp() \
-                      END) RETURNING id";
+    async fn begin(&self, start: Start) -> Result<(), QueryError> {
+        let insert = "INSERT INTO @.nodes (lease, format, returned) VALUES (
+                          make_interval(secs => $1), $2, CASE WHEN $3 THEN clock_timestamp() END
+                      ) RETURNING id";
         let parameters = [
             (&self.database.lease.as_secs_f64() as _, Type::FLOAT8),
             (&bigint(FORMAT) as _, Type::INT8),
-            (&(start == Start::AfterLapse) as _, Type::BOOL),
+            (&(start == Start::AfterExpiry) as _, Type::BOOL),
         ];
         let rows = self.database.attempt(insert, &parameters).await?;
-        self.node.store(only(&rows)?, Ordering::Relaxed);
+        self.node.store(scalar(&rows)?, Ordering::Relaxed);
         Ok(())
     }
 
-    async fn renew(&self) -> Result<(), Fault> {
+    async fn renew(&self) -> Result<(), QueryError> {
         for row in self
             .database
             .attempt("SELECT @.renew($1)", &[(&self.node(), Type::INT8)])
@@ -78,58 +77,61 @@ impl Lease {
         Ok(())
     }
 
-    pub(super) async fn keep(self: Arc<Self>) {
+    pub(super) async fn keep_renewing(self: Arc<Self>) {
         let mut was_renewed = true;
         loop {
-            tokio::time::sleep(BEAT).await;
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
             let mut renewed = self.renew().await;
-            if let Err(Fault::NoLease) = renewed {
-                tracing::warn!(parent: None, "this node's lease ran out, and its threads were freed for the others");
-                renewed = self.begin(Start::AfterLapse).await;
+            if let Err(QueryError::NoLease) = renewed {
+                tracing::warn!(
+                    parent: None,
+                    "this node's lease ran out, and its threads were freed for the others"
+                );
+                renewed = self.begin(Start::AfterExpiry).await;
                 self.signals.send(Signal::All).ok();
             }
-            if let (true, Err(fault)) = (
-                std::mem::replace(&mut was_renewed, renewed.is_ok()),
-                renewed,
-            ) {
-                tracing::warn!(parent: None, error = %StoreError::from(fault), "this node's lease could not be renewed");
+            let is_renewed = renewed.is_ok();
+            // Only the first failure in a row is logged.
+            if was_renewed && let Err(error) = renewed {
+                let error = StoreError::from(error);
+                tracing::warn!(parent: None, %error, "this node's lease could not be renewed");
             }
+            was_renewed = is_renewed;
         }
     }
 
-    /// Passes notifications on, and connects again whenever it must.
+    /// Turns the database's notifications into signals, and reconnects when the connection ends.
     pub(super) async fn listen(self: Arc<Self>, config: Config, tls: MakeRustlsConnect) {
         let listen = self.database.qualify("LISTEN @");
         loop {
             let connecting = tokio::time::timeout(self.database.lease, config.connect(tls.clone()));
             if let Ok(Ok((client, mut connection))) = connecting.await {
-                let messages = async {
+                let forward = async {
                     let mut messages = stream::poll_fn(|task| connection.poll_message(task));
                     while let Some(Ok(message)) = messages.next().await {
-                        if let AsyncMessage::Notification(notification) = message {
-                            signal(notification.payload()).map(|signal| self.signals.send(signal));
+                        if let AsyncMessage::Notification(notification) = message
+                            && let Some(signal) = decode_signal(notification.payload())
+                        {
+                            self.signals.send(signal).ok();
                         }
                     }
                 };
-                tokio::join!(client.batch_execute(&listen), messages).0.ok();
+                // The statement makes progress only while the connection is polled.
+                let (_listening, ()) = tokio::join!(client.batch_execute(&listen), forward);
             }
-            tokio::time::sleep(4 * BEAT).await;
+            tokio::time::sleep(4 * HEARTBEAT_INTERVAL).await;
         }
     }
 }
 
-fn signal(payload: &str) -> Option<Signal> {
-    let byte = |at| u8::from_str_radix(payload.get(at..at + 2)?, 16).ok();
-    let thread = String::from_utf8(
-        (0..payload.len())
-            .step_by(2)
-            .map(byte)
-            .collect::<Option<_>>()?,
-    )
-    .ok()?;
-    Some(if thread.is_empty() {
-        Signal::Work
-    } else {
-        Signal::Thread(thread.into())
-    })
+/// A payload is a thread's id in hexadecimal, or empty if there is work for any node.
+fn decode_signal(payload: &str) -> Option<Signal> {
+    if payload.is_empty() {
+        return Some(Signal::Work);
+    }
+    let mut bytes = Vec::new();
+    for start in (0..payload.len()).step_by(2) {
+        bytes.push(u8::from_str_radix(payload.get(start..start + 2)?, 16).ok()?);
+    }
+    Some(Signal::Thread(String::from_utf8(bytes).ok()?.into()))
 }

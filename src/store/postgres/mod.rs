@@ -11,6 +11,7 @@ mod options;
 mod queries;
 mod schema;
 mod tls;
+mod write;
 mod writer;
 
 use std::sync::Arc;
@@ -18,12 +19,14 @@ use std::time::SystemTime;
 
 use address::Address;
 use async_trait::async_trait;
-use claims::{Claims, Held};
-use database::{Database, Fault};
+use claims::{Claims, LocalClaim};
+use database::{Database, QueryError};
 use lease::Lease;
+use queries::Letters;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
-use writer::{Kind, Verdict, Write, Writer};
+use write::{Write, WriteKind, WriteResult};
+use writer::Writer;
 
 use super::{
     Batch, Claim, Cluster, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
@@ -40,7 +43,7 @@ use crate::StoreError;
 pub struct Postgres(Arc<Shared>);
 
 struct Shared {
-    /// Without its password.
+    /// The address without its password.
     address: String,
     database: Database,
     writer: Writer,
@@ -60,58 +63,56 @@ impl Postgres {
     /// | `schema` | `greenroom` | nodes that share one must run the same team |
     /// | `lease` | `10s` | how long a node may be silent before the others take its threads |
     /// | `connections` | 8 | for reading; a node has three more |
-    /// | `sslmode` | `prefer` | `disable`, `require`, `verify-ca`, or `verify-full`, which checks the certificate and its name |
-    /// | `sslrootcert` | | a PEM file to check it against, in place of the system's roots |
+    /// | `sslmode` | `prefer` | `disable`, `require`, `verify-ca`, or `verify-full` |
+    /// | `sslrootcert` | | a PEM file of roots, in place of the system's |
     ///
-    /// The other options are libpq's, and its variables, such as `PGPASSWORD` and `PGSSLMODE`, fill
-    /// in what the address leaves out.
+    /// `verify-full` checks the certificate and its name. The other options are libpq's, and its
+    /// variables, such as `PGPASSWORD` and `PGSSLMODE`, fill in what the address leaves out.
     pub async fn connect(address: &str) -> Result<Self, StoreError> {
-        let wrong = |fault| StoreError::Failed(format!("the PostgreSQL address is wrong: {fault}"));
+        let wrong = |error| StoreError::Failed(format!("the PostgreSQL address is wrong: {error}"));
         let address = Address::parse(address, |name| std::env::var(name).ok()).map_err(wrong)?;
         let named = |cause| format!("cannot open {address}: {cause}");
         Self::open(&address)
             .await
-            .map_err(|fault| match fault.into() {
+            .map_err(|error| match error.into() {
                 StoreError::Unavailable(cause) => StoreError::Unavailable(named(cause)),
                 StoreError::Failed(cause) => StoreError::Failed(named(cause)),
                 other => other,
             })
     }
 
-    async fn open(address: &Address) -> Result<Self, Fault> {
+    async fn open(address: &Address) -> Result<Self, QueryError> {
         let tls = tls::connector(&address.tls, &address.config)
             .map_err(|error| StoreError::Failed(error.to_string()))?;
         let pool = |connections| Database::new(address, &tls, connections);
         let database = pool(address.connections)?;
         schema::migrate(&database).await?;
-        let (vectors, lease) = (
-            items::pgvector(&database).await?,
-            Lease::take(pool(1)?).await?,
-        );
+        let vectors = items::pgvector(&database).await?;
+        let lease = Lease::take(pool(1)?).await?;
         let (writer, writing) = Writer::new(pool(1)?, lease.clone());
         let listening = lease.clone().listen(address.config.clone(), tls.clone());
         let tasks = [
             tokio::spawn(writing),
-            tokio::spawn(lease.clone().keep()),
+            tokio::spawn(lease.clone().keep_renewing()),
             tokio::spawn(listening),
         ];
-        let (address, claims, _tasks) = (
-            address.to_string(),
-            Claims::default(),
-            tasks.map(AbortOnDropHandle::new),
-        );
         Ok(Self(Arc::new(Shared {
-            address,
+            address: address.to_string(),
             database,
             writer,
             lease,
-            claims,
+            claims: Claims::default(),
             vectors,
-            _tasks,
+            _tasks: tasks.map(AbortOnDropHandle::new),
         })))
     }
 
-    async fn write(&self, thread: &str, epoch: u64, kind: Kind) -> Result<Verdict, StoreError> {
+    async fn write(
+        &self,
+        thread: &str,
+        epoch: u64,
+        kind: WriteKind,
+    ) -> Result<WriteResult, StoreError> {
         self.0
             .writer
             .write(Write {
@@ -123,7 +124,12 @@ impl Postgres {
     }
 
     /// A write that only the thread's holder may make.
-    async fn fenced(&self, thread: &str, epoch: u64, kind: Kind) -> Result<(), StoreError> {
+    async fn write_as_holder(
+        &self,
+        thread: &str,
+        epoch: u64,
+        kind: WriteKind,
+    ) -> Result<(), StoreError> {
         if self.write(thread, epoch, kind).await?.granted {
             Ok(())
         } else {
@@ -131,18 +137,19 @@ impl Postgres {
         }
     }
 
-    async fn end_claim(&self, thread: &str, epoch: u64, kind: Kind) -> Result<(), StoreError> {
-        self.0.claims.forget(thread, epoch);
-        self.write(thread, epoch, kind).await.map(drop)
+    async fn end_claim(&self, thread: &str, epoch: u64, kind: WriteKind) -> Result<(), StoreError> {
+        self.0.claims.remove(thread, epoch);
+        self.write(thread, epoch, kind).await?;
+        Ok(())
     }
 
-    /// The lease that a claim was made under, if the database has yet to hear of it.
-    fn unstored(&self, thread: &str, epoch: u64) -> Option<i64> {
+    /// The lease that a claim was made under, if the claim is not in the database yet.
+    fn unstored_lease(&self, thread: &str, epoch: u64) -> Option<i64> {
         self.0
             .claims
             .get(thread)
-            .filter(|held| held.epoch == epoch)?
-            .unstored
+            .filter(|claim| claim.epoch == epoch)?
+            .unstored_lease
     }
 }
 
@@ -156,41 +163,40 @@ impl std::fmt::Debug for Postgres {
 impl Store for Postgres {
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
         let epoch = self.0.claims.next_epoch(&self.0.database).await?;
-        let Verdict {
+        let WriteResult {
             granted,
             previous,
             status,
             has_letters,
-        } = self.write(thread, epoch, Kind::Claim).await?;
+        } = self.write(thread, epoch, WriteKind::Claim).await?;
         if !granted {
             return Err(StoreError::Busy(thread.into()));
         }
-        match if has_letters {
-            self.inbox(thread).await
-        } else {
-            Ok(Vec::new())
-        } {
-            Ok(inbox) => {
-                self.0.claims.remember(
-                    thread.into(),
-                    Held {
-                        epoch,
-                        unstored: None,
-                    },
-                );
-                Ok(Claim::new(epoch, previous, status, inbox))
+        let mut inbox = Vec::new();
+        if has_letters {
+            match self.inbox(thread).await {
+                Ok(letters) => inbox = letters,
+                Err(error) => {
+                    self.release(thread, epoch, None).await?;
+                    return Err(error);
+                }
             }
-            Err(error) => self.release(thread, epoch, None).await.and(Err(error)),
         }
+        let claim = LocalClaim {
+            epoch,
+            unstored_lease: None,
+        };
+        self.0.claims.insert(thread.into(), claim);
+        Ok(Claim::new(epoch, previous, status, inbox))
     }
 
     async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
         let epoch = self.0.claims.next_epoch(&self.0.database).await?;
-        self.0.claims.remember(
+        self.0.claims.insert(
             thread.into(),
-            Held {
+            LocalClaim {
                 epoch,
-                unstored: Some(self.0.lease.node()),
+                unstored_lease: Some(self.0.lease.node()),
             },
         );
         Ok(Claim::new(epoch, None, ThreadStatus::Idle, Vec::new()))
@@ -202,19 +208,23 @@ impl Store for Postgres {
         epoch: u64,
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError> {
-        self.end_claim(thread, epoch, Kind::Release(status)).await
+        self.end_claim(thread, epoch, WriteKind::Release(status))
+            .await
     }
 
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
-        self.end_claim(thread, epoch, Kind::Discard).await
+        self.end_claim(thread, epoch, WriteKind::Discard).await
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
-        let (thread, epoch) = (batch.thread.clone(), batch.epoch);
-        let Some(lease) = self.unstored(&thread, epoch) else {
-            return self.fenced(&thread, epoch, Kind::Append(batch)).await;
+        let thread = batch.thread.clone();
+        let epoch = batch.epoch;
+        let Some(lease) = self.unstored_lease(&thread, epoch) else {
+            return self
+                .write_as_holder(&thread, epoch, WriteKind::Append(batch))
+                .await;
         };
-        self.fenced(&thread, epoch, Kind::Open(batch, lease))
+        self.write_as_holder(&thread, epoch, WriteKind::Open(batch, lease))
             .await?;
         self.0.claims.note_stored(&thread, epoch);
         Ok(())
@@ -231,16 +241,19 @@ impl Store for Postgres {
     /// What a holder posts is fenced like its batches.
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
         match self.0.claims.get(thread) {
-            Some(Held {
+            Some(LocalClaim {
                 epoch,
-                unstored: None,
-            }) => self.fenced(thread, epoch, Kind::Post(letter)).await,
+                unstored_lease: None,
+            }) => {
+                self.write_as_holder(thread, epoch, WriteKind::Post(letter))
+                    .await
+            }
             _ => self.send(thread, letter, Sender::default()).await,
         }
     }
 
     async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError> {
-        queries::inbox(&self.0.database, thread, false).await
+        queries::inbox(&self.0.database, thread, Letters::All).await
     }
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
@@ -275,17 +288,18 @@ impl Store for Postgres {
 #[async_trait]
 impl Cluster for Postgres {
     async fn send(&self, thread: &str, letter: Letter, sender: Sender) -> Result<(), StoreError> {
-        self.write(thread, 0, Kind::Send(letter, sender))
-            .await
-            .map(drop)
+        self.write(thread, 0, WriteKind::Send(letter, sender))
+            .await?;
+        Ok(())
     }
 
     async fn collect(&self, thread: &str, epoch: u64) -> Result<Vec<Letter>, StoreError> {
-        if self.unstored(thread, epoch).is_some() {
+        if self.unstored_lease(thread, epoch).is_some() {
             return Ok(Vec::new());
         }
-        self.fenced(thread, epoch, Kind::Collect).await?;
-        queries::inbox(&self.0.database, thread, true).await
+        self.write_as_holder(thread, epoch, WriteKind::Collect)
+            .await?;
+        queries::inbox(&self.0.database, thread, Letters::Sent).await
     }
 
     async fn offer(&self, room: usize) -> Result<Vec<String>, StoreError> {

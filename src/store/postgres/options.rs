@@ -61,7 +61,7 @@ impl Options {
             .strip_prefix("postgres://")
             .or_else(|| address.strip_prefix("postgresql://"));
         let rest = rest.ok_or("it must begin with `postgres://`")?;
-        // Otherwise a part of the password could pass for the host or an option, and be shown.
+        // An unescaped separator could make part of the password pass for the host, and be shown.
         if rest
             .rfind('@')
             .is_some_and(|at| rest[..at].contains(['@', '/', '?']))
@@ -118,7 +118,7 @@ impl Options {
                 _ => self.add(name, &value),
             }
         }
-        // The forerunner of PGSSLMODE.
+        // PGREQUIRESSL is the older form of PGSSLMODE.
         if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1'))
             && self.query.iter().all(|setting| setting.name != "sslmode")
         {

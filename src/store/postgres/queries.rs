@@ -5,9 +5,17 @@ use std::time::SystemTime;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::database::{Database, bigint, column, only, text};
+use super::database::{Database, bigint, column, scalar, text};
 use crate::StoreError;
 use crate::store::{Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
+
+/// Which letters of an inbox to read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Letters {
+    All,
+    /// Those that were not posted by the thread's holder.
+    Sent,
+}
 
 pub(super) async fn read(
     database: &Database,
@@ -17,8 +25,8 @@ pub(super) async fn read(
     let key = "(SELECT key FROM @.threads WHERE id = $1)";
     let sql = format!(
         "SELECT position, invocation, body FROM @.entries WHERE position > $2
-         AND ($3 IS NULL AND thread = {key} OR int8send(thread) || sha256(invocation) = \
-         int8send({key}) || sha256($3))
+         AND ($3 IS NULL AND thread = {key}
+              OR int8send(thread) || sha256(invocation) = int8send({key}) || sha256($3))
          ORDER BY position LIMIT $4"
     );
     let parameters = [
@@ -47,8 +55,8 @@ pub(super) async fn blob(
     thread: &str,
     hash: &str,
 ) -> Result<Option<Vec<u8>>, StoreError> {
-    let sql = "SELECT body FROM @.blobs WHERE thread = (SELECT key FROM @.threads WHERE id = $1) \
-               AND hash = $2";
+    let sql = "SELECT body FROM @.blobs
+               WHERE thread = (SELECT key FROM @.threads WHERE id = $1) AND hash = $2";
     let rows = database
         .query(
             sql,
@@ -64,8 +72,9 @@ pub(super) async fn blob(
 pub(super) async fn inbox(
     database: &Database,
     thread: &str,
-    only_sent: bool,
+    letters: Letters,
 ) -> Result<Vec<Letter>, StoreError> {
+    let only_sent = letters == Letters::Sent;
     let sql =
         "SELECT id, body FROM @.inbox WHERE thread = $1 AND (sent OR NOT $2) ORDER BY sequence";
     let rows = database
@@ -82,18 +91,23 @@ pub(super) async fn list(
     database: &Database,
     filter: &Filter,
 ) -> Result<Vec<ThreadInfo>, StoreError> {
-    // Each statement is planned with its values, so the conditions that are not asked for fall
-    // away.
-    let sql = "SELECT id, CASE WHEN node IS NULL THEN status ELSE 'running' END, owner, asker, \
-               updated FROM @.threads
-               WHERE id > $1 AND (head > 0 OR owner <> '') AND ($2 IS NULL OR id = $2) AND ($3 IS \
-               NULL OR asker = $3)
-               AND ($4 IS NULL OR owner = $4) AND ($6 IS NULL OR updated <= $6)
-               AND ($5 IS NULL OR $5 = 'running' AND node IS NOT NULL OR $5 <> 'running' AND node \
-               IS NULL AND status = $5)
-               ORDER BY id LIMIT $7";
-    let [id, user, owner] =
-        [&filter.id, &filter.user, &filter.owner].map(|name| name.as_deref().map(str::as_bytes));
+    // Each statement is planned with its values, so the unused conditions fall away, and the one
+    // on the status matches a partial index.
+    let sql = "
+        SELECT id, CASE WHEN node IS NULL THEN status ELSE 'running' END, owner, asker, updated
+        FROM @.threads
+        WHERE id > $1 AND (head > 0 OR owner <> '')
+            AND ($2 IS NULL OR id = $2)
+            AND ($3 IS NULL OR asker = $3)
+            AND ($4 IS NULL OR owner = $4)
+            AND ($5 IS NULL
+                OR $5 = 'running' AND node IS NOT NULL
+                OR $5 <> 'running' AND node IS NULL AND status = $5)
+            AND ($6 IS NULL OR updated <= $6)
+        ORDER BY id LIMIT $7";
+    let id = filter.id.as_deref().map(str::as_bytes);
+    let user = filter.user.as_deref().map(str::as_bytes);
+    let owner = filter.owner.as_deref().map(str::as_bytes);
     let parameters = [
         (&filter.after.as_bytes() as _, Type::BYTEA),
         (&id as _, Type::BYTEA),
@@ -135,7 +149,7 @@ pub(super) async fn delete(
         (&thread.as_bytes() as _, Type::BYTEA),
         (&since.map(storable) as _, Type::TIMESTAMPTZ),
     ];
-    let removed = only::<Option<bool>>(
+    let removed = scalar::<Option<bool>>(
         &database
             .query("SELECT @.remove($1, $2)", &parameters)
             .await?,
@@ -167,8 +181,8 @@ pub(super) async fn acknowledge(database: &Database, notice: &str) -> Result<(),
             "DELETE FROM @.notices WHERE id = $1",
             &[(&notice.as_bytes(), Type::BYTEA)],
         )
-        .await
-        .map(drop)
+        .await?;
+    Ok(())
 }
 
 pub(super) async fn offer(
@@ -188,14 +202,14 @@ pub(super) async fn offer(
 pub(super) async fn has_takers(database: &Database, node: i64) -> Result<bool, StoreError> {
     let sql =
         "SELECT EXISTS (SELECT FROM @.nodes WHERE id <> $1 AND sought > now() - interval '2 s')";
-    only(&database.attempt(sql, &[(&node, Type::INT8)]).await?)
+    scalar(&database.attempt(sql, &[(&node, Type::INT8)]).await?)
 }
 
 fn letter(row: &Row) -> Result<Letter, StoreError> {
     Ok(Letter::new(text(row, 0)?, column(row, 1)?))
 }
 
-/// Within the years that a timestamp can hold. Nothing was stored outside of them.
+/// Clamps `time` to the years that a timestamp can hold. No thread changed outside of them.
 fn storable(time: SystemTime) -> SystemTime {
     time.clamp(
         SystemTime::UNIX_EPOCH,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use deadpool_postgres::Transaction;
 
-use super::database::{Database, Fault, column, only};
+use super::database::{Database, QueryError, column, scalar};
 use super::items;
 use crate::StoreError;
 
@@ -15,22 +15,22 @@ pub(super) const FORMAT: usize = MIGRATIONS.len();
 const TERMS_FORMAT: usize = 2;
 
 /// Changes nothing in a schema that holds something else, or a store of a newer format.
-pub(super) async fn migrate(database: &Database) -> Result<(), Fault> {
+pub(super) async fn migrate(database: &Database) -> Result<(), QueryError> {
     let mut connection = database.connection().await?;
     let transaction = connection.transaction().await?;
-    // Nodes that start at once take turns, and one that freezes here is thrown out.
+    // The lock makes nodes that start at once take turns. The timeout ends one that freezes.
     let enter = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
                  SET LOCAL idle_in_transaction_session_timeout = '30s'; SET LOCAL search_path = @;
                  SELECT pg_advisory_xact_lock(hashtext('greenroom @'))";
     transaction.batch_execute(&database.qualify(enter)).await?;
-    let tables = "SELECT relname::text FROM pg_class JOIN pg_namespace ON pg_namespace.oid = \
-                  relnamespace
+    let tables = "SELECT relname::text FROM pg_class
+                  JOIN pg_namespace ON pg_namespace.oid = relnamespace
                   WHERE '\"' || nspname || '\"' = '@'";
     let tables = transaction
         .query_typed(&database.qualify(tables), &[])
         .await?;
     let found = if tables.is_empty() {
-        // Looked up first, since even `IF NOT EXISTS` needs the right to make schemas.
+        // Look the schema up first, since even `IF NOT EXISTS` needs the right to make schemas.
         let schemas =
             database.qualify("SELECT FROM pg_namespace WHERE '\"' || nspname || '\"' = '@'");
         if transaction.query_typed(&schemas, &[]).await?.is_empty() {
@@ -46,7 +46,7 @@ pub(super) async fn migrate(database: &Database) -> Result<(), Fault> {
         .iter()
         .any(|table| column(table, 0) == Ok("greenroom_format"))
     {
-        only::<i32>(
+        scalar::<i32>(
             &transaction
                 .query_typed("SELECT format FROM greenroom_format", &[])
                 .await?,
@@ -83,16 +83,16 @@ pub(super) async fn migrate(database: &Database) -> Result<(), Fault> {
 
 /// A node that has stopped leaves its lease behind, so this waits to see whether any lease is still
 /// being renewed.
-async fn has_live_nodes(transaction: &Transaction<'_>) -> Result<bool, Fault> {
+async fn has_live_nodes(transaction: &Transaction<'_>) -> Result<bool, QueryError> {
     let is_renewed =
         "SELECT EXISTS (SELECT FROM nodes WHERE renewed > clock_timestamp() - interval '2 s')";
-    if !only::<bool>(&transaction.query_typed(is_renewed, &[]).await?)? {
+    if !scalar::<bool>(&transaction.query_typed(is_renewed, &[]).await?)? {
         return Ok(false);
     }
     tokio::time::sleep(Duration::from_secs(2)).await;
-    Ok(only(&transaction.query_typed(is_renewed, &[]).await?)?)
+    Ok(scalar(&transaction.query_typed(is_renewed, &[]).await?)?)
 }
 
-fn refusal(reason: String) -> Fault {
+fn refusal(reason: String) -> QueryError {
     StoreError::Failed(reason).into()
 }

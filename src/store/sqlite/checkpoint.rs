@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::store_error;
+use super::error::store_error;
 use crate::StoreError;
 
-/// The deletions of this long share one checkpoint.
+/// How long a deletion waits for its checkpoint, so that others can share it.
 const DELAY: Duration = Duration::from_secs(2);
 /// How long one try waits for readers. All writes wait behind it.
 const READER_WAIT: Duration = Duration::from_millis(50);

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 use rusqlite::{Connection, Row};
 use tokio::sync::mpsc;
 
+use super::error::{QueryError, store_error};
 use super::holder::Holder;
-use super::{Fault, Sqlite, listing, queries, schema, store_error};
+use super::{Sqlite, listing, queries, schema};
 use crate::StoreError;
 use crate::store::{Filter, ThreadStatus};
 
@@ -65,14 +66,17 @@ impl Table {
 
 impl Sqlite {
     pub(in crate::store) fn dump(&self) -> Dump {
-        let ((rows, receiver), store) = (mpsc::channel(16), self.clone());
+        let (rows, receiver) = mpsc::channel(16);
+        let store = self.clone();
         tokio::task::spawn_blocking(move || {
-            let db = schema::connect(&store.0.path, Duration::from_secs(10)).map_err(Fault::from);
-            match db.and_then(|db| send_all(&db, &store.0.holder, &rows)) {
-                Ok(()) => {}
-                Err(Fault::Refused(error)) => drop(rows.blocking_send(Err(error))),
-                Err(Fault::Sql(error)) => drop(rows.blocking_send(Err(store_error(&error)))),
-            }
+            let db =
+                schema::connect(&store.0.path, Duration::from_secs(10)).map_err(QueryError::from);
+            let error = match db.and_then(|db| send_all(&db, &store.0.holder, &rows)) {
+                Ok(()) => return,
+                Err(QueryError::Refused(error)) => error,
+                Err(QueryError::Sql(error)) => store_error(&error),
+            };
+            rows.blocking_send(Err(error)).ok();
         });
         Dump(receiver)
     }
@@ -87,16 +91,11 @@ impl Dump {
     }
 }
 
-fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(), Fault> {
+fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(), QueryError> {
     db.execute_batch("BEGIN")?;
-    if let Some(running) = listing::list(
-        db,
-        &Filter::default().status(ThreadStatus::Running).limit(1),
-        me,
-    )?
-    .pop()
-    {
-        return Err(Fault::Refused(StoreError::Busy(running.id)));
+    let running = Filter::default().status(ThreadStatus::Running).limit(1);
+    if let Some(running) = listing::list(db, &running, me)?.pop() {
+        return Err(QueryError::Refused(StoreError::Busy(running.id)));
     }
     for table in Table::ALL {
         let mut select = db.prepare(table.select())?;

@@ -11,10 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::permissions::{create_folder, private_file};
+use crate::store::open_files::{LOCK_FOLDER, REGISTRY};
 use crate::util::{lock, new_id};
-
-/// The file that a holder locks while it registers. Its length counts all registrations so far.
-const REGISTRY: &str = "registry";
 
 pub(super) struct Holder {
     id: String,
@@ -24,7 +22,7 @@ pub(super) struct Holder {
     /// The epochs of this holder's standing claims.
     claims: Mutex<HashSet<u64>>,
     /// Epochs that the store has set aside for this holder.
-    spare: Mutex<Range<u64>>,
+    reserved_epochs: Mutex<Range<u64>>,
     _lock: File,
 }
 
@@ -56,14 +54,14 @@ impl Holder {
             fchown(&file, Some(database.metadata()?.uid()), None).ok();
         }
         file.lock()?;
-        // Growing the file without writing to it works on a full disk too.
+        // The registry's length counts the registrations. Growing it takes no room on the disk.
         registry.set_len(registry.metadata()?.len() + 1)?;
         Ok(Self {
             id,
             folder,
             earlier_exits,
             claims: Mutex::default(),
-            spare: Mutex::default(),
+            reserved_epochs: Mutex::default(),
             _lock: file,
         })
     }
@@ -80,24 +78,24 @@ impl Holder {
         self.earlier_exits
     }
 
-    pub(super) fn spare_epoch(&self) -> Option<u64> {
-        lock(&self.spare).next()
+    pub(super) fn next_reserved_epoch(&self) -> Option<u64> {
+        lock(&self.reserved_epochs).next()
     }
 
-    pub(super) fn set_aside(&self, epochs: Range<u64>) {
-        *lock(&self.spare) = epochs;
+    pub(super) fn reserve_epochs(&self, epochs: Range<u64>) {
+        *lock(&self.reserved_epochs) = epochs;
     }
 
-    pub(super) fn remember(&self, epoch: u64) {
+    pub(super) fn add_claim(&self, epoch: u64) {
         lock(&self.claims).insert(epoch);
     }
 
-    pub(super) fn forget(&self, epoch: u64) {
+    pub(super) fn remove_claim(&self, epoch: u64) {
         lock(&self.claims).remove(&epoch);
     }
 
     /// Whether the claim that `holder` made with `epoch` still stands.
-    pub(super) fn stands(&self, holder: &str, epoch: u64) -> bool {
+    pub(super) fn is_claim_live(&self, holder: &str, epoch: u64) -> bool {
         if holder == self.id {
             lock(&self.claims).contains(&epoch)
         } else {
@@ -134,7 +132,7 @@ pub(super) fn count_exits(folder: &Path) -> io::Result<u64> {
 
 fn folder_of(database: &Path) -> PathBuf {
     let mut folder = database.as_os_str().to_owned();
-    folder.push(crate::store::LOCK_FOLDER);
+    folder.push(LOCK_FOLDER);
     folder.into()
 }
 
@@ -153,7 +151,7 @@ fn lock_file(folder: &Path, holder: &str) -> PathBuf {
     folder.join(format!("{holder}.lock"))
 }
 
-/// When in doubt, the holder counts as alive.
+/// A file that cannot be tested counts as locked, so that a live holder's claims are never taken.
 fn is_locked(file: &Path) -> bool {
     match File::open(file) {
         Ok(file) => matches!(

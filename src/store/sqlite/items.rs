@@ -5,11 +5,12 @@ use async_trait::async_trait;
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
+use super::Sqlite;
+use super::error::QueryError;
 use super::queries::{microseconds, time};
 use super::worker::Durability;
-use super::{Fault, Sqlite};
 use crate::StoreError;
-use crate::memory::stored_terms;
+use crate::store::terms::stored_terms;
 use crate::store::{Item, ItemStore, Vector};
 use crate::util::digest;
 
@@ -66,9 +67,8 @@ impl ItemStore for Sqlite {
     ) -> Result<(), StoreError> {
         let namespace = namespace.to_owned();
         let value = item.value.to_string();
-        let (space, vector) = vector
-            .map(|vector| (vector.space.clone(), bytes(&vector)))
-            .unzip();
+        let space = vector.as_ref().map(|vector| vector.space.clone());
+        let vector = vector.as_ref().map(bytes);
         let put = move |db: &Connection| {
             remove(db, &namespace, &item.key)?;
             let id = db
@@ -87,16 +87,9 @@ impl ItemStore for Sqlite {
     }
 
     async fn get(&self, namespace: &str, key: &str) -> Result<Option<Item>, StoreError> {
-        let (sql, key) = (
-            "SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?",
-            key.to_owned(),
-        );
-        self.search(namespace, move |db, namespace| {
-            db.prepare_cached(sql)?
-                .query_row([namespace, &key], item)
-                .optional()
-        })
-        .await
+        let key = key.to_owned();
+        self.search(namespace, move |db, namespace| get(db, namespace, &key))
+            .await
     }
 
     async fn list(
@@ -118,7 +111,8 @@ impl ItemStore for Sqlite {
     }
 
     async fn remove(&self, namespace: &str, key: &str) -> Result<bool, StoreError> {
-        let (namespace, key) = (namespace.to_owned(), key.to_owned());
+        let namespace = namespace.to_owned();
+        let key = key.to_owned();
         self.0
             .writer
             .delete(Durability::Synced, move |db| remove(db, &namespace, &key))
@@ -143,10 +137,10 @@ impl ItemStore for Sqlite {
             as_term(namespace),
             quoted.join(" OR ")
         );
-        let sql = "SELECT key, value, updated_us FROM item_terms CROSS JOIN items ON id = \
-                   item_terms.rowid
-                   WHERE item_terms MATCH ? AND items.namespace = ? ORDER BY bm25(item_terms, 0, \
-                   1) LIMIT ?";
+        let sql = "SELECT key, value, updated_us
+                   FROM item_terms CROSS JOIN items ON id = item_terms.rowid
+                   WHERE item_terms MATCH ? AND items.namespace = ?
+                   ORDER BY bm25(item_terms, 0, 1) LIMIT ?";
         let limit = i64::try_from(limit).unwrap_or(-1);
         self.search(namespace, move |db, namespace| {
             db.prepare_cached(sql)?
@@ -181,8 +175,8 @@ impl ItemStore for Sqlite {
         space: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        let sql = "SELECT key, value, updated_us FROM items INDEXED BY items_by_space WHERE \
-                   namespace = ? AND space IS NOT ?";
+        let sql = "SELECT key, value, updated_us FROM items INDEXED BY items_by_space
+                   WHERE namespace = ? AND space IS NOT ?";
         let space = space.to_owned();
         self.search(namespace, move |db, namespace| {
             db.prepare_cached(sql)?
@@ -201,15 +195,8 @@ impl ItemStore for Sqlite {
     ) -> Result<(), StoreError> {
         let namespace = namespace.to_owned();
         let set = move |db: &Connection| {
-            // Compared as values, since the order of an object's keys depends on the build.
-            let mut select = db.prepare_cached(
-                "SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?",
-            )?;
-            if select
-                .query_row([&namespace, &item.key], self::item)
-                .optional()?
-                .is_some_and(|kept| kept.value == item.value)
-            {
+            // Compare values, not their text: the order of an object's keys depends on the build.
+            if get(db, &namespace, &item.key)?.is_some_and(|kept| kept.value == item.value) {
                 db.prepare_cached(
                     "UPDATE items SET space = ?, vector = ? WHERE namespace = ? AND key = ?",
                 )?
@@ -224,6 +211,12 @@ impl ItemStore for Sqlite {
         };
         self.0.writer.run(Durability::Unsynced, set).await
     }
+}
+
+fn get(db: &Connection, namespace: &str, key: &str) -> rusqlite::Result<Option<Item>> {
+    db.prepare_cached("SELECT key, value, updated_us FROM items WHERE namespace = ? AND key = ?")?
+        .query_row([namespace, key], item)
+        .optional()
 }
 
 fn index(db: &Connection, id: i64, namespace: &str, terms: &[String]) -> rusqlite::Result<()> {
@@ -244,16 +237,16 @@ pub(super) fn index_all(db: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-fn remove(db: &Connection, namespace: &str, key: &str) -> Result<bool, Fault> {
+fn remove(db: &Connection, namespace: &str, key: &str) -> Result<bool, QueryError> {
     db.prepare_cached(
-        "DELETE FROM item_terms WHERE rowid = (SELECT id FROM items WHERE namespace = ? AND key = \
-         ?)",
+        "DELETE FROM item_terms
+         WHERE rowid = (SELECT id FROM items WHERE namespace = ? AND key = ?)",
     )?
     .execute([namespace, key])?;
-    Ok(db
+    let removed = db
         .prepare_cached("DELETE FROM items WHERE namespace = ? AND key = ?")?
-        .execute([namespace, key])?
-        > 0)
+        .execute([namespace, key])?;
+    Ok(removed > 0)
 }
 
 /// Lets the index narrow a search to one namespace, whatever characters its name has.

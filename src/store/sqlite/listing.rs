@@ -6,7 +6,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
-use super::Fault;
+use super::error::QueryError;
 use super::holder::Holder;
 use super::queries::time;
 use crate::store::{Filter, ThreadInfo, ThreadStatus};
@@ -33,7 +33,7 @@ pub(super) fn list(
     db: &Connection,
     filter: &Filter,
     me: &Holder,
-) -> Result<Vec<ThreadInfo>, Fault> {
+) -> Result<Vec<ThreadInfo>, QueryError> {
     let listing = Listing { db, filter, me };
     let threads = if let Some(id) = &filter.id {
         listing.page("FROM threads WHERE id = ?2", [&filter.after, id])
@@ -127,7 +127,7 @@ impl Listing<'_> {
 
     fn thread_info(&self, row: &Row<'_>) -> rusqlite::Result<ThreadInfo> {
         let status = match row.get_ref(5)?.as_str_or_null()? {
-            Some(holder) if self.me.stands(holder, row.get(6)?) => ThreadStatus::Running,
+            Some(holder) if self.me.is_claim_live(holder, row.get(6)?) => ThreadStatus::Running,
             _ => ThreadStatus::stored(row.get_ref(1)?.as_str()?),
         };
         Ok(ThreadInfo::new(
@@ -194,7 +194,7 @@ mod tests {
         }
 
         fn ids(&self, filter: &Filter) -> Vec<String> {
-            let threads = list(&self.db, filter, &self.me).ok().unwrap();
+            let threads = list(&self.db, filter, &self.me).unwrap();
             threads.into_iter().map(|thread| thread.id).collect()
         }
 
@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn a_listing_by_status_merges_the_threads_of_all_holders_in_order() {
         let store = Fixture::new();
-        store.me.remember(1);
+        store.me.add_claim(1);
         store.add("a", 1, Some(store.peer.id()), "interrupted", 2);
         store.add("b", 1, Some("dead"), "interrupted", 3);
         store.add("c", 1, Some(store.me.id()), "idle", 1);

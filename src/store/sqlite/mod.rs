@@ -3,6 +3,7 @@
 mod checkpoint;
 #[cfg(feature = "postgres")]
 pub(super) mod dump;
+mod error;
 mod holder;
 mod items;
 mod listing;
@@ -18,9 +19,9 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use checkpoint::Checkpoints;
+use error::is_denied;
 use holder::Holder;
 use peers::PeerWatcher;
-use rusqlite::ErrorCode;
 use worker::{Durability, Worker};
 
 use super::open_files::Registration;
@@ -29,7 +30,8 @@ use super::{
 };
 use crate::StoreError;
 
-const SPARE_EPOCHS: u64 = 1 << 16;
+/// How many epochs a holder reserves at once, so that claiming a new thread needs no write.
+const RESERVED_EPOCHS: u64 = 1 << 16;
 
 /// Keeps threads and long-term memory in one SQLite file. Its clones share their connections.
 ///
@@ -67,7 +69,7 @@ impl Sqlite {
     ) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
         let opened = tokio::task::spawn_blocking(move || {
-            let named = |cause: Box<dyn std::error::Error>| {
+            let explain = |cause: Box<dyn std::error::Error>| {
                 let advice = if is_denied(&*cause) {
                     "; the file and its folder must be writable"
                 } else {
@@ -75,7 +77,7 @@ impl Sqlite {
                 };
                 StoreError::Failed(format!("cannot open {}: {cause}{advice}", path.display()))
             };
-            Self::open_blocking(&path, busy_timeout).map_err(named)
+            Self::open_blocking(&path, busy_timeout).map_err(explain)
         });
         opened
             .await
@@ -118,11 +120,12 @@ impl std::fmt::Debug for Sqlite {
     }
 }
 
-// Claims need no sync: a power loss that undoes one also ends its holder.
+// Claims and releases are not synced: a power loss that undoes one also ends its holder.
 #[async_trait]
 impl Store for Sqlite {
     async fn claim(&self, thread: &str) -> Result<Claim, StoreError> {
-        let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
+        let thread = thread.to_owned();
+        let holder = self.0.holder.clone();
         self.0
             .writer
             .run(Durability::Unsynced, move |db| {
@@ -133,19 +136,19 @@ impl Store for Sqlite {
 
     async fn claim_new(&self, _: &str) -> Result<Claim, StoreError> {
         let Shared { holder, writer, .. } = &*self.0;
-        let epoch = match holder.spare_epoch() {
+        let epoch = match holder.next_reserved_epoch() {
             Some(epoch) => epoch,
             None => {
                 let first = writer
                     .run(Durability::Unsynced, |db| {
-                        queries::take_epochs(db, SPARE_EPOCHS)
+                        queries::take_epochs(db, RESERVED_EPOCHS)
                     })
                     .await?;
-                holder.set_aside(first + 1..first + SPARE_EPOCHS);
+                holder.reserve_epochs(first + 1..first + RESERVED_EPOCHS);
                 first
             }
         };
-        holder.remember(epoch);
+        holder.add_claim(epoch);
         Ok(Claim::new(epoch, None, ThreadStatus::Idle, Vec::new()))
     }
 
@@ -155,8 +158,8 @@ impl Store for Sqlite {
         epoch: u64,
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError> {
-        // Noted first, so that this process can claim the thread again even if the write fails.
-        self.0.holder.forget(epoch);
+        // Forget the claim first, so that this process can claim again even if the write fails.
+        self.0.holder.remove_claim(epoch);
         let thread = thread.to_owned();
         self.0
             .writer
@@ -167,11 +170,11 @@ impl Store for Sqlite {
     }
 
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
-        self.0.holder.forget(epoch);
+        self.0.holder.remove_claim(epoch);
         let thread = thread.to_owned();
         self.0
             .writer
-            .delete(Durability::Unhurried, move |db| {
+            .delete(Durability::Deferred, move |db| {
                 queries::discard(db, &thread, epoch)
             })
             .await
@@ -188,7 +191,8 @@ impl Store for Sqlite {
     }
 
     async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
-        let (thread, invocation) = (thread.to_owned(), range.invocation.map(str::to_owned));
+        let thread = thread.to_owned();
+        let invocation = range.invocation.map(str::to_owned);
         let Range { after, limit, .. } = range;
         let read = move |db: &_| {
             queries::read(
@@ -205,7 +209,8 @@ impl Store for Sqlite {
     }
 
     async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        let (thread, hash) = (thread.to_owned(), hash.to_owned());
+        let thread = thread.to_owned();
+        let hash = hash.to_owned();
         self.0
             .reader
             .run(Durability::ReadOnly, move |db| {
@@ -233,7 +238,8 @@ impl Store for Sqlite {
     }
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
-        let (filter, holder) = (filter.clone(), self.0.holder.clone());
+        let filter = filter.clone();
+        let holder = self.0.holder.clone();
         self.0
             .reader
             .run(Durability::ReadOnly, move |db| {
@@ -247,7 +253,8 @@ impl Store for Sqlite {
         thread: &str,
         unchanged_since: Option<SystemTime>,
     ) -> Result<bool, StoreError> {
-        let (thread, holder) = (thread.to_owned(), self.0.holder.clone());
+        let thread = thread.to_owned();
+        let holder = self.0.holder.clone();
         self.0
             .writer
             .delete(Durability::Synced, move |db| {
@@ -287,46 +294,4 @@ impl Store for Sqlite {
     fn items(&self) -> Option<&dyn ItemStore> {
         Some(self)
     }
-}
-
-/// Why a query did not take effect.
-enum Fault {
-    /// Decided before any write, so the transaction that it shares with others goes on.
-    Refused(StoreError),
-    Sql(rusqlite::Error),
-}
-
-impl From<rusqlite::Error> for Fault {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sql(error)
-    }
-}
-
-fn store_error(error: &rusqlite::Error) -> StoreError {
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-            StoreError::Unavailable(error.to_string())
-        }
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-            StoreError::Damaged(error.to_string())
-        }
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-            StoreError::Failed(format!("{error}; is the disk full?"))
-        }
-        _ => StoreError::Failed(error.to_string()),
-    }
-}
-
-fn is_denied(cause: &(dyn std::error::Error + 'static)) -> bool {
-    use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
-    let code = cause
-        .downcast_ref()
-        .and_then(rusqlite::Error::sqlite_error_code);
-    matches!(
-        code,
-        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied)
-    ) || matches!(
-        cause.downcast_ref().map(std::io::Error::kind),
-        Some(PermissionDenied | ReadOnlyFilesystem)
-    )
 }

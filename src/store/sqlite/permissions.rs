@@ -57,7 +57,12 @@ pub(super) fn restrict(database: &Path) {
         if let Err(error) = restrict_path(&path)
             && error.kind() != io::ErrorKind::NotFound
         {
-            tracing::warn!(parent: None, path = %path.display(), %error, "other users may be able to read the store");
+            tracing::warn!(
+                parent: None,
+                path = %path.display(),
+                %error,
+                "other users may be able to read the store"
+            );
         }
     }
 }

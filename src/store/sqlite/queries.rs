@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::Fault;
+use super::error::QueryError;
 use super::holder::Holder;
 use crate::StoreError;
 use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadStatus};
@@ -36,33 +36,34 @@ fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRo
         "SELECT key, epoch, holder, head, status, updated_us FROM threads WHERE id = ?",
     )?;
     let row = select.query_row([thread], |row| {
-        let (status, updated_us) = (ThreadStatus::stored(row.get_ref(4)?.as_str()?), row.get(5)?);
         Ok(ThreadRow {
             key: row.get(0)?,
             epoch: row.get(1)?,
             holder: row.get(2)?,
             head: row.get(3)?,
-            status,
-            updated_us,
+            status: ThreadStatus::stored(row.get_ref(4)?.as_str()?),
+            updated_us: row.get(5)?,
         })
     });
     row.optional()
 }
 
 /// The thread's row, if nobody alive has a claim on it.
-fn unclaimed(db: &Connection, thread: &str, me: &Holder) -> Result<Option<ThreadRow>, Fault> {
+fn unclaimed(db: &Connection, thread: &str, me: &Holder) -> Result<Option<ThreadRow>, QueryError> {
     match thread_row(db, thread)? {
         Some(ThreadRow {
             holder: Some(holder),
             epoch,
             ..
-        }) if me.stands(&holder, epoch) => Err(Fault::Refused(StoreError::Busy(thread.into()))),
+        }) if me.is_claim_live(&holder, epoch) => {
+            Err(QueryError::Refused(StoreError::Busy(thread.into())))
+        }
         row => Ok(row),
     }
 }
 
-/// Gives the first of `count` new ones.
-pub(super) fn take_epochs(db: &Connection, count: u64) -> Result<u64, Fault> {
+/// Reserves `count` new epochs, and returns the first.
+pub(super) fn take_epochs(db: &Connection, count: u64) -> Result<u64, QueryError> {
     let latest: u64 = db
         .prepare_cached("SELECT latest FROM epochs")?
         .query_row([], |row| row.get(0))?;
@@ -71,23 +72,18 @@ pub(super) fn take_epochs(db: &Connection, count: u64) -> Result<u64, Fault> {
     Ok(latest + 1)
 }
 
-pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim, Fault> {
-    let (previous, status) = unclaimed(db, thread, me)?
-        .map(|row| (row.epoch, row.status))
-        .unzip();
+pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim, QueryError> {
+    let row = unclaimed(db, thread, me)?;
+    let previous = row.as_ref().map(|row| row.epoch);
+    let status = row.map(|row| row.status).unwrap_or_default();
     let epoch = take_epochs(db, 1)?;
     db.prepare_cached(
         "INSERT INTO threads (id, epoch, holder) VALUES (?1, ?2, ?3)
          ON CONFLICT (id) DO UPDATE SET epoch = ?2, holder = ?3",
     )?
     .execute(params![thread, epoch, me.id()])?;
-    me.remember(epoch);
-    Ok(Claim::new(
-        epoch,
-        previous,
-        status.unwrap_or_default(),
-        inbox(db, thread)?,
-    ))
+    me.add_claim(epoch);
+    Ok(Claim::new(epoch, previous, status, inbox(db, thread)?))
 }
 
 pub(super) fn release(
@@ -95,7 +91,7 @@ pub(super) fn release(
     thread: &str,
     epoch: u64,
     status: Option<ThreadStatus>,
-) -> Result<(), Fault> {
+) -> Result<(), QueryError> {
     db.prepare_cached("DELETE FROM threads WHERE id = ? AND epoch = ? AND head = 0")?
         .execute(params![thread, epoch])?;
     db.prepare_cached(
@@ -106,10 +102,10 @@ pub(super) fn release(
     Ok(())
 }
 
-pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), Fault> {
+pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), QueryError> {
     let mut row = thread_row(db, &batch.thread)?;
     // The claim on a new thread is stored with its first batch.
-    if row.is_none() && me.stands(me.id(), batch.epoch) {
+    if row.is_none() && me.is_claim_live(me.id(), batch.epoch) {
         db.prepare_cached(
             "INSERT INTO threads (id, epoch, holder, status) VALUES (?, ?, ?, 'interrupted')",
         )?
@@ -122,15 +118,16 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
         mut head,
         status,
         ..
-    } = row.ok_or_else(|| Fault::Refused(StoreError::Fenced(batch.thread.to_string())))?;
+    } = row.ok_or_else(|| QueryError::Refused(StoreError::Fenced(batch.thread.to_string())))?;
     let latest = db
         .prepare_cached(
-            "SELECT epoch, batch FROM entries WHERE thread = ? AND invocation = ? ORDER BY \
-             position DESC",
+            "SELECT epoch, batch FROM entries WHERE thread = ? AND invocation = ?
+             ORDER BY position DESC",
         )?
         .query_row(params![key, batch.invocation], |row| {
             Ok((row.get(0)?, row.get(1)?))
         });
+    // A batch that is sent again changes nothing.
     if latest.optional()? == Some((batch.epoch, batch.id)) {
         return Ok(());
     }
@@ -155,7 +152,7 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
         db.prepare_cached("UPDATE threads SET user = ?1 WHERE key = ?2 AND user IS NOT ?1")?
             .execute(params![user, key])?;
     }
-    // Setting it to what it is would still write a page of its index.
+    // Setting the status to what it already is would still write a page of its index.
     if status != ThreadStatus::Interrupted {
         db.prepare_cached("UPDATE threads SET status = 'interrupted' WHERE key = ?")?
             .execute([key])?;
@@ -172,7 +169,11 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     Ok(())
 }
 
-pub(super) fn read(db: &Connection, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, Fault> {
+pub(super) fn read(
+    db: &Connection,
+    thread: &str,
+    range: Range<'_>,
+) -> Result<Vec<Entry>, QueryError> {
     let Some(ThreadRow { key, .. }) = thread_row(db, thread)? else {
         return Ok(Vec::new());
     };
@@ -182,7 +183,7 @@ pub(super) fn read(db: &Connection, thread: &str, range: Range<'_>) -> Result<Ve
              WHERE thread = ?1 AND invocation = ?2 AND position > ?3 ORDER BY position"
         }
         None => {
-            "SELECT position, invocation, body FROM entries WHERE thread = ?1 AND position > ?3 \
+            "SELECT position, invocation, body FROM entries WHERE thread = ?1 AND position > ?3
              ORDER BY position"
         }
     })?;
@@ -197,7 +198,11 @@ pub(super) fn read(db: &Connection, thread: &str, range: Range<'_>) -> Result<Ve
     Ok(entries.take(range.limit).collect::<Result<_, _>>()?)
 }
 
-pub(super) fn blob(db: &Connection, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, Fault> {
+pub(super) fn blob(
+    db: &Connection,
+    thread: &str,
+    hash: &str,
+) -> Result<Option<Vec<u8>>, QueryError> {
     let mut select = db.prepare_cached(
         "SELECT body FROM blobs JOIN threads ON key = thread WHERE id = ? AND hash = ?",
     )?;
@@ -206,7 +211,7 @@ pub(super) fn blob(db: &Connection, thread: &str, hash: &str) -> Result<Option<V
         .optional()?)
 }
 
-pub(super) fn post(db: &Connection, thread: &str, letter: &Letter) -> Result<(), Fault> {
+pub(super) fn post(db: &Connection, thread: &str, letter: &Letter) -> Result<(), QueryError> {
     db.prepare_cached("INSERT OR IGNORE INTO inbox (thread, id, body) VALUES (?, ?, ?)")?
         .execute(params![thread, letter.id, letter.body])?;
     db.prepare_cached("UPDATE threads SET status = 'interrupted', updated_us = ? WHERE id = ?")?
@@ -215,7 +220,7 @@ pub(super) fn post(db: &Connection, thread: &str, letter: &Letter) -> Result<(),
     Ok(())
 }
 
-pub(super) fn inbox(db: &Connection, thread: &str) -> Result<Vec<Letter>, Fault> {
+pub(super) fn inbox(db: &Connection, thread: &str) -> Result<Vec<Letter>, QueryError> {
     let mut select =
         db.prepare_cached("SELECT id, body FROM inbox WHERE thread = ? ORDER BY sequence")?;
     Ok(select
@@ -228,22 +233,28 @@ pub(super) fn delete(
     thread: &str,
     unchanged_since: Option<SystemTime>,
     me: &Holder,
-) -> Result<bool, Fault> {
+) -> Result<bool, QueryError> {
     let row = unclaimed(db, thread, me)?;
-    match row.as_ref().zip(unchanged_since) {
-        Some((row, since)) if row.updated_us > microseconds(since) => Ok(false),
-        _ => erase(db, thread, row),
+    if let Some(row) = &row
+        && let Some(since) = unchanged_since
+        && row.updated_us > microseconds(since)
+    {
+        return Ok(false);
     }
+    erase(db, thread, row)
 }
 
-pub(super) fn discard(db: &Connection, thread: &str, epoch: u64) -> Result<(), Fault> {
-    match thread_row(db, thread)? {
-        Some(row) if row.epoch == epoch => erase(db, thread, Some(row)).map(drop),
-        _ => Ok(()),
+pub(super) fn discard(db: &Connection, thread: &str, epoch: u64) -> Result<(), QueryError> {
+    if let Some(row) = thread_row(db, thread)?
+        && row.epoch == epoch
+    {
+        erase(db, thread, Some(row))?;
     }
+    Ok(())
 }
 
-fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, Fault> {
+/// Returns whether there was anything to erase.
+fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, QueryError> {
     if let Some(ThreadRow { key, .. }) = row {
         db.prepare_cached("DELETE FROM entries WHERE thread = ?")?
             .execute([key])?;
@@ -252,14 +263,17 @@ fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, 
         db.prepare_cached("DELETE FROM threads WHERE key = ?")?
             .execute([key])?;
     }
-    Ok(db
+    let letters = db
         .prepare_cached("DELETE FROM inbox WHERE thread = ?")?
-        .execute([thread])?
-        > 0
-        || row.is_some())
+        .execute([thread])?;
+    Ok(letters > 0 || row.is_some())
 }
 
-pub(super) fn notices(db: &Connection, after: &str, limit: usize) -> Result<Vec<Letter>, Fault> {
+pub(super) fn notices(
+    db: &Connection,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<Letter>, QueryError> {
     let mut select = db.prepare_cached("SELECT id, body FROM notices WHERE id > ? ORDER BY id")?;
     Ok(select
         .query_map([after], letter)?
@@ -267,7 +281,7 @@ pub(super) fn notices(db: &Connection, after: &str, limit: usize) -> Result<Vec<
         .collect::<Result<_, _>>()?)
 }
 
-pub(super) fn acknowledge(db: &Connection, notice: &str) -> Result<(), Fault> {
+pub(super) fn acknowledge(db: &Connection, notice: &str) -> Result<(), QueryError> {
     db.prepare_cached("DELETE FROM notices WHERE id = ?")?
         .execute([notice])?;
     Ok(())

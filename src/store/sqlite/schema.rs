@@ -98,7 +98,7 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
     permissions::restrict(path);
     use_wal(&db, busy_timeout)?;
     db.pragma_update(None, "secure_delete", true)?;
-    // Only macOS reads this. Without it a sync stops at the drive's cache.
+    // Without `fullfsync`, a sync on macOS stops at the drive's cache.
     db.pragma_update(None, "fullfsync", true)?;
     if found < MIGRATIONS.len() {
         migrate(&mut db, path, MIGRATIONS)?;
@@ -108,7 +108,11 @@ pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Connection, Bo
     if (1..SECURE_DELETE_FORMAT).contains(&found)
         && let Err(error) = db.execute_batch("VACUUM")
     {
-        tracing::warn!(parent: None, %error, "what was deleted before this upgrade stays in the file; run VACUUM on it");
+        tracing::warn!(
+            parent: None,
+            %error,
+            "what was deleted before this upgrade stays in the file; run VACUUM on it"
+        );
     }
     Ok(db)
 }
@@ -138,7 +142,7 @@ fn format(db: &Connection, migrations: &[&str]) -> Result<usize, Box<dyn Error>>
     }
 }
 
-/// SQLite's busy timeout does not cover this switch, which two new processes can race for.
+/// Switches to WAL mode. Two new processes can race for that, and the busy timeout does not apply.
 fn use_wal(db: &Connection, busy_timeout: Duration) -> rusqlite::Result<()> {
     let start = Instant::now();
     loop {
@@ -156,7 +160,7 @@ fn use_wal(db: &Connection, busy_timeout: Duration) -> rusqlite::Result<()> {
 
 fn migrate(db: &mut Connection, path: &Path, migrations: &[&str]) -> Result<(), Box<dyn Error>> {
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Read again under the lock: another process may have been first.
+    // Read the format again under the lock: another process may have migrated first.
     let found = format(&transaction, migrations)?;
     // Whoever has an older format open is an older release, which would go on to misread the new
     // records.

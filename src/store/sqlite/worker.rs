@@ -9,25 +9,26 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::checkpoint::Checkpoints;
-use super::{Fault, store_error};
+use super::error::{QueryError, store_error};
 use crate::StoreError;
 
 /// Keeps a transaction short, so that another process gets the write lock in time.
 const MAX_GROUP: usize = 2048;
-const UNHURRIED: Duration = Duration::from_millis(2);
+/// How long a deferred write waits for another.
+const DEFERRAL: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Durability {
     ReadOnly,
     /// Unsynced, and waits a moment for another write to share its transaction.
-    Unhurried,
+    Deferred,
     /// Survives the process, but reaches the disk only with the next synced commit.
     Unsynced,
     Synced,
 }
 
-/// Its queue is as long as the work that the runtime admitted, since every caller waits for its
-/// answer.
+/// The queue needs no bound of its own: every caller waits for its answer, so it holds no more than
+/// the work that the runtime has admitted.
 pub(super) struct Worker {
     messages: mpsc::Sender<Message>,
     thread: Option<JoinHandle<()>>,
@@ -61,9 +62,9 @@ impl Worker {
     pub(super) async fn run<T: Send + 'static>(
         &self,
         durability: Durability,
-        query: impl FnMut(&Connection) -> Result<T, Fault> + Send + 'static,
+        query: impl FnMut(&Connection) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.ask(|reply| {
+        self.request(|reply| {
             Message::Query(Box::new(Query {
                 durability,
                 query,
@@ -79,9 +80,9 @@ impl Worker {
     pub(super) async fn delete<T: Send + 'static>(
         &self,
         durability: Durability,
-        query: impl FnMut(&Connection) -> Result<T, Fault> + Send + 'static,
+        query: impl FnMut(&Connection) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.ask(|reply| {
+        self.request(|reply| {
             Message::Deletion(Box::new(Query {
                 durability,
                 query,
@@ -93,10 +94,10 @@ impl Worker {
     }
 
     pub(super) async fn flush(&self) -> Result<(), StoreError> {
-        self.ask(Message::Flush).await
+        self.request(Message::Flush).await
     }
 
-    async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, StoreError> {
+    async fn request<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
         self.messages.send(message(reply)).ok();
         answer
@@ -117,7 +118,7 @@ impl Drop for Worker {
 
 trait Job: Send {
     fn durability(&self) -> Durability;
-    /// May be called again after a rollback.
+    /// Runs the query. It may be called again after a rollback.
     fn execute(&mut self, db: &Connection) -> rusqlite::Result<()>;
     fn answer(self: Box<Self>, committed: Result<(), StoreError>);
 }
@@ -129,7 +130,7 @@ struct Query<T, F> {
     reply: Reply<T>,
 }
 
-impl<T: Send, F: FnMut(&Connection) -> Result<T, Fault> + Send> Job for Query<T, F> {
+impl<T: Send, F: FnMut(&Connection) -> Result<T, QueryError> + Send> Job for Query<T, F> {
     fn durability(&self) -> Durability {
         self.durability
     }
@@ -137,14 +138,16 @@ impl<T: Send, F: FnMut(&Connection) -> Result<T, Fault> + Send> Job for Query<T,
     fn execute(&mut self, db: &Connection) -> rusqlite::Result<()> {
         self.result = Some(match (self.query)(db) {
             Ok(value) => Ok(value),
-            Err(Fault::Refused(refusal)) => Err(refusal),
-            Err(Fault::Sql(error)) => return Err(error),
+            Err(QueryError::Refused(refusal)) => Err(refusal),
+            Err(QueryError::Sql(error)) => return Err(error),
         });
         Ok(())
     }
 
     fn answer(self: Box<Self>, committed: Result<(), StoreError>) {
-        if let Some(result) = committed.err().map(Err).or(self.result) {
+        if let Err(error) = committed {
+            self.reply.send(Err(error)).ok();
+        } else if let Some(result) = self.result {
             self.reply.send(result).ok();
         }
     }
@@ -184,7 +187,11 @@ fn serve(db: &Connection, messages: &mpsc::Receiver<Message>, mut checkpoints: C
     // SQLite makes a checkpoint when a connection closes, but only if no other process has the file
     // open.
     if let Err(error) = checkpoints.flush(db) {
-        tracing::warn!(parent: None, %error, "the store's latest commits stay in its write-ahead log");
+        tracing::warn!(
+            parent: None,
+            %error,
+            "the store's latest commits stay in its write-ahead log"
+        );
     }
 }
 
@@ -204,8 +211,8 @@ fn receive(messages: &mpsc::Receiver<Message>, deadline: Option<Instant>) -> Vec
         Message::Flush(_) | Message::Close => return vec![first],
     };
     let mut received = vec![first];
-    if durability == Durability::Unhurried {
-        received.extend(messages.recv_timeout(UNHURRIED));
+    if durability == Durability::Deferred {
+        received.extend(messages.recv_timeout(DEFERRAL));
     }
     if durability != Durability::ReadOnly {
         received.extend(messages.try_iter().take(MAX_GROUP));
@@ -219,7 +226,7 @@ fn commit_and_answer(
     synchronous: &mut Option<Durability>,
 ) {
     let committed = commit(db, &mut group, synchronous);
-    // One job's fault is not its neighbours', so each gets a transaction of its own.
+    // One bad job must not fail the others, so each is tried again in a transaction of its own.
     let retry_alone = group.len() > 1
         && matches!(
             committed,
@@ -235,6 +242,7 @@ fn commit_and_answer(
     }
 }
 
+/// `current` is the durability that the connection is set to.
 fn commit(
     db: &Connection,
     group: &mut [Box<dyn Job>],
@@ -257,11 +265,14 @@ fn commit(
             "BEGIN IMMEDIATE"
         };
         db.prepare_cached(begin)?.execute([])?;
-        group.iter_mut().try_for_each(|job| job.execute(db))?;
-        db.prepare_cached("COMMIT")?.execute([]).map(drop)
+        for job in &mut *group {
+            job.execute(db)?;
+        }
+        db.prepare_cached("COMMIT")?.execute([])
     };
-    attempt().map_err(|error| {
+    if let Err(error) = attempt() {
         db.execute_batch("ROLLBACK").ok();
-        store_error(&error)
-    })
+        return Err(store_error(&error));
+    }
+    Ok(())
 }

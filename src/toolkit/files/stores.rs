@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::identity::{FileId, Identity, folded, real_path};
-use crate::store::{LOCK_FOLDER, SUFFIXES, open_store_paths};
+use crate::store::{LOCK_FOLDER, REGISTRY, SUFFIXES, open_store_paths};
 
 /// The files of the stores that this process has open at one moment.
 pub(super) struct StoreFiles {
@@ -65,7 +65,7 @@ fn is_beside_lock_folder(real: &Path) -> bool {
     let is_database = |path: &Path| {
         let mut folder = path.as_os_str().to_owned();
         folder.push(LOCK_FOLDER);
-        Path::new(&folder).join("registry").is_file()
+        Path::new(&folder).join(REGISTRY).is_file()
     };
     let mut companions = real.ancestors().filter_map(|path| {
         let path = path.to_str()?;

@@ -17,7 +17,7 @@ pub(in crate::store::postgres) struct Settings {
     pub(super) sends_name: bool,
 }
 
-/// Whose word is taken for the server's identity.
+/// Which authorities may vouch for the server.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::store::postgres) enum Trust {
     Anyone,

@@ -6,14 +6,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use serde_json::Value;
+
 use crate::script::{Script, fold, script, stems};
 
+/// The field of a note that holds encrypted values, which mean nothing to a search.
+pub(crate) const SEALED_FIELD: &str = "$sealed";
 const MAX_QUERY_BYTES: usize = 4096;
 const MAX_QUERY_TERMS: usize = 128;
 const MAX_TERM_BYTES: usize = 64;
 
 /// What a question is made of, and nearly every note has.
-const STOP_WORDS: &str = "a about an and any are as at be by can did do does for from had has have how i in is it me \
+const STOP_WORDS: &str = "\
+     a about an and any are as at be by can did do does for from had has have how i in is it me \
      my of on or our s that the their there they this to was we were what when where which who \
      why will with you your а бы был была были в вы где да для до же за и из или к как какая \
      какие какой когда кто ли мне мои мой моя мы на не но о об он она они от по про с у что это я";
@@ -24,7 +29,39 @@ const STOP_HIRAGANA: &str = "について ください ありますか ありま
                              して から まで どこ どれ どの どんな なに なん いつ だれ これ それ \
                              あれ この その あの わたし";
 
-pub(super) fn of_text(text: &str) -> Vec<String> {
+/// What a search sees of an item.
+pub(crate) fn text_of(key: &str, value: &Value) -> String {
+    let mut text = key.replace(['-', '_'], " ");
+    let mut rest = vec![value];
+    while let Some(value) = rest.pop() {
+        match value {
+            Value::String(string) => text.extend(["\n", string]),
+            Value::Number(number) => text += &format!("\n{number}"),
+            Value::Array(items) => rest.extend(items.iter().rev()),
+            Value::Object(fields) => {
+                rest.extend(
+                    fields
+                        .iter()
+                        .rev()
+                        .filter(|(name, _)| *name != SEALED_FIELD)
+                        .map(|(_, value)| value),
+                );
+            }
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+    text
+}
+
+/// The terms of a stored item, for a migration. A damaged value has none, so that it cannot keep
+/// the store from opening.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) fn stored_terms(key: &str, json: &[u8]) -> Vec<String> {
+    let value = serde_json::from_slice(json).unwrap_or_default();
+    of_text(&text_of(key, &value))
+}
+
+pub(crate) fn of_text(text: &str) -> Vec<String> {
     let mut terms = Vec::new();
     for (script, run) in runs(&fold(text)) {
         match script {
@@ -42,7 +79,7 @@ pub(super) fn of_text(text: &str) -> Vec<String> {
 }
 
 /// The terms that tell one note from another, or all if the query has no such.
-pub(super) fn of_query(query: &str) -> Vec<String> {
+pub(crate) fn of_query(query: &str) -> Vec<String> {
     let query = &query[..query.floor_char_boundary(MAX_QUERY_BYTES)];
     let mut telling = Vec::new();
     for (script, run) in runs(&fold(query)) {
@@ -70,7 +107,7 @@ pub(super) fn of_query(query: &str) -> Vec<String> {
 }
 
 /// The characters of the Han pairs among `terms`, but for those of a pair that one of `texts` has.
-pub(super) fn lone_characters(
+pub(crate) fn lone_characters(
     terms: &[String],
     texts: impl Iterator<Item = String>,
 ) -> Vec<String> {
@@ -116,12 +153,10 @@ fn runs(mut text: &str) -> impl Iterator<Item = (Script, &str)> {
         let (start, kind) = text
             .char_indices()
             .find_map(|(at, c)| Some((at, script(c)?)))?;
-        let (run, rest) = (
-            &text[start..],
-            text[start..].find(|c| script(c) != Some(kind)),
-        );
-        text = &run[rest.unwrap_or(run.len())..];
-        Some((kind, &run[..rest.unwrap_or(run.len())]))
+        let tail = &text[start..];
+        let length = tail.find(|c| script(c) != Some(kind)).unwrap_or(tail.len());
+        text = &tail[length..];
+        Some((kind, &tail[..length]))
     })
 }
 

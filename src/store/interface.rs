@@ -1,0 +1,116 @@
+//! The trait that every store implements.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+
+use super::cluster::Cluster;
+use super::items::ItemStore;
+use super::listing::{Filter, ThreadInfo, ThreadStatus};
+use super::log::{Batch, Claim, Entry, Letter, Range};
+use crate::StoreError;
+
+/// An append-only log and an inbox for each thread. Bodies are bytes that only the runtime reads.
+///
+/// An operation that returns `Ok` is seen by every later one. What [`append`](Self::append) and
+/// [`post`](Self::post) acknowledge is as durable as the store gets. Both also make the thread
+/// [interrupted](ThreadStatus::Interrupted), until a release says otherwise.
+///
+/// [`testing::check_store`](crate::testing::check_store) tests an implementation against all of
+/// this.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Takes the sole right to append to a thread, which need not exist yet.
+    ///
+    /// Fails with [`StoreError::Busy`] while an earlier claim stands. A claim ends when it is
+    /// released or its holder dies.
+    async fn claim(&self, thread: &str) -> Result<Claim, StoreError>;
+
+    /// Like [`claim`](Self::claim), for an id that was made up a moment ago. The store may put off
+    /// all work until the first batch, and fence that if the thread is there after all.
+    async fn claim_new(&self, thread: &str) -> Result<Claim, StoreError> {
+        self.claim(thread).await
+    }
+
+    /// Ends the claim with this epoch, if it still stands, and sets the thread's status if one is
+    /// given. A thread that holds nothing is forgotten.
+    async fn release(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: Option<ThreadStatus>,
+    ) -> Result<(), StoreError>;
+
+    /// Ends the claim with this epoch and deletes the thread, which was a throw-away one. Nobody
+    /// waits for this, and it need not outlast a power loss.
+    async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {
+        self.release(thread, epoch, Some(ThreadStatus::Idle))
+            .await?;
+        self.delete(thread, None).await?;
+        Ok(())
+    }
+
+    /// Commits all of a batch or none of it, numbering its records from the thread's last position
+    /// on.
+    ///
+    /// Fails with [`StoreError::Fenced`] unless the batch has the epoch of the standing claim. The
+    /// latest batch of an invocation may be sent again, and then changes nothing.
+    async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError>;
+
+    /// A thread's entries in order, or none if there is no such thread.
+    async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError>;
+
+    /// The blob that a batch stored under this hash.
+    async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Adds a letter to a thread's inbox, unless one with its id is there. It needs no claim.
+    async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError>;
+
+    /// A thread's letters, oldest first.
+    async fn inbox(&self, thread: &str) -> Result<Vec<Letter>, StoreError>;
+
+    /// The threads that have entries and pass `filter`. One with a standing claim is
+    /// [running](ThreadStatus::Running).
+    async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError>;
+
+    /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns
+    /// whether there was one to remove. Fails with [`StoreError::Busy`] while it is claimed.
+    async fn delete(
+        &self,
+        thread: &str,
+        unchanged_since: Option<SystemTime>,
+    ) -> Result<bool, StoreError>;
+
+    /// Up to `limit` notices of any thread whose ids sort after `after`, in that order.
+    async fn notices(&self, after: &str, limit: usize) -> Result<Vec<Letter>, StoreError>;
+
+    /// Removes the notice with this id, if it is there.
+    async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
+
+    /// Brings what is committed into its final place, as SQLite does by moving its log into the
+    /// main file. [`Runtime::shutdown`](crate::Runtime::shutdown) calls it. The store stays
+    /// usable.
+    async fn flush(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Returns when another process that shared the store has gone, since the last call returned
+    /// or else since the store was opened. The threads that it was running are then interrupted.
+    ///
+    /// Several exits may be reported as one, and none is reported twice. Dropping the future loses
+    /// no exit. By default this never returns.
+    async fn wait_for_peer_exit(&self) {
+        std::future::pending().await
+    }
+
+    /// Its long-term memory, if it has one.
+    fn items(&self) -> Option<&dyn ItemStore> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
+    }
+}
