@@ -68,7 +68,7 @@ mod vault;
 
 pub use agent::{
     Agent, Context, Flow, Handler, Handoff, IntoOutput, Output, Task, Tool, ToolError, Transfer,
-    middleware,
+    draw_team, middleware,
 };
 /// The attribute that an implementation of [`Model`], [`Store`] or
 /// [`Middleware`](middleware::Middleware) needs.
@@ -87,6 +87,7 @@ pub use runtime::{
     Activity, Ask, Decide, Erased, IfBusy, LiveActor, PendingApproval, Run, Runtime,
     RuntimeBuilder, Snapshot, Steer, Thread, Threads,
 };
+pub use schema::check_schema;
 /// For arguments, schemas and contexts, without a dependency of your own.
 pub use serde_json::json;
 pub use state::State;

@@ -53,7 +53,7 @@ impl Default for Limits {
             agent_model_calls: 50,
             output_retries: 2,
             handoffs: 16,
-            depth: 8,
+            depth: Self::DEFAULT_DEPTH,
             calls_per_step: 1024,
             subagents: 16_384,
             runs: 10_000,
@@ -127,6 +127,9 @@ macro_rules! setters {
 }
 
 impl Limits {
+    /// How deep subagents nest unless [`depth`](Self::depth) is set.
+    pub const DEFAULT_DEPTH: usize = 8;
+
     setters! {
         /// Model calls per run, by the whole tree. Default: 2,000.
         model_calls: u64;

@@ -9,6 +9,21 @@ use super::compiled::{Action, CompiledAgent};
 use super::team::CompiledTeam;
 use super::tool::Body;
 use crate::turn::Driver;
+use crate::{Agent, Error, Limits};
+
+/// Checks a team as starting a runtime would, and draws it as a Mermaid flowchart. The first agent
+/// is the entry. No model, store or tokio runtime is needed.
+///
+/// ```
+/// use greenroom::{Agent, Limits, draw_team};
+///
+/// let lead = Agent::new("lead").subagents([Agent::new("expert")]);
+/// assert!(draw_team(&[lead], &Limits::default())?.contains("a0 -->|asks| a1"));
+/// # Ok::<(), greenroom::Error>(())
+/// ```
+pub fn draw_team(agents: &[Agent], limits: &Limits) -> Result<String, Error> {
+    Ok(CompiledTeam::new(agents, &[], limits)?.mermaid())
+}
 
 impl CompiledTeam {
     /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines

@@ -34,6 +34,7 @@ pub(crate) use flow::Link;
 pub use flow::{Flow, Task};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+pub use graph::draw_team;
 pub use handler::Handler;
 pub use handoff::Handoff;
 pub(crate) use host::{ContextHost, HostState, RunInfo, Services};

@@ -68,25 +68,8 @@ pub(crate) fn check(template: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub(crate) fn is_placeholder(name: &str) -> bool {
+fn is_placeholder(name: &str) -> bool {
     name == "user" || source_and_path(name).is_some()
-}
-
-/// Each name in double braces, whether or not it is a placeholder. JSON and other text in braces is
-/// no name.
-#[cfg(feature = "team")]
-pub(crate) fn names(template: &str) -> impl Iterator<Item = &str> {
-    let is_name = |name: &&str| {
-        !name.is_empty()
-            && name
-                .chars()
-                .all(|c| c.is_alphanumeric() || "_-.".contains(c))
-    };
-    template
-        .split("{{")
-        .skip(1)
-        .filter_map(|after| Some(after.split_once("}}")?.0.trim()))
-        .filter(is_name)
 }
 
 /// The counterpart of [`check`] at run time.

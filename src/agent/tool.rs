@@ -180,8 +180,8 @@ impl Tool {
         &self.name
     }
 
-    /// Its name as a team file writes it, which for an agent's tool may be in any script.
-    pub(crate) fn written_name(&self) -> &str {
+    /// Its name before it was made legal for providers. That of an agent's tool may be in any script.
+    pub fn written_name(&self) -> &str {
         self.written_name.as_deref().unwrap_or(&self.name)
     }
 

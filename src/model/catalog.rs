@@ -13,7 +13,7 @@ use super::recording::{Recorder, Replay};
 use super::traits::{Embedder, Model};
 use super::wire::Format;
 use crate::Error;
-use crate::clear_text::{ALLOW_HTTP, allows_http};
+use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
 use crate::util::{excerpt, suggest};
 
 /// The suffixes of a provider's name that choose another format than its usual one.
@@ -29,18 +29,22 @@ type Tuning = Box<dyn Fn(Remote) -> Result<Remote, Error> + Send + Sync>;
 type KeyCheck = Box<dyn Fn(&[String], &[String]) -> Result<(), Error> + Send + Sync>;
 
 /// The names of the variables that a server's address and its secrets are taken from.
-#[derive(Default)]
-pub(crate) struct Sources {
-    pub(crate) addresses: Vec<String>,
-    pub(crate) keys: Vec<String>,
+#[derive(Debug, Default)]
+pub struct Sources {
+    /// The variables that decide where a request goes.
+    pub addresses: Vec<String>,
+    /// The variables whose values are sent there as secrets.
+    pub keys: Vec<String>,
 }
 
-/// One model of a spec.
-pub(crate) struct Named<'a> {
-    pub(crate) provider: &'a str,
+/// The parts of one model's spec, such as `ollama:llama3.2`.
+#[derive(Debug)]
+pub struct Spec<'a> {
+    /// The provider's name, without a suffix that chooses the format.
+    pub provider: &'a str,
     format: Option<Format>,
     /// The model's name, which may hold `:` and `/`.
-    pub(crate) name: &'a str,
+    pub name: &'a str,
 }
 
 /// The model that the environment asks for: see [`Catalog::default_spec`].
@@ -93,7 +97,8 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+    /// A variable's value without the spaces around it, unless it is unset or blank.
+    pub fn variable(&self, name: &str) -> Option<String> {
         (self.variables)(name)
             .map(|value| value.trim().to_owned())
             .filter(|value| !value.is_empty())
@@ -112,13 +117,25 @@ impl Catalog {
         self.key_check = Some(Box::new(check));
     }
 
-    pub(crate) fn check_sources(&self, sources: &Sources) -> Result<(), Error> {
+    /// Applies the host's [check](Self::check_keys) to a server that is no provider.
+    pub fn check_sources(&self, sources: &Sources) -> Result<(), Error> {
         self.key_check
             .as_ref()
             .map_or(Ok(()), |check| check(&sources.addresses, &sources.keys))
     }
 
-    pub(crate) fn allows_http(&self) -> bool {
+    /// Fails if a key for `url` would cross the internet unencrypted, unless
+    /// `GREENROOM_ALLOW_HTTP` is `true`. Providers are checked without this call.
+    pub fn check_encryption(&self, url: &str) -> Result<(), Error> {
+        let url = reqwest::Url::parse(url)
+            .map_err(|error| Error::Config(format!("the address is wrong: {error}")))?;
+        if self.allows_http() {
+            return Ok(());
+        }
+        require_encryption(&url)
+    }
+
+    fn allows_http(&self) -> bool {
         allows_http(self.variable(ALLOW_HTTP))
     }
 
@@ -129,10 +146,14 @@ impl Catalog {
     }
 
     /// Like [`add`](Self::add), but the provider is made when it is first needed. One that was
-    /// added under the same name takes precedence.
-    #[cfg(feature = "team")]
-    pub(crate) fn add_later(&mut self, name: &str, factory: Factory) {
-        self.factories.insert(name.into(), factory);
+    /// added under the same name takes precedence. `factory` notes the variables that it reads,
+    /// for [`check_keys`](Self::check_keys).
+    pub fn add_lazily(
+        &mut self,
+        name: &str,
+        factory: impl Fn(&Self, &mut Sources) -> Result<Provider, Error> + Send + Sync + 'static,
+    ) {
+        self.factories.insert(name.into(), Arc::new(factory));
     }
 
     /// Passes the model that `spec` names through `tuning`, for example to give it a
@@ -142,7 +163,7 @@ impl Catalog {
         spec: &str,
         tuning: impl Fn(Remote) -> Result<Remote, Error> + Send + Sync + 'static,
     ) -> Result<(), Error> {
-        let Named { provider, name, .. } = self.parse(spec)?;
+        let Spec { provider, name, .. } = self.parse(spec)?;
         self.tunings
             .insert((provider.into(), name.into()), Box::new(tuning));
         Ok(())
@@ -154,8 +175,7 @@ impl Catalog {
     }
 
     /// The files that it records to and replays.
-    #[cfg(feature = "team")]
-    pub(crate) fn recordings(&self) -> impl Iterator<Item = &std::path::Path> {
+    pub fn recordings(&self) -> impl Iterator<Item = &std::path::Path> {
         let recorded = self.recorder.iter().map(|recorder| &*recorder.path);
         recorded.chain(self.replay.iter().map(|replay| &*replay.path))
     }
@@ -258,7 +278,7 @@ impl Catalog {
         let Some(spec) = spec.filter(|spec| spec != "none") else {
             return Ok(None);
         };
-        let Named { provider, name, .. } = self.parse(&spec)?;
+        let Spec { provider, name, .. } = self.parse(&spec)?;
         if provider == "local" {
             return self.local_embedder(name).map(Some);
         }
@@ -272,7 +292,7 @@ impl Catalog {
         let mut sources = Sources::default();
         let mut provider = match self.factories.get(name) {
             Some(factory) => factory(self, &mut sources)?,
-            None => self.known(name, None, &mut sources)?,
+            None => self.known_provider(name, None, &mut sources)?,
         };
         self.check_sources(&sources)?;
         provider.endpoint.allows_http |= self.allows_http();
@@ -283,7 +303,7 @@ impl Catalog {
 
     /// A known provider, configured from its variables, whose names are added to `sources`. If
     /// `key` is given, the key's variable is not used.
-    pub(crate) fn known(
+    pub fn known_provider(
         &self,
         name: &str,
         key: Option<&str>,
@@ -301,9 +321,9 @@ impl Catalog {
         Ok(provider)
     }
 
-    fn parse<'a>(&self, spec: &'a str) -> Result<Named<'a>, Error> {
+    fn parse<'a>(&self, spec: &'a str) -> Result<Spec<'a>, Error> {
         let added = self.providers.keys().chain(self.factories.keys());
-        Named::parse(spec, added.map(String::as_str))
+        Spec::parse(spec, added.map(String::as_str))
     }
 
     #[cfg(feature = "local")]
@@ -346,12 +366,9 @@ impl Catalog {
     }
 }
 
-impl<'a> Named<'a> {
-    /// `added` names the providers that exist besides the known ones.
-    pub(crate) fn parse<'b>(
-        spec: &'a str,
-        added: impl Iterator<Item = &'b str>,
-    ) -> Result<Self, Error> {
+impl<'a> Spec<'a> {
+    /// Checks and splits `spec`. `added` names the providers that exist besides the known ones.
+    pub fn parse<'b>(spec: &'a str, added: impl Iterator<Item = &'b str>) -> Result<Self, Error> {
         let mut providers: Vec<_> = added.collect();
         for profile in &PROFILES {
             providers.push(profile.name);

@@ -15,9 +15,7 @@ mod traced;
 mod traits;
 mod wire;
 
-pub use catalog::{Catalog, from_env, from_spec};
-#[cfg(feature = "team")]
-pub(crate) use catalog::{Named, Sources};
+pub use catalog::{Catalog, Sources, Spec, from_env, from_spec};
 pub use fallback::Fallback;
 #[cfg(feature = "local")]
 pub use local::{Loading, Local, LocalEmbedder};

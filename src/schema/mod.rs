@@ -19,6 +19,15 @@ pub(crate) use strict::strict;
 
 use crate::util::{excerpt, guarded};
 
+/// Fails if `schema` is no JSON schema that values can be checked against. Starting a runtime
+/// checks every schema too; this is for a host that wants to say where a wrong one came from.
+pub fn check_schema(schema: &Value) -> Result<(), crate::Error> {
+    Schema::from(schema.clone())
+        .validator()
+        .map_err(crate::Error::Config)?;
+    Ok(())
+}
+
 /// What a tool or a transfer takes, or what an answer must be. Its clones share the compiled
 /// schema.
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,41 +63,6 @@ impl Schema {
             .get_or_init(|| Compiled::new(&self.json))
             .as_ref()
             .map_err(Clone::clone)
-    }
-
-    /// JSON Schema ignores what it does not know, so a misspelt rule would enforce nothing.
-    #[cfg(feature = "team")]
-    pub(crate) fn unknown_keyword(&self) -> Option<&str> {
-        const KEYWORDS: &str = "type enum const title description default examples deprecated readOnly writeOnly \
-             format properties required additionalProperties patternProperties propertyNames \
-             minProperties maxProperties dependentRequired dependentSchemas dependencies \
-             unevaluatedProperties items prefixItems additionalItems contains minContains \
-             maxContains minItems maxItems uniqueItems unevaluatedItems minLength maxLength \
-             pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf allOf anyOf \
-             oneOf not if then else definitions contentEncoding contentMediaType contentSchema";
-        let mut left = vec![&*self.json];
-        while let Some(schema) = left.pop() {
-            let mut keys = schema
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, _)| key.as_str());
-            if let Some(key) = keys.find(|key| {
-                !key.starts_with('$')
-                    && !key.starts_with("x-")
-                    && KEYWORDS.split(' ').all(|known| known != *key)
-            }) {
-                return Some(key);
-            }
-            left.extend(
-                schema["properties"]
-                    .as_object()
-                    .into_iter()
-                    .flat_map(|fields| fields.values())
-                    .chain(schema.get("items")),
-            );
-        }
-        None
     }
 
     /// The form in which a model is offered it as a tool's arguments, or why it cannot be.

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 use super::file::{AgentTable, Name, Sees, TeamFile};
+use super::policies::Policy;
 use super::source::Source;
-use super::{Code, Team};
-use crate::middleware::Middleware;
+use super::{Code, Team, output};
 use crate::model::Catalog;
-use crate::schema::Schema;
 use crate::toolkit::mcp::Connection;
 use crate::util::suggest;
 use crate::{Agent, Error, Handoff, Model};
@@ -19,7 +18,7 @@ pub(super) struct Builder<'a> {
     pub(super) source: &'a Source,
     pub(super) file: &'a TeamFile,
     pub(super) code: &'a Code,
-    /// Without one, models and servers are checked but not made, so no key is needed.
+    /// Without a catalog, models and servers are checked but not made, so no key is needed.
     pub(super) catalog: Option<&'a mut Catalog>,
     pub(super) connections: &'a [Connection],
     pub(super) uses_notes: bool,
@@ -32,7 +31,7 @@ pub(super) struct Builder<'a> {
 pub(super) struct Built {
     /// Every agent of the file, the entry first.
     pub(super) agents: Vec<Agent>,
-    pub(super) middleware: Vec<Arc<dyn Middleware>>,
+    pub(super) policies: Vec<Policy>,
     pub(super) uses_notes: bool,
     pub(super) warnings: Vec<String>,
 }
@@ -67,17 +66,17 @@ impl<'a> Builder<'a> {
                 "it defines no agent; add a table such as [agents.assistant]",
             ));
         }
-        for spec in file.model.iter().chain(
-            file.notes
-                .embeddings
-                .iter()
-                .filter(|spec| spec.get_ref() != "none"),
-        ) {
+        if let Some(spec) = &file.model {
+            file.check_spec(spec, self.source)?;
+        }
+        if let Some(spec) = &file.notes.embeddings
+            && spec.get_ref() != "none"
+        {
             file.check_spec(spec, self.source)?;
         }
         file.check_providers(self.source)?;
         for (name, table) in &file.mcp {
-            drop(table.server(name, self.source, None)?);
+            table.check(name, self.source)?;
         }
         let others = file
             .agents
@@ -89,11 +88,11 @@ impl<'a> Builder<'a> {
             .chain(others)
             .map(|name| self.agent(name))
             .collect::<Result<_, _>>()?;
-        let middleware =
+        let policies =
             self.policies(file.pii.as_ref(), &file.guardrails, file.summarize.as_ref())?;
         Ok(Built {
             agents,
-            middleware,
+            policies,
             uses_notes: self.uses_notes,
             warnings: self.warnings,
         })
@@ -111,7 +110,8 @@ impl<'a> Builder<'a> {
     }
 
     fn agent(&mut self, name: &'a Name) -> Result<Agent, Error> {
-        let (table, key) = (self.table(name)?, name.get_ref().as_str());
+        let table = self.table(name)?;
+        let key = name.get_ref().as_str();
         if let Some(agent) = self.built.get(key) {
             return Ok(agent.clone());
         }
@@ -122,7 +122,7 @@ impl<'a> Builder<'a> {
                 format!("subagents cannot form a circle, as handoffs can: {circle} → {key}"),
             ));
         }
-        let depth = self.file.limits.to_limits().depth;
+        let depth = self.file.limits.depth();
         if self.callers.len() > depth {
             return Err(self.source.at(
                 name,
@@ -132,7 +132,7 @@ impl<'a> Builder<'a> {
         self.callers.push(key);
         let agent = self.driver(name, table)?;
         let tools = self.tools(table)?;
-        let agent = self
+        let mut agent = self
             .settings(agent, table)?
             .tool_choice(self.tool_choice(table, &tools)?)
             .tools(tools);
@@ -142,11 +142,12 @@ impl<'a> Builder<'a> {
             &table.guardrails,
             table.summarize.as_ref(),
         )?;
-        let agent = policies.into_iter().fold(agent, Agent::shared_middleware);
-        let agent = self
-            .handoffs(key, table)?
-            .into_iter()
-            .fold(agent, Agent::handoff);
+        for policy in policies {
+            agent = policy.add_to_agent(agent);
+        }
+        for handoff in self.handoffs(key, table)? {
+            agent = agent.handoff(handoff);
+        }
         self.callers.pop();
         self.built.insert(key, agent.clone());
         Ok(agent)
@@ -154,7 +155,8 @@ impl<'a> Builder<'a> {
 
     /// An agent that a model drives, or else the workflow that the table names.
     fn driver(&mut self, name: &'a Name, table: &'a AgentTable) -> Result<Agent, Error> {
-        let (key, source) = (name.get_ref(), self.source);
+        let key = name.get_ref();
+        let source = self.source;
         let mut members = |list: &'a toml::Spanned<Vec<Name>>| match list.get_ref().as_slice() {
             [] => Err(source.at(list, "expected at least one agent")),
             _ if !table.subagents.is_empty() => {
@@ -170,16 +172,13 @@ impl<'a> Builder<'a> {
             (Some(list), None, None) => Agent::sequence(key, members(list)?),
             (None, Some(list), None) => Agent::parallel(key, members(list)?),
             (None, None, Some(code)) => {
-                self.code.workflows.get(code.get_ref()).ok_or_else(|| {
-                    let hint = suggest(
-                        code.get_ref(),
-                        self.code.workflows.keys().map(String::as_str),
-                    );
-                    source.at(
-                        code,
-                        format!("the program has no workflow `{code}`; {hint}"),
-                    )
-                })?(key)
+                let Some(make_agent) = self.code.workflows.get(code.get_ref()) else {
+                    let known = self.code.workflows.keys().map(String::as_str);
+                    let hint = suggest(code.get_ref(), known);
+                    let problem = format!("the program has no workflow `{code}`; {hint}");
+                    return Err(source.at(code, problem));
+                };
+                make_agent(key)
             }
             _ => {
                 return Err(source.at(
@@ -217,26 +216,12 @@ impl<'a> Builder<'a> {
         let mut agent = agent
             .description(&table.description)
             .instructions(instructions);
-        agent = self
-            .model(table.model.as_ref())?
-            .into_iter()
-            .fold(agent, Agent::model);
+        if let Some(model) = self.model(table.model.as_ref())? {
+            agent = agent.model(model);
+        }
         if let Some(schema) = &table.output {
-            let checked = Schema::from(schema.get_ref().clone());
-            checked.validator().map_err(|fault| {
-                self.source
-                    .at(schema, format!("`output` is wrong: {fault}"))
-            })?;
-            if let Some(unknown) = checked.unknown_keyword() {
-                let example = r#"{ type = "object", properties = { name = { type = "string" } }, required = ["name"] }"#;
-                return Err(self.source.at(
-                    schema,
-                    format!(
-                        "`{unknown}` is no keyword of JSON Schema; `output` looks like {example}"
-                    ),
-                ));
-            }
-            agent = agent.output_schema(checked.into());
+            output::check(schema.get_ref()).map_err(|problem| self.source.at(schema, problem))?;
+            agent = agent.output_schema(schema.get_ref().clone());
         }
         if let Some(temperature) = &table.temperature {
             if !(0.0..f64::INFINITY).contains(temperature.get_ref()) {
@@ -246,41 +231,31 @@ impl<'a> Builder<'a> {
             }
             agent = agent.temperature(*temperature.get_ref());
         }
-        agent = table
-            .reasoning_effort
-            .into_iter()
-            .fold(agent, Agent::reasoning_effort);
-        agent = table
-            .max_output_tokens
-            .map(Into::into)
-            .into_iter()
-            .fold(agent, Agent::max_output_tokens);
-        agent = table
-            .limits
-            .model_calls
-            .into_iter()
-            .fold(agent, Agent::max_model_calls);
-        agent = table
-            .limits
-            .concurrency
-            .map(Into::into)
-            .into_iter()
-            .fold(agent, Agent::concurrency);
-        agent = table
-            .limits
-            .seconds
-            .map(Into::into)
-            .into_iter()
-            .fold(agent, Agent::timeout);
-        let switches = [
-            (table.fail_fast, Agent::fail_fast as fn(_) -> _),
-            (table.verbatim, Agent::verbatim),
-            (table.on_demand, Agent::on_demand),
-        ];
-        Ok(switches.into_iter().fold(
-            agent,
-            |agent, (is_on, switch)| if is_on { switch(agent) } else { agent },
-        ))
+        if let Some(effort) = table.reasoning_effort {
+            agent = agent.reasoning_effort(effort);
+        }
+        if let Some(tokens) = table.max_output_tokens {
+            agent = agent.max_output_tokens(tokens.get());
+        }
+        if let Some(calls) = table.limits.model_calls {
+            agent = agent.max_model_calls(calls);
+        }
+        if let Some(calls) = table.limits.concurrency {
+            agent = agent.concurrency(calls.get());
+        }
+        if let Some(seconds) = table.limits.seconds {
+            agent = agent.timeout(seconds.into());
+        }
+        if table.fail_fast {
+            agent = agent.fail_fast();
+        }
+        if table.verbatim {
+            agent = agent.verbatim();
+        }
+        if table.on_demand {
+            agent = agent.on_demand();
+        }
+        Ok(agent)
     }
 
     pub(super) fn listed(&mut self, names: &'a [Name]) -> Result<Vec<Agent>, Error> {

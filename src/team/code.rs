@@ -16,7 +16,10 @@ type Workflow = Arc<dyn Fn(&str) -> Agent + Send + Sync>;
 ///
 /// let code = Code::new()
 ///     .tool(Tool::new("dice", "Roll a die.", || async { Ok::<_, ToolError>(4) }))
-///     .workflow("twice", |flow: Flow| async move { Ok(flow.ask("player", flow.ask("player", flow.input()).await?).await?) });
+///     .workflow("twice", |flow: Flow| async move {
+///         let first = flow.ask("player", flow.input()).await?;
+///         Ok(flow.ask("player", first).await?)
+///     });
 /// let file = r#"
 ///     agents.game = { workflow = "twice", subagents = ["player"] }
 ///     agents.player = { tools = ["dice"] }
@@ -31,7 +34,7 @@ pub struct Code {
 }
 
 impl Code {
-    /// Nothing yet.
+    /// No tools and no workflows.
     pub fn new() -> Self {
         Self::default()
     }

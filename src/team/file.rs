@@ -1,22 +1,19 @@
 //! The keys of a team file.
 
-use std::num::{NonZeroU32, NonZeroUsize};
-use std::time::Duration;
+use std::num::NonZeroU32;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::files::FilesTable;
+use super::limits::{AgentLimits, TeamLimits};
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};
 use super::servers::ServerTable;
 use super::source::{self, Source};
+use crate::Error;
 use crate::model::Effort;
-use crate::{Error, Limits};
-
-/// Subagents are built by recursion.
-const DEEPEST: usize = 64;
 
 pub(super) type Name = Spanned<String>;
 
@@ -24,7 +21,7 @@ pub(super) type Name = Spanned<String>;
 #[serde(deny_unknown_fields)]
 pub(super) struct TeamFile {
     pub(super) entry: Option<Name>,
-    #[serde(default, deserialize_with = "chain")]
+    #[serde(default, deserialize_with = "model_specs")]
     pub(super) model: Option<Name>,
     #[serde(default)]
     pub(super) providers: IndexMap<Name, ProviderTable>,
@@ -57,7 +54,7 @@ pub(super) struct AgentTable {
     pub(super) description: String,
     pub(super) instructions: Option<Spanned<String>>,
     pub(super) instructions_file: Option<Name>,
-    #[serde(deserialize_with = "chain")]
+    #[serde(deserialize_with = "model_specs")]
     pub(super) model: Option<Name>,
     pub(super) tool_choice: Option<Name>,
     pub(super) reasoning_effort: Option<Effort>,
@@ -99,125 +96,10 @@ pub(super) enum Sees {
     Text,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of limits")]
-pub(super) struct AgentLimits {
-    pub(super) model_calls: Option<u32>,
-    pub(super) tool_calls: IndexMap<Name, u32>,
-    pub(super) concurrency: Option<NonZeroUsize>,
-    pub(super) seconds: Option<Seconds>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-pub(super) struct Seconds(Duration);
-
-impl TryFrom<f64> for Seconds {
-    type Error = &'static str;
-
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let duration = Duration::try_from_secs_f64(seconds)
-            .ok()
-            .filter(|duration| !duration.is_zero());
-        duration
-            .map(Self)
-            .ok_or("expected a number of seconds above 0")
-    }
-}
-
-impl From<Seconds> for Duration {
-    fn from(seconds: Seconds) -> Self {
-        seconds.0
-    }
-}
-
-macro_rules! team_limits {
-    ($($key:ident: $type:ty => $setter:ident,)*) => {
-        #[derive(Debug, Default, Deserialize)]
-        #[serde(deny_unknown_fields, expecting = "a table of limits")]
-        pub(super) struct TeamLimits {
-            $($key: Option<$type>,)*
-        }
-
-        impl TeamLimits {
-            pub(super) fn to_limits(&self) -> Limits {
-                let limits = Limits::default();
-                $(let limits = self.$key.into_iter().fold(limits, |limits, value| limits.$setter(value.into()));)*
-                limits
-            }
-        }
-    };
-}
-
-team_limits! {
-    model_calls: u64 => model_calls,
-    tokens: u64 => tokens,
-    cost: Cost => cost,
-    seconds: Seconds => time,
-    last_answer: bool => last_answer,
-    tasks: usize => tasks,
-    messages: usize => messages,
-    recoveries: u32 => recoveries,
-    agent_model_calls: u32 => agent_model_calls,
-    output_retries: u32 => output_retries,
-    handoffs: u32 => handoffs,
-    depth: Depth => depth,
-    calls_per_step: NonZeroUsize => calls_per_step,
-    subagents: usize => subagents,
-    runs: NonZeroUsize => runs,
-    prompt_bytes: NonZeroUsize => prompt_bytes,
-    attachment_bytes: usize => attachment_bytes,
-    result_bytes: NonZeroUsize => result_bytes,
-    tool_seconds: Seconds => tool_timeout,
-    subagent_seconds: Seconds => subagent_timeout,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "usize")]
-struct Depth(usize);
-
-impl TryFrom<usize> for Depth {
-    type Error = String;
-
-    fn try_from(depth: usize) -> Result<Self, String> {
-        if depth <= DEEPEST {
-            Ok(Self(depth))
-        } else {
-            Err(format!("expected a depth of at most {DEEPEST}"))
-        }
-    }
-}
-
-impl From<Depth> for usize {
-    fn from(depth: Depth) -> Self {
-        depth.0
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-struct Cost(f64);
-
-impl TryFrom<f64> for Cost {
-    type Error = &'static str;
-
-    fn try_from(cost: f64) -> Result<Self, Self::Error> {
-        if (0.0..f64::INFINITY).contains(&cost) {
-            Ok(Self(cost))
-        } else {
-            Err("expected a cost of 0 or more")
-        }
-    }
-}
-
-impl From<Cost> for f64 {
-    fn from(cost: Cost) -> Self {
-        cost.0
-    }
-}
-
-/// A spec, or a list of specs that stand in for each other.
-pub(super) fn chain<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Name>, D::Error> {
+/// Reads a spec, or a list of specs that fall back on each other, as one spec.
+pub(super) fn model_specs<'de, D: serde::Deserializer<'de>>(
+    value: D,
+) -> Result<Option<Name>, D::Error> {
     #[derive(Deserialize)]
     #[serde(
         untagged,
@@ -228,16 +110,15 @@ pub(super) fn chain<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option
         Many(Vec<String>),
     }
     let specs = Spanned::<Specs>::deserialize(value)?;
-    Ok(Some(Spanned::new(
-        specs.span(),
-        match specs.into_inner() {
-            Specs::One(spec) => spec,
-            Specs::Many(specs) => specs.join(", "),
-        },
-    )))
+    let span = specs.span();
+    let spec = match specs.into_inner() {
+        Specs::One(spec) => spec,
+        Specs::Many(specs) => specs.join(", "),
+    };
+    Ok(Some(Spanned::new(span, spec)))
 }
 
-/// TOML gives tables no order, but the first agent in the file is the entry.
+/// Reads a table in the order of the file. TOML has no order, but the first agent is the entry.
 pub(super) fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     table: D,
 ) -> Result<IndexMap<Name, T>, D::Error> {

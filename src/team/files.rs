@@ -20,14 +20,8 @@ pub(super) struct FilesTable {
 }
 
 impl Builder<'_> {
-    pub(super) fn files(
-        &self,
-        FilesTable {
-            root,
-            writable,
-            allow,
-        }: &FilesTable,
-    ) -> Result<Files, Error> {
+    pub(super) fn files(&self, table: &FilesTable) -> Result<Files, Error> {
+        let root = &table.root;
         if root.get_ref().starts_with("~/") {
             return Err(self
                 .source
@@ -38,29 +32,29 @@ impl Builder<'_> {
             None => root.get_ref(),
         };
         let fixed_part = self.source.resolve(fixed_part);
-        if !writable && !Path::new(".").join(&fixed_part).is_dir() {
+        if !table.writable && !Path::new(".").join(&fixed_part).is_dir() {
             return Err(self
                 .source
                 .at(root, format!("there is no folder {}", fixed_part.display())));
         }
-        let files = Files::under(self.source.resolve(""), root.get_ref().clone());
+        let files = Files::under(self.source.resolve(""), root.get_ref());
         let mut files = files
             .map_err(|error| self.source.at(root, error))?
             .protect(self.own_files());
-        for pattern in allow {
+        for pattern in &table.allow {
             files = files
                 .allow([pattern.get_ref()])
                 .map_err(|error| self.source.at(pattern, error))?;
         }
-        Ok(if *writable {
+        Ok(if table.writable {
             files.writable().protect_from_changes(self.skill_paths())
         } else {
             files
         })
     }
 
-    /// What the team is made of. Whoever changes one of these runs code, or instructs an agent, at
-    /// the next start.
+    /// The files that define the team. Whoever can change one can run code, or instruct an agent,
+    /// at the next start.
     pub(super) fn own_files(&self) -> Vec<PathBuf> {
         let mut files = vec![
             self.source.path().to_owned(),

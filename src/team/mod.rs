@@ -4,7 +4,8 @@
 //! # async fn run() -> Result<(), greenroom::Error> {
 //! let team = greenroom::team::Team::load("team.toml")?;
 //! let mut catalog = greenroom::model::Catalog::from_env();
-//! let runtime = team.builder_with(team.default_model(&mut catalog)?, &mut catalog).await?.start().await?;
+//! let model = team.default_model(&mut catalog)?;
+//! let runtime = team.builder_with(model, &mut catalog).await?.start().await?;
 //! # Ok(())
 //! # }
 //! ```
@@ -13,6 +14,8 @@ mod build;
 mod code;
 mod file;
 mod files;
+mod limits;
+mod output;
 mod policies;
 mod providers;
 mod servers;
@@ -24,17 +27,16 @@ mod warnings;
 use std::path::Path;
 use std::sync::Arc;
 
-use build::{Builder, Built};
+use build::Builder;
 pub use code::Code;
 use file::TeamFile;
 use indexmap::IndexSet;
 use source::Source;
 use tokio::sync::OnceCell;
 
-use crate::agent::CompiledTeam;
 use crate::model::Catalog;
-use crate::toolkit::mcp::{Connection, Server};
-use crate::{Error, Limits, Model, Runtime, RuntimeBuilder};
+use crate::toolkit::mcp::Connection;
+use crate::{Error, Model, Runtime, RuntimeBuilder, draw_team};
 
 /// A team file that has been read and checked.
 #[derive(Debug)]
@@ -95,7 +97,7 @@ impl Team {
             connections: OnceCell::new(),
         };
         let built = Builder::new(&team, None, &[]).build()?;
-        let compiled = CompiledTeam::new(&built.agents, &[], &team.limits())
+        team.mermaid = draw_team(&built.agents, &team.file.limits.to_limits())
             .map_err(|error| team.source.error(None, error))?;
         let mut warnings =
             IndexSet::<String>::from_iter(warnings::find(&team.file, &team.code, &team.source));
@@ -103,7 +105,6 @@ impl Team {
         for warning in &warnings {
             tracing::warn!(parent: None, "{warning}");
         }
-        team.mermaid = compiled.mermaid();
         team.uses_notes = built.uses_notes;
         team.warnings = warnings.into_iter().collect();
         Ok(team)
@@ -123,32 +124,26 @@ impl Team {
     /// Starts or reaches its MCP servers, all at once, unless that has been done. `${NAME}` is
     /// filled from `catalog`'s variables.
     pub async fn connect(&self, catalog: &Catalog) -> Result<&[Connection], Error> {
-        let connect = || async {
-            let servers =
-                self.file.mcp.iter().map(|(name, table)| {
-                    Ok((name, table.server(name, &self.source, Some(catalog))?))
-                });
-            let connect = async |(name, server): (_, Server)| {
-                server
-                    .connect()
-                    .await
-                    .map_err(|error| self.source.on_line_of(name, error))
-            };
-            let connections = futures::future::try_join_all(
-                servers
-                    .collect::<Result<Vec<_>, Error>>()?
-                    .into_iter()
-                    .map(connect),
-            )
+        let connections = self
+            .connections
+            .get_or_try_init(|| self.connect_all(catalog))
             .await?;
-            Builder::new(self, None, &connections)
-                .build()
-                .map(|_| connections.clone())
-        };
-        self.connections
-            .get_or_try_init(connect)
-            .await
-            .map(Vec::as_slice)
+        Ok(connections)
+    }
+
+    async fn connect_all(&self, catalog: &Catalog) -> Result<Vec<Connection>, Error> {
+        let mut connecting = Vec::new();
+        for (name, table) in &self.file.mcp {
+            let server = table.server(name, &self.source, Some(catalog))?;
+            connecting.push(async move {
+                let connection = server.connect().await;
+                connection.map_err(|error| self.source.on_line_of(name, error))
+            });
+        }
+        let connections = futures::future::try_join_all(connecting).await?;
+        // Building checks the names of the servers' tools, which were not known before.
+        Builder::new(self, None, &connections).build()?;
+        Ok(connections)
     }
 
     /// The names of its agents, in the order of the file.
@@ -159,15 +154,15 @@ impl Team {
     /// The model that it asks for: its `model`, or else its entry's, if no turn can reach an agent
     /// without one.
     pub fn model(&self) -> Option<&str> {
-        let own = |name: &str| self.model_of(name);
+        if let Some(spec) = &self.file.model {
+            return Some(spec.get_ref());
+        }
         let mut receivers = self.file.agents.values().flat_map(|agent| &agent.handoffs);
-        let entry =
-            own(self.file.entry()).filter(|_| receivers.all(|name| own(name.get_ref()).is_some()));
-        self.file
-            .model
-            .as_ref()
-            .map(|spec| spec.get_ref().as_str())
-            .or(entry)
+        if receivers.all(|name| self.model_of(name.get_ref()).is_some()) {
+            self.model_of(self.file.entry())
+        } else {
+            None
+        }
     }
 
     /// The model that an agent names for itself.
@@ -178,11 +173,6 @@ impl Team {
             .model
             .as_ref()
             .map(|spec| spec.get_ref().as_str())
-    }
-
-    /// Its limits, for a host that wants to change some.
-    fn limits(&self) -> Limits {
-        self.file.limits.to_limits()
     }
 
     /// The team as a Mermaid flowchart.
@@ -217,24 +207,19 @@ impl Team {
     ) -> Result<RuntimeBuilder, Error> {
         self.configure(catalog)?;
         let connections = self.connect(catalog).await?;
-        let Built {
-            agents, middleware, ..
-        } = Builder::new(self, Some(catalog), connections).build()?;
-        let builder = Runtime::builder(model).agents(agents).limits(self.limits());
-        let embeddings = self
-            .file
-            .notes
-            .embeddings
-            .as_ref()
-            .map(|spec| spec.get_ref().as_str());
-        let embedder = if self.uses_notes {
-            catalog.embedder(embeddings)?
-        } else {
-            None
-        };
-        let builder = embedder.into_iter().fold(builder, RuntimeBuilder::embedder);
-        Ok(middleware
-            .into_iter()
-            .fold(builder, RuntimeBuilder::shared_middleware))
+        let built = Builder::new(self, Some(catalog), connections).build()?;
+        let mut builder = Runtime::builder(model)
+            .agents(built.agents)
+            .limits(self.file.limits.to_limits());
+        for policy in built.policies {
+            builder = policy.add_to_runtime(builder);
+        }
+        if self.uses_notes {
+            let spec = self.file.notes.embeddings.as_ref();
+            if let Some(embedder) = catalog.embedder(spec.map(|spec| spec.get_ref().as_str()))? {
+                builder = builder.embedder(embedder);
+            }
+        }
+        Ok(builder)
     }
 }

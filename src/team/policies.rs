@@ -1,7 +1,6 @@
 //! The keys `pii`, `guardrails` and `summarize`, at the top of a file or in an agent's table.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -9,9 +8,9 @@ use toml::Spanned;
 
 use super::build::Builder;
 use super::file::Name;
-use crate::Error;
-use crate::middleware::{Boundary, Middleware};
+use crate::middleware::Boundary;
 use crate::policy::{Action, Guardrail, Kind, Pii, Stage, Summarize};
+use crate::{Agent, Error, RuntimeBuilder};
 
 const KEY_VARIABLE: &str = "GREENROOM_PII_KEY";
 
@@ -47,7 +46,7 @@ pub(super) struct GuardrailTable {
     name: Option<String>,
     keywords: Option<Vec<String>>,
     judge: Option<String>,
-    #[serde(default, deserialize_with = "super::file::chain")]
+    #[serde(default, deserialize_with = "super::file::model_specs")]
     pub(super) model: Option<Name>,
     on: Option<Vec<Stage>>,
     reply: Option<String>,
@@ -64,16 +63,57 @@ pub(super) struct SummarizeTable {
     messages: Option<NonZeroUsize>,
     keep: Option<usize>,
     instructions: Option<String>,
-    #[serde(default, deserialize_with = "super::file::chain")]
+    #[serde(default, deserialize_with = "super::file::model_specs")]
     pub(super) model: Option<Name>,
 }
 
+pub(super) enum Policy {
+    Pii(Pii),
+    Guardrail(Guardrail),
+    Summarize(Summarize),
+}
+
+impl Policy {
+    pub(super) fn add_to_agent(self, agent: Agent) -> Agent {
+        match self {
+            Self::Pii(pii) => agent.middleware(pii),
+            Self::Guardrail(guardrail) => agent.middleware(guardrail),
+            Self::Summarize(summarize) => agent.middleware(summarize),
+        }
+    }
+
+    pub(super) fn add_to_runtime(self, builder: RuntimeBuilder) -> RuntimeBuilder {
+        match self {
+            Self::Pii(pii) => builder.middleware(pii),
+            Self::Guardrail(guardrail) => builder.middleware(guardrail),
+            Self::Summarize(summarize) => builder.middleware(summarize),
+        }
+    }
+}
+
 impl PiiTable {
+    /// Each built-in kind, with its key and its action.
+    fn kinds(&self) -> [(&'static str, Kind, Option<Action>); 4] {
+        [
+            ("email", Kind::Email, self.email),
+            ("phone", Kind::Phone, self.phone),
+            ("card", Kind::Card, self.card),
+            ("ip", Kind::Ip, self.ip),
+        ]
+    }
+
+    fn actions(&self) -> impl Iterator<Item = Action> {
+        let built_in = self.kinds().into_iter().filter_map(|(.., action)| action);
+        built_in.chain(self.patterns.values().map(|table| table.action))
+    }
+
+    fn needs_key(&self) -> bool {
+        self.actions()
+            .any(|action| matches!(action, Action::Hash | Action::Placeholder))
+    }
+
     pub(super) fn finds_nothing(&self) -> bool {
-        [self.email, self.phone, self.card, self.ip]
-            .iter()
-            .all(Option::is_none)
-            && self.patterns.is_empty()
+        self.actions().next().is_none()
     }
 }
 
@@ -92,154 +132,127 @@ impl Builder<'_> {
         pii: Option<&Spanned<PiiTable>>,
         guardrails: &[Spanned<GuardrailTable>],
         summarize: Option<&SummarizeTable>,
-    ) -> Result<Vec<Arc<dyn Middleware>>, Error> {
-        let mut policies: Vec<Arc<dyn Middleware>> = Vec::new();
+    ) -> Result<Vec<Policy>, Error> {
+        let mut policies = Vec::new();
         if let Some(table) = pii {
-            policies.push(Arc::new(self.pii(table)?));
+            policies.push(Policy::Pii(self.pii(table)?));
         }
         for table in guardrails {
-            policies.push(Arc::new(self.guardrail(table)?));
+            policies.push(Policy::Guardrail(self.guardrail(table)?));
         }
         if let Some(table) = summarize {
-            policies.push(Arc::new(self.summarize(table)?));
+            policies.push(Policy::Summarize(self.summarize(table)?));
         }
         Ok(policies)
     }
 
-    /// The team's policy acts first, and leaves an agent's nothing to do but block.
+    /// The team's policy acts first, so on the same kind an agent's can only agree or block.
     pub(super) fn check_own_pii(&self, own: Option<&Spanned<PiiTable>>) -> Result<(), Error> {
         let Some((own, team)) = own.zip(self.file.pii.as_ref()) else {
             return Ok(());
         };
-        let actions = |table: &PiiTable| {
-            [
-                ("email", table.email),
-                ("phone", table.phone),
-                ("card", table.card),
-                ("ip", table.ip),
-            ]
-        };
-        for ((kind, action), (_, first)) in actions(own.get_ref())
-            .into_iter()
-            .zip(actions(team.get_ref()))
-        {
-            if action
-                .zip(first)
-                .is_some_and(|(action, first)| action != first && action != Action::Block)
+        let pairs = std::iter::zip(own.get_ref().kinds(), team.get_ref().kinds());
+        for ((key, _, action), (.., team_action)) in pairs {
+            if action.is_some_and(|action| action != Action::Block)
+                && team_action.is_some()
+                && action != team_action
             {
-                return Err(self.source.at(
-                    own,
-                    format!(
-                        "the team's `pii` already acts on `{kind}`, so an agent can only \
-                         \"block\" it"
-                    ),
-                ));
+                let problem = format!(
+                    "the team's `pii` already acts on `{key}`, so an agent can only \"block\" it"
+                );
+                return Err(self.source.at(own, problem));
             }
         }
         Ok(())
     }
 
     fn pii(&self, place: &Spanned<PiiTable>) -> Result<Pii, Error> {
-        let PiiTable {
-            email,
-            phone,
-            card,
-            ip,
-            patterns,
-            except,
-        } = place.get_ref();
-        let kinds = [
-            (Kind::Email, email),
-            (Kind::Phone, phone),
-            (Kind::Card, card),
-            (Kind::Ip, ip),
-        ];
-        let mut kinds = kinds
-            .into_iter()
-            .filter_map(|(kind, action)| Some((kind, (*action)?)));
-        let mut actions = kinds
-            .clone()
-            .map(|(_, action)| action)
-            .chain(patterns.values().map(|table| table.action));
-        let pii = match &self.catalog {
-            _ if !actions.any(|action| matches!(action, Action::Hash | Action::Placeholder)) => {
-                Pii::new()
-            }
-            Some(catalog) => Pii::with_key(catalog.variable(KEY_VARIABLE).unwrap_or_default())
-                .map_err(|_| {
-                    let advice = "set it to a random secret of at least 16 bytes, such as \
-                                  `openssl rand -hex 32` gives, and keep it";
-                    self.source.at(
-                        place,
-                        format!("hashes and placeholders need {KEY_VARIABLE}; {advice}"),
-                    )
-                })?,
-            None => Pii::with_key("this one is only checked, and never run")?,
+        let table = place.get_ref();
+        let mut pii = if table.needs_key() {
+            self.keyed_pii(place)?
+        } else {
+            Pii::new()
         };
-        let mut pii = kinds.try_fold(pii, |pii, (kind, action)| pii.find(kind, action))?;
-        for (name, PatternTable { pattern, action }) in patterns {
+        for (_, kind, action) in table.kinds() {
+            if let Some(action) = action {
+                pii = pii.find(kind, action)?;
+            }
+        }
+        for (name, PatternTable { pattern, action }) in &table.patterns {
             pii = pii
                 .pattern(name.get_ref(), pattern, *action)
                 .map_err(|error| self.source.at(name, error))?;
         }
-        Ok(except.iter().copied().fold(pii, Pii::except))
+        for boundary in &table.except {
+            pii = pii.except(*boundary);
+        }
+        Ok(pii)
+    }
+
+    fn keyed_pii(&self, place: &Spanned<PiiTable>) -> Result<Pii, Error> {
+        let Some(catalog) = &self.catalog else {
+            return Pii::with_key("this one is only checked, and never run");
+        };
+        let key = catalog.variable(KEY_VARIABLE).unwrap_or_default();
+        Pii::with_key(key).map_err(|_| {
+            let problem = format!(
+                "hashes and placeholders need {KEY_VARIABLE}; set it to a random secret of at \
+                 least 16 bytes, such as `openssl rand -hex 32` gives, and keep it"
+            );
+            self.source.at(place, problem)
+        })
     }
 
     fn guardrail(&mut self, place: &Spanned<GuardrailTable>) -> Result<Guardrail, Error> {
-        let GuardrailTable {
-            name,
-            keywords,
-            judge,
-            model,
-            on,
-            reply,
-        } = place.get_ref();
-        let guardrail = match (keywords, judge, model) {
-            _ if on.as_ref().is_some_and(Vec::is_empty) => {
-                Err("`on` is empty, so this guardrail would check nothing".to_owned())
-            }
+        let table = place.get_ref();
+        if table.on.as_ref().is_some_and(Vec::is_empty) {
+            let problem = "`on` is empty, so this guardrail would check nothing";
+            return Err(self.source.at(place, problem));
+        }
+        let name = table.name.as_deref();
+        let mut guardrail = match (&table.keywords, &table.judge, &table.model) {
             (Some(keywords), None, None) => {
-                Guardrail::keywords(name.as_deref().unwrap_or("keywords"), keywords)
-                    .map_err(|error| error.to_string())
+                Guardrail::keywords(name.unwrap_or("keywords"), keywords)
+                    .map_err(|error| self.source.at(place, error))?
             }
             (None, Some(rule), _) if !rule.trim().is_empty() => {
-                Ok(Guardrail::judge(name.as_deref().unwrap_or("judge"), rule))
+                Guardrail::judge(name.unwrap_or("judge"), rule)
             }
-            _ => Err(
-                "a guardrail takes either `keywords`, or a rule as `judge` and perhaps a `model`"
-                    .to_owned(),
-            ),
+            _ => {
+                let problem = "a guardrail takes either `keywords`, or a rule as `judge` and \
+                               perhaps a `model`";
+                return Err(self.source.at(place, problem));
+            }
         };
-        let guardrail = guardrail.map_err(|fault| self.source.at(place, fault))?;
-        let guardrail = self
-            .model(model.as_ref())?
-            .into_iter()
-            .fold(guardrail, Guardrail::model);
-        Ok(reply.iter().fold(
-            on.iter().cloned().fold(guardrail, Guardrail::on),
-            Guardrail::reply,
-        ))
+        if let Some(model) = self.model(table.model.as_ref())? {
+            guardrail = guardrail.model(model);
+        }
+        if let Some(stages) = &table.on {
+            guardrail = guardrail.on(stages.clone());
+        }
+        if let Some(reply) = &table.reply {
+            guardrail = guardrail.reply(reply);
+        }
+        Ok(guardrail)
     }
 
     fn summarize(&mut self, table: &SummarizeTable) -> Result<Summarize, Error> {
-        let mut summarize = self
-            .model(table.model.as_ref())?
-            .into_iter()
-            .fold(Summarize::new(), Summarize::model);
-        summarize = table
-            .tokens
-            .map(Into::into)
-            .into_iter()
-            .fold(summarize, Summarize::after_tokens);
-        summarize = table
-            .messages
-            .map(Into::into)
-            .into_iter()
-            .fold(summarize, Summarize::after_messages);
-        summarize = table.keep.into_iter().fold(summarize, Summarize::keep);
-        Ok(table
-            .instructions
-            .iter()
-            .fold(summarize, Summarize::instructions))
+        let mut summarize = Summarize::new();
+        if let Some(model) = self.model(table.model.as_ref())? {
+            summarize = summarize.model(model);
+        }
+        if let Some(tokens) = table.tokens {
+            summarize = summarize.after_tokens(tokens.get());
+        }
+        if let Some(messages) = table.messages {
+            summarize = summarize.after_messages(messages.get());
+        }
+        if let Some(messages) = table.keep {
+            summarize = summarize.keep(messages);
+        }
+        if let Some(instructions) = &table.instructions {
+            summarize = summarize.instructions(instructions);
+        }
+        Ok(summarize)
     }
 }

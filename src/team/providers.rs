@@ -1,18 +1,18 @@
 //! The `[providers.NAME]` and `[models.SPEC]` tables.
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::file::{Name, Seconds, TeamFile};
+use super::file::{Name, TeamFile};
+use super::limits::Seconds;
 use super::source::Source;
 use super::variables::{expand, names_in};
 use crate::Error;
-use crate::model::{Catalog, Format, Named, Price, Provider, Quirk, Remote, Sources, ToolSpec};
+use crate::model::{Catalog, Format, Price, Provider, Quirk, Remote, Sources, Spec};
 
 /// Stands for an address that holds a variable, in a table that is only checked.
 const SOME_URL: &str = "http://localhost";
@@ -63,28 +63,27 @@ struct PriceTable {
 impl TeamFile {
     /// Checks each model of a spec against the known providers and the file's own.
     pub(super) fn check_spec(&self, spec: &Name, source: &Source) -> Result<(), Error> {
-        let parse = |part| {
-            Named::parse(
-                part,
-                self.providers.keys().map(|name| name.get_ref().as_str()),
-            )
-            .map(drop)
-        };
-        spec.get_ref()
-            .split(',')
-            .try_for_each(parse)
-            .map_err(|error| source.at(spec, error))
+        for part in spec.get_ref().split(',') {
+            self.parse_spec(part)
+                .map_err(|error| source.at(spec, error))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn parse_spec<'a>(&self, spec: &'a str) -> Result<Spec<'a>, Error> {
+        let own = self.providers.keys().map(|name| name.get_ref().as_str());
+        Spec::parse(spec, own)
     }
 
     pub(super) fn check_providers(&self, source: &Source) -> Result<(), Error> {
         for (name, table) in &self.providers {
-            if !ToolSpec::is_legal_name(name.get_ref()) || name.get_ref() == "local" {
+            if !is_provider_name(name.get_ref()) {
                 return Err(source.on_line_of(
                     name,
                     "a provider's name is ASCII letters, digits, `_` and `-`, and not `local`",
                 ));
             }
-            drop(table.provider(name, source, None, &mut Sources::default())?);
+            let _unused = table.provider(name, source, None, &mut Sources::default())?;
         }
         for (spec, table) in &self.models {
             self.check_spec(spec, source)?;
@@ -100,18 +99,16 @@ impl TeamFile {
 
     pub(super) fn configure(&self, catalog: &mut Catalog, source: &Source) -> Result<(), Error> {
         for (name, table) in self.providers.clone() {
-            let (source, key) = (source.clone(), name.get_ref().clone());
-            catalog.add_later(
-                &key,
-                Arc::new(move |catalog, sources| {
-                    table.provider(&name, &source, Some(catalog), sources)
-                }),
-            );
+            let source = source.clone();
+            let key = name.get_ref().clone();
+            catalog.add_lazily(&key, move |catalog, sources| {
+                table.provider(&name, &source, Some(catalog), sources)
+            });
         }
-        let mut models = self.models.clone().into_iter();
-        models.try_for_each(|(spec, table)| {
-            catalog.tune(spec.get_ref(), move |model| table.tune(model))
-        })
+        for (spec, table) in self.models.clone() {
+            catalog.tune(spec.get_ref(), move |model| table.tune(model))?;
+        }
+        Ok(())
     }
 }
 
@@ -131,7 +128,7 @@ impl ProviderTable {
         sources
             .keys
             .extend(names_in(self.key.iter().chain(self.headers.values())));
-        // These lines are named but not shown, since they may hold a secret.
+        // Errors give these lines' numbers and not their text, which may hold a secret.
         let fill = |text: &Name| {
             expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault))
         };
@@ -154,7 +151,7 @@ impl ProviderTable {
             (Some(url), Err(_), _) => Provider::new(Format::Chat, &address(url)?)
                 .map_err(|error| source.on_line_of(url, error))?,
             (None, Ok(_), Some(catalog)) => {
-                catalog.known(name.get_ref(), key.as_deref(), sources)?
+                catalog.known_provider(name.get_ref(), key.as_deref(), sources)?
             }
             (None, Ok(provider), None) => provider,
             (None, Err(error), _) => {
@@ -179,16 +176,13 @@ impl ProviderTable {
         provider = provider
             .body(patch(&self.body, &self.without))
             .map_err(|error| source.on_line_of(name, error))?;
-        Ok(self.bound(
-            self.quirks
-                .iter()
-                .fold(provider, |provider, (quirk, is_on)| {
-                    provider.quirk(*quirk, *is_on)
-                }),
-        ))
+        for (quirk, is_on) in &self.quirks {
+            provider = provider.quirk(*quirk, *is_on);
+        }
+        Ok(self.apply_settings(provider))
     }
 
-    fn bound(&self, mut provider: Provider) -> Provider {
+    fn apply_settings(&self, mut provider: Provider) -> Provider {
         macro_rules! set {
             ($($key:ident => $setter:ident,)*) => {$(
                 if let Some(value) = self.$key {
@@ -236,14 +230,21 @@ impl ModelTable {
     }
 }
 
-/// TOML has no null to take a field out with.
+fn is_provider_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    (1..=64).contains(&name.len()) && name.chars().all(is_allowed) && name != "local"
+}
+
+/// `body` with a null at each path of `without`, which removes that field. TOML has no null.
 fn patch(body: &Map<String, Value>, without: &[String]) -> Value {
     let mut patch = Value::from(body.clone());
     for path in without {
         let field = path.split('.').take(8).try_fold(&mut patch, |value, name| {
             (value.is_object() || value.is_null()).then(|| &mut value[name])
         });
-        field.map(Value::take);
+        if let Some(field) = field {
+            *field = Value::Null;
+        }
     }
     patch
 }

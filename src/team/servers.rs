@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::file::{Name, Seconds};
+use super::file::Name;
+use super::limits::Seconds;
 use super::source::Source;
 use super::variables::{check_destination, expand};
 use crate::Error;
@@ -38,6 +39,11 @@ struct OAuthTable {
 }
 
 impl ServerTable {
+    pub(super) fn check(&self, name: &Name, source: &Source) -> Result<(), Error> {
+        let _unconnected = self.server(name, source, None)?;
+        Ok(())
+    }
+
     /// Without a catalog the variables are not looked up, and the server is only checked.
     pub(super) fn server(
         &self,
@@ -45,7 +51,7 @@ impl ServerTable {
         source: &Source,
         catalog: Option<&Catalog>,
     ) -> Result<Server, Error> {
-        // These lines are named but not shown, since they may hold a secret.
+        // Errors give these lines' numbers and not their text, which may hold a secret.
         let fill = |text: &Name| {
             expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault))
         };
@@ -78,19 +84,15 @@ impl ServerTable {
                 fill(client_secret)?,
             ));
         }
-        server = self.bind.iter().fold(server, |server, (argument, value)| {
-            server.bind(argument, value.clone())
-        });
-        server = self
-            .seconds
-            .map(Into::into)
-            .into_iter()
-            .fold(server, Server::timeout);
-        server = self
-            .connect_seconds
-            .map(Into::into)
-            .into_iter()
-            .fold(server, Server::connect_timeout);
+        for (argument, value) in &self.bind {
+            server = server.bind(argument, value.clone());
+        }
+        if let Some(seconds) = self.seconds {
+            server = server.timeout(seconds.into());
+        }
+        if let Some(seconds) = self.connect_seconds {
+            server = server.connect_timeout(seconds.into());
+        }
         if let Some(url) = &self.url
             && let Some(catalog) = catalog
         {
@@ -101,7 +103,7 @@ impl ServerTable {
         }
         server
             .check()
-            .map_err(|fault| source.on_line_of(name, format!("the MCP server `{name}` {fault}")))?;
+            .map_err(|error| source.on_line_of(name, error))?;
         Ok(server)
     }
 

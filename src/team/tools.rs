@@ -1,54 +1,63 @@
 //! The tools that an agent's table names, and what it says about each.
 
+use indexmap::IndexMap;
+
 use super::build::Builder;
 use super::file::{AgentTable, Name};
 use crate::model::ToolChoice;
+use crate::toolkit::mcp::Connection;
 use crate::toolkit::{Skills, notes};
 use crate::util::suggest;
 use crate::{Error, Tool, ToolError};
 
+struct Toolkit<'a> {
+    name: &'a str,
+    origin: Origin<'a>,
+    tools: Vec<Tool>,
+}
+
+/// Where a tool comes from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Origin<'a> {
+    Server(&'a str),
+    Files,
+    Notes,
+    /// The host's code, or a server that is not connected yet.
+    Other,
+}
+
 impl<'a> Builder<'a> {
     pub(super) fn tools(&mut self, table: &'a AgentTable) -> Result<Vec<Tool>, Error> {
-        let mut tools: Vec<_> = self
-            .listed(&table.subagents)?
-            .into_iter()
-            .map(Tool::from)
-            .collect();
-        tools.extend(
-            self.listed(&table.background)?
-                .into_iter()
-                .map(|agent| Tool::from(agent).in_background()),
-        );
-        tools.extend(
-            Some(self.listed(&table.delegates)?)
-                .filter(|team| !team.is_empty())
-                .map(Tool::task),
-        );
+        let mut tools = Vec::new();
+        for agent in self.listed(&table.subagents)? {
+            tools.push(Tool::from(agent));
+        }
+        for agent in self.listed(&table.background)? {
+            tools.push(Tool::from(agent).in_background());
+        }
+        if !table.delegates.is_empty() {
+            tools.push(Tool::task(self.listed(&table.delegates)?));
+        }
         tools.extend(self.named_tools(table)?);
-        if let Some(files) = table.files.as_ref().filter(|_| {
-            table
-                .tools
-                .iter()
-                .all(|name| !is_part_of(name.get_ref(), "files"))
-        }) {
+        let is_file_tool = |name: &Name| is_part_of(name.get_ref(), "files");
+        if let Some(files) = &table.files
+            && !table.tools.iter().any(is_file_tool)
+        {
             return Err(self.source.at(
                 &files.root,
                 "no tool uses this folder; add \"files\" to the agent's `tools`",
             ));
         }
         tools.extend(self.skills(&table.skills)?);
-        table
-            .approve
-            .iter()
-            .try_for_each(|name| self.change(table, &mut tools, name, Tool::needs_approval))?;
-        table
-            .idempotent
-            .iter()
-            .try_for_each(|name| self.change(table, &mut tools, name, Tool::idempotent))?;
-        table
-            .repeatable
-            .iter()
-            .try_for_each(|name| self.change(table, &mut tools, name, Tool::repeatable))?;
+        for name in &table.approve {
+            self.change(table, &mut tools, name, Tool::needs_approval)?;
+        }
+        for name in &table.idempotent {
+            self.change(table, &mut tools, name, Tool::idempotent)?;
+        }
+        for name in &table.repeatable {
+            self.change(table, &mut tools, name, Tool::repeatable)?;
+        }
         for name in &table.keeps_placeholders {
             self.change(table, &mut tools, name, Tool::keeps_placeholders)?;
         }
@@ -96,73 +105,81 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Each toolkit that an agent could name, with its tools. A server may take the name of a
-    /// built-in one.
-    fn toolkits(&self, table: &AgentTable) -> Result<Vec<(&'a str, Vec<Tool>)>, Error> {
-        let tools_of = |server: &str| {
-            self.connections
-                .iter()
-                .filter(|to| to.name() == server)
-                .flat_map(|to| to.tools())
-                .collect()
-        };
-        let mut toolkits: Vec<_> = self
-            .file
-            .mcp
-            .keys()
-            .map(|name| (name.get_ref().as_str(), tools_of(name.get_ref())))
-            .collect();
-        if let Some(files) = table.files.as_ref().or(self.file.files.as_ref()) {
-            toolkits.push(("files", self.files(files)?.tools()));
+    /// Each toolkit that an agent could name. Servers come first, so that one may take the name of
+    /// a built-in toolkit.
+    fn toolkits(&self, table: &AgentTable) -> Result<Vec<Toolkit<'a>>, Error> {
+        let mut toolkits = Vec::new();
+        for name in self.file.mcp.keys() {
+            let name = name.get_ref().as_str();
+            let connection = self.connections.iter().find(|to| to.name() == name);
+            toolkits.push(Toolkit {
+                name,
+                origin: Origin::Server(name),
+                tools: connection.map(Connection::tools).unwrap_or_default(),
+            });
         }
-        toolkits.push(("notes", notes()));
+        if let Some(files) = table.files.as_ref().or(self.file.files.as_ref()) {
+            toolkits.push(Toolkit {
+                name: "files",
+                origin: Origin::Files,
+                tools: self.files(files)?.tools(),
+            });
+        }
+        toolkits.push(Toolkit {
+            name: "notes",
+            origin: Origin::Notes,
+            tools: notes(),
+        });
         Ok(toolkits)
     }
 
     fn named_tools(&mut self, table: &AgentTable) -> Result<Vec<Tool>, Error> {
-        // By toolkit as well, since two may have a tool of one name.
-        let (toolkits, mut chosen) = (self.toolkits(table)?, indexmap::IndexMap::new());
+        let toolkits = self.toolkits(table)?;
+        // The origin is part of the key, since two toolkits may have a tool of one name.
+        let mut chosen = IndexMap::new();
         for name in &table.tools {
             let wanted = name.get_ref().as_str();
-            let whole = toolkits.iter().position(|(toolkit, _)| *toolkit == wanted);
-            let single = toolkits
-                .iter()
-                .position(|(_, tools)| tools.iter().any(|tool| tool.name() == wanted));
-            let (toolkit, tools) = match (self.code.tools.get(wanted), whole.or(single)) {
-                (Some(tool), _) => (None, vec![tool.clone()]),
-                _ if self.awaits_server(wanted)
-                    && whole.or(single).is_none_or(|at| at < self.file.mcp.len()) =>
-                {
-                    (None, vec![stand_in(wanted)])
-                }
-                (_, Some(at)) => (
-                    Some(at),
-                    toolkits[at]
-                        .1
-                        .iter()
-                        .filter(|tool| whole.is_some() || tool.name() == wanted)
-                        .cloned()
-                        .collect(),
-                ),
-                _ => return Err(self.source.at(name, self.no_such_tool(wanted, &toolkits))),
+            let Some((origin, tools)) = self.find_tools(wanted, &toolkits) else {
+                return Err(self.source.at(name, self.no_such_tool(wanted, &toolkits)));
             };
-            self.uses_notes |= toolkit == Some(toolkits.len() - 1);
-            chosen.extend(
-                tools
-                    .into_iter()
-                    .map(|tool| ((toolkit, tool.name().to_owned()), tool)),
-            );
+            self.uses_notes |= origin == Origin::Notes;
+            for tool in tools {
+                chosen.insert((origin, tool.name().to_owned()), tool);
+            }
         }
         Ok(chosen.into_values().collect())
     }
 
-    fn no_such_tool(&self, wanted: &str, toolkits: &[(&str, Vec<Tool>)]) -> String {
+    /// What a name in `tools` means: the host's tool, a whole toolkit, or one tool of a toolkit.
+    fn find_tools(
+        &self,
+        wanted: &str,
+        toolkits: &[Toolkit<'a>],
+    ) -> Option<(Origin<'a>, Vec<Tool>)> {
+        if let Some(tool) = self.code.tools.get(wanted) {
+            return Some((Origin::Other, vec![tool.clone()]));
+        }
+        let found = match toolkits.iter().find(|toolkit| toolkit.name == wanted) {
+            Some(toolkit) => Some((toolkit.origin, toolkit.tools.clone())),
+            None => toolkits.iter().find_map(|toolkit| {
+                let tool = toolkit.tools.iter().find(|tool| tool.name() == wanted)?;
+                Some((toolkit.origin, vec![tool.clone()]))
+            }),
+        };
+        let is_built_in = matches!(found, Some((Origin::Files | Origin::Notes, _)));
+        if self.awaits_server(wanted) && !is_built_in {
+            return Some((Origin::Other, vec![stand_in(wanted)]));
+        }
+        found
+    }
+
+    fn no_such_tool(&self, wanted: &str, toolkits: &[Toolkit<'_>]) -> String {
         let known = toolkits
             .iter()
-            .flat_map(|(toolkit, tools)| tools.iter().map(Tool::name).chain([*toolkit]));
+            .flat_map(|toolkit| toolkit.tools.iter().map(Tool::name).chain([toolkit.name]));
         let hint = match wanted {
             _ if is_part_of(wanted, "files")
-                && toolkits.iter().all(|(toolkit, _)| *toolkit != "files") =>
+                && toolkits.iter().all(|toolkit| toolkit.name != "files") =>
             {
                 "add a [files] table with a `root`".into()
             }
@@ -200,6 +217,7 @@ impl<'a> Builder<'a> {
                     .map(|folder| source.resolve(folder.get_ref())),
             )
         };
+        // The error points at the first folder that also fails alone.
         let skills = load(folders).map_err(|error| {
             match folders.chunks(1).find(|folder| load(folder).is_err()) {
                 Some([folder]) => source.at(folder, error),
@@ -218,11 +236,12 @@ impl<'a> Builder<'a> {
         name: &Name,
         change: impl Fn(Tool) -> Tool,
     ) -> Result<(), Error> {
-        let (wanted, toolkits) = (name.get_ref().as_str(), self.toolkits(table)?);
+        let wanted = name.get_ref().as_str();
+        let toolkits = self.toolkits(table)?;
         let members = toolkits
             .iter()
-            .find(|(toolkit, _)| *toolkit == wanted)
-            .map_or(&[][..], |(_, tools)| tools);
+            .find(|toolkit| toolkit.name == wanted)
+            .map_or(&[][..], |toolkit| &toolkit.tools);
         let is_meant = |tool: &Tool| {
             [tool.name(), tool.written_name()].contains(&wanted)
                 || members.iter().any(|member| member.name() == tool.name())
@@ -231,10 +250,9 @@ impl<'a> Builder<'a> {
             |tool: &Tool| is_part_of(wanted, tool.name()) || is_part_of(tool.name(), wanted);
         if tools.iter().any(is_meant) || self.awaits_server(wanted) && tools.iter().any(is_unlisted)
         {
-            tools
-                .iter_mut()
-                .filter(|tool| is_meant(tool))
-                .for_each(|tool| *tool = change(tool.clone()));
+            for tool in tools.iter_mut().filter(|tool| is_meant(tool)) {
+                *tool = change(tool.clone());
+            }
             return Ok(());
         }
         if wanted.starts_with("transfer_to_") {

@@ -4,7 +4,6 @@ use reqwest::Url;
 
 use super::file::Name;
 use crate::Error;
-use crate::clear_text;
 use crate::model::{Catalog, Sources};
 
 /// Fills `${NAME}` and `${NAME:-default}`, in one pass. `$${` stands for `${`. Without a catalog it
@@ -45,11 +44,10 @@ pub(super) fn check_destination(
         return Ok(());
     };
     let has_secret = !secrets.is_empty() || url.password().is_some() || url.query().is_some();
-    if has_secret && !catalog.allows_http() {
-        clear_text::require_encryption(&url)
-    } else {
-        Ok(())
+    if has_secret {
+        catalog.check_encryption(url.as_str())?;
     }
+    Ok(())
 }
 
 fn fill(
@@ -66,9 +64,9 @@ fn fill(
         let (inside, rest) = after
             .split_once('}')
             .ok_or("a `${` is not closed; write `$${` for the characters themselves")?;
-        let (name, default) = inside
-            .split_once(":-")
-            .map_or((inside, None), |(name, default)| (name, Some(default)));
+        let mut parts = inside.splitn(2, ":-");
+        let name = parts.next().unwrap_or_default();
+        let default = parts.next();
         if name.is_empty()
             || !name
                 .bytes()
@@ -79,11 +77,10 @@ fn fill(
                     .into(),
             );
         }
-        let value = variable(name).or(default.map(str::to_owned));
-        filled.extend([
-            before,
-            &value.ok_or_else(|| format!("{name} is not set, in the environment or in .env"))?,
-        ]);
+        let value = variable(name)
+            .or(default.map(str::to_owned))
+            .ok_or_else(|| format!("{name} is not set, in the environment or in .env"))?;
+        filled.extend([before, &value]);
         text = rest;
     }
     Ok(filled + text)

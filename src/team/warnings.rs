@@ -7,11 +7,9 @@ use indexmap::IndexSet;
 use super::Code;
 use super::file::{AgentTable, Name, Sees, TeamFile};
 use super::source::Source;
-use crate::agent::template;
-use crate::model::Named;
 use crate::util::{excerpt, suggest};
 
-/// More would bury the output of the command that loads the file.
+/// More warnings would bury the output of the command that loads the file.
 const MAX_SHOWN: usize = 50;
 const MAX_BYTES: usize = 1000;
 
@@ -108,10 +106,24 @@ fn text(name: &Name) -> &str {
     name.get_ref()
 }
 
+/// Each name in double braces, whether or not it is a placeholder. JSON in braces is no name.
+fn names_in_braces(template: &str) -> impl Iterator<Item = &str> {
+    let is_name_character = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+    template
+        .split("{{")
+        .skip(1)
+        .filter_map(|after| Some(after.split_once("}}")?.0.trim()))
+        .filter(move |name| !name.is_empty() && name.chars().all(is_name_character))
+}
+
+fn is_placeholder(name: &str) -> bool {
+    name == "user" || name.starts_with("state.") || name.starts_with("context.")
+}
+
 struct Review<'a> {
     file: &'a TeamFile,
     roles: Roles<'a>,
-    /// With their offsets in the file.
+    /// Each warning, with its offset in the file.
     warnings: Vec<(usize, String)>,
 }
 
@@ -224,8 +236,7 @@ impl Review<'_> {
     }
 
     fn placeholders(&mut self, name: &Name, agent: &AgentTable) {
-        if let Some(found) =
-            template::names(&agent.description).find(|found| template::is_placeholder(found))
+        if let Some(found) = names_in_braces(&agent.description).find(|found| is_placeholder(found))
         {
             self.warn(
                 name,
@@ -238,14 +249,14 @@ impl Review<'_> {
             return;
         };
         let mut seen = HashSet::new();
-        for found in template::names(instructions.get_ref())
+        for found in names_in_braces(instructions.get_ref())
             .filter(|found| seen.insert(*found))
             .take(MAX_SHOWN)
         {
             let state_key = found
                 .strip_prefix("state.")
                 .and_then(|path| path.split('.').next());
-            if !template::is_placeholder(found) {
+            if !is_placeholder(found) {
                 let known = "only {{user}}, {{state.KEY}} and {{context.KEY}} are";
                 self.warn(
                     instructions,
@@ -286,8 +297,8 @@ impl Review<'_> {
             .chain(guardrails.flat_map(|guardrail| &guardrail.get_ref().model))
             .chain(summaries.flat_map(|summary| &summary.model));
         let parse = |spec| {
-            let named = Named::parse(spec, file.providers.keys().map(text)).ok()?;
-            Some((named.provider, named.name))
+            let spec = file.parse_spec(spec).ok()?;
+            Some((spec.provider, spec.name))
         };
         let used: HashSet<_> = specs
             .flat_map(|spec| text(spec).split(','))

@@ -6,7 +6,6 @@ pub mod mcp;
 mod notes;
 mod skills;
 
-pub use files::Files;
-pub(crate) use files::open_unless_store;
+pub use files::{Files, open_unless_store};
 pub use notes::notes;
 pub use skills::Skills;

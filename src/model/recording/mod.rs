@@ -25,7 +25,6 @@ const MAX_BYTES: usize = 1 << 30;
 /// the start of the message before each.
 #[derive(Debug, Clone)]
 pub struct Recorder {
-    #[cfg_attr(not(feature = "team"), allow(dead_code))]
     pub(super) path: PathBuf,
     writer: Arc<Mutex<Writer>>,
 }
@@ -154,7 +153,6 @@ impl<M: Model> Model for Recorded<M> {
 /// not recorded fails, and says where it differs.
 #[derive(Debug, Clone)]
 pub struct Replay {
-    #[cfg_attr(not(feature = "team"), allow(dead_code))]
     pub(super) path: PathBuf,
     calls: Arc<Mutex<Vec<RecordedCall>>>,
 }

@@ -22,7 +22,7 @@ pub(super) use guard::{Access, Protection};
 pub(super) use read::Read;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-pub(crate) use stores::open_unless_store;
+pub use stores::open_unless_store;
 
 use crate::agent::template;
 use crate::util::{excerpt, lock};
@@ -56,11 +56,14 @@ impl Files {
     /// The files under `root`, which may use `{{user}}`, `{{context.KEY}}` and `{{state.KEY}}`. A
     /// call fails if such a value is missing, or could name any folder but one of its own.
     pub fn new(root: impl Into<String>) -> Result<Self, Error> {
-        Self::under(PathBuf::new(), root.into())
+        Self::under(PathBuf::new(), root)
     }
 
-    /// `base` is never read as a template.
-    pub(crate) fn under(base: PathBuf, root: String) -> Result<Self, Error> {
+    /// Like [`new`](Self::new), with a relative `root` that starts at `base`. Nothing is filled in
+    /// in `base`, so it may be any path.
+    pub fn under(base: impl Into<PathBuf>, root: impl Into<String>) -> Result<Self, Error> {
+        let base = base.into();
+        let root = root.into();
         template::check(&root)
             .map_err(|fault| Error::Config(format!("the root of the files is wrong: {fault}")))?;
         Ok(Self::with_root(move |cx| Ok(root::fill(&base, &root, cx)?)))

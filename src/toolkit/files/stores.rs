@@ -78,8 +78,11 @@ pub(super) fn refusal() -> io::Error {
     io::Error::other("it belongs to a store of greenroom")
 }
 
-/// Opens a file for reading, unless it is a store's, under whatever name.
-pub(crate) fn open_unless_store(path: &Path) -> io::Result<File> {
+/// Opens a file for reading, unless it belongs to a SQLite store, under whatever name.
+///
+/// Use it for a path that a model or a user chose. Closing a store's file would drop the process's
+/// locks on it, and another process could then delete commits.
+pub fn open_unless_store(path: &Path) -> io::Result<File> {
     let stores = StoreFiles::now();
     if stores.hold(&real_path(path), Identity::at(path)) {
         return Err(refusal());

@@ -68,8 +68,7 @@ struct Dialer {
 impl Server {
     /// Starts or reaches the server, and lists its tools. An error names it.
     pub async fn connect(self) -> Result<Connection, Error> {
-        self.check()
-            .map_err(|fault| Error::Config(self.blame(&fault)))?;
+        self.check()?;
         let server = self.name.clone();
         let dialer = Arc::new(Dialer {
             server: self,

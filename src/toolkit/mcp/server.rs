@@ -12,6 +12,7 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use super::OAuth;
+use crate::Error;
 use crate::agent::template;
 use crate::model::ToolSpec;
 use crate::util::excerpt;
@@ -145,8 +146,15 @@ impl Server {
         }
     }
 
-    /// What is wrong with the settings themselves, as the end of a sentence.
-    pub(crate) fn check(&self) -> Result<(), String> {
+    /// Checks the settings as [`connect`](Self::connect) does, without starting or reaching the
+    /// server.
+    pub fn check(&self) -> Result<(), Error> {
+        self.check_settings()
+            .map_err(|problem| Error::Config(self.blame(&problem)))
+    }
+
+    /// An error is the end of a sentence about the server.
+    fn check_settings(&self) -> Result<(), String> {
         if self.name.len() > 32 || !ToolSpec::is_legal_name(&self.name) {
             return Err(
                 "needs a name of 1 to 32 ASCII letters, digits, underscores and hyphens".into(),

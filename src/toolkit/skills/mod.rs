@@ -74,7 +74,7 @@ impl Skills {
     }
 
     /// Like [`load`](Self::load), for a caller that shows the warnings itself.
-    pub(crate) fn load_quietly(
+    pub fn load_quietly(
         folders: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> Result<Self, Error> {
         let mut by_name = IndexMap::<String, Skill>::new();
@@ -121,15 +121,19 @@ impl Skills {
     }
 
     /// Puts `paths` out of the reach of `read_skill_file`.
-    #[cfg(feature = "team")]
-    pub(crate) fn protect(mut self, paths: Vec<PathBuf>) -> Self {
-        self.protection.hidden = paths;
+    #[must_use]
+    pub fn protect(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.protection
+            .hidden
+            .extend(paths.into_iter().map(Into::into));
         self
     }
 
     /// `folder`, and the file and the folder of each skill in it, which may be links to elsewhere.
-    #[cfg(feature = "team")]
-    pub(crate) fn paths_in(folder: PathBuf) -> Vec<PathBuf> {
+    /// Give them to [`Files::protect_from_changes`](super::Files::protect_from_changes), so that no
+    /// agent can rewrite a skill.
+    pub fn paths_in(folder: impl Into<PathBuf>) -> Vec<PathBuf> {
+        let folder = folder.into();
         let files = find::skill_files(&folder, &mut Vec::new()).unwrap_or_default();
         let folders: Vec<_> = files.iter().map(|file| file.with_file_name(".")).collect();
         [vec![folder], folders, files].concat()
