@@ -10,10 +10,10 @@ use crate::store::terms::SEALED_FIELD;
 use crate::util::excerpt;
 use crate::{Context, Tool, ToolError};
 
-const FOUND: usize = 5;
-const FOUND_BYTES: usize = 4000;
-const LISTED: usize = 100;
-const LISTED_BYTES: usize = 80;
+const MAX_FOUND: usize = 5;
+const MAX_FOUND_BYTES: usize = 4000;
+const MAX_LISTED: usize = 100;
+const MAX_LISTED_BYTES: usize = 80;
 
 /// The tools `notes_save`, `notes_get`, `notes_list`, `notes_search` and `notes_forget`.
 ///
@@ -85,7 +85,7 @@ async fn save(cx: Context, Note { key, text }: Note) -> Result<String, ToolError
     cx.reveal(&whole)
         .map_err(|fault| format!("Not saved: {fault}."))?;
     let value = with_sealed_values(&cx, &whole, text);
-    // The same value is this call again, after a crash.
+    // A note that already has this value was saved by this same call, before a crash.
     if let Some(stand_in) = cx.find_lost_value(&whole)
         && cx
             .memories()
@@ -151,17 +151,16 @@ async fn get(cx: Context, Key { key }: Key) -> Result<Value, ToolError> {
 async fn list(cx: Context, Page { after }: Page) -> Result<String, ToolError> {
     let notes = cx
         .memories()
-        .list(&namespace(&cx)?, &after, LISTED + 1)
+        .list(&namespace(&cx)?, &after, MAX_LISTED + 1)
         .await?;
     let mut lines: Vec<_> = notes
         .iter()
-        .take(LISTED)
-        .map(|note| show(&cx, note, LISTED_BYTES).replace('\n', " "))
+        .take(MAX_LISTED)
+        .map(|note| show(&cx, note, MAX_LISTED_BYTES).replace('\n', " "))
         .collect();
-    lines.extend(
-        (notes.len() > LISTED)
-            .then(|| "[There are more. Give the last key as `after`.]".to_owned()),
-    );
+    if notes.len() > MAX_LISTED {
+        lines.push("[There are more. Give the last key as `after`.]".to_owned());
+    }
     Ok(if lines.is_empty() {
         "There are no notes.".into()
     } else {
@@ -172,11 +171,11 @@ async fn list(cx: Context, Page { after }: Page) -> Result<String, ToolError> {
 async fn search(cx: Context, Query { query }: Query) -> Result<String, ToolError> {
     let notes = cx
         .memories()
-        .search(&namespace(&cx)?, &query, FOUND)
+        .search(&namespace(&cx)?, &query, MAX_FOUND)
         .await?;
     let found: Vec<_> = notes
         .iter()
-        .map(|note| show(&cx, note, FOUND_BYTES))
+        .map(|note| show(&cx, note, MAX_FOUND_BYTES))
         .collect();
     Ok(if found.is_empty() {
         "No note matches.".into()
@@ -187,27 +186,21 @@ async fn search(cx: Context, Query { query }: Query) -> Result<String, ToolError
 
 async fn forget(cx: Context, Key { key }: Key) -> Result<String, ToolError> {
     let was_there = cx.memories().remove(&namespace(&cx)?, key.trim()).await?;
-    Ok(format!(
-        "{} `{}`.",
-        if was_there {
-            "Deleted"
-        } else {
-            "There is no note"
-        },
-        excerpt(&key, 100)
-    ))
+    let key = excerpt(&key, 100);
+    Ok(if was_there {
+        format!("Deleted `{key}`.")
+    } else {
+        format!("There is no note `{key}`.")
+    })
 }
 
-fn show(
-    cx: &Context,
-    Item {
+fn show(cx: &Context, note: &Item, bytes: usize) -> String {
+    let Item {
         key,
         value,
         updated,
         ..
-    }: &Item,
-    bytes: usize,
-) -> String {
+    } = note;
     let text = match content(value) {
         Value::String(text) => excerpt(text, bytes),
         other => excerpt(&other.to_string(), bytes),

@@ -17,33 +17,33 @@ const MAX_PATH_BYTES: usize = 4096;
 pub(in crate::toolkit) struct Folder {
     pub(super) dir: Dir,
     pub(super) guard: Guard,
-    /// Blocking work outlives a call that was dropped, so it looks here as it goes.
-    pub(super) abandoned: CancellationToken,
+    /// Cancelled when the call is dropped. Blocking work cannot be aborted, so it checks this.
+    pub(super) cancelled: CancellationToken,
 }
 
 impl Folder {
     /// Runs `work` on a thread that may block. To write, it makes the root if that is missing.
-    pub(in crate::toolkit) async fn visit(
+    pub(in crate::toolkit) async fn run(
         root: PathBuf,
         protection: Protection,
         access: Access,
         work: impl FnOnce(&Self) -> Result<String, String> + Send + 'static,
     ) -> Result<String, ToolError> {
-        let abandoned = CancellationToken::new();
-        let _guard = abandoned.clone().drop_guard();
-        let visit = move || {
+        let cancelled = CancellationToken::new();
+        let _guard = cancelled.clone().drop_guard();
+        let open_and_work = move || {
             let root = Path::new(".").join(root);
             let made = if access == Access::Write {
                 std::fs::create_dir_all(&root)
             } else {
                 Ok(())
             };
-            // The root's path is the host's business, and is not told.
+            // No error shows the root's path, which the model should not learn.
             match made.and_then(|()| Dir::open_ambient_dir(&root, cap_std::ambient_authority())) {
                 Ok(dir) => work(&Self {
                     dir,
                     guard: Guard::new(&root, protection),
-                    abandoned,
+                    cancelled,
                 }),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     Err("There are no files yet.".into())
@@ -51,7 +51,7 @@ impl Folder {
                 Err(error) => Err(format!("The folder cannot be opened: {error}")),
             }
         };
-        Ok(tokio::task::spawn_blocking(visit).await??)
+        Ok(tokio::task::spawn_blocking(open_and_work).await??)
     }
 
     /// Opens a file for reading. No tool opens an existing file in any other way.
@@ -70,7 +70,7 @@ impl Folder {
     }
 }
 
-/// The path that a model means. cap-std would refuse the same, but with less to go on.
+/// Normalizes a model's path. cap-std would refuse the same paths, with a less helpful error.
 pub(super) fn inside(path: &str) -> Result<PathBuf, String> {
     if matches!(path.trim(), "" | "/") {
         return Ok(PathBuf::new());

@@ -21,11 +21,11 @@ const KEY_BYTES: u64 = 16 << 10;
 
 /// What the host has said about the files, beyond the defaults.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Protection {
+pub(in crate::toolkit) struct Protection {
     /// Files and folders that no tool reaches.
-    pub(crate) hidden: Vec<PathBuf>,
+    pub(in crate::toolkit) hidden: Vec<PathBuf>,
     /// Files and folders that no tool changes.
-    pub(crate) read_only: Vec<PathBuf>,
+    pub(super) read_only: Vec<PathBuf>,
     exceptions: Vec<Gitignore>,
 }
 
@@ -61,14 +61,14 @@ pub(in crate::toolkit) enum Access {
 
 /// The protection of one root, as the files stand during one call.
 pub(super) struct Guard {
-    /// Without symbolic links.
+    /// The root, without symbolic links.
     root: PathBuf,
     protection: Protection,
     stores: StoreFiles,
-    /// Where the host's hidden files, and the protected names that are symbolic links, lead.
-    /// Folded.
+    /// Where the host's hidden files, and the protected names that are symbolic links, lead. The
+    /// paths are [`folded`].
     hidden: HashSet<PathBuf>,
-    /// Found when the first file with several names is met.
+    /// The ids of the protected files, looked up when a file with several hard links is first met.
     protected_ids: OnceCell<Option<HashSet<FileId>>>,
 }
 
@@ -120,7 +120,7 @@ impl Guard {
     pub(super) fn check(&self, resolved: &Path) -> io::Result<()> {
         let real = self.root.join(resolved);
         let identity = Identity::at(&real);
-        if self.stores.hold(&real, identity) {
+        if self.stores.contains(&real, identity) {
             return Err(stores::refusal());
         }
         if self.is_protected(resolved) {
@@ -142,7 +142,7 @@ impl Guard {
 
     /// Refuses what shows only once the file at `resolved` is open.
     pub(super) fn check_open(&self, resolved: &Path, file: File) -> io::Result<File> {
-        let mut file = self.stores.confirm(file)?;
+        let mut file = self.stores.check_open(file)?;
         let mut start = Vec::new();
         (&mut file).take(KEY_BYTES).read_to_end(&mut start)?;
         if holds_private_key(&start) && !self.is_allowed(resolved) {
@@ -205,12 +205,11 @@ impl Guard {
                 files.push(self.root.join(path));
             }
         });
-        is_whole.then(|| {
-            files
-                .iter()
-                .filter_map(|file| Some(Identity::at(file)?.id))
-                .collect()
-        })
+        if !is_whole {
+            return None;
+        }
+        let ids = files.iter().filter_map(|file| Some(Identity::at(file)?.id));
+        Some(ids.collect())
     }
 
     /// Shows `visit` up to `limit` entries under the root, the nearest first. Returns whether that

@@ -98,7 +98,12 @@ fn folded_name(name: &str) -> String {
         return name.to_ascii_lowercase();
     }
     // HFS+ skips these marks when it compares names.
-    let is_skipped = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let is_skipped = |c: char| {
+        matches!(
+            c,
+            '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}'
+        )
+    };
     let folded = caseless::default_case_fold_str(&name.replace(is_skipped, ""));
     unicode_normalization::UnicodeNormalization::nfd(folded.as_str()).collect()
 }

@@ -15,8 +15,9 @@ pub(super) struct Lines {
     pub(super) encoding: &'static Encoding,
     /// The start of a character that the last piece was cut in.
     carry: Vec<u8>,
-    /// Where the next piece begins, counted from 1.
-    next: (u64, u64),
+    /// The line and the column at which the next piece begins, counted from 1.
+    line: u64,
+    column: u64,
 }
 
 /// A line without its end, or a stretch of a very long one.
@@ -43,7 +44,8 @@ impl Lines {
                 reader: BufReader::new(decoder),
                 encoding,
                 carry: Vec::new(),
-                next: (1, 1),
+                line: 1,
+                column: 1,
             }
         }))
     }
@@ -62,12 +64,14 @@ impl Lines {
         let text = String::from_utf8_lossy(&bytes)
             .trim_end_matches(['\n', '\r'])
             .to_owned();
-        let (line, column) = self.next;
-        self.next = if ends_line {
-            (line + 1, 1)
+        let line = self.line;
+        let column = self.column;
+        if ends_line {
+            self.line += 1;
+            self.column = 1;
         } else {
-            (line, column + text.chars().count() as u64)
-        };
+            self.column += text.chars().count() as u64;
+        }
         Ok(Some(Piece {
             line,
             column,

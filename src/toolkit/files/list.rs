@@ -32,15 +32,13 @@ pub(super) struct List {
 }
 
 impl Folder {
-    pub(super) fn list(
-        &self,
-        List {
+    pub(super) fn list(&self, arguments: List) -> Result<String, String> {
+        let List {
             path,
             glob,
             include_ignored,
             skip,
-        }: List,
-    ) -> Result<String, String> {
+        } = arguments;
         let path = inside(&path)?;
         let walk = self
             .walk(&path, &Filter::new(&glob, include_ignored)?)

@@ -1,5 +1,6 @@
 //! Tools for the files in one folder, which nothing that a model says can lead out of.
 
+mod cut;
 mod folder;
 mod guard;
 mod identity;
@@ -7,7 +8,6 @@ mod lines;
 mod list;
 mod read;
 mod root;
-mod seam;
 mod search;
 mod secrets;
 mod stores;
@@ -26,9 +26,7 @@ pub use stores::open_unless_store;
 
 use crate::agent::template;
 use crate::util::{excerpt, lock};
-use crate::{Context, Error, Tool, ToolError};
-
-type Root = Arc<dyn Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync>;
+use crate::{Context, Error, Tool};
 
 /// The tools `files_list`, `files_read` and `files_search`, and if asked `files_write` and
 /// `files_edit`.
@@ -40,16 +38,19 @@ type Root = Arc<dyn Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync>;
 /// ```
 /// use greenroom::toolkit::Files;
 ///
-/// let agent = greenroom::Agent::new("archivist").tools(Files::new("memory/{{user}}")?.writable().tools());
+/// let files = Files::new("memory/{{user}}")?.writable();
+/// let agent = greenroom::Agent::new("archivist").tools(files.tools());
 /// # Ok::<(), greenroom::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Files {
-    root: Root,
+    base: PathBuf,
+    /// A template of the path from `base` to the root.
+    root: String,
     writable: bool,
     protection: Protection,
-    /// Held by a change, so that two edits of one step do not undo each other.
-    changing: Arc<Mutex<()>>,
+    /// Locked during each change, so that two edits of one step do not undo each other.
+    write_lock: Arc<Mutex<()>>,
 }
 
 impl Files {
@@ -66,20 +67,13 @@ impl Files {
         let root = root.into();
         template::check(&root)
             .map_err(|fault| Error::Config(format!("the root of the files is wrong: {fault}")))?;
-        Ok(Self::with_root(move |cx| Ok(root::fill(&base, &root, cx)?)))
-    }
-
-    /// The files under the folder that `root` gives for each call. It must not trust what it puts
-    /// into the path.
-    pub fn with_root(
-        root: impl Fn(&Context) -> Result<PathBuf, ToolError> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            root: Arc::new(root),
+        Ok(Self {
+            base,
+            root,
             writable: false,
             protection: Protection::default(),
-            changing: Arc::default(),
-        }
+            write_lock: Arc::default(),
+        })
     }
 
     /// Adds the tools that change files. They make the root if it is missing.
@@ -188,15 +182,18 @@ impl Files {
     {
         let files = self.clone();
         Tool::new(name, about, move |cx: Context, arguments: A| {
-            let root = (files.root)(&cx);
+            let root = root::fill(&files.base, &files.root, &cx);
             let Self {
                 protection,
-                changing,
+                write_lock,
                 ..
             } = files.clone();
             async move {
-                Folder::visit(root?, protection, access, move |folder| {
-                    let _alone = (access == Access::Write).then(|| lock(&changing));
+                Folder::run(root?, protection, access, move |folder| {
+                    let _guard = match access {
+                        Access::Write => Some(lock(&write_lock)),
+                        Access::Read => None,
+                    };
                     work(folder, arguments)
                 })
                 .await

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Folder;
+use super::cut::cut_point_before;
 use super::folder::{explain, inside};
 use super::lines::{Lines, Piece};
-use super::seam::seam_before;
 
 const MAX_LINES: u64 = 2000;
 const MAX_BYTES: usize = 64 << 10;
@@ -50,13 +50,14 @@ impl Folder {
         } else {
             range.lines
         });
-        let (mut shown, mut last) = (String::new(), 0);
+        let mut shown = String::new();
+        let mut last = 0;
         while let Some(Piece {
             line,
             column,
             text,
             ends_line,
-        }) = lines.next()?.filter(|_| !self.abandoned.is_cancelled())
+        }) = lines.next()?.filter(|_| !self.cancelled.is_cancelled())
         {
             last = line;
             if line < first {
@@ -71,13 +72,13 @@ impl Folder {
                 .char_indices()
                 .nth(skip as usize)
                 .map_or(text.len(), |(at, _)| at);
-            let (skipped, text) = text.split_at(seam_before(&text, start));
+            let (skipped, text) = text.split_at(cut_point_before(&text, start));
             let room = MAX_BYTES.saturating_sub(shown.len());
             if line >= end || text.len() > room && line > first || room == 0 && column == 1 {
                 shown += &format!("[The file has {bytes} bytes. It goes on at line = {line}.]");
                 break;
             }
-            let fitting = &text[..seam_before(text, room)];
+            let fitting = &text[..cut_point_before(text, room)];
             shown += fitting;
             if fitting.len() < text.len() {
                 let column = column + (skipped.chars().count() + fitting.chars().count()) as u64;
@@ -87,7 +88,9 @@ impl Folder {
                 );
                 break;
             }
-            shown.extend(ends_line.then_some('\n'));
+            if ends_line {
+                shown.push('\n');
+            }
         }
         Ok(match lines.encoding {
             _ if last < first => format!("[The file has {last} lines.]"),

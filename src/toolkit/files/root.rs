@@ -50,7 +50,7 @@ fn exists_in_another_case(path: &Path) -> bool {
     let Ok(real) = path.canonicalize() else {
         return false;
     };
-    let (Some(asked), Some(found)) = (path.file_name(), real.file_name()) else {
+    let Some((asked, found)) = path.file_name().zip(real.file_name()) else {
         return false;
     };
     folded(asked.as_ref()) == folded(found.as_ref())

@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Folder;
+use super::cut::{cut_point_after, cut_point_before};
 use super::folder::{explain, inside};
 use super::guard::is_protected_error;
 use super::lines::{Lines, Piece};
-use super::seam::{seam_after, seam_before};
 use super::walk::{Filter, Reason, Walk};
 use crate::util::excerpt;
 
@@ -39,29 +39,27 @@ pub(super) struct Search {
     include_ignored: bool,
 }
 
-struct Finds {
+struct Matches {
     pattern: Regex,
     lines: Vec<String>,
     searched: usize,
 }
 
-impl Finds {
+impl Matches {
     fn is_full(&self) -> bool {
         self.lines.len() >= MAX_MATCHES || self.searched >= MAX_SEARCHED_BYTES
     }
 }
 
 impl Folder {
-    pub(super) fn search(
-        &self,
-        Search {
+    pub(super) fn search(&self, arguments: Search) -> Result<String, String> {
+        let Search {
             query,
             path,
             regex,
             glob,
             include_ignored,
-        }: Search,
-    ) -> Result<String, String> {
+        } = arguments;
         let pattern = if regex { query } else { regex::escape(&query) };
         let pattern = RegexBuilder::new(&pattern)
             .case_insensitive(true)
@@ -77,13 +75,13 @@ impl Folder {
             is_cut,
         } = walk.map_err(|error| explain(&path, &error))?;
         let mut recoded = Vec::new();
-        let mut finds = Finds {
+        let mut matches = Matches {
             pattern,
             lines: Vec::new(),
             searched: 0,
         };
         for (path, _) in entries.iter().filter(|(_, metadata)| !metadata.is_dir()) {
-            if finds.is_full() || self.abandoned.is_cancelled() {
+            if matches.is_full() || self.cancelled.is_cancelled() {
                 break;
             }
             let searched = match self.open(path).and_then(Lines::of) {
@@ -91,7 +89,7 @@ impl Folder {
                     if lines.encoding != encoding_rs::UTF_8 {
                         recoded.push(format!("{} as {}", path.display(), lines.encoding.name()));
                     }
-                    self.search_lines(path, lines, &mut finds)
+                    self.search_lines(path, lines, &mut matches)
                         .map_err(|_| Reason::Unreadable)
                 }
                 Ok(None) => Err(Reason::Binary),
@@ -102,8 +100,8 @@ impl Folder {
                 skipped.add(reason, path);
             }
         }
-        let is_cut = is_cut || finds.is_full();
-        let mut lines = finds.lines;
+        let is_cut = is_cut || matches.is_full();
+        let mut lines = matches.lines;
         if lines.is_empty() {
             lines.push("No line matches.".into());
             // A damaged file may be taken for one in another encoding, and then nothing in it
@@ -122,17 +120,17 @@ impl Folder {
         Ok(lines.join("\n"))
     }
 
-    fn search_lines(&self, path: &Path, mut lines: Lines, finds: &mut Finds) -> io::Result<()> {
+    fn search_lines(&self, path: &Path, mut lines: Lines, matches: &mut Matches) -> io::Result<()> {
         while let Some(Piece { line, text, .. }) = lines
             .next()?
-            .filter(|_| !finds.is_full() && !self.abandoned.is_cancelled())
+            .filter(|_| !matches.is_full() && !self.cancelled.is_cancelled())
         {
-            finds.searched += text.len() + 1;
-            if let Some(found) = finds.pattern.find(&text) {
-                let start = seam_before(&text, found.start().saturating_sub(SHOWN_BYTES / 2));
-                let end = seam_after(&text, (start + SHOWN_BYTES).max(found.start()));
+            matches.searched += text.len() + 1;
+            if let Some(found) = matches.pattern.find(&text) {
+                let start = cut_point_before(&text, found.start().saturating_sub(SHOWN_BYTES / 2));
+                let end = cut_point_after(&text, (start + SHOWN_BYTES).max(found.start()));
                 let more = if end < text.len() { "…" } else { "" };
-                finds.lines.push(format!(
+                matches.lines.push(format!(
                     "{}:{line}: {}{more}",
                     path.display(),
                     text[start..end].trim()

@@ -13,7 +13,7 @@ use crate::store::{LOCK_FOLDER, REGISTRY, SUFFIXES, open_store_paths};
 
 /// The files of the stores that this process has open at one moment.
 pub(super) struct StoreFiles {
-    /// Folded. Some do not exist, and must not be made.
+    /// The [`folded`] paths. Some do not exist, and must not be made.
     paths: HashSet<PathBuf>,
     ids: HashSet<FileId>,
 }
@@ -39,7 +39,7 @@ impl StoreFiles {
     }
 
     /// Whether the file at `real`, a path without symbolic links, belongs to a store.
-    pub(super) fn hold(&self, real: &Path, identity: Option<Identity>) -> bool {
+    pub(super) fn contains(&self, real: &Path, identity: Option<Identity>) -> bool {
         identity.is_some_and(|identity| self.ids.contains(&identity.id))
             || folded(real)
                 .ancestors()
@@ -49,7 +49,7 @@ impl StoreFiles {
 
     /// Gives `file` back unless it is a store's, which it can be if its path was changed after it
     /// was checked.
-    pub(super) fn confirm(&self, file: File) -> io::Result<File> {
+    pub(super) fn check_open(&self, file: File) -> io::Result<File> {
         if Identity::of(&file.metadata()?).is_some_and(|identity| self.ids.contains(&identity.id)) {
             // The locks stand for as long as the descriptor is not closed.
             std::mem::forget(file);
@@ -84,8 +84,8 @@ pub(super) fn refusal() -> io::Error {
 /// locks on it, and another process could then delete commits.
 pub fn open_unless_store(path: &Path) -> io::Result<File> {
     let stores = StoreFiles::now();
-    if stores.hold(&real_path(path), Identity::at(path)) {
+    if stores.contains(&real_path(path), Identity::at(path)) {
         return Err(refusal());
     }
-    stores.confirm(File::open(path)?)
+    stores.check_open(File::open(path)?)
 }

@@ -20,7 +20,7 @@ use crate::util::excerpt;
 /// How many entries one call looks at.
 const MAX_ENTRIES: usize = 50_000;
 const MAX_IGNORE_FILE_BYTES: u64 = 256 << 10;
-/// A later one overrules an earlier one.
+/// A later file in this list overrules an earlier one.
 const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".rgignore"];
 /// How many paths are named for each reason to skip them.
 const NAMED: usize = 5;
@@ -170,7 +170,7 @@ impl Folder {
                     Err(reason) => walk.skipped.add(reason, &path),
                 }
             }
-            if room == 0 || self.abandoned.is_cancelled() {
+            if room == 0 || self.cancelled.is_cancelled() {
                 walk.is_cut = true;
                 break;
             }

@@ -53,15 +53,13 @@ impl Folder {
         ))
     }
 
-    pub(super) fn edit(
-        &self,
-        Edit {
+    pub(super) fn edit(&self, arguments: Edit) -> Result<String, String> {
+        let Edit {
             path,
-            old,
-            new,
+            mut old,
+            mut new,
             all,
-        }: Edit,
-    ) -> Result<String, String> {
+        } = arguments;
         let path = &inside(&path)?;
         let mut bytes = Vec::new();
         let read = self.open(path).and_then(|file| {
@@ -76,13 +74,11 @@ impl Folder {
         let text = String::from_utf8(bytes)
             .map_err(|_| "Not changed: only a UTF-8 file can be edited.")?;
         // A model is shown the lines without their carriage returns.
-        let as_in_file = |passage: String| passage.replace("\r\n", "\n").replace('\n', "\r\n");
-        let is_crlf = text.contains("\r\n") && text.contains(&as_in_file(old.clone()));
-        let (old, new) = if is_crlf {
-            (as_in_file(old), as_in_file(new))
-        } else {
-            (old, new)
-        };
+        let as_in_file = |passage: &str| passage.replace("\r\n", "\n").replace('\n', "\r\n");
+        if text.contains("\r\n") && text.contains(&as_in_file(&old)) {
+            old = as_in_file(&old);
+            new = as_in_file(&new);
+        }
         match text.matches(&old).count() {
             0 => Err("Not changed: the file does not hold that passage. Read it again.".into()),
             count @ 2.. if !all => Err(format!(
@@ -100,7 +96,7 @@ impl Folder {
     }
 
     fn replace(&self, path: &Path, text: &str) -> io::Result<()> {
-        // Through a symbolic link, not over it.
+        // Resolve the path, so that a symbolic link's target is replaced and not the link.
         let path = self.guard.resolve(path, Access::Write)?;
         let permissions = match self.open(&path) {
             Ok(file) => Some(file.metadata()?.permissions()),
@@ -119,14 +115,19 @@ impl Folder {
         {
             self.dir.create_dir_all(folder)?;
         }
-        let draft = path.with_file_name(format!(".{}.tmp", new_id()));
-        let written = self.dir.create(&draft).and_then(|file| {
+        let temporary = path.with_file_name(format!(".{}.tmp", new_id()));
+        let written = self.dir.create(&temporary).and_then(|file| {
             let mut file = file.into_std();
-            permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
+            if let Some(permissions) = permissions {
+                file.set_permissions(permissions)?;
+            }
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
-            self.dir.rename(&draft, &self.dir, &path)
+            self.dir.rename(&temporary, &self.dir, &path)
         });
-        written.inspect_err(|_| drop(self.dir.remove_file(&draft)))
+        if written.is_err() {
+            self.dir.remove_file(&temporary).ok();
+        }
+        written
     }
 }

@@ -23,8 +23,9 @@ fn hide_in(schema: &mut Value, argument: &str, root: &Value, followed: &mut usiz
     if let Some(mut target) = target.filter(|_| *followed < MAX_REFERENCES).cloned() {
         *followed += 1;
         was_there = hide_in(&mut target, argument, root, followed);
-        if let (true, Value::Object(target), Some(fields)) =
-            (was_there, target, schema.as_object_mut())
+        if was_there
+            && let Value::Object(target) = target
+            && let Some(fields) = schema.as_object_mut()
         {
             fields.remove("$ref");
             fields.extend(target);
@@ -60,7 +61,7 @@ pub(super) fn fill(
         return Ok(());
     };
     for (name, template) in bound {
-        // Also where the schema does not name it, since a server may read it all the same.
+        // Remove the model's value even if the schema lacks the argument: a server may read it.
         arguments.remove(name);
         if hide(&mut schema, name) {
             arguments.insert(name.clone(), value(cx, template)?);
@@ -100,7 +101,10 @@ mod tests {
 
     #[test]
     fn an_argument_is_hidden_behind_references_and_unions_and_stays_in_nested_values() {
-        let order = json!({"properties": {"customer": {}, "gift": {"$ref": "#/$defs/Order"}}, "required": ["customer"]});
+        let order = json!({
+            "properties": {"customer": {}, "gift": {"$ref": "#/$defs/Order"}},
+            "required": ["customer"],
+        });
         let mut schema = json!({"anyOf": [{"$ref": "#/$defs/Order"}], "$defs": {"Order": order}});
         assert!(super::hide(&mut schema, "customer"));
         assert_eq!(

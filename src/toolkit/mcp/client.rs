@@ -9,10 +9,10 @@ use rmcp::{ClientHandler, ErrorData, RoleClient};
 use serde_json::{Value, json};
 
 use super::listing::Changes;
-use super::server::Answerer;
+use super::server::QuestionHandler;
 
 pub(super) struct Client {
-    pub(super) answerer: Option<Answerer>,
+    pub(super) on_question: Option<QuestionHandler>,
     pub(super) changes: Changes,
 }
 
@@ -22,7 +22,7 @@ impl ClientHandler for Client {
         info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         info.client_info = Implementation::new("greenroom", env!("CARGO_PKG_VERSION"));
         info.capabilities.elicitation = self
-            .answerer
+            .on_question
             .as_ref()
             .and_then(|_| serde_json::from_value(json!({"form": {}})).ok());
         info
@@ -45,7 +45,7 @@ impl ClientHandler for Client {
                 requested_schema,
                 ..
             },
-        ) = (&self.answerer, request)
+        ) = (&self.on_question, request)
         else {
             return declined;
         };

@@ -20,7 +20,7 @@ use rmcp::transport::streamable_http_client::{
 use secrecy::ExposeSecret;
 use sse_stream::SseByteStream;
 
-use super::Dialer;
+use super::Connector;
 use super::incoming::{self, MAX_MESSAGE_BYTES};
 use super::listing::Changes;
 use crate::util::causes;
@@ -41,14 +41,14 @@ pub(super) struct Http {
 
 impl Http {
     pub(super) fn new(
-        dialer: &Dialer,
+        connector: &Connector,
         url: &str,
     ) -> Result<(Self, StreamableHttpClientTransportConfig), String> {
         if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             return Err("needs a URL such as https://example.com/mcp".into());
         }
         let mut headers = HashMap::new();
-        for (name, value) in &dialer.server.headers {
+        for (name, value) in &connector.server.headers {
             let illegal = || {
                 let name = name.escape_debug();
                 format!(
@@ -70,7 +70,7 @@ impl Http {
         Ok((
             Self {
                 client,
-                changes: dialer.changes.clone(),
+                changes: connector.changes.clone(),
             },
             config,
         ))
@@ -166,11 +166,12 @@ fn id_of_request_about_tools(message: &ClientJsonRpcMessage) -> Option<RequestId
     let ClientJsonRpcMessage::Request(request) = message else {
         return None;
     };
-    matches!(
-        request.request,
-        ClientRequest::CallToolRequest(_) | ClientRequest::ListToolsRequest(_)
-    )
-    .then(|| request.id.clone())
+    match request.request {
+        ClientRequest::CallToolRequest(_) | ClientRequest::ListToolsRequest(_) => {
+            Some(request.id.clone())
+        }
+        _ => None,
+    }
 }
 
 fn header(response: &Response, name: &str) -> Option<String> {
@@ -206,8 +207,8 @@ async fn reply(
         }
         _ if !status.is_success() => {
             // The body is not cut here, since the cut could leave half a secret.
-            let complaint = format!("HTTP {status}: {}", String::from_utf8_lossy(&body));
-            return Err(Failure::UnexpectedServerResponse(complaint.into()));
+            let problem = format!("HTTP {status}: {}", String::from_utf8_lossy(&body));
+            return Err(Failure::UnexpectedServerResponse(problem.into()));
         }
         Some(response @ ServerJsonRpcMessage::Response(_)) => response,
         _ => serde_json::from_str(&incoming::unreadable(&id, &"it is no reply of JSON-RPC"))?,

@@ -2,8 +2,8 @@
 //!
 //! rmcp passes over a message that it cannot parse, so that the call waits for ever. It also drops
 //! the fields that it does not know, and refuses a whole result for one unknown block. So JSON is
-//! mended here first, a reply that is still unreadable becomes an error for its request, and tools
-//! and results travel whole inside `_meta`.
+//! repaired here first, a reply that is still unreadable becomes an error for its request, and
+//! tools and results travel whole inside `_meta`.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -95,10 +95,10 @@ fn reply_after_other_text(text: &str) -> Option<Value> {
 /// become strings, and so do numbers that would lose digits, except in a list of tools, whose
 /// schemas need them as numbers.
 pub(super) fn parse(text: &str) -> serde_json::Result<Value> {
-    let message: Value =
-        serde_json::from_str(text).or_else(|_| serde_json::from_str(&mend(text, false)))?;
+    let message: Value = serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&repair(text, LongNumbers::Keep)))?;
     if message["result"]["tools"].is_null() && MANY_DIGITS.is_match(text) {
-        return serde_json::from_str(&mend(text, true));
+        return serde_json::from_str(&repair(text, LongNumbers::Quote));
     }
     Ok(message)
 }
@@ -114,17 +114,25 @@ fn is_exact(number: &str) -> bool {
     digits <= 17 || number.parse::<u64>().is_ok() || number.parse::<i64>().is_ok()
 }
 
-fn mend(text: &str, quotes_long_numbers: bool) -> Cow<'_, str> {
-    let mend_escape = |escape: &Captures<'_>| match (escape.name("half"), escape.name("control")) {
+/// What becomes of a number that would lose digits.
+#[derive(Clone, Copy, PartialEq)]
+enum LongNumbers {
+    Keep,
+    Quote,
+}
+
+fn repair(text: &str, long_numbers: LongNumbers) -> Cow<'_, str> {
+    let repair_escape = |escape: &Captures<'_>| match (escape.name("half"), escape.name("control"))
+    {
         (Some(_), _) => r"\ufffd".to_owned(),
         (_, Some(control)) => format!(r"\u{:04x}", control.as_str().as_bytes()[0]),
         _ => escape[0].to_owned(),
     };
     TOKEN.replace_all(text, |token: &Captures<'_>| match &token[0] {
-        string if string.starts_with('"') => ESCAPE.replace_all(string, mend_escape).into_owned(),
+        string if string.starts_with('"') => ESCAPE.replace_all(string, repair_escape).into_owned(),
         number
             if number.ends_with(|c: char| c.is_ascii_digit())
-                && (!quotes_long_numbers || is_exact(number)) =>
+                && (long_numbers == LongNumbers::Keep || is_exact(number)) =>
         {
             number.to_owned()
         }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::incoming;
-use super::session::{Link, explain};
+use super::session::{McpSession, explain};
 use crate::util::{excerpt, list};
 
 const MAX_PAGES: usize = 64;
@@ -50,11 +50,11 @@ impl Listing {
     }
 }
 
-impl Link {
+impl McpSession {
     /// The server's tools, asked for anew if they may have changed.
     pub(super) async fn listing(&self) -> Result<Arc<Listing>, String> {
         let mut listing = self.listing.lock().await;
-        let count = self.dialer.changes.count();
+        let count = self.connector.changes.count();
         if listing.as_of != Some(count) {
             let fresh = Listing {
                 tools: self.list().await?,
@@ -79,12 +79,12 @@ impl Link {
             return Ok(tool["inputSchema"].clone());
         }
         // Not every server says when a tool is back.
-        self.dialer.changes.note();
+        self.connector.changes.note();
         let listing = self.listing().await?;
         let withdrawn = || {
-            self.dialer
+            self.connector
                 .server
-                .blame(&format!("has withdrawn its tool `{}`", excerpt(name, 128)))
+                .error_text(&format!("has withdrawn its tool `{}`", excerpt(name, 128)))
         };
         Ok(listing.tool(name).ok_or_else(withdrawn)?["inputSchema"].clone())
     }
@@ -92,11 +92,11 @@ impl Link {
     /// Keeps the list current for as long as it is polled.
     pub(super) async fn follow_changes(&self) -> std::convert::Infallible {
         let relist = async {
-            let mut changes = self.dialer.changes.0.subscribe();
+            let mut changes = self.connector.changes.0.subscribe();
             loop {
                 if let Err(fault) = self.listing().await {
                     tracing::warn!(parent: None, "{fault}");
-                    self.doubt.notify_one();
+                    self.needs_probe.notify_one();
                 }
                 changes.changed().await.ok();
                 sleep(SHORTEST_PAUSE).await;
@@ -127,9 +127,9 @@ impl Link {
             {
                 Ok(mut subscription) => {
                     // What changed before the subscription began was not announced.
-                    self.dialer.changes.note();
+                    self.connector.changes.note();
                     while let Ok(Some(_)) = subscription.next().await {
-                        self.dialer.changes.note();
+                        self.connector.changes.note();
                         pause = SHORTEST_PAUSE;
                     }
                 }
@@ -151,7 +151,7 @@ impl Link {
                 "has new tools, which agents can get when the team next starts: {}",
                 list(added)
             );
-            tracing::warn!(parent: None, "{}", self.dialer.server.blame(&news));
+            tracing::warn!(parent: None, "{}", self.connector.server.error_text(&news));
         }
     }
 
@@ -174,14 +174,14 @@ impl Link {
             }
             cursor = next;
         }
-        Err(self.dialer.server.blame(&format!(
+        Err(self.connector.server.error_text(&format!(
             "lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them"
         )))
     }
 
     /// The tools of one page, and the cursor of the next.
     async fn page(&self, cursor: Option<String>) -> Result<(Vec<Value>, Option<String>), String> {
-        let server = &self.dialer.server;
+        let server = &self.connector.server;
         let ask = || async {
             let params = PaginatedRequestParams::default().with_cursor(cursor.clone());
             let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
@@ -192,10 +192,10 @@ impl Link {
         };
         let page = self.authorized(ask).await?;
         let mut page = json!(page.map_err(|error| {
-            server.blame(&format!("did not list its tools: {}", explain(&error)))
+            server.error_text(&format!("did not list its tools: {}", explain(&error)))
         })?);
         let Some(Value::Array(tools)) = page.get_mut("tools").map(Value::take) else {
-            return Err(server.blame("answered without a list of tools"));
+            return Err(server.error_text("answered without a list of tools"));
         };
         Ok((
             tools.into_iter().map(incoming::original).collect(),

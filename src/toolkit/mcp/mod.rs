@@ -1,12 +1,19 @@
-//! The tools of [Model Context Protocol](https://modelcontextprotocol.io) servers, on stdio or Streamable HTTP.
+//! The tools of [Model Context Protocol](https://modelcontextprotocol.io) servers, on stdio or
+//! Streamable HTTP.
 //!
 //! ```no_run
 //! use greenroom::Agent;
 //! use greenroom::toolkit::mcp::Server;
 //!
 //! # async fn run() -> Result<(), greenroom::Error> {
-//! let mail = Server::stdio("mail", "python3").args(["mail_server.py"]).bind("customer", "{{user}}").connect().await?;
-//! let agent = Agent::new("assistant").tool(mail.tool("search")?.idempotent()).tool(mail.tool("send")?.needs_approval());
+//! let mail = Server::stdio("mail", "python3")
+//!     .args(["mail_server.py"])
+//!     .bind("customer", "{{user}}")
+//!     .connect()
+//!     .await?;
+//! let agent = Agent::new("assistant")
+//!     .tool(mail.tool("search")?.idempotent())
+//!     .tool(mail.tool("send")?.needs_approval());
 //! # Ok(())
 //! # }
 //! ```
@@ -17,13 +24,13 @@ mod http;
 mod incoming;
 mod listing;
 mod oauth;
-mod offer;
 mod output;
 mod process;
 mod scrub;
 mod server;
 mod session;
 mod stdio;
+mod toolset;
 mod transport;
 
 use std::sync::atomic::AtomicBool;
@@ -31,9 +38,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 pub use oauth::OAuth;
-use offer::Offer;
 pub use server::Server;
-use session::Link;
+use session::McpSession;
+use toolset::Toolset;
 
 use crate::agent::service::{Service, Session};
 use crate::util::{lock, suggest};
@@ -47,20 +54,21 @@ use crate::{Error, Tool};
 #[derive(Debug, Clone)]
 pub struct Connection {
     server: String,
-    offer: Arc<Offer>,
+    toolset: Arc<Toolset>,
 }
 
-/// What outlasts each session.
-struct Remote {
-    dialer: Arc<Dialer>,
+/// A server as the runtime sees it: something to open sessions with.
+struct McpService {
+    connector: Arc<Connector>,
     /// The session that listed the tools, until a runtime takes it.
-    first: Mutex<Option<Arc<Link>>>,
+    first: Mutex<Option<Arc<McpSession>>>,
 }
 
-struct Dialer {
+/// What all sessions with one server share.
+struct Connector {
     server: Server,
-    /// Whether it is known to need the old handshake, so that no time is lost on asking again.
-    is_old: AtomicBool,
+    /// Whether the server is known to need the legacy handshake, which saves asking again.
+    is_legacy: AtomicBool,
     authorizer: tokio::sync::OnceCell<oauth::Authorizer>,
     changes: listing::Changes,
 }
@@ -70,27 +78,29 @@ impl Server {
     pub async fn connect(self) -> Result<Connection, Error> {
         self.check()?;
         let server = self.name.clone();
-        let dialer = Arc::new(Dialer {
+        let connector = Arc::new(Connector {
             server: self,
-            is_old: AtomicBool::new(false),
+            is_legacy: AtomicBool::new(false),
             authorizer: Default::default(),
             changes: Default::default(),
         });
-        let link = Link::open(dialer.clone()).await.map_err(Error::Config)?;
-        let remote = Arc::new(Remote {
-            dialer,
-            first: Mutex::new(Some(link.clone())),
+        let session = McpSession::open(connector.clone())
+            .await
+            .map_err(Error::Config)?;
+        let service = Arc::new(McpService {
+            connector,
+            first: Mutex::new(Some(session.clone())),
         });
-        let offer = link
+        let toolset = session
             .listing()
             .await
-            .and_then(|listing| Offer::new(&remote, &listing.tools, &link.instructions()));
-        if offer.is_err() {
-            link.close().await;
+            .and_then(|listing| Toolset::new(&service, &listing.tools, &session.instructions()));
+        if toolset.is_err() {
+            session.close().await;
         }
         Ok(Connection {
             server,
-            offer: Arc::new(offer.map_err(Error::Config)?),
+            toolset: Arc::new(toolset.map_err(Error::Config)?),
         })
     }
 }
@@ -105,13 +115,13 @@ impl Connection {
     /// believed: none is [idempotent](Tool::idempotent) or [needs
     /// approval](Tool::needs_approval) until you say so.
     pub fn tools(&self) -> Vec<Tool> {
-        self.offer.tools.values().cloned().collect()
+        self.toolset.tools.values().cloned().collect()
     }
 
     /// The tool that the server calls `name`.
     pub fn tool(&self, name: &str) -> Result<Tool, Error> {
-        self.offer.tools.get(name).cloned().ok_or_else(|| {
-            let hint = suggest(name, self.offer.tools.keys().map(String::as_str));
+        self.toolset.tools.get(name).cloned().ok_or_else(|| {
+            let hint = suggest(name, self.toolset.tools.keys().map(String::as_str));
             Error::Config(format!(
                 "the MCP server `{}` has no usable tool `{name}`; {hint}",
                 self.server
@@ -122,14 +132,14 @@ impl Connection {
     /// For each tool that was left out because it is malformed or cannot be called, a sentence that
     /// says why.
     pub fn skipped(&self) -> &[String] {
-        &self.offer.skipped
+        &self.toolset.skipped
     }
 }
 
 #[async_trait]
-impl Service for Remote {
+impl Service for McpService {
     fn name(&self) -> &str {
-        &self.dialer.server.name
+        &self.connector.server.name
     }
 
     async fn open(&self) -> Result<Arc<dyn Session>, String> {
@@ -137,7 +147,7 @@ impl Service for Remote {
         Ok(if let Some(first) = first {
             first
         } else {
-            Link::open(self.dialer.clone()).await?
+            McpSession::open(self.connector.clone()).await?
         })
     }
 }

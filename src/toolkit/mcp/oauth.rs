@@ -18,17 +18,18 @@ use tokio::sync::Mutex;
 use super::http::Http;
 use crate::ToolError;
 
-/// A person may have to sign in.
-const PATIENCE: Duration = Duration::from_mins(5);
+/// Long enough for a person to sign in.
+const SIGN_IN_TIMEOUT: Duration = Duration::from_mins(5);
 
-type Visit = Arc<dyn Fn(String) -> BoxFuture<'static, Result<String, ToolError>> + Send + Sync>;
+type ConsentCallback =
+    Arc<dyn Fn(String) -> BoxFuture<'static, Result<String, ToolError>> + Send + Sync>;
 
 /// How to sign in to a [`Server`](super::Server). All threads share the one identity. Tokens are
 /// kept in memory alone, and are renewed when they run out or a call needs a wider scope.
 #[derive(Clone)]
 pub struct OAuth {
-    /// The redirect URI and the way to a person, unless the client acts for itself.
-    consent: Option<(String, Visit)>,
+    /// The redirect URI and the host's callback, unless the client acts for itself.
+    consent: Option<(String, ConsentCallback)>,
     client_id: Option<String>,
     client_secret: Option<SecretString>,
     metadata_url: Option<String>,
@@ -56,7 +57,7 @@ impl OAuth {
     where
         F: Future<Output = Result<String, ToolError>> + Send + 'static,
     {
-        let visit: Visit = Arc::new(move |url| visit(url).boxed());
+        let visit: ConsentCallback = Arc::new(move |url| visit(url).boxed());
         Self {
             consent: Some((redirect_uri.into(), visit)),
             client_id: None,
@@ -134,11 +135,11 @@ impl Authorizer {
 
     /// Does nothing if another call has signed in since the count was `sign_ins`.
     pub(super) async fn sign_in(&self, challenge: &str, sign_ins: u64) -> Result<(), String> {
-        let _alone = self.signing_in.lock().await;
+        let _guard = self.signing_in.lock().await;
         if self.sign_ins() == sign_ins {
-            let manager = tokio::time::timeout(PATIENCE, self.grant(challenge)).await;
-            let manager =
-                manager.unwrap_or_else(|_| Err(format!("that took more than {PATIENCE:?}").into()));
+            let manager = tokio::time::timeout(SIGN_IN_TIMEOUT, self.grant(challenge)).await;
+            let manager = manager
+                .unwrap_or_else(|_| Err(format!("that took more than {SIGN_IN_TIMEOUT:?}").into()));
             *self.client.auth_manager.lock().await =
                 manager.map_err(|error| format!("cannot be signed in to: {error}"))?;
             self.sign_ins.fetch_add(1, SeqCst);
@@ -176,13 +177,9 @@ impl Authorizer {
             ..
         } = self.oauth.clone();
         let Some((redirect_uri, visit)) = consent else {
-            let (client_id, client_secret) = (
-                client_id.unwrap_or_default(),
-                self.oauth.secret().unwrap_or_default(),
-            );
             let config = ClientCredentialsConfig::ClientSecret {
-                client_id,
-                client_secret,
+                client_id: client_id.unwrap_or_default(),
+                client_secret: self.oauth.secret().unwrap_or_default(),
                 scopes,
                 resource: Some(self.url.to_string()),
             };
@@ -194,11 +191,9 @@ impl Authorizer {
         let mut request = AuthorizationRequest::new(redirect_uri)
             .with_client_name("greenroom")
             .with_scopes(scopes);
-        (
-            request.client_id,
-            request.client_secret,
-            request.client_metadata_url,
-        ) = (client_id, self.oauth.secret(), metadata_url);
+        request.client_id = client_id;
+        request.client_secret = self.oauth.secret();
+        request.client_metadata_url = metadata_url;
         let session = AuthorizationSession::new(manager, request)
             .await
             .map_err(|(_, error)| error)?;

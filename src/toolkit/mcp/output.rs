@@ -38,10 +38,13 @@ pub(super) fn output(result: &Value) -> Result<Output, ToolError> {
     parts.retain(|part| !part.is_empty());
     let text = parts.join("\n");
     if is_error {
-        Err(ToolError::new(text))
-    } else {
-        Ok(files.into_iter().fold(Output::text(text), Output::attach))
+        return Err(ToolError::new(text));
     }
+    let mut output = Output::text(text);
+    for file in files {
+        output = output.attach(file);
+    }
+    Ok(output)
 }
 
 fn is_same_json(block: &Value, structured: &Value) -> bool {

@@ -10,7 +10,7 @@ use tokio::process::{ChildStderr, Command};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Dialer;
+use super::Connector;
 use super::stdio::Program;
 use crate::util::lock;
 
@@ -21,17 +21,20 @@ const INHERITED: &str = "PATH HOME USER LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TM
 const LINE_BYTES: u64 = 64 << 10;
 const KEPT_BYTES: usize = 500;
 
-/// Standard error is always read, or a noisy server would block on it.
-pub(super) struct LastWords {
+/// The end of what a program wrote to standard error. The pipe is always read, or a noisy server
+/// would block on it.
+pub(super) struct StderrTail {
     text: Arc<Mutex<String>>,
     ended: CancellationToken,
     _reader: AbortOnDropHandle<()>,
 }
 
-pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(Program, LastWords), String> {
-    let (server, unstartable) = (&dialer.server, |error| {
-        format!("cannot be started as `{}`: {error}", program.display())
-    });
+pub(super) fn spawn(
+    connector: &Arc<Connector>,
+    program: &Path,
+) -> Result<(Program, StderrTail), String> {
+    let server = &connector.server;
+    let unstartable = |error| format!("cannot be started as `{}`: {error}", program.display());
     let mut command = match &server.folder {
         Some(folder) if program.components().count() > 1 => {
             Command::new(std::path::absolute(folder.join(program)).map_err(unstartable)?)
@@ -56,15 +59,19 @@ pub(super) fn spawn(dialer: &Arc<Dialer>, program: &Path) -> Result<(Program, La
         command.current_dir(folder);
     }
     let (process, stderr) = Program::spawn(command).map_err(unstartable)?;
-    Ok((process, LastWords::of(dialer.clone(), stderr)))
+    Ok((process, StderrTail::spawn(connector.clone(), stderr)))
 }
 
-impl LastWords {
-    fn of(dialer: Arc<Dialer>, stderr: ChildStderr) -> Self {
-        let (text, ended) = (Arc::<Mutex<String>>::default(), CancellationToken::new());
-        let (kept, end) = (text.clone(), ended.clone().drop_guard());
+impl StderrTail {
+    fn spawn(connector: Arc<Connector>, stderr: ChildStderr) -> Self {
+        let text = Arc::<Mutex<String>>::default();
+        let ended = CancellationToken::new();
+        let kept = text.clone();
+        let end = ended.clone().drop_guard();
         let reader = tokio::spawn(async move {
-            let (mut stderr, mut line, _end) = (BufReader::new(stderr), Vec::new(), end);
+            let _end = end;
+            let mut stderr = BufReader::new(stderr);
+            let mut line = Vec::new();
             while (&mut stderr)
                 .take(LINE_BYTES)
                 .read_until(b'\n', &mut line)
@@ -72,7 +79,7 @@ impl LastWords {
                 .is_ok_and(|read| read > 0)
             {
                 let mut kept = lock(&kept);
-                kept.push_str(&dialer.server.scrub(&String::from_utf8_lossy(&line)));
+                kept.push_str(&connector.server.scrub(&String::from_utf8_lossy(&line)));
                 let excess = kept.ceil_char_boundary(kept.len().saturating_sub(KEPT_BYTES));
                 kept.drain(..excess);
                 line.clear();
@@ -85,7 +92,7 @@ impl LastWords {
         }
     }
 
-    /// As the end of a sentence about a server that has failed.
+    /// The text, as the end of a sentence about a server that has failed.
     pub(super) async fn quote(&self) -> String {
         tokio::time::timeout(Duration::from_millis(100), self.ended.cancelled())
             .await
@@ -100,9 +107,9 @@ impl LastWords {
 /// A process group, which is killed when this is dropped: a program that is exiting would run no
 /// task to do that.
 #[cfg_attr(not(unix), allow(dead_code))]
-pub(super) struct Group(Option<u32>);
+pub(super) struct ProcessGroup(Option<u32>);
 
-impl Group {
+impl ProcessGroup {
     pub(super) fn led_by(leader: Option<u32>) -> Self {
         Self(leader)
     }
@@ -119,7 +126,7 @@ impl Group {
         }
     }
 
-    /// Waits until no process is left in it.
+    /// Waits until no process is left in the group.
     pub(super) async fn emptied(&self) {
         #[cfg(unix)]
         while self
@@ -146,7 +153,7 @@ impl Group {
                     WaitId::Pid(leader),
                     Options::EXITED | Options::NOHANG | Options::NOWAIT,
                 );
-                // After the look, so that its last lines are read first.
+                // Sleep before returning, so that the program's last lines are read first.
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 if !matches!(status, Ok(None)) {
                     return;
@@ -157,7 +164,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         #[cfg(unix)]
         if let Some(leader) = self.leader() {

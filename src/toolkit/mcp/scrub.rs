@@ -5,28 +5,30 @@ use std::sync::LazyLock;
 use regex::Regex;
 use secrecy::ExposeSecret;
 
-use super::server::Place;
+use super::server::Target;
 use super::{OAuth, Server};
 
 const REDACTED: &str = "[redacted]";
-/// A shorter value could be a part of any word.
+/// A secret that is shorter than this could be a part of any word.
 const DISTINCT_BYTES: usize = 8;
 
 /// A name that says that its value is secret.
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    let words = "key|token|secret|pass|pwd|cred|auth|bearer|cookie|session|private|salt|sign|seed|hook|dsn|licen[cs]e";
+    let words = "key|token|secret|pass|pwd|cred|auth|bearer|cookie|session|private|salt|sign|\
+                 seed|hook|dsn|licen[cs]e";
     Regex::new(&format!("(?i){words}|(?:^|_)(?:pat|pw|pin|otp|sid)(?:_|$)"))
         .expect("the pattern is valid")
 });
-/// Words that only contain one of those.
+/// Harmless words that contain a part of `SECRET_NAME`.
 static HARMLESS_WORD: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("(?i)max_?tokens|author(?:s|_|$)|keyspace|keyword").expect("the pattern is valid")
 });
 /// A word, a small number, or a short mix such as `s3`: nothing that a generator of keys would
 /// make.
 static PLAIN_WORD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(?:\p{Lu}?[\p{Ll}\p{Lo}]{0,15}|\p{Lu}{1,15}|[0-9]{1,5}|[0-9]{1,3}[a-z]|[a-z]{1,6}[0-9]{1,2}[a-z]?)$")
-        .expect("the pattern is valid")
+    let words = r"\p{Lu}?[\p{Ll}\p{Lo}]{0,15}|\p{Lu}{1,15}";
+    let with_digits = "[0-9]{1,5}|[0-9]{1,3}[a-z]|[a-z]{1,6}[0-9]{1,2}[a-z]?";
+    Regex::new(&format!("^(?:{words}|{with_digits})$")).expect("the pattern is valid")
 });
 
 impl Server {
@@ -97,7 +99,7 @@ impl Server {
                 secrets.extend(url_parts(value));
             }
         }
-        if let Place::Url(url) = &self.place {
+        if let Target::Url(url) = &self.target {
             secrets.extend(url_parts(url.expose_secret()));
         }
         secrets
@@ -116,10 +118,11 @@ impl Server {
     }
 }
 
-/// Whether `value` reads as a setting, such as `production`, `eu-west-1` or `https://api.example.com/v2`.
+/// Whether `value` reads as a setting, such as `production`, `eu-west-1` or
+/// `https://api.example.com/v2`.
 fn is_plain(value: &str) -> bool {
     let has_credentials = reqwest::Url::parse(value).is_ok_and(|url| url.password().is_some());
-    // As `Password=` does in a connection string.
+    // A connection string may hold `Password=`.
     let names_a_secret = value.contains(['=', '{']) && SECRET_NAME.is_match(value);
     !has_credentials
         && !names_a_secret
@@ -128,7 +131,7 @@ fn is_plain(value: &str) -> bool {
             .all(|word| PLAIN_WORD.is_match(word))
 }
 
-/// As in `USE_AUTH=true`.
+/// Whether `value` only turns something on or off, as in `USE_AUTH=true`.
 fn is_switch(value: &str) -> bool {
     ["0", "1", "true", "false", "yes", "no", "on", "off", "none"]
         .iter()

@@ -17,7 +17,7 @@ use crate::agent::template;
 use crate::model::ToolSpec;
 use crate::util::excerpt;
 
-pub(super) type Answerer =
+pub(super) type QuestionHandler =
     Arc<dyn Fn(String, Value) -> BoxFuture<'static, Option<Value>> + Send + Sync>;
 
 /// The settings of an MCP server. The secrets among them appear in no error and no `Debug` output.
@@ -25,20 +25,20 @@ pub(super) type Answerer =
 #[must_use = "a server does nothing until it is connected"]
 pub struct Server {
     pub(super) name: String,
-    pub(super) place: Place,
+    pub(super) target: Target,
     pub(super) args: Vec<OsString>,
     pub(super) folder: Option<PathBuf>,
     pub(super) env: Vec<(String, SecretString)>,
     pub(super) headers: Vec<(String, SecretString)>,
     pub(super) oauth: Option<OAuth>,
     pub(super) bound: IndexMap<String, Value>,
-    pub(super) answerer: Option<Answerer>,
+    pub(super) on_question: Option<QuestionHandler>,
     pub(super) timeout: Option<Duration>,
     pub(super) connect_timeout: Duration,
 }
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum Target {
     Program(PathBuf),
     Url(SecretString),
 }
@@ -48,27 +48,26 @@ impl Server {
     /// own, and of this process's environment gets only such basics as `PATH`, `HOME` and
     /// `LANG`.
     pub fn stdio(name: impl Into<String>, program: impl Into<PathBuf>) -> Self {
-        Self::at(name.into(), Place::Program(program.into()))
+        Self::at(name.into(), Target::Program(program.into()))
     }
 
     /// A server that speaks Streamable HTTP at `url`. Redirects are not followed.
     pub fn http(name: impl Into<String>, url: impl AsRef<str>) -> Self {
-        Self::at(name.into(), Place::Url(url.as_ref().trim().into()))
+        Self::at(name.into(), Target::Url(url.as_ref().trim().into()))
     }
 
-    fn at(name: String, place: Place) -> Self {
-        let (args, folder, env, headers, oauth, bound, answerer, timeout) = Default::default();
+    fn at(name: String, target: Target) -> Self {
         Self {
             name,
-            place,
-            args,
-            folder,
-            env,
-            headers,
-            oauth,
-            bound,
-            answerer,
-            timeout,
+            target,
+            args: Vec::new(),
+            folder: None,
+            env: Vec::new(),
+            headers: Vec::new(),
+            oauth: None,
+            bound: IndexMap::new(),
+            on_question: None,
+            timeout: None,
             connect_timeout: Duration::from_secs(30),
         }
     }
@@ -124,7 +123,7 @@ impl Server {
         F: Future<Output = Option<Value>> + Send + 'static,
     {
         Self {
-            answerer: Some(Arc::new(move |message, form| answer(message, form).boxed())),
+            on_question: Some(Arc::new(move |message, form| answer(message, form).boxed())),
             ..self
         }
     }
@@ -150,7 +149,7 @@ impl Server {
     /// server.
     pub fn check(&self) -> Result<(), Error> {
         self.check_settings()
-            .map_err(|problem| Error::Config(self.blame(&problem)))
+            .map_err(|problem| Error::Config(self.error_text(&problem)))
     }
 
     /// An error is the end of a sentence about the server.
@@ -164,20 +163,20 @@ impl Server {
             template::check(value.as_str().unwrap_or_default())
                 .map_err(|fault| format!("cannot bind `{argument}`: {fault}"))?;
         }
-        match self.place {
-            Place::Program(_) if !self.headers.is_empty() || self.oauth.is_some() => {
+        match self.target {
+            Target::Program(_) if !self.headers.is_empty() || self.oauth.is_some() => {
                 Err("is a program, which takes no headers and no OAuth".into())
             }
-            Place::Url(_) if !self.args.is_empty() || !self.env.is_empty() => {
+            Target::Url(_) if !self.args.is_empty() || !self.env.is_empty() => {
                 Err("is reached by a URL, which takes no arguments and no environment".into())
             }
             _ => Ok(()),
         }
     }
 
-    /// Names the server as the subject of `predicate`, which may quote it.
-    pub(super) fn blame(&self, predicate: &str) -> String {
-        // Scrubbed before it is cut, or the cut could leave half a secret.
+    /// A sentence with the server as the subject of `predicate`, and without its secrets.
+    pub(super) fn error_text(&self, predicate: &str) -> String {
+        // Scrub before cutting, or the cut could leave half a secret.
         let predicate = self
             .scrub(predicate)
             .split_whitespace()

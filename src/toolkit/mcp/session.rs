@@ -20,165 +20,184 @@ use super::client::Client;
 use super::http::Http;
 use super::listing::Listing;
 use super::oauth::Authorizer;
-use super::process::{self, LastWords};
-use super::server::Place;
-use super::transport::Signs;
-use super::{Dialer, bind, incoming, output};
+use super::process::{self, StderrTail};
+use super::server::Target;
+use super::transport::TransportEnd;
+use super::{Connector, bind, incoming, output};
 use crate::agent::service::Session;
 use crate::telemetry::{link, spans};
 use crate::turn::OUTCOME_UNKNOWN;
 use crate::util::causes;
 use crate::{Context, Limits, Output, ToolError};
 
-/// More than it takes to close standard input, wait, send TERM, wait and send KILL.
-const CLOSING: Duration = Duration::from_secs(15);
+/// Longer than it takes to close standard input, wait, send TERM, wait and send KILL.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) struct Link {
-    pub(super) dialer: Arc<Dialer>,
+pub(super) struct McpSession {
+    pub(super) connector: Arc<Connector>,
     pub(super) service: RunningService<RoleClient, Client>,
     pub(super) listing: Mutex<Arc<Listing>>,
-    signs: Signs,
-    last_words: Option<LastWords>,
+    end: TransportEnd,
+    stderr: Option<StderrTail>,
     calls: AtomicUsize,
-    /// A call was given up or a list failed, so the server may be stuck.
-    pub(super) doubt: Notify,
+    /// Notified when a call is dropped or a listing fails, since the server may then be stuck.
+    pub(super) needs_probe: Notify,
 }
 
-/// Why a handshake failed, and what to try next.
+/// How a session begins.
+#[derive(Clone, Copy, PartialEq)]
+enum Handshake {
+    /// Asks the server for its revision, and falls back to `initialize`.
+    Auto,
+    /// Sends `initialize` at once.
+    Legacy,
+}
+
+/// Why a handshake failed, which decides what to try next.
 enum Failure {
-    Final(String),
-    /// An old server may die of being asked for its revision.
+    Fatal(String),
+    /// Worth a try with the legacy handshake: an old server may exit when asked for its revision.
     Refused(String),
+    /// The server wants a sign-in. It holds the `WWW-Authenticate` header.
     Challenged(String),
 }
 
-impl Link {
+impl McpSession {
     /// Every session lists the tools, since rmcp learns from that list which headers a call needs.
-    pub(super) async fn open(dialer: Arc<Dialer>) -> Result<Arc<Self>, String> {
-        let link = Self::negotiate(dialer).await?;
-        if let Err(fault) = link.listing().await {
-            link.close().await;
+    pub(super) async fn open(connector: Arc<Connector>) -> Result<Arc<Self>, String> {
+        let session = Self::negotiate(connector).await?;
+        if let Err(fault) = session.listing().await {
+            session.close().await;
             return Err(fault);
         }
-        Ok(link)
+        Ok(session)
     }
 
-    async fn negotiate(dialer: Arc<Dialer>) -> Result<Arc<Self>, String> {
-        let (mut is_old, mut has_signed_in) = (dialer.is_old.load(SeqCst), false);
+    async fn negotiate(connector: Arc<Connector>) -> Result<Arc<Self>, String> {
+        let mut handshake = if connector.is_legacy.load(SeqCst) {
+            Handshake::Legacy
+        } else {
+            Handshake::Auto
+        };
+        let mut has_signed_in = false;
         loop {
-            let sign_ins = dialer.authorizer.get().map_or(0, Authorizer::sign_ins);
-            match (Self::dial(&dialer, is_old).await, dialer.authorizer.get()) {
-                (Ok(link), _) => {
-                    let is_old = link
+            let sign_ins = connector.authorizer.get().map_or(0, Authorizer::sign_ins);
+            match (
+                Self::connect(&connector, handshake).await,
+                connector.authorizer.get(),
+            ) {
+                (Ok(session), _) => {
+                    let is_legacy = session
                         .service
                         .peer_info()
                         .is_some_and(|info| info.protocol_version.has_initialize());
-                    dialer.is_old.store(is_old, SeqCst);
-                    return Ok(Arc::new(link));
+                    connector.is_legacy.store(is_legacy, SeqCst);
+                    return Ok(Arc::new(session));
                 }
                 (Err(Failure::Challenged(challenge)), Some(authorizer)) if !has_signed_in => {
                     authorizer
                         .sign_in(&challenge, sign_ins)
                         .await
-                        .map_err(|fault| dialer.server.blame(&fault))?;
+                        .map_err(|fault| connector.server.error_text(&fault))?;
                     has_signed_in = true;
                 }
-                (Err(Failure::Challenged(_)), _) => return Err(dialer.server.blame(UNAUTHORIZED)),
-                (Err(Failure::Refused(_)), _) if !is_old => is_old = true,
-                (Err(Failure::Refused(fault) | Failure::Final(fault)), _) => {
-                    // Its successor may be of another revision.
-                    dialer.is_old.store(false, SeqCst);
-                    return Err(dialer.server.blame(&fault));
+                (Err(Failure::Challenged(_)), _) => {
+                    return Err(connector.server.error_text(UNAUTHORIZED));
+                }
+                (Err(Failure::Refused(_)), _) if handshake == Handshake::Auto => {
+                    handshake = Handshake::Legacy;
+                }
+                (Err(Failure::Refused(fault) | Failure::Fatal(fault)), _) => {
+                    // The server may be replaced by one of another revision before the next try.
+                    connector.is_legacy.store(false, SeqCst);
+                    return Err(connector.server.error_text(&fault));
                 }
             }
         }
     }
 
-    async fn dial(dialer: &Arc<Dialer>, is_old: bool) -> Result<Self, Failure> {
-        let url = match &dialer.server.place {
-            Place::Url(url) => url.expose_secret(),
-            Place::Program(program) => {
-                let (process, last_words) =
-                    process::spawn(dialer, program).map_err(Failure::Final)?;
-                return Self::greet(dialer, process, Some(last_words), is_old).await;
+    async fn connect(connector: &Arc<Connector>, handshake: Handshake) -> Result<Self, Failure> {
+        let url = match &connector.server.target {
+            Target::Url(url) => url.expose_secret(),
+            Target::Program(program) => {
+                let (process, stderr) =
+                    process::spawn(connector, program).map_err(Failure::Fatal)?;
+                return Self::shake_hands(connector, process, Some(stderr), handshake).await;
             }
         };
-        let (client, config) = Http::new(dialer, url).map_err(Failure::Final)?;
-        let Some(oauth) = &dialer.server.oauth else {
-            return Self::greet(
-                dialer,
+        let (client, config) = Http::new(connector, url).map_err(Failure::Fatal)?;
+        let Some(oauth) = &connector.server.oauth else {
+            return Self::shake_hands(
+                connector,
                 StreamableHttpClientTransport::with_client(client, config),
                 None,
-                is_old,
+                handshake,
             )
             .await;
         };
-        let authorizer = dialer
+        let authorizer = connector
             .authorizer
             .get_or_try_init(|| Authorizer::new(oauth.clone(), url, client))
             .await;
         let transport = StreamableHttpClientTransport::with_client(
-            authorizer.map_err(Failure::Final)?.client(),
+            authorizer.map_err(Failure::Fatal)?.client(),
             config,
         );
-        Self::greet(dialer, transport, None, is_old).await
+        Self::shake_hands(connector, transport, None, handshake).await
     }
 
-    async fn greet(
-        dialer: &Arc<Dialer>,
+    async fn shake_hands(
+        connector: &Arc<Connector>,
         transport: impl Transport<RoleClient> + 'static,
-        last_words: Option<LastWords>,
-        is_old: bool,
+        stderr: Option<StderrTail>,
+        handshake: Handshake,
     ) -> Result<Self, Failure> {
-        let (server, signs) = (&dialer.server, Signs::default());
-        let mode = match is_old {
-            true => ClientLifecycleMode::Initialize,
-            false => ClientLifecycleMode::Auto {
+        let server = &connector.server;
+        let end = TransportEnd::default();
+        let mode = match handshake {
+            Handshake::Legacy => ClientLifecycleMode::Initialize,
+            Handshake::Auto => ClientLifecycleMode::Auto {
                 preferred_versions: vec![ProtocolVersion::LATEST],
                 legacy_version: None,
             },
         };
         let client = Client {
-            answerer: server.answerer.clone(),
-            changes: dialer.changes.clone(),
+            on_question: server.on_question.clone(),
+            changes: connector.changes.clone(),
         };
-        let handshake = client.serve_with_lifecycle(signs.watch(transport), mode);
-        let (failure, fault): (fn(_) -> _, _) =
-            match timeout(server.connect_timeout, handshake).await {
-                Ok(Ok(service)) => {
-                    return Ok(Self {
-                        dialer: dialer.clone(),
-                        service,
-                        listing: Mutex::default(),
-                        signs,
-                        last_words,
-                        calls: AtomicUsize::new(0),
-                        doubt: Notify::new(),
-                    });
-                }
-                Ok(Err(error)) => match (error.auth_challenge(), &error) {
-                    (Some(challenge), _) => return Err(Failure::Challenged(challenge.into())),
-                    (_, ClientInitializeError::ConnectionClosed(_)) if last_words.is_some() => {
-                        (Failure::Refused, "exited as it started".into())
-                    }
-                    (_, ClientInitializeError::TransportError { error, .. }) => (
-                        Failure::Refused,
-                        format!("cannot be reached: {}", causes(&*error.error)),
-                    ),
-                    _ => (
-                        Failure::Refused,
-                        format!("failed the handshake: {}", causes(&error)),
-                    ),
-                },
-                Err(_) => (
-                    Failure::Final,
-                    format!(
-                        "did not answer within {:?} of its start",
-                        server.connect_timeout
-                    ),
-                ),
-            };
-        Err(failure(fault + &quote(last_words.as_ref()).await))
+        let serving = client.serve_with_lifecycle(end.watch(transport), mode);
+        let error = match timeout(server.connect_timeout, serving).await {
+            Ok(Ok(service)) => {
+                return Ok(Self {
+                    connector: connector.clone(),
+                    service,
+                    listing: Mutex::default(),
+                    end,
+                    stderr,
+                    calls: AtomicUsize::new(0),
+                    needs_probe: Notify::new(),
+                });
+            }
+            Ok(Err(error)) => error,
+            Err(_) => {
+                let waited = server.connect_timeout;
+                let problem = format!("did not answer within {waited:?} of its start");
+                return Err(Failure::Fatal(problem + &quote(stderr.as_ref()).await));
+            }
+        };
+        if let Some(challenge) = error.auth_challenge() {
+            return Err(Failure::Challenged(challenge.into()));
+        }
+        let problem = match &error {
+            ClientInitializeError::ConnectionClosed(_) if stderr.is_some() => {
+                "exited as it started".into()
+            }
+            ClientInitializeError::TransportError { error, .. } => {
+                format!("cannot be reached: {}", causes(&*error.error))
+            }
+            _ => format!("failed the handshake: {}", causes(&error)),
+        };
+        Err(Failure::Refused(problem + &quote(stderr.as_ref()).await))
     }
 
     /// What the server says about using its tools.
@@ -192,16 +211,16 @@ impl Link {
     /// Returns when the server has ignored a probe for as long as a call may take. One that does a
     /// single thing at a time may be busy for that long. The probe is a list, because the
     /// stateless revision has no ping.
-    async fn stuck(&self) {
-        let server = &self.dialer.server;
-        let patience = server
+    async fn wait_until_stuck(&self) {
+        let server = &self.connector.server;
+        let probe_timeout = server
             .timeout
             .unwrap_or(Limits::default().tool_timeout)
             .max(server.connect_timeout);
         loop {
-            self.doubt.notified().await;
+            self.needs_probe.notified().await;
             let probe = ClientRequest::ListToolsRequest(ListToolsRequest::default());
-            if timeout(patience, self.service.send_request(probe))
+            if timeout(probe_timeout, self.service.send_request(probe))
                 .await
                 .is_err()
             {
@@ -210,8 +229,8 @@ impl Link {
         }
     }
 
-    /// Makes a request, and once more after signing in if the server asks for that, in which case
-    /// it had not acted.
+    /// Makes a request. If the server asks for a sign-in, it has not acted, so this signs in and
+    /// makes the request once more.
     pub(super) async fn authorized<T, F>(
         &self,
         request: impl Fn() -> F,
@@ -219,9 +238,9 @@ impl Link {
     where
         F: Future<Output = Result<T, ServiceError>>,
     {
-        let Dialer {
+        let Connector {
             server, authorizer, ..
-        } = &*self.dialer;
+        } = &*self.connector;
         let sign_ins = authorizer.get().map_or(0, Authorizer::sign_ins);
         let mut result = request().await;
         if let Some((authorizer, challenge)) = authorizer
@@ -231,14 +250,14 @@ impl Link {
             authorizer
                 .sign_in(challenge, sign_ins)
                 .await
-                .map_err(|fault| server.blame(&fault))?;
+                .map_err(|fault| server.error_text(&fault))?;
             result = request().await;
         }
         if result
             .as_ref()
             .is_err_and(|error| error.auth_challenge().is_some())
         {
-            Err(server.blame(UNAUTHORIZED))
+            Err(server.error_text(UNAUTHORIZED))
         } else {
             Ok(result)
         }
@@ -248,7 +267,7 @@ impl Link {
 const UNAUTHORIZED: &str = "refuses this client; check its headers or its OAuth settings";
 
 #[async_trait]
-impl Session for Link {
+impl Session for McpSession {
     async fn call(
         &self,
         cx: &Context,
@@ -259,8 +278,11 @@ impl Session for Link {
             .schema_of(tool)
             .await
             .map_err(|fault| format!("Not run: {fault}"))?;
-        bind::fill(cx, &self.dialer.server.bound, schema, &mut arguments)?;
-        let mut meta = json!({"greenroom/thread": cx.thread(), "greenroom/idempotency-key": cx.idempotency_key()});
+        bind::fill(cx, &self.connector.server.bound, schema, &mut arguments)?;
+        let mut meta = json!({
+            "greenroom/thread": cx.thread(),
+            "greenroom/idempotency-key": cx.idempotency_key(),
+        });
         if let Some(user) = cx.user() {
             meta["greenroom/user"] = user.into();
         }
@@ -273,12 +295,13 @@ impl Session for Link {
         }
         let params: CallToolRequestParams =
             serde_json::from_value(json!({"name": tool, "arguments": arguments, "_meta": meta}))?;
-        let (server, mut call) = (&self.dialer.server, InFlight::count(self));
+        let server = &self.connector.server;
+        let mut call = InFlight::count(self);
         // Dropping the request, as a timeout or a cancel does, tells the server.
         let result = tokio::select! {
             biased;
             result = self.authorized(|| self.service.call_tool(params.clone())) => result?,
-            () = self.signs.lost.cancelled() => Err(ServiceError::TransportClosed),
+            () = self.end.lost.cancelled() => Err(ServiceError::TransportClosed),
         };
         call.has_ended = true;
         let fault = match result {
@@ -296,14 +319,14 @@ impl Session for Link {
             Err(ServiceError::TransportClosed) => {
                 format!(
                     "went away during the call, and {OUTCOME_UNKNOWN}{}",
-                    quote(self.last_words.as_ref()).await
+                    quote(self.stderr.as_ref()).await
                 )
             }
             Err(error) => {
                 // A server that has restarted may not say that the session is unknown, so a new one
                 // is the safe guess.
                 if matches!(error, ServiceError::TransportSend(_)) && call.is_alone() {
-                    self.signs.lost.cancel();
+                    self.end.lost.cancel();
                 }
                 format!(
                     "gave no answer ({}), and {OUTCOME_UNKNOWN}",
@@ -311,62 +334,62 @@ impl Session for Link {
                 )
             }
         };
-        Err(ToolError::new(server.blame(&fault)))
+        Err(ToolError::new(server.error_text(&fault)))
     }
 
     fn is_lost(&self) -> bool {
-        self.signs.lost.is_cancelled()
+        self.end.lost.is_cancelled()
     }
 
     async fn lost(&self) -> String {
         let fault = tokio::select! {
-            () = self.signs.lost.cancelled() => "has gone away",
-            () = self.stuck() => "has stopped answering",
+            () = self.end.lost.cancelled() => "has gone away",
+            () = self.wait_until_stuck() => "has stopped answering",
             never = self.follow_changes() => match never {},
         };
-        self.signs.lost.cancel();
-        self.dialer
+        self.end.lost.cancel();
+        self.connector
             .server
-            .blame(&format!("{fault}, and is being reached again"))
+            .error_text(&format!("{fault}, and is being reached again"))
     }
 
     async fn close(&self) {
         self.service.cancellation_token().cancel();
-        timeout(CLOSING, self.signs.gone.cancelled()).await.ok();
+        timeout(CLOSE_TIMEOUT, self.end.gone.cancelled()).await.ok();
     }
 }
 
 struct InFlight<'a> {
-    link: &'a Link,
+    session: &'a McpSession,
     has_ended: bool,
 }
 
 impl<'a> InFlight<'a> {
-    fn count(link: &'a Link) -> Self {
-        link.calls.fetch_add(1, SeqCst);
+    fn count(session: &'a McpSession) -> Self {
+        session.calls.fetch_add(1, SeqCst);
         Self {
-            link,
+            session,
             has_ended: false,
         }
     }
 
     fn is_alone(&self) -> bool {
-        self.link.calls.load(SeqCst) == 1
+        self.session.calls.load(SeqCst) == 1
     }
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.link.calls.fetch_sub(1, SeqCst);
+        self.session.calls.fetch_sub(1, SeqCst);
         if !self.has_ended {
-            self.link.doubt.notify_one();
+            self.session.needs_probe.notify_one();
         }
     }
 }
 
-async fn quote(last_words: Option<&LastWords>) -> String {
-    if let Some(last_words) = last_words {
-        last_words.quote().await
+async fn quote(stderr: Option<&StderrTail>) -> String {
+    if let Some(stderr) = stderr {
+        stderr.quote().await
     } else {
         String::new()
     }

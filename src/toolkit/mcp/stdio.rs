@@ -19,16 +19,16 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio_util::io::StreamReader;
 
 use super::incoming::{self, MAX_MESSAGE_BYTES};
-use super::process::Group;
+use super::process::ProcessGroup;
 
 /// How long a program has to exit once its input is closed, and again once it is told to.
-const GRACE: Duration = Duration::from_secs(3);
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 type Lines = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
 
 pub(super) struct Program {
-    // First, so that the group is killed while its leader, not yet reaped, still holds its id.
-    group: Group,
+    // The group is dropped first, so that it is killed while its unreaped leader holds its id.
+    group: ProcessGroup,
     child: Box<dyn ChildWrapper>,
     pipes: AsyncRwTransport<RoleClient, Lines, ChildStdin>,
 }
@@ -45,7 +45,7 @@ impl Program {
         #[cfg(windows)]
         command.wrap(wrappers::JobObject);
         let mut child = command.spawn()?;
-        let group = Group::led_by(child.id());
+        let group = ProcessGroup::led_by(child.id());
         let missing = || io::Error::other("it has no pipes");
         let stdin = child.stdin().take().ok_or_else(missing)?;
         let stdout = child.stdout().take().ok_or_else(missing)?;
@@ -62,13 +62,13 @@ impl Program {
         ))
     }
 
-    /// Whether the program, and all that it started, ends within the time of grace.
+    /// Whether the program, and all that it started, ends within the grace period.
     async fn ends_soon(&mut self) -> bool {
         let end = async {
             self.child.wait().await.ok();
             self.group.emptied().await;
         };
-        tokio::time::timeout(GRACE, end).await.is_ok()
+        tokio::time::timeout(GRACE_PERIOD, end).await.is_ok()
     }
 }
 

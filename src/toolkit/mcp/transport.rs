@@ -5,8 +5,9 @@ use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+/// Tokens that are cancelled as a transport ends.
 #[derive(Clone, Default)]
-pub(super) struct Signs {
+pub(super) struct TransportEnd {
     /// No more answers will come.
     pub(super) lost: CancellationToken,
     /// Nothing is left of the transport or its processes.
@@ -19,7 +20,7 @@ pub(super) struct Watched<T> {
     _gone: DropGuard,
 }
 
-impl Signs {
+impl TransportEnd {
     pub(super) fn watch<T>(&self, inner: T) -> Watched<T> {
         Watched {
             inner,

@@ -189,7 +189,7 @@ impl Skills {
             }
             Ok(files.join(", "))
         };
-        let files = Folder::visit(
+        let files = Folder::run(
             skill.folder().into(),
             self.protection.clone(),
             Access::Read,
@@ -207,7 +207,7 @@ impl Skills {
 
     async fn file(self, name: String, read: Read) -> Result<String, ToolError> {
         let folder = self.named(&name)?.folder().to_owned();
-        Folder::visit(folder, self.protection, Access::Read, |folder| {
+        Folder::run(folder, self.protection, Access::Read, |folder| {
             folder.read(read)
         })
         .await
@@ -229,15 +229,13 @@ fn read(file: &Path) -> Result<Option<(String, Skill)>, String> {
         open_unless_store(file).map_err(|error| error.to_string())?,
         MAX_BYTES,
     )?;
-    let (
-        FrontMatter {
-            name,
-            description,
-            is_hidden_from_models,
-        },
-        body,
-    ) = front_matter::parse(&text)
+    let (front_matter, body) = front_matter::parse(&text)
         .ok_or("it must begin with front matter between two lines of `---`")?;
+    let FrontMatter {
+        name,
+        description,
+        is_hidden_from_models,
+    } = front_matter;
     if is_hidden_from_models {
         return Ok(None);
     }

@@ -1,30 +1,30 @@
-//! Where a line can be cut without cutting a word or a grouped number. A policy would not know half
-//! an address or card.
+//! Finds where a line can be cut without cutting a word or a grouped number. A policy for personal
+//! data would not recognize half an address or card number.
 
 /// How far a cut moves. No address or number is longer.
 const MAX_SHIFT_BYTES: usize = 300;
 
 /// The nearest place to cut at or before `at`.
-pub(super) fn seam_before(text: &str, at: usize) -> usize {
+pub(super) fn cut_point_before(text: &str, at: usize) -> usize {
     let at = text.floor_char_boundary(at);
     (at.saturating_sub(MAX_SHIFT_BYTES)..=at)
-        .rfind(|at| is_seam(text, *at))
+        .rfind(|at| is_cut_point(text, *at))
         .unwrap_or(at)
 }
 
 /// The nearest place to cut at or after `at`.
-pub(super) fn seam_after(text: &str, at: usize) -> usize {
+pub(super) fn cut_point_after(text: &str, at: usize) -> usize {
     let at = text.ceil_char_boundary(at);
     (at..=at + MAX_SHIFT_BYTES)
-        .find(|at| is_seam(text, *at))
+        .find(|at| is_cut_point(text, *at))
         .unwrap_or(at)
 }
 
-fn is_seam(text: &str, at: usize) -> bool {
+fn is_cut_point(text: &str, at: usize) -> bool {
     let Some((head, tail)) = text.split_at_checked(at) else {
         return false;
     };
-    let (Some(before), Some(after)) = (head.chars().next_back(), tail.chars().next()) else {
+    let Some((before, after)) = head.chars().next_back().zip(tail.chars().next()) else {
         return true;
     };
     let is_wide_ascii = |c: char| ('\u{ff01}'..='\u{ff5e}').contains(&c);

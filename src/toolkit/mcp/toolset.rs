@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Remote, bind};
+use super::{McpService, bind};
 use crate::agent::service::Service;
 use crate::model::ToolSpec;
 use crate::util::{excerpt, suggest};
@@ -15,19 +15,20 @@ use crate::{Context, Tool};
 const DESCRIPTION_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Default)]
-pub(super) struct Offer {
+pub(super) struct Toolset {
     /// By the server's own names.
     pub(super) tools: IndexMap<String, Tool>,
     pub(super) skipped: Vec<String>,
 }
 
-impl Offer {
+impl Toolset {
     pub(super) fn new(
-        remote: &Arc<Remote>,
+        mcp_service: &Arc<McpService>,
         listed: &[Value],
         instructions: &str,
     ) -> Result<Self, String> {
-        let (server, mut offer) = (&remote.dialer.server, Self::default());
+        let server = &mcp_service.connector.server;
+        let mut toolset = Self::default();
         let takes =
             |argument: &str, tool: &Value| bind::hide(&mut tool["inputSchema"].clone(), argument);
         // A misspelt name would leave the real argument to the model.
@@ -41,7 +42,7 @@ impl Offer {
                 .filter_map(|tool| tool["inputSchema"]["properties"].as_object())
                 .flatten();
             let hint = suggest(unknown, known.map(|(name, _)| name.as_str()));
-            return Err(server.blame(&format!(
+            return Err(server.error_text(&format!(
                 "has no tool with an argument `{unknown}` to bind; {hint}"
             )));
         }
@@ -57,48 +58,49 @@ impl Offer {
         {
             let tool = match *own_name {
                 "" => Err("it has no name".to_owned()),
-                _ if offer.tools.contains_key(*own_name) => Err("it is listed twice".to_owned()),
-                _ => tool(remote, name, own_name, listed),
+                _ if toolset.tools.contains_key(*own_name) => Err("it is listed twice".to_owned()),
+                _ => tool(mcp_service, name, own_name, listed),
             };
             match tool {
                 Ok(tool) => {
-                    offer
+                    toolset
                         .tools
                         .insert((*own_name).to_owned(), tool.instructions(&guidance));
                 }
                 Err(fault) => {
-                    let note = server.blame(&format!(
+                    let note = server.error_text(&format!(
                         "has a tool `{}` that is left out: {fault}",
                         excerpt(own_name, 128)
                     ));
                     tracing::warn!(parent: None, "{note}");
-                    offer.skipped.push(note);
+                    toolset.skipped.push(note);
                 }
             }
         }
-        Ok(offer)
+        Ok(toolset)
     }
 }
 
-/// A name that is legal as it stands never changes, whatever other tools the server gains.
+/// The names that a model is offered. One that is legal as it stands never changes, whatever other
+/// tools the server gains.
 fn names(server: &str, tools: &[&str]) -> Vec<String> {
-    let legal = |tool: &&str| {
-        format!(
-            "{server}_{}",
-            tool.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
-        )
-    };
+    let is_illegal = |c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_';
+    let prefixed = |tool: &str| format!("{server}_{}", tool.replace(is_illegal, "_"));
     let mut uses = HashMap::<_, usize>::new();
-    tools
-        .iter()
-        .for_each(|tool| *uses.entry(legal(tool)).or_default() += 1);
-    let name = |tool: &&str| match legal(tool) {
-        name if ToolSpec::is_legal_name(&name) && (name.ends_with(tool) || uses[&name] == 1) => {
-            name
+    for tool in tools {
+        *uses.entry(prefixed(tool)).or_default() += 1;
+    }
+    let mut names = Vec::new();
+    for tool in tools {
+        let name = prefixed(tool);
+        let is_ambiguous = tool.contains(is_illegal) && uses[&name] > 1;
+        if ToolSpec::is_legal_name(&name) && !is_ambiguous {
+            names.push(name);
+        } else {
+            names.push(ToolSpec::distinct_name(&name, tool));
         }
-        name => ToolSpec::distinct_name(&name, tool),
-    };
-    tools.iter().map(name).collect()
+    }
+    names
 }
 
 /// What the server says about using its tools, for the instructions of each agent that has one.
@@ -114,7 +116,7 @@ fn guidance(server: &str, instructions: &str) -> String {
 }
 
 fn tool(
-    remote: &Arc<Remote>,
+    mcp_service: &Arc<McpService>,
     name: String,
     own_name: &str,
     listed: &Value,
@@ -122,7 +124,7 @@ fn tool(
     if listed["execution"]["taskSupport"] == "required" {
         return Err("it runs only as a task of MCP, which greenroom does not start".into());
     }
-    let server = &remote.dialer.server;
+    let server = &mcp_service.connector.server;
     let mut schema = listed
         .get("inputSchema")
         .filter(|schema| !schema.is_null())
@@ -135,7 +137,7 @@ fn tool(
         .iter()
         .find_map(|key| listed[key].as_str())
         .unwrap_or_default();
-    let service: Arc<dyn Service> = remote.clone();
+    let service: Arc<dyn Service> = mcp_service.clone();
     let own_name: Arc<str> = own_name.into();
     let call = move |cx: Context, arguments: Value| {
         let service = service.clone();
@@ -149,7 +151,7 @@ fn tool(
         }
     };
     let tool = Tool::with_schema(name, excerpt(description, DESCRIPTION_BYTES), schema, call)
-        .served_by(remote.clone())?;
+        .served_by(mcp_service.clone())?;
     Ok(match server.timeout {
         Some(timeout) => tool.timeout(timeout),
         None => tool,
