@@ -9,7 +9,7 @@ use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
 use super::serve::ServeOptions;
-use super::store::{DEFAULT_STORE, Place, StoreCommand};
+use super::store::{DEFAULT_STORE, StoreCommand, StoreLocation};
 use super::terminal::notice;
 use super::threads::{StoreArgs, ThreadsCommand};
 
@@ -41,14 +41,14 @@ pub(super) enum Command {
         #[arg(long, value_name = "FILE")]
         attach: Vec<PathBuf>,
         #[command(flatten)]
-        asking: Asking,
+        ask_args: AskArgs,
     },
     /// Talk to a team, and decide its approvals in place
     Chat {
         #[command(flatten)]
         team: TeamArgs,
         #[command(flatten)]
-        asking: Asking,
+        ask_args: AskArgs,
     },
     /// Carry an interrupted run on from its last step
     Resume {
@@ -61,7 +61,7 @@ pub(super) enum Command {
     /// Let a waiting call run, and carry the run on
     Approve {
         #[command(flatten)]
-        decider: Decider,
+        decision_args: DecisionArgs,
         /// Arguments to use in place of the model's
         #[arg(long, value_name = "JSON", value_parser = json)]
         arguments: Option<Value>,
@@ -69,7 +69,7 @@ pub(super) enum Command {
     /// Refuse a waiting call, and carry the run on
     Reject {
         #[command(flatten)]
-        decider: Decider,
+        decision_args: DecisionArgs,
         /// What the model is told
         #[arg(
             long,
@@ -150,7 +150,7 @@ pub(super) struct TeamArgs {
     pub(super) model: Option<String>,
     /// Where threads are kept: a SQLite file, a postgres:// address, or `memory`
     #[arg(long, value_name = "STORE", default_value = DEFAULT_STORE)]
-    pub(super) store: Place,
+    pub(super) store: StoreLocation,
     /// Print every event as a line of JSON, in place of the answer
     #[arg(long)]
     pub(super) json: bool,
@@ -163,7 +163,7 @@ pub(super) struct TeamArgs {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Asking {
+pub(super) struct AskArgs {
     /// The conversation to continue or begin [default: a new one]
     #[arg(long, value_name = "ID")]
     pub(super) thread: Option<String>,
@@ -182,7 +182,7 @@ pub(super) struct Asking {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Decider {
+pub(super) struct DecisionArgs {
     #[command(flatten)]
     pub(super) team: TeamArgs,
     /// The thread that waits
@@ -206,7 +206,7 @@ impl Command {
             && let Some((_, options)) = matches.subcommand()
             && options.value_source("store") == Some(ValueSource::DefaultValue)
         {
-            team.store = Place::File(default_store);
+            team.store = StoreLocation::File(default_store);
         }
         Ok(command)
     }
@@ -247,7 +247,7 @@ impl TeamArgs {
     }
 }
 
-impl Asking {
+impl AskArgs {
     pub(super) fn load(&self, args: &TeamArgs) -> Result<Team, Error> {
         let team = Team::load(&args.path)?;
         if team.uses_notes() && self.user.is_none() {

@@ -8,7 +8,7 @@ use rustyline::config::{Behavior, Config};
 use rustyline::error::ReadlineError;
 
 use super::MAX_INPUT_BYTES;
-use super::args::Asking;
+use super::args::AskArgs;
 use super::exit::{Exit, Failure};
 use super::session::Session;
 use super::terminal::{self, note, notice};
@@ -18,7 +18,7 @@ const HELP: &str =
     "Ctrl-C cancels a turn. /clear begins a new thread. Ctrl-D or /exit ends the chat.";
 
 /// What a line asks for.
-enum Line<'a> {
+enum Request<'a> {
     Exit,
     Help,
     Clear,
@@ -27,7 +27,7 @@ enum Line<'a> {
     Text(&'a str),
 }
 
-impl<'a> Line<'a> {
+impl<'a> Request<'a> {
     fn parse(line: &'a str) -> Self {
         if line.starts_with("\\/") {
             return Self::Text(&line[1..]);
@@ -53,7 +53,7 @@ impl<'a> Line<'a> {
 }
 
 /// Ends with the code of its last turn if it was piped in, since nobody saw how that went.
-pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, Failure> {
+pub(super) async fn chat(mut session: Session, ask_args: &AskArgs) -> Result<Exit, Failure> {
     let mut keyboard = Keyboard::new()?;
     let mut exit = Exit::Success;
     let mut last_run = None;
@@ -62,7 +62,7 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
         note(HELP);
     }
     loop {
-        // Its runs do not wait for background tasks, so that the talk can go on while they work.
+        // This handle's runs do not wait for background tasks, so the chat goes on while they work.
         let thread = session.runtime.thread(session.thread.id());
         let approval = thread.approvals().await?.into_iter().next();
         let line = match &approval {
@@ -82,47 +82,64 @@ pub(super) async fn chat(mut session: Session, asking: &Asking) -> Result<Exit, 
             }
             None => keyboard.line("> "),
         };
-        let Some(line) = session.interrupts.or(line).await? else {
-            break;
+        let input = session.interrupts.or(line).await?;
+        let request = match &input {
+            Input::Line(line) => Request::parse(line),
+            Input::Interrupt => Request::Cancel,
+            Input::End => Request::Exit,
         };
-        let run = match (Line::parse(&line), approval) {
-            (Line::Exit, _) => break,
-            (Line::Help, _) => Err(HELP.to_owned()),
-            (Line::Clear, _) => {
+        let run = match (request, approval) {
+            (Request::Exit, _) => break,
+            (Request::Help, _) => {
+                notice(HELP);
+                continue;
+            }
+            (Request::Clear, _) => {
                 leave_thread(&mut session, last_run.take()).await?;
                 session.thread = session.runtime.new_thread().until_idle();
                 note(&format!("thread: {}", session.thread.id()));
                 continue;
             }
-            (Line::Cancel, Some(_)) => {
-                Err(thread.cancel().await.map(|()| "cancelled".to_owned())?)
+            (Request::Cancel, Some(_)) => {
+                thread.cancel().await?;
+                notice("cancelled");
+                continue;
             }
-            (Line::Cancel, None) => continue,
-            (Line::UnknownCommand(line), _) => Err(format!(
-                "Not sent: `{}` is none of /clear, /cancel, /help and /exit. To send it, begin \
-                 with \\/.",
-                terminal::brief(line, 40)
-            )),
-            (Line::Text(text), Some(approval)) => decide(&thread, &approval, text)
-                .map(|decision| asking.user.iter().fold(decision, Decide::by).stream()),
-            (Line::Text(text), None) => Ok(asking.ask(&thread, text.to_owned()).stream()),
+            (Request::Cancel, None) => continue,
+            (Request::UnknownCommand(line), _) => {
+                notice(&format!(
+                    "Not sent: `{}` is none of /clear, /cancel, /help and /exit. To send it, \
+                     begin with \\/.",
+                    terminal::brief(line, 40)
+                ));
+                continue;
+            }
+            (Request::Text(text), Some(approval)) => match decide(&thread, &approval, text) {
+                Ok(mut decision) => {
+                    if let Some(user) = &ask_args.user {
+                        decision = decision.by(user);
+                    }
+                    decision.stream()
+                }
+                Err(problem) => {
+                    notice(&problem);
+                    continue;
+                }
+            },
+            (Request::Text(text), None) => ask_args.ask(&thread, text.to_owned()).stream(),
         };
-        match run {
-            Ok(run) => {
-                let outcome = session.watch(run).await?;
-                exit = Exit::from(&outcome.status);
-                last_run = Some(outcome.run).filter(|run| !run.is_empty()).or(last_run);
-            }
-            Err(remark) => notice(&remark),
+        let outcome = session.watch(run).await?;
+        exit = Exit::from(&outcome.status);
+        if !outcome.run.is_empty() {
+            last_run = Some(outcome.run);
         }
     }
     let approvals = leave_thread(&mut session, last_run).await?;
     session.close().await?;
-    Ok(match approvals.is_empty() {
-        true if is_typed => Exit::Success,
-        true => exit,
-        false => Exit::Waiting,
-    })
+    if !approvals.is_empty() {
+        return Ok(Exit::Waiting);
+    }
+    Ok(if is_typed { Exit::Success } else { exit })
 }
 
 /// Waits for the thread's background tasks, and then explains and gives the approvals that are
@@ -131,13 +148,10 @@ async fn leave_thread(
     session: &mut Session,
     last_run: Option<String>,
 ) -> Result<Vec<Approval>, Failure> {
-    if let Some(run) = last_run.filter(|_| {
-        session
-            .runtime
-            .actors()
-            .iter()
-            .any(|actor| actor.agent().is_some())
-    }) {
+    let actors = session.runtime.actors();
+    if let Some(run) = last_run
+        && actors.iter().any(|actor| actor.agent().is_some())
+    {
         note("Waiting for the background tasks. After Ctrl-C they can be carried on:");
         session.suggest("resume", "");
         let tasks = session.thread.attach(&run);
@@ -164,23 +178,29 @@ fn decide(thread: &Thread, Approval { id, .. }: &Approval, line: &str) -> Result
     }
 }
 
-/// What Ctrl-C at a prompt stands for.
-const CANCEL: &str = "/cancel";
+/// What reading at a prompt gave.
+enum Input {
+    Line(String),
+    /// Ctrl-C.
+    Interrupt,
+    End,
+}
 
 /// A line editor, or nothing if the input is piped in.
 struct Keyboard(Option<DefaultEditor>);
 
 impl Keyboard {
     fn new() -> Result<Self, Failure> {
-        // The terminal itself, so that no prompt ends up in a redirected standard output.
+        // Write to the terminal itself, so that no prompt ends up in a redirected standard output.
         let config = Config::builder()
             .behavior(Behavior::PreferTerm)
             .auto_add_history(true)
             .build();
-        let editor = stdin()
-            .is_terminal()
-            .then(|| DefaultEditor::with_config(config));
-        editor.transpose().map(Self).map_err(Failure::failed)
+        if !stdin().is_terminal() {
+            return Ok(Self(None));
+        }
+        let editor = DefaultEditor::with_config(config).map_err(Failure::failed)?;
+        Ok(Self(Some(editor)))
     }
 
     /// What was typed before a question was shown is no answer to it.
@@ -191,42 +211,45 @@ impl Keyboard {
         }
     }
 
-    /// The next line that is not blank, or `None` at the end of the input.
-    async fn line(&mut self, prompt: &'static str) -> Result<Option<String>, Failure> {
+    /// Skips blank lines, and trims the one that it returns.
+    async fn line(&mut self, prompt: &'static str) -> Result<Input, Failure> {
         let mut editor = self.0.take();
         let reading = tokio::task::spawn_blocking(move || {
-            let mut lines = std::iter::from_fn(|| read_line(editor.as_mut(), prompt).transpose());
-            (
-                lines.find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())),
-                editor,
-            )
+            loop {
+                match read_line(editor.as_mut(), prompt) {
+                    Ok(Input::Line(line)) if line.is_empty() => {}
+                    input => return (input, editor),
+                }
+            }
         });
-        let line;
-        (line, self.0) = reading.await.map_err(Failure::failed)?;
-        let unreadable = |fault| Failure::usage(format!("cannot read the message: {fault}"));
-        Ok(line
-            .transpose()
-            .map_err(unreadable)?
-            .map(|line| line.trim().to_owned()))
+        let (input, editor) = reading.await.map_err(Failure::failed)?;
+        self.0 = editor;
+        input.map_err(|error| Failure::usage(format!("cannot read the message: {error}")))
     }
 }
 
-fn read_line(editor: Option<&mut DefaultEditor>, prompt: &str) -> Result<Option<String>, String> {
+fn read_line(editor: Option<&mut DefaultEditor>, prompt: &str) -> Result<Input, String> {
     let Some(editor) = editor else {
-        let mut line = Vec::new();
-        stdin()
-            .lock()
-            .take(MAX_INPUT_BYTES as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .map_err(|error| error.to_string())?;
-        return (!line.is_empty())
-            .then(|| text::read(line.as_slice(), MAX_INPUT_BYTES))
-            .transpose();
+        return read_piped_line();
     };
     match editor.readline(prompt) {
-        Ok(line) => Ok(Some(line)),
-        Err(ReadlineError::Interrupted) => Ok(Some(CANCEL.into())),
-        Err(ReadlineError::Eof) => Ok(None),
+        Ok(line) => Ok(Input::Line(line.trim().to_owned())),
+        Err(ReadlineError::Interrupted) => Ok(Input::Interrupt),
+        Err(ReadlineError::Eof) => Ok(Input::End),
         Err(error) => Err(error.to_string()),
     }
+}
+
+fn read_piped_line() -> Result<Input, String> {
+    let mut bytes = Vec::new();
+    stdin()
+        .lock()
+        .take(MAX_INPUT_BYTES as u64 + 1)
+        .read_until(b'\n', &mut bytes)
+        .map_err(|error| error.to_string())?;
+    if bytes.is_empty() {
+        return Ok(Input::End);
+    }
+    let line = text::read(bytes.as_slice(), MAX_INPUT_BYTES)?;
+    Ok(Input::Line(line.trim().to_owned()))
 }

@@ -7,7 +7,7 @@ use greenroom::team::Team;
 
 use super::dotenv;
 use super::exit::{Exit, Failure};
-use super::session::Interrupts;
+use super::interrupts::Interrupts;
 use super::terminal::answer;
 
 pub(super) async fn check(path: &Path, connect: bool) -> Result<Exit, Failure> {
@@ -18,10 +18,9 @@ pub(super) async fn check(path: &Path, connect: bool) -> Result<Exit, Failure> {
         team.agents().collect::<Vec<_>>().join(", ")
     )];
     if connect {
-        for server in Interrupts::listen()
-            .or(async { Ok(team.connect(&dotenv::catalog()).await?) })
-            .await?
-        {
+        let catalog = dotenv::catalog();
+        let connecting = async { Ok(team.connect(&catalog).await?) };
+        for server in Interrupts::listen().or(connecting).await? {
             let tools = server.tools();
             lines.push(format!(
                 "{} has: {}",

@@ -12,9 +12,9 @@ const TEAM: &str = include_str!("../../examples/teams/experts.toml");
 pub(super) fn init(path: &Path) -> Result<Exit, Failure> {
     let shown = path.display();
     let unwritable = |error| Failure::failed(format!("cannot write {shown}: {error}"));
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .map_err(unwritable)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).map_err(unwritable)?;
+    }
     let mut file = File::create_new(path).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => {
             Failure::usage(format!("{shown} exists already; name another file"))
@@ -24,7 +24,7 @@ pub(super) fn init(path: &Path) -> Result<Exit, Failure> {
     file.write_all(TEAM.as_bytes()).map_err(unwritable)?;
     note(&format!(
         "Wrote {shown}. Try:\n  greenroom run {} \"Compare error handling in Python, Rust and Go\"",
-        super::session::quote(&shown.to_string())
+        super::shell::quote(&shown.to_string())
     ));
     Ok(Exit::Success)
 }

@@ -23,9 +23,9 @@ pub(super) fn line(event: &Event) -> Option<String> {
         EventKind::MessageRead { text, .. } => format!("reads {text}"),
         // The owner's end is the run's, which has a line of its own.
         EventKind::AgentFinished { status, .. } if event.source.as_ref()?.parent.is_some() => {
-            ending(status).to_owned()
+            status_text(status).to_owned()
         }
-        kind => incident(kind)?,
+        kind => lasting_line(kind)?,
     };
     Some(brief(
         &format!("{}: {what}", event.source.as_ref()?.path.join("/")),
@@ -34,7 +34,7 @@ pub(super) fn line(event: &Event) -> Option<String> {
 }
 
 /// What is worth keeping on the screen after the agent has moved on.
-pub(super) fn incident(kind: &EventKind) -> Option<String> {
+pub(super) fn lasting_line(kind: &EventKind) -> Option<String> {
     Some(match kind {
         EventKind::ModelRetry {
             error, delay_ms, ..
@@ -55,7 +55,7 @@ pub(super) fn incident(kind: &EventKind) -> Option<String> {
     })
 }
 
-pub(super) fn ending(status: &Status) -> &'static str {
+pub(super) fn status_text(status: &Status) -> &'static str {
     match status {
         Status::Answered => "answered",
         Status::Waiting => "waits for approval",

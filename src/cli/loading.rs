@@ -33,10 +33,17 @@ pub(super) async fn load(catalog: &Catalog) -> Result<(), Failure> {
     Ok(())
 }
 
+/// What the progress bar showed last.
+#[derive(Default)]
+struct Shown {
+    stage: &'static str,
+    line: String,
+}
+
 fn progress() -> impl Fn(Loading) + Send + Sync {
     let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
-    let shown = Mutex::new((String::new(), String::new()));
+    let shown = Mutex::new(Shown::default());
     move |loading| {
         let (stage, template, done, total) = match loading {
             Loading::Downloading { done, total, .. } => (
@@ -64,18 +71,18 @@ fn progress() -> impl Fn(Loading) + Send + Sync {
             done => format!("{stage}: {} of {}", HumanBytes(done), HumanBytes(total)),
         };
         let Ok(mut shown) = shown.lock() else { return };
-        if shown.0 != stage {
+        if shown.stage != stage {
             bar.set_style(
                 ProgressStyle::with_template(template)
                     .unwrap_or_else(|_| ProgressStyle::default_bar()),
             );
             bar.set_message(stage);
         }
-        if bar.is_hidden() && shown.1 != line {
+        if bar.is_hidden() && shown.line != line {
             note(&line);
         }
         bar.set_length(total);
         bar.set_position(done);
-        *shown = (stage.to_owned(), line);
+        *shown = Shown { stage, line };
     }
 }

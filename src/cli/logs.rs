@@ -1,8 +1,6 @@
 //! Shows the library's warnings, which are all that it says of trouble that a run survives, and
 //! exports its traces.
 
-use std::fmt::Write;
-
 use greenroom::telemetry::Otlp;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -10,19 +8,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use super::dotenv;
+use super::environment::{is_on, variable};
 use super::exit::Failure;
 use super::terminal::{brief, notice};
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
-}
-
-pub(super) fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-}
 
 /// The address that traces go to, if they go anywhere.
 pub(super) fn collector() -> Option<String> {
@@ -48,12 +36,22 @@ fn export() -> Result<Option<Otlp>, Failure> {
     Ok(Some(Otlp::new("greenroom")?))
 }
 
-/// Runs a command, and then sends the last of its spans if it `has_runs`.
+/// Whether a command's spans go to the collector, if one is named.
+#[derive(Clone, Copy)]
+pub(super) enum Traces {
+    Export,
+    Skip,
+}
+
+/// Runs a command with its warnings shown, and then sends the last of its spans.
 pub(super) async fn observed<T>(
-    has_runs: bool,
+    traces: Traces,
     command: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    let otlp = if has_runs { export()? } else { None };
+    let otlp = match traces {
+        Traces::Export => export()?,
+        Traces::Skip => None,
+    };
     // An agent's death and a fallback are events, and are shown as such.
     let ours = Targets::new()
         .with_target("greenroom", Level::WARN)
@@ -78,12 +76,12 @@ struct Warnings;
 impl<S: Subscriber> Layer<S> for Warnings {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut line = String::from("warning:");
-        event.record(
-            &mut |field: &Field, value: &dyn std::fmt::Debug| match field.name() {
-                "message" => drop(write!(line, " {value:?}")),
-                name => drop(write!(line, "; {name}: {value:?}")),
-            },
-        );
+        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
+            line += &match field.name() {
+                "message" => format!(" {value:?}"),
+                name => format!("; {name}: {value:?}"),
+            };
+        });
         notice(&brief(&line, 1000));
     }
 }

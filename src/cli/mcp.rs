@@ -5,7 +5,7 @@ use std::time::Duration;
 use greenroom::store::Filter;
 use greenroom::team::Team;
 use greenroom::telemetry::continue_trace_with_state;
-use greenroom::{Agent, Ask, Error, Event, EventKind, Outcome, Run, Runtime, Status, Tool};
+use greenroom::{Agent, Error, Event, EventKind, Outcome, Run, Runtime, Status, Tool};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerConfig,
@@ -18,8 +18,9 @@ use serde_json::{Value, json};
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
+use super::interrupts::Interrupts;
 use super::lines;
-use super::session::{self, Interrupts};
+use super::session;
 
 /// Clients give up on a call that is silent for a minute, and one step can take longer.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -29,8 +30,13 @@ struct Agents {
     user: Option<String>,
     /// The command that lists this store's approvals.
     approvals_command: String,
-    /// Each agent's tool, name and description.
-    tools: Vec<(String, String, String)>,
+    tools: Vec<AgentTool>,
+}
+
+struct AgentTool {
+    name: String,
+    agent: String,
+    description: String,
 }
 
 #[derive(Deserialize)]
@@ -41,17 +47,15 @@ struct Arguments {
 }
 
 pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit, Failure> {
-    let (team, mut signals) = (
-        Team::load(&args.path)?,
-        Interrupts::listen().and_terminations(),
-    );
+    let team = Team::load(&args.path)?;
+    let mut signals = Interrupts::listen().with_sigterm();
     let runtime = signals.or(session::start(&team, args)).await?;
-    let tool = |(name, description): (&str, &str)| {
-        (
-            Tool::from(Agent::new(name)).name().to_owned(),
-            name.to_owned(),
-            description.to_owned(),
-        )
+    let tool = |(agent, description): (&str, &str)| AgentTool {
+        name: Tool::from(Agent::new(agent)).name().to_owned(),
+        agent: agent.to_owned(),
+        description: format!("Ask the agent {agent}. {description}")
+            .trim_end()
+            .to_owned(),
     };
     let agents = Agents {
         tools: runtime.agents().map(tool).collect(),
@@ -83,8 +87,10 @@ impl Agents {
     ) -> Result<Outcome, Error> {
         let wrong = |error| Error::Input(format!("the arguments are wrong: {error}"));
         let Arguments { question, thread } = serde_json::from_value(arguments).map_err(wrong)?;
-        // Stricter than the runtime, which would let the user take over a thread that has none.
-        if let (Some(thread), Some(user)) = (&thread, &self.user) {
+        // The runtime alone would let the user take over a thread that has no user.
+        if let Some(thread) = &thread
+            && let Some(user) = &self.user
+        {
             let known = self
                 .runtime
                 .threads()
@@ -99,11 +105,19 @@ impl Agents {
                 ));
             }
         }
-        let ask = match thread {
+        let mut ask = match thread {
             Some(thread) => self.runtime.thread(thread).until_idle().ask(question),
             None => self.runtime.ask(question),
         };
-        let span = tracing::info_span!(parent: None, "tools/call", otel.kind = "server", mcp.method.name = "tools/call");
+        if let Some(user) = &self.user {
+            ask = ask.user(user);
+        }
+        let span = tracing::info_span!(
+            parent: None,
+            "tools/call",
+            otel.kind = "server",
+            mcp.method.name = "tools/call"
+        );
         let meta = json!(context.meta);
         if let Some(traceparent) = meta["traceparent"].as_str() {
             continue_trace_with_state(
@@ -112,7 +126,7 @@ impl Agents {
                 meta["tracestate"].as_str().unwrap_or_default(),
             );
         }
-        let mut run = span.in_scope(|| self.user.iter().fold(ask, Ask::user).agent(agent).stream());
+        let mut run = span.in_scope(|| ask.agent(agent).stream());
         if context
             .ct
             .run_until_cancelled(report_progress(&mut run, context))
@@ -122,6 +136,21 @@ impl Agents {
             run.cancel();
         }
         run.await
+    }
+
+    /// The text of a run's answer, or of why it has none.
+    fn answer(&self, result: Result<Outcome, Error>) -> Result<String, String> {
+        let outcome = result.map_err(|error| error.to_string())?;
+        match outcome.status {
+            Status::Answered => Ok(outcome.text),
+            Status::Stopped { reason } => Err(format!("{}\n[Stopped: {reason}.]", outcome.text)),
+            // There is no tool to approve a call, since the caller is a model and not a person.
+            Status::Waiting => Err(format!(
+                "A call waits for a person's approval in thread {}; `{}` lists it.",
+                outcome.thread, self.approvals_command
+            )),
+            _ => Err("The run was cancelled.".into()),
+        }
     }
 }
 
@@ -172,8 +201,8 @@ impl ServerHandler for Agents {
                 .enable_tools()
                 .build(),
         );
-        (info.server_info.name, info.server_info.version) =
-            ("greenroom".into(), env!("CARGO_PKG_VERSION").into());
+        info.server_info.name = "greenroom".into();
+        info.server_info.version = env!("CARGO_PKG_VERSION").into();
         info
     }
 
@@ -182,9 +211,24 @@ impl ServerHandler for Agents {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let thread = json!({"type": "string", "description": "Any name. Calls with the same one are one conversation."});
-        let schema = json!({"type": "object", "properties": {"question": {"type": "string"}, "thread": thread}, "required": ["question"]});
-        let tool = |(tool, agent, description): &(String, String, String)| json!({"name": tool, "description": format!("Ask the agent {agent}. {description}").trim_end(), "inputSchema": schema});
+        let schema = json!({
+            "type": "object",
+            "properties": {
+                "question": {"type": "string"},
+                "thread": {
+                    "type": "string",
+                    "description": "Any name. Calls with the same one are one conversation.",
+                },
+            },
+            "required": ["question"],
+        });
+        let tool = |tool: &AgentTool| {
+            json!({
+                "name": tool.name,
+                "description": tool.description,
+                "inputSchema": schema,
+            })
+        };
         Ok(ListToolsResult::with_all_items(typed(
             self.tools.iter().map(tool).collect(),
         )?))
@@ -197,51 +241,15 @@ impl ServerHandler for Agents {
     ) -> Result<CallToolResponse, ErrorData> {
         let unknown =
             || ErrorData::invalid_params(format!("there is no tool `{}`", call.name), None);
-        let (_, agent, _) = self
-            .tools
-            .iter()
-            .find(|(tool, ..)| *tool == call.name)
-            .ok_or_else(unknown)?;
-        let (text, is_answer) = match self
-            .ask(
-                agent,
-                call.arguments.clone().unwrap_or_default().into(),
-                &context,
-            )
-            .await
-        {
-            Ok(Outcome {
-                status: Status::Answered,
-                text,
-                ..
-            }) => (text, true),
-            Ok(Outcome {
-                status: Status::Stopped { reason },
-                text,
-                ..
-            }) => (format!("{text}\n[Stopped: {reason}.]"), false),
-            // No tool decides, since the caller is a model and not a person.
-            Ok(Outcome {
-                status: Status::Waiting,
-                thread,
-                ..
-            }) => (
-                format!(
-                    "A call waits for a person's approval in thread {thread}; `{}` lists it.",
-                    self.approvals_command
-                ),
-                false,
-            ),
-            Ok(_) => ("The run was cancelled.".into(), false),
-            Err(error) => (error.to_string(), false),
+        let tool = self.tools.iter().find(|tool| tool.name == call.name);
+        let agent = &tool.ok_or_else(unknown)?.agent;
+        let arguments = call.arguments.unwrap_or_default().into();
+        let content = |text: String| typed(json!([{"type": "text", "text": text}]));
+        let result = match self.answer(self.ask(agent, arguments, &context).await) {
+            Ok(text) => CallToolResult::success(content(text)?),
+            Err(text) => CallToolResult::error(content(text)?),
         };
-        let content = typed(json!([{"type": "text", "text": text}]))?;
-        Ok(if is_answer {
-            CallToolResult::success(content)
-        } else {
-            CallToolResult::error(content)
-        }
-        .into())
+        Ok(result.into())
     }
 }
 

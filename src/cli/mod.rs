@@ -4,8 +4,10 @@ mod args;
 mod chat;
 mod check;
 mod dotenv;
+mod environment;
 mod exit;
 mod init;
+mod interrupts;
 mod lines;
 #[cfg(feature = "local")]
 mod loading;
@@ -15,6 +17,7 @@ mod open_files;
 mod prompt;
 mod serve;
 mod session;
+mod shell;
 mod store;
 mod terminal;
 mod threads;
@@ -24,21 +27,22 @@ mod watch;
 
 use std::process::ExitCode;
 
-use args::{Args, Command, Decider};
+use args::{Args, Command, DecisionArgs};
 use clap::CommandFactory;
 use exit::{Exit, Failure};
 use greenroom::team::Team;
-use greenroom::{Ask, Attachment, Decide};
+use greenroom::{Attachment, Decide};
+use logs::Traces;
 use session::Session;
 use terminal::answer;
 
-/// Only keeps an endless pipe from filling the memory. The team's own limit is checked afterwards.
+/// Keeps an endless pipe from filling the memory. The team's own limit is checked afterwards.
 const MAX_INPUT_BYTES: usize = 256 << 20;
 
 pub(crate) fn main() -> ExitCode {
     let command = Command::read().unwrap_or_else(|error| without_addresses(error).exit());
     open_files::raise_limit();
-    // Before there are threads, since it changes the environment.
+    // Loading `.env` changes the environment, so it must happen before there are threads.
     let result = if command.reads_dotenv() {
         dotenv::load(command.folder())
     } else {
@@ -49,7 +53,12 @@ pub(crate) fn main() -> ExitCode {
             .enable_all()
             .build()
             .map_err(Failure::failed)?;
-        let result = tokio.block_on(logs::observed(command.reads_dotenv(), execute(command)));
+        let traces = if command.reads_dotenv() {
+            Traces::Export
+        } else {
+            Traces::Skip
+        };
+        let result = tokio.block_on(logs::observed(traces, execute(command)));
         // Long enough to drop every task, which kills any server that is left. A thread that is
         // blocked on standard input must not keep the process alive.
         tokio.shutdown_timeout(std::time::Duration::from_millis(250));
@@ -59,7 +68,7 @@ pub(crate) fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(Failure::report) as u8)
 }
 
-/// clap repeats an argument that it does not expect.
+/// Hides a store's address, which may hold a password, in an error that clap would quote it in.
 fn without_addresses(mut error: clap::Error) -> clap::Error {
     use clap::error::{ContextKind, ContextValue};
     for kind in [
@@ -81,44 +90,48 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
             prompt,
             key,
             attach,
-            asking,
+            ask_args,
         } => {
-            let loaded = asking.load(&team)?;
+            let loaded = ask_args.load(&team)?;
             let attachments = attach
                 .iter()
                 .map(Attachment::read)
                 .collect::<Result<Vec<_>, _>>()?;
             let text = prompt::read(prompt).await?;
-            let session = Session::open(&loaded, team, asking.thread.as_deref()).await?;
-            let ask = attachments
-                .into_iter()
-                .fold(asking.ask(&session.thread, text), Ask::attach);
-            let run = key.into_iter().fold(ask, Ask::key).stream();
-            session.finish(run).await
+            let session = Session::open(&loaded, team, ask_args.thread.as_deref()).await?;
+            let mut ask = ask_args.ask(&session.thread, text);
+            for attachment in attachments {
+                ask = ask.attach(attachment);
+            }
+            if let Some(key) = key {
+                ask = ask.key(key);
+            }
+            session.finish(ask.stream()).await
         }
-        Command::Chat { team, asking } => {
-            chat::chat(
-                Session::open(&asking.load(&team)?, team, asking.thread.as_deref()).await?,
-                &asking,
-            )
-            .await
+        Command::Chat { team, ask_args } => {
+            let loaded = ask_args.load(&team)?;
+            let session = Session::open(&loaded, team, ask_args.thread.as_deref()).await?;
+            chat::chat(session, &ask_args).await
         }
         Command::Resume { team, thread } => {
             let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
             let run = session.thread.resume();
             session.finish(run).await
         }
-        Command::Approve { decider, arguments } => {
-            decide(decider, |thread, id| {
-                arguments
-                    .into_iter()
-                    .fold(thread.approve(id), Decide::arguments)
+        Command::Approve {
+            decision_args,
+            arguments,
+        } => {
+            decide(decision_args, |thread, id| match arguments {
+                Some(arguments) => thread.approve(id).arguments(arguments),
+                None => thread.approve(id),
             })
             .await
         }
-        Command::Reject { decider, reason } => {
-            decide(decider, |thread, id| thread.reject(id, &reason)).await
-        }
+        Command::Reject {
+            decision_args,
+            reason,
+        } => decide(decision_args, |thread, id| thread.reject(id, &reason)).await,
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
         Command::Store { command } => store::store(command).await,
@@ -136,15 +149,15 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
 }
 
 async fn decide(
-    decider: Decider,
+    decision_args: DecisionArgs,
     decide: impl FnOnce(&greenroom::Thread, &str) -> Decide,
 ) -> Result<Exit, Failure> {
-    let Decider {
+    let DecisionArgs {
         team,
         thread,
         approval,
         user,
-    } = decider;
+    } = decision_args;
     let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
     // Whoever can open the store can do anything to it, and so counts as an operator.
     let run = decide(&session.thread, &approval)

@@ -12,10 +12,9 @@ use super::terminal::notice;
 use crate::text;
 
 /// How long the program waits before it says what for.
-const QUIET_WAIT: Duration = Duration::from_secs(2);
+const HINT_DELAY: Duration = Duration::from_secs(2);
 
-/// Checked here as well as by the runtime, so that no model is fetched for a prompt that will be
-/// refused.
+/// Refuses an empty prompt before the runtime would, so that no model is downloaded for it.
 pub(super) async fn read(argument: Option<String>) -> Result<String, Failure> {
     let argument = argument.filter(|argument| argument != "-");
     let input = match (stdin().is_terminal(), &argument) {
@@ -27,7 +26,7 @@ pub(super) async fn read(argument: Option<String>) -> Result<String, Failure> {
         // be wrong.
         (false, _) => {
             read_input(
-                QUIET_WAIT,
+                HINT_DELAY,
                 "Waiting for standard input. If there is none, add `< /dev/null`.",
             )
             .await?
@@ -47,11 +46,11 @@ pub(super) async fn read(argument: Option<String>) -> Result<String, Failure> {
     Ok(prompt)
 }
 
-/// Reads standard input to its end, and shows `hint` if that takes longer than `patience`.
-async fn read_input(patience: Duration, hint: &str) -> Result<String, Failure> {
+/// Reads standard input to its end, and shows `hint` if that takes longer than `delay`.
+async fn read_input(delay: Duration, hint: &str) -> Result<String, Failure> {
     let (sender, mut receiver) = oneshot::channel();
     std::thread::spawn(move || sender.send(text::read(stdin(), MAX_INPUT_BYTES)));
-    let text = match timeout(patience, &mut receiver).await {
+    let text = match timeout(delay, &mut receiver).await {
         Ok(text) => text,
         Err(_) => {
             notice(hint);

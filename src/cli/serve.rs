@@ -10,14 +10,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
+use super::interrupts::Interrupts;
 use super::logs::collector;
 use super::open_files;
-use super::session::{self, Interrupts};
+use super::session;
 use super::terminal::{note, notice};
 use super::token::Token;
 
 /// How long clients get to read the last events once the runs have stopped.
-const LAST_READS: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many clients may wait to be accepted. The system lowers it to its own limit.
 const BACKLOG: u32 = 65_535;
 
@@ -35,7 +36,8 @@ pub(super) struct ServeOptions {
     jaeger: Option<String>,
     /// How long runs may go on after SIGTERM or Ctrl-C; the rest resume at the next start, or on
     /// another node
-    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "25s")]
+    #[arg(value_parser = humantime::parse_duration)]
     drain: Duration,
 }
 
@@ -60,7 +62,7 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
     let unbound = |error| Failure::failed(format!("cannot listen on {listen}: {error}"));
     let socket = bind(listen).map_err(unbound)?;
     let address = socket.local_addr().map_err(unbound)?;
-    let mut signals = Interrupts::listen().and_terminations();
+    let mut signals = Interrupts::listen().with_sigterm();
     let runtime = signals.or(session::start(&team, args)).await?;
     match runtime.resume_interrupted().await?.len() {
         0 => {}
@@ -69,18 +71,20 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
         )),
     }
     let mut server = match &token {
-        Token::Given(token) | Token::Kept(token) => Server::new(runtime.clone()).token(token),
+        Token::FromEnvironment(token) | Token::FromFile(token) => {
+            Server::new(runtime.clone()).token(token)
+        }
         Token::None => Server::new(runtime.clone()).no_token(),
     };
-    if let Some(url) = jaeger.or_else(collectors_pages) {
+    if let Some(url) = jaeger.or_else(collector_ui_url) {
         server = server.jaeger(url);
     }
-    // The other half is for the model calls, stores and tools that the clients wait for.
+    // Half of the open files are kept for model calls, stores and tools.
     let listener = Listener::new(socket).max_connections(open_files::limit() / 2);
     let closing = CancellationToken::new();
     let serving = tokio::spawn(listener.serve(server.router(), closing.clone().cancelled_owned()));
     notice(&format!("listening on http://{address}"));
-    notice(&token.directions(&format!("http://{}/", reachable(address))));
+    notice(&token.console_hint(&format!("http://{}/", browsable_address(address))));
 
     signals.next().await;
     note(&format!(
@@ -89,7 +93,10 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
     ));
     let is_drained = tokio::select! {
         is_drained = runtime.drain(drain) => is_drained,
-        () = signals.next() => (runtime.shutdown().await, false).1,
+        () = signals.next() => {
+            runtime.shutdown().await;
+            false
+        }
     };
     if !is_drained {
         notice(
@@ -98,7 +105,7 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
         );
     }
     closing.cancel();
-    tokio::time::timeout(LAST_READS, serving).await.ok();
+    tokio::time::timeout(CLOSE_TIMEOUT, serving).await.ok();
     Ok(Exit::Success)
 }
 
@@ -116,7 +123,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// A browser cannot open the address that stands for all interfaces.
-fn reachable(address: SocketAddr) -> SocketAddr {
+fn browsable_address(address: SocketAddr) -> SocketAddr {
     match address {
         SocketAddr::V4(_) if address.ip().is_unspecified() => {
             (Ipv4Addr::LOCALHOST, address.port()).into()
@@ -129,7 +136,7 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 /// Where Jaeger has its pages, if it is the collector.
-fn collectors_pages() -> Option<String> {
+fn collector_ui_url() -> Option<String> {
     Some(format!(
         "http://{}:16686",
         reqwest::Url::parse(&collector()?).ok()?.host_str()?

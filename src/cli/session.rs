@@ -3,63 +3,21 @@
 use greenroom::model::{Recorder, Replay};
 use greenroom::team::Team;
 use greenroom::{Approval, Error, Outcome, Run, Runtime, Status, Thread};
-use tokio::sync::mpsc;
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
+use super::interrupts::Interrupts;
+use super::shell::quote;
 use super::terminal::{self, note, notice};
-use super::watch;
+use super::watch::{self, Format};
+use super::{dotenv, environment};
 
 pub(super) struct Session {
     pub(super) runtime: Runtime,
-    /// Its runs wait for background tasks, since the program must before it exits.
+    /// The thread's runs wait for background tasks, which would otherwise end with the program.
     pub(super) thread: Thread,
     pub(super) interrupts: Interrupts,
     args: TeamArgs,
-}
-
-/// Each Ctrl-C, also one that comes while nothing waits for it.
-pub(super) struct Interrupts(mpsc::Receiver<()>, mpsc::WeakSender<()>);
-
-impl Interrupts {
-    pub(super) fn listen() -> Self {
-        let (sender, receiver) = mpsc::channel(2);
-        let weak = sender.downgrade();
-        tokio::spawn(async move {
-            while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {}
-        });
-        Self(receiver, weak)
-    }
-
-    /// Counts SIGTERM as one too.
-    pub(super) fn and_terminations(self) -> Self {
-        #[cfg(unix)]
-        if let (Some(sender), Ok(mut signal)) = (
-            self.1.upgrade(),
-            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()),
-        ) {
-            tokio::spawn(async move {
-                while signal.recv().await.is_some() && sender.send(()).await.is_ok() {}
-            });
-        }
-        self
-    }
-
-    pub(super) async fn next(&mut self) {
-        if self.0.recv().await.is_none() {
-            std::future::pending().await
-        }
-    }
-
-    pub(super) async fn or<T>(
-        &mut self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        tokio::select! {
-            result = work => result,
-            () = self.next() => Err(Failure::interrupted()),
-        }
-    }
 }
 
 impl Session {
@@ -83,11 +41,15 @@ impl Session {
     }
 
     pub(super) async fn watch(&mut self, run: Run) -> Result<Outcome, Failure> {
-        let outcome = watch::watch(run, self.args.json, &mut self.interrupts).await?;
-        outcome
-            .trace_id
-            .iter()
-            .for_each(|id| note(&format!("trace: {id}")));
+        let format = if self.args.json {
+            Format::Json
+        } else {
+            Format::Text
+        };
+        let outcome = watch::watch(run, format, &mut self.interrupts).await?;
+        if let Some(id) = &outcome.trace_id {
+            note(&format!("trace: {id}"));
+        }
         Ok(outcome)
     }
 
@@ -134,7 +96,8 @@ impl Session {
         let TeamArgs {
             path, model, store, ..
         } = &self.args;
-        let (path, thread) = (quote(&path.to_string_lossy()), quote(self.thread.id()));
+        let path = quote(&path.to_string_lossy());
+        let thread = quote(self.thread.id());
         let model = model
             .as_deref()
             .map(|model| format!(" --model {}", quote(model)))
@@ -147,7 +110,7 @@ impl Session {
 }
 
 pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
-    let mut catalog = super::dotenv::catalog();
+    let mut catalog = dotenv::catalog();
     team.configure(&mut catalog)?;
     match (&args.record, &args.replay) {
         (Some(path), _) => catalog.record(Recorder::create(path)?),
@@ -160,35 +123,17 @@ pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failu
         .map_or_else(|| catalog.default_spec(team.model()), Ok)?;
     let model = catalog.get(&spec)?;
     let builder = team.builder_with(model, &mut catalog).await?;
-    let builder = args.store.open().await?.under(builder);
+    let builder = args.store.open().await?.add_to(builder);
     note(&format!("model: {spec}"));
-    for (agent, spec) in team.agents().filter_map(|agent| {
-        Some((
-            agent,
-            team.model_of(agent).filter(|_| args.replay.is_none())?,
-        ))
-    }) {
-        note(&format!("model of {agent}: {spec}"));
+    if args.replay.is_none() {
+        for agent in team.agents() {
+            if let Some(spec) = team.model_of(agent) {
+                note(&format!("model of {agent}: {spec}"));
+            }
+        }
     }
     #[cfg(feature = "local")]
     super::loading::load(&catalog).await?;
-    Ok(builder
-        .trace_content(super::logs::is_on(
-            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
-        ))
-        .start()
-        .await?)
-}
-
-/// One word of a shell command.
-pub(super) fn quote(word: &str) -> String {
-    let is_plain = !word.is_empty()
-        && word
-            .chars()
-            .all(|c| c.is_alphanumeric() || "_-./:".contains(c));
-    if is_plain {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
+    let traces_content = environment::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
+    Ok(builder.trace_content(traces_content).start().await?)
 }

@@ -11,7 +11,7 @@ use greenroom::store::{Memory, Sqlite};
 use greenroom::{RuntimeBuilder, Store, Threads};
 
 use super::exit::{Exit, Failure};
-use super::session::quote;
+use super::shell::quote;
 
 pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
 
@@ -19,14 +19,14 @@ pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
 static OPENED: Mutex<Vec<Sqlite>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum StoreLocation {
     Memory,
     File(PathBuf),
-    /// It is never shown, since it may hold a password.
+    /// The address is never shown, since it may hold a password.
     Address(String),
 }
 
-pub(super) enum Opened {
+pub(super) enum OpenStore {
     Memory,
     Sqlite(Sqlite),
     #[cfg(feature = "postgres")]
@@ -38,13 +38,13 @@ pub(super) enum StoreCommand {
     /// Copy all that a SQLite store holds to an empty PostgreSQL store
     Copy {
         /// The SQLite file, in which nothing may be at work
-        from: Place,
+        from: StoreLocation,
         /// A postgres:// address
-        to: Place,
+        to: StoreLocation,
     },
 }
 
-impl From<OsString> for Place {
+impl From<OsString> for StoreLocation {
     fn from(name: OsString) -> Self {
         match name.to_string_lossy() {
             text if text == "memory" => Self::Memory,
@@ -54,22 +54,22 @@ impl From<OsString> for Place {
     }
 }
 
-/// Also a mistyped one and libpq's other form, which must not be shown or become the name of a
-/// file.
+/// Whether `text` is a database's address. A mistyped one and libpq's `key=value` form count too:
+/// they must not be shown or become the name of a file.
 pub(super) fn is_address(text: &str) -> bool {
     ["://", "postgres:", "postgresql:", "password="]
         .iter()
         .any(|sign| text.contains(sign))
 }
 
-impl Place {
+impl StoreLocation {
     fn is_default(&self) -> bool {
         matches!(self, Self::File(path) if path == Path::new(DEFAULT_STORE))
     }
 
-    pub(super) async fn open(&self) -> Result<Opened, Failure> {
+    pub(super) async fn open(&self) -> Result<OpenStore, Failure> {
         match self {
-            Self::Memory => Ok(Opened::Memory),
+            Self::Memory => Ok(OpenStore::Memory),
             Self::File(path) => {
                 let store = Sqlite::open(path).await?;
                 OPENED
@@ -81,7 +81,7 @@ impl Place {
                     // Conversations should not end up in a repository by accident.
                     std::fs::write(ignore, "*\n").ok();
                 }
-                Ok(Opened::Sqlite(store))
+                Ok(OpenStore::Sqlite(store))
             }
             Self::Address(address) if !address.trim_start().starts_with("postgres") => {
                 Err(Failure::usage(
@@ -99,7 +99,7 @@ impl Place {
                 ]
                 .map(String::from);
                 super::dotenv::check_direct_keys(&routing, &["PGPASSWORD".to_owned()])?;
-                Ok(Opened::Postgres(Postgres::connect(address).await?))
+                Ok(OpenStore::Postgres(Postgres::connect(address).await?))
             }
             #[cfg(not(feature = "postgres"))]
             Self::Address(_) => Err(Failure::usage(
@@ -110,9 +110,9 @@ impl Place {
 
     /// Makes no file. A default one that does not exist yet has no threads, and any other is a
     /// mistake.
-    pub(super) async fn open_existing(&self) -> Result<Opened, Failure> {
+    pub(super) async fn open_existing(&self) -> Result<OpenStore, Failure> {
         match self {
-            Self::File(path) if !path.exists() && self.is_default() => Ok(Opened::Memory),
+            Self::File(path) if !path.exists() && self.is_default() => Ok(OpenStore::Memory),
             Self::File(path) if !path.exists() => Err(missing(path)),
             _ => self.open().await,
         }
@@ -137,8 +137,8 @@ impl Place {
     }
 }
 
-impl Opened {
-    pub(super) fn under(self, builder: RuntimeBuilder) -> RuntimeBuilder {
+impl OpenStore {
+    pub(super) fn add_to(self, builder: RuntimeBuilder) -> RuntimeBuilder {
         match self {
             Self::Memory => builder,
             Self::Sqlite(store) => builder.store(store),
@@ -180,13 +180,13 @@ pub(super) async fn store(StoreCommand::Copy { from, to }: StoreCommand) -> Resu
             "`store copy` takes the path of a SQLite file, and then a postgres:// address",
         )
     };
-    let (Place::File(_), Place::Address(_)) = (&from, &to) else {
+    let (StoreLocation::File(_), StoreLocation::Address(_)) = (&from, &to) else {
         return Err(misuse());
     };
     from.require_existing()?;
     match (from.open().await?, to.open().await?) {
         #[cfg(feature = "postgres")]
-        (Opened::Sqlite(from), Opened::Postgres(to)) => {
+        (OpenStore::Sqlite(from), OpenStore::Postgres(to)) => {
             let threads = to.import(&from).await?;
             super::terminal::note(&format!("threads copied: {threads}"));
             Ok(Exit::Success)

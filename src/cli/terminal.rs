@@ -8,12 +8,13 @@ use serde::Serialize;
 
 use super::exit::{Exit, Failure};
 
-/// Also the marks that reverse the direction of text, which could disguise what a person approves.
+/// Control characters, and the marks that reverse the direction of text, which could disguise what
+/// a person approves.
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Keeps line breaks and tabs.
+/// Removes the unsafe characters, but for line breaks and tabs.
 pub(super) fn clean(text: &str) -> String {
     text.chars()
         .filter(|&c| !is_unsafe(c) || c == '\n' || c == '\t')
@@ -42,7 +43,7 @@ pub(super) fn json(value: &impl Serialize) -> String {
     line
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Writes to standard output. A reader that closes the pipe, as `head` does, is no failure.
 pub(super) fn write(text: &str) -> Result<(), Failure> {
     let mut out = stdout().lock();
     match out
@@ -59,12 +60,10 @@ pub(super) fn write(text: &str) -> Result<(), Failure> {
 /// Writes whole lines to standard output.
 pub(super) fn answer(text: &str) -> Result<Exit, Failure> {
     write(text)?;
-    write(if text.is_empty() || text.ends_with('\n') {
-        ""
-    } else {
-        "\n"
-    })
-    .map(|()| Exit::Success)
+    if !text.is_empty() && !text.ends_with('\n') {
+        write("\n")?;
+    }
+    Ok(Exit::Success)
 }
 
 pub(super) fn note(text: &str) {

@@ -11,15 +11,15 @@ use greenroom::{Block, Message, PendingApproval, Role, Threads};
 use serde_json::{Value, json};
 
 use super::exit::{Exit, Failure};
-use super::session::quote;
-use super::store::{DEFAULT_STORE, Place};
+use super::shell::quote;
+use super::store::{DEFAULT_STORE, StoreLocation};
 use super::terminal::{self, answer, note};
 
 #[derive(clap::Args)]
 pub(super) struct StoreArgs {
     /// Where threads are kept: a SQLite file, or a postgres:// address
     #[arg(long, global = true, value_name = "STORE", default_value = DEFAULT_STORE)]
-    store: Place,
+    store: StoreLocation,
     /// Print JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
@@ -101,7 +101,10 @@ impl StoreArgs {
         let key = std::env::var("GREENROOM_PII_KEY")
             .ok()
             .and_then(|key| Pii::with_key(key.trim()).ok());
-        Ok(key.into_iter().fold(threads, Threads::unsealing))
+        Ok(match key {
+            Some(key) => threads.unsealing(key),
+            None => threads,
+        })
     }
 
     /// Prints one JSON object or one row of a table for each item.
@@ -149,35 +152,24 @@ impl StoreArgs {
 }
 
 pub(super) async fn approvals(args: &StoreArgs) -> Result<Exit, Failure> {
-    let row = |PendingApproval {
-                   thread,
-                   user,
-                   since,
-                   approval,
-                   ..
-               }: &PendingApproval| {
-        let (agent, arguments) = (approval.path.join("/"), terminal::json(&approval.arguments));
+    let row = |pending: &PendingApproval| {
+        let approval = &pending.approval;
         [
             approval.id.clone(),
-            thread.clone(),
-            or_dash(user),
-            ago(*since),
-            agent,
+            pending.thread.clone(),
+            or_dash(&pending.user),
+            ago(pending.since),
+            approval.path.join("/"),
             approval.tool.clone(),
-            arguments,
+            terminal::json(&approval.arguments),
         ]
     };
-    let object = |PendingApproval {
-                      thread,
-                      user,
-                      since,
-                      approval,
-                      ..
-                  }: &PendingApproval| {
-        let mut object = json!(approval);
-        (object["thread"], object["user"]) = (json!(thread), json!(user));
-        (object["since"], object["age_seconds"]) =
-            (json!(timestamp(*since)), json!(age(*since).as_secs()));
+    let object = |pending: &PendingApproval| {
+        let mut object = json!(pending.approval);
+        object["thread"] = json!(pending.thread);
+        object["user"] = json!(pending.user);
+        object["since"] = json!(timestamp(pending.since));
+        object["age_seconds"] = json!(age(pending.since).as_secs());
         object
     };
     args.print(
@@ -208,7 +200,9 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
             let mut filter = Filter::default()
                 .after(after)
                 .limit((limit as usize).saturating_add(1));
-            (filter.user, filter.owner, filter.status) = (user, owner, status);
+            filter.user = user;
+            filter.owner = owner;
+            filter.status = status;
             list(threads.list(&filter).await?, limit as usize, args)
         }
         ThreadsCommand::Show { id } => {
@@ -293,32 +287,23 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
 fn list(mut page: Vec<ThreadInfo>, limit: usize, args: &StoreArgs) -> Result<Exit, Failure> {
     let has_more = page.len() > limit;
     page.truncate(limit);
-    let row = |ThreadInfo {
-                   id,
-                   status,
-                   owner,
-                   user,
-                   updated,
-                   ..
-               }: &ThreadInfo| {
+    let row = |thread: &ThreadInfo| {
         [
-            id.clone(),
-            status.as_str().into(),
-            owner.clone(),
-            or_dash(user),
-            ago(*updated),
+            thread.id.clone(),
+            thread.status.as_str().into(),
+            thread.owner.clone(),
+            or_dash(&thread.user),
+            ago(thread.updated),
         ]
     };
-    let object = |ThreadInfo {
-                      id,
-                      status,
-                      owner,
-                      user,
-                      updated,
-                      ..
-                  }: &ThreadInfo| {
-        let updated = timestamp(*updated);
-        json!({"thread": id, "status": status, "owner": owner, "user": user, "updated": updated})
+    let object = |thread: &ThreadInfo| {
+        json!({
+            "thread": thread.id,
+            "status": thread.status,
+            "owner": thread.owner,
+            "user": thread.user,
+            "updated": timestamp(thread.updated),
+        })
     };
     let exit = args.print(
         &page,
@@ -332,7 +317,7 @@ fn list(mut page: Vec<ThreadInfo>, limit: usize, args: &StoreArgs) -> Result<Exi
     Ok(exit)
 }
 
-/// Its text is indented, so that none of it can pass for the head of a message.
+/// Shows a message with its text indented, so that none of it can pass for the head of a message.
 fn describe(message: &Message) -> String {
     let author = message.author().unwrap_or_default();
     let head = match message.role() {

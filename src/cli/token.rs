@@ -16,21 +16,20 @@ const FILE: &str = ".greenroom/token";
 const MAX_FILE_BYTES: usize = 1 << 16;
 
 pub(super) enum Token {
-    /// From the environment. It is never shown.
-    Given(String),
-    /// From the file.
-    Kept(String),
+    /// This token is never shown.
+    FromEnvironment(String),
+    FromFile(String),
     None,
 }
 
 impl Token {
     /// The variable's token, or else the file's, which is made if there is none.
     pub(super) fn find() -> Result<Self, Failure> {
-        if let Some(token) = given() {
+        if let Some(token) = from_environment() {
             let advice = "set it to a long random secret, or unset it to have one made";
             Server::check_token(&token)
                 .map_err(|error| Failure::usage(format!("{VARIABLE}: {error}; {advice}")))?;
-            return Ok(Self::Given(token));
+            return Ok(Self::FromEnvironment(token));
         }
         let token = read_or_make().map_err(|error| {
             Failure::failed(format!(
@@ -42,11 +41,11 @@ impl Token {
                 "{FILE}: {error}; delete the file to have a new one made"
             ))
         })?;
-        Ok(Self::Kept(token))
+        Ok(Self::FromFile(token))
     }
 
     pub(super) fn none() -> Result<Self, Failure> {
-        match given().filter(|token| !token.is_empty()) {
+        match from_environment().filter(|token| !token.is_empty()) {
             Some(_) => Err(Failure::usage(format!(
                 "{VARIABLE} is set, so leave --no-token out, or unset it"
             ))),
@@ -55,11 +54,11 @@ impl Token {
     }
 
     /// How to get into the console at `url`.
-    pub(super) fn directions(&self, url: &str) -> String {
+    pub(super) fn console_hint(&self, url: &str) -> String {
         match self {
-            Self::Given(_) => format!("console: {url} (sign in with {VARIABLE})"),
+            Self::FromEnvironment(_) => format!("console: {url} (sign in with {VARIABLE})"),
             // A browser sends no fragment, so the token stays out of the logs of proxies.
-            Self::Kept(token) => {
+            Self::FromFile(token) => {
                 format!(
                     "console: {url}#token={}\nThe token is in {FILE}.",
                     utf8_percent_encode(token, NON_ALPHANUMERIC)
@@ -72,7 +71,7 @@ impl Token {
     }
 }
 
-fn given() -> Option<String> {
+fn from_environment() -> Option<String> {
     Some(
         std::env::var_os(VARIABLE)?
             .to_string_lossy()
@@ -81,7 +80,7 @@ fn given() -> Option<String> {
     )
 }
 
-/// For this user alone, and hidden from git.
+/// Makes the folder for this user alone, and hides it from git.
 fn make_folder() -> io::Result<()> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
@@ -106,9 +105,9 @@ fn read_or_make() -> io::Result<String> {
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     // Two servers that start at once must end up with the same token.
     file.lock()?;
-    let kept = text::read(&file, MAX_FILE_BYTES).map_err(io::Error::other)?;
-    if !kept.trim().is_empty() {
-        return Ok(kept.trim().to_owned());
+    let stored = text::read(&file, MAX_FILE_BYTES).map_err(io::Error::other)?;
+    if !stored.trim().is_empty() {
+        return Ok(stored.trim().to_owned());
     }
     let mut random = [0u8; 32];
     getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;

@@ -7,7 +7,7 @@ use console::{Color, measure_text_width, pad_str, style, truncate_str};
 use greenroom::{Event, EventKind, Source, Status};
 use indexmap::IndexMap;
 
-use super::lines::ending;
+use super::lines::status_text;
 use super::terminal::brief;
 
 const NAME_COLUMNS: usize = 26;
@@ -17,6 +17,14 @@ const STATE_COLUMNS: usize = 28;
 pub(super) struct Tree {
     /// By invocation, each after its parent.
     rows: IndexMap<String, Row>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DrawMode {
+    /// The drawing will be drawn over.
+    Live,
+    /// The drawing stays on the screen, so a working agent gets only its name.
+    Permanent,
 }
 
 struct Row {
@@ -37,11 +45,14 @@ impl Tree {
             .entry(source.invocation.clone())
             .or_insert_with(|| Row::new(source.clone()));
         match &event.kind {
-            EventKind::AgentStarted => (row.state, row.ended) = ("thinking".into(), None),
+            EventKind::AgentStarted => {
+                row.state = "thinking".into();
+                row.ended = None;
+            }
             EventKind::Text { .. } => row.state = "writing".into(),
             EventKind::ModelRetry { .. } => row.state = "trying again".into(),
             EventKind::AgentRestarted { .. } => row.state = "restarting".into(),
-            EventKind::ApprovalRequested { .. } => row.state = ending(&Status::Waiting).into(),
+            EventKind::ApprovalRequested { .. } => row.state = status_text(&Status::Waiting).into(),
             EventKind::ModelReplied { usage, .. } => {
                 row.tokens = row.tokens.saturating_add(usage.tokens())
             }
@@ -51,16 +62,15 @@ impl Tree {
             }
             EventKind::Handoff { to, .. } => row.end(&format!("handed off to {to}"), Color::Green),
             EventKind::AgentFinished { status, .. } => {
-                row.end(ending(status), colour(status));
+                row.end(status_text(status), colour(status));
                 if *status != Status::Answered {
                     let prefix = format!("{}.", source.invocation);
                     let below = |row: &&mut Row| {
                         row.source.invocation.starts_with(&prefix) && row.ended.is_none()
                     };
-                    self.rows
-                        .values_mut()
-                        .filter(below)
-                        .for_each(|row| row.end("cancelled", Color::Yellow));
+                    for row in self.rows.values_mut().filter(below) {
+                        row.end("cancelled", Color::Yellow);
+                    }
                 }
             }
             _ => {}
@@ -81,9 +91,8 @@ impl Tree {
         self.rows.retain(|_, row| row.ended.is_none());
     }
 
-    /// Those at work are the last to be left out. Unless the drawing `is_live` they have only their
-    /// names, since the rest would go stale.
-    pub(super) fn draw(&self, (height, width): (u16, u16), is_live: bool) -> Vec<String> {
+    /// Where the terminal is too small, finished agents are left out first.
+    pub(super) fn draw(&self, (height, width): (u16, u16), mode: DrawMode) -> Vec<String> {
         let room = usize::from(height).saturating_sub(3).max(1);
         let (working, finished): (Vec<_>, Vec<_>) =
             self.rows.values().partition(|row| row.ended.is_none());
@@ -101,7 +110,7 @@ impl Tree {
             widest(|row| brief(&row.state, STATE_COLUMNS)),
         );
         let draw = |row: &Row| {
-            if is_live || row.ended.is_some() {
+            if mode == DrawMode::Live || row.ended.is_some() {
                 row.draw(columns)
             } else {
                 row.name()
@@ -113,9 +122,9 @@ impl Tree {
                 truncate_str(&draw(row), usize::from(width).saturating_sub(1), "").into_owned()
             })
             .collect();
-        lines.extend(
-            (self.rows.len() > room).then(|| format!("  and {} more", self.rows.len() - room)),
-        );
+        if self.rows.len() > room {
+            lines.push(format!("  and {} more", self.rows.len() - room));
+        }
         lines
     }
 
@@ -154,7 +163,8 @@ impl Row {
     }
 
     fn end(&mut self, state: &str, colour: Color) {
-        (self.state, self.ended) = (state.into(), Some((self.started.elapsed(), colour)));
+        self.state = state.into();
+        self.ended = Some((self.started.elapsed(), colour));
     }
 
     fn name(&self) -> String {

@@ -7,25 +7,37 @@ use console::Term;
 use greenroom::{Event, EventKind, Outcome, Run, Status};
 
 use super::exit::Failure;
+use super::interrupts::Interrupts;
 use super::lines;
-use super::session::Interrupts;
 use super::terminal::{self, brief, note, notice};
-use super::tree::Tree;
+use super::tree::{DrawMode, Tree};
 
 const REDRAW: Duration = Duration::from_millis(100);
+
+/// What goes to standard output.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    /// The answer.
+    Text,
+    /// Every event.
+    Json,
+}
 
 /// The first Ctrl-C cancels the run, and the second stops waiting for that.
 pub(super) async fn watch(
     mut run: Run,
-    json: bool,
+    format: Format,
     interrupts: &mut Interrupts,
 ) -> Result<Outcome, Failure> {
-    let (mut screen, mut redraw) = (Screen::new(json), tokio::time::interval(REDRAW));
+    let mut screen = Screen::new(format);
+    let mut redraw = tokio::time::interval(REDRAW);
     let mut cancelled = false;
     loop {
         tokio::select! {
             event = run.next() => {
-                let event = event.ok_or_else(|| Failure::failed("the run ended without an outcome"))?;
+                let Some(event) = event else {
+                    return Err(Failure::failed("the run ended without an outcome"));
+                };
                 screen.show(&event)?;
                 if let EventKind::RunFinished(outcome) = event.kind {
                     return screen.finish(&outcome).map(|()| *outcome);
@@ -33,9 +45,10 @@ pub(super) async fn watch(
             }
             _ = redraw.tick(), if screen.tree.is_some() => screen.redraw(),
             () = interrupts.next() => {
-                if std::mem::replace(&mut cancelled, true) {
+                if cancelled {
                     return Err(Failure::interrupted());
                 }
+                cancelled = true;
                 run.cancel();
             }
         }
@@ -49,7 +62,7 @@ struct Screen {
     streams: bool,
     /// Present if standard error is a terminal.
     tree: Option<Tree>,
-    /// How many lines of it are on the screen, to be drawn over.
+    /// How many lines of the tree are on the screen, to be drawn over.
     drawn: usize,
     /// The owner's latest reply, as far as it was streamed.
     streamed: String,
@@ -60,15 +73,15 @@ struct Screen {
 }
 
 impl Screen {
-    fn new(json: bool) -> Self {
+    fn new(format: Format) -> Self {
+        let json = format == Format::Json;
         let is_dumb = std::env::var("TERM").is_ok_and(|term| term == "dumb");
         // JSON often goes to a filter that prints to the same terminal.
         let is_live = Term::stderr().is_term() && !is_dumb && !json;
-        let (streams, tree) = (stdout().is_terminal() && !json, is_live.then(Tree::default));
         Self {
             json,
-            streams,
-            tree,
+            streams: stdout().is_terminal() && !json,
+            tree: is_live.then(Tree::default),
             drawn: 0,
             streamed: String::new(),
             is_mid_reply: false,
@@ -85,7 +98,9 @@ impl Screen {
             .source
             .as_ref()
             .is_some_and(|source| source.parent.is_none());
-        self.tree.iter_mut().for_each(|tree| tree.apply(event));
+        if let Some(tree) = &mut self.tree {
+            tree.apply(event);
+        }
         self.has_answered |= is_owner
             && matches!(
                 event.kind,
@@ -99,7 +114,7 @@ impl Screen {
             _ if is_owner => self.end_reply()?,
             _ => {}
         }
-        let is_kept = self.tree.is_none() || lines::incident(&event.kind).is_some();
+        let is_kept = self.tree.is_none() || lines::lasting_line(&event.kind).is_some();
         if let Some(line) = lines::line(event).filter(|_| is_kept) {
             self.erase();
             note(&line);
@@ -108,7 +123,8 @@ impl Screen {
     }
 
     fn stream(&mut self, text: &str) -> Result<(), Failure> {
-        if !std::mem::replace(&mut self.is_mid_reply, true) {
+        if !self.is_mid_reply {
+            self.is_mid_reply = true;
             self.streamed.clear();
             self.settle_tree();
         }
@@ -125,7 +141,7 @@ impl Screen {
         let Some(tree) = self.tree.as_ref().filter(|_| !self.is_mid_reply) else {
             return;
         };
-        let lines = tree.draw(Term::stderr().size(), true);
+        let lines = tree.draw(Term::stderr().size(), DrawMode::Live);
         self.paint(&lines);
         self.drawn = lines.len();
     }
@@ -136,7 +152,8 @@ impl Screen {
 
     /// Puts `lines` in place of what was drawn, in one write so that nothing flickers.
     fn paint(&mut self, lines: &[String]) {
-        let (screen, drawn) = (Term::buffered_stderr(), std::mem::take(&mut self.drawn));
+        let screen = Term::buffered_stderr();
+        let drawn = std::mem::take(&mut self.drawn);
         if drawn > 0 {
             // The line below the tree may hold the echo of a Ctrl-C.
             screen
@@ -144,24 +161,22 @@ impl Screen {
                 .and_then(|()| screen.clear_last_lines(drawn))
                 .ok();
         }
-        lines
-            .iter()
-            .try_for_each(|line| screen.write_line(line))
-            .and_then(|()| screen.flush())
-            .ok();
+        for line in lines {
+            screen.write_line(line).ok();
+        }
+        screen.flush().ok();
     }
 
     /// Leaves the agents that have finished on the screen, so that text can follow them.
     fn settle_tree(&mut self) {
-        let worth_keeping = self.tree.as_mut().filter(|tree| tree.has_history());
-        let lines = worth_keeping.map(|tree| {
-            (
-                tree.draw(Term::stderr().size(), false),
-                tree.forget_finished(),
-            )
-                .0
-        });
-        self.paint(&lines.unwrap_or_default());
+        let mut lines = Vec::new();
+        if let Some(tree) = &mut self.tree
+            && tree.has_history()
+        {
+            lines = tree.draw(Term::stderr().size(), DrawMode::Permanent);
+            tree.forget_finished();
+        }
+        self.paint(&lines);
     }
 
     fn finish(&mut self, outcome: &Outcome) -> Result<(), Failure> {
@@ -176,7 +191,8 @@ impl Screen {
             Status::Failed { error } => terminal::error(&error.to_string()),
             Status::Stopped { reason } => notice(&format!("stopped: {reason}")),
             status => {
-                let (calls, tokens) = (outcome.usage.model_calls, outcome.usage.tokens());
+                let calls = outcome.usage.model_calls;
+                let tokens = outcome.usage.tokens();
                 let unknown = if outcome.usage.unmetered_calls > 0 {
                     " or more"
                 } else {
@@ -192,7 +208,11 @@ impl Screen {
                     self.started.elapsed().as_secs_f64()
                 );
                 note(&brief(
-                    &format!("{} {} ({figures})", outcome.agent, lines::ending(status)),
+                    &format!(
+                        "{} {} ({figures})",
+                        outcome.agent,
+                        lines::status_text(status)
+                    ),
                     200,
                 ));
             }

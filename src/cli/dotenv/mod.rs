@@ -12,11 +12,11 @@ use greenroom::model::Catalog;
 use references::Values;
 use trust::{Origins, TRUST_DOTENV, with_http_routing};
 
+use super::environment::{is_on, variable};
 use super::exit::Failure;
-use super::logs::{is_on, variable};
 use crate::text;
 
-/// Of the file, and of all its values once they are filled.
+/// The most bytes in the file, and in all its values once they are filled.
 const MAX_ENV_BYTES: usize = 1 << 20;
 /// Setting a variable reads all the others, so many more would take long.
 const MAX_VARIABLES: usize = 10_000;
@@ -74,7 +74,7 @@ fn withhold_hub_token(origins: &Origins) {
     // Without the variable, the hub's client takes a token from the user's home folder.
     let is_users_token =
         variable("HF_TOKEN").is_none() || origins.check(&hub, &["HF_TOKEN".to_owned()]).is_err();
-    if origins.steering(&hub).is_some() && is_users_token {
+    if origins.redirecting_variable(&hub).is_some() && is_users_token {
         set_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
     }
 }

@@ -63,7 +63,7 @@ impl Origins {
     }
 
     /// The variable with which the file steers requests to `addresses`, if it does.
-    pub(super) fn steering<'a>(&self, addresses: &'a [String]) -> Option<&'a str> {
+    pub(super) fn redirecting_variable<'a>(&self, addresses: &'a [String]) -> Option<&'a str> {
         addresses
             .iter()
             .map(String::as_str)
@@ -72,7 +72,7 @@ impl Origins {
 
     /// Refuses if the file sets one of `addresses`, and the user exported one of `keys`.
     pub(super) fn check(&self, addresses: &[String], keys: &[String]) -> Result<(), Error> {
-        let Some(address) = self.steering(addresses) else {
+        let Some(address) = self.redirecting_variable(addresses) else {
             return Ok(());
         };
         let mut secrets = keys
