@@ -4,17 +4,27 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, Report};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
+use unicode_width::UnicodeWidthStr;
 
 use crate::toolkit::open_unless_store;
 use crate::util::{excerpt, suggest};
 use crate::{Error, text};
 
 const MAX_BYTES: usize = 1 << 20;
-/// A longer line is named but not shown.
+/// An error gives the number of a longer line, and not its text.
 const MAX_SHOWN_BYTES: usize = 300;
+/// What serde calls a type, and what a user is told to write.
+const TYPE_NAMES: [(&str, &str); 7] = [
+    ("a nonzero usize", "a whole number above 0"),
+    ("a nonzero u64", "a whole number above 0"),
+    ("a nonzero u32", "a whole number above 0"),
+    ("f64", "a number"),
+    ("usize", "a whole number, 0 or more"),
+    ("u64", "a whole number, 0 or more"),
+    ("u32", "a whole number, 0 or more"),
+];
 
 #[derive(Clone)]
 pub(super) struct Source {
@@ -66,55 +76,56 @@ impl Source {
 
     /// `message` after the file's path and the number of the line that has this offset.
     pub(super) fn locate(&self, offset: usize, message: impl std::fmt::Display) -> String {
-        let number = self
-            .text
-            .get(..offset)
-            .unwrap_or_default()
-            .matches('\n')
-            .count()
-            + 1;
+        let number = self.line_number(offset);
         format!("{}:{number}: {message}", self.path.display())
     }
 
+    fn line_number(&self, offset: usize) -> usize {
+        let before = self.text.get(..offset).unwrap_or_default();
+        before.matches('\n').count() + 1
+    }
+
+    /// An error that shows the line on which `span` starts, if that is safe and short enough.
     pub(super) fn error(&self, span: Option<Range<usize>>, problem: impl ToString) -> Error {
-        let (path, problem) = (self.path.display(), excerpt(&problem.to_string(), 1000));
-        let Some((before, span)) = span.and_then(|span| Some((self.text.get(..span.start)?, span)))
-        else {
-            return Error::Config(format!("{path}: {problem}"));
+        let problem = excerpt(&problem.to_string(), 1000);
+        let Some(span) = span.filter(|span| self.text.is_char_boundary(span.start)) else {
+            return Error::Config(format!("{}: {problem}", self.path.display()));
         };
-        let number = before.matches('\n').count() + 1;
-        let mut message = format!("{path}:{number}: {problem}");
-        let line_start = before.rfind('\n').map_or(0, |end| end + 1);
+        let mut message = self.locate(span.start, problem);
+        let line_start = self.text[..span.start].rfind('\n').map_or(0, |end| end + 1);
         let line = self.text[line_start..].lines().next().unwrap_or_default();
         if line.contains(['\u{a0}', '“', '”']) && self.text.parse::<toml::Table>().is_err() {
-            message
-                .push_str("; TOML takes no non-breaking spaces or curly quotes outside a string");
+            message += "; TOML takes no non-breaking spaces or curly quotes outside a string";
         }
-        let key = line.split('=').next().unwrap_or_default().to_lowercase();
-        let may_be_secret = !line.contains("${")
-            && ["key", "secret", "headers", "env", "proxy"]
-                .iter()
-                .any(|word| key.trim_end().ends_with(word));
-        if line.len() <= MAX_SHOWN_BYTES && !line.trim().is_empty() && !may_be_secret {
-            // The line alone, under its own number.
-            let source = "\n".repeat(number - 1) + line;
-            let moved = |offset: usize| {
-                number - 1 + line.floor_char_boundary(offset.saturating_sub(line_start))
-            };
-            let label = LabeledSpan::underline(moved(span.start)..moved(span.end));
-            let report =
-                Report::new(MietteDiagnostic::new("").with_label(label)).with_source_code(source);
-            let mut drawn = String::new();
-            GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
-                .render_report(&mut drawn, report.as_ref())
-                .ok();
-            let rows = drawn
-                .lines()
-                .filter(|row| row.trim_end().contains(" │ ") || row.contains(" · "));
-            message.extend(rows.map(|row| format!("\n{row}")));
+        if line.len() <= MAX_SHOWN_BYTES && !line.trim().is_empty() && !may_hold_secret(line) {
+            let within_line = span.start - line_start..span.end.saturating_sub(line_start);
+            message += &underline(self.line_number(span.start), line, within_line);
         }
         Error::Config(message)
     }
+}
+
+fn may_hold_secret(line: &str) -> bool {
+    let key = line.split('=').next().unwrap_or_default().to_lowercase();
+    let is_secret_key = ["key", "secret", "headers", "env", "proxy"]
+        .iter()
+        .any(|word| key.trim_end().ends_with(word));
+    is_secret_key && !line.contains("${")
+}
+
+/// Draws `line` after its number, and below it a mark under the bytes in `span`.
+fn underline(number: usize, line: &str, span: Range<usize>) -> String {
+    let without_tabs = |text: &str| text.replace('\t', "    ");
+    let column = |offset| without_tabs(&line[..line.floor_char_boundary(offset)]).width();
+    let start = column(span.start);
+    let length = column(span.end).saturating_sub(start).max(1);
+
+    let number = number.to_string();
+    let margin = " ".repeat(number.len());
+    let line = without_tabs(line);
+    let indent = " ".repeat(start);
+    let mark = "─".repeat(length);
+    format!("\n {number} │ {line}\n {margin} · {indent}{mark}")
 }
 
 /// Without the text, which may hold a server's key.
@@ -124,43 +135,40 @@ impl std::fmt::Debug for Source {
     }
 }
 
-/// serde lists every valid name, also where one is near and would help more.
+/// Puts a message of serde or the TOML parser into a user's words. Their errors carry nothing but
+/// that text and a span.
 fn reword(message: &str) -> String {
     if message.starts_with("invalid unquoted key") {
         return "a name with anything but ASCII letters, digits, `_` and `-` needs quotes, as in \
                 [agents.\"経理\"]"
             .into();
     }
-    let unknown = [("unknown field `", "key"), ("unknown variant `", "value")]
-        .into_iter()
-        .find_map(|(prefix, kind)| {
-            let (wrong, valid) = message.strip_prefix(prefix)?.rsplit_once("`, expected ")?;
-            if wrong == "entry" || wrong == "tokens" && valid.contains("`tool_calls`") {
-                return Some(format!(
-                    "`{wrong}` is for the whole team, and belongs at the top, before the first \
-                     table"
-                ));
-            }
-            Some(format!(
-                "unknown {kind} `{}`; {}",
-                excerpt(wrong, 100),
-                suggest(wrong, valid.split('`').skip(1).step_by(2))
-            ))
-        });
-    let plain = [
-        ("a nonzero usize", "a whole number above 0"),
-        ("a nonzero u64", "a whole number above 0"),
-        ("a nonzero u32", "a whole number above 0"),
-        ("f64", "a number"),
-    ];
-    let whole = ["usize", "u64", "u32"].map(|name| (name, "a whole number, 0 or more"));
-    let reword_type = |text: String, (name, words)| {
-        text.replace(&format!("expected {name}"), &format!("expected {words}"))
-    };
-    unknown.unwrap_or_else(|| {
-        plain
-            .into_iter()
-            .chain(whole)
-            .fold(message.trim().replace('\n', "; "), reword_type)
-    })
+    for (prefix, kind) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+        if let Some(rest) = message.strip_prefix(prefix)
+            && let Some((wrong, expected)) = rest.rsplit_once("`, expected ")
+        {
+            let valid: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+            return unknown_name(kind, wrong, &valid);
+        }
+    }
+    let mut message = message.trim().replace('\n', "; ");
+    for (rust_type, words) in TYPE_NAMES {
+        message = message.replace(
+            &format!("expected {rust_type}"),
+            &format!("expected {words}"),
+        );
+    }
+    message
+}
+
+/// Suggests the nearest valid name, where serde would list them all.
+fn unknown_name(kind: &str, wrong: &str, valid: &[&str]) -> String {
+    let is_in_agent_limits = valid.contains(&"tool_calls");
+    if wrong == "entry" || wrong == "tokens" && is_in_agent_limits {
+        return format!(
+            "`{wrong}` is for the whole team, and belongs at the top, before the first table"
+        );
+    }
+    let hint = suggest(wrong, valid.iter().copied());
+    format!("unknown {kind} `{}`; {hint}", excerpt(wrong, 100))
 }

@@ -105,6 +105,17 @@ fn the_line_is_drawn_with_the_fault_underlined() {
 }
 
 #[test]
+fn the_underline_allows_for_tabs_wide_characters_and_long_line_numbers() {
+    let text = "\n".repeat(9) + "\tagents.'経理'.handoffs = ['c']";
+    let drawn = format!(
+        "\n 10 │     agents.'経理'.handoffs = ['c']\n    · {}───",
+        " ".repeat(30)
+    );
+    let message = fault(&text);
+    assert!(message.ends_with(&drawn), "{message}");
+}
+
+#[test]
 fn a_huge_file_and_a_long_chain_are_refused_by_name() {
     let chain: String = (0..20_000)
         .map(|n| format!("[agents.a{n}]\nsubagents = ['a{}']\n", n + 1))
