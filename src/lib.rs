@@ -32,8 +32,7 @@
 //! | `full` | all of the above |
 //! | `async-trait`, `cluster` | what a build needs in which any crate turns on ractor's feature of that name |
 
-// With SQLite it is denied, and allowed in the one place that loads sqlite-vec.
-#![cfg_attr(not(feature = "sqlite"), forbid(unsafe_code))]
+#![forbid(unsafe_code)]
 
 mod agent;
 mod attachment;

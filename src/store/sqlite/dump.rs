@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::error::{QueryError, store_error};
 use super::holder::Holder;
-use super::{Sqlite, listing, queries, schema};
+use super::{Sqlite, listing, queries, schema, vectors};
 use crate::StoreError;
 use crate::store::{Filter, ThreadStatus};
 
@@ -122,15 +122,6 @@ fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(
 
 fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {
     let value = row.get_ref(at)?;
-    let floats = |bytes: &[u8]| {
-        bytes
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(f32::from_le_bytes)
-            .collect()
-    };
     Ok(match (column, value.as_i64()) {
         ("updated_us", _) => Cell::Time(queries::time(row.get(at)?)),
         ("terms", _) => Cell::Terms(
@@ -141,7 +132,10 @@ fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {
                 .map(Into::into)
                 .collect(),
         ),
-        ("vector", _) => Cell::Vector(value.as_bytes_or_null()?.map(floats)),
+        ("vector", _) => {
+            let bytes = value.as_bytes_or_null()?;
+            Cell::Vector(bytes.map(|bytes| vectors::decode(bytes).collect()))
+        }
         (_, Ok(number)) => Cell::Number(number),
         _ => Cell::Bytes(value.as_bytes_or_null()?.map(Into::into)),
     })

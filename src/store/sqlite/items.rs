@@ -1,46 +1,17 @@
-//! Long-term memory: FTS5 finds terms, and sqlite-vec measures the distance to each vector of a
-//! namespace.
+//! Long-term memory: FTS5 finds terms, and a query is compared with each vector of a namespace.
 
 use async_trait::async_trait;
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::Sqlite;
 use super::error::QueryError;
 use super::queries::{microseconds, time};
 use super::worker::Durability;
+use super::{Sqlite, vectors};
 use crate::StoreError;
 use crate::store::terms::stored_terms;
 use crate::store::{Item, ItemStore, Vector};
 use crate::util::digest;
-
-/// Into this connection alone. The usual way is process-wide, and would change the host's
-/// connections too.
-#[allow(unsafe_code, reason = "sqlite-vec offers only its C entry point")]
-pub(super) fn load_vector_functions(db: &Connection) -> rusqlite::Result<()> {
-    use rusqlite::auto_extension::RawAutoExtension;
-    let mut message = std::ptr::null_mut();
-    // SAFETY: the crate declares the entry point without its parameters, which are those of every
-    // SQLite extension. It is built with SQLITE_CORE, so it does not read the table of
-    // routines. The handle is open for the whole call, and the message is null or was allocated
-    // by SQLite.
-    let code = unsafe {
-        let init = std::mem::transmute::<unsafe extern "C" fn(), RawAutoExtension>(
-            sqlite_vec::sqlite3_vec_init,
-        );
-        let code = init(db.handle(), &raw mut message, std::ptr::null());
-        rusqlite::ffi::sqlite3_free(message.cast());
-        code
-    };
-    if code == rusqlite::ffi::SQLITE_OK {
-        Ok(())
-    } else {
-        Err(rusqlite::Error::SqliteFailure(
-            rusqlite::ffi::Error::new(code),
-            None,
-        ))
-    }
-}
 
 impl Sqlite {
     async fn search<T: Send + 'static>(
@@ -68,7 +39,7 @@ impl ItemStore for Sqlite {
         let namespace = namespace.to_owned();
         let value = item.value.to_string();
         let space = vector.as_ref().map(|vector| vector.space.clone());
-        let vector = vector.as_ref().map(bytes);
+        let vector = vector.as_ref().map(vectors::encode);
         let put = move |db: &Connection| {
             remove(db, &namespace, &item.key)?;
             let id = db
@@ -156,12 +127,11 @@ impl ItemStore for Sqlite {
         vector: Vector,
         limit: usize,
     ) -> Result<Vec<(Item, f32)>, StoreError> {
-        let sql = "SELECT key, value, updated_us, 1 - vec_distance_cosine(vector, ?) AS \
-                   similarity FROM items
-                   WHERE namespace = ? AND space = ? ORDER BY similarity DESC LIMIT ?";
+        let sql = "SELECT key, value, updated_us, cosine_similarity(vector, ?) AS similarity
+                   FROM items WHERE namespace = ? AND space = ? ORDER BY similarity DESC LIMIT ?";
         let limit = i64::try_from(limit).unwrap_or(-1);
         self.search(namespace, move |db, namespace| {
-            let parameters = params![bytes(&vector), namespace, vector.space, limit];
+            let parameters = params![vectors::encode(&vector), namespace, vector.space, limit];
             db.prepare_cached(sql)?
                 .query_map(parameters, |row| Ok((item(row)?, row.get(3)?)))?
                 .collect()
@@ -202,7 +172,7 @@ impl ItemStore for Sqlite {
                 )?
                 .execute(params![
                     vector.space,
-                    bytes(&vector),
+                    vectors::encode(&vector),
                     namespace,
                     item.key
                 ])?;
@@ -252,14 +222,6 @@ fn remove(db: &Connection, namespace: &str, key: &str) -> Result<bool, QueryErro
 /// Lets the index narrow a search to one namespace, whatever characters its name has.
 fn as_term(namespace: &str) -> String {
     format!("n{:.16}", digest(namespace.as_bytes()))
-}
-
-fn bytes(vector: &Vector) -> Vec<u8> {
-    vector
-        .values
-        .iter()
-        .flat_map(|value| value.to_le_bytes())
-        .collect()
 }
 
 fn item(row: &Row<'_>) -> rusqlite::Result<Item> {

@@ -11,6 +11,7 @@ mod peers;
 mod permissions;
 mod queries;
 mod schema;
+mod vectors;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -97,7 +98,7 @@ impl Sqlite {
         let writer = schema::open(&path, busy_timeout)?;
         let reader = schema::connect(&path, busy_timeout)?;
         let searcher = schema::connect(&path, busy_timeout)?;
-        items::load_vector_functions(&searcher)?;
+        vectors::add_similarity_function(&searcher)?;
         // A process that died may have left deleted rows in the log.
         let mut checkpoints = Checkpoints::default();
         checkpoints.note_deletion();

@@ -178,7 +178,9 @@ impl Model for Stutter {
 
     async fn reply(&self, _: &Request, progress: &Progress) -> Result<Reply, ModelError> {
         let pieces = ["Write to ", "ann@exa", "mple.com"];
-        pieces.iter().for_each(|piece| progress.text(piece));
+        for piece in pieces {
+            progress.text(piece);
+        }
         Ok(Reply::text(pieces.concat()))
     }
 }
