@@ -1,11 +1,15 @@
 //! What a run reports while it works.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::de::{Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use crate::event_id::{EventId, Part};
+use crate::util::{milliseconds, time_of};
 use crate::{Approval, Outcome, Status, Usage};
 
 /// One thing that happened in a run. It serializes to one flat JSON object with a `type`.
@@ -22,24 +26,45 @@ pub struct Event {
     /// The agent that it happened to, unless it concerns the whole run.
     #[serde(flatten)]
     pub source: Option<Arc<Source>>,
-    /// Its place in the thread's journal, if it was [read from there](crate::Threads::events).
+    /// When it happened. In JSON, this is the milliseconds since the Unix epoch.
+    #[serde(serialize_with = "as_milliseconds")]
+    #[schemars(with = "u64")]
+    pub at: SystemTime,
+    /// The position of its record in the thread's journal. An event that has no record of its own
+    /// has that of the last one before it. Absent only in the outcome of a run that has no records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<u64>,
+    /// Its place among the events of its record. Absent if it is transient, as a piece of a reply
+    /// is while that is streamed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
 }
 
 impl Event {
-    pub(crate) fn new(
-        kind: EventKind,
-        thread: Arc<str>,
-        run: Arc<str>,
-        source: Option<Arc<Source>>,
-    ) -> Self {
+    /// The last event of a run, which follows the record at `position`.
+    pub(crate) fn run_finished(outcome: Outcome, position: Option<u64>) -> Self {
         Self {
-            kind,
-            thread,
-            run,
-            source,
-            position: None,
+            thread: outcome.thread.as_str().into(),
+            run: outcome.run.as_str().into(),
+            kind: EventKind::RunFinished(Box::new(outcome)),
+            source: None,
+            at: SystemTime::now(),
+            position,
+            index: None,
+        }
+    }
+
+    /// The place to [go on from](crate::Thread::events) after this event. That of a committed event
+    /// is the same on every node and after any restart.
+    pub fn id(&self) -> EventId {
+        let part = match (&self.kind, self.index) {
+            (_, Some(index)) => Part::Index(index),
+            (EventKind::RunFinished(_), None) => Part::End,
+            (_, None) => Part::Transient,
+        };
+        EventId {
+            position: self.position.unwrap_or(0),
+            part,
         }
     }
 
@@ -58,8 +83,50 @@ impl Event {
     }
 }
 
+/// Reads an event back from its JSON.
+impl<'de> Deserialize<'de> for Event {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Common {
+            thread: Arc<str>,
+            run: Arc<str>,
+            invocation: Option<IgnoredAny>,
+            at: u64,
+            position: Option<u64>,
+            index: Option<u32>,
+        }
+
+        // The parts share keys: an outcome has an `agent`, a `thread` and a `run` too.
+        let json = Value::deserialize(deserializer)?;
+        let read = || {
+            let common = Common::deserialize(&json)?;
+            let source = common
+                .invocation
+                .map(|_| Source::deserialize(&json))
+                .transpose()?;
+            Ok(Self {
+                kind: EventKind::deserialize(&json)?,
+                thread: common.thread,
+                run: common.run,
+                source: source.map(Arc::new),
+                at: time_of(common.at),
+                position: common.position,
+                index: common.index,
+            })
+        };
+        read().map_err(|error: serde_json::Error| D::Error::custom(error))
+    }
+}
+
+fn as_milliseconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    let since_epoch = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    serializer.serialize_u64(milliseconds(since_epoch))
+}
+
 /// One agent at work: the owner of a turn, or one call of a subagent.
-#[derive(Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Source {
     /// The agent's name.
@@ -75,7 +142,7 @@ pub struct Source {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_call: Option<String>,
     /// Whether it is a background task, or works for one.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub background: bool,
 }
 
@@ -112,7 +179,7 @@ impl Source {
 }
 
 /// The kinds of [`Event`].
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
@@ -237,7 +304,7 @@ pub enum EventKind {
 }
 
 /// The event has a `thread` and a `run` of its own, and JSON should not have a key twice.
-fn without_ids<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
+fn without_ids<S: Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
     let mut json = serde_json::to_value(outcome).map_err(serde::ser::Error::custom)?;
     if let Some(fields) = json.as_object_mut() {
         fields.retain(|key, _| key != "thread" && key != "run");

@@ -12,7 +12,7 @@
 //! spelling is part of the storage format.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -124,6 +124,11 @@ impl RunId {
         Self::new(new_id())
     }
 
+    /// Whether a caller's text could be a run's id at all, and not that of another log.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        !self.0.is_empty() && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     /// The invocation that owns this run after `handoffs` handoffs.
     pub(crate) fn owner(&self, handoffs: usize) -> InvocationId {
         match handoffs {
@@ -211,6 +216,38 @@ impl InvocationId {
         self.0
             .strip_prefix(ancestor.as_str())
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// The entries of `map` for this and all that it has called.
+    pub(crate) fn subtree<'a, V>(
+        &self,
+        map: &'a BTreeMap<Self, V>,
+    ) -> impl Iterator<Item = (&'a Self, &'a V)> + use<'a, V> {
+        // What goes on with a dot sorts between a dot and the next character, which is a slash.
+        let bound = |end: char| Self::new(format!("{self}{end}"));
+        let below = (!map.is_empty()).then(|| map.range(bound('.')..bound('/')));
+        map.get_key_value(self)
+            .into_iter()
+            .chain(below.into_iter().flatten())
+    }
+
+    pub(crate) fn remove_subtree<V>(&self, map: &mut BTreeMap<Self, V>) {
+        let ids: Vec<_> = self.subtree(map).map(|(id, _)| id.clone()).collect();
+        for id in ids {
+            map.remove(&id);
+        }
+    }
+
+    /// Whether `invocation`, as a public type holds it, is a call that `parent` made.
+    pub(crate) fn is_call_of(invocation: &str, parent: &str) -> bool {
+        invocation
+            .rsplit_once('.')
+            .is_some_and(|(caller, _)| caller == parent)
+    }
+
+    /// Whether `invocation`, as a public type holds it, belongs to `run`.
+    pub(crate) fn belongs_to(invocation: &str, run: &RunId) -> bool {
+        run_part(invocation) == run.as_str()
     }
 
     /// How many handoffs led to this owner. `None` if it is a call or a task.

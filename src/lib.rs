@@ -40,8 +40,10 @@ mod clear_text;
 mod error;
 mod error_json;
 mod event;
+mod event_id;
 #[allow(dead_code)]
 mod id;
+mod journal;
 mod limits;
 mod memory;
 mod message;
@@ -53,6 +55,7 @@ mod schema;
 mod script;
 #[cfg(feature = "server")]
 pub mod server;
+mod spawner;
 mod state;
 pub mod store;
 #[cfg(feature = "team")]
@@ -60,6 +63,7 @@ pub mod team;
 pub mod telemetry;
 pub mod testing;
 mod text;
+mod thread;
 pub mod toolkit;
 mod turn;
 mod util;
@@ -75,6 +79,7 @@ pub use async_trait::async_trait;
 pub use attachment::Attachment;
 pub use error::{Error, ModelError, ModelErrorKind, StoreError};
 pub use event::{Event, EventKind, Source};
+pub use event_id::EventId;
 pub use limits::Limits;
 pub use memory::Memories;
 pub use message::{Block, Message, Role, ToolCall, ToolResult};
@@ -83,7 +88,7 @@ pub use outcome::{Approval, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
-    Activity, Ask, Decide, Erased, IfBusy, LiveActor, PendingApproval, Run, Runtime,
+    Activity, Ask, Decide, Erased, Events, LiveActor, PendingApproval, Run, RunStatus, Runtime,
     RuntimeBuilder, Snapshot, Steer, Thread, Threads,
 };
 pub use schema::check_schema;
@@ -91,6 +96,7 @@ pub use schema::check_schema;
 pub use serde_json::json;
 pub use state::State;
 pub use store::Store;
+pub use thread::IfBusy;
 
 /// Compiles and runs the code in the README and the manual.
 #[cfg(doctest)]

@@ -133,6 +133,14 @@ pub(crate) fn now_in_milliseconds() -> u64 {
     milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
+/// The time that many milliseconds after the Unix epoch.
+pub(crate) fn time_of(milliseconds: u64) -> SystemTime {
+    let since_epoch = Duration::from_millis(milliseconds);
+    SystemTime::UNIX_EPOCH
+        .checked_add(since_epoch)
+        .unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
 /// For serde, which passes a reference.
 pub(crate) fn is_zero(count: &u64) -> bool {
     *count == 0

@@ -10,8 +10,9 @@ use super::compiler::Compiler;
 use super::middleware::{Middleware, Stack};
 use super::service::Service;
 use super::team_screens::TeamStandIns;
+use crate::turn::TaskSpec;
 use crate::util::{excerpt, suggest};
-use crate::{Error, Limits};
+use crate::{Approval, Error, Limits};
 
 /// The agents that can own a thread.
 pub(crate) struct CompiledTeam {
@@ -102,6 +103,18 @@ impl CompiledTeam {
 
     pub(crate) fn named(&self, name: &str) -> Option<&Arc<CompiledAgent>> {
         self.owners.get(name)
+    }
+
+    /// The agent of a background task. `None` if the team no longer has it.
+    pub(crate) fn background(&self, task: &TaskSpec) -> Option<Child> {
+        self.named(&task.starter)?.background(&task.tool)
+    }
+
+    /// The approval with the real values in its arguments, for whoever decides it.
+    pub(crate) fn revealed(&self, mut approval: Approval) -> Approval {
+        self.middleware_at(&approval.path)
+            .reveal_approval(&mut approval);
+        approval
     }
 
     pub(crate) fn check_name(&self, agent: &str) -> Result<(), Error> {

@@ -11,12 +11,11 @@ use dashmap::DashSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::journal::retry_store;
-use super::shared::RuntimeContext;
-use crate::runtime::untyped::Id;
+use crate::journal::retry_store;
+use crate::spawner::Spawner;
 use crate::turn::FinishedRun;
 use crate::util::panic_text;
-use crate::{Outcome, StoreError, ToolError};
+use crate::{Outcome, Store, StoreError, ToolError};
 
 /// How long a hook may take, and how long a notice that it failed on waits for the next try.
 const PERIOD: Duration = Duration::from_mins(1);
@@ -27,45 +26,45 @@ pub(super) type Hook =
 
 pub(super) struct Notifier {
     hook: Hook,
-    in_flight: DashSet<Id>,
+    store: Arc<dyn Store>,
+    spawner: Spawner,
+    in_flight: DashSet<Arc<str>>,
+    most_in_flight: usize,
 }
 
 impl Notifier {
-    pub(super) fn new(hook: Hook) -> Self {
-        Self {
+    pub(super) fn new(
+        hook: Hook,
+        store: Arc<dyn Store>,
+        spawner: Spawner,
+        most_in_flight: usize,
+    ) -> Arc<Self> {
+        Arc::new(Self {
             hook,
+            store,
+            spawner,
             in_flight: DashSet::new(),
-        }
+            most_in_flight,
+        })
     }
-}
 
-impl RuntimeContext {
     /// Delivers a notice that was just committed. One that finds no room waits for the next sweep.
-    pub(super) fn report(self: &Arc<Self>, notice: FinishedRun) {
-        if self
-            .notifier
-            .as_ref()
-            .is_some_and(|notifier| notifier.in_flight.len() < self.limits.runs)
-        {
-            self.detach(self.clone().deliver(notice));
+    pub(super) fn notify(self: &Arc<Self>, run: FinishedRun) {
+        if self.in_flight.len() < self.most_in_flight {
+            self.spawner.spawn(self.clone().deliver(run));
         }
     }
 
-    async fn deliver(self: Arc<Self>, notice: FinishedRun) {
-        let id = notice.id.clone();
-        let Some(notifier) = self
-            .notifier
-            .as_ref()
-            .filter(|notifier| notifier.in_flight.insert(id.clone()))
-        else {
+    async fn deliver(self: Arc<Self>, run: FinishedRun) {
+        let id = run.id.clone();
+        if !self.in_flight.insert(id.clone()) {
             return;
-        };
-        let call =
-            AssertUnwindSafe(async { (notifier.hook)(notice.into_outcome()).await }).catch_unwind();
+        }
+        let call = AssertUnwindSafe(async { (self.hook)(run.into_outcome()).await }).catch_unwind();
         let result = match tokio::time::timeout(PERIOD, call).await {
             Ok(Ok(Ok(()))) => retry_store(|| self.store.acknowledge(&id))
                 .await
-                .map_err(ToolError::from),
+                .map_err(Into::into),
             Ok(Ok(Err(error))) => Err(error),
             Ok(Err(panic)) => Err(ToolError::new(panic_text(panic))),
             Err(late) => Err(late.into()),
@@ -73,11 +72,11 @@ impl RuntimeContext {
         if let Err(error) = result {
             tracing::warn!(parent: None, notice = &*id, %error, "a finished run will be reported again");
         }
-        notifier.in_flight.remove(&id);
+        self.in_flight.remove(&id);
     }
 
     /// Delivers what earlier tries and other processes left, at the start and then once a period.
-    pub(super) async fn sweep_notices(self: Arc<Self>) {
+    pub(super) async fn sweep_for_ever(self: Arc<Self>) {
         loop {
             if let Err(error) = self.sweep().await {
                 tracing::warn!(parent: None, %error, "the finished runs could not be read");
@@ -87,21 +86,24 @@ impl RuntimeContext {
     }
 
     async fn sweep(self: &Arc<Self>) -> Result<(), StoreError> {
-        let mut after = Id::default();
+        let mut after = Arc::<str>::default();
         loop {
             let page = retry_store(|| self.store.notices(&after, PAGE)).await?;
             let Some(last) = page.last() else {
                 return Ok(());
             };
             after = last.id.clone();
-            let readable = page.iter().filter_map(|letter| {
-                let unreadable = |fault: &String| tracing::warn!(parent: None, notice = &*letter.id, fault, "a notice is unreadable");
-                FinishedRun::decode(&letter.body).inspect_err(unreadable).ok()
-            });
-            // Detached, so that a shutdown lets them finish.
-            let deliveries: Vec<_> = readable
-                .map(|notice| self.detach(self.clone().deliver(notice)))
-                .collect();
+            let mut deliveries = Vec::new();
+            for notice in &page {
+                match FinishedRun::decode(&notice.body) {
+                    // In a task of its own, so that a shutdown lets it finish.
+                    Ok(run) => deliveries.push(self.spawner.spawn(self.clone().deliver(run))),
+                    Err(fault) => {
+                        let notice = &*notice.id;
+                        tracing::warn!(parent: None, notice, fault, "a notice is unreadable");
+                    }
+                }
+            }
             futures::future::join_all(deliveries).await;
         }
     }

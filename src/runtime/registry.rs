@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use ractor::{ActorCell, ActorId};
+use tokio_util::sync::CancellationToken;
 
+use super::supervise::Link;
 use crate::Source;
 
 /// The actor of a thread, an agent or an MCP connection, as it was when it was listed.
 #[derive(Debug, Clone)]
 pub struct LiveActor {
-    pub(super) cell: ActorCell,
-    pub(super) thread: Arc<str>,
-    pub(super) source: Option<Arc<Source>>,
-    pub(super) server: Option<Arc<str>>,
-    pub(super) restarts: usize,
-    pub(super) activity: Activity,
+    cell: ActorCell,
+    thread: Arc<str>,
+    source: Option<Arc<Source>>,
+    server: Option<Arc<str>>,
+    restarts: usize,
+    activity: Activity,
 }
 
 /// What a [`LiveActor`] was doing.
@@ -70,31 +72,53 @@ impl LiveActor {
     }
 }
 
+/// An actor counts as live until its token is cancelled, which is as soon as it is to be killed.
 #[derive(Default, Clone)]
-pub(super) struct Registry(Arc<DashMap<ActorId, LiveActor>>);
+pub(super) struct Registry(Arc<DashMap<ActorId, (LiveActor, CancellationToken)>>);
 
 /// Keeps an actor listed.
-pub(super) struct Registration(Registry, ActorId, Activity);
+pub(super) struct Registration {
+    registry: Registry,
+    actor: ActorId,
+    activity: Activity,
+}
+
+/// What an actor is there for.
+pub(super) enum Role {
+    Thread(Arc<str>),
+    Agent(Arc<str>, Arc<Source>),
+    Connection(Arc<str>),
+}
 
 impl Registry {
-    pub(super) fn list(&self, actor: LiveActor) -> Registration {
-        let id = actor.cell.get_id();
-        self.0.insert(id, actor);
-        Registration(self.clone(), id, Activity::Starting)
+    pub(super) fn register(&self, cell: ActorCell, role: Role, link: &Link) -> Registration {
+        let (thread, source, server) = match role {
+            Role::Thread(thread) => (thread, None, None),
+            Role::Agent(thread, source) => (thread, Some(source), None),
+            Role::Connection(server) => (Arc::default(), None, Some(server)),
+        };
+        let actor = cell.get_id();
+        let activity = Activity::Starting;
+        let live = LiveActor {
+            cell,
+            thread,
+            source,
+            server,
+            restarts: link.restarts,
+            activity,
+        };
+        self.0.insert(actor, (live, link.alive.clone()));
+        Registration {
+            registry: self.clone(),
+            actor,
+            activity,
+        }
     }
 
-    /// The path of the agent that has this invocation.
-    pub(super) fn path_of(&self, invocation: &str) -> Option<Vec<String>> {
-        self.0.iter().find_map(|actor| {
-            actor
-                .source()
-                .filter(|source| source.invocation == invocation)
-                .map(|source| source.path.clone())
-        })
-    }
-
+    /// The live actors, each supervisor before its children.
     pub(super) fn snapshot(&self) -> Vec<LiveActor> {
-        let mut actors: Vec<_> = self.0.iter().map(|entry| entry.value().clone()).collect();
+        let live = self.0.iter().filter(|entry| !entry.1.is_cancelled());
+        let mut actors: Vec<_> = live.map(|entry| entry.0.clone()).collect();
         actors.sort_by_cached_key(|actor| {
             (
                 actor.thread.clone(),
@@ -107,18 +131,16 @@ impl Registry {
 
 impl Registration {
     pub(super) fn show(&mut self, activity: Activity) {
-        if std::mem::replace(&mut self.2, activity) != activity {
-            self.0
-                .0
-                .get_mut(&self.1)
-                .into_iter()
-                .for_each(|mut actor| actor.activity = activity);
+        if std::mem::replace(&mut self.activity, activity) != activity
+            && let Some(mut entry) = self.registry.0.get_mut(&self.actor)
+        {
+            entry.0.activity = activity;
         }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.0.0.remove(&self.1);
+        self.registry.0.remove(&self.actor);
     }
 }

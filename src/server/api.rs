@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::fault::Fault;
 use super::runs::{self, Decision, NewRun, Patience, Standing, Steering};
-use super::threads::{self, Page, Pending, Since, Summary, Thread};
+use super::threads::{self, ApprovalsPage, Page, Pending, Since, Summary, Thread};
 use super::tree::{self, Actor, Team, Victim};
 use super::{Server, openai};
 use crate::{Event, Message};
@@ -137,6 +137,7 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         "list_approvals",
         "All that are pending",
     )
+    .query::<ApprovalsPage>()
     .gives::<Vec<Pending>>();
     api.add(
         get,

@@ -14,13 +14,15 @@ mod api;
 mod console;
 mod extract;
 mod fault;
+mod follow;
 mod guard;
 mod listener;
 mod openai;
 mod probes;
+mod rejected;
 mod responses;
 mod runs;
-mod tapes;
+
 mod threads;
 mod tree;
 
@@ -35,9 +37,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 pub use listener::Listener;
 use probes::StoreHealth;
+use rejected::RejectedRuns;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use tapes::Tapes;
 
 use crate::{Error, Runtime};
 
@@ -68,7 +70,7 @@ pub struct Server {
     jaeger: Option<String>,
     body_bytes: usize,
     claims: Claims,
-    tapes: Tapes,
+    rejected: RejectedRuns,
     health: Arc<StoreHealth>,
 }
 
@@ -77,7 +79,6 @@ type App = axum::extract::State<Arc<Server>>;
 impl Server {
     /// A server for `runtime`.
     pub fn new(runtime: Runtime) -> Self {
-        let health = Arc::new(StoreHealth::default());
         Self {
             admission: Admission::Closed(
                 "it needs one of `token`, `authenticate` and `no_token`".into(),
@@ -85,8 +86,8 @@ impl Server {
             jaeger: None,
             body_bytes: 8 << 20,
             claims: Claims::default(),
-            tapes: Tapes::new(runtime.threads(), health.clone()),
-            health,
+            rejected: RejectedRuns::default(),
+            health: Arc::default(),
             runtime,
         }
     }

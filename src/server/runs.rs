@@ -1,27 +1,29 @@
 //! Starting, following, steering and cancelling runs, and deciding their approvals.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{self, KeepAlive, Sse};
+
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use base64::Engine;
-use futures::{StreamExt, stream};
+use futures::stream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tracing::Instrument;
 
 use super::access::Claim;
 use super::extract::{Body, Path, Place, Query};
 use super::fault::Fault;
+use super::follow::{self, Continuity, FollowedRun, is_cut_off};
 use super::guard::header;
-use super::tapes::{Entry, Tape, is_cut_off};
 use super::{App, Caller, Server};
-use crate::{Attachment, Decide, Error, IfBusy, Outcome, Run};
+use crate::store::ThreadStatus;
+use crate::{
+    Attachment, Decide, Error, Event, EventId, EventKind, IfBusy, Outcome, Run, RunStatus,
+};
 
 /// A message to a thread's owner.
 #[derive(Deserialize, JsonSchema)]
@@ -111,88 +113,84 @@ impl Form {
         }
     }
 
-    async fn give(self, thread: String, (run, tape, start): (String, Tape, u64)) -> Response {
+    async fn respond(self, thread: String, (id, mut run): (String, FollowedRun)) -> Response {
         if self.streams {
-            return play(&tape, start, false);
+            return follow::respond(run.into_events(), Continuity::Continues);
         }
-        let outcome = if self.waits {
-            tape.finished().await
-        } else {
-            tape.outcome()
-        };
-        let (status, standing) = match outcome {
-            None => (StatusCode::ACCEPTED, Standing::Running { thread, run }),
-            Some(outcome) if is_cut_off(&outcome) => {
-                (StatusCode::ACCEPTED, Standing::Interrupted { thread, run })
-            }
-            Some(outcome) => (StatusCode::OK, Standing::Rested(outcome.into())),
-        };
-        (status, Json(standing)).into_response()
+        let is_known = self.waits || run.finished_at_once().is_some();
+        let outcome = if is_known { run.outcome().await } else { None };
+        match outcome {
+            None => Standing::Running { thread, run: id },
+            Some(outcome) if is_cut_off(&outcome) => Standing::Interrupted { thread, run: id },
+            Some(outcome) => Standing::Rested(outcome.into()),
+        }
+        .into_response()
     }
+}
+
+impl IntoResponse for Standing {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::Running { .. } | Self::Interrupted { .. } => StatusCode::ACCEPTED,
+            Self::Rested(_) => StatusCode::OK,
+        };
+        (status, Json(self)).into_response()
+    }
+}
+
+/// A run that a caller may read.
+enum Found {
+    /// In the store, on a thread with this status.
+    Stored(RunStatus, ThreadStatus),
+    /// Its only event.
+    Rejected(Event),
 }
 
 impl Server {
     /// Sees a request through to its acceptance in a task of its own, since its client may hang up
-    /// first. `claim` is held that long.
-    async fn take(
+    /// first. `claim` is held that long. Gives the run's id too.
+    async fn accept(
         self: &Arc<Self>,
         mut run: Run,
-        entry: Entry,
         claim: Claim,
-    ) -> Result<(String, Tape, u64), Fault> {
+    ) -> Result<(String, FollowedRun), Fault> {
         let server = self.clone();
         let accept = async move {
             let id = run.accepted().await?.to_owned();
-            // A key gives a new thread's run the id that it had in a deleted one.
-            server
-                .tapes
-                .forget_if_deleted(run.thread().id(), &id)
-                .await?;
-            let (tape, start) = server.tapes.record(run, entry, claim.user.clone());
+            let mut run = FollowedRun::new(run, server.health.clone());
+            if let Some(finished) = run
+                .finished_at_once()
+                .filter(|event| event.position.is_none())
+            {
+                server
+                    .rejected
+                    .remember(finished.clone(), claim.user.clone());
+            }
             drop(claim);
-            Ok((id, tape, start))
+            Ok((id, run))
         };
-        tokio::spawn(accept.in_current_span())
+        Ok(tokio::spawn(accept.in_current_span())
             .await
-            .unwrap_or(Err(Error::ShutDown))
-            .map_err(Fault::from)
+            .unwrap_or(Err(Error::ShutDown))?)
     }
 
-    async fn tape(
-        self: &Arc<Self>,
+    async fn find_run(
+        &self,
         caller: &Caller,
         Place { thread, id }: &Place,
-    ) -> Result<Tape, Fault> {
-        let known = self.find(caller, thread).await?;
-        self.tapes.forget_if_deleted(thread, id).await?;
-        let pauses = |tape: Tape| {
-            tape.outcome()
-                .is_some_and(|outcome| !outcome.approvals.is_empty())
+    ) -> Result<Found, Fault> {
+        let refusal = match self.find(caller, thread).await? {
+            Some(listed) => match self.runtime.threads().run_status(thread, id).await {
+                Ok(status) => return Ok(Found::Stored(status, listed.status)),
+                Err(error @ Error::NotFound(_)) => error.into(),
+                Err(error) => return Err(error.into()),
+            },
+            None => Fault::missing("thread", thread),
         };
-        if self.tapes.get(thread, id).is_some_and(pauses) {
-            let pending = if known.is_some() {
-                self.runtime.thread(thread).approvals().await?
-            } else {
-                Vec::new()
-            };
-            self.tapes.forget_if_stale(thread, id, &pending);
-        }
-        // Another node may have resumed it since.
-        if self.runtime.thread(thread).is_clustered() {
-            self.tapes.forget_if_failed(thread, id);
-        }
-        // The run that a guardrail turns away may have no thread.
-        if let Some(tape) = self
-            .tapes
-            .get(thread, id)
-            .filter(|tape| caller.may_reach(tape.user().as_deref()))
-        {
-            return Ok(tape);
-        }
-        let known = known.ok_or_else(|| Fault::missing("thread", thread))?;
-        let mut run = self.runtime.thread(thread).attach(id);
-        run.accepted().await?;
-        Ok(self.take(run, Entry::Resumption, known.into()).await?.1)
+        self.rejected
+            .find(caller, thread, id)
+            .map(Found::Rejected)
+            .ok_or(refusal)
     }
 }
 
@@ -257,12 +255,6 @@ pub(super) async fn start(
     if let Some(schema) = output {
         ask = ask.output_schema(schema);
     }
-    // With a key, the run may have begun long ago.
-    let entry = if key.is_some() {
-        Entry::Resumption
-    } else {
-        Entry::Beginning
-    };
     if let Some(key) = key {
         ask = ask.key(key);
     }
@@ -277,10 +269,15 @@ pub(super) async fn start(
             thread,
             run: ask.enqueue().await?,
         };
-        return Ok((StatusCode::ACCEPTED, Json(standing)).into_response());
+        return Ok(standing.into_response());
     }
-    let (run, tape, _) = server.take(ask.stream(), entry, claim).await?;
-    Ok(form.give(thread, (run, tape, 0)).await)
+    // With a key, the run may have begun long ago.
+    let run = if form.streams {
+        ask.stream().events_after(0)
+    } else {
+        ask.stream()
+    };
+    Ok(form.respond(thread, server.accept(run, claim).await?).await)
 }
 
 pub(super) fn attachment(base64: &str) -> Result<Attachment, Fault> {
@@ -299,14 +296,10 @@ pub(super) async fn resume(
     headers: HeaderMap,
 ) -> Result<Response, Fault> {
     let claim = server.reach(&caller, &thread).await?.into();
-    let taken = server
-        .take(
-            server.runtime.thread(&thread).resume(),
-            Entry::Resumption,
-            claim,
-        )
+    let accepted = server
+        .accept(server.runtime.thread(&thread).resume(), claim)
         .await?;
-    Ok(Form::of(&headers, patience).give(thread, taken).await)
+    Ok(Form::of(&headers, patience).respond(thread, accepted).await)
 }
 
 pub(super) async fn decide(
@@ -336,10 +329,8 @@ pub(super) async fn decide(
     } else {
         decision.by(caller.name)
     };
-    let taken = server
-        .take(decision.stream(), Entry::Decision(id), claim)
-        .await?;
-    Ok(Form::of(&headers, patience).give(thread, taken).await)
+    let accepted = server.accept(decision.stream(), claim).await?;
+    Ok(Form::of(&headers, patience).respond(thread, accepted).await)
 }
 
 pub(super) async fn read(
@@ -348,17 +339,31 @@ pub(super) async fn read(
     Path(place): Path<Place>,
     Query(Patience { wait }): Query<Patience>,
 ) -> Result<Response, Fault> {
-    let tape = server.tape(&caller, &place).await?;
-    // A tape that was only just made does not show yet that its run is long over.
-    tokio::time::timeout(std::time::Duration::from_millis(100), tape.finished())
-        .await
-        .ok();
-    Ok(Form {
-        streams: false,
-        waits: wait,
-    }
-    .give(place.thread, (place.id, tape, 0))
-    .await)
+    let found = server.find_run(&caller, &place).await?;
+    let Place { thread, id: run } = place;
+    let standing = match found {
+        Found::Rejected(Event {
+            kind: EventKind::RunFinished(outcome),
+            ..
+        })
+        | Found::Stored(RunStatus::Finished(outcome), _) => Standing::Rested(outcome),
+        _ if wait => {
+            let mut attached = server.runtime.thread(&thread).attach(&run);
+            if attached.accepted().await == Err(Error::ShutDown) {
+                return Ok(Standing::Interrupted { thread, run }.into_response());
+            }
+            let accepted = server.accept(attached, Claim::default()).await?;
+            return Ok(Form {
+                streams: false,
+                waits: true,
+            }
+            .respond(thread, accepted)
+            .await);
+        }
+        Found::Stored(RunStatus::Interrupted, _) => Standing::Interrupted { thread, run },
+        _ => Standing::Running { thread, run },
+    };
+    Ok(standing.into_response())
 }
 
 pub(super) async fn events(
@@ -367,31 +372,49 @@ pub(super) async fn events(
     Path(place): Path<Place>,
     headers: HeaderMap,
 ) -> Result<Response, Fault> {
-    let tape = server.tape(&caller, &place).await?;
-    if tape.outcome().as_ref().is_some_and(is_cut_off) {
-        return Err(Error::ShutDown.into());
-    }
-    let start = header(&headers, "last-event-id").map(|id| tape.after(id));
+    let (after, continuity) = match header(&headers, "last-event-id").map(str::parse::<EventId>) {
+        None => (EventId::default(), Continuity::Continues),
+        Some(Ok(after)) => (after, Continuity::Continues),
+        Some(Err(_)) => (EventId::default(), Continuity::StartsOver),
+    };
     // The one answer that keeps a browser from connecting again.
-    if start.flatten().is_some_and(|start| tape.is_over_at(start)) {
-        return Ok(StatusCode::NO_CONTENT.into_response());
+    let nothing_left = StatusCode::NO_CONTENT.into_response();
+    let (status, thread_status) = match server.find_run(&caller, &place).await? {
+        Found::Stored(status, thread_status) => (status, thread_status),
+        Found::Rejected(finished) if finished.id() == after => return Ok(nothing_left),
+        Found::Rejected(finished) => {
+            return Ok(follow::respond(stream::iter([finished]), continuity));
+        }
+    };
+    let thread = server.runtime.thread(&place.thread);
+    let attach = async |thread: &crate::Thread| {
+        let mut run = thread.attach(&place.id).events_after(after);
+        run.accepted().await?;
+        Ok::<_, Error>(FollowedRun::new(run, server.health.clone()))
+    };
+    let mut run = attach(&thread).await?;
+    if matches!(status, RunStatus::Finished(_)) {
+        let mut end = last_event_id(&mut run).await;
+        // The client has had events from after the run's end, so it was following the run's tasks.
+        if end.is_some_and(|end| end.position() < after.position() && end.position() > 0) {
+            run = attach(&thread.until_idle()).await?;
+            end = if thread_status == ThreadStatus::Running {
+                None
+            } else {
+                last_event_id(&mut run).await
+            };
+        }
+        if end == Some(after) {
+            return Ok(nothing_left);
+        }
     }
-    Ok(play(
-        &tape,
-        start.flatten().unwrap_or(0),
-        start == Some(None),
-    ))
+    Ok(follow::respond(run.into_events(), continuity))
 }
 
-fn play(tape: &Tape, start: u64, starts_over: bool) -> Response {
-    let reset =
-        starts_over.then(|| sse::Event::default().data(json!({"type": "reset"}).to_string()));
-    let events = tape
-        .play(start)
-        .map(|(id, json)| sse::Event::default().id(id).data(&*json));
-    Sse::new(stream::iter(reset).chain(events).map(Ok::<_, Infallible>))
-        .keep_alive(KeepAlive::default())
-        .into_response()
+/// Waits for the run's next event, and gives its id if it is the last.
+async fn last_event_id(run: &mut FollowedRun) -> Option<EventId> {
+    let next = run.peek().await?;
+    matches!(next.kind, EventKind::RunFinished(_)).then(|| next.id())
 }
 
 pub(super) async fn cancel(

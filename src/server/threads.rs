@@ -35,6 +35,17 @@ pub(super) struct Since {
     after: u64,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ApprovalsPage {
+    user: Option<String>,
+    /// The greatest thread id of the page before.
+    #[serde(default)]
+    after: String,
+    /// The approvals of at most this many threads. Default: of all.
+    limit: Option<usize>,
+}
+
 /// A thread without its messages.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Summary {
@@ -143,7 +154,7 @@ pub(super) async fn delete(
 ) -> Result<StatusCode, Fault> {
     server.reach(&caller, &thread).await?;
     server.runtime.threads().delete(&thread).await?;
-    server.tapes.forget(&thread);
+    server.rejected.forget(&thread);
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -182,15 +193,16 @@ pub(super) async fn history(
 pub(super) async fn approvals(
     State(server): App,
     Extension(caller): Extension<Caller>,
+    Query(page): Query<ApprovalsPage>,
 ) -> Result<Json<Vec<Pending>>, Fault> {
-    let filter = Filter {
-        user: caller.acting_for(None)?,
-        ..Filter::default()
-    };
+    let mut filter = Filter::default()
+        .after(page.after)
+        .limit(page.limit.unwrap_or(usize::MAX));
+    filter.user = caller.acting_for(page.user)?;
     let pending = server
         .runtime
         .threads()
-        .approvals_in(filter)
+        .approvals_in(&filter)
         .await?
         .into_iter();
     let listed = |crate::PendingApproval {

@@ -157,16 +157,8 @@ pub(crate) fn spent(run: &Span, usage: Usage) {
     run.record("gen_ai.usage.output_tokens", number(usage.output_tokens));
 }
 
-pub(crate) fn died(agent: &Span, cause: &str, content: bool) {
-    fail(
-        agent,
-        if cause.starts_with("panicked") {
-            "panicked"
-        } else {
-            "killed"
-        },
-        content.then_some(cause),
-    );
+pub(crate) fn died(agent: &Span, class: &str, cause: &str, content: bool) {
+    fail(agent, class, content.then_some(cause));
 }
 
 /// Shows one of an agent's records in its span, if it is of a kind that traces show.

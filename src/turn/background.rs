@@ -9,7 +9,7 @@ use super::record::{CallResult, Record, RunParams};
 use super::rules::Rules;
 use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::util::{excerpt, list};
-use crate::{Block, Message, Role, State};
+use crate::{Block, Message, Role, Source, State};
 
 /// A background task whose result has not been read, with all that it takes to start it again.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,8 +25,14 @@ pub(crate) struct TaskSpec {
     pub(crate) text: String,
     pub(crate) state: State,
     pub(crate) params: RunParams,
-    /// Whether the run that started the task was cancelled. The task must then stop too.
-    pub(crate) cancelled: bool,
+}
+
+impl TaskSpec {
+    /// Its place in the run, if `agent` works on it.
+    pub(crate) fn source(&self, agent: &str) -> Source {
+        let starter = Source::owner(&self.starter, self.invocation.to_string());
+        starter.task(agent, self.call.as_str(), self.id.as_str())
+    }
 }
 
 impl Machine {
@@ -49,7 +55,6 @@ impl Machine {
                 message: Message::new(Role::User, unread.from, vec![Block::Text(unread.text)]),
                 updates: unread.updates,
             });
-            self.out.commit = true;
         }
     }
 
@@ -67,7 +72,6 @@ impl Machine {
             ))
         };
         self.finish_job(rules, call, result);
-        self.out.commit = true;
     }
 
     fn add_task(&mut self, call: &CallId, tool: &str, text: &str) -> TaskId {
@@ -106,7 +110,6 @@ impl Machine {
             });
         } else {
             self.finish_job(rules, call, self.no_such_task(label, command));
-            self.out.commit = true;
         }
     }
 

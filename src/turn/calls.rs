@@ -13,7 +13,7 @@ pub(crate) const OUTCOME_UNKNOWN: &str =
 
 /// Whether an earlier actor may have worked on a call, so that its subagent may have records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Attempt {
+pub(crate) enum Attempt {
     First,
     Resumed,
 }
@@ -45,7 +45,6 @@ impl Machine {
                     call: id.clone(),
                     decision,
                 });
-                self.out.commit = true;
             }
             _ => {}
         }
@@ -55,7 +54,6 @@ impl Machine {
         match self.admission(id, open, self.route(rules, position, open)) {
             Admission::Finish(result) => {
                 self.finish_call(rules, id, result);
-                self.out.commit = true;
             }
             Admission::RequestApproval(job, gate) => self.request_approval(id, job, gate),
             Admission::AwaitDecision => {}
@@ -63,7 +61,7 @@ impl Machine {
                 id: id.clone(),
                 kind: job.into(),
                 state: self.conversation.state().clone(),
-                resumed: attempt == Attempt::Resumed,
+                attempt,
             }),
         }
     }
@@ -144,7 +142,6 @@ impl Machine {
             reserved: gate == Gate::Operator,
             vault,
         });
-        self.out.commit = true;
     }
 
     fn open_call(&self, id: &CallId) -> Option<&OpenCall> {
@@ -173,6 +170,7 @@ impl Machine {
                 self.admit(rules, &call, Attempt::First);
             }
             command => {
+                self.waiting.retain(|subagent| !target.is_within(subagent));
                 if let Some(child) = self.work.forward(&target) {
                     self.out.effects.push(Effect::Forward {
                         child,
@@ -195,12 +193,11 @@ impl Machine {
             Driver::Workflow => {
                 self.abort(id);
                 self.finish_step(id, Ending::Cancelled.refusal());
-                self.out.commit = true;
             }
         }
     }
 
-    /// Records the result of a running job. The caller decides whether that needs a commit.
+    /// Records the result of a running job.
     pub(super) fn finish_job(&mut self, rules: &dyn Rules, id: &CallId, result: CallResult) {
         self.work.remove(id);
         match rules.settings().driver {
@@ -292,7 +289,6 @@ impl Machine {
             call: id,
             result: CallResult::error(text),
         });
-        self.out.commit = true;
     }
 }
 

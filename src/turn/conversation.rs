@@ -7,12 +7,17 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::background::TaskSpec;
+use super::finished::FinishedRun;
 use super::record::{CallResult, Decision, Ending, Prompt, Record, RunParams, Verdict};
-use super::{FinishedRun, TaskSpec, view};
-use crate::id::{CallId, InboxId, InvocationId, TaskId};
+use super::view;
+use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
 use crate::script::is_blank;
 use crate::state::Updates;
-use crate::{Block, Message, Role, State, Status, StopReason, ToolCall, ToolResult};
+use crate::util::trace_id;
+use crate::{
+    Block, Message, Outcome, Role, Source, State, Status, StopReason, ToolCall, ToolResult,
+};
 
 /// A transcript and its state. It is not `Clone`: whoever holds it is its one owner, and alone adds
 /// to its records.
@@ -24,8 +29,7 @@ pub(crate) struct Conversation {
     viewed: usize,
     state: State,
     owner: Option<Arc<str>>,
-    /// The user whose thread it is.
-    user: Option<Arc<str>>,
+
     /// The background tasks whose results have not been read.
     pub(super) tasks: IndexMap<TaskId, TaskSpec>,
     pub(super) tasks_started: usize,
@@ -61,7 +65,6 @@ pub(super) struct Turn {
     pub(super) steps: HashMap<CallId, CallResult>,
     /// All changes to the state in this turn, which a subagent returns to its caller.
     updates: Updates,
-    pub(super) paused: bool,
     pub(super) winding_up: Option<StopReason>,
     ending: Option<Ending>,
     ended_by: Option<Arc<str>>,
@@ -104,6 +107,15 @@ impl Conversation {
         }
     }
 
+    /// Folds in a record of one run, without the runs before it. Views point into their messages,
+    /// so they are left out, which changes nothing about the run's [outcome](Self::outcome).
+    pub(crate) fn apply_out_of_context(&mut self, mut record: Record) -> Result<(), &'static str> {
+        if let Record::Viewed { view, .. } | Record::Transferred { view, .. } = &mut record {
+            view.clear();
+        }
+        self.apply(&record)
+    }
+
     /// Folds one record in. An error means that the record cannot follow the ones before it.
     pub(crate) fn apply(&mut self, record: &Record) -> Result<(), &'static str> {
         self.parked = matches!(record, Record::Parked);
@@ -125,9 +137,7 @@ impl Conversation {
                     ..Turn::default()
                 };
                 self.owner = Some(agent.clone());
-                if let Some(user) = params.as_ref().and_then(RunParams::thread_user) {
-                    self.user = Some(user.clone());
-                }
+
                 self.transcript.push(message.clone());
             }
             Record::Reassigned { to } => self.change_owner(to),
@@ -135,7 +145,12 @@ impl Conversation {
                 self.transcript.push(message.clone())
             }
             Record::Imported { .. } => return Err("a message is imported into an open turn"),
-            Record::Recovered | Record::Parked | Record::Consulted(_) => {}
+            Record::Started
+            | Record::Restarted { .. }
+            | Record::Aborted { .. }
+            | Record::Recovered
+            | Record::Parked
+            | Record::Consulted(_) => {}
             Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
             Record::Reopened if self.may_reopen() => self.turn.ending = None,
             Record::Reopened => return Err("a turn is reopened that no model failed"),
@@ -188,26 +203,20 @@ impl Conversation {
                 text,
             } => self.add_task(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
-            Record::StepDropped { .. } => {}
-            Record::Paused => self.turn.paused = true,
-            Record::Resumed => self.turn.paused = false,
+            Record::StepDropped { .. } | Record::Paused | Record::Resumed => {}
+
             Record::Ended { .. } if !self.turn.calls.is_empty() => {
                 return Err("a turn ends with calls open");
             }
-            Record::Ended { id, ending } => self.end_turn(id, ending),
+            Record::Ended { ending, .. } => self.end_turn(ending),
         }
         Ok(())
     }
 
-    fn end_turn(&mut self, id: &InvocationId, ending: &Ending) {
-        for task in self.tasks.values_mut() {
-            if InvocationId::from(task.id.run()) == *id {
-                task.cancelled = *ending == Ending::Cancelled;
-            }
-        }
+    fn end_turn(&mut self, ending: &Ending) {
         self.turn.ending = Some(ending.clone());
         self.turn.ended_by = self.owner.clone();
-        self.turn.paused = false;
+
         // A reopened workflow runs from its start, and must find the steps that it has finished.
         if !self.may_reopen() {
             self.turn.steps = HashMap::new();
@@ -219,12 +228,11 @@ impl Conversation {
             id: task.clone(),
             call: call.clone(),
             starter: self.owner.clone().unwrap_or_default(),
-            invocation: self.invocation(&self.turn.id),
+            invocation: self.owner_invocation().unwrap_or_default(),
             tool: tool.into(),
             text: text.into(),
             state: self.state.clone(),
             params: self.turn.params.clone().unwrap_or_default(),
-            cancelled: false,
         };
         self.tasks.insert(task.clone(), spec);
         self.tasks_started += 1;
@@ -350,10 +358,6 @@ impl Conversation {
         self.owner.as_ref()
     }
 
-    pub(crate) fn user(&self) -> Option<&Arc<str>> {
-        self.user.as_ref()
-    }
-
     /// The id of the latest turn.
     pub(crate) fn turn_id(&self) -> Option<&InvocationId> {
         (!self.turn.owners.is_empty()).then_some(&self.turn.id)
@@ -373,21 +377,12 @@ impl Conversation {
         self.turn_id().is_some() && self.turn.ending.is_none()
     }
 
-    pub(crate) fn is_paused(&self) -> bool {
-        self.turn.paused
-    }
-
     /// Whether a model's failure ended the latest turn, so that it can be resumed.
     pub(crate) fn may_reopen(&self) -> bool {
         matches!(
             self.turn.ending,
             Some(Ending::Failed(crate::Error::Model(_)))
         )
-    }
-
-    /// How this task or queued run was ended from outside, if it was.
-    pub(crate) fn abandoned(&self) -> Option<&Ending> {
-        self.abandoned.as_ref()
     }
 
     /// A subagent's result, unless it has work left.
@@ -438,11 +433,45 @@ impl Conversation {
         ))
     }
 
-    /// The invocation of whoever owns turn `id`. Each handoff begins a new one.
-    pub(crate) fn invocation(&self, id: &InvocationId) -> InvocationId {
-        match self.turn.owners.len() {
-            owners @ 2.. if self.turn.id == *id => id.run().owner(owners - 1),
-            _ => id.clone(),
+    /// Whether the latest turn is `run`.
+    pub(crate) fn is_turn_of(&self, run: &RunId) -> bool {
+        self.turn_id()
+            .is_some_and(|turn| turn.as_str() == run.as_str())
+    }
+
+    /// The invocation that owns the latest run, or owned it last. Each handoff begins a new one.
+    pub(crate) fn owner_invocation(&self) -> Option<InvocationId> {
+        Some(self.turn_id()?.run().owner(self.turn.owners.len() - 1))
+    }
+
+    /// The source of a record that concerns the thread as a whole: its owner in the latest run.
+    pub(crate) fn source(&self) -> Arc<Source> {
+        let invocation = self.owner_invocation().unwrap_or_default();
+        Arc::new(Source::owner(
+            self.owner.as_deref().unwrap_or_default(),
+            invocation.to_string(),
+        ))
+    }
+
+    /// The calls that have asked for approval, and have not had a decision.
+    pub(crate) fn awaiting_decision(&self) -> impl Iterator<Item = &CallId> {
+        let waiting = self
+            .turn
+            .calls
+            .iter()
+            .filter(|(_, open)| open.awaits_decision());
+        waiting.map(|(call, _)| call)
+    }
+
+    /// How the latest turn, which is `run`, stands. It lacks the usage and the approvals.
+    pub(crate) fn outcome(&self, thread: &str, run: &RunId) -> Outcome {
+        Outcome {
+            agent: self.speaker().map(ToString::to_string).unwrap_or_default(),
+            text: self.text(),
+            trace_id: self
+                .params()
+                .and_then(|params| trace_id(params.trace.as_ref()?)),
+            ..Outcome::blank(thread, run.as_str(), self.status())
         }
     }
 

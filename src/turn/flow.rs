@@ -1,7 +1,6 @@
 //! The machine's side of a workflow. After a restart the workflow's code runs again from its start,
 //! and its finished asks and steps are answered from the records.
 
-use super::calls::Attempt;
 use super::io::{CallCommand, Effect, FlowInput, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
@@ -27,7 +26,7 @@ impl Machine {
                     id,
                     kind: JobKind::Ask { agent, task }.into(),
                     state,
-                    resumed: self.attempt == Attempt::Resumed,
+                    attempt: self.attempt,
                 });
             }
             FlowInput::Ask { id, .. } | FlowInput::Recall(id) => {
@@ -36,7 +35,6 @@ impl Machine {
             }
             FlowInput::Record(id, result) => {
                 self.finish_step(&id, result);
-                self.out.commit = true;
             }
             FlowInput::Drop(id) => {
                 self.abort(&id);

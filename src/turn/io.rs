@@ -1,29 +1,32 @@
 //! What goes into the machine and what comes out.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::TaskSpec;
+use super::background::TaskSpec;
+use super::calls::Attempt;
+use super::details::Details;
 use super::inbox::TurnRequest;
 use super::record::{CallResult, Decision, Ending, Expense, Prompt, Record, RunParams};
 use crate::id::{CallId, InvocationId, RunId, TaskId};
 use crate::state::Updates;
-use crate::{Attachment, Block, EventKind, Message, State, Usage};
+use crate::{Attachment, Block, Message, State, Usage};
 
 #[derive(Debug)]
 pub(crate) enum Input {
     /// Opens the turn unless the records show that it has begun, and carries it on.
     Start {
         opening: Option<Opening>,
-        /// Whether an earlier actor may have worked on this turn, so that children may have
-        /// records.
-        resumed: bool,
+        attempt: Attempt,
         /// Commands that were given while no actor ran.
         commands: Vec<(InvocationId, CallCommand)>,
         /// Calls whose requests for approval were withdrawn when their run failed, and must be
         /// made again.
         withdrawn: Vec<CallId>,
+        /// Subagents that only wait for decisions which have not come, and so need no actor.
+        waiting: HashSet<InvocationId>,
     },
     Replied(ModelReply),
     Consulted(Expense),
@@ -43,8 +46,6 @@ pub(crate) enum Input {
     JobEnded {
         id: CallId,
         result: CallResult,
-        /// Whether the subagent's own records hold the result, so that it needs no commit.
-        journaled: bool,
     },
     /// A subagent waits for approval, and its actor is gone.
     JobPaused(CallId),
@@ -61,6 +62,8 @@ pub(crate) struct ModelReply {
     pub(crate) content: Vec<Block>,
     pub(crate) usage: Usage,
     pub(crate) truncated: bool,
+    /// Its text as the middleware's filters show it, if that differs.
+    pub(crate) shown: Option<String>,
     /// Whether the call was for a last answer.
     pub(crate) is_last: bool,
     /// `None` for a subagent's answer that is passed on.
@@ -140,8 +143,7 @@ pub(crate) struct Job {
     pub(crate) id: CallId,
     pub(crate) kind: Arc<JobKind>,
     pub(crate) state: State,
-    /// Whether the job's subagent may have records already.
-    pub(crate) resumed: bool,
+    pub(crate) attempt: Attempt,
 }
 
 #[derive(Debug, Clone)]
@@ -230,10 +232,13 @@ pub(crate) enum Exit {
 /// All that follows from one input.
 #[derive(Debug, Default)]
 pub(crate) struct Step {
-    pub(crate) records: Vec<Record>,
-    /// Whether the records so far must be durable before the events and effects follow. If not,
-    /// they can be derived again, and go with a later commit.
-    pub(crate) commit: bool,
-    pub(crate) events: Vec<EventKind>,
+    pub(crate) records: Vec<Recorded>,
     pub(crate) effects: Vec<Effect>,
+}
+
+/// A record that the machine has folded in.
+#[derive(Debug)]
+pub(crate) struct Recorded {
+    pub(crate) record: Record,
+    pub(crate) details: Option<Details>,
 }

@@ -1,21 +1,22 @@
 //! The loop itself: open the turn, call the model, wait for its calls, join their results, repeat.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use super::calls::Attempt;
 use super::conversation::Conversation;
+use super::details::Details;
 use super::inbox::InboxMessage;
-use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Step};
+use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Recorded, Step};
 use super::record::{CallResult, Ending, Record};
 use super::rules::{Driver, Rules};
 use super::view::Selection;
 use super::work::Work;
 use crate::id::{CallId, InboxId, InvocationId};
 use crate::state::Updates;
-use crate::{Block, EventKind, Message, Role, Source, StopReason};
+use crate::{Block, Message, Role, Source, StopReason};
 
 /// One agent at work on one conversation.
 #[derive(Debug)]
@@ -28,6 +29,8 @@ pub(crate) struct Machine {
     pub(super) commands: HashMap<InvocationId, CallCommand>,
     /// Calls that must ask for approval again.
     pub(super) withdrawn: Vec<CallId>,
+    /// Subagents that are known to wait still, and are not started again to find that out.
+    pub(super) waiting: HashSet<InvocationId>,
     /// Inbox messages that the agent reads before its next model call.
     pub(super) unread: IndexMap<InboxId, InboxMessage>,
     pub(super) attempt: Attempt,
@@ -36,7 +39,6 @@ pub(crate) struct Machine {
     /// What the current input has led to so far.
     pub(super) out: Step,
     phase: Phase,
-    announcing: bool,
 }
 
 /// The states in the table of the [module's header](super).
@@ -56,34 +58,33 @@ impl Machine {
             work: Work::default(),
             commands: HashMap::new(),
             withdrawn: Vec::new(),
+            waiting: HashSet::new(),
             unread: IndexMap::new(),
             attempt: Attempt::First,
             blocked: None,
             out: Step::default(),
             phase: Phase::New,
-            announcing: false,
         }
     }
 
-    /// Takes one input. Events are made only if `announcing`.
-    pub(crate) fn step(&mut self, rules: &dyn Rules, input: Input, announcing: bool) -> Step {
-        self.announcing = announcing;
+    /// Takes one input.
+    pub(crate) fn step(&mut self, rules: &dyn Rules, input: Input) -> Step {
         match (self.phase, input) {
             (
                 Phase::New,
                 Input::Start {
                     opening,
-                    resumed,
+                    attempt,
                     commands,
                     withdrawn,
+                    waiting,
                 },
             ) => {
                 self.phase = Phase::Acting;
-                if resumed {
-                    self.attempt = Attempt::Resumed;
-                }
+                self.attempt = attempt;
                 self.commands.extend(commands);
                 self.withdrawn = withdrawn;
+                self.waiting = waiting;
                 self.start(rules, opening);
             }
             (Phase::New | Phase::Exited, _) => {}
@@ -100,24 +101,16 @@ impl Machine {
             Input::Viewed { messages, upto } if self.is_calling_model() => {
                 let view = Selection::These(messages).into_parts(self.conversation.transcript());
                 self.record(Record::Viewed { view, upto });
-                self.out.commit = true;
             }
             Input::Consulted(expense) => {
                 self.record(Record::Consulted(expense));
-                self.out.commit = true;
             }
             Input::JobHalted { id, result, ending } if self.work.is_running(&id) => {
                 self.finish_job(rules, &id, result);
-                self.out.commit = true;
                 self.halt(rules, ending);
             }
-            Input::JobEnded {
-                id,
-                result,
-                journaled,
-            } if self.work.is_running(&id) => {
+            Input::JobEnded { id, result } if self.work.is_running(&id) => {
                 self.finish_job(rules, &id, result);
-                self.out.commit |= !journaled;
             }
             Input::JobPaused(id) => self.work.pause(&id),
             Input::Command(target, command) => self.take_command(rules, target, command),
@@ -141,10 +134,7 @@ impl Machine {
         finished: Vec<(CallId, CallResult)>,
         ending: Ending,
     ) -> (Conversation, Step) {
-        let mut machine = Self {
-            announcing: true,
-            ..Self::new(conversation, None)
-        };
+        let mut machine = Self::new(conversation, None);
         if let Some(opening) = opening
             && !machine.has_opened(&opening)
         {
@@ -202,18 +192,20 @@ impl Machine {
         }
         if self.conversation.owner().is_some_and(|owner| owner != name) {
             self.record(Record::Reassigned { to: name.clone() });
-            self.out.commit = true;
         }
+
+        let opens_run = opening
+            .as_ref()
+            .is_some_and(|opening| opening.params.is_some());
         if let Some(opening) = opening {
             // Messages that came between two runs go first, so that the user's prompt is the last.
-            if opening.params.is_some() {
+            if opens_run {
                 self.read_messages();
             }
             self.open(name, opening);
-        } else if self.conversation.is_paused() {
-            // Commit now: after a crash, an uncommitted resume would leave the run listed as
-            // waiting.
-            self.out.commit = true;
+        }
+        // A first start has a record of its own, which the actor or its supervisor adds.
+        if self.attempt == Attempt::Resumed && !opens_run {
             self.record(Record::Resumed);
         }
         match rules.settings().driver {
@@ -230,8 +222,7 @@ impl Machine {
         for message in opening.earlier {
             self.record(Record::Imported { message });
         }
-        // A subagent's task is in its parent's records already, but not what it cost to check it.
-        self.out.commit |= opening.params.is_some() || !opening.expenses.is_empty();
+
         self.record(Record::Opened {
             id: opening.id,
             agent: agent.clone(),
@@ -261,13 +252,13 @@ impl Machine {
         } else {
             self.check_answer(rules, &mut content)
         };
-        self.record(Record::Replied {
+        let replied = Record::Replied {
             message: Message::new(Role::Assistant, Some(name.clone()), content),
             usage: reply.usage,
             prompt: reply.prompt,
-        });
+        };
+        self.record_with(replied, reply.shown.map(Details::Shown));
         self.phase = Phase::Acting;
-        self.out.commit = true;
 
         if let Some(reason) = reached_limit {
             self.end(reason.into());
@@ -314,12 +305,6 @@ impl Machine {
             (Ending::Stopped { reason, .. }, None)
                 if gives_last_answer && is_run_limit(&reason) =>
             {
-                if self.is_calling_model() && self.announcing {
-                    self.out.events.push(EventKind::ModelRetry {
-                        error: reason.to_string(),
-                        delay_ms: 0,
-                    });
-                }
                 self.abandon_calls(&reason.clone().into());
                 self.wind_up(reason);
             }
@@ -331,7 +316,6 @@ impl Machine {
     fn wind_up(&mut self, reason: StopReason) {
         self.record(Record::WindingUp { reason });
         self.phase = Phase::Acting;
-        self.out.commit = true;
     }
 
     /// Runs after every input: starts queued jobs, then calls the model or pauses if that is due.
@@ -364,9 +348,9 @@ impl Machine {
                     self.record(Record::CallStarted {
                         call: job.id.clone(),
                     });
-                    self.out.commit = true;
                     self.out.effects.push(Effect::Run(job));
                 }
+                _ if self.waiting.remove(job.id.as_str()) => self.work.pause(&job.id),
                 JobKind::Delegate { .. } | JobKind::Ask { .. } => {
                     self.out.effects.push(Effect::Run(job))
                 }
@@ -431,7 +415,6 @@ impl Machine {
             self.abort(&id);
         }
         self.phase = Phase::Exited;
-        self.out.commit = true;
         self.out.effects.push(Effect::Exit(exit));
     }
 
@@ -450,15 +433,17 @@ impl Machine {
 
     /// Folds `record` in and adds it to the step. The conversation changes in no other way.
     pub(super) fn record(&mut self, record: Record) {
-        if self.announcing {
-            self.conversation.announce(&record, &mut self.out.events);
-        }
+        let details = self.conversation.details(&record);
+        self.record_with(record, details);
+    }
+
+    fn record_with(&mut self, record: Record, details: Option<Details>) {
         // No input can cause this, only a bug. Crashing the actor keeps the record out of the
         // journal.
         if let Err(fault) = self.conversation.apply(&record) {
             panic!("the machine made a record that does not fit: {fault}");
         }
-        self.out.records.push(record);
+        self.out.records.push(Recorded { record, details });
     }
 }
 

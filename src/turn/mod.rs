@@ -1,6 +1,6 @@
 //! An agent's loop as a state machine without I/O, clocks or actors.
 //!
-//! An [`Input`] goes into the [`Machine`], and a [`Step`] of records, events and effects comes out.
+//! An [`Input`] goes into the [`Machine`], and a [`Step`] of records and effects comes out.
 //! The agent's actor commits the records and performs the effects.
 //!
 //! # States
@@ -30,23 +30,24 @@
 //!
 //! | job | files |
 //! | --- | --- |
-//! | what is stored | `record`, `inbox`, `finished`, `stored`, `view`, `rename` |
-//! | what records add up to | `conversation`, `ledger`, `announce` |
+//! | what is stored | `record`, `details`, `envelope`, `inbox`, `finished`, `stored`, `view`, `rename` |
+//! | what records add up to | `conversation` |
 //! | the machine's interface | `io`, `rules` |
 //! | the loop | `machine`, `work` |
 //! | its decisions | `calls`, `repeats`, `join`, `answer`, `background`, `flow` |
 
-mod announce;
 mod answer;
 mod background;
 mod calls;
 mod conversation;
+mod details;
+mod envelope;
 mod finished;
 mod flow;
 mod inbox;
 mod io;
 mod join;
-mod ledger;
+
 mod machine;
 mod record;
 mod rename;
@@ -59,19 +60,20 @@ mod view;
 mod work;
 
 pub(crate) use background::TaskSpec;
-pub(crate) use calls::OUTCOME_UNKNOWN;
+pub(crate) use calls::{Attempt, OUTCOME_UNKNOWN};
 pub(crate) use conversation::Conversation;
+pub(crate) use details::Details;
+pub(crate) use envelope::Envelope;
 pub(crate) use finished::FinishedRun;
 pub(crate) use inbox::{InboxItem, InboxMessage, TurnRequest};
 pub(crate) use io::{
-    CallCommand, Effect, Exit, FlowInput, Input, Job, JobKind, ModelReply, Opening, Step,
+    CallCommand, Effect, Exit, FlowInput, Input, Job, JobKind, ModelReply, Opening, Recorded, Step,
     TaskCommand, TaskInput,
 };
-pub(crate) use ledger::Ledger;
+
 pub(crate) use machine::Machine;
 pub(crate) use record::{
-    CallResult, Decision, Ending, Envelope, Expense, Prompt, Record, RunParams, TransferRequest,
-    Verdict,
+    CallResult, Decision, Ending, Expense, Prompt, Record, RunParams, TransferRequest, Verdict,
 };
 pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use stored::failure::Kind as StoredErrorKind;

@@ -12,7 +12,7 @@ use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::schema::Schema;
 use crate::state::Updates;
 use crate::vault::Vault;
-use crate::{Attachment, Error, Message, Status, StopReason, Usage};
+use crate::{Approval, Attachment, Error, Message, Status, StopReason, Usage};
 
 const FORMAT: u32 = 1;
 
@@ -20,6 +20,18 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Record {
+    /// An invocation is about to get its first actor. This goes into the log with its id, so that
+    /// of a run's first owner marks where the run begins.
+    Started,
+    /// An agent died, and starts again from its records.
+    Restarted {
+        cause: String,
+    },
+    /// A subagent's caller stopped it, or turned its task down. It may still be resumed, if a
+    /// workflow that is replayed asks it again.
+    Aborted {
+        ending: Ending,
+    },
     /// A turn began with `message`. `params` is present if the turn is a run rather than a
     /// subagent's task.
     Opened {
@@ -146,6 +158,7 @@ pub(crate) enum Record {
     Parked,
     /// Nothing can go on until a person decides.
     Paused,
+    /// A new actor has taken up the open turn.
     Resumed,
     Ended {
         id: InvocationId,
@@ -343,16 +356,6 @@ impl Ending {
     }
 }
 
-/// A record with the times that the actor adds to it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Envelope {
-    /// Milliseconds since the Unix epoch.
-    pub(crate) at: u64,
-    /// Milliseconds that the run had worked.
-    pub(crate) worked: u64,
-    pub(crate) record: Record,
-}
-
 impl Record {
     /// The attachments that this record names. Their bytes are stored as blobs.
     pub(crate) fn attachments(&self) -> Vec<&Attachment> {
@@ -382,6 +385,30 @@ impl Record {
         }
     }
 
+    /// The approval that this record asks for.
+    pub(crate) fn approval(&self) -> Option<Approval> {
+        let Self::ApprovalRequested {
+            call,
+            path,
+            tool,
+            arguments,
+            reserved,
+            vault,
+        } = self
+        else {
+            return None;
+        };
+        Some(Approval {
+            id: call.to_string(),
+            agent: path.last()?.clone(),
+            path: path.clone(),
+            tool: tool.clone(),
+            arguments: arguments.clone(),
+            reserved: *reserved,
+            vault: vault.clone(),
+        })
+    }
+
     /// The inbox item that this record applies, if the inbox has it.
     pub(crate) fn consumes(&self) -> Option<InboxId> {
         match self {
@@ -394,16 +421,6 @@ impl Record {
             Self::Delivered { item, .. } => Some(item.clone()),
             _ => None,
         }
-    }
-}
-
-impl Envelope {
-    pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
-        encode(self)
-    }
-
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
-        decode(bytes)
     }
 }
 

@@ -1,12 +1,42 @@
 //! Moves records to other runs, as a fork does. Only ids change, never what was said.
 
+use std::sync::Arc;
+
+use super::details::Details;
+use super::envelope::Envelope;
 use super::record::Record;
 use super::view::Part;
-use crate::id::{CallId, RunRenames};
-use crate::{Block, Message, ToolCall, ToolResult};
+use crate::id::{InvocationId, RunRenames};
+use crate::{Block, Message, Source, ToolCall, ToolResult};
+
+impl Envelope {
+    pub(crate) fn rename_runs(&mut self, renames: &RunRenames) {
+        self.log.rename_run(renames);
+        self.record.rename_runs(renames);
+        if let Some(Details::Transfers(transfers)) = &mut self.details {
+            for transfer in transfers {
+                transfer.call.rename_run(renames);
+            }
+        }
+        if let Some(source) = &mut self.source {
+            let Source {
+                invocation,
+                parent,
+                parent_call,
+                ..
+            } = Arc::make_mut(source);
+            for id in [Some(invocation), parent.as_mut(), parent_call.as_mut()]
+                .into_iter()
+                .flatten()
+            {
+                rename_id(id, renames);
+            }
+        }
+    }
+}
 
 impl Record {
-    pub(crate) fn rename_runs(&mut self, renames: &RunRenames) {
+    fn rename_runs(&mut self, renames: &RunRenames) {
         match self {
             Self::Opened { id, .. } | Self::Abandoned { id, .. } | Self::Ended { id, .. } => {
                 id.rename_run(renames);
@@ -37,7 +67,10 @@ impl Record {
                     }
                 }
             }
-            Self::Updated { .. }
+            Self::Started
+            | Self::Restarted { .. }
+            | Self::Aborted { .. }
+            | Self::Updated { .. }
             | Self::Corrected { .. }
             | Self::Consulted(_)
             | Self::Reassigned { .. }
@@ -56,10 +89,15 @@ fn rename_calls(message: &mut Message, renames: &RunRenames) {
     for block in &mut content {
         if let Block::Call(ToolCall { id, .. }) | Block::Result(ToolResult { call: id, .. }) = block
         {
-            let mut call = CallId::new(id.as_str());
-            call.rename_run(renames);
-            *id = call.to_string();
+            rename_id(id, renames);
         }
     }
     *message = message.with_content(content);
+}
+
+/// Renames an id that a public type holds as text.
+fn rename_id(text: &mut String, renames: &RunRenames) {
+    let mut id = InvocationId::new(text.as_str());
+    id.rename_run(renames);
+    *text = id.to_string();
 }

@@ -56,7 +56,6 @@ impl Machine {
                         result did not change. Use that result, or do something else. Making it \
                         again ends your turn.";
             self.finish_call(rules, &id, CallResult::error(text));
-            self.out.commit = true;
         }
     }
 }

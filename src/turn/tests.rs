@@ -125,7 +125,7 @@ impl Harness {
     fn replay(&self) -> Conversation {
         let mut conversation = Conversation::default();
         for bytes in &self.journal {
-            let record = Envelope::decode(bytes).unwrap().record;
+            let record = Envelope::decode(0, LogId::main(), bytes).unwrap().record;
             conversation.apply(&record).unwrap();
         }
         conversation
@@ -153,30 +153,34 @@ impl Harness {
         );
         self.step(Input::Start {
             opening,
-            resumed: true,
+            attempt: Attempt::Resumed,
             commands,
             withdrawn: Vec::new(),
+            waiting: Default::default(),
         });
     }
 
     fn step(&mut self, input: Input) {
-        let step = self.machine.step(&self.team, input, true);
+        let step = self.machine.step(&self.team, input);
         self.requested.extend(
             step.records
                 .iter()
-                .filter_map(Record::approval)
+                .filter_map(|recorded| recorded.record.approval())
                 .map(|approval| CallId::new(approval.id)),
         );
-        self.journal.extend(step.records.into_iter().map(|record| {
-            Envelope {
-                at: 0,
-                worked: 0,
-                record,
-            }
-            .encode()
-            .unwrap()
-        }));
-        if step.commit {
+        let is_started = |call: &CallId| {
+            let started = Record::CallStarted { call: call.clone() };
+            step.records
+                .iter()
+                .any(|recorded| recorded.record == started)
+        };
+        for recorded in &step.records {
+            let source = self.machine.conversation().source();
+            let envelope = Envelope::new(LogId::main(), source, recorded.record.clone());
+            self.journal.push(envelope.encode().unwrap());
+        }
+        // A step that has no effect may be lost in a crash.
+        if !step.effects.is_empty() {
             self.committed = self.journal.len();
         }
         assert_eq!(
@@ -197,7 +201,7 @@ impl Harness {
                 Effect::Run(Job { id, kind, .. }) => {
                     if matches!(&*kind, JobKind::Tool { tool, .. } if tool != "idempotent") {
                         assert!(
-                            step.commit && !self.ran_once.contains(&id),
+                            is_started(&id) && !self.ran_once.contains(&id),
                             "a start is committed, and happens once"
                         );
                         self.ran_once.push(id.clone());
@@ -241,11 +245,7 @@ impl Harness {
                     is_error,
                     ..CallResult::ok("x".repeat(job * 10))
                 };
-                self.step(Input::JobEnded {
-                    id,
-                    result,
-                    journaled: job % 2 == 0,
-                });
+                self.step(Input::JobEnded { id, result });
             }
             Move::Decide(call, approves) if !self.requested.is_empty() => {
                 let id = self.requested.remove(call % self.requested.len());
@@ -391,7 +391,7 @@ fn records_keep_their_stored_form() {
         let stored = format!(r#"[1,{{"at":5,"worked":6,"record":{record}}}]"#);
         assert_eq!(
             String::from_utf8(
-                Envelope::decode(stored.as_bytes())
+                Envelope::decode(0, LogId::main(), stored.as_bytes())
                     .unwrap()
                     .encode()
                     .unwrap()
@@ -401,7 +401,7 @@ fn records_keep_their_stored_form() {
         );
     }
     assert!(
-        Envelope::decode(b"[2,{}]")
+        Envelope::decode(0, LogId::main(), b"[2,{}]")
             .unwrap_err()
             .contains("it has format 2")
     );

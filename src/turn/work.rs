@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use super::calls::Attempt;
 use super::io::Job;
 use crate::id::{CallId, InvocationId};
 
@@ -54,7 +55,7 @@ impl Work {
     pub(super) fn pause(&mut self, id: &CallId) {
         match self.remove(id) {
             Some((job, Phase::Running { forwarded: true })) => self.enqueue(Job {
-                resumed: true,
+                attempt: Attempt::Resumed,
                 ..job
             }),
             Some((job, _)) => {
@@ -79,7 +80,7 @@ impl Work {
             (_, Phase::Paused) => {
                 let (job, _) = self.remove(&child)?;
                 self.enqueue(Job {
-                    resumed: true,
+                    attempt: Attempt::Resumed,
                     ..job
                 });
             }

@@ -76,8 +76,23 @@ async fn events_serialize_to_flat_objects() {
     )
     .await;
 
-    let lines: Vec<Value> =
+    let mut lines: Vec<Value> =
         serde_json::from_str(&json!(events).to_string().replace(&*events[0].run, "R")).unwrap();
+    let places: Vec<_> = lines
+        .iter_mut()
+        .map(|line| {
+            let fields = line.as_object_mut().unwrap();
+            assert!(fields.remove("at").unwrap().is_u64());
+            let position = fields.remove("position").unwrap();
+            fields
+                .remove("index")
+                .map_or(position.to_string(), |index| format!("{position}.{index}"))
+        })
+        .collect();
+    assert_eq!(
+        places.join(" "),
+        "1.0 1.1 3.0 3.1 4.0 4 6.1 7.0 8.0 9 10.1 11.0 11"
+    );
     let types: Vec<_> = lines
         .iter()
         .map(|line| line["type"].as_str().unwrap())

@@ -177,7 +177,7 @@ async fn a_damaged_record_affects_one_thread_and_waking_reads_no_finished_subage
     first.shutdown().await;
     let damage = "UPDATE entries SET body = x'00' WHERE invocation != 'main'
                   OR position = 2 AND thread = (SELECT key FROM threads WHERE id = 'damaged')";
-    assert_eq!(Connection::open(&path).unwrap().execute(damage, []), Ok(4));
+    assert_eq!(Connection::open(&path).unwrap().execute(damage, []), Ok(7));
 
     let runtime = on_sqlite(&path, &model, lead(&["a"])).await;
 

@@ -20,7 +20,7 @@ async fn threads_are_listed_shown_forked_transferred_deleted_and_pruned() {
             .await;
     }
 
-    threads(&["fork", "t", "--at", "2", "--to", "copy"])
+    threads(&["fork", "t", "--at", "3", "--to", "copy"])
         .await
         .gave(0, "copy\n");
     threads(&["transfer", "copy", "c", "--team", "team.toml"])

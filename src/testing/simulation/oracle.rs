@@ -29,6 +29,8 @@ pub(super) struct Oracle {
     /// The runs that have begun, or were dropped from the queue.
     dequeued_runs: HashSet<String>,
     answered_runs: HashSet<String>,
+    /// Whether the latest run has paused, and not been resumed.
+    is_paused: bool,
     pub(super) position: u64,
     pub(super) reopened: u64,
     /// The first thing that went wrong.
@@ -66,7 +68,7 @@ impl Oracle {
         for entry in entries {
             self.position = entry.position;
             let log = &LogId::new(entry.invocation.clone());
-            let folded = match Envelope::decode(&entry.body) {
+            let folded = match Envelope::decode(entry.position, log.clone(), &entry.body) {
                 Ok(envelope) => self.fold(log, &envelope.record, epoch),
                 Err(fault) => Err((Invariant::OneResultPerCall, fault.to_string())),
             };
@@ -124,8 +126,11 @@ impl Oracle {
             }
             Record::Opened { id, .. } | Record::Abandoned { id, .. } => {
                 self.dequeued_runs.insert(id.to_string());
+                self.is_paused &= !log.is_main();
             }
             Record::Reopened => self.reopened += 1,
+            Record::Paused if log.is_main() => self.is_paused = true,
+            Record::Resumed if log.is_main() => self.is_paused = false,
             Record::Ended {
                 id,
                 ending: Ending::Answered,
@@ -235,8 +240,7 @@ impl Oracle {
 
     /// Whether a run is open and does not wait for a decision.
     pub(super) fn has_working_run(&self) -> bool {
-        self.main_log()
-            .is_some_and(|main| main.is_open() && !main.is_paused())
+        self.main_log().is_some_and(Conversation::is_open) && !self.is_paused
     }
 
     pub(super) fn answers(&self) -> u64 {

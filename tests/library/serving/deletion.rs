@@ -1,7 +1,5 @@
 //! Threads that are deleted behind the server's back.
 
-use std::time::Duration;
-
 use greenroom::server::Server;
 use greenroom::store::Memory;
 use greenroom::testing::Scripted;
@@ -77,10 +75,8 @@ async fn a_key_that_is_used_again_brings_back_nothing_of_the_deleted_run() {
     );
 }
 
-/// An event's id is valid only while the server has the run's events in memory. Bringing the thread
-/// back lets the test ask for them without a request that would find the thread missing.
 #[tokio::test]
-async fn a_deleted_threads_events_leave_the_servers_memory_unasked_and_other_threads_keep_theirs() {
+async fn a_deleted_threads_events_are_gone_at_once_and_other_threads_keep_theirs() {
     let store = Memory::new();
     let client = serve(&Scripted::new().always("a", "Hello."), &store).await;
     let mut follows = Vec::new();
@@ -105,27 +101,14 @@ async fn a_deleted_threads_events_leave_the_servers_memory_unasked_and_other_thr
         );
         follows.push(client.get(&path).header("last-event-id", id));
     }
-    let threads = Threads::new(store.clone());
-    threads.fork("gone", "backup", None).await.unwrap();
     delete(&store, "gone").await;
 
-    tokio::time::pause();
-    tokio::time::sleep(Duration::from_secs(7)).await;
-    tokio::time::resume();
-
-    threads.fork("backup", "gone", None).await.unwrap();
-    let mut starts_over = Vec::new();
+    let mut answers = Vec::new();
     for follow in follows {
-        starts_over.push(
-            follow
-                .send()
-                .await
-                .unwrap()
-                .text()
-                .await
-                .unwrap()
-                .contains("reset"),
-        );
+        let response = follow.send().await.unwrap();
+        let status = response.status().as_u16();
+        let text = response.text().await.unwrap();
+        answers.push((status, text.contains("Hello."), text.contains("reset")));
     }
-    assert_eq!(starts_over, [false, true]);
+    assert_eq!(answers, [(200, true, false), (404, false, false)]);
 }

@@ -1,0 +1,143 @@
+//! What is written to the journal at once, and its form for the store.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::retry::retry_store;
+use crate::agent::Blob;
+use crate::id::InboxId;
+use crate::store::{Batch, Letter};
+use crate::turn::{Envelope, FinishedRun, Record};
+use crate::{Store, StoreError};
+
+/// The invocation of a batch without records. Under an agent's, the store would take the batch for
+/// one that the agent sends again.
+const NO_LOG: &str = "inbox";
+
+/// Things that are committed together, or not at all.
+#[derive(Debug, Default)]
+pub(crate) struct Commit {
+    pub(crate) records: Vec<Envelope>,
+    /// Instructions and tool schemas that the records name by their hashes.
+    pub(crate) blobs: Vec<Blob>,
+    /// A run's end, to keep until the host's hook has heard of it.
+    pub(crate) finished: Option<Box<FinishedRun>>,
+    /// Items in the inbox that nothing will apply.
+    pub(crate) discarded: Vec<InboxId>,
+}
+
+impl Commit {
+    pub(crate) fn of(records: Vec<Envelope>) -> Self {
+        Self {
+            records,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.finished.is_none() && self.discarded.is_empty()
+    }
+
+    /// A batch has room for one finished run.
+    pub(super) fn can_merge(&self, later: &Self) -> bool {
+        self.finished.is_none() || later.finished.is_none()
+    }
+
+    pub(super) fn merge(&mut self, mut later: Self) {
+        self.records.append(&mut later.records);
+        self.blobs.append(&mut later.blobs);
+        self.discarded.append(&mut later.discarded);
+        self.finished = self.finished.take().or(later.finished);
+    }
+
+    /// Writes the only commit that is made under the claim with this epoch.
+    pub(crate) async fn write_alone(
+        &self,
+        store: &dyn Store,
+        thread: Arc<str>,
+        epoch: u64,
+    ) -> Result<(), StoreError> {
+        let batch = Arc::new(Encoder::new(thread, epoch).batch(self)?);
+        retry_store(|| store.append(batch.clone())).await
+    }
+}
+
+/// Makes the batches of one claim, in order. None may follow one that failed.
+pub(super) struct Encoder {
+    thread: Arc<str>,
+    epoch: u64,
+    batches: u64,
+    /// The hashes of the blobs that earlier batches have stored.
+    stored_blobs: HashSet<Arc<str>>,
+}
+
+impl Encoder {
+    pub(super) fn new(thread: Arc<str>, epoch: u64) -> Self {
+        Self {
+            thread,
+            epoch,
+            batches: 0,
+            stored_blobs: HashSet::new(),
+        }
+    }
+
+    pub(super) fn batch(&mut self, commit: &Commit) -> Result<Batch, StoreError> {
+        self.batches += 1;
+        let mut batch = Batch {
+            thread: self.thread.clone(),
+            epoch: self.epoch,
+            id: self.batches,
+            invocation: commit
+                .records
+                .first()
+                .map_or_else(|| NO_LOG.into(), |it| it.log.clone().into()),
+            consumed: commit.discarded.iter().cloned().map(Into::into).collect(),
+            ..Batch::default()
+        };
+        if let Some(finished) = &commit.finished {
+            let body = finished.encode().map_err(StoreError::Failed)?;
+            batch.notice = Some(Letter::new(finished.id.clone(), body));
+        }
+        for blob in &commit.blobs {
+            self.add_blob(&mut batch, &blob.hash, &blob.body);
+        }
+        for envelope in &commit.records {
+            self.add_record(&mut batch, envelope)?;
+        }
+        Ok(batch)
+    }
+
+    fn add_blob(&mut self, batch: &mut Batch, hash: &Arc<str>, body: &Arc<str>) {
+        if self.stored_blobs.insert(hash.clone()) {
+            batch.blobs.push((hash.clone(), body.clone()));
+        }
+    }
+
+    fn add_record(&mut self, batch: &mut Batch, envelope: &Envelope) -> Result<(), StoreError> {
+        let body = envelope.encode().map_err(StoreError::Failed)?;
+        batch.records.push((envelope.log.clone().into(), body));
+        batch
+            .consumed
+            .extend(envelope.record.consumes().map(Into::into));
+        for file in envelope.record.attachments() {
+            if let Some(body) = file.body.get() {
+                self.add_blob(batch, &file.hash, body);
+            }
+        }
+        // The store lists a thread under its owner and user, without reading its records.
+        match &envelope.record {
+            _ if !envelope.log.is_main() => {}
+            Record::Opened { agent, params, .. } => {
+                batch.owner = Some(agent.clone());
+                if let Some(user) = params.as_ref().and_then(|params| params.thread_user()) {
+                    batch.user = Some(user.clone());
+                }
+            }
+            Record::Transferred { to, .. } | Record::Reassigned { to } => {
+                batch.owner = Some(to.clone());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! The events that a committed record stands for.
+//!
+//! [`project`] needs nothing but the record, so an event and its id are the same whether the record
+//! was just committed, or is read back after a restart or on another node.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{legacy, read};
+use crate::id::InvocationId;
+use crate::turn::{Details, Envelope, Record, Verdict, parse_arguments};
+use crate::util::time_of;
+use crate::{Event, EventKind, Message, Status, Store, StoreError, Usage};
+
+/// The next records past the position `after`, each with all that [`project`] needs. There are none
+/// at the end of the journal.
+pub(crate) async fn page(
+    store: &dyn Store,
+    thread: &str,
+    after: u64,
+) -> Result<Vec<Envelope>, StoreError> {
+    let mut records = Vec::new();
+    for entry in read::page(store, thread, None, after).await? {
+        let damaged = |fault: String| read::damaged(thread, entry.position, &fault);
+        let envelope = read::decode(&entry).map_err(damaged)?;
+        if envelope.source.is_none() {
+            return legacy::upgrade(store, thread, after).await;
+        }
+        records.push(envelope);
+    }
+    Ok(records)
+}
+
+/// The events of a record, each with its place among them as its index.
+pub(crate) fn project(thread: &Arc<str>, envelope: &Envelope) -> Vec<Event> {
+    let Some(source) = &envelope.source else {
+        return Vec::new();
+    };
+    let invocation = InvocationId::new(source.invocation.as_str());
+    let run: Arc<str> = invocation.run().into();
+    let events = kinds(envelope, &invocation)
+        .into_iter()
+        .zip(0..)
+        .map(|(kind, index)| Event {
+            source: (kind != EventKind::RunStarted).then(|| source.clone()),
+            kind,
+            thread: thread.clone(),
+            run: run.clone(),
+            at: time_of(envelope.at),
+            position: Some(envelope.position),
+            index: Some(index),
+        });
+    events.collect()
+}
+
+fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
+    let kind = match (&envelope.record, &envelope.details) {
+        (Record::Started, _) if invocation.handoffs() == Some(0) => {
+            return vec![EventKind::RunStarted, EventKind::AgentStarted];
+        }
+        (Record::Started | Record::Resumed, _) => EventKind::AgentStarted,
+        (Record::Restarted { cause }, _) => EventKind::AgentRestarted {
+            cause: cause.clone(),
+        },
+        (Record::Replied { message, usage, .. }, _) => {
+            return reply(envelope.reply_text().unwrap_or_default(), message, *usage);
+        }
+        (Record::Corrected { message }, _) => EventKind::ModelRetry {
+            error: message.text(),
+            delay_ms: 0,
+        },
+        (Record::Consulted(expense), _) => EventKind::ModelReplied {
+            usage: expense.usage,
+        },
+        (Record::Viewed { .. }, &Some(Details::View { before, after })) => {
+            EventKind::ViewChanged { before, after }
+        }
+        (record @ Record::ApprovalRequested { .. }, _) => {
+            let requested = |approval| EventKind::ApprovalRequested { approval };
+            return record.approval().map(requested).into_iter().collect();
+        }
+        (Record::Decided { call, decision }, _) => EventKind::ApprovalDecided {
+            id: call.to_string(),
+            approved: !matches!(decision.verdict, Verdict::Rejected { .. }),
+            by: decision.by.clone(),
+        },
+        (Record::CallFinished { call, result }, Some(Details::Tool(tool))) => {
+            EventKind::ToolFinished {
+                call: call.to_string(),
+                tool: tool.clone(),
+                text: result.text.clone(),
+                is_error: result.is_error,
+            }
+        }
+        (Record::Joined { .. }, Some(Details::Transfers(transfers))) => {
+            let finished = transfers.iter().map(|transfer| EventKind::ToolFinished {
+                call: transfer.call.to_string(),
+                tool: transfer.tool.clone(),
+                text: transfer.text.clone(),
+                is_error: transfer.is_error,
+            });
+            return finished.collect();
+        }
+        (Record::Transferred { to, reason, .. }, _) => EventKind::Handoff {
+            to: to.to_string(),
+            reason: reason.clone(),
+        },
+        (Record::Reassigned { .. }, Some(Details::PreviousOwner(previous))) => {
+            EventKind::OwnerReplaced {
+                previous: previous.to_string(),
+            }
+        }
+        (Record::Delivered { message, .. }, _) => EventKind::MessageRead {
+            from: message.author().map(Into::into),
+            text: message.text(),
+        },
+        (Record::Paused, _) => EventKind::AgentFinished {
+            status: Status::Waiting,
+        },
+        (
+            Record::Ended { ending, .. }
+            | Record::Abandoned { ending, .. }
+            | Record::Aborted { ending },
+            _,
+        ) => EventKind::AgentFinished {
+            status: ending.status(),
+        },
+        _ => return Vec::new(),
+    };
+    vec![kind]
+}
+
+fn reply(text: String, message: &Message, usage: Usage) -> Vec<EventKind> {
+    let mut kinds = Vec::new();
+
+    if !text.is_empty() {
+        kinds.push(EventKind::Text { text });
+    }
+    // What a workflow or a middleware says in a model's place has cost no call.
+    if usage.model_calls > 0 {
+        kinds.push(EventKind::ModelReplied { usage });
+    }
+    for call in message.calls() {
+        let arguments = parse_arguments(&call.arguments);
+        kinds.push(EventKind::ToolCalled {
+            call: call.id.clone(),
+            tool: call.tool.clone(),
+            arguments: arguments.unwrap_or_else(|_| Value::from(call.arguments.as_str())),
+        });
+    }
+    kinds
+}

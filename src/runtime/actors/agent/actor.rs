@@ -1,0 +1,551 @@
+//! The actor itself: messages go into the machine, and its steps go out through the outbox.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::{Instrument, Span};
+
+use super::host::AgentHost;
+use super::invocation::Invocation;
+use super::outbox::{Outbox, Urgency};
+use super::spec::{AgentSpec, Report};
+use super::subagents::Subagents;
+use super::{effects, model};
+use crate::agent::Blob;
+use crate::id::{CallId, TaskId};
+use crate::journal::Commit;
+use crate::middleware::Stack;
+use crate::runtime::protocol::{AgentMessage, ClaimMessage};
+use crate::runtime::registry::{Activity, Registration, Role};
+use crate::runtime::supervise::{ChildExit, Due, Link};
+use crate::spawner::OwnedTask;
+use crate::telemetry::spans;
+use crate::turn::{
+    Attempt, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Input, Job,
+    JobKind, Machine, ModelReply, Opening, Record, Step, TaskInput, TaskSpec,
+};
+use crate::util::panic_text;
+use crate::{Context, State};
+
+/// Starts an actor for `spec`. The future is boxed, because agents spawn agents.
+pub(in crate::runtime::actors) fn spawn(
+    spec: &mut AgentSpec,
+    link: Link,
+) -> BoxFuture<'static, Result<ActorCell, SpawnErr>> {
+    let invocation = spec.invocation.clone();
+    spec.span = spans::agent(
+        &invocation.parent_span,
+        &invocation.source.agent,
+        &invocation.run.info.thread,
+        &invocation.source.invocation,
+        invocation.model.provider(),
+        link.restarts,
+    );
+    let first_message = spec.first_message();
+    let actor = AgentActor {
+        _running: invocation.run.runtime().spawner.token(),
+    };
+    let supervisor = link.supervisor.clone();
+    let spawned = Actor::spawn_linked(
+        None,
+        actor,
+        (invocation, link, spec.span.clone()),
+        supervisor,
+    );
+    let spawned = spawned.map(|spawned| {
+        let (actor, _) = spawned?;
+        if let Some(message) = first_message {
+            actor.cast(message).ok();
+        }
+        Ok(actor.get_cell())
+    });
+    spawned.boxed()
+}
+
+struct AgentActor {
+    /// Keeps a shutdown waiting until the actor has ended.
+    _running: TaskTrackerToken,
+}
+
+#[cfg_attr(feature = "async-trait", ractor::async_trait)]
+impl Actor for AgentActor {
+    type Msg = AgentMessage;
+    /// Boxed, since ractor moves it from future to future.
+    type State = Box<AgentState>;
+    type Arguments = (Arc<Invocation>, Link, Span);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<AgentMessage>,
+        (invocation, link, span): Self::Arguments,
+    ) -> Result<Self::State, ActorProcessingErr> {
+        let role = Role::Agent(
+            invocation.run.info.thread.clone(),
+            invocation.source.clone(),
+        );
+        Ok(Box::new(AgentState {
+            registration: invocation.run.runtime().registry.register(
+                myself.get_cell(),
+                role,
+                &link,
+            ),
+            machine: Machine::new(Conversation::default(), None),
+            outbox: Outbox::new(invocation.journal().clone(), link.alive.clone()),
+            subagents: Subagents::new(invocation.clone(), &myself, link.alive.clone()),
+            tools: HashMap::new(),
+            main_task: None,
+            answers: HashMap::new(),
+            early_expenses: Vec::new(),
+            stop: None,
+            alive: link.alive,
+            invocation,
+            myself,
+            span,
+        }))
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<AgentMessage>,
+        message: AgentMessage,
+        state: &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            AgentMessage::Take {
+                conversation,
+                opening,
+                attempt,
+            } => {
+                state.take(*conversation, opening, attempt);
+            }
+            AgentMessage::Begin {
+                task,
+                state: thread_state,
+                attempt,
+            } => {
+                state.begin(task, thread_state, attempt);
+            }
+            AgentMessage::Input(input) => state.step(input),
+            AgentMessage::Replied(reply, blobs) => {
+                let reply = ModelReply {
+                    usage: state.invocation.take_unrecorded(),
+                    ..reply
+                };
+                state.step_with_blobs(Input::Replied(reply), blobs);
+            }
+            AgentMessage::Flow(input, answer) => state.on_flow(input, answer),
+            AgentMessage::Define(ask, agent) => state.subagents.define(ask, agent),
+            AgentMessage::Consulted(expense) => state.on_consulted(expense),
+            AgentMessage::Committed => {}
+            // Boxed, or every actor would carry room for the spawning of another.
+            AgentMessage::Tick => Box::pin(state.on_tick()).await?,
+            AgentMessage::Refused(ending) => state.stop(Stop::Refused(ending)),
+            AgentMessage::Panicked(cause) => return Err(cause.into()),
+        }
+        Ok(state.perform_effects().await?)
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        _: ActorRef<AgentMessage>,
+        event: SupervisionEvent,
+        state: &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        let Some(exit) = ChildExit::<Box<AgentState>>::from_event(event) else {
+            return Ok(());
+        };
+        let report = exit.state.and_then(AgentState::into_report);
+        for input in state.subagents.on_exit(exit.actor, report, &exit.cause) {
+            state.step(input);
+        }
+        Ok(state.perform_effects().await?)
+    }
+}
+
+pub(in crate::runtime::actors) struct AgentState {
+    invocation: Arc<Invocation>,
+    myself: ActorRef<AgentMessage>,
+    alive: CancellationToken,
+    machine: Machine,
+    outbox: Outbox,
+    subagents: Subagents,
+    tools: HashMap<CallId, OwnedTask>,
+    /// The model call or the workflow's code, or before those the reading of its records.
+    main_task: Option<OwnedTask>,
+    /// Where the workflow's code waits for each answer.
+    answers: HashMap<CallId, oneshot::Sender<Option<CallResult>>>,
+    /// What middleware spent before the turn was opened.
+    early_expenses: Vec<Expense>,
+    stop: Option<Stop>,
+    span: Span,
+    registration: Registration,
+}
+
+enum Stop {
+    Exit(Exit),
+    Refused(Ending),
+}
+
+/// From messages to steps.
+impl AgentState {
+    /// Why it stopped, unless it was killed first.
+    pub(in crate::runtime::actors) fn into_report(self: Box<Self>) -> Option<Report> {
+        Some(match self.stop? {
+            Stop::Exit(exit) => Report::Exit(exit, Box::new(self.machine.into_conversation())),
+            Stop::Refused(ending) => Report::Refused(ending, self.early_expenses),
+        })
+    }
+
+    /// The supervisor finds the report in this state, so none is lost between a message and the stop.
+    fn stop(&mut self, stop: Stop) {
+        self.stop.get_or_insert(stop);
+        self.myself.stop(None);
+    }
+
+    fn begin(&mut self, task: TaskInput, state: State, attempt: Attempt) {
+        if attempt == Attempt::First && self.invocation.agent.middleware.is_empty() {
+            let opening = self.invocation.opening(task, Default::default());
+            self.take(Conversation::with_state(state), Some(opening), attempt);
+        } else {
+            let cx = self.host().into_context(None, state);
+            let prepare = effects::prepare(self.invocation.clone(), cx, task, attempt);
+            self.main_task = Some(self.spawn_task(prepare));
+        }
+    }
+
+    fn take(&mut self, conversation: Conversation, mut opening: Option<Opening>, attempt: Attempt) {
+        if let Some(opening) = &mut opening {
+            opening.expenses.append(&mut self.early_expenses);
+        }
+        let Invocation { turn, source, .. } = &*self.invocation;
+        let view = self.invocation.journal().view();
+        let commands = view.commands_within(turn);
+        let withdrawn = conversation
+            .awaiting_decision()
+            .filter(|call| !view.has_wait(call.as_str()));
+        let start = Input::Start {
+            opening,
+            attempt,
+            commands: commands
+                .map(|(_, call, command)| (call.clone(), command.clone()))
+                .collect(),
+            withdrawn: withdrawn.cloned().collect(),
+            waiting: view.waiting_within(turn),
+        };
+        drop(view);
+        self.machine = Machine::new(conversation, Some(source.clone()));
+        self.step(start);
+    }
+
+    fn on_consulted(&mut self, expense: Expense) {
+        match self.machine.conversation().turn_id() {
+            Some(_) => self.step(Input::Consulted(expense)),
+            None => self.early_expenses.push(expense),
+        }
+    }
+
+    fn on_flow(&mut self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
+        match (&input, answer) {
+            (
+                FlowInput::Ask { id, .. } | FlowInput::Recall(id) | FlowInput::Record(id, _),
+                Some(answer),
+            ) => {
+                self.answers.insert(id.clone(), answer);
+            }
+            (FlowInput::Drop(id), _) => {
+                self.forget_ask(id);
+            }
+            _ => {}
+        }
+        // Code that asks on, or fails, once the budget is spent has met a limit like any agent.
+        let meets_limit = matches!(
+            &input,
+            FlowInput::Ask { .. }
+                | FlowInput::Returned {
+                    result: CallResult { is_error: true, .. },
+                    ..
+                }
+        );
+        match self.invocation.run.budget_refusal().filter(|_| meets_limit) {
+            Some(reason) => self.step(Input::Halt(reason.into())),
+            None => self.step(Input::Flow(input)),
+        }
+    }
+
+    fn forget_ask(&mut self, ask: &CallId) -> Option<oneshot::Sender<Option<CallResult>>> {
+        self.subagents.undefine(ask);
+        self.answers.remove(ask)
+    }
+
+    async fn on_tick(&mut self) -> Result<(), SpawnErr> {
+        while let Some((call, due)) = self.subagents.next_due() {
+            match due {
+                Due::Restart => self.subagents.start(&call, spawn).await?,
+                Due::Deadline => {
+                    for input in self.subagents.time_out(call) {
+                        self.step(input);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, input: Input) {
+        self.step_with_blobs(input, Vec::new());
+    }
+
+    fn step_with_blobs(&mut self, input: Input, blobs: Vec<Blob>) {
+        match &input {
+            Input::JobEnded { id, .. } | Input::JobHalted { id, .. } => {
+                self.tools.remove(id);
+            }
+            Input::Halt(_) => {
+                let unused = self
+                    .subagents
+                    .unused_replies()
+                    .chain(self.invocation.unused_reply());
+                for expense in unused.collect::<Vec<_>>() {
+                    self.step(Input::Consulted(expense));
+                }
+            }
+            _ => {}
+        }
+        for (id, message) in self
+            .invocation
+            .journal()
+            .view()
+            .messages_for(&self.invocation.log)
+        {
+            self.machine.receive(id, message);
+        }
+        let step = self.machine.step(&*self.invocation.agent, input);
+        let is_thinking = self.machine.is_calling_model();
+        self.registration.show(if is_thinking {
+            Activity::Thinking
+        } else {
+            Activity::Working
+        });
+        for refusal in self.stage(step, blobs) {
+            self.step(refusal);
+        }
+    }
+
+    /// Puts a step into the outbox. Gives the results of the subagents that cannot be started.
+    fn stage(&mut self, step: Step, blobs: Vec<Blob>) -> Vec<Input> {
+        let Invocation { run, .. } = &*self.invocation;
+        let urgency = self.urgency(&step);
+        for recorded in &step.records {
+            spans::note(&self.span, &recorded.record, run.traces_content());
+            if matches!(recorded.record, Record::WindingUp { .. }) {
+                self.main_task = None;
+            }
+        }
+        let mut commit = Commit {
+            blobs,
+            ..Commit::of(self.invocation.envelopes(step.records))
+        };
+        let mut refusals = Vec::new();
+        for effect in &step.effects {
+            match effect {
+                // Stopping work is the one thing that does not wait for the commit.
+                Effect::Abort(call) => {
+                    self.tools.remove(call);
+                    self.subagents.cancel(call);
+                }
+                Effect::Run(job) if self.machine.wants(effect) => {
+                    match self.subagents.add(job, &self.span) {
+                        Ok(started) => commit.records.extend(started),
+                        Err(refusal) => {
+                            let result = CallResult::error(refusal);
+                            refusals.push(Input::JobEnded {
+                                id: job.id.clone(),
+                                result,
+                            });
+                        }
+                    }
+                }
+                Effect::Start(task) => {
+                    let task = self.task_invocation(task);
+                    commit
+                        .records
+                        .extend(task.map(|task| task.envelope(Record::Started)));
+                }
+                Effect::Exit(_) => {
+                    self.main_task = None;
+                    if self.invocation.is_owner() && !commit.is_empty() {
+                        commit.finished = run.finished(self.machine.conversation());
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.outbox.push(commit, urgency, step.effects);
+        refusals
+    }
+
+    fn urgency(&self, step: &Step) -> Urgency {
+        // A subagent's task is in its caller's records already.
+        let only_opens = !step.records.is_empty()
+            && step.records.iter().all(|recorded| {
+                matches!(
+                    recorded.record,
+                    Record::Opened { params: None, .. } | Record::Updated { .. }
+                )
+            });
+        // Its caller commits its result next, and acts on nothing before.
+        let ends_subagent = self.invocation.is_subagent()
+            && matches!(step.effects.last(), Some(Effect::Exit(Exit::Ended)));
+        if only_opens || ends_subagent {
+            Urgency::Later
+        } else {
+            Urgency::Now
+        }
+    }
+}
+
+/// From effects to work.
+impl AgentState {
+    /// Performs the effects whose records are committed.
+    async fn perform_effects(&mut self) -> Result<(), SpawnErr> {
+        while self.stop.is_none()
+            && let Some(effect) = self.outbox.next(&self.myself)
+        {
+            match effect {
+                _ if !self.machine.wants(&effect) => {}
+                Effect::Run(job) if !matches!(*job.kind, JobKind::Tool { .. }) => {
+                    Box::pin(self.subagents.start(&job.id, spawn)).await?;
+                }
+                effect => self.perform(effect),
+            }
+        }
+        Ok(())
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        let invocation = self.invocation.clone();
+        let conversation = self.machine.conversation();
+        let state = conversation.state().clone();
+        match effect {
+            Effect::CallModel => {
+                // Only middleware can ask for the key.
+                let has_middleware = !invocation.agent.middleware.is_empty();
+                let key = has_middleware.then(|| conversation.step_key());
+                let transcript = Some(conversation.transcript().len());
+                let cx = AgentHost {
+                    transcript,
+                    ..self.host()
+                }
+                .into_context(key, state);
+                self.main_task = Some(self.spawn_task(model::call(invocation, cx, conversation)));
+            }
+            Effect::PassOn(answer) => {
+                let cx = self.host().into_context(None, state);
+                self.main_task = Some(self.spawn_task(model::pass_on(invocation, cx, answer)));
+            }
+            Effect::RunWorkflow => {
+                let cx = self.host().into_context(None, state);
+                let workflow = effects::workflow(invocation, cx, conversation, self.myself.clone());
+                self.main_task = Some(self.spawn_task(workflow));
+            }
+            Effect::Run(job) => self.run_tool(job),
+            Effect::Forward {
+                child,
+                call,
+                command,
+            } => {
+                self.subagents.send(&child, Input::Command(call, command));
+            }
+            Effect::Start(task) => invocation.run.claim.send(ClaimMessage::TaskStarted(task)),
+            Effect::Manage {
+                call,
+                task,
+                command,
+            } => {
+                let reader = self.task_middleware(&task);
+                let manage =
+                    effects::manage_task(invocation, (call.clone(), task), command, reader);
+                self.tools.insert(call, self.spawn_task(manage));
+            }
+            Effect::Answer(ask, result) => {
+                if let Some(answer) = self.forget_ask(&ask) {
+                    answer.send(result).ok();
+                }
+            }
+            Effect::Exit(exit) => self.stop(Stop::Exit(exit)),
+            // Done when the step was staged.
+            Effect::Abort(_) => {}
+        }
+    }
+
+    fn run_tool(&mut self, job: Job) {
+        let JobKind::Tool { tool, arguments } = &*job.kind else {
+            return;
+        };
+        let traces_content = self.invocation.run.traces_content();
+        let span = spans::tool(&self.span, tool, job.id.as_str(), arguments, traces_content);
+        let cx = self
+            .host()
+            .into_context(Some(job.id.clone().into()), job.state);
+        let call = (tool.clone(), arguments.clone());
+        let call = effects::tool(self.invocation.clone(), cx, job.id.clone(), call);
+        self.tools
+            .insert(job.id, self.spawn_task(call.instrument(span)));
+    }
+
+    fn host(&self) -> AgentHost {
+        AgentHost {
+            invocation: self.invocation.clone(),
+            actor: self.myself.clone(),
+            transcript: None,
+        }
+    }
+
+    /// `None` if the team no longer has the task's agent.
+    fn task_invocation(&self, task: &TaskSpec) -> Option<Arc<Invocation>> {
+        let run = &self.invocation.run;
+        let child = run.runtime().team.background(task)?;
+        Some(Invocation::task(run.clone(), task, child.agent))
+    }
+
+    /// The middleware of a task's agent, and a context for it. This agent records what that spends.
+    fn task_middleware(&self, task: &TaskId) -> Option<(Stack, Context)> {
+        let task = self.machine.conversation().tasks().get(task)?;
+        let invocation = self.task_invocation(task)?;
+        let middleware = invocation.agent.middleware.clone();
+        let cx = AgentHost {
+            invocation,
+            ..self.host()
+        }
+        .into_context(None, task.state.clone());
+        Some((middleware, cx))
+    }
+
+    /// Runs `work` beside the actor, and sends it the result.
+    fn spawn_task(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
+        let actor = self.myself.clone();
+        let alive = self.alive.clone();
+        let work = AssertUnwindSafe(Box::pin(work).instrument(self.span.clone())).catch_unwind();
+        self.invocation
+            .run
+            .runtime()
+            .spawner
+            .spawn_owned(async move {
+                tokio::select! {
+                    biased;
+                    () = alive.cancelled() => {}
+                    result = work => {
+                        let panicked = |panic| AgentMessage::Panicked(panic_text(panic));
+                        actor.cast(result.unwrap_or_else(panicked)).ok();
+                    }
+                }
+            })
+    }
+}

@@ -1,0 +1,73 @@
+//! What the code that an agent runs, such as a tool or a middleware, can ask of its actor.
+
+use std::sync::Arc;
+
+use ractor::ActorRef;
+use tokio::sync::oneshot;
+
+use super::invocation::Invocation;
+use crate::agent::{ContextHost, Link};
+use crate::id::CallId;
+use crate::limits::CallKind;
+use crate::middleware::Stack;
+use crate::runtime::protocol::AgentMessage;
+use crate::turn::{CallResult, Expense, FlowInput, Input};
+use crate::{Agent, Context, Message, Model, State, StopReason};
+
+pub(super) struct AgentHost {
+    pub(super) invocation: Arc<Invocation>,
+    /// The actor that records what the code spends.
+    pub(super) actor: ActorRef<AgentMessage>,
+    /// The length of the transcript, if the code stands around a model call.
+    pub(super) transcript: Option<usize>,
+}
+
+impl AgentHost {
+    /// A context for code that runs under the idempotency key `key`, if it has one of its own.
+    pub(super) fn into_context(self, key: Option<Arc<str>>, state: State) -> Context {
+        let run = self.invocation.run.info.clone();
+        let source = self.invocation.source.clone();
+        Context::new(run, source, key, state, Arc::new(self))
+    }
+}
+
+impl ContextHost for AgentHost {
+    fn middleware(&self) -> &Stack {
+        &self.invocation.agent.middleware
+    }
+
+    fn model(&self) -> &dyn Model {
+        &*self.invocation.model
+    }
+
+    fn reserve_call(&self) -> Result<(), StopReason> {
+        self.invocation
+            .run
+            .reserve_call(self.invocation.agent.name(), CallKind::Ordinary)
+    }
+
+    fn charge(&self, expense: Expense) {
+        self.invocation.run.charge(&expense.by, expense.usage);
+        self.actor.cast(AgentMessage::Consulted(expense)).ok();
+    }
+
+    fn set_view(&self, messages: Vec<Message>) -> bool {
+        let Some(upto) = self.transcript else {
+            return false;
+        };
+        self.actor
+            .cast(AgentMessage::Input(Input::Viewed { messages, upto }))
+            .ok();
+        true
+    }
+}
+
+impl Link for ActorRef<AgentMessage> {
+    fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
+        self.cast(AgentMessage::Flow(input, answer)).ok();
+    }
+
+    fn define(&self, ask: CallId, agent: Agent) {
+        self.cast(AgentMessage::Define(ask, agent)).ok();
+    }
+}

@@ -1,0 +1,194 @@
+//! What a thread's actor is to its thread, and the effects that a holder and a follower both have.
+
+use std::sync::Arc;
+
+use super::context::ThreadContext;
+use super::follower::Follower;
+use super::holder::{Cache, Holder};
+use super::requests::Requests;
+use crate::id::{InboxId, RunId};
+use crate::journal::{Commit, replay};
+use crate::thread::{Rejection, Reply, RequestId, Spending, ThreadView};
+use crate::turn::{Envelope, FinishedRun, InboxItem, Record};
+use crate::{Error, Outcome, Source, Status, StoreError};
+
+pub(super) enum Mode {
+    Idle(Option<Box<Cache>>),
+    Holding(Box<Holder>),
+    Following(Box<Follower>),
+}
+
+impl Mode {
+    /// An idle actor has an empty view.
+    pub(super) fn with_view<T>(&mut self, read: impl FnOnce(&mut ThreadView) -> T) -> T {
+        match self {
+            Self::Idle(_) => read(&mut ThreadView::default()),
+            Self::Holding(holder) => read(&mut holder.claim.journal.view()),
+            Self::Following(follower) => read(&mut follower.view),
+        }
+    }
+
+    /// Makes sure that the view knows `run` if it left the queue, however long ago.
+    pub(super) async fn look_up(
+        &mut self,
+        thread: &ThreadContext,
+        run: &RunId,
+    ) -> Result<(), StoreError> {
+        if !self.with_view(|view| view.knows(run))
+            && let Some(ending) = replay::dropped(thread.store(), &thread.id, run).await?
+        {
+            self.with_view(|view| view.drop_turn(run.clone(), ending));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn post(&mut self, id: InboxId, item: InboxItem) -> Result<(), StoreError> {
+        match self {
+            Self::Idle(_) => unreachable!("only a holder or a follower is given commands"),
+            Self::Holding(holder) => holder.claim.journal.post(id, item).await,
+            Self::Following(follower) => follower.send(id, item).await,
+        }
+    }
+
+    pub(super) async fn reject(
+        &mut self,
+        thread: &ThreadContext,
+        rejection: Rejection,
+        requests: &mut Requests,
+    ) -> Result<(), StoreError> {
+        let Rejection {
+            run,
+            turn,
+            agent,
+            ending,
+            was_queued,
+            requests: callers,
+        } = rejection;
+        let mut commit = Commit::default();
+        if was_queued {
+            let source = Arc::new(Source::owner(&agent, run.to_string()));
+            let abandoned = Record::Abandoned {
+                id: run.clone().into(),
+                ending: ending.clone(),
+            };
+            commit
+                .records
+                .push(Envelope::new(run.clone().into(), source, abandoned));
+            commit.discarded.push(run.clone().into());
+        }
+        let text = ending.text().unwrap_or_default().into();
+        let mut finished =
+            FinishedRun::new(thread.id.clone(), run, &turn.params, agent, text, ending);
+        finished.set_usage(&Spending::of(&turn.expenses).by_agent);
+        let notifier = &thread.runtime.notifier;
+        match (self, notifier) {
+            (Self::Holding(holder), _) => {
+                if turn.params.reported || notifier.is_some() {
+                    commit.finished = Some(Box::new(finished.clone()));
+                }
+                if !commit.is_empty() {
+                    holder.claim.journal.commit(commit).await?;
+                }
+            }
+            // A follower can commit nothing, so this notice does not outlast a crash.
+            (_, Some(notifier)) => notifier.notify(finished.clone()),
+            (_, None) => {}
+        }
+        for request in callers {
+            requests.answer(request, finished.clone().into_outcome(), None);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn reply(
+        &mut self,
+        thread: &ThreadContext,
+        (id, reply): (RequestId, Reply),
+        requests: &mut Requests,
+    ) -> Result<(), StoreError> {
+        let Some(request) = requests.get(id).cloned() else {
+            return Ok(());
+        };
+        let (outcome, end) = match reply {
+            Reply::Status(status) => (request.outcome(status), None),
+            Reply::NotPending(wait, why) => {
+                let is_late =
+                    replay::asked_for_approval(thread.store(), &thread.id, &wait.into()).await?;
+                let error = if is_late {
+                    Error::Conflict(format!(
+                        "that call was decided already, or its run has ended: {why}"
+                    ))
+                } else {
+                    Error::NotFound(why)
+                };
+                (request.outcome(Status::Failed { error }), None)
+            }
+            Reply::Postponed => {
+                let approvals = self.with_view(|view| thread.runtime.approvals(view));
+                (
+                    Outcome {
+                        approvals,
+                        ..request.outcome(Status::Waiting)
+                    },
+                    None,
+                )
+            }
+            Reply::Outcome(run) => {
+                let end = self
+                    .with_view(|view| view.runs().extent(&run))
+                    .map(|extent| extent.end);
+                (self.outcome(thread, &run).await?, end)
+            }
+            Reply::OutcomeWithTasks(run) => {
+                let mut outcome = self.outcome(thread, &run).await?;
+                // A caller who waited for tasks is not done while one of them waits for a person.
+                if outcome.status == Status::Answered && !outcome.approvals.is_empty() {
+                    outcome.status = Status::Waiting;
+                }
+                (outcome, Some(self.with_view(|view| view.position())))
+            }
+            Reply::TasksCancelled(run) => {
+                let outcome = Outcome {
+                    status: Status::Cancelled,
+                    ..self.outcome(thread, &run).await?
+                };
+                (outcome, Some(self.with_view(|view| view.position())))
+            }
+        };
+        requests.answer(id, outcome, end);
+        Ok(())
+    }
+
+    /// How `run` stands at the view's position.
+    async fn outcome(
+        &mut self,
+        thread: &ThreadContext,
+        run: &RunId,
+    ) -> Result<Outcome, StoreError> {
+        let (extent, position, approvals) = self.with_view(|view| {
+            (
+                view.runs().extent(run),
+                view.position(),
+                thread.runtime.approvals(view),
+            )
+        });
+        let at_hand = match self {
+            Self::Holding(holder) => holder.runs.outcome(run),
+            _ => None,
+        };
+        let outcome = match (at_hand, extent) {
+            (Some(outcome), _) => outcome,
+            (None, Some(extent)) => {
+                let range = (extent.start, position);
+                Box::pin(replay::run(thread.store(), &thread.id, run, range))
+                    .await?
+                    .0
+            }
+            (None, None) => Outcome::blank(&thread.id, run.as_str(), Status::Cancelled),
+        };
+        Ok(Outcome {
+            approvals,
+            ..outcome
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! Collects a team and its settings, checks them and starts the tree.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use ractor::ActorCell;
+use tokio::runtime::Handle;
+
+use super::runtime::Runtime;
+use super::thread::Tree;
+use crate::agent::service::ConnectionStates;
+use crate::agent::{CompiledTeam, HostState, Services};
+use crate::memory::Memories;
+use crate::middleware::Middleware;
+use crate::model::Embedder;
+use crate::runtime::actors::root;
+use crate::runtime::admission::Admission;
+use crate::runtime::context::RuntimeContext;
+use crate::runtime::events::Topics;
+use crate::runtime::notifier::{Hook, Notifier};
+use crate::spawner::Spawner;
+use crate::store::Memory;
+use crate::{Agent, Error, Limits, Model, Outcome, Store, ToolError};
+
+/// The settings of a [`Runtime`] that has not started.
+#[must_use = "a builder does nothing until it is started"]
+pub struct RuntimeBuilder {
+    model: Arc<dyn Model>,
+    agents: Vec<Agent>,
+    middleware: Vec<Arc<dyn Middleware>>,
+    store: Arc<dyn Store>,
+    limits: Limits,
+    host: HostState,
+    embedder: Option<Arc<dyn Embedder>>,
+    hook: Option<Hook>,
+    traces_content: bool,
+}
+
+impl Runtime {
+    /// Begins a runtime whose agents use `model` unless they name their own.
+    pub fn builder(model: impl Model) -> RuntimeBuilder {
+        RuntimeBuilder {
+            model: Arc::new(model),
+            agents: Vec::new(),
+            middleware: Vec::new(),
+            store: Arc::new(Memory::new()),
+            limits: Limits::default(),
+            host: HostState::default(),
+            embedder: None,
+            hook: None,
+            traces_content: false,
+        }
+    }
+}
+
+impl RuntimeBuilder {
+    /// Adds an agent that can own a thread. The first one owns every new thread.
+    pub fn agent(self, agent: Agent) -> Self {
+        self.agents([agent])
+    }
+
+    /// Adds several such agents.
+    pub fn agents(mut self, agents: impl IntoIterator<Item = Agent>) -> Self {
+        self.agents.extend(agents);
+        self
+    }
+
+    /// Adds a value, such as a database client, that [`Context::state`](crate::Context::state)
+    /// finds by its type. It is never stored.
+    pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
+        self.host.insert(TypeId::of::<T>(), Box::new(state));
+        self
+    }
+
+    /// Where threads and long-term memory are kept. Default: [in memory](Memory).
+    pub fn store(self, store: impl Store) -> Self {
+        Self {
+            store: Arc::new(store),
+            ..self
+        }
+    }
+
+    /// Lets [long-term memory](Memories) be searched by meaning. Without one it is searched by
+    /// keywords alone.
+    pub fn embedder(self, embedder: impl Embedder) -> Self {
+        Self {
+            embedder: Some(Arc::new(embedder)),
+            ..self
+        }
+    }
+
+    /// Adds middleware that covers every agent and subagent.
+    pub fn middleware(self, middleware: impl Middleware) -> Self {
+        self.shared_middleware(Arc::new(middleware))
+    }
+
+    pub(crate) fn shared_middleware(mut self, middleware: Arc<dyn Middleware>) -> Self {
+        self.middleware.push(middleware);
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Calls `hook` for every run that ends, at least once, and across restarts if the store is
+    /// durable. A run that waits for approval has not ended.
+    ///
+    /// A call that fails, panics or takes more than a minute is made again about a minute later.
+    pub fn on_finished<F>(self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), ToolError>> + Send + 'static,
+    {
+        Self {
+            hook: Some(Box::new(move |outcome| Box::pin(hook(outcome)))),
+            ..self
+        }
+    }
+
+    /// Whether spans show prompts, replies, arguments, results and the text of errors, as policies
+    /// have left them. Default: no.
+    pub fn trace_content(self, traces_content: bool) -> Self {
+        Self {
+            traces_content,
+            ..self
+        }
+    }
+
+    /// Checks the whole team and starts the runtime. An error names the offender.
+    pub async fn start(self) -> Result<Runtime, Error> {
+        self.start_under(None).await
+    }
+
+    /// Like [`start`](Self::start), with the tree under one of the host's actors, which hears of
+    /// its end as that of [`Runtime::cell`] and takes it along when it ends itself.
+    ///
+    /// To start it again on the same store, first await the old one's
+    /// [`shutdown`](Runtime::shutdown), which frees its threads.
+    pub async fn start_linked(self, supervisor: impl Into<ActorCell>) -> Result<Runtime, Error> {
+        self.start_under(Some(supervisor.into())).await
+    }
+
+    async fn start_under(self, supervisor: Option<ActorCell>) -> Result<Runtime, Error> {
+        let context = Arc::new(self.into_context()?);
+        let root = root::spawn(context.clone(), supervisor).await;
+        let root = root.map_err(|error| Error::Config(error.to_string()))?;
+        Ok(Runtime {
+            tree: Arc::new(Tree { context, root }),
+        })
+    }
+
+    fn into_context(self) -> Result<RuntimeContext, Error> {
+        let Self {
+            model,
+            store,
+            limits,
+            ..
+        } = self;
+        if limits
+            .cost
+            .is_some_and(|cost| !(0.0..f64::INFINITY).contains(&cost))
+        {
+            return Err(Error::Config(
+                "the limit on cost must be a number, 0 or more".into(),
+            ));
+        }
+        let team = Arc::new(CompiledTeam::new(&self.agents, &self.middleware, &limits)?);
+        if team.entry.model().is_none() {
+            limits.check_price(&*model)?;
+        }
+        let Ok(tokio) = Handle::try_current() else {
+            return Err(Error::Config(
+                "a runtime must be started inside a tokio runtime".into(),
+            ));
+        };
+        let spawner = Spawner::new(tokio);
+        let services = Services {
+            state: self.host,
+            memories: Memories::of(store.clone(), self.embedder),
+            connections: ConnectionStates::new(&team.services),
+            limits: limits.clone(),
+            traces_content: self.traces_content,
+        };
+        let notifier = |hook| Notifier::new(hook, store.clone(), spawner.clone(), limits.runs);
+        Ok(RuntimeContext {
+            notifier: self.hook.map(notifier),
+            admission: Admission::new(limits.runs),
+            topics: Topics::new(team.clone()),
+            services: Arc::new(services),
+            registry: Default::default(),
+            mode: Default::default(),
+            stopped: Default::default(),
+            requests: Default::default(),
+            team,
+            model,
+            store,
+            limits,
+            spawner,
+        })
+    }
+}
+
+impl std::fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RuntimeBuilder")
+            .field("agents", &self.agents)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,138 @@
+//! A person's word on a call that waits.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::checks;
+use super::run::{Interest, Run};
+use super::thread::Thread;
+use crate::id::WaitId;
+use crate::state::storable;
+use crate::thread::Command;
+use crate::turn::{Decision, Verdict};
+use crate::{Error, Outcome};
+
+impl Thread {
+    /// Lets the call that waits under this id run.
+    pub fn approve(&self, approval: &str) -> Decide {
+        Decide::new(self.clone(), approval, Verdict::Approved)
+    }
+
+    /// Refuses the call that waits under this id. The model reads `reason`, which may be empty.
+    pub fn reject(&self, approval: &str, reason: &str) -> Decide {
+        let reason = (!reason.trim().is_empty()).then(|| reason.to_owned());
+        Decide::new(self.clone(), approval, Verdict::Rejected { reason })
+    }
+}
+
+/// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the
+/// run on: await it for the run's next [`Outcome`], or [`stream`](Self::stream) it.
+#[must_use = "a decision does nothing until it is awaited or streamed"]
+pub struct Decide {
+    thread: Thread,
+    wait: WaitId,
+    verdict: Verdict,
+    arguments: Option<Result<Value, String>>,
+    by: Option<String>,
+    operator: bool,
+}
+
+impl Decide {
+    fn new(thread: Thread, approval: &str, verdict: Verdict) -> Self {
+        Self {
+            thread,
+            wait: WaitId::new(approval),
+            verdict,
+            arguments: None,
+            by: None,
+            operator: false,
+        }
+    }
+
+    /// Approves the call with these arguments in place of the model's, which is told of the change.
+    pub fn arguments(self, arguments: impl Serialize) -> Self {
+        Self {
+            arguments: Some(storable(arguments)),
+            ..self
+        }
+    }
+
+    /// Records who decides.
+    pub fn by(self, user: impl Into<String>) -> Self {
+        Self {
+            by: Some(user.into()),
+            operator: false,
+            ..self
+        }
+    }
+
+    /// Records who decides, and vouches that they may decide
+    /// [reserved](crate::Tool::reserved_for_operator) approvals.
+    pub fn by_operator(self, operator: impl Into<String>) -> Self {
+        Self {
+            by: Some(operator.into()),
+            operator: true,
+            ..self
+        }
+    }
+
+    /// Sends it now, and gives the run's events as they come.
+    pub fn stream(self) -> Run {
+        self.send(Interest::Events)
+    }
+
+    fn send(self, interest: Interest) -> Run {
+        let thread = self.thread.clone();
+        match self.into_command() {
+            Ok(command) => thread.submit(command, interest),
+            Err(refusal) => thread.refuse(None, refusal),
+        }
+    }
+
+    fn into_command(self) -> Result<Command, Error> {
+        let limits = &self.thread.runtime().limits;
+        if let Some(user) = &self.by {
+            checks::id("user", user)?;
+        }
+        let verdict = match (self.verdict, self.arguments) {
+            (Verdict::Rejected { .. }, Some(_)) => {
+                return Err(Error::Input("a rejection takes no arguments".into()));
+            }
+            (Verdict::Rejected { reason }, None) => {
+                checks::size(limits, "the reason", reason.as_ref().map_or(0, String::len))?;
+                Verdict::Rejected { reason }
+            }
+            (_, Some(arguments)) => Verdict::Edited {
+                arguments: checks::value(limits, "the edit", arguments)?,
+            },
+            (verdict, None) => verdict,
+        };
+        let decision = Decision {
+            verdict,
+            by: self.by,
+            operator: self.operator,
+            vault: Default::default(),
+        };
+        Ok(Command::Resolve {
+            wait: self.wait,
+            decision,
+        })
+    }
+}
+
+impl IntoFuture for Decide {
+    type Output = Result<Outcome, Error>;
+    type IntoFuture = <Run as IntoFuture>::IntoFuture;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.send(Interest::Outcome).into_future()
+    }
+}
+
+impl std::fmt::Debug for Decide {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Decide")
+            .field("thread", &self.thread.id())
+            .finish_non_exhaustive()
+    }
+}

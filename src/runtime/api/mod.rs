@@ -1,0 +1,25 @@
+//! The handles that a host holds.
+//!
+//! A handle checks its input, makes a [`Request`](super::request::Request) of it and sends that to
+//! the root (`run`). Each file adds to [`Thread`] and [`Runtime`] the methods that give its type.
+
+mod ask;
+mod builder;
+mod checks;
+mod decide;
+mod erase;
+mod events;
+mod run;
+mod runtime;
+mod thread;
+mod threads;
+
+pub use ask::{Ask, Steer};
+pub use builder::RuntimeBuilder;
+pub use decide::Decide;
+pub use erase::Erased;
+pub use events::Events;
+pub use run::Run;
+pub use runtime::Runtime;
+pub use thread::Thread;
+pub use threads::{PendingApproval, RunStatus, Snapshot, Threads};

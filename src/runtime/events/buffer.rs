@@ -1,0 +1,136 @@
+//! The events that one reader has not read yet. A slow reader never slows the run, so this has a
+//! limit, and merges text to stay below it.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::Value;
+
+use crate::{Event, EventKind};
+
+pub(super) struct Buffer {
+    events: VecDeque<Event>,
+    /// How many have been read, which is the number of the first one here.
+    read: usize,
+    /// For each invocation whose latest event is an unread delta, that event's number.
+    open_deltas: HashMap<String, usize>,
+    bytes: usize,
+    limit: usize,
+}
+
+impl Buffer {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            events: VecDeque::new(),
+            read: 0,
+            open_deltas: HashMap::new(),
+            bytes: 0,
+            limit,
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.limit);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes > self.limit
+    }
+
+    /// Adds an event, or if there is no room counts it in a [`EventKind::Lagged`].
+    pub(super) fn push_or_drop(&mut self, event: Event) {
+        if self.bytes == 0 || self.bytes.saturating_add(weight(&event.kind)) <= self.limit {
+            return self.push(event);
+        }
+        // Text from after the gap must not pass for the rest of what came before it.
+        self.open_deltas.clear();
+        match self.events.back_mut() {
+            Some(Event {
+                kind: EventKind::Lagged { missed },
+                ..
+            }) => *missed += 1,
+            _ => {
+                let kind = EventKind::Lagged { missed: 1 };
+                self.push(Event {
+                    kind,
+                    source: None,
+                    index: None,
+                    ..event
+                });
+            }
+        }
+    }
+
+    /// Adds an event, whatever the limit.
+    pub(super) fn push(&mut self, event: Event) {
+        let invocation = invocation(&event);
+        match (&event.kind, event.index, self.open_deltas.get(invocation)) {
+            (EventKind::Text { text }, None, Some(&number)) => {
+                if let EventKind::Text { text: earlier } = &mut self.events[number - self.read].kind
+                {
+                    earlier.push_str(text);
+                    self.bytes += text.len();
+                }
+                return;
+            }
+            (EventKind::Text { .. }, None, None) => {
+                self.open_deltas
+                    .insert(invocation.to_owned(), self.read + self.events.len());
+            }
+            _ => {
+                self.open_deltas.remove(invocation);
+            }
+        }
+        self.bytes += weight(&event.kind);
+        self.events.push_back(event);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Event> {
+        let event = self.events.pop_front()?;
+        if self.open_deltas.get(invocation(&event)) == Some(&self.read) {
+            self.open_deltas.remove(invocation(&event));
+        }
+        self.read += 1;
+        self.bytes -= weight(&event.kind);
+        Some(event)
+    }
+}
+
+fn invocation(event: &Event) -> &str {
+    event
+        .source
+        .as_ref()
+        .map_or("", |source| &source.invocation)
+}
+
+/// About how many bytes an event holds.
+fn weight(kind: &EventKind) -> usize {
+    let held = match kind {
+        EventKind::Text { text }
+        | EventKind::ToolFinished { text, .. }
+        | EventKind::MessageRead { text, .. } => text.len(),
+        EventKind::ToolCalled {
+            tool, arguments, ..
+        } => tool.len() + json_weight(arguments),
+        EventKind::ApprovalRequested { approval } => json_weight(&approval.arguments),
+        EventKind::Handoff { reason, .. } => reason.as_ref().map_or(0, String::len),
+        _ => 0,
+    };
+    held + 2 * size_of::<Event>()
+}
+
+fn json_weight(value: &Value) -> usize {
+    let held = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(json_weight).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| key.len() + json_weight(field))
+            .sum(),
+        _ => 0,
+    };
+    held + size_of::<Value>()
+}

@@ -1,0 +1,359 @@
+//! One reader's place in a thread's events.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Waker};
+use std::time::SystemTime;
+
+use super::buffer::Buffer;
+use super::replies::{Advice, Replies};
+use crate::event_id::{EventId, Part};
+use crate::id::{InvocationId, RunId};
+use crate::turn::Envelope;
+use crate::util::lock;
+use crate::{Event, EventKind, Source};
+
+pub(in crate::runtime) struct Subscription(Mutex<State>);
+
+struct State {
+    thread: Arc<str>,
+    scope: Scope,
+    /// The last record that it has taken whole.
+    position: u64,
+    /// How many events of the next record the reader has had, on an earlier connection.
+    skipped: usize,
+    /// The last position that is known to be committed.
+    head: u64,
+    /// No event past this position is given.
+    end: u64,
+    /// Where the reader asked to go on from. Such a reader misses nothing by being slow: what the
+    /// buffer has no room for is read from the store.
+    after: Option<EventId>,
+    replies: Replies,
+    buffer: Buffer,
+    waker: Option<Waker>,
+}
+
+/// Which events a reader gets.
+enum Scope {
+    /// None yet, since the thread has yet to say which run the request concerns.
+    Pending,
+    /// Those of one run, and from its start on those of all background tasks.
+    Run(RunAnchor),
+    Thread,
+}
+
+/// Where a run stands when a reader begins to follow it.
+pub(in crate::runtime) struct RunAnchor {
+    pub(in crate::runtime) run: RunId,
+    /// All its records lie past this position.
+    pub(in crate::runtime) start: u64,
+    pub(in crate::runtime) has_begun: bool,
+}
+
+/// What a reader should do next.
+pub(super) enum Next {
+    Take(Event),
+    /// Read the store past this position.
+    Read(u64),
+    Wait,
+}
+
+impl Subscription {
+    /// For the events of a request's run. It holds up to `limit` bytes of them.
+    pub(in crate::runtime) fn for_run(thread: Arc<str>, limit: usize) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(State {
+            thread,
+            scope: Scope::Pending,
+            position: 0,
+            skipped: 0,
+            head: 0,
+            end: u64::MAX,
+            after: None,
+            replies: Replies::default(),
+            buffer: Buffer::new(limit),
+            waker: None,
+        })))
+    }
+
+    pub(in crate::runtime) fn for_thread(
+        thread: Arc<str>,
+        limit: usize,
+        after: EventId,
+    ) -> Arc<Self> {
+        let subscription = Self::for_run(thread, limit);
+        lock(&subscription.0).scope = Scope::Thread;
+        subscription.go_to(after);
+        subscription
+    }
+
+    /// Begins with what follows the record at `position`, unless the reader has chosen its place.
+    pub(in crate::runtime) fn follow(&self, anchor: RunAnchor, position: u64) {
+        self.change(|state| {
+            let has_begun = anchor.has_begun;
+            state.scope = Scope::Run(anchor);
+            state.position = position;
+            state.head = position;
+            match state.after {
+                Some(after) => state.go_to(after),
+                None if has_begun => state.greet(),
+                None => {}
+            }
+        });
+    }
+
+    /// Goes on from the event with this id, in place of anything that is unread.
+    pub(in crate::runtime) fn go_to(&self, after: EventId) {
+        lock(&self.0).go_to(after);
+    }
+
+    /// Gives all events up to the record at `position`, or else those that it has now, and no others.
+    pub(in crate::runtime) fn end_at(&self, position: Option<u64>) {
+        let mut state = lock(&self.0);
+        state.end = state.end.min(position.unwrap_or(state.position));
+        state.head = state.head.max(state.end);
+    }
+
+    pub(super) fn next(&self, task: &Context<'_>) -> Next {
+        let mut state = lock(&self.0);
+        while let Some(event) = state.buffer.pop() {
+            if event.position <= Some(state.end) || event.kind == EventKind::RunStarted {
+                return Next::Take(event);
+            }
+        }
+        if state.position < state.head.min(state.end) {
+            return Next::Read(state.position);
+        }
+        state.waker = Some(task.waker().clone());
+        Next::Wait
+    }
+
+    pub(super) fn position(&self) -> u64 {
+        lock(&self.0).position
+    }
+
+    pub(super) fn on_read(&self, envelope: &Envelope, events: &[Event]) {
+        lock(&self.0).take(envelope, events, Buffer::push);
+    }
+
+    /// The store has nothing past `position`, so any records that were to follow are deleted.
+    pub(super) fn on_read_nothing(&self, position: u64, head: u64) {
+        let mut state = lock(&self.0);
+        if state.position == position && position < head {
+            state.position = head;
+            let lagged = state.transient(
+                EventKind::Lagged {
+                    missed: head - position,
+                },
+                None,
+            );
+            state.buffer.push(lagged);
+        }
+    }
+
+    /// The last position that it knows it must get to.
+    pub(super) fn head(&self) -> u64 {
+        let state = lock(&self.0);
+        state.head.min(state.end)
+    }
+
+    pub(super) fn on_published(&self, envelope: &Envelope, events: &[Event]) {
+        self.change(|state| {
+            state.head = state.head.max(envelope.position);
+            if let Some(push) = state.live_push() {
+                state.take(envelope, events, push);
+            }
+        });
+    }
+
+    pub(super) fn on_announced(&self, position: u64) {
+        self.change(|state| state.head = state.head.max(position));
+    }
+
+    pub(super) fn on_text(&self, position: u64, source: &Arc<Source>, text: &str, offset: usize) {
+        self.change(|state| {
+            let Some(push) = state.transient_push(position, source) else {
+                return;
+            };
+            let unsent = match state.replies.on_text(source, text, offset) {
+                Advice::Send => text,
+                Advice::SendFrom(offset) => &text[offset..],
+                Advice::DiscardFirst => {
+                    state.send(discard(), source, push);
+                    text
+                }
+            };
+            state.send(
+                EventKind::Text {
+                    text: unsent.to_owned(),
+                },
+                source,
+                push,
+            );
+        });
+    }
+
+    pub(super) fn on_retry(&self, position: u64, source: &Arc<Source>, retry: EventKind) {
+        self.change(|state| {
+            if let Some(push) = state.transient_push(position, source) {
+                state.replies.settle(source);
+                state.send(retry, source, push);
+            }
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = lock(&self.0);
+        change(&mut state);
+        let has_news = !state.buffer.is_empty() || state.position < state.head;
+        let waker = state.waker.take_if(|_| has_news);
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+type Push = fn(&mut Buffer, Event);
+
+impl State {
+    fn go_to(&mut self, after: EventId) {
+        self.after = Some(after);
+        self.head = self.head.max(self.position);
+        self.buffer.clear();
+        (self.position, self.skipped) = match after.part {
+            Part::Index(index) => (after.position.saturating_sub(1), index as usize + 1),
+            Part::Whole | Part::Transient | Part::End => (after.position, 0),
+        };
+        self.replies = match after.part {
+            Part::Index(_) | Part::Transient => Replies::after_reconnection(),
+            Part::Whole | Part::End => Replies::default(),
+        };
+        match &mut self.scope {
+            Scope::Pending => self.position = self.head,
+            Scope::Run(anchor) if after.position <= anchor.start => {
+                anchor.has_begun = false;
+                self.position = anchor.start;
+                self.skipped = 0;
+                self.replies = Replies::default();
+            }
+            Scope::Run(anchor) => anchor.has_begun = true,
+            Scope::Thread => {}
+        }
+    }
+
+    /// How a live event gets into the buffer. `None` if it is left to be read from the store.
+    fn live_push(&self) -> Option<Push> {
+        match self.after {
+            None => Some(Buffer::push_or_drop),
+            Some(_) if self.buffer.is_full() => None,
+            Some(_) => Some(Buffer::push),
+        }
+    }
+
+    /// A transient event is given only after the record at `position`, which came before it.
+    fn transient_push(&mut self, position: u64, source: &Source) -> Option<Push> {
+        self.head = self.head.max(position);
+        let is_due = self.position >= position && self.skipped == 0 && self.includes(source);
+        self.live_push().filter(|_| is_due)
+    }
+
+    fn includes(&self, source: &Source) -> bool {
+        match &self.scope {
+            Scope::Pending => false,
+            Scope::Run(anchor) if source.background => anchor.has_begun,
+            Scope::Run(anchor) => InvocationId::belongs_to(&source.invocation, &anchor.run),
+            Scope::Thread => true,
+        }
+    }
+
+    /// Takes a record if it is the next one.
+    fn take(&mut self, envelope: &Envelope, events: &[Event], push: Push) {
+        if envelope.position - 1 != self.position {
+            return;
+        }
+        let skipped = std::mem::take(&mut self.skipped);
+        if let Some(source) = envelope
+            .source
+            .as_ref()
+            .filter(|source| self.includes(source))
+        {
+            let mut events = events.get(skipped..).unwrap_or_default();
+            self.note_beginning(events.first());
+            match self.replies.on_record(source, envelope) {
+                // The reader was given this advice before the events that it has had.
+                _ if skipped > 0 => {}
+                Advice::DiscardFirst => self.send(discard(), source, push),
+                Advice::SendFrom(offset) => {
+                    if let [
+                        Event {
+                            kind: EventKind::Text { text },
+                            ..
+                        },
+                        others @ ..,
+                    ] = events
+                    {
+                        if offset < text.len() {
+                            let rest = EventKind::Text {
+                                text: text[offset..].to_owned(),
+                            };
+                            self.send(rest, source, push);
+                        }
+                        events = others;
+                    }
+                }
+                Advice::Send => {}
+            }
+            for event in events {
+                push(&mut self.buffer, event.clone());
+            }
+        }
+        self.position = envelope.position;
+    }
+
+    /// Notes that the run has begun if `first` is an event of it, and greets if no record does.
+    fn note_beginning(&mut self, first: Option<&Event>) {
+        if let (Scope::Run(anchor), Some(first)) = (&mut self.scope, first)
+            && !std::mem::replace(&mut anchor.has_begun, true)
+            && first.kind != EventKind::RunStarted
+        {
+            self.greet();
+        }
+    }
+
+    /// Every stream of a run's events begins with [`EventKind::RunStarted`].
+    fn greet(&mut self) {
+        let started = self.transient(EventKind::RunStarted, None);
+        self.buffer.push(started);
+    }
+
+    fn send(&mut self, kind: EventKind, source: &Arc<Source>, push: Push) {
+        let event = self.transient(kind, Some(source.clone()));
+        push(&mut self.buffer, event);
+    }
+
+    fn transient(&self, kind: EventKind, source: Option<Arc<Source>>) -> Event {
+        let run = match (&self.scope, &source) {
+            (Scope::Run(anchor), None) => anchor.run.clone(),
+            (Scope::Run(anchor), Some(source)) if !source.background => anchor.run.clone(),
+            (_, Some(source)) => InvocationId::new(source.invocation.as_str()).run(),
+            (_, None) => RunId::default(),
+        };
+        Event {
+            kind,
+            thread: self.thread.clone(),
+            run: run.into(),
+            source,
+            at: SystemTime::now(),
+            position: Some(self.position),
+            index: None,
+        }
+    }
+}
+
+/// Tells a reader to discard an agent's unfinished text, in the way that it knows from retries.
+fn discard() -> EventKind {
+    EventKind::ModelRetry {
+        error: "the reply starts over".into(),
+        delay_ms: 0,
+    }
+}

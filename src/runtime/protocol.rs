@@ -1,0 +1,134 @@
+//! The messages that the actors take.
+
+use std::sync::Arc;
+
+use ractor::ActorId;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::admission::{Probation, RunPermit};
+use super::request::Request;
+use super::timer::Tick;
+use crate::agent::Blob;
+use crate::id::{CallId, TaskId};
+use crate::thread::Screened;
+use crate::turn::{
+    Attempt, CallResult, Conversation, Ending, Expense, FlowInput, Input, ModelReply, Opening,
+    TaskCommand, TaskInput, TaskSpec,
+};
+use crate::{Agent, State, StoreError};
+
+pub(super) enum RootMessage {
+    Serve(Arc<Request>),
+    /// A thread's actor has nothing to do after the first `served` requests that it was sent.
+    Idle {
+        actor: ActorId,
+        served: u64,
+        eviction: Eviction,
+    },
+    /// Another node may have changed this thread.
+    Changed(Arc<str>),
+    /// Another node may have changed any thread.
+    AllChanged,
+    Tick,
+    /// Stop when nothing is at work any more.
+    Drain,
+    ShutDown,
+}
+
+/// When an idle thread loses its actor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Eviction {
+    Now,
+    /// After a while, since the next turn may come soon.
+    Later,
+}
+
+pub(super) enum ThreadMessage {
+    Serve(Arc<Request>),
+    Screened(Box<Screened>),
+    /// From what works under the claim with this epoch. It is dropped if that claim has ended.
+    UnderClaim(u64, ClaimMessage),
+    /// Another node may have changed the thread before this moment.
+    Changed(Instant),
+    Tick,
+    /// Unlike a stop, this waits its turn behind the requests that were sent before it.
+    ShutDown,
+}
+
+pub(super) enum ClaimMessage {
+    /// The thread's wait for a permit is over.
+    Permitted(RunPermit),
+    /// Its suspect work may be tried now.
+    OnProbation(Probation),
+    /// The owner has committed the start of this task.
+    TaskStarted(Box<TaskSpec>),
+    ManageTask {
+        call: CallId,
+        task: TaskId,
+        command: TaskCommand,
+        answer: oneshot::Sender<CallResult>,
+    },
+    StoreFailed(StoreError),
+}
+
+pub(super) enum AgentMessage {
+    /// The conversation itself. Whoever sent it has it no longer.
+    Take {
+        conversation: Box<Conversation>,
+        opening: Option<Opening>,
+        attempt: Attempt,
+    },
+    /// A subagent's task, which is all that it learns of its parent.
+    Begin {
+        task: TaskInput,
+        state: State,
+        attempt: Attempt,
+    },
+    Input(Input),
+    /// What a model call came to, and the instructions and tools that it was sent.
+    Replied(ModelReply, Vec<Blob>),
+    Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
+    /// The agent that a workflow's next ask with this id means.
+    Define(CallId, Agent),
+    Consulted(Expense),
+    /// A commit that effects wait for is done.
+    Committed,
+    Tick,
+    /// Middleware turned its task down.
+    Refused(Ending),
+    /// One of its tasks panicked, which counts as the actor's own crash.
+    Panicked(String),
+}
+
+pub(super) enum ConnectionMessage {
+    Opened,
+    Lost(String),
+}
+
+impl From<Tick> for RootMessage {
+    fn from(Tick: Tick) -> Self {
+        Self::Tick
+    }
+}
+
+impl From<Tick> for ThreadMessage {
+    fn from(Tick: Tick) -> Self {
+        Self::Tick
+    }
+}
+
+impl From<Tick> for AgentMessage {
+    fn from(Tick: Tick) -> Self {
+        Self::Tick
+    }
+}
+
+// With this feature ractor no longer takes every type for a message.
+#[cfg(feature = "cluster")]
+const _: () = {
+    impl ractor::Message for RootMessage {}
+    impl ractor::Message for ThreadMessage {}
+    impl ractor::Message for AgentMessage {}
+    impl ractor::Message for ConnectionMessage {}
+};

@@ -1,0 +1,148 @@
+//! New messages on their way in. Middleware sees each, in order, before anything of it is stored.
+
+use std::collections::VecDeque;
+
+use super::command::{Caller, Placement, RequestId};
+use super::io::{Effect, Effects, Screened, Screening};
+use super::rules::Rules;
+use super::view::ThreadView;
+use crate::id::{InvocationId, RunId};
+use crate::turn::{Ending, TurnRequest};
+
+#[derive(Debug, Default)]
+pub(super) struct ScreeningQueue {
+    messages: VecDeque<Incoming>,
+    /// Whether middleware is at work on the first of them.
+    is_screening: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Incoming {
+    pub(super) id: RunId,
+    pub(super) kind: Kind,
+    pub(super) turn: TurnRequest,
+    /// The sender, and whoever has repeated its key since.
+    pub(super) callers: Vec<Caller>,
+}
+
+#[derive(Debug)]
+pub(super) enum Kind {
+    Turn(Placement),
+    /// For the agent with this invocation, or else the owner.
+    Steering(Option<InvocationId>),
+}
+
+impl Incoming {
+    pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
+        self.callers.iter().map(|caller| caller.request)
+    }
+
+    /// The agents from the owner down to the one that is to read it.
+    fn path(&self, view: &ThreadView, rules: &dyn Rules) -> Vec<String> {
+        if let Kind::Steering(Some(to)) = &self.kind
+            && let Some(path) = path_of(view, to)
+        {
+            return path;
+        }
+        let owner = rules.owner(self.turn.params.agent.as_ref().or(view.owner()));
+        vec![owner.to_string()]
+    }
+}
+
+fn path_of(view: &ThreadView, agent: &InvocationId) -> Option<Vec<String>> {
+    if let Some(source) = view.source(agent) {
+        return Some(source.path.clone());
+    }
+    // The records of 0.1.0 have paths only in their approvals.
+    let approval = &view.pending_waits_within(agent).next()?.approval;
+    let mut path = approval.path.clone();
+    let mut caller = InvocationId::new(approval.id.as_str()).parent()?;
+    while caller != *agent {
+        caller = caller.parent()?;
+        path.pop();
+    }
+    Some(path)
+}
+
+impl ScreeningQueue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub(super) fn enqueue(&mut self, message: Incoming) {
+        self.messages.push_back(message);
+    }
+
+    pub(super) fn get_mut(&mut self, id: &RunId) -> Option<&mut Incoming> {
+        self.messages.iter_mut().find(|message| message.id == *id)
+    }
+
+    pub(super) fn run_of(&self, request: RequestId) -> Option<&RunId> {
+        let is_its = |message: &&Incoming| message.requests().any(|other| other == request);
+        self.messages.iter().find(is_its).map(|message| &message.id)
+    }
+
+    /// Gives the first message if no middleware needs to see it. Otherwise its screening begins.
+    pub(super) fn poll(
+        &mut self,
+        view: &ThreadView,
+        rules: &dyn Rules,
+        effects: &mut Effects,
+    ) -> Option<Incoming> {
+        let message = self.messages.front().filter(|_| !self.is_screening)?;
+        let path = message.path(view, rules);
+        if !rules.has_middleware(&path) {
+            return self.messages.pop_front();
+        }
+        effects.push(Effect::Screen(Box::new(Screening {
+            id: message.id.clone(),
+            request: message.requests().next()?,
+            path,
+            is_for_subagent: matches!(message.kind, Kind::Steering(Some(_))),
+            turn: message.turn.clone(),
+        })));
+        self.is_screening = true;
+        None
+    }
+
+    /// Gives the message as middleware left it, with its ending if it was stopped. `None` if it was
+    /// cancelled meanwhile.
+    pub(super) fn finish(&mut self, screened: Screened) -> Option<(Incoming, Option<Ending>)> {
+        let mut message = self
+            .messages
+            .pop_front_if(|message| message.id == screened.id)?;
+        self.is_screening = false;
+        let ending = match screened.verdict {
+            Ok(turn) => {
+                message.turn = turn;
+                None
+            }
+            Err(ending) => Some(ending),
+        };
+        message.turn.expenses = screened.expenses;
+        Some((message, ending))
+    }
+
+    /// Takes out the messages that `is_chosen` picks by their ids.
+    pub(super) fn remove(
+        &mut self,
+        is_chosen: impl Fn(&RunId) -> bool,
+        effects: &mut Effects,
+    ) -> VecDeque<Incoming> {
+        if self.is_screening
+            && self
+                .messages
+                .front()
+                .is_some_and(|first| is_chosen(&first.id))
+        {
+            self.is_screening = false;
+            effects.push(Effect::StopScreening);
+        }
+        let (removed, kept) = self
+            .messages
+            .drain(..)
+            .partition(|message| is_chosen(&message.id));
+        self.messages = kept;
+        removed
+    }
+}

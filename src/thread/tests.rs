@@ -1,0 +1,364 @@
+//! The scheduler by itself, with a few lines standing in for its actor and the journal.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::id::{CallId, LogId, RunId, WaitId};
+use crate::turn::{Decision, Ending, Envelope, InboxItem, Record, RunParams, TurnRequest, Verdict};
+use crate::{Approval, Error, Limits, Message, Source};
+
+struct Node {
+    limits: Limits,
+}
+
+impl Rules for Node {
+    fn thread(&self) -> &str {
+        "t"
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn is_clustered(&self) -> bool {
+        true
+    }
+
+    fn takes_over(&self) -> bool {
+        false
+    }
+
+    fn owner(&self, _: Option<&Arc<str>>) -> Arc<str> {
+        "lead".into()
+    }
+
+    fn has_middleware(&self, _: &[String]) -> bool {
+        false
+    }
+
+    fn screen_decision(
+        &self,
+        _: &Approval,
+        decision: Decision,
+        _: RunParams,
+    ) -> Result<Decision, Error> {
+        Ok(decision)
+    }
+}
+
+struct Harness {
+    node: Node,
+    view: ThreadView,
+    scheduler: Scheduler,
+    requests: u64,
+}
+
+impl Harness {
+    fn follower() -> Self {
+        let node = Node {
+            limits: Limits::default(),
+        };
+        Self {
+            node,
+            view: ThreadView::default(),
+            scheduler: Scheduler::default(),
+            requests: 0,
+        }
+    }
+
+    fn holder() -> Self {
+        let mut harness = Self::follower();
+        assert_eq!(harness.input(Input::Claimed(Vec::new())), "");
+        harness
+    }
+
+    fn commit(&mut self, record: Record) {
+        let source = Arc::new(Source::owner("lead", String::new()));
+        let envelope = Envelope::new(LogId::main(), source, record);
+        self.view.apply(&Envelope {
+            position: self.view.position() + 1,
+            ..envelope
+        });
+    }
+
+    fn open(&mut self, run: &str) {
+        self.commit(Record::Opened {
+            id: RunId::new(run).into(),
+            agent: "lead".into(),
+            message: Message::user("Go."),
+            params: Some(RunParams::default()),
+        });
+    }
+
+    fn end(&mut self, run: &str, ending: Ending) {
+        self.commit(Record::Ended {
+            id: RunId::new(run).into(),
+            ending,
+        });
+    }
+
+    fn wait_for_approval(&mut self, call: &str) {
+        self.commit(Record::ApprovalRequested {
+            call: CallId::new(call),
+            path: vec!["lead".into()],
+            tool: "send".into(),
+            arguments: serde_json::json!({}),
+            reserved: false,
+            vault: Default::default(),
+        });
+        self.commit(Record::Paused);
+    }
+
+    fn command(&mut self, command: Command) -> String {
+        self.requests += 1;
+        let caller = Caller {
+            request: RequestId(self.requests),
+            until_idle: false,
+            is_repeat: false,
+        };
+        self.input(Input::Command(caller, command))
+    }
+
+    fn input(&mut self, input: Input) -> String {
+        self.scheduler.handle(&self.view, &self.node, input);
+        self.effects()
+    }
+
+    /// Performs the effects that change the view, and gives the names of all.
+    fn effects(&mut self) -> String {
+        let mut names = Vec::new();
+        while let Some(effect) = self.scheduler.poll(&self.view, &self.node) {
+            names.push(match &effect {
+                Effect::Holder(HolderEffect::Record(record)) => name(record),
+                Effect::Holder(HolderEffect::Admit { suspicion: Some(_) }) => "Probation".into(),
+                Effect::Holder(effect) => name(effect),
+                Effect::Reply(request, reply) => format!("{}:{}", request.0, name(reply)),
+                effect => name(effect),
+            });
+            match effect {
+                Effect::Post(id, item) => self.view.receive(id, item),
+                Effect::Reject(rejection) => self.view.drop_turn(rejection.run, rejection.ending),
+                Effect::Holder(HolderEffect::Record(record)) => self.commit(record),
+                Effect::Holder(HolderEffect::Discard(items)) => {
+                    for item in &items {
+                        self.view.discard(item);
+                    }
+                }
+                Effect::Holder(HolderEffect::Close(ending)) => {
+                    let run = self.view.runs().open().unwrap().to_string();
+                    self.end(&run, ending);
+                }
+                Effect::Holder(HolderEffect::Admit { .. }) => {
+                    self.scheduler
+                        .handle(&self.view, &self.node, Input::Admitted);
+                }
+                _ => {}
+            }
+        }
+        names.join(" ")
+    }
+}
+
+fn name(value: &impl std::fmt::Debug) -> String {
+    format!("{value:?}")
+        .chars()
+        .take_while(char::is_ascii_alphabetic)
+        .collect()
+}
+
+fn ask(run: &str, if_busy: IfBusy) -> Command {
+    let turn = TurnRequest {
+        prompt: "Go.".into(),
+        attachments: Vec::new(),
+        earlier: Vec::new(),
+        params: RunParams::default(),
+        updates: Default::default(),
+        expenses: Vec::new(),
+        replaces: if_busy == IfBusy::Replace,
+        own_only: true,
+    };
+    let run = RunId::new(run);
+    Command::Ask(Box::new(AskCommand {
+        run,
+        is_keyed: true,
+        turn,
+        if_busy,
+        placement: Placement::Here,
+    }))
+}
+
+fn decision(by: &str) -> Decision {
+    Decision {
+        verdict: Verdict::Approved,
+        by: Some(by.into()),
+        operator: false,
+        vault: Default::default(),
+    }
+}
+
+fn approve(call: &str) -> Command {
+    Command::Resolve {
+        wait: WaitId::new(call),
+        decision: decision("kim"),
+    }
+}
+
+fn attach() -> Command {
+    Command::Resume {
+        run: None,
+        mode: ResumeMode::Attach,
+    }
+}
+
+#[test]
+fn a_first_turn_skips_the_inbox_and_a_repeat_of_it_is_accepted_no_sooner() {
+    let mut thread = Harness::holder();
+
+    assert_eq!(
+        thread.command(ask("a", IfBusy::Queue)),
+        "Follow AcceptOnceOpened Admit Activate StartOwner"
+    );
+    assert_eq!(
+        thread.command(ask("a", IfBusy::Queue)),
+        "Follow AcceptOnceOpened"
+    );
+    thread.open("a");
+    assert_eq!(thread.command(ask("a", IfBusy::Queue)), "Follow Accept");
+    thread.end("a", Ending::Answered);
+
+    assert_eq!(
+        thread.input(Input::OwnerLeft(OwnerExit::Gone)),
+        "Deactivate 1:Outcome 2:Outcome 3:Outcome"
+    );
+    assert!(thread.scheduler.is_idle());
+}
+
+#[test]
+fn a_turn_that_replaces_drops_the_queue_and_halts_the_run_before_it_begins() {
+    let mut thread = Harness::holder();
+    thread.command(ask("a", IfBusy::Queue));
+    thread.open("a");
+
+    assert_eq!(
+        thread.command(ask("b", IfBusy::Queue)),
+        "Post Follow Accept"
+    );
+    assert_eq!(thread.command(ask("c", IfBusy::Refuse)), "3:Status");
+    assert_eq!(
+        thread.command(ask("d", IfBusy::Replace)),
+        "Post Follow Accept Reject HaltOwner Discard"
+    );
+    thread.end("a", Ending::Superseded);
+
+    assert_eq!(
+        thread.input(Input::OwnerLeft(OwnerExit::Gone)),
+        "Deactivate Activate StartOwner 1:Outcome"
+    );
+}
+
+#[test]
+fn a_holder_and_a_follower_store_a_decision_alike_and_only_the_holder_acts_on_it() {
+    for (mut thread, then) in [
+        (Harness::follower(), ""),
+        (Harness::holder(), " Admit Activate StartOwner"),
+    ] {
+        thread.open("a");
+        thread.wait_for_approval("a.1");
+
+        assert_eq!(thread.command(approve("a.2")), "1:NotPending");
+        assert_eq!(
+            thread.command(approve("a.1")),
+            format!("Follow Post Accept{then}")
+        );
+        assert_eq!(thread.command(approve("a.1")), "3:NotPending");
+    }
+}
+
+#[test]
+fn a_decision_that_reaches_the_inbox_second_is_refused() {
+    let mut thread = Harness::follower();
+    thread.open("a");
+    thread.wait_for_approval("a.1");
+    let caller = Caller {
+        request: RequestId(1),
+        until_idle: false,
+        is_repeat: false,
+    };
+    thread.scheduler.handle(
+        &thread.view,
+        &thread.node,
+        Input::Command(caller, approve("a.1")),
+    );
+
+    thread.view.receive(
+        WaitId::new("a.1").into(),
+        InboxItem::Decision(decision("lee")),
+    );
+
+    assert_eq!(thread.effects(), "Follow Post 1:Status");
+}
+
+#[test]
+fn an_owner_that_pauses_before_it_reads_a_decision_is_started_again() {
+    let mut thread = Harness::holder();
+    thread.command(ask("a", IfBusy::Queue));
+    thread.open("a");
+    thread.wait_for_approval("a.1");
+    assert_eq!(thread.command(approve("a.1")), "Follow Post Accept Forward");
+
+    assert_eq!(
+        thread.input(Input::OwnerLeft(OwnerExit::Paused)),
+        "StartOwner"
+    );
+}
+
+#[test]
+fn a_follower_that_gets_the_claim_counts_a_try_and_carries_its_callers_run_on() {
+    let mut thread = Harness::follower();
+    thread.open("a");
+    assert_eq!(thread.command(attach()), "Follow Accept");
+
+    assert_eq!(
+        thread.input(Input::Claimed(Vec::new())),
+        "Admit Recovered Activate StartOwner"
+    );
+}
+
+#[test]
+fn a_cancel_that_a_dead_holder_left_ends_the_run_with_no_agent() {
+    let mut thread = Harness::follower();
+    thread.open("a");
+    assert_eq!(
+        thread.command(Command::Cancel(CancelTarget::Thread)),
+        "Post"
+    );
+
+    assert_eq!(
+        thread.input(Input::Claimed(Vec::new())),
+        "Activate Close Deactivate Discard 1:Status"
+    );
+}
+
+#[test]
+fn work_that_keeps_crashing_is_tried_alone_and_then_parked() {
+    let mut thread = Harness::follower();
+    thread.open("a");
+
+    let mut firsts = Vec::new();
+    for _ in 0..6 {
+        thread.scheduler = Scheduler::default();
+        thread.input(Input::Claimed(Vec::new()));
+        firsts.push(
+            thread
+                .command(attach())
+                .replace("Follow Accept ", "")
+                .replace(" Activate StartOwner", ""),
+        );
+    }
+
+    let [together, alone] = ["Admit Recovered", "Probation Recovered"];
+    assert_eq!(
+        firsts,
+        [together, together, alone, alone, alone, "Parked 6:Status"]
+    );
+}
