@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::Error;
-use crate::toolkit::open_unless_store;
+use crate::store_files::open_unless_store;
 use crate::util::{digest, excerpt};
 
 /// Only keeps an endless file from filling the memory. [`Limits`](crate::Limits) has the real

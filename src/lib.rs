@@ -58,6 +58,7 @@ pub mod server;
 mod spawner;
 mod state;
 pub mod store;
+mod store_files;
 #[cfg(feature = "team")]
 pub mod team;
 pub mod telemetry;

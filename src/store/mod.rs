@@ -7,7 +7,6 @@ mod items;
 mod listing;
 mod log;
 mod memory;
-mod open_files;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -21,7 +20,6 @@ pub use listing::{Filter, ThreadInfo, ThreadStatus};
 pub use log::{Batch, Claim, Entry, Letter, Range};
 pub use memory::Memory;
 pub(crate) use memory::{MemoryCluster, MemoryNode};
-pub(crate) use open_files::{LOCK_FOLDER, REGISTRY, SUFFIXES, open_store_paths};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]

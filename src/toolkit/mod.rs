@@ -6,6 +6,8 @@ pub mod mcp;
 mod notes;
 mod skills;
 
-pub use files::{Files, open_unless_store};
+pub use files::Files;
 pub use notes::notes;
 pub use skills::Skills;
+
+pub use crate::store_files::open_unless_store;

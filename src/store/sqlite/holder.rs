@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::permissions::{create_folder, private_file};
-use crate::store::open_files::{LOCK_FOLDER, REGISTRY};
+use crate::store_files::{LOCK_FOLDER, REGISTRY};
 use crate::util::{lock, new_id};
 
 pub(super) struct Holder {

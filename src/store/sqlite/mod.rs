@@ -25,11 +25,11 @@ use holder::Holder;
 use peers::PeerWatcher;
 use worker::{Durability, Worker};
 
-use super::open_files::Registration;
 use super::{
     Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
+use crate::store_files::Registration;
 
 /// How many epochs a holder reserves at once, so that claiming a new thread needs no write.
 const RESERVED_EPOCHS: u64 = 1 << 16;

@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use crate::store::open_files::store_paths;
+use crate::store_files::store_paths;
 use crate::util::lock;
 
 /// A folder of this name is greenroom's. Any other that exists is the user's, and keeps its mode.

@@ -8,9 +8,8 @@ use std::path::{Component, Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::identity::{FileId, Identity, folded, real_path};
 use super::secrets::{has_protected_name, holds_private_key, is_git_hook};
-use super::stores::{self, StoreFiles};
+use crate::store_files::{self, FileId, Identity, StoreFiles, folded, real_path};
 
 /// How many entries each call looks through for protected names that are symbolic links.
 const SYMBOLIC_LINK_ENTRIES: usize = 5_000;
@@ -121,7 +120,7 @@ impl Guard {
         let real = self.root.join(resolved);
         let identity = Identity::at(&real);
         if self.stores.contains(&real, identity) {
-            return Err(stores::refusal());
+            return Err(store_files::refusal());
         }
         if self.is_protected(resolved) {
             return Err(protected());

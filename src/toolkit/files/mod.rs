@@ -3,14 +3,12 @@
 mod cut;
 mod folder;
 mod guard;
-mod identity;
 mod lines;
 mod list;
 mod read;
 mod root;
 mod search;
 mod secrets;
-mod stores;
 mod walk;
 mod write;
 
@@ -22,7 +20,6 @@ pub(super) use guard::{Access, Protection};
 pub(super) use read::Read;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-pub use stores::open_unless_store;
 
 use crate::agent::template;
 use crate::util::{excerpt, lock};

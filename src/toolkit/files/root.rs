@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use super::identity::folded;
 use super::secrets::has_protected_name;
 use crate::Context;
 use crate::agent::template;
+use crate::store_files::folded;
 use crate::util::excerpt;
 
 pub(super) fn fill(base: &Path, root: &str, cx: &Context) -> Result<PathBuf, String> {

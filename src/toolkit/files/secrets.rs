@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use globset::{GlobBuilder, GlobSet};
 use regex::bytes::Regex;
 
-use super::identity::folded;
+use crate::store_files::folded;
 
 /// Files and folders, at any depth. docs/toolkits.md has the same list.
 const NAMES: &[&str] = &[

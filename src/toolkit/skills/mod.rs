@@ -12,7 +12,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::files::{Access, Folder, Protection, Read, open_unless_store};
+use super::files::{Access, Folder, Protection, Read};
+use crate::store_files::open_unless_store;
 use crate::util::{excerpt, list, trim_lines};
 use crate::{Error, Tool, ToolError, text};
 

@@ -14,18 +14,18 @@ pub(crate) const LOCK_FOLDER: &str = "-holders";
 /// The file in that folder which every holder locks while it registers.
 pub(crate) const REGISTRY: &str = "registry";
 /// What is added to a database's name for each thing beside it.
-pub(crate) const SUFFIXES: [&str; 4] = ["-wal", "-shm", "-journal", LOCK_FOLDER];
+pub(super) const SUFFIXES: [&str; 4] = ["-wal", "-shm", "-journal", LOCK_FOLDER];
 
 static OPEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Keeps a store on the list until it is dropped.
 #[cfg(feature = "sqlite")]
-pub(super) struct Registration(PathBuf);
+pub(crate) struct Registration(PathBuf);
 
 #[cfg(feature = "sqlite")]
 impl Registration {
     /// `database` is the canonical path of the store's main file.
-    pub(super) fn new(database: PathBuf) -> Self {
+    pub(crate) fn new(database: PathBuf) -> Self {
         lock(&OPEN).push(database.clone());
         Self(database)
     }
@@ -43,14 +43,14 @@ impl Drop for Registration {
 
 /// The canonical paths of each open store: its database, the files that SQLite keeps beside it, and
 /// its folder of lock files. Some may not exist.
-pub(crate) fn open_store_paths() -> Vec<PathBuf> {
+pub(super) fn open_store_paths() -> Vec<PathBuf> {
     lock(&OPEN)
         .iter()
         .flat_map(|database| store_paths(database))
         .collect()
 }
 
-pub(super) fn store_paths(database: &Path) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn store_paths(database: &Path) -> impl Iterator<Item = PathBuf> {
     std::iter::once("").chain(SUFFIXES).map(move |suffix| {
         let mut path = database.as_os_str().to_owned();
         path.push(suffix);

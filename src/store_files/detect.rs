@@ -9,17 +9,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::identity::{FileId, Identity, folded, real_path};
-use crate::store::{LOCK_FOLDER, REGISTRY, SUFFIXES, open_store_paths};
+use super::open::{LOCK_FOLDER, REGISTRY, SUFFIXES, open_store_paths};
 
 /// The files of the stores that this process has open at one moment.
-pub(super) struct StoreFiles {
+pub(crate) struct StoreFiles {
     /// The [`folded`] paths. Some do not exist, and must not be made.
     paths: HashSet<PathBuf>,
     ids: HashSet<FileId>,
 }
 
 impl StoreFiles {
-    pub(super) fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let paths = open_store_paths();
         let lock_files = paths
             .iter()
@@ -39,7 +39,7 @@ impl StoreFiles {
     }
 
     /// Whether the file at `real`, a path without symbolic links, belongs to a store.
-    pub(super) fn contains(&self, real: &Path, identity: Option<Identity>) -> bool {
+    pub(crate) fn contains(&self, real: &Path, identity: Option<Identity>) -> bool {
         identity.is_some_and(|identity| self.ids.contains(&identity.id))
             || folded(real)
                 .ancestors()
@@ -49,7 +49,7 @@ impl StoreFiles {
 
     /// Gives `file` back unless it is a store's, which it can be if its path was changed after it
     /// was checked.
-    pub(super) fn check_open(&self, file: File) -> io::Result<File> {
+    pub(crate) fn check_open(&self, file: File) -> io::Result<File> {
         if Identity::of(&file.metadata()?).is_some_and(|identity| self.ids.contains(&identity.id)) {
             // The locks stand for as long as the descriptor is not closed.
             std::mem::forget(file);
@@ -74,7 +74,7 @@ fn is_beside_lock_folder(real: &Path) -> bool {
     is_database(real) || companions.any(|database| is_database(database.as_ref()))
 }
 
-pub(super) fn refusal() -> io::Error {
+pub(crate) fn refusal() -> io::Error {
     io::Error::other("it belongs to a store of greenroom")
 }
 

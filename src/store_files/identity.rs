@@ -9,26 +9,26 @@ const MAX_LINKS: usize = 40;
 /// What all hard links of a file have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(not(unix), allow(dead_code))]
-pub(super) struct FileId {
+pub(crate) struct FileId {
     device: u64,
     inode: u64,
 }
 
 /// A file's id, and how many names it has.
 #[derive(Clone, Copy)]
-pub(super) struct Identity {
-    pub(super) id: FileId,
-    pub(super) names: u64,
+pub(crate) struct Identity {
+    pub(crate) id: FileId,
+    pub(crate) names: u64,
 }
 
 impl Identity {
     /// `None` if there is no such file, or the system has no ids.
-    pub(super) fn at(path: &Path) -> Option<Self> {
+    pub(crate) fn at(path: &Path) -> Option<Self> {
         Self::of(&fs::metadata(path).ok()?)
     }
 
     #[cfg(unix)]
-    pub(super) fn of(metadata: &fs::Metadata) -> Option<Self> {
+    pub(crate) fn of(metadata: &fs::Metadata) -> Option<Self> {
         use std::os::unix::fs::MetadataExt;
         // A folder's count of links includes its subfolders.
         let names = if metadata.is_dir() {
@@ -46,7 +46,7 @@ impl Identity {
     }
 
     #[cfg(not(unix))]
-    pub(super) fn of(_: &fs::Metadata) -> Option<Self> {
+    pub(crate) fn of(_: &fs::Metadata) -> Option<Self> {
         None
     }
 }
@@ -54,7 +54,7 @@ impl Identity {
 /// Where `path` leads, as an absolute path without symbolic links. It need not exist.
 ///
 /// cap-std's `canonicalize` would not do, since on some systems it opens the file.
-pub(super) fn real_path(path: &Path) -> PathBuf {
+pub(crate) fn real_path(path: &Path) -> PathBuf {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     follow(&absolute, &mut 0)
 }
@@ -80,7 +80,7 @@ fn follow(path: &Path, links: &mut usize) -> PathBuf {
 }
 
 /// `path` in a spelling that is the same for all the names that some file system takes for one.
-pub(super) fn folded(path: &Path) -> PathBuf {
+pub(crate) fn folded(path: &Path) -> PathBuf {
     path.iter()
         .map(|name| folded_name(&name.to_string_lossy()))
         .collect()

@@ -1,0 +1,11 @@
+//! Keeps whatever opens a path that a user or a model chose away from the files of SQLite stores.
+
+mod detect;
+mod identity;
+mod open;
+
+pub use detect::open_unless_store;
+pub(crate) use detect::{StoreFiles, refusal};
+pub(crate) use identity::{FileId, Identity, folded, real_path};
+#[cfg(feature = "sqlite")]
+pub(crate) use open::{LOCK_FOLDER, REGISTRY, Registration, store_paths};
