@@ -139,7 +139,7 @@ impl Bench<'_> {
                         runtime.thread(format!("of {length} turns")),
                         runtime.new_thread(),
                     );
-                    if original.snapshot().await.is_err() {
+                    if runtime.threads().read(original.id()).await.is_err() {
                         for _ in 0..length {
                             answered(original.ask("Go."), 1).await;
                         }

@@ -134,6 +134,11 @@ impl Message {
         Self::new(Role::User, None, vec![Block::Text(text.into())])
     }
 
+    /// A reply that no agent of the team made, for [`Ask::earlier`](crate::Ask::earlier).
+    pub fn assistant(text: impl Into<String>) -> Self {
+        Self::new(Role::Assistant, None, vec![Block::Text(text.into())])
+    }
+
     /// A message of the same side and author with other content.
     #[must_use]
     pub fn with_content(&self, content: Vec<Block>) -> Self {

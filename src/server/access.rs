@@ -1,13 +1,14 @@
-//! Who may reach which thread. A thread belongs to the first user who is named on it, until it is
+//! Who may access which thread. A thread belongs to the first user who is named on it, until it is
 //! reassigned.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use axum::http::StatusCode;
 use serde_json::Value;
 
 use super::Server;
-use super::fault::Fault;
+use super::error::ApiError;
 use crate::Error;
 use crate::store::{Filter, ThreadInfo};
 use crate::util::lock;
@@ -44,113 +45,114 @@ impl Caller {
         Self { context, ..self }
     }
 
-    /// The user that they are confined to, if any.
-    fn only(&self) -> Option<&str> {
-        (!self.is_operator).then_some(&self.name)
+    /// Whether they may access what belongs to `user`.
+    pub(super) fn may_access(&self, user: Option<&str>) -> bool {
+        self.is_operator || user == Some(&self.name)
     }
 
-    pub(super) fn may_reach(&self, user: Option<&str>) -> bool {
-        self.only().is_none_or(|own| user == Some(own))
-    }
-
-    /// Whom they ask for, if they name `user`.
-    pub(super) fn acting_for(&self, user: Option<String>) -> Result<Option<String>, Fault> {
-        match (self.only(), user) {
-            (Some(own), Some(user)) if user != own => {
-                Err(Fault::forbidden("only an operator may name another user"))
-            }
-            (own, user) => Ok(own.map(str::to_owned).or(user)),
+    /// The user that a request is for, given the one that it names.
+    pub(super) fn acting_for(&self, user: Option<String>) -> Result<Option<String>, ApiError> {
+        if self.is_operator {
+            Ok(user)
+        } else if user.is_none_or(|user| user == self.name) {
+            Ok(Some(self.name.clone()))
+        } else {
+            Err(ApiError::forbidden(
+                "only an operator may name another user",
+            ))
         }
     }
 }
 
-/// Who is asking on each thread right now. A new thread is nobody's in the store until its first
-/// run is committed.
+/// The user who is asking on each thread right now. The store cannot say whose a new thread is
+/// until its first run is committed.
 #[derive(Default)]
-pub(super) struct Claims(Mutex<HashMap<String, Weak<Option<String>>>>);
+pub(super) struct Reservations(Mutex<HashMap<String, Weak<Option<String>>>>);
 
-/// Keeps other users off a thread, and says whom the request is for.
-#[derive(Default)]
-pub(super) struct Claim {
+/// Keeps other users off a new thread until it is dropped.
+pub(super) struct Reservation {
+    /// The user that the request is for.
     pub(super) user: Option<String>,
-    _held: Arc<Option<String>>,
+    _entry: Option<Arc<Option<String>>>,
 }
 
-impl From<ThreadInfo> for Claim {
-    fn from(thread: ThreadInfo) -> Self {
+impl Reservation {
+    /// A thread that is in the store has its user already, so nothing is held.
+    pub(super) fn of_stored(thread: ThreadInfo) -> Self {
         Self {
             user: thread.user,
-            ..Self::default()
+            _entry: None,
         }
     }
 }
 
-impl Claims {
-    /// Gives the user who came first.
-    fn hold(&self, thread: &str, user: &Option<String>) -> Arc<Option<String>> {
-        let mut claims = lock(&self.0);
-        if claims.len() == claims.capacity() {
-            claims.retain(|_, claim| claim.strong_count() > 0);
+impl Reservations {
+    /// The user who reserved `thread` first. The entry lasts while any such pointer does.
+    fn reserve(&self, thread: &str, user: &Option<String>) -> Arc<Option<String>> {
+        let mut entries = lock(&self.0);
+        if entries.len() == entries.capacity() {
+            entries.retain(|_, entry| entry.strong_count() > 0);
         }
-        let held = claims
+        let first_user = entries
             .get(thread)
             .and_then(Weak::upgrade)
             .unwrap_or_else(|| Arc::new(user.clone()));
-        claims.insert(thread.into(), Arc::downgrade(&held));
-        held
+        entries.insert(thread.into(), Arc::downgrade(&first_user));
+        first_user
     }
 }
 
 impl Server {
-    /// Another user's thread is answered for as one that does not exist.
-    pub(super) async fn reach(&self, caller: &Caller, thread: &str) -> Result<ThreadInfo, Fault> {
-        self.find(caller, thread)
-            .await?
-            .ok_or_else(|| Fault::missing("thread", thread))
+    /// `None` if there is no such thread. Another user's thread is an error that says the same.
+    pub(super) async fn find_thread(
+        &self,
+        caller: &Caller,
+        thread: &str,
+    ) -> Result<Option<ThreadInfo>, ApiError> {
+        let filter = Filter::default().id(thread);
+        let Some(info) = self.runtime.threads().list(&filter).await?.pop() else {
+            return Ok(None);
+        };
+        if info.id != thread {
+            return Err(Error::Config("the store ignores a filter's `id`".into()).into());
+        }
+        if !caller.may_access(info.user.as_deref()) {
+            return Err(ApiError::not_found("thread", thread));
+        }
+        Ok(Some(info))
     }
 
-    /// Like [`reach`](Self::reach), for a thread that may be new.
-    pub(super) async fn claim(
+    /// Fails unless the thread exists and `caller` may access it.
+    pub(super) async fn require_thread(
+        &self,
+        caller: &Caller,
+        thread: &str,
+    ) -> Result<ThreadInfo, ApiError> {
+        let found = self.find_thread(caller, thread).await?;
+        found.ok_or_else(|| ApiError::not_found("thread", thread))
+    }
+
+    /// Fails unless `caller` may ask for `user` on a thread, which may be new.
+    pub(super) async fn reserve(
         &self,
         caller: &Caller,
         thread: &str,
         user: Option<String>,
-    ) -> Result<Claim, Fault> {
+    ) -> Result<Reservation, ApiError> {
         let user = caller.acting_for(user)?;
-        let held = self.claims.hold(thread, &user);
-        match self.find(caller, thread).await? {
-            None if *held != user && caller.is_operator => Err(Error::Busy {
-                thread: thread.into(),
-            }
-            .into()),
-            None if *held != user => Err(Fault::missing("thread", thread)),
-            known => Ok(Claim {
-                user: user.or(known.and_then(|thread| thread.user)),
-                _held: held,
-            }),
+        let first_user = self.reservations.reserve(thread, &user);
+        let stored = self.find_thread(caller, thread).await?;
+        if stored.is_none() && *first_user != user {
+            return Err(if caller.is_operator {
+                let message = format!("thread `{thread}` is busy with another run");
+                ApiError::new(StatusCode::CONFLICT, "busy", message)
+            } else {
+                ApiError::not_found("thread", thread)
+            });
         }
-    }
-
-    /// `None` if nobody has such a thread.
-    pub(super) async fn find(
-        &self,
-        caller: &Caller,
-        thread: &str,
-    ) -> Result<Option<ThreadInfo>, Fault> {
-        match self
-            .runtime
-            .threads()
-            .list(&Filter::default().id(thread))
-            .await?
-            .pop()
-        {
-            Some(info) if info.id != thread => {
-                Err(Error::Config("the store ignores a filter's `id`".into()).into())
-            }
-            Some(info) if !caller.may_reach(info.user.as_deref()) => {
-                Err(Fault::missing("thread", thread))
-            }
-            info => Ok(info),
-        }
+        Ok(Reservation {
+            user: user.or(stored.and_then(|info| info.user)),
+            _entry: Some(first_user),
+        })
     }
 }

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::fault::Fault;
-use super::{STALL, Server};
+use super::error::ApiError;
+use super::{CLIENT_TIMEOUT, Server};
+use crate::Attachment;
 
-/// A body that comes more slowly than this, beyond one [`STALL`], only holds its connection.
+/// A body may fall one [`CLIENT_TIMEOUT`] behind this rate, so that a slow one cannot hold its
+/// connection for ever.
 const MIN_BYTES_PER_SECOND: usize = 8 << 10;
 /// A parsed value takes up to a hundred times the bytes of its text, so a limit on bytes alone does
 /// not bound memory.
@@ -24,28 +28,21 @@ pub(super) struct Path<T>(pub(super) T);
 pub(super) struct Query<T>(pub(super) T);
 
 impl<T: DeserializeOwned> FromRequest<Arc<Server>> for Body<T> {
-    type Rejection = Fault;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, server: &Arc<Server>) -> Result<Self, Fault> {
-        // No form of another site can send this type.
-        let kind = request
-            .headers()
-            .get(header::CONTENT_TYPE)
-            .and_then(|kind| kind.to_str().ok())
-            .unwrap_or_default();
-        if !kind
-            .trim_start()
-            .to_ascii_lowercase()
-            .starts_with("application/json")
-        {
-            return Err(Fault::input(
+    async fn from_request(request: Request, server: &Arc<Server>) -> Result<Self, ApiError> {
+        // Requiring this type keeps out the forms of other sites, which cannot send it.
+        let content_type = header(request.headers(), "content-type").unwrap_or_default();
+        let content_type = content_type.trim_start().to_ascii_lowercase();
+        if !content_type.starts_with("application/json") {
+            return Err(ApiError::input(
                 "the body must be JSON, with the header `Content-Type: application/json`",
             ));
         }
-        let body = read(request.into_body(), server.body_bytes).await?;
+        let body = read(request.into_body(), server.max_body_bytes).await?;
         let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
         if !body.trim_ascii_start().starts_with(b"{") {
-            return Err(Fault::input("the body must be a JSON object"));
+            return Err(ApiError::input("the body must be a JSON object"));
         }
         if count_values(body) > MAX_VALUES {
             return Err(too_large(format!(
@@ -54,15 +51,14 @@ impl<T: DeserializeOwned> FromRequest<Arc<Server>> for Body<T> {
         }
         let mut json = serde_json::Deserializer::from_slice(body);
         let wrong =
-            |error: &dyn std::fmt::Display| Fault::input(format!("the body is wrong: {error}"));
+            |error: &dyn std::fmt::Display| ApiError::input(format!("the body is wrong: {error}"));
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
-        json.end()
-            .map(|()| Self(value))
-            .map_err(|error| wrong(&error))
+        json.end().map_err(|error| wrong(&error))?;
+        Ok(Self(value))
     }
 }
 
-async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, Fault> {
+async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, ApiError> {
     let started = Instant::now();
     let mut chunks = body.into_data_stream();
     let mut bytes = Vec::new();
@@ -70,22 +66,14 @@ async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, Fault> {
     // Reads on past the limit: a client that is still sending would see a broken connection in
     // place of the refusal.
     while length / 4 <= limit {
-        let earned = Duration::from_secs((length / MIN_BYTES_PER_SECOND) as u64);
-        let deadline = Instant::now().min(started + earned) + STALL;
-        let late = |_| {
-            Fault::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "input",
-                "the body came too slowly",
-            )
+        let allowance = Duration::from_secs((length / MIN_BYTES_PER_SECOND) as u64);
+        let deadline = Instant::now().min(started + allowance) + CLIENT_TIMEOUT;
+        let Ok(next) = tokio::time::timeout_at(deadline, chunks.next()).await else {
+            let message = "the body came too slowly";
+            return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "input", message));
         };
-        let Some(chunk) = tokio::time::timeout_at(deadline, chunks.next())
-            .await
-            .map_err(late)?
-        else {
-            break;
-        };
-        let chunk = chunk.map_err(|_| Fault::input("the body broke off"))?;
+        let Some(chunk) = next else { break };
+        let chunk = chunk.map_err(|_| ApiError::input("the body broke off"))?;
         length += chunk.len();
         if length <= limit {
             bytes.extend_from_slice(&chunk);
@@ -99,8 +87,8 @@ async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, Fault> {
     Ok(bytes)
 }
 
-fn too_large(message: String) -> Fault {
-    Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "input", message)
+fn too_large(message: String) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "input", message)
 }
 
 /// About how many values `json` holds, without building them: each follows a comma or an opening
@@ -123,31 +111,43 @@ fn count_values(json: &[u8]) -> usize {
 }
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
-    type Rejection = Fault;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Fault> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
         path.map(|path| Self(path.0))
-            .map_err(|error| Fault::input(error.body_text()))
+            .map_err(|error| ApiError::input(error.body_text()))
     }
 }
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
-    type Rejection = Fault;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Fault> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         axum::extract::Query::try_from_uri(&parts.uri)
             .map(|query| Self(query.0))
-            .map_err(|error| Fault::input(error.body_text()))
+            .map_err(|error| ApiError::input(error.body_text()))
     }
 }
 
 /// The parameters of a route. They are read by name, since a host may nest the routes under
 /// parameters of its own.
 #[derive(serde::Deserialize)]
-pub(super) struct Place {
+pub(super) struct PathIds {
     pub(super) thread: String,
-    /// Of the run, approval or invocation, if the route has one.
+    /// The id of the run, approval or invocation. Empty if the route has none.
     #[serde(default)]
     pub(super) id: String,
+}
+
+/// A header's value, which is empty if it is not ASCII.
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    Some(headers.get(name)?.to_str().unwrap_or_default())
+}
+
+pub(super) fn attachment(base64: &str) -> Result<Attachment, ApiError> {
+    let bytes = STANDARD
+        .decode(base64.split_whitespace().collect::<String>())
+        .map_err(|error| ApiError::input(format!("an attachment is not base64: {error}")))?;
+    Ok(Attachment::new(bytes)?)
 }

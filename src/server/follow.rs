@@ -1,13 +1,8 @@
-//! Follows the runs that requests give, and turns their events into server-sent ones.
-//!
-//! The server keeps no events. A stream is a [`Run`], and an event's id is its place in the journal.
+//! Follows the run of a request to its end, whether or not the client does.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::response::sse::{self, KeepAlive, Sse};
-use axum::response::{IntoResponse, Response};
-use futures::{FutureExt, Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, stream};
 
 use super::probes::StoreHealth;
 use crate::{Error, Event, EventKind, Outcome, Run, Status};
@@ -17,6 +12,7 @@ use crate::{Error, Event, EventKind, Outcome, Run, Status};
 /// If it is dropped early, a task reads it to its end. So its failure is still logged, and its
 /// replies are still streamed, for a client that comes back.
 pub(super) struct FollowedRun {
+    id: String,
     /// Absent after its last event.
     run: Option<Run>,
     peeked: Option<Event>,
@@ -24,12 +20,18 @@ pub(super) struct FollowedRun {
 }
 
 impl FollowedRun {
-    pub(super) fn new(run: Run, health: Arc<StoreHealth>) -> Self {
-        Self {
+    /// Waits until the request of `run` is accepted. An error is a refusal.
+    pub(super) async fn accepted(mut run: Run, health: Arc<StoreHealth>) -> Result<Self, Error> {
+        Ok(Self {
+            id: run.accepted().await?.to_owned(),
             run: Some(run),
             peeked: None,
             health,
-        }
+        })
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.id
     }
 
     async fn next(&mut self) -> Option<Event> {
@@ -39,7 +41,7 @@ impl FollowedRun {
         let event = self.run.as_mut()?.next().await?;
         if let EventKind::RunFinished(outcome) = &event.kind {
             self.run = None;
-            note_end(&self.health, outcome);
+            log_if_failed(&self.health, outcome);
         }
         Some(event)
     }
@@ -70,76 +72,39 @@ impl FollowedRun {
 
 impl Drop for FollowedRun {
     fn drop(&mut self) {
-        let (Some(mut run), Ok(tokio)) = (self.run.take(), tokio::runtime::Handle::try_current())
-        else {
+        let Some(mut run) = self.run.take() else {
+            return;
+        };
+        let Ok(tokio) = tokio::runtime::Handle::try_current() else {
             return;
         };
         let health = self.health.clone();
         tokio.spawn(async move {
             while let Some(event) = run.next().await {
                 if let EventKind::RunFinished(outcome) = &event.kind {
-                    note_end(&health, outcome);
+                    log_if_failed(&health, outcome);
                 }
             }
         });
     }
 }
 
-fn note_end(health: &StoreHealth, outcome: &Outcome) {
+fn log_if_failed(health: &StoreHealth, outcome: &Outcome) {
     if let Status::Failed { error } = &outcome.status
-        && !is_cut_off(outcome)
+        && !is_interrupted(outcome)
     {
-        tracing::warn!(parent: None, thread = outcome.thread, run = outcome.run, %error, "a run failed");
+        let Outcome { thread, run, .. } = outcome;
+        tracing::warn!(parent: None, thread, run, %error, "a run failed");
         health.observe(error);
     }
 }
 
-/// Such a run has not failed, since the next start carries it on. Its stream just ends, and its
-/// reader comes back.
-pub(super) fn is_cut_off(outcome: &Outcome) -> bool {
+/// Whether a shutdown stopped the run. That is no failure, since the next start carries it on.
+pub(super) fn is_interrupted(outcome: &Outcome) -> bool {
     matches!(
         outcome.status,
         Status::Failed {
             error: Error::ShutDown
         }
     )
-}
-
-/// Whether a stream goes on from where its client was.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Continuity {
-    Continues,
-    /// The client's last id was none of ours, so it must forget what it has.
-    StartsOver,
-}
-
-pub(super) fn respond(
-    events: impl Stream<Item = Event> + Send + 'static,
-    continuity: Continuity,
-) -> Response {
-    let reset = sse::Event::default().data(r#"{"type":"reset"}"#);
-    let reset = stream::iter((continuity == Continuity::StartsOver).then_some(reset));
-    let events = events.filter_map(async |event| server_sent(&event));
-    Sse::new(reset.chain(events).map(Ok::<_, Infallible>))
-        .keep_alive(KeepAlive::default())
-        .into_response()
-}
-
-fn server_sent(event: &Event) -> Option<sse::Event> {
-    let has_id = match &event.kind {
-        EventKind::RunFinished(outcome) if is_cut_off(outcome) => return None,
-        // The journal does not have this failure, so a client that comes back goes on from the
-        // event before it.
-        EventKind::RunFinished(outcome) if matches!(outcome.status, Status::Failed { .. }) => {
-            event.position.is_some()
-        }
-        _ => true,
-    };
-    let sent = sse::Event::default();
-    let sent = if has_id {
-        sent.id(event.id().to_string())
-    } else {
-        sent
-    };
-    sent.json_data(event).ok()
 }

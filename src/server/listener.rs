@@ -24,11 +24,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::Sleep;
 
-use super::STALL;
+use super::CLIENT_TIMEOUT;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// How long a new connection may keep its slot without a request, while all slots are taken.
-const CROWDED_STALL: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(4);
 
 /// Serves routes over HTTP/1.1. Unlike `axum::serve`, it closes a connection whose client takes
 /// more than 20 seconds to send a request's headers, or reads nothing of a response for that long.
@@ -89,8 +89,8 @@ impl Listener {
         graceful.shutdown().await;
     }
 
-    /// Waits out any failure, such as a want of files. The client stays in the system's queue
-    /// meanwhile.
+    /// Retries after any failure, such as too many open files. The client stays in the system's
+    /// queue meanwhile.
     async fn accept(&self) -> Connection {
         let slot = self
             .slots
@@ -116,7 +116,11 @@ impl Listener {
                     ) => {}
                 Err(error) => {
                     if !is_logged {
-                        tracing::warn!(parent: None, %error, "new connections wait, since none can be accepted");
+                        tracing::warn!(
+                            parent: None,
+                            %error,
+                            "new connections wait, since none can be accepted"
+                        );
                         is_logged = true;
                     }
                     tokio::time::sleep(ACCEPT_RETRY).await;
@@ -145,9 +149,9 @@ impl Connection {
         stream.set_nodelay(true).ok();
         let routes = TowerToHyperService::new(routes);
         let free_slots = || slot.semaphore().available_permits();
-        let has_asked = AtomicBool::new(false);
+        let has_request = AtomicBool::new(false);
         let service = service_fn(|mut request: Request<Incoming>| {
-            has_asked.store(true, Relaxed);
+            has_request.store(true, Relaxed);
             request.extensions_mut().insert(ConnectInfo(peer));
             routes.call(request).map_ok(|mut response| {
                 // Idle connections may hold only half of the slots, or new clients would wait for
@@ -167,27 +171,27 @@ impl Connection {
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(STALL)
+            .header_read_timeout(CLIENT_TIMEOUT)
             .serve_connection(io, service);
-        let is_in_the_way = async {
+        let is_idle_while_full = async {
             loop {
-                tokio::time::sleep(CROWDED_STALL).await;
-                let is_silent = !has_asked.load(Relaxed);
-                if !is_silent || free_slots() == 0 {
-                    return is_silent;
+                tokio::time::sleep(IDLE_TIMEOUT_WHEN_FULL).await;
+                let is_idle = !has_request.load(Relaxed);
+                if !is_idle || free_slots() == 0 {
+                    return is_idle;
                 }
             }
         };
         tokio::select! {
             biased;
-            // An error here is the client's: it hung up, stalled or spoke no HTTP.
+            // An error here is the client's: it disconnected, stalled or spoke no HTTP.
             _ = watcher.watch(connection) => {}
-            true = is_in_the_way => {}
+            true = is_idle_while_full => {}
         }
     }
 }
 
-/// A stream whose writes fail once the peer has taken nothing for [`STALL`].
+/// A stream whose writes fail once the peer has taken nothing for [`CLIENT_TIMEOUT`].
 struct WriteTimeout {
     stream: TcpStream,
     stalled: Option<Pin<Box<Sleep>>>,
@@ -224,7 +228,7 @@ impl AsyncWrite for WriteTimeout {
         }
         let timer = self
             .stalled
-            .get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL)));
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(CLIENT_TIMEOUT)));
         ready!(timer.as_mut().poll(task));
         Poll::Ready(Err(ErrorKind::TimedOut.into()))
     }

@@ -8,33 +8,40 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The server uses only this crate's public API, so a host could have written it.
 
 mod access;
-mod api;
+mod auth;
+mod commands;
 mod console;
+mod error;
 mod extract;
-mod fault;
 mod follow;
-mod guard;
 mod listener;
+mod middleware;
 mod openai;
+mod openapi;
 mod probes;
 mod rejected;
-mod responses;
+mod routes;
+mod run_state;
 mod runs;
-
+mod spans;
+mod sse;
+mod team;
 mod threads;
-mod tree;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Caller;
-use access::Claims;
+use access::Reservations;
+use auth::Auth;
 use axum::Router;
 use axum::http::HeaderMap;
+use axum::middleware::from_fn_with_state;
 use futures::FutureExt;
-use futures::future::BoxFuture;
 pub use listener::Listener;
 use probes::StoreHealth;
 use rejected::RejectedRuns;
@@ -45,47 +52,34 @@ use crate::{Error, Runtime};
 
 /// How long a client may keep the server waiting for the next part of a request, or for room to
 /// respond.
-const STALL: Duration = Duration::from_secs(20);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const MIN_TOKEN_LENGTH: usize = 16;
 /// Proxies refuse much longer headers.
 const MAX_TOKEN_LENGTH: usize = 4096;
-
-type Authenticator = Box<dyn Fn(HeaderMap) -> BoxFuture<'static, Option<Caller>> + Send + Sync>;
-
-/// Who is let in.
-enum Admission {
-    /// Nobody, for this reason.
-    Closed(String),
-    Authenticated(Authenticator),
-    /// Whoever is on this machine.
-    Local,
-}
 
 /// The routes for one runtime. They let nobody in until they are given a [token](Self::token) or
 /// [authentication](Self::authenticate), or are told to need [none](Self::no_token).
 #[must_use = "a server does nothing until its router is served"]
 pub struct Server {
     runtime: Runtime,
-    admission: Admission,
+    auth: Auth,
     jaeger: Option<String>,
-    body_bytes: usize,
-    claims: Claims,
+    max_body_bytes: usize,
+    reservations: Reservations,
     rejected: RejectedRuns,
     health: Arc<StoreHealth>,
 }
 
-type App = axum::extract::State<Arc<Server>>;
+type ServerState = axum::extract::State<Arc<Server>>;
 
 impl Server {
     /// A server for `runtime`.
     pub fn new(runtime: Runtime) -> Self {
         Self {
-            admission: Admission::Closed(
-                "it needs one of `token`, `authenticate` and `no_token`".into(),
-            ),
+            auth: Auth::DenyAll("it needs one of `token`, `authenticate` and `no_token`".into()),
             jaeger: None,
-            body_bytes: 8 << 20,
-            claims: Claims::default(),
+            max_body_bytes: 8 << 20,
+            reservations: Reservations::default(),
             rejected: RejectedRuns::default(),
             health: Arc::default(),
             runtime,
@@ -96,7 +90,7 @@ impl Server {
     /// characters.
     pub fn check_token(token: &str) -> Result<(), Error> {
         let token = token.trim();
-        let fault = if !token
+        let problem = if !token
             .bytes()
             .all(|byte| byte == b' ' || byte.is_ascii_graphic())
         {
@@ -106,7 +100,7 @@ impl Server {
         } else {
             return Ok(());
         };
-        Err(Error::Config(format!("the token {fault}")))
+        Err(Error::Config(format!("the token {problem}")))
     }
 
     /// Lets in whoever has this bearer token, as an operator. One that fails
@@ -114,20 +108,15 @@ impl Server {
     pub fn token(self, token: impl AsRef<str>) -> Self {
         if let Err(error) = Self::check_token(token.as_ref()) {
             return Self {
-                admission: Admission::Closed(error.to_string()),
+                auth: Auth::DenyAll(error.to_string()),
                 ..self
             };
         }
         let expected = Sha256::digest(token.as_ref().trim());
         self.authenticate(move |headers| {
-            let given = headers
-                .get("authorization")
-                .and_then(|value| value.to_str().ok()?.trim().split_once(' '));
-            let is_right = |(scheme, token): &(&str, &str)| {
-                scheme.eq_ignore_ascii_case("bearer")
-                    && bool::from(Sha256::digest(token.trim()).as_slice().ct_eq(&expected))
-            };
-            std::future::ready(given.filter(is_right).map(|_| Caller::operator("operator")))
+            let is_valid = auth::bearer_token(&headers)
+                .is_some_and(|given| Sha256::digest(given).as_slice().ct_eq(&expected).into());
+            std::future::ready(is_valid.then(|| Caller::operator("operator")))
         })
     }
 
@@ -137,7 +126,7 @@ impl Server {
         F: Future<Output = Option<Caller>> + Send + 'static,
     {
         Self {
-            admission: Admission::Authenticated(Box::new(move |headers| caller(headers).boxed())),
+            auth: Auth::Credentials(Box::new(move |headers| caller(headers).boxed())),
             ..self
         }
     }
@@ -147,7 +136,7 @@ impl Server {
     /// alone.
     pub fn no_token(self) -> Self {
         Self {
-            admission: Admission::Local,
+            auth: Auth::LocalOnly,
             ..self
         }
     }
@@ -161,29 +150,27 @@ impl Server {
     }
 
     /// How many bytes a request's body may have. Default: 8 MiB.
-    pub fn max_body_bytes(self, body_bytes: usize) -> Self {
-        Self { body_bytes, ..self }
+    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
+        Self {
+            max_body_bytes,
+            ..self
+        }
     }
 
     /// The routes, to serve or to nest under any path.
     pub fn router(self) -> Router {
-        if let Admission::Closed(reason) = &self.admission {
+        if let Auth::DenyAll(reason) = &self.auth {
             tracing::error!(parent: None, reason, "the server lets nobody in");
         }
         let server = Arc::new(self);
-        api::routes()
-            .route_layer(axum::middleware::from_fn_with_state(
-                server.clone(),
-                guard::guard,
-            ))
-            .merge(console::routes())
-            .method_not_allowed_fallback(fault::wrong_method)
+        routes::router()
+            .route_layer(from_fn_with_state(server.clone(), middleware::authenticate))
+            .merge(probes::router())
+            .merge(console::router())
+            .method_not_allowed_fallback(error::wrong_method)
             // Not a fallback, since axum cannot nest one under a path that begins with a parameter.
-            .route("/{*unknown}", axum::routing::any(fault::unknown_route))
-            .layer(axum::middleware::from_fn_with_state(
-                server.clone(),
-                responses::finish,
-            ))
+            .route("/{*unknown}", axum::routing::any(error::unknown_route))
+            .layer(from_fn_with_state(server.clone(), middleware::finish))
             .with_state(server)
     }
 }

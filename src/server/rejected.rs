@@ -1,6 +1,6 @@
 //! The runs that ended before anything of them was stored, as when a guardrail stops the prompt.
 //!
-//! Their requests may be answered before they are read, so the server remembers the latest.
+//! A client may ask for such a run by its id afterwards, so the server remembers the latest ones.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -12,8 +12,8 @@ use super::access::Caller;
 use crate::Event;
 use crate::util::lock;
 
-const MOST: usize = 256;
-const LONGEST: Duration = Duration::from_hours(1);
+const MAX_RUNS: usize = 256;
+const TTL: Duration = Duration::from_hours(1);
 
 /// Oldest first.
 #[derive(Default)]
@@ -29,7 +29,7 @@ struct RejectedRun {
 impl RejectedRuns {
     pub(super) fn remember(&self, finished: Event, user: Option<String>) {
         let mut runs = lock(&self.0);
-        if runs.len() == MOST {
+        if runs.len() == MAX_RUNS {
             runs.pop_front();
         }
         runs.push_back(RejectedRun {
@@ -41,21 +41,13 @@ impl RejectedRuns {
 
     pub(super) fn find(&self, caller: &Caller, thread: &str, run: &str) -> Option<Event> {
         let mut runs = lock(&self.0);
-        runs.retain(|rejected| rejected.since.elapsed() < LONGEST);
-        let is_it = |rejected: &&RejectedRun| {
-            let Event {
-                thread: its_thread,
-                run: its_run,
-                ..
-            } = &rejected.finished;
-            **its_thread == *thread
-                && **its_run == *run
-                && caller.may_reach(rejected.user.as_deref())
-        };
-        runs.iter()
-            .rev()
-            .find(is_it)
-            .map(|rejected| rejected.finished.clone())
+        runs.retain(|rejected| rejected.since.elapsed() < TTL);
+        let found = runs.iter().rev().find(|rejected| {
+            *rejected.finished.thread == *thread
+                && *rejected.finished.run == *run
+                && caller.may_access(rejected.user.as_deref())
+        })?;
+        Some(found.finished.clone())
     }
 
     pub(super) fn forget(&self, thread: &str) {

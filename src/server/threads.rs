@@ -6,18 +6,18 @@ use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::extract::{Path, Place, Query};
-use super::fault::Fault;
-use super::{App, Caller};
+use super::error::ApiError;
+use super::extract::{Path, PathIds, Query};
+use super::{Caller, ServerState};
 use crate::store::{Filter, ThreadInfo, ThreadStatus};
 use crate::util::timestamp;
-use crate::{Approval, Error, Event, LiveActor, Message};
+use crate::{Approval, Error, Event, LiveActor, Message, PendingApproval};
 
 const MAX_PAGE: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Page {
+pub(super) struct ThreadsQuery {
     user: Option<String>,
     status: Option<ThreadStatus>,
     /// The last id of the page before.
@@ -29,7 +29,7 @@ pub(super) struct Page {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Since {
+pub(super) struct EventsQuery {
     /// A position in the journal.
     #[serde(default)]
     after: u64,
@@ -37,7 +37,7 @@ pub(super) struct Since {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ApprovalsPage {
+pub(super) struct ApprovalsQuery {
     user: Option<String>,
     /// The greatest thread id of the page before.
     #[serde(default)]
@@ -48,7 +48,7 @@ pub(super) struct ApprovalsPage {
 
 /// A thread without its messages.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Summary {
+pub(super) struct ThreadSummary {
     id: String,
     status: ThreadStatus,
     /// The agent that takes its next turn.
@@ -62,16 +62,16 @@ pub(super) struct Summary {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Thread {
     #[serde(flatten)]
-    summary: Summary,
+    summary: ThreadSummary,
     messages: Vec<Message>,
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     state: crate::State,
     approvals: Vec<Approval>,
 }
 
-/// An approval and its whereabouts.
+/// A pending approval, with its thread.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Pending {
+pub(super) struct ListedApproval {
     thread: String,
     user: Option<String>,
     /// In RFC 3339.
@@ -80,67 +80,53 @@ pub(super) struct Pending {
     approval: Approval,
 }
 
-impl From<ThreadInfo> for Summary {
-    fn from(
-        ThreadInfo {
-            id,
-            status,
-            owner,
-            user,
-            updated,
-        }: ThreadInfo,
-    ) -> Self {
+impl From<ThreadInfo> for ThreadSummary {
+    fn from(info: ThreadInfo) -> Self {
         Self {
-            id,
-            status,
-            owner,
-            user,
-            updated: timestamp(updated),
+            id: info.id,
+            status: info.status,
+            owner: info.owner,
+            user: info.user,
+            updated: timestamp(info.updated),
+        }
+    }
+}
+
+impl From<PendingApproval> for ListedApproval {
+    fn from(pending: PendingApproval) -> Self {
+        Self {
+            thread: pending.thread,
+            user: pending.user,
+            since: timestamp(pending.since),
+            approval: pending.approval,
         }
     }
 }
 
 pub(super) async fn list(
-    State(server): App,
+    State(server): ServerState,
     Extension(caller): Extension<Caller>,
-    Query(Page {
-        user,
-        status,
-        after,
-        limit,
-    }): Query<Page>,
-) -> Result<Json<Vec<Summary>>, Fault> {
-    let filter = Filter {
-        user: caller.acting_for(user)?,
-        status,
-        after,
-        limit: limit.unwrap_or(100).min(MAX_PAGE),
-        ..Filter::default()
-    };
-    Ok(Json(
-        server
-            .runtime
-            .threads()
-            .list(&filter)
-            .await?
-            .into_iter()
-            .map(Summary::from)
-            .collect(),
-    ))
+    Query(query): Query<ThreadsQuery>,
+) -> Result<Json<Vec<ThreadSummary>>, ApiError> {
+    let mut filter = Filter::default()
+        .after(query.after)
+        .limit(query.limit.unwrap_or(100).min(MAX_PAGE));
+    filter.user = caller.acting_for(query.user)?;
+    filter.status = query.status;
+    let threads = server.runtime.threads().list(&filter).await?;
+    Ok(Json(threads.into_iter().map(Into::into).collect()))
 }
 
 pub(super) async fn read(
-    State(server): App,
+    State(server): ServerState,
     Extension(caller): Extension<Caller>,
-    Path(Place { thread, .. }): Path<Place>,
-) -> Result<Json<Thread>, Fault> {
-    let (summary, thread) = (
-        server.reach(&caller, &thread).await?.into(),
-        server.runtime.thread(&thread),
-    );
-    let (snapshot, approvals) = (thread.snapshot().await?, thread.approvals().await?);
+    Path(PathIds { thread, .. }): Path<PathIds>,
+) -> Result<Json<Thread>, ApiError> {
+    let info = server.require_thread(&caller, &thread).await?;
+    let snapshot = server.runtime.threads().read(&thread).await?;
+    let approvals = server.runtime.thread(&thread).approvals().await?;
     Ok(Json(Thread {
-        summary,
+        summary: info.into(),
         messages: snapshot.messages,
         state: snapshot.state,
         approvals,
@@ -148,73 +134,57 @@ pub(super) async fn read(
 }
 
 pub(super) async fn delete(
-    State(server): App,
+    State(server): ServerState,
     Extension(caller): Extension<Caller>,
-    Path(Place { thread, .. }): Path<Place>,
-) -> Result<StatusCode, Fault> {
-    server.reach(&caller, &thread).await?;
+    Path(PathIds { thread, .. }): Path<PathIds>,
+) -> Result<StatusCode, ApiError> {
+    server.require_thread(&caller, &thread).await?;
     server.runtime.threads().delete(&thread).await?;
     server.rejected.forget(&thread);
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn events(
-    State(server): App,
+    State(server): ServerState,
     Extension(caller): Extension<Caller>,
-    Path(Place { thread, .. }): Path<Place>,
-    Query(Since { after }): Query<Since>,
-) -> Result<Json<Vec<Event>>, Fault> {
-    server.reach(&caller, &thread).await?;
+    Path(PathIds { thread, .. }): Path<PathIds>,
+    Query(EventsQuery { after }): Query<EventsQuery>,
+) -> Result<Json<Vec<Event>>, ApiError> {
+    server.require_thread(&caller, &thread).await?;
     Ok(Json(server.runtime.threads().events(&thread, after).await?))
 }
 
 pub(super) async fn history(
-    State(server): App,
+    State(server): ServerState,
     Extension(caller): Extension<Caller>,
-    Path(Place { thread, id }): Path<Place>,
-) -> Result<Json<Vec<Message>>, Fault> {
-    server.reach(&caller, &thread).await?;
+    Path(PathIds { thread, id }): Path<PathIds>,
+) -> Result<Json<Vec<Message>>, ApiError> {
+    server.require_thread(&caller, &thread).await?;
     match server.runtime.threads().history(&thread, &id).await {
         Ok(messages) if !messages.is_empty() => return Ok(Json(messages)),
         Ok(_) | Err(Error::NotFound(_)) => {}
         Err(error) => return Err(error.into()),
     }
-    // A subagent commits nothing before its first reply.
-    let is_meant = |actor: &LiveActor| {
+    // A live subagent may have no history yet, since it commits none before its first reply.
+    let is_match = |actor: &LiveActor| {
         actor.thread() == thread && actor.source().is_some_and(|source| source.invocation == id)
     };
-    if server.runtime.actors().iter().any(is_meant) {
+    if server.runtime.actors().iter().any(is_match) {
         Ok(Json(Vec::new()))
     } else {
-        Err(Fault::missing("invocation", &id))
+        Err(ApiError::not_found("invocation", &id))
     }
 }
 
 pub(super) async fn approvals(
-    State(server): App,
+    State(server): ServerState,
     Extension(caller): Extension<Caller>,
-    Query(page): Query<ApprovalsPage>,
-) -> Result<Json<Vec<Pending>>, Fault> {
+    Query(query): Query<ApprovalsQuery>,
+) -> Result<Json<Vec<ListedApproval>>, ApiError> {
     let mut filter = Filter::default()
-        .after(page.after)
-        .limit(page.limit.unwrap_or(usize::MAX));
-    filter.user = caller.acting_for(page.user)?;
-    let pending = server
-        .runtime
-        .threads()
-        .approvals_in(&filter)
-        .await?
-        .into_iter();
-    let listed = |crate::PendingApproval {
-                      thread,
-                      user,
-                      since,
-                      approval,
-                  }| Pending {
-        thread,
-        user,
-        since: timestamp(since),
-        approval,
-    };
-    Ok(Json(pending.map(listed).collect()))
+        .after(query.after)
+        .limit(query.limit.unwrap_or(usize::MAX));
+    filter.user = caller.acting_for(query.user)?;
+    let pending = server.runtime.threads().approvals_in(&filter).await?;
+    Ok(Json(pending.into_iter().map(Into::into).collect()))
 }

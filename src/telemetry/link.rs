@@ -105,7 +105,7 @@ pub use otel::{continue_trace, continue_trace_with_state};
 pub(crate) use otel::{headers, link};
 
 #[cfg(not(feature = "otel"))]
-pub(crate) fn continue_trace_with_state(_: &Span, _: &str, _: &str) {}
+fn continue_trace_with_state(_: &Span, _: &str, _: &str) {}
 
 #[cfg(not(feature = "otel"))]
 pub(crate) fn link(_: &Span, _: &str) {}

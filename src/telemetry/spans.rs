@@ -93,29 +93,6 @@ pub(crate) fn wait_for_provider() -> Span {
     tracing::info_span!(target: "greenroom", "wait_for_provider")
 }
 
-#[cfg(feature = "server")]
-pub(crate) fn request(method: &str, route: &str) -> Span {
-    tracing::info_span!(
-        target: "greenroom",
-        "request",
-        otel.name = format_args!("{method} {route}"),
-        otel.kind = "server",
-        http.request.method = method,
-        http.route = route,
-        http.response.status_code = Empty,
-        otel.status_code = Empty,
-        "error.type" = Empty
-    )
-}
-
-#[cfg(feature = "server")]
-pub(crate) fn responded(request: &Span, status: u16) {
-    request.record("http.response.status_code", i64::from(status));
-    if status >= 500 {
-        fail(request, &status.to_string(), None);
-    }
-}
-
 #[cfg(feature = "mcp")]
 pub(crate) fn calls_mcp(tool: &Span) {
     tool.record("mcp.method.name", "tools/call");

@@ -212,16 +212,18 @@ async fn a_drain_refuses_new_runs_lets_short_ones_end_and_leaves_long_ones_to_re
 #[tokio::test(start_paused = true)]
 async fn a_run_is_accepted_once_it_is_stored_and_can_be_cancelled_by_its_id() {
     let model = Scripted::new().on("b", hangs()).on("b", "Second.");
-    let thread = start(&model, [Agent::new("a"), Agent::new("b")])
-        .await
-        .thread("t");
+    let runtime = start(&model, [Agent::new("a"), Agent::new("b")]).await;
+    let thread = runtime.thread("t");
     let (mut first, mut queued) = (
         thread.ask("One.").agent("b").stream(),
         thread.ask("Two.").stream(),
     );
 
     let id = first.accepted().await.unwrap().to_owned();
-    assert_eq!(thread.snapshot().await.unwrap().owner, "b");
+    assert_eq!(
+        runtime.threads().read(thread.id()).await.unwrap().owner,
+        "b"
+    );
     queued.accepted().await.unwrap();
     assert_has(
         thread

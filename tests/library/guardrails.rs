@@ -31,14 +31,14 @@ async fn blocked_output_is_neither_streamed_nor_stored_and_passed_output_comes_w
         .on("a", beside_a_call)
         .on("a", "All is well.");
     let work = Counter::default();
-    let thread = start(
+    let runtime = start(
         &model,
         [Agent::new("a")
             .tool(work.tool("work"))
             .middleware(secrets(Stage::Output))],
     )
-    .await
-    .thread("t");
+    .await;
+    let thread = runtime.thread("t");
 
     for expected in ["", "", "All is well."] {
         assert_eq!(
@@ -46,7 +46,9 @@ async fn blocked_output_is_neither_streamed_nor_stored_and_passed_output_comes_w
             expected
         );
     }
-    assert!(!format!("{:?}", thread.snapshot().await.unwrap()).contains("password"));
+    assert!(
+        !format!("{:?}", runtime.threads().read(thread.id()).await.unwrap()).contains("password")
+    );
     assert_eq!(work.count(), 0);
 }
 

@@ -218,15 +218,15 @@ async fn the_receiver_sees_the_chosen_view_in_later_turns_and_after_a_reload() {
             Memory::new(),
         );
         for prompt in ["one", "three"] {
-            let thread = builder(&model, agents.clone())
+            let runtime = builder(&model, agents.clone())
                 .store(store.clone())
                 .start()
                 .await
-                .unwrap()
-                .thread("t");
+                .unwrap();
+            let thread = runtime.thread("t");
             thread.ask(prompt).await.unwrap();
             assert_eq!(
-                thread.snapshot().await.unwrap().messages[0].text(),
+                runtime.threads().read(thread.id()).await.unwrap().messages[0].text(),
                 "one",
                 "the transcript stays whole"
             );
@@ -281,9 +281,20 @@ async fn a_model_cannot_write_state_that_the_handoff_does_not_accept() {
     let model = Scripted::new()
         .on("a", Reply::call("transfer_to_b", json!({"is_admin": true})))
         .on("b", "mine");
-    let thread = start(&model, trio()).await.thread("t");
+    let runtime = start(&model, trio()).await;
+    let thread = runtime.thread("t");
     thread.ask("go").await.unwrap();
-    assert_eq!(thread.snapshot().await.unwrap().state.iter().count(), 0);
+    assert_eq!(
+        runtime
+            .threads()
+            .read(thread.id())
+            .await
+            .unwrap()
+            .state
+            .iter()
+            .count(),
+        0
+    );
 }
 
 #[tokio::test]

@@ -49,7 +49,9 @@ async fn outcomes_and_messages_read_back() {
     for outcome in [answered, waiting, stopped] {
         assert_eq!(read_back::<Outcome>(&json!(outcome)), outcome);
     }
-    let messages: Vec<Message> = read_back(&json!(thread.snapshot().await.unwrap().messages));
+    let messages: Vec<Message> = read_back(&json!(
+        runtime.threads().read(thread.id()).await.unwrap().messages
+    ));
     let files: Vec<_> = messages.iter().flat_map(Message::attachments).collect();
     assert_eq!(files, [&file, &file]);
 }

@@ -102,12 +102,12 @@ impl Middleware for Guard {
 #[tokio::test]
 async fn a_blocked_prompt_is_neither_stored_nor_sent_and_blocks_no_other() {
     let model = Scripted::new().on("lead", asks(&["poem"])).on("lead", "ok");
-    let thread = builder(&model, [lead(&["poem"])])
+    let runtime = builder(&model, [lead(&["poem"])])
         .middleware(Guard)
         .start()
         .await
-        .unwrap()
-        .thread("t");
+        .unwrap();
+    let thread = runtime.thread("t");
 
     let (blocked, panicked, fine) = tokio::join!(
         thread.ask("a poem"),
@@ -133,7 +133,7 @@ async fn a_blocked_prompt_is_neither_stored_nor_sent_and_blocks_no_other() {
         last_results(&model, "lead"),
         ["!the guardrail `topics` ended the run: Only prose."]
     );
-    let snapshot = thread.snapshot().await.unwrap();
+    let snapshot = runtime.threads().read(thread.id()).await.unwrap();
     assert_eq!(
         (
             snapshot.messages[0].text(),

@@ -240,7 +240,7 @@ async fn a_fork_at_an_answer_is_idle_and_has_the_conversation_up_to_there() {
     for prompt in ["1", "2"] {
         runtime.thread("t").ask(prompt).user("u").await.unwrap();
     }
-    let whole = runtime.thread("t").snapshot().await.unwrap();
+    let whole = runtime.threads().read("t").await.unwrap();
 
     runtime
         .threads()
@@ -249,7 +249,7 @@ async fn a_fork_at_an_answer_is_idle_and_has_the_conversation_up_to_there() {
         .unwrap();
 
     assert_eq!(
-        runtime.thread("copy").snapshot().await.unwrap().messages,
+        runtime.threads().read("copy").await.unwrap().messages,
         whole.messages[..2]
     );
     assert_eq!(
@@ -273,7 +273,7 @@ async fn a_fork_leaves_the_runs_id_alone_where_it_is_content() {
 
     runtime.threads().fork("t", "copy", None).await.unwrap();
 
-    let copy = runtime.thread("copy").snapshot().await.unwrap();
+    let copy = runtime.threads().read("copy").await.unwrap();
     let result = copy.messages[2].results().next().unwrap();
     assert_eq!(result.text, original.run);
     assert_eq!(copy.state.get("run").unwrap(), Some(original.run.clone()));

@@ -22,18 +22,27 @@ async fn a_summary_is_a_view_that_outlives_the_runtime_and_leaves_the_history_wh
     let mut changes = Vec::new();
     for turn in 1..=6 {
         let agent = Agent::new("a").middleware(Summarize::new().after_messages(6).keep(2));
-        let thread = builder(&model, [agent])
+        let runtime = builder(&model, [agent])
             .store(store.clone())
             .start()
             .await
-            .unwrap()
-            .thread("t");
+            .unwrap();
+        let thread = runtime.thread("t");
         for event in events(&mut thread.ask(format!("Q{turn}")).stream()).await {
             if let EventKind::ViewChanged { before, after, .. } = event.kind {
                 changes.push((turn, before, after));
             }
         }
-        assert_eq!(thread.snapshot().await.unwrap().messages.len(), 2 * turn);
+        assert_eq!(
+            runtime
+                .threads()
+                .read(thread.id())
+                .await
+                .unwrap()
+                .messages
+                .len(),
+            2 * turn
+        );
     }
 
     assert_eq!(changes, [(4, 7, 3), (6, 7, 3)]);

@@ -80,7 +80,7 @@ async fn an_ask_that_races_an_eviction_is_not_lost() {
         runtime.thread("t").ask("hi").await.unwrap();
     }
     assert_eq!(
-        runtime.thread("t").snapshot().await.unwrap().messages.len(),
+        runtime.threads().read("t").await.unwrap().messages.len(),
         400
     );
 }

@@ -224,13 +224,15 @@ async fn parallel_writes_to_one_key_apply_in_call_order_and_a_failed_call_writes
         write("quick", 1, false),
         write("failing", 3, true),
     ]);
-    let thread = start(&model, [agent]).await.thread("t");
+    let runtime = start(&model, [agent]).await;
+    let thread = runtime.thread("t");
 
     thread.ask("go").await.unwrap();
 
     assert_eq!(
-        thread
-            .snapshot()
+        runtime
+            .threads()
+            .read(thread.id())
             .await
             .unwrap()
             .state

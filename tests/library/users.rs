@@ -68,10 +68,7 @@ async fn another_user_is_refused_and_no_model_sees_their_message() {
 
     assert_eq!(model.requests().len(), 2);
     assert_eq!(user_of(&second, "t").await.as_deref(), Some("alice"));
-    assert_eq!(
-        second.thread("t").snapshot().await.unwrap().messages.len(),
-        4
-    );
+    assert_eq!(second.threads().read("t").await.unwrap().messages.len(), 4);
 }
 
 #[tokio::test(start_paused = true)]

@@ -67,7 +67,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let runtime = Runtime::builder(model).agent(client).start().await?;
     let thread = runtime.thread("conformance");
     thread.ask("Call each tool.").await?;
-    let messages = thread.snapshot().await?.messages;
+    let messages = runtime.threads().read(thread.id()).await?.messages;
     runtime.shutdown().await;
     match messages
         .iter()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ractor::{ActorRef, ActorStatus};
 
-use super::threads::{Snapshot, Threads};
+use super::threads::Threads;
 use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::protocol::RootMessage;
 use crate::{Approval, Error};
@@ -55,11 +55,6 @@ impl Thread {
             until_idle: true,
             ..self
         }
-    }
-
-    /// [Reads](Threads::read) what has been committed, without waking the thread.
-    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        Threads::of(self.runtime()).read(&self.id).await
     }
 
     /// The approvals that are pending in it, without waking it.

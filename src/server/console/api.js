@@ -60,7 +60,7 @@ export async function post(path, body = {}) {
 }
 
 /**
- * Gives each event of a run until it rests, and goes on where it was after a broken connection.
+ * Gives each event of a run until it ends or waits, and goes on where it was after a broken connection.
  * @param {string} path
  * @param {AbortSignal} signal
  * @param {(event: any) => void} onEvent

@@ -3,22 +3,19 @@
 import { follow, get, post } from "./api.js";
 import { showApprovals, showMessages } from "./chat.js";
 import { $, make, reconcile, setText } from "./dom.js";
-import { Stage } from "./stage.js";
-
-/** What changes the committed conversation or its approvals. */
-const COMMITS = ["model_replied", "approval_requested", "approval_decided", "handoff", "message_read", "agent_finished"];
+import { RunTree } from "./tree.js";
 
 /** @param {unknown} error */
-const complain = (error) => setText($("problem"), error instanceof Error ? error.message : String(error));
+const showError = (error) => setText($("problem"), error instanceof Error ? error.message : String(error));
 
-const team = await get("team").catch(complain);
+const team = await get("team").catch(showError);
 
 class View {
   /** @param {string} id */
   constructor(id) {
     this.id = id;
     this.path = `threads/${encodeURIComponent(id)}`;
-    this.stage = new Stage();
+    this.tree = new RunTree();
     this.following = new AbortController();
     /** @type {any} */
     this.thread = undefined;
@@ -42,10 +39,12 @@ class View {
   }
 
   async load() {
-    const [turn, draft, wasWhole] = [++this.loads, this.draft, this.draft.isWhole];
+    const load = ++this.loads;
+    const draft = this.draft;
+    const wasWhole = draft.isWhole;
     this.isStale = false;
     const thread = await get(this.path).catch((error) => (error.status === 404 ? undefined : Promise.reject(error)));
-    if (turn !== this.loads) return;
+    if (load !== this.loads) return;
     this.thread = thread;
     if (wasWhole) draft.text = "";
   }
@@ -57,28 +56,37 @@ class View {
     this.apply({ type: "reset" });
     follow(`${this.path}/runs/${run}/events`, signal, (event) => this.apply(event)).catch((error) => {
       this.isRunning = false;
-      complain(error);
+      showError(error);
     });
   }
 
   /** @param {any} event */
   apply(event) {
     const isOwner = event.invocation && !event.parent;
-    if (event.type === "reset") this.stage = new Stage();
-    this.stage.apply(event);
+    if (event.type === "reset") this.tree = new RunTree();
+    this.tree.apply(event);
+    // Only a committed event has an index. Text that has one is a whole reply.
+    const isCommitted = event.index !== undefined;
+    if (isCommitted && (isOwner || event.type.startsWith("approval"))) this.isStale = true;
     if (event.type === "reset" || event.type === "run_started") {
-      [this.outcome, this.isRunning, this.isStale, this.draft.text] = [undefined, true, true, ""];
+      this.outcome = undefined;
+      this.isRunning = true;
+      this.isStale = true;
+      this.draft.text = "";
     } else if (event.type === "run_finished") {
-      [this.outcome, this.isRunning, this.isStale, this.draft.isWhole] = [event, false, true, true];
-      listThreads().catch(complain);
+      this.outcome = event;
+      this.isRunning = false;
+      this.isStale = true;
+      this.draft.isWhole = true;
+      listThreads().catch(showError);
     } else if (isOwner && event.type === "text") {
       if (this.draft.isWhole || !this.draft.text) this.draft = { agent: event.agent, text: "", isWhole: false };
       this.draft.text += event.text;
+      this.draft.isWhole = isCommitted;
     } else if (isOwner && (event.type === "model_retry" || event.type === "agent_restarted")) {
       this.draft.text = "";
-    } else if (COMMITS.includes(event.type) && (isOwner || event.type.startsWith("approval"))) {
-      this.draft.isWhole ||= isOwner && event.type === "model_replied";
-      this.isStale = true;
+    } else if (isOwner && event.type === "model_replied") {
+      this.draft.isWhole = true;
     }
   }
 
@@ -88,13 +96,13 @@ class View {
    * @param {object} [body]
    */
   async act(route, body) {
-    complain("");
-    const standing = await post(`${this.path}/${route}`, body);
-    if (standing) this.watch(standing.run);
+    showError("");
+    const state = await post(`${this.path}/${route}`, body);
+    if (state) this.watch(state.run);
     await Promise.all([this.load(), listThreads()]);
   }
 
-  /** @param {import("./stage.js").Player} player */
+  /** @param {import("./tree.js").TreeNode} node */
   async showHistory({ key, agent, parent }) {
     const path = `${this.path}/histories/${encodeURIComponent(key)}`;
     const noneIfMissing = (/** @type {any} */ error) => (error.status === 404 ? [] : Promise.reject(error));
@@ -132,15 +140,15 @@ class View {
     const create = () => make("li", { className: "message" }, make("b", {}, this.draft.agent), make("p", {}));
     reconcile($("draft"), drafts, create, (row) => setText(row.lastChild, this.draft.text));
     showApprovals($("approvals"), this.thread?.approvals ?? [], team.operator, (id, decision) => {
-      this.act(`approvals/${encodeURIComponent(id)}`, decision).catch(complain);
+      this.act(`approvals/${encodeURIComponent(id)}`, decision).catch(showError);
       $("prompt").focus();
     });
     if (scrollTop + clientHeight >= scrollHeight - 40) $("scroll").scrollTop = $("scroll").scrollHeight;
 
-    /** @param {{key: string}} player */
-    const kill = ({ key }) => post(`${this.path}/kill`, { agent: key }).catch(complain);
-    this.stage.drawTree(this.actors, (player) => this.showHistory(player).catch(complain), team.operator ? kill : undefined);
-    this.stage.drawTimeline();
+    /** @param {{key: string}} node */
+    const kill = ({ key }) => post(`${this.path}/kill`, { agent: key }).catch(showError);
+    this.tree.drawTree(this.actors, (node) => this.showHistory(node).catch(showError), team.operator ? kill : undefined);
+    this.tree.drawTimeline();
   }
 }
 
@@ -153,8 +161,8 @@ function show(id) {
   view = new View(id ?? `${stamp}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`);
   history.replaceState(null, "", `${location.pathname}#${encodeURIComponent(view.id)}`);
   ["messages", "approvals", "tree", "problem"].forEach((list) => $(list).replaceChildren());
-  if (id) view.open().catch(complain);
-  listThreads().catch(complain);
+  if (id) view.open().catch(showError);
+  listThreads().catch(showError);
 }
 
 async function listThreads() {
@@ -174,8 +182,8 @@ $("new").onclick = () => {
   show();
   $("prompt").focus();
 };
-$("stop").onclick = () => view.act("cancel").catch(complain);
-$("resume").onclick = () => view.act("resume").catch(complain);
+$("stop").onclick = () => view.act("cancel").catch(showError);
+$("resume").onclick = () => view.act("resume").catch(showError);
 $("prompt").onkeydown = (/** @type {KeyboardEvent} */ event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
@@ -188,7 +196,7 @@ $("composer").onsubmit = (/** @type {Event} */ event) => {
   $("prompt").value = "";
   (view.isRunning ? view.act("steer", { message: text }) : view.act("runs", { prompt: text })).catch((error) => {
     $("prompt").value ||= text;
-    complain(error);
+    showError(error);
   });
 };
 
@@ -196,7 +204,7 @@ show(decodeURIComponent(location.hash.slice(1)) || undefined);
 setInterval(() => view.draw(), 60);
 for (let tick = 0; ; tick++) {
   const polled = view;
-  if (polled.isStale) await polled.load().catch(complain);
+  if (polled.isStale) await polled.load().catch(showError);
   if (polled.thread && tick % (polled.isRunning ? 3 : 10) === 0) polled.actors = await get(`${polled.path}/actors`).catch(() => []);
   await new Promise((resolve) => setTimeout(resolve, 100));
 }

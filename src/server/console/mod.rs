@@ -1,6 +1,4 @@
-//! The console's files and the probes, which anyone may fetch.
-
-use std::sync::Arc;
+//! The console's files, which anyone may fetch.
 
 use axum::Router;
 use axum::extract::OriginalUri;
@@ -8,9 +6,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
 
-use super::{Server, probes};
-
-/// Nothing runs or loads but these files, and no other page can frame it.
+/// Lets nothing run or load but these files, and no other page frame the console.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src \
                       'self'; img-src 'self'; base-uri 'self'; form-action 'none'; \
                       frame-ancestors 'none'";
@@ -31,43 +27,40 @@ const FILES: [(&str, &str, &str); 7] = [
     ("/console/api.js", SCRIPT, include_str!("api.js")),
     ("/console/dom.js", SCRIPT, include_str!("dom.js")),
     ("/console/chat.js", SCRIPT, include_str!("chat.js")),
-    ("/console/stage.js", SCRIPT, include_str!("stage.js")),
+    ("/console/tree.js", SCRIPT, include_str!("tree.js")),
 ];
 
-pub(super) fn routes() -> Router<Arc<Server>> {
-    let router = Router::new()
-        .route("/", get(page))
-        .route("/health", get(probes::health))
-        .route("/ready", get(probes::ready));
-    FILES
-        .into_iter()
-        .fold(router, |router, (path, kind, text)| {
-            router.route(path, get(async move || file(kind, text.into())))
-        })
+pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let mut router = Router::new().route("/", get(page));
+    for (path, kind, text) in FILES {
+        router = router.route(path, get(async move || file(kind, text.into())));
+    }
+    router
 }
 
-/// Its links are relative, so that it works wherever a host or a proxy has mounted it.
+/// The page's links are relative, so that it works wherever a host or a proxy has mounted it.
 async fn page(OriginalUri(uri): OriginalUri) -> impl IntoResponse {
     let last = uri.path().rsplit('/').next().unwrap_or_default();
-    let escaped: String = last
-        .chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() {
-                c.to_string()
-            } else {
-                format!("&#{};", u32::from(c))
-            }
-        })
-        .collect();
     let base = if last.is_empty() {
         "./".to_owned()
     } else {
-        format!("./{escaped}/")
+        format!("./{}/", escape_html(last))
     };
     file(
         "text/html; charset=utf-8",
         include_str!("index.html").replace("{{base}}", &base),
     )
+}
+
+fn escape_html(text: &str) -> String {
+    let escape = |character: char| {
+        if character.is_ascii_alphanumeric() {
+            character.to_string()
+        } else {
+            format!("&#{};", u32::from(character))
+        }
+    };
+    text.chars().map(escape).collect()
 }
 
 fn file(kind: &'static str, text: String) -> impl IntoResponse {

@@ -213,7 +213,7 @@ async fn arithmetic_by_model_reaches_96_despite_duplicate_transfers_and_one_to_i
     assert_eq!(run.await.unwrap().text, "It is 96.");
     let seen = last_results(&model, "addition");
     assert_eq!((seen.len(), &*seen[0], &*seen[4]), (6, "8", "96"));
-    let messages = thread.snapshot().await.unwrap().messages;
+    let messages = runtime.threads().read(thread.id()).await.unwrap().messages;
     let authors: Vec<_> = messages
         .iter()
         .map(|message| &message.author().unwrap()[..1])
@@ -227,14 +227,15 @@ async fn arithmetic_by_model_reaches_96_despite_duplicate_transfers_and_one_to_i
 #[tokio::test]
 async fn arithmetic_by_code_reaches_96_with_no_model_call() {
     let model = Scripted::new();
-    let thread = start(&model, arithmetic::by_code()).await.thread("t");
+    let runtime = start(&model, arithmetic::by_code()).await;
+    let thread = runtime.thread("t");
 
     assert_eq!(
         thread.ask("(3 + 5) * 12").user("u").await.unwrap().text,
         "96"
     );
 
-    let messages = thread.snapshot().await.unwrap().messages;
+    let messages = runtime.threads().read(thread.id()).await.unwrap().messages;
     let lines: Vec<_> = messages
         .iter()
         .map(|message| format!("{}: {}", message.author().unwrap(), message.text()))

@@ -350,13 +350,7 @@ async fn turns_that_race_in_from_three_nodes_each_run_once() {
     assert_eq!(
         (
             model.requests().len(),
-            nodes[0]
-                .thread("t")
-                .snapshot()
-                .await
-                .unwrap()
-                .messages
-                .len()
+            nodes[0].threads().read("t").await.unwrap().messages.len()
         ),
         (80, 160)
     );

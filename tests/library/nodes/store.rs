@@ -297,7 +297,13 @@ async fn a_write_whose_answer_is_lost_is_applied_once() {
         assert_eq!(
             (
                 counter.count(),
-                thread.snapshot().await.unwrap().messages.len()
+                runtime
+                    .threads()
+                    .read(thread.id())
+                    .await
+                    .unwrap()
+                    .messages
+                    .len()
             ),
             (1, 4)
         );
@@ -417,10 +423,7 @@ async fn an_import_brings_all_of_a_sqlite_store_and_its_work_goes_on() {
         "ok"
     );
     new.thread("new").ask("hi").await.unwrap();
-    assert_eq!(
-        new.thread("new").snapshot().await.unwrap().messages.len(),
-        2
-    );
+    assert_eq!(new.threads().read("new").await.unwrap().messages.len(), 2);
 }
 
 #[tokio::test]

@@ -316,7 +316,8 @@ async fn a_subagents_tool_and_its_approver_get_real_values_after_a_restart_and_n
         real
     );
 
-    let thread = start().await.thread("t");
+    let runtime = start().await;
+    let thread = runtime.thread("t");
     let edit = json!({"to": "ann@example.com", "cc": "bob@example.com"});
     thread
         .approve(&without_key.id)
@@ -326,7 +327,10 @@ async fn a_subagents_tool_and_its_approver_get_real_values_after_a_restart_and_n
 
     assert_eq!(outbox.sent(), [edit]);
     assert!(!format!("{:?}{}", model.requests(), stored(folder.path())).contains("@example"));
-    assert_eq!(json!(thread.snapshot().await.unwrap().state), json!({}));
+    assert_eq!(
+        json!(runtime.threads().read(thread.id()).await.unwrap().state),
+        json!({})
+    );
 }
 
 #[tokio::test]

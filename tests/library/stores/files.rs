@@ -106,8 +106,8 @@ async fn a_live_store_is_backed_up_as_the_manual_says() {
     let restored = on_sqlite(&backup, &model(), Agent::new("a")).await;
     assert_eq!(
         restored
-            .thread("finished")
-            .snapshot()
+            .threads()
+            .read("finished")
             .await
             .unwrap()
             .messages

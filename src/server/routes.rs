@@ -1,0 +1,87 @@
+//! The table of routes, from which both the router and the OpenAPI document are made.
+
+use std::sync::Arc;
+
+use axum::Router;
+use serde_json::Value;
+
+use super::openapi::Api;
+use super::{Server, commands, openai, runs, team, threads};
+use crate::{Event, Message};
+
+pub(super) fn router() -> Router<Arc<Server>> {
+    let mut api = Api::new();
+
+    api.get("/v1/team", team::read)
+        .named("read_team", "The team")
+        .returns::<team::Team>();
+    api.get("/v1/threads/{thread}/actors", team::actors)
+        .named("list_actors", "The live actors")
+        .returns::<Vec<team::Actor>>();
+    api.post("/v1/threads/{thread}/kill", team::kill)
+        .named("kill", "Kill an agent, which is restarted")
+        .body::<team::KillRequest>();
+
+    api.get("/v1/threads", threads::list)
+        .named("list_threads", "Threads, in the order of their ids")
+        .query::<threads::ThreadsQuery>()
+        .returns::<Vec<threads::ThreadSummary>>();
+    api.get("/v1/threads/{thread}", threads::read)
+        .named("read_thread", "A thread")
+        .returns::<threads::Thread>();
+    api.delete("/v1/threads/{thread}", threads::delete)
+        .named("delete_thread", "Delete a thread");
+    api.get("/v1/threads/{thread}/events", threads::events)
+        .named("read_journal", "All that is committed")
+        .query::<threads::EventsQuery>()
+        .returns::<Vec<Event>>();
+    api.get("/v1/threads/{thread}/histories/{id}", threads::history)
+        .named("read_history", "A subagent's history, by its invocation")
+        .returns::<Vec<Message>>();
+    api.get("/v1/approvals", threads::approvals)
+        .named("list_approvals", "All that are pending")
+        .query::<threads::ApprovalsQuery>()
+        .returns::<Vec<threads::ListedApproval>>();
+
+    api.get("/v1/threads/{thread}/runs/{id}", runs::read)
+        .named("read_run", "Where a run stands")
+        .returns_run();
+    api.get("/v1/threads/{thread}/runs/{id}/events", runs::events)
+        .named("follow_run", "A run's events, after Last-Event-ID")
+        .streams_events();
+
+    api.post("/v1/threads/{thread}/runs", commands::ask)
+        .named("ask", "Ask, on a thread that may be new")
+        .body::<commands::AskRequest>()
+        .returns_run()
+        .streams_events();
+    api.post("/v1/threads/{thread}/resume", commands::resume)
+        .named("resume", "Carry the latest run on")
+        .returns_run()
+        .streams_events();
+    api.post("/v1/threads/{thread}/approvals/{id}", commands::decide)
+        .named("decide", "Approve or reject")
+        .body::<commands::DecisionRequest>()
+        .returns_run()
+        .streams_events();
+    api.post("/v1/threads/{thread}/steer", commands::steer)
+        .named("steer", "Tell an agent at work something")
+        .body::<commands::SteerRequest>();
+    api.post("/v1/threads/{thread}/runs/{id}/cancel", commands::cancel)
+        .named("cancel_run", "Cancel a run");
+    api.post("/v1/threads/{thread}/cancel", commands::cancel)
+        .named("cancel_thread", "Cancel all runs and tasks");
+
+    api.get("/v1/models", openai::models)
+        .named("list_models", "The agents, as OpenAI's clients read them")
+        .returns::<Value>();
+    api.get("/v1/models/{model}", openai::model)
+        .named("read_model", "One of them")
+        .returns::<Value>();
+    api.post("/v1/chat/completions", openai::complete)
+        .named("complete", "OpenAI's Chat Completions")
+        .body::<openai::CompletionRequest>()
+        .returns::<Value>();
+
+    api.finish()
+}

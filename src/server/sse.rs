@@ -1,0 +1,52 @@
+//! A run's events as server-sent events.
+//!
+//! The server keeps none of them: an event's id is its place in the journal.
+
+use std::convert::Infallible;
+
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures::{Stream, StreamExt, stream};
+
+use super::follow::is_interrupted;
+use crate::{Event, EventKind, Status};
+
+/// Whether a stream goes on from where its client was.
+#[derive(Clone, Copy)]
+pub(super) enum Continuity {
+    Continues,
+    /// The client's last id was none of ours, so it must forget what it has.
+    StartsOver,
+}
+
+pub(super) fn respond(
+    events: impl Stream<Item = Event> + Send + 'static,
+    continuity: Continuity,
+) -> Response {
+    let reset = match continuity {
+        Continuity::Continues => None,
+        Continuity::StartsOver => Some(sse::Event::default().data(r#"{"type":"reset"}"#)),
+    };
+    let events = events.filter_map(async |event| encode(&event));
+    Sse::new(stream::iter(reset).chain(events).map(Ok::<_, Infallible>))
+        .keep_alive(KeepAlive::default())
+        .into_response()
+}
+
+fn encode(event: &Event) -> Option<sse::Event> {
+    let has_id = match &event.kind {
+        // The stream just ends, so that its client reconnects.
+        EventKind::RunFinished(outcome) if is_interrupted(outcome) => return None,
+        // A failure without a position is not in the journal, so a client that reconnects goes on
+        // from the event before it.
+        EventKind::RunFinished(outcome) if matches!(outcome.status, Status::Failed { .. }) => {
+            event.position.is_some()
+        }
+        _ => true,
+    };
+    let mut encoded = sse::Event::default();
+    if has_id {
+        encoded = encoded.id(event.id().to_string());
+    }
+    encoded.json_data(event).ok()
+}

@@ -1,0 +1,106 @@
+//! The team and its live actors.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::error::ApiError;
+use super::extract::{Body, Path, PathIds};
+use super::{Caller, ServerState};
+use crate::{Activity, LiveActor};
+
+/// The team, and what the caller may do.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Team {
+    /// The agents that can own a thread, the entry first.
+    agents: Vec<TeamAgent>,
+    operator: bool,
+    /// Where Jaeger's pages are.
+    jaeger: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct TeamAgent {
+    name: String,
+    description: String,
+}
+
+/// The actor of an agent, of an MCP connection, or else of the thread itself.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Actor {
+    agent: Option<String>,
+    invocation: Option<String>,
+    parent: Option<String>,
+    server: Option<String>,
+    activity: Activity,
+    restarts: usize,
+}
+
+impl From<LiveActor> for Actor {
+    fn from(actor: LiveActor) -> Self {
+        Self {
+            agent: actor.agent().map(Into::into),
+            invocation: actor.source().map(|source| source.invocation.clone()),
+            parent: actor.source().and_then(|source| source.parent.clone()),
+            server: actor.server().map(Into::into),
+            activity: actor.activity(),
+            restarts: actor.restarts(),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KillRequest {
+    /// An agent's name or invocation.
+    agent: String,
+}
+
+pub(super) async fn read(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+) -> Json<Team> {
+    let agents = server
+        .runtime
+        .agents()
+        .map(|(name, description)| TeamAgent {
+            name: name.into(),
+            description: description.into(),
+        });
+    Json(Team {
+        agents: agents.collect(),
+        operator: caller.is_operator,
+        jaeger: server.jaeger.clone(),
+    })
+}
+
+pub(super) async fn actors(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(PathIds { thread, .. }): Path<PathIds>,
+) -> Result<Json<Vec<Actor>>, ApiError> {
+    server.require_thread(&caller, &thread).await?;
+    let mut actors = server.runtime.actors();
+    actors.retain(|actor| {
+        actor.thread() == thread || (actor.server().is_some() && caller.is_operator)
+    });
+    Ok(Json(actors.into_iter().map(Actor::from).collect()))
+}
+
+pub(super) async fn kill(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(PathIds { thread, .. }): Path<PathIds>,
+    Body(KillRequest { agent }): Body<KillRequest>,
+) -> Result<StatusCode, ApiError> {
+    if !caller.is_operator {
+        return Err(ApiError::forbidden("only an operator may kill an agent"));
+    }
+    if server.runtime.kill(&thread, &agent) == 0 {
+        Err(ApiError::not_found("live agent", &agent))
+    } else {
+        Ok(StatusCode::NO_CONTENT)
+    }
+}
