@@ -56,8 +56,7 @@ pub(super) async fn observed<T>(
     let ours = Targets::new()
         .with_target("greenroom", Level::WARN)
         .with_target("greenroom::model::fallback", Level::ERROR)
-        .with_target("greenroom::runtime::agent", Level::ERROR)
-        .with_target("greenroom::runtime::thread::owner", Level::ERROR);
+        .with_target("greenroom::runtime::actors::agent", Level::ERROR);
     let subscriber = tracing_subscriber::registry()
         .with(Warnings.with_filter(ours))
         .with(otlp.as_ref().map(Otlp::layer));

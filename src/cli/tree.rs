@@ -1,5 +1,6 @@
 //! The agents of a run as a tree, each with its state, time and tokens.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -64,16 +65,25 @@ impl Tree {
             EventKind::AgentFinished { status, .. } => {
                 row.end(status_text(status), colour(status));
                 if *status != Status::Answered {
-                    let prefix = format!("{}.", source.invocation);
-                    let below = |row: &&mut Row| {
-                        row.source.invocation.starts_with(&prefix) && row.ended.is_none()
-                    };
-                    for row in self.rows.values_mut().filter(below) {
-                        row.end("cancelled", Color::Yellow);
-                    }
+                    self.cancel_subagents(&source.invocation);
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Ends the rows of the subagents that worked for `invocation`, at any depth. Its background
+    /// tasks outlive it.
+    fn cancel_subagents(&mut self, invocation: &str) {
+        let mut ended = HashSet::from([invocation]);
+        for (invocation, row) in &mut self.rows {
+            let parent = row.source.parent.as_deref();
+            if !row.is_task() && parent.is_some_and(|parent| ended.contains(parent)) {
+                ended.insert(invocation);
+                if row.ended.is_none() {
+                    row.end("cancelled", Color::Yellow);
+                }
+            }
         }
     }
 
@@ -152,6 +162,16 @@ impl Row {
         }
     }
 
+    /// A subagent's invocation is the call that it serves. A task has an id of its own.
+    fn is_task(&self) -> bool {
+        let Source {
+            invocation,
+            parent_call,
+            ..
+        } = &*self.source;
+        parent_call.as_ref().is_some_and(|call| call != invocation)
+    }
+
     fn await_calls(&mut self, open_calls: usize, tool: Option<&String>) {
         self.open_calls = open_calls;
         self.state = match (open_calls, tool) {
@@ -202,5 +222,36 @@ fn colour(status: &Status) -> Color {
         Status::Answered => Color::Green,
         Status::Failed { .. } => Color::Red,
         _ => Color::Yellow,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use greenroom::json;
+
+    use super::*;
+
+    #[test]
+    fn a_cancelled_agent_ends_its_subagents_but_not_its_tasks() {
+        let mut tree = Tree::default();
+        for (kind, invocation, parent, parent_call) in [
+            ("agent_started", "owner", None, None),
+            ("agent_started", "child", Some("owner"), Some("child")),
+            ("agent_started", "task", Some("owner"), Some("start")),
+            ("agent_started", "leaf", Some("child"), Some("leaf")),
+            ("agent_started", "helper", Some("task"), Some("helper")),
+            ("agent_finished", "owner", None, None),
+        ] {
+            let event = json!({
+                "type": kind, "status": "cancelled", "thread": "t", "run": "r", "at": 0,
+                "agent": "a", "path": [],
+                "invocation": invocation, "parent": parent, "parent_call": parent_call,
+            });
+            tree.apply(&serde_json::from_value(event).unwrap());
+        }
+
+        tree.forget_finished();
+
+        assert_eq!(Vec::from_iter(tree.rows.keys()), ["task", "helper"]);
     }
 }

@@ -138,6 +138,32 @@ async fn status_of(request: reqwest::RequestBuilder) -> u16 {
 }
 
 #[tokio::test]
+async fn a_killed_agent_is_an_event_and_no_warning() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let server = Server::start(move |_, _| {
+        let gate = held.clone();
+        async move {
+            gate.pass().await;
+            says("Done.")
+        }
+    });
+    let server = server.await;
+    let project = Project::new("[agents.a]", &server.url);
+    let served = Served::start(&project, &[]).await;
+    let ask = served.request("/v1/threads/t/runs", Some(json!({"prompt": "Go."})));
+    assert_eq!(status_of(ask).await, 202);
+    gate.reached(1).await;
+
+    let kill = served.request("/v1/threads/t/kill", Some(json!({"agent": "a"})));
+    assert_eq!(status_of(kill).await, 204);
+    gate.reached(2).await;
+
+    let log = served.log().await;
+    assert!(!log.contains("warning"), "{log}");
+}
+
+#[tokio::test]
 async fn sigterm_drains_and_a_run_that_outlasts_that_goes_on_at_the_next_start() {
     let gate = Gate::new();
     let held = gate.clone();
