@@ -14,6 +14,7 @@ mod files;
 mod guardrails;
 mod handoffs;
 mod json;
+mod layers;
 mod limits;
 mod loops;
 #[cfg(feature = "mcp")]
