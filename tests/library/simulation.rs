@@ -1,12 +1,16 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use greenroom::model::{Reply, Request};
 use greenroom::testing::{Invariant, Report, Scripted, Simulation, Step};
-use greenroom::{Agent, Flow, Role, Runtime};
+use greenroom::{Agent, Block, Flow, Limits, Role, Runtime};
 use serde_json::json;
 
 use crate::support::*;
 
-/// Gives these replies in each turn, one after the other, and then answers.
+/// Gives these replies in each turn, one after the other, and then answers. Each says something,
+/// and a call that is made again may say something else.
 fn steps(replies: Vec<Reply>) -> Step {
+    let calls = AtomicUsize::new(0);
     Step::with(move |request: &Request| {
         let is_prompt = |message: &&greenroom::Message| {
             message.role() == Role::User && !message.text().starts_with('[')
@@ -19,11 +23,17 @@ fn steps(replies: Vec<Reply>) -> Step {
         let done = turn.filter(|message| {
             message.role() == Role::Assistant && message.author() == Some(&request.agent)
         });
-        replies
-            .get(done.count())
-            .cloned()
-            .unwrap_or_else(|| Reply::text("done"))
+        let mut reply = replies.get(done.count()).cloned().unwrap_or_default();
+        let wordings = ["Très bien.", "Très bien, merci.", "All is well."];
+        let wording = wordings[calls.fetch_add(1, Ordering::Relaxed) % wordings.len()];
+        reply.content.insert(0, Block::Text(wording.into()));
+        reply
     })
+}
+
+/// Room for only a few events, so that a slow reader has to go back to the store.
+fn small_buffers() -> Limits {
+    Limits::default().event_bytes(4000)
 }
 
 /// Nested fan-out, a workflow with a race, tools of both kinds, approvals at every depth,
@@ -75,7 +85,9 @@ fn everything() -> Simulation {
                 "back",
                 steps(vec![calls(&["refund"]), calls(&["transfer_to_front"])]),
             );
-        Runtime::builder(model).agents([front.clone(), back.clone()])
+        Runtime::builder(model)
+            .agents([front.clone(), back.clone()])
+            .limits(small_buffers())
     };
     Simulation::new(team)
         .ask("one")
@@ -99,6 +111,7 @@ fn checkout() -> Simulation {
             &Scripted::new().always("clerk", steps(vec![calls(&["send"])])),
             [till.clone()],
         )
+        .limits(small_buffers())
     };
     Simulation::new(team).ask("one").ask("two")
 }
@@ -110,7 +123,7 @@ fn seeds() -> std::ops::Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-/// Runs the seeds. With `TRACE=1` it prints each claim, record, fault and result.
+/// Runs the seeds. With `TRACE=1` it prints each claim, record, fault, event and result.
 async fn run(simulation: Simulation) -> Report {
     let _tracing = std::env::var_os("TRACE").map(|_| {
         let subscriber = tracing_subscriber::fmt()
@@ -122,6 +135,11 @@ async fn run(simulation: Simulation) -> Report {
     let report = simulation.run(seeds()).await;
     let report = report.unwrap_or_else(|broken| panic!("{broken}"));
     println!("{report:#?}");
+    assert!(
+        report.reconnections >= report.seeds / 2
+            && report.reconnections_in_reply >= report.seeds / 10,
+        "readers reconnected, also within replies"
+    );
     report
 }
 

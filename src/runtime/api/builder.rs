@@ -99,6 +99,12 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Wraps the default model.
+    pub(crate) fn map_model<M: Model>(mut self, wrap: impl FnOnce(Arc<dyn Model>) -> M) -> Self {
+        self.model = Arc::new(wrap(self.model));
+        self
+    }
+
     /// Replaces the default limits.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }

@@ -143,9 +143,10 @@ impl Caller<'_> {
 
     async fn note_if_stored(&mut self, run: String) {
         let inbox = self.world.store.inbox(THREAD).await.unwrap_or_default();
-        let oracle = &mut self.world.state().oracle;
-        if oracle.is_dequeued(&run) || inbox.iter().any(|letter| *letter.id == *run) {
-            oracle.accepted(&run);
+        let is_dequeued = self.world.state().oracle.is_dequeued(&run);
+        if is_dequeued || inbox.iter().any(|letter| *letter.id == *run) {
+            self.world.state().oracle.accepted(&run);
+            self.world.add_known_run(&run);
             self.accepted_run = Some(run);
         }
     }

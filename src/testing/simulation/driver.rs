@@ -1,13 +1,14 @@
-//! Runs one seed: the nodes' hosts beside the callers, and then the shutdown.
+//! Runs one seed: the nodes' hosts beside the callers and readers, and then the shutdown.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::select_all;
+use futures::future::{select_all, try_join};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::world::World;
-use super::{Broken, Invariant, Report, Simulation, Violation, callers, host};
+use super::world::{THREAD, World};
+use super::{Broken, Invariant, Report, Simulation, Violation, callers, host, readers};
+use crate::{Error, Threads};
 
 /// Shorter than the default timeouts, which would otherwise rescue a run that hangs.
 const TIME_LIMIT: Duration = Duration::from_mins(9);
@@ -23,10 +24,14 @@ pub(super) async fn run(
     let start = Instant::now();
     let world = Arc::new(World::new(seed, simulation.nodes, report));
     let hosts = (0..world.nodes).map(|node| Box::pin(host::run(&world, &simulation.team, node)));
+    let clients = try_join(
+        run_callers(&world, simulation, start + TIME_LIMIT),
+        readers::read_all(&world),
+    );
     let mut result = tokio::select! {
         biased;
         (Err(broken), ..) = select_all(hosts) => Err(broken),
-        result = run_callers(&world, simulation, start + TIME_LIMIT) => result,
+        result = clients => result.map(|_| ()),
     };
     let processes = world.processes();
     for process in &processes {
@@ -70,7 +75,14 @@ async fn run_callers(
         .map_err(|_| too_late("a caller still waits"))??;
     timeout_at(deadline, callers::wait_until_idle(world))
         .await
-        .map_err(|_| too_late("the thread is still not idle"))?
+        .map_err(|_| too_late("the thread is still not idle"))??;
+    let events = match Threads::new(world.store.clone()).events(THREAD, 0).await {
+        Ok(events) => events,
+        Err(Error::NotFound(_)) => Vec::new(),
+        Err(error) => return Err((Invariant::ReadersMissNothing, error.to_string())),
+    };
+    world.set_final_events(events);
+    Ok(())
 }
 
 /// Moves a paused clock on to a whole turn of the timer wheel since `start`. The order in which

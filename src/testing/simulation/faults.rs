@@ -16,6 +16,8 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Site {
     Model,
+    /// Between two pieces of a streamed reply.
+    Delta,
     Tool,
     Store,
 }
@@ -103,6 +105,7 @@ fn choose(
     // Calls of a kind that is more common are each less likely to be hit.
     let frequency = match site {
         Site::Model | Site::Tool => 1,
+        Site::Delta => 3,
         Site::Store if !world.is_cluster() => 6,
         Site::Store if world.state().oracle.claims.has_claim(process.id) => 6,
         Site::Store => 18,

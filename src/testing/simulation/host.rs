@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::process::Process;
 use super::proxy::Proxy;
+use super::streaming::StreamingModel;
 use super::world::World;
 use super::{Broken, Invariant, Team};
 use crate::Runtime;
@@ -26,7 +27,13 @@ pub(super) async fn run(
     loop {
         let process = world.add_process(node);
         let proxy = Proxy::new(world.clone(), process.clone());
-        let builder = team().store(proxy.clone()).middleware(proxy.clone());
+        let builder = team()
+            .map_model(|model| StreamingModel {
+                model,
+                proxy: proxy.clone(),
+            })
+            .store(proxy.clone())
+            .middleware(proxy.clone());
         let runtime = builder.start().await.map_err(|error| {
             let detail = format!("the team does not start: {error}");
             (Invariant::EveryRunEnds, detail)

@@ -1,7 +1,8 @@
 //! Runs a team on the real actors while things go wrong, and checks what must hold regardless.
 //!
-//! For each seed, `driver` runs a `host` for each node beside the `callers`. A runtime reaches its
-//! store, models and tools through a `proxy`, which injects `faults` and reports to the `oracle`.
+//! For each seed, `driver` runs a `host` for each node beside the `callers` and the `readers`. A
+//! runtime reaches its store, models and tools through a `proxy`, which injects `faults` and
+//! reports to the `oracle`. At the end, each reader's `transcript` is compared with the journal.
 
 mod callers;
 mod claims;
@@ -12,6 +13,9 @@ mod host;
 mod oracle;
 mod process;
 mod proxy;
+mod readers;
+mod streaming;
+mod transcript;
 mod world;
 
 use std::sync::Arc;
@@ -25,7 +29,8 @@ type Broken = (Invariant, String);
 
 /// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts
 /// the runtime, fails model and store calls, cancels calls, decides approvals and resumes failed
-/// runs. The seed chooses what happens when.
+/// runs. Meanwhile readers of its events disconnect and reconnect. The seed chooses what happens
+/// when.
 ///
 /// Run it on tokio's paused clock, where it takes no real time and a seed gives the same run each
 /// time. Since any call may be made again or never, the model must answer from the request, as
@@ -79,6 +84,10 @@ pub struct Report {
     pub handovers: u64,
     /// Signals between nodes that it dropped.
     pub lost_signals: u64,
+    /// Times that a reader of events went on from its last event's id.
+    pub reconnections: u64,
+    /// Those of the reconnections whose last event was a piece of an unfinished reply.
+    pub reconnections_in_reply: u64,
 }
 
 /// Something that must hold and did not.
@@ -130,6 +139,15 @@ pub enum Invariant {
     /// A run that was accepted begins or is cancelled, and an answer that was given is committed.
     #[error("nothing accepted is lost")]
     NothingAcceptedLost,
+    /// A reader that reconnects with its last event's id, after a crash or to another node, gets
+    /// every committed event once and is never told to start over. What it has rebuilt equals what
+    /// an unbroken reader has.
+    #[error("readers miss nothing")]
+    ReadersMissNothing,
+    /// A run's events begin with its one start. No agent starts before its parent, or has an event
+    /// after its end.
+    #[error("events in order")]
+    EventsInOrder,
 }
 
 impl Simulation {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::broadcast;
 
+use super::dice::Dice;
 use super::faults::{self, Failure, Site};
 use super::oracle::{Call, ToolKind};
 use super::process::Process;
@@ -61,22 +62,37 @@ impl Proxy {
         }
     }
 
-    async fn delay(&self, purpose: &str, max_ms: u64) {
+    pub(super) fn dice(&self) -> &Dice {
+        &self.world.dice
+    }
+
+    pub(super) async fn delay(&self, purpose: &str, max_ms: u64) {
         let purpose = ("delay", self.process.node, purpose);
         self.world.dice.delay(purpose, max_ms).await;
         self.process.wait_while_frozen().await;
     }
 
-    async fn inject_fault(&self, site: Site, purpose: &str) -> Option<Failure> {
+    pub(super) async fn inject_fault(&self, site: Site, purpose: &str) -> Option<Failure> {
         self.process.wait_while_frozen().await;
         let failure = faults::inject(&self.world, &self.process, site, purpose);
         self.process.wait_while_frozen().await;
         failure
     }
 
-    fn model_outage(&self) -> Halt {
+    pub(super) fn model_error() -> ModelError {
+        ModelError::new(ModelErrorKind::Unavailable, "a simulated fault")
+    }
+
+    pub(super) fn model_outage(&self) -> ModelError {
         self.world.state().report.model_failures += 1;
-        ModelError::new(ModelErrorKind::Unavailable, "a simulated fault").into()
+        Self::model_error()
+    }
+
+    pub(super) fn panic(&self) -> ! {
+        self.world.state().report.kills += 1;
+        self.world.state().oracle.claims.disturb(self.process.id);
+        // Unlike `panic!`, this prints nothing.
+        std::panic::resume_unwind(Box::new("a simulated panic"))
     }
 
     /// Waits while the process is frozen, and fails if it is dead.
@@ -126,7 +142,7 @@ impl Middleware for Proxy {
         self.runtime().await;
         let purpose = ("judge", cx.idempotency_key());
         if self.world.dice.one_in(purpose, 5) && self.world.spend_fault() {
-            return Err(self.model_outage());
+            return Err(self.model_outage().into());
         }
         Ok(answer)
     }
@@ -145,13 +161,8 @@ impl Middleware for Proxy {
         let key = cx.idempotency_key();
         self.delay(key, 20).await;
         match self.inject_fault(Site::Model, key).await {
-            Some(Failure::Permanent | Failure::Transient) => Err(self.model_outage()),
-            Some(Failure::Panic) => {
-                self.world.state().report.kills += 1;
-                self.world.state().oracle.claims.disturb(self.process.id);
-                // Unlike `panic!`, this prints nothing.
-                std::panic::resume_unwind(Box::new("a simulated panic"))
-            }
+            Some(Failure::Permanent | Failure::Transient) => Err(self.model_outage().into()),
+            Some(Failure::Panic) => self.panic(),
             None => self.process.run_unless_frozen(next.run(request)).await,
         }
     }

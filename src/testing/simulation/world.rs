@@ -4,15 +4,16 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use tokio::sync::Notify;
 
 use super::Report;
 use super::dice::Dice;
 use super::oracle::Oracle;
 use super::process::Process;
-use crate::Runtime;
 use crate::store::{Memory, MemoryCluster};
 use crate::util::lock;
+use crate::{Event, Runtime};
 
 pub(super) const THREAD: &str = "simulation";
 /// Short, since every heartbeat during a failover costs real time.
@@ -27,14 +28,20 @@ pub(super) struct World {
     pub(super) nodes: usize,
     /// How far apart this seed's faults are.
     pub(super) fault_spacing: u64,
+    /// Notified when a run is added to the known ones.
+    pub(super) run_added: Notify,
     state: Mutex<State>,
     started: Notify,
+    finished: Notify,
 }
 
 pub(super) struct State {
     pub(super) oracle: Oracle,
     pub(super) report: Report,
+    /// The runs that a client has heard of, in that order.
+    pub(super) known_runs: IndexSet<String>,
     faults_left: u64,
+    final_events: Option<Arc<[Event]>>,
     /// Every process so far, in the order of their ids.
     processes: Vec<Arc<Process>>,
 }
@@ -47,6 +54,8 @@ impl World {
             oracle: Oracle::default(),
             report,
             faults_left: dice.roll("faults", 16),
+            known_runs: IndexSet::new(),
+            final_events: None,
             processes: Vec::new(),
         };
         Self {
@@ -55,8 +64,10 @@ impl World {
             fault_spacing: 1 << dice.roll("fault spacing", 6),
             dice,
             store,
+            run_added: Notify::new(),
             state: Mutex::new(state),
             started: Notify::new(),
+            finished: Notify::new(),
         }
     }
 
@@ -85,6 +96,32 @@ impl World {
 
     pub(super) fn processes(&self) -> Vec<Arc<Process>> {
         self.state().processes.clone()
+    }
+
+    pub(super) fn add_known_run(&self, run: &str) {
+        if self.state().known_runs.insert(run.into()) {
+            self.run_added.notify_one();
+        }
+    }
+
+    pub(super) async fn wait_for_final_events(&self) -> Arc<[Event]> {
+        loop {
+            let finished = self.finished.notified();
+            if let Some(events) = self.final_events() {
+                return events;
+            }
+            finished.await;
+        }
+    }
+
+    /// All committed events, once the thread has come to rest.
+    pub(super) fn final_events(&self) -> Option<Arc<[Event]>> {
+        self.state().final_events.clone()
+    }
+
+    pub(super) fn set_final_events(&self, events: Vec<Event>) {
+        self.state().final_events = Some(events.into());
+        self.finished.notify_waiters();
     }
 
     /// Lets callers reach a process.
