@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 
+use futures::FutureExt;
 use greenroom::model::Reply;
-use greenroom::testing::{Scripted, Step};
-use greenroom::{Agent, EventKind, Limits};
+use greenroom::store::Memory;
+use greenroom::testing::{Gate, Scripted, Step};
+use greenroom::{Agent, EventKind, Limits, Store};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -194,4 +196,32 @@ async fn an_outcome_in_json_names_its_thread_and_run_and_its_event_does_so_once(
         [r#""thread":"#, r#""run":"#, r#""text":"Hello.""#].map(|key| last.matches(key).count()),
         [1, 1, 1]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runtime_that_has_lost_the_thread_streams_nothing_after_its_successor() {
+    let store = Memory::new();
+    let start = |step: Step| {
+        builder(&Scripted::new().on("a", step), [Agent::new("a")])
+            .store(store.clone())
+            .start()
+    };
+    let gate = Gate::new();
+    let stale = start(behind(&gate, "Too late.")).await.unwrap();
+    let mut reader = stale.thread("t").events(0);
+    let _run = stale.thread("t").ask("go").stream();
+    gate.reached(1).await;
+    // The store's first claim ends without its holder's knowledge, as when a lease lapses.
+    store.release("t", 1, None).await.unwrap();
+    let successor = start("In time.".into()).await.unwrap();
+    successor.thread("t").resume().await.unwrap();
+    while !matches!(
+        reader.next().await.unwrap().unwrap().kind,
+        EventKind::AgentFinished { .. }
+    ) {}
+
+    gate.open();
+    quiesce().await;
+
+    assert_eq!(reader.next().now_or_never(), None);
 }

@@ -250,10 +250,13 @@ impl State {
         }
     }
 
-    /// A transient event is given only after the record at `position`, which came before it.
+    /// A transient event is given only right after the record at `position`, which came before it.
+    ///
+    /// A reader that is past that record gets none: this node may have lost the thread without
+    /// knowing it, and its agents' text would follow what their successors have committed.
     fn transient_push(&mut self, position: u64, source: &Source) -> Option<Push> {
         self.head = self.head.max(position);
-        let is_due = self.position >= position && self.skipped == 0 && self.includes(source);
+        let is_due = self.position == position && self.skipped == 0 && self.includes(source);
         self.live_push().filter(|_| is_due)
     }
 
