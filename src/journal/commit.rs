@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::retry::retry_store;
 use crate::agent::Blob;
-use crate::id::InboxId;
+use crate::id::{InboxId, LogId};
 use crate::store::{Batch, Letter};
+use crate::thread::ThreadView;
 use crate::turn::{Envelope, FinishedRun, Record};
 use crate::{Store, StoreError};
 
@@ -50,6 +51,19 @@ impl Commit {
         self.finished = self.finished.take().or(later.finished);
     }
 
+    /// Drops a supervisor's record that it aborted or restarted an agent which had ended by then.
+    /// The supervisor hears of an end only after its commit, so it cannot know.
+    pub(super) fn drop_late_reports(&mut self, view: &ThreadView) {
+        for index in (0..self.records.len()).rev() {
+            let Envelope { log, record, .. } = &self.records[index];
+            if matches!(record, Record::Aborted { .. } | Record::Restarted { .. })
+                && has_ended(log, view, &self.records[..index])
+            {
+                self.records.remove(index);
+            }
+        }
+    }
+
     /// Writes the only commit that is made under the claim with this epoch.
     pub(crate) async fn write_alone(
         &self,
@@ -60,6 +74,21 @@ impl Commit {
         let batch = Arc::new(Encoder::new(thread, epoch).batch(self)?);
         retry_store(|| store.append(batch.clone())).await
     }
+}
+
+/// Whether `log` is that of a subagent or task which has ended, once `later` follows the view.
+fn has_ended(log: &LogId, view: &ThreadView, later: &[Envelope]) -> bool {
+    let Some(agent) = log.invocation() else {
+        return false;
+    };
+    for envelope in later.iter().rev().filter(|envelope| envelope.log == *log) {
+        match envelope.record {
+            Record::Ended { .. } => return true,
+            Record::Started | Record::Resumed => return false,
+            _ => {}
+        }
+    }
+    view.source(&agent).is_none()
 }
 
 /// Makes the batches of one claim, in order. None may follow one that failed.
@@ -139,5 +168,55 @@ impl Encoder {
             _ => {}
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Source;
+    use crate::id::InvocationId;
+    use crate::turn::Ending;
+
+    fn of_subagent(record: Record) -> Envelope {
+        let source = Source::owner("lead", "ab".into()).child("expert", "ab.1");
+        Envelope::new(LogId::new("ab.1"), Arc::new(source), record)
+    }
+
+    /// How many of `staged` are written after `committed`.
+    fn written(committed: Vec<Record>, staged: Vec<Record>) -> usize {
+        let mut view = ThreadView::default();
+        for (record, position) in committed.into_iter().zip(1..) {
+            view.apply(&Envelope {
+                position,
+                ..of_subagent(record)
+            });
+        }
+        let mut commit = Commit::of(staged.into_iter().map(of_subagent).collect());
+        commit.drop_late_reports(&view);
+        commit.records.len()
+    }
+
+    #[test]
+    fn a_subagent_is_aborted_or_restarted_only_before_its_end() {
+        let ended = || Record::Ended {
+            id: InvocationId::new("ab.1"),
+            ending: Ending::Answered,
+        };
+        let aborted = Record::Aborted {
+            ending: Ending::Cancelled,
+        };
+        let restarted = Record::Restarted {
+            cause: "killed".into(),
+        };
+        for report in [aborted, restarted] {
+            assert_eq!(written(vec![Record::Started], vec![report.clone()]), 1);
+            assert_eq!(written(vec![], vec![Record::Started, report.clone()]), 2);
+            assert_eq!(
+                written(vec![Record::Started], vec![ended(), report.clone()]),
+                1
+            );
+            assert_eq!(written(vec![Record::Started, ended()], vec![report]), 0);
+        }
     }
 }

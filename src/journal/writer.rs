@@ -222,6 +222,7 @@ impl Journal {
     }
 
     async fn append(&self, encoder: &mut Encoder, mut commit: Commit) -> Result<(), StoreError> {
+        commit.drop_late_reports(&self.view());
         let batch = Arc::new(encoder.batch(&commit)?);
         retry_store(|| self.store.append(batch.clone())).await?;
         {
