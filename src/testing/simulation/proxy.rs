@@ -141,7 +141,7 @@ impl Middleware for Proxy {
     async fn after_run(&self, cx: &Context, answer: String) -> Result<String, Halt> {
         self.runtime().await;
         let purpose = ("judge", cx.idempotency_key());
-        if self.world.dice.one_in(purpose, 5) && self.world.spend_fault() {
+        if self.world.dice.one_in(purpose, 3) && self.world.spend_fault() {
             return Err(self.model_outage().into());
         }
         Ok(answer)
