@@ -51,6 +51,10 @@ pub(in crate::runtime) struct RunAnchor {
 }
 
 /// What a reader should do next.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is returned, and never stored"
+)]
 pub(super) enum Next {
     Take(Event),
     /// Read the store past this position.
@@ -132,7 +136,12 @@ impl Subscription {
     }
 
     pub(super) fn on_read(&self, envelope: &Envelope, events: &[Event]) {
-        lock(&self.0).take(envelope, events, Buffer::push);
+        let mut state = lock(&self.0);
+        // A run's reader stays behind its thread's actor. That may be about to give an outcome,
+        // whose id must not lie before an event that the reader has had.
+        if matches!(state.scope, Scope::Thread) || envelope.position <= state.head {
+            state.take(envelope, events, Buffer::push);
+        }
     }
 
     /// The store has nothing past `position`, so any records that were to follow are deleted.
@@ -358,5 +367,39 @@ fn discard() -> EventKind {
     EventKind::ModelRetry {
         error: "the reply starts over".into(),
         delay_ms: 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::id::LogId;
+    use crate::journal::events::project;
+    use crate::turn::Record;
+
+    #[test]
+    fn a_run_gives_no_event_that_its_thread_has_yet_to_see() {
+        let thread: Arc<str> = "t".into();
+        let source = Arc::new(Source::owner("a", "ab".into()));
+        let subscription = Subscription::for_run(thread.clone(), usize::MAX);
+        let anchor = RunAnchor {
+            run: RunId::new("ab"),
+            start: 0,
+            has_begun: true,
+        };
+        subscription.go_to(1.into());
+        subscription.follow(anchor, 2);
+
+        for (position, record) in [(2, Record::Paused), (3, Record::Resumed)] {
+            let envelope = Envelope {
+                position,
+                ..Envelope::new(LogId::main(), source.clone(), record)
+            };
+            subscription.on_read(&envelope, &project(&thread, &envelope));
+        }
+
+        let task = Context::from_waker(Waker::noop());
+        assert!(matches!(subscription.next(&task), Next::Take(event) if event.position == Some(2)));
+        assert!(matches!(subscription.next(&task), Next::Wait));
     }
 }
