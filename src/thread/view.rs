@@ -253,6 +253,10 @@ impl ThreadView {
         open.map(|(task, _)| task)
     }
 
+    pub(crate) fn has_task_ended(&self, task: &TaskId) -> bool {
+        self.task(task) == Some(TaskStatus::Ended)
+    }
+
     /// Whether a cancel of `run` would change anything.
     pub(crate) fn is_live(&self, run: &RunId) -> bool {
         self.queue().contains_key(run)

@@ -100,6 +100,11 @@ impl TaskAgents {
     /// Kills a task's agent if it has one, and commits the task's end.
     pub(super) async fn stop(&mut self, task: &TaskSpec, ending: Ending) -> Result<(), StoreError> {
         self.agents.remove(&task.id);
+        // The agent may have staged an end of its own, and a task ends only once.
+        self.claim.journal.sync().await?;
+        if self.claim.journal.view().has_task_ended(&task.id) {
+            return Ok(());
+        }
         let child = self.claim.runtime.team.background(task);
         let source = task.source(
             child
