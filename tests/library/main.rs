@@ -1,5 +1,7 @@
 //! The library, through its public API. One binary, since each costs a link.
 
+mod acceptance;
+mod admission;
 mod approvals;
 mod background;
 mod blank_answers;
@@ -7,6 +9,7 @@ mod consultations;
 mod crashes;
 mod delegation;
 mod embedding;
+mod event_stream;
 mod events;
 mod examples;
 mod fan_out;
@@ -28,6 +31,7 @@ mod providers;
 #[cfg(feature = "mcp")]
 mod real_servers;
 mod released;
+mod run_status;
 #[path = "../common/server.rs"]
 mod server;
 #[cfg(feature = "server")]
@@ -35,6 +39,7 @@ mod serving;
 mod simulation;
 mod skills;
 mod steering;
+mod store_traffic;
 mod stored_threads;
 mod stores;
 mod summaries;
@@ -50,4 +55,5 @@ mod tools;
 mod traces;
 mod typed_output;
 mod users;
+mod watched_store;
 mod workflows;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use greenroom::model::{Embedder, Reply, Request};
+use greenroom::model::{Embedder, Progress, Reply, Request};
 use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{
-    Agent, Event, EventKind, ModelError, Role, Run, Runtime, RuntimeBuilder, Tool, ToolError,
-    async_trait,
+    Agent, Event, EventKind, Model, ModelError, Role, Run, Runtime, RuntimeBuilder, Store, Tool,
+    ToolError, async_trait,
 };
 use serde_json::{Value, json};
 
@@ -249,5 +249,50 @@ impl Bench {
 
     pub(crate) fn ask(&self, tool: &str, arguments: Value) -> greenroom::Ask {
         self.runtime.ask(json!([tool, arguments]).to_string())
+    }
+}
+
+/// Starts a team on a store that the test keeps a handle of.
+pub(crate) async fn start_on(
+    store: &(impl Store + Clone),
+    model: &Scripted,
+    agent: Agent,
+) -> Runtime {
+    let team = builder(model, [agent]).store(store.clone());
+    team.start().await.unwrap()
+}
+
+/// What a reader shows who appends each piece of text, and discards half a reply when told to.
+pub(crate) fn shown(events: &[Event]) -> String {
+    let mut text = String::new();
+    let mut settled = 0;
+    for event in events {
+        match &event.kind {
+            EventKind::Text { text: piece, .. } => text += piece,
+            EventKind::ModelReplied { .. } => settled = text.len(),
+            EventKind::ModelRetry { .. } | EventKind::AgentRestarted { .. } => {
+                text.truncate(settled);
+            }
+            _ => {}
+        }
+    }
+    text
+}
+
+/// A model that streams "THE ANS", waits for the gate, and then streams "WER".
+#[derive(Clone, Default)]
+pub(crate) struct Halting(pub(crate) Gate);
+
+#[async_trait]
+impl Model for Halting {
+    fn name(&self) -> &str {
+        "halting"
+    }
+
+    async fn reply(&self, _: &Request, progress: &Progress) -> Result<Reply, ModelError> {
+        progress.text("THE ANS");
+        self.0.pass().await;
+        progress.text("WER");
+        Ok(Reply::text("THE ANSWER"))
     }
 }

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use crate::project::*;
 use crate::server::{Server, calls, says};
+use crate::serving::recovery::{Successor, reconnect_after_a_kill};
 use crate::serving::{Served, json_of};
 
 const THREADS: usize = 1000;
@@ -334,4 +335,12 @@ async fn another_node_streams_a_run_from_its_beginning_with_each_event_once() {
             "{kind} in {events}"
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_client_that_comes_back_to_another_node_has_each_committed_event_once() {
+    let database = Database::start().await;
+    let arguments = ["--store", &database.address("lease=2s")];
+    reconnect_after_a_kill(&arguments, Successor::OtherNode).await;
 }

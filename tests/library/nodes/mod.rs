@@ -1,5 +1,6 @@
 //! Several runtimes on one real PostgreSQL.
 
+mod events;
 mod failover;
 #[path = "../../common/postgres.rs"]
 pub(crate) mod postgres;

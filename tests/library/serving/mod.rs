@@ -11,6 +11,7 @@ mod deletion;
 )]
 #[path = "../../../examples/service.rs"]
 mod example;
+mod reading;
 mod runs;
 
 use axum::Router;

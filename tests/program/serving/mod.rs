@@ -2,6 +2,7 @@
 
 mod limits;
 mod mcp;
+pub(crate) mod recovery;
 mod token;
 
 use std::sync::{Arc, Mutex};
@@ -106,6 +107,11 @@ impl Served {
                 .body(body.to_string()),
             None => self.client.get(url),
         }
+    }
+
+    /// As `kill -9` does.
+    async fn kill(mut self) {
+        self.child.kill().await.unwrap();
     }
 
     /// Kills it, and gives all of its standard error.
