@@ -14,14 +14,16 @@ use crate::util::time_of;
 use crate::{Event, EventKind, Message, Status, Store, StoreError, Usage};
 
 /// The next records past the position `after`, each with all that [`project`] needs. There are none
-/// at the end of the journal.
+/// at the end of the journal. `needed` is how many the caller knows that it needs, if it does.
 pub(crate) async fn page(
     store: &dyn Store,
     thread: &str,
     after: u64,
+    needed: Option<u64>,
 ) -> Result<Vec<Envelope>, StoreError> {
+    let limit = needed.map_or(read::PAGE, |count| count.min(read::PAGE as u64) as usize);
     let mut records = Vec::new();
-    for entry in read::page(store, thread, None, after).await? {
+    for entry in read::page(store, thread, None, after, limit).await? {
         let damaged = |fault: String| read::damaged(thread, entry.position, &fault);
         let envelope = read::decode(&entry).map_err(damaged)?;
         if envelope.source.is_none() {

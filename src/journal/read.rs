@@ -10,7 +10,9 @@ use crate::store::{Entry, Range};
 use crate::turn::Envelope;
 use crate::{Attachment, Store, StoreError};
 
-const PAGE: usize = 512;
+pub(super) const PAGE: usize = 512;
+/// The first page of a scan that is likely to stop early.
+pub(super) const SHORT_PAGE: usize = 32;
 
 pub(crate) fn decode(entry: &Entry) -> Result<Envelope, String> {
     Envelope::decode(
@@ -32,11 +34,12 @@ pub(super) async fn page(
     thread: &str,
     log: Option<&LogId>,
     after: u64,
+    limit: usize,
 ) -> Result<Vec<Entry>, StoreError> {
     let range = Range {
         invocation: log.map(LogId::as_str),
         after,
-        limit: PAGE,
+        limit,
     };
     retry_store(|| store.read(thread, range)).await
 }
@@ -56,11 +59,23 @@ pub(crate) async fn scan(
     store: &dyn Store,
     thread: &str,
     log: Option<&LogId>,
+    after: u64,
+    visit: impl FnMut(&Entry) -> Result<ControlFlow<()>, String>,
+) -> Result<(), StoreError> {
+    scan_in_pages(store, thread, log, after, PAGE, visit).await
+}
+
+/// Like [`scan`], with pages that grow from `limit` entries to the full size.
+pub(super) async fn scan_in_pages(
+    store: &dyn Store,
+    thread: &str,
+    log: Option<&LogId>,
     mut after: u64,
+    mut limit: usize,
     mut visit: impl FnMut(&Entry) -> Result<ControlFlow<()>, String>,
 ) -> Result<(), StoreError> {
     loop {
-        let entries = page(store, thread, log, after).await?;
+        let entries = page(store, thread, log, after, limit).await?;
         for entry in &entries {
             after = entry.position;
             if visit(entry)
@@ -70,9 +85,10 @@ pub(crate) async fn scan(
                 return Ok(());
             }
         }
-        if entries.len() < PAGE {
+        if entries.len() < limit {
             return Ok(());
         }
+        limit = PAGE.min(limit * 4);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::inbox;
-use super::read::{self, decode, scan};
+use super::read::{self, SHORT_PAGE, decode, scan, scan_in_pages};
 use crate::id::{InboxId, InvocationId, LogId, RunId};
 use crate::store::Entry;
 use crate::thread::ThreadView;
@@ -199,25 +199,25 @@ pub(crate) async fn ended_run(
         .map(|(outcome, _)| outcome))
 }
 
+/// Looks only among the records of 0.1.0, which have no source and stand before all others.
 async fn find_opening(
     store: &dyn Store,
     thread: &str,
     run: &RunId,
 ) -> Result<Option<u64>, StoreError> {
     let mut position = None;
-    scan(
-        store,
-        thread,
-        Some(&LogId::main()),
-        0,
-        |entry| match decode(entry)?.record {
+    let main = LogId::main();
+    scan_in_pages(store, thread, Some(&main), 0, SHORT_PAGE, |entry| {
+        let envelope = decode(entry)?;
+        match envelope.record {
+            _ if envelope.source.is_some() => Ok(Break(())),
             Record::Opened { id, .. } if id.run() == *run => {
                 position = Some(entry.position);
                 Ok(Break(()))
             }
             _ => Ok(Continue(())),
-        },
-    )
+        }
+    })
     .await?;
     Ok(position)
 }
@@ -233,7 +233,7 @@ pub(crate) async fn run(
     let mut conversation = Conversation::default();
     let mut view = ThreadView::default();
     let mut owns_main_log = false;
-    scan(store, thread, None, start, |entry| {
+    scan_in_pages(store, thread, None, start, SHORT_PAGE, |entry| {
         let is_over = view.runs().has_begun(run) && !owns_main_log;
         if entry.position > end || is_over && view.open_tasks().next().is_none() {
             return Ok(Break(()));

@@ -89,7 +89,7 @@ async fn an_accepted_cancel_of_a_call_outlasts_a_crash() {
     let first = start_on(&store, &model, lead(&["x"])).await;
     first.thread("t").ask("go").enqueue().await.unwrap();
     quiesce().await;
-    store.set(Faults::AppendsFail);
+    store.set(Faults::DiesAfterPost);
 
     let mut cancel = first.thread("t").cancel_call(&invocation_of(&first, "x"));
     cancel.accepted().await.unwrap();

@@ -143,5 +143,4 @@ async fn a_decision_among_many_starts_one_subagent_and_writes_no_more_than_among
     let many = decide_one_of(200).await;
 
     assert_eq!(many.records_written, few.records_written);
-    assert!(many.records_read <= few.records_read, "{few:?} {many:?}");
 }

@@ -39,6 +39,8 @@ pub(crate) enum Faults {
     /// Each read takes a fifth of a second.
     ReadsAreSlow,
     AppendsFail,
+    /// Appends fail once a letter has been posted.
+    DiesAfterPost,
     ReadsFail,
     /// Only reads from a thread's very start fail.
     ReadsFromStartFail,
@@ -82,8 +84,10 @@ impl Store for Watched {
     }
 
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
-        if let Faults::WritesWait(gate) = self.faults() {
-            gate.pass().await;
+        match self.faults() {
+            Faults::WritesWait(gate) => gate.pass().await,
+            Faults::DiesAfterPost => self.set(Faults::AppendsFail),
+            _ => {}
         }
         self.inner.post(thread, letter).await
     }

@@ -47,16 +47,16 @@ impl Thread {
         let limit = runtime.limits.event_bytes;
         let subscription = Subscription::for_thread(self.id.clone(), limit, after.into());
         topic.subscribe(&subscription);
+        let ticks = ticks(runtime.clone(), self.id.clone(), subscription.clone());
         let mut reader = Reader::new(subscription, topic, runtime.store.clone());
         let last = checks::id("thread", &self.id).err();
         if last.is_none() {
             reader.probe();
         }
-        let ticks = Mutex::new(ticks(runtime.clone(), self.id.clone()));
         Events {
             thread: self.clone(),
             reader,
-            ticks,
+            ticks: Mutex::new(ticks),
             last,
             has_ended: false,
         }
@@ -64,28 +64,37 @@ impl Thread {
 }
 
 /// Ticks once a period, for as long as the runtime lives and the thread is the one that it was.
-fn ticks(runtime: Arc<RuntimeContext>, thread: Arc<str>) -> BoxStream<'static, Result<(), Error>> {
-    let tick = move |(mut first, pause): (Option<_>, Duration)| {
+fn ticks(
+    runtime: Arc<RuntimeContext>,
+    thread: Arc<str>,
+    subscription: Arc<Subscription>,
+) -> BoxStream<'static, Result<(), Error>> {
+    let pauses = stream::iter([Duration::ZERO]).chain(stream::repeat(PERIOD));
+    let tick = move |pause| {
         let runtime = runtime.clone();
         let thread = thread.clone();
+        let subscription = subscription.clone();
         async move {
-            let check = async {
-                let sleep = runtime
-                    .stopped
-                    .run_until_cancelled(tokio::time::sleep(pause));
-                sleep.await.ok_or(Error::ShutDown)?;
-                let found = read::first(&*runtime.store, &thread).await?;
-                if first.is_some() && first != found {
-                    return Err(no_such_thread(&thread));
+            let sleep = runtime
+                .stopped
+                .run_until_cancelled(tokio::time::sleep(pause));
+            sleep.await.ok_or(Error::ShutDown)?;
+            // Asked before the read, since the thread may begin while that is under way.
+            let has_existed = subscription.has_seen_thread();
+            let is_deleted = match read::first(&*runtime.store, &thread).await? {
+                // A damaged record is for the reader to report.
+                Some(entry) => {
+                    read::decode(&entry).is_ok_and(|first| !subscription.is_same_thread(&first))
                 }
-                first = found;
-                Ok(())
+                None => has_existed,
             };
-            let result = check.await;
-            Some((result, (first, PERIOD)))
+            if is_deleted {
+                return Err(no_such_thread(&thread));
+            }
+            Ok(())
         }
     };
-    stream::unfold((None, Duration::ZERO), tick).boxed()
+    pauses.then(tick).boxed()
 }
 
 impl Events {

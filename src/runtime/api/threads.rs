@@ -160,7 +160,7 @@ impl Threads {
         let id = thread.into();
         let mut all = Vec::new();
         loop {
-            let page = events::page(&*self.store, thread, after).await?;
+            let page = events::page(&*self.store, thread, after, None).await?;
             let Some(last) = page.last() else { break };
             after = last.position;
             all.extend(

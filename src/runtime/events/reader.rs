@@ -91,7 +91,8 @@ impl Reader {
                 tokio::time::sleep(PAUSE).await;
             }
             let head = subscription.head();
-            let page = events::page(&*store, topic.thread(), after).await?;
+            let needed = (head > after).then(|| head - after);
+            let page = events::page(&*store, topic.thread(), after, needed).await?;
             for envelope in &page {
                 subscription.on_read(envelope, &topic.project(envelope));
             }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::buffer::Buffer;
 use super::replies::{Advice, Replies};
 use crate::event_id::{EventId, Part};
-use crate::id::{InvocationId, RunId};
+use crate::id::{InvocationId, LogId, RunId};
 use crate::turn::Envelope;
 use crate::util::lock;
 use crate::{Event, EventKind, Source};
@@ -17,6 +17,9 @@ pub(in crate::runtime) struct Subscription(Mutex<State>);
 struct State {
     thread: Arc<str>,
     scope: Scope,
+    /// The time and the log of the thread's first record, which tell the thread from any other that
+    /// has had its id.
+    first: Option<(u64, LogId)>,
     /// The last record that it has taken whole.
     position: u64,
     /// How many events of the next record the reader has had, on an earlier connection.
@@ -40,6 +43,8 @@ enum Scope {
     /// Those of one run, and from its start on those of all background tasks.
     Run(RunAnchor),
     Thread,
+    /// No more, since another thread has taken the id of the one that it followed.
+    Replaced,
 }
 
 /// Where a run stands when a reader begins to follow it.
@@ -68,6 +73,7 @@ impl Subscription {
         Arc::new(Self(Mutex::new(State {
             thread,
             scope: Scope::Pending,
+            first: None,
             position: 0,
             skipped: 0,
             head: 0,
@@ -117,6 +123,18 @@ impl Subscription {
         state.head = state.head.max(state.end);
     }
 
+    /// Whether it has seen the thread's first record.
+    pub(in crate::runtime) fn has_seen_thread(&self) -> bool {
+        lock(&self.0).first.is_some()
+    }
+
+    /// Whether the thread with this first record is the one that it follows.
+    pub(in crate::runtime) fn is_same_thread(&self, first: &Envelope) -> bool {
+        let mut state = lock(&self.0);
+        state.identify(first);
+        !matches!(state.scope, Scope::Replaced)
+    }
+
     pub(super) fn next(&self, task: &Context<'_>) -> Next {
         let mut state = lock(&self.0);
         while let Some(event) = state.buffer.pop() {
@@ -137,9 +155,11 @@ impl Subscription {
 
     pub(super) fn on_read(&self, envelope: &Envelope, events: &[Event]) {
         let mut state = lock(&self.0);
+        state.identify(envelope);
         // A run's reader stays behind its thread's actor. That may be about to give an outcome,
         // whose id must not lie before an event that the reader has had.
-        if matches!(state.scope, Scope::Thread) || envelope.position <= state.head {
+        if matches!(state.scope, Scope::Thread | Scope::Replaced) || envelope.position <= state.head
+        {
             state.take(envelope, events, Buffer::push);
         }
     }
@@ -167,6 +187,7 @@ impl Subscription {
 
     pub(super) fn on_published(&self, envelope: &Envelope, events: &[Event]) {
         self.change(|state| {
+            state.identify(envelope);
             state.head = state.head.max(envelope.position);
             if let Some(push) = state.live_push() {
                 state.take(envelope, events, push);
@@ -246,7 +267,19 @@ impl State {
                 self.replies = Replies::default();
             }
             Scope::Run(anchor) => anchor.has_begun = true,
-            Scope::Thread => {}
+            Scope::Thread | Scope::Replaced => {}
+        }
+    }
+
+    /// Stops following a thread's id if `envelope` is the first record of another thread.
+    fn identify(&mut self, envelope: &Envelope) {
+        if envelope.position != 1 || !matches!(self.scope, Scope::Thread) {
+            return;
+        }
+        let first = (envelope.at, envelope.log.clone());
+        if *self.first.get_or_insert_with(|| first.clone()) != first {
+            self.scope = Scope::Replaced;
+            self.end = self.position;
         }
     }
 
@@ -271,7 +304,7 @@ impl State {
 
     fn includes(&self, source: &Source) -> bool {
         match &self.scope {
-            Scope::Pending => false,
+            Scope::Pending | Scope::Replaced => false,
             Scope::Run(anchor) if source.background => anchor.has_begun,
             Scope::Run(anchor) => InvocationId::belongs_to(&source.invocation, &anchor.run),
             Scope::Thread => true,
@@ -373,7 +406,6 @@ fn discard() -> EventKind {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::id::LogId;
     use crate::journal::events::project;
     use crate::turn::Record;
 

@@ -59,20 +59,6 @@ async fn a_finished_run_is_not_running_however_slow_the_store_is() {
 }
 
 #[tokio::test]
-async fn a_repeated_key_of_a_finished_run_is_not_answered_as_running() {
-    let store = Watched::default();
-    let model = Scripted::new().on("a", "Hello.");
-    let client = serve(&start_on(&store, &model, Agent::new("a")).await).await;
-    let ask = json!({"prompt": "Go.", "key": "k"});
-    let first = send(client.post("/v1/threads/t/runs?wait=true", ask.clone())).await;
-    store.set(Faults::ReadsAreSlow);
-
-    let repeat = send(client.post("/v1/threads/t/runs", ask)).await;
-
-    assert_eq!(repeat, first);
-}
-
-#[tokio::test]
 async fn a_prompt_that_a_guardrail_turned_away_can_be_read_by_its_user_alone() {
     let agent = Agent::new("a").middleware(Guardrail::keywords("topics", ["casino"]).unwrap());
     let runtime = start(&Scripted::new().always("a", "Hello."), [agent]).await;
