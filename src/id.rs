@@ -223,12 +223,15 @@ impl InvocationId {
         &self,
         map: &'a BTreeMap<Self, V>,
     ) -> impl Iterator<Item = (&'a Self, &'a V)> + use<'a, V> {
-        // What goes on with a dot sorts between a dot and the next character, which is a slash.
-        let bound = |end: char| Self::new(format!("{self}{end}"));
-        let below = (!map.is_empty()).then(|| map.range(bound('.')..bound('/')));
-        map.get_key_value(self)
-            .into_iter()
-            .chain(below.into_iter().flatten())
+        // The ids that go on with a dot sort before those that go on with a digit or a letter.
+        let root = self.clone();
+        let last = self.clone();
+        map.range::<Self, _>(self..)
+            .take_while(move |(id, _)| {
+                let rest = id.0.strip_prefix(last.as_str());
+                rest.is_some_and(|rest| rest < "/")
+            })
+            .filter(move |(id, _)| id.is_within(&root))
     }
 
     pub(crate) fn remove_subtree<V>(&self, map: &mut BTreeMap<Self, V>) {
@@ -301,5 +304,6 @@ impl LogId {
 }
 
 fn run_part(id: &str) -> &str {
-    id.split(['.', '-']).next().unwrap_or(id)
+    let end = id.bytes().position(|byte| matches!(byte, b'.' | b'-'));
+    &id[..end.unwrap_or(id.len())]
 }

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use futures::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{
+    AUTHORIZATION, AsHeaderName, DATE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER,
+};
 use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
@@ -15,6 +17,12 @@ use crate::util::{causes, excerpt, lock};
 use crate::{Error, ModelError, ModelErrorKind as Kind, clear_text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+static REQUEST_IDS: [HeaderName; 3] = [
+    HeaderName::from_static("x-request-id"),
+    HeaderName::from_static("request-id"),
+    HeaderName::from_static("apim-request-id"),
+];
+static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 const ERROR_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
@@ -319,9 +327,7 @@ impl Endpoint {
 impl ResponseInfo {
     fn of(response: &Response) -> Self {
         let headers = response.headers();
-        let request_id = ["x-request-id", "request-id", "apim-request-id"]
-            .into_iter()
-            .find_map(|name| header(headers, name));
+        let request_id = REQUEST_IDS.iter().find_map(|name| header(headers, name));
         Self {
             status: response.status().as_u16(),
             request_id: request_id.map(str::to_owned),
@@ -395,23 +401,23 @@ async fn read_error(response: Response) -> Failure {
     failure.map_message(|text| format!("{}: {text}", heading.trim_end()))
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok().map(str::trim)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let number = |name, unit: f64| {
+    let number = |name: &HeaderName, unit: f64| {
         let number: f64 = header(headers, name)?.parse().ok()?;
         (number >= 0.0).then(|| Duration::try_from_secs_f64(number * unit).unwrap_or(Duration::MAX))
     };
     // A date is compared with the server's own clock, if the response gives that.
     let date = |name| httpdate::parse_http_date(header(headers, name)?).ok();
     let until = || {
-        date("retry-after")?
-            .duration_since(date("date").unwrap_or_else(SystemTime::now))
+        date(RETRY_AFTER)?
+            .duration_since(date(DATE).unwrap_or_else(SystemTime::now))
             .ok()
     };
-    number("retry-after-ms", 0.001)
-        .or_else(|| number("retry-after", 1.0))
+    number(&RETRY_AFTER_MS, 0.001)
+        .or_else(|| number(&RETRY_AFTER, 1.0))
         .or_else(until)
 }

@@ -37,6 +37,10 @@ pub(super) struct Object<T> {
     is_present: bool,
 }
 
+/// An [`Object`] on the heap. Deserializing copies a struct at each level that holds it, so large
+/// and rare ones would cost every event of a stream more than the allocation does.
+pub(super) struct Boxed<T>(Option<Box<T>>);
+
 /// A field that should be an array. A single value stands for an array of that value.
 #[derive(Default)]
 pub(super) enum List<T> {
@@ -97,6 +101,18 @@ impl<T> Deref for Object<T> {
 
     fn deref(&self) -> &T {
         &self.fields
+    }
+}
+
+impl<T> Default for Boxed<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Boxed<T> {
+    pub(super) fn get(&self) -> Option<&T> {
+        self.0.as_deref()
     }
 }
 
@@ -185,6 +201,13 @@ impl<'de, T: Deserialize<'de> + Default> Lenient<'de> for Object<T> {
     }
 }
 
+impl<'de, T: Deserialize<'de>> Lenient<'de> for Boxed<T> {
+    fn from_object<A: MapAccess<'de>>(fields: A) -> Result<Self, A::Error> {
+        let fields = Box::deserialize(MapAccessDeserializer::new(fields))?;
+        Ok(Self(Some(fields)))
+    }
+}
+
 impl<'de, T: Lenient<'de> + Deserialize<'de>> Lenient<'de> for List<T> {
     fn from_string(text: Cow<'de, str>) -> Self {
         Self::One(T::from_string(text))
@@ -255,6 +278,12 @@ impl<'de> Deserialize<'de> for Count {
 }
 
 impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize(deserializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Boxed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserialize(deserializer)
     }

@@ -140,7 +140,7 @@ async fn read_with_markers(
 }
 
 fn decode_whole(mut decoder: Box<dyn Decoder>, body: &[u8]) -> Result<Decoded, Failure> {
-    let text = String::from_utf8_lossy(body);
+    let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(body);
     let json = surrogates::mark(&text);
     if !json.starts_with('{') {
         // Google wraps its errors in an array.

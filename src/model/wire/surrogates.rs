@@ -37,7 +37,7 @@ fn regex(pattern: &str) -> Regex {
 
 /// `json` with a marker for each escape that is half a pair.
 pub(super) fn mark(json: &str) -> Cow<'_, str> {
-    if !json.contains("\\ud") && !json.contains("\\uD") {
+    if !json.contains('\\') || !json.contains("\\ud") && !json.contains("\\uD") {
         return json.into();
     }
     ESCAPE.replace_all(json, |escape: &Captures<'_>| match escape.get(1) {

@@ -1,8 +1,9 @@
 //! All that the memory store keeps of one thread.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use ahash::HashMap;
 
 use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadInfo, ThreadStatus};
 

@@ -38,11 +38,12 @@ impl Decoder for ChatDecoder {
     fn whole(&mut self, body: Payload<'_>) -> Result<(), DecodeError> {
         let completion: Completion<'_> = body.parse()?;
         self.read_metadata(&completion, body)?;
-        let message = &completion.choices.0.message;
-        self.has_choice = message.is_present();
-        self.add_content(message, &Progress::default());
-        for call in message.calls() {
-            self.calls.add_whole(call);
+        if let Some(message) = completion.choices.0.message.get() {
+            self.has_choice = true;
+            self.add_content(message, &Progress::default());
+            for call in message.calls() {
+                self.calls.add_whole(call);
+            }
         }
         Ok(())
     }
@@ -59,21 +60,19 @@ impl Decoder for ChatDecoder {
         // Some servers put the whole message in one chunk, and some repeat it in the last.
         let choice = &chunk.choices.0;
         let is_first = self.text.is_empty() && self.calls.is_empty();
-        let delta = if is_first && !choice.delta.is_present() {
-            &choice.message
-        } else {
-            &choice.delta
-        };
+        let message = choice.message.get().filter(|_| is_first);
         let mut has_advanced = choice.is_present() && !self.has_choice;
         self.has_choice |= choice.is_present();
 
-        let length_before = self.text.len() + self.reasoning.len();
-        self.add_content(delta, progress);
-        has_advanced |= self.text.len() + self.reasoning.len() > length_before;
-        has_advanced |= !delta.reasoning_details.is_empty();
-        for fragment in delta.calls() {
-            self.calls.add_fragment(fragment);
-            has_advanced = true;
+        if let Some(delta) = choice.delta.get().or(message) {
+            let length_before = self.text.len() + self.reasoning.len();
+            self.add_content(delta, progress);
+            has_advanced |= self.text.len() + self.reasoning.len() > length_before;
+            has_advanced |= !delta.reasoning_details.is_empty();
+            for fragment in delta.calls() {
+                self.calls.add_fragment(fragment);
+                has_advanced = true;
+            }
         }
 
         self.continued_after_finish |= had_finish_reason && has_advanced;
@@ -113,10 +112,12 @@ impl ChatDecoder {
     ) -> Result<(), Failure> {
         let choice = &completion.choices.0;
         check_for_errors(completion, choice, payload)?;
-        for usage in [&choice.usage, &completion.x_groq.usage, &completion.usage] {
-            if usage.is_present() {
-                self.read_usage(usage);
-            }
+        let groq = completion.x_groq.get().and_then(|groq| groq.usage.get());
+        for usage in [choice.usage.get(), groq, completion.usage.get()]
+            .into_iter()
+            .flatten()
+        {
+            self.read_usage(usage);
         }
         if let Some(reason) = choice.finish_reason.non_empty()
             && reason != "null"
@@ -198,8 +199,12 @@ impl ChatDecoder {
         for detail in message.reasoning_details.iter() {
             self.add_reasoning_detail(detail);
         }
-        if message.extra_content.is_object() {
-            self.extra_content = Some(message.extra_content.clone());
+        if let Some(extra) = message
+            .extra_content
+            .as_deref()
+            .filter(|extra| extra.is_object())
+        {
+            self.extra_content = Some(extra.clone());
         }
     }
 
@@ -309,14 +314,12 @@ fn check_for_errors(
     payload: Payload<'_>,
 ) -> Result<(), Failure> {
     let kind = completion.r#type.as_str();
-    if is_error(&completion.error, kind, completion.object.as_str()) {
+    let error = completion.error.as_deref().unwrap_or(&Value::Null);
+    if is_error(error, kind, completion.object.as_str()) {
         return Err(provider_error(None, &payload.to_value()));
     }
-    if is_error(
-        &choice.error,
-        choice.r#type.as_str(),
-        choice.object.as_str(),
-    ) {
+    let error = choice.error.as_deref().unwrap_or(&Value::Null);
+    if is_error(error, choice.r#type.as_str(), choice.object.as_str()) {
         // `provider_error` reads the first item of an array.
         return Err(provider_error(None, &payload.to_value()["choices"]));
     }

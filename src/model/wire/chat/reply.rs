@@ -7,15 +7,15 @@ use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::model::wire::lenient::{self, Count, First, Lenient, List, Object, Text};
+use crate::model::wire::lenient::{self, Boxed, Count, First, Lenient, List, Object, Text};
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub(super) struct Completion<'a> {
     pub(super) choices: First<Object<Choice<'a>>>,
-    pub(super) usage: Object<Usage>,
-    pub(super) x_groq: Object<GroqFields>,
-    pub(super) error: Value,
+    pub(super) usage: Boxed<Usage>,
+    pub(super) x_groq: Boxed<GroqFields>,
+    pub(super) error: Option<Box<Value>>,
     pub(super) r#type: Text<'a>,
     pub(super) object: Text<'a>,
 }
@@ -23,11 +23,11 @@ pub(super) struct Completion<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub(super) struct Choice<'a> {
-    pub(super) message: Object<Message<'a>>,
-    pub(super) delta: Object<Message<'a>>,
+    pub(super) message: Boxed<Message<'a>>,
+    pub(super) delta: Boxed<Message<'a>>,
     pub(super) finish_reason: Text<'a>,
-    pub(super) usage: Object<Usage>,
-    pub(super) error: Value,
+    pub(super) usage: Boxed<Usage>,
+    pub(super) error: Option<Box<Value>>,
     pub(super) r#type: Text<'a>,
     pub(super) object: Text<'a>,
 }
@@ -42,10 +42,10 @@ pub(super) struct Message<'a> {
     /// OpenRouter's form of the reasoning, which is sent back with all its fields.
     pub(super) reasoning_details: List<Value>,
     /// A thought signature that came beside the calls, and not in one.
-    pub(super) extra_content: Value,
+    pub(super) extra_content: Option<Box<Value>>,
     pub(super) tool_calls: List<Object<CallFragment<'a>>>,
     /// The single call of the format's first version.
-    pub(super) function_call: Object<CallFragment<'a>>,
+    pub(super) function_call: Boxed<CallFragment<'a>>,
 }
 
 /// A piece of a message's content.
@@ -86,7 +86,7 @@ pub(super) struct Function<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct GroqFields {
-    pub(super) usage: Object<Usage>,
+    pub(super) usage: Boxed<Usage>,
 }
 
 #[derive(Default, Deserialize)]
@@ -116,14 +116,15 @@ pub(super) struct CompletionDetails {
 
 impl<'a> Message<'a> {
     pub(super) fn calls(&self) -> impl Iterator<Item = &CallFragment<'a>> {
-        let legacy = &*self.function_call;
-        let has_legacy = self.tool_calls.is_empty()
-            && (legacy.name.non_empty().is_some() || legacy.arguments.non_empty().is_some());
+        let legacy = self.function_call.get().filter(|call| {
+            self.tool_calls.is_empty()
+                && (call.name.non_empty().is_some() || call.arguments.non_empty().is_some())
+        });
         self.tool_calls
             .iter()
             .filter(|call| call.is_present())
             .map(|call| &**call)
-            .chain(has_legacy.then_some(legacy))
+            .chain(legacy)
     }
 }
 
