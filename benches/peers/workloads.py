@@ -49,3 +49,7 @@ PEERS = {
 # The database's own CPU time is not counted, so the workloads that measure CPU would flatter this peer.
 if address := os.environ.get("PEERS_POSTGRES"):
     PEERS["greenroom-postgres"] = Peer([GREENROOM, "--store", address], skips=("w1", "w1-stream"))
+# Another build of the example `bench_peer`, to measure a change against.
+if baseline := os.environ.get("PEERS_BASELINE"):
+    PEERS["baseline"] = Peer([baseline], skips=())
+    PEERS["baseline-sqlite"] = Peer([baseline], skips=(), durable=True)
