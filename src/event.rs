@@ -31,7 +31,8 @@ pub struct Event {
     #[schemars(with = "u64")]
     pub at: SystemTime,
     /// The position of its record in the thread's journal. An event that has no record of its own
-    /// has that of the last one before it. Absent only in the outcome of a run that has no records.
+    /// has that of the last one before it. Absent only in an outcome that no record stands behind, as
+    /// after a refusal or a shutdown. To read on, take the id of the event before that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<u64>,
     /// Its place among the events of its record. Absent if it is transient, as a piece of a reply

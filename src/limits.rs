@@ -168,7 +168,7 @@ impl Limits {
         calls_per_step: usize;
         /// Subagents alive at once in one run. Default: 16,384.
         subagents: usize;
-        /// Runs admitted at once, queued ones included. Default: 10,000.
+        /// Threads with agents at work. As many turns again may be queued. Default: 10,000.
         runs: usize;
         /// Bytes in a prompt, and in a run's context. Default: 8 MiB.
         prompt_bytes: usize;

@@ -75,7 +75,8 @@ pub trait Middleware: Send + Sync + 'static {
         next.run(arguments).await
     }
 
-    /// A filter for the streamed text of one model call. It changes events, not what is stored.
+    /// A filter for the streamed text of one model call. It changes events, not the conversation.
+    /// What it gives is kept for later readers, after the screens.
     fn text_filter(&self, cx: &Context) -> Option<Box<dyn TextFilter>> {
         None
     }

@@ -89,7 +89,7 @@ impl Stack {
         Ok(concealed)
     }
 
-    pub(super) fn screen(
+    pub(crate) fn screen(
         &self,
         cx: &Context,
         boundary: Boundary,

@@ -1,7 +1,8 @@
 //! What is written to the journal at once, and its form for the store.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use ahash::HashSet;
 
 use super::retry::retry_store;
 use crate::agent::Blob;
@@ -106,7 +107,7 @@ impl Encoder {
             thread,
             epoch,
             batches: 0,
-            stored_blobs: HashSet::new(),
+            stored_blobs: HashSet::default(),
         }
     }
 

@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+
 use super::retry::retry_store;
 use crate::id::LogId;
+use crate::spawner::Spawner;
 use crate::store::{Entry, Range};
 use crate::turn::Envelope;
 use crate::{Attachment, Store, StoreError};
@@ -52,6 +56,16 @@ pub(crate) async fn first(store: &dyn Store, thread: &str) -> Result<Option<Entr
         limit: 1,
     };
     Ok(retry_store(|| store.read(thread, range)).await?.pop())
+}
+
+/// Starts `read`, which goes on whether or not its result is polled. So a slow reader holds none of
+/// the store's connections.
+pub(crate) fn detached<T: Send + 'static>(
+    spawner: &Spawner,
+    read: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+) -> BoxFuture<'static, Result<T, StoreError>> {
+    let stopped = |_| Err(StoreError::Unavailable("the read was stopped".into()));
+    spawner.spawn_eagerly(read).unwrap_or_else(stopped).boxed()
 }
 
 /// Visits the entries past the position `after`. An error from `visit` says what is wrong with one.

@@ -180,7 +180,7 @@ pub(crate) async fn find_run(
         None => find_opening(store, thread, run).await?,
     };
     match start {
-        Some(start) => self::run(store, thread, run, (start - 1, u64::MAX))
+        Some(start) => self::run(store, thread, run, start - 1, u64::MAX)
             .await
             .map(Some),
         None => Ok(None),
@@ -228,7 +228,8 @@ pub(crate) async fn run(
     store: &dyn Store,
     thread: &str,
     run: &RunId,
-    (start, end): (u64, u64),
+    start: u64,
+    end: u64,
 ) -> Result<(Outcome, ThreadView), StoreError> {
     let mut conversation = Conversation::default();
     let mut view = ThreadView::default();

@@ -67,7 +67,8 @@ impl Journal {
     /// `view` must be up to date.
     pub(crate) fn new(
         store: Arc<dyn Store>,
-        (thread, epoch): (Arc<str>, u64),
+        thread: Arc<str>,
+        epoch: u64,
         view: ThreadView,
         spawner: Spawner,
         observer: Arc<dyn Observer>,

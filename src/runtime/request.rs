@@ -200,10 +200,10 @@ impl Drop for Request {
 
 /// The caller's end of a request.
 #[derive(Default)]
-pub(super) struct Response(Mutex<Progress>);
+pub(super) struct Response(Mutex<ResponseState>);
 
 #[derive(Default)]
-struct Progress {
+struct ResponseState {
     /// The run, once the request is stored.
     accepted: Option<RunId>,
     outcome: Option<Outcome>,
@@ -212,6 +212,7 @@ struct Progress {
     waker: Option<Waker>,
     /// Most callers wait only for the outcome, and need not be woken before.
     awaits_acceptance: bool,
+    is_cancelled: bool,
 }
 
 impl Response {
@@ -223,11 +224,21 @@ impl Response {
         lock(&self.0).outcome.is_some()
     }
 
+    /// Notes that the caller has cancelled the run. Returns whether that is news.
+    pub(super) fn note_cancel(&self) -> bool {
+        let mut state = lock(&self.0);
+        state.outcome.is_none() && !std::mem::replace(&mut state.is_cancelled, true)
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        lock(&self.0).is_cancelled
+    }
+
     fn accept(&self, run: RunId) {
-        let mut progress = lock(&self.0);
-        progress.accepted = Some(run);
-        if progress.awaits_acceptance
-            && let Some(waker) = progress.waker.take()
+        let mut state = lock(&self.0);
+        state.accepted = Some(run);
+        if state.awaits_acceptance
+            && let Some(waker) = state.waker.take()
         {
             waker.wake();
         }
@@ -235,14 +246,14 @@ impl Response {
 
     /// The first outcome stands.
     pub(super) fn finish(&self, outcome: Outcome, end: Option<u64>) {
-        let mut progress = lock(&self.0);
-        if progress.outcome.is_some() {
+        let mut state = lock(&self.0);
+        if state.outcome.is_some() {
             return;
         }
-        progress.outcome = Some(outcome);
-        progress.end = end;
-        let waker = progress.waker.take();
-        drop(progress);
+        state.outcome = Some(outcome);
+        state.end = end;
+        let waker = state.waker.take();
+        drop(state);
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -250,8 +261,8 @@ impl Response {
 
     /// The run's id, or why the request was refused.
     pub(super) fn poll_accepted(&self, task: &Context<'_>) -> Poll<Result<RunId, Error>> {
-        let mut progress = lock(&self.0);
-        match (&progress.accepted, &progress.outcome) {
+        let mut state = lock(&self.0);
+        match (&state.accepted, &state.outcome) {
             (Some(run), _) => Poll::Ready(Ok(run.clone())),
             (
                 None,
@@ -262,8 +273,8 @@ impl Response {
             ) => Poll::Ready(Err(error.clone())),
             (None, Some(outcome)) => Poll::Ready(Ok(RunId::new(outcome.run.as_str()))),
             (None, None) => {
-                progress.waker = Some(task.waker().clone());
-                progress.awaits_acceptance = true;
+                state.waker = Some(task.waker().clone());
+                state.awaits_acceptance = true;
                 Poll::Pending
             }
         }
@@ -271,20 +282,20 @@ impl Response {
 
     /// Ready once there is an outcome, with the position at which the run's events end.
     pub(super) fn poll_end(&self, task: &Context<'_>) -> Poll<Option<u64>> {
-        let mut progress = lock(&self.0);
-        if progress.outcome.is_some() {
-            return Poll::Ready(progress.end);
+        let mut state = lock(&self.0);
+        if state.outcome.is_some() {
+            return Poll::Ready(state.end);
         }
-        progress.waker = Some(task.waker().clone());
+        state.waker = Some(task.waker().clone());
         Poll::Pending
     }
 
     pub(super) fn poll_outcome(&self, task: &Context<'_>) -> Poll<Outcome> {
-        let mut progress = lock(&self.0);
-        if let Some(outcome) = &progress.outcome {
+        let mut state = lock(&self.0);
+        if let Some(outcome) = &state.outcome {
             return Poll::Ready(outcome.clone());
         }
-        progress.waker = Some(task.waker().clone());
+        state.waker = Some(task.waker().clone());
         Poll::Pending
     }
 }

@@ -96,7 +96,8 @@ pub(super) enum CallerSpan {
 impl RunContext {
     pub(super) fn new(
         claim: Arc<ClaimContext>,
-        (run, params): (RunId, RunParams),
+        run: RunId,
+        params: RunParams,
         spending: Spending,
         worked: Duration,
     ) -> Arc<Self> {
@@ -169,7 +170,7 @@ impl RunContext {
     /// The run's end in the form that the host is told of it, if it has ended and this runtime or
     /// the one that began it has a hook.
     pub(super) fn finished(&self, conversation: &Conversation) -> Option<Box<FinishedRun>> {
-        if !self.info.params.reported && self.runtime().notifier.is_none() {
+        if !self.info.params.notifies_host && self.runtime().notifier.is_none() {
             return None;
         }
         let mut finished = conversation.finished_run(&self.info.thread)?;

@@ -17,11 +17,12 @@
 //! descendants when it exits or is killed. That stops their tasks, and the journal takes nothing
 //! more from them, so a successor can start at once.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::hash::Hash;
 use std::time::Duration;
 
+use ahash::HashMap;
 use ractor::{ActorCell, ActorId, ActorRef, Message, SpawnErr, State, SupervisionEvent};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -139,8 +140,8 @@ impl<Key: Clone + Ord + Hash, Spec> Children<Key, Spec> {
         policy: RestartPolicy,
     ) -> Self {
         Self {
-            by_key: HashMap::new(),
-            by_actor: HashMap::new(),
+            by_key: HashMap::default(),
+            by_actor: HashMap::default(),
             schedule: BTreeSet::new(),
             timer: Timer::new(supervisor),
             supervisor: supervisor.get_cell(),

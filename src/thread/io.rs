@@ -66,7 +66,7 @@ pub(crate) enum Effect {
     Reject(Box<Rejection>),
 
     /// Ties a request to a run, whose events its caller gets from here on.
-    Follow(RequestId, RunId),
+    Attach(RequestId, RunId),
     /// Tells a caller that its request is stored.
     Accept(RequestId),
     /// The same, as soon as the active run's first record is committed.
@@ -85,9 +85,9 @@ pub(crate) enum HolderEffect {
     Record(Record),
 
     /// Asks for room to put agents to work. Work that is suspected of crashing the process must be
-    /// tried alone, and `suspicion` says how often it has been already.
+    /// tried alone, and `solo_tries` says how often it has been already.
     Admit {
-        suspicion: Option<u32>,
+        solo_tries: Option<u32>,
     },
     /// Makes `run` the active run. A run that has not begun comes with its turn.
     Activate {
@@ -145,6 +145,8 @@ impl From<HolderEffect> for Effect {
 /// The last word to a caller.
 #[derive(Debug)]
 pub(crate) enum Reply {
+    /// The message is stored, which is all that the caller waited for.
+    Stored,
     /// An outcome that has nothing but this status.
     Status(Status),
     /// A refusal of a decision on a wait that is not pending. If the journal shows that it once

@@ -1,6 +1,8 @@
 //! The runs of a thread, as its records tell of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use ahash::HashMap;
 
 use crate::id::RunId;
 use crate::turn::{Ending, Expense, RunParams};

@@ -143,7 +143,8 @@ impl Tasks {
         &mut self,
         view: &ThreadView,
         rules: &dyn Rules,
-        (call, id): (CallId, TaskId),
+        call: CallId,
+        id: TaskId,
         command: TaskCommand,
         effects: &mut Effects,
     ) {

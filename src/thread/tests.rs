@@ -130,7 +130,9 @@ impl Harness {
         while let Some(effect) = self.scheduler.poll(&self.view, &self.node) {
             names.push(match &effect {
                 Effect::Holder(HolderEffect::Record(record)) => name(record),
-                Effect::Holder(HolderEffect::Admit { suspicion: Some(_) }) => "Probation".into(),
+                Effect::Holder(HolderEffect::Admit {
+                    solo_tries: Some(_),
+                }) => "Probation".into(),
                 Effect::Holder(effect) => name(effect),
                 Effect::Reply(request, reply) => format!("{}:{}", request.0, name(reply)),
                 effect => name(effect),

@@ -46,13 +46,13 @@ struct ActiveRun {
     id: RunId,
     /// The user who gets the thread with this run, which the view may not show yet.
     user: Option<Arc<str>>,
-    owner: Owner,
+    owner: OwnerState,
     /// How the run is to end, whoever owns it by then.
     halt: Option<Ending>,
 }
 
 #[derive(Debug)]
-enum Owner {
+enum OwnerState {
     /// It needs an actor, unless the run is over.
     Absent,
     Running(Delivery),
@@ -240,11 +240,12 @@ impl Work {
         effects: &mut Effects,
     ) {
         let Some(run) = &mut self.active else { return };
-        let last = std::mem::replace(&mut run.owner, Owner::Absent);
+        let last = std::mem::replace(&mut run.owner, OwnerState::Absent);
         match (exit, last) {
-            (OwnerExit::Paused, Owner::Running(delivery)) => {
-                if !delivery.finish(view, effects) {
-                    run.owner = Owner::Paused;
+            (OwnerExit::Paused, OwnerState::Running(delivery)) => {
+                let has_more = delivery.finish(view, effects);
+                if !has_more {
+                    run.owner = OwnerState::Paused;
                 }
             }
             (OwnerExit::GaveUp(ending), _) => {
@@ -299,10 +300,14 @@ impl Work {
     fn drop_turns(&mut self, view: &ThreadView, rules: &dyn Rules, effects: &mut Effects) {
         let replacing = self.replacing_turn(view, rules);
         let mut is_replaced = replacing.is_some();
+        let is_postponed = !view.queue().is_empty() && self.is_postponed(view);
         for (run, turn) in self.queue(view) {
             is_replaced &= Some(run) != replacing;
             if is_replaced || view.is_cancelled(run) {
-                effects.push(reject(view, rules, (run, turn), Ending::Cancelled));
+                effects.push(reject(view, rules, run, turn, Ending::Cancelled));
+            } else if is_postponed && let Err(error) = check::user(rules, view.user(), turn) {
+                // A postponed turn's caller is shown the approvals, which are another user's.
+                effects.push(reject(view, rules, run, turn, Ending::Failed(error)));
             }
         }
     }
@@ -317,10 +322,10 @@ impl Work {
         }
         let has_ended = view.runs().has_ended(&run.id);
         match (&mut run.owner, &run.halt) {
-            (Owner::Running(delivery), _) => delivery.forward(view, effects),
+            (OwnerState::Running(delivery), _) => delivery.forward(view, effects),
             (_, Some(ending)) if !has_ended => effects.push(HolderEffect::Close(ending.clone())),
-            (Owner::Absent, None) if !has_ended => {
-                run.owner = Owner::Running(Delivery::start(view, run.id.clone().into()));
+            (OwnerState::Absent, None) if !has_ended => {
+                run.owner = OwnerState::Running(Delivery::start(view, run.id.clone().into()));
                 effects.push(HolderEffect::StartOwner);
             }
             _ => {
@@ -365,7 +370,7 @@ impl Work {
         self.active = Some(ActiveRun {
             id: open.clone(),
             user: None,
-            owner: Owner::Absent,
+            owner: OwnerState::Absent,
             halt,
         });
         effects.push(HolderEffect::Activate {
@@ -396,7 +401,7 @@ impl Work {
         self.active = Some(ActiveRun {
             id: run.clone(),
             user: turn.params.thread_user().cloned(),
-            owner: Owner::Absent,
+            owner: OwnerState::Absent,
             halt: None,
         });
         effects.push(HolderEffect::Activate {
@@ -418,7 +423,7 @@ impl Work {
         let Err(error) = check::user(rules, view.user(), turn) else {
             return false;
         };
-        effects.push(reject(view, rules, (run, turn), Ending::Failed(error)));
+        effects.push(reject(view, rules, run, turn, Ending::Failed(error)));
         true
     }
 
@@ -440,9 +445,9 @@ impl Work {
     fn admit(&mut self, view: &ThreadView, rules: &dyn Rules, effects: &mut Effects) -> bool {
         if self.admission == Admission::NotRequested {
             // Work that has used half of its tries is a suspect.
-            let suspicion = view.recoveries().checked_sub(rules.limits().recoveries / 2);
+            let solo_tries = view.recoveries().checked_sub(rules.limits().recoveries / 2);
             effects.push(HolderEffect::Admit {
-                suspicion: suspicion.filter(|_| self.is_recovery),
+                solo_tries: solo_tries.filter(|_| self.is_recovery),
             });
             self.admission = Admission::Requested;
         }
@@ -465,7 +470,7 @@ impl ActiveRun {
     }
 
     fn halt(&mut self, ending: Ending, effects: &mut Effects) {
-        if matches!(self.owner, Owner::Running(_)) {
+        if matches!(self.owner, OwnerState::Running(_)) {
             effects.push(HolderEffect::HaltOwner(ending.clone()));
         }
         self.halt = Some(ending);
@@ -475,7 +480,8 @@ impl ActiveRun {
 fn reject(
     view: &ThreadView,
     rules: &dyn Rules,
-    (run, turn): (&RunId, &TurnRequest),
+    run: &RunId,
+    turn: &TurnRequest,
     ending: Ending,
 ) -> Effect {
     Effect::Reject(Box::new(Rejection {

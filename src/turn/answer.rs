@@ -18,19 +18,21 @@ impl Conversation {
 }
 
 impl Machine {
-    /// Checks an answer against the expected schema, if any, and reduces its text to the JSON.
+    /// Checks an answer against the expected schema, if any, and reduces its text to the JSON. Gives the text as it was, if that was more.
     pub(super) fn check_answer(
         &self,
         rules: &dyn Rules,
         content: &mut Vec<Block>,
-    ) -> Result<(), String> {
+    ) -> Result<Option<String>, String> {
         let Some(schema) = self.conversation.expected_output(rules.settings()) else {
-            return Ok(());
+            return Ok(None);
         };
-        let json = schema.find_in(&text_of(content))?.to_owned();
+        let text = text_of(content);
+        let json = schema.find_in(&text)?.to_owned();
+        let was_cut = json != text;
         content.retain(|block| !matches!(block, Block::Text(_)));
         content.push(Block::Text(json));
-        Ok(())
+        Ok(was_cut.then_some(text))
     }
 
     /// Tells the model what is wrong with its answer, or fails the turn if no retry is left.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::inbox::InboxMessage;
 use super::io::{Effect, TaskCommand};
 use super::machine::Machine;
-use super::record::{CallResult, Record, RunParams};
+use super::record::{CallResult, Record};
 use super::rules::Rules;
 use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::util::{excerpt, list};
@@ -24,7 +24,6 @@ pub(crate) struct TaskSpec {
     pub(crate) tool: String,
     pub(crate) text: String,
     pub(crate) state: State,
-    pub(crate) params: RunParams,
 }
 
 impl TaskSpec {

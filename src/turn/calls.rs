@@ -27,17 +27,17 @@ enum Admission {
 }
 
 impl Machine {
-    pub(super) fn admit_all(&mut self, rules: &dyn Rules, attempt: Attempt) {
+    pub(super) fn dispatch_all(&mut self, rules: &dyn Rules, attempt: Attempt) {
         self.refuse_repeats(rules);
         for id in self.conversation.unfinished_calls() {
-            self.admit(rules, &id, attempt);
+            self.dispatch(rules, &id, attempt);
         }
         self.fail_fast(rules);
     }
 
     /// Applies the command that waits for a call, if any. Then refuses the call, asks a person
     /// about it, or queues it.
-    fn admit(&mut self, rules: &dyn Rules, id: &CallId, attempt: Attempt) {
+    fn dispatch(&mut self, rules: &dyn Rules, id: &CallId, attempt: Attempt) {
         match self.commands.remove(&id.invocation()) {
             Some(CallCommand::Cancel) => return self.cancel_call(rules, id),
             Some(CallCommand::Decide(decision)) if self.awaits_decision(id) => {
@@ -167,7 +167,7 @@ impl Machine {
             }
             CallCommand::Decide(_) if self.awaits_decision(&call) => {
                 self.commands.insert(target, command);
-                self.admit(rules, &call, Attempt::First);
+                self.dispatch(rules, &call, Attempt::First);
             }
             command => {
                 self.waiting.retain(|subagent| !target.is_within(subagent));

@@ -1,16 +1,17 @@
 //! The fold of an invocation's records. It consults no definition, since teams change between
 //! deployments.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use ahash::HashMap;
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::background::TaskSpec;
 use super::finished::FinishedRun;
 use super::record::{CallResult, Decision, Ending, Prompt, Record, RunParams, Verdict};
-use super::view;
+use super::selection;
 use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
 use crate::script::is_blank;
 use crate::state::Updates;
@@ -219,7 +220,7 @@ impl Conversation {
 
         // A reopened workflow runs from its start, and must find the steps that it has finished.
         if !self.may_reopen() {
-            self.turn.steps = HashMap::new();
+            self.turn.steps = HashMap::default();
         }
     }
 
@@ -232,15 +233,14 @@ impl Conversation {
             tool: tool.into(),
             text: text.into(),
             state: self.state.clone(),
-            params: self.turn.params.clone().unwrap_or_default(),
         };
         self.tasks.insert(task.clone(), spec);
         self.tasks_started += 1;
     }
 
-    fn set_view(&mut self, view: &[view::Part], upto: usize) -> Result<(), &'static str> {
-        self.view =
-            view::render(view, &self.transcript).ok_or("a view points outside the transcript")?;
+    fn set_view(&mut self, view: &[selection::Part], upto: usize) -> Result<(), &'static str> {
+        self.view = selection::render(view, &self.transcript)
+            .ok_or("a view points outside the transcript")?;
         self.viewed = upto;
         Ok(())
     }

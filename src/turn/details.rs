@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conversation::Conversation;
 use super::record::Record;
-use super::view;
+use super::selection;
 use crate::id::CallId;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,8 +23,16 @@ pub(crate) enum Details {
         after: usize,
     },
     PreviousOwner(Arc<str>),
-    /// What readers are shown of a reply, if a middleware's filter changes its text.
-    Shown(String),
+    Shown(Shown),
+}
+
+/// What readers are shown of a reply, if that is not the text of its message.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shown {
+    pub(crate) text: String,
+    /// The text for live readers, if a filter has put something in that must not be stored.
+    #[serde(skip)]
+    pub(crate) unscreened: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -48,7 +56,7 @@ impl Conversation {
             }
             Record::Viewed { view, upto } => {
                 let transcript = self.transcript();
-                let chosen = view::render(view, transcript).map_or(0, |view| view.len());
+                let chosen = selection::render(view, transcript).map_or(0, |view| view.len());
                 let after = chosen + transcript.len().saturating_sub(*upto);
                 Some(Details::View {
                     before: self.visible().len(),

@@ -72,7 +72,9 @@ impl Envelope {
     /// The text that readers are shown, if it is a reply.
     pub(crate) fn reply_text(&self) -> Option<String> {
         match (&self.record, &self.details) {
-            (Record::Replied { .. }, Some(Details::Shown(text))) => Some(text.clone()),
+            (Record::Replied { .. }, Some(Details::Shown(shown))) => {
+                Some(shown.unscreened.as_ref().unwrap_or(&shown.text).clone())
+            }
             (Record::Replied { message, .. }, _) => Some(message.text()),
             _ => None,
         }

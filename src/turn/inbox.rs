@@ -18,7 +18,7 @@ pub(crate) enum InboxItem {
     Decision(Decision),
     #[serde(rename = "mail")]
     Message(InboxMessage),
-    /// Cancels these runs and their tasks. A node that does not hold the thread sends it.
+    /// Cancels these runs and their tasks.
     Cancel(Vec<RunId>),
     CancelCall(InvocationId),
 }

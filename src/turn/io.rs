@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::background::TaskSpec;
 use super::calls::Attempt;
 use super::details::Details;
+use super::details::Shown;
 use super::inbox::TurnRequest;
 use super::record::{CallResult, Decision, Ending, Expense, Prompt, Record, RunParams};
 use crate::id::{CallId, InvocationId, RunId, TaskId};
@@ -63,7 +64,7 @@ pub(crate) struct ModelReply {
     pub(crate) usage: Usage,
     pub(crate) truncated: bool,
     /// Its text as the middleware's filters show it, if that differs.
-    pub(crate) shown: Option<String>,
+    pub(crate) shown: Option<Shown>,
     /// Whether the call was for a last answer.
     pub(crate) is_last: bool,
     /// `None` for a subagent's answer that is passed on.

@@ -4,7 +4,7 @@ use super::io::Exit;
 use super::machine::Machine;
 use super::record::{Record, TransferRequest};
 use super::rules::Rules;
-use super::view::{self, Part};
+use super::selection::{self, Part};
 use crate::id::CallId;
 use crate::{Block, Message, Role, StopReason};
 
@@ -69,7 +69,7 @@ impl Machine {
         };
         // The transfer's own result tells the receiver why it has the conversation. A view that
         // does not end with that result gets a note in its place.
-        let last_seen = view::render(&view, transcript).and_then(|mut seen| seen.pop());
+        let last_seen = selection::render(&view, transcript).and_then(|mut seen| seen.pop());
         let last_result = last_seen.filter(|message| message.role() == Role::Tool);
         if last_result.as_ref() != transcript.last() {
             let note = format!("[{}]", handoff_note(from, &to, reason.as_deref()));

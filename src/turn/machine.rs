@@ -1,18 +1,19 @@
 //! The loop itself: open the turn, call the model, wait for its calls, join their results, repeat.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use ahash::HashMap;
 use indexmap::IndexMap;
 
 use super::calls::Attempt;
 use super::conversation::Conversation;
-use super::details::Details;
+use super::details::{Details, Shown};
 use super::inbox::InboxMessage;
 use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Recorded, Step};
 use super::record::{CallResult, Ending, Record};
 use super::rules::{Driver, Rules};
-use super::view::Selection;
+use super::selection::Selection;
 use super::work::Work;
 use crate::id::{CallId, InboxId, InvocationId};
 use crate::state::Updates;
@@ -25,7 +26,7 @@ pub(crate) struct Machine {
     /// The agent's place in the run. `None` if the machine only closes a turn.
     pub(super) source: Option<Arc<Source>>,
     pub(super) work: Work,
-    /// Commands for calls that the machine has not admitted yet.
+    /// Commands for calls that the machine has not dispatched yet.
     pub(super) commands: HashMap<InvocationId, CallCommand>,
     /// Calls that must ask for approval again.
     pub(super) withdrawn: Vec<CallId>,
@@ -56,7 +57,7 @@ impl Machine {
             conversation,
             source,
             work: Work::default(),
-            commands: HashMap::new(),
+            commands: HashMap::default(),
             withdrawn: Vec::new(),
             waiting: HashSet::new(),
             unread: IndexMap::new(),
@@ -209,7 +210,7 @@ impl Machine {
             self.record(Record::Resumed);
         }
         match rules.settings().driver {
-            Driver::Model => self.admit_all(rules, self.attempt),
+            Driver::Model => self.dispatch_all(rules, self.attempt),
             Driver::Workflow => {
                 // Calls are open only if a model owned this turn before the team changed.
                 self.abandon_calls(&Ending::Superseded);
@@ -248,22 +249,27 @@ impl Machine {
         });
         let has_calls = self.assign_call_ids(&mut content) > 0;
         let checked = if has_calls || reached_limit.is_some() || reply.truncated {
-            Ok(())
+            Ok(None)
         } else {
             self.check_answer(rules, &mut content)
         };
+        // Readers have been streamed the words around a typed answer too.
+        let uncut = checked.clone().ok().flatten().map(|text| Shown {
+            text,
+            unscreened: None,
+        });
         let replied = Record::Replied {
             message: Message::new(Role::Assistant, Some(name.clone()), content),
             usage: reply.usage,
             prompt: reply.prompt,
         };
-        self.record_with(replied, reply.shown.map(Details::Shown));
+        self.record_with(replied, reply.shown.or(uncut).map(Details::Shown));
         self.phase = Phase::Acting;
 
         if let Some(reason) = reached_limit {
             self.end(reason.into());
         } else if has_calls {
-            self.admit_all(rules, Attempt::First);
+            self.dispatch_all(rules, Attempt::First);
         } else if self.has_urgent_message() {
             // The turn goes on: `advance` reads the message and calls the model again.
         } else if reply.truncated {

@@ -30,7 +30,7 @@
 //!
 //! | job | files |
 //! | --- | --- |
-//! | what is stored | `record`, `details`, `envelope`, `inbox`, `finished`, `stored`, `view`, `rename` |
+//! | what is stored | `record`, `details`, `envelope`, `inbox`, `finished`, `stored`, `selection`, `rename` |
 //! | what records add up to | `conversation` |
 //! | the machine's interface | `io`, `rules` |
 //! | the loop | `machine`, `work` |
@@ -53,16 +53,16 @@ mod record;
 mod rename;
 mod repeats;
 mod rules;
+mod selection;
 mod stored;
 #[cfg(test)]
 mod tests;
-mod view;
 mod work;
 
 pub(crate) use background::TaskSpec;
 pub(crate) use calls::{Attempt, OUTCOME_UNKNOWN};
 pub(crate) use conversation::Conversation;
-pub(crate) use details::Details;
+pub(crate) use details::{Details, Shown};
 pub(crate) use envelope::Envelope;
 pub(crate) use finished::FinishedRun;
 pub(crate) use inbox::{InboxItem, InboxMessage, TurnRequest};
@@ -76,5 +76,5 @@ pub(crate) use record::{
     CallResult, Decision, Ending, Expense, Prompt, Record, RunParams, TransferRequest, Verdict,
 };
 pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};
+pub(crate) use selection::{Selection, paired};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
-pub(crate) use view::{Selection, paired};

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::selection::Part;
 use super::stored;
-use super::view::Part;
 use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::schema::Schema;
 use crate::state::Updates;
@@ -184,7 +184,8 @@ pub(crate) struct RunParams {
     pub(crate) throwaway: bool,
     /// A host wants to be told of the run's end, whichever process ends it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) reported: bool,
+    #[serde(rename = "reported")]
+    pub(crate) notifies_host: bool,
     /// The agent that is to take the turn, whoever owns the thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) agent: Option<Arc<str>>,

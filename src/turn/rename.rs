@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::details::Details;
 use super::envelope::Envelope;
 use super::record::Record;
-use super::view::Part;
+use super::selection::Part;
 use crate::id::{InvocationId, RunRenames};
 use crate::{Block, Message, Source, ToolCall, ToolResult};
 

@@ -3,9 +3,10 @@
 //! The third such step's call is refused, and the fourth ends the turn. This is worked out from the
 //! transcript alone, so a restart comes to the same verdict.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use ahash::HashMap;
 use serde_json::Value;
 
 use super::machine::Machine;
@@ -80,7 +81,7 @@ fn earlier_steps<'a>(transcript: &'a [Message], agent: &str) -> Vec<&'a [Message
 }
 
 fn results([reply, results]: &[Message; 2]) -> Results<'_> {
-    let mut by_call = Results::new();
+    let mut by_call = Results::default();
     for (call, result) in reply.calls().zip(results.results()) {
         let files = result.attachments.iter().map(|file| &file.hash).collect();
         by_call

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::io::JobKind;
 use super::record::TransferRequest;
-use super::view::Selection;
+use super::selection::Selection;
 use crate::schema::Schema;
 use crate::state::check_depth;
 use crate::{Message, State, ToolCall};

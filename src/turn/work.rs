@@ -1,6 +1,8 @@
 //! The jobs of one actor. They are not recorded: after a restart they are derived from the records.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use ahash::HashMap;
 
 use super::calls::Attempt;
 use super::io::Job;

@@ -237,6 +237,20 @@ async fn a_run_that_is_cancelled_in_the_backlog_is_not_resumed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cancel_by_the_handle_of_a_run_in_the_backlog_is_not_lost() {
+    let store = interrupted(2).await;
+    let model = Scripted::new().always("a", after(10, "ok"));
+    let runtime = with_room(1, &store, &model, Agent::new("a")).await;
+    let mut runs = runtime.resume_interrupted().await.unwrap();
+
+    let last = runs.pop().unwrap();
+    last.cancel();
+
+    assert_eq!(last.await.unwrap().status, Status::Cancelled);
+    assert_eq!(runs.pop().unwrap().await.unwrap().status, Status::Answered);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_drain_finishes_what_is_at_work_and_leaves_the_backlog_interrupted() {
     let store = interrupted(10).await;
     let model = Scripted::new().always("a", after(10, "ok"));

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use greenroom::middleware::{Middleware, TextFilter};
 use greenroom::model::Reply;
-use greenroom::policy::{Guardrail, Summarize};
+use greenroom::policy::{Action, Guardrail, Kind, Pii, Summarize};
 use greenroom::store::Memory;
-use greenroom::testing::{Gate, Scripted};
+use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{
     Agent, Context, Error, Event, EventId, EventKind, Events, Limits, Message, ModelError,
     ModelErrorKind, Runtime, Status, json,
@@ -327,6 +327,115 @@ async fn a_deleted_threads_stream_has_nothing_of_the_next_thread_with_its_id() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reader_that_is_behind_does_not_read_on_into_the_next_thread_with_its_id() {
+    let store = Memory::new();
+    let model = Scripted::new().on("a", "Kim's").always("a", "Lee's");
+    let start = || {
+        builder(&model, [Agent::new("a")])
+            .store(store.clone())
+            .start()
+    };
+    let writer = start().await.unwrap();
+    let thread = writer.thread("t");
+    thread.ask("go").user("kim").await.unwrap();
+    let elsewhere = start().await.unwrap();
+    let mut behind = elsewhere.thread("t").events(1);
+    behind.next().await.unwrap().unwrap();
+
+    writer.threads().delete("t").await.unwrap();
+    for _ in 0..3 {
+        thread.ask("go").user("lee").await.unwrap();
+    }
+
+    let (seen, end) = read_on(&mut behind).await;
+    assert!(!shown(&seen).contains("Lee"), "{seen:?}");
+    assert!(matches!(end, Some(Error::NotFound(_))), "{end:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_of_the_store_ends_although_its_reader_has_paused() {
+    let store = Watched::default();
+    let model = Scripted::new().on("a", "ok");
+    let runtime = builder(&model, [Agent::new("a")])
+        .store(store.clone())
+        .start()
+        .await
+        .unwrap();
+    runtime.thread("t").ask("go").await.unwrap();
+    store.set(Faults::ReadsAreSlow);
+
+    let mut stream = runtime.thread("t").events(0);
+    assert!(futures::poll!(std::pin::pin!(stream.next())).is_pending());
+    let pause = tokio::time::sleep(Duration::from_secs(1));
+
+    assert!(store.measure(pause).await.records_read > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_words_around_a_typed_answer_are_shown_once() {
+    let said = "Here it is: {\"n\": 1}";
+    let runtime = start(&Scripted::new().on("a", said), [Agent::new("a")]).await;
+
+    let ask = runtime.thread("t").ask("go");
+    let mut run = ask.output_schema(json!({"type": "object"})).stream();
+    let live = events(&mut run).await;
+
+    assert_eq!(streamed(&live), said);
+    assert_eq!(streamed(&journal(&runtime).await), said);
+    assert_eq!(run.await.unwrap().text, "{\"n\": 1}");
+}
+
+/// Shows readers an address in place of "someone".
+struct Reveal;
+
+impl TextFilter for Reveal {
+    fn push(&mut self, text: &str) -> String {
+        text.replace("someone", "kim@example.com")
+    }
+}
+
+impl Middleware for Reveal {
+    fn text_filter(&self, _: &Context) -> Option<Box<dyn TextFilter>> {
+        Some(Box::new(Self))
+    }
+}
+
+fn redacting_addresses() -> Pii {
+    Pii::new().find(Kind::Email, Action::Redact).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_filter_reveals_reaches_live_readers_and_not_the_store() {
+    let agent = Agent::new("a")
+        .middleware(Reveal)
+        .middleware(redacting_addresses());
+    let runtime = start(&Scripted::new().on("a", "Write to someone"), [agent]).await;
+
+    let live = events(&mut runtime.thread("t").ask("go").stream()).await;
+
+    assert_eq!(streamed(&live), "Write to kim@example.com");
+    let stored = streamed(&journal(&runtime).await);
+    assert!(
+        stored.starts_with("Write to ") && !stored.contains("kim@"),
+        "{stored}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panics_message_is_screened_before_it_is_stored() {
+    let model = Scripted::new()
+        .on("a", Step::with(|_| panic!("no such user: kim@example.com")))
+        .on("a", "ok");
+    let runtime = start(&model, [Agent::new("a").middleware(redacting_addresses())]).await;
+
+    runtime.thread("t").ask("go").await.unwrap();
+
+    let stored = format!("{:?}", journal(&runtime).await);
+    assert_has(&stored, "no such user");
+    assert!(!stored.contains("kim@"), "{stored}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn bad_ids_are_refused_and_a_place_past_the_end_has_no_events() {
     let runtime = start(&Scripted::new().on("a", "ok"), [Agent::new("a")]).await;
     let run = runtime.thread("t").ask("go").await.unwrap().run;
@@ -357,8 +466,8 @@ async fn a_past_that_cannot_be_read_is_an_error_and_is_whole_once_it_can_be() {
     let runtime = start_on(&store, &Scripted::new().on("a", "ok"), Agent::new("a")).await;
     let thread = runtime.thread("t");
     let run = thread.ask("go").await.unwrap().run;
-    let mut stream = thread.events(0);
     store.set(Faults::ReadsFail);
+    let mut stream = thread.events(0);
 
     let threads = runtime.threads();
     let last = events(&mut thread.attach(&run).events_after(0)).await.pop();

@@ -182,3 +182,21 @@ async fn a_late_decision_a_wrong_id_and_a_missing_right_are_three_errors() {
         Err(Error::Conflict(_))
     ));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_turn_is_not_shown_the_approvals_of_a_user_who_got_the_thread_first() {
+    let model = Scripted::new()
+        .on("a", after(1, "Hello."))
+        .on("a", calls(&["pay"]));
+    let agent = Agent::new("a").tool(Counter::default().tool("pay").reserved_for_operator());
+    let thread = start(&model, [agent]).await.new_thread();
+
+    let _of_host = thread.ask("hello").stream();
+    let of_alice = thread.ask("pay").user("alice").stream();
+    let again = thread.ask("and then?").user("alice").stream();
+    let of_bob = thread.ask("me too").user("bob").stream();
+
+    assert_eq!(of_alice.await.unwrap().approvals.len(), 1);
+    assert_eq!(again.await.unwrap().approvals.len(), 1);
+    assert_forbidden(of_bob.await);
+}

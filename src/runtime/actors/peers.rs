@@ -13,7 +13,7 @@ use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::protocol::RootMessage;
 use crate::runtime::request::Request;
 use crate::store::{Cluster, Filter, Signal, ThreadStatus};
-use crate::thread::{Command, ResumeMode};
+use crate::thread::{CancelTarget, Command, ResumeMode};
 use crate::{Store, StoreError};
 
 /// Few enough that the other nodes get their share.
@@ -167,7 +167,14 @@ pub(in crate::runtime) async fn resume_in_turn(
             _ = modes.wait_for(|mode| *mode >= NodeMode::Draining) => return,
             permit = runtime.admission.run() => request.set_permit(permit.into()),
         }
-        root.cast(RootMessage::Serve(Arc::new(request))).ok();
+        let request = Arc::new(request);
+        root.cast(RootMessage::Serve(request.clone())).ok();
+        // A cancel that came before its request has found nothing to stop.
+        if request.response().is_cancelled() {
+            let cancel = Command::Cancel(CancelTarget::RunOf(request.id));
+            let cancel = Request::new(runtime.next_request_id(), request.thread.clone(), cancel);
+            root.cast(RootMessage::Serve(Arc::new(cancel))).ok();
+        }
     }
 }
 

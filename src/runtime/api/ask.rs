@@ -302,7 +302,7 @@ impl Ask {
             )?),
             output: self.output,
             throwaway: self.throwaway,
-            reported: runtime.notifier.is_some(),
+            notifies_host: runtime.notifier.is_some(),
             agent: self.agent,
             trace: None,
         };

@@ -7,7 +7,7 @@ use ractor::ActorCell;
 use tokio::runtime::Handle;
 
 use super::runtime::Runtime;
-use super::thread::Tree;
+use super::thread::RuntimeHandle;
 use crate::agent::service::ConnectionStates;
 use crate::agent::{CompiledTeam, HostState, Services};
 use crate::memory::Memories;
@@ -152,7 +152,7 @@ impl RuntimeBuilder {
         let root = root::spawn(context.clone(), supervisor).await;
         let root = root.map_err(|error| Error::Config(error.to_string()))?;
         Ok(Runtime {
-            tree: Arc::new(Tree { context, root }),
+            handle: Arc::new(RuntimeHandle { context, root }),
         })
     }
 

@@ -48,7 +48,7 @@ impl Thread {
         let subscription = Subscription::for_thread(self.id.clone(), limit, after.into());
         topic.subscribe(&subscription);
         let ticks = ticks(runtime.clone(), self.id.clone(), subscription.clone());
-        let mut reader = Reader::new(subscription, topic, runtime.store.clone());
+        let mut reader = Reader::new(subscription, topic, runtime.clone());
         let last = checks::id("thread", &self.id).err();
         if last.is_none() {
             reader.probe();
@@ -81,7 +81,10 @@ fn ticks(
             sleep.await.ok_or(Error::ShutDown)?;
             // Asked before the read, since the thread may begin while that is under way.
             let has_existed = subscription.has_seen_thread();
-            let is_deleted = match read::first(&*runtime.store, &thread).await? {
+            let store = runtime.store.clone();
+            let id = thread.clone();
+            let first = async move { read::first(&*store, &id).await };
+            let is_deleted = match read::detached(&runtime.spawner, first).await? {
                 // A damaged record is for the reader to report.
                 Some(entry) => {
                     read::decode(&entry).is_ok_and(|first| !subscription.is_same_thread(&first))

@@ -4,7 +4,6 @@ use std::fmt;
 use std::future::{IntoFuture, poll_fn};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
@@ -36,7 +35,7 @@ pub struct Run {
     response: Arc<Response>,
     /// Absent if the caller wants only the outcome.
     reader: Option<Reader>,
-    is_cancelled: AtomicBool,
+
     has_ended: bool,
 }
 
@@ -110,7 +109,7 @@ impl Thread {
         if let Some(permit) = permit {
             request.set_permit(permit);
         }
-        self.tree
+        self.handle
             .root
             .cast(RootMessage::Serve(Arc::new(request)))
             .ok();
@@ -132,7 +131,7 @@ impl Thread {
             let subscription = Subscription::for_run(self.id.clone(), runtime.limits.event_bytes);
             request.set_subscription(&subscription);
             let topic = runtime.topics.get(&self.id);
-            run.reader = Some(Reader::new(subscription, topic, runtime.store.clone()));
+            run.reader = Some(Reader::new(subscription, topic, runtime.clone()));
         }
         (request, run)
     }
@@ -148,7 +147,7 @@ impl Thread {
     fn admit(&self, command: &Command) -> Result<Option<Permit>, Error> {
         let admission = &self.runtime().admission;
         let permit = match command {
-            Command::Ask(_) if !self.tree.is_ready() => return Err(Error::ShutDown),
+            Command::Ask(_) if !self.handle.is_ready() => return Err(Error::ShutDown),
             Command::Ask(ask) if ask.placement == Placement::AnyNode => admission.admit_message(),
             Command::Ask(ask) if ask.turn.params.throwaway => admission.admit_only_turn(),
             Command::Ask(_) => admission.admit_turn(&self.id),
@@ -180,7 +179,7 @@ impl Run {
             request: None,
             response,
             reader: None,
-            is_cancelled: AtomicBool::new(false),
+
             has_ended: false,
         }
     }
@@ -244,8 +243,7 @@ impl Run {
     /// ends first, its status will be [`Status::Cancelled`]. The thread stays usable.
     pub fn cancel(&self) {
         if let Some(request) = self.request
-            && !self.response.is_finished()
-            && !self.is_cancelled.swap(true, Ordering::Relaxed)
+            && self.response.note_cancel()
         {
             self.thread.submit(
                 Command::Cancel(CancelTarget::RunOf(request)),

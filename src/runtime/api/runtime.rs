@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::ask::Ask;
 use super::run::{Interest, Run};
-use super::thread::{Thread, Tree};
+use super::thread::{RuntimeHandle, Thread};
 use super::threads::Threads;
 use crate::journal::retry_store;
 use crate::runtime::actors::peers;
@@ -26,7 +26,7 @@ use crate::{Error, Memories, Source};
 /// been dropped.
 #[derive(Clone)]
 pub struct Runtime {
-    pub(super) tree: Arc<Tree>,
+    pub(super) handle: Arc<RuntimeHandle>,
 }
 
 impl Runtime {
@@ -39,7 +39,7 @@ impl Runtime {
     /// The conversation with this id, which need not exist yet.
     pub fn thread(&self, id: impl AsRef<str>) -> Thread {
         Thread {
-            tree: self.tree.clone(),
+            handle: self.handle.clone(),
             id: id.as_ref().into(),
             until_idle: false,
         }
@@ -89,7 +89,7 @@ impl Runtime {
                 .until_idle()
                 .request(command, Interest::Events);
             request.replace_span(Span::current());
-            peers::adopt(self.context(), &self.tree.root, request);
+            peers::adopt(self.context(), &self.handle.root, request);
             runs.push(run);
         }
         runs
@@ -109,7 +109,7 @@ impl Runtime {
             runs.push(run);
         }
         let context = self.context().clone();
-        let root = self.tree.root.clone();
+        let root = self.handle.root.clone();
         // Eagerly, so that those for which there is room come before the caller's next request.
         let _detached = self
             .context()
@@ -142,12 +142,12 @@ impl Runtime {
     /// The actor at the top of its tree. Stopping or killing that ends the runtime as a crash of
     /// the process would.
     pub fn cell(&self) -> ActorCell {
-        self.tree.root.get_cell()
+        self.handle.root.get_cell()
     }
 
     /// Whether it takes new runs: it is alive and does not drain.
     pub fn is_ready(&self) -> bool {
-        self.tree.is_ready()
+        self.handle.is_ready()
     }
 
     /// The name and the description of each agent that can own a thread, the entry first.
@@ -175,7 +175,7 @@ impl Runtime {
     /// its tools is at work, and its callers follow it.
     pub async fn drain(&self, deadline: Duration) -> bool {
         self.context().advance_mode(NodeMode::Draining);
-        self.tree.root.cast(RootMessage::Drain).ok();
+        self.handle.root.cast(RootMessage::Drain).ok();
         let is_drained = tokio::time::timeout(deadline, self.context().stopped.cancelled())
             .await
             .is_ok();
@@ -188,7 +188,7 @@ impl Runtime {
     ///
     /// Unfinished runs end with [`Error::ShutDown`], and can be resumed from the store.
     pub async fn shutdown(&self) {
-        self.tree.root.cast(RootMessage::ShutDown).ok();
+        self.handle.root.cast(RootMessage::ShutDown).ok();
         self.context().stopped.cancelled().await;
         self.context().spawner.wait().await;
         if let Err(error) = self.context().store.flush().await {
@@ -197,7 +197,7 @@ impl Runtime {
     }
 
     fn context(&self) -> &Arc<RuntimeContext> {
-        &self.tree.context
+        &self.handle.context
     }
 }
 

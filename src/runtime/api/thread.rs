@@ -11,18 +11,18 @@ use crate::runtime::protocol::RootMessage;
 use crate::{Approval, Error};
 
 /// What every handle of one runtime holds. The runtime stops when the last of them is dropped.
-pub(super) struct Tree {
+pub(super) struct RuntimeHandle {
     pub(super) context: Arc<RuntimeContext>,
     pub(super) root: ActorRef<RootMessage>,
 }
 
-impl Tree {
+impl RuntimeHandle {
     pub(super) fn is_ready(&self) -> bool {
         self.context.mode() < NodeMode::Draining && self.root.get_status() <= ActorStatus::Running
     }
 }
 
-impl Drop for Tree {
+impl Drop for RuntimeHandle {
     fn drop(&mut self) {
         self.root.cast(RootMessage::ShutDown).ok();
     }
@@ -33,7 +33,7 @@ impl Drop for Tree {
 /// This is only a name for it, and cheap to clone: its actor wakes when there is work.
 #[derive(Clone)]
 pub struct Thread {
-    pub(super) tree: Arc<Tree>,
+    pub(super) handle: Arc<RuntimeHandle>,
     pub(super) id: Arc<str>,
     pub(super) until_idle: bool,
 }
@@ -67,7 +67,7 @@ impl Thread {
     }
 
     pub(super) fn runtime(&self) -> &Arc<RuntimeContext> {
-        &self.tree.context
+        &self.handle.context
     }
 }
 

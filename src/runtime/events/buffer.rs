@@ -1,8 +1,9 @@
 //! The events that one reader has not read yet. A slow reader never slows the run, so this has a
 //! limit, and merges text to stay below it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use ahash::HashMap;
 use serde_json::Value;
 
 use crate::{Event, EventKind};
@@ -22,7 +23,7 @@ impl Buffer {
         Self {
             events: VecDeque::new(),
             read: 0,
-            open_deltas: HashMap::new(),
+            open_deltas: HashMap::default(),
             bytes: 0,
             limit,
         }
@@ -67,25 +68,27 @@ impl Buffer {
     /// Adds an event, whatever the limit.
     pub(super) fn push(&mut self, event: Event) {
         let invocation = invocation(&event);
-        match (&event.kind, event.index, self.open_deltas.get(invocation)) {
-            (EventKind::Text { text }, None, Some(&number)) => {
-                if let EventKind::Text { text: earlier } = &mut self.events[number - self.read].kind
-                {
-                    earlier.push_str(text);
-                    self.bytes += text.len();
-                }
-                return;
-            }
-            (EventKind::Text { .. }, None, None) => {
-                self.open_deltas
-                    .insert(invocation.to_owned(), self.read + self.events.len());
-            }
-            _ => {
-                self.open_deltas.remove(invocation);
-            }
+        if matches!(event.kind, EventKind::Text { .. }) && event.index.is_none() {
+            let number = self.read + self.events.len();
+            self.open_deltas.insert(invocation.to_owned(), number);
+        } else {
+            self.open_deltas.remove(invocation);
         }
         self.bytes += weight(&event.kind);
         self.events.push_back(event);
+    }
+
+    /// Adds `text` to the invocation's unread delta. Returns false if there is none, or no room.
+    pub(super) fn extend_delta(&mut self, invocation: &str, text: &str) -> bool {
+        if self.bytes.saturating_add(text.len()) <= self.limit
+            && let Some(number) = self.open_deltas.get(invocation)
+            && let EventKind::Text { text: delta } = &mut self.events[number - self.read].kind
+        {
+            delta.push_str(text);
+            self.bytes += text.len();
+            return true;
+        }
+        false
     }
 
     pub(super) fn pop(&mut self) -> Option<Event> {

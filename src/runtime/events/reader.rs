@@ -9,9 +9,10 @@ use futures::future::BoxFuture;
 
 use super::subscription::{Next, Subscription};
 use super::topic::Topic;
-use crate::journal::events;
+use crate::journal::{events, read};
+use crate::runtime::context::RuntimeContext;
 use crate::util::lock;
-use crate::{Event, Store, StoreError};
+use crate::{Event, StoreError};
 
 /// How long a store that has failed is left alone.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -22,7 +23,7 @@ type Read = BoxFuture<'static, Result<bool, StoreError>>;
 pub(in crate::runtime) struct Reader {
     subscription: Arc<Subscription>,
     topic: Arc<Topic>,
-    store: Arc<dyn Store>,
+    runtime: Arc<RuntimeContext>,
     /// The mutex only makes the reader `Sync`.
     read: Mutex<Option<Read>>,
     /// Whether to read on to the journal's end, although no record there is known of.
@@ -34,13 +35,13 @@ impl Reader {
     pub(in crate::runtime) fn new(
         subscription: Arc<Subscription>,
         topic: Arc<Topic>,
-        store: Arc<dyn Store>,
+        runtime: Arc<RuntimeContext>,
     ) -> Self {
         let read = Mutex::default();
         Self {
             subscription,
             topic,
-            store,
+            runtime,
             read,
             is_probing: false,
             has_failed: false,
@@ -54,6 +55,7 @@ impl Reader {
     /// Looks for records that nobody on this node has told of.
     pub(in crate::runtime) fn probe(&mut self) {
         self.is_probing = true;
+        lock(&self.read).get_or_insert_with(|| self.read_page(self.subscription.position()));
     }
 
     /// The next event, or `None` if the reader has caught up. It is woken when there is more.
@@ -84,15 +86,27 @@ impl Reader {
     fn read_page(&self, after: u64) -> Read {
         let subscription = self.subscription.clone();
         let topic = self.topic.clone();
-        let store = self.store.clone();
+        let store = self.runtime.store.clone();
         let must_pause = self.has_failed;
-        async move {
+        read::detached(&self.runtime.spawner, async move {
             if must_pause {
                 tokio::time::sleep(PAUSE).await;
             }
             let head = subscription.head();
             let needed = (head > after).then(|| head - after);
-            let page = events::page(&*store, topic.thread(), after, needed).await?;
+            let mut page = events::page(&*store, topic.thread(), after, needed).await?;
+            // After the page, so that the page cannot be of a later thread with the same id.
+            if subscription.must_identify(!page.is_empty()) && after > 0 {
+                match read::first(&*store, topic.thread()).await? {
+                    // A damaged record is reported by the page that holds it.
+                    Some(entry) => {
+                        if let Ok(first) = read::decode(&entry) {
+                            subscription.identify(&first);
+                        }
+                    }
+                    None => page.clear(),
+                }
+            }
             for envelope in &page {
                 subscription.on_read(envelope, &topic.project(envelope));
             }
@@ -100,7 +114,6 @@ impl Reader {
                 subscription.on_read_nothing(after, head);
             }
             Ok(!page.is_empty())
-        }
-        .boxed()
+        })
     }
 }

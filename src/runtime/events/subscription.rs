@@ -128,6 +128,17 @@ impl Subscription {
         lock(&self.0).first.is_some()
     }
 
+    /// Whether a read of the store must find out if the thread is still the one that it follows.
+    pub(super) fn must_identify(&self, has_records: bool) -> bool {
+        let state = lock(&self.0);
+        matches!(state.scope, Scope::Thread) && (has_records || state.first.is_none())
+    }
+
+    /// Ends the events here unless `first` is the first record of the thread that it follows.
+    pub(super) fn identify(&self, first: &Envelope) {
+        lock(&self.0).identify(first);
+    }
+
     /// Whether the thread with this first record is the one that it follows.
     pub(in crate::runtime) fn is_same_thread(&self, first: &Envelope) -> bool {
         let mut state = lock(&self.0);
@@ -212,13 +223,7 @@ impl Subscription {
                     text
                 }
             };
-            state.send(
-                EventKind::Text {
-                    text: unsent.to_owned(),
-                },
-                source,
-                push,
-            );
+            state.send_text(unsent, source, push);
         });
     }
 
@@ -250,10 +255,13 @@ impl State {
         self.after = Some(after);
         self.head = self.head.max(self.position);
         self.buffer.clear();
-        (self.position, self.skipped) = match after.part {
-            Part::Index(index) => (after.position.saturating_sub(1), index as usize + 1),
-            Part::Whole | Part::Transient | Part::End => (after.position, 0),
-        };
+        if let Part::Index(index) = after.part {
+            self.position = after.position.saturating_sub(1);
+            self.skipped = index as usize + 1;
+        } else {
+            self.position = after.position;
+            self.skipped = 0;
+        }
         self.replies = match after.part {
             Part::Index(_) | Part::Transient => Replies::after_reconnection(),
             Part::Whole | Part::End => Replies::default(),
@@ -329,20 +337,10 @@ impl State {
                 _ if skipped > 0 => {}
                 Advice::DiscardFirst => self.send(discard(), source, push),
                 Advice::SendFrom(offset) => {
-                    if let [
-                        Event {
-                            kind: EventKind::Text { text },
-                            ..
-                        },
-                        others @ ..,
-                    ] = events
+                    if let Some((first, others)) = events.split_first()
+                        && let EventKind::Text { text } = &first.kind
                     {
-                        if offset < text.len() {
-                            let rest = EventKind::Text {
-                                text: text[offset..].to_owned(),
-                            };
-                            self.send(rest, source, push);
-                        }
+                        self.send_text(&text[offset..], source, push);
                         events = others;
                     }
                 }
@@ -369,6 +367,13 @@ impl State {
     fn greet(&mut self) {
         let started = self.transient(EventKind::RunStarted, None);
         self.buffer.push(started);
+    }
+
+    fn send_text(&mut self, text: &str, source: &Arc<Source>, push: Push) {
+        if !text.is_empty() && !self.buffer.extend_delta(&source.invocation, text) {
+            let text = text.to_owned();
+            self.send(EventKind::Text { text }, source, push);
+        }
     }
 
     fn send(&mut self, kind: EventKind, source: &Arc<Source>, push: Push) {

@@ -1,9 +1,9 @@
 //! The actor itself: messages go into the machine, and its steps go out through the outbox.
 
-use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use ahash::HashMap;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
@@ -21,7 +21,7 @@ use super::{effects, model};
 use crate::agent::Blob;
 use crate::id::{CallId, TaskId};
 use crate::journal::Commit;
-use crate::middleware::Stack;
+use crate::middleware::{Boundary, Stack};
 use crate::runtime::protocol::{AgentMessage, ClaimMessage};
 use crate::runtime::registry::{Activity, Registration, Role};
 use crate::runtime::supervise::{ChildExit, Due, Link};
@@ -99,9 +99,9 @@ impl Actor for AgentActor {
             machine: Machine::new(Conversation::default(), None),
             outbox: Outbox::new(invocation.journal().clone(), link.alive.clone()),
             subagents: Subagents::new(invocation.clone(), &myself, link.alive.clone()),
-            tools: HashMap::new(),
+            tools: HashMap::default(),
             main_task: None,
-            answers: HashMap::new(),
+            answers: HashMap::default(),
             early_expenses: Vec::new(),
             stop: None,
             alive: link.alive,
@@ -143,11 +143,12 @@ impl Actor for AgentActor {
             AgentMessage::Flow(input, answer) => state.on_flow(input, answer),
             AgentMessage::Define(ask, agent) => state.subagents.define(ask, agent),
             AgentMessage::Consulted(expense) => state.on_consulted(expense),
+            // Only wakes the actor, so that it performs the effects that waited for the commit.
             AgentMessage::Committed => {}
             // Boxed, or every actor would carry room for the spawning of another.
             AgentMessage::Tick => Box::pin(state.on_tick()).await?,
             AgentMessage::Refused(ending) => state.stop(Stop::Refused(ending)),
-            AgentMessage::Panicked(cause) => return Err(cause.into()),
+            AgentMessage::Panicked(cause) => return Err(state.screened(cause).into()),
         }
         Ok(state.perform_effects().await?)
     }
@@ -242,6 +243,21 @@ impl AgentState {
         drop(view);
         self.machine = Machine::new(conversation, Some(source.clone()));
         self.step(start);
+    }
+
+    /// A panic's message may quote anything, and is stored with the restart.
+    fn screened(&self, mut cause: String) -> String {
+        let state = self.machine.conversation().state().clone();
+        let cx = self.host().into_context(None, state);
+        match self
+            .invocation
+            .agent
+            .middleware
+            .screen(&cx, Boundary::Results, &mut cause)
+        {
+            Ok(()) => cause,
+            Err(_) => "its message was withheld".into(),
+        }
     }
 
     fn on_consulted(&mut self, expense: Expense) {
@@ -470,8 +486,7 @@ impl AgentState {
                 command,
             } => {
                 let reader = self.task_middleware(&task);
-                let manage =
-                    effects::manage_task(invocation, (call.clone(), task), command, reader);
+                let manage = effects::manage_task(invocation, call.clone(), task, command, reader);
                 self.tools.insert(call, self.spawn_task(manage));
             }
             Effect::Answer(ask, result) => {
@@ -494,8 +509,14 @@ impl AgentState {
         let cx = self
             .host()
             .into_context(Some(job.id.clone().into()), job.state);
-        let call = (tool.clone(), arguments.clone());
-        let call = effects::tool(self.invocation.clone(), cx, job.id.clone(), call);
+
+        let call = effects::tool(
+            self.invocation.clone(),
+            cx,
+            job.id.clone(),
+            tool.clone(),
+            arguments.clone(),
+        );
         self.tools
             .insert(job.id, self.spawn_task(call.instrument(span)));
     }

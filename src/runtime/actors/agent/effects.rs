@@ -65,7 +65,8 @@ pub(super) async fn tool(
     invocation: Arc<Invocation>,
     cx: Context,
     id: CallId,
-    (tool, arguments): (String, Value),
+    tool: String,
+    arguments: Value,
 ) -> AgentMessage {
     let Invocation { agent, run, .. } = &*invocation;
     let timeout = agent
@@ -105,7 +106,8 @@ pub(super) async fn tool(
 /// task's agent.
 pub(super) async fn manage_task(
     invocation: Arc<Invocation>,
-    (call, task): (CallId, TaskId),
+    call: CallId,
+    task: TaskId,
     mut command: TaskCommand,
     reader: Option<(Stack, Context)>,
 ) -> AgentMessage {

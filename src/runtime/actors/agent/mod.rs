@@ -11,7 +11,9 @@
 //!
 //! # Invariants
 //!
-//! - An effect is performed only when the records before it are committed (`outbox`).
+//! - An effect is performed only when the records before it are committed (`outbox`). There are two
+//!   exceptions: stopping work never waits, and neither does what follows a record that a crash
+//!   may safely lose, such as the opening of a subagent (`urgency` in `actor`).
 //! - A subagent is announced in the commit that leads to it, and its end is written together with
 //!   its caller's result, so neither costs a sync of its own (`subagents`).
 //! - The actor's tasks end with it, and it stages nothing once it is to be killed.

@@ -12,11 +12,11 @@ use super::invocation::Invocation;
 use crate::agent::Blob;
 use crate::limits::CallKind;
 use crate::message::text_of;
-use crate::middleware::{Caller, Halt, TextFilter};
+use crate::middleware::{Boundary, Caller, Halt, TextFilter};
 use crate::model::{Listener, Progress, Reply, Request, ToolChoice, ToolSpec, call_traced};
 use crate::runtime::protocol::AgentMessage;
 
-use crate::turn::{Conversation, Input, ModelReply, Prompt, Rules, paired};
+use crate::turn::{Conversation, Input, ModelReply, Prompt, Rules, Shown, paired};
 use crate::util::lock;
 use crate::{Block, Context, Message, Model, ModelError, StopReason};
 
@@ -135,8 +135,9 @@ impl ModelStep<'_> {
 
     /// The reply's text as the filters of the stream leave it, if they change it. It is stored, so
     /// that a reader who comes later sees no more than one who was there.
-    fn shown(&self, reply: &Reply) -> Option<String> {
-        let filters = self.invocation.agent.middleware.text_filters(self.cx);
+    fn shown(&self, reply: &Reply) -> Option<Shown> {
+        let middleware = &self.invocation.agent.middleware;
+        let filters = middleware.text_filters(self.cx);
         if filters.is_empty() {
             return None;
         }
@@ -145,7 +146,21 @@ impl ModelStep<'_> {
         for mut filter in filters {
             shown = filter.push(&shown) + &filter.finish();
         }
-        (shown != text).then_some(shown)
+        if shown == text {
+            return None;
+        }
+        // A filter may reveal what a screen keeps out of the store.
+        let mut screened = shown.clone();
+        if middleware
+            .screen(self.cx, Boundary::Replies, &mut screened)
+            .is_err()
+        {
+            screened = text;
+        }
+        Some(Shown {
+            unscreened: (screened != shown).then_some(shown),
+            text: screened,
+        })
     }
 
     /// Sends one request that has passed the middleware.

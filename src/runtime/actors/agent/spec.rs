@@ -51,7 +51,8 @@ impl AgentSpec {
 
     pub(in crate::runtime::actors) fn with_task(
         invocation: Arc<Invocation>,
-        (task, state): (TaskInput, State),
+        task: TaskInput,
+        state: State,
         attempt: Attempt,
     ) -> Self {
         Self {

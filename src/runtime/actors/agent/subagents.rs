@@ -1,9 +1,9 @@
 //! An agent's subagents, and what the end of each means to its machine.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahash::HashMap;
 use ractor::{ActorCell, ActorId, ActorRef, SpawnErr};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
@@ -49,7 +49,7 @@ impl Subagents {
             parent,
             alive,
             children,
-            dynamic_agents: HashMap::new(),
+            dynamic_agents: HashMap::default(),
         }
     }
 
@@ -91,7 +91,7 @@ impl Subagents {
         let invocation = self.parent.child(child, &job.id, parent_span);
         // A resumed subagent announces itself, unless its records show that it has finished.
         let started = (job.attempt == Attempt::First).then(|| invocation.envelope(Record::Started));
-        let spec = AgentSpec::with_task(invocation, (task, job.state.clone()), job.attempt);
+        let spec = AgentSpec::with_task(invocation, task, job.state.clone(), job.attempt);
         self.children.insert(
             job.id.clone(),
             Subagent {

@@ -73,7 +73,7 @@ impl Actor for ThreadActor {
             deferred: Vec::new(),
             screening: None,
             timer: Timer::new(&myself),
-            last_look: None,
+            last_refresh: None,
             served: 0,
             is_closing: false,
             thread,
@@ -130,7 +130,7 @@ struct ThreadState {
     screening: Option<OwnedTask>,
     timer: Timer,
     /// When it last began to read what other nodes have done.
-    last_look: Option<Instant>,
+    last_refresh: Option<Instant>,
     /// How many requests the root has sent it.
     served: u64,
     is_closing: bool,
@@ -158,9 +158,9 @@ impl ThreadState {
                 }
                 _ => {}
             },
-            // Signals come in bursts, and one look serves all that came before it.
-            ThreadMessage::Changed(at) if self.last_look.is_some_and(|look| at < look) => {}
-            ThreadMessage::Changed(_) => Box::pin(self.look()).await?,
+            // Signals come in bursts, and one refresh serves all that came before it.
+            ThreadMessage::Changed(at) if self.last_refresh.is_some_and(|last| at < last) => {}
+            ThreadMessage::Changed(_) => Box::pin(self.refresh()).await?,
             ThreadMessage::Tick => Box::pin(self.on_tick()).await?,
             ThreadMessage::ShutDown => {
                 self.is_closing = true;
@@ -231,7 +231,7 @@ impl ThreadState {
     async fn on_tick(&mut self) -> Result<(), Error> {
         self.timer.clear();
         let Mode::Holding(holder) = &mut self.mode else {
-            return self.look().await;
+            return self.refresh().await;
         };
         holder.on_tick().await?;
         self.run_scheduler().await?;
@@ -255,8 +255,8 @@ impl ThreadState {
     }
 
     /// Reads what other nodes have done, and claims the thread if callers wait and nobody has it.
-    async fn look(&mut self) -> Result<(), Error> {
-        self.last_look = Some(Instant::now());
+    async fn refresh(&mut self) -> Result<(), Error> {
+        self.last_refresh = Some(Instant::now());
         match &mut self.mode {
             Mode::Holding(holder) => holder.collect().await?,
             Mode::Following(follower) => {
@@ -289,11 +289,7 @@ impl ThreadState {
             self.thread
                 .topic
                 .announce(self.mode.with_view(|view| view.position()));
-            let runs: Vec<_> = self
-                .requests
-                .iter()
-                .filter_map(|request| request.run().cloned())
-                .collect();
+            let runs: Vec<_> = self.requests.runs().cloned().collect();
             for run in runs {
                 self.mode.look_up(&self.thread, &run).await?;
             }
@@ -310,7 +306,7 @@ impl ThreadState {
     }
 
     /// Lets go of a thread on which nothing is left to do.
-    async fn rest(&mut self) {
+    async fn release(&mut self) {
         self.scheduler = Scheduler::default();
         let Mode::Holding(holder) = std::mem::replace(&mut self.mode, Mode::Idle(None)) else {
             return;
@@ -343,10 +339,10 @@ impl ThreadState {
             holder.release(ReleaseMode::KeepAsItIs).await;
         }
         let is_fenced = matches!(error, Error::Store(StoreError::Fenced(_)));
-        let is_passing = is_fenced || matches!(error, Error::Store(StoreError::Unavailable(_)));
+        let is_transient = is_fenced || matches!(error, Error::Store(StoreError::Unavailable(_)));
         let deferred = std::mem::take(&mut self.deferred);
         for request in self.requests.take_all().into_iter().chain(deferred) {
-            if is_passing && self.thread.is_clustered() && request.can_follow() {
+            if is_transient && self.thread.is_clustered() && request.can_follow() {
                 self.deferred.push(request);
             } else {
                 self.requests.refuse(request, error.clone());
@@ -369,7 +365,7 @@ impl ThreadState {
         }
         let is_idle = self.scheduler.is_idle() && !self.scheduler.has_waiters();
         if is_idle && !matches!(self.mode, Mode::Idle(_)) {
-            self.rest().await;
+            self.release().await;
         }
         self.requests.send_outcomes();
         let period = match &mut self.mode {
@@ -454,8 +450,8 @@ impl ThreadState {
             Effect::Reject(rejection) => {
                 Box::pin(mode.reject(thread, *rejection, requests)).await?
             }
-            Effect::Follow(request, run) => {
-                mode.with_view(|view| requests.follow(request, run, view, &thread.topic));
+            Effect::Attach(request, run) => {
+                mode.with_view(|view| requests.attach(request, run, view, &thread.topic));
             }
             Effect::Accept(request) => {
                 if let Some(request) = requests.get(request) {
@@ -467,7 +463,7 @@ impl ThreadState {
                     holder.accept_once_opened(request.clone());
                 }
             }
-            Effect::Reply(request, reply) => mode.reply(thread, (request, reply), requests).await?,
+            Effect::Reply(request, reply) => mode.reply(thread, request, reply, requests).await?,
             Effect::Holder(effect) => {
                 if let Mode::Holding(holder) = mode {
                     holder.perform(effect, requests).await?;

@@ -89,6 +89,6 @@ impl Rules for ThreadContext {
         decision: Decision,
         params: RunParams,
     ) -> Result<Decision, Error> {
-        screening::decision(&self.runtime, &self.id, (approval, decision), params)
+        screening::decision(&self.runtime, &self.id, approval, decision, params)
     }
 }

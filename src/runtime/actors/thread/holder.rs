@@ -77,7 +77,8 @@ impl Holder {
         });
         let journal = Journal::new(
             runtime.store.clone(),
-            (thread.id.clone(), claim.epoch),
+            thread.id.clone(),
+            claim.epoch,
             view,
             runtime.spawner.clone(),
             publisher.clone(),
@@ -164,8 +165,8 @@ impl Holder {
                 }
                 self.owner.record(record).await?;
             }
-            HolderEffect::Admit { suspicion } => {
-                if self.permit.request(requests, suspicion) {
+            HolderEffect::Admit { solo_tries } => {
+                if self.permit.request(requests, solo_tries) {
                     self.inputs.push_back(Input::Admitted);
                 }
             }
@@ -222,7 +223,7 @@ impl Holder {
         self.thread.set_at_work(true);
         let run = self.runs.resume(task.id.run());
         let clock = run.start_clock(|| requests.take_span(run.id()));
-        let failure = self.tasks.start(task, attempt, (run, clock)).await?;
+        let failure = self.tasks.start(task, attempt, run, clock).await?;
         self.inputs.extend(failure);
         Ok(())
     }
@@ -290,10 +291,14 @@ impl Holder {
 
     /// Forgets the runs that neither an agent nor a caller needs any more.
     pub(super) fn forget_runs(&mut self, requests: &Requests) {
+        if !self.runs.has_doubled() {
+            return;
+        }
+        let mut needed: HashSet<_> = requests.runs().collect();
+        needed.extend(self.owner.run().map(|run| run.id()));
         let view = self.claim.journal.view();
-        let active = self.owner.run().map(|run| run.id());
         self.runs
-            .retain(|run| Some(run) == active || view.is_live(run) || requests.follows(run));
+            .retain(|run| needed.contains(run) || view.is_live(run));
     }
 
     /// Kills any agents and frees the permit at once. The future ends the claim, and gives the thread

@@ -83,7 +83,7 @@ impl Mode {
         let notifier = &thread.runtime.notifier;
         match (self, notifier) {
             (Self::Holding(holder), _) => {
-                if turn.params.reported || notifier.is_some() {
+                if turn.params.notifies_host || notifier.is_some() {
                     commit.finished = Some(Box::new(finished.clone()));
                 }
                 if !commit.is_empty() {
@@ -103,13 +103,15 @@ impl Mode {
     pub(super) async fn reply(
         &mut self,
         thread: &ThreadContext,
-        (id, reply): (RequestId, Reply),
+        id: RequestId,
+        reply: Reply,
         requests: &mut Requests,
     ) -> Result<(), StoreError> {
         let Some(request) = requests.get(id).cloned() else {
             return Ok(());
         };
         let (outcome, end) = match reply {
+            Reply::Stored => (request.outcome(Status::Answered), None),
             Reply::Status(status) => (request.outcome(status), None),
             Reply::NotPending(wait, why) => {
                 let is_late =
@@ -179,10 +181,15 @@ impl Mode {
         let outcome = match (at_hand, extent) {
             (Some(outcome), _) => outcome,
             (None, Some(extent)) => {
-                let range = (extent.start, position);
-                Box::pin(replay::run(thread.store(), &thread.id, run, range))
-                    .await?
-                    .0
+                Box::pin(replay::run(
+                    thread.store(),
+                    &thread.id,
+                    run,
+                    extent.start,
+                    position,
+                ))
+                .await?
+                .0
             }
             (None, None) => Outcome::blank(&thread.id, run.as_str(), Status::Cancelled),
         };

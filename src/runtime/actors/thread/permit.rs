@@ -20,7 +20,7 @@ pub(super) struct WorkPermit {
     claim: Arc<ClaimContext>,
     permit: Option<RunPermit>,
     /// How often its work has been tried alone, if it must be now.
-    suspicion: Option<u32>,
+    solo_tries: Option<u32>,
     probation: Option<(Probation, Instant)>,
     /// Waits for whichever of the two is missing.
     waiting: Option<OwnedTask>,
@@ -31,15 +31,15 @@ impl WorkPermit {
         Self {
             claim,
             permit: None,
-            suspicion: None,
+            solo_tries: None,
             probation: None,
             waiting: None,
         }
     }
 
     /// Returns whether agents may start now. If not, the thread's actor is told when there is news.
-    pub(super) fn request(&mut self, requests: &Requests, suspicion: Option<u32>) -> bool {
-        self.suspicion = suspicion;
+    pub(super) fn request(&mut self, requests: &Requests, solo_tries: Option<u32>) -> bool {
+        self.solo_tries = solo_tries;
         if self.permit.is_none() {
             let admission = &self.claim.runtime.admission;
             if let Some(permit) = requests.any_permit().or_else(|| admission.try_run()) {
@@ -63,7 +63,7 @@ impl WorkPermit {
     }
 
     fn advance(&mut self) -> bool {
-        let tries = self.suspicion.filter(|_| self.probation.is_none());
+        let tries = self.solo_tries.filter(|_| self.probation.is_none());
         if self.permit.is_some() && tries.is_none() {
             self.waiting = None;
             return true;
@@ -94,7 +94,7 @@ impl WorkPermit {
         };
         if self.claim.journal.view().recoveries() == 0 || since.elapsed() >= LONGEST_PROBATION {
             self.probation = None;
-            self.suspicion = None;
+            self.solo_tries = None;
         }
         self.probation.is_some()
     }

@@ -43,12 +43,13 @@ impl Requests {
             .filter(move |request| request.run() == Some(run))
     }
 
-    pub(super) fn follows(&self, run: &RunId) -> bool {
-        self.of_run(run).next().is_some()
+    /// The runs that callers wait for.
+    pub(super) fn runs(&self) -> impl Iterator<Item = &RunId> {
+        self.iter().filter_map(|request| request.run())
     }
 
     /// Ties a request to `run`, whose events its caller gets from the view's position on.
-    pub(super) fn follow(&self, request: RequestId, run: RunId, view: &ThreadView, topic: &Topic) {
+    pub(super) fn attach(&self, request: RequestId, run: RunId, view: &ThreadView, topic: &Topic) {
         let Some(request) = self.get(request) else {
             return;
         };

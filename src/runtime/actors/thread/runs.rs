@@ -1,8 +1,9 @@
 //! The runs that have been at work under one claim, for as long as something needs them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use ahash::HashMap;
 
 use crate::Outcome;
 use crate::id::RunId;
@@ -13,6 +14,8 @@ use crate::turn::TurnRequest;
 pub(super) struct LiveRuns {
     claim: Arc<ClaimContext>,
     runs: HashMap<RunId, LiveRun>,
+    /// How many were left when it last forgot any.
+    retained: usize,
 }
 
 struct LiveRun {
@@ -25,7 +28,8 @@ impl LiveRuns {
     pub(super) fn new(claim: Arc<ClaimContext>) -> Self {
         Self {
             claim,
-            runs: HashMap::new(),
+            runs: HashMap::default(),
+            retained: 0,
         }
     }
 
@@ -34,7 +38,8 @@ impl LiveRuns {
         let params = turn.params.clone();
         self.insert(RunContext::new(
             self.claim.clone(),
-            (run, params),
+            run,
+            params,
             spending,
             Duration::ZERO,
         ))
@@ -56,7 +61,8 @@ impl LiveRuns {
         let worked = Duration::from_millis(ledger.worked_ms);
         self.insert(RunContext::new(
             self.claim.clone(),
-            (run, ledger.params),
+            run,
+            ledger.params,
             ledger.spending,
             worked,
         ))
@@ -87,8 +93,14 @@ impl LiveRuns {
         Some(outcome)
     }
 
+    /// Whether it has grown enough to be worth a [`retain`](Self::retain).
+    pub(super) fn has_doubled(&self) -> bool {
+        self.runs.len() > 2 * self.retained.max(1)
+    }
+
     /// Keeps a thread that is never idle from collecting all its runs.
     pub(super) fn retain(&mut self, is_needed: impl Fn(&RunId) -> bool) {
         self.runs.retain(|run, _| is_needed(run));
+        self.retained = self.runs.len();
     }
 }

@@ -41,7 +41,7 @@ pub(super) async fn message(
         } else {
             state
         };
-        let cx = host.context(&thread, (id.clone(), turn.params.clone()), state);
+        let cx = host.context(&thread, id.clone(), turn.params.clone(), state);
         screen_turn(&host.middleware, &cx, turn).await
     };
     let verdict = AssertUnwindSafe(screen)
@@ -102,7 +102,8 @@ async fn screen_turn(
 pub(super) fn decision(
     runtime: &Arc<RuntimeContext>,
     thread: &Arc<str>,
-    (approval, decision): (&Approval, Decision),
+    approval: &Approval,
+    decision: Decision,
     params: RunParams,
 ) -> Result<Decision, Error> {
     if let Verdict::Edited { arguments } = &decision.verdict
@@ -116,7 +117,7 @@ pub(super) fn decision(
     }
     let host = ScreeningHost::new(runtime, approval.path.clone());
     let run = InvocationId::new(approval.id.as_str()).run();
-    let cx = host.context(thread, (run, params), approval.vault.clone().into());
+    let cx = host.context(thread, run, params, approval.vault.clone().into());
     guarded(|| host.middleware.screen_decision(&cx, decision)).map_err(Error::Input)
 }
 
@@ -149,7 +150,8 @@ impl ScreeningHost {
     fn context(
         self: &Arc<Self>,
         thread: &Arc<str>,
-        (run, params): (RunId, RunParams),
+        run: RunId,
+        params: RunParams,
         state: State,
     ) -> Context {
         let source = Source {

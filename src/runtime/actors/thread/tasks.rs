@@ -51,7 +51,8 @@ impl TaskAgents {
         &mut self,
         task: &TaskSpec,
         attempt: Attempt,
-        (run, clock): (Arc<RunContext>, ClockGuard),
+        run: Arc<RunContext>,
+        clock: ClockGuard,
     ) -> Result<Option<Input>, Error> {
         let runtime = &self.claim.runtime;
         let Some(child) = runtime.team.background(task) else {
@@ -66,7 +67,8 @@ impl TaskAgents {
         let invocation = Invocation::task(run, task, child.agent);
         let spec = AgentSpec::with_task(
             invocation,
-            (task.text.clone().into(), task.state.clone()),
+            task.text.clone().into(),
+            task.state.clone(),
             attempt,
         );
         let (deadline, too_late) = match time_limit {

@@ -1,4 +1,5 @@
-//! What the receiver of a handoff sees of the transcript, which itself stays whole.
+//! What the receiver of a handoff sees of the transcript, which itself stays whole. Records and
+//! the manual call that an agent's view.
 
 use std::collections::HashMap;
 

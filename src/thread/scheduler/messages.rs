@@ -1,0 +1,132 @@
+//! Stores or rejects a prompt or a steering message, once middleware has screened it.
+
+use std::sync::Arc;
+
+use super::Scheduling;
+use crate::id::{InvocationId, LogId, RunId};
+use crate::thread::check;
+use crate::thread::command::{Caller, Placement};
+use crate::thread::io::{Effect, HolderEffect, Rejection, Reply, Screened};
+use crate::thread::screening::{Incoming, Kind};
+use crate::turn::{Ending, InboxItem, InboxMessage, TurnRequest};
+use crate::{Error, Status};
+
+impl Scheduling<'_> {
+    pub(super) fn on_screened(&mut self, screened: Screened) {
+        let agent = screened.agent.clone();
+        match self.scheduler.screening.finish(screened) {
+            Some((message, None)) => self.start_or_store(message),
+            Some((message, Some(ending))) => self.reject(message, agent, ending),
+            None => {}
+        }
+    }
+
+    pub(super) fn start_or_store(&mut self, message: Incoming) {
+        let Incoming {
+            id,
+            kind,
+            turn,
+            callers,
+        } = message;
+        // The thread may have become someone's while the message waited.
+        let stored = self.check_user(&turn).and_then(|()| match kind {
+            Kind::Turn(placement) => self.accept_turn(id, turn, placement, &callers),
+            Kind::Steering(to) => self.accept_steering(id, turn, to, &callers),
+        });
+        if let Err(refusal) = stored {
+            for caller in callers {
+                self.push(Effect::Reply(caller.request, refusal.clone().into()));
+            }
+        }
+    }
+
+    fn accept_turn(
+        &mut self,
+        run: RunId,
+        turn: TurnRequest,
+        placement: Placement,
+        callers: &[Caller],
+    ) -> Result<(), Error> {
+        if turn.replaces || !self.progress().is_busy() {
+            check::operator(self.view)?;
+        }
+        let is_holder = self.scheduler.work.is_some();
+        let queued = match &mut self.scheduler.work {
+            Some(work) => work.offer_turn(self.view, &run, turn),
+            None => Some(turn),
+        };
+        let Some(turn) = queued else {
+            for &caller in callers {
+                self.attach(caller, run.clone());
+            }
+            return Ok(());
+        };
+        self.push(Effect::Post(run.clone().into(), InboxItem::Ask(turn)));
+        for (index, &caller) in callers.iter().enumerate() {
+            // The placement is that of the first caller, and not of those who repeated its key.
+            if index == 0 && placement == Placement::AnyNode && !is_holder {
+                self.acknowledge(caller, run.clone());
+            } else {
+                self.wait_for_run(caller, run.clone());
+                self.push(Effect::Accept(caller.request));
+            }
+        }
+        Ok(())
+    }
+
+    fn accept_steering(
+        &mut self,
+        id: RunId,
+        message: TurnRequest,
+        to: Option<InvocationId>,
+        callers: &[Caller],
+    ) -> Result<(), Error> {
+        let log = match &to {
+            Some(agent) => self.is_open(agent).then(|| agent.log()),
+            None => self
+                .current_run()
+                .or(self.view.runs().open())
+                .map(|_| LogId::main()),
+        };
+        let log = log.ok_or_else(|| check::no_reader(self.rules, to.as_ref()))?;
+        check::room_for_message(self.view, self.rules)?;
+        self.push(HolderEffect::Charge(message.expenses));
+        let message = InboxMessage {
+            to: log,
+            from: message.params.user,
+            text: message.prompt,
+            updates: message.updates,
+            is_result: false,
+        };
+        self.push(Effect::Post(id.into(), InboxItem::Message(message)));
+        for caller in callers {
+            self.push(Effect::Reply(caller.request, Reply::Stored));
+        }
+        Ok(())
+    }
+
+    /// Ends a message that middleware has stopped, or that was cancelled on its way in.
+    pub(super) fn reject(&mut self, message: Incoming, agent: Arc<str>, ending: Ending) {
+        let requests: Vec<_> = message.requests().collect();
+        if let Kind::Turn(_) = message.kind {
+            return self.push(Effect::Reject(Box::new(Rejection {
+                run: message.id,
+                turn: message.turn,
+                agent,
+                ending,
+                was_queued: false,
+                requests,
+            })));
+        }
+        self.push(HolderEffect::Charge(message.turn.expenses));
+        let status = match ending {
+            Ending::Cancelled => Status::Cancelled,
+            ending => Status::Failed {
+                error: Error::Input(ending.refusal().text),
+            },
+        };
+        for request in requests {
+            self.push(Effect::Reply(request, Reply::Status(status.clone())));
+        }
+    }
+}
