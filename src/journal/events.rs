@@ -61,7 +61,7 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
         (Record::Started, _) if invocation.handoffs() == Some(0) => {
             return vec![EventKind::RunStarted, EventKind::AgentStarted];
         }
-        (Record::Started | Record::Resumed, _) => EventKind::AgentStarted,
+        (Record::Started | Record::Resumed | Record::Reopened, _) => EventKind::AgentStarted,
         (Record::Restarted { cause }, _) => EventKind::AgentRestarted {
             cause: cause.clone(),
         },

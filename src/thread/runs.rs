@@ -94,7 +94,7 @@ impl Runs {
         }
     }
 
-    pub(super) fn is_paused(&self, run: &RunId) -> bool {
+    pub(crate) fn is_paused(&self, run: &RunId) -> bool {
         matches!(&self.latest, Some((latest, Phase::Paused)) if latest == run)
     }
 

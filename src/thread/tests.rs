@@ -218,14 +218,14 @@ fn a_first_turn_skips_the_inbox_and_a_repeat_of_it_is_accepted_no_sooner() {
 
     assert_eq!(
         thread.command(ask("a", IfBusy::Queue)),
-        "Follow AcceptOnceOpened Admit Activate StartOwner"
+        "Attach AcceptOnceOpened Admit Activate StartOwner"
     );
     assert_eq!(
         thread.command(ask("a", IfBusy::Queue)),
-        "Follow AcceptOnceOpened"
+        "Attach AcceptOnceOpened"
     );
     thread.open("a");
-    assert_eq!(thread.command(ask("a", IfBusy::Queue)), "Follow Accept");
+    assert_eq!(thread.command(ask("a", IfBusy::Queue)), "Attach Accept");
     thread.end("a", Ending::Answered);
 
     assert_eq!(
@@ -243,12 +243,12 @@ fn a_turn_that_replaces_drops_the_queue_and_halts_the_run_before_it_begins() {
 
     assert_eq!(
         thread.command(ask("b", IfBusy::Queue)),
-        "Post Follow Accept"
+        "Post Attach Accept"
     );
     assert_eq!(thread.command(ask("c", IfBusy::Refuse)), "3:Status");
     assert_eq!(
         thread.command(ask("d", IfBusy::Replace)),
-        "Post Follow Accept Reject HaltOwner Discard"
+        "Post Attach Accept Reject HaltOwner Discard"
     );
     thread.end("a", Ending::Superseded);
 
@@ -270,7 +270,7 @@ fn a_holder_and_a_follower_store_a_decision_alike_and_only_the_holder_acts_on_it
         assert_eq!(thread.command(approve("a.2")), "1:NotPending");
         assert_eq!(
             thread.command(approve("a.1")),
-            format!("Follow Post Accept{then}")
+            format!("Attach Post Accept{then}")
         );
         assert_eq!(thread.command(approve("a.1")), "3:NotPending");
     }
@@ -297,7 +297,7 @@ fn a_decision_that_reaches_the_inbox_second_is_refused() {
         InboxItem::Decision(decision("lee")),
     );
 
-    assert_eq!(thread.effects(), "Follow Post 1:Status");
+    assert_eq!(thread.effects(), "Attach Post 1:Status");
 }
 
 #[test]
@@ -306,7 +306,7 @@ fn an_owner_that_pauses_before_it_reads_a_decision_is_started_again() {
     thread.command(ask("a", IfBusy::Queue));
     thread.open("a");
     thread.wait_for_approval("a.1");
-    assert_eq!(thread.command(approve("a.1")), "Follow Post Accept Forward");
+    assert_eq!(thread.command(approve("a.1")), "Attach Post Accept Forward");
 
     assert_eq!(
         thread.input(Input::OwnerLeft(OwnerExit::Paused)),
@@ -318,7 +318,7 @@ fn an_owner_that_pauses_before_it_reads_a_decision_is_started_again() {
 fn a_follower_that_gets_the_claim_counts_a_try_and_carries_its_callers_run_on() {
     let mut thread = Harness::follower();
     thread.open("a");
-    assert_eq!(thread.command(attach()), "Follow Accept");
+    assert_eq!(thread.command(attach()), "Attach Accept");
 
     assert_eq!(
         thread.input(Input::Claimed(Vec::new())),
@@ -353,7 +353,7 @@ fn work_that_keeps_crashing_is_tried_alone_and_then_parked() {
         firsts.push(
             thread
                 .command(attach())
-                .replace("Follow Accept ", "")
+                .replace("Attach Accept ", "")
                 .replace(" Activate StartOwner", ""),
         );
     }

@@ -37,6 +37,8 @@ pub(crate) struct Conversation {
     /// The inbox messages that have been read.
     read: HashSet<InboxId>,
     parked: bool,
+    /// Whether the last record reopened the turn.
+    pub(super) was_reopened: bool,
     abandoned: Option<Ending>,
     /// The latest turn, ended or not.
     pub(super) turn: Turn,
@@ -120,6 +122,7 @@ impl Conversation {
     /// Folds one record in. An error means that the record cannot follow the ones before it.
     pub(crate) fn apply(&mut self, record: &Record) -> Result<(), &'static str> {
         self.parked = matches!(record, Record::Parked);
+        self.was_reopened = matches!(record, Record::Reopened);
         match record {
             Record::Opened {
                 id,

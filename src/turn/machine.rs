@@ -205,8 +205,8 @@ impl Machine {
             }
             self.open(name, opening);
         }
-        // A first start has a record of its own, which the actor or its supervisor adds.
-        if self.attempt == Attempt::Resumed && !opens_run {
+        // A first start and a reopening have their own records, which the actor or its supervisor adds.
+        if self.attempt == Attempt::Resumed && !opens_run && !self.conversation.was_reopened {
             self.record(Record::Resumed);
         }
         match rules.settings().driver {

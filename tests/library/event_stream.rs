@@ -385,6 +385,24 @@ async fn the_words_around_a_typed_answer_are_shown_once() {
     assert_eq!(run.await.unwrap().text, "{\"n\": 1}");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_failed_run_that_is_resumed_starts_its_agent_once_more() {
+    let outage = ModelError::new(ModelErrorKind::Unavailable, "down");
+    let model = Scripted::new().on("a", outage).on("a", "ok");
+    let runtime = start(&model, [Agent::new("a")]).await;
+    let thread = runtime.thread("t");
+    thread.ask("go").await.unwrap_err();
+    let starts = |events: &[Event]| {
+        let is_start = |event: &&Event| event.kind == EventKind::AgentStarted;
+        events.iter().filter(is_start).count()
+    };
+
+    let resumed = events(&mut thread.resume()).await;
+
+    assert_eq!(starts(&resumed), 1);
+    assert_eq!(starts(&journal(&runtime).await), 2);
+}
+
 /// Shows readers an address in place of "someone".
 struct Reveal;
 

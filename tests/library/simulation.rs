@@ -238,3 +238,11 @@ async fn a_team_that_hangs_is_reported_with_its_seed() {
         Err(broken)
     );
 }
+
+/// Seeds that once broke an invariant: a reopened run was cancelled before its owner had started,
+/// and an owner was killed as it paused.
+#[tokio::test(start_paused = true)]
+async fn rare_orders_of_events_hold() {
+    everything().nodes(3).run([1106, 5425]).await.unwrap();
+    everything().run([7284]).await.unwrap();
+}

@@ -171,8 +171,13 @@ impl Scheduling<'_> {
             message.callers.push(caller);
             return Ok(());
         }
+        let reopens = mode == ResumeMode::Retry && self.view.runs().may_reopen(&run);
+        if is_holder && reopens {
+            // The record that reopens the run has the caller's first event.
+            self.push(Effect::Attach(caller.request, run.clone()));
+        }
         self.carry_on(&run, mode)?;
-        if !is_holder && mode == ResumeMode::Retry && self.view.runs().may_reopen(&run) {
+        if !is_holder && reopens {
             self.scheduler.retries.push((caller, run));
         } else {
             self.attach(caller, run);

@@ -287,9 +287,14 @@ impl Owner {
             self.agent.remove(&());
             return self.recover(OwnerExit::Gone).await;
         }
-        // Outside of its run, a restart would be nobody's.
+        // Before its run has begun, or once that rests, no reader of the run expects an event.
         self.claim.journal.sync().await?;
-        if self.claim.journal.view().runs().open() == Some(run.context.id()) {
+        let is_at_work = {
+            let view = self.claim.journal.view();
+            let id = run.context.id();
+            view.runs().open() == Some(id) && !view.runs().is_paused(id)
+        };
+        if is_at_work {
             spec.record_restart(&self.claim.alive, cause);
         }
         Ok(Vec::new())
