@@ -16,7 +16,7 @@ pub struct ThreadInfo {
     pub owner: String,
     /// The user whom it belongs to.
     pub user: Option<String>,
-    /// When it last changed.
+    /// When it last changed. While it is at work, and after a crash, this may be a second behind.
     pub updated: SystemTime,
 }
 

@@ -50,7 +50,9 @@ impl Table {
     fn select(self) -> &'static str {
         match self {
             Self::Threads => {
-                "SELECT id, key, head, status, owner, user, updated_us FROM threads WHERE head > 0"
+                "SELECT id, key, (SELECT max(position) FROM entries WHERE thread = key) AS head,
+                        status, owner, user, updated_us
+                 FROM threads WHERE threads.head > 0"
             }
             Self::Entries => "SELECT thread, position, 0, 0, invocation, body FROM entries",
             Self::Blobs => "SELECT thread, hash, body FROM blobs",

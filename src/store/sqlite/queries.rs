@@ -9,6 +9,10 @@ use super::holder::Holder;
 use crate::StoreError;
 use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadStatus};
 
+/// How far a claimed thread's `updated_us` may lag. To write its row at every commit would cost a
+/// page each time. Its `head` lags too, but is never 0 once it has entries.
+const MOST_LAG_US: u64 = 1_000_000;
+
 struct ThreadRow {
     key: i64,
     epoch: u64,
@@ -94,6 +98,12 @@ pub(super) fn release(
 ) -> Result<(), QueryError> {
     db.prepare_cached("DELETE FROM threads WHERE id = ? AND epoch = ? AND head = 0")?
         .execute(params![thread, epoch])?;
+    if let Some(row) = thread_row(db, thread)?.filter(|row| row.epoch == epoch) {
+        let head = last_position(db, row.key)?;
+        if head != row.head {
+            note_change(db, row.key, head, None)?;
+        }
+    }
     db.prepare_cached(
         "UPDATE threads SET holder = NULL, status = coalesce(?, status)
          WHERE id = ? AND epoch = ? AND holder IS NOT NULL",
@@ -115,8 +125,8 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     let row = row.filter(|row| row.holder.is_some() && row.epoch == batch.epoch);
     let ThreadRow {
         key,
-        mut head,
         status,
+        updated_us,
         ..
     } = row.ok_or_else(|| QueryError::Refused(StoreError::Fenced(batch.thread.to_string())))?;
     let latest = db
@@ -131,6 +141,8 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     if latest.optional()? == Some((batch.epoch, batch.id)) {
         return Ok(());
     }
+    let mut head = last_position(db, key)?;
+    let is_new = head == 0;
     let mut insert = db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)")?;
     for (invocation, body) in &batch.records {
         head += 1;
@@ -157,15 +169,23 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
         db.prepare_cached("UPDATE threads SET status = 'interrupted' WHERE key = ?")?
             .execute([key])?;
     }
+    let is_stale = microseconds(SystemTime::now()).abs_diff(updated_us) > MOST_LAG_US;
+    if is_new || is_stale || batch.owner.is_some() || batch.records.is_empty() {
+        note_change(db, key, head, batch.owner.as_deref())?;
+    }
+    Ok(())
+}
+
+fn last_position(db: &Connection, key: i64) -> rusqlite::Result<u64> {
+    db.prepare_cached("SELECT coalesce(max(position), 0) FROM entries WHERE thread = ?")?
+        .query_row([key], |row| row.get(0))
+}
+
+fn note_change(db: &Connection, key: i64, head: u64, owner: Option<&str>) -> rusqlite::Result<()> {
     db.prepare_cached(
         "UPDATE threads SET head = ?, owner = coalesce(?, owner), updated_us = ? WHERE key = ?",
     )?
-    .execute(params![
-        head,
-        batch.owner,
-        microseconds(SystemTime::now()),
-        key
-    ])?;
+    .execute(params![head, owner, microseconds(SystemTime::now()), key])?;
     Ok(())
 }
 
