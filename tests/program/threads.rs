@@ -32,7 +32,7 @@ async fn threads_are_listed_shown_forked_transferred_deleted_and_pruned() {
         .gave(0, "b owns copy\n");
     threads(&["show", "copy"]).await.gave(
         0,
-        "owner: b\nstate: {}\n\n[1] user (u)\n    one\n\n[2] a\n    one\n",
+        "owner: b\nstate: {}\n\n[2] user (u)\n    one\n\n[3] a\n    one\n",
     );
     project
         .run(&["run", "team.toml", "three", "--thread", "copy"])
