@@ -114,6 +114,14 @@ impl Request {
         matches!(self.command, Command::Ask(_))
     }
 
+    /// Whether it is a [`Run::cancel`](crate::Run::cancel) that needs no earlier request to find its run.
+    pub(super) fn cancels_stored_run(&self) -> bool {
+        matches!(
+            self.command,
+            Command::Cancel(CancelTarget::RunOf { run: Some(_), .. })
+        )
+    }
+
     pub(super) fn is_throwaway(&self) -> bool {
         matches!(&self.command, Command::Ask(ask) if ask.turn.params.throwaway)
     }
@@ -131,7 +139,7 @@ impl Request {
     pub(super) fn can_follow(&self) -> bool {
         match &self.command {
             // The caller of `Run::cancel` does not hear of a failure, so this must not fail.
-            Command::Cancel(CancelTarget::RunOf(_)) => true,
+            Command::Cancel(CancelTarget::RunOf { .. }) => true,
             Command::Resume {
                 mode: ResumeMode::Adopt | ResumeMode::Restart,
                 ..
@@ -218,6 +226,10 @@ struct ResponseState {
 impl Response {
     pub(super) fn is_accepted(&self) -> bool {
         lock(&self.0).accepted.is_some()
+    }
+
+    pub(super) fn accepted_run(&self) -> Option<RunId> {
+        lock(&self.0).accepted.clone()
     }
 
     pub(super) fn is_finished(&self) -> bool {

@@ -87,7 +87,11 @@ pub(crate) enum CancelTarget {
     /// One run, with the tasks that it started.
     Run(RunId),
     /// The run of an earlier request, whose caller may not know the run's id yet.
-    RunOf(RequestId),
+    RunOf {
+        request: RequestId,
+        /// Present if the request was accepted by then.
+        run: Option<RunId>,
+    },
     /// One subagent, task or tool call. Its caller carries on.
     Call(InvocationId),
 }

@@ -171,7 +171,10 @@ pub(in crate::runtime) async fn resume_in_turn(
         root.cast(RootMessage::Serve(request.clone())).ok();
         // A cancel that came before its request has found nothing to stop.
         if request.response().is_cancelled() {
-            let cancel = Command::Cancel(CancelTarget::RunOf(request.id));
+            let cancel = Command::Cancel(CancelTarget::RunOf {
+                request: request.id,
+                run: None,
+            });
             let cancel = Request::new(runtime.next_request_id(), request.thread.clone(), cancel);
             root.cast(RootMessage::Serve(Arc::new(cancel))).ok();
         }

@@ -245,8 +245,9 @@ impl Run {
         if let Some(request) = self.request
             && self.response.note_cancel()
         {
+            let run = self.response.accepted_run();
             self.thread.submit(
-                Command::Cancel(CancelTarget::RunOf(request)),
+                Command::Cancel(CancelTarget::RunOf { request, run }),
                 Interest::Outcome,
             );
         }

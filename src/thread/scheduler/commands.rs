@@ -96,8 +96,8 @@ impl Scheduling<'_> {
                 return Err(check::no_such_run(self.rules, Some(&run)).into());
             }
             CancelTarget::Run(run) => self.cancel_runs(caller, |other| *other == run),
-            CancelTarget::RunOf(request) => {
-                let run = self.run_of(request);
+            CancelTarget::RunOf { request, run } => {
+                let run = run.or_else(|| self.run_of(request));
                 self.cancel_runs(caller, |other| Some(other) == run.as_ref());
             }
             CancelTarget::Call(call) if self.is_open(&call) => {

@@ -127,12 +127,29 @@ fn the_rust_api_that_each_release_showed_is_kept() {
     // `(_)` stands for a struct's private field, which is no part of the API.
     let today: Facts = api
         .items()
-        .map(|item| item.to_string().trim_end_matches("(_)").to_owned())
+        .map(|item| with_module_paths(item.to_string().trim_end_matches("(_)")))
         .collect();
     let shown = names_in_the_manual();
     assert_kept("api.txt", &today, |item| {
         own_name(item).is_some_and(|name| shown.contains(name))
     });
+}
+
+/// Two traits have two public paths each. Which one a signature shows depends on the private module
+/// that defines the trait.
+fn with_module_paths(item: &str) -> String {
+    let mut item = item.to_owned();
+    for keyword in ["impl", "dyn"] {
+        for (module, name) in [("model", "Model"), ("store", "Store")] {
+            for end in [")", ",", ">"] {
+                item = item.replace(
+                    &format!("{keyword} greenroom::{name}{end}"),
+                    &format!("{keyword} greenroom::{module}::{name}{end}"),
+                );
+            }
+        }
+    }
+    item
 }
 
 fn is_in_name(character: char) -> bool {

@@ -220,6 +220,9 @@ impl ThreadState {
     }
 
     async fn serve_deferred(&mut self) -> Result<(), Error> {
+        // Cancels go first, or their runs would be carried on until they were served.
+        self.deferred
+            .sort_by_key(|request| !request.cancels_stored_run());
         while !self.deferred.is_empty() {
             let request = self.deferred.remove(0);
             self.serve(request).await?;
