@@ -44,6 +44,8 @@ async fn a_node_that_was_cut_off_commits_nothing_and_its_caller_gets_its_success
         (paid.count(), last_results(&new, "lead")),
         (0, vec!["x!".into()])
     );
+    // The successor would take the next turn too, for as long as it has the claim.
+    until_status(&first, "t", ThreadStatus::Idle).await;
     assert_eq!(
         soon(first.thread("t").ask("again")).await.unwrap().text,
         "back"
