@@ -126,6 +126,10 @@ impl Context {
         }
     }
 
+    pub(super) fn run_info(&self) -> &RunInfo {
+        &self.inner.run
+    }
+
     /// The value of this type that the host gave to
     /// [`RuntimeBuilder::state`](crate::RuntimeBuilder::state).
     pub fn state<T: Any>(&self) -> Result<&T, Error> {

@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use super::context::in_workflow;
 use super::middleware::Halt;
 use super::{Agent, Context, ToolError};
-use crate::id::{CallId, InvocationId};
+use crate::id::{CallId, InvocationId, RunRenames};
 use crate::state::storable;
 use crate::turn::{CallResult, Ending, FlowInput, TaskInput};
 use crate::util::{digest, list, lock};
@@ -170,9 +170,7 @@ impl Flow {
         // A fork renames the run, so the race's id must not depend on the run's.
         let local_parts: String = tasks.iter().map(|task| task.id.local_part()).collect();
         let id = self.id("first", &local_parts);
-        // Release 0.1.0 recorded a race under this id, and its open runs must find their winners.
-        let whole_ids: String = tasks.iter().map(|task| task.id.as_str()).collect();
-        let former_id = self.id("race", &whole_ids);
+        let former_id = self.former_race_id(&tasks);
         let race = async move {
             let mut running: FuturesUnordered<_> =
                 tasks.into_iter().map(|task| task.future).collect();
@@ -240,6 +238,20 @@ impl Flow {
         let used = uses.entry(hash.clone()).or_default();
         *used += 1;
         InvocationId::new(self.invocation()).step(&hash, *used)
+    }
+
+    /// The id under which 0.1.0 recorded a race of `tasks`. Its open runs must find their winners.
+    fn former_race_id(&self, tasks: &[Task]) -> CallId {
+        let run = self.run_info();
+        let original = run.params.original_id.as_ref().unwrap_or(&run.run);
+        let renames = RunRenames::from([(run.run.clone(), original.clone())]);
+        let mut key = String::new();
+        for task in tasks {
+            let mut id = task.id.clone();
+            id.rename_run(&renames);
+            key += id.as_str();
+        }
+        self.id("race", &key)
     }
 
     fn task(&self, id: CallId, agent: &str, task: TaskInput, dynamic_agent: Option<Agent>) -> Task {

@@ -71,14 +71,19 @@ impl Copy {
             .map(|run| (run, RunId::generate()))
             .collect();
         for envelope in &mut self.records {
-            envelope.rename_runs(&renames);
             if let Record::Opened {
+                id,
                 params: Some(params),
                 ..
             } = &mut envelope.record
             {
                 params.throwaway = false;
+                let is_from_first_release = envelope.source.is_none();
+                if is_from_first_release && renames.contains_key(&id.run()) {
+                    params.original_id.get_or_insert(id.run());
+                }
             }
+            envelope.rename_runs(&renames);
         }
         if !renames.is_empty()
             && let Some(last) = self.records.last()

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::selection::Part;
 use super::stored;
-use crate::id::{CallId, InboxId, InvocationId, TaskId};
+use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
 use crate::schema::Schema;
 use crate::state::Updates;
 use crate::vault::Vault;
@@ -193,6 +193,10 @@ pub(crate) struct RunParams {
     /// one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<Arc<str>>,
+    /// The id under which 0.1.0 began this run, if a fork has renamed it since. That release
+    /// hashed the run's id into those of its races.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) original_id: Option<RunId>,
 }
 
 impl RunParams {

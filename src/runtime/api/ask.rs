@@ -224,7 +224,8 @@ impl Ask {
     }
 
     fn send(mut self, placement: Placement, interest: Interest) -> Run {
-        // A repeat must find the first one's thread, so that is kept, under an id from the key.
+        // With a key, a throw-away thread is kept and gets its id from the key, so that a retry
+        // finds it.
         if let Some(id) = self.id_from_key("").filter(|_| self.throwaway) {
             self.thread.id = id.into();
             self.throwaway = false;
@@ -304,7 +305,7 @@ impl Ask {
             throwaway: self.throwaway,
             notifies_host: runtime.notifier.is_some(),
             agent: self.agent,
-            trace: None,
+            ..RunParams::default()
         };
         Ok(TurnRequest {
             prompt: self.prompt,

@@ -286,6 +286,40 @@ async fn the_sqlite_store_of_each_release_opens_whole_and_goes_on() {
     }
 }
 
+/// In this store, 0.1.0 was stopped while the workflow waited for `last`.
+#[tokio::test]
+async fn a_race_that_the_first_release_recorded_keeps_its_winner_in_every_fork() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("store.db");
+    std::fs::copy("tests/released/0.1.0/sqlite.race.db", &file).unwrap();
+    let workflow = Agent::workflow("flow", async |flow: Flow| {
+        let asks = ["slow", "quick"].map(|agent| flow.ask(agent, "race"));
+        let winner = flow.first(asks).await?;
+        Ok(format!("{winner} {}", flow.ask("last", "go").await?))
+    });
+    let workflow = workflow.subagents(["slow", "quick", "last"].map(Agent::new));
+    let model = Scripted::new()
+        .always("slow", "slow")
+        .always("last", "done");
+    let store = Sqlite::open(file).await.unwrap();
+    let team = builder(&model, [workflow]).store(store);
+    let runtime = team.start().await.unwrap();
+    let threads = runtime.threads();
+    threads.fork("t", "copy", None).await.unwrap();
+    threads.fork("copy", "second copy", None).await.unwrap();
+
+    for thread in ["t", "copy", "second copy"] {
+        let mut run = runtime.thread(thread).resume();
+        let events = events(&mut run).await;
+
+        assert_eq!(run.await.unwrap().text, "quick done");
+        assert!(
+            events.iter().all(|event| event.agent() != Some("slow")),
+            "the race was run again in `{thread}`"
+        );
+    }
+}
+
 #[cfg(all(feature = "postgres", unix))]
 mod on_postgres {
     use greenroom::store::Postgres;
