@@ -1,6 +1,5 @@
 //! The actor itself: messages go into the machine, and its steps go out through the outbox.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use ahash::HashMap;
@@ -8,31 +7,27 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tracing::{Instrument, Span};
+use tracing::Span;
 
-use super::host::AgentHost;
 use super::invocation::Invocation;
 use super::outbox::{Outbox, Urgency};
 use super::spec::{AgentSpec, Report};
 use super::subagents::Subagents;
-use super::{effects, model};
+use super::workers::Workers;
+use crate::State;
 use crate::agent::Blob;
-use crate::id::{CallId, TaskId};
+use crate::id::CallId;
 use crate::journal::Commit;
-use crate::middleware::{Boundary, Stack};
+use crate::middleware::Boundary;
 use crate::runtime::protocol::{AgentMessage, ClaimMessage};
 use crate::runtime::registry::{Activity, Registration, Role};
 use crate::runtime::supervise::{ChildExit, Due, Link};
-use crate::spawner::OwnedTask;
 use crate::telemetry::spans;
 use crate::turn::{
-    Attempt, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Input, Job,
-    JobKind, Machine, ModelReply, Opening, Record, Step, TaskInput, TaskSpec,
+    Attempt, CallResult, Conversation, Effect, Ending, Exit, Expense, FlowInput, Input, JobKind,
+    Machine, ModelReply, Opening, Record, Step, TaskInput,
 };
-use crate::util::panic_text;
-use crate::{Context, State};
 
 /// Starts an actor for `spec`. The future is boxed, because agents spawn agents.
 pub(in crate::runtime::actors) fn spawn(
@@ -99,15 +94,12 @@ impl Actor for AgentActor {
             machine: Machine::new(Conversation::default(), None),
             outbox: Outbox::new(invocation.journal().clone(), link.alive.clone()),
             subagents: Subagents::new(invocation.clone(), &myself, link.alive.clone()),
-            tools: HashMap::default(),
-            main_task: None,
+            workers: Workers::new(invocation.clone(), myself.clone(), link.alive, span),
             answers: HashMap::default(),
             early_expenses: Vec::new(),
             stop: None,
-            alive: link.alive,
             invocation,
             myself,
-            span,
         }))
     }
 
@@ -173,19 +165,15 @@ impl Actor for AgentActor {
 pub(in crate::runtime::actors) struct AgentState {
     invocation: Arc<Invocation>,
     myself: ActorRef<AgentMessage>,
-    alive: CancellationToken,
     machine: Machine,
     outbox: Outbox,
     subagents: Subagents,
-    tools: HashMap<CallId, OwnedTask>,
-    /// The model call or the workflow's code, or before those the reading of its records.
-    main_task: Option<OwnedTask>,
+    workers: Workers,
     /// Where the workflow's code waits for each answer.
     answers: HashMap<CallId, oneshot::Sender<Option<CallResult>>>,
     /// What middleware spent before the turn was opened.
     early_expenses: Vec<Expense>,
     stop: Option<Stop>,
-    span: Span,
     registration: Registration,
 }
 
@@ -194,7 +182,6 @@ enum Stop {
     Refused(Ending),
 }
 
-/// From messages to steps.
 impl AgentState {
     /// Why it stopped, unless it was killed first.
     pub(in crate::runtime::actors) fn into_report(self: Box<Self>) -> Option<Report> {
@@ -204,7 +191,7 @@ impl AgentState {
         })
     }
 
-    /// The supervisor finds the report in this state, so none is lost between a message and the stop.
+    /// The supervisor finds the report in this state, so it cannot get lost as a message could.
     fn stop(&mut self, stop: Stop) {
         self.stop.get_or_insert(stop);
         self.myself.stop(None);
@@ -215,9 +202,7 @@ impl AgentState {
             let opening = self.invocation.opening(task, Default::default());
             self.take(Conversation::with_state(state), Some(opening), attempt);
         } else {
-            let cx = self.host().into_context(None, state);
-            let prepare = effects::prepare(self.invocation.clone(), cx, task, attempt);
-            self.main_task = Some(self.spawn_task(prepare));
+            self.workers.prepare(task, state, attempt);
         }
     }
 
@@ -248,7 +233,7 @@ impl AgentState {
     /// A panic's message may quote anything, and is stored with the restart.
     fn screened(&self, mut cause: String) -> String {
         let state = self.machine.conversation().state().clone();
-        let cx = self.host().into_context(None, state);
+        let cx = self.workers.context(state);
         match self
             .invocation
             .agent
@@ -321,7 +306,7 @@ impl AgentState {
     fn step_with_blobs(&mut self, input: Input, blobs: Vec<Blob>) {
         match &input {
             Input::JobEnded { id, .. } | Input::JobHalted { id, .. } => {
-                self.tools.remove(id);
+                self.workers.stop_call(id);
             }
             Input::Halt(_) => {
                 let unused = self
@@ -359,9 +344,9 @@ impl AgentState {
         let Invocation { run, .. } = &*self.invocation;
         let urgency = self.urgency(&step);
         for recorded in &step.records {
-            spans::note(&self.span, &recorded.record, run.traces_content());
+            spans::note(self.workers.span(), &recorded.record, run.traces_content());
             if matches!(recorded.record, Record::WindingUp { .. }) {
-                self.main_task = None;
+                self.workers.stop_main();
             }
         }
         let mut commit = Commit {
@@ -373,11 +358,11 @@ impl AgentState {
             match effect {
                 // Stopping work is the one thing that does not wait for the commit.
                 Effect::Abort(call) => {
-                    self.tools.remove(call);
+                    self.workers.stop_call(call);
                     self.subagents.cancel(call);
                 }
                 Effect::Run(job) if self.machine.wants(effect) => {
-                    match self.subagents.add(job, &self.span) {
+                    match self.subagents.add(job, self.workers.span()) {
                         Ok(started) => commit.records.extend(started),
                         Err(refusal) => {
                             let result = CallResult::error(refusal);
@@ -389,13 +374,13 @@ impl AgentState {
                     }
                 }
                 Effect::Start(task) => {
-                    let task = self.task_invocation(task);
+                    let task = self.invocation.of_task(task);
                     commit
                         .records
                         .extend(task.map(|task| task.envelope(Record::Started)));
                 }
                 Effect::Exit(_) => {
-                    self.main_task = None;
+                    self.workers.stop_main();
                     if self.invocation.is_owner() && !commit.is_empty() {
                         commit.finished = run.finished(self.machine.conversation());
                     }
@@ -425,10 +410,7 @@ impl AgentState {
             Urgency::Now
         }
     }
-}
 
-/// From effects to work.
-impl AgentState {
     /// Performs the effects whose records are committed.
     async fn perform_effects(&mut self) -> Result<(), SpawnErr> {
         while self.stop.is_none()
@@ -446,32 +428,12 @@ impl AgentState {
     }
 
     fn perform(&mut self, effect: Effect) {
-        let invocation = self.invocation.clone();
         let conversation = self.machine.conversation();
-        let state = conversation.state().clone();
         match effect {
-            Effect::CallModel => {
-                // Only middleware can ask for the key.
-                let has_middleware = !invocation.agent.middleware.is_empty();
-                let key = has_middleware.then(|| conversation.step_key());
-                let transcript = Some(conversation.transcript().len());
-                let cx = AgentHost {
-                    transcript,
-                    ..self.host()
-                }
-                .into_context(key, state);
-                self.main_task = Some(self.spawn_task(model::call(invocation, cx, conversation)));
-            }
-            Effect::PassOn(answer) => {
-                let cx = self.host().into_context(None, state);
-                self.main_task = Some(self.spawn_task(model::pass_on(invocation, cx, answer)));
-            }
-            Effect::RunWorkflow => {
-                let cx = self.host().into_context(None, state);
-                let workflow = effects::workflow(invocation, cx, conversation, self.myself.clone());
-                self.main_task = Some(self.spawn_task(workflow));
-            }
-            Effect::Run(job) => self.run_tool(job),
+            Effect::CallModel => self.workers.call_model(conversation),
+            Effect::PassOn(answer) => self.workers.pass_on(conversation, answer),
+            Effect::RunWorkflow => self.workers.run_workflow(conversation),
+            Effect::Run(job) => self.workers.run_tool(job),
             Effect::Forward {
                 child,
                 call,
@@ -479,16 +441,15 @@ impl AgentState {
             } => {
                 self.subagents.send(&child, Input::Command(call, command));
             }
-            Effect::Start(task) => invocation.run.claim.send(ClaimMessage::TaskStarted(task)),
+            Effect::Start(task) => {
+                let claim = &self.invocation.run.claim;
+                claim.send(ClaimMessage::TaskStarted(task));
+            }
             Effect::Manage {
                 call,
                 task,
                 command,
-            } => {
-                let reader = self.task_middleware(&task);
-                let manage = effects::manage_task(invocation, call.clone(), task, command, reader);
-                self.tools.insert(call, self.spawn_task(manage));
-            }
+            } => self.workers.manage_task(conversation, call, task, command),
             Effect::Answer(ask, result) => {
                 if let Some(answer) = self.forget_ask(&ask) {
                     answer.send(result).ok();
@@ -498,75 +459,5 @@ impl AgentState {
             // Done when the step was staged.
             Effect::Abort(_) => {}
         }
-    }
-
-    fn run_tool(&mut self, job: Job) {
-        let JobKind::Tool { tool, arguments } = &*job.kind else {
-            return;
-        };
-        let traces_content = self.invocation.run.traces_content();
-        let span = spans::tool(&self.span, tool, job.id.as_str(), arguments, traces_content);
-        let cx = self
-            .host()
-            .into_context(Some(job.id.clone().into()), job.state);
-
-        let call = effects::tool(
-            self.invocation.clone(),
-            cx,
-            job.id.clone(),
-            tool.clone(),
-            arguments.clone(),
-        );
-        self.tools
-            .insert(job.id, self.spawn_task(call.instrument(span)));
-    }
-
-    fn host(&self) -> AgentHost {
-        AgentHost {
-            invocation: self.invocation.clone(),
-            actor: self.myself.clone(),
-            transcript: None,
-        }
-    }
-
-    /// `None` if the team no longer has the task's agent.
-    fn task_invocation(&self, task: &TaskSpec) -> Option<Arc<Invocation>> {
-        let run = &self.invocation.run;
-        let child = run.runtime().team.background(task)?;
-        Some(Invocation::task(run.clone(), task, child.agent))
-    }
-
-    /// The middleware of a task's agent, and a context for it. This agent records what that spends.
-    fn task_middleware(&self, task: &TaskId) -> Option<(Stack, Context)> {
-        let task = self.machine.conversation().tasks().get(task)?;
-        let invocation = self.task_invocation(task)?;
-        let middleware = invocation.agent.middleware.clone();
-        let cx = AgentHost {
-            invocation,
-            ..self.host()
-        }
-        .into_context(None, task.state.clone());
-        Some((middleware, cx))
-    }
-
-    /// Runs `work` beside the actor, and sends it the result.
-    fn spawn_task(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
-        let actor = self.myself.clone();
-        let alive = self.alive.clone();
-        let work = AssertUnwindSafe(Box::pin(work).instrument(self.span.clone())).catch_unwind();
-        self.invocation
-            .run
-            .runtime()
-            .spawner
-            .spawn_owned(async move {
-                tokio::select! {
-                    biased;
-                    () = alive.cancelled() => {}
-                    result = work => {
-                        let panicked = |panic| AgentMessage::Panicked(panic_text(panic));
-                        actor.cast(result.unwrap_or_else(panicked)).ok();
-                    }
-                }
-            })
     }
 }

@@ -75,6 +75,12 @@ impl Invocation {
         })
     }
 
+    /// The invocation of a task that it starts. `None` if the team no longer has the task's agent.
+    pub(super) fn of_task(&self, task: &TaskSpec) -> Option<Arc<Self>> {
+        let child = self.run.runtime().team.background(task)?;
+        Some(Self::task(self.run.clone(), task, child.agent))
+    }
+
     pub(super) fn child(&self, child: Child, call: &CallId, parent_span: Span) -> Arc<Self> {
         Arc::new(Self {
             run: self.run.clone(),

@@ -16,7 +16,8 @@
 //!   may safely lose, such as the opening of a subagent (`urgency` in `actor`).
 //! - A subagent is announced in the commit that leads to it, and its end is written together with
 //!   its caller's result, so neither costs a sync of its own (`subagents`).
-//! - The actor's tasks end with it, and it stages nothing once it is to be killed.
+//! - The actor's tokio tasks end with it (`workers`), and it stages nothing once it is to be
+//!   killed.
 
 mod actor;
 mod effects;
@@ -26,6 +27,7 @@ mod model;
 mod outbox;
 mod spec;
 mod subagents;
+mod workers;
 
 pub(super) use actor::{AgentState, spawn};
 pub(super) use invocation::Invocation;

@@ -56,7 +56,8 @@ impl Outbox {
             .extend(effects.into_iter().map(|effect| (self.required, effect)));
     }
 
-    /// The next effect that may be performed. If one must wait, `actor` is told when it can go on.
+    /// Starts the write that the effects wait for, and gives the next that may be performed. If one
+    /// must wait, `actor` is told when it can go on.
     pub(super) fn next(&mut self, actor: &ActorRef<AgentMessage>) -> Option<Effect> {
         self.journal.flush(self.required);
         let &(write, _) = self.effects.front().filter(|_| !self.is_fenced)?;

@@ -1,0 +1,172 @@
+//! The tokio tasks that do an agent's slow work. Each ends in a message to the actor, and is aborted
+//! when it is dropped.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use ahash::HashMap;
+use futures::FutureExt;
+use ractor::ActorRef;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
+
+use super::host::AgentHost;
+use super::invocation::Invocation;
+use super::{effects, model};
+use crate::id::{CallId, TaskId};
+use crate::middleware::Stack;
+use crate::runtime::protocol::AgentMessage;
+use crate::spawner::OwnedTask;
+use crate::telemetry::spans;
+use crate::turn::{Attempt, Conversation, Job, JobKind, TaskCommand, TaskInput};
+use crate::util::panic_text;
+use crate::{Context, State};
+
+pub(super) struct Workers {
+    invocation: Arc<Invocation>,
+    actor: ActorRef<AgentMessage>,
+    alive: CancellationToken,
+    span: Span,
+    calls: HashMap<CallId, OwnedTask>,
+    /// The model call or the workflow's code, or before those the reading of its records.
+    main: Option<OwnedTask>,
+}
+
+impl Workers {
+    pub(super) fn new(
+        invocation: Arc<Invocation>,
+        actor: ActorRef<AgentMessage>,
+        alive: CancellationToken,
+        span: Span,
+    ) -> Self {
+        Self {
+            invocation,
+            actor,
+            alive,
+            span,
+            calls: HashMap::default(),
+            main: None,
+        }
+    }
+
+    /// The agent's span, within which all its work runs.
+    pub(super) fn span(&self) -> &Span {
+        &self.span
+    }
+
+    /// A context for code that is no call of a tool or model.
+    pub(super) fn context(&self, state: State) -> Context {
+        self.host().into_context(None, state)
+    }
+
+    pub(super) fn prepare(&mut self, task: TaskInput, state: State, attempt: Attempt) {
+        let cx = self.context(state);
+        let prepare = effects::prepare(self.invocation.clone(), cx, task, attempt);
+        self.main = Some(self.spawn(prepare));
+    }
+
+    pub(super) fn call_model(&mut self, conversation: &Conversation) {
+        // Only middleware can ask for the key.
+        let has_middleware = !self.invocation.agent.middleware.is_empty();
+        let key = has_middleware.then(|| conversation.step_key());
+        let host = AgentHost {
+            transcript: Some(conversation.transcript().len()),
+            ..self.host()
+        };
+        let cx = host.into_context(key, conversation.state().clone());
+        let call = model::call(self.invocation.clone(), cx, conversation);
+        self.main = Some(self.spawn(call));
+    }
+
+    pub(super) fn pass_on(&mut self, conversation: &Conversation, answer: String) {
+        let cx = self.context(conversation.state().clone());
+        let pass_on = model::pass_on(self.invocation.clone(), cx, answer);
+        self.main = Some(self.spawn(pass_on));
+    }
+
+    pub(super) fn run_workflow(&mut self, conversation: &Conversation) {
+        let cx = self.context(conversation.state().clone());
+        let invocation = self.invocation.clone();
+        let workflow = effects::workflow(invocation, cx, conversation, self.actor.clone());
+        self.main = Some(self.spawn(workflow));
+    }
+
+    pub(super) fn run_tool(&mut self, job: Job) {
+        let JobKind::Tool { tool, arguments } = &*job.kind else {
+            return;
+        };
+        let traces_content = self.invocation.run.traces_content();
+        let span = spans::tool(&self.span, tool, job.id.as_str(), arguments, traces_content);
+        let key = job.id.clone().into();
+        let call = effects::tool(
+            self.invocation.clone(),
+            self.host().into_context(Some(key), job.state),
+            job.id.clone(),
+            tool.clone(),
+            arguments.clone(),
+        );
+        self.calls.insert(job.id, self.spawn(call.instrument(span)));
+    }
+
+    pub(super) fn manage_task(
+        &mut self,
+        conversation: &Conversation,
+        call: CallId,
+        task: TaskId,
+        command: TaskCommand,
+    ) {
+        let reader = self.task_middleware(conversation, &task);
+        let invocation = self.invocation.clone();
+        let manage = effects::manage_task(invocation, call.clone(), task, command, reader);
+        self.calls.insert(call, self.spawn(manage));
+    }
+
+    pub(super) fn stop_call(&mut self, call: &CallId) {
+        self.calls.remove(call);
+    }
+
+    pub(super) fn stop_main(&mut self) {
+        self.main = None;
+    }
+
+    fn host(&self) -> AgentHost {
+        AgentHost {
+            invocation: self.invocation.clone(),
+            actor: self.actor.clone(),
+            transcript: None,
+        }
+    }
+
+    /// The middleware of a task's agent, and a context for it. This agent records what that spends.
+    fn task_middleware(
+        &self,
+        conversation: &Conversation,
+        task: &TaskId,
+    ) -> Option<(Stack, Context)> {
+        let task = conversation.tasks().get(task)?;
+        let invocation = self.invocation.of_task(task)?;
+        let middleware = invocation.agent.middleware.clone();
+        let host = AgentHost {
+            invocation,
+            ..self.host()
+        };
+        Some((middleware, host.into_context(None, task.state.clone())))
+    }
+
+    fn spawn(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
+        let actor = self.actor.clone();
+        let alive = self.alive.clone();
+        let work = AssertUnwindSafe(Box::pin(work).instrument(self.span.clone())).catch_unwind();
+        let spawner = &self.invocation.run.runtime().spawner;
+        spawner.spawn_owned(async move {
+            tokio::select! {
+                biased;
+                () = alive.cancelled() => {}
+                result = work => {
+                    let panicked = |panic| AgentMessage::Panicked(panic_text(panic));
+                    actor.cast(result.unwrap_or_else(panicked)).ok();
+                }
+            }
+        })
+    }
+}
