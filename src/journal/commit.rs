@@ -67,12 +67,12 @@ impl Commit {
 
     /// Writes the only commit that is made under the claim with this epoch.
     pub(crate) async fn write_alone(
-        &self,
+        self,
         store: &dyn Store,
         thread: Arc<str>,
         epoch: u64,
     ) -> Result<(), StoreError> {
-        let batch = Arc::new(Encoder::new(thread, epoch).batch(self)?);
+        let batch = Arc::new(Encoder::new(thread, epoch, Encoding::Eager).batch(self)?);
         retry_store(|| store.append(batch.clone())).await
     }
 }
@@ -92,26 +92,37 @@ fn has_ended(log: &LogId, view: &ThreadView, later: &[Envelope]) -> bool {
     view.source(&agent).is_none()
 }
 
+/// When records become bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    Eager,
+    /// Only for a reader, which a throw-away thread hardly ever has. Values take more room than
+    /// bytes, so this is not for a thread that stays. The store must keep values.
+    Lazy,
+}
+
 /// Makes the batches of one claim, in order. None may follow one that failed.
 pub(super) struct Encoder {
     thread: Arc<str>,
     epoch: u64,
+    encoding: Encoding,
     batches: u64,
     /// The hashes of the blobs that earlier batches have stored.
     stored_blobs: HashSet<Arc<str>>,
 }
 
 impl Encoder {
-    pub(super) fn new(thread: Arc<str>, epoch: u64) -> Self {
+    pub(super) fn new(thread: Arc<str>, epoch: u64, encoding: Encoding) -> Self {
         Self {
             thread,
             epoch,
+            encoding,
             batches: 0,
             stored_blobs: HashSet::default(),
         }
     }
 
-    pub(super) fn batch(&mut self, commit: &Commit) -> Result<Batch, StoreError> {
+    pub(super) fn batch(&mut self, commit: Commit) -> Result<Batch, StoreError> {
         self.batches += 1;
         let mut batch = Batch {
             thread: self.thread.clone(),
@@ -121,7 +132,7 @@ impl Encoder {
                 .records
                 .first()
                 .map_or_else(|| NO_LOG.into(), |it| it.log.clone().into()),
-            consumed: commit.discarded.iter().cloned().map(Into::into).collect(),
+            consumed: commit.discarded.into_iter().map(Into::into).collect(),
             ..Batch::default()
         };
         if let Some(finished) = &commit.finished {
@@ -134,6 +145,7 @@ impl Encoder {
         for envelope in &commit.records {
             self.add_record(&mut batch, envelope)?;
         }
+        batch.values = commit.records.into();
         Ok(batch)
     }
 
@@ -144,8 +156,10 @@ impl Encoder {
     }
 
     fn add_record(&mut self, batch: &mut Batch, envelope: &Envelope) -> Result<(), StoreError> {
-        let body = envelope.encode().map_err(StoreError::Failed)?;
-        batch.records.push((envelope.log.clone().into(), body));
+        if self.encoding == Encoding::Eager {
+            let body = envelope.encode().map_err(StoreError::Failed)?;
+            batch.records.push((envelope.log.clone().into(), body));
+        }
         batch
             .consumed
             .extend(envelope.record.consumes().map(Into::into));

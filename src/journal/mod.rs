@@ -19,6 +19,6 @@ pub(crate) mod replay;
 mod retry;
 mod writer;
 
-pub(crate) use commit::Commit;
+pub(crate) use commit::{Commit, Encoding};
 pub(crate) use retry::retry_store;
 pub(crate) use writer::{Journal, Observer, WriteId};

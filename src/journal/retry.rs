@@ -30,9 +30,12 @@ where
                 panic_text(panic)
             ))),
         };
-        match (result, delays.next()) {
-            (Err(StoreError::Unavailable(_)), Some(delay)) => tokio::time::sleep(delay).await,
-            (result, _) => return result,
+        if let Err(StoreError::Unavailable(_)) = result
+            && let Some(delay) = delays.next()
+        {
+            tokio::time::sleep(delay).await;
+        } else {
+            return result;
         }
     }
 }

@@ -12,20 +12,20 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::commit::{Commit, Encoder};
+use super::commit::{Commit, Encoder, Encoding};
 use super::inbox;
 use super::retry::retry_store;
 use crate::id::{InboxId, InvocationId};
 use crate::spawner::Spawner;
 use crate::thread::ThreadView;
-use crate::turn::{InboxItem, Record};
+use crate::turn::{Envelope, FinishedRun, InboxItem, Record};
 use crate::util::lock;
 use crate::{Store, StoreError};
 
 /// Hears of each write, in order, before those who wait for it.
 pub(crate) trait Observer: Send + Sync {
     /// The view shows the commit already, and its records have their positions.
-    fn on_committed(&self, commit: Commit);
+    fn on_committed(&self, records: &[Envelope], finished: Option<Box<FinishedRun>>);
 
     fn on_failed(&self, error: &StoreError);
 }
@@ -69,6 +69,7 @@ impl Journal {
         store: Arc<dyn Store>,
         thread: Arc<str>,
         epoch: u64,
+        encoding: Encoding,
         view: ThreadView,
         spawner: Spawner,
         observer: Arc<dyn Observer>,
@@ -78,7 +79,7 @@ impl Journal {
             last_staged: WriteId::default(),
             last_due: WriteId::default(),
             last_written: WriteId::default(),
-            encoder: Some(Encoder::new(thread.clone(), epoch)),
+            encoder: Some(Encoder::new(thread.clone(), epoch, encoding)),
             callbacks: Vec::new(),
             running_tools: store.cluster().map(|_| HashSet::new()),
             is_closed: false,
@@ -213,7 +214,8 @@ impl Journal {
             };
             let written = match write {
                 Write::Commit(commit) => self.append(&mut encoder, commit).await,
-                Write::Post(id, item) => self.store_item(id, *item).await,
+                // Boxed, or every commit would pay for the size of this rare future.
+                Write::Post(id, item) => Box::pin(self.store_item(id, *item)).await,
             };
             match written {
                 Ok(()) => self.on_written(id),
@@ -223,20 +225,27 @@ impl Journal {
     }
 
     async fn append(&self, encoder: &mut Encoder, mut commit: Commit) -> Result<(), StoreError> {
-        commit.drop_late_reports(&self.view());
-        let batch = Arc::new(encoder.batch(&commit)?);
+        {
+            let view = self.view();
+            commit.drop_late_reports(&view);
+            for (envelope, position) in commit.records.iter_mut().zip(view.position() + 1..) {
+                envelope.position = position;
+            }
+        }
+        let finished = commit.finished.clone();
+        let discarded = commit.discarded.clone();
+        let batch = Arc::new(encoder.batch(commit)?);
         retry_store(|| self.store.append(batch.clone())).await?;
         {
             let mut view = self.view();
-            for envelope in &mut commit.records {
-                envelope.position = view.position() + 1;
+            for envelope in batch.values.iter() {
                 view.apply(envelope);
             }
-            for item in &commit.discarded {
+            for item in &discarded {
                 view.discard(item);
             }
         }
-        self.observer.on_committed(commit);
+        self.observer.on_committed(&batch.values, finished);
         Ok(())
     }
 

@@ -109,6 +109,12 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
+    /// Whether it can keep records that are not encoded. Only a store in this crate can.
+    #[doc(hidden)]
+    fn keeps_values(&self) -> bool {
+        false
+    }
+
     #[doc(hidden)]
     fn cluster(&self) -> Option<&dyn Cluster> {
         None

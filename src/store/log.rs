@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::listing::ThreadStatus;
+use crate::turn::Envelope;
 
 /// The right to append to a thread.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,6 +61,9 @@ pub struct Batch {
     pub owner: Option<Arc<str>>,
     /// The user to list the thread under from now on.
     pub user: Option<Arc<str>>,
+    /// The records before their encoding. A store that [keeps values](super::Store::keeps_values)
+    /// may be given these alone.
+    pub(crate) values: Arc<[Envelope]>,
 }
 
 /// Which entries to read.

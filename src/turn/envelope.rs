@@ -15,7 +15,7 @@ use crate::util::now_in_milliseconds;
 /// A record with all that its events need, so that they follow from it alone.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Envelope {
-    /// 0 until it is committed.
+    /// 0 until its write begins.
     pub(crate) position: u64,
     pub(crate) log: LogId,
     /// Whom it is about. Absent in the records of 0.1.0.

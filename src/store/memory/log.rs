@@ -5,7 +5,9 @@ use std::time::SystemTime;
 
 use ahash::HashMap;
 
+use crate::StoreError;
 use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadInfo, ThreadStatus};
+use crate::turn::Envelope;
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -16,10 +18,16 @@ pub(super) struct Log {
     pub(super) owner: Arc<str>,
     pub(super) user: Option<Arc<str>>,
     pub(super) updated: Option<SystemTime>,
-    entries: Vec<Entry>,
+    entries: Vec<Stored>,
     invocations: HashMap<Arc<str>, Invocation>,
     blobs: HashMap<Arc<str>, Arc<str>>,
     pub(super) inbox: Vec<Letter>,
+}
+
+enum Stored {
+    Encoded(Arc<str>, Vec<u8>),
+    /// The record at this index of a batch.
+    Value(Arc<[Envelope]>, usize),
 }
 
 #[derive(Default)]
@@ -71,11 +79,15 @@ impl Log {
             return Appended::Repeated;
         }
         for (name, body) in &batch.records {
-            let index = self.entries.len();
-            let invocation = self.invocations.entry(name.clone()).or_default();
-            invocation.entries.push(index);
-            self.entries
-                .push(Entry::new(index as u64 + 1, name.clone(), body.clone()));
+            self.push(name, Stored::Encoded(name.clone(), body.clone()));
+        }
+        if batch.records.is_empty() {
+            for (index, value) in batch.values.iter().enumerate() {
+                self.push(
+                    value.log.as_ref(),
+                    Stored::Value(batch.values.clone(), index),
+                );
+            }
         }
         self.blobs.extend(batch.blobs.iter().cloned());
         self.inbox
@@ -88,6 +100,12 @@ impl Log {
         }
         self.mark_changed();
         Appended::New
+    }
+
+    fn push(&mut self, invocation: &Arc<str>, entry: Stored) {
+        let invocation = self.invocations.entry(invocation.clone()).or_default();
+        invocation.entries.push(self.entries.len());
+        self.entries.push(entry);
     }
 
     pub(super) fn has_letter(&self, id: &str) -> bool {
@@ -106,21 +124,33 @@ impl Log {
         self.updated = Some(SystemTime::now());
     }
 
-    pub(super) fn read(&self, range: Range<'_>) -> Vec<Entry> {
+    pub(super) fn read(&self, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
         let skipped = usize::try_from(range.after).unwrap_or(usize::MAX);
         let Some(name) = range.invocation else {
-            let later = self.entries.iter().skip(skipped);
-            return later.take(range.limit).cloned().collect();
+            let later = (skipped..self.entries.len()).take(range.limit);
+            return later.map(|index| self.entry(index)).collect();
         };
         let Some(Invocation { entries, .. }) = self.invocations.get(name) else {
-            return Vec::new();
+            return Ok(Vec::new());
         };
         entries
             .iter()
             .skip(entries.partition_point(|&index| index < skipped))
             .take(range.limit)
-            .filter_map(|&index| self.entries.get(index).cloned())
+            .map(|&index| self.entry(index))
             .collect()
+    }
+
+    fn entry(&self, index: usize) -> Result<Entry, StoreError> {
+        let position = index as u64 + 1;
+        Ok(match &self.entries[index] {
+            Stored::Encoded(name, body) => Entry::new(position, name.clone(), body.clone()),
+            Stored::Value(batch, index) => {
+                let value = &batch[*index];
+                let body = value.encode().map_err(StoreError::Failed)?;
+                Entry::new(position, value.log.clone(), body)
+            }
+        })
     }
 
     pub(super) fn blob(&self, hash: &str) -> Option<Vec<u8>> {

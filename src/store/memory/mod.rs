@@ -123,7 +123,7 @@ impl Store for Memory {
 
     async fn read(&self, thread: &str, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
         let log = self.0.threads.get(thread);
-        Ok(log.map(|log| log.read(range)).unwrap_or_default())
+        log.map_or(Ok(Vec::new()), |log| log.read(range))
     }
 
     async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {
@@ -181,5 +181,9 @@ impl Store for Memory {
 
     fn items(&self) -> Option<&dyn ItemStore> {
         Some(&self.0.items)
+    }
+
+    fn keeps_values(&self) -> bool {
+        true
     }
 }

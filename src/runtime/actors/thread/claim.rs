@@ -15,7 +15,7 @@ pub(super) struct ClaimGuard(Option<Release>);
 /// What is known of a thread that is claimed.
 #[derive(Clone, Copy)]
 pub(super) enum ClaimKind {
-    /// Its id was made up a moment ago, so the store has nothing on it.
+    /// A throw-away thread whose id was made up a moment ago, so the store has nothing on it.
     New,
     Any,
 }

@@ -14,7 +14,7 @@ use super::requests::Requests;
 use super::runs::LiveRuns;
 use super::tasks::TaskAgents;
 use crate::id::{InboxId, RunId};
-use crate::journal::{Commit, Journal, Observer, inbox, replay, retry_store};
+use crate::journal::{Commit, Encoding, Journal, Observer, inbox, replay, retry_store};
 use crate::runtime::actors::agent::AgentState;
 use crate::runtime::protocol::{ClaimMessage, ThreadMessage};
 use crate::runtime::request::Request;
@@ -22,7 +22,9 @@ use crate::runtime::run_context::ClaimContext;
 use crate::runtime::supervise::ChildExit;
 use crate::store::Letter;
 use crate::thread::{HolderEffect, Input, Rules, ThreadView};
-use crate::turn::{self, Attempt, Conversation, InboxItem, Record, TaskSpec};
+use crate::turn::{
+    self, Attempt, Conversation, Envelope, FinishedRun, InboxItem, Record, TaskSpec,
+};
 use crate::util::lock;
 use crate::{Error, StoreError};
 
@@ -75,10 +77,15 @@ impl Holder {
             epoch: claim.epoch,
             unaccepted: Mutex::default(),
         });
+        let encoding = match kind {
+            ClaimKind::New if thread.store().keeps_values() => Encoding::Lazy,
+            ClaimKind::New | ClaimKind::Any => Encoding::Eager,
+        };
         let journal = Journal::new(
             runtime.store.clone(),
             thread.id.clone(),
             claim.epoch,
+            encoding,
             view,
             runtime.spawner.clone(),
             publisher.clone(),
@@ -339,13 +346,9 @@ struct Publisher {
 }
 
 impl Observer for Publisher {
-    fn on_committed(&self, commit: Commit) {
-        self.thread.topic.publish(&commit.records);
-        for envelope in commit
-            .records
-            .iter()
-            .filter(|envelope| envelope.log.is_main())
-        {
+    fn on_committed(&self, records: &[Envelope], finished: Option<Box<FinishedRun>>) {
+        self.thread.topic.publish(records);
+        for envelope in records.iter().filter(|envelope| envelope.log.is_main()) {
             if let Record::Opened { id, .. } = &envelope.record {
                 let run = id.run();
                 let is_its = |request: &mut Arc<Request>| request.run() == Some(&run);
@@ -354,7 +357,7 @@ impl Observer for Publisher {
                 }
             }
         }
-        if let (Some(finished), Some(notifier)) = (commit.finished, &self.thread.runtime.notifier) {
+        if let (Some(finished), Some(notifier)) = (finished, &self.thread.runtime.notifier) {
             notifier.notify(*finished);
         }
     }
