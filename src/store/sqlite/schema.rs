@@ -4,6 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::{holder, items, permissions};
@@ -83,6 +84,9 @@ pub(super) fn connect(path: &Path, busy_timeout: Duration) -> rusqlite::Result<C
     let db = Connection::open(path)?;
     db.busy_timeout(busy_timeout.min(Duration::from_millis(i32::MAX as u64)))?;
     db.set_prepared_statement_cache_capacity(32);
+    // Or SQLite compiles a statement again for each new value of a parameter that might let it use
+    // a partial index.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(db)
 }
 
