@@ -59,7 +59,7 @@ pub(super) struct Turn {
     pub(super) model_calls: HashMap<Arc<str>, u32>,
     tool_calls: HashMap<(Arc<str>, String), u32>,
     /// The calls of the last reply, until they are joined.
-    pub(super) calls: IndexMap<CallId, OpenCall>,
+    pub(super) calls: IndexMap<CallId, OpenCall, ahash::RandomState>,
     /// How many of `calls` have no result.
     pub(super) unfinished: usize,
     /// Whether a person edited the arguments of a call in the step that was joined last.

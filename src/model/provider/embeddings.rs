@@ -13,7 +13,7 @@ use super::retry::{CallInfo, Success};
 use super::throttle::ModelLimits;
 use crate::model::progress::Progress;
 use crate::model::traits::Embedder;
-use crate::model::wire::{self, Failure, ReadLimits};
+use crate::model::wire::{self, Deadline, Failure};
 use crate::{ModelError, ModelErrorKind};
 
 /// Shorter than a model's timeout, because a search waits for the vectors and can do without them.
@@ -51,15 +51,13 @@ impl Embeddings {
 
     async fn attempt(&self, texts: &[&str]) -> Result<Success<Vec<Vec<f32>>>, Failure> {
         let request = json!({"model": self.name, "input": texts}).to_string();
-        let limits = ReadLimits {
-            first: self.provider.read_limits.first.min(TIMEOUT),
-            ..self.provider.read_limits
-        };
+        let limits = self.provider.read_limits;
+        let mut deadline = Deadline::after(limits.first.min(TIMEOUT));
         let endpoint = &self.provider.endpoint;
         let (response, info) = endpoint
-            .post(&self.route, request.into(), limits.first)
+            .post(&self.route, request.into(), &mut deadline)
             .await?;
-        let body = wire::read_json(chunks(response), limits)
+        let body = wire::read_json(chunks(response), limits, deadline)
             .await
             .map_err(|failure| info.attach_to(failure))?;
         let Body { mut data } = Body::deserialize(&body).map_err(|error| {

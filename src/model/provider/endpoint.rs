@@ -7,12 +7,12 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use reqwest::header::{
     AUTHORIZATION, AsHeaderName, DATE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER,
 };
-use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
+use reqwest::{Client, ClientBuilder, Proxy, Response, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
 use super::descriptors;
-use crate::model::wire::{Failure, error_body, provider_error};
+use crate::model::wire::{Deadline, Failure, error_body, provider_error};
 use crate::util::{causes, excerpt, lock};
 use crate::{Error, ModelError, ModelErrorKind as Kind, clear_text};
 
@@ -52,15 +52,14 @@ pub(super) struct Advice {
 #[derive(Clone)]
 pub(super) struct Route {
     url: Url,
-    /// Absent if the key cannot stand in a header.
-    headers: Option<HeaderMap>,
+    /// An error if the key cannot be sent, with which each call then fails.
+    headers: Result<HeaderMap, ModelError>,
 }
 
 /// A response's status and headers, kept for any error that its body turns out to hold.
 pub(super) struct ResponseInfo {
-    status: u16,
-    request_id: Option<String>,
-    retry_after: Option<Duration>,
+    status: StatusCode,
+    headers: HeaderMap,
 }
 
 impl Endpoint {
@@ -190,6 +189,18 @@ impl Endpoint {
     pub(super) fn route(&self, path: &str, fixed: &[(&'static str, &'static str)]) -> Route {
         let mut url = self.url.clone();
         url.set_path(&format!("{}/{path}", self.base_path()));
+        Route {
+            url,
+            headers: self.request_headers(fixed),
+        }
+    }
+
+    fn request_headers(
+        &self,
+        fixed: &[(&'static str, &'static str)],
+    ) -> Result<HeaderMap, ModelError> {
+        self.check_encryption()
+            .map_err(|error| ModelError::new(Kind::Rejected, error.to_string()))?;
         let fixed = [("content-type", "application/json")].iter().chain(fixed);
         let mut headers: HeaderMap = fixed
             .map(|(name, value)| {
@@ -205,15 +216,13 @@ impl Endpoint {
                 None => (AUTHORIZATION, sensitive(&format!("Bearer {key}"))),
             };
             let Some(value) = value else {
-                return Route { url, headers: None };
+                let message = "the API key holds a line break or another control character";
+                return Err(ModelError::new(Kind::Auth, message));
             };
             headers.insert(name, value);
         }
         headers.extend(self.headers.clone());
-        Route {
-            url,
-            headers: Some(headers),
-        }
+        Ok(headers)
     }
 
     /// Sends `body`, and gives the response if its status is a success.
@@ -221,25 +230,23 @@ impl Endpoint {
         &self,
         route: &Route,
         body: bytes::Bytes,
-        time_limit: Duration,
+        deadline: &mut Deadline,
     ) -> Result<(Response, ResponseInfo), Failure> {
-        self.check_encryption()
-            .map_err(|error| Failure::new(Kind::Rejected, error.to_string()))?;
+        let headers = route.headers.clone()?;
         let client = self.client()?;
-        let Some(headers) = route.headers.clone() else {
-            let message = "the API key holds a line break or another control character";
-            return Err(Failure::new(Kind::Auth, message));
-        };
         let request = client.post(route.url.clone()).headers(headers).body(body);
-        let response = timeout(time_limit, request.send())
-            .await
-            .map_err(|_| Failure::timed_out(time_limit))?
+        let mut response = deadline
+            .wait(request.send())
+            .await?
             .map_err(|error| self.connection_failure(error))?;
-        let info = ResponseInfo::of(&response);
-        if response.status().is_success() {
+        let info = ResponseInfo {
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+        };
+        if info.status.is_success() {
             Ok((response, info))
         } else {
-            Err(info.attach_to(read_error(response).await))
+            Err(info.attach_to(read_error(response, &info).await))
         }
     }
 
@@ -325,24 +332,11 @@ impl Endpoint {
 }
 
 impl ResponseInfo {
-    fn of(response: &Response) -> Self {
-        let headers = response.headers();
-        let request_id = REQUEST_IDS.iter().find_map(|name| header(headers, name));
-        Self {
-            status: response.status().as_u16(),
-            request_id: request_id.map(str::to_owned),
-            retry_after: retry_after(headers),
-        }
-    }
-
     pub(super) fn attach_to(&self, failure: Failure) -> Failure {
-        failure.map_error(|error| {
-            error.with_response(
-                Some(self.status),
-                self.retry_after,
-                self.request_id.as_deref(),
-            )
-        })
+        let headers = &self.headers;
+        let status = Some(self.status.as_u16());
+        let request_id = REQUEST_IDS.iter().find_map(|name| header(headers, name));
+        failure.map_error(|error| error.with_response(status, retry_after(headers), request_id))
     }
 }
 
@@ -377,10 +371,9 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
 }
 
 /// Classifies a response whose status is not a success.
-async fn read_error(response: Response) -> Failure {
-    let status = response.status();
-    let should_retry =
-        header(response.headers(), "x-should-retry").and_then(|text| text.parse().ok());
+async fn read_error(response: Response, info: &ResponseInfo) -> Failure {
+    let status = info.status;
+    let should_retry = header(&info.headers, "x-should-retry").and_then(|text| text.parse().ok());
     let mut chunks = std::pin::pin!(chunks(response));
     let mut body = Vec::new();
     let read_start = async {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::endpoint::{Route, chunks};
 use super::retry::{CallInfo, Success};
@@ -18,7 +17,7 @@ use crate::model::price::Price;
 use crate::model::progress::Progress;
 use crate::model::request::{Reply, Request};
 use crate::model::traits::Model;
-use crate::model::wire::{self, Decoded, Extras, Failure, Format, Quirk, Target};
+use crate::model::wire::{self, Deadline, Decoded, Extras, Failure, Format, Quirk, Target};
 use crate::telemetry::chat;
 use crate::util::lock;
 use crate::{Error, Message, ModelError, Role};
@@ -166,14 +165,24 @@ impl Remote {
     async fn attempt(&self, body: Bytes, progress: &Progress) -> Result<Success<Decoded>, Failure> {
         let provider = &self.provider;
         let limits = provider.read_limits;
-        let sent_at = Instant::now();
+        let mut deadline = Deadline::after(limits.first);
         let (response, info) = provider
             .endpoint
-            .post(&self.route, body, limits.first)
+            .post(&self.route, body, &mut deadline)
             .await?;
-        let decoded = wire::read(provider.format, chunks(response), limits, sent_at, progress)
-            .await
-            .map_err(|failure| self.with_cost(info.attach_to(failure)))?;
+        let decoded = wire::read(
+            provider.format,
+            chunks(response),
+            limits,
+            deadline,
+            progress,
+        )
+        .await
+        .map_err(|failure| self.with_cost(info.attach_to(failure)))?;
+        // After a few tasks have woken each other, as those of an HTTP exchange do, tokio wakes a
+        // second worker for the next. Yielding resets that count, which saves about 2% of the CPU
+        // of a plain run.
+        tokio::task::yield_now().await;
         let tokens = decoded.reply.input_tokens.zip(decoded.reply.output_tokens);
         Ok(Success {
             used_tokens: tokens.map(|(input, output)| input.saturating_add(output)),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::Instant;
 
+use super::deadline::Deadline;
 use super::encode::encode;
 use super::format::Format;
 use super::quirk::Quirks;
@@ -33,7 +33,10 @@ pub(super) fn decode(format: Format, bytes: &[u8], size: usize) -> Result<Reply,
         bytes: 1 << 20,
     };
     let progress = Progress::default();
-    let reading = read(format, chunks, limits, Instant::now(), &progress);
+    let reading = async {
+        let deadline = Deadline::after(limits.first);
+        read(format, chunks, limits, deadline, &progress).await
+    };
     match TOKIO.with(|tokio| tokio.block_on(reading)) {
         Ok(decoded) => Ok(decoded.reply),
         Err(failure) => Err(failure.error.kind()),

@@ -4,8 +4,8 @@
 //! from step to step.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
+use ahash::HashSet;
 use serde_json::Value;
 
 use super::failure::Failure;
@@ -71,7 +71,7 @@ impl<'a> History<'a> {
         let mut builder = Builder {
             target,
             calls_as_text: target.format == Format::Anthropic && request.tools.is_empty(),
-            used_ids: HashSet::new(),
+            used_ids: HashSet::default(),
             pending_ids: Vec::new(),
             files: Extras::default(),
         };

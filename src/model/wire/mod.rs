@@ -9,7 +9,9 @@
 mod anthropic;
 mod body;
 mod chat;
+mod choice;
 mod complaint;
+mod deadline;
 mod decoder;
 mod encode;
 mod failure;
@@ -29,6 +31,7 @@ mod tests;
 mod value;
 
 pub(super) use complaint::Complaint;
+pub(super) use deadline::Deadline;
 pub(super) use decoder::Decoded;
 pub(super) use encode::encode;
 pub(super) use failure::{Failure, provider_error};

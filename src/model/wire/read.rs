@@ -10,10 +10,10 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use sse_stream::{Sse, SseByteStream};
-use tokio::time::{Instant, timeout};
 
 use super::anthropic::AnthropicDecoder;
 use super::chat::ChatDecoder;
+use super::deadline::Deadline;
 use super::decoder::{DecodeError, Decoded, Decoder, End, Payload, StreamState, parse_value};
 use super::failure::{Failure, check_for_error, error_event};
 use super::format::Format;
@@ -35,45 +35,17 @@ pub(crate) struct ReadLimits {
     pub(crate) bytes: usize,
 }
 
-/// A start and a length, because the length may be too long to add to an `Instant`.
-#[derive(Clone, Copy)]
-struct Deadline {
-    start: Instant,
-    length: Duration,
-}
-
-impl Deadline {
-    fn after(length: Duration) -> Self {
-        Self {
-            start: Instant::now(),
-            length,
-        }
-    }
-
-    /// Fails once the deadline has passed, even if `work` is ready, so that a server cannot extend
-    /// it by sending keep-alives without a pause.
-    async fn wait<T>(self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        let Some(left) = self.length.checked_sub(self.start.elapsed()) else {
-            return Err(Failure::timed_out(self.length));
-        };
-        timeout(left, work)
-            .await
-            .map_err(|_| Failure::timed_out(self.length))
-    }
-}
-
-/// Reads the reply to a request that was sent at `sent_at`. An error in `chunks` says why the body
-/// broke off.
+/// Reads a reply, which must begin by `deadline`. An error in `chunks` says why the body broke off.
 pub(crate) async fn read(
     format: Format,
     chunks: impl Stream<Item = Result<Bytes, String>> + Send,
     limits: ReadLimits,
-    sent_at: Instant,
+    deadline: Deadline,
     progress: &Progress,
 ) -> Result<Decoded, Failure> {
     let joiner = Joiner::new(progress);
     let joined = Progress::to(joiner.clone());
-    let mut decoded = read_with_markers(format, chunks, limits, sent_at, &joined)
+    let mut decoded = read_with_markers(format, chunks, limits, deadline, &joined)
         .await
         .map_err(|failure| failure.map_message(|text| surrogates::resolve(&text).into()))?;
     joiner.finish();
@@ -85,9 +57,10 @@ pub(crate) async fn read(
 pub(crate) async fn read_json(
     chunks: impl Stream<Item = Result<Bytes, String>> + Send,
     limits: ReadLimits,
+    deadline: Deadline,
 ) -> Result<Value, Failure> {
     let chunks = limit_size(chunks, limits.bytes);
-    let bytes = collect(chunks, Vec::new(), Deadline::after(limits.first)).await?;
+    let bytes = collect(chunks, Vec::new(), deadline).await?;
     let body = parse_value(&lossy_json(&bytes))?;
     check_for_error(&body)?;
     Ok(body)
@@ -107,14 +80,10 @@ async fn read_with_markers(
     format: Format,
     chunks: impl Stream<Item = Result<Bytes, String>> + Send,
     limits: ReadLimits,
-    sent_at: Instant,
+    mut deadline: Deadline,
     progress: &Progress,
 ) -> Result<Decoded, Failure> {
     let mut chunks = pin!(limit_size(chunks, limits.bytes).fuse());
-    let deadline = Deadline {
-        start: sent_at,
-        length: limits.first,
-    };
     let is_content = |byte: &u8| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte);
     let head = loop {
         let Some(chunk) = deadline.wait(chunks.next()).await?.transpose()? else {
@@ -180,11 +149,11 @@ async fn read_events(
         match state {
             Ok(StreamState::Unchanged) => {}
             Ok(StreamState::Advanced) => {
-                deadline = Deadline::after(idle);
+                deadline.restart(idle);
                 is_finished = false;
             }
             Ok(StreamState::Finished) => {
-                deadline = Deadline::after(TAIL_TIMEOUT);
+                deadline.restart(TAIL_TIMEOUT);
                 is_finished = true;
             }
             Ok(StreamState::Ended) => return decoder.finish(End::Marked),
@@ -239,7 +208,7 @@ fn stream_failure(error: &sse_stream::Error) -> Failure {
 async fn collect(
     chunks: impl Stream<Item = Result<Bytes, ModelError>>,
     mut body: Vec<u8>,
-    deadline: Deadline,
+    mut deadline: Deadline,
 ) -> Result<Vec<u8>, Failure> {
     let mut chunks = pin!(chunks);
     while let Some(chunk) = deadline.wait(chunks.next()).await?.transpose()? {

@@ -6,12 +6,13 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::request::{
-    AssistantMessage, Call, ChatRequest, Choice, ChosenTool, Content, ContentPart, File, Function,
+    AssistantMessage, Call, ChatRequest, ChosenTool, Content, ContentPart, File, Function,
     FunctionCall, FunctionName, ImageUrl, JsonSchema, Message, Reasoning, ResponseFormat,
     StreamOptions, Tool,
 };
 use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
 use crate::model::wire::body::{Body, to_json};
+use crate::model::wire::choice::Choice;
 use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
 use crate::model::wire::quirk::{Quirk, Quirks};
 use crate::model::wire::target::Target;
@@ -237,17 +238,10 @@ fn tool(tool: &ToolSpec) -> Tool<'_> {
     }
 }
 
-fn choice(choice: &ToolChoice) -> Choice<'_> {
-    match choice {
-        ToolChoice::Auto => Choice::Auto,
-        ToolChoice::None => Choice::None,
-        ToolChoice::Required => Choice::Required,
-        ToolChoice::Tool(name) => Choice::Tool(ChosenTool {
-            function: FunctionName {
-                name: wire_name(name),
-            },
-        }),
-    }
+fn choice(choice: &ToolChoice) -> Choice<ChosenTool<'_>> {
+    Choice::new(choice, |name| ChosenTool {
+        function: FunctionName { name },
+    })
 }
 
 fn response_format(schema: &Value) -> ResponseFormat<'_> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::model::wire::body::is_false;
+use crate::model::wire::choice::Choice;
 
 #[derive(Serialize)]
 pub(super) struct ChatRequest<'a> {
@@ -18,7 +19,7 @@ pub(super) struct ChatRequest<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) temperature: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) tool_choice: Option<Choice<'a>>,
+    pub(super) tool_choice: Option<Choice<ChosenTool<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_tokens: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,16 +117,6 @@ pub(super) struct Call<'a> {
 pub(super) struct FunctionCall<'a> {
     pub(super) name: Cow<'a, str>,
     pub(super) arguments: &'a str,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Choice<'a> {
-    Auto,
-    None,
-    Required,
-    #[serde(untagged)]
-    Tool(ChosenTool<'a>),
 }
 
 #[derive(Serialize)]

@@ -4,11 +4,12 @@
 use serde_json::Value;
 
 use super::request::{
-    Choice, ChosenTool, Content, ContentPart, InputItem, JsonSchema, Reasoning, ResponsesRequest,
+    ChosenTool, Content, ContentPart, InputItem, JsonSchema, Reasoning, ResponsesRequest,
     TextConfig, Tool,
 };
 use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
 use crate::model::wire::body::{Body, to_json};
+use crate::model::wire::choice::Choice;
 use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
 use crate::model::wire::target::Target;
 
@@ -134,15 +135,8 @@ fn tool(tool: &ToolSpec) -> Tool<'_> {
     }
 }
 
-fn choice(choice: &ToolChoice) -> Choice<'_> {
-    match choice {
-        ToolChoice::Auto => Choice::Auto,
-        ToolChoice::None => Choice::None,
-        ToolChoice::Required => Choice::Required,
-        ToolChoice::Tool(name) => Choice::Tool(ChosenTool {
-            name: wire_name(name),
-        }),
-    }
+fn choice(choice: &ToolChoice) -> Choice<ChosenTool<'_>> {
+    Choice::new(choice, |name| ChosenTool { name })
 }
 
 fn text_config(schema: &Value) -> TextConfig<'_> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::model::wire::body::is_false;
+use crate::model::wire::choice::Choice;
 
 #[derive(Serialize)]
 pub(super) struct ResponsesRequest<'a> {
@@ -20,7 +21,7 @@ pub(super) struct ResponsesRequest<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) temperature: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) tool_choice: Option<Choice<'a>>,
+    pub(super) tool_choice: Option<Choice<ChosenTool<'a>>>,
     pub(super) store: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) include: Option<[&'static str; 1]>,
@@ -87,16 +88,6 @@ pub(super) enum ContentPart<'a> {
         filename: &'a str,
         file_data: String,
     },
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Choice<'a> {
-    Auto,
-    None,
-    Required,
-    #[serde(untagged)]
-    Tool(ChosenTool<'a>),
 }
 
 #[derive(Serialize)]
