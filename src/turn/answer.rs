@@ -18,7 +18,8 @@ impl Conversation {
 }
 
 impl Machine {
-    /// Checks an answer against the expected schema, if any, and reduces its text to the JSON. Gives the text as it was, if that was more.
+    /// Checks an answer against the expected schema, if any, and reduces its text to the JSON.
+    /// Gives the text as it was, if that was more.
     pub(super) fn check_answer(
         &self,
         rules: &dyn Rules,

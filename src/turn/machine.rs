@@ -248,13 +248,15 @@ impl Machine {
             _ => true,
         });
         let has_calls = self.assign_call_ids(&mut content) > 0;
-        let checked = if has_calls || reached_limit.is_some() || reply.truncated {
-            Ok(None)
-        } else {
+        let is_answer = !has_calls && reached_limit.is_none() && !reply.truncated;
+        let mut checked = if is_answer {
             self.check_answer(rules, &mut content)
+        } else {
+            Ok(None)
         };
         // Readers have been streamed the words around a typed answer too.
-        let uncut = checked.clone().ok().flatten().map(|text| Shown {
+        let uncut = checked.as_mut().ok().and_then(Option::take);
+        let uncut = uncut.map(|text| Shown {
             text,
             unscreened: None,
         });

@@ -87,7 +87,7 @@ fn ticks(
             let is_deleted = match read::detached(&runtime.spawner, first).await? {
                 // A damaged record is for the reader to report.
                 Some(entry) => {
-                    read::decode(&entry).is_ok_and(|first| !subscription.is_same_thread(&first))
+                    read::decode(&entry).is_ok_and(|first| !subscription.identify(&first))
                 }
                 None => has_existed,
             };

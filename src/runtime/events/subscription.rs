@@ -134,13 +134,9 @@ impl Subscription {
         matches!(state.scope, Scope::Thread) && (has_records || state.first.is_none())
     }
 
-    /// Ends the events here unless `first` is the first record of the thread that it follows.
-    pub(super) fn identify(&self, first: &Envelope) {
-        lock(&self.0).identify(first);
-    }
-
-    /// Whether the thread with this first record is the one that it follows.
-    pub(in crate::runtime) fn is_same_thread(&self, first: &Envelope) -> bool {
+    /// Whether the thread with this first record is the one that it follows. If not, its events end
+    /// here.
+    pub(in crate::runtime) fn identify(&self, first: &Envelope) -> bool {
         let mut state = lock(&self.0);
         state.identify(first);
         !matches!(state.scope, Scope::Replaced)
