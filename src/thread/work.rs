@@ -444,7 +444,7 @@ impl Work {
     /// Whether agents may start now. If not, this adds the effect that must come first.
     fn admit(&mut self, view: &ThreadView, rules: &dyn Rules, effects: &mut Effects) -> bool {
         if self.admission == Admission::NotRequested {
-            // Work that has used half of its tries is a suspect.
+            // Work that has used half of its tries goes on probation: it is tried alone.
             let solo_tries = view.recoveries().checked_sub(rules.limits().recoveries / 2);
             effects.push(HolderEffect::Admit {
                 solo_tries: solo_tries.filter(|_| self.is_recovery),

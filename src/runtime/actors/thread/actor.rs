@@ -1,4 +1,7 @@
 //! The actor itself: moves between its modes, and runs the scheduler in each.
+//!
+//! Every message goes to `on_message`, which gives the scheduler its inputs, and then to `settle`,
+//! which polls the scheduler and performs its effects.
 
 use std::sync::Arc;
 use std::time::Duration;
