@@ -286,7 +286,8 @@ async fn the_sqlite_store_of_each_release_opens_whole_and_goes_on() {
     }
 }
 
-/// In this store, 0.1.0 was stopped while the workflow waited for `last`.
+/// In this store both asks of the race have results, so only the race's own record tells the winner.
+/// 0.1.0 was stopped while the workflow waited for `last`.
 #[tokio::test]
 async fn a_race_that_the_first_release_recorded_keeps_its_winner_in_every_fork() {
     let folder = tempfile::tempdir().unwrap();
@@ -298,9 +299,7 @@ async fn a_race_that_the_first_release_recorded_keeps_its_winner_in_every_fork()
         Ok(format!("{winner} {}", flow.ask("last", "go").await?))
     });
     let workflow = workflow.subagents(["slow", "quick", "last"].map(Agent::new));
-    let model = Scripted::new()
-        .always("slow", "slow")
-        .always("last", "done");
+    let model = Scripted::new().always("last", "done");
     let store = Sqlite::open(file).await.unwrap();
     let team = builder(&model, [workflow]).store(store);
     let runtime = team.start().await.unwrap();
@@ -309,14 +308,8 @@ async fn a_race_that_the_first_release_recorded_keeps_its_winner_in_every_fork()
     threads.fork("copy", "second copy", None).await.unwrap();
 
     for thread in ["t", "copy", "second copy"] {
-        let mut run = runtime.thread(thread).resume();
-        let events = events(&mut run).await;
-
-        assert_eq!(run.await.unwrap().text, "quick done");
-        assert!(
-            events.iter().all(|event| event.agent() != Some("slow")),
-            "the race was run again in `{thread}`"
-        );
+        let outcome = runtime.thread(thread).resume().await.unwrap();
+        assert_eq!(outcome.text, "quick done", "in `{thread}`");
     }
 }
 
