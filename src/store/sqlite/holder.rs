@@ -94,6 +94,10 @@ impl Holder {
         lock(&self.claims).remove(&epoch);
     }
 
+    pub(super) fn claim_count(&self) -> usize {
+        lock(&self.claims).len()
+    }
+
     /// Whether the claim that `holder` made with `epoch` still stands.
     pub(super) fn is_claim_live(&self, holder: &str, epoch: u64) -> bool {
         if holder == self.id {

@@ -33,6 +33,9 @@ use crate::store_files::Registration;
 
 /// How many epochs a holder reserves at once, so that claiming a new thread needs no write.
 const RESERVED_EPOCHS: u64 = 1 << 16;
+/// With this many threads at work, other commits are soon to come, so each waits a moment to share
+/// its sync and its pages with them. PostgreSQL's `commit_siblings` is the same rule.
+const BUSY_CLAIMS: usize = 256;
 
 /// Keeps threads and long-term memory in one SQLite file. Its clones share their connections.
 ///
@@ -183,11 +186,14 @@ impl Store for Sqlite {
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
         let holder = self.0.holder.clone();
+        let durability = if holder.claim_count() >= BUSY_CLAIMS {
+            Durability::SyncedInGroup
+        } else {
+            Durability::Synced
+        };
         self.0
             .writer
-            .run(Durability::Synced, move |db| {
-                queries::append(db, &batch, &holder)
-            })
+            .run(durability, move |db| queries::append(db, &batch, &holder))
             .await
     }
 

@@ -14,7 +14,9 @@ use crate::StoreError;
 
 /// Keeps a transaction short, so that another process gets the write lock in time.
 const MAX_GROUP: usize = 2048;
-/// How long a deferred write waits for another.
+/// A transaction with this many writes waits for no more.
+const FULL_GROUP: usize = 64;
+/// How long a write waits for others to share its transaction, if it waits at all.
 const DEFERRAL: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +27,8 @@ pub(super) enum Durability {
     /// Survives the process, but reaches the disk only with the next synced commit.
     Unsynced,
     Synced,
+    /// Synced, and waits a moment for others to share its sync, unless many do already.
+    SyncedInGroup,
 }
 
 /// The queue needs no bound of its own: every caller waits for its answer, so it holds no more than
@@ -40,6 +44,15 @@ enum Message {
     Deletion(Box<dyn Job>),
     Flush(Reply<()>),
     Close,
+}
+
+impl Message {
+    fn durability(&self) -> Option<Durability> {
+        match self {
+            Self::Query(job) | Self::Deletion(job) => Some(job.durability()),
+            Self::Flush(_) | Self::Close => None,
+        }
+    }
 }
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
@@ -206,15 +219,20 @@ fn receive(messages: &mpsc::Receiver<Message>, deadline: Option<Instant>) -> Vec
         Err(RecvTimeoutError::Timeout) => return Vec::new(),
         Err(RecvTimeoutError::Disconnected) => return vec![Message::Close],
     };
-    let durability = match &first {
-        Message::Query(job) | Message::Deletion(job) => job.durability(),
-        Message::Flush(_) | Message::Close => return vec![first],
+    let Some(durability) = first.durability() else {
+        return vec![first];
     };
     let mut received = vec![first];
     if durability == Durability::Deferred {
         received.extend(messages.recv_timeout(DEFERRAL));
     }
     if durability != Durability::ReadOnly {
+        received.extend(messages.try_iter().take(MAX_GROUP));
+    }
+    let wants_group = |message: &Message| message.durability() == Some(Durability::SyncedInGroup);
+    if received.len() < FULL_GROUP && received.iter().any(wants_group) {
+        // Sleep: waiting on the queue would wake this thread for each write.
+        std::thread::sleep(DEFERRAL);
         received.extend(messages.try_iter().take(MAX_GROUP));
     }
     received
@@ -251,7 +269,7 @@ fn commit(
     let durability = group.iter().map(|job| job.durability()).max();
     let mut attempt = || {
         if *current != durability {
-            let level = if durability == Some(Durability::Synced) {
+            let level = if durability >= Some(Durability::Synced) {
                 "FULL"
             } else {
                 "NORMAL"
@@ -275,4 +293,29 @@ fn commit(
         return Err(store_error(&error));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_is_synced_if_its_durability_says_so() {
+        const NORMAL: u8 = 1;
+        const FULL: u8 = 2;
+        let folder = tempfile::tempdir().unwrap();
+        let db = Connection::open(folder.path().join("store.db")).unwrap();
+        let worker = Worker::spawn("writer", db, Checkpoints::default()).unwrap();
+        for (durability, expected) in [
+            (Durability::Unsynced, NORMAL),
+            (Durability::Synced, FULL),
+            (Durability::Deferred, NORMAL),
+            (Durability::SyncedInGroup, FULL),
+        ] {
+            let level = worker.run(durability, |db| {
+                Ok(db.pragma_query_value(None, "synchronous", |row| row.get::<_, u8>(0))?)
+            });
+            assert_eq!(level.await.unwrap(), expected, "{durability:?}");
+        }
+    }
 }
