@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::event_id::{EventId, Part};
-use crate::util::{milliseconds, time_of};
+use crate::util::{milliseconds_of, time_of};
 use crate::{Approval, Outcome, Status, Usage};
 
 /// One thing that happened in a run. It serializes to one flat JSON object with a `type`.
@@ -120,10 +120,7 @@ impl<'de> Deserialize<'de> for Event {
 }
 
 fn as_milliseconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
-    let since_epoch = time
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default();
-    serializer.serialize_u64(milliseconds(since_epoch))
+    serializer.serialize_u64(milliseconds_of(*time))
 }
 
 /// One agent at work: the owner of a turn, or one call of a subagent.

@@ -39,6 +39,7 @@ mod attachment;
 mod budget;
 mod citation;
 mod clear_text;
+mod clock;
 mod compaction;
 mod cut;
 mod error;

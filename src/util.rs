@@ -154,7 +154,13 @@ pub(crate) fn trim_lines(text: &str) -> String {
 
 /// Since the Unix epoch.
 pub(crate) fn now_in_milliseconds() -> u64 {
-    milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    milliseconds_of(SystemTime::now())
+}
+
+/// Since the Unix epoch. An earlier time gives 0.
+pub(crate) fn milliseconds_of(time: SystemTime) -> u64 {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH);
+    milliseconds(since_epoch.unwrap_or_default())
 }
 
 /// The time that many milliseconds after the Unix epoch.

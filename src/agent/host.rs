@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::middleware::Stack;
 use super::models::{Models, RunModel};
 use super::service::ConnectionStates;
+use crate::clock::Clock;
 use crate::id::RunId;
 use crate::memory::Memories;
 use crate::model::Reply;
@@ -23,6 +24,7 @@ pub(crate) struct Services {
     pub(crate) connections: ConnectionStates,
     pub(crate) limits: Limits,
     pub(crate) compaction: Compaction,
+    pub(crate) clock: Clock,
     /// Whether spans include prompts, replies and results.
     pub(crate) traces_content: bool,
 }

@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use ractor::ActorCell;
 use tokio::runtime::Handle;
@@ -10,6 +11,7 @@ use super::runtime::Runtime;
 use super::thread::RuntimeHandle;
 use crate::agent::service::ConnectionStates;
 use crate::agent::{CompiledTeam, HostState, Models, Services};
+use crate::clock::Clock;
 use crate::memory::Memories;
 use crate::middleware::Middleware;
 use crate::model::Embedder;
@@ -31,6 +33,7 @@ pub struct RuntimeBuilder {
     store: Arc<dyn Store>,
     limits: Limits,
     compaction: Compaction,
+    clock: Clock,
     host: HostState,
     embedder: Option<Arc<dyn Embedder>>,
     hook: Option<Hook>,
@@ -47,6 +50,7 @@ impl Runtime {
             store: Arc::new(Memory::new()),
             limits: Limits::default(),
             compaction: Compaction::default(),
+            clock: Clock::default(),
             host: HostState::default(),
             embedder: None,
             hook: None,
@@ -116,6 +120,16 @@ impl RuntimeBuilder {
     /// own.
     pub fn compaction(self, compaction: Compaction) -> Self {
         Self { compaction, ..self }
+    }
+
+    /// The time of day by which timers, deadlines and schedules fall due, for a test that needs a
+    /// given date or a clock that jumps. Default: the system's, which skips ahead with tokio's
+    /// paused clock.
+    pub fn clock(self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Self {
+            clock: Clock::new(now),
+            ..self
+        }
     }
 
     /// Calls `hook` for every run that ends, at least once, and across restarts if the store is
@@ -201,6 +215,7 @@ impl RuntimeBuilder {
             connections: ConnectionStates::new(&team.services),
             limits: limits.clone(),
             compaction: self.compaction,
+            clock: self.clock,
             traces_content: self.traces_content,
         };
         let notifier = |hook| Notifier::new(hook, store.clone(), spawner.clone(), limits.runs);
