@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::cluster::Cluster;
+use super::due::Due;
 use super::items::ItemStore;
 use super::listing::{Filter, ThreadInfo, ThreadStatus};
 use super::log::{Batch, Claim, Entry, Letter, Range};
@@ -41,6 +42,43 @@ pub trait Store: Send + Sync + 'static {
         epoch: u64,
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError>;
+
+    /// Like [`release`](Self::release) with a status, and also sets when the thread is to be woken.
+    /// `release` leaves that time as it is. By default the time is dropped.
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        let _ = wake_at;
+        self.release(thread, epoch, Some(status)).await
+    }
+
+    /// Whether it keeps the times that [`release_until`](Self::release_until) is given, to the
+    /// millisecond or better, and implements [`take_due`](Self::take_due).
+    fn keeps_wake_times(&self) -> bool {
+        false
+    }
+
+    /// Takes up to `limit` threads whose wake time is `now` or earlier, earliest first. Only a
+    /// thread that is waiting or interrupted, and that nobody holds, can be taken.
+    ///
+    /// The same atomic step moves their wake time to `retry_at`, so that no other caller is given
+    /// them until then. That move need not outlast a power loss.
+    ///
+    /// Every service calls this once a second, so it should write nothing while nothing is due. It
+    /// never looks at a clock of its own. By default it finds nothing.
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        let _ = (now, retry_at, limit);
+        Ok(Due::default())
+    }
 
     /// Ends the claim with this epoch and deletes the thread, which was a throw-away one. Nobody
     /// waits for this, and it need not outlast a power loss.

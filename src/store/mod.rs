@@ -2,6 +2,7 @@
 //! greenroom.
 
 mod cluster;
+mod due;
 mod interface;
 mod items;
 mod listing;
@@ -14,6 +15,7 @@ mod sqlite;
 pub(crate) mod terms;
 
 pub(crate) use cluster::{Cluster, Sender, Signal};
+pub use due::Due;
 pub use interface::Store;
 pub use items::{Item, ItemStore, Vector};
 pub use listing::{Filter, ThreadInfo, ThreadStatus};

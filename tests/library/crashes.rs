@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use greenroom::model::Reply;
 use greenroom::store::{
-    Batch, Claim, Entry, Filter, Letter, Memory, Range, ThreadInfo, ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, Letter, Memory, Range, ThreadInfo, ThreadStatus,
 };
 use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{
@@ -62,6 +62,37 @@ impl Store for Mortal {
         self.store
             .release(thread, epoch, status.filter(|_| !self.is_dead()))
             .await
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        if self.is_dead() {
+            return self.store.release(thread, epoch, None).await;
+        }
+        self.store
+            .release_until(thread, epoch, status, wake_at)
+            .await
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        if self.is_dead() {
+            return Ok(Due::default());
+        }
+        self.store.take_due(now, retry_at, limit).await
     }
 
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {

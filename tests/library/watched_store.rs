@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use greenroom::store::{
-    Batch, Claim, Entry, Filter, Letter, Memory, Range, ThreadInfo, ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, Letter, Memory, Range, ThreadInfo, ThreadStatus,
 };
 use greenroom::testing::Gate;
 use greenroom::{Store, StoreError, async_trait};
@@ -120,6 +120,31 @@ impl Store for Watched {
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError> {
         self.inner.release(thread, epoch, status).await
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        self.inner
+            .release_until(thread, epoch, status, wake_at)
+            .await
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        self.inner.take_due(now, retry_at, limit).await
     }
 
     async fn blob(&self, thread: &str, hash: &str) -> Result<Option<Vec<u8>>, StoreError> {

@@ -81,6 +81,7 @@ impl Database {
         row.unread = false;
         let mut log = self.memory.0.threads.entry(thread.into()).or_default();
         let mut claim = log.claim(self.memory.0.next_epoch());
+        self.memory.0.update_wake_queue(thread, &log);
         claim.previous = claim.previous.filter(|_| log.has_entries());
         Ok(claim)
     }
@@ -126,6 +127,20 @@ impl Database {
         }
     }
 
+    pub(super) fn set_wake_time(
+        &mut self,
+        lease: LeaseId,
+        thread: &str,
+        epoch: u64,
+        wake_at: Option<SystemTime>,
+    ) {
+        if self.held(lease, thread, epoch).is_ok()
+            && let Some(mut log) = self.memory.0.threads.get_mut(thread)
+        {
+            self.memory.0.set_wake_time(thread, &mut log, wake_at);
+        }
+    }
+
     pub(super) fn discard(&mut self, lease: LeaseId, thread: &str, epoch: u64) {
         match self.held(lease, thread, epoch) {
             Ok(row) if row.unread => self.release(lease, thread, epoch, None),
@@ -141,9 +156,8 @@ impl Database {
         row.holder = None;
         row.watched = false;
         let mut log = self.memory.0.threads.entry(thread.into()).or_default();
-        log.release(status);
+        let is_unused = self.memory.0.release(thread, &mut log, status);
         let status = log.status;
-        let is_unused = log.is_unused();
         drop(log);
         if is_unused {
             self.erase(thread);
@@ -154,7 +168,9 @@ impl Database {
     fn erase(&mut self, thread: &str) {
         self.signal_watchers(thread);
         self.rows.remove(thread);
-        self.memory.0.threads.remove(thread);
+        if let Some((_, mut log)) = self.memory.0.threads.remove(thread) {
+            self.memory.0.set_wake_time(thread, &mut log, None);
+        }
     }
 
     pub(super) fn delete(
@@ -205,6 +221,7 @@ impl Database {
             row.sent.insert(letter.id.clone());
         }
         log.post(letter);
+        self.memory.0.update_wake_queue(thread, &log);
         log.user = log.user.take().or(sender.user);
         if log.owner.is_empty() {
             log.owner = sender.owner.unwrap_or_default();

@@ -18,6 +18,8 @@ pub(super) struct Log {
     pub(super) owner: Arc<str>,
     pub(super) user: Option<Arc<str>>,
     pub(super) updated: Option<SystemTime>,
+    /// Spares the other threads the lock on the store's wake times.
+    pub(super) has_wake_time: bool,
     entries: Vec<Stored>,
     invocations: HashMap<Arc<str>, Invocation>,
     blobs: HashMap<Arc<str>, Arc<str>>,
@@ -60,6 +62,14 @@ impl Log {
     pub(super) fn release(&mut self, status: Option<ThreadStatus>) {
         self.claimed = false;
         self.status = status.unwrap_or(self.status);
+    }
+
+    pub(super) fn can_be_woken(&self) -> bool {
+        !self.claimed
+            && matches!(
+                self.status,
+                ThreadStatus::Waiting | ThreadStatus::Interrupted
+            )
     }
 
     pub(super) fn has_entries(&self) -> bool {

@@ -7,6 +7,7 @@ mod log;
 mod node;
 #[cfg(test)]
 mod tests;
+mod wake_times;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -19,9 +20,10 @@ pub(crate) use cluster::MemoryCluster;
 use dashmap::DashMap;
 use log::{Appended, Log};
 pub(crate) use node::MemoryNode;
+use wake_times::WakeTimes;
 
 use super::{
-    Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 use crate::util::lock;
@@ -37,12 +39,45 @@ struct Shared {
     threads: DashMap<Box<str>, Log>,
     epochs: AtomicU64,
     notices: Mutex<BTreeMap<Arc<str>, Letter>>,
+    /// May be locked while a thread is, but not the other way round.
+    wake_times: Mutex<WakeTimes>,
     items: items::Items,
 }
 
 impl Shared {
     fn next_epoch(&self) -> u64 {
         self.epochs.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Sets the wake time of a thread that is claimed or about to be removed.
+    fn set_wake_time(&self, thread: &str, log: &mut Log, wake_at: Option<SystemTime>) {
+        if log.has_wake_time || wake_at.is_some() {
+            log.has_wake_time = wake_at.is_some();
+            lock(&self.wake_times).set(thread, wake_at);
+        }
+    }
+
+    /// Follows every change to whether a thread is claimed, and to the status of one that is not.
+    fn update_wake_queue(&self, thread: &str, log: &Log) {
+        if !log.has_wake_time {
+            return;
+        }
+        let mut wake_times = lock(&self.wake_times);
+        if log.can_be_woken() {
+            wake_times.enqueue(thread);
+        } else {
+            wake_times.dequeue(thread);
+        }
+    }
+
+    /// Ends a claim. Returns whether the thread holds nothing, and so is to be removed.
+    fn release(&self, thread: &str, log: &mut Log, status: Option<ThreadStatus>) -> bool {
+        log.release(status);
+        if log.is_unused() {
+            self.set_wake_time(thread, log, None);
+        }
+        self.update_wake_queue(thread, log);
+        log.is_unused()
     }
 
     fn append(&self, batch: &Batch) -> Result<Appended, StoreError> {
@@ -64,9 +99,13 @@ impl Shared {
         unchanged_since: Option<SystemTime>,
     ) -> Result<bool, StoreError> {
         let mut claimed = false;
-        let removed = self.threads.remove_if(thread, |_, log| {
+        let removed = self.threads.remove_if_mut(thread, |_, log| {
             claimed = log.claimed;
-            !claimed && (unchanged_since.is_none() || log.updated <= unchanged_since)
+            let goes = !claimed && (unchanged_since.is_none() || log.updated <= unchanged_since);
+            if goes {
+                self.set_wake_time(thread, log, None);
+            }
+            goes
         });
         if claimed {
             Err(StoreError::Busy(thread.into()))
@@ -98,7 +137,9 @@ impl Store for Memory {
         if log.claimed {
             return Err(StoreError::Busy(thread.into()));
         }
-        Ok(log.claim(self.0.next_epoch()))
+        let claim = log.claim(self.0.next_epoch());
+        self.0.update_wake_queue(thread, &log);
+        Ok(claim)
     }
 
     async fn release(
@@ -108,12 +149,39 @@ impl Store for Memory {
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError> {
         self.0.threads.remove_if_mut(thread, |_, log| {
-            if log.is_claimed_with(epoch) {
-                log.release(status);
-            }
-            log.is_unused()
+            log.is_claimed_with(epoch) && self.0.release(thread, log, status)
         });
         Ok(())
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        self.0.threads.remove_if_mut(thread, |_, log| {
+            if !log.is_claimed_with(epoch) {
+                return false;
+            }
+            self.0.set_wake_time(thread, log, wake_at);
+            self.0.release(thread, log, Some(status))
+        });
+        Ok(())
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        Ok(lock(&self.0.wake_times).take_due(now, retry_at, limit))
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {
@@ -133,6 +201,7 @@ impl Store for Memory {
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
         let mut log = self.0.threads.entry(thread.into()).or_default();
         log.post(letter);
+        self.0.update_wake_queue(thread, &log);
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use super::cluster::{Database, MemoryCluster};
 use super::leases::LeaseId;
 use crate::StoreError;
 use crate::store::{
-    Batch, Claim, Cluster, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
+    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
     ThreadInfo, ThreadStatus,
 };
 use crate::util::lock;
@@ -124,6 +124,33 @@ impl Store for MemoryNode {
         let (mut database, lease) = self.begin_write();
         database.release(lease, thread, epoch, status);
         Ok(())
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        self.forget(thread, epoch);
+        let (mut database, lease) = self.begin_write();
+        database.set_wake_time(lease, thread, epoch, wake_at);
+        database.release(lease, thread, epoch, Some(status));
+        Ok(())
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        self.cluster.memory.take_due(now, retry_at, limit).await
     }
 
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {

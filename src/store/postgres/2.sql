@@ -52,3 +52,142 @@ CREATE TRIGGER synchronous BEFORE DELETE ON threads EXECUTE FUNCTION commit_sync
 CREATE TRIGGER synchronous BEFORE DELETE ON notices EXECUTE FUNCTION commit_synchronously();
 -- An import copies into this table, even if it has no items.
 CREATE TRIGGER synchronous BEFORE INSERT OR UPDATE OR DELETE ON items EXECUTE FUNCTION commit_synchronously();
+
+-- When a thread is to be woken, by the clock of the nodes. A commit does not change the index.
+ALTER TABLE threads ADD wake timestamptz;
+CREATE INDEX sleeping_threads ON threads (wake)
+WHERE wake IS NOT NULL AND node IS NULL AND status IN ('waiting', 'interrupted');
+
+-- Up to `room` threads that are due, earliest first, whose wake time becomes `retry`. Also the earliest time that remains.
+CREATE FUNCTION take_due(due timestamptz, retry timestamptz, room bigint, OUT taken bytea[], OUT earliest timestamptz)
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    taken := '{}';
+    SELECT wake INTO earliest FROM threads
+    WHERE wake IS NOT NULL AND node IS NULL AND status IN ('waiting', 'interrupted') ORDER BY wake LIMIT 1;
+    IF earliest <= due AND room > 0 THEN
+        taken := ARRAY(
+            SELECT id FROM threads WHERE wake <= due AND node IS NULL AND status IN ('waiting', 'interrupted')
+            ORDER BY wake LIMIT room FOR UPDATE SKIP LOCKED
+        );
+        UPDATE threads SET wake = retry WHERE id = ANY (taken);
+        SELECT wake INTO earliest FROM threads
+        WHERE wake IS NOT NULL AND node IS NULL AND status IN ('waiting', 'interrupted') ORDER BY wake LIMIT 1;
+    END IF;
+END $$;
+
+-- Performs a group of one node's writes in order. It is one statement, so a node that freezes holds no lock.
+--
+-- Write `n` is entry `n` of the first ten arrays. The other four hold the parts of the batches.
+DROP FUNCTION commit_group;
+CREATE FUNCTION commit_group(
+    me bigint, group_serial bigint,
+    kinds text[], ids bytea[], epochs bigint[], batches bigint[], sizes bigint[], names bytea[], bodies bytea[],
+    owners bytea[], askers bytea[], wakes timestamptz[],
+    part_writes integer[], part_kinds text[], part_names bytea[], part_bodies bytea[]
+) RETURNS TABLE (granted boolean, previous bigint, former_status text, has_letters boolean)
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
+SET jit = off AS $$
+DECLARE
+    w record;
+    t threads;
+    -- For each write that adds a batch, its thread's key and the position before its first entry. Otherwise 0.
+    keys bigint[] := array_fill(0, ARRAY[cardinality(kinds)]);
+    heads bigint[] := keys;
+BEGIN
+    -- This waits for an earlier try that is still at work, and shuts out one that arrives late.
+    UPDATE nodes SET serial = group_serial, renewed = clock_timestamp() WHERE id = me AND serial < group_serial;
+    IF NOT FOUND THEN
+        RAISE 'the lease has ended' USING ERRCODE = 'GR001';
+    END IF;
+    -- Makes or locks the rows in one order, so that two nodes cannot deadlock.
+    INSERT INTO threads (id, node, epoch, status)
+    SELECT DISTINCT ON (id) id,
+        CASE kind WHEN 'open' THEN me END,
+        CASE kind WHEN 'open' THEN epoch ELSE 0 END,
+        CASE kind WHEN 'open' THEN 'interrupted' ELSE 'idle' END
+    FROM unnest(ids, kinds, epochs) AS given (id, kind, epoch) ORDER BY id, kind = 'open' DESC
+    ON CONFLICT (id) DO UPDATE SET node = threads.node WHERE false;
+
+    FOR w IN
+        SELECT * FROM unnest(kinds, ids, epochs, batches, sizes, names, bodies, owners, askers, wakes)
+        WITH ORDINALITY AS given (kind, id, epoch, batch, size, name, body, owner, asker, wake, number)
+    LOOP
+        SELECT * INTO t FROM threads WHERE id = w.id;
+        granted := coalesce(t.node = me AND t.epoch = w.epoch, false);
+        previous := NULL; former_status := NULL; has_letters := false;
+
+        IF w.kind IN ('append', 'open') AND granted THEN
+            IF t.head = 0 OR NOT coalesce((
+                SELECT epoch = w.epoch AND batch >= w.batch FROM entries
+                WHERE int8send(thread) || sha256(invocation) = int8send(t.key) || sha256(w.name)
+                ORDER BY position DESC LIMIT 1
+            ), false) THEN
+                keys[w.number] := t.key; heads[w.number] := t.head;
+                UPDATE threads SET head = head + w.size, status = 'interrupted', updated = now(), offered = NULL,
+                    owner = coalesce(w.owner, owner), asker = coalesce(w.asker, asker)
+                WHERE id = w.id;
+                IF t.watched THEN PERFORM ring(w.id); END IF;
+            END IF;
+        ELSIF w.kind = 'claim' AND t.node IS NULL THEN
+            INSERT INTO threads (id, node, epoch) VALUES (w.id, me, w.epoch)
+            ON CONFLICT (id) DO UPDATE SET node = me, epoch = w.epoch, unread = false, watched = false;
+            granted := true; previous := CASE WHEN t.head > 0 THEN t.epoch END; former_status := t.status;
+            has_letters := EXISTS (SELECT FROM inbox WHERE thread = w.id);
+        ELSIF w.kind = 'claim' AND granted THEN
+            -- A try whose answer was lost. No holder has had this epoch yet, so the thread is read afresh.
+            previous := CASE WHEN t.head > 0 THEN t.epoch END; former_status := t.status; has_letters := true;
+        ELSIF w.kind = 'claim' THEN
+            UPDATE threads SET watched = true WHERE id = w.id AND NOT watched;
+        ELSIF w.kind = 'collect' AND granted THEN
+            UPDATE threads SET unread = false WHERE id = w.id AND unread;
+        ELSIF w.kind = 'send' OR w.kind = 'post' AND granted THEN
+            INSERT INTO inbox (thread, id, body, sent) VALUES (w.id, w.name, w.body, w.kind = 'send')
+            ON CONFLICT DO NOTHING;
+            INSERT INTO threads (id, status) VALUES (w.id, 'interrupted')
+            ON CONFLICT (id) DO UPDATE SET status = 'interrupted', offered = NULL,
+                -- One that waits for a node keeps its place.
+                updated = CASE WHEN t.node IS NULL AND t.status = 'interrupted' THEN t.updated ELSE now() END,
+                unread = threads.unread OR w.kind = 'send', asker = coalesce(threads.asker, w.asker),
+                owner = coalesce(nullif(threads.owner, ''), w.owner, '');
+            IF w.kind = 'send' THEN PERFORM ring(CASE WHEN t.node IS NULL THEN '' ELSE w.id END); END IF;
+            granted := true;
+        ELSIF w.kind = 'discard' AND granted AND NOT t.unread THEN
+            PERFORM erase(t);
+        ELSIF w.kind IN ('release', 'release until', 'discard') AND granted THEN
+            -- A letter that the holder never saw is work that it knew nothing of.
+            UPDATE threads SET node = NULL, watched = false,
+                wake = CASE w.kind WHEN 'release until' THEN w.wake ELSE wake END,
+                status = CASE WHEN unread THEN 'interrupted' ELSE coalesce(convert_from(w.name, 'UTF8'), status) END
+            WHERE id = w.id RETURNING status INTO former_status;
+            IF t.watched THEN PERFORM ring(w.id); END IF;
+            IF former_status = 'interrupted' THEN PERFORM ring(''); END IF;
+        END IF;
+
+        IF t.head = 0 AND (NOT granted OR w.kind IN ('release', 'release until', 'discard')) THEN
+            DELETE FROM threads
+            WHERE id = w.id AND head = 0 AND node IS NULL AND NOT EXISTS (SELECT FROM inbox WHERE thread = w.id);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+
+    WITH parts AS MATERIALIZED (
+        SELECT * FROM unnest(part_writes, part_kinds, part_names, part_bodies)
+        WITH ORDINALITY AS given (write, kind, name, body, number) WHERE keys[write] > 0
+    ), new_blobs AS (
+        INSERT INTO blobs SELECT keys[write], name, body FROM parts WHERE kind = 'blob' ON CONFLICT DO NOTHING
+    ), new_notices AS (
+        INSERT INTO notices SELECT name, body FROM parts WHERE kind = 'notice' ON CONFLICT DO NOTHING
+    )
+    INSERT INTO entries
+    SELECT keys[write], heads[write] + row_number() OVER (PARTITION BY write ORDER BY number), epochs[write],
+        batches[write], name, body
+    FROM parts WHERE kind = 'entry';
+
+    FOR w IN
+        SELECT * FROM unnest(part_writes, part_kinds, part_names) AS given (write, kind, name)
+        WHERE kind = 'consumed' AND keys[write] > 0
+    LOOP
+        DELETE FROM inbox WHERE thread = ids[w.write] AND id = w.name;
+    END LOOP;
+END $$;

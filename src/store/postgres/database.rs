@@ -1,7 +1,7 @@
 //! A pool of connections that keep no state, not even a prepared statement, so that a pooler may
 //! stand in between.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use deadpool_postgres::{Manager, Object, Pool, PoolError};
@@ -205,4 +205,12 @@ pub(super) fn text(row: &Row, index: usize) -> Result<String, StoreError> {
 /// Converts a count or a position to a `bigint`, saturating.
 pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
+}
+
+/// Clamps `time` to the years that a timestamp can hold.
+pub(super) fn storable(time: SystemTime) -> SystemTime {
+    time.clamp(
+        SystemTime::UNIX_EPOCH,
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 40),
+    )
 }

@@ -74,8 +74,8 @@ fn target(table: Table) -> (&'static str, &'static [Type]) {
     const TIME: Type = Type::TIMESTAMPTZ;
     match table {
         Table::Threads => (
-            "threads (id, key, head, status, owner, asker, updated)",
-            const { &[BYTES, NUMBER, NUMBER, BYTES, BYTES, BYTES, TIME] },
+            "threads (id, key, head, status, owner, asker, updated, wake)",
+            const { &[BYTES, NUMBER, NUMBER, BYTES, BYTES, BYTES, TIME, TIME] },
         ),
         Table::Entries => (
             "entries",

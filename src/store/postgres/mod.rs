@@ -29,7 +29,7 @@ use write::{Write, WriteKind, WriteResult};
 use writer::Writer;
 
 use super::{
-    Batch, Claim, Cluster, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
+    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
     ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
@@ -210,6 +210,30 @@ impl Store for Postgres {
     ) -> Result<(), StoreError> {
         self.end_claim(thread, epoch, WriteKind::Release(status))
             .await
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        self.end_claim(thread, epoch, WriteKind::ReleaseUntil(status, wake_at))
+            .await
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        queries::take_due(&self.0.database, now, retry_at, limit).await
     }
 
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {

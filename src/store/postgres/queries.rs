@@ -5,9 +5,9 @@ use std::time::SystemTime;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::database::{Database, bigint, column, scalar, text};
+use super::database::{Database, bigint, column, scalar, storable, text};
 use crate::StoreError;
-use crate::store::{Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
+use crate::store::{Due, Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
 
 /// Which letters of an inbox to read.
 #[derive(Clone, Copy, PartialEq)]
@@ -199,6 +199,27 @@ pub(super) async fn offer(
     rows.iter().map(|row| text(row, 0)).collect()
 }
 
+/// If the answer is lost, the threads that it named are due again at `retry_at`.
+pub(super) async fn take_due(
+    database: &Database,
+    now: SystemTime,
+    retry_at: SystemTime,
+    limit: usize,
+) -> Result<Due, StoreError> {
+    let parameters = [
+        (&storable(now) as _, Type::TIMESTAMPTZ),
+        (&storable(retry_at) as _, Type::TIMESTAMPTZ),
+        (&bigint(limit) as _, Type::INT8),
+    ];
+    let sql = "SELECT taken, earliest FROM @.take_due($1, $2, $3)";
+    let rows = database.attempt(sql, &parameters).await?;
+    let threads = scalar::<Vec<&[u8]>>(&rows)?
+        .into_iter()
+        .map(|id| String::from_utf8_lossy(id).into_owned())
+        .collect();
+    Ok(Due::new(threads, column(&rows[0], 1)?))
+}
+
 pub(super) async fn has_takers(database: &Database, node: i64) -> Result<bool, StoreError> {
     let sql =
         "SELECT EXISTS (SELECT FROM @.nodes WHERE id <> $1 AND sought > now() - interval '2 s')";
@@ -207,12 +228,4 @@ pub(super) async fn has_takers(database: &Database, node: i64) -> Result<bool, S
 
 fn letter(row: &Row) -> Result<Letter, StoreError> {
     Ok(Letter::new(text(row, 0)?, column(row, 1)?))
-}
-
-/// Clamps `time` to the years that a timestamp can hold. No thread changed outside of them.
-fn storable(time: SystemTime) -> SystemTime {
-    time.clamp(
-        SystemTime::UNIX_EPOCH,
-        SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1 << 40),
-    )
 }

@@ -1,11 +1,12 @@
 //! The writes that need a claim, and how a group of them is passed to `commit_group`.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::database::{Database, QueryError, bigint, column};
+use super::database::{Database, QueryError, bigint, column, storable};
 use crate::StoreError;
 use crate::store::{Batch, Letter, Sender, ThreadStatus};
 
@@ -26,6 +27,8 @@ pub(super) enum WriteKind {
     Post(Letter),
     Send(Letter, Sender),
     Release(Option<ThreadStatus>),
+    /// A release that also sets the wake time.
+    ReleaseUntil(ThreadStatus, Option<SystemTime>),
     Discard,
 }
 
@@ -80,7 +83,7 @@ pub(super) async fn commit_group(
         columns.add(write, node);
     }
     let sql = "SELECT * FROM @.commit_group(
-                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15
+                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16
                )";
     let parameters = [
         (&node as _, Type::INT8),
@@ -94,6 +97,7 @@ pub(super) async fn commit_group(
         (&columns.bodies as _, Type::BYTEA_ARRAY),
         (&columns.owners as _, Type::BYTEA_ARRAY),
         (&columns.users as _, Type::BYTEA_ARRAY),
+        (&columns.wake_times as _, Type::TIMESTAMPTZ_ARRAY),
         (&columns.parts.writes as _, Type::INT4_ARRAY),
         (&columns.parts.kinds as _, Type::TEXT_ARRAY),
         (&columns.parts.names as _, Type::BYTEA_ARRAY),
@@ -114,6 +118,7 @@ struct Columns<'a> {
     bodies: Vec<Option<&'a [u8]>>,
     owners: Vec<Option<&'a [u8]>>,
     users: Vec<Option<&'a [u8]>>,
+    wake_times: Vec<Option<SystemTime>>,
     parts: Parts<'a>,
 }
 
@@ -136,6 +141,7 @@ impl<'a> Columns<'a> {
             WriteKind::Post(_) => "post",
             WriteKind::Send(..) => "send",
             WriteKind::Release(_) => "release",
+            WriteKind::ReleaseUntil(..) => "release until",
             WriteKind::Discard => "discard",
         });
         let fields = Fields::of(&write.kind);
@@ -147,6 +153,7 @@ impl<'a> Columns<'a> {
         self.bodies.push(fields.body);
         self.owners.push(fields.owner.map(str::as_bytes));
         self.users.push(fields.user.map(str::as_bytes));
+        self.wake_times.push(fields.wake_at.map(storable));
         if let WriteKind::Append(batch) | WriteKind::Open(batch, _) = &write.kind {
             self.parts.add(self.kinds.len() as i32, batch);
         }
@@ -163,6 +170,7 @@ struct Fields<'a> {
     body: Option<&'a [u8]>,
     owner: Option<&'a str>,
     user: Option<&'a str>,
+    wake_at: Option<SystemTime>,
 }
 
 impl<'a> Fields<'a> {
@@ -172,9 +180,9 @@ impl<'a> Fields<'a> {
                 batch: bigint(batch.id),
                 size: bigint(batch.records.len()),
                 name: Some(&batch.invocation),
-                body: None,
                 owner: batch.owner.as_deref(),
                 user: batch.user.as_deref(),
+                ..Self::default()
             },
             WriteKind::Post(letter) => Self::of_letter(letter),
             WriteKind::Send(letter, sender) => Self {
@@ -184,6 +192,11 @@ impl<'a> Fields<'a> {
             },
             WriteKind::Release(status) => Self {
                 name: status.map(ThreadStatus::as_str),
+                ..Self::default()
+            },
+            WriteKind::ReleaseUntil(status, wake_at) => Self {
+                name: Some(status.as_str()),
+                wake_at: *wake_at,
                 ..Self::default()
             },
             WriteKind::Claim | WriteKind::Collect | WriteKind::Discard => Self::default(),

@@ -131,7 +131,11 @@ impl Committer {
         };
         let kind = match job.write.kind {
             WriteKind::Claim if has_failed || !is_delivered => WriteKind::Release(None),
-            kind @ (WriteKind::Release(_) | WriteKind::Discard) if has_failed => kind,
+            kind @ (WriteKind::Release(_) | WriteKind::ReleaseUntil(..) | WriteKind::Discard)
+                if has_failed =>
+            {
+                kind
+            }
             _ => return,
         };
         self.pending_releases.push(Job {

@@ -24,7 +24,7 @@ pub(in crate::store) enum Table {
 pub(in crate::store) enum Cell {
     Number(i64),
     Bytes(Option<Vec<u8>>),
-    Time(SystemTime),
+    Time(Option<SystemTime>),
     Terms(Vec<Vec<u8>>),
     Vector(Option<Vec<f32>>),
 }
@@ -51,7 +51,7 @@ impl Table {
         match self {
             Self::Threads => {
                 "SELECT id, key, (SELECT max(position) FROM entries WHERE thread = key) AS head,
-                        status, owner, user, updated_us
+                        status, owner, user, updated_us, wake_us
                  FROM threads WHERE threads.head > 0"
             }
             Self::Entries => "SELECT thread, position, 0, 0, invocation, body FROM entries",
@@ -125,7 +125,9 @@ fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(
 fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {
     let value = row.get_ref(at)?;
     Ok(match (column, value.as_i64()) {
-        ("updated_us", _) => Cell::Time(queries::time(row.get(at)?)),
+        ("updated_us" | "wake_us", _) => {
+            Cell::Time(row.get::<_, Option<u64>>(at)?.map(queries::time))
+        }
         ("terms", _) => Cell::Terms(
             value
                 .as_str_or_null()?

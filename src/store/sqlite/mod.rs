@@ -12,6 +12,7 @@ mod permissions;
 mod queries;
 mod schema;
 mod vectors;
+mod wake_times;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -26,7 +27,7 @@ use peers::PeerWatcher;
 use worker::{Durability, Worker};
 
 use super::{
-    Batch, Claim, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 use crate::store_files::Registration;
@@ -171,6 +172,46 @@ impl Store for Sqlite {
                 queries::release(db, &thread, epoch, status)
             })
             .await
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        self.0.holder.remove_claim(epoch);
+        let thread = thread.to_owned();
+        self.0
+            .writer
+            .run(Durability::Unsynced, move |db| {
+                wake_times::set(db, &thread, epoch, wake_at)?;
+                queries::release(db, &thread, epoch, Some(status))
+            })
+            .await
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        // Look first, so that the write lock is taken only if a thread is due.
+        let holder = self.0.holder.clone();
+        let find = move |db: &_| wake_times::find_due(db, now, limit.min(1), &holder);
+        let found = self.0.reader.run(Durability::ReadOnly, find).await?;
+        if found.threads.is_empty() {
+            return Ok(found);
+        }
+        let holder = self.0.holder.clone();
+        let take = move |db: &_| wake_times::take_due(db, now, retry_at, limit, &holder);
+        self.0.writer.run(Durability::Unsynced, take).await
     }
 
     async fn discard(&self, thread: &str, epoch: u64) -> Result<(), StoreError> {

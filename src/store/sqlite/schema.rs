@@ -70,6 +70,9 @@ const MIGRATIONS: &[&str] = &[
     DROP INDEX unsettled_threads;
     CREATE INDEX active_threads ON threads (holder, status, id)
         WHERE holder IS NOT NULL OR status != 'idle';
+    ALTER TABLE threads ADD wake_us INTEGER;
+    CREATE INDEX sleeping_threads ON threads (wake_us)
+        WHERE wake_us IS NOT NULL AND (status = 'waiting' OR status = 'interrupted');
     DROP TABLE item_terms;
     CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
@@ -83,7 +86,7 @@ const SECURE_DELETE_FORMAT: usize = 3;
 pub(super) fn connect(path: &Path, busy_timeout: Duration) -> rusqlite::Result<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(busy_timeout.min(Duration::from_millis(i32::MAX as u64)))?;
-    db.set_prepared_statement_cache_capacity(32);
+    db.set_prepared_statement_cache_capacity(64);
     // Or SQLite compiles a statement again for each new value of a parameter that might let it use
     // a partial index.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;

@@ -16,8 +16,8 @@ use super::world::{THREAD, World};
 use crate::middleware::{Halt, Middleware, NextModel, NextTool};
 use crate::model::{Reply, Request};
 use crate::store::{
-    Batch, Claim, Cluster, Entry, Filter, Letter, MemoryNode, Range, Sender, Signal, ThreadInfo,
-    ThreadStatus,
+    Batch, Claim, Cluster, Due, Entry, Filter, Letter, MemoryNode, Range, Sender, Signal,
+    ThreadInfo, ThreadStatus,
 };
 use crate::{Context, ModelError, ModelErrorKind, Output, Runtime, Store, StoreError, ToolError};
 
@@ -29,6 +29,14 @@ pub(super) struct Proxy {
     pub(super) node: Option<Arc<MemoryNode>>,
     /// The signals that reach the runtime.
     pub(super) signals: broadcast::Sender<Signal>,
+}
+
+/// How much of a release takes effect.
+enum Release {
+    Whole,
+    /// The status and the wake time stay as they were.
+    ClaimOnly,
+    Lost,
 }
 
 impl Proxy {
@@ -123,6 +131,30 @@ impl Proxy {
         })
     }
 
+    /// A release that fails still ends the claim. So does a lone process's death, whereas the
+    /// claims of a dead node stand until its lease lapses.
+    async fn send_release(&self, epoch: u64) -> Release {
+        let arrived = self.network_hop("release").await.is_ok();
+        {
+            let state = &mut *self.world.state();
+            if self.process.is_out_of_time() {
+                state.oracle.claims.disturb(self.process.id);
+            }
+            let was_undisturbed = state.oracle.claims.release(self.process.id, epoch);
+            let is_handover = was_undisturbed
+                && self.process.draining.is_cancelled()
+                && state.oracle.has_working_run();
+            state.report.handovers += u64::from(is_handover);
+        }
+        if self.world.is_cluster() && self.process.is_dead() {
+            Release::Lost
+        } else if arrived {
+            Release::Whole
+        } else {
+            Release::ClaimOnly
+        }
+    }
+
     fn describe<'a>(&self, runtime: &Runtime, cx: &'a Context) -> Call<'a> {
         let actors = runtime.actors();
         let sources = actors.iter().filter_map(|actor| actor.source());
@@ -202,31 +234,55 @@ impl Store for Proxy {
         Ok(claim)
     }
 
-    /// A release that fails still ends the claim, but leaves the status as it was. So does a lone
-    /// process's death, whereas the claims of a dead node stand until its lease lapses.
     async fn release(
         &self,
         thread: &str,
         epoch: u64,
         status: Option<ThreadStatus>,
     ) -> Result<(), StoreError> {
-        let arrived = self.network_hop("release").await.is_ok();
-        {
-            let state = &mut *self.world.state();
-            if self.process.is_out_of_time() {
-                state.oracle.claims.disturb(self.process.id);
+        match self.send_release(epoch).await {
+            Release::Whole => self.store().release(thread, epoch, status).await,
+            Release::ClaimOnly => self.store().release(thread, epoch, None).await,
+            Release::Lost => Ok(()),
+        }
+    }
+
+    async fn release_until(
+        &self,
+        thread: &str,
+        epoch: u64,
+        status: ThreadStatus,
+        wake_at: Option<SystemTime>,
+    ) -> Result<(), StoreError> {
+        match self.send_release(epoch).await {
+            Release::Whole => {
+                self.store()
+                    .release_until(thread, epoch, status, wake_at)
+                    .await
             }
-            let was_undisturbed = state.oracle.claims.release(self.process.id, epoch);
-            let is_handover = was_undisturbed
-                && self.process.draining.is_cancelled()
-                && state.oracle.has_working_run();
-            state.report.handovers += u64::from(is_handover);
+            Release::ClaimOnly => self.store().release(thread, epoch, None).await,
+            Release::Lost => Ok(()),
         }
-        if self.world.is_cluster() && self.process.is_dead() {
-            return Ok(());
+    }
+
+    fn keeps_wake_times(&self) -> bool {
+        true
+    }
+
+    async fn take_due(
+        &self,
+        now: SystemTime,
+        retry_at: SystemTime,
+        limit: usize,
+    ) -> Result<Due, StoreError> {
+        self.check_alive().await?;
+        let due = self.store().take_due(now, retry_at, limit).await?;
+        // Only an answer that names threads can be lost, so how often a runtime polls does not
+        // change a seed's faults.
+        if !due.threads.is_empty() {
+            self.network_hop("take due").await?;
         }
-        let status = status.filter(|_| arrived);
-        self.store().release(thread, epoch, status).await
+        Ok(due)
     }
 
     async fn append(&self, batch: Arc<Batch>) -> Result<(), StoreError> {

@@ -1,5 +1,7 @@
 //! The tests that every store passes.
 
+mod wake_times;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -23,6 +25,9 @@ pub async fn check_store(store: &dyn Store) {
         threads_are_listed(store).await?;
         deletion_leaves_only_notices(store).await?;
         throw_away_threads_come_and_go(store).await?;
+        if store.keeps_wake_times() {
+            wake_times::check(store).await?;
+        }
         if let Some(items) = store.items() {
             super::items::check(items).await
         } else {
