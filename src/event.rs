@@ -223,6 +223,21 @@ pub enum EventKind {
         /// The arguments, or a string with their text if they are not JSON.
         arguments: Value,
     },
+    /// A tool or a workflow [says how far it has come](crate::Context::progress). It is transient,
+    /// and a reader who is behind gets only the latest of each call.
+    #[non_exhaustive]
+    Progress {
+        /// The id of the call or of the workflow's step. Between steps it is the invocation's.
+        call: String,
+        /// What it is doing. It may be empty.
+        message: String,
+        /// How much is done.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        done: Option<f64>,
+        /// How much there is to do in all.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        total: Option<f64>,
+    },
     /// A call has its result.
     #[non_exhaustive]
     ToolFinished {

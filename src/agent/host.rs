@@ -12,7 +12,7 @@ use crate::id::RunId;
 use crate::memory::Memories;
 use crate::model::Reply;
 use crate::turn::{Expense, RunParams};
-use crate::{Compaction, Error, Limits, Message, Model, StopReason};
+use crate::{Compaction, Error, EventKind, Limits, Message, Model, StopReason};
 
 pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 
@@ -113,4 +113,12 @@ pub(crate) trait ContextHost: Send + Sync {
 
     /// Returns false, and does nothing, unless the agent is about to call its model.
     fn set_view(&self, messages: Vec<Message>) -> bool;
+
+    /// Whether the code is a tool or a workflow that is still at work, and someone reads events.
+    fn wants_progress(&self) -> bool {
+        false
+    }
+
+    /// Publishes a report of progress, unless the work has ended.
+    fn publish_progress(&self, _progress: EventKind) {}
 }

@@ -87,6 +87,12 @@ pub trait Middleware: Send + Sync + 'static {
         true
     }
 
+    /// Whether the messages of [progress](Context::progress) may go out, which pass the screens but
+    /// no hook. If not, only their numbers do.
+    fn shows_progress(&self) -> bool {
+        self.streams()
+    }
+
     /// Its screen, if it keeps data out of the thread.
     fn screen(&self) -> Option<&dyn Screen> {
         None
@@ -320,6 +326,10 @@ impl Stack {
 
     pub(crate) fn streams(&self) -> bool {
         self.0.iter().all(|middleware| middleware.streams())
+    }
+
+    pub(super) fn shows_progress(&self) -> bool {
+        self.0.iter().all(|middleware| middleware.shows_progress())
     }
 
     /// In the order in which text passes them.

@@ -19,6 +19,7 @@ mod models;
 mod names;
 mod output;
 mod patterns;
+mod progress;
 mod route;
 mod screen;
 pub(crate) mod service;

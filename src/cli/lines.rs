@@ -17,6 +17,7 @@ pub(super) fn line(event: &Event) -> Option<String> {
             is_error: true,
             ..
         } => format!("{tool} failed: {text}"),
+        kind @ EventKind::Progress { .. } => progress(kind)?,
         EventKind::ViewChanged { before, after, .. } => {
             format!("sees {after} messages in place of {before}")
         }
@@ -31,6 +32,25 @@ pub(super) fn line(event: &Event) -> Option<String> {
         &format!("{}: {what}", event.source.as_ref()?.path.join("/")),
         200,
     ))
+}
+
+/// A report of progress, as in `3/10 reading`.
+pub(super) fn progress(kind: &EventKind) -> Option<String> {
+    let EventKind::Progress {
+        message,
+        done,
+        total,
+        ..
+    } = kind
+    else {
+        return None;
+    };
+    let number = |number: &f64| brief(&((number * 100.0).round() / 100.0).to_string(), 16);
+    Some(match (done, total) {
+        (Some(done), Some(total)) => format!("{}/{} {message}", number(done), number(total)),
+        (Some(done), None) => format!("{} {message}", number(done)),
+        (None, _) => message.clone(),
+    })
 }
 
 /// What is worth keeping on the screen after the agent has moved on.

@@ -8,13 +8,14 @@ use console::{Color, measure_text_width, pad_str, style, truncate_str};
 use greenroom::{Event, EventKind, Source, Status};
 use indexmap::IndexMap;
 
-use super::lines::status_text;
+use super::lines::{self, status_text};
 use super::terminal::brief;
 
 const NAME_COLUMNS: usize = 26;
 const STATE_COLUMNS: usize = 28;
 /// How much of the end of an agent's reasoning its row shows.
 const REASONING_BYTES: usize = 60;
+const PROGRESS_COLUMNS: usize = 60;
 
 #[derive(Default)]
 pub(super) struct Tree {
@@ -35,6 +36,8 @@ struct Row {
     state: String,
     /// The latest words, while the agent reasons.
     reasoning: String,
+    /// The latest report of progress and its call's id, until that call ends.
+    progress: Option<(String, String)>,
     open_calls: usize,
     tokens: u64,
     started: Instant,
@@ -61,13 +64,20 @@ impl Tree {
             }
             EventKind::Text { .. } => row.state = "writing".into(),
             EventKind::ModelRetry { .. } => row.state = "trying again".into(),
-            EventKind::AgentRestarted { .. } => row.state = "restarting".into(),
+            EventKind::AgentRestarted { .. } => {
+                row.state = "restarting".into();
+                row.progress = None;
+            }
             EventKind::ApprovalRequested { .. } => row.state = status_text(&Status::Waiting).into(),
             EventKind::ModelReplied { usage, .. } => {
                 row.tokens = row.tokens.saturating_add(usage.tokens())
             }
             EventKind::ToolCalled { tool, .. } => row.await_calls(row.open_calls + 1, Some(tool)),
-            EventKind::ToolFinished { .. } => {
+            EventKind::Progress { call, .. } => {
+                row.progress = lines::progress(&event.kind).map(|text| (text, call.clone()));
+            }
+            EventKind::ToolFinished { call, .. } => {
+                row.progress.take_if(|(_, reporter)| reporter == call);
                 row.await_calls(row.open_calls.saturating_sub(1), None)
             }
             EventKind::Handoff { to, .. } => row.end(&format!("handed off to {to}"), Color::Green),
@@ -165,6 +175,7 @@ impl Row {
             source,
             state: String::new(),
             reasoning: String::new(),
+            progress: None,
             open_calls: 0,
             tokens: 0,
             started: Instant::now(),
@@ -203,6 +214,7 @@ impl Row {
     fn end(&mut self, state: &str, colour: Color) {
         self.state = state.into();
         self.reasoning.clear();
+        self.progress = None;
         self.ended = Some((self.started.elapsed(), colour));
     }
 
@@ -225,11 +237,15 @@ impl Row {
         let state = style(column(&brief(&self.state, STATE_COLUMNS), state_width))
             .for_stderr()
             .fg(colour);
+        let latest = match &self.progress {
+            Some((progress, _)) => brief(progress, PROGRESS_COLUMNS),
+            None => brief(&self.reasoning, REASONING_BYTES),
+        };
         let details = format!(
             "{:5.1} s {:6} tokens  {}",
             time.as_secs_f64(),
             self.tokens,
-            brief(&self.reasoning, REASONING_BYTES)
+            latest
         );
         let details = style(details.trim_end()).for_stderr().dim();
         format!("{}  {state} {details}", column(&self.name(), name_width))
@@ -270,6 +286,25 @@ mod tests {
         assert!(reasoning.ends_with("Früher so it is 4"), "{reasoning}");
         assert!(reasoning.len() < 100, "{reasoning}");
         assert!(writing.ends_with("0 tokens"), "{writing}");
+    }
+
+    #[test]
+    fn a_row_shows_a_calls_progress_as_plain_text_until_that_call_ends() {
+        let mut tree = Tree::default();
+        let mut draw_after = |kind: &str, call: &str| {
+            let event = json!({
+                "type": kind, "call": call, "thread": "t", "run": "r", "at": 0,
+                "message": "page\n\u{1b}[2Jtwo", "done": 2, "total": 2.5,
+                "tool": "read", "text": "", "is_error": false,
+                "agent": "a", "path": [], "invocation": "owner",
+            });
+            tree.apply(&serde_json::from_value(event).unwrap());
+            console::strip_ansi_codes(&tree.draw((24, 200), DrawMode::Live)[0]).into_owned()
+        };
+
+        assert!(draw_after("progress", "1").ends_with("  2/2.5 page [2Jtwo"));
+        assert!(draw_after("tool_finished", "2").ends_with("two"));
+        assert!(draw_after("tool_finished", "1").ends_with("0 tokens"));
     }
 
     #[test]

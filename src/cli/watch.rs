@@ -13,6 +13,8 @@ use super::terminal::{self, brief, note, notice};
 use super::tree::{DrawMode, Tree};
 
 const REDRAW: Duration = Duration::from_millis(100);
+/// The least time between two lines of progress in a log.
+const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 
 /// What goes to standard output.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +72,8 @@ struct Screen {
     /// Whether the owner has answered, though a background task may still wait for approval.
     has_answered: bool,
     started: Instant,
+    /// When a line of progress was last written.
+    progress_shown: Option<Instant>,
 }
 
 impl Screen {
@@ -87,6 +91,7 @@ impl Screen {
             is_mid_reply: false,
             has_answered: false,
             started: Instant::now(),
+            progress_shown: None,
         }
     }
 
@@ -113,6 +118,13 @@ impl Screen {
             EventKind::Text { text, .. } if self.streams && is_owner => return self.stream(text),
             // A model may reason in the middle of its reply.
             EventKind::Reasoning { .. } => {}
+            EventKind::Progress { .. } => {
+                let shown = self.progress_shown;
+                if shown.is_some_and(|shown| shown.elapsed() < PROGRESS_PAUSE) {
+                    return Ok(());
+                }
+                self.progress_shown = Some(Instant::now());
+            }
             _ if is_owner => self.end_reply()?,
             _ => {}
         }

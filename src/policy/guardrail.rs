@@ -268,6 +268,10 @@ impl Middleware for Guardrail {
     fn streams(&self) -> bool {
         !self.stages.contains(&Stage::Output)
     }
+
+    fn shows_progress(&self) -> bool {
+        self.streams() && !self.stages.contains(&Stage::ToolResults)
+    }
 }
 
 /// JSON without the escapes that would hide a word.

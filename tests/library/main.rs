@@ -30,6 +30,7 @@ mod middleware;
 mod nodes;
 mod outages;
 mod pii;
+mod progress;
 mod providers;
 #[cfg(feature = "mcp")]
 mod real_servers;

@@ -1,7 +1,8 @@
 """An MCP server on stdio that lists what the file `list.json` holds, and answers a call as its arguments say.
 
 The argument `reply` is written as it stands, with the request's id for `ID` and the byte 0xff for `BYTE`. Without it, the
-result is the arguments. With `announce`, the server first says that its tools have changed.
+result is the arguments. With `announce`, the server first says that its tools have changed. With `progress`, it
+first sends each notification in that list.
 """
 
 import json
@@ -32,6 +33,9 @@ for line in sys.stdin.buffer:
         arguments = request["params"]["arguments"]
         if "announce" in arguments:
             send(method="notifications/tools/list_changed")
+        for progress in arguments.get("progress", []):
+            token = request["params"]["_meta"]["progressToken"]
+            send(method="notifications/progress", params={"progressToken": token, **progress})
         if "reply" in arguments:
             reply = arguments["reply"].replace("ID", str(request["id"])).encode().replace(b"BYTE", b"\xff")
             sys.stdout.buffer.write(reply + b"\n")

@@ -1,7 +1,7 @@
 //! The events that one reader has not read yet. A slow reader never slows the run, so this has a
 //! limit, and merges text to stay below it.
 //!
-//! Reasoning has room of its own, so that it never pushes another event out.
+//! Reasoning and progress each have room of their own, so that they never push another event out.
 
 use std::collections::VecDeque;
 
@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::{Event, EventKind};
 
-/// The room for reasoning is the limit divided by this.
-const REASONING_DIVISOR: usize = 4;
+/// The room for reasoning, and that for progress, is the limit divided by this.
+const ROOM_DIVISOR: usize = 4;
 
 pub(super) struct Buffer {
     events: VecDeque<Event>,
@@ -19,9 +19,12 @@ pub(super) struct Buffer {
     read: usize,
     /// For each invocation whose latest event is an unread delta, that event's number.
     open_deltas: HashMap<String, usize>,
-    /// The weight of all events but reasoning.
+    /// For each call with unread progress, that event's number.
+    open_progress: HashMap<String, usize>,
+    /// The weight of all events but reasoning and progress.
     bytes: usize,
     reasoning_bytes: usize,
+    progress_bytes: usize,
     limit: usize,
 }
 
@@ -31,8 +34,10 @@ impl Buffer {
             events: VecDeque::new(),
             read: 0,
             open_deltas: HashMap::default(),
+            open_progress: HashMap::default(),
             bytes: 0,
             reasoning_bytes: 0,
+            progress_bytes: 0,
             limit,
         }
     }
@@ -96,7 +101,7 @@ impl Buffer {
         let EventKind::Reasoning { text } = &event.kind else {
             return;
         };
-        let room = (self.limit / REASONING_DIVISOR).saturating_sub(self.reasoning_bytes);
+        let room = (self.limit / ROOM_DIVISOR).saturating_sub(self.reasoning_bytes);
         let has_room = self.reasoning_bytes == 0 || weight(&event.kind) <= room;
         if let Some(number) = self.open_deltas.get(invocation(&event))
             && let EventKind::Reasoning { text: delta } = &mut self.events[number - self.read].kind
@@ -109,6 +114,25 @@ impl Buffer {
                 self.open_deltas.remove(invocation(&event));
             }
         } else if has_room {
+            self.push(event);
+        }
+    }
+
+    /// Puts progress in the place of its call's unread one, or else adds it if there is room.
+    pub(super) fn push_progress(&mut self, event: Event) {
+        let EventKind::Progress { call, .. } = &event.kind else {
+            return;
+        };
+        let added = weight(&event.kind);
+        let room = (self.limit / ROOM_DIVISOR).saturating_sub(self.progress_bytes);
+        if let Some(number) = self.open_progress.get(call) {
+            // The older event keeps its position, since ids must not go back.
+            let unread = &mut self.events[number - self.read];
+            self.progress_bytes = self.progress_bytes - weight(&unread.kind) + added;
+            unread.kind = event.kind;
+        } else if self.progress_bytes == 0 || added <= room {
+            let number = self.read + self.events.len();
+            self.open_progress.insert(call.clone(), number);
             self.push(event);
         }
     }
@@ -131,6 +155,9 @@ impl Buffer {
         if self.open_deltas.get(invocation(&event)) == Some(&self.read) {
             self.open_deltas.remove(invocation(&event));
         }
+        if let EventKind::Progress { call, .. } = &event.kind {
+            self.open_progress.remove(call);
+        }
         self.read += 1;
         *self.total_for(&event.kind) -= weight(&event.kind);
         Some(event)
@@ -140,6 +167,7 @@ impl Buffer {
     fn total_for(&mut self, kind: &EventKind) -> &mut usize {
         match kind {
             EventKind::Reasoning { .. } => &mut self.reasoning_bytes,
+            EventKind::Progress { .. } => &mut self.progress_bytes,
             _ => &mut self.bytes,
         }
     }
@@ -163,6 +191,7 @@ fn weight(kind: &EventKind) -> usize {
             tool, arguments, ..
         } => tool.len() + json_weight(arguments),
         EventKind::ApprovalRequested { approval } => json_weight(&approval.arguments),
+        EventKind::Progress { call, message, .. } => call.len() + message.len(),
         EventKind::Handoff { reason, .. } => reason.as_ref().map_or(0, String::len),
         _ => 0,
     };

@@ -9,9 +9,9 @@
 //! A subscription takes each record once, in the order of the positions, from whichever side has it
 //! first. So history, live events and those of another node are the same stream.
 //!
-//! Only text deltas, reasoning and a provider's retries are transient: they reach the readers on the
-//! holder's node that have caught up, and nobody else. Every other reader gets a reply whole, at its
-//! commit (`replies`), and none of its reasoning.
+//! Only text deltas, reasoning, progress and a provider's retries are transient: they reach the readers
+//! on the holder's node that have caught up, and nobody else. Every other reader gets a reply whole,
+//! at its commit (`replies`), and none of its reasoning.
 
 mod buffer;
 mod reader;

@@ -238,6 +238,14 @@ impl Subscription {
         });
     }
 
+    pub(super) fn on_progress(&self, position: u64, source: &Arc<Source>, progress: EventKind) {
+        self.change(|state| {
+            if state.transient_push(position, source).is_some() {
+                state.send(progress, source, Buffer::push_progress);
+            }
+        });
+    }
+
     pub(super) fn on_retry(&self, position: u64, source: &Arc<Source>, retry: EventKind) {
         self.change(|state| {
             if let Some(push) = state.transient_push(position, source) {

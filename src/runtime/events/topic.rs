@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use dashmap::DashMap;
+use tokio_util::sync::CancellationToken;
 
 use super::subscription::Subscription;
 use crate::agent::CompiledTeam;
@@ -133,6 +134,22 @@ impl Topic {
         let mut state = lock(&self.state);
         let position = state.position;
         state.for_each(|subscription| subscription.on_reasoning(position, source, text));
+    }
+
+    /// Publishes the progress of some work, unless that has `ended`.
+    pub(in crate::runtime) fn publish_progress(
+        &self,
+        source: &Arc<Source>,
+        progress: &EventKind,
+        ended: &CancellationToken,
+    ) {
+        let mut state = lock(&self.state);
+        // Checked under the lock: the record of the work's end is published under it too, later.
+        if ended.is_cancelled() {
+            return;
+        }
+        let position = state.position;
+        state.for_each(|subscription| subscription.on_progress(position, source, progress.clone()));
     }
 
     pub(in crate::runtime) fn publish_retry(

@@ -19,6 +19,7 @@
 //! ```
 
 mod bind;
+mod calls;
 mod client;
 mod http;
 mod incoming;

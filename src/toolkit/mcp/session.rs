@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
+use super::calls::{self, Calls, Inbox};
 use super::client::Client;
 use super::http::Http;
 use super::listing::Listing;
@@ -40,6 +41,7 @@ pub(super) struct McpSession {
     end: TransportEnd,
     stderr: Option<StderrTail>,
     calls: AtomicUsize,
+    inboxes: Calls,
     /// Notified when a call is dropped or a listing fails, since the server may then be stuck.
     pub(super) needs_probe: Notify,
 }
@@ -165,7 +167,8 @@ impl McpSession {
             on_question: server.on_question.clone(),
             changes: connector.changes.clone(),
         };
-        let serving = client.serve_with_lifecycle(end.watch(transport), mode);
+        let inboxes = Calls::default();
+        let serving = client.serve_with_lifecycle(end.watch(transport, inboxes.clone()), mode);
         let error = match timeout(server.connect_timeout, serving).await {
             Ok(Ok(service)) => {
                 return Ok(Self {
@@ -175,6 +178,7 @@ impl McpSession {
                     end,
                     stderr,
                     calls: AtomicUsize::new(0),
+                    inboxes,
                     needs_probe: Notify::new(),
                 });
             }
@@ -198,6 +202,16 @@ impl McpSession {
             _ => format!("failed the handshake: {}", causes(&error)),
         };
         Err(Failure::Refused(problem + &quote(stderr.as_ref()).await))
+    }
+
+    fn pass_on_progress(&self, cx: &Context, inbox: &mut Inbox) {
+        let Some(latest) = inbox.progress.borrow_and_update().clone() else {
+            return;
+        };
+        let message = latest.message.unwrap_or_default();
+        // Scrubbed only if someone reads it.
+        let message = std::fmt::from_fn(|f| f.write_str(&self.connector.server.scrub(&message)));
+        cx.progress_with(message, latest.progress, latest.total);
     }
 
     /// What the server says about using its tools.
@@ -279,7 +293,9 @@ impl Session for McpSession {
             .await
             .map_err(|fault| format!("Not run: {fault}"))?;
         bind::fill(cx, &self.connector.server.bound, schema, &mut arguments)?;
+        let mut inbox = self.inboxes.register();
         let mut meta = json!({
+            calls::NUMBER: inbox.number,
             "greenroom/thread": cx.thread(),
             "greenroom/idempotency-key": cx.idempotency_key(),
         });
@@ -298,11 +314,19 @@ impl Session for McpSession {
         let server = &self.connector.server;
         let mut call = InFlight::count(self);
         // Dropping the request, as a timeout or a cancel does, tells the server.
-        let result = tokio::select! {
-            biased;
-            result = self.authorized(|| self.service.call_tool(params.clone())) => result?,
-            () = self.end.lost.cancelled() => Err(ServiceError::TransportClosed),
+        let mut request =
+            std::pin::pin!(self.authorized(|| self.service.call_tool(params.clone())));
+        let result = loop {
+            tokio::select! {
+                biased;
+                result = &mut request => break result?,
+                () = self.end.lost.cancelled() => break Err(ServiceError::TransportClosed),
+                Ok(()) = inbox.progress.changed() => self.pass_on_progress(cx, &mut inbox),
+            }
         };
+        if inbox.progress.has_changed().unwrap_or(false) {
+            self.pass_on_progress(cx, &mut inbox);
+        }
         call.has_ended = true;
         let fault = match result {
             Ok(result) => {

@@ -1,9 +1,11 @@
-//! Tells when a transport ends.
+//! Tells when a transport ends, and shows its messages to the calls in flight.
 
 use rmcp::RoleClient;
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::calls::Calls;
 
 /// Tokens that are cancelled as a transport ends.
 #[derive(Clone, Default)]
@@ -16,14 +18,16 @@ pub(super) struct TransportEnd {
 
 pub(super) struct Watched<T> {
     inner: T,
+    calls: Calls,
     lost: DropGuard,
     _gone: DropGuard,
 }
 
 impl TransportEnd {
-    pub(super) fn watch<T>(&self, inner: T) -> Watched<T> {
+    pub(super) fn watch<T>(&self, inner: T, calls: Calls) -> Watched<T> {
         Watched {
             inner,
+            calls,
             lost: self.lost.clone().drop_guard(),
             _gone: self.gone.clone().drop_guard(),
         }
@@ -35,17 +39,20 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
 
     fn send(
         &mut self,
-        message: TxJsonRpcMessage<RoleClient>,
+        mut message: TxJsonRpcMessage<RoleClient>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        self.calls.on_send(&mut message);
         self.inner.send(message)
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
-        let message = self.inner.receive().await;
-        if message.is_none() {
-            self.lost.token().cancel();
+        while let Some(message) = self.inner.receive().await {
+            if let Some(message) = self.calls.on_receive(message) {
+                return Some(message);
+            }
         }
-        message
+        self.lost.token().cancel();
+        None
     }
 
     async fn close(&mut self) -> Result<(), T::Error> {

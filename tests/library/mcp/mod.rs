@@ -1,6 +1,7 @@
 //! The MCP client against servers that misbehave. Those on stdio need `python3`.
 
 mod lists;
+mod progress;
 mod replies;
 
 use std::path::Path;

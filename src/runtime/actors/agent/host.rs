@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ractor::ActorRef;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::invocation::Invocation;
 use crate::agent::{ContextHost, Link};
@@ -13,7 +14,7 @@ use crate::limits::CallKind;
 use crate::middleware::Stack;
 use crate::runtime::protocol::AgentMessage;
 use crate::turn::{CallResult, Expense, FlowInput, Input};
-use crate::{Agent, Context, Message, Model, State, StopReason};
+use crate::{Agent, Context, EventKind, Message, Model, State, StopReason};
 
 pub(super) struct AgentHost {
     pub(super) invocation: Arc<Invocation>,
@@ -21,6 +22,8 @@ pub(super) struct AgentHost {
     pub(super) actor: ActorRef<AgentMessage>,
     /// Present if the code stands around a model call.
     pub(super) view: Option<Arc<ViewSlot>>,
+    /// Present if the code may report progress. It is cancelled before the code's end is recorded.
+    pub(super) ended: Option<CancellationToken>,
 }
 
 /// Lets the middleware of one model call set the agent's view.
@@ -92,6 +95,19 @@ impl ContextHost for AgentHost {
             .cast(AgentMessage::Input(Input::Viewed { messages, upto }))
             .ok();
         true
+    }
+
+    fn wants_progress(&self) -> bool {
+        let ended = self.ended.as_ref();
+        ended.is_some_and(|ended| !ended.is_cancelled())
+            && self.invocation.run.claim.topic.is_watched()
+    }
+
+    fn publish_progress(&self, progress: EventKind) {
+        let Invocation { run, source, .. } = &*self.invocation;
+        if let Some(ended) = &self.ended {
+            run.claim.topic.publish_progress(source, &progress, ended);
+        }
     }
 }
 

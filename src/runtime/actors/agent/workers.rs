@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ahash::HashMap;
 use futures::FutureExt;
 use ractor::ActorRef;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{Instrument, Span};
 
 use super::host::{AgentHost, ViewSlot};
@@ -31,9 +31,24 @@ pub(super) struct Workers {
     actor: ActorRef<AgentMessage>,
     alive: CancellationToken,
     span: Span,
-    calls: HashMap<CallId, OwnedTask>,
+    calls: HashMap<CallId, Worker>,
     /// The model call or the workflow's code, or before those the reading of its records.
-    main: Option<OwnedTask>,
+    main: Option<Worker>,
+}
+
+struct Worker {
+    _task: OwnedTask,
+    /// Ends its reports of progress at once. An aborted task may run on until its next await.
+    _progress: Option<DropGuard>,
+}
+
+impl Worker {
+    fn reporting(self, progress: DropGuard) -> Self {
+        Self {
+            _progress: Some(progress),
+            ..self
+        }
+    }
 }
 
 impl Workers {
@@ -97,10 +112,11 @@ impl Workers {
     }
 
     pub(super) fn run_workflow(&mut self, conversation: &Conversation) {
-        let cx = self.context(conversation.state().clone());
+        let (host, progress) = self.reporting_host();
+        let cx = host.into_context(None, conversation.state().clone());
         let invocation = self.invocation.clone();
         let workflow = effects::workflow(invocation, cx, conversation, self.actor.clone());
-        self.main = Some(self.spawn(workflow));
+        self.main = Some(self.spawn(workflow).reporting(progress));
     }
 
     pub(super) fn run_tool(&mut self, job: Job) {
@@ -110,14 +126,16 @@ impl Workers {
         let traces_content = self.invocation.run.traces_content();
         let span = spans::tool(&self.span, tool, job.id.as_str(), arguments, traces_content);
         let key = job.id.clone().into();
+        let (host, progress) = self.reporting_host();
         let call = effects::tool(
             self.invocation.clone(),
-            self.host().into_context(Some(key), job.state),
+            host.into_context(Some(key), job.state),
             job.id.clone(),
             tool.clone(),
             arguments.clone(),
         );
-        self.calls.insert(job.id, self.spawn(call.instrument(span)));
+        let worker = self.spawn(call.instrument(span)).reporting(progress);
+        self.calls.insert(job.id, worker);
     }
 
     pub(super) fn look_up(&mut self, conversation: &Conversation, id: CallId, lookup: Lookup) {
@@ -170,7 +188,18 @@ impl Workers {
             invocation: self.invocation.clone(),
             actor: self.actor.clone(),
             view: None,
+            ended: None,
         }
+    }
+
+    /// A host whose code may report progress until the guard is dropped, or the agent is killed.
+    fn reporting_host(&self) -> (AgentHost, DropGuard) {
+        let ended = self.alive.child_token();
+        let host = AgentHost {
+            ended: Some(ended.clone()),
+            ..self.host()
+        };
+        (host, ended.drop_guard())
     }
 
     /// The middleware of a task's agent, and a context for it. This agent records what that spends.
@@ -189,12 +218,12 @@ impl Workers {
         Some((middleware, host.into_context(None, task.state.clone())))
     }
 
-    fn spawn(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> OwnedTask {
+    fn spawn(&self, work: impl Future<Output = AgentMessage> + Send + 'static) -> Worker {
         let actor = self.actor.clone();
         let alive = self.alive.clone();
         let work = AssertUnwindSafe(Box::pin(work).instrument(self.span.clone())).catch_unwind();
         let spawner = &self.invocation.run.runtime().spawner;
-        spawner.spawn_owned(async move {
+        let task = spawner.spawn_owned(async move {
             tokio::select! {
                 biased;
                 () = alive.cancelled() => {}
@@ -203,6 +232,10 @@ impl Workers {
                     actor.cast(result.unwrap_or_else(panicked)).ok();
                 }
             }
-        })
+        });
+        Worker {
+            _task: task,
+            _progress: None,
+        }
     }
 }
