@@ -97,8 +97,9 @@ pub use outcome::{Approval, FailedSubagent, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
-    Activity, Ask, Decide, Erased, Events, LiveActor, ModelCall, PendingApproval, Run, RunStatus,
-    Runtime, RuntimeBuilder, SentRequest, Snapshot, Steer, Thread, Threads,
+    Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
+    PendingApproval, Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules,
+    SentRequest, Snapshot, Steer, Thread, Threads,
 };
 pub use schema::check_schema;
 /// For arguments, schemas and contexts, without a dependency of your own.
@@ -116,6 +117,7 @@ pub use thread::IfBusy;
 #[doc = include_str!("../docs/policies.md")]
 #[doc = include_str!("../docs/context.md")]
 #[doc = include_str!("../docs/runs.md")]
+#[doc = include_str!("../docs/schedules.md")]
 #[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/durability.md")]
 #[doc = include_str!("../docs/deployment.md")]

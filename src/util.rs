@@ -50,19 +50,23 @@ pub(crate) fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 /// A hint for someone who wrote `wrong`: the valid name that they may have meant, or else all of
 /// them.
 pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let wrong = excerpt(wrong, 128).to_lowercase();
     let valid: indexmap::IndexSet<_> = valid.into_iter().collect();
-    let near = valid.iter().filter_map(|name| {
-        Some((
-            distance_if_near(&wrong, &excerpt(name, 128).to_lowercase())?,
-            name,
-        ))
-    });
-    match near.min_by_key(|(distance, _)| *distance) {
-        Some((_, nearest)) => format!("the nearest valid name is `{nearest}`"),
+    match nearest(wrong, valid.iter().copied()) {
+        Some(nearest) => format!("the nearest valid name is `{nearest}`"),
         None if valid.is_empty() => "none is defined".to_owned(),
         None => format!("the valid names are: {}", list(valid)),
     }
+}
+
+/// The valid name that someone who wrote `wrong` may have meant.
+pub(crate) fn nearest<'a>(wrong: &str, valid: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let wrong = excerpt(wrong, 128).to_lowercase();
+    let near = valid.filter_map(|name| {
+        let distance = distance_if_near(&wrong, &excerpt(name, 128).to_lowercase())?;
+        Some((distance, name))
+    });
+    let (_, name) = near.min_by_key(|(distance, _)| *distance)?;
+    Some(name)
 }
 
 /// The edit distance, if `wrong` could be `name` mistyped, shortened, lengthened or without its

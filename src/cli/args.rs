@@ -8,6 +8,7 @@ use greenroom::team::Team;
 use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
+use super::schedules::SchedulesCommand;
 use super::serve::ServeOptions;
 use super::store::{DEFAULT_STORE, StoreCommand, StoreLocation};
 use super::terminal::notice;
@@ -91,12 +92,17 @@ pub(super) enum Command {
         #[command(flatten)]
         store: StoreArgs,
     },
+    /// List, pause, resume and fire a team's schedules
+    Schedules {
+        #[command(subcommand)]
+        command: SchedulesCommand,
+    },
     /// Move a store to PostgreSQL
     Store {
         #[command(subcommand)]
         command: StoreCommand,
     },
-    /// Serve a team over HTTP, with a console at /
+    /// Serve a team over HTTP, with a console at /, and fire its schedules
     Serve {
         #[command(flatten)]
         team: TeamArgs,
@@ -232,6 +238,7 @@ impl Command {
                 | Self::Mcp { .. }
                 | Self::Approvals { .. }
                 | Self::Threads { .. }
+                | Self::Schedules { .. }
                 | Self::Store { .. }
                 | Self::Check { connect: true, .. }
         )

@@ -15,6 +15,7 @@ mod logs;
 mod mcp;
 mod open_files;
 mod prompt;
+mod schedules;
 mod serve;
 mod session;
 mod shell;
@@ -135,6 +136,7 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         } => decide(decision_args, |thread, id| thread.reject(id, &reason)).await,
         Command::Approvals { store } => threads::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
+        Command::Schedules { command } => schedules::schedules(command).await,
         Command::Store { command } => store::store(command).await,
         Command::Serve { team, options } => serve::serve(&team, options).await,
         Command::Mcp { team, user } => mcp::serve(&team, user).await,

@@ -63,7 +63,8 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
     let socket = bind(listen).map_err(unbound)?;
     let address = socket.local_addr().map_err(unbound)?;
     let mut signals = Interrupts::listen().with_sigterm();
-    let runtime = signals.or(session::start(&team, args)).await?;
+    let start = async { Ok(session::builder(&team, args).await?.start().await?) };
+    let runtime = signals.or(start).await?;
     match runtime.resume_interrupted().await?.len() {
         0 => {}
         threads => note(&format!(

@@ -2,7 +2,7 @@
 
 use greenroom::model::{Recorder, Replay};
 use greenroom::team::Team;
-use greenroom::{Approval, Error, Outcome, Run, Runtime, Status, Thread};
+use greenroom::{Approval, Error, Outcome, Run, Runtime, RuntimeBuilder, Status, Thread};
 use indexmap::IndexMap;
 
 use super::args::TeamArgs;
@@ -39,6 +39,28 @@ impl Session {
             interrupts,
             args,
         })
+    }
+
+    /// Fires a schedule by hand, and opens the thread that it runs on.
+    pub(super) async fn fire(
+        team: &Team,
+        args: TeamArgs,
+        schedule: &str,
+    ) -> Result<(Self, Run), Failure> {
+        let mut interrupts = Interrupts::listen();
+        let runtime = interrupts.or(start(team, &args)).await?;
+        let schedules = runtime.schedules().until_idle();
+        let firing = async { Ok(schedules.fire(schedule).await?) };
+        let run = interrupts.or(firing).await?;
+        let thread = run.thread().clone();
+        note(&format!("thread: {}", thread.id()));
+        let session = Self {
+            runtime,
+            thread,
+            interrupts,
+            args,
+        };
+        Ok((session, run))
     }
 
     pub(super) async fn watch(&mut self, run: Run) -> Result<Outcome, Failure> {
@@ -127,7 +149,13 @@ fn failed_subagents(outcome: &Outcome) -> Option<String> {
     (!names.is_empty()).then(|| brief(&format!("failed subagents: {}", names.join(", ")), 1000))
 }
 
+/// Starts a runtime that leaves the team's schedules to `serve`.
 pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failure> {
+    let builder = builder(team, args).await?;
+    Ok(builder.fire_schedules(false).start().await?)
+}
+
+pub(super) async fn builder(team: &Team, args: &TeamArgs) -> Result<RuntimeBuilder, Failure> {
     let mut catalog = dotenv::catalog();
     team.configure(&mut catalog)?;
     match (&args.record, &args.replay) {
@@ -153,5 +181,5 @@ pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failu
     #[cfg(feature = "local")]
     super::loading::load(&catalog).await?;
     let traces_content = environment::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
-    Ok(builder.trace_content(traces_content).start().await?)
+    Ok(builder.trace_content(traces_content))
 }

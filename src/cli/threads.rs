@@ -20,7 +20,7 @@ use super::terminal::{self, answer, note};
 pub(super) struct StoreArgs {
     /// Where threads are kept: a SQLite file, or a postgres:// address
     #[arg(long, global = true, value_name = "STORE", default_value = DEFAULT_STORE)]
-    store: StoreLocation,
+    pub(super) store: StoreLocation,
     /// Print JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
@@ -94,7 +94,7 @@ pub(super) enum ThreadsCommand {
 }
 
 impl StoreArgs {
-    async fn open(&self) -> Result<Threads, Failure> {
+    pub(super) async fn open(&self) -> Result<Threads, Failure> {
         let threads = self.store.open_existing().await?.threads();
         let key = std::env::var("GREENROOM_PII_KEY")
             .ok()
@@ -315,7 +315,7 @@ fn ago(time: SystemTime) -> String {
     format!("{:#}", indicatif::HumanDuration(age(time)))
 }
 
-fn timestamp(time: SystemTime) -> String {
+pub(super) fn timestamp(time: SystemTime) -> String {
     // The formatter fails past the year 9999, which only a damaged record can hold.
     humantime::format_rfc3339_seconds(
         time.min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799)),

@@ -27,7 +27,8 @@ mod supervise;
 mod timer;
 
 pub use api::{
-    Ask, Decide, Erased, Events, ModelCall, PendingApproval, Run, RunStatus, Runtime,
-    RuntimeBuilder, SentRequest, Snapshot, Steer, Thread, Threads,
+    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, Run, RunStatus,
+    Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest, Snapshot, Steer,
+    Thread, Threads,
 };
 pub use registry::{Activity, LiveActor};

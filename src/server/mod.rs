@@ -33,6 +33,7 @@ mod rejected;
 mod routes;
 mod run_state;
 mod runs;
+mod schedules;
 mod spans;
 mod sse;
 mod team;

@@ -6,8 +6,8 @@ use axum::Router;
 use serde_json::Value;
 
 use super::openapi::Api;
-use super::{Server, chat_request, commands, model_calls, openai, runs, team, threads};
-use crate::{Event, Message, ModelCall, SentRequest};
+use super::{Server, chat_request, commands, model_calls, openai, runs, schedules, team, threads};
+use crate::{Event, Message, ModelCall, ScheduleInfo, SentRequest};
 
 pub(super) fn router() -> Router<Arc<Server>> {
     let mut api = Api::new();
@@ -78,6 +78,20 @@ pub(super) fn router() -> Router<Arc<Server>> {
         .named("cancel_run", "Cancel a run");
     api.post("/v1/threads/{thread}/cancel", commands::cancel)
         .named("cancel_thread", "Cancel all runs and tasks");
+
+    api.get("/v1/schedules", schedules::list)
+        .named("list_schedules", "The schedules, with their last runs")
+        .returns::<Vec<ScheduleInfo>>();
+    api.post("/v1/schedules/{schedule}/pause", schedules::pause)
+        .named("pause_schedule", "Keep a schedule from firing")
+        .returns::<ScheduleInfo>();
+    api.post("/v1/schedules/{schedule}/resume", schedules::resume)
+        .named("resume_schedule", "Let it fire again")
+        .returns::<ScheduleInfo>();
+    api.post("/v1/schedules/{schedule}/fire", schedules::fire)
+        .named("fire_schedule", "Run it now")
+        .returns_run()
+        .streams_events();
 
     api.get("/v1/models", openai::models)
         .named("list_models", "The agents, as OpenAI's clients read them")

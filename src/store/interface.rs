@@ -10,6 +10,7 @@ use super::due::Due;
 use super::items::ItemStore;
 use super::listing::{Filter, ThreadInfo, ThreadStatus};
 use super::log::{Batch, Claim, Entry, Letter, Range};
+use super::schedules::ScheduleStore;
 use crate::StoreError;
 
 /// An append-only log and an inbox for each thread. Bodies are bytes that only the runtime reads.
@@ -144,6 +145,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Its long-term memory, if it has one.
     fn items(&self) -> Option<&dyn ItemStore> {
+        None
+    }
+
+    /// Where it keeps the state of schedules, if it can. Without that, a runtime that is to fire
+    /// schedules does not start.
+    fn schedules(&self) -> Option<&dyn ScheduleStore> {
         None
     }
 

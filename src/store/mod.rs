@@ -10,6 +10,7 @@ mod log;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod schedules;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 pub(crate) mod terms;
@@ -24,5 +25,6 @@ pub use memory::Memory;
 pub(crate) use memory::{MemoryCluster, MemoryNode};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
+pub use schedules::ScheduleStore;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;

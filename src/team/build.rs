@@ -12,7 +12,7 @@ use super::{Code, Team, output};
 use crate::model::Catalog;
 use crate::toolkit::mcp::Connection;
 use crate::util::suggest;
-use crate::{Agent, Error, Handoff, Model};
+use crate::{Agent, Error, Handoff, Model, Schedule};
 
 pub(super) struct Builder<'a> {
     pub(super) source: &'a Source,
@@ -32,6 +32,7 @@ pub(super) struct Built {
     /// Every agent of the file, the entry first.
     pub(super) agents: Vec<Agent>,
     pub(super) policies: Vec<Policy>,
+    pub(super) schedules: Vec<Schedule>,
     pub(super) named_models: Vec<(String, Arc<dyn Model>)>,
     pub(super) uses_notes: bool,
     pub(super) warnings: Vec<String>,
@@ -96,7 +97,15 @@ impl<'a> Builder<'a> {
             let model = self.model(Some(spec))?;
             named_models.extend(model.map(|model| (name.get_ref().clone(), model)));
         }
+        let mut schedules = Vec::new();
+        for (name, table) in &file.schedules {
+            if let Some(agent) = &table.agent {
+                self.table(agent)?;
+            }
+            schedules.push(table.build(name, self.source)?);
+        }
         Ok(Built {
+            schedules,
             agents,
             named_models,
             policies,

@@ -11,6 +11,7 @@ use super::files::FilesTable;
 use super::limits::{AgentLimits, TeamLimits};
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};
+use super::schedules::ScheduleTable;
 use super::servers::ServerTable;
 use super::source::{self, Source};
 use crate::model::Effort;
@@ -36,6 +37,8 @@ pub(super) struct TeamFile {
     pub(super) agents: IndexMap<Name, AgentTable>,
     #[serde(default, deserialize_with = "in_file_order")]
     pub(super) mcp: IndexMap<Name, ServerTable>,
+    #[serde(default, deserialize_with = "in_file_order")]
+    pub(super) schedules: IndexMap<Name, ScheduleTable>,
     pub(super) files: Option<FilesTable>,
     #[serde(default)]
     pub(super) notes: NotesTable,

@@ -20,6 +20,7 @@ mod limits;
 mod output;
 mod policies;
 mod providers;
+mod schedules;
 mod servers;
 mod source;
 mod tools;
@@ -38,7 +39,7 @@ use tokio::sync::OnceCell;
 
 use crate::model::Catalog;
 use crate::toolkit::mcp::Connection;
-use crate::{Error, Model, Runtime, RuntimeBuilder, draw_team};
+use crate::{Error, Model, Runtime, RuntimeBuilder, Schedule, draw_team};
 
 /// A team file that has been read and checked.
 #[derive(Debug)]
@@ -48,6 +49,7 @@ pub struct Team {
     code: Code,
     mermaid: String,
     uses_notes: bool,
+    schedules: Vec<Schedule>,
     warnings: Vec<String>,
     connections: OnceCell<Vec<Connection>>,
 }
@@ -95,6 +97,7 @@ impl Team {
             code,
             mermaid: String::new(),
             uses_notes: false,
+            schedules: Vec::new(),
             warnings: Vec::new(),
             connections: OnceCell::new(),
         };
@@ -108,6 +111,7 @@ impl Team {
             tracing::warn!(parent: None, "{warning}");
         }
         team.uses_notes = built.uses_notes;
+        team.schedules = built.schedules;
         team.warnings = warnings.into_iter().collect();
         Ok(team)
     }
@@ -121,6 +125,11 @@ impl Team {
     /// Whether any agent has the notes toolkit, which needs each run to have a user.
     pub fn uses_notes(&self) -> bool {
         self.uses_notes
+    }
+
+    /// Its schedules, in the order of the file.
+    pub fn schedules(&self) -> &[Schedule] {
+        &self.schedules
     }
 
     /// Starts or reaches its MCP servers, all at once, unless that has been done. `${NAME}` is
@@ -194,9 +203,9 @@ impl Team {
         catalog.get(&catalog.default_spec(self.model())?)
     }
 
-    /// A runtime with its agents, policies and limits, once its MCP servers have answered. Agents
-    /// that name no model use `model`. Other models, the embedder and the keys come from the
-    /// environment.
+    /// A runtime with its agents, policies, limits and schedules, once its MCP servers have
+    /// answered. Agents that name no model use `model`. Other models, the embedder and the keys come
+    /// from the environment.
     pub async fn builder(&self, model: impl Model) -> Result<RuntimeBuilder, Error> {
         self.builder_with(model, &mut Catalog::from_env()).await
     }
@@ -216,6 +225,9 @@ impl Team {
             .compaction(self.file.compaction());
         for (name, model) in built.named_models {
             builder = builder.named_model(name, model);
+        }
+        for schedule in built.schedules {
+            builder = builder.schedule(schedule);
         }
         for policy in built.policies {
             builder = policy.add_to_runtime(builder);

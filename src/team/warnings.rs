@@ -54,7 +54,9 @@ struct Roles<'a> {
     has_code: bool,
     has_pii: bool,
     handed_to: HashSet<&'a str>,
-    /// Those that a run can reach from the entry.
+    /// The entry, and those that a schedule asks.
+    starters: HashSet<&'a str>,
+    /// Those that a run can reach from a starter.
     reachable: HashSet<&'a str>,
     called: HashSet<&'a str>,
     /// Those that a model asks, and waits for.
@@ -71,7 +73,9 @@ impl<'a> Roles<'a> {
             .map(text)
             .collect();
         let mut reachable = HashSet::new();
-        let mut rest = vec![file.entry()];
+        let scheduled = file.schedules.values().flat_map(|schedule| &schedule.agent);
+        let starters: HashSet<_> = scheduled.map(text).chain([file.entry()]).collect();
+        let mut rest = Vec::from_iter(starters.iter().copied());
         while let Some(name) = rest.pop() {
             if let Some(agent) = file.agents.get(name)
                 && reachable.insert(name)
@@ -84,6 +88,7 @@ impl<'a> Roles<'a> {
             has_code: !code.tools.is_empty() || !code.workflows.is_empty(),
             has_pii: file.pii.is_some() || agents().any(|agent| agent.pii.is_some()),
             handed_to,
+            starters,
             reachable,
             called: agents().flat_map(AgentTable::called).map(text).collect(),
             asked: with_models
@@ -145,7 +150,9 @@ impl Review<'_> {
                      caller who names it"
                 ),
             );
-        } else if text(name) != self.file.entry() && !self.roles.handed_to.contains(text(name)) {
+        } else if !self.roles.starters.contains(text(name))
+            && !self.roles.handed_to.contains(text(name))
+        {
             for (key, list) in [
                 ("handoffs", &agent.handoffs),
                 ("background", &agent.background),

@@ -1,6 +1,7 @@
 //! Test a team without a provider, try it under faults, and check a store.
 
 mod items;
+mod schedules;
 mod scripted;
 mod simulation;
 mod store;

@@ -278,7 +278,7 @@ impl Ask {
     }
 
     /// An id that is the same for every ask with this key and user within `scope`.
-    fn id_from_key(&self, scope: &str) -> Option<String> {
+    pub(super) fn id_from_key(&self, scope: &str) -> Option<String> {
         let key = json!([scope, self.user, self.key.as_ref()?]).to_string();
         Some(format!("{:.32}", digest(key.as_bytes())))
     }

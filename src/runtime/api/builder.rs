@@ -8,6 +8,7 @@ use ractor::ActorCell;
 use tokio::runtime::Handle;
 
 use super::runtime::Runtime;
+use super::schedules::{self, Schedule};
 use super::thread::RuntimeHandle;
 use crate::agent::service::ConnectionStates;
 use crate::agent::{CompiledTeam, HostState, Models, Services};
@@ -38,6 +39,8 @@ pub struct RuntimeBuilder {
     embedder: Option<Arc<dyn Embedder>>,
     hook: Option<Hook>,
     traces_content: bool,
+    schedules: Vec<Schedule>,
+    fires_schedules: bool,
 }
 
 impl Runtime {
@@ -55,6 +58,8 @@ impl Runtime {
             embedder: None,
             hook: None,
             traces_content: false,
+            schedules: Vec::new(),
+            fires_schedules: true,
         }
     }
 }
@@ -132,6 +137,23 @@ impl RuntimeBuilder {
         }
     }
 
+    /// Adds a prompt to ask at the times of a cron line, from [`start`](Self::start) until the
+    /// runtime drains, stops or is dropped. Among the runtimes on one store, each due time fires
+    /// once.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedules.push(schedule);
+        self
+    }
+
+    /// Whether its schedules fire when they are due. If not, they can still be
+    /// [listed, paused and fired by hand](Runtime::schedules). Default: yes.
+    pub fn fire_schedules(self, fires_schedules: bool) -> Self {
+        Self {
+            fires_schedules,
+            ..self
+        }
+    }
+
     /// Calls `hook` for every run that ends, at least once, and across restarts if the store is
     /// durable. A run that waits for approval has not ended.
     ///
@@ -169,13 +191,29 @@ impl RuntimeBuilder {
         self.start_under(Some(supervisor.into())).await
     }
 
-    async fn start_under(self, supervisor: Option<ActorCell>) -> Result<Runtime, Error> {
+    async fn start_under(mut self, supervisor: Option<ActorCell>) -> Result<Runtime, Error> {
+        let schedules = schedules::compile(std::mem::take(&mut self.schedules))?;
+        let fires_schedules = self.fires_schedules;
         let context = Arc::new(self.into_context()?);
+        for schedule in &*schedules {
+            schedule.check_for(&context)?;
+        }
+        if fires_schedules {
+            schedules::register(&context, &schedules).await?;
+        }
         let root = root::spawn(context.clone(), supervisor).await;
         let root = root.map_err(|error| Error::Config(error.to_string()))?;
-        Ok(Runtime {
-            handle: Arc::new(RuntimeHandle { context, root }),
-        })
+        let runtime = Runtime {
+            handle: Arc::new(RuntimeHandle {
+                context,
+                root,
+                schedules,
+            }),
+        };
+        if fires_schedules {
+            schedules::spawn_tickers(&runtime);
+        }
+        Ok(runtime)
     }
 
     fn into_context(self) -> Result<RuntimeContext, Error> {

@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::checks;
+use super::schedules::settle_stored_firings;
 use super::threads::Threads;
 use crate::id::InboxId;
 use crate::journal::{read, retry_store};
@@ -44,6 +45,7 @@ impl Threads {
     pub async fn erase_user(&self, user: &str) -> Result<Erased, Error> {
         checks::id("user", user)?;
         let threads = self.threads_of(user).await?;
+        settle_stored_firings(&*self.store).await?;
         let mut erased = Erased::default();
         let mut running = None;
         for page in threads.chunks(PAGE) {

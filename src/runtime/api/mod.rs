@@ -13,6 +13,7 @@ mod model_calls;
 mod models;
 mod run;
 mod runtime;
+mod schedules;
 mod thread;
 mod threads;
 
@@ -24,5 +25,6 @@ pub use events::Events;
 pub use model_calls::{ModelCall, SentRequest};
 pub use run::Run;
 pub use runtime::Runtime;
+pub use schedules::{Firing, FiringStatus, Schedule, ScheduleInfo, Schedules};
 pub use thread::Thread;
 pub use threads::{PendingApproval, RunStatus, Snapshot, Threads};

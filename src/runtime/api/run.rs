@@ -190,6 +190,10 @@ impl Run {
         self.id.as_deref()
     }
 
+    pub(super) fn response(&self) -> &Arc<Response> {
+        &self.response
+    }
+
     /// The thread that it runs on.
     pub fn thread(&self) -> &Thread {
         &self.thread

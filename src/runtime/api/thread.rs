@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ractor::{ActorRef, ActorStatus};
 
+use super::schedules::CompiledSchedule;
 use super::threads::Threads;
 use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::protocol::RootMessage;
@@ -14,6 +15,7 @@ use crate::{Approval, Error};
 pub(super) struct RuntimeHandle {
     pub(super) context: Arc<RuntimeContext>,
     pub(super) root: ActorRef<RootMessage>,
+    pub(super) schedules: Arc<[CompiledSchedule]>,
 }
 
 impl RuntimeHandle {

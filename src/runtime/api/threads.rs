@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::checks;
+use super::schedules::settle_stored_firings;
 use crate::agent::CompiledTeam;
 use crate::id::{InvocationId, LogId, RunId};
 use crate::journal::{Commit, events, fork, inbox, read, replay, retry_store};
@@ -277,6 +278,7 @@ impl Threads {
 
     /// Deletes a thread, even a damaged one.
     pub async fn delete(&self, thread: &str) -> Result<(), Error> {
+        settle_stored_firings(&*self.store).await?;
         if retry_store(|| self.store.delete(thread, None)).await? {
             Ok(())
         } else {
@@ -295,6 +297,7 @@ impl Threads {
             let filter = Filter::default().status(status).unchanged_since(since);
             old.extend(self.all(filter).await?);
         }
+        settle_stored_firings(&*self.store).await?;
         let mut pruned = 0;
         // Several at once, so that they share their syncs.
         for threads in old.chunks(256) {

@@ -5,6 +5,7 @@ mod items;
 mod leases;
 mod log;
 mod node;
+mod schedules;
 #[cfg(test)]
 mod tests;
 mod wake_times;
@@ -23,7 +24,8 @@ pub(crate) use node::MemoryNode;
 use wake_times::WakeTimes;
 
 use super::{
-    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Store, ThreadInfo,
+    ThreadStatus,
 };
 use crate::StoreError;
 use crate::util::lock;
@@ -42,6 +44,7 @@ struct Shared {
     /// May be locked while a thread is, but not the other way round.
     wake_times: Mutex<WakeTimes>,
     items: items::Items,
+    schedules: schedules::Schedules,
 }
 
 impl Shared {
@@ -246,6 +249,10 @@ impl Store for Memory {
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         lock(&self.0.notices).remove(notice);
         Ok(())
+    }
+
+    fn schedules(&self) -> Option<&dyn ScheduleStore> {
+        Some(&self.0.schedules)
     }
 
     fn items(&self) -> Option<&dyn ItemStore> {

@@ -12,8 +12,8 @@ use super::cluster::{Database, MemoryCluster};
 use super::leases::LeaseId;
 use crate::StoreError;
 use crate::store::{
-    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
-    ThreadInfo, ThreadStatus,
+    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Sender,
+    Signal, Store, ThreadInfo, ThreadStatus,
 };
 use crate::util::lock;
 
@@ -212,6 +212,10 @@ impl Store for MemoryNode {
 
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         self.cluster.memory.acknowledge(notice).await
+    }
+
+    fn schedules(&self) -> Option<&dyn ScheduleStore> {
+        self.cluster.memory.schedules()
     }
 
     fn items(&self) -> Option<&dyn ItemStore> {

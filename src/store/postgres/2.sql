@@ -53,6 +53,9 @@ CREATE TRIGGER synchronous BEFORE DELETE ON notices EXECUTE FUNCTION commit_sync
 -- An import copies into this table, even if it has no items.
 CREATE TRIGGER synchronous BEFORE INSERT OR UPDATE OR DELETE ON items EXECUTE FUNCTION commit_synchronously();
 
+CREATE TABLE schedules (name bytea PRIMARY KEY, body bytea NOT NULL);
+CREATE TRIGGER synchronous BEFORE INSERT OR UPDATE ON schedules EXECUTE FUNCTION commit_synchronously();
+
 -- When a thread is to be woken, by the clock of the nodes. A commit does not change the index.
 ALTER TABLE threads ADD wake timestamptz;
 CREATE INDEX sleeping_threads ON threads (wake)

@@ -13,8 +13,8 @@ use crate::store::sqlite::dump::{Cell, Table};
 
 impl Postgres {
     /// Copies all that `source` holds, and says how many threads that was: their records,
-    /// attachments and inboxes, the notices of finished runs, and long-term memory. `source`
-    /// keeps it all.
+    /// attachments and inboxes, the notices of finished runs, long-term memory and the state of
+    /// schedules. `source` keeps it all.
     ///
     /// All is copied or nothing. This store must be empty, and nothing may be at work in `source`.
     pub async fn import(&self, source: &Sqlite) -> Result<u64, StoreError> {
@@ -25,10 +25,11 @@ impl Postgres {
         let database = &self.0.database;
         let mut connection = database.connection().await?;
         let transaction = connection.transaction().await?;
-        let enter = "SET LOCAL search_path = @; LOCK threads, notices, items IN EXCLUSIVE MODE";
+        let enter =
+            "SET LOCAL search_path = @; LOCK threads, notices, items, schedules IN EXCLUSIVE MODE";
         transaction.batch_execute(&database.qualify(enter)).await?;
         let is_used = "SELECT EXISTS (SELECT FROM threads) OR EXISTS (SELECT FROM notices)
-                       OR EXISTS (SELECT FROM items)";
+                       OR EXISTS (SELECT FROM items) OR EXISTS (SELECT FROM schedules)";
         if scalar(&transaction.query_typed(is_used, &[]).await?)? {
             let refusal = format!(
                 "{} is not empty; name a new schema with `?schema=`",
@@ -84,6 +85,7 @@ fn target(table: Table) -> (&'static str, &'static [Type]) {
         Table::Blobs => ("blobs", const { &[NUMBER, BYTES, BYTES] }),
         Table::Inbox => ("inbox (thread, id, body)", const { &[BYTES, BYTES, BYTES] }),
         Table::Notices => ("notices", const { &[BYTES, BYTES] }),
+        Table::Schedules => ("schedules", const { &[BYTES, BYTES] }),
         Table::Items => (
             "items",
             const {

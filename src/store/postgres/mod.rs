@@ -9,6 +9,7 @@ mod items;
 mod lease;
 mod options;
 mod queries;
+mod schedules;
 mod schema;
 mod tls;
 mod write;
@@ -29,8 +30,8 @@ use write::{Write, WriteKind, WriteResult};
 use writer::Writer;
 
 use super::{
-    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, Sender, Signal, Store,
-    ThreadInfo, ThreadStatus,
+    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Sender,
+    Signal, Store, ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 
@@ -298,6 +299,10 @@ impl Store for Postgres {
 
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         queries::acknowledge(&self.0.database, notice).await
+    }
+
+    fn schedules(&self) -> Option<&dyn ScheduleStore> {
+        Some(self)
     }
 
     fn items(&self) -> Option<&dyn ItemStore> {

@@ -19,6 +19,7 @@ pub(in crate::store) enum Table {
     Inbox,
     Notices,
     Items,
+    Schedules,
 }
 
 pub(in crate::store) enum Cell {
@@ -36,13 +37,14 @@ type Next = Result<Option<Vec<Cell>>, StoreError>;
 pub(in crate::store) struct Dump(mpsc::Receiver<Next>);
 
 impl Table {
-    pub(in crate::store) const ALL: [Self; 6] = [
+    pub(in crate::store) const ALL: [Self; 7] = [
         Self::Threads,
         Self::Entries,
         Self::Blobs,
         Self::Inbox,
         Self::Notices,
         Self::Items,
+        Self::Schedules,
     ];
 
     /// Epochs and batch ids are left behind, since they count only within the store that gave them
@@ -58,6 +60,7 @@ impl Table {
             Self::Blobs => "SELECT thread, hash, body FROM blobs",
             Self::Inbox => "SELECT thread, id, body FROM inbox ORDER BY sequence",
             Self::Notices => "SELECT id, body FROM notices",
+            Self::Schedules => "SELECT name, body FROM schedules",
             Self::Items => {
                 "SELECT items.namespace, key, updated_us, value, terms, space, vector
                  FROM items LEFT JOIN item_terms ON id = item_terms.rowid"

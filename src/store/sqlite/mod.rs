@@ -10,6 +10,7 @@ mod listing;
 mod peers;
 mod permissions;
 mod queries;
+mod schedules;
 mod schema;
 mod vectors;
 mod wake_times;
@@ -27,7 +28,8 @@ use peers::PeerWatcher;
 use worker::{Durability, Worker};
 
 use super::{
-    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Store, ThreadInfo,
+    ThreadStatus,
 };
 use crate::StoreError;
 use crate::store_files::Registration;
@@ -337,6 +339,10 @@ impl Store for Sqlite {
 
     async fn wait_for_peer_exit(&self) {
         self.0.peers.wait_for_exit().await;
+    }
+
+    fn schedules(&self) -> Option<&dyn ScheduleStore> {
+        Some(self)
     }
 
     fn items(&self) -> Option<&dyn ItemStore> {

@@ -73,6 +73,7 @@ const MIGRATIONS: &[&str] = &[
     ALTER TABLE threads ADD wake_us INTEGER;
     CREATE INDEX sleeping_threads ON threads (wake_us)
         WHERE wake_us IS NOT NULL AND (status = 'waiting' OR status = 'interrupted');
+    CREATE TABLE schedules (name TEXT PRIMARY KEY, body BLOB NOT NULL) STRICT;
     DROP TABLE item_terms;
     CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);

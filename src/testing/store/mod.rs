@@ -28,6 +28,9 @@ pub async fn check_store(store: &dyn Store) {
         if store.keeps_wake_times() {
             wake_times::check(store).await?;
         }
+        if let Some(schedules) = store.schedules() {
+            crate::testing::schedules::check(schedules).await?;
+        }
         if let Some(items) = store.items() {
             super::items::check(items).await
         } else {
