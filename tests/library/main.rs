@@ -37,6 +37,7 @@ mod real_servers;
 mod reasoning;
 mod released;
 mod run_status;
+mod schedules;
 mod sent_requests;
 #[path = "../common/server.rs"]
 mod server;

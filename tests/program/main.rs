@@ -12,6 +12,8 @@ mod nodes;
 mod project;
 mod released;
 mod runs;
+#[cfg(unix)]
+mod schedules;
 #[path = "../common/server.rs"]
 mod server;
 #[cfg(unix)]

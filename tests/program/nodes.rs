@@ -344,3 +344,10 @@ async fn a_client_that_comes_back_to_another_node_has_each_committed_event_once(
     let arguments = ["--store", &database.address("lease=2s")];
     reconnect_after_a_kill(&arguments, Successor::OtherNode).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_killed_server_loses_nothing_of_a_schedule() {
+    let database = Database::start().await;
+    crate::schedules::survive_kills(&["--store", &database.address("lease=2s")]).await;
+}

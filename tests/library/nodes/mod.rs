@@ -5,6 +5,7 @@ mod failover;
 #[path = "../../common/postgres.rs"]
 pub(crate) mod postgres;
 mod requests;
+mod schedules;
 mod store;
 mod tenants;
 

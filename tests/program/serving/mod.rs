@@ -110,7 +110,7 @@ impl Served {
     }
 
     /// As `kill -9` does.
-    async fn kill(mut self) {
+    pub(crate) async fn kill(mut self) {
         self.child.kill().await.unwrap();
     }
 
