@@ -7,7 +7,7 @@ use ahash::HashSet;
 use super::retry::retry_store;
 use crate::agent::Blob;
 use crate::id::{InboxId, LogId};
-use crate::store::{Batch, Letter};
+use crate::store::{Batch, Letter, title};
 use crate::thread::ThreadView;
 use crate::turn::{Envelope, FinishedRun, Record};
 use crate::{Store, StoreError};
@@ -168,7 +168,10 @@ impl Encoder {
                 self.add_blob(batch, &file.hash, body);
             }
         }
-        // The store lists a thread under its owner and user, without reading its records.
+        // The store lists a thread with its title, owner and user, without reading its records.
+        if batch.title.is_none() {
+            batch.title = title::of_record(envelope).map(Into::into);
+        }
         match &envelope.record {
             _ if !envelope.log.is_main() => {}
             Record::Opened { agent, params, .. } => {

@@ -11,6 +11,7 @@ use super::items::ItemStore;
 use super::listing::{Filter, ThreadInfo, ThreadStatus};
 use super::log::{Batch, Claim, Entry, Letter, Range};
 use super::schedules::ScheduleStore;
+use super::search::Search;
 use crate::StoreError;
 
 /// An append-only log and an inbox for each thread. Bodies are bytes that only the runtime reads.
@@ -112,6 +113,12 @@ pub trait Store: Send + Sync + 'static {
     /// The threads that have entries and pass `filter`. One with a standing claim is
     /// [running](ThreadStatus::Running).
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError>;
+
+    /// Those of the threads that [`list`](Self::list) gives which pass `search`, newest first. By
+    /// default it lists them all to find them.
+    async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
+        search.read_all(self).await
+    }
 
     /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns
     /// whether there was one to remove. Fails with [`StoreError::Busy`] while it is claimed.

@@ -16,6 +16,11 @@ pub struct ThreadInfo {
     pub owner: String,
     /// The user whom it belongs to.
     pub user: Option<String>,
+    /// The start of its first prompt as that was stored, on one line. A thread has none until its
+    /// first run begins.
+    pub title: Option<String>,
+    /// When it was made. For a fork, that is when it was forked.
+    pub created: SystemTime,
     /// When it last changed. While it is at work, and after a crash, this may be a second behind.
     pub updated: SystemTime,
 }
@@ -45,6 +50,7 @@ pub enum ThreadStatus {
 }
 
 /// Which threads to list. They come in the order of their ids, 100 at a time unless a limit is set.
+/// For the newest first, there is [`Search`](super::Search).
 ///
 /// ```
 /// use greenroom::store::{Filter, ThreadStatus};
@@ -71,7 +77,7 @@ pub struct Filter {
 }
 
 impl ThreadInfo {
-    /// An entry with these fields.
+    /// An entry with these fields, without a title, and created when it was updated.
     pub fn new(
         id: String,
         status: ThreadStatus,
@@ -84,6 +90,8 @@ impl ThreadInfo {
             status,
             owner,
             user,
+            title: None,
+            created: updated,
             updated,
         }
     }
@@ -145,6 +153,7 @@ macro_rules! setters {
         }
     )*};
 }
+pub(super) use setters;
 
 impl Filter {
     setters! {

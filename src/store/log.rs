@@ -61,6 +61,8 @@ pub struct Batch {
     pub owner: Option<Arc<str>>,
     /// The user to list the thread under from now on.
     pub user: Option<Arc<str>>,
+    /// The title to list the thread under, unless it has one.
+    pub title: Option<Arc<str>>,
     /// The records before their encoding. A store that [keeps values](super::Store::keeps_values)
     /// may be given these alone.
     pub(crate) values: Arc<[Envelope]>,

@@ -11,6 +11,7 @@ mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod schedules;
+mod search;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 pub(crate) mod terms;
@@ -26,5 +27,7 @@ pub(crate) use memory::{MemoryCluster, MemoryNode};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 pub use schedules::ScheduleStore;
+pub use search::Search;
+pub(crate) use search::title;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;

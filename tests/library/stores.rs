@@ -2,6 +2,7 @@
 
 pub(crate) mod erasing;
 mod files;
+pub(crate) mod search;
 pub(crate) mod upgrades;
 
 use std::path::{Path, PathBuf};

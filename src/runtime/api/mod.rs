@@ -14,6 +14,7 @@ mod models;
 mod run;
 mod runtime;
 mod schedules;
+mod search;
 mod thread;
 mod threads;
 

@@ -17,6 +17,8 @@ pub(super) struct Log {
     pub(super) status: ThreadStatus,
     pub(super) owner: Arc<str>,
     pub(super) user: Option<Arc<str>>,
+    title: Option<Arc<str>>,
+    created: Option<SystemTime>,
     pub(super) updated: Option<SystemTime>,
     /// Spares the other threads the lock on the store's wake times.
     pub(super) has_wake_time: bool,
@@ -108,6 +110,9 @@ impl Log {
         if let Some(user) = &batch.user {
             self.user = Some(user.clone());
         }
+        if self.title.is_none() {
+            self.title.clone_from(&batch.title);
+        }
         self.mark_changed();
         Appended::New
     }
@@ -132,6 +137,7 @@ impl Log {
     fn mark_changed(&mut self) {
         self.status = ThreadStatus::Interrupted;
         self.updated = Some(SystemTime::now());
+        self.created = self.created.or(self.updated);
     }
 
     pub(super) fn read(&self, range: Range<'_>) -> Result<Vec<Entry>, StoreError> {
@@ -178,14 +184,14 @@ impl Log {
         } else {
             self.status
         };
-        let owner = self.owner.to_string();
-        let user = self.user.as_deref().map(Into::into);
-        Some(ThreadInfo::new(
-            id.into(),
+        Some(ThreadInfo {
+            id: id.into(),
             status,
-            owner,
-            user,
-            self.updated?,
-        ))
+            owner: self.owner.to_string(),
+            user: self.user.as_deref().map(Into::into),
+            title: self.title.as_deref().map(Into::into),
+            created: self.created?,
+            updated: self.updated?,
+        })
     }
 }

@@ -24,8 +24,8 @@ pub(crate) use node::MemoryNode;
 use wake_times::WakeTimes;
 
 use super::{
-    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Store, ThreadInfo,
-    ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Search, Store,
+    ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 use crate::util::lock;
@@ -227,6 +227,11 @@ impl Store for Memory {
         threads.sort_unstable_by(|one, other| one.id.cmp(&other.id));
         threads.truncate(filter.limit);
         Ok(threads)
+    }
+
+    async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
+        let threads = self.0.threads.iter().filter_map(|log| log.info(log.key()));
+        Ok(search.page_of(threads))
     }
 
     async fn delete(

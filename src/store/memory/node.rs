@@ -12,8 +12,8 @@ use super::cluster::{Database, MemoryCluster};
 use super::leases::LeaseId;
 use crate::StoreError;
 use crate::store::{
-    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Sender,
-    Signal, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Search,
+    Sender, Signal, Store, ThreadInfo, ThreadStatus,
 };
 use crate::util::lock;
 
@@ -196,6 +196,10 @@ impl Store for MemoryNode {
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
         self.cluster.memory.list(filter).await
+    }
+
+    async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
+        self.cluster.memory.search(search).await
     }
 
     async fn delete(

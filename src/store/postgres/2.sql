@@ -79,14 +79,113 @@ BEGIN
     END IF;
 END $$;
 
+-- A search reads the threads that nobody holds from these indexes, so no commit and no throw-away thread adds to them.
+ALTER TABLE threads
+    ADD created timestamptz NOT NULL DEFAULT now(),
+    ADD title bytea,
+    -- The hashes of the title's search terms.
+    ADD terms integer[],
+    -- The terms are in `title_terms`, as they are from the first release on.
+    ADD is_indexed boolean NOT NULL DEFAULT false;
+CREATE INDEX newest_by_status ON threads (status, created, id) WHERE node IS NULL;
+CREATE INDEX newest_by_owner ON threads (owner, created, id) WHERE node IS NULL;
+CREATE INDEX newest_by_asker ON threads (asker, created, id) WHERE node IS NULL AND asker IS NOT NULL;
+-- Not GIN, which cannot give the newest of a common term's threads without reading them all.
+CREATE TABLE title_terms (created timestamptz, term integer, thread bytea, PRIMARY KEY (term, created, thread));
+
+CREATE FUNCTION index_title(t threads) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO title_terms SELECT t.created, unnest(t.terms), t.id;
+    UPDATE threads SET is_indexed = true WHERE id = t.id;
+END $$;
+
+CREATE OR REPLACE FUNCTION erase(doomed threads) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    IF doomed.is_indexed THEN
+        DELETE FROM title_terms WHERE term = ANY (doomed.terms) AND created = doomed.created AND thread = doomed.id;
+    END IF;
+    DELETE FROM entries WHERE thread = doomed.key;
+    DELETE FROM blobs WHERE thread = doomed.key;
+    DELETE FROM inbox WHERE thread = doomed.id;
+    DELETE FROM threads WHERE id = doomed.id;
+    IF doomed.watched THEN PERFORM ring(doomed.id); END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION dismiss(gone bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    t threads;
+BEGIN
+    DELETE FROM nodes WHERE id = ANY (gone);
+    FOR t IN SELECT * FROM threads WHERE node = ANY (gone) ORDER BY id FOR UPDATE LOOP
+        IF t.head = 0 AND NOT EXISTS (SELECT FROM inbox WHERE thread = t.id) THEN
+            PERFORM erase(t);
+        ELSE
+            IF t.title IS NOT NULL AND NOT t.is_indexed THEN PERFORM index_title(t); END IF;
+            UPDATE threads SET node = NULL, watched = false, offered = NULL WHERE id = t.id;
+            IF t.watched THEN PERFORM ring(t.id); END IF;
+            PERFORM ring('');
+        END IF;
+    END LOOP;
+END $$;
+
+-- The newest `room` threads of one index and of those that are held, after a place in that order and created `since`.
+-- It is stable, so all its statements see one moment, and a thread that is claimed or released meanwhile is not missed.
+CREATE FUNCTION newest(
+    source text, any_term integer[], any_status text[], of_asker bytea, of_owner bytea, with_held boolean,
+    after_created timestamptz, after_id bytea, since timestamptz, room bigint
+) RETURNS SETOF threads
+LANGUAGE plpgsql STABLE SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    ids bytea[];
+BEGIN
+    IF source = 'terms' THEN
+        ids := ARRAY(SELECT thread FROM unnest(any_term) AS wanted, LATERAL (
+            SELECT thread FROM title_terms
+            WHERE term = wanted AND (created, thread) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, thread DESC LIMIT room
+        ) AS page);
+    ELSIF source = 'status' THEN
+        ids := ARRAY(SELECT id FROM unnest(any_status) AS wanted, LATERAL (
+            SELECT id, created FROM threads
+            WHERE status = wanted AND node IS NULL AND (head > 0 OR owner <> '')
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        ) AS page ORDER BY created DESC, id DESC LIMIT room);
+    ELSIF source = 'owner' THEN
+        ids := ARRAY(
+            SELECT id FROM threads
+            WHERE owner = of_owner AND node IS NULL AND (head > 0 OR owner <> '')
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        );
+    ELSE
+        ids := ARRAY(
+            SELECT id FROM threads
+            WHERE asker = of_asker AND node IS NULL AND (head > 0 OR owner <> '')
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        );
+    END IF;
+    IF with_held THEN
+        ids := ids || ARRAY(
+            SELECT id FROM threads
+            WHERE node IS NOT NULL AND (head > 0 OR owner <> '') AND (source <> 'terms' OR terms && any_term)
+                AND (of_asker IS NULL OR asker = of_asker) AND (of_owner IS NULL OR owner = of_owner)
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        );
+    END IF;
+    RETURN QUERY SELECT * FROM threads WHERE id = ANY (ids) ORDER BY created DESC, id DESC LIMIT room;
+END $$;
+
 -- Performs a group of one node's writes in order. It is one statement, so a node that freezes holds no lock.
 --
--- Write `n` is entry `n` of the first ten arrays. The other four hold the parts of the batches.
+-- Write `n` is entry `n` of the first twelve arrays. The other four hold the parts of the batches.
 DROP FUNCTION commit_group;
 CREATE FUNCTION commit_group(
     me bigint, group_serial bigint,
     kinds text[], ids bytea[], epochs bigint[], batches bigint[], sizes bigint[], names bytea[], bodies bytea[],
-    owners bytea[], askers bytea[], wakes timestamptz[],
+    owners bytea[], askers bytea[], wakes timestamptz[], titles bytea[], term_lists text[],
     part_writes integer[], part_kinds text[], part_names bytea[], part_bodies bytea[]
 ) RETURNS TABLE (granted boolean, previous bigint, former_status text, has_letters boolean)
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
@@ -113,8 +212,8 @@ BEGIN
     ON CONFLICT (id) DO UPDATE SET node = threads.node WHERE false;
 
     FOR w IN
-        SELECT * FROM unnest(kinds, ids, epochs, batches, sizes, names, bodies, owners, askers, wakes)
-        WITH ORDINALITY AS given (kind, id, epoch, batch, size, name, body, owner, asker, wake, number)
+        SELECT * FROM unnest(kinds, ids, epochs, batches, sizes, names, bodies, owners, askers, wakes, titles, term_lists)
+        WITH ORDINALITY AS given (kind, id, epoch, batch, size, name, body, owner, asker, wake, title, terms, number)
     LOOP
         SELECT * INTO t FROM threads WHERE id = w.id;
         granted := coalesce(t.node = me AND t.epoch = w.epoch, false);
@@ -128,7 +227,8 @@ BEGIN
             ), false) THEN
                 keys[w.number] := t.key; heads[w.number] := t.head;
                 UPDATE threads SET head = head + w.size, status = 'interrupted', updated = now(), offered = NULL,
-                    owner = coalesce(w.owner, owner), asker = coalesce(w.asker, asker)
+                    owner = coalesce(w.owner, owner), asker = coalesce(w.asker, asker),
+                    title = coalesce(title, w.title), terms = coalesce(terms, w.terms::integer[])
                 WHERE id = w.id;
                 IF t.watched THEN PERFORM ring(w.id); END IF;
             END IF;
@@ -158,6 +258,7 @@ BEGIN
         ELSIF w.kind = 'discard' AND granted AND NOT t.unread THEN
             PERFORM erase(t);
         ELSIF w.kind IN ('release', 'release until', 'discard') AND granted THEN
+            IF t.title IS NOT NULL AND NOT t.is_indexed THEN PERFORM index_title(t); END IF;
             -- A letter that the holder never saw is work that it knew nothing of.
             UPDATE threads SET node = NULL, watched = false,
                 wake = CASE w.kind WHEN 'release until' THEN w.wake ELSE wake END,

@@ -56,6 +56,7 @@ impl Postgres {
             SELECT setval(pg_get_serial_sequence('threads', 'key'), max(key)) FROM threads;
             INSERT INTO threads (id, status) SELECT thread, 'interrupted' FROM inbox
             ON CONFLICT DO NOTHING;
+            SELECT index_title(threads) FROM threads WHERE title IS NOT NULL;
             ANALYZE threads, entries, items";
         transaction.batch_execute(finish).await?;
         let threads: i64 = scalar(
@@ -75,8 +76,22 @@ fn target(table: Table) -> (&'static str, &'static [Type]) {
     const TIME: Type = Type::TIMESTAMPTZ;
     match table {
         Table::Threads => (
-            "threads (id, key, head, status, owner, asker, updated, wake)",
-            const { &[BYTES, NUMBER, NUMBER, BYTES, BYTES, BYTES, TIME, TIME] },
+            "threads (id, key, head, status, owner, asker, updated, wake, created, title, terms)",
+            const {
+                &[
+                    BYTES,
+                    NUMBER,
+                    NUMBER,
+                    BYTES,
+                    BYTES,
+                    BYTES,
+                    TIME,
+                    TIME,
+                    TIME,
+                    BYTES,
+                    Type::INT4_ARRAY,
+                ]
+            },
         ),
         Table::Entries => (
             "entries",
@@ -109,6 +124,7 @@ fn parameter(cell: &Cell) -> &(dyn ToSql + Sync) {
         Cell::Bytes(bytes) => bytes,
         Cell::Time(time) => time,
         Cell::Terms(terms) => terms,
+        Cell::TitleTerms(terms) => terms,
         Cell::Vector(values) => values,
     }
 }

@@ -11,6 +11,7 @@ mod options;
 mod queries;
 mod schedules;
 mod schema;
+mod search;
 mod tls;
 mod write;
 mod writer;
@@ -30,8 +31,8 @@ use write::{Write, WriteKind, WriteResult};
 use writer::Writer;
 
 use super::{
-    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Sender,
-    Signal, Store, ThreadInfo, ThreadStatus,
+    Batch, Claim, Cluster, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Search,
+    Sender, Signal, Store, ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 
@@ -283,6 +284,10 @@ impl Store for Postgres {
 
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
         queries::list(&self.0.database, filter).await
+    }
+
+    async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
+        search::search(&self.0.database, search).await
     }
 
     async fn delete(

@@ -9,6 +9,8 @@ use super::database::{Database, bigint, column, scalar, storable, text};
 use crate::StoreError;
 use crate::store::{Due, Entry, Filter, Letter, Range, ThreadInfo, ThreadStatus};
 
+pub(super) const COLUMNS: &str = "id, CASE WHEN node IS NULL THEN status ELSE 'running' END, owner, asker, title, created, updated";
+
 /// Which letters of an inbox to read.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Letters {
@@ -93,9 +95,9 @@ pub(super) async fn list(
 ) -> Result<Vec<ThreadInfo>, StoreError> {
     // Each statement is planned with its values, so the unused conditions fall away, and the one
     // on the status matches a partial index.
-    let sql = "
-        SELECT id, CASE WHEN node IS NULL THEN status ELSE 'running' END, owner, asker, updated
-        FROM @.threads
+    let sql = format!(
+        "
+        SELECT {COLUMNS} FROM @.threads
         WHERE id > $1 AND (head > 0 OR owner <> '')
             AND ($2 IS NULL OR id = $2)
             AND ($3 IS NULL OR asker = $3)
@@ -104,7 +106,8 @@ pub(super) async fn list(
                 OR $5 = 'running' AND node IS NOT NULL
                 OR $5 <> 'running' AND node IS NULL AND status = $5)
             AND ($6 IS NULL OR updated <= $6)
-        ORDER BY id LIMIT $7";
+        ORDER BY id LIMIT $7"
+    );
     let id = filter.id.as_deref().map(str::as_bytes);
     let user = filter.user.as_deref().map(str::as_bytes);
     let owner = filter.owner.as_deref().map(str::as_bytes);
@@ -120,24 +123,25 @@ pub(super) async fn list(
         ),
         (&bigint(filter.limit) as _, Type::INT8),
     ];
-    let thread = |row| {
-        let user = column::<Option<&[u8]>>(row, 3)?
-            .map(|_| text(row, 3))
-            .transpose()?;
-        Ok(ThreadInfo::new(
-            text(row, 0)?,
-            ThreadStatus::stored(column(row, 1)?),
-            text(row, 2)?,
-            user,
-            column(row, 4)?,
-        ))
+    let rows = database.query(&sql, &parameters).await?;
+    rows.iter().map(thread_info).collect()
+}
+
+/// Reads a row of [`COLUMNS`].
+pub(super) fn thread_info(row: &Row) -> Result<ThreadInfo, StoreError> {
+    let optional_text = |index| {
+        let bytes = column::<Option<&[u8]>>(row, index)?;
+        bytes.map(|_| text(row, index)).transpose()
     };
-    database
-        .query(sql, &parameters)
-        .await?
-        .iter()
-        .map(thread)
-        .collect()
+    Ok(ThreadInfo {
+        id: text(row, 0)?,
+        status: ThreadStatus::stored(column(row, 1)?),
+        owner: text(row, 2)?,
+        user: optional_text(3)?,
+        title: optional_text(4)?,
+        created: column(row, 5)?,
+        updated: column(row, 6)?,
+    })
 }
 
 pub(super) async fn delete(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use deadpool_postgres::Transaction;
 
 use super::database::{Database, QueryError, column, scalar};
-use super::items;
+use super::{items, search};
 use crate::StoreError;
 
 /// Entry `n` takes a store from format `n` to the next.
@@ -13,6 +13,8 @@ const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 pub(super) const FORMAT: usize = MIGRATIONS.len();
 /// The format that began with today's search terms.
 const TERMS_FORMAT: usize = 2;
+/// The first format whose threads have titles and times of creation.
+const TITLES_FORMAT: usize = 2;
 
 /// Changes nothing in a schema that holds something else, or a store of a newer format.
 pub(super) async fn migrate(database: &Database) -> Result<(), QueryError> {
@@ -77,6 +79,9 @@ pub(super) async fn migrate(database: &Database) -> Result<(), QueryError> {
     }
     if found < TERMS_FORMAT {
         items::index_all(&transaction).await?;
+    }
+    if found < TITLES_FORMAT {
+        search::add_titles(&transaction).await?;
     }
     Ok(transaction.commit().await?)
 }

@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 
 use super::database::{Database, QueryError, bigint, column, storable};
 use crate::StoreError;
+use crate::store::search::words::terms;
 use crate::store::{Batch, Letter, Sender, ThreadStatus};
 
 pub(super) struct Write {
@@ -83,7 +84,7 @@ pub(super) async fn commit_group(
         columns.add(write, node);
     }
     let sql = "SELECT * FROM @.commit_group(
-                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16
+                   $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18
                )";
     let parameters = [
         (&node as _, Type::INT8),
@@ -98,6 +99,8 @@ pub(super) async fn commit_group(
         (&columns.owners as _, Type::BYTEA_ARRAY),
         (&columns.users as _, Type::BYTEA_ARRAY),
         (&columns.wake_times as _, Type::TIMESTAMPTZ_ARRAY),
+        (&columns.titles as _, Type::BYTEA_ARRAY),
+        (&columns.terms as _, Type::TEXT_ARRAY),
         (&columns.parts.writes as _, Type::INT4_ARRAY),
         (&columns.parts.kinds as _, Type::TEXT_ARRAY),
         (&columns.parts.names as _, Type::BYTEA_ARRAY),
@@ -119,6 +122,9 @@ struct Columns<'a> {
     owners: Vec<Option<&'a [u8]>>,
     users: Vec<Option<&'a [u8]>>,
     wake_times: Vec<Option<SystemTime>>,
+    titles: Vec<Option<&'a [u8]>>,
+    /// Each title's terms as an array's literal, since the rows of an array cannot differ in length.
+    terms: Vec<Option<String>>,
     parts: Parts<'a>,
 }
 
@@ -154,10 +160,20 @@ impl<'a> Columns<'a> {
         self.owners.push(fields.owner.map(str::as_bytes));
         self.users.push(fields.user.map(str::as_bytes));
         self.wake_times.push(fields.wake_at.map(storable));
+        self.titles.push(fields.title.map(str::as_bytes));
+        self.terms.push(fields.title.map(terms_literal));
         if let WriteKind::Append(batch) | WriteKind::Open(batch, _) = &write.kind {
             self.parts.add(self.kinds.len() as i32, batch);
         }
     }
+}
+
+fn terms_literal(title: &str) -> String {
+    let terms: Vec<_> = terms::of_title(title)
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    format!("{{{}}}", terms.join(","))
 }
 
 /// The values that only some kinds of write have.
@@ -170,6 +186,7 @@ struct Fields<'a> {
     body: Option<&'a [u8]>,
     owner: Option<&'a str>,
     user: Option<&'a str>,
+    title: Option<&'a str>,
     wake_at: Option<SystemTime>,
 }
 
@@ -182,6 +199,7 @@ impl<'a> Fields<'a> {
                 name: Some(&batch.invocation),
                 owner: batch.owner.as_deref(),
                 user: batch.user.as_deref(),
+                title: batch.title.as_deref(),
                 ..Self::default()
             },
             WriteKind::Post(letter) => Self::of_letter(letter),

@@ -9,6 +9,7 @@ use super::error::{QueryError, store_error};
 use super::holder::Holder;
 use super::{Sqlite, listing, queries, schema, vectors};
 use crate::StoreError;
+use crate::store::search::words::terms::{self, Term};
 use crate::store::{Filter, ThreadStatus};
 
 #[derive(Clone, Copy)]
@@ -27,6 +28,7 @@ pub(in crate::store) enum Cell {
     Bytes(Option<Vec<u8>>),
     Time(Option<SystemTime>),
     Terms(Vec<Vec<u8>>),
+    TitleTerms(Option<Vec<Term>>),
     Vector(Option<Vec<f32>>),
 }
 
@@ -53,7 +55,8 @@ impl Table {
         match self {
             Self::Threads => {
                 "SELECT id, key, (SELECT max(position) FROM entries WHERE thread = key) AS head,
-                        status, owner, user, updated_us, wake_us
+                        status, owner, user, updated_us, wake_us, created_us, title,
+                        title AS title_terms
                  FROM threads WHERE threads.head > 0"
             }
             Self::Entries => "SELECT thread, position, 0, 0, invocation, body FROM entries",
@@ -128,7 +131,7 @@ fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(
 fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {
     let value = row.get_ref(at)?;
     Ok(match (column, value.as_i64()) {
-        ("updated_us" | "wake_us", _) => {
+        ("created_us" | "updated_us" | "wake_us", _) => {
             Cell::Time(row.get::<_, Option<u64>>(at)?.map(queries::time))
         }
         ("terms", _) => Cell::Terms(
@@ -139,6 +142,7 @@ fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {
                 .map(Into::into)
                 .collect(),
         ),
+        ("title_terms", _) => Cell::TitleTerms(value.as_str_or_null()?.map(terms::of_title)),
         ("vector", _) => {
             let bytes = value.as_bytes_or_null()?;
             Cell::Vector(bytes.map(|bytes| vectors::decode(bytes).collect()))

@@ -1,4 +1,4 @@
-//! Lists threads.
+//! Lists threads in the order of their ids.
 //!
 //! No column says that a thread is running, since that depends on whether its holder is alive. The
 //! index `active_threads` therefore groups threads by holder and stored status, each group in the
@@ -10,6 +10,9 @@ use super::error::QueryError;
 use super::holder::Holder;
 use super::queries::time;
 use crate::store::{Filter, ThreadInfo, ThreadStatus};
+
+pub(super) const COLUMNS: &str =
+    "id, status, owner, user, title, created_us, updated_us, holder, epoch";
 
 // SQLite uses a partial index only for a query that repeats the index's condition.
 const NEXT_HOLDER: &str = "
@@ -117,34 +120,34 @@ impl Listing<'_> {
         while threads.len() < self.filter.limit
             && let Some(row) = rows.next()?
         {
-            let thread = self.thread_info(row)?;
+            let thread = thread_info(row, self.me)?;
             if self.filter.matches(&thread) {
                 threads.push(thread);
             }
         }
         Ok(threads)
     }
+}
 
-    fn thread_info(&self, row: &Row<'_>) -> rusqlite::Result<ThreadInfo> {
-        let status = match row.get_ref(5)?.as_str_or_null()? {
-            Some(holder) if self.me.is_claim_live(holder, row.get(6)?) => ThreadStatus::Running,
-            _ => ThreadStatus::stored(row.get_ref(1)?.as_str()?),
-        };
-        Ok(ThreadInfo::new(
-            row.get(0)?,
-            status,
-            row.get(2)?,
-            row.get(3)?,
-            time(row.get(4)?),
-        ))
-    }
+/// Reads a row of [`COLUMNS`].
+pub(super) fn thread_info(row: &Row<'_>, me: &Holder) -> rusqlite::Result<ThreadInfo> {
+    let status = match row.get_ref(7)?.as_str_or_null()? {
+        Some(holder) if me.is_claim_live(holder, row.get(8)?) => ThreadStatus::Running,
+        _ => ThreadStatus::stored(row.get_ref(1)?.as_str()?),
+    };
+    Ok(ThreadInfo {
+        id: row.get(0)?,
+        status,
+        owner: row.get(2)?,
+        user: row.get(3)?,
+        title: row.get(4)?,
+        created: time(row.get(5)?),
+        updated: time(row.get(6)?),
+    })
 }
 
 fn page_sql(source: &str) -> String {
-    format!(
-        "SELECT id, status, owner, user, updated_us, holder, epoch {source}
-         AND id > ?1 AND head > 0 ORDER BY id"
-    )
+    format!("SELECT {COLUMNS} {source} AND id > ?1 AND head > 0 ORDER BY id")
 }
 
 #[cfg(test)]

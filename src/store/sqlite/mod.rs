@@ -12,6 +12,8 @@ mod permissions;
 mod queries;
 mod schedules;
 mod schema;
+mod search;
+mod search_index;
 mod vectors;
 mod wake_times;
 mod worker;
@@ -28,8 +30,8 @@ use peers::PeerWatcher;
 use worker::{Durability, Worker};
 
 use super::{
-    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Store, ThreadInfo,
-    ThreadStatus,
+    Batch, Claim, Due, Entry, Filter, ItemStore, Letter, Range, ScheduleStore, Search, Store,
+    ThreadInfo, ThreadStatus,
 };
 use crate::StoreError;
 use crate::store_files::Registration;
@@ -54,7 +56,7 @@ pub struct Sqlite(Arc<Shared>);
 /// left, and the registration outlasts every connection.
 struct Shared {
     reader: Worker,
-    /// Reads long-term memory, so that a long search holds up no run.
+    /// Searches threads and long-term memory, so that a long search holds up no run.
     searcher: Worker,
     writer: Worker,
     peers: PeerWatcher,
@@ -294,6 +296,17 @@ impl Store for Sqlite {
             .reader
             .run(Durability::ReadOnly, move |db| {
                 listing::list(db, &filter, &holder)
+            })
+            .await
+    }
+
+    async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
+        let search = search.clone();
+        let holder = self.0.holder.clone();
+        self.0
+            .searcher
+            .run(Durability::ReadOnly, move |db| {
+                search::search(db, &search, &holder)
             })
             .await
     }

@@ -6,6 +6,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::error::QueryError;
 use super::holder::Holder;
+use super::search_index;
 use crate::StoreError;
 use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadStatus};
 
@@ -20,6 +21,8 @@ struct ThreadRow {
     head: u64,
     status: ThreadStatus,
     updated_us: u64,
+    has_title: bool,
+    is_indexed: bool,
 }
 
 pub(super) fn microseconds(time: SystemTime) -> u64 {
@@ -37,7 +40,8 @@ pub(super) fn time(microseconds: u64) -> SystemTime {
 
 fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRow>> {
     let mut select = db.prepare_cached(
-        "SELECT key, epoch, holder, head, status, updated_us FROM threads WHERE id = ?",
+        "SELECT key, epoch, holder, head, status, updated_us, title IS NOT NULL, is_indexed
+         FROM threads WHERE id = ?",
     )?;
     let row = select.query_row([thread], |row| {
         Ok(ThreadRow {
@@ -47,6 +51,8 @@ fn thread_row(db: &Connection, thread: &str) -> rusqlite::Result<Option<ThreadRo
             head: row.get(3)?,
             status: ThreadStatus::stored(row.get_ref(4)?.as_str()?),
             updated_us: row.get(5)?,
+            has_title: row.get(6)?,
+            is_indexed: row.get(7)?,
         })
     });
     row.optional()
@@ -82,10 +88,15 @@ pub(super) fn claim(db: &Connection, thread: &str, me: &Holder) -> Result<Claim,
     let status = row.map(|row| row.status).unwrap_or_default();
     let epoch = take_epochs(db, 1)?;
     db.prepare_cached(
-        "INSERT INTO threads (id, epoch, holder) VALUES (?1, ?2, ?3)
+        "INSERT INTO threads (id, epoch, holder, created_us) VALUES (?1, ?2, ?3, ?4)
          ON CONFLICT (id) DO UPDATE SET epoch = ?2, holder = ?3",
     )?
-    .execute(params![thread, epoch, me.id()])?;
+    .execute(params![
+        thread,
+        epoch,
+        me.id(),
+        microseconds(SystemTime::now())
+    ])?;
     me.add_claim(epoch);
     Ok(Claim::new(epoch, previous, status, inbox(db, thread)?))
 }
@@ -103,6 +114,9 @@ pub(super) fn release(
         if head != row.head {
             note_change(db, row.key, head, None)?;
         }
+        if !row.is_indexed {
+            search_index::add(db, row.key)?;
+        }
     }
     db.prepare_cached(
         "UPDATE threads SET holder = NULL, status = coalesce(?, status)
@@ -117,9 +131,15 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     // The claim on a new thread is stored with its first batch.
     if row.is_none() && me.is_claim_live(me.id(), batch.epoch) {
         db.prepare_cached(
-            "INSERT INTO threads (id, epoch, holder, status) VALUES (?, ?, ?, 'interrupted')",
+            "INSERT INTO threads (id, epoch, holder, created_us, status)
+             VALUES (?, ?, ?, ?, 'interrupted')",
         )?
-        .execute(params![batch.thread, batch.epoch, me.id()])?;
+        .execute(params![
+            batch.thread,
+            batch.epoch,
+            me.id(),
+            microseconds(SystemTime::now())
+        ])?;
         row = thread_row(db, &batch.thread)?;
     }
     let row = row.filter(|row| row.holder.is_some() && row.epoch == batch.epoch);
@@ -127,6 +147,7 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
         key,
         status,
         updated_us,
+        has_title,
         ..
     } = row.ok_or_else(|| QueryError::Refused(StoreError::Fenced(batch.thread.to_string())))?;
     let latest = db
@@ -163,6 +184,10 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
     if let Some(user) = &batch.user {
         db.prepare_cached("UPDATE threads SET user = ?1 WHERE key = ?2 AND user IS NOT ?1")?
             .execute(params![user, key])?;
+    }
+    if !has_title && let Some(title) = &batch.title {
+        db.prepare_cached("UPDATE threads SET title = ?, is_indexed = 0 WHERE key = ?")?
+            .execute(params![title, key])?;
     }
     // Setting the status to what it already is would still write a page of its index.
     if status != ThreadStatus::Interrupted {
@@ -275,7 +300,16 @@ pub(super) fn discard(db: &Connection, thread: &str, epoch: u64) -> Result<(), Q
 
 /// Returns whether there was anything to erase.
 fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, QueryError> {
-    if let Some(ThreadRow { key, .. }) = row {
+    if let Some(ThreadRow {
+        key,
+        has_title,
+        is_indexed,
+        ..
+    }) = row
+    {
+        if has_title && is_indexed {
+            search_index::remove_terms(db, key)?;
+        }
         db.prepare_cached("DELETE FROM entries WHERE thread = ?")?
             .execute([key])?;
         db.prepare_cached("DELETE FROM blobs WHERE thread = ?")?

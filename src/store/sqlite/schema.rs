@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use super::{holder, items, permissions};
+use super::{holder, items, permissions, search_index};
 
 /// "grrm", in the file's header.
 const APPLICATION_ID: i32 = 0x6772_726d;
@@ -74,6 +74,15 @@ const MIGRATIONS: &[&str] = &[
     CREATE INDEX sleeping_threads ON threads (wake_us)
         WHERE wake_us IS NOT NULL AND (status = 'waiting' OR status = 'interrupted');
     CREATE TABLE schedules (name TEXT PRIMARY KEY, body BLOB NOT NULL) STRICT;
+    ALTER TABLE threads ADD title TEXT;
+    ALTER TABLE threads ADD created_us INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE threads ADD is_indexed INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX newest_by_status ON threads (status, created_us) WHERE holder IS NULL;
+    CREATE INDEX newest_by_owner ON threads (owner, created_us) WHERE is_indexed;
+    CREATE INDEX newest_by_user ON threads (user, created_us) WHERE is_indexed AND user IS NOT NULL;
+    CREATE VIRTUAL TABLE title_terms
+        USING fts5 (terms, thread UNINDEXED, tokenize = 'ascii', detail = none, columnsize = 0);
+    INSERT INTO title_terms (title_terms, rank) VALUES ('secure-delete', 1);
     DROP TABLE item_terms;
     CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
@@ -81,6 +90,8 @@ const MIGRATIONS: &[&str] = &[
 ];
 /// The format that began with today's search terms. Its migration empties the index.
 const TERMS_FORMAT: usize = 3;
+/// The first format whose threads have titles and times of creation.
+const TITLES_FORMAT: usize = 3;
 /// The first format whose stores overwrite what they delete.
 const SECURE_DELETE_FORMAT: usize = 3;
 
@@ -183,6 +194,9 @@ fn migrate(db: &mut Connection, path: &Path, migrations: &[&str]) -> Result<(), 
     }
     if found < TERMS_FORMAT {
         items::index_all(&transaction)?;
+    }
+    if found < TITLES_FORMAT {
+        search_index::add_all(&transaction)?;
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len() as u32)?;

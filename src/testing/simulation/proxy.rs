@@ -16,7 +16,7 @@ use super::world::{THREAD, World};
 use crate::middleware::{Halt, Middleware, NextModel, NextTool};
 use crate::model::{Reply, Request};
 use crate::store::{
-    Batch, Claim, Cluster, Due, Entry, Filter, Letter, MemoryNode, Range, Sender, Signal,
+    Batch, Claim, Cluster, Due, Entry, Filter, Letter, MemoryNode, Range, Search, Sender, Signal,
     ThreadInfo, ThreadStatus,
 };
 use crate::{Context, ModelError, ModelErrorKind, Output, Runtime, Store, StoreError, ToolError};
@@ -332,6 +332,11 @@ impl Store for Proxy {
     async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, StoreError> {
         self.process.wait_while_frozen().await;
         self.store().list(filter).await
+    }
+
+    async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
+        self.process.wait_while_frozen().await;
+        self.store().search(search).await
     }
 
     async fn delete(

@@ -1,5 +1,6 @@
 //! The tests that every store passes.
 
+mod search;
 mod wake_times;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub async fn check_store(store: &dyn Store) {
         threads_are_listed(store).await?;
         deletion_leaves_only_notices(store).await?;
         throw_away_threads_come_and_go(store).await?;
+        search::check(store).await?;
         if store.keeps_wake_times() {
             wake_times::check(store).await?;
         }

@@ -1,7 +1,7 @@
 //! The store itself: its contract, its schema, its connections and its import.
 
 use greenroom::model::Reply;
-use greenroom::store::{Filter, Letter, Postgres, Sqlite, ThreadStatus};
+use greenroom::store::{Filter, Letter, Postgres, Search, Sqlite, ThreadStatus};
 use greenroom::testing::{Gate, Scripted, check_store};
 use greenroom::{Agent, Attachment, Status, Store, StoreError, Threads, ToolError};
 use serde_json::json;
@@ -40,6 +40,88 @@ async fn it_passes_the_store_suite_and_keeps_to_its_schema() {
     );
 }
 
+/// How many rows of threads and their terms have been read, once no node is connected.
+async fn rows_read(database: &Database) -> u64 {
+    // A session reports its counts when it ends.
+    let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'greenroom'";
+    while database.sql(sessions).await != "0" {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    let count = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables
+                 WHERE relname IN ('threads', 'title_terms')";
+    database.sql(count).await.parse().unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn pages_of_a_search_reach_each_thread_once_and_a_deletion_leaves_no_terms() {
+    let database = Database::start().await;
+    let store = Postgres::connect(&database.address("")).await.unwrap();
+
+    crate::stores::search::pages_reach_each_thread_once(store).await;
+
+    let terms_of = |id| format!("SELECT count(*) FROM greenroom.title_terms WHERE thread = '{id}'");
+    assert_eq!(database.sql(&terms_of("a")).await, "2");
+    assert_eq!(database.sql(&terms_of("d")).await, "0");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_search_reads_a_few_pages_of_rows_with_any_filter_and_any_statistics() {
+    let database = Database::start().await;
+    let address = database.address("");
+    let store = Postgres::connect(&address).await.unwrap();
+    let runtime = start_on(
+        &store,
+        &Scripted::new().always("a", "Done."),
+        Agent::new("a"),
+    )
+    .await;
+    for word in ["rare", "common"] {
+        runtime.thread(word).ask(word).await.unwrap();
+    }
+    runtime.shutdown().await;
+    drop((runtime, store));
+    // The rare threads are the oldest, so that a scan in the order of time would be long.
+    let fill = "
+        SET search_path = greenroom;
+        ALTER TABLE threads SET (autovacuum_enabled = off);
+        ALTER TABLE title_terms SET (autovacuum_enabled = off);
+        INSERT INTO threads (id, head, status, owner, asker, title, terms, created)
+        SELECT convert_to(n::text, 'UTF8'), 1, CASE WHEN n <= 10 THEN 'failed' ELSE 'idle' END,
+            title, title, title, terms, to_timestamp(n)
+        FROM generate_series(1, 20000) AS n
+        JOIN threads ON id = CASE WHEN n <= 10 THEN 'rare' ELSE 'common' END::bytea;
+        INSERT INTO title_terms SELECT created, unnest(terms), id FROM threads WHERE NOT is_indexed";
+    database.sql(fill).await;
+    let page = || Search::default().limit(10);
+    let middle = std::time::UNIX_EPOCH + std::time::Duration::from_secs(10_000);
+    let searches = [
+        page(),
+        page().text("rare"),
+        page().text("common"),
+        page().text("common").before(middle),
+        page().user("rare"),
+        page().user("common"),
+        page().owner("rare"),
+        page().owner("common").since(middle),
+        page().status(ThreadStatus::Failed),
+        page().status(ThreadStatus::Idle).before(middle),
+    ];
+
+    for statistics in ["SELECT", "ANALYZE"] {
+        database.sql(statistics).await;
+        for search in &searches {
+            let before = rows_read(&database).await;
+            let store = Postgres::connect(&address).await.unwrap();
+            assert_eq!(store.search(search).await.unwrap().len(), 10);
+            drop(store);
+            let read = rows_read(&database).await - before;
+            assert!((10..=50).contains(&read), "{read} for {search:?}");
+        }
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_page_by_status_reads_no_other_threads() {
@@ -56,17 +138,7 @@ async fn a_page_by_status_reads_no_other_threads() {
         ) AS kinds (place, status, node);
         ANALYZE greenroom.threads";
     database.sql(fill).await;
-    let rows_read = async || {
-        // A session reports its counts when it ends.
-        let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'greenroom'";
-        while database.sql(sessions).await != "0" {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        }
-        let count = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
-                     WHERE relname = 'threads'";
-        database.sql(count).await.parse::<u64>().unwrap()
-    };
-    let before = rows_read().await;
+    let before = rows_read(&database).await;
 
     let store = Postgres::connect(&address).await.unwrap();
     for status in [
@@ -81,7 +153,7 @@ async fn a_page_by_status_reads_no_other_threads() {
     }
     drop(store);
 
-    let read = rows_read().await - before;
+    let read = rows_read(&database).await - before;
     assert!((400..500).contains(&read), "{read}");
 }
 
@@ -384,6 +456,10 @@ async fn an_import_brings_all_of_a_sqlite_store_and_its_work_goes_on() {
         Filter::default(),
     );
     assert_eq!(to.list(&all).await, from.list(&all).await);
+    let title = from.list(&all).await.unwrap().remove(0).title.unwrap();
+    let search = Search::default().text(title);
+    assert!(!to.search(&search).await.unwrap().is_empty());
+    assert_eq!(to.search(&search).await, from.search(&search).await);
     for thread in ["done", "waiting", "interrupted"] {
         assert_eq!(
             (to.read(thread).await, to.export(thread).await),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use greenroom::model::Reply;
 use greenroom::policy::{Action, Kind, Pii};
-use greenroom::store::{Filter, Sqlite};
+use greenroom::store::{Filter, Search, Sqlite};
 use greenroom::testing::{Gate, Scripted};
 use greenroom::{
     Agent, Attachment, Context, EventKind, Flow, ModelError, ModelErrorKind, Runtime,
@@ -14,6 +14,7 @@ use greenroom::{
 use serde_json::{Value, json};
 
 use super::lists::releases;
+use crate::stores::search::ids;
 use crate::support::*;
 
 const ADDRESS: &str = "kim@example.com";
@@ -167,6 +168,22 @@ fn assert_within(old: &Value, new: &Value, place: &str) {
     }
 }
 
+async fn threads_have_titles_and_times(runtime: &Runtime) {
+    let threads = runtime.threads();
+    let listed = threads.list(&Filter::default()).await.unwrap();
+    for thread in &listed {
+        let messages = threads.read(&thread.id).await.unwrap().messages;
+        assert_eq!(thread.title, Some(messages[0].text()));
+        let lifetime = thread.updated.duration_since(thread.created).unwrap();
+        assert!(lifetime.as_secs() < 60, "{thread:?}");
+    }
+    let newest = ids(&threads, &Search::default()).await;
+    assert_eq!(newest.len(), listed.len());
+    assert_eq!(newest[listed.len() - 2..], ["waiting", "finished"]);
+    let written = Search::default().text("writing").user("kim").owner("lead");
+    assert_eq!(ids(&threads, &written).await, ["waiting"]);
+}
+
 async fn carry_on(store: impl Store, contents_file: &Path) {
     let (effects, (reports, mut reported)) =
         (Counter::default(), tokio::sync::mpsc::unbounded_channel());
@@ -182,6 +199,7 @@ async fn carry_on(store: impl Store, contents_file: &Path) {
     let runtime = team.on_finished(hook).start().await.unwrap();
     let stored = serde_json::from_slice(&std::fs::read(contents_file).unwrap()).unwrap();
     assert_within(&stored, &contents(&runtime).await, "");
+    threads_have_titles_and_times(&runtime).await;
     let mut notices = [
         reported.recv().await.unwrap(),
         reported.recv().await.unwrap(),
