@@ -1,10 +1,13 @@
-//! Several nodes on a PostgreSQL that it starts: how long a failover takes, and what a run costs
-//! the database.
+//! Several nodes on a PostgreSQL that it starts: how long a failover takes, what a run costs the
+//! database, and how long a search of its threads takes.
 //!
-//! `POSTGRES=$(.ci/postgres) cargo bench --features postgres --bench nodes`
+//! `POSTGRES=$(.ci/postgres) cargo bench --features postgres --bench nodes`, with `-- search`
+//! for the last alone.
 
 #[path = "../tests/common/postgres.rs"]
 mod postgres;
+#[path = "common/search.rs"]
+mod search;
 #[path = "common/team.rs"]
 #[allow(dead_code, unreachable_pub, reason = "the benchmarks share it")]
 mod team;
@@ -24,6 +27,20 @@ const THREADS: usize = 200;
 #[tokio::main]
 async fn main() {
     let database = Database::start().await;
+    if !std::env::args().any(|argument| argument == "search") {
+        failovers(&database).await;
+        cost(&database, if is_full() { 10_000 } else { 100 }).await;
+    }
+    let small = Postgres::connect(&database.address("schema=small"))
+        .await
+        .unwrap();
+    let large = Postgres::connect(&database.address("schema=large"))
+        .await
+        .unwrap();
+    search::compare("postgres", [&small, &large], is_full()).await;
+}
+
+async fn failovers(database: &Database) {
     for lease in if is_full() { &[2, 10][..] } else { &[1] } {
         let mut times = Vec::new();
         for repeat in 0..if is_full() { REPEATS } else { 1 } {
@@ -41,7 +58,6 @@ async fn main() {
              most {longest:.2?}"
         );
     }
-    cost(&database, if is_full() { 10_000 } else { 100 }).await;
 }
 
 /// Its experts never answer, and say when they are asked.

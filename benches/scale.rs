@@ -9,6 +9,8 @@ mod burst;
 #[path = "common/process.rs"]
 #[allow(unreachable_pub, reason = "the benchmarks share it")]
 mod process;
+#[path = "common/search.rs"]
+mod search;
 #[path = "common/team.rs"]
 #[allow(dead_code, unreachable_pub, reason = "the benchmarks share it")]
 mod team;
@@ -70,6 +72,12 @@ async fn main() {
     }
     if is_chosen("sleepers") {
         sleepers(1000 / divisor, 1_000_000 / divisor).await;
+    }
+    if is_chosen("search") {
+        let folder = team::folder();
+        let small = Sqlite::open(folder.path().join("small.db")).await.unwrap();
+        let large = Sqlite::open(folder.path().join("large.db")).await.unwrap();
+        search::compare("sqlite", [&small, &large], is_full()).await;
     }
     if is_chosen("endurance") {
         let (runs, folder) = (1_000_000 / divisor, team::folder());

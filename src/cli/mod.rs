@@ -9,6 +9,7 @@ mod exit;
 mod init;
 mod interrupts;
 mod lines;
+mod list;
 #[cfg(feature = "local")]
 mod loading;
 mod logs;

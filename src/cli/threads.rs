@@ -5,13 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
 use greenroom::policy::Pii;
-use greenroom::store::{Filter, ThreadInfo, ThreadStatus};
 use greenroom::team::Team;
 use greenroom::{PendingApproval, Threads};
 use serde_json::{Value, json};
 
 use super::exit::{Exit, Failure};
-use super::shell::quote;
+use super::list::{ListArgs, list};
 use super::show::{ShowArgs, show};
 use super::store::{DEFAULT_STORE, StoreLocation};
 use super::terminal::{self, answer, note};
@@ -28,24 +27,8 @@ pub(super) struct StoreArgs {
 
 #[derive(Subcommand)]
 pub(super) enum ThreadsCommand {
-    /// List threads, in the order of their ids
-    List {
-        /// Only those of this user
-        #[arg(long, value_name = "ID")]
-        user: Option<String>,
-        /// Only those that this agent owns
-        #[arg(long, value_name = "AGENT")]
-        owner: Option<String>,
-        /// Only those that are idle, running, waiting, interrupted, parked or failed
-        #[arg(long)]
-        status: Option<ThreadStatus>,
-        /// Begin after this id
-        #[arg(long, value_name = "ID", default_value = "", hide_default_value = true)]
-        after: String,
-        /// How many to list
-        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
-        limit: u32,
-    },
+    /// List threads, newest first
+    List(ListArgs),
     /// Print a thread's messages, each with its step
     Show(ShowArgs),
     /// Print a thread as JSON, with all that its subagents did
@@ -190,21 +173,7 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
     let threads = args.open().await?;
     let done = |text: String, object: Value| args.print_one(&text, &object);
     match command {
-        ThreadsCommand::List {
-            user,
-            owner,
-            status,
-            after,
-            limit,
-        } => {
-            let mut filter = Filter::default()
-                .after(after)
-                .limit((limit as usize).saturating_add(1));
-            filter.user = user;
-            filter.owner = owner;
-            filter.status = status;
-            list(threads.list(&filter).await?, limit as usize, args)
-        }
+        ThreadsCommand::List(which) => list(&threads, which, args).await,
         ThreadsCommand::Show(what) => show(&threads, &what, args).await,
         ThreadsCommand::Export { id } => answer(&terminal::json(&threads.export(&id).await?)),
         ThreadsCommand::Fork { id, at, to } => {
@@ -269,41 +238,7 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
     }
 }
 
-/// `page` has one more than `limit` if there is a next one.
-fn list(mut page: Vec<ThreadInfo>, limit: usize, args: &StoreArgs) -> Result<Exit, Failure> {
-    let has_more = page.len() > limit;
-    page.truncate(limit);
-    let row = |thread: &ThreadInfo| {
-        [
-            thread.id.clone(),
-            thread.status.as_str().into(),
-            thread.owner.clone(),
-            or_dash(&thread.user),
-            ago(thread.updated),
-        ]
-    };
-    let object = |thread: &ThreadInfo| {
-        json!({
-            "thread": thread.id,
-            "status": thread.status,
-            "owner": thread.owner,
-            "user": thread.user,
-            "updated": timestamp(thread.updated),
-        })
-    };
-    let exit = args.print(
-        &page,
-        ["THREAD", "STATUS", "OWNER", "USER", "AGE"],
-        row,
-        object,
-    )?;
-    if let Some(last) = page.last().filter(|_| has_more) {
-        note(&format!("There are more: add --after {}", quote(&last.id)));
-    }
-    Ok(exit)
-}
-
-fn or_dash(text: &Option<String>) -> String {
+pub(super) fn or_dash(text: &Option<String>) -> String {
     text.as_deref().unwrap_or("-").to_owned()
 }
 
@@ -311,7 +246,7 @@ fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
 }
 
-fn ago(time: SystemTime) -> String {
+pub(super) fn ago(time: SystemTime) -> String {
     format!("{:#}", indicatif::HumanDuration(age(time)))
 }
 

@@ -23,6 +23,7 @@ mod console;
 mod error;
 mod extract;
 mod follow;
+mod list;
 mod listener;
 mod middleware;
 mod model_calls;

@@ -6,7 +6,9 @@ use axum::Router;
 use serde_json::Value;
 
 use super::openapi::Api;
-use super::{Server, chat_request, commands, model_calls, openai, runs, schedules, team, threads};
+use super::{
+    Server, chat_request, commands, list, model_calls, openai, runs, schedules, team, threads,
+};
 use crate::{Event, Message, ModelCall, ScheduleInfo, SentRequest};
 
 pub(super) fn router() -> Router<Arc<Server>> {
@@ -22,9 +24,9 @@ pub(super) fn router() -> Router<Arc<Server>> {
         .named("kill", "Kill an agent, which is restarted")
         .body::<team::KillRequest>();
 
-    api.get("/v1/threads", threads::list)
-        .named("list_threads", "Threads, in the order of their ids")
-        .query::<threads::ThreadsQuery>()
+    api.get("/v1/threads", list::threads)
+        .named("list_threads", "Threads, newest first")
+        .query::<list::ThreadsQuery>()
         .returns::<Vec<threads::ThreadSummary>>();
     api.get("/v1/threads/{thread}", threads::read)
         .named("read_thread", "A thread")

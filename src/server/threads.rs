@@ -13,20 +13,6 @@ use crate::store::{Filter, ThreadInfo, ThreadStatus};
 use crate::util::timestamp;
 use crate::{Approval, Error, Event, LiveActor, Message, PendingApproval};
 
-const MAX_PAGE: usize = 1000;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ThreadsQuery {
-    user: Option<String>,
-    status: Option<ThreadStatus>,
-    /// The last id of the page before.
-    #[serde(default)]
-    after: String,
-    /// Default: 100. At most 1,000.
-    limit: Option<usize>,
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct EventsQuery {
@@ -54,6 +40,10 @@ pub(super) struct ThreadSummary {
     /// The agent that takes its next turn.
     owner: String,
     user: Option<String>,
+    /// The start of its first prompt, on one line.
+    title: Option<String>,
+    /// In RFC 3339.
+    created: String,
     /// In RFC 3339.
     updated: String,
 }
@@ -87,6 +77,8 @@ impl From<ThreadInfo> for ThreadSummary {
             status: info.status,
             owner: info.owner,
             user: info.user,
+            title: info.title,
+            created: timestamp(info.created),
             updated: timestamp(info.updated),
         }
     }
@@ -101,20 +93,6 @@ impl From<PendingApproval> for ListedApproval {
             approval: pending.approval,
         }
     }
-}
-
-pub(super) async fn list(
-    State(server): ServerState,
-    Extension(caller): Extension<Caller>,
-    Query(query): Query<ThreadsQuery>,
-) -> Result<Json<Vec<ThreadSummary>>, ApiError> {
-    let mut filter = Filter::default()
-        .after(query.after)
-        .limit(query.limit.unwrap_or(100).min(MAX_PAGE));
-    filter.user = caller.acting_for(query.user)?;
-    filter.status = query.status;
-    let threads = server.runtime.threads().list(&filter).await?;
-    Ok(Json(threads.into_iter().map(Into::into).collect()))
 }
 
 pub(super) async fn read(

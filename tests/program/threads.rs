@@ -4,6 +4,53 @@ use crate::project::*;
 use crate::server::{Server, calls, refuses, says};
 
 #[tokio::test]
+async fn threads_are_listed_newest_first_and_found_by_title_and_time() {
+    let server = dutiful_server().await;
+    let project = Project::new("[agents.a]", &server.url);
+    let list = async |args: &[&str]| project.run(&[&["threads", "list"], args].concat()).await;
+    for (id, prompt) in [
+        ("b", "Refund\norder 7"),
+        ("c", "查询订单"),
+        ("a", "My orders"),
+    ] {
+        project
+            .run(&["run", "team.toml", prompt, "--thread", id])
+            .await;
+    }
+
+    for (args, expected) in [
+        (&[][..], "acb"),
+        (&["--after", "a", "--limit", "1"], "c"),
+        (&["--text", "ORDER"], "ab"),
+        (&["--text", "订单"], "c"),
+        (&["--since", "1h", "--before", "2999-01-01"], "acb"),
+        (&["--before", "1h"], ""),
+        (&["--since", "2999-01-01T00:00:00Z"], ""),
+        (&["--order", "id", "--after", "aa"], "bc"),
+    ] {
+        let listed = list(&[args, &["--json"]].concat()).await.events();
+        let ids = listed.iter().map(|it| it["thread"].as_str().unwrap());
+        assert_eq!(ids.collect::<String>(), expected, "{args:?}");
+    }
+    let table = list(&["--text", "refund"]).await.out;
+    let [header, row] = table.lines().collect::<Vec<_>>().try_into().unwrap();
+    assert!(row.starts_with("b       idle    a      -     "), "{table}");
+    assert_eq!(&row[header.find("TITLE").unwrap()..], "Refund order 7");
+    list(&["--after", "gone"])
+        .await
+        .gave(2, "")
+        .noted("--order id");
+    list(&["--since", "soon"])
+        .await
+        .gave(2, "")
+        .noted("such as 7d");
+    list(&["--order", "id", "--text", "x"])
+        .await
+        .gave(2, "")
+        .noted("cannot be used with");
+}
+
+#[tokio::test]
 async fn threads_are_listed_shown_forked_transferred_deleted_and_pruned() {
     let server = dutiful_server().await;
     let project = Project::new("[agents.a]\n[agents.b]", &server.url);
@@ -44,7 +91,7 @@ async fn threads_are_listed_shown_forked_transferred_deleted_and_pruned() {
     assert!(
         page.noted("--after copy")
             .out
-            .starts_with("THREAD  STATUS  OWNER  USER  AGE\ncopy    idle    b      u     ")
+            .starts_with("THREAD  STATUS  OWNER  USER  AGE")
     );
     let listed = threads(&[
         "list", "--json", "--owner", "a", "--user", "u", "--status", "idle",

@@ -13,6 +13,7 @@ mod deletion;
 #[path = "../../../examples/service.rs"]
 mod example;
 mod leaving;
+mod listing;
 mod model_calls;
 mod reading;
 mod runs;
