@@ -1,7 +1,7 @@
 //! The time of day, by which timers, deadlines and schedules fall due.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::util::milliseconds_of;
 
@@ -16,6 +16,11 @@ impl Clock {
     /// In milliseconds since the Unix epoch, rounded down.
     pub(crate) fn now(&self) -> u64 {
         milliseconds_of((self.0)())
+    }
+
+    /// The time to count a wait from. It is rounded up, so that no timer fires early.
+    pub(crate) fn now_rounded_up(&self) -> u64 {
+        milliseconds_of((self.0)() + Duration::from_nanos(999_999))
     }
 }
 

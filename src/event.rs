@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::event_id::{EventId, Part};
 use crate::util::{milliseconds_of, time_of};
-use crate::{Approval, Outcome, Status, Usage};
+use crate::{Approval, Outcome, Status, Usage, Wait, WaitEnd};
 
 /// One thing that happened in a run. It serializes to one flat JSON object with a `type`.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -213,7 +213,7 @@ pub enum EventKind {
         /// What the call cost.
         usage: Usage,
     },
-    /// The model called a tool, a subagent or a transfer.
+    /// The model called a tool, a subagent or a transfer, or a workflow called a tool.
     #[non_exhaustive]
     ToolCalled {
         /// The call's id.
@@ -256,7 +256,7 @@ pub enum EventKind {
         /// The request.
         approval: Approval,
     },
-    /// A person decided.
+    /// A person decided, or the approval's deadline passed.
     #[non_exhaustive]
     ApprovalDecided {
         /// The approval's id.
@@ -264,6 +264,25 @@ pub enum EventKind {
         /// Whether the call may run.
         approved: bool,
         /// Who decided, if they were named.
+        by: Option<String>,
+        /// Whether nobody decided in time.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        expired: bool,
+    },
+    /// A wait other than an approval began.
+    #[non_exhaustive]
+    WaitStarted {
+        /// The wait.
+        wait: Wait,
+    },
+    /// Such a wait ended. One whose call or agent ends first has no such event.
+    #[non_exhaustive]
+    WaitEnded {
+        /// The wait's id.
+        id: String,
+        /// How.
+        end: WaitEnd,
+        /// Who answered or signalled, if they were named.
         by: Option<String>,
     },
     /// A background task's result, or a message to a running agent, joined the agent's history.

@@ -6,6 +6,7 @@
 //! | its owner after `N` handoffs | `RUN.hN` |
 //! | the `N`th call of a turn, and the subagent that serves it | `TURN.N` |
 //! | a workflow's ask or step | `INVOCATION.HASH-N` |
+//! | the `N`th wait of a call, ask or step, unless it is the approval | `CALL.wN` |
 //! | the `N`th background task of a thread | `RUN-tN` |
 //!
 //! A dot means "called by". A task has a hyphen, since it outlives the run that started it. The
@@ -89,7 +90,7 @@ id_type! {
 
 id_type! {
     /// A model's call of a tool or subagent, or a workflow's ask or step.
-    CallId from WaitId
+    CallId
 }
 
 id_type! {
@@ -115,8 +116,9 @@ id_type! {
 
 id_type! {
     /// One log in a thread's journal. All owners share [`LogId::main`], and each subagent and task
-    /// has its own. A run's log only marks that the run began, or was dropped from the queue.
-    LogId from RunId, CallId, TaskId, InvocationId
+    /// has its own. A run's log only marks that the run began, or left the queue otherwise, and a
+    /// signal's that it was taken.
+    LogId from RunId, CallId, TaskId, InvocationId, InboxId
 }
 
 impl RunId {
@@ -167,9 +169,33 @@ impl CallId {
         self.clone().into()
     }
 
+    /// The id of its wait `number`, counted from 1, unless that is its approval.
+    pub(crate) fn wait(&self, number: usize) -> WaitId {
+        WaitId::new(format!("{self}.w{number}"))
+    }
+
+    /// Whether a workflow's code made it, and not a model.
+    pub(crate) fn is_step(&self) -> bool {
+        self.local_part().contains('-')
+    }
+
     /// What tells this call from the others of its caller. Renaming the run does not change it.
     pub(crate) fn local_part(&self) -> &str {
         self.0.rsplit('.').next().unwrap_or_default()
+    }
+}
+
+impl WaitId {
+    /// The call that waits.
+    pub(crate) fn call(&self) -> CallId {
+        match self.0.rsplit_once(".w") {
+            Some((call, _)) => CallId::new(call),
+            None => CallId(self.0.clone()),
+        }
+    }
+
+    pub(crate) fn is_approval(&self) -> bool {
+        !self.0.contains(".w")
     }
 }
 
@@ -278,6 +304,11 @@ impl InvocationId {
 impl InboxId {
     pub(crate) fn generate() -> Self {
         Self::new(new_id())
+    }
+
+    /// The id of the message that the queued turn `run` becomes, if it wakes an agent.
+    pub(crate) fn message_of(run: &RunId) -> Self {
+        Self::new(format!("{run}m"))
     }
 
     /// Whether the item is a person's, as opposed to a task's result or an agent's message.

@@ -75,10 +75,11 @@ pub mod toolkit;
 mod turn;
 mod util;
 mod vault;
+mod wait;
 
 pub use agent::{
-    Agent, Compaction, Context, Flow, Handler, Handoff, IntoOutput, ModelChoice, Output, Task,
-    Tool, ToolError, Transfer, draw_team, middleware,
+    Agent, Compaction, Context, Deferred, Flow, FlowWait, Handler, Handoff, IntoOutput,
+    ModelChoice, Output, Task, Tool, ToolError, Transfer, draw_team, middleware,
 };
 /// The attribute that an implementation of [`Model`], [`Store`] or
 /// [`Middleware`](middleware::Middleware) needs.
@@ -93,13 +94,13 @@ pub use limits::Limits;
 pub use memory::Memories;
 pub use message::{Block, Message, Role, ToolCall, ToolResult};
 pub use model::Model;
-pub use outcome::{Approval, FailedSubagent, Outcome, Status, StopReason, Usage};
+pub use outcome::{FailedSubagent, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
     Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
-    PendingApproval, Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules,
-    SentRequest, Snapshot, Steer, Thread, Threads,
+    PendingApproval, PendingWait, Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
+    Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads,
 };
 pub use schema::check_schema;
 /// For arguments, schemas and contexts, without a dependency of your own.
@@ -107,6 +108,7 @@ pub use serde_json::json;
 pub use state::State;
 pub use store::Store;
 pub use thread::IfBusy;
+pub use wait::{Approval, Wait, WaitEnd, WaitKind};
 
 /// Compiles and runs the code in the README and the manual.
 #[cfg(doctest)]

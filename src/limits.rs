@@ -18,6 +18,8 @@ pub struct Limits {
     pub(crate) last_answer: bool,
     pub(crate) tasks: usize,
     pub(crate) messages: usize,
+    pub(crate) signals: usize,
+    pub(crate) longest_wait: Duration,
     pub(crate) recoveries: u32,
     pub(crate) agent_model_calls: u32,
     pub(crate) output_retries: u32,
@@ -49,6 +51,8 @@ impl Default for Limits {
             last_answer: false,
             tasks: 64,
             messages: 64,
+            signals: 64,
+            longest_wait: Duration::from_hours(24 * 1000),
             recoveries: 5,
             agent_model_calls: 500,
             output_retries: 2,
@@ -138,8 +142,7 @@ impl Limits {
         /// [prices](crate::model::Price). Calls in flight may overshoot it, and a reply whose cost
         /// is unknown fails its agent. No limit by default.
         cost: f64;
-        /// Working time per run. Waiting for approval and downtime do not count. No limit by
-        /// default.
+        /// Working time per run. Waits and downtime do not count. No limit by default.
         time: Duration;
         /// Whether an agent at a limit on calls, tokens, cost or time gives a last answer without
         /// tools. That call counts within the limits on calls, and may overshoot the tokens and the
@@ -149,6 +152,10 @@ impl Limits {
         tasks: usize;
         /// Messages to running agents per thread that have not been read. Default: 64.
         messages: usize;
+        /// Signals per thread that came early, and that no wait has taken. Default: 64.
+        signals: usize;
+        /// How far ahead a timer or a deadline may lie. Default: 1,000 days.
+        longest_wait: Duration;
         /// How often interrupted work is resumed with no call succeeding, before it is parked.
         /// Default: 5.
         recoveries: u32;

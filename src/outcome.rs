@@ -6,11 +6,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Value;
 
 use crate::util::is_zero;
-use crate::vault::Vault;
-use crate::{Citation, Error};
+use crate::{Approval, Citation, Error, Wait};
 
 /// The end of a run. It displays as its text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +34,9 @@ pub struct Outcome {
     pub usage_by_agent: BTreeMap<String, Usage>,
     /// Every approval that is pending.
     pub approvals: Vec<Approval>,
+    /// Every wait that is pending, approvals included, oldest first.
+    #[serde(default)]
+    pub waits: Vec<Wait>,
     /// The subagents and background tasks that failed, at any depth, in the order in which they
     /// did. An answer was given without their results. One that was asked again, and then did not
     /// fail, is not here.
@@ -55,7 +56,7 @@ impl Outcome {
                 Ok(output) => return Ok(output),
                 Err(error) => format!("its answer is no `{}`: {error}", std::any::type_name::<T>()),
             },
-            Status::Waiting => "it has no answer yet, and waits for approval".to_owned(),
+            Status::Waiting => "it has no answer yet, and waits".to_owned(),
             Status::Stopped { reason } => reason.to_string(),
             Status::Cancelled => "it was cancelled".to_owned(),
             Status::Failed { error } => return Err(error.clone()),
@@ -64,6 +65,14 @@ impl Outcome {
             agent: self.agent.clone(),
             message,
         })
+    }
+
+    pub(crate) fn with_waits(self, waits: Vec<Wait>) -> Self {
+        Self {
+            approvals: waits.iter().filter_map(Wait::approval).collect(),
+            waits,
+            ..self
+        }
     }
 
     /// The outcome of a run that did nothing.
@@ -78,6 +87,7 @@ impl Outcome {
             usage: Usage::default(),
             usage_by_agent: BTreeMap::new(),
             approvals: Vec::new(),
+            waits: Vec::new(),
             failed_subagents: Vec::new(),
             trace_id: None,
         }
@@ -114,7 +124,7 @@ pub struct FailedSubagent {
 pub enum Status {
     /// With an answer.
     Answered,
-    /// It goes on when the pending approvals are decided.
+    /// It goes on when its [waits](Outcome::waits) end.
     Waiting,
     /// A limit or a middleware ended it.
     Stopped {
@@ -312,25 +322,4 @@ impl Usage {
             *total = total.saturating_add(more);
         }
     }
-}
-
-/// A call that waits for a person.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Approval {
-    /// The id to decide it by, which is the call's id and never changes.
-    pub id: String,
-    /// The agent that made the call.
-    pub agent: String,
-    /// The agents from the thread's owner down to that one.
-    pub path: Vec<String>,
-    /// The tool.
-    pub tool: String,
-    /// Its arguments, with real values in place of [placeholders](crate::middleware::Screen) if
-    /// the key is at hand.
-    pub arguments: Value,
-    /// Whether only an operator may decide.
-    pub reserved: bool,
-    #[serde(skip)]
-    pub(crate) vault: Vault,
 }

@@ -42,16 +42,17 @@ fn check_tool(tool: &Tool) -> Result<(), &'static str> {
 }
 
 fn check_workflow(workflow: &Definition) -> Result<(), &'static str> {
-    let is_plain_subagent = |tool: &Tool| {
-        matches!(tool.body, Body::Agent { .. })
-            && tool.needs_approval.is_none()
-            && tool.max_calls.is_none()
-            && !tool.background
+    let can_be_used = |tool: &Tool| match tool.body {
+        Body::Function(_) => true,
+        Body::Agent { .. } => {
+            tool.needs_approval.is_none() && tool.max_calls.is_none() && !tool.background
+        }
+        _ => false,
     };
-    if !workflow.tools.iter().all(is_plain_subagent) {
+    if !workflow.tools.iter().all(can_be_used) {
         return Err(
-            "is a workflow, which takes plain subagents and no tools; call functions in \
-             `Flow::step`",
+            "is a workflow, which takes plain subagents and function tools, and waits through its \
+             `Flow`",
         );
     }
     if workflow.fail_fast {

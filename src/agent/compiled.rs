@@ -160,7 +160,9 @@ impl CompiledAgent {
             Body::Function(_) if tool.service.is_some() => ToolKind::Served,
             Body::Function(_) => ToolKind::Function,
             Body::Agent { .. } => ToolKind::Subagent,
-            Body::AnyOf(_) | Body::TaskTool(_) | Body::Lookup(_) => ToolKind::Essential,
+            Body::AnyOf(_) | Body::TaskTool(_) | Body::Lookup(_) | Body::Wait(_) => {
+                ToolKind::Essential
+            }
         })
     }
 

@@ -148,6 +148,18 @@ impl<'a> Compiler<'a> {
         let name = &agent.name;
         check_settings(agent)
             .map_err(|fault| format!("agent `{}` {fault}", name.escape_debug()))?;
+        let longest = self.limits.longest_wait;
+        let mut deadlines = agent
+            .tools
+            .iter()
+            .map(|tool| tool.gate.timeout)
+            .chain([agent.question_timeout]);
+        if deadlines.any(|deadline| deadline > Some(longest)) {
+            return Err(format!(
+                "agent `{name}` has a deadline of more than {} seconds, which is the longest wait",
+                longest.as_secs()
+            ));
+        }
         if let Some(model) = &agent.model {
             self.limits
                 .check_price(&**model)
@@ -195,6 +207,8 @@ impl<'a> Compiler<'a> {
             calls_per_step: limits.calls_per_step,
             concurrency: agent.concurrency.unwrap_or(limits.calls_per_step).max(1),
             result_bytes: limits.result_bytes,
+            question_timeout: agent.question_timeout,
+            longest_wait: limits.longest_wait,
         }
     }
 
@@ -364,12 +378,13 @@ fn index_offers(
 ) -> Result<(IndexMap<String, Action>, Vec<ToolSpec>), String> {
     let mut actions = IndexMap::new();
     let mut specs = Vec::new();
-    // No model sees a workflow's tools, so their names do not matter.
-    if agent.workflow.is_some() {
-        return Ok((actions, specs));
-    }
     for (spec, action) in offers {
-        check_tool_name(&spec.name)?;
+        // A workflow's code calls only functions by name, and no provider sees those names.
+        match (&agent.workflow, &action) {
+            (None, _) => check_tool_name(&spec.name)?,
+            (Some(_), Action::Tool(tool)) if matches!(tool.body, Body::Function(_)) => {}
+            (Some(_), _) => continue,
+        }
         if actions.insert(spec.name.clone(), action).is_some() {
             return Err(format!("has two tools named `{}`", spec.name));
         }

@@ -52,6 +52,16 @@ pub(super) fn in_workflow<F: Future>(code: F) -> impl Future<Output = F::Output>
     STEPS.scope(Vec::new(), code)
 }
 
+/// Whether this is a workflow's own task, and not one that its code has spawned.
+pub(super) fn is_in_workflow() -> bool {
+    STEPS.try_with(|_| ()).is_ok()
+}
+
+/// The innermost workflow step that is being polled.
+pub(super) fn current_step() -> Option<CallId> {
+    STEPS.try_with(|steps| steps.last().cloned()).ok()?
+}
+
 /// The thread's state as this call sees it, and the changes that will be committed with its result.
 struct Draft {
     state: State,
@@ -205,9 +215,9 @@ impl Context {
         if let Some(key) = self.hooks.consultation_key().or(self.inner.call.as_deref()) {
             return key;
         }
-        match STEPS.try_with(|steps| steps.last().cloned()) {
-            Ok(Some(step)) => self.inner.step_keys.insert(step.clone(), step.into()),
-            Ok(None) | Err(_) => self.invocation(),
+        match current_step() {
+            Some(step) => self.inner.step_keys.insert(step.clone(), step.into()),
+            None => self.invocation(),
         }
     }
 

@@ -1,36 +1,28 @@
-//! What a workflow's code holds: its input, and keyed asks and steps that a replay answers from the
-//! records.
+//! What a workflow's code holds: its input, and keyed asks, calls and steps that a replay answers
+//! from the records.
 
 use std::collections::HashMap;
-use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
 
-use futures::future::{BoxFuture, join_all};
+use futures::channel::mpsc;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use futures::task::AtomicWaker;
 use futures::{FutureExt, StreamExt};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
+use serde_json::Value;
 
-use super::context::in_workflow;
+use super::context::current_step;
+use super::flow_channel::{Answer, Channel, Link};
 use super::middleware::Halt;
-use super::{Agent, Context, ToolError};
+use super::{Agent, Context, Task, ToolError};
 use crate::id::{CallId, InvocationId, RunRenames};
+use crate::schema::Schema;
 use crate::state::storable;
-use crate::turn::{CallResult, Ending, FlowInput, TaskInput};
+use crate::turn::{CallResult, Ending, FlowCall, FlowInput, TaskInput};
 use crate::util::{digest, list, lock};
 use crate::{Attachment, Error, Message};
-
-/// The way from a workflow's code to its actor.
-pub(crate) trait Link: Send + Sync {
-    fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>);
-
-    /// Gives the definition of the dynamic agent that the ask with this id is for.
-    fn define(&self, ask: CallId, agent: Agent);
-}
 
 /// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences
 /// to [`Context`].
@@ -42,16 +34,9 @@ struct Inner {
     input: String,
     attachments: Vec<Attachment>,
     history: Vec<Message>,
-    link: Box<dyn Link>,
+    channel: Arc<Channel>,
     /// How often each key has been used.
     uses: Mutex<HashMap<String, u64>>,
-    /// The asks and steps that the code waits for. The run pauses when all of them wait for
-    /// approval.
-    waits: AtomicUsize,
-    /// Whether `waits` must be reported to the actor again.
-    changed: AtomicBool,
-    /// Wakes [`Flow::drive`] when `changed` is set.
-    driver: AtomicWaker,
     /// How the latest ask ended, if a guardrail stopped it.
     block: Mutex<Option<Box<Ending>>>,
 }
@@ -80,11 +65,8 @@ impl Flow {
             input: opening.map(Message::text).unwrap_or_default(),
             attachments,
             history,
-            link,
+            channel: Channel::new(link),
             uses: Mutex::default(),
-            waits: AtomicUsize::new(0),
-            changed: AtomicBool::new(false),
-            driver: AtomicWaker::new(),
             block: Mutex::default(),
         }))
     }
@@ -128,10 +110,54 @@ impl Flow {
         let task = TaskInput {
             text: input.into(),
             attachments: attachments.into(),
+            output: None,
         };
         let hashes: String = attachments.iter().map(|file| &*file.hash).collect();
         let id = self.id("ask", &format!("{agent}\n{}{hashes}", task.text));
         self.task(id, agent, task, AskKind::Plain)
+    }
+
+    /// Like [`ask`](Self::ask), with an input that the subagent gets as JSON unless it is a string,
+    /// and an answer that must be a `T`. A model that answers otherwise is told so, and tries again.
+    pub fn ask_typed<T>(&self, agent: &str, input: impl Serialize) -> Task<T>
+    where
+        T: DeserializeOwned + JsonSchema + 'static,
+    {
+        let text = match canonical(input) {
+            Ok(Value::String(text)) => text,
+            Ok(input) => input.to_string(),
+            Err(fault) => {
+                let fault =
+                    Error::Input(format!("the input for `{agent}` cannot be kept: {fault}"));
+                return Task::new(self.scoped_id("typed", agent), async { Err(fault) });
+            }
+        };
+        let id = self.scoped_id("typed", &format!("{agent}\n{text}"));
+        let task = TaskInput {
+            output: Some(Schema::of::<T>()),
+            ..text.into()
+        };
+        self.task(id, agent, task, AskKind::Plain).json()
+    }
+
+    /// Calls one of this workflow's [tools](Agent::tool) as a model would: its arguments are checked,
+    /// it waits for approval if it needs that, and it passes the middleware. It gives the tool's text,
+    /// which [`Task::json`] can read.
+    ///
+    /// A replay knows the call by its tool and arguments, so work out in a [`step`](Self::step) any
+    /// that can differ between runs of the code.
+    pub fn call(&self, tool: &str, arguments: impl Serialize) -> Task {
+        let arguments = canonical(arguments);
+        let key = format!("{tool}\n{}", arguments.as_ref().unwrap_or(&Value::Null));
+        let id = self.scoped_id("call", &key);
+        let call = arguments.and_then(|arguments| {
+            Ok(FlowCall::Tool {
+                tool: tool.into(),
+                arguments: self.host().middleware().screen_arguments(self, arguments)?,
+            })
+        });
+        let refusal = |fault| format!("Not run: the arguments for `{tool}` are wrong: {fault}");
+        self.call_task(id, call.map_err(refusal))
     }
 
     /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its
@@ -161,10 +187,10 @@ impl Flow {
     }
 
     /// Runs the tasks at once, and gives their results in the same order.
-    pub fn all(
+    pub fn all<T>(
         &self,
-        tasks: impl IntoIterator<Item = Task>,
-    ) -> impl Future<Output = Vec<Result<String, Error>>> {
+        tasks: impl IntoIterator<Item = Task<T>>,
+    ) -> impl Future<Output = Vec<Result<T, Error>>> {
         join_all(tasks.into_iter().collect::<Vec<_>>())
     }
 
@@ -180,8 +206,7 @@ impl Flow {
         let id = self.id("first", &local_parts);
         let former_id = self.former_race_id(&tasks);
         let race = async move {
-            let mut running: FuturesUnordered<_> =
-                tasks.into_iter().map(|task| task.future).collect();
+            let mut running = FuturesUnordered::from_iter(tasks);
             let mut failures = Vec::new();
             while let Some(result) = running.next().await {
                 match result {
@@ -248,6 +273,14 @@ impl Flow {
         InvocationId::new(self.invocation()).step(&hash, *used)
     }
 
+    /// Like [`id`](Self::id), but counted apart within each step. A replay skips a finished step's
+    /// code, and so does not count what that used.
+    pub(super) fn scoped_id(&self, kind: &str, key: &str) -> CallId {
+        let step = current_step();
+        let scope = step.as_ref().map_or("", CallId::local_part);
+        self.id(kind, &format!("{scope}\n{key}"))
+    }
+
     /// The id under which 0.1.0 recorded a race of `tasks`. Its open runs must find their winners.
     fn former_race_id(&self, tasks: &[Task]) -> CallId {
         let run = self.run_info();
@@ -265,35 +298,47 @@ impl Flow {
     fn task(&self, id: CallId, agent: &str, task: TaskInput, kind: AskKind) -> Task {
         let flow = self.clone();
         let agent = agent.to_owned();
-        Task {
-            id: id.clone(),
-            future: Box::pin(async move {
-                let mut wait = Wait::begin(&flow, Some(id.clone()));
-                let is_keyed = matches!(kind, AskKind::Keyed);
-                if let AskKind::Dynamic(definition) = kind {
-                    flow.0.link.define(id.clone(), definition);
+        Task::new(id.clone(), async move {
+            let is_keyed = matches!(kind, AskKind::Keyed);
+            let link = &flow.0.channel.link;
+            if let AskKind::Dynamic(definition) = kind {
+                link.define(id.clone(), definition);
+            }
+            let ask = FlowInput::Ask {
+                id: id.clone(),
+                agent: agent.clone(),
+                task,
+                state: flow.thread_state(),
+                is_keyed,
+            };
+            let mut result = flow.request(id.clone(), ask).await?.unwrap_or_default();
+            if let Some(error) = result.outage_error() {
+                link.send(FlowInput::ReceivedOutage(id, error.clone()));
+            }
+            *lock(&flow.0.block) = result.block.take();
+            flow.apply(std::mem::take(&mut result.updates));
+            answer(result, &agent)
+        })
+    }
+
+    /// A call or a wait, or the refusal of one.
+    pub(super) fn call_task(&self, id: CallId, call: Result<FlowCall, String>) -> Task {
+        let flow = self.clone();
+        Task::new(id.clone(), async move {
+            let mut result = match call {
+                Ok(call) => {
+                    let input = FlowInput::Call {
+                        id: id.clone(),
+                        call,
+                        state: flow.thread_state(),
+                    };
+                    flow.request(id, input).await?.unwrap_or_default()
                 }
-                let ask = FlowInput::Ask {
-                    id: id.clone(),
-                    agent: agent.clone(),
-                    task,
-                    state: flow.thread_state(),
-                    is_keyed,
-                };
-                let mut result = flow.request(ask).await?.unwrap_or_default();
-                wait.unanswered = None;
-                if let Some(error) = result.outage_error() {
-                    // A replay can answer at once. The asks beside this one must begin first, or
-                    // they would count as acting on its failure.
-                    tokio::task::yield_now().await;
-                    let received = FlowInput::ReceivedOutage(id, error.clone());
-                    flow.0.link.send(received, None);
-                }
-                *lock(&flow.0.block) = result.block.take();
-                flow.apply(std::mem::take(&mut result.updates));
-                answer(result, &agent)
-            }),
-        }
+                Err(refusal) => CallResult::error(refusal),
+            };
+            flow.apply(std::mem::take(&mut result.updates));
+            answer(result, flow.agent())
+        })
     }
 
     /// The recorded result under `id`, or else that of `work`, recorded with the state that it
@@ -306,58 +351,44 @@ impl Flow {
         if let Some(recorded) = self.recall(id.clone()).await? {
             return Ok(recorded);
         }
-        let _wait = Wait::begin(self, None);
         let step = self.in_step(id.clone(), work);
-        let (result, updates) = NESTED_WAITS.scope(Arc::default(), step).await;
-        let record = FlowInput::Record(id, CallResult { updates, ..result });
-        Ok(self.request(record).await?.unwrap_or_default())
+        let (result, updates) = self.0.channel.step(step).await;
+        let record = FlowInput::Record(id.clone(), CallResult { updates, ..result });
+        Ok(self.request(id, record).await?.unwrap_or_default())
     }
 
     /// The recorded result under `id`, if any. Its changes to the state are applied again.
     async fn recall(&self, id: CallId) -> Result<Option<CallResult>, Error> {
-        let _wait = Wait::begin(self, None);
-        let recorded = self.request(FlowInput::Recall(id)).await?;
+        let recorded = self.request(id.clone(), FlowInput::Recall(id)).await?;
         if let Some(recorded) = &recorded {
             self.apply(recorded.updates.clone());
         }
         Ok(recorded)
     }
 
-    async fn request(&self, input: FlowInput) -> Result<Option<CallResult>, Error> {
-        let (sender, answer) = oneshot::channel();
-        self.0.link.send(input, Some(sender));
-        self.note_change();
-        match answer.await {
-            Ok(answer) => Ok(answer),
-            // Only a task that the workflow spawned outlives the actor to see this.
-            Err(_) => Err(Error::Agent {
-                agent: self.agent().into(),
-                message: "the workflow has ended".into(),
-            }),
-        }
-    }
-
-    fn note_change(&self) {
-        self.0.changed.store(true, SeqCst);
-        self.0.driver.wake();
-    }
-
-    /// Runs the workflow's code, and tells the actor what it waits for whenever it can go no
-    /// further.
-    pub(crate) async fn drive<T>(&self, code: impl Future<Output = T>) -> T {
-        let mut code = pin!(in_workflow(code));
-        std::future::poll_fn(|task| {
-            self.0.driver.register(task.waker());
-            let poll = code.as_mut().poll(task);
-            if poll.is_pending() && self.0.changed.swap(false, SeqCst) {
-                self.0
-                    .link
-                    .send(FlowInput::Blocked(self.0.waits.load(SeqCst)), None);
-            }
-            poll
+    async fn request(&self, id: CallId, input: FlowInput) -> Result<Option<CallResult>, Error> {
+        let answer = self.0.channel.request(id, input).await;
+        answer.map_err(|_| Error::Agent {
+            agent: self.agent().into(),
+            message: "the workflow has ended".into(),
         })
-        .await
     }
+
+    /// Runs the workflow's `code`, and gives it the actor's `answers`.
+    pub(crate) async fn drive<T>(
+        &self,
+        code: impl Future<Output = T>,
+        answers: mpsc::UnboundedReceiver<Answer>,
+    ) -> T {
+        self.0.channel.drive(code, answers).await
+    }
+}
+
+/// `value` as JSON that is the same in a replay, whatever the order of a hash map's keys.
+fn canonical(value: impl Serialize) -> Result<Value, String> {
+    let mut value = storable(value)?;
+    value.sort_all_objects();
+    Ok(value)
 }
 
 fn answer(result: CallResult, agent: &str) -> Result<String, Error> {
@@ -382,73 +413,5 @@ impl std::ops::Deref for Flow {
 impl std::fmt::Debug for Flow {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Flow").field(&self.0.cx).finish()
-    }
-}
-
-tokio::task_local! {
-    /// How many waits the step or race that is being polled has inside it.
-    static NESTED_WAITS: Arc<AtomicUsize>;
-}
-
-/// Counts one wait. A step that waits for asks is not counted on top of them.
-struct Wait {
-    flow: Flow,
-    siblings: Option<Arc<AtomicUsize>>,
-    /// The ask to cancel if the code stops waiting for it.
-    unanswered: Option<CallId>,
-}
-
-impl Wait {
-    fn begin(flow: &Flow, unanswered: Option<CallId>) -> Self {
-        let siblings = NESTED_WAITS.try_with(Arc::clone).ok();
-        if siblings
-            .as_ref()
-            .is_none_or(|siblings| siblings.fetch_add(1, SeqCst) > 0)
-        {
-            flow.0.waits.fetch_add(1, SeqCst);
-        }
-        Self {
-            flow: flow.clone(),
-            siblings,
-            unanswered,
-        }
-    }
-}
-
-impl Drop for Wait {
-    fn drop(&mut self) {
-        if self
-            .siblings
-            .as_ref()
-            .is_none_or(|siblings| siblings.fetch_sub(1, SeqCst) > 1)
-        {
-            self.flow.0.waits.fetch_sub(1, SeqCst);
-        }
-        if let Some(id) = self.unanswered.take() {
-            self.flow.0.link.send(FlowInput::Drop(id), None);
-        }
-        self.flow.note_change();
-    }
-}
-
-/// A workflow's ask of a subagent. It starts when it is awaited, and dropping it cancels the
-/// subagent.
-#[must_use = "a task does nothing until it is awaited"]
-pub struct Task {
-    id: CallId,
-    future: BoxFuture<'static, Result<String, Error>>,
-}
-
-impl Future for Task {
-    type Output = Result<String, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, task: &mut std::task::Context<'_>) -> Poll<Self::Output> {
-        self.future.poll_unpin(task)
-    }
-}
-
-impl std::fmt::Debug for Task {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Task").field(&self.id).finish()
     }
 }

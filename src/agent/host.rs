@@ -4,14 +4,16 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use super::middleware::Stack;
 use super::models::{Models, RunModel};
 use super::service::ConnectionStates;
 use crate::clock::Clock;
-use crate::id::RunId;
+use crate::id::{RunId, WaitId};
 use crate::memory::Memories;
 use crate::model::Reply;
-use crate::turn::{Expense, RunParams};
+use crate::turn::{Expense, Resumption, RunParams};
 use crate::{Compaction, Error, EventKind, Limits, Message, Model, StopReason};
 
 pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
@@ -121,4 +123,14 @@ pub(crate) trait ContextHost: Send + Sync {
 
     /// Publishes a report of progress, unless the work has ended.
     fn publish_progress(&self, _progress: EventKind) {}
+
+    /// Opens the wait for the result of the call that the code serves. `None` unless it is a tool.
+    fn defer(&self) -> Option<oneshot::Receiver<Result<WaitId, String>>> {
+        None
+    }
+
+    /// What came of the question that the tool's call has asked, if it has.
+    fn resumption(&self) -> Option<&Resumption> {
+        None
+    }
 }

@@ -8,6 +8,9 @@ mod compiler;
 mod consult;
 mod context;
 mod flow;
+mod flow_channel;
+mod flow_task;
+mod flow_waits;
 mod graph;
 mod handler;
 mod handoff;
@@ -28,6 +31,7 @@ mod team;
 mod team_screens;
 pub(crate) mod template;
 mod tool;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,8 +39,10 @@ use std::time::Duration;
 pub use compaction::{Compaction, Summarize};
 pub(crate) use compiled::{Blob, Child, CompiledAgent, ToolKind};
 pub use context::Context;
-pub(crate) use flow::Link;
-pub use flow::{Flow, Task};
+pub use flow::Flow;
+pub(crate) use flow_channel::{Answer, Link};
+pub use flow_task::Task;
+pub use flow_waits::FlowWait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 pub use graph::draw_team;
@@ -52,6 +58,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 pub(crate) use team::CompiledTeam;
 pub use tool::Tool;
+pub use waiting::Deferred;
+pub(crate) use waiting::check_signal_name;
 
 use crate::Model;
 use crate::model::{Effort, ToolChoice};
@@ -87,6 +95,7 @@ struct Definition {
     max_model_calls: Option<u32>,
     concurrency: Option<usize>,
     timeout: Option<Duration>,
+    question_timeout: Option<Duration>,
     fail_fast: bool,
     output: Option<Schema>,
     verbatim: bool,
@@ -131,10 +140,10 @@ impl Agent {
         }))
     }
 
-    /// An agent that code drives. It asks its [subagents](Self::subagents) through [`Flow`], and
-    /// returns an answer or a [`Transfer`].
+    /// An agent that code drives. Through [`Flow`] it asks its [subagents](Self::subagents), calls its
+    /// [tools](Self::tools) and waits. It returns an answer or a [`Transfer`].
     ///
-    /// After a crash or a wait for approval the function runs again from its start, and whatever it
+    /// After a crash or a wait the function runs again from its start, and whatever it
     /// had finished returns its recorded result. Code outside [`Flow::step`] may therefore run
     /// more than once.
     ///
@@ -304,6 +313,13 @@ impl Agent {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         self.with(|agent| agent.timeout = Some(timeout))
+    }
+
+    /// How long its questions wait for an answer, unless they have a deadline of their own. Then it
+    /// is told that none came. By default they wait for ever.
+    #[must_use]
+    pub fn question_timeout(self, timeout: Duration) -> Self {
+        self.with(|agent| agent.question_timeout = Some(timeout))
     }
 
     /// Cancels the other calls of a step as soon as one fails. By default they carry on.

@@ -3,11 +3,13 @@
 use std::fmt;
 
 use serde::Serialize;
+use serde_json::Value;
 
+use super::Deferred;
 use super::middleware::Halt;
 use crate::Attachment;
 use crate::state::{Updates, storable};
-use crate::turn::{CallResult, Ending, TransferRequest};
+use crate::turn::{CallResult, Ending, Question, TransferRequest};
 use crate::util::causes;
 
 /// A tool's or a workflow's failure. `?` makes one from any error or text.
@@ -124,6 +126,15 @@ pub struct Output {
 enum Content {
     Text(String),
     Transfer(Transfer),
+    /// The call waits: for this question, or else for its deferred result. Nobody reads the text.
+    Wait(Option<Box<ToolQuestion>>, String),
+}
+
+/// A tool's question, and the memo that it is called again with.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ToolQuestion {
+    pub(crate) question: Question,
+    pub(crate) memo: Value,
 }
 
 impl Output {
@@ -132,6 +143,27 @@ impl Output {
         Self {
             content: Content::Text(text.into()),
             attachments: Vec::new(),
+        }
+    }
+
+    /// Makes the tool's call wait for the answer to `question`. Then the tool is called again, and
+    /// finds `memo` and the answer in its [resumption](super::Context::resumption). The memo is stored.
+    pub(crate) fn question(question: Question, memo: Value) -> Self {
+        Self::waiting(Some(Box::new(ToolQuestion { question, memo })))
+    }
+
+    fn waiting(question: Option<Box<ToolQuestion>>) -> Self {
+        Self {
+            content: Content::Wait(question, String::new()),
+            attachments: Vec::new(),
+        }
+    }
+
+    /// `None` unless the call waits, and within that `None` unless it waits for a question.
+    pub(crate) fn wait_mut(&mut self) -> Option<&mut Option<Box<ToolQuestion>>> {
+        match &mut self.content {
+            Content::Wait(question, _) => Some(question),
+            Content::Text(_) | Content::Transfer(_) => None,
         }
     }
 
@@ -145,13 +177,15 @@ impl Output {
     /// Its text, to read or to change.
     pub fn text_mut(&mut self) -> &mut String {
         match &mut self.content {
-            Content::Text(text) | Content::Transfer(Transfer { text, .. }) => text,
+            Content::Text(text)
+            | Content::Transfer(Transfer { text, .. })
+            | Content::Wait(_, text) => text,
         }
     }
 
     pub(super) fn reason_mut(&mut self) -> Option<&mut String> {
         match &mut self.content {
-            Content::Text(_) => None,
+            Content::Text(_) | Content::Wait(..) => None,
             Content::Transfer(transfer) => transfer.request.reason.as_mut(),
         }
     }
@@ -166,8 +200,14 @@ impl From<Transfer> for Output {
     }
 }
 
+impl From<Deferred> for Output {
+    fn from(_: Deferred) -> Self {
+        Self::waiting(None)
+    }
+}
+
 /// What a tool or a workflow can return: a string as it is, any other `Serialize` type as JSON, an
-/// [`Attachment`], a [`Transfer`] or an [`Output`].
+/// [`Attachment`], a [`Transfer`], a [`Deferred`] or an [`Output`].
 pub trait IntoOutput {
     /// Converts it.
     fn into_output(self) -> Result<Output, ToolError>;
@@ -196,6 +236,12 @@ impl IntoOutput for Transfer {
     }
 }
 
+impl IntoOutput for Deferred {
+    fn into_output(self) -> Result<Output, ToolError> {
+        Ok(self.into())
+    }
+}
+
 impl IntoOutput for Output {
     fn into_output(self) -> Result<Output, ToolError> {
         Ok(self)
@@ -209,6 +255,9 @@ pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -
     };
     let (text, transfer) = match output.content {
         Content::Text(text) => (text, None),
+        Content::Wait(..) => {
+            return failure("only a tool can leave its call to wait".into(), updates);
+        }
         Content::Transfer(Transfer {
             fault: Some(fault), ..
         }) => return failure(fault, updates),

@@ -6,7 +6,7 @@ use super::compiled::{Action, CompiledAgent};
 use super::lookup::LookupTool;
 use super::tool::{Body, Placeholders};
 use super::{Tool, task};
-use crate::turn::{Gate, JobKind, Route, Rules, Selection, Settings, parse_arguments};
+use crate::turn::{JobKind, Route, Rules, Selection, Settings, parse_arguments};
 use crate::util::{excerpt, guarded, list};
 use crate::{Message, State, ToolCall};
 
@@ -35,11 +35,6 @@ impl CompiledAgent {
             .needs_approval
             .as_ref()
             .is_some_and(|condition| condition(real.as_ref().unwrap_or(&arguments)));
-        let gate = match is_gated {
-            true if tool.reserved => Gate::Operator,
-            true => Gate::Anyone,
-            false => Gate::Nobody,
-        };
         let name = tool.name.clone();
         let job = match &tool.body {
             Body::Function(_) => JobKind::Tool {
@@ -48,6 +43,11 @@ impl CompiledAgent {
             },
             Body::TaskTool(kind) => kind.job(&arguments, state)?,
             Body::Lookup(kind) => JobKind::Lookup(kind.lookup(&arguments)?),
+            Body::Wait(kind) => JobKind::Wait {
+                tool: name,
+                request: Box::new(kind.request(&arguments, tool.timeout)?),
+                arguments,
+            },
             Body::Agent { task, .. } if tool.background => JobKind::Start {
                 tool: name,
                 task: task(&arguments)?,
@@ -66,7 +66,7 @@ impl CompiledAgent {
         };
         Ok(Route::Run {
             job,
-            gate,
+            gate: is_gated.then_some(tool.gate),
             idempotent: tool.idempotent,
         })
     }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::json_text;
 use super::middleware::{Halt, Stack, TextFilter};
 use crate::model::{Reply, Request};
-use crate::turn::{Decision, Verdict};
+use crate::turn::{Question, Resolution, Verdict};
 use crate::util::guarded;
 use crate::vault::{Placeholder, Vault};
-use crate::{Approval, Block, Context, Output, State, ToolError};
+use crate::{Block, Context, Output, State, ToolError, Wait, WaitKind};
 
 /// The part of a [`Middleware`](super::middleware::Middleware) that keeps data out of a thread, as
 /// [`Pii`](crate::policy::Pii) does.
@@ -46,7 +47,7 @@ pub trait Screen: Send + Sync + 'static {
 
 /// A way into a thread or a model. What crosses one of the first four is stored, and shown in
 /// events.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Boundary {
@@ -173,21 +174,20 @@ impl Stack {
         cx: &Context,
         mut output: Result<Output, ToolError>,
     ) -> Result<Output, ToolError> {
-        let screen = |text: &mut String| {
-            let withheld = |halt: Halt| {
-                ToolError::new(
-                    halt.0
-                        .text()
-                        .map_or_else(|| halt.to_string(), str::to_owned),
-                )
-            };
-            self.screen(cx, Boundary::Results, text).map_err(withheld)
+        let withheld = |halt: Halt| {
+            let text = halt.0.text();
+            ToolError::new(text.map_or_else(|| halt.to_string(), str::to_owned))
         };
+        let screen = |text: &mut String| self.screen(cx, Boundary::Results, text).map_err(withheld);
         match &mut output {
             Ok(output) => {
                 screen(output.text_mut())?;
                 if let Some(reason) = output.reason_mut() {
                     screen(reason)?;
+                }
+                if let Some(Some(asked)) = output.wait_mut() {
+                    self.screen_question(cx, Boundary::Results, &mut asked.question)
+                        .map_err(withheld)?;
                 }
             }
             Err(error) => screen(&mut error.message)?,
@@ -195,13 +195,47 @@ impl Stack {
         output
     }
 
-    /// Conceals what a person typed into a decision, so that it can be stored.
-    pub(crate) fn screen_decision(
+    pub(super) fn screen_question(
         &self,
         cx: &Context,
-        mut decision: Decision,
-    ) -> Result<Decision, String> {
-        match &mut decision.verdict {
+        boundary: Boundary,
+        question: &mut Question,
+    ) -> Result<(), Halt> {
+        self.screen(cx, boundary, &mut question.text)?;
+        for choice in &mut question.choices {
+            self.screen(cx, boundary, choice)?;
+        }
+        if let Some(schema) = &mut question.schema
+            && let Some(json) = self.concealed(cx, boundary, &schema.json.to_string())?
+        {
+            *schema = serde_json::from_str(&json).unwrap_or_else(|_| Value::Bool(true).into());
+        }
+        Ok(())
+    }
+
+    fn screen_json(&self, cx: &Context, boundary: Boundary, value: Value) -> Result<Value, String> {
+        if !self.has_screens() {
+            return Ok(value);
+        }
+        match self.concealed(cx, boundary, &value.to_string()) {
+            Ok(Some(json)) => serde_json::from_str(&json).map_err(|error| error.to_string()),
+            Ok(None) => Ok(value),
+            Err(halt) => Err(halt.to_string()),
+        }
+    }
+
+    /// Conceals the arguments of a workflow's call, as those of a model's are.
+    pub(super) fn screen_arguments(&self, cx: &Context, arguments: Value) -> Result<Value, String> {
+        self.screen_json(cx, Boundary::Arguments, arguments)
+    }
+
+    /// Conceals what a person typed into a resolution, or a system sent, so that it can be stored.
+    pub(crate) fn screen_resolution(
+        &self,
+        cx: &Context,
+        mut resolution: Resolution,
+    ) -> Result<Resolution, String> {
+        match &mut resolution.verdict {
             Verdict::Rejected {
                 reason: Some(reason),
             } => {
@@ -209,10 +243,19 @@ impl Stack {
                     .map_err(|halt| halt.to_string())?;
             }
             Verdict::Edited { arguments } => self.screen_edit(cx, arguments)?,
-            Verdict::Approved | Verdict::Rejected { reason: None } => {}
+            // It comes from a person or a system, and becomes a call's result.
+            Verdict::Answered { value } => {
+                for boundary in [Boundary::Prompts, Boundary::Results] {
+                    *value = self.screen_json(cx, boundary, value.take())?;
+                }
+            }
+            Verdict::Approved
+            | Verdict::Rejected { reason: None }
+            | Verdict::Due
+            | Verdict::Woken => {}
         }
-        decision.vault = cx.updates().vault;
-        Ok(decision)
+        resolution.vault.extend(&cx.updates().vault);
+        Ok(resolution)
     }
 
     /// Conceals a person's edit. Refuses one whose real values could not be revealed again.
@@ -293,18 +336,24 @@ impl Stack {
         ))
     }
 
-    pub(crate) fn reveal_approval(&self, approval: &mut Approval) {
-        approval.reveal(&self.screens().collect::<Vec<_>>());
+    pub(crate) fn reveal_wait(&self, wait: &mut Wait) {
+        wait.reveal(&self.screens().collect::<Vec<_>>());
     }
 }
 
-impl Approval {
-    /// Puts real values into the arguments. Without the right key the placeholders stay.
+impl Wait {
+    /// Puts real values into what it shows. Without the right key the placeholders stay.
     pub(crate) fn reveal(&mut self, screens: &[&dyn Screen]) {
-        if !self.vault.is_empty()
-            && let Ok(Some(real)) = guarded(|| reveal_json(screens, &self.vault, &self.arguments))
-        {
-            self.arguments = real;
+        if self.vault.is_empty() {
+            return;
+        }
+        let revealed = guarded(|| {
+            let shown = serde_json::to_value(&self.kind).map_err(|error| error.to_string())?;
+            let real = reveal_json(screens, &self.vault, &shown)?;
+            Ok(real.and_then(|real| WaitKind::deserialize(real).ok()))
+        });
+        if let Ok(Some(kind)) = revealed {
+            self.kind = kind;
         }
     }
 }

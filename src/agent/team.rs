@@ -12,7 +12,7 @@ use super::service::Service;
 use super::team_screens::TeamStandIns;
 use crate::turn::TaskSpec;
 use crate::util::{excerpt, suggest};
-use crate::{Approval, Error, Limits};
+use crate::{Error, Limits, Wait};
 
 /// The agents that can own a thread.
 pub(crate) struct CompiledTeam {
@@ -110,11 +110,26 @@ impl CompiledTeam {
         self.named(&task.starter)?.background(&task.tool)
     }
 
-    /// The approval with the real values in its arguments, for whoever decides it.
-    pub(crate) fn revealed(&self, mut approval: Approval) -> Approval {
-        self.middleware_at(&approval.path)
-            .reveal_approval(&mut approval);
-        approval
+    /// The middleware of all agents from the owner down to the one at `path`, each once. What comes
+    /// from outside for that agent passes it, as its task did on the way down.
+    pub(crate) fn middleware_along(&self, path: &[String]) -> Stack {
+        let mut stack = self.middleware.clone();
+        for depth in 1..=path.len() {
+            for middleware in &self.middleware_at(&path[..depth]).0 {
+                if !stack.0.iter().any(|other| Arc::ptr_eq(other, middleware)) {
+                    stack.0.push(middleware.clone());
+                }
+            }
+        }
+        stack
+    }
+
+    /// The wait with the real values in it, for whoever resolves it.
+    pub(crate) fn revealed(&self, mut wait: Wait) -> Wait {
+        if !wait.vault.is_empty() {
+            self.middleware_at(&wait.path).reveal_wait(&mut wait);
+        }
+        wait
     }
 
     pub(crate) fn check_name(&self, agent: &str) -> Result<(), Error> {

@@ -12,8 +12,10 @@ use serde_json::{Value, json};
 use super::background::TaskTool;
 use super::lookup::LookupTool;
 use super::service::Service;
+use super::waiting::WaitTool;
 use super::{Agent, Context, Handler, IntoOutput, Output, ToolError, names};
 use crate::schema::{self, Schema};
+use crate::turn::Gate;
 
 pub(crate) type Function =
     Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
@@ -45,7 +47,7 @@ pub struct Tool {
     pub(super) arguments: Schema,
     pub(super) body: Body,
     pub(super) needs_approval: Option<Condition>,
-    pub(super) reserved: bool,
+    pub(super) gate: Gate,
     pub(super) idempotent: bool,
     pub(super) repeatable: bool,
     pub(super) background: bool,
@@ -80,6 +82,7 @@ pub(super) enum Body {
     AnyOf(Vec<Agent>),
     TaskTool(TaskTool),
     Lookup(LookupTool),
+    Wait(WaitTool),
 }
 
 impl Tool {
@@ -146,7 +149,7 @@ impl Tool {
             arguments,
             body,
             needs_approval: None,
-            reserved: false,
+            gate: Gate::default(),
             idempotent: false,
             repeatable: false,
             background: false,
@@ -175,7 +178,7 @@ impl Tool {
         match &self.body {
             Body::Agent { agent, .. } => std::slice::from_ref(agent),
             Body::AnyOf(agents) => agents,
-            Body::Function(_) | Body::TaskTool(_) | Body::Lookup(_) => &[],
+            Body::Function(_) | Body::TaskTool(_) | Body::Lookup(_) | Body::Wait(_) => &[],
         }
     }
 
@@ -287,14 +290,24 @@ impl Tool {
     /// Lets only an operator decide its approvals. Without a condition, every call needs one.
     #[must_use]
     pub fn reserved_for_operator(self) -> Self {
-        let tool = if self.needs_approval.is_some() {
-            self
-        } else {
-            self.needs_approval()
-        };
-        Self {
-            reserved: true,
-            ..tool
+        let mut tool = self.gated();
+        tool.gate.reserved = true;
+        tool
+    }
+
+    /// Makes its approvals count as rejected after this long, which the model is told. Without a
+    /// condition, every call needs one.
+    #[must_use]
+    pub fn approval_timeout(self, timeout: Duration) -> Self {
+        let mut tool = self.gated();
+        tool.gate.timeout = Some(timeout);
+        tool
+    }
+
+    fn gated(self) -> Self {
+        match self.needs_approval {
+            Some(_) => self,
+            None => self.needs_approval(),
         }
     }
 
@@ -324,7 +337,8 @@ impl Tool {
         }
     }
 
-    /// How long one call may take.
+    /// How long one call may take. For a tool that waits, or [defers](Context::defer) its call, this
+    /// is the wait's deadline too.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self {

@@ -6,11 +6,11 @@ use ahash::HashSet;
 
 use super::retry::retry_store;
 use crate::agent::Blob;
-use crate::id::{InboxId, LogId};
+use crate::id::{InboxId, LogId, RunId};
 use crate::store::{Batch, Letter, title};
 use crate::thread::ThreadView;
-use crate::turn::{Envelope, FinishedRun, Record};
-use crate::{Store, StoreError};
+use crate::turn::{Ending, Envelope, FinishedRun, Record};
+use crate::{Source, Store, StoreError};
 
 /// The invocation of a batch without records. Under an agent's, the store would take the batch for
 /// one that the agent sends again.
@@ -33,6 +33,19 @@ impl Commit {
         Self {
             records,
             ..Self::default()
+        }
+    }
+
+    /// Takes a turn out of the queue, and leaves a record, so that its key does not run it after all.
+    pub(crate) fn dropping_turn(run: &RunId, agent: &str, ending: Ending) -> Self {
+        let source = Arc::new(Source::owner(agent, run.to_string()));
+        let abandoned = Record::Abandoned {
+            id: run.clone().into(),
+            ending,
+        };
+        Self {
+            discarded: vec![run.clone().into()],
+            ..Self::of(vec![Envelope::new(run.clone().into(), source, abandoned)])
         }
     }
 
@@ -192,9 +205,7 @@ impl Encoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Source;
     use crate::id::InvocationId;
-    use crate::turn::Ending;
 
     fn of_subagent(record: Record) -> Envelope {
         let source = Source::owner("lead", "ab".into()).child("expert", "ab.1");

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{legacy, read};
-use crate::id::InvocationId;
-use crate::turn::{Details, Envelope, Record, Verdict, parse_arguments};
+use crate::id::{InvocationId, WaitId};
+use crate::turn::{Details, Ending, Envelope, Record, Resolution, parse_arguments};
 use crate::util::time_of;
-use crate::{Event, EventKind, Message, Status, Store, StoreError, Usage};
+use crate::{Event, EventKind, Message, Status, Store, StoreError, Usage, Wait, WaitEnd};
 
 /// The next records past the position `after`, each with all that [`project`] needs. There are none
 /// at the end of the journal. `needed` is how many the caller knows that it needs, if it does.
@@ -78,23 +78,29 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
         (Record::Viewed { .. } | Record::Summarized(_), &Some(Details::View { before, after })) => {
             EventKind::ViewChanged { before, after }
         }
-        (record @ Record::ApprovalRequested { .. }, _) => {
-            let requested = |approval| EventKind::ApprovalRequested { approval };
-            return record.approval().map(requested).into_iter().collect();
-        }
-        (Record::Decided { call, decision }, _) => EventKind::ApprovalDecided {
-            id: call.to_string(),
-            approved: !matches!(decision.verdict, Verdict::Rejected { .. }),
-            by: decision.by.clone(),
+        (Record::WaitOpened(opened), _) => wait_started(opened.to_wait()),
+        (Record::Resolved { wait, resolution }, _) => wait_ended(wait, resolution),
+        (
+            Record::StepCalled {
+                step,
+                tool,
+                arguments,
+            },
+            _,
+        ) => EventKind::ToolCalled {
+            call: step.to_string(),
+            tool: tool.clone(),
+            arguments: arguments.clone(),
         },
-        (Record::CallFinished { call, result }, Some(Details::Tool(tool))) => {
-            EventKind::ToolFinished {
-                call: call.to_string(),
-                tool: tool.clone(),
-                text: result.text.clone(),
-                is_error: result.is_error,
-            }
-        }
+        (
+            Record::CallFinished { call, result } | Record::StepFinished { step: call, result },
+            Some(Details::Tool(tool)),
+        ) => EventKind::ToolFinished {
+            call: call.to_string(),
+            tool: tool.clone(),
+            text: result.text.clone(),
+            is_error: result.is_error,
+        },
         (Record::Joined { .. }, Some(Details::Transfers(transfers))) => {
             let finished = transfers.iter().map(|transfer| EventKind::ToolFinished {
                 call: transfer.call.to_string(),
@@ -117,6 +123,13 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
             from: message.author().map(Into::into),
             text: message.text(),
         },
+        (
+            Record::Abandoned {
+                ending: Ending::Merged(_),
+                ..
+            },
+            _,
+        ) => return Vec::new(),
         (Record::Paused, _) => EventKind::AgentFinished {
             status: Status::Waiting,
         },
@@ -131,6 +144,30 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
         _ => return Vec::new(),
     };
     vec![kind]
+}
+
+/// Approvals have events of their own.
+pub(crate) fn wait_started(wait: Wait) -> EventKind {
+    match wait.approval() {
+        Some(approval) => EventKind::ApprovalRequested { approval },
+        None => EventKind::WaitStarted { wait },
+    }
+}
+
+fn wait_ended(wait: &WaitId, resolution: &Resolution) -> EventKind {
+    let id = wait.to_string();
+    let by = resolution.by.clone();
+    let end = resolution.verdict.end();
+    if wait.is_approval() {
+        EventKind::ApprovalDecided {
+            id,
+            approved: end == WaitEnd::Answered,
+            by,
+            expired: end == WaitEnd::Due,
+        }
+    } else {
+        EventKind::WaitEnded { id, end, by }
+    }
 }
 
 fn reply(text: String, message: &Message, usage: Usage) -> Vec<EventKind> {

@@ -153,13 +153,15 @@ fn unfinished_runs(conversation: &Conversation, records: &[Envelope]) -> BTreeSe
 /// Whether `next` only follows from the record before it, so that the two are one step.
 fn completes(before: &Envelope, next: &Envelope) -> bool {
     use Record::{
-        CallFinished, CallStarted, Decided, Ended, Opened, Paused, TaskStarted, Transferred,
+        CallFinished, CallStarted, Ended, Opened, Paused, Resolved, TaskStarted, Transferred,
         Updated,
     };
-    // An owner's start belongs to the handoff before it, or to the opening after it.
+    // An owner's start belongs to the handoff before it, or to the opening after it, and a
+    // signal's mark to the wait that took it.
     if matches!(
         (&before.record, &next.record),
         (Transferred { .. }, Record::Started)
+            | (_, Record::SignalTaken { .. })
             | (
                 Record::Started,
                 Opened {
@@ -175,7 +177,7 @@ fn completes(before: &Envelope, next: &Envelope) -> bool {
         Updated { .. } | Transferred { .. } | Paused | Ended { .. }
     ) || matches!(
         (&before.record, &next.record),
-        (TaskStarted { .. }, CallFinished { .. }) | (Decided { .. }, CallStarted { .. })
+        (TaskStarted { .. }, CallFinished { .. }) | (Resolved { .. }, CallStarted { .. })
     );
     follows
         && before.log == next.log

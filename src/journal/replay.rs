@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::inbox;
 use super::read::{self, SHORT_PAGE, decode, scan, scan_in_pages};
-use crate::id::{InboxId, InvocationId, LogId, RunId};
+use crate::id::{InboxId, LogId, RunId, WaitId};
 use crate::store::Entry;
 use crate::thread::ThreadView;
 use crate::turn::{Conversation, Ending, Envelope, InboxItem, Record};
@@ -146,19 +146,20 @@ async fn run_marker(
     Ok(marker)
 }
 
-/// How `run` ended, if it left the queue without beginning.
-pub(crate) async fn dropped(
+/// The record that says what became of the turn or signal with this id, if it left the inbox
+/// without beginning a run.
+pub(crate) async fn departure(
     store: &dyn Store,
     thread: &str,
-    run: &RunId,
-) -> Result<Option<Ending>, StoreError> {
-    Ok(match run_marker(store, thread, run).await? {
-        Some(Envelope {
-            record: Record::Abandoned { ending, .. },
-            ..
-        }) => Some(ending),
-        _ => None,
-    })
+    id: &RunId,
+) -> Result<Option<Record>, StoreError> {
+    let marker = run_marker(store, thread, id).await?;
+    Ok(marker.map(|marker| marker.record).filter(|record| {
+        matches!(
+            record,
+            Record::Abandoned { .. } | Record::SignalTaken { .. }
+        )
+    }))
 }
 
 /// How `run` stands now, with a view that knows only this run. `None` unless it has left the queue.
@@ -168,6 +169,14 @@ pub(crate) async fn find_run(
     run: &RunId,
 ) -> Result<Option<(Outcome, ThreadView)>, StoreError> {
     let start = match run_marker(store, thread, run).await? {
+        Some(Envelope {
+            record:
+                Record::Abandoned {
+                    ending: Ending::Merged(into),
+                    ..
+                },
+            ..
+        }) => return Box::pin(find_run(store, thread, &into)).await,
         Some(Envelope {
             record: Record::Abandoned { ending, .. },
             ..
@@ -266,14 +275,16 @@ pub(crate) async fn run(
     Ok((outcome, view))
 }
 
-/// Whether the call with this id has ever waited for approval.
-pub(crate) async fn asked_for_approval(
+/// Whether a wait with this id was ever opened.
+pub(crate) async fn was_opened(
     store: &dyn Store,
     thread: &str,
-    call: &InvocationId,
+    wait: &WaitId,
 ) -> Result<bool, StoreError> {
     // No id has a control character, and PostgreSQL refuses a NUL.
-    let caller = call
+    let caller = wait
+        .call()
+        .invocation()
         .parent()
         .filter(|caller| !caller.as_str().contains(char::is_control));
     let Some(caller) = caller else {
@@ -283,8 +294,8 @@ pub(crate) async fn asked_for_approval(
     scan(store, thread, Some(&caller.log()), 0, |entry| {
         found = decode(entry)?
             .record
-            .approval()
-            .is_some_and(|approval| approval.id == call.as_str());
+            .wait()
+            .is_some_and(|opened| opened.id == *wait);
         Ok(if found { Break(()) } else { Continue(()) })
     })
     .await?;

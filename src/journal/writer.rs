@@ -252,8 +252,8 @@ impl Journal {
     async fn store_item(&self, id: InboxId, mut item: InboxItem) -> Result<(), StoreError> {
         let letter = inbox::encode(&id, &item)?;
         retry_store(|| self.store.post(&self.thread, letter.clone())).await?;
-        // Of two decisions on one call the store keeps the first, which may be another node's.
-        if matches!(item, InboxItem::Decision(_)) && self.store.cluster().is_some() {
+        // Of two resolutions of one wait the store keeps the first, which may be another node's.
+        if matches!(item, InboxItem::Resolution(_)) && self.store.cluster().is_some() {
             let stored = inbox::read(&*self.store, &self.thread).await?;
             if let Some((_, first)) = stored.into_iter().find(|(other, _)| *other == id) {
                 item = first;
@@ -310,6 +310,8 @@ impl Queue {
         for envelope in &commit.records {
             if let Record::CallStarted { call } = &envelope.record {
                 running.insert(call.clone().into());
+            } else if let Record::CallSuspended { call, .. } = &envelope.record {
+                running.remove(call.as_str());
             } else if let Some(closed) = envelope.record.closes() {
                 running.retain(|call| !call.is_within(&closed));
             }

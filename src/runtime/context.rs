@@ -11,10 +11,11 @@ use super::events::Topics;
 use super::notifier::Notifier;
 use super::registry::Registry;
 use super::supervise::RestartPolicy;
+use super::wakeups::Wakeups;
 use crate::agent::{CompiledTeam, Services};
 use crate::spawner::Spawner;
 use crate::thread::{RequestId, ThreadView};
-use crate::{Approval, Limits, Store};
+use crate::{Limits, Store, Wait};
 
 pub(super) struct RuntimeContext {
     pub(super) team: Arc<CompiledTeam>,
@@ -25,6 +26,7 @@ pub(super) struct RuntimeContext {
     pub(super) notifier: Option<Arc<Notifier>>,
     pub(super) admission: Admission,
     pub(super) topics: Topics,
+    pub(super) wakeups: Wakeups,
     pub(super) mode: watch::Sender<NodeMode>,
     pub(super) spawner: Spawner,
     /// Cancelled when the root actor has ended.
@@ -69,11 +71,11 @@ impl RuntimeContext {
         RequestId(self.requests.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// The pending approvals of a thread, with the real values in their arguments.
-    pub(super) fn approvals(&self, view: &ThreadView) -> Vec<Approval> {
+    /// The pending waits of a thread, with the real values in them.
+    pub(super) fn waits(&self, view: &ThreadView) -> Vec<Wait> {
         let waits = view.pending_waits().into_iter();
         waits
-            .map(|wait| self.team.revealed(wait.approval.clone()))
+            .map(|wait| self.team.revealed(wait.opened.to_wait()))
             .collect()
     }
 }

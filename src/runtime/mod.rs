@@ -25,10 +25,11 @@ mod request;
 mod run_context;
 mod supervise;
 mod timer;
+mod wakeups;
 
 pub use api::{
-    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, Run, RunStatus,
-    Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest, Snapshot, Steer,
-    Thread, Threads,
+    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, PendingWait,
+    Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest,
+    Signal, Snapshot, Steer, Thread, Threads,
 };
 pub use registry::{Activity, LiveActor};

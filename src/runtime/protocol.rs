@@ -10,11 +10,11 @@ use super::admission::{Probation, RunPermit};
 use super::request::Request;
 use super::timer::Tick;
 use crate::agent::Blob;
-use crate::id::{CallId, TaskId};
+use crate::id::{CallId, TaskId, WaitId};
 use crate::thread::Screened;
 use crate::turn::{
     Attempt, CallResult, Conversation, Ending, Expense, FlowInput, Input, ModelReply, Opening,
-    Record, TaskCommand, TaskInput, TaskSpec,
+    Record, TaskCommand, TaskInput, TaskSpec, WaitRequest,
 };
 use crate::{Agent, State, StoreError};
 
@@ -90,7 +90,13 @@ pub(super) enum AgentMessage {
     Replied(ModelReply, Vec<Blob>),
     /// A record of the model call that is under way, and the blobs that it names.
     Noted(Box<Record>, Vec<Blob>),
-    Flow(FlowInput, Option<oneshot::Sender<Option<CallResult>>>),
+    Flow(FlowInput),
+    /// A tool wants the wait for its call's result opened, and to be told its id.
+    Defer(
+        CallId,
+        Box<WaitRequest>,
+        oneshot::Sender<Result<WaitId, String>>,
+    ),
     /// The agent that a workflow's next ask with this id means.
     Define(CallId, Agent),
     Consulted(Expense),

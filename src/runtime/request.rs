@@ -95,11 +95,12 @@ impl Request {
         self.run.get().or(self.command.run())
     }
 
-    /// The run that it names, if that may be of any age.
+    /// The run or signal that it names, if that may be of any age.
     pub(super) fn named_run(&self) -> Option<&RunId> {
         match &self.command {
             Command::Ask(ask) if !ask.is_keyed => self.run.get(),
             Command::Cancel(CancelTarget::Run(run)) => Some(run),
+            Command::Signal(signal) => Some(&signal.id),
             Command::Steer(_) => None,
             _ => self.run(),
         }

@@ -37,7 +37,7 @@ pub enum ThreadStatus {
     Idle,
     /// A live runtime works on it.
     Running,
-    /// An approval is pending.
+    /// It waits for a person, a time or a signal.
     Waiting,
     /// Its runtime stopped in the middle of work, which can be resumed.
     Interrupted,

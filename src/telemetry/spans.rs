@@ -11,9 +11,9 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use super::content;
-use crate::turn::{CallResult, Record, Verdict};
+use crate::turn::{CallResult, Record, Subject};
 use crate::util::{excerpt, milliseconds};
-use crate::{Error, ModelError, Status, Usage};
+use crate::{Error, ModelError, Status, Usage, WaitEnd};
 
 macro_rules! span {
     ($parent:expr, $operation:literal, $subject:expr, $($fields:tt)*) => {
@@ -151,23 +151,35 @@ pub(crate) fn note(agent: &Span, record: &Record, content: bool) {
                 "handoff"
             );
         }
-        Record::ApprovalRequested { call, tool, .. } => {
-            tracing::info!(
+        Record::WaitOpened(wait) => match &wait.subject {
+            Subject::Approval { tool, .. } => tracing::info!(
                 target: "greenroom",
                 parent: agent,
-                { gen_ai.tool.name = tool, gen_ai.tool.call.id = call.as_str() },
+                { gen_ai.tool.name = tool, gen_ai.tool.call.id = wait.id.as_str() },
                 "approval_requested"
-            );
-        }
-        Record::Decided { call, decision } => {
-            let approved = !matches!(decision.verdict, Verdict::Rejected { .. });
+            ),
+            _ => tracing::info!(
+                target: "greenroom",
+                parent: agent,
+                { wait = wait.id.as_str(), kind = wait.to_wait().kind.as_str() },
+                "wait_started"
+            ),
+        },
+        Record::Resolved { wait, resolution } if wait.is_approval() => {
+            let approved = resolution.verdict.end() == WaitEnd::Answered;
             tracing::info!(
                 target: "greenroom",
                 parent: agent,
-                { approved, gen_ai.tool.call.id = call.as_str() },
+                { approved, gen_ai.tool.call.id = wait.as_str() },
                 "approval_decided"
             );
         }
+        Record::Resolved { wait, resolution } => tracing::info!(
+            target: "greenroom",
+            parent: agent,
+            { wait = wait.as_str(), end = resolution.verdict.end().as_str() },
+            "wait_ended"
+        ),
         Record::Paused => ended(agent, &Status::Waiting, content),
         Record::Ended { ending, .. } if !agent.is_disabled() => {
             ended(agent, &ending.status(), content)

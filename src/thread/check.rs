@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::io::Reply;
 use super::rules::Rules;
+use super::tree::WaitEntry;
 use super::view::ThreadView;
 use crate::Error;
 use crate::id::{InvocationId, RunId, WaitId};
-use crate::turn::{Decision, TurnRequest};
-use crate::util::{excerpt, list};
+use crate::turn::{Resolution, RunParams, Subject, TurnRequest, Verdict};
+use crate::util::{excerpt, list, time_of, timestamp};
 
 /// Refuses a message from another user than the thread's. One that names no user is the host's own.
 pub(super) fn user(
@@ -28,8 +31,11 @@ pub(super) fn user(
 }
 
 /// Refuses a turn that would take the place of a run which waits for an operator.
-pub(super) fn operator(view: &ThreadView) -> Result<(), Error> {
-    if view.waits_for_operator() {
+pub(super) fn operator(view: &ThreadView, rules: &dyn Rules) -> Result<(), Error> {
+    if view
+        .reserved_waits()
+        .any(|wait| !wait.opened.is_due(rules.now()))
+    {
         let why =
             "an operator has yet to decide on this thread's last run; the message was not taken";
         return Err(Error::Input(why.into()));
@@ -53,36 +59,121 @@ pub(super) fn room_for_message(view: &ThreadView, rules: &dyn Rules) -> Result<(
     Ok(())
 }
 
-/// Gives a decision as it may be stored.
-pub(super) fn decision(
-    view: &ThreadView,
+/// Refuses a signal that no wait takes while too many are kept.
+pub(super) fn room_for_signal(view: &ThreadView, rules: &dyn Rules) -> Result<(), Error> {
+    let limit = rules.limits().signals;
+    if view.free_signals().len() >= limit {
+        return Err(Error::Conflict(format!(
+            "thread `{}` is at its limit of {limit} signals that nothing waits for; this one was \
+             not taken",
+            rules.thread()
+        )));
+    }
+    Ok(())
+}
+
+/// Refuses an answer or a signal from anyone but the `users` of the thread and its run, an operator
+/// or the host itself.
+pub(super) fn sender(
+    rules: &dyn Rules,
+    users: &[Arc<str>],
+    by: Option<&str>,
+    is_operator: bool,
+) -> Result<(), Error> {
+    let is_stranger = |by: &str| !users.is_empty() && users.iter().all(|user| **user != *by);
+    if !is_operator && by.is_some_and(is_stranger) {
+        return Err(Error::Forbidden(format!(
+            "only the user of thread `{}` or an operator may answer or signal there",
+            rules.thread()
+        )));
+    }
+    Ok(())
+}
+
+/// The wait with this id, if it is pending and can take `resolution`.
+pub(super) fn resolvable<'a>(
+    view: &'a ThreadView,
     rules: &dyn Rules,
     id: &WaitId,
-    decision: Decision,
-) -> Result<Decision, Reply> {
-    let Some(wait) = view.pending_wait(id) else {
-        let pending = view.pending_waits();
-        let why = format!(
-            "thread `{}` has no pending approval `{}`; pending: {}",
-            rules.thread(),
-            excerpt(id.as_str(), 200),
-            list(pending.iter().map(|wait| wait.approval.id.as_str()))
-        );
-        return Err(Reply::NotPending(id.clone(), why));
-    };
-    let approval = &wait.approval;
-    if approval.reserved && !decision.operator {
-        let why = format!(
-            "only an operator may decide on this call of `{}`",
-            approval.tool
-        );
-        return Err(Error::Forbidden(why).into());
+    resolution: &Resolution,
+) -> Result<&'a WaitEntry, Reply> {
+    let wait = view
+        .pending_wait(id)
+        .ok_or_else(|| not_pending(view, rules, id, resolution))?;
+    let refuse = |why: String| Err(Error::Input(format!("the wait `{id}` {why}")).into());
+    match (&wait.opened.subject, &resolution.verdict) {
+        (Subject::Approval { .. }, Verdict::Answered { .. }) => {
+            return refuse("is an approval, which is approved or rejected".into());
+        }
+        (
+            Subject::Approval {
+                reserved: true,
+                tool,
+                ..
+            },
+            _,
+        ) if !resolution.operator => {
+            let why = format!("only an operator may decide on this call of `{tool}`");
+            return Err(Error::Forbidden(why).into());
+        }
+        (Subject::Approval { .. }, _) => {}
+        (Subject::Timer {}, _) => return refuse("is a timer, which can only be cancelled".into()),
+        (_, Verdict::Approved | Verdict::Edited { .. }) => {
+            let kind = wait.opened.to_wait().kind.as_str();
+            return refuse(format!(
+                "is no approval but a {kind}, which takes an answer"
+            ));
+        }
+        _ => {
+            let run_user = params_of(view, wait).user;
+            let users: Vec<_> = view.user().cloned().into_iter().chain(run_user).collect();
+            sender(rules, &users, resolution.by.as_deref(), resolution.operator)?;
+        }
     }
-    let ledger = view.runs().ledger(&InvocationId::from(id.clone()).run());
-    let params = ledger
-        .map(|ledger| ledger.params.clone())
-        .unwrap_or_default();
-    Ok(rules.screen_decision(approval, decision, params)?)
+    if let Some(due) = wait.opened.due.filter(|due| *due <= resolution.at) {
+        let why = format!("the wait `{id}` expired at {}", timestamp(time_of(due)));
+        return Err(Error::Conflict(why).into());
+    }
+    Ok(wait)
+}
+
+fn not_pending(view: &ThreadView, rules: &dyn Rules, id: &WaitId, sent: &Resolution) -> Reply {
+    let pending = view.pending_waits();
+    let what = match sent.verdict {
+        Verdict::Answered { .. } => "wait",
+        _ if id.is_approval() => "approval",
+        _ => "wait",
+    };
+    let why = format!(
+        "thread `{}` has no pending {what} `{}`; pending: {}",
+        rules.thread(),
+        excerpt(id.as_str(), 200),
+        list(pending.iter().map(|wait| wait.opened.id.as_str()))
+    );
+    Reply::NotPending(id.clone(), why)
+}
+
+/// Gives `value` in the form that `wait` takes.
+pub(super) fn answer(rules: &dyn Rules, wait: &WaitEntry, value: Value) -> Result<Value, Error> {
+    let shown = rules.revealed(wait.opened.to_wait());
+    super::answer::check(&shown.kind, value).map_err(|fault| {
+        Error::Input(match &wait.opened.subject {
+            Subject::Signal { name, .. } => {
+                format!("the value of the signal `{name}` is wrong: {fault}")
+            }
+            _ => format!("the answer to `{}` is wrong: {fault}", shown.id),
+        })
+    })
+}
+
+/// Those of the run that `wait` belongs to.
+pub(super) fn params_of(view: &ThreadView, wait: &WaitEntry) -> RunParams {
+    let ledger = view.runs().ledger(&wait.run());
+    ledger.map(|it| it.params.clone()).unwrap_or_default()
+}
+
+pub(super) fn no_thread(rules: &dyn Rules) -> Error {
+    Error::NotFound(format!("there is no thread `{}`", rules.thread()))
 }
 
 pub(super) fn busy(rules: &dyn Rules) -> Error {

@@ -4,17 +4,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::id::{InvocationId, RunId, WaitId};
-use crate::turn::{Decision, TurnRequest};
+use crate::turn::{InboxSignal, Resolution, TurnRequest};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Command {
     Ask(Box<AskCommand>),
     Steer(Box<SteerCommand>),
-    /// Decides a pending approval.
-    Resolve {
-        wait: WaitId,
-        decision: Decision,
-    },
+    Resolve(ResolveCommand),
+    Signal(Box<SignalCommand>),
     Cancel(CancelTarget),
     /// Follows `run`, or else the latest run, and carries the thread's work on.
     Resume {
@@ -30,7 +27,7 @@ impl Command {
             Self::Ask(ask) => Some(&ask.run),
             Self::Steer(steer) => Some(&steer.id),
             Self::Resume { run, .. } => run.as_ref(),
-            Self::Resolve { .. } | Self::Cancel(_) => None,
+            Self::Resolve(_) | Self::Signal(_) | Self::Cancel(_) => None,
         }
     }
 }
@@ -56,6 +53,22 @@ pub(crate) struct SteerCommand {
     pub(crate) message: TurnRequest,
 }
 
+/// A decision or an answer for a pending wait.
+#[derive(Debug, Clone)]
+pub(crate) struct ResolveCommand {
+    /// Names the run that middleware sees an answer in.
+    pub(crate) id: RunId,
+    pub(crate) wait: WaitId,
+    pub(crate) resolution: Box<Resolution>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SignalCommand {
+    /// Names the signal in the inbox, and the log that says when it has been taken.
+    pub(crate) id: RunId,
+    pub(crate) signal: InboxSignal,
+}
+
 /// What an [`Ask`](crate::Ask) does when a turn is at work on its thread.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -69,6 +82,9 @@ pub enum IfBusy {
     /// The turn at work and all that are queued are cancelled, and it runs next. Background tasks
     /// go on.
     Replace,
+    /// It queues, and also leaves a run that waits alone: it neither answers its question, wakes it
+    /// nor takes its place. This suits a message that no person has typed.
+    Defer,
 }
 
 /// Which node is to run a turn.
@@ -103,7 +119,7 @@ pub(crate) enum ResumeMode {
     Attach,
     /// A caller who asks for it by name. This unparks, and reopens a run that a model failed.
     Retry,
-    /// A node that was offered the thread, because nobody holds it.
+    /// A node that was offered the thread because nobody holds it, or has found it due.
     Adopt,
     /// The supervisor of the thread's actor, whose restart policy has counted this try.
     Restart,

@@ -1,4 +1,4 @@
-//! Gets the decisions and cancels in the inbox to the owner or task that they concern.
+//! Gets the resolutions and cancels in the inbox to the owner or task that they concern.
 //!
 //! An agent reads those that are there when it starts. Later ones are forwarded to it, but it may
 //! pause before it reads them, and must then be started again.

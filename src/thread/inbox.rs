@@ -3,18 +3,19 @@
 use indexmap::IndexMap;
 
 use crate::id::{InboxId, InvocationId, RunId};
-use crate::turn::{CallCommand, InboxItem, InboxMessage, TurnRequest};
+use crate::turn::{CallCommand, InboxItem, InboxMessage, InboxSignal, TurnRequest};
 
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
     pub(super) turns: IndexMap<RunId, TurnRequest>,
     /// Steering messages and the results of tasks.
     pub(super) messages: IndexMap<InboxId, InboxMessage>,
-    /// Decisions and cancels, each with the call that it concerns.
+    /// Resolutions and cancels, each with the wait or call that it concerns.
     pub(super) commands: IndexMap<InboxId, (InvocationId, CallCommand)>,
+    pub(super) signals: IndexMap<InboxId, InboxSignal>,
     /// Cancels of whole runs.
     pub(super) cancels: IndexMap<InboxId, Vec<RunId>>,
-    /// Turns that were sent again under their keys, after their runs had left the queue.
+    /// Turns and signals that were sent again under their keys, after they had left the inbox.
     pub(super) repeats: Vec<InboxId>,
 }
 
@@ -28,11 +29,14 @@ impl Inbox {
             InboxItem::Message(message) => {
                 self.messages.entry(id).or_insert(message);
             }
-            InboxItem::Decision(decision) => {
+            InboxItem::Resolution(resolution) => {
                 let call = InvocationId::new(id.clone());
                 self.commands
                     .entry(id)
-                    .or_insert((call, CallCommand::Decide(decision)));
+                    .or_insert((call, CallCommand::Resolve(resolution)));
+            }
+            InboxItem::Signal(signal) => {
+                self.signals.entry(id).or_insert(signal);
             }
             InboxItem::CancelCall(call) => {
                 self.commands
@@ -49,6 +53,7 @@ impl Inbox {
         self.turns.shift_remove(id.as_str());
         self.messages.shift_remove(id);
         self.commands.shift_remove(id);
+        self.signals.shift_remove(id);
         self.cancels.shift_remove(id);
         self.repeats.retain(|repeat| repeat != id);
     }

@@ -46,7 +46,7 @@ pub(crate) enum Input {
 
 #[derive(Debug)]
 pub(crate) enum OwnerExit {
-    /// It waits for a person.
+    /// It waits.
     Paused,
     /// It ended the run, handed off or crashed. The view says whether the run goes on.
     Gone,
@@ -81,6 +81,11 @@ pub(crate) enum Effect {
 pub(crate) enum HolderEffect {
     /// Takes items out of the inbox that nothing will apply.
     Discard(Vec<InboxId>),
+    /// Takes a queued turn out of the inbox that has become a part of the open run.
+    Merge {
+        turn: RunId,
+        into: RunId,
+    },
     /// Commits a record to the main log, while the conversation is at rest.
     Record(Record),
 
@@ -150,10 +155,10 @@ pub(crate) enum Reply {
     Stored,
     /// An outcome that has nothing but this status.
     Status(Status),
-    /// A refusal of a decision on a wait that is not pending. If the journal shows that it once
-    /// was, the decision is late, which callers tell from a wrong id.
+    /// A refusal to resolve a wait that is not pending. If the journal shows that it once was, the
+    /// resolution is late, which callers tell from a wrong id.
     NotPending(WaitId, String),
-    /// The turn stays queued until an operator has decided.
+    /// The turn stays queued until the open run's waits have ended.
     Postponed,
     /// The outcome of the run as it stands.
     Outcome(RunId),
@@ -179,12 +184,14 @@ pub(crate) struct Screening {
     pub(crate) path: Vec<String>,
     /// Whether it is for a subagent or task, which may not have what the owner's vault has.
     pub(crate) is_for_subagent: bool,
-    /// For a steering message, the run that is to read it, whose model and budget apply.
+    /// Whether it answers a question, and so passes the middleware of all agents on the path.
+    pub(crate) is_answer: bool,
+    /// For a steering message or an answer, the run that is to read it, whose model and budget apply.
     pub(crate) reader: Option<ReadingRun>,
     pub(crate) turn: TurnRequest,
 }
 
-/// The run that is to read a steering message.
+/// The run that is to read a steering message or an answer.
 #[derive(Debug)]
 pub(crate) struct ReadingRun {
     pub(crate) params: RunParams,

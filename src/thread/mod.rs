@@ -10,7 +10,8 @@
 //!    middleware (`screening`).
 //! 2. It is stored in the inbox. Only a turn that can begin at once skips that.
 //! 3. The node that holds the thread's claim compares the view with the agents that it has at work,
-//!    and starts, stops or informs them (`work`, `tasks`).
+//!    and starts, stops or informs them (`work`, `tasks`). It also resolves the waits that the clock,
+//!    a signal or a message has ended (`ready`).
 //! 4. The caller is answered once the view shows that its run has ended or waits (`waiters`).
 //!
 //! So a holder and a follower differ only in step 3, and a successor needs nothing but the store.
@@ -18,15 +19,18 @@
 //! # Invariants
 //!
 //! - At most one run is open, and at most one agent owns it.
+//! - A wait's resolution has the wait's id in the inbox, so the first one stands, on any node.
 //! - A request is accepted only when it is stored.
 //! - Serving a request again, after a crash of the actor, does nothing twice.
 //! - Each effect is finished, and shows in the view, before the next is asked for.
 
+mod answer;
 mod check;
 mod command;
 mod delivery;
 mod inbox;
 mod io;
+mod ready;
 mod rules;
 mod runs;
 mod scheduler;
@@ -41,7 +45,8 @@ mod work;
 
 pub use command::IfBusy;
 pub(crate) use command::{
-    AskCommand, Caller, CancelTarget, Command, Placement, RequestId, ResumeMode, SteerCommand,
+    AskCommand, Caller, CancelTarget, Command, Placement, RequestId, ResolveCommand, ResumeMode,
+    SignalCommand, SteerCommand,
 };
 pub(crate) use io::{
     Effect, HolderEffect, Input, Objection, OwnerExit, Rejection, Reply, Screened, Screening,

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::turn::{Decision, RunParams};
-use crate::{Approval, Error, Limits};
+use serde_json::Value;
+
+use crate::id::RunId;
+use crate::turn::{OpenedWait, Resolution, RunParams};
+use crate::{Error, Limits, Wait};
 
 pub(crate) trait Rules {
     /// The thread's id.
@@ -20,14 +23,24 @@ pub(crate) trait Rules {
     /// The agent that takes a turn on a thread with this owner, who may have left the team.
     fn owner(&self, name: Option<&Arc<str>>) -> Arc<str>;
 
-    /// Whether messages to the agent at `path` must pass any middleware.
+    /// Whether the agent at `path`, or any above it, has middleware.
     fn has_middleware(&self, path: &[String]) -> bool;
 
-    /// Checks a decision's arguments, and gives the decision as it may be stored.
-    fn screen_decision(
+    /// The time of day, in milliseconds since the Unix epoch.
+    fn now(&self) -> u64;
+
+    /// The wait with real values in place of its placeholders.
+    fn revealed(&self, wait: Wait) -> Wait;
+
+    /// Checks the arguments that a person puts in place of those of an approval.
+    fn check_edit(&self, approval: &OpenedWait, arguments: &Value) -> Result<(), Error>;
+
+    /// Gives a resolution for the agent at `path` as it may be stored.
+    fn screen_resolution(
         &self,
-        approval: &Approval,
-        decision: Decision,
+        path: &[String],
+        run: &RunId,
         params: RunParams,
-    ) -> Result<Decision, Error>;
+        resolution: Resolution,
+    ) -> Result<Resolution, Error>;
 }

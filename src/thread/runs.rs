@@ -163,6 +163,14 @@ impl Runs {
         self.dropped.get(run)
     }
 
+    /// The run that stands for `run`: the one that it was merged into, or else itself.
+    pub(super) fn merged(&self, run: RunId) -> RunId {
+        match self.dropped(&run) {
+            Some(Ending::Merged(into)) => into.clone(),
+            _ => run,
+        }
+    }
+
     pub(crate) fn has_left_queue(&self, run: &RunId) -> bool {
         self.has_begun(run) || self.dropped.contains_key(run)
     }

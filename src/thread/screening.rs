@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use super::command::{Caller, Placement, RequestId};
 use super::io::{Effect, Effects, Objection, ReadingRun, Screened, Screening};
 use super::rules::Rules;
+use super::tree::WaitEntry;
 use super::view::ThreadView;
 use super::work::Work;
 use crate::Usage;
 use crate::id::{InvocationId, RunId};
-use crate::turn::TurnRequest;
+use crate::turn::{Resolution, TurnRequest};
 
 #[derive(Debug, Default)]
 pub(super) struct ScreeningQueue {
@@ -32,6 +33,8 @@ pub(super) enum Kind {
     Turn(Placement),
     /// For the agent with this invocation, or else the owner.
     Steering(Option<InvocationId>),
+    /// An answer to a question by its id, with the resolution as it was sent.
+    Answer(Box<Resolution>),
 }
 
 impl Incoming {
@@ -39,8 +42,16 @@ impl Incoming {
         self.callers.iter().map(|caller| caller.request)
     }
 
+    /// The question that it answers, if that is still pending.
+    fn question<'a>(&self, view: &'a ThreadView) -> Option<&'a WaitEntry> {
+        view.pending_wait(&self.turn.answers.as_ref()?.wait)
+    }
+
     /// The agents from the owner down to the one that is to read it.
     fn path(&self, view: &ThreadView, rules: &dyn Rules) -> Vec<String> {
+        if let Some(question) = self.question(view) {
+            return question.opened.path.clone();
+        }
         if let Kind::Steering(Some(to)) = &self.kind
             && let Some(path) = path_of(view, to)
         {
@@ -50,10 +61,11 @@ impl Incoming {
         vec![owner.to_string()]
     }
 
-    /// The run that is to read it, if it is a steering message.
+    /// The run that is to read it, if it is a steering message or an answer.
     fn reader(&self, view: &ThreadView, work: Option<&Work>) -> Option<ReadingRun> {
-        let Kind::Steering(to) = &self.kind else {
-            return None;
+        let to = match &self.kind {
+            Kind::Steering(to) => to.clone(),
+            Kind::Turn(_) | Kind::Answer(_) => Some(self.question(view)?.opened.id.clone().into()),
         };
         let current = work.and_then(Work::current_run).or(view.runs().open());
         let run_of = |agent: Option<&InvocationId>| {
@@ -84,7 +96,7 @@ fn path_of(view: &ThreadView, agent: &InvocationId) -> Option<Vec<String>> {
         return Some(source.path.clone());
     }
     // The records of 0.1.0 have paths only in their approvals.
-    let approval = &view.pending_waits_within(agent).next()?.approval;
+    let approval = &view.pending_waits_within(agent).next()?.opened;
     let mut path = approval.path.clone();
     let mut caller = InvocationId::new(approval.id.as_str()).parent()?;
     while caller != *agent {
@@ -138,8 +150,9 @@ impl ScreeningQueue {
         effects.push(Effect::Screen(Box::new(Screening {
             id: message.id.clone(),
             request: message.requests().next()?,
+            is_for_subagent: matches!(message.kind, Kind::Steering(Some(_))) || path.len() > 1,
+            is_answer: message.turn.answers.is_some(),
             path,
-            is_for_subagent: matches!(message.kind, Kind::Steering(Some(_))),
             reader: message.reader(view, work),
             turn: message.turn.clone(),
         })));

@@ -11,7 +11,9 @@ use super::io::{Effect, Effects, HolderEffect};
 use super::rules::Rules;
 use super::view::{TaskStatus, ThreadView};
 use crate::id::{CallId, InvocationId, TaskId};
-use crate::turn::{Attempt, CallResult, Ending, InboxItem, InboxMessage, TaskCommand, TaskSpec};
+use crate::turn::{
+    Attempt, CallResult, Ending, InboxItem, InboxMessage, Subject, TaskCommand, TaskSpec,
+};
 
 /// The tasks whose results are not in the inbox yet.
 #[derive(Debug, Default)]
@@ -165,7 +167,7 @@ impl Tasks {
                 task.phase = Phase::Stopping(Ending::Cancelled);
                 return task.cancelling_calls.push(call);
             }
-            TaskCommand::Check if task.only_waits(view) => paused(&id),
+            TaskCommand::Check if task.only_waits(view) => paused(view, &id),
             TaskCommand::Check => CallResult::ok(format!("{} is still at work.", id.label())),
             TaskCommand::Message(text, updates) => match check::room_for_message(view, rules) {
                 Err(refusal) => CallResult::error(format!("Not sent: {refusal}.")),
@@ -175,8 +177,7 @@ impl Tasks {
                         from: view.owner().cloned(),
                         text,
                         updates,
-                        expenses: Vec::new(),
-                        is_result: false,
+                        ..InboxMessage::default()
                     };
                     effects.push(Effect::Post(
                         call.clone().into(),
@@ -225,7 +226,7 @@ impl Task {
             }
             Phase::AtRest if only_waits => {
                 for call in self.waiting_calls.drain(..) {
-                    effects.push(HolderEffect::AnswerCall(call, paused(&self.spec.id)));
+                    effects.push(HolderEffect::AnswerCall(call, paused(view, &self.spec.id)));
                 }
             }
             Phase::New | Phase::AtRest => {}
@@ -244,8 +245,14 @@ impl Task {
     }
 }
 
-fn paused(task: &TaskId) -> CallResult {
-    CallResult::ok(format!("{} waits for a person's approval.", task.label()))
+fn paused(view: &ThreadView, task: &TaskId) -> CallResult {
+    let first = view.pending_waits_within(&task.clone().into()).next();
+    let what = match first.map(|wait| &wait.opened.subject) {
+        Some(Subject::Approval { .. }) | None => "a person's approval",
+        Some(Subject::Question(_)) => "a person's answer. Its result will come as a message",
+        Some(_) => "a time or another system. Its result will come as a message",
+    };
+    CallResult::ok(format!("{} waits for {what}.", task.label()))
 }
 
 /// The result itself comes only as a message, so that it comes once.

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::id::{CallId, LogId, RunId, WaitId};
-use crate::turn::{Decision, Ending, Envelope, InboxItem, Record, RunParams, TurnRequest, Verdict};
-use crate::{Approval, Error, Limits, Message, Source};
+use crate::id::{LogId, RunId, WaitId};
+use crate::turn::{
+    Ending, Envelope, InboxItem, OpenedWait, Record, Resolution, RunParams, Subject, TurnRequest,
+    Verdict,
+};
+use crate::{Error, Limits, Message, Source, Wait};
 
 struct Node {
     limits: Limits,
@@ -36,13 +39,26 @@ impl Rules for Node {
         false
     }
 
-    fn screen_decision(
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn revealed(&self, wait: Wait) -> Wait {
+        wait
+    }
+
+    fn check_edit(&self, _: &OpenedWait, _: &serde_json::Value) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn screen_resolution(
         &self,
-        _: &Approval,
-        decision: Decision,
+        _: &[String],
+        _: &RunId,
         _: RunParams,
-    ) -> Result<Decision, Error> {
-        Ok(decision)
+        resolution: Resolution,
+    ) -> Result<Resolution, Error> {
+        Ok(resolution)
     }
 }
 
@@ -87,6 +103,7 @@ impl Harness {
             agent: "lead".into(),
             message: Message::user("Go."),
             params: Some(RunParams::default()),
+            output: None,
         });
     }
 
@@ -98,14 +115,18 @@ impl Harness {
     }
 
     fn wait_for_approval(&mut self, call: &str) {
-        self.commit(Record::ApprovalRequested {
-            call: CallId::new(call),
+        self.commit(Record::WaitOpened(Box::new(OpenedWait {
+            id: WaitId::new(call),
             path: vec!["lead".into()],
-            tool: "send".into(),
-            arguments: serde_json::json!({}),
-            reserved: false,
+            subject: Subject::Approval {
+                tool: "send".into(),
+                arguments: serde_json::json!({}),
+                reserved: false,
+            },
+            due: None,
+            memo: None,
             vault: Default::default(),
-        });
+        })));
         self.commit(Record::Paused);
     }
 
@@ -189,27 +210,19 @@ fn ask(run: &str, if_busy: IfBusy) -> Command {
     }))
 }
 
-fn decision(by: &str) -> Decision {
-    Decision {
-        verdict: Verdict::Approved,
+fn decision(by: &str) -> Box<Resolution> {
+    Box::new(Resolution {
         by: Some(by.into()),
-        operator: false,
-        vault: Default::default(),
-    }
+        ..Resolution::new(Verdict::Approved, 0)
+    })
 }
 
 fn approve(call: &str) -> Command {
-    Command::Resolve {
+    Command::Resolve(ResolveCommand {
+        id: RunId::new("d"),
         wait: WaitId::new(call),
-        decision: decision("kim"),
-    }
-}
-
-fn attach() -> Command {
-    Command::Resume {
-        run: None,
-        mode: ResumeMode::Attach,
-    }
+        resolution: decision("kim"),
+    })
 }
 
 #[test]
@@ -294,7 +307,7 @@ fn a_decision_that_reaches_the_inbox_second_is_refused() {
 
     thread.view.receive(
         WaitId::new("a.1").into(),
-        InboxItem::Decision(decision("lee")),
+        InboxItem::Resolution(decision("lee")),
     );
 
     assert_eq!(thread.effects(), "Attach Post 1:Status");

@@ -1,17 +1,19 @@
 //! The subagents and tasks that have not ended, and what they and the owner wait for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::id::InvocationId;
-use crate::turn::{Envelope, Record};
-use crate::{Approval, Source};
+use crate::Source;
+use crate::id::{InvocationId, LogId, RunId};
+use crate::turn::{Envelope, InboxSignal, OpenedWait, Record, Subject};
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
     agents: BTreeMap<InvocationId, Node>,
-    /// By the call that waits.
-    waits: BTreeMap<InvocationId, Wait>,
+    /// By their ids, which lie within those of their calls.
+    waits: BTreeMap<InvocationId, WaitEntry>,
+    /// Those of `waits` that fall due, by when.
+    deadlines: BTreeSet<(u64, InvocationId)>,
 }
 
 #[derive(Debug, Default)]
@@ -21,13 +23,34 @@ struct Node {
     is_paused: bool,
 }
 
-/// Something that a call waits for. An approval is the only kind.
 #[derive(Debug)]
-pub(crate) struct Wait {
-    pub(crate) approval: Approval,
+pub(crate) struct WaitEntry {
+    pub(crate) opened: OpenedWait,
+    /// The log of the agent that waits.
+    pub(super) log: LogId,
     /// In milliseconds since the Unix epoch.
     pub(crate) since: u64,
     pub(super) position: u64,
+}
+
+impl WaitEntry {
+    pub(crate) fn run(&self) -> RunId {
+        InvocationId::from(self.opened.id.clone()).run()
+    }
+
+    /// Whether it waits for a signal of this name, and this one came in time.
+    pub(super) fn takes(&self, signal: &InboxSignal) -> bool {
+        matches!(&self.opened.subject, Subject::Signal { name, .. } if *name == signal.name)
+            && !self.opened.is_due(signal.at)
+    }
+
+    /// Whether a message to its agent ends it. Only a model can read one.
+    pub(super) fn can_be_woken(&self) -> bool {
+        matches!(
+            self.opened.subject,
+            Subject::Timer {} | Subject::Signal { .. }
+        ) && !self.opened.id.call().is_step()
+    }
 }
 
 impl Tree {
@@ -36,17 +59,20 @@ impl Tree {
         if let Some(closed) = record.closes() {
             self.close(&closed);
         }
-        if let Some(approval) = record.approval() {
-            let call = InvocationId::new(approval.id.as_str());
-            let wait = Wait {
-                approval,
+        if let Some(opened) = record.wait() {
+            let id = InvocationId::from(opened.id.clone());
+            self.deadlines
+                .extend(opened.due.map(|due| (due, id.clone())));
+            let wait = WaitEntry {
+                opened: opened.clone(),
+                log: envelope.log.clone(),
                 since: envelope.at,
                 position: envelope.position,
             };
-            self.waits.insert(call, wait);
+            self.waits.insert(id, wait);
         }
-        if let Record::Decided { call, .. } = record {
-            self.waits.remove(call.as_str());
+        if let Record::Resolved { wait, .. } = record {
+            self.remove_wait(wait.clone().into());
         }
         if matches!(
             record,
@@ -67,7 +93,25 @@ impl Tree {
     /// Forgets `root` and all below it.
     pub(super) fn close(&mut self, root: &InvocationId) {
         root.remove_subtree(&mut self.agents);
-        root.remove_subtree(&mut self.waits);
+        let waits: Vec<_> = root
+            .subtree(&self.waits)
+            .map(|(id, _)| id.clone())
+            .collect();
+        for wait in waits {
+            self.remove_wait(wait);
+        }
+    }
+
+    fn remove_wait(&mut self, id: InvocationId) {
+        if let Some(due) = self.waits.remove(&id).and_then(|wait| wait.opened.due) {
+            self.deadlines.remove(&(due, id));
+        }
+    }
+
+    /// The earliest first.
+    pub(super) fn deadlines(&self) -> impl Iterator<Item = (u64, &WaitEntry)> {
+        let deadlines = self.deadlines.iter();
+        deadlines.filter_map(|(due, id)| Some((*due, self.waits.get(id)?)))
     }
 
     pub(super) fn is_paused(&self, agent: &InvocationId) -> bool {
@@ -85,18 +129,18 @@ impl Tree {
         root.subtree(&self.agents).map(|(agent, _)| agent)
     }
 
-    pub(super) fn wait(&self, call: &str) -> Option<&Wait> {
-        self.waits.get(call)
+    pub(super) fn wait(&self, id: &str) -> Option<&WaitEntry> {
+        self.waits.get(id)
     }
 
-    pub(super) fn waits(&self) -> impl Iterator<Item = &Wait> {
+    pub(super) fn waits(&self) -> impl Iterator<Item = &WaitEntry> {
         self.waits.values()
     }
 
     pub(super) fn waits_within(
         &self,
         root: &InvocationId,
-    ) -> impl Iterator<Item = &Wait> + use<'_> {
+    ) -> impl Iterator<Item = &WaitEntry> + use<'_> {
         root.subtree(&self.waits).map(|(_, wait)| wait)
     }
 }

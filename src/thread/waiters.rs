@@ -73,6 +73,15 @@ impl Waiters {
             .collect()
     }
 
+    /// Has the callers of turns that were merged into a run wait for that run.
+    pub(super) fn follow_merges(&mut self, view: &ThreadView) {
+        for waiter in &mut self.0 {
+            if let Goal::Run(run) = &mut waiter.goal {
+                *run = view.runs().merged(run.clone());
+            }
+        }
+    }
+
     /// Ends the wait of callers whose runs are over, and who only wait for tasks.
     pub(super) fn cancel(&mut self, view: &ThreadView, is_cancelled: impl Fn(&RunId) -> bool) {
         for waiter in &mut self.0 {
@@ -89,6 +98,7 @@ impl Waiters {
 
     /// Answers each caller whose goal is reached.
     pub(super) fn answer(&mut self, progress: &Progress<'_>, effects: &mut Effects) {
+        self.follow_merges(progress.view);
         self.0.retain(|waiter| match waiter.reply(progress) {
             Some(reply) => {
                 effects.push(Effect::Reply(waiter.caller.request, reply));

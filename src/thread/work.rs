@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use super::check;
 use super::delivery::Delivery;
 use super::io::{Effect, Effects, HolderEffect, OwnerExit, Rejection};
 use super::rules::Rules;
 use super::tasks::Tasks;
 use super::view::ThreadView;
+use super::{check, ready};
 use crate::StopReason;
 use crate::id::{InvocationId, RunId, TaskId};
-use crate::turn::{Ending, Record, RunParams, TurnRequest};
+use crate::turn::{Ending, InboxItem, Record, RunParams, TurnRequest};
 
 #[derive(Debug, Default)]
 pub(super) struct Work {
@@ -21,6 +21,8 @@ pub(super) struct Work {
     is_wanted: bool,
     /// Whether someone wants the open run to go on. If not, the next turn takes its place.
     resumes_run: bool,
+    /// Whether something has come that may end a wait, even if nobody wants the rest to go on.
+    attends_to_waits: bool,
     /// Whether the next start is a try at interrupted work, which must be counted first.
     is_recovery: bool,
     admission: Admission,
@@ -113,9 +115,19 @@ impl Work {
         self.tasks.is_running(task) || self.is_wanted && self.tasks.is_dormant(view, task)
     }
 
-    /// Whether the queue stands still until an operator has decided.
+    /// Whether the queue stands still until the open run's waits have ended.
     pub(super) fn is_postponed(&self, view: &ThreadView) -> bool {
-        !self.is_busy() && view.waits_for_operator()
+        !self.is_busy() && view.holds_queue()
+    }
+
+    /// Whether it resolves the waits that have ended. A run that is about to be replaced stays as it is.
+    fn resolves_waits(&self) -> bool {
+        (self.is_wanted || self.attends_to_waits) && self.next.is_none() && !self.is_closing
+    }
+
+    /// When it must next look at the clock.
+    pub(super) fn next_due(&self, view: &ThreadView) -> Option<u64> {
+        view.next_due().filter(|_| self.resolves_waits())
     }
 
     fn queue<'a>(
@@ -135,14 +147,20 @@ impl Work {
     pub(super) fn offer_turn(
         &mut self,
         view: &ThreadView,
+        rules: &dyn Rules,
         run: &RunId,
         turn: TurnRequest,
+        effects: &mut Effects,
     ) -> Option<TurnRequest> {
+        let leaves_run_open = turn.answers.is_some() || view.holds_back(&turn);
+        if leaves_run_open && self.is_left_over(view) {
+            self.take_over(view, rules, effects);
+        }
         if view.is_parked() && !self.is_recovery {
             self.tasks.supersede_dormant(view);
         }
         self.is_wanted = true;
-        if self.is_busy() || !view.queue().is_empty() {
+        if leaves_run_open || self.is_busy() || !view.queue().is_empty() {
             return Some(turn);
         }
         self.next = Some((run.clone(), turn));
@@ -230,6 +248,10 @@ impl Work {
         self.resumes_run |= self.active.is_none() && call.task().is_none();
     }
 
+    pub(super) fn attend_to_waits(&mut self) {
+        self.attends_to_waits = true;
+    }
+
     pub(super) fn on_admitted(&mut self) {
         self.admission = Admission::Granted;
     }
@@ -283,6 +305,8 @@ impl Work {
         let stages = [
             Self::drop_turns,
             Self::advance_active_run,
+            Self::merge_turns,
+            Self::resolve_waits,
             Self::advance_tasks,
             Self::activate_next_run,
             Self::start_tasks,
@@ -343,6 +367,37 @@ impl Work {
         }
     }
 
+    fn merge_turns(&mut self, view: &ThreadView, rules: &dyn Rules, effects: &mut Effects) {
+        let Some(open) = view.runs().open().filter(|_| !view.queue().is_empty()) else {
+            return;
+        };
+        let is_ending = view.is_cancelled(open)
+            || self.replacing_turn(view, rules).is_some()
+            || self.active.as_ref().is_some_and(|run| run.halt.is_some());
+        if is_ending || !self.resolves_waits() {
+            return;
+        }
+        if self
+            .queue(view)
+            .any(|(run, turn)| ready::merge(view, rules, run, turn, open, effects))
+        {
+            self.resume_for(&open.clone().into());
+        }
+    }
+
+    fn resolve_waits(&mut self, view: &ThreadView, rules: &dyn Rules, effects: &mut Effects) {
+        if !self.resolves_waits() {
+            return;
+        }
+        for (wait, resolution) in ready::resolutions(view, rules) {
+            self.resume_for(&wait.clone().into());
+            effects.push(Effect::Post(
+                wait.into(),
+                InboxItem::Resolution(resolution.into()),
+            ));
+        }
+    }
+
     fn advance_tasks(&mut self, view: &ThreadView, _: &dyn Rules, effects: &mut Effects) {
         self.tasks.advance(view, effects);
     }
@@ -355,13 +410,12 @@ impl Work {
             self.resumes_run = false;
             return self.begin_next_turn(view, rules, effects);
         };
-        let has_successor = self.next.is_some()
-            || self.is_wanted && !view.queue().is_empty() && !view.waits_for_operator();
+        let has_successor = self.next.is_some() || self.is_wanted && !view.holds_queue();
         let halt = if view.is_cancelled(open) {
             Some(Ending::Cancelled)
         } else if self.is_closing {
             return;
-        } else if self.resumes_run {
+        } else if self.resumes_run && self.replacing_turn(view, rules).is_none() {
             if !self.admit(view, rules, effects) {
                 return;
             }

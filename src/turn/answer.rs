@@ -9,10 +9,11 @@ use crate::schema::Schema;
 use crate::{Block, Message};
 
 impl Conversation {
-    /// The answer's schema: the one that the run's caller gave, or else the agent's own.
+    /// The answer's schema: the one that the turn's caller gave, or else the agent's own.
     pub(crate) fn expected_output<'a>(&'a self, settings: &'a Settings) -> Option<&'a Schema> {
         self.params()
             .and_then(|params| params.output.as_ref())
+            .or(self.turn.output.as_ref())
             .or(settings.output.as_ref())
     }
 }

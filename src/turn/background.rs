@@ -9,7 +9,7 @@ use super::record::{CallResult, Expense, Record};
 use super::rules::Rules;
 use crate::id::{CallId, InboxId, InvocationId, TaskId};
 use crate::util::{excerpt, list};
-use crate::{Block, Message, Role, Source, State};
+use crate::{Message, Source, State};
 
 /// A background task whose result has not been read, with all that it takes to start it again.
 #[derive(Debug, Clone, PartialEq)]
@@ -60,7 +60,7 @@ impl Machine {
             expenses.extend(unread.expenses);
             self.record(Record::Delivered {
                 item,
-                message: Message::new(Role::User, unread.from, vec![Block::Text(unread.text)]),
+                message: Message::asking(unread.from, unread.text, unread.attachments),
                 updates: unread.updates,
             });
         }

@@ -1,12 +1,17 @@
-//! Takes each call of a step from the model's reply to exactly one result.
+//! Takes each call of a model or a workflow to exactly one result.
 
-use super::conversation::OpenCall;
-use super::io::{CallCommand, Effect, Job, JobKind};
+use std::sync::Arc;
+
+use super::io::{CallCommand, Effect, FlowCall, Job, JobKind, Resumption, WaitRequest};
 use super::join::handoff_note;
 use super::machine::Machine;
-use super::record::{CallResult, Ending, Record, Verdict};
+use super::progress::{CallWait, Progress, ToolState};
+use super::record::{CallResult, Ending, Record};
 use super::rules::{Driver, Gate, Route, Rules};
-use crate::id::{CallId, InvocationId};
+use super::wait::{Subject, Verdict};
+use super::waits::{result_for_code, result_for_model};
+use crate::State;
+use crate::id::{CallId, InvocationId, WaitId};
 
 pub(crate) const OUTCOME_UNKNOWN: &str =
     "its outcome is unknown: it may or may not have taken effect";
@@ -21,8 +26,8 @@ pub(crate) enum Attempt {
 /// What an open call needs next.
 enum Admission {
     Finish(CallResult),
-    RequestApproval(JobKind, Gate),
-    AwaitDecision,
+    OpenWait(WaitRequest),
+    KeepWaiting,
     Run(JobKind),
 }
 
@@ -37,130 +42,115 @@ impl Machine {
         self.fail_fast(rules);
     }
 
-    /// Applies the command that waits for a call, if any. Then refuses the call, asks a person
-    /// about it, or queues it.
-    fn dispatch(&mut self, rules: &dyn Rules, id: &CallId, attempt: Attempt) {
-        match self.commands.remove(&id.invocation()) {
-            Some(CallCommand::Cancel) => return self.cancel_call(rules, id),
-            Some(CallCommand::Decide(decision)) if self.awaits_decision(id) => {
-                self.record(Record::Decided {
-                    call: id.clone(),
-                    decision,
-                });
-            }
-            _ => {}
+    /// Applies the command that waits for a call, if any. Then finishes the call, makes it wait, or
+    /// queues it.
+    pub(super) fn dispatch(&mut self, rules: &dyn Rules, id: &CallId, attempt: Attempt) {
+        if let Some(CallCommand::Cancel) = self.commands.get(id.as_str()) {
+            self.commands.remove(id.as_str());
+            return self.cancel_call(rules, id);
         }
-        let Some((position, _, open)) = self.conversation.turn.calls.get_full(id) else {
-            return;
-        };
-        match self.admission(id, open, self.route(rules, position, open)) {
-            Admission::Finish(result) => {
-                self.finish_call(rules, id, result);
+        // A workflow's resolutions are applied in their own order, unless a crash would lose one.
+        let progress = self.conversation.progress(id);
+        let was_interrupted = progress.is_some_and(|it| it.tool == ToolState::Running);
+        if rules.settings().driver == Driver::Model || was_interrupted {
+            self.apply_resolution(id);
+        }
+        let state = self.state_of(id);
+        match self.admission(rules, id, &state) {
+            Some(Admission::Finish(result)) => self.finish(rules, id, result),
+            Some(Admission::OpenWait(request)) => {
+                if let Err(refusal) = self.open_wait(rules, id, request, state.vault()) {
+                    self.finish(rules, id, CallResult::error(refusal));
+                }
             }
-            Admission::RequestApproval(job, gate) => self.request_approval(id, job, gate),
-            Admission::AwaitDecision => {}
-            Admission::Run(job) => self.work.enqueue(Job {
+            Some(Admission::KeepWaiting) => self.renew_wait(id),
+            Some(Admission::Run(job)) => self.work.enqueue(Job {
                 id: id.clone(),
                 kind: job.into(),
-                state: self.conversation.state().clone(),
+                state,
                 attempt,
+                resumption: self.conversation.progress(id).and_then(resumption),
             }),
+            None => {}
         }
+    }
+
+    /// The thread's state as the call with this id sees it.
+    pub(super) fn state_of(&self, id: &CallId) -> State {
+        let mut state = match self.workflow.calls.get(id) {
+            Some((_, state)) => state.clone(),
+            None => self.conversation.state().clone(),
+        };
+        if let Some(progress) = self.conversation.progress(id) {
+            state.apply(&progress.changes());
+        }
+        state
     }
 
     /// The job that an open call stands for, if it is to run.
     pub(super) fn job_of(&self, rules: &dyn Rules, id: &CallId) -> Option<JobKind> {
-        let (position, _, open) = self.conversation.turn.calls.get_full(id)?;
-        match self.route(rules, position, open).ok()? {
+        match self.route(rules, id, self.conversation.state())?.ok()? {
             Route::Run { job, .. } => Some(job),
             Route::Transfer(_) => None,
         }
     }
 
-    /// What the step's call at `position` means, or the refusal for the model to read.
-    fn route(&self, rules: &dyn Rules, position: usize, open: &OpenCall) -> Result<Route, String> {
+    /// What an open call of a tool means, or the refusal for its caller to read.
+    fn route(
+        &self,
+        rules: &dyn Rules,
+        id: &CallId,
+        state: &State,
+    ) -> Option<Result<Route, String>> {
+        let turn = &self.conversation.turn;
+        if let Some((FlowCall::Tool { arguments, .. }, _)) = self.workflow.calls.get(id) {
+            let open = turn.open_steps.get(id)?;
+            let (tool, ordinal) = open.tool.as_ref()?;
+            let route = |arguments: &str| rules.route(tool, arguments, *ordinal, state);
+            return Some(as_decided(&open.progress, &arguments.to_string(), route));
+        }
+        let (position, _, open) = turn.calls.get_full(id)?;
         let limit = rules.settings().calls_per_step;
         let tool = &open.call.tool;
-        if position >= limit {
-            return Err(format!("Not run: one step may make at most {limit} calls."));
-        }
-        if self.conversation.withheld_tools().contains(tool) {
-            return Err(format!("Not run: `{tool}` is not on offer now."));
-        }
-        let state = self.conversation.state();
-        let route = |arguments: &str| rules.route(tool, arguments, open.ordinal, state);
-        match open.decision.as_ref().map(|decision| &decision.verdict) {
-            Some(Verdict::Rejected { reason }) => Err(declined(reason.as_deref())),
-            Some(Verdict::Edited { arguments }) => route(&arguments.to_string()),
-            Some(Verdict::Approved) | None => route(&open.call.arguments),
-        }
+        Some(if position >= limit {
+            Err(format!("Not run: one step may make at most {limit} calls."))
+        } else if self.conversation.withheld_tools().contains(tool) {
+            Err(format!("Not run: `{tool}` is not on offer now."))
+        } else {
+            let route = |arguments: &str| rules.route(tool, arguments, open.ordinal, state);
+            as_decided(&open.progress, &open.call.arguments, route)
+        })
     }
 
-    fn admission(&self, id: &CallId, open: &OpenCall, route: Result<Route, String>) -> Admission {
-        let may_run_again = matches!(
-            route,
-            Ok(Route::Run {
-                idempotent: true,
-                ..
-            })
-        );
-        if open.started && !may_run_again {
-            let text = format!("The call was interrupted, and {OUTCOME_UNKNOWN}.");
-            return Admission::Finish(CallResult::error(text));
-        }
-        match route {
-            Err(refusal) => Admission::Finish(CallResult::error(refusal)),
-            Ok(Route::Transfer(transfer)) => Admission::Finish(CallResult {
-                transfer: Some(transfer.into()),
-                ..CallResult::default()
-            }),
-            Ok(Route::Run { job, gate, .. }) => {
-                let is_undecided = open.requested && open.decision.is_none();
-                let needs_approval = gate != Gate::Nobody && !open.requested && !open.started;
-                if is_undecided && !self.withdrawn.contains(id) {
-                    Admission::AwaitDecision
-                } else if is_undecided || needs_approval {
-                    Admission::RequestApproval(job, gate)
-                } else {
-                    Admission::Run(job)
-                }
-            }
-        }
-    }
-
-    fn request_approval(&mut self, id: &CallId, job: JobKind, gate: Gate) {
-        let (JobKind::Tool { tool, arguments }
-        | JobKind::Delegate {
-            tool, arguments, ..
-        }
-        | JobKind::Start {
-            tool, arguments, ..
-        }) = job
-        else {
-            return;
+    /// `None` if there is no such open call.
+    fn admission(&self, rules: &dyn Rules, id: &CallId, state: &State) -> Option<Admission> {
+        let untouched = Progress::default();
+        let progress = self.conversation.progress(id).unwrap_or(&untouched);
+        let code_wait = match self.workflow.calls.get(id) {
+            Some((FlowCall::Wait(request), _)) => Some(request),
+            _ => None,
         };
-        let path = self.source.as_ref().map(|source| source.path.clone());
-        let vault = self
-            .conversation
-            .state()
-            .vault()
-            .subset_for(&arguments.to_string());
-        self.record(Record::ApprovalRequested {
-            call: id.clone(),
-            path: path.unwrap_or_default(),
-            tool,
-            arguments,
-            reserved: gate == Gate::Operator,
-            vault,
-        });
-    }
-
-    fn open_call(&self, id: &CallId) -> Option<&OpenCall> {
-        self.conversation.turn.calls.get(id)
-    }
-
-    fn awaits_decision(&self, id: &CallId) -> bool {
-        self.open_call(id).is_some_and(OpenCall::awaits_decision)
+        let last_wait = progress.waits.last();
+        match last_wait.filter(|wait| !wait.opened.is_approval()) {
+            Some(CallWait {
+                opened,
+                resolution: Some(resolution),
+            }) if opened.memo.is_none() => {
+                let result = match code_wait {
+                    Some(_) => result_for_code(&opened.subject, &resolution.verdict),
+                    None => result_for_model(&opened.subject, &resolution.verdict),
+                };
+                return Some(Admission::Finish(result));
+            }
+            Some(CallWait {
+                resolution: None, ..
+            }) if progress.tool != ToolState::Running => return Some(Admission::KeepWaiting),
+            _ => {}
+        }
+        Some(match code_wait {
+            Some(request) => Admission::OpenWait((**request).clone()),
+            None => admit(progress, self.route(rules, id, state)?),
+        })
     }
 
     /// Applies a command to one of this agent's calls, or passes it down to the subagent above
@@ -172,13 +162,26 @@ impl Machine {
         command: CallCommand,
     ) {
         let call = target.as_call();
+        let wait = WaitId::new(target.clone());
+        let is_model = rules.settings().driver == Driver::Model;
+        let is_waiting = if is_model {
+            self.pending_wait(&call).is_some()
+        } else {
+            self.workflow.calls.contains_key(&call)
+        };
         match command {
-            CallCommand::Cancel if self.work.has(&call) || self.awaits_decision(&call) => {
+            CallCommand::Cancel if self.work.has(&call) || is_waiting => {
                 self.cancel_call(rules, &call);
             }
-            CallCommand::Decide(_) if self.awaits_decision(&call) => {
+            CallCommand::Resolve(_) if self.is_pending(&wait) => {
                 self.commands.insert(target, command);
-                self.dispatch(rules, &call, Attempt::First);
+                let call = wait.call();
+                // A tool that has deferred its call may still be running.
+                if is_model && self.work.has(&call) {
+                    self.apply_resolution(&call);
+                } else if is_model {
+                    self.dispatch(rules, &call, Attempt::First);
+                }
             }
             command => {
                 self.waiting.retain(|subagent| !target.is_within(subagent));
@@ -190,7 +193,7 @@ impl Machine {
                     });
                 }
                 // A workflow that is being replayed may not have reached that ask yet.
-                if rules.settings().driver == Driver::Workflow {
+                if !is_model {
                     self.commands.insert(target, command);
                 }
             }
@@ -211,15 +214,33 @@ impl Machine {
     /// Records the result of a running job.
     pub(super) fn finish_job(&mut self, rules: &dyn Rules, id: &CallId, result: CallResult) {
         self.work.remove(id);
-        match rules.settings().driver {
-            Driver::Model => {
-                let failed = result.is_error;
-                self.finish_call(rules, id, result);
-                if failed {
-                    self.fail_fast(rules);
-                }
+        let failed = result.is_error;
+        self.finish(rules, id, result);
+        if failed {
+            self.fail_fast(rules);
+        }
+    }
+
+    /// Records the result of a model's or a workflow's call, with what it has changed on its way.
+    fn finish(&mut self, rules: &dyn Rules, id: &CallId, mut result: CallResult) {
+        if let Some(progress) = self.conversation.progress(id)
+            && !progress.waits.is_empty()
+        {
+            let mut changes = progress.changes();
+            if result.is_error {
+                changes = changes.vault.into();
             }
-            Driver::Workflow => self.finish_step(id, result),
+            changes.extend(&result.updates);
+            result.updates = changes;
+        }
+        match rules.settings().driver {
+            Driver::Model => self.finish_call(rules, id, result),
+            Driver::Workflow => {
+                if let Some((FlowCall::Tool { .. }, _)) = self.workflow.calls.get(id) {
+                    result.cut(rules.settings().result_bytes);
+                }
+                self.finish_step(id, result);
+            }
         }
     }
 
@@ -237,7 +258,11 @@ impl Machine {
             }
             result.text.push_str(&note);
         }
-        if let Some(arguments) = self.open_call(id).and_then(OpenCall::edited_arguments) {
+        if let Some(arguments) = self
+            .conversation
+            .progress(id)
+            .and_then(Progress::edited_arguments)
+        {
             result.text = format!(
                 "[A person changed the arguments to {arguments}. Do not repeat the call with your \
                  own arguments.]\n{}",
@@ -251,7 +276,7 @@ impl Machine {
     }
 
     /// Closes the step's other calls once one has failed, if the agent is set up for that.
-    fn fail_fast(&mut self, rules: &dyn Rules) {
+    pub(super) fn fail_fast(&mut self, rules: &dyn Rules) {
         let calls = self.conversation.turn.calls.values();
         let mut results = calls.filter_map(|open| open.result.as_ref());
         let fails_fast = rules.settings().fail_fast && !self.is_retrying();
@@ -287,21 +312,92 @@ impl Machine {
 
     /// Aborts a call, and tells the model how far it had got.
     fn close_call(&mut self, id: CallId, cause: &str) {
-        let text = match self.open_call(&id) {
-            Some(open) if open.started => {
-                format!("The call was interrupted because {cause}, and {OUTCOME_UNKNOWN}.")
-            }
-            Some(open) if open.awaits_decision() => {
-                format!("Not run: {cause} before anyone approved the call.")
-            }
-            _ => format!("The call was interrupted because {cause}, and has no result."),
-        };
+        let text = self.interruption(&id, cause);
         self.abort(&id);
         self.record(Record::CallFinished {
             call: id,
             result: CallResult::error(text),
         });
     }
+}
+
+/// What a call of a tool needs next, given how far it has got.
+fn admit(progress: &Progress, route: Result<Route, String>) -> Admission {
+    let may_run_again = matches!(
+        route,
+        Ok(Route::Run {
+            idempotent: true,
+            ..
+        })
+    );
+    if progress.tool == ToolState::Running && !may_run_again {
+        let text = format!("The call was interrupted, and {OUTCOME_UNKNOWN}.");
+        return Admission::Finish(CallResult::error(text));
+    }
+    let (job, gate) = match route {
+        Ok(Route::Run { job, gate, .. }) => (job, gate),
+        Ok(Route::Transfer(transfer)) => {
+            return Admission::Finish(CallResult {
+                transfer: Some(transfer.into()),
+                ..CallResult::default()
+            });
+        }
+        Err(refusal) => return Admission::Finish(CallResult::error(refusal)),
+    };
+    if progress.pending().is_some_and(|wait| wait.is_approval()) {
+        return Admission::KeepWaiting;
+    }
+    let gate = gate.filter(|_| progress.is_untouched());
+    match (gate.and_then(|gate| approval(&job, gate)), job) {
+        (Some(approval), _) => Admission::OpenWait(approval),
+        (None, JobKind::Wait { request, .. }) => Admission::OpenWait(*request),
+        (None, job) => Admission::Run(job),
+    }
+}
+
+fn approval(job: &JobKind, gate: Gate) -> Option<WaitRequest> {
+    let (JobKind::Tool { tool, arguments }
+    | JobKind::Delegate {
+        tool, arguments, ..
+    }
+    | JobKind::Start {
+        tool, arguments, ..
+    }
+    | JobKind::Wait {
+        tool, arguments, ..
+    }) = job
+    else {
+        return None;
+    };
+    let subject = Subject::Approval {
+        tool: tool.clone(),
+        arguments: arguments.clone(),
+        reserved: gate.reserved,
+    };
+    Some(WaitRequest::new(subject, gate.timeout))
+}
+
+/// Routes a call with the arguments that its approval has left it, unless that has refused it.
+fn as_decided(
+    progress: &Progress,
+    arguments: &str,
+    route: impl FnOnce(&str) -> Result<Route, String>,
+) -> Result<Route, String> {
+    match progress.approval() {
+        Some(Verdict::Approved) | None => route(arguments),
+        Some(Verdict::Edited { arguments }) => route(&arguments.to_string()),
+        Some(Verdict::Rejected { reason }) => Err(declined(reason.as_deref())),
+        Some(_) => Err("Not run: nobody approved this call before its deadline.".into()),
+    }
+}
+
+/// What the tool is called again with, if it has asked a question that has ended.
+fn resumption(progress: &Progress) -> Option<Arc<Resumption>> {
+    let wait = progress.waits.last()?;
+    Some(Arc::new(Resumption {
+        memo: wait.opened.memo.clone()?.value,
+        verdict: wait.resolution.as_ref()?.verdict.clone(),
+    }))
 }
 
 fn declined(reason: Option<&str>) -> String {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use indexmap::IndexMap;
-use serde_json::Value;
 
 use super::background::TaskSpec;
 use super::compaction::Compacted;
@@ -14,11 +13,14 @@ use super::context::{Entry, WorkingContext};
 use super::failed_asks::ForgottenAsks;
 use super::finished::FinishedRun;
 use super::params::RunParams;
+use super::progress::{Progress, ToolState};
 use super::prompt::Prompt;
-use super::record::{CallResult, Decision, Ending, Record, Verdict};
+use super::record::{CallResult, Ending, Record};
 use super::retry::Retries;
 use super::view::View;
+use super::wait::OpenedWait;
 use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
+use crate::schema::Schema;
 use crate::script::is_blank;
 use crate::state::Updates;
 use crate::util::trace_id;
@@ -53,6 +55,7 @@ pub(crate) struct Conversation {
 pub(super) struct Turn {
     pub(super) id: InvocationId,
     params: Option<RunParams>,
+    pub(super) output: Option<Schema>,
     /// The index of the turn's first message in the transcript.
     start: usize,
     /// The agents that have owned the turn, in order.
@@ -71,8 +74,10 @@ pub(super) struct Turn {
     pub(super) unfinished: usize,
     /// Whether a person edited the arguments of a call in the step that was joined last.
     pub(super) last_step_was_edited: bool,
-    /// The finished steps of the workflow that owns the turn.
-    pub(super) steps: HashMap<CallId, CallResult>,
+    /// The finished steps of the workflow that owns the turn, in the order in which they finished.
+    pub(super) steps: IndexMap<CallId, CallResult, ahash::RandomState>,
+    /// Its calls and waits that have no result, the dropped ones included.
+    pub(super) open_steps: HashMap<CallId, OpenStep>,
     /// Whether any ask or step of a workflow in this turn may have had an effect.
     has_workflow_acted: bool,
     pub(super) retries: Retries,
@@ -87,6 +92,23 @@ pub(super) struct Turn {
 }
 
 impl Turn {
+    /// Counts a call of `tool` by `agent`, and says how many it has made.
+    fn count_call(&mut self, agent: &Arc<str>, tool: &str) -> u32 {
+        let count = self
+            .tool_calls
+            .entry((agent.clone(), tool.into()))
+            .or_default();
+        *count += 1;
+        *count
+    }
+
+    /// Forgets all that a workflow has done.
+    fn forget_steps(&mut self) {
+        self.steps = IndexMap::default();
+        self.open_steps = HashMap::default();
+        self.end_retries();
+    }
+
     /// Ends the chance to ask failed subagents again.
     fn end_retries(&mut self) {
         self.retries.clear();
@@ -101,25 +123,16 @@ pub(super) struct OpenCall {
     pub(super) call: ToolCall,
     /// How often the agent has called this tool in this turn, this call included.
     pub(super) ordinal: u32,
-    /// Whether approval was requested.
-    pub(super) requested: bool,
-    pub(super) decision: Option<Decision>,
-    pub(super) started: bool,
+    pub(super) progress: Progress,
     pub(super) result: Option<CallResult>,
 }
 
-impl OpenCall {
-    pub(super) fn awaits_decision(&self) -> bool {
-        self.requested && self.decision.is_none() && self.result.is_none()
-    }
-
-    /// The arguments that a person put in place of the model's.
-    pub(super) fn edited_arguments(&self) -> Option<&Value> {
-        match &self.decision.as_ref()?.verdict {
-            Verdict::Edited { arguments } => Some(arguments),
-            Verdict::Approved | Verdict::Rejected { .. } => None,
-        }
-    }
+/// A workflow's call or wait.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct OpenStep {
+    /// The tool of a call, and how often the workflow has called it, this call included.
+    pub(super) tool: Option<(String, u32)>,
+    pub(super) progress: Progress,
 }
 
 impl Conversation {
@@ -152,6 +165,7 @@ impl Conversation {
                 agent,
                 message,
                 params,
+                output,
             } => {
                 if self.is_open() {
                     return Err("a turn begins before the last one ended");
@@ -159,6 +173,7 @@ impl Conversation {
                 self.turn = Turn {
                     id: id.clone(),
                     params: params.clone(),
+                    output: output.clone(),
                     start: self.transcript.len(),
                     owners: vec![agent.clone()],
                     ..Turn::default()
@@ -177,6 +192,7 @@ impl Conversation {
             | Record::Aborted { .. }
             | Record::Recovered
             | Record::Parked
+            | Record::SignalTaken { .. }
             | Record::Consulted(_) => {}
             Record::Abandoned { ending, .. } => self.abandoned = Some(ending.clone()),
             Record::Reopened if self.may_reopen() => {
@@ -217,12 +233,17 @@ impl Conversation {
             | Record::Overflowed { .. }
             | Record::Trimmed(_)
             | Record::Summarized(_) => {}
-            Record::ApprovalRequested { call, .. } => self.unfinished_call(call)?.requested = true,
-            Record::Decided { call, decision } => {
-                self.unfinished_call(call)?.decision = Some(decision.clone());
-                self.update(&decision.vault.clone().into());
+            Record::WaitOpened(wait) => self.progress_mut(&wait.id.call())?.open(wait),
+            Record::Resolved { wait, resolution } => {
+                self.progress_mut(&wait.call())?.resolve(wait, resolution)?;
+                self.update(&resolution.vault.clone().into());
             }
-            Record::CallStarted { call } => self.unfinished_call(call)?.started = true,
+            Record::CallStarted { call } => self.progress_mut(call)?.tool = ToolState::Running,
+            Record::CallSuspended { call, updates } => {
+                let progress = self.progress_mut(call)?;
+                progress.tool = ToolState::Suspended;
+                progress.updates.extend(updates);
+            }
             Record::CallFinished { call, result } => {
                 self.unfinished_call(call)?.result = Some(result.clone());
                 self.turn.unfinished -= 1;
@@ -234,7 +255,14 @@ impl Conversation {
                 self.turn.owners.push(to.clone());
                 self.change_owner(to);
             }
+            Record::StepCalled { step, tool, .. } => {
+                let owner = self.owner.clone().unwrap_or_default();
+                let ordinal = self.turn.count_call(&owner, tool);
+                let open = self.turn.open_steps.entry(step.clone()).or_default();
+                open.tool = Some((tool.clone(), ordinal));
+            }
             Record::StepFinished { step, result } => {
+                self.turn.open_steps.remove(step);
                 self.turn.has_workflow_acted |= result.may_have_acted();
                 self.turn.steps.insert(step.clone(), result.clone());
             }
@@ -262,8 +290,7 @@ impl Conversation {
 
         // A reopened workflow runs from its start, and must find the steps that it has finished.
         if !self.may_reopen() {
-            self.turn.steps = HashMap::default();
-            self.turn.end_retries();
+            self.turn.forget_steps();
         }
     }
 
@@ -283,8 +310,7 @@ impl Conversation {
 
     fn change_owner(&mut self, to: &Arc<str>) {
         self.owner = Some(to.clone());
-        self.turn.steps.clear();
-        self.turn.end_retries();
+        self.turn.forget_steps();
     }
 
     fn update(&mut self, updates: &Updates) {
@@ -301,17 +327,10 @@ impl Conversation {
         turn.withheld = prompt.map(|it| it.withheld.clone()).unwrap_or_default();
         turn.end_retries();
         for call in message.calls() {
-            let ordinal = turn
-                .tool_calls
-                .entry((owner.clone(), call.tool.clone()))
-                .or_default();
-            *ordinal += 1;
             let open = OpenCall {
                 call: call.clone(),
-                ordinal: *ordinal,
-                requested: false,
-                decision: None,
-                started: false,
+                ordinal: turn.count_call(&owner, &call.tool),
+                progress: Progress::default(),
                 result: None,
             };
             turn.calls.insert(CallId::new(open.call.id.as_str()), open);
@@ -333,6 +352,24 @@ impl Conversation {
             .ok_or("a record names no open call")
     }
 
+    fn progress_mut(&mut self, id: &CallId) -> Result<&mut Progress, &'static str> {
+        if !id.is_step() {
+            return Ok(&mut self.unfinished_call(id)?.progress);
+        }
+        if self.turn.steps.contains_key(id) {
+            return Err("a record names a step that has finished");
+        }
+        Ok(&mut self.turn.open_steps.entry(id.clone()).or_default().progress)
+    }
+
+    /// How far a model's or a workflow's call has got, unless it has a result.
+    pub(super) fn progress(&self, id: &CallId) -> Option<&Progress> {
+        match self.turn.calls.get(id) {
+            Some(open) => open.result.is_none().then_some(&open.progress),
+            None => self.turn.open_steps.get(id).map(|open| &open.progress),
+        }
+    }
+
     fn join(&mut self, refused: &[(CallId, String)]) -> Result<(), &'static str> {
         if self.turn.unfinished > 0 || self.turn.calls.is_empty() {
             return Err("a step is joined without one result for each call");
@@ -345,7 +382,7 @@ impl Conversation {
             .turn
             .calls
             .values()
-            .any(|open| open.edited_arguments().is_some());
+            .any(|open| open.progress.edited_arguments().is_some());
         for (id, open) in std::mem::take(&mut self.turn.calls) {
             let mut result = open.result.unwrap_or_default();
             if let Some(&refusal) = refused.get(&id) {
@@ -516,17 +553,13 @@ impl Conversation {
         ))
     }
 
-    /// The calls that have asked for approval, and have not had a decision.
-    pub(crate) fn awaiting_decision(&self) -> impl Iterator<Item = &CallId> {
-        let waiting = self
-            .turn
-            .calls
-            .iter()
-            .filter(|(_, open)| open.awaits_decision());
-        waiting.map(|(call, _)| call)
+    /// The waits of its own calls that have no resolution.
+    pub(super) fn pending_waits(&self) -> impl Iterator<Item = &OpenedWait> {
+        let calls = self.turn.calls.keys().chain(self.turn.open_steps.keys());
+        calls.filter_map(|call| self.progress(call)?.pending())
     }
 
-    /// How the latest turn, which is `run`, stands. It lacks the usage and the approvals.
+    /// How the latest turn, which is `run`, stands. It lacks the usage and the waits.
     pub(crate) fn outcome(&self, thread: &str, run: &RunId) -> Outcome {
         Outcome {
             agent: self.speaker().map(ToString::to_string).unwrap_or_default(),

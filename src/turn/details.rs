@@ -50,6 +50,10 @@ impl Conversation {
             Record::CallFinished { call, result } if result.transfer.is_none() => {
                 Some(Details::Tool(self.turn.calls.get(call)?.call.tool.clone()))
             }
+            Record::StepFinished { step, .. } => {
+                let tool = self.turn.open_steps.get(step)?.tool.as_ref();
+                tool.map(|(tool, _)| Details::Tool(tool.clone()))
+            }
             Record::Joined { refused } => {
                 let transfers = self.transfer_results(refused);
                 (!transfers.is_empty()).then_some(Details::Transfers(transfers))

@@ -84,7 +84,7 @@ impl ForgottenAsks {
 impl Conversation {
     pub(super) fn forget(&mut self, asks: &[CallId]) -> Result<(), &'static str> {
         for ask in asks {
-            let result = self.turn.steps.remove(ask);
+            let result = self.turn.steps.shift_remove(ask);
             let outage = result.and_then(|result| result.outage);
             let outage = outage.ok_or("an ask is forgotten that no outage has failed")?;
             self.turn.forgotten.outage.get_or_insert(outage);

@@ -1,73 +1,108 @@
-//! The machine's side of a workflow. After a restart the workflow's code runs again from its start,
-//! and its finished asks and steps are answered from the records.
+//! The machine's side of a workflow.
+//!
+//! After a restart or a wait the code runs again from its start. Its finished asks, calls, waits
+//! and steps are answered from the records, one at a time and in the order in which they finished,
+//! so a race has the same winner as before. New work starts only when no such answer is due, so a
+//! race's loser does not start again.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::io::{CallCommand, Effect, FlowInput, Job, JobKind};
+use indexmap::IndexMap;
+
+use super::calls::Attempt;
+use super::io::{CallCommand, Effect, FlowCall, FlowInput, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
 use super::rules::Rules;
-use crate::id::CallId;
+use crate::id::{CallId, InvocationId, WaitId};
 use crate::script::is_blank;
-use crate::{Block, Message, Role, Usage};
+use crate::{Block, Message, Role, State, Usage};
+
+/// What the machine knows of a workflow's code. None of it is recorded.
+#[derive(Debug, Default)]
+pub(super) struct Workflow {
+    /// Whether there were recorded results when the code started.
+    is_replay: bool,
+    /// The recorded results that the code waits for, by the order in which they were recorded.
+    recorded: BTreeMap<usize, CallId>,
+    /// The new work that the code has asked for during a replay, which has not started.
+    held: IndexMap<CallId, FlowInput>,
+    /// The calls and waits that the code waits for, each with the state that it was made in.
+    pub(super) calls: IndexMap<CallId, (FlowCall, State)>,
+    /// The asks, calls and waits that an earlier actor left waiting, until the code asks for them.
+    left_waiting: HashSet<CallId>,
+    answers_given: u64,
+    /// The code's report that it can go no further, unless it has been heard from since.
+    blocked: Option<Blocked>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Blocked {
+    /// How many answers the code has had.
+    pub(crate) answers: u64,
+    /// Whether a step of its own is running.
+    pub(crate) is_working: bool,
+}
+
+impl Workflow {
+    pub(super) fn new(is_replay: bool, left_waiting: HashSet<CallId>) -> Self {
+        Self {
+            is_replay,
+            left_waiting,
+            ..Self::default()
+        }
+    }
+
+    /// The code's report, if it has acted on every answer.
+    fn settled(&self) -> Option<Blocked> {
+        self.blocked
+            .filter(|blocked| blocked.answers == self.answers_given)
+    }
+}
 
 impl Machine {
     pub(super) fn flow(&mut self, rules: &dyn Rules, input: FlowInput) {
-        self.blocked = None;
+        self.workflow.blocked = None;
         match &input {
             FlowInput::Ask {
                 id,
                 is_keyed: false,
                 ..
             } => self.failed_asks.on_ask(id),
-            FlowInput::Ask { .. } | FlowInput::Recall(_) | FlowInput::Record(..) => {
-                self.failed_asks.act_on_all();
-            }
+            FlowInput::Ask { .. }
+            | FlowInput::Call { .. }
+            | FlowInput::Recall(_)
+            | FlowInput::Record(..) => self.failed_asks.act_on_all(),
             FlowInput::ReceivedOutage(..)
             | FlowInput::Drop(_)
             | FlowInput::Blocked(_)
             | FlowInput::Returned { .. } => {}
         }
         match input {
-            FlowInput::Ask {
-                id,
-                agent,
-                task,
-                state,
-                ..
-            } if !self.conversation.turn.steps.contains_key(&id) => {
-                if let Some(CallCommand::Cancel) = self.commands.remove(&id.invocation()) {
-                    return self.cancel_call(rules, &id);
+            FlowInput::Ask { ref id, .. }
+            | FlowInput::Call { ref id, .. }
+            | FlowInput::Recall(ref id) => {
+                let id = id.clone();
+                if let Some(order) = self.conversation.turn.steps.get_index_of(&id) {
+                    self.workflow.recorded.insert(order, id);
+                } else if self.workflow.is_replay {
+                    self.workflow.held.insert(id, input);
+                } else {
+                    self.begin_step(rules, input);
                 }
-                let kind = Arc::new(JobKind::Ask { agent, task });
-                self.retry_if_forgotten(&id, &kind);
-                self.work.enqueue(Job {
-                    id,
-                    kind,
-                    state,
-                    attempt: self.attempt,
-                });
             }
-            FlowInput::Ask { id, .. } | FlowInput::Recall(id) => {
-                let recorded = self.conversation.turn.steps.get(&id).cloned();
-                if let Some(result) = &recorded {
-                    self.failed_asks.on_result(&id, result);
-                }
-                self.out.effects.push(Effect::Answer(id, recorded));
-            }
-            FlowInput::Record(id, result) => {
-                self.finish_step(&id, result);
-            }
+            FlowInput::Record(id, result) => self.finish_step(&id, result),
             FlowInput::ReceivedOutage(id, error) => self.failed_asks.on_received(id, error),
-            FlowInput::Drop(id) => self.drop_ask(id),
-            FlowInput::Blocked(count) => self.blocked = Some(count),
+            FlowInput::Drop(id) => self.drop_step(id),
+            FlowInput::Blocked(blocked) => self.workflow.blocked = Some(blocked),
             FlowInput::Returned {
                 result,
                 may_transfer,
             } => {
-                // Asks that the code has spawned and left running end with it.
+                // Work that the code has spawned and left running ends with it.
                 for id in self.work.ids() {
-                    self.drop_ask(id);
+                    self.drop_step(id);
                 }
                 if result.transfer.is_some() && !may_transfer {
                     self.fail(rules, "a subagent cannot hand the conversation off".into());
@@ -78,9 +113,141 @@ impl Machine {
         }
     }
 
-    fn drop_ask(&mut self, id: CallId) {
-        self.abort(&id);
-        self.record(Record::StepDropped { step: id });
+    /// Starts something that has no recorded result.
+    fn begin_step(&mut self, rules: &dyn Rules, request: FlowInput) {
+        match request {
+            FlowInput::Ask {
+                id,
+                agent,
+                task,
+                state,
+                ..
+            } => {
+                self.workflow.left_waiting.remove(&id);
+                if let Some(CallCommand::Cancel) = self.commands.remove(id.as_str()) {
+                    return self.cancel_call(rules, &id);
+                }
+                let kind = Arc::new(JobKind::Ask { agent, task });
+                self.retry_if_forgotten(&id, &kind);
+                self.work.enqueue(Job {
+                    id,
+                    kind,
+                    state,
+                    attempt: self.attempt,
+                    resumption: None,
+                });
+            }
+            FlowInput::Call { id, call, state } => {
+                self.workflow.left_waiting.remove(&id);
+                if let FlowCall::Tool { tool, arguments } = &call
+                    && self.conversation.progress(&id).is_none()
+                {
+                    self.record(Record::StepCalled {
+                        step: id.clone(),
+                        tool: tool.clone(),
+                        arguments: arguments.clone(),
+                    });
+                }
+                self.workflow.calls.insert(id.clone(), (call, state));
+                self.dispatch(rules, &id, self.attempt);
+            }
+            FlowInput::Recall(id) => self.answer_code(id, None),
+            _ => {}
+        }
+    }
+
+    /// Gives the code what is next, each time that it has acted on all that it was given.
+    pub(super) fn advance_workflow(&mut self, rules: &dyn Rules) {
+        while let Some(blocked) = self.workflow.settled() {
+            if let Some((_, id)) = self.workflow.recorded.pop_first() {
+                let result = self.conversation.turn.steps.get(&id).cloned();
+                if let Some(result) = &result {
+                    self.failed_asks.on_result(&id, result);
+                }
+                self.answer_code(id, result);
+            } else if !self.workflow.held.is_empty() {
+                for (_, request) in std::mem::take(&mut self.workflow.held) {
+                    self.begin_step(rules, request);
+                }
+            } else if let Some(call) = self.first_resolved_call() {
+                self.apply_resolution(&call);
+                if !self.work.has(&call) {
+                    self.dispatch(rules, &call, Attempt::First);
+                }
+            } else {
+                self.launch_jobs(rules);
+                if !blocked.is_working && self.workflow_only_waits() {
+                    self.pause_workflow();
+                }
+                return;
+            }
+        }
+        self.launch_jobs(rules);
+    }
+
+    /// The call whose wait was resolved first. The others' resolutions stay unapplied until the code
+    /// has acted on this one, so that a race's loser takes no signal.
+    fn first_resolved_call(&self) -> Option<CallId> {
+        let resolved = self.commands.iter().filter_map(|(target, command)| {
+            let CallCommand::Resolve(resolution) = command else {
+                return None;
+            };
+            let wait = WaitId::new(target.clone());
+            let call = wait.call();
+            let is_awaited = self.workflow.calls.contains_key(&call) && self.is_pending(&wait);
+            is_awaited.then_some((resolution.at, call))
+        });
+        resolved.min().map(|(_, call)| call)
+    }
+
+    fn workflow_only_waits(&self) -> bool {
+        let waits = self.work.paused() > 0 || !self.workflow.calls.is_empty();
+        waits && self.work.all_paused() && self.workflow.settled().is_some()
+    }
+
+    /// Withdraws the waits that the code has not come back to, as after a change to it, and pauses.
+    fn pause_workflow(&mut self) {
+        let abandoned = std::mem::take(&mut self.workflow.left_waiting);
+        self.drop_steps(abandoned);
+        self.pause();
+    }
+
+    /// This agent's own asks, calls and waits that have any of `waits` at or below them.
+    pub(super) fn steps_above(&self, waits: &HashSet<WaitId>) -> HashSet<CallId> {
+        let Some(source) = &self.source else {
+            return HashSet::new();
+        };
+        let step_above = |wait: &WaitId| {
+            std::iter::successors(Some(wait.clone().into()), InvocationId::parent)
+                .find(|above| InvocationId::is_call_of(above.as_str(), &source.invocation))
+                .map(|above| above.as_call())
+        };
+        waits
+            .iter()
+            .filter_map(step_above)
+            .filter(CallId::is_step)
+            .collect()
+    }
+
+    pub(super) fn drop_steps(&mut self, steps: HashSet<CallId>) {
+        for step in BTreeSet::from_iter(steps) {
+            self.record(Record::StepDropped { step });
+        }
+    }
+
+    fn drop_step(&mut self, id: CallId) {
+        self.workflow.held.shift_remove(&id);
+        let was_called = self.workflow.calls.swap_remove(&id).is_some();
+        let was_left = self.workflow.left_waiting.remove(&id);
+        if was_called || was_left || self.work.has(&id) {
+            self.abort(&id);
+            self.record(Record::StepDropped { step: id });
+        }
+    }
+
+    fn answer_code(&mut self, id: CallId, result: Option<CallResult>) {
+        self.workflow.answers_given += 1;
+        self.out.effects.push(Effect::Answer(id, result));
     }
 
     /// After an outage the failure counts as the model's, so that the workflow can be resumed.
@@ -95,15 +262,20 @@ impl Machine {
         self.end(Ending::Failed(outage.map_message(|_| fault).into()));
     }
 
-    pub(super) fn finish_step(&mut self, id: &CallId, result: CallResult) {
+    pub(super) fn finish_step(&mut self, id: &CallId, mut result: CallResult) {
+        if self.workflow.calls.swap_remove(id).is_some()
+            && (result.transfer.is_some() || !result.attachments.is_empty())
+        {
+            let fault = "the tool ran, but a workflow can take neither a transfer nor an \
+                         attachment from it";
+            result = CallResult::error(fault);
+        }
         self.failed_asks.on_result(id, &result);
         self.record(Record::StepFinished {
             step: id.clone(),
             result: result.clone(),
         });
-        self.out
-            .effects
-            .push(Effect::Answer(id.clone(), Some(result)));
+        self.answer_code(id.clone(), Some(result));
     }
 
     /// Ends the turn or hands off, as the workflow's `result` says. An error records nothing.

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::params::RunParams;
-use super::record::{Decision, Expense, decode, encode};
+use super::record::{Expense, decode, encode};
 use super::stored;
-use crate::id::{InvocationId, LogId, RunId};
+use super::wait::Resolution;
+use crate::id::{InvocationId, LogId, RunId, WaitId};
 use crate::state::Updates;
+use crate::vault::Vault;
 use crate::{Attachment, Message};
 
 /// An input that waits in a thread's inbox, under the id of the run or call that will consume it.
@@ -16,7 +19,9 @@ use crate::{Attachment, Message};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum InboxItem {
     Ask(TurnRequest),
-    Decision(Decision),
+    #[serde(rename = "decision")]
+    Resolution(Box<Resolution>),
+    Signal(InboxSignal),
     #[serde(rename = "mail")]
     Message(InboxMessage),
     /// Cancels these runs and their tasks.
@@ -24,13 +29,33 @@ pub(crate) enum InboxItem {
     CancelCall(InvocationId),
 }
 
-/// Something for an agent to read before its next model call.
+/// A signal that no wait has taken yet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct InboxSignal {
+    pub(crate) name: String,
+    pub(crate) value: Value,
+    pub(crate) by: Option<String>,
+    pub(crate) operator: bool,
+    /// When it came, in milliseconds since the Unix epoch.
+    pub(crate) at: u64,
+    /// The sealed values of the placeholders in `value`.
+    #[serde(default, skip_serializing_if = "Vault::is_empty")]
+    pub(crate) vault: Vault,
+}
+
+/// Something for an agent to read before its next model call.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InboxMessage {
     /// The log of the agent that is to read the message.
     pub(crate) to: LogId,
     pub(crate) from: Option<Arc<str>>,
     pub(crate) text: String,
+    #[serde(
+        serialize_with = "stored::files::with_bodies",
+        deserialize_with = "stored::files::deserialize"
+    )]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) attachments: Vec<Attachment>,
     pub(crate) updates: Updates,
     /// What middleware spent when it saw the message. The run that reads it pays.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -40,7 +65,7 @@ pub(crate) struct InboxMessage {
 }
 
 /// A user's message, and what middleware set and spent when it saw it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TurnRequest {
     pub(crate) prompt: String,
     #[serde(
@@ -63,6 +88,22 @@ pub(crate) struct TurnRequest {
     /// Whether this turn is refused if the thread is another user's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) own_only: bool,
+    /// Whether this turn leaves a run that waits alone, and queues until that has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) defers: bool,
+    /// The question that the prompt answers, if that is still pending when the holder sees it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) answers: Option<Box<Answering>>,
+}
+
+/// Makes a prompt the answer to a question.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Answering {
+    pub(crate) wait: WaitId,
+    /// Whether the prompt is the JSON of a typed answer, and not the text itself.
+    pub(crate) is_json: bool,
+    /// When it came, in milliseconds since the Unix epoch.
+    pub(crate) at: u64,
 }
 
 impl InboxItem {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -9,11 +10,14 @@ use super::background::TaskSpec;
 use super::calls::Attempt;
 use super::details::Details;
 use super::details::Shown;
+use super::flow::Blocked;
 use super::inbox::TurnRequest;
 use super::params::RunParams;
 use super::prompt::Prompt;
-use super::record::{CallResult, Decision, Ending, Expense, Record};
-use crate::id::{CallId, InvocationId, RunId, TaskId};
+use super::record::{CallResult, Ending, Expense, Record};
+use super::wait::{Resolution, Subject, Verdict};
+use crate::id::{CallId, InvocationId, RunId, TaskId, WaitId};
+use crate::schema::Schema;
 use crate::state::Updates;
 use crate::{Attachment, Block, Message, ModelError, State, Usage};
 
@@ -25,10 +29,10 @@ pub(crate) enum Input {
         attempt: Attempt,
         /// Commands that were given while no actor ran.
         commands: Vec<(InvocationId, CallCommand)>,
-        /// Calls whose requests for approval were withdrawn when their run failed, and must be
-        /// made again.
-        withdrawn: Vec<CallId>,
-        /// Subagents that only wait for decisions which have not come, and so need no actor.
+        /// The waits of this agent and its subagents that the thread has open. Any other was
+        /// withdrawn, as when its run failed, and must be opened again.
+        open_waits: Vec<WaitId>,
+        /// Subagents whose waits have not ended, and that so need no actor.
         waiting: HashSet<InvocationId>,
     },
     Replied(ModelReply),
@@ -53,7 +57,15 @@ pub(crate) enum Input {
         id: CallId,
         result: CallResult,
     },
-    /// A subagent waits for approval, and its actor is gone.
+    /// A running tool is going to hand its call over. It gets an [`Effect::Deferred`].
+    Defer(CallId, Box<WaitRequest>),
+    /// A tool has returned, and its call waits: for this question, or else for its deferred result.
+    JobSuspended {
+        id: CallId,
+        question: Option<Box<WaitRequest>>,
+        updates: Updates,
+    },
+    /// A subagent waits, and its actor is gone.
     JobPaused(CallId),
     /// A command for a call of this agent, or of a subagent at any depth.
     Command(InvocationId, CallCommand),
@@ -79,10 +91,10 @@ pub(crate) struct ModelReply {
     pub(crate) updates: Updates,
 }
 
-/// What a person wants done about one call.
+/// What is to be done about one call or wait.
 #[derive(Debug, Clone)]
 pub(crate) enum CallCommand {
-    Decide(Decision),
+    Resolve(Box<Resolution>),
     Cancel,
 }
 
@@ -103,6 +115,7 @@ pub(crate) struct Opening {
     pub(crate) earlier: Vec<Message>,
     pub(crate) message: Message,
     pub(crate) params: Option<RunParams>,
+    pub(crate) output: Option<Schema>,
     pub(crate) updates: Updates,
     pub(crate) expenses: Vec<Expense>,
 }
@@ -115,13 +128,56 @@ impl TurnRequest {
             earlier: self.earlier,
             message,
             params: Some(self.params),
+            output: None,
             updates: self.updates,
             expenses: self.expenses,
         }
     }
 }
 
-/// What a workflow's code asks for. `Ask`, `Recall` and `Record` each get one [`Effect::Answer`].
+/// A wait that is to be opened.
+#[derive(Debug, Clone)]
+pub(crate) struct WaitRequest {
+    pub(crate) subject: Subject,
+    pub(crate) deadline: Option<Deadline>,
+    /// Present if a tool asks, and is to be called again with this and the answer.
+    pub(crate) memo: Option<Value>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Deadline {
+    After(Duration),
+    /// In milliseconds since the Unix epoch.
+    At(u64),
+}
+
+impl WaitRequest {
+    pub(crate) fn new(subject: Subject, timeout: Option<Duration>) -> Self {
+        Self {
+            subject,
+            deadline: timeout.map(Deadline::After),
+            memo: None,
+        }
+    }
+}
+
+/// What a tool is called again with, once the question that it asked has ended.
+#[derive(Debug, Clone)]
+pub(crate) struct Resumption {
+    pub(crate) memo: Value,
+    /// `Answered`, `Rejected` or `Due`. Its text has placeholders.
+    pub(crate) verdict: Verdict,
+}
+
+/// What a workflow's code calls, other than a subagent.
+#[derive(Debug, Clone)]
+pub(crate) enum FlowCall {
+    Tool { tool: String, arguments: Value },
+    Wait(Box<WaitRequest>),
+}
+
+/// What a workflow's code asks for. `Ask`, `Call`, `Recall` and `Record` each get one
+/// [`Effect::Answer`], unless they are dropped first.
 #[derive(Debug)]
 pub(crate) enum FlowInput {
     Ask {
@@ -132,6 +188,11 @@ pub(crate) enum FlowInput {
         /// Whether its id is independent of its task.
         is_keyed: bool,
     },
+    Call {
+        id: CallId,
+        call: FlowCall,
+        state: State,
+    },
     /// Asks for a step's recorded result.
     Recall(CallId),
     /// Records a step's result.
@@ -139,10 +200,10 @@ pub(crate) enum FlowInput {
     /// The code has taken this ask's result, which an outage has failed or left incomplete. What
     /// it asks for from here on may depend on that.
     ReceivedOutage(CallId, ModelError),
-    /// The code no longer waits for this ask.
+    /// The code no longer waits for this ask or call.
     Drop(CallId),
-    /// The code cannot go on before one of this many asks and steps is done.
-    Blocked(usize),
+    /// The code cannot go on before it gets an answer, or one of its steps is done.
+    Blocked(Blocked),
     /// `may_transfer` is false for a subagent, which cannot hand the thread off.
     Returned {
         result: CallResult,
@@ -157,6 +218,7 @@ pub(crate) struct Job {
     pub(crate) kind: Arc<JobKind>,
     pub(crate) state: State,
     pub(crate) attempt: Attempt,
+    pub(crate) resumption: Option<Arc<Resumption>>,
 }
 
 #[derive(Debug, Clone)]
@@ -183,6 +245,12 @@ pub(crate) enum JobKind {
         command: TaskCommand,
     },
     Lookup(Lookup),
+    /// A call of a tool that only waits. It is never queued.
+    Wait {
+        tool: String,
+        arguments: Value,
+        request: Box<WaitRequest>,
+    },
     /// A subagent that a workflow asked.
     Ask {
         agent: String,
@@ -203,6 +271,8 @@ pub(crate) enum Lookup {
 pub(crate) struct TaskInput {
     pub(crate) text: String,
     pub(crate) attachments: Vec<Attachment>,
+    /// The schema that its answer must match, in place of its own.
+    pub(crate) output: Option<Schema>,
 }
 
 impl From<String> for TaskInput {
@@ -210,6 +280,7 @@ impl From<String> for TaskInput {
         Self {
             text,
             attachments: Vec::new(),
+            output: None,
         }
     }
 }
@@ -244,6 +315,8 @@ pub(crate) enum Effect {
     },
     /// Gives a workflow's code the result of an ask or a step. `None` if none is recorded.
     Answer(CallId, Option<CallResult>),
+    /// Gives a tool the id of its call's wait, or says why there can be none.
+    Deferred(CallId, Result<WaitId, String>),
     Exit(Exit),
 }
 
@@ -260,7 +333,7 @@ pub(crate) enum Exit {
 pub(crate) struct Step {
     pub(crate) records: Vec<Recorded>,
     pub(crate) effects: Vec<Effect>,
-    /// What was spent on the messages that `records` deliver, which the run has yet to count.
+    /// What was spent on the messages and answers that `records` deliver, which the run has yet to count.
     pub(crate) message_expenses: Vec<Expense>,
 }
 

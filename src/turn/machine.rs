@@ -10,13 +10,14 @@ use super::calls::Attempt;
 use super::conversation::Conversation;
 use super::details::{Details, Shown};
 use super::failed_asks::FailedAsks;
+use super::flow::Workflow;
 use super::inbox::InboxMessage;
 use super::io::{CallCommand, Effect, Exit, Input, JobKind, ModelReply, Opening, Recorded, Step};
 use super::record::{CallResult, Ending, Record};
 use super::rules::{Driver, Rules};
 use super::selection::Selection;
 use super::work::Work;
-use crate::id::{CallId, InboxId, InvocationId};
+use crate::id::{CallId, InboxId, InvocationId, WaitId};
 use crate::state::Updates;
 use crate::{Block, Message, Role, Source, StopReason};
 
@@ -29,16 +30,17 @@ pub(crate) struct Machine {
     pub(super) work: Work,
     /// Commands for calls that the machine has not dispatched yet.
     pub(super) commands: HashMap<InvocationId, CallCommand>,
-    /// Calls that must ask for approval again.
-    pub(super) withdrawn: Vec<CallId>,
+    /// Calls whose pending waits must be opened again.
+    pub(super) withdrawn: HashSet<CallId>,
     /// Subagents that are known to wait still, and are not started again to find that out.
     pub(super) waiting: HashSet<InvocationId>,
     /// Inbox messages that the agent reads before its next model call.
     pub(super) unread: IndexMap<InboxId, InboxMessage>,
     pub(super) attempt: Attempt,
-    /// How many asks and steps the workflow's code waits for, if it can go no further.
-    pub(super) blocked: Option<usize>,
+    pub(super) workflow: Workflow,
     pub(super) failed_asks: FailedAsks,
+    /// The time of the current input, in milliseconds since the Unix epoch.
+    pub(super) now: u64,
     /// What the current input has led to so far.
     pub(super) out: Step,
     phase: Phase,
@@ -60,19 +62,21 @@ impl Machine {
             source,
             work: Work::default(),
             commands: HashMap::default(),
-            withdrawn: Vec::new(),
+            withdrawn: HashSet::new(),
             waiting: HashSet::new(),
             unread: IndexMap::new(),
             attempt: Attempt::First,
-            blocked: None,
+            workflow: Workflow::default(),
+            now: 0,
             failed_asks: FailedAsks::default(),
             out: Step::default(),
             phase: Phase::New,
         }
     }
 
-    /// Takes one input.
-    pub(crate) fn step(&mut self, rules: &dyn Rules, input: Input) -> Step {
+    /// Takes one input, at the time `now`.
+    pub(crate) fn step(&mut self, rules: &dyn Rules, now: u64, input: Input) -> Step {
+        self.now = now;
         match (self.phase, input) {
             (
                 Phase::New,
@@ -80,16 +84,15 @@ impl Machine {
                     opening,
                     attempt,
                     commands,
-                    withdrawn,
+                    open_waits,
                     waiting,
                 },
             ) => {
                 self.phase = Phase::Acting;
                 self.attempt = attempt;
                 self.commands.extend(commands);
-                self.withdrawn = withdrawn;
                 self.waiting = waiting;
-                self.start(rules, opening);
+                self.start(rules, opening, open_waits);
             }
             (Phase::New | Phase::Exited, _) => {}
             (Phase::Acting | Phase::CallingModel, input) => self.handle(rules, input),
@@ -118,6 +121,16 @@ impl Machine {
             Input::JobEnded { id, result } if self.work.is_running(&id) => {
                 self.finish_job(rules, &id, result);
             }
+            Input::Defer(id, request) if self.work.is_running(&id) => {
+                self.defer(rules, id, *request)
+            }
+            Input::JobSuspended {
+                id,
+                question,
+                updates,
+            } if self.work.is_running(&id) => {
+                self.suspend(rules, &id, question.map(|question| *question), updates);
+            }
             Input::JobPaused(id) => self.work.pause(&id),
             Input::Command(target, command) => self.take_command(rules, target, command),
             Input::Flow(input) => self.flow(rules, input),
@@ -127,6 +140,8 @@ impl Machine {
             | Input::Replied(_)
             | Input::Noted(_)
             | Input::Viewed { .. }
+            | Input::Defer(..)
+            | Input::JobSuspended { .. }
             | Input::JobHalted { .. }
             | Input::JobEnded { .. } => {}
         }
@@ -166,7 +181,9 @@ impl Machine {
     pub(crate) fn wants(&self, effect: &Effect) -> bool {
         match effect {
             Effect::Run(job) => self.work.is_running(&job.id),
-            Effect::Manage { call, .. } | Effect::Lookup(call, _) => self.work.is_running(call),
+            Effect::Manage { call, .. } | Effect::Lookup(call, _) | Effect::Deferred(call, _) => {
+                self.work.is_running(call)
+            }
             Effect::CallModel | Effect::PassOn(_) | Effect::RunWorkflow | Effect::Answer(..) => {
                 !self.has_exited()
             }
@@ -195,7 +212,7 @@ impl Machine {
         self.is_calling_model() && reply.is_last == self.conversation.winding_up().is_some()
     }
 
-    fn start(&mut self, rules: &dyn Rules, opening: Option<Opening>) {
+    fn start(&mut self, rules: &dyn Rules, opening: Option<Opening>, open_waits: Vec<WaitId>) {
         let name = &rules.settings().name;
         let opening = opening.filter(|opening| !self.has_opened(opening));
         if opening.is_none() && !self.conversation.is_open() {
@@ -219,14 +236,22 @@ impl Machine {
         if self.attempt == Attempt::Resumed && !opens_run && !self.conversation.was_reopened {
             self.record(Record::Resumed);
         }
+        let open_waits = HashSet::<WaitId>::from_iter(open_waits);
+        let pending = self.conversation.pending_waits();
+        let withdrawn = pending.filter(|wait| !open_waits.contains(&wait.id));
+        self.withdrawn = withdrawn.map(|wait| wait.id.call()).collect();
         match rules.settings().driver {
             Driver::Model => {
+                // Steps wait only if a workflow owned this turn before the team changed.
+                self.drop_steps(self.steps_above(&open_waits));
                 self.retry_if_reopened(rules);
                 self.dispatch_all(rules, self.attempt);
             }
             Driver::Workflow => {
                 // Calls are open only if a model owned this turn before the team changed.
                 self.abandon_calls(&Ending::Superseded);
+                let is_replay = !self.conversation.turn.steps.is_empty();
+                self.workflow = Workflow::new(is_replay, self.steps_above(&open_waits));
                 self.out.effects.push(Effect::RunWorkflow);
             }
         }
@@ -242,6 +267,7 @@ impl Machine {
             agent: agent.clone(),
             message: opening.message,
             params: opening.params,
+            output: opening.output,
         });
         self.update(opening.updates);
         for expense in opening.expenses {
@@ -348,21 +374,21 @@ impl Machine {
         if self.phase != Phase::Acting {
             return;
         }
+        if rules.settings().driver == Driver::Workflow {
+            return self.advance_workflow(rules);
+        }
         self.launch_jobs(rules);
-        match rules.settings().driver {
-            Driver::Model if self.conversation.turn.unfinished == 0 => {
-                self.join(rules);
-                if !self.has_exited() {
-                    self.call_model(rules);
-                }
+        if self.conversation.turn.unfinished == 0 {
+            self.join(rules);
+            if !self.has_exited() {
+                self.call_model(rules);
             }
-            Driver::Model if self.work.all_paused() => self.pause(),
-            Driver::Workflow if self.workflow_only_waits() => self.pause(),
-            Driver::Model | Driver::Workflow => {}
+        } else if self.work.all_paused() {
+            self.pause();
         }
     }
 
-    fn launch_jobs(&mut self, rules: &dyn Rules) {
+    pub(super) fn launch_jobs(&mut self, rules: &dyn Rules) {
         while let Some(job) = self.work.launch(rules.settings().concurrency) {
             match &*job.kind {
                 JobKind::Start { tool, task, .. } => self.start_task(rules, &job.id, tool, task),
@@ -379,18 +405,13 @@ impl Machine {
                     });
                     self.out.effects.push(Effect::Run(job));
                 }
+                JobKind::Wait { .. } => unreachable!("a wait is opened, and never queued"),
                 _ if self.waiting.remove(job.id.as_str()) => self.work.pause(&job.id),
                 JobKind::Delegate { .. } | JobKind::Ask { .. } => {
                     self.out.effects.push(Effect::Run(job))
                 }
             }
         }
-    }
-
-    /// Whether everything that the workflow's code waits for is waiting for approval.
-    fn workflow_only_waits(&self) -> bool {
-        let paused = self.work.paused();
-        paused > 0 && self.work.all_paused() && self.blocked == Some(paused)
     }
 
     fn call_model(&mut self, rules: &dyn Rules) {
@@ -418,7 +439,7 @@ impl Machine {
         self.out.effects.push(Effect::CallModel);
     }
 
-    fn pause(&mut self) {
+    pub(super) fn pause(&mut self) {
         self.record(Record::Paused);
         self.exit(Exit::Paused);
     }

@@ -13,7 +13,7 @@
 //! | `Exited` | nothing | ignores every input |
 //!
 //! The machine exits when the turn ends, when the conversation is handed off, or when all its work
-//! waits for approval. A workflow never enters `CallingModel`.
+//! waits. A workflow never enters `CallingModel`.
 //!
 //! # Invariants
 //!
@@ -24,6 +24,7 @@
 //!   caused is ever replaced, and only before the next reply.
 //! - A tool's start is committed before the tool runs. A tool that has started runs again only if
 //!   it is idempotent.
+//! - A call has at most one pending wait, and a wait at most one resolution.
 //! - A conversation has one owner, and at most one of a step's transfers is taken.
 //! - An inbox message is read at most once, and never while a call is open.
 //!
@@ -31,11 +32,11 @@
 //!
 //! | job | files |
 //! | --- | --- |
-//! | what is stored | `record`, `params`, `details`, `envelope`, `inbox`, `finished`, `stored`, `selection`, `compaction`, `prompt`, `rename` |
-//! | what records add up to | `conversation`, `view`, `context` |
+//! | what is stored | `record`, `wait`, `params`, `details`, `envelope`, `inbox`, `finished`, `stored`, `selection`, `compaction`, `prompt`, `rename` |
+//! | what records add up to | `conversation`, `progress`, `view`, `context` |
 //! | the machine's interface | `io`, `rules` |
 //! | the loop | `machine`, `work` |
-//! | its decisions | `calls`, `repeats`, `retry`, `join`, `answer`, `background`, `flow`, `failed_asks` |
+//! | its decisions | `calls`, `waits`, `repeats`, `retry`, `join`, `answer`, `background`, `flow`, `failed_asks` |
 
 mod answer;
 mod background;
@@ -53,6 +54,7 @@ mod io;
 mod join;
 mod machine;
 mod params;
+mod progress;
 mod prompt;
 mod record;
 mod rename;
@@ -64,6 +66,8 @@ mod stored;
 #[cfg(test)]
 mod tests;
 mod view;
+mod wait;
+mod waits;
 mod work;
 
 pub(crate) use background::TaskSpec;
@@ -74,16 +78,18 @@ pub(crate) use conversation::Conversation;
 pub(crate) use details::{Details, Shown};
 pub(crate) use envelope::Envelope;
 pub(crate) use finished::FinishedRun;
-pub(crate) use inbox::{InboxItem, InboxMessage, TurnRequest};
+pub(crate) use flow::Blocked;
+pub(crate) use inbox::{Answering, InboxItem, InboxMessage, InboxSignal, TurnRequest};
 pub(crate) use io::{
-    CallCommand, Effect, Exit, FlowInput, Input, Job, JobKind, Lookup, ModelReply, Opening,
-    Recorded, Step, TaskCommand, TaskInput,
+    CallCommand, Deadline, Effect, Exit, FlowCall, FlowInput, Input, Job, JobKind, Lookup,
+    ModelReply, Opening, Recorded, Resumption, Step, TaskCommand, TaskInput, WaitRequest,
 };
 
 pub(crate) use machine::Machine;
 pub(crate) use params::{RunBudget, RunParams};
 pub(crate) use prompt::{Piece, Prompt, StoredMessage};
-pub(crate) use record::{CallResult, Decision, Ending, Expense, Record, TransferRequest, Verdict};
+pub(crate) use record::{CallResult, Ending, Expense, Record, TransferRequest};
 pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use selection::{Selection, paired};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
+pub(crate) use wait::{OpenedWait, Origin, Question, Resolution, Subject, Verdict};

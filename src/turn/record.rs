@@ -11,11 +11,12 @@ use super::params::RunParams;
 use super::prompt::Prompt;
 use super::selection::Part;
 use super::stored;
+use super::wait::{OpenedWait, Resolution};
 use crate::cut::head_and_tail;
-use crate::id::{CallId, InboxId, InvocationId, TaskId};
+use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId, WaitId};
+use crate::schema::Schema;
 use crate::state::Updates;
-use crate::vault::Vault;
-use crate::{Approval, Attachment, Error, Message, ModelError, Status, StopReason, Usage};
+use crate::{Attachment, Error, Message, ModelError, Status, StopReason, Usage};
 
 const FORMAT: u32 = 1;
 
@@ -45,6 +46,9 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         #[serde(rename = "origin")]
         params: Option<RunParams>,
+        /// The schema that a workflow wants its subagent's answer in.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Schema>,
     },
     /// A message from outside the thread joined the conversation, between two turns.
     Imported {
@@ -89,24 +93,29 @@ pub(crate) enum Record {
     Trimmed(Trim),
     /// From now on the agent is sent this in place of its older messages.
     Summarized(Summary),
-    /// A call waits for a person's decision. `vault` has the sealed values of the placeholders in
-    /// `arguments`.
-    ApprovalRequested {
-        call: CallId,
-        path: Vec<String>,
-        tool: String,
-        arguments: Value,
-        reserved: bool,
-        #[serde(default, skip_serializing_if = "Vault::is_empty")]
-        vault: Vault,
+    #[serde(alias = "approval_requested")]
+    WaitOpened(Box<OpenedWait>),
+    #[serde(rename = "decided")]
+    Resolved {
+        #[serde(rename = "call")]
+        wait: WaitId,
+        #[serde(rename = "decision")]
+        resolution: Box<Resolution>,
     },
-    Decided {
-        call: CallId,
-        decision: Decision,
+    /// A wait has taken this signal. This goes into a log with the signal's id, where a repeat of
+    /// the signal finds it.
+    SignalTaken {
+        signal: InboxId,
     },
     /// A tool is about to run, and may have had its effect from here on.
     CallStarted {
         call: CallId,
+    },
+    /// The tool has returned, and left its call to wait.
+    CallSuspended {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "Updates::is_empty")]
+        updates: Updates,
     },
     CallFinished {
         call: CallId,
@@ -128,12 +137,18 @@ pub(crate) enum Record {
     Reassigned {
         to: Arc<str>,
     },
-    /// A workflow's ask, step or race has its result.
+    /// A workflow calls a tool.
+    StepCalled {
+        step: CallId,
+        tool: String,
+        arguments: Value,
+    },
+    /// A workflow's ask, call, wait, step or race has its result.
     StepFinished {
         step: CallId,
         result: CallResult,
     },
-    /// A workflow no longer waits for an ask.
+    /// A workflow no longer waits for an ask, a call or a wait.
     StepDropped {
         step: CallId,
     },
@@ -179,7 +194,7 @@ pub(crate) enum Record {
     Recovered,
     /// The interrupted work is left alone until someone asks for it.
     Parked,
-    /// Nothing can go on until a person decides.
+    /// Nothing can go on until a wait ends.
     Paused,
     /// A new actor has taken up the open turn.
     Resumed,
@@ -271,24 +286,6 @@ pub(crate) struct TransferRequest {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Decision {
-    pub(crate) verdict: Verdict,
-    pub(crate) by: Option<String>,
-    pub(crate) operator: bool,
-    /// The sealed values of the placeholders in the verdict.
-    #[serde(default, skip_serializing_if = "Vault::is_empty")]
-    pub(crate) vault: Vault,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Verdict {
-    Approved,
-    Edited { arguments: Value },
-    Rejected { reason: Option<String> },
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Ending {
     /// The last message is the answer.
@@ -305,6 +302,8 @@ pub(crate) enum Ending {
     Cancelled,
     /// A new message took the run's place.
     Superseded,
+    /// A queued turn went into this open run, as an answer or as the message that woke its owner.
+    Merged(RunId),
     Failed(#[serde(with = "stored::failure")] Error),
 }
 
@@ -321,7 +320,7 @@ impl Ending {
             Self::Stopped { reason, .. } => Status::Stopped {
                 reason: reason.clone(),
             },
-            Self::Cancelled | Self::Superseded => Status::Cancelled,
+            Self::Cancelled | Self::Superseded | Self::Merged(_) => Status::Cancelled,
             Self::Failed(error) => Status::Failed {
                 error: error.clone(),
             },
@@ -368,9 +367,9 @@ impl Record {
     /// The attachments that this record names. Their bytes are stored as blobs.
     pub(crate) fn attachments(&self) -> Vec<&Attachment> {
         match self {
-            Self::Opened { message, .. } | Self::Imported { message } => {
-                message.attachments().collect()
-            }
+            Self::Opened { message, .. }
+            | Self::Imported { message }
+            | Self::Delivered { message, .. } => message.attachments().collect(),
             Self::Replied {
                 message, prompt, ..
             } => {
@@ -409,28 +408,23 @@ impl Record {
         }
     }
 
-    /// The approval that this record asks for.
-    pub(crate) fn approval(&self) -> Option<Approval> {
-        let Self::ApprovalRequested {
-            call,
-            path,
-            tool,
-            arguments,
-            reserved,
-            vault,
-        } = self
-        else {
-            return None;
-        };
-        Some(Approval {
-            id: call.to_string(),
-            agent: path.last()?.clone(),
-            path: path.clone(),
-            tool: tool.clone(),
-            arguments: arguments.clone(),
-            reserved: *reserved,
-            vault: vault.clone(),
-        })
+    /// The wait that this record opens.
+    pub(crate) fn wait(&self) -> Option<&OpenedWait> {
+        match self {
+            Self::WaitOpened(wait) => Some(wait),
+            _ => None,
+        }
+    }
+
+    /// The queued turn that this record merges into an open run, and that run.
+    pub(crate) fn merge(&self) -> Option<(RunId, &RunId)> {
+        match self {
+            Self::Abandoned {
+                id,
+                ending: Ending::Merged(into),
+            } => Some((id.run(), into)),
+            _ => None,
+        }
     }
 
     /// The inbox item that this record applies, if the inbox has it.
@@ -441,8 +435,8 @@ impl Record {
                 params: Some(_),
                 ..
             } => Some(id.run().into()),
-            Self::Decided { call, .. } => Some(call.clone().into()),
-            Self::Delivered { item, .. } => Some(item.clone()),
+            Self::Resolved { wait, .. } => Some(wait.clone().into()),
+            Self::Delivered { item, .. } | Self::SignalTaken { signal: item } => Some(item.clone()),
             _ => None,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::details::Details;
 use super::envelope::Envelope;
-use super::record::Record;
+use super::record::{Ending, Record};
 use super::selection::Part;
 use crate::id::{InvocationId, RunRenames};
 use crate::{Block, Message, Source, ToolCall, ToolResult};
@@ -38,12 +38,18 @@ impl Envelope {
 impl Record {
     fn rename_runs(&mut self, renames: &RunRenames) {
         match self {
+            Self::Abandoned {
+                ending: Ending::Merged(into),
+                ..
+            } => into.rename_run(renames),
             Self::Opened { id, .. } | Self::Abandoned { id, .. } | Self::Ended { id, .. } => {
                 id.rename_run(renames);
             }
-            Self::ApprovalRequested { call, .. }
-            | Self::Decided { call, .. }
-            | Self::CallStarted { call }
+            Self::WaitOpened(wait) => wait.id.rename_run(renames),
+            Self::Resolved { wait, .. } => wait.rename_run(renames),
+            Self::CallStarted { call }
+            | Self::CallSuspended { call, .. }
+            | Self::StepCalled { step: call, .. }
             | Self::CallFinished { call, .. }
             | Self::StepFinished { step: call, .. }
             | Self::StepDropped { step: call } => call.rename_run(renames),
@@ -83,6 +89,7 @@ impl Record {
             | Self::Trimmed(_)
             | Self::Summarized(_)
             | Self::Reassigned { .. }
+            | Self::SignalTaken { .. }
             | Self::Reopened
             | Self::WindingUp { .. }
             | Self::Recovered

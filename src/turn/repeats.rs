@@ -34,7 +34,7 @@ impl Machine {
         let earlier: Vec<_> = earlier.into_iter().map(results).collect();
         let mut refused: Vec<CallId> = Vec::new();
         for (id, open) in &self.conversation.turn.calls {
-            let is_untouched = !open.requested && !open.started && open.result.is_none();
+            let is_untouched = open.progress.is_untouched() && open.result.is_none();
             if !is_untouched || rules.is_repeatable(&open.call.tool) {
                 continue;
             }

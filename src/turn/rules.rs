@@ -1,6 +1,7 @@
 //! What the machine asks of an agent's definition when it decides something new.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -52,6 +53,8 @@ pub(crate) struct Settings {
     pub(crate) calls_per_step: usize,
     pub(crate) concurrency: usize,
     pub(crate) result_bytes: usize,
+    pub(crate) question_timeout: Option<Duration>,
+    pub(crate) longest_wait: Duration,
 }
 
 /// What decides an agent's next step.
@@ -66,18 +69,18 @@ pub(crate) enum Driver {
 pub(crate) enum Route {
     Run {
         job: JobKind,
-        gate: Gate,
+        gate: Option<Gate>,
         idempotent: bool,
     },
     Transfer(TransferRequest),
 }
 
-/// Who must agree before a call runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Gate {
-    Nobody,
-    Anyone,
-    Operator,
+/// The approval that a call needs before it runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Gate {
+    /// Whether only an operator may give it.
+    pub(crate) reserved: bool,
+    pub(crate) timeout: Option<Duration>,
 }
 
 /// Reads a call's arguments. Servers send nothing, or null, for a tool that takes none.

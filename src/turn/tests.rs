@@ -63,11 +63,7 @@ impl Rules for Team {
         };
         Ok(Route::Run {
             job,
-            gate: if tool == "gated" {
-                Gate::Anyone
-            } else {
-                Gate::Nobody
-            },
+            gate: (tool == "gated").then(Gate::default),
             idempotent: tool == "idempotent",
         })
     }
@@ -137,16 +133,14 @@ impl Harness {
         let conversation = self.replay();
         let request = TurnRequest {
             prompt: "go".into(),
-            attachments: Vec::new(),
-            earlier: Vec::new(),
-            params: RunParams::default(),
-            updates: Default::default(),
-            expenses: Vec::new(),
-            replaces: false,
-            own_only: false,
+            ..TurnRequest::default()
         };
         let opening = (!conversation.is_open())
             .then(|| request.into_opening(RunId::new(format!("r{}", self.committed))));
+        let open_waits = conversation
+            .pending_waits()
+            .map(|wait| wait.id.clone())
+            .collect();
         self.machine = Machine::new(
             conversation,
             Some(crate::Source::owner("a", "r".into()).into()),
@@ -155,18 +149,18 @@ impl Harness {
             opening,
             attempt: Attempt::Resumed,
             commands,
-            withdrawn: Vec::new(),
+            open_waits,
             waiting: Default::default(),
         });
     }
 
     fn step(&mut self, input: Input) {
-        let step = self.machine.step(&self.team, input);
+        let step = self.machine.step(&self.team, 0, input);
         self.requested.extend(
             step.records
                 .iter()
-                .filter_map(|recorded| recorded.record.approval())
-                .map(|approval| CallId::new(approval.id)),
+                .filter_map(|recorded| recorded.record.wait())
+                .map(|wait| wait.id.call()),
         );
         let is_started = |call: &CallId| {
             let started = Record::CallStarted { call: call.clone() };
@@ -255,12 +249,7 @@ impl Harness {
                 } else {
                     Verdict::Rejected { reason: None }
                 };
-                let command = CallCommand::Decide(Decision {
-                    verdict,
-                    by: None,
-                    operator: false,
-                    vault: Default::default(),
-                });
+                let command = CallCommand::Resolve(Resolution::new(verdict, 0).into());
                 if self.machine.has_exited() {
                     self.restart(vec![(id.into(), command)])
                 } else {

@@ -105,7 +105,6 @@ impl Work {
         ids
     }
 
-    /// Marks a job as paused. One that may have missed a command is queued again instead.
     pub(super) fn paused(&self) -> usize {
         self.paused
     }

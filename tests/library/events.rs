@@ -108,7 +108,7 @@ async fn events_serialize_to_flat_objects() {
     assert_eq!(lines[5], text);
     let usage = |calls, input, output| json!({"model_calls": calls, "input_tokens": input, "output_tokens": output});
     let mut last = json!({"type": "run_finished", "thread": "t1", "run": "R", "status": "answered", "agent": "lead", "text": "Done",
-                      "usage": usage(3, 8, 3), "usage_by_agent": {"lead": usage(2, 5, 1), "rust": usage(1, 3, 2)}, "approvals": []});
+                      "usage": usage(3, 8, 3), "usage_by_agent": {"lead": usage(2, 5, 1), "rust": usage(1, 3, 2)}, "approvals": [], "waits": []});
     (
         last["usage"]["unmetered_calls"],
         last["usage_by_agent"]["lead"]["unmetered_calls"],

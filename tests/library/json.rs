@@ -68,7 +68,7 @@ fn a_failed_outcome_reads_back_with_its_errors_class() {
         "text": "",
         "usage": Usage::default(),
         "usage_by_agent": {},
-        "approvals": [],
+        "approvals": [], "waits": [],
     }));
 
     assert_eq!(outcome.output::<String>().unwrap_err().code(), "model");

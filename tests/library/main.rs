@@ -63,5 +63,6 @@ mod tools;
 mod traces;
 mod typed_output;
 mod users;
+mod waits;
 mod watched_store;
 mod workflows;

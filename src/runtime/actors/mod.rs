@@ -9,3 +9,4 @@ mod connection;
 pub(super) mod peers;
 pub(super) mod root;
 mod thread;
+mod waker;

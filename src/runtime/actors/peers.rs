@@ -123,7 +123,7 @@ async fn take_orphans(runtime: &RuntimeContext, root: &ActorRef<RootMessage>) {
         .ok();
     loop {
         runtime.store.wait_for_peer_exit().await;
-        match interrupted_threads(&*runtime.store).await {
+        match threads_with(&*runtime.store, ThreadStatus::Interrupted).await {
             Ok(threads) => {
                 let resume = |thread: &String| unattended(runtime, thread, ResumeMode::Adopt);
                 resume_in_turn(runtime, root, threads.iter().map(resume)).await;
@@ -135,12 +135,11 @@ async fn take_orphans(runtime: &RuntimeContext, root: &ActorRef<RootMessage>) {
     }
 }
 
-pub(in crate::runtime) async fn interrupted_threads(
+pub(in crate::runtime) async fn threads_with(
     store: &dyn Store,
+    status: ThreadStatus,
 ) -> Result<Vec<String>, StoreError> {
-    let mut filter = Filter::default()
-        .status(ThreadStatus::Interrupted)
-        .limit(1000);
+    let mut filter = Filter::default().status(status).limit(1000);
     let mut threads = Vec::new();
     loop {
         let page = retry_store(|| store.list(&filter)).await?;

@@ -17,8 +17,8 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connection::Connections;
-use super::peers;
 use super::thread::{self, ThreadContext};
+use super::{peers, waker};
 use crate::Error;
 use crate::runtime::context::RuntimeContext;
 use crate::runtime::protocol::{Eviction, RootMessage, ThreadMessage};
@@ -107,6 +107,8 @@ struct Root {
     phase: Phase,
     /// Watches the other runtimes on the store.
     peers: Option<OwnedTask>,
+    /// Wakes the threads that are due.
+    waker: Option<OwnedTask>,
     _notices: Option<OwnedTask>,
 }
 
@@ -145,6 +147,7 @@ impl Root {
             eviction_timer: Timer::new(&myself),
             phase: Phase::Serving,
             peers: Some(spawner.spawn_owned(peers::watch(runtime.clone(), myself.clone()))),
+            waker: Some(spawner.spawn_owned(waker::run(runtime.clone(), myself.clone()))),
             _notices: notifier.map(|notifier| spawner.spawn_owned(notifier.sweep_for_ever())),
             runtime,
             myself,
@@ -320,6 +323,7 @@ impl Root {
     fn shut_down(&mut self) {
         self.phase = Phase::ShuttingDown;
         self.peers = None;
+        self.waker = None;
         let threads: Vec<_> = self
             .threads
             .iter()

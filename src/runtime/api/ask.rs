@@ -26,6 +26,10 @@ impl Thread {
     /// that was interrupted or waits for approval. A runtime that
     /// [takes over](crate::Runtime::resume_interrupted) from other nodes carries an interrupted one
     /// on first.
+    ///
+    /// While the open run has exactly one question, the message is its answer. It never cancels a
+    /// timer or a wait for a signal: it wakes an owner that waits by a call of its own, and otherwise
+    /// queues.
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         Ask::new(self.clone(), prompt.into())
     }
@@ -347,6 +351,8 @@ impl Ask {
             updates: Default::default(),
             expenses: Vec::new(),
             replaces: self.if_busy == IfBusy::Replace,
+            defers: self.if_busy == IfBusy::Defer,
+            answers: None,
             own_only: self.if_foreign == IfForeign::Refuse,
         })
     }

@@ -155,7 +155,7 @@ impl RuntimeBuilder {
     }
 
     /// Calls `hook` for every run that ends, at least once, and across restarts if the store is
-    /// durable. A run that waits for approval has not ended.
+    /// durable. A run that waits has not ended.
     ///
     /// A call that fails, panics or takes more than a minute is made again about a minute later.
     pub fn on_finished<F>(self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
@@ -263,6 +263,7 @@ impl RuntimeBuilder {
             topics: Topics::new(team.clone()),
             services: Arc::new(services),
             registry: Default::default(),
+            wakeups: Default::default(),
             mode: Default::default(),
             stopped: Default::default(),
             requests: Default::default(),

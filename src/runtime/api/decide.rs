@@ -1,4 +1,4 @@
-//! A person's word on a call that waits.
+//! A decision or an answer for something that waits.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -6,10 +6,10 @@ use serde_json::Value;
 use super::checks;
 use super::run::{Interest, Run};
 use super::thread::Thread;
-use crate::id::WaitId;
+use crate::id::{RunId, WaitId};
 use crate::state::storable;
-use crate::thread::Command;
-use crate::turn::{Decision, Verdict};
+use crate::thread::{Command, ResolveCommand};
+use crate::turn::{Resolution, Verdict};
 use crate::{Error, Outcome};
 
 impl Thread {
@@ -18,14 +18,24 @@ impl Thread {
         Decide::new(self.clone(), approval, Verdict::Approved)
     }
 
-    /// Refuses the call that waits under this id. The model reads `reason`, which may be empty.
+    /// Answers the question that waits under this id, or gives a [deferred](crate::Context::defer)
+    /// call its result. An answer of the wrong type is refused, and the question stays.
+    pub fn answer(&self, wait: &str, value: impl Serialize) -> Decide {
+        Decide {
+            answer: Some(storable(value)),
+            ..Decide::new(self.clone(), wait, Verdict::Approved)
+        }
+    }
+
+    /// Refuses the call that waits under this id, declines such a question, or fails such a deferred
+    /// call. The model reads `reason`, which may be empty.
     pub fn reject(&self, approval: &str, reason: &str) -> Decide {
         let reason = (!reason.trim().is_empty()).then(|| reason.to_owned());
         Decide::new(self.clone(), approval, Verdict::Rejected { reason })
     }
 }
 
-/// A decision on an [`Approval`](crate::Approval) that has not been sent. Sending it carries the
+/// A decision or an answer for a [`Wait`](crate::Wait) that has not been sent. Sending it carries the
 /// run on: await it for the run's next [`Outcome`], or [`stream`](Self::stream) it.
 #[must_use = "a decision does nothing until it is awaited or streamed"]
 pub struct Decide {
@@ -33,6 +43,7 @@ pub struct Decide {
     wait: WaitId,
     verdict: Verdict,
     arguments: Option<Result<Value, String>>,
+    answer: Option<Result<Value, String>>,
     by: Option<String>,
     operator: bool,
 }
@@ -44,6 +55,7 @@ impl Decide {
             wait: WaitId::new(approval),
             verdict,
             arguments: None,
+            answer: None,
             by: None,
             operator: false,
         }
@@ -57,7 +69,7 @@ impl Decide {
         }
     }
 
-    /// Records who decides.
+    /// Records who decides. Only the thread's user may answer, if it has one.
     pub fn by(self, user: impl Into<String>) -> Self {
         Self {
             by: Some(user.into()),
@@ -66,7 +78,7 @@ impl Decide {
         }
     }
 
-    /// Records who decides, and vouches that they may decide
+    /// Records who decides, and vouches that they may answer on any thread, and decide
     /// [reserved](crate::Tool::reserved_for_operator) approvals.
     pub fn by_operator(self, operator: impl Into<String>) -> Self {
         Self {
@@ -94,29 +106,33 @@ impl Decide {
         if let Some(user) = &self.by {
             checks::id("user", user)?;
         }
-        let verdict = match (self.verdict, self.arguments) {
-            (Verdict::Rejected { .. }, Some(_)) => {
-                return Err(Error::Input("a rejection takes no arguments".into()));
-            }
-            (Verdict::Rejected { reason }, None) => {
+        let verdict = match (self.verdict, self.arguments, self.answer) {
+            (Verdict::Approved, None, None) => Verdict::Approved,
+            (Verdict::Approved, Some(arguments), None) => Verdict::Edited {
+                arguments: checks::value(limits, "the edit", arguments)?,
+            },
+            (_, None, Some(answer)) => Verdict::Answered {
+                value: checks::value(limits, "the answer", answer)?,
+            },
+            (Verdict::Rejected { reason }, None, None) => {
                 checks::size(limits, "the reason", reason.as_ref().map_or(0, String::len))?;
                 Verdict::Rejected { reason }
             }
-            (_, Some(arguments)) => Verdict::Edited {
-                arguments: checks::value(limits, "the edit", arguments)?,
-            },
-            (verdict, None) => verdict,
+            (Verdict::Rejected { .. }, ..) => {
+                return Err(Error::Input("a rejection takes no arguments".into()));
+            }
+            _ => return Err(Error::Input("an answer takes no arguments".into())),
         };
-        let decision = Decision {
-            verdict,
+        let resolution = Resolution {
             by: self.by,
             operator: self.operator,
-            vault: Default::default(),
+            ..Resolution::new(verdict, 0)
         };
-        Ok(Command::Resolve {
+        Ok(Command::Resolve(ResolveCommand {
+            id: RunId::generate(),
             wait: self.wait,
-            decision,
-        })
+            resolution: Box::new(resolution),
+        }))
     }
 }
 

@@ -70,8 +70,8 @@ impl Thread {
         self.submit(command, Interest::Events)
     }
 
-    /// Cancels one subagent, background task or tool call, by its
-    /// [invocation](crate::Source::invocation) or call id. Its caller is told so and carries on,
+    /// Cancels one subagent, background task, tool call or wait, by its
+    /// [invocation](crate::Source::invocation) or id. Its caller is told so and carries on,
     /// which the run that this gives follows.
     pub fn cancel_call(&self, id: &str) -> Run {
         self.submit(
@@ -151,8 +151,8 @@ impl Thread {
             Command::Ask(ask) if ask.placement == Placement::AnyNode => admission.admit_message(),
             Command::Ask(ask) if ask.turn.params.throwaway => admission.admit_only_turn(),
             Command::Ask(_) => admission.admit_turn(&self.id),
-            Command::Steer(_) => admission.admit_message(),
-            Command::Resolve { .. } | Command::Cancel(_) | Command::Resume { .. } => {
+            Command::Steer(_) | Command::Signal(_) => admission.admit_message(),
+            Command::Resolve(_) | Command::Cancel(_) | Command::Resume { .. } => {
                 return Ok(None);
             }
         };
@@ -185,7 +185,8 @@ impl Run {
     }
 
     /// The run's id, to [attach](Thread::attach) by. That of an ask is known at once, and any other
-    /// with its first event.
+    /// with its first event. If the ask answers a question or wakes the owner, its events and its
+    /// outcome are those of the run that waited, which this id then stands for.
     pub fn id(&self) -> Option<&str> {
         self.id.as_deref()
     }

@@ -16,6 +16,7 @@ use crate::runtime::actors::peers;
 use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::protocol::RootMessage;
 use crate::runtime::registry::LiveActor;
+use crate::store::ThreadStatus;
 use crate::thread::{Command, ResumeMode};
 use crate::util::new_id;
 use crate::{Error, Memories, Source};
@@ -30,8 +31,7 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Asks on a new thread, which is deleted when the run ends. One that waits for approval is
-    /// kept until then.
+    /// Asks on a new thread, which is deleted when the run ends. One that waits is kept until then.
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         self.new_thread().ask(prompt).throwaway()
     }
@@ -64,14 +64,17 @@ impl Runtime {
     /// Work past the limit on [`runs`](crate::Limits::runs) waits its turn, and work that keeps
     /// crashing is parked. The runs go on if they are dropped.
     ///
-    /// From then on the runtime also takes up what other processes on its store leave. On PostgreSQL
+    /// From then on the runtime also takes up what other processes on its store leave, and wakes
+    /// every thread whose timer or deadline is due, not only those that it ran itself. On PostgreSQL
     /// this gives only the first few runs, since each node takes its share, also of what is
     /// [enqueued](Ask::enqueue).
     pub async fn resume_interrupted(&self) -> Result<Vec<Run>, Error> {
         let context = self.context();
         let runs = match context.store.cluster() {
             Some(cluster) => self.adopt(retry_store(|| cluster.offer(peers::room(context))).await?),
-            None => self.resume_in_turn(peers::interrupted_threads(&*context.store).await?),
+            None => self.resume_in_turn(
+                peers::threads_with(&*context.store, ThreadStatus::Interrupted).await?,
+            ),
         };
         context.advance_mode(NodeMode::Worker);
         Ok(runs)

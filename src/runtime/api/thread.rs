@@ -6,10 +6,8 @@ use std::sync::Arc;
 use ractor::{ActorRef, ActorStatus};
 
 use super::schedules::CompiledSchedule;
-use super::threads::Threads;
 use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::protocol::RootMessage;
-use crate::{Approval, Error};
 
 /// What every handle of one runtime holds. The runtime stops when the last of them is dropped.
 pub(super) struct RuntimeHandle {
@@ -50,22 +48,13 @@ impl Thread {
     /// tasks included.
     ///
     /// Their usage then includes their tasks', and their status is
-    /// [waiting](crate::Status::Waiting) if a task waits for approval.
+    /// [waiting](crate::Status::Waiting) if a task waits.
     #[must_use]
     pub fn until_idle(self) -> Self {
         Self {
             until_idle: true,
             ..self
         }
-    }
-
-    /// The approvals that are pending in it, without waking it.
-    pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
-        let pending = Threads::of(self.runtime()).approvals_of(&self.id).await?;
-        Ok(pending
-            .into_iter()
-            .map(|pending| pending.approval)
-            .collect())
     }
 
     pub(super) fn runtime(&self) -> &Arc<RuntimeContext> {

@@ -1,6 +1,5 @@
 //! Stored threads as data. None of this needs an actor, or even a team.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,8 +17,8 @@ use crate::runtime::context::RuntimeContext;
 use crate::store::{Claim, Filter, ThreadInfo, ThreadStatus};
 use crate::thread::ThreadView;
 use crate::turn::{Conversation, Envelope, Record};
-use crate::util::{excerpt, new_id, time_of};
-use crate::{Approval, Error, Event, Message, Outcome, State, Store, StoreError};
+use crate::util::{excerpt, new_id};
+use crate::{Error, Event, Message, Outcome, State, Store, StoreError, Wait};
 
 /// The threads in a store. What changes one fails with [`Error::Busy`] while a runtime works on it.
 #[derive(Clone)]
@@ -43,20 +42,6 @@ pub struct Snapshot {
     pub state: State,
 }
 
-/// An [`Approval`] with its whereabouts.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct PendingApproval {
-    /// The thread to decide it on.
-    pub thread: String,
-    /// Who asked for the run that made the call.
-    pub user: Option<String>,
-    /// When it was requested.
-    pub since: SystemTime,
-    /// The request.
-    pub approval: Approval,
-}
-
 /// Where a run stands.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -67,7 +52,7 @@ pub enum RunStatus {
     Running,
     /// Its runtime stopped in the middle of it, and it can be [resumed](crate::Thread::resume).
     Interrupted,
-    /// It has ended, or waits for approval.
+    /// It has ended, or waits.
     Finished(Box<Outcome>),
 }
 
@@ -81,7 +66,7 @@ impl Threads {
         }
     }
 
-    /// Lets its [approvals](Self::approvals) show the real values that `screen` sealed. A runtime's
+    /// Lets its [waits](Self::waits) show the real values that `screen` sealed. A runtime's
     /// do so anyway.
     #[must_use]
     pub fn unsealing(self, screen: impl Screen) -> Self {
@@ -186,7 +171,7 @@ impl Threads {
         for (id, item) in items {
             view.receive(id, item);
         }
-        let Some(mut outcome) = outcome else {
+        let Some(outcome) = outcome else {
             if view.queue().contains_key(&run) {
                 return Ok(RunStatus::Queued);
             }
@@ -195,11 +180,9 @@ impl Threads {
                 "thread `{thread}` has no run `{run}`"
             )));
         };
-        if view.runs().open().is_none() || view.only_waits(&run.into()) {
-            let waits = view.pending_waits().into_iter();
-            outcome.approvals = waits
-                .map(|wait| self.revealed(wait.approval.clone()))
-                .collect();
+        if view.runs().open().is_none() || view.only_waits(&InvocationId::new(outcome.run.as_str()))
+        {
+            let outcome = outcome.with_waits(self.waits_in_view(&view));
             return Ok(RunStatus::Finished(Box::new(outcome)));
         }
         let listed = self.list(&Filter::default().id(thread)).await?;
@@ -315,88 +298,14 @@ impl Threads {
         Ok(pruned)
     }
 
-    /// Every approval that is pending in any thread, oldest first. A damaged thread is logged and
-    /// left out.
-    pub async fn approvals(&self) -> Result<Vec<PendingApproval>, Error> {
-        self.approvals_in(&Filter::default().limit(usize::MAX))
-            .await
-    }
-
-    /// The pending approvals of one page of threads, oldest first.
-    ///
-    /// The page has the first `filter.limit` threads that pass `filter` and have any, whatever their
-    /// status. The greatest thread id in it leads to the next page.
-    pub async fn approvals_in(&self, filter: &Filter) -> Result<Vec<PendingApproval>, Error> {
-        let mut wanted = filter.limit;
-        let mut filter = filter.clone();
-        let mut pending = Vec::new();
-        while wanted > 0 {
-            filter.limit = wanted.clamp(16, 1000);
-            let threads = self.unfinished(&filter).await?;
-            let Some(last) = threads.last() else { break };
-            filter.after.clone_from(last);
-            for thread in threads {
-                match self.approvals_of(&thread).await {
-                    Ok(approvals) if approvals.is_empty() => {}
-                    Ok(approvals) => {
-                        pending.extend(approvals);
-                        wanted -= 1;
-                    }
-                    Err(error @ StoreError::Damaged(_)) => {
-                        tracing::warn!(parent: None, thread, %error, "a thread's approvals are unreadable");
-                    }
-                    Err(error) => return Err(error.into()),
-                }
-                if wanted == 0 {
-                    break;
-                }
-            }
-        }
-        pending.sort_by_key(|pending| pending.since);
-        Ok(pending)
-    }
-
-    /// The ids of one page of the threads that pass `filter` and have open work.
-    async fn unfinished(&self, filter: &Filter) -> Result<Vec<String>, Error> {
-        use ThreadStatus::{Interrupted, Parked, Running, Waiting};
-        let mut threads = BTreeSet::new();
-        // Running first, since that is the status that turns into the others.
-        for status in [Running, Interrupted, Parked, Waiting] {
-            let page = self.list(&filter.clone().status(status)).await?;
-            threads.extend(page.into_iter().map(|thread| thread.id));
-        }
-        Ok(threads.into_iter().take(filter.limit).collect())
-    }
-
-    pub(super) async fn approvals_of(
-        &self,
-        thread: &str,
-    ) -> Result<Vec<PendingApproval>, StoreError> {
-        let view = replay::view(&*self.store, thread).await?;
-        let pending = view.pending_waits().into_iter().map(|wait| {
-            let ledger = view
-                .runs()
-                .ledger(&InvocationId::new(wait.approval.id.as_str()).run());
-            PendingApproval {
-                thread: thread.into(),
-                user: ledger
-                    .and_then(|ledger| ledger.params.user.as_deref())
-                    .map(Into::into),
-                since: time_of(wait.since),
-                approval: self.revealed(wait.approval.clone()),
-            }
-        });
-        Ok(pending.collect())
-    }
-
-    fn revealed(&self, mut approval: Approval) -> Approval {
+    pub(super) fn revealed(&self, mut wait: Wait) -> Wait {
         if let Some(team) = &self.team {
-            approval = team.revealed(approval);
+            wait = team.revealed(wait);
         }
         if let Some(screen) = &self.screen {
-            approval.reveal(&[&**screen]);
+            wait.reveal(&[&**screen]);
         }
-        approval
+        wait
     }
 
     /// Fails unless the store takes a write, as a check of a service's readiness needs to know. It

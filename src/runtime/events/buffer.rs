@@ -192,6 +192,7 @@ fn weight(kind: &EventKind) -> usize {
         } => tool.len() + json_weight(arguments),
         EventKind::ApprovalRequested { approval } => json_weight(&approval.arguments),
         EventKind::Progress { call, message, .. } => call.len() + message.len(),
+        EventKind::WaitStarted { wait } => json_weight(&serde_json::json!(wait.kind)),
         EventKind::Handoff { reason, .. } => reason.as_ref().map_or(0, String::len),
         _ => 0,
     };

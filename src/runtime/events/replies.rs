@@ -90,8 +90,8 @@ impl Replies {
             // An agent commits none of these while its model replies.
             Record::Started
             | Record::Corrected { .. }
-            | Record::ApprovalRequested { .. }
-            | Record::Decided { .. }
+            | Record::WaitOpened(_)
+            | Record::Resolved { .. }
             | Record::CallStarted { .. }
             | Record::CallFinished { .. }
             | Record::StepFinished { .. }

@@ -370,6 +370,18 @@ impl State {
             }
         }
         self.position = envelope.position;
+        self.follow_merge(envelope);
+    }
+
+    /// Goes on with the run that the followed turn has gone into, if `envelope` tells of that.
+    fn follow_merge(&mut self, envelope: &Envelope) {
+        if let (Scope::Run(anchor), Some((turn, into))) = (&mut self.scope, envelope.record.merge())
+            && turn == anchor.run
+        {
+            anchor.run = into.clone();
+            anchor.has_begun = true;
+            self.greet();
+        }
     }
 
     /// Notes that the run has begun if `first` is an event of it, and greets if no record does.

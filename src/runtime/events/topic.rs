@@ -94,13 +94,11 @@ impl Topic {
             .any(|subscription| subscription.strong_count() > 0)
     }
 
-    /// The events of a record, with the real values in the arguments of approvals.
+    /// The events of a record, with the real values in its wait.
     pub(super) fn project(&self, envelope: &Envelope) -> Vec<Event> {
         let mut events = events::project(&self.thread, envelope);
-        for event in &mut events {
-            if let EventKind::ApprovalRequested { approval } = &mut event.kind {
-                *approval = self.team.revealed(approval.clone());
-            }
+        if let (Some(opened), [event]) = (envelope.record.wait(), &mut events[..]) {
+            event.kind = events::wait_started(self.team.revealed(opened.to_wait()));
         }
         events
     }

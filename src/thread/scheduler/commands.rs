@@ -10,7 +10,7 @@ use crate::thread::io::{Effect, HolderEffect, Reply};
 use crate::thread::screening::{Incoming, Kind};
 use crate::thread::waiters::Goal;
 use crate::thread::work::Recovery;
-use crate::turn::{Decision, Ending, InboxItem, Record, TaskSpec};
+use crate::turn::{Ending, InboxItem, Record, TaskSpec, TurnRequest};
 use crate::{Error, StoreError};
 
 impl Scheduling<'_> {
@@ -21,7 +21,8 @@ impl Scheduling<'_> {
         let served = match command {
             Command::Ask(ask) => self.ask(caller, *ask),
             Command::Steer(steer) => self.steer(caller, *steer),
-            Command::Resolve { wait, decision } => self.resolve(caller, wait, decision),
+            Command::Resolve(resolve) => self.resolve(caller, resolve),
+            Command::Signal(signal) => self.signal(caller, *signal),
             Command::Cancel(target) => self.cancel(caller, target),
             Command::Resume { run, mode } => self.resume(caller, run, mode),
         };
@@ -47,17 +48,23 @@ impl Scheduling<'_> {
         {
             work.take_over(self.view, self.rules, &mut self.scheduler.effects);
         }
-        let is_busy = self.progress().is_busy() || !self.scheduler.screening.is_empty();
-        if ask.if_busy == IfBusy::Refuse && is_busy {
+        let turn = self.mark_answer(ask.turn)?;
+        if ask.if_busy == IfBusy::Refuse && self.would_queue(&turn) {
             return Err(check::busy(self.rules).into());
         }
         self.scheduler.screening.enqueue(Incoming {
             id: ask.run,
             kind: Kind::Turn(ask.placement),
-            turn: ask.turn,
+            turn,
             callers: vec![caller],
         });
         Ok(())
+    }
+
+    fn would_queue(&self, turn: &TurnRequest) -> bool {
+        let merges = turn.answers.is_some() || self.view.is_woken_by(turn, self.rules.now());
+        let is_busy = self.progress().is_busy() || self.view.is_sleeping();
+        is_busy && !merges || !self.scheduler.screening.is_empty()
     }
 
     fn steer(&mut self, caller: Caller, steer: SteerCommand) -> Result<(), Reply> {
@@ -71,36 +78,24 @@ impl Scheduling<'_> {
         Ok(())
     }
 
-    fn resolve(&mut self, caller: Caller, wait: WaitId, decision: Decision) -> Result<(), Reply> {
-        let call = InvocationId::from(wait.clone());
-        let decision = match check::decision(self.view, self.rules, &wait, decision) {
-            Ok(decision) => decision,
-            // The decision took effect before the restart.
-            Err(_) if caller.is_repeat => {
-                return self.resume(caller, Some(call.run()), ResumeMode::Attach);
-            }
-            Err(refusal) => return Err(refusal),
-        };
-        let item = InboxItem::Decision(decision.clone());
-        self.post_for_call(caller, &call, wait.clone().into(), item);
-        self.scheduler
-            .unconfirmed
-            .push_back((caller.request, wait, decision));
-        Ok(())
-    }
-
     fn cancel(&mut self, caller: Caller, target: CancelTarget) -> Result<(), Reply> {
         match target {
             CancelTarget::Thread => self.cancel_runs(caller, |_| true),
             CancelTarget::Run(run) if !self.knows(&run) => {
                 return Err(check::no_such_run(self.rules, Some(&run)).into());
             }
-            CancelTarget::Run(run) => self.cancel_runs(caller, |other| *other == run),
+            CancelTarget::Run(run) => {
+                let run = self.view.runs().merged(run);
+                self.cancel_runs(caller, |other| *other == run);
+            }
             CancelTarget::RunOf { request, run } => {
                 let run = run.or_else(|| self.run_of(request));
+                let run = run.map(|run| self.view.runs().merged(run));
                 self.cancel_runs(caller, |other| Some(other) == run.as_ref());
             }
             CancelTarget::Call(call) if self.is_open(&call) => {
+                // A wait's id stands for its call.
+                let call = WaitId::new(call).call().invocation();
                 let item = InboxItem::CancelCall(call.clone());
                 self.post_for_call(caller, &call, InboxId::generate(), item);
                 self.push(Effect::Accept(caller.request));
@@ -143,7 +138,13 @@ impl Scheduling<'_> {
         self.scheduler.waiters.add(caller, Goal::Cancelled(runs));
     }
 
-    fn post_for_call(&mut self, caller: Caller, call: &InvocationId, id: InboxId, item: InboxItem) {
+    pub(super) fn post_for_call(
+        &mut self,
+        caller: Caller,
+        call: &InvocationId,
+        id: InboxId,
+        item: InboxItem,
+    ) {
         self.push(Effect::Attach(caller.request, call.run()));
         self.push(Effect::Post(id, item));
         self.scheduler.waiters.add(caller, Goal::of_call(call));
@@ -152,7 +153,7 @@ impl Scheduling<'_> {
         }
     }
 
-    fn resume(
+    pub(super) fn resume(
         &mut self,
         caller: Caller,
         run: Option<RunId>,
@@ -163,6 +164,7 @@ impl Scheduling<'_> {
             return Err(check::busy(self.rules).into());
         }
         let run = run.or_else(|| self.default_run(mode));
+        let run = run.map(|run| self.view.runs().merged(run));
         let Some(run) = run.clone().filter(|run| self.knows(run)) else {
             return Err(check::no_such_run(self.rules, run.as_ref()).into());
         };
@@ -213,6 +215,7 @@ impl Scheduling<'_> {
         let is_queued = view.queue().contains_key(run);
         // An old run's outcome is no reason to disturb what came after it.
         if !is_queued && view.runs().latest() != Some(run) {
+            work.attend_to_waits();
             return Ok(());
         }
         let recovery = match mode {
@@ -268,6 +271,7 @@ impl Scheduling<'_> {
             .insert(Box::default())
             .tasks
             .add_found(tasks);
+        self.scheduler.waiters.follow_merges(self.view);
         let waiters = self.scheduler.waiters.goals();
         let waiters: Vec<_> = waiters
             .map(|(request, goal)| (request, goal.clone()))

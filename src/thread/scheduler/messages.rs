@@ -1,4 +1,4 @@
-//! Stores or rejects a prompt or a steering message, once middleware has screened it.
+//! Stores or rejects a prompt, an answer or a steering message, once middleware has screened it.
 
 use std::sync::Arc;
 
@@ -35,6 +35,12 @@ impl Scheduling<'_> {
         let stored = self.check_user(&turn).and_then(|()| match kind {
             Kind::Turn(placement) => self.accept_turn(id, turn, placement, &callers),
             Kind::Steering(to) => self.accept_steering(id, turn, to, &callers),
+            Kind::Answer(sent) => {
+                for &caller in &callers {
+                    self.accept_answer(caller, (*sent).clone(), turn.clone());
+                }
+                Ok(())
+            }
         });
         if let Err(refusal) = stored {
             self.refuse(&callers, &refusal);
@@ -54,12 +60,19 @@ impl Scheduling<'_> {
         placement: Placement,
         callers: &[Caller],
     ) -> Result<(), Error> {
-        if turn.replaces || !self.progress().is_busy() {
-            check::operator(self.view)?;
+        let leaves_run_open = turn.defers || turn.answers.is_some() || self.view.is_sleeping();
+        if turn.replaces || !leaves_run_open && !self.progress().is_busy() {
+            check::operator(self.view, self.rules)?;
         }
         let is_holder = self.scheduler.work.is_some();
         let queued = match &mut self.scheduler.work {
-            Some(work) => work.offer_turn(self.view, &run, turn),
+            Some(work) => work.offer_turn(
+                self.view,
+                self.rules,
+                &run,
+                turn,
+                &mut self.scheduler.effects,
+            ),
             None => Some(turn),
         };
         let Some(turn) = queued else {
@@ -121,9 +134,10 @@ impl Scheduling<'_> {
             text: message.prompt,
             updates: message.updates,
             expenses: message.expenses,
-            is_result: false,
+            ..InboxMessage::default()
         };
         self.push(Effect::Post(id.into(), InboxItem::Message(message)));
+        self.attend_to_waits();
         for caller in callers {
             self.push(Effect::Reply(caller.request, Reply::Stored));
         }
@@ -133,15 +147,19 @@ impl Scheduling<'_> {
     /// Ends a message that middleware has stopped, or that was cancelled on its way in.
     pub(super) fn reject(&mut self, message: Incoming, agent: Arc<str>, ending: Ending) {
         let requests: Vec<_> = message.requests().collect();
-        let Kind::Steering(to) = &message.kind else {
-            return self.push(Effect::Reject(Box::new(Rejection {
-                run: message.id,
-                turn: message.turn,
-                agent,
-                ending,
-                was_queued: false,
-                requests,
-            })));
+        let to = match &message.kind {
+            Kind::Steering(to) => to.clone(),
+            Kind::Answer(_) => message.turn.answers.map(|it| it.wait.into()),
+            Kind::Turn(_) => {
+                return self.push(Effect::Reject(Box::new(Rejection {
+                    run: message.id,
+                    turn: message.turn,
+                    agent,
+                    ending,
+                    was_queued: false,
+                    requests,
+                })));
+            }
         };
         let task = to.as_ref().and_then(InvocationId::task);
         let work = self.scheduler.work.as_ref();

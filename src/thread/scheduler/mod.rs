@@ -2,6 +2,7 @@
 
 mod commands;
 mod messages;
+mod waits;
 
 use std::collections::VecDeque;
 
@@ -15,14 +16,14 @@ use super::waiters::{Progress, Waiters};
 use super::work::Work;
 use crate::Error;
 use crate::id::{InvocationId, RunId, WaitId};
-use crate::turn::{Decision, TurnRequest};
+use crate::turn::{Resolution, TurnRequest};
 
 #[derive(Debug, Default)]
 pub(crate) struct Scheduler {
     screening: ScreeningQueue,
     waiters: Waiters,
-    /// Decisions that have been posted. One from another node may have got there first.
-    unconfirmed: VecDeque<(RequestId, WaitId, Decision)>,
+    /// Resolutions that have been posted. One from another node may have got there first.
+    unconfirmed: VecDeque<(RequestId, WaitId, Resolution)>,
     /// Callers of [`ResumeMode::Retry`] whose runs only a holder can reopen.
     retries: Vec<(Caller, RunId)>,
     /// Present while this node holds the thread.
@@ -57,6 +58,8 @@ impl Scheduler {
                     work.resume_for(call);
                 } else if let Some(runs) = view.inbox().cancels.get(&item) {
                     self.waiters.cancel(view, |run| runs.contains(run));
+                } else {
+                    work.attend_to_waits();
                 }
             }
             Input::Admitted => work.on_admitted(),
@@ -102,6 +105,11 @@ impl Scheduler {
         self.screening.is_empty() && self.work.as_ref().is_none_or(|work| work.is_idle())
     }
 
+    /// When it must be polled again although no input comes, in milliseconds since the Unix epoch.
+    pub(crate) fn next_due(&self, view: &ThreadView) -> Option<u64> {
+        self.work.as_ref()?.next_due(view)
+    }
+
     /// Whether any caller has no answer yet.
     pub(crate) fn has_waiters(&self) -> bool {
         !self.waiters.is_empty() || !self.retries.is_empty()
@@ -123,8 +131,8 @@ struct Scheduling<'a> {
 impl Scheduling<'_> {
     /// Adds the effects of the most urgent thing that is due, if any is.
     fn advance(&mut self) {
-        if let Some((request, wait, decision)) = self.scheduler.unconfirmed.pop_front() {
-            return self.confirm(request, &wait, &decision);
+        if let Some((request, wait, resolution)) = self.scheduler.unconfirmed.pop_front() {
+            return self.confirm(request, &wait, &resolution);
         }
         if let Some(work) = &mut self.scheduler.work {
             work.advance(self.view, self.rules, &mut self.scheduler.effects);
@@ -152,22 +160,6 @@ impl Scheduling<'_> {
         } = self.scheduler;
         if effects.is_empty() {
             waiters.answer(&Progress::new(self.view, work.as_deref()), effects);
-        }
-    }
-
-    fn confirm(&mut self, request: RequestId, wait: &WaitId, decision: &Decision) {
-        if self
-            .view
-            .decision(wait)
-            .is_some_and(|first| first != decision)
-        {
-            self.scheduler.waiters.remove(request);
-            self.push(Effect::Reply(
-                request,
-                check::overruled(self.rules, wait).into(),
-            ));
-        } else {
-            self.push(Effect::Accept(request));
         }
     }
 

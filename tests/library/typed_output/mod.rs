@@ -85,7 +85,10 @@ async fn a_runs_type_holds_across_a_restart_and_a_handoff() {
         .output_schema(json!({"type": "integer"}))
         .await
         .unwrap();
-    assert_has(waiting.output::<u8>().unwrap_err(), "waits for approval");
+    assert_has(
+        waiting.output::<u8>().unwrap_err(),
+        "no answer yet, and waits",
+    );
     assert_eq!(
         thread()
             .await

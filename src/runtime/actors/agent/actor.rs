@@ -17,7 +17,7 @@ use super::subagents::Subagents;
 use super::workers::Workers;
 use crate::State;
 use crate::agent::Blob;
-use crate::id::CallId;
+use crate::id::{CallId, WaitId};
 use crate::journal::Commit;
 use crate::middleware::Boundary;
 use crate::runtime::protocol::{AgentMessage, ClaimMessage};
@@ -95,7 +95,7 @@ impl Actor for AgentActor {
             outbox: Outbox::new(invocation.journal().clone(), link.alive.clone()),
             subagents: Subagents::new(invocation.clone(), &myself, link.alive.clone()),
             workers: Workers::new(invocation.clone(), myself.clone(), link.alive, span),
-            answers: HashMap::default(),
+            deferring: HashMap::default(),
             early_expenses: Vec::new(),
             stop: None,
             invocation,
@@ -135,7 +135,15 @@ impl Actor for AgentActor {
             AgentMessage::Noted(record, blobs) => {
                 state.step_with_blobs(Input::Noted(record), blobs)
             }
-            AgentMessage::Flow(input, answer) => state.on_flow(input, answer),
+            AgentMessage::Flow(input) => state.on_flow(input),
+            AgentMessage::Defer(call, request, answer) => {
+                state
+                    .deferring
+                    .entry(call.clone())
+                    .or_default()
+                    .push(answer);
+                state.step(Input::Defer(call, request));
+            }
             AgentMessage::Define(ask, agent) => state.subagents.define(ask, agent),
             AgentMessage::Consulted(expense) => state.on_consulted(expense),
             // Only wakes the actor, so that it performs the effects that waited for the commit.
@@ -172,8 +180,8 @@ pub(in crate::runtime::actors) struct AgentState {
     outbox: Outbox,
     subagents: Subagents,
     workers: Workers,
-    /// Where the workflow's code waits for each answer.
-    answers: HashMap<CallId, oneshot::Sender<Option<CallResult>>>,
+    /// Where tools wait for the ids of their calls' waits.
+    deferring: HashMap<CallId, Vec<oneshot::Sender<Result<WaitId, String>>>>,
     /// What middleware spent before the turn was opened.
     early_expenses: Vec<Expense>,
     stop: Option<Stop>,
@@ -216,16 +224,13 @@ impl AgentState {
         let Invocation { turn, source, .. } = &*self.invocation;
         let view = self.invocation.journal().view();
         let commands = view.commands_within(turn);
-        let withdrawn = conversation
-            .awaiting_decision()
-            .filter(|call| !view.has_wait(call.as_str()));
         let start = Input::Start {
             opening,
             attempt,
             commands: commands
                 .map(|(_, call, command)| (call.clone(), command.clone()))
                 .collect(),
-            withdrawn: withdrawn.cloned().collect(),
+            open_waits: view.open_waits_within(turn).cloned().collect(),
             waiting: view.waiting_within(turn),
         };
         drop(view);
@@ -255,18 +260,9 @@ impl AgentState {
         }
     }
 
-    fn on_flow(&mut self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
-        match (&input, answer) {
-            (
-                FlowInput::Ask { id, .. } | FlowInput::Recall(id) | FlowInput::Record(id, _),
-                Some(answer),
-            ) => {
-                self.answers.insert(id.clone(), answer);
-            }
-            (FlowInput::Drop(id), _) => {
-                self.forget_ask(id);
-            }
-            _ => {}
+    fn on_flow(&mut self, input: FlowInput) {
+        if let FlowInput::Drop(id) = &input {
+            self.subagents.undefine(id);
         }
         // Code that asks on, or fails, once the budget is spent has met a limit like any agent.
         let meets_limit = matches!(
@@ -281,11 +277,6 @@ impl AgentState {
             Some(reason) => self.step(Input::Halt(reason.into())),
             None => self.step(Input::Flow(input)),
         }
-    }
-
-    fn forget_ask(&mut self, ask: &CallId) -> Option<oneshot::Sender<Option<CallResult>>> {
-        self.subagents.undefine(ask);
-        self.answers.remove(ask)
     }
 
     async fn on_tick(&mut self) -> Result<(), SpawnErr> {
@@ -308,7 +299,9 @@ impl AgentState {
 
     fn step_with_blobs(&mut self, input: Input, blobs: Vec<Blob>) {
         match &input {
-            Input::JobEnded { id, .. } | Input::JobHalted { id, .. } => {
+            Input::JobEnded { id, .. }
+            | Input::JobHalted { id, .. }
+            | Input::JobSuspended { id, .. } => {
                 self.workers.stop_call(id);
             }
             Input::Halt(_) => {
@@ -330,7 +323,14 @@ impl AgentState {
         {
             self.machine.receive(id, message);
         }
-        let step = self.machine.step(&*self.invocation.agent, input);
+        let now = self
+            .invocation
+            .run
+            .runtime()
+            .services
+            .clock
+            .now_rounded_up();
+        let step = self.machine.step(&*self.invocation.agent, now, input);
         let is_thinking = self.machine.is_calling_model();
         self.registration.show(if is_thinking {
             Activity::Thinking
@@ -461,8 +461,12 @@ impl AgentState {
                 command,
             } => self.workers.manage_task(conversation, call, task, command),
             Effect::Answer(ask, result) => {
-                if let Some(answer) = self.forget_ask(&ask) {
-                    answer.send(result).ok();
+                self.subagents.undefine(&ask);
+                self.workers.answer_workflow((ask, result));
+            }
+            Effect::Deferred(call, wait) => {
+                for answer in self.deferring.remove(&call).unwrap_or_default() {
+                    answer.send(wait.clone()).ok();
                 }
             }
             Effect::Exit(exit) => self.stop(Stop::Exit(exit)),

@@ -5,20 +5,23 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::channel::mpsc;
 use ractor::ActorRef;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::invocation::Invocation;
+use crate::agent::Answer;
 use crate::id::{CallId, TaskId};
 use crate::middleware::Stack;
 use crate::runtime::protocol::{AgentMessage, ClaimMessage};
 use crate::telemetry::spans;
 use crate::turn::{
-    Attempt, CallResult, Conversation, FlowInput, Input, OUTCOME_UNKNOWN, TaskCommand, TaskInput,
+    Attempt, CallResult, Conversation, FlowInput, Input, OUTCOME_UNKNOWN, Subject, TaskCommand,
+    TaskInput, WaitRequest,
 };
 use crate::util::panic_text;
-use crate::{Context, Flow, ToolError};
+use crate::{Context, Flow, Output, ToolError};
 
 /// Reads a subagent's records, and lets middleware see its task unless those show that it has begun.
 pub(super) async fn prepare(
@@ -89,6 +92,18 @@ pub(super) async fn tool(
             Err(ToolError::new(text))
         }
     };
+    if let Some(asked) = output.as_mut().ok().and_then(Output::wait_mut) {
+        let question = asked.take().map(|asked| WaitRequest {
+            subject: Subject::Question(asked.question),
+            deadline: None,
+            memo: Some(asked.memo),
+        });
+        return AgentMessage::Input(Input::JobSuspended {
+            id,
+            question: question.map(Box::new),
+            updates: cx.updates(),
+        });
+    }
     let ending = output.as_mut().err().and_then(|error| error.ending.take());
     let result = cx.result(output);
     spans::tool_ended(&tracing::Span::current(), &result, run.traces_content());
@@ -145,6 +160,7 @@ pub(super) fn workflow(
     cx: Context,
     conversation: &Conversation,
     actor: ActorRef<AgentMessage>,
+    answers: mpsc::UnboundedReceiver<Answer>,
 ) -> impl Future<Output = AgentMessage> + use<> {
     let flow = Flow::new(
         cx,
@@ -158,7 +174,7 @@ pub(super) fn workflow(
             may_transfer,
             ..
         } = &*invocation;
-        let output = match flow.drive(agent.run_workflow(flow.clone())).await {
+        let output = match flow.drive(agent.run_workflow(flow.clone()), answers).await {
             Err(ToolError {
                 ending: Some(ending),
                 ..
@@ -181,12 +197,9 @@ pub(super) fn workflow(
                 Err(halt) => return AgentMessage::Input(Input::Halt(*halt.0)),
             }
         }
-        AgentMessage::Flow(
-            FlowInput::Returned {
-                result,
-                may_transfer: *may_transfer,
-            },
-            None,
-        )
+        AgentMessage::Flow(FlowInput::Returned {
+            result,
+            may_transfer: *may_transfer,
+        })
     }
 }

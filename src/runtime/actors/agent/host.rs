@@ -9,11 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::invocation::Invocation;
 use crate::agent::{ContextHost, Link};
-use crate::id::CallId;
+use crate::id::{CallId, WaitId};
 use crate::limits::CallKind;
 use crate::middleware::Stack;
 use crate::runtime::protocol::AgentMessage;
-use crate::turn::{CallResult, Expense, FlowInput, Input};
+use crate::turn::{Expense, FlowInput, Input, Job, JobKind, Resumption, Subject, WaitRequest};
 use crate::{Agent, Context, EventKind, Message, Model, State, StopReason};
 
 pub(super) struct AgentHost {
@@ -24,6 +24,8 @@ pub(super) struct AgentHost {
     pub(super) view: Option<Arc<ViewSlot>>,
     /// Present if the code may report progress. It is cancelled before the code's end is recorded.
     pub(super) ended: Option<CancellationToken>,
+    /// Present if the code is a tool, or stands around one.
+    pub(super) job: Option<Job>,
 }
 
 /// Lets the middleware of one model call set the agent's view.
@@ -109,11 +111,36 @@ impl ContextHost for AgentHost {
             run.claim.topic.publish_progress(source, &progress, ended);
         }
     }
+
+    fn defer(&self) -> Option<oneshot::Receiver<Result<WaitId, String>>> {
+        let job = self.job.as_ref()?;
+        let JobKind::Tool { tool, arguments } = &*job.kind else {
+            return None;
+        };
+        let subject = Subject::Tool {
+            tool: tool.clone(),
+            arguments: arguments.clone(),
+        };
+        let request = WaitRequest::new(subject, self.invocation.agent.timeout(tool));
+        let (answer, opened) = oneshot::channel();
+        self.actor
+            .cast(AgentMessage::Defer(
+                job.id.clone(),
+                Box::new(request),
+                answer,
+            ))
+            .ok();
+        Some(opened)
+    }
+
+    fn resumption(&self) -> Option<&Resumption> {
+        self.job.as_ref()?.resumption.as_deref()
+    }
 }
 
 impl Link for ActorRef<AgentMessage> {
-    fn send(&self, input: FlowInput, answer: Option<oneshot::Sender<Option<CallResult>>>) {
-        self.cast(AgentMessage::Flow(input, answer)).ok();
+    fn send(&self, input: FlowInput) {
+        self.cast(AgentMessage::Flow(input)).ok();
     }
 
     fn define(&self, ask: CallId, agent: Agent) {

@@ -125,6 +125,7 @@ impl Invocation {
             earlier: Vec::new(),
             message: Message::asking(None, task.text, task.attachments),
             params: None,
+            output: task.output,
             updates,
             expenses: Vec::new(),
         }
@@ -159,7 +160,8 @@ impl Invocation {
         }
     }
 
-    /// The records of one step, with the start of each owner that they lead to.
+    /// The records of one step, with the start of each owner that they lead to, and the mark of each
+    /// signal that they take.
     pub(in crate::runtime::actors) fn envelopes(&self, records: Vec<Recorded>) -> Vec<Envelope> {
         let mut envelopes = Vec::with_capacity(records.len());
         if records.is_empty() {
@@ -185,28 +187,36 @@ impl Invocation {
             envelopes.push(envelope(log, self.source.clone(), Record::Started, None));
         }
         for Recorded { record, details } in records {
-            let successor = match &record {
-                Record::Transferred { to, .. } => Some(self.successor(to)),
-                _ => None,
-            };
+            let companion = self.companion(&record);
             envelopes.push(envelope(
                 self.log.clone(),
                 self.source.clone(),
                 record,
                 details,
             ));
-            if let Some((log, source)) = successor {
-                envelopes.push(envelope(log, source, Record::Started, None));
+            if let Some((log, source, record)) = companion {
+                envelopes.push(envelope(log, source, record, None));
             }
         }
         envelopes
     }
 
-    fn successor(&self, agent: &str) -> (LogId, Arc<Source>) {
-        let handoffs = InvocationId::new(self.source.invocation.as_str()).handoffs();
-        let id = self.run.id().owner(handoffs.unwrap_or_default() + 1);
-        let source = Source::owner(agent, id.to_string());
-        (id.into(), Arc::new(source))
+    /// The record that goes into another log together with `record`.
+    fn companion(&self, record: &Record) -> Option<(LogId, Arc<Source>, Record)> {
+        match record {
+            Record::Transferred { to, .. } => {
+                let handoffs = InvocationId::new(self.source.invocation.as_str()).handoffs();
+                let id = self.run.id().owner(handoffs.unwrap_or_default() + 1);
+                let source = Source::owner(to, id.to_string());
+                Some((id.into(), Arc::new(source), Record::Started))
+            }
+            Record::Resolved { resolution, .. } => {
+                let signal = resolution.signal()?.clone();
+                let log = signal.clone().into();
+                Some((log, self.source.clone(), Record::SignalTaken { signal }))
+            }
+            _ => None,
+        }
     }
 
     /// Writes a record for it on behalf of its supervisor, who waits for nothing.

@@ -140,6 +140,7 @@ impl Subagents {
             JobKind::Tool { .. }
             | JobKind::Start { .. }
             | JobKind::Manage { .. }
+            | JobKind::Wait { .. }
             | JobKind::Lookup(_) => None,
         })
     }

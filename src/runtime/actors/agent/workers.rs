@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use futures::FutureExt;
+use futures::channel::mpsc;
 use ractor::ActorRef;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{Instrument, Span};
@@ -13,6 +14,7 @@ use tracing::{Instrument, Span};
 use super::host::{AgentHost, ViewSlot};
 use super::invocation::Invocation;
 use super::{effects, model};
+use crate::agent::Answer;
 use crate::compaction::history::History;
 use crate::compaction::tools;
 use crate::id::{CallId, TaskId};
@@ -34,6 +36,8 @@ pub(super) struct Workers {
     calls: HashMap<CallId, Worker>,
     /// The model call or the workflow's code, or before those the reading of its records.
     main: Option<Worker>,
+    /// Where the workflow's code gets its answers.
+    answers: Option<mpsc::UnboundedSender<Answer>>,
 }
 
 struct Worker {
@@ -65,6 +69,7 @@ impl Workers {
             span,
             calls: HashMap::default(),
             main: None,
+            answers: None,
         }
     }
 
@@ -115,8 +120,16 @@ impl Workers {
         let (host, progress) = self.reporting_host();
         let cx = host.into_context(None, conversation.state().clone());
         let invocation = self.invocation.clone();
-        let workflow = effects::workflow(invocation, cx, conversation, self.actor.clone());
+        let (sender, answers) = mpsc::unbounded();
+        let workflow = effects::workflow(invocation, cx, conversation, self.actor.clone(), answers);
+        self.answers = Some(sender);
         self.main = Some(self.spawn(workflow).reporting(progress));
+    }
+
+    pub(super) fn answer_workflow(&self, answer: Answer) {
+        if let Some(answers) = &self.answers {
+            answers.unbounded_send(answer).ok();
+        }
     }
 
     pub(super) fn run_tool(&mut self, job: Job) {
@@ -127,6 +140,10 @@ impl Workers {
         let span = spans::tool(&self.span, tool, job.id.as_str(), arguments, traces_content);
         let key = job.id.clone().into();
         let (host, progress) = self.reporting_host();
+        let host = AgentHost {
+            job: Some(job.clone()),
+            ..host
+        };
         let call = effects::tool(
             self.invocation.clone(),
             host.into_context(Some(key), job.state),
@@ -189,6 +206,7 @@ impl Workers {
             actor: self.actor.clone(),
             view: None,
             ended: None,
+            job: None,
         }
     }
 

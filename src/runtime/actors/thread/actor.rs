@@ -20,12 +20,14 @@ use super::mode::Mode;
 use super::requests::Requests;
 use super::screening;
 use crate::journal::replay;
+use crate::runtime::actors::waker;
 use crate::runtime::protocol::{Eviction, RootMessage, ThreadMessage};
 use crate::runtime::registry::{Activity, Registration, Role};
 use crate::runtime::request::Request;
 use crate::runtime::supervise::{ChildExit, Link};
 use crate::runtime::timer::Timer;
 use crate::spawner::OwnedTask;
+use crate::store::ThreadStatus;
 use crate::thread::{Effect, Input, Rules, Scheduler, Screening};
 use crate::{Error, StoreError};
 
@@ -316,10 +318,11 @@ impl ThreadState {
         let Mode::Holding(holder) = std::mem::replace(&mut self.mode, Mode::Idle(None)) else {
             return;
         };
-        let (status, is_throwaway, has_runs) = {
+        let (status, due, is_throwaway, has_runs) = {
             let view = holder.claim.journal.view();
             (
                 view.status(&*self.thread),
+                view.next_due(),
                 view.runs().is_throwaway(),
                 view.runs().latest().is_some(),
             )
@@ -330,7 +333,12 @@ impl ThreadState {
             self.requests.send_outcomes();
             releasing.await;
         } else {
-            let cache = holder.release(ReleaseMode::Keep(status)).await;
+            let cache = holder
+                .release(ReleaseMode::Keep(
+                    status,
+                    due.filter(|_| status != ThreadStatus::Parked),
+                ))
+                .await;
             self.mode = Mode::Idle(cache.filter(|_| status.is_at_rest() && has_runs));
         }
     }
@@ -387,6 +395,12 @@ impl ThreadState {
         };
         if let Some(period) = period {
             self.timer.tick_by(Instant::now() + period);
+        }
+        if let Mode::Holding(holder) = &self.mode
+            && let Some(due) = self.scheduler.next_due(&holder.claim.journal.view())
+        {
+            self.timer
+                .tick_by(waker::instant_of(&self.thread.runtime, due));
         }
         self.report(is_idle && self.deferred.is_empty());
     }

@@ -8,6 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::context::ThreadContext;
 use crate::journal::{Journal, retry_store};
 use crate::store::{Claim, ThreadStatus};
+use crate::util::time_of;
 use crate::{Error, StoreError};
 
 pub(super) struct ClaimGuard(Option<Release>);
@@ -23,7 +24,8 @@ pub(super) enum ClaimKind {
 /// What becomes of a thread that is released.
 #[derive(Clone, Copy)]
 pub(super) enum ReleaseMode {
-    Keep(ThreadStatus),
+    /// With the time at which it is to be woken, in milliseconds since the Unix epoch.
+    Keep(ThreadStatus, Option<u64>),
     /// Its status stays as the store has it, since nothing better is known.
     KeepAsItIs,
     Delete,
@@ -103,12 +105,19 @@ impl Release {
         let store = self.thread.store();
         let thread = &*self.thread.id;
         let released = retry_store(|| match mode {
-            ReleaseMode::Keep(status) => store.release(thread, self.epoch, Some(status)),
+            ReleaseMode::Keep(status, due) => {
+                store.release_until(thread, self.epoch, status, due.map(time_of))
+            }
             ReleaseMode::KeepAsItIs => store.release(thread, self.epoch, None),
             ReleaseMode::Delete => store.discard(thread, self.epoch),
         });
         if let Err(error) = released.await {
             tracing::warn!(parent: None, thread, %error, "a thread's claim could not be released");
+        }
+        match mode {
+            ReleaseMode::Keep(_, due) => self.thread.runtime.wakeups.set(&self.thread.id, due),
+            ReleaseMode::Delete => self.thread.runtime.wakeups.set(&self.thread.id, None),
+            ReleaseMode::KeepAsItIs => {}
         }
     }
 }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ractor::ActorRef;
+use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::screening;
+use crate::agent::RunInfo;
+use crate::id::RunId;
 use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::events::Topic;
 use crate::runtime::protocol::RootMessage;
 use crate::thread::Rules;
-use crate::turn::{Decision, RunParams};
-use crate::{Approval, Error, Limits, Store};
+use crate::turn::{OpenedWait, Resolution, RunParams, Subject};
+use crate::{Error, Limits, Store, Wait};
 
 pub(in crate::runtime::actors) struct ThreadContext {
     pub(super) id: Arc<str>,
@@ -80,15 +83,39 @@ impl Rules for ThreadContext {
     }
 
     fn has_middleware(&self, path: &[String]) -> bool {
-        !self.runtime.team.middleware_at(path).is_empty()
+        let team = &self.runtime.team;
+        (1..=path.len()).any(|depth| !team.middleware_at(&path[..depth]).is_empty())
     }
 
-    fn screen_decision(
+    fn now(&self) -> u64 {
+        self.runtime.services.clock.now()
+    }
+
+    fn revealed(&self, wait: Wait) -> Wait {
+        self.runtime.team.revealed(wait)
+    }
+
+    fn check_edit(&self, approval: &OpenedWait, arguments: &Value) -> Result<(), Error> {
+        if let Subject::Approval { tool, .. } = &approval.subject
+            && let Some(agent) = self.runtime.team.at_path(&approval.path)
+            && let Err(fault) = agent.check_arguments(tool, arguments)
+        {
+            return Err(Error::Input(format!(
+                "the new arguments for `{tool}` are wrong: {fault}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn screen_resolution(
         &self,
-        approval: &Approval,
-        decision: Decision,
+        path: &[String],
+        run: &RunId,
         params: RunParams,
-    ) -> Result<Decision, Error> {
-        screening::decision(&self.runtime, &self.id, approval, decision, params)
+        resolution: Resolution,
+    ) -> Result<Resolution, Error> {
+        let services = self.runtime.services.clone();
+        let info = RunInfo::new(self.id.clone(), run.clone(), params, services);
+        screening::resolution(&self.runtime, path, info, resolution)
     }
 }

@@ -41,8 +41,8 @@ impl Follower {
             _ => Sender::default(),
         };
         inbox::send(self.thread.store(), &self.thread.id, &id, &item, sender).await?;
-        // Of two decisions on one call the store keeps the first, which may be another node's.
-        if matches!(item, InboxItem::Decision(_)) {
+        // Of two resolutions of one wait the store keeps the first, which may be another node's.
+        if matches!(item, InboxItem::Resolution(_)) {
             return self.refresh().await;
         }
         self.view.receive(id, item);

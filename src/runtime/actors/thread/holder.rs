@@ -23,7 +23,7 @@ use crate::runtime::supervise::ChildExit;
 use crate::store::Letter;
 use crate::thread::{HolderEffect, Input, Rules, ThreadView};
 use crate::turn::{
-    self, Attempt, Conversation, Envelope, FinishedRun, InboxItem, Record, TaskSpec,
+    self, Attempt, Conversation, Ending, Envelope, FinishedRun, InboxItem, Record, TaskSpec,
 };
 use crate::util::lock;
 use crate::{Error, StoreError};
@@ -135,14 +135,14 @@ impl Holder {
         letters.retain(|letter| self.seen.insert(letter.id.clone()));
         let mut received = Vec::new();
         for (id, item) in inbox::decode(&self.thread.id, letters)? {
-            // Another node may have sent a turn again under its key, long after it was dropped.
-            let run = RunId::new(id.clone());
-            if matches!(item, InboxItem::Ask(_))
+            // Another node may have sent it again under its key, long after it left the inbox.
+            let key = RunId::new(id.clone());
+            if matches!(item, InboxItem::Ask(_) | InboxItem::Signal(_))
                 && self.thread.is_clustered()
-                && let Some(ending) =
-                    replay::dropped(self.thread.store(), &self.thread.id, &run).await?
+                && let Some(record) =
+                    replay::departure(self.thread.store(), &self.thread.id, &key).await?
             {
-                self.claim.journal.view().drop_turn(run, ending);
+                self.claim.journal.view().note_departure(&record);
             }
             self.claim.journal.view().receive(id.clone(), item);
             received.push(id);
@@ -165,6 +165,7 @@ impl Holder {
                     })
                     .await?;
             }
+            HolderEffect::Merge { turn, into } => Box::pin(self.merge(turn, into)).await?,
             HolderEffect::Record(record) => {
                 if record == Record::Parked {
                     let thread = &*self.thread.id;
@@ -209,6 +210,12 @@ impl Holder {
             HolderEffect::AnswerCall(call, result) => self.tasks.answer(&call, result),
         }
         Ok(())
+    }
+
+    async fn merge(&self, turn: RunId, into: RunId) -> Result<(), StoreError> {
+        let owner = self.thread.owner(self.claim.journal.view().owner());
+        let commit = Commit::dropping_turn(&turn, &owner, Ending::Merged(into));
+        self.claim.journal.commit(commit).await
     }
 
     fn activate(&mut self, run: RunId, turn: Option<turn::TurnRequest>, requests: &Requests) {
@@ -354,6 +361,13 @@ struct Publisher {
 impl Observer for Publisher {
     fn on_committed(&self, records: &[Envelope], finished: Option<Box<FinishedRun>>) {
         self.thread.topic.publish(records);
+        // What the wait is for may have come already, and its deadline needs a tick.
+        if records
+            .iter()
+            .any(|envelope| envelope.record.wait().is_some())
+        {
+            self.actor.cast(ThreadMessage::Tick).ok();
+        }
         for failure in records.iter().filter_map(Envelope::failed_subagent) {
             let thread = &*self.thread.id;
             let agent = failure.path.join("/");

@@ -1,7 +1,5 @@
 //! What a thread's actor is to its thread, and the effects that a holder and a follower both have.
 
-use std::sync::Arc;
-
 use super::context::ThreadContext;
 use super::follower::Follower;
 use super::holder::{Cache, Holder};
@@ -9,8 +7,8 @@ use super::requests::Requests;
 use crate::id::{InboxId, RunId};
 use crate::journal::{Commit, replay};
 use crate::thread::{Rejection, Reply, RequestId, Spending, ThreadView};
-use crate::turn::{Envelope, FinishedRun, InboxItem, Record};
-use crate::{Error, Outcome, Source, Status, StoreError};
+use crate::turn::{FinishedRun, InboxItem};
+use crate::{Error, Outcome, Status, StoreError};
 
 pub(super) enum Mode {
     Idle(Option<Box<Cache>>),
@@ -28,16 +26,16 @@ impl Mode {
         }
     }
 
-    /// Makes sure that the view knows `run` if it left the queue, however long ago.
+    /// Makes sure that the view knows the run or signal with this id if it has left the inbox, however long ago.
     pub(super) async fn look_up(
         &mut self,
         thread: &ThreadContext,
         run: &RunId,
     ) -> Result<(), StoreError> {
         if !self.with_view(|view| view.knows(run))
-            && let Some(ending) = replay::dropped(thread.store(), &thread.id, run).await?
+            && let Some(record) = replay::departure(thread.store(), &thread.id, run).await?
         {
-            self.with_view(|view| view.drop_turn(run.clone(), ending));
+            self.with_view(|view| view.note_departure(&record));
         }
         Ok(())
     }
@@ -64,18 +62,11 @@ impl Mode {
             was_queued,
             requests: callers,
         } = rejection;
-        let mut commit = Commit::default();
-        if was_queued {
-            let source = Arc::new(Source::owner(&agent, run.to_string()));
-            let abandoned = Record::Abandoned {
-                id: run.clone().into(),
-                ending: ending.clone(),
-            };
-            commit
-                .records
-                .push(Envelope::new(run.clone().into(), source, abandoned));
-            commit.discarded.push(run.clone().into());
-        }
+        let mut commit = if was_queued {
+            Commit::dropping_turn(&run, &agent, ending.clone())
+        } else {
+            Commit::default()
+        };
         let text = ending.text().unwrap_or_default().into();
         let mut finished =
             FinishedRun::new(thread.id.clone(), run, &turn.params, agent, text, ending);
@@ -114,26 +105,22 @@ impl Mode {
             Reply::Stored => (request.outcome(Status::Answered), None),
             Reply::Status(status) => (request.outcome(status), None),
             Reply::NotPending(wait, why) => {
-                let is_late =
-                    replay::asked_for_approval(thread.store(), &thread.id, &wait.into()).await?;
+                let is_late = replay::was_opened(thread.store(), &thread.id, &wait).await?;
                 let error = if is_late {
-                    Error::Conflict(format!(
-                        "that call was decided already, or its run has ended: {why}"
-                    ))
+                    let what = if wait.is_approval() {
+                        "that call was decided"
+                    } else {
+                        "that wait has ended"
+                    };
+                    Error::Conflict(format!("{what} already, or its run has ended: {why}"))
                 } else {
                     Error::NotFound(why)
                 };
                 (request.outcome(Status::Failed { error }), None)
             }
             Reply::Postponed => {
-                let approvals = self.with_view(|view| thread.runtime.approvals(view));
-                (
-                    Outcome {
-                        approvals,
-                        ..request.outcome(Status::Waiting)
-                    },
-                    None,
-                )
+                let waits = self.with_view(|view| thread.runtime.waits(view));
+                (request.outcome(Status::Waiting).with_waits(waits), None)
             }
             Reply::Outcome(run) => {
                 let end = self
@@ -143,8 +130,8 @@ impl Mode {
             }
             Reply::OutcomeWithTasks(run) => {
                 let mut outcome = self.outcome(thread, &run).await?;
-                // A caller who waited for tasks is not done while one of them waits for a person.
-                if outcome.status == Status::Answered && !outcome.approvals.is_empty() {
+                // A caller who waited for tasks is not done while one of them waits.
+                if outcome.status == Status::Answered && !outcome.waits.is_empty() {
                     outcome.status = Status::Waiting;
                 }
                 (outcome, Some(self.with_view(|view| view.position())))
@@ -167,11 +154,11 @@ impl Mode {
         thread: &ThreadContext,
         run: &RunId,
     ) -> Result<Outcome, StoreError> {
-        let (extent, position, approvals) = self.with_view(|view| {
+        let (extent, position, waits) = self.with_view(|view| {
             (
                 view.runs().extent(run),
                 view.position(),
-                thread.runtime.approvals(view),
+                thread.runtime.waits(view),
             )
         });
         let at_hand = match self {
@@ -193,9 +180,6 @@ impl Mode {
             }
             (None, None) => Outcome::blank(&thread.id, run.as_str(), Status::Cancelled),
         };
-        Ok(Outcome {
-            approvals,
-            ..outcome
-        })
+        Ok(outcome.with_waits(waits))
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the middleware that sees a message or a decision before any agent has it.
+//! Runs the middleware that sees a message or a resolution before any agent has it.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
@@ -7,15 +7,15 @@ use futures::FutureExt;
 use tokio::time::timeout;
 
 use crate::agent::{ContextHost, RunInfo};
-use crate::id::{InvocationId, LogId};
+use crate::id::LogId;
 use crate::journal::replay;
 use crate::limits::CallKind;
 use crate::middleware::{Halt, Stack};
 use crate::runtime::context::RuntimeContext;
 use crate::thread::{Objection, Screened, Screening, Spending};
-use crate::turn::{Decision, Ending, Expense, RunParams, TurnRequest, Verdict};
+use crate::turn::{Ending, Expense, Resolution, TurnRequest, Verdict};
 use crate::util::{guarded, lock, milliseconds, panic_text};
-use crate::{Approval, Block, Context, Error, Message, Model, Source, State, StopReason, Usage};
+use crate::{Block, Context, Error, Message, Model, Source, State, StopReason, Usage};
 
 /// Checks that the host has a prompt's model, and has middleware see the message. Without the
 /// thread's `state` at hand, this reads it first.
@@ -29,6 +29,7 @@ pub(super) async fn message(
         id,
         path,
         is_for_subagent,
+        is_answer,
         reader,
         turn,
         ..
@@ -39,7 +40,12 @@ pub(super) async fn message(
         info = info.within_run(&reader.params);
     }
     let spent = reader.as_ref().map(|reader| reader.spent);
-    let host = ScreeningHost::new(&runtime, path, info, spent.unwrap_or_default());
+    let middleware = if is_answer {
+        runtime.team.middleware_along(&path)
+    } else {
+        runtime.team.middleware_at(&path).clone()
+    };
+    let host = ScreeningHost::new(&runtime, path, middleware, info, spent.unwrap_or_default());
     let screen = async {
         if host.middleware.is_empty() {
             return Ok(turn);
@@ -106,28 +112,21 @@ async fn screen_turn(
     })
 }
 
-/// Checks a decision's arguments, and gives the decision as it may be stored.
-pub(super) fn decision(
-    runtime: &Arc<RuntimeContext>,
-    thread: &Arc<str>,
-    approval: &Approval,
-    decision: Decision,
-    params: RunParams,
-) -> Result<Decision, Error> {
-    if let Verdict::Edited { arguments } = &decision.verdict
-        && let Some(agent) = runtime.team.at_path(&approval.path)
-        && let Err(fault) = agent.check_arguments(&approval.tool, arguments)
-    {
-        let tool = &approval.tool;
-        return Err(Error::Input(format!(
-            "the new arguments for `{tool}` are wrong: {fault}"
-        )));
-    }
-    let run = InvocationId::new(approval.id.as_str()).run();
-    let info = RunInfo::new(thread.clone(), run, params, runtime.services.clone());
-    let host = ScreeningHost::new(runtime, approval.path.clone(), info, Usage::default());
-    let cx = host.context(approval.vault.clone().into());
-    guarded(|| host.middleware.screen_decision(&cx, decision)).map_err(Error::Input)
+/// Gives a resolution for the agent at `path` as it may be stored.
+pub(super) fn resolution(
+    runtime: &RuntimeContext,
+    path: &[String],
+    info: RunInfo,
+    resolution: Resolution,
+) -> Result<Resolution, Error> {
+    let middleware = match resolution.verdict {
+        // Only the agent's own screens can give its tool the real values back.
+        Verdict::Edited { .. } => runtime.team.middleware_at(path).clone(),
+        _ => runtime.team.middleware_along(path),
+    };
+    let host = ScreeningHost::new(runtime, path.into(), middleware, info, Usage::default());
+    let cx = host.context(resolution.vault.clone().into());
+    guarded(|| host.middleware.screen_resolution(&cx, resolution)).map_err(Error::Input)
 }
 
 /// Stands in for the agent whose middleware it is.
@@ -143,14 +142,20 @@ struct ScreeningHost {
 }
 
 impl ScreeningHost {
-    fn new(runtime: &RuntimeContext, path: Vec<String>, info: RunInfo, spent: Usage) -> Arc<Self> {
+    fn new(
+        runtime: &RuntimeContext,
+        path: Vec<String>,
+        middleware: Stack,
+        info: RunInfo,
+        spent: Usage,
+    ) -> Arc<Self> {
         let team = &runtime.team;
         let own_model = (1..=path.len())
             .rev()
             .find_map(|depth| team.at_path(&path[..depth])?.model());
         Arc::new(Self {
             info: Arc::new(info),
-            middleware: team.middleware_at(&path).clone(),
+            middleware,
             own_model: own_model.cloned(),
             spent,
             expenses: Mutex::default(),

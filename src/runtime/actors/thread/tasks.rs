@@ -145,8 +145,8 @@ impl TaskAgents {
             text: format!("[{label} ({}) {verdict}]\n{}", task.tool, result.text),
             from: Some(label.into()),
             updates: result.updates,
-            expenses: Vec::new(),
             is_result: true,
+            ..InboxMessage::default()
         };
         self.claim
             .journal

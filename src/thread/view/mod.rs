@@ -2,6 +2,8 @@
 //!
 //! The view holds no transcript. That is private to the agent that has the conversation.
 
+mod waits;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -10,13 +12,13 @@ use indexmap::IndexMap;
 use super::inbox::Inbox;
 use super::rules::Rules;
 use super::runs::Runs;
-use super::tree::{Tree, Wait};
+use super::tree::Tree;
 use crate::Source;
 use crate::id::{InboxId, InvocationId, LogId, RunId, TaskId, WaitId};
 use crate::store::ThreadStatus;
 use crate::turn::{
-    CallCommand, CallResult, Decision, Ending, Envelope, InboxItem, InboxMessage, LearnedWindow,
-    Record, TurnRequest,
+    CallCommand, CallResult, Ending, Envelope, InboxItem, InboxMessage, LearnedWindow, Record,
+    Resolution, TurnRequest,
 };
 
 #[derive(Debug, Default)]
@@ -31,8 +33,10 @@ pub(crate) struct ThreadView {
     /// The background tasks whose results the owner has not read.
     tasks: IndexMap<TaskId, TaskStatus>,
     tree: Tree,
-    /// The decisions that agents have applied.
-    decisions: HashMap<WaitId, Decision>,
+    /// The resolutions that agents have applied.
+    resolutions: HashMap<WaitId, Resolution>,
+    /// The signals that waits have taken. Old ones are here only once they are looked up.
+    taken_signals: HashSet<InboxId>,
     /// The messages that owners have read.
     read: HashSet<InboxId>,
     /// What overflows have shown of the models, which every agent of the thread goes by.
@@ -82,8 +86,9 @@ impl ThreadView {
                     .retain(|old| (&old.model, &old.agent) != (&window.model, &window.agent));
                 self.windows.push(window.clone());
             }
-            Record::Decided { call, decision } => {
-                self.decisions.insert(call.clone().into(), decision.clone());
+            Record::Resolved { wait, resolution } => {
+                self.resolutions
+                    .insert(wait.clone(), (**resolution).clone());
             }
             _ => {}
         }
@@ -135,8 +140,13 @@ impl ThreadView {
 
     fn apply_to_other(&mut self, invocation: &InvocationId, envelope: &Envelope) {
         match &envelope.record {
+            Record::SignalTaken { .. } => self.note_departure(&envelope.record),
             Record::Abandoned { ending, .. } if invocation.is_owner() => {
-                self.drop_turn(invocation.run(), ending.clone());
+                self.note_departure(&envelope.record);
+                // A follower may not have seen yet what the turn has become in the inbox.
+                if matches!(ending, Ending::Merged(into) if self.runs.open() == Some(into)) {
+                    self.runs.resume();
+                }
             }
             Record::Abandoned { .. } | Record::Ended { .. } => self.end_task(&envelope.log),
             _ => {}
@@ -182,17 +192,34 @@ impl ThreadView {
         self.end_task(log);
     }
 
-    /// Notes that a queued turn was ended before it began.
-    pub(crate) fn drop_turn(&mut self, run: RunId, ending: Ending) {
-        if self.inbox.turns.shift_remove(&run).is_some() {
-            self.inbox.repeats.push(run.clone().into());
+    /// Notes that a queued turn was ended before it began, or that a signal was taken.
+    pub(crate) fn note_departure(&mut self, record: &Record) {
+        match record {
+            Record::Abandoned { id, ending } => {
+                let run = id.run();
+                if self.inbox.turns.shift_remove(&run).is_some() {
+                    self.inbox.repeats.push(run.clone().into());
+                }
+                self.runs.drop_turn(run, ending.clone());
+            }
+            Record::SignalTaken { signal } => {
+                if self.inbox.signals.shift_remove(signal).is_some() {
+                    self.inbox.repeats.push(signal.clone());
+                }
+                self.taken_signals.insert(signal.clone());
+            }
+            _ => {}
         }
-        self.runs.drop_turn(run, ending);
     }
 
     /// Notes an item that is in the stored inbox.
     pub(crate) fn receive(&mut self, id: InboxId, item: InboxItem) {
-        if matches!(item, InboxItem::Ask(_)) && self.runs.has_left_queue(&RunId::new(id.clone())) {
+        let is_repeat = match item {
+            InboxItem::Ask(_) => self.runs.has_left_queue(&RunId::new(id.clone())),
+            InboxItem::Signal(_) => self.taken_signals.contains(&id),
+            _ => false,
+        };
+        if is_repeat {
             self.inbox.repeats.push(id);
         } else {
             self.inbox.insert(id, item);
@@ -317,7 +344,7 @@ impl ThreadView {
     pub(crate) fn status(&self, rules: &dyn Rules) -> ThreadStatus {
         let has_queue = !self.queue().is_empty();
         // Only an interrupted thread is offered to a node.
-        if rules.is_clustered() && has_queue && !self.waits_for_operator() {
+        if rules.is_clustered() && has_queue && !self.holds_queue() {
             ThreadStatus::Interrupted
         } else if self.is_interrupted() {
             if self.is_parked {
@@ -358,7 +385,7 @@ impl ThreadView {
     }
 }
 
-/// The agents in it, and their waits.
+/// The agents in it, and what the inbox has for them.
 impl ThreadView {
     /// The place of a subagent or task that has not ended.
     pub(crate) fn source(&self, agent: &InvocationId) -> Option<&Arc<Source>> {
@@ -376,7 +403,12 @@ impl ThreadView {
             .filter(move |(_, message)| message.to == *log)
     }
 
-    /// The decisions and cancels that `root` or an agent below it has yet to apply.
+    /// Whether the message with this id is in the inbox, or an owner has read it.
+    pub(super) fn knows_message(&self, id: &InboxId) -> bool {
+        self.inbox.messages.contains_key(id) || self.read.contains(id)
+    }
+
+    /// The resolutions and cancels that `root` or an agent below it has yet to apply.
     pub(crate) fn commands_within(
         &self,
         root: &InvocationId,
@@ -392,79 +424,8 @@ impl ThreadView {
 
     fn applies(&self, call: &InvocationId, command: &CallCommand) -> bool {
         match command {
-            CallCommand::Decide(_) => self.has_wait(call.as_str()),
+            CallCommand::Resolve(_) => self.tree.wait(call.as_str()).is_some(),
             CallCommand::Cancel => self.is_open(call),
         }
-    }
-
-    /// Whether `call` has asked for a decision, and not applied one.
-    pub(crate) fn has_wait(&self, call: &str) -> bool {
-        self.tree.wait(call).is_some()
-    }
-
-    fn is_undecided(&self, wait: &Wait) -> bool {
-        !self.inbox.commands.contains_key(wait.approval.id.as_str())
-    }
-
-    pub(super) fn pending_wait(&self, id: &WaitId) -> Option<&Wait> {
-        self.tree
-            .wait(id.as_str())
-            .filter(|wait| self.is_undecided(wait))
-    }
-
-    /// The waits that nobody has decided, oldest first.
-    pub(crate) fn pending_waits(&self) -> Vec<&Wait> {
-        let mut waits: Vec<_> = self
-            .tree
-            .waits()
-            .filter(|wait| self.is_undecided(wait))
-            .collect();
-        waits.sort_by_key(|wait| wait.position);
-        waits
-    }
-
-    pub(super) fn pending_waits_within(&self, root: &InvocationId) -> impl Iterator<Item = &Wait> {
-        self.tree
-            .waits_within(root)
-            .filter(|wait| self.is_undecided(wait))
-    }
-
-    /// The first decision on a wait, which is the one that stands.
-    pub(super) fn decision(&self, wait: &WaitId) -> Option<&Decision> {
-        let stored = match self.inbox.commands.get(wait.as_str()) {
-            Some((_, CallCommand::Decide(decision))) => Some(decision),
-            _ => None,
-        };
-        self.decisions.get(wait).or(stored)
-    }
-
-    /// Whether a run, task or subagent has paused, and taking it up would change nothing.
-    pub(crate) fn only_waits(&self, root: &InvocationId) -> bool {
-        let is_paused = if root.is_owner() {
-            self.runs.is_paused(&root.run())
-        } else {
-            self.tree.is_paused(root)
-        };
-        is_paused
-            && self.pending_waits_within(root).next().is_some()
-            && self.commands_within(root).next().is_none()
-            && !self.is_cancelled(&root.run())
-    }
-
-    /// The subagents below `root` that only wait, and so need no actor when `root` is resumed.
-    pub(crate) fn waiting_within(&self, root: &InvocationId) -> HashSet<InvocationId> {
-        self.tree
-            .agents_within(root)
-            .filter(|agent| self.only_waits(agent))
-            .cloned()
-            .collect()
-    }
-
-    /// Whether the open run waits for an operator, which a new message must not undo.
-    pub(super) fn waits_for_operator(&self) -> bool {
-        self.runs.open().is_some_and(|run| {
-            self.pending_waits_within(&run.clone().into())
-                .any(|wait| wait.approval.reserved)
-        })
     }
 }
