@@ -48,7 +48,7 @@ async fn time(store: &dyn Store, search: &Search) -> Duration {
 /// Fills `store`, and gives the searches to time on it.
 async fn searches(store: &dyn Store, size: usize) -> Vec<(&'static str, Search)> {
     stream::iter(0..size)
-        .for_each_concurrent(1000, |number| add(store, number, size))
+        .for_each_concurrent(size / 100, |number| add(store, number, size))
         .await;
     let page = || Search::default().limit(PAGE);
     let newer_half = store.search(&page().limit(size / 2)).await.unwrap();
