@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::util::new_id;
+use crate::util::{digest, new_id};
 
 /// New ids for runs, by their old ones.
 pub(crate) type RunRenames = HashMap<RunId, RunId>;
@@ -149,6 +149,11 @@ impl TaskId {
     /// The run that started the task.
     pub(crate) fn run(&self) -> RunId {
         RunId::new(run_part(&self.0))
+    }
+
+    /// The run that its result starts, if it starts one.
+    pub(crate) fn next_run(&self) -> RunId {
+        RunId::new(format!("{:.32}", digest(self.0.as_bytes())))
     }
 
     /// What a model calls the task.

@@ -119,6 +119,7 @@ pub use wait::{Approval, Wait, WaitEnd, WaitKind};
 #[doc = include_str!("../docs/policies.md")]
 #[doc = include_str!("../docs/context.md")]
 #[doc = include_str!("../docs/runs.md")]
+#[doc = include_str!("../docs/waits.md")]
 #[doc = include_str!("../docs/schedules.md")]
 #[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/durability.md")]

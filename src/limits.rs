@@ -17,6 +17,7 @@ pub struct Limits {
     pub(crate) time: Option<Duration>,
     pub(crate) last_answer: bool,
     pub(crate) tasks: usize,
+    pub(crate) task_turns: u64,
     pub(crate) messages: usize,
     pub(crate) signals: usize,
     pub(crate) longest_wait: Duration,
@@ -50,6 +51,7 @@ impl Default for Limits {
             time: None,
             last_answer: false,
             tasks: 64,
+            task_turns: 16,
             messages: 64,
             signals: 64,
             longest_wait: Duration::from_hours(24 * 1000),
@@ -150,6 +152,9 @@ impl Limits {
         last_answer: bool;
         /// Background tasks per thread whose results have not been read. Default: 64.
         tasks: usize;
+        /// Runs in a row that [finished tasks start](crate::Agent::wake_on_tasks), each with a budget
+        /// of its own. A further result waits for the next message. Default: 16.
+        task_turns: u64;
         /// Messages to running agents per thread that have not been read. Default: 64.
         messages: usize;
         /// Signals per thread that came early, and that no wait has taken. Default: 64.

@@ -105,6 +105,10 @@ impl CompiledAgent {
         self.agent.0.model.as_ref()
     }
 
+    pub(crate) fn wakes_on_tasks(&self) -> bool {
+        self.agent.0.wakes_on_tasks
+    }
+
     pub(crate) fn compaction(&self) -> Option<&Compaction> {
         self.agent.0.compaction.as_ref()
     }

@@ -97,6 +97,7 @@ struct Definition {
     timeout: Option<Duration>,
     question_timeout: Option<Duration>,
     fail_fast: bool,
+    wakes_on_tasks: bool,
     output: Option<Schema>,
     verbatim: bool,
     on_demand: bool,
@@ -270,6 +271,14 @@ impl Agent {
     #[must_use]
     pub fn background(self, subagent: Self) -> Self {
         self.tool(Tool::from(subagent).in_background())
+    }
+
+    /// Has the result of each [background](Self::background) task that it starts read at once: that
+    /// ends the owner's sleep, or starts a turn if none reads it. Otherwise a result waits for the
+    /// next message.
+    #[must_use]
+    pub fn wake_on_tasks(self) -> Self {
+        self.with(|agent| agent.wakes_on_tasks = true)
     }
 
     /// Lets it hand the conversation to another of the runtime's agents, through the tool

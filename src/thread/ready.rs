@@ -90,7 +90,7 @@ pub(super) fn merge(
             attachments: turn.attachments,
             updates: turn.updates,
             expenses: turn.expenses,
-            is_result: false,
+            ..InboxMessage::default()
         };
         effects.push(Effect::Post(message, InboxItem::Message(waking)));
     } else {

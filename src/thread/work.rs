@@ -335,7 +335,14 @@ impl Work {
         let is_postponed = !view.queue().is_empty() && self.is_postponed(view);
         for (run, turn) in self.queue(view) {
             is_replaced &= Some(run) != replacing;
-            if is_replaced || view.is_cancelled(run) {
+            let has_result = |task| view.task(task).is_some();
+            if turn
+                .for_task
+                .as_ref()
+                .is_some_and(|task| is_replaced || !has_result(task))
+            {
+                effects.push(HolderEffect::Discard(vec![run.clone().into()]));
+            } else if is_replaced || view.is_cancelled(run) {
                 effects.push(reject(view, rules, run, turn, Ending::Cancelled));
             } else if is_postponed && let Err(error) = check::user(rules, view.user(), turn) {
                 // A postponed turn's caller is shown the approvals, which are another user's.

@@ -492,6 +492,11 @@ impl Conversation {
             .or_else(|| self.turn.ending.as_ref().map(|_| self.result()))
     }
 
+    /// Whether it is a task that was ended from outside, because nobody wants it any more.
+    pub(crate) fn was_cancelled(&self) -> bool {
+        matches!(self.abandoned, Some(Ending::Cancelled | Ending::Superseded))
+    }
+
     /// The agent that has the latest turn, or had it at its end.
     pub(crate) fn speaker(&self) -> Option<&Arc<str>> {
         self.turn

@@ -9,7 +9,7 @@ use super::params::RunParams;
 use super::record::{Expense, decode, encode};
 use super::stored;
 use super::wait::Resolution;
-use crate::id::{InvocationId, LogId, RunId, WaitId};
+use crate::id::{InvocationId, LogId, RunId, TaskId, WaitId};
 use crate::state::Updates;
 use crate::vault::Vault;
 use crate::{Attachment, Message};
@@ -62,6 +62,9 @@ pub(crate) struct InboxMessage {
     pub(crate) expenses: Vec<Expense>,
     /// Whether it is a background task's result rather than someone's message.
     pub(crate) is_result: bool,
+    /// Whether it is a result that ends its reader's sleep, as someone's message does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) wakes: bool,
 }
 
 /// A user's message, and what middleware set and spent when it saw it.
@@ -94,6 +97,9 @@ pub(crate) struct TurnRequest {
     /// The question that the prompt answers, if that is still pending when the holder sees it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) answers: Option<Box<Answering>>,
+    /// The task whose result this turn is for. It is not needed once another turn has read that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) for_task: Option<TaskId>,
 }
 
 /// Makes a prompt the answer to a question.
@@ -104,6 +110,33 @@ pub(crate) struct Answering {
     pub(crate) is_json: bool,
     /// When it came, in milliseconds since the Unix epoch.
     pub(crate) at: u64,
+}
+
+impl InboxMessage {
+    pub(crate) fn ends_sleep(&self) -> bool {
+        !self.is_result || self.wakes
+    }
+}
+
+impl TurnRequest {
+    /// The turn in which the owner reads the result of `task`, whose run had these `params`.
+    pub(crate) fn for_task(task: &TaskId, params: RunParams) -> Self {
+        Self {
+            prompt: "[A background task has ended. Go on with its result.]".into(),
+            params: RunParams {
+                shared: true,
+                output: None,
+                agent: None,
+                trace: None,
+                original_id: None,
+                task_turns: params.task_turns + 1,
+                ..params
+            },
+            defers: true,
+            for_task: Some(task.clone()),
+            ..Self::default()
+        }
+    }
 }
 
 impl InboxItem {

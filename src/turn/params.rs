@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::Budget;
 use crate::id::RunId;
 use crate::schema::Schema;
+use crate::util::is_zero;
 
 /// What it takes to rebuild a run's context.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +44,9 @@ pub(crate) struct RunParams {
     /// one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<Arc<str>>,
+    /// How many runs in a row, up to this one, finished tasks have started.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) task_turns: u64,
     /// The id under which 0.1.0 began this run, if a fork has renamed it since. That release
     /// hashed the run's id into those of its races.
     #[serde(default, skip_serializing_if = "Option::is_none")]

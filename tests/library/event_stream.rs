@@ -634,6 +634,15 @@ async fn every_kind_of_event_reads_back_from_its_json() {
     let mut lagging = team.start().await.unwrap().ask("go").stream();
     tokio::time::sleep(Duration::from_secs(10)).await;
     all.extend(events(&mut lagging).await);
+    let question = Reply::call(
+        "ask_user",
+        json!({"question": "Which?", "choices": ["this"]}),
+    );
+    let model = Scripted::new().on("a", question).on("a", "ok");
+    let asking = start(&model, [Agent::new("a").tool(greenroom::Tool::ask_user())]).await;
+    for prompt in ["go", "this"] {
+        all.extend(events(&mut asking.thread("t").ask(prompt).stream()).await);
+    }
 
     let mut kinds = BTreeSet::new();
     for event in all {

@@ -353,6 +353,7 @@ impl Ask {
             replaces: self.if_busy == IfBusy::Replace,
             defers: self.if_busy == IfBusy::Defer,
             answers: None,
+            for_task: None,
             own_only: self.if_foreign == IfForeign::Refuse,
         })
     }

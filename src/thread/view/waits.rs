@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::ThreadView;
 use crate::id::{InboxId, InvocationId, WaitId};
 use crate::thread::tree::WaitEntry;
-use crate::turn::{CallCommand, InboxSignal, Resolution, Subject, TurnRequest};
+use crate::turn::{CallCommand, InboxMessage, InboxSignal, Resolution, Subject, TurnRequest};
 
 /// Waits and their resolutions. A wait is open until its agent has applied a resolution, and
 /// pending until there is one.
@@ -150,13 +150,13 @@ impl ThreadView {
 
 /// What waits mean for a new message.
 impl ThreadView {
-    /// Whether someone's message waits to be read by the model whose own call `wait` is.
+    /// Whether a message waits to be read by the model whose own call `wait` is.
     fn is_woken(&self, wait: &WaitEntry) -> bool {
-        wait.can_be_woken() && self.messages_for(&wait.log).any(|(_, it)| !it.is_result)
+        wait.can_be_woken() && self.messages_for(&wait.log).any(|(_, it)| it.ends_sleep())
     }
 
     pub(in crate::thread) fn woken_waits(&self) -> impl Iterator<Item = &WaitEntry> {
-        let has_messages = self.inbox.messages.values().any(|it| !it.is_result);
+        let has_messages = self.inbox.messages.values().any(InboxMessage::ends_sleep);
         let waits = has_messages
             .then(|| self.tree.waits())
             .into_iter()

@@ -5,6 +5,7 @@ mod deferred;
 mod messages;
 mod questions;
 mod signals;
+mod tasks;
 mod timers;
 mod workflows;
 

@@ -14,7 +14,8 @@ use crate::runtime::run_context::{ClaimContext, ClockGuard, RunContext};
 use crate::runtime::supervise::{Cause, Children, Due, Verdict};
 use crate::thread::Input;
 use crate::turn::{
-    self, Attempt, CallResult, Ending, Envelope, InboxItem, InboxMessage, Record, TaskSpec,
+    self, Attempt, CallResult, Conversation, Ending, Envelope, InboxItem, InboxMessage, Record,
+    TaskSpec, TurnRequest,
 };
 use crate::{Error, State, StoreError};
 
@@ -124,11 +125,12 @@ impl TaskAgents {
     /// Puts the result of a task that has ended into the inbox, for the owner to read.
     pub(super) async fn post_result(&mut self, task: &TaskSpec) -> Result<(), StoreError> {
         self.agents.remove(&task.id);
-        let mut result = match self
-            .claim
-            .read_log(&task.id.clone().into(), State::default())
-            .await
-        {
+        let log = task.id.clone().into();
+        let log = self.claim.read_log(&log, State::default()).await;
+        let starter = self.claim.runtime.team.named(&task.starter);
+        let wakes = starter.is_some_and(|starter| starter.wakes_on_tasks())
+            && !log.as_ref().is_ok_and(Conversation::was_cancelled);
+        let mut result = match log {
             Ok(log) => log.final_result().unwrap_or_else(|| log.result()),
             Err(damage @ StoreError::Damaged(_)) => CallResult::error(damage.to_string()),
             Err(error) => return Err(error),
@@ -146,12 +148,37 @@ impl TaskAgents {
             from: Some(label.into()),
             updates: result.updates,
             is_result: true,
+            wakes,
             ..InboxMessage::default()
         };
+        // The turn goes first: once the result is stored, nobody does this again.
+        if wakes {
+            self.post_turn(&task.id).await?;
+        }
         self.claim
             .journal
             .post(task.id.clone().into(), InboxItem::Message(message))
             .await
+    }
+
+    /// Queues the turn that is to read the result of `task`, unless tasks have started too many.
+    async fn post_turn(&self, task: &TaskId) -> Result<(), StoreError> {
+        let params = self
+            .claim
+            .journal
+            .view()
+            .runs()
+            .ledger(&task.run())
+            .map(|ledger| ledger.params.clone());
+        let turn = TurnRequest::for_task(task, params.unwrap_or_default());
+        let limit = self.claim.runtime.limits.task_turns;
+        if turn.params.task_turns > limit {
+            let thread = &*self.claim.thread;
+            tracing::warn!(parent: None, thread, limit, "a task's result starts no turn, since too many in a row have");
+            return Ok(());
+        }
+        let run = task.next_run().into();
+        self.claim.journal.post(run, InboxItem::Ask(turn)).await
     }
 
     pub(super) fn await_answer(&mut self, call: CallId, answer: oneshot::Sender<CallResult>) {
