@@ -6,13 +6,14 @@ mod firing;
 #[cfg(feature = "server")]
 mod routes;
 mod times;
+mod waits;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use greenroom::store::Memory;
 use greenroom::testing::{Scripted, Step};
-use greenroom::{Agent, Firing, Runtime, RuntimeBuilder, Schedule, ScheduleInfo};
+use greenroom::{Agent, Firing, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Tool};
 use tokio::time::Instant;
 
 use crate::support::*;
@@ -84,7 +85,8 @@ impl World {
     fn builder(&self, schedule: Schedule) -> RuntimeBuilder {
         let clock = self.clock.clone();
         let pay = Counter::default().tool("pay").needs_approval();
-        builder(&self.model, [Agent::new("a").tool(pay), Agent::new("b")])
+        let tools = [pay, Tool::ask_user(), Tool::sleep()];
+        builder(&self.model, [Agent::new("a").tools(tools), Agent::new("b")])
             .store(self.store.clone())
             .clock(move || clock.now())
             .schedule(schedule)

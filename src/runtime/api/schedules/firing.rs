@@ -35,7 +35,7 @@ fn ask(thread: &Thread, schedule: &Schedule, key: &str) -> Ask {
     let mut ask = thread
         .ask(&schedule.prompt)
         .context(schedule.context.as_ref().ok())
-        .if_busy(IfBusy::Queue)
+        .if_busy(IfBusy::Defer)
         .key(key);
     if let Some(agent) = &schedule.agent {
         ask = ask.agent(agent);

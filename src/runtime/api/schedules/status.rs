@@ -36,9 +36,12 @@ pub struct Firing {
     pub status: FiringStatus,
     /// Why it failed or was refused.
     pub error: Option<String>,
-    /// Whether its run waits for something that has no deadline.
+    /// Whether its run waits, and none of its waits has a deadline.
     #[serde(skip)]
     waits_without_end: bool,
+    /// Whether no runtime holds its thread, although there may be something to do or to wake.
+    #[serde(skip)]
+    pub(super) is_unattended: bool,
 }
 
 /// Where the run of a [`Firing`] stands.
@@ -102,13 +105,19 @@ impl Firing {
             status: FiringStatus::Running,
             error: None,
             waits_without_end: false,
+            is_unattended: false,
         };
         match threads.run_status(&stored.thread, &stored.run).await {
             Ok(RunStatus::Running) => {}
             Ok(RunStatus::Finished(outcome)) => firing.take_outcome(&outcome),
             Ok(status @ (RunStatus::Queued | RunStatus::Interrupted)) => {
                 let listed = threads.list(&Filter::default().id(&stored.thread)).await?;
-                firing.status = match listed.first().map(|thread| thread.status) {
+                let listed = listed.first().map(|thread| thread.status);
+                firing.is_unattended = matches!(
+                    listed,
+                    Some(ThreadStatus::Interrupted | ThreadStatus::Waiting)
+                );
+                firing.status = match listed {
                     Some(ThreadStatus::Parked) if status != RunStatus::Queued => {
                         FiringStatus::Parked
                     }
@@ -140,7 +149,8 @@ impl Firing {
             Status::Stopped { .. } => FiringStatus::Stopped,
             Status::Cancelled => FiringStatus::Cancelled,
             Status::Waiting => {
-                self.waits_without_end = !outcome.approvals.is_empty();
+                self.waits_without_end = outcome.waits.iter().all(|wait| wait.due.is_none());
+                self.is_unattended = !self.waits_without_end;
                 FiringStatus::Waiting
             }
             Status::Failed { error } => {

@@ -246,11 +246,11 @@ impl Ticker {
     }
 }
 
-/// Reads where a firing stands, and carries its run on if that was interrupted. A host that resumes
-/// nothing itself would otherwise lose that run, and every due time after it.
+/// Reads where a firing stands, and has this runtime carry its run on or wake it, if no other does.
+/// A host that resumes nothing itself would otherwise lose that run, and every due time after it.
 async fn read_and_resume(runtime: &Runtime, stored: &StoredFiring) -> Result<Firing, Error> {
     let mut firing = Firing::read(&runtime.threads(), stored).await?;
-    if firing.status == FiringStatus::Interrupted {
+    if firing.is_unattended {
         let mut run = runtime.thread(&stored.thread).attach(&stored.run);
         if let Err(Error::Parked { .. }) = run.accepted().await {
             firing.status = FiringStatus::Parked;
