@@ -134,6 +134,14 @@ impl Scheduling<'_> {
                 InboxItem::Cancel(runs.clone()),
             ));
         }
+        // No caller follows the turns that a waiting run held back, and they must still begin.
+        if let Some(work) = &mut self.scheduler.work
+            && work.is_postponed(self.view)
+            && !work.is_left_over(self.view)
+            && self.view.queue().keys().any(|run| !is_chosen(run))
+        {
+            work.resume_all(self.view);
+        }
         self.scheduler.waiters.cancel(self.view, is_chosen);
         self.scheduler.waiters.add(caller, Goal::Cancelled(runs));
     }
