@@ -129,6 +129,11 @@ pub(crate) trait ContextHost: Send + Sync {
         None
     }
 
+    /// Whether the code is a tool that may be run again.
+    fn is_idempotent(&self) -> bool {
+        false
+    }
+
     /// What came of the question that the tool's call has asked, if it has.
     fn resumption(&self) -> Option<&Resumption> {
         None

@@ -174,12 +174,13 @@ impl Output {
         self
     }
 
-    /// Its text, to read or to change.
+    /// Its text, to read or to change. If an MCP server asks a question, it is that.
     pub fn text_mut(&mut self) -> &mut String {
         match &mut self.content {
+            Content::Wait(Some(asked), _) => &mut asked.question.text,
             Content::Text(text)
             | Content::Transfer(Transfer { text, .. })
-            | Content::Wait(_, text) => text,
+            | Content::Wait(None, text) => text,
         }
     }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{Context, Output, ToolError};
+use crate::id::InvocationId;
 
 /// A server that a session can be opened with. Its errors name it, and hold no secret.
 #[async_trait]
@@ -21,6 +22,9 @@ pub(crate) trait Service: Send + Sync {
 #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
 pub(crate) trait Session: Send + Sync {
     async fn call(&self, cx: &Context, tool: &str, arguments: Value) -> Result<Output, ToolError>;
+
+    /// Gives up what it keeps for a waiting call with this id, or for those within this invocation.
+    fn release(&self, ended: &InvocationId);
 
     fn is_lost(&self) -> bool;
 
@@ -58,6 +62,15 @@ impl ConnectionStates {
                 })
                 .collect(),
         )
+    }
+
+    /// Tells each open session that a call or an invocation has ended.
+    pub(crate) fn release(&self, ended: &InvocationId) {
+        for (_, state) in &self.0 {
+            if let ConnectionState::Open(session) = &*state.borrow() {
+                session.release(ended);
+            }
+        }
     }
 
     /// Waits while a session is being opened, but not for a service that is down.

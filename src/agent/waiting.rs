@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::middleware::Boundary;
 use super::tool::Body;
 use super::{Context, Tool, ToolError};
 use crate::schema::{Schema, typed};
@@ -197,5 +198,26 @@ impl Context {
     /// has.
     pub(crate) fn resumption(&self) -> Option<&Resumption> {
         self.host().resumption()
+    }
+
+    pub(crate) fn is_idempotent(&self) -> bool {
+        self.host().is_idempotent()
+    }
+
+    /// Whether the screens would let `text` be stored as it is, as a memo is.
+    pub(crate) fn passes_screens(&self, text: &str) -> bool {
+        let mut screened = text.to_owned();
+        let middleware = self.host().middleware();
+        let verdict = middleware.screen(&self.scratch(), Boundary::Results, &mut screened);
+        verdict.is_ok() && screened == text
+    }
+
+    /// `value` with real values in place of its placeholders.
+    pub(crate) fn reveal_json(&self, value: Value) -> Result<Value, String> {
+        let revealed = self
+            .host()
+            .middleware()
+            .reveal(&self.thread_state(), &value)?;
+        Ok(revealed.unwrap_or(value))
     }
 }

@@ -394,7 +394,11 @@ fn as_decided(
 /// What the tool is called again with, if it has asked a question that has ended.
 fn resumption(progress: &Progress) -> Option<Arc<Resumption>> {
     let wait = progress.waits.last()?;
+    let Subject::Question(question) = &wait.opened.subject else {
+        return None;
+    };
     Some(Arc::new(Resumption {
+        question: question.clone(),
         memo: wait.opened.memo.clone()?.value,
         verdict: wait.resolution.as_ref()?.verdict.clone(),
     }))

@@ -15,7 +15,7 @@ use super::inbox::TurnRequest;
 use super::params::RunParams;
 use super::prompt::Prompt;
 use super::record::{CallResult, Ending, Expense, Record};
-use super::wait::{Resolution, Subject, Verdict};
+use super::wait::{Question, Resolution, Subject, Verdict};
 use crate::id::{CallId, InvocationId, RunId, TaskId, WaitId};
 use crate::schema::Schema;
 use crate::state::Updates;
@@ -165,6 +165,8 @@ impl WaitRequest {
 #[derive(Debug, Clone)]
 pub(crate) struct Resumption {
     pub(crate) memo: Value,
+    /// As it was stored, with placeholders.
+    pub(crate) question: Question,
     /// `Answered`, `Rejected` or `Due`. Its text has placeholders.
     pub(crate) verdict: Verdict,
 }

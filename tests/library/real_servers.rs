@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use greenroom::store::Memory;
 use greenroom::toolkit::mcp::Server;
 use serde_json::json;
 use tokio::process::{Child, Command};
 
+use crate::mcp::questions::{answer, question, thread_of};
+use crate::progress::reports;
 use crate::support::*;
 
 const SDK_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/sdk_server.py");
@@ -32,10 +35,17 @@ async fn bench(server: Server) -> Bench {
     Bench::new(connection.tools()).await
 }
 
-async fn serve(port: u16) -> Child {
+fn free_port() -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+async fn serve(port: u16, options: &[&str]) -> Child {
     let mut command = Command::new(installed("venv/bin/python"));
     let server = command
-        .args([SDK_SERVER, &port.to_string()])
+        .arg(SDK_SERVER)
+        .args(options)
+        .arg(port.to_string())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .kill_on_drop(true);
@@ -189,12 +199,8 @@ async fn the_python_sdk_is_spoken_to_in_the_stateless_revision_on_both_transport
     assert_eq!(on_stdio.call("sdk_revision", json!({})).await, REVISION);
     on_stdio.runtime.shutdown().await;
 
-    let port = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
-    let mut server = serve(port).await;
+    let port = free_port();
+    let mut server = serve(port, &[]).await;
     let on_http = bench(Server::http("sdk", format!("http://127.0.0.1:{port}/mcp"))).await;
     assert_eq!(on_http.call("sdk_revision", json!({})).await, REVISION);
 
@@ -203,7 +209,7 @@ async fn the_python_sdk_is_spoken_to_in_the_stateless_revision_on_both_transport
         on_http.call("sdk_revision", json!({})).await,
         "!the MCP server `sdk` ",
     );
-    let _server = serve(port).await;
+    let _server = serve(port, &[]).await;
     for _ in 0..300 {
         if on_http.call("sdk_revision", json!({})).await == REVISION {
             return;
@@ -211,4 +217,74 @@ async fn the_python_sdk_is_spoken_to_in_the_stateless_revision_on_both_transport
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     panic!("the connection did not come back");
+}
+
+fn sdk_on_stdio(options: &[&str]) -> Server {
+    let python = Server::stdio("sdk", installed("venv/bin/python"));
+    python.args([SDK_SERVER]).args(options)
+}
+
+#[tokio::test]
+#[ignore = "needs the MCP servers that .ci/mcp installs"]
+async fn the_python_sdk_asks_and_reports_progress_in_both_revisions_on_both_transports() {
+    for (options, revision) in [(&[][..], "2026-07-28"), (&["--old"], "2025-11-25")] {
+        let port = free_port();
+        let _server = serve(port, options).await;
+        let on_http = Server::http("sdk", format!("http://127.0.0.1:{port}/mcp"));
+        for (server, is_http) in [(sdk_on_stdio(options), false), (on_http, true)] {
+            let bench = bench(server).await;
+            let book = |city: &str| bench.ask("sdk_book", json!({"city": city})).user(city);
+
+            let oslo = book("Oslo").await.unwrap();
+            let rome = book("Rome").await.unwrap();
+
+            assert_has(question(&oslo).0, "How many seats to Oslo?");
+            if options.is_empty() || is_http {
+                assert_has(question(&rome).0, "How many seats to Rome?");
+                assert_has(answer(&bench, &rome, "3").await.text, "3 to Rome");
+            } else {
+                assert!(rome.text.starts_with('!'), "{rome:?}");
+            }
+            let mut run = thread_of(&bench, &oslo).ask("2").user("Oslo").stream();
+            assert_eq!(reports(&events(&mut run).await), ["paying 1/2"]);
+            assert_has(run.await.unwrap().text, &format!("2 to Oslo in {revision}"));
+            bench.runtime.shutdown().await;
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the MCP servers that .ci/mcp installs"]
+async fn the_python_sdk_gets_its_answer_although_its_state_has_ended_with_its_process() {
+    let store = Memory::new();
+    let start = async || {
+        let tools = sdk_on_stdio(&[]).connect().await.unwrap().tools();
+        Bench::with(tools, |team| team.store(store.clone())).await
+    };
+    let before = start().await;
+    let waiting = before.ask("sdk_book", json!({"city": "Oslo"})).await;
+    before.runtime.shutdown().await;
+
+    let after = start().await;
+
+    assert_has(answer(&after, &waiting.unwrap(), 2).await.text, "2 to Oslo");
+    after.runtime.shutdown().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the MCP servers that .ci/mcp installs"]
+async fn server_everythings_form_waits_for_a_person_and_its_progress_arrives() {
+    let server = Server::stdio("all", installed("node_modules/.bin/mcp-server-everything"));
+    let bench = bench(server).await;
+
+    let waiting = bench.ask("all_trigger-elicitation-request", json!({}));
+    let outcome = answer(&bench, &waiting.await.unwrap(), json!({"name": "Kim"})).await;
+    let steps = json!({"duration": 1, "steps": 2});
+    let mut run = bench
+        .ask("all_trigger-long-running-operation", steps)
+        .stream();
+
+    assert_has(outcome.text, "Kim");
+    assert_eq!(reports(&events(&mut run).await).pop().unwrap(), " 2/2");
+    bench.runtime.shutdown().await;
 }

@@ -8,12 +8,18 @@ use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ClientHandler, ErrorData, RoleClient};
 use serde_json::{Value, json};
 
+use super::calls::{Asker, Calls};
+use super::form::{self, Form};
 use super::listing::Changes;
 use super::server::QuestionHandler;
+
+const NO_ASKER: &str = "nobody was asked, since the client cannot tell whose call this question is \
+                        for: other conversations use the server too; try again later";
 
 pub(super) struct Client {
     pub(super) on_question: Option<QuestionHandler>,
     pub(super) changes: Changes,
+    pub(super) calls: Calls,
 }
 
 impl ClientHandler for Client {
@@ -21,10 +27,7 @@ impl ClientHandler for Client {
         let mut info = ClientConfig::default();
         info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         info.client_info = Implementation::new("greenroom", env!("CARGO_PKG_VERSION"));
-        info.capabilities.elicitation = self
-            .on_question
-            .as_ref()
-            .and_then(|_| serde_json::from_value(json!({"form": {}})).ok());
+        info.capabilities.elicitation = serde_json::from_value(json!({"form": {}})).ok();
         info
     }
 
@@ -32,32 +35,31 @@ impl ClientHandler for Client {
         self.changes.note();
     }
 
+    /// Only older servers ask this way, while a call is in flight.
     async fn create_elicitation(
         &self,
         request: ElicitRequestParams,
-        _: RequestContext<RoleClient>,
+        context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let declined = Ok(ElicitResult::new(ElicitationAction::Decline));
-        let (
-            Some(answer),
-            ElicitRequestParams::FormElicitationParams {
-                message,
-                requested_schema,
-                ..
-            },
-        ) = (&self.on_question, request)
-        else {
-            return declined;
+        let Some(form) = Form::of(request) else {
+            return Ok(ElicitResult::new(ElicitationAction::Decline));
         };
-        let form = json!(requested_schema);
-        let Some(Value::Object(mut filled)) = answer(message, form.clone()).await else {
-            return declined;
-        };
-        for (name, field) in form["properties"].as_object().into_iter().flatten() {
-            if let Some(default) = field.get("default") {
-                filled.entry(name).or_insert_with(|| default.clone());
-            }
+        if let Some(handler) = &self.on_question {
+            return Ok(ask_host(handler, form).await);
         }
-        Ok(ElicitResult::new(ElicitationAction::Accept).with_content(filled.into()))
+        let Some(asker) = context.extensions.get::<Asker>() else {
+            return Err(ErrorData::internal_error(NO_ASKER, None));
+        };
+        let answer = self.calls.ask(asker.clone(), form);
+        let answer = context.ct.run_until_cancelled(answer).await.flatten();
+        answer.unwrap_or_else(|| Ok(ElicitResult::new(ElicitationAction::Cancel)))
+    }
+}
+
+/// Lets the host's own handler fill a form.
+pub(super) async fn ask_host(handler: &QuestionHandler, form: Form) -> ElicitResult {
+    match handler(form.message, form.schema.clone()).await {
+        Some(values @ Value::Object(_)) => form::accepted(&form.schema, &values),
+        _ => ElicitResult::new(ElicitationAction::Decline),
     }
 }

@@ -190,7 +190,7 @@ impl McpSession {
                 timeout: server.connect_timeout,
             }))
         };
-        let page = self.authorized(ask).await?;
+        let page = self.connector.authorized(ask).await?;
         let mut page = json!(page.map_err(|error| {
             server.error_text(&format!("did not list its tools: {}", explain(&error)))
         })?);

@@ -19,8 +19,11 @@
 //! ```
 
 mod bind;
+mod call;
 mod calls;
 mod client;
+mod form;
+mod held;
 mod http;
 mod incoming;
 mod listing;

@@ -1,9 +1,10 @@
-//! Takes the secrets in a server's settings out of its errors.
+//! Takes the secrets in a server's settings out of its errors, its progress and its questions.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use secrecy::ExposeSecret;
+use serde_json::Value;
 
 use super::server::Target;
 use super::{OAuth, Server};
@@ -33,19 +34,30 @@ static PLAIN_WORD: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Server {
     pub(super) fn scrub(&self, text: &str) -> String {
+        without(&self.secrets(), text)
+    }
+
+    /// Scrubs each string in `json`.
+    pub(super) fn scrub_json(&self, json: &mut Value) {
+        let secrets = self.secrets();
+        let mut rest = vec![json];
+        while let Some(value) = rest.pop() {
+            match value {
+                Value::String(text) => *text = without(&secrets, text),
+                Value::Array(items) => rest.extend(items),
+                Value::Object(fields) => rest.extend(fields.values_mut()),
+                _ => {}
+            }
+        }
+    }
+
+    /// The longest first, since one may hold another.
+    fn secrets(&self) -> Vec<String> {
         let mut secrets = self.possible_secrets();
         secrets.retain(|secret| secret.len() >= DISTINCT_BYTES);
         secrets.extend(self.certain_secrets());
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let mut text = text.to_owned();
-        for secret in secrets {
-            text = if secret.len() >= DISTINCT_BYTES {
-                text.replace(&secret, REDACTED)
-            } else {
-                without_word(&text, &secret)
-            };
-        }
-        text
+        secrets
     }
 
     /// Values that are secret by their name or their place, however short they are.
@@ -136,6 +148,18 @@ fn is_switch(value: &str) -> bool {
     ["0", "1", "true", "false", "yes", "no", "on", "off", "none"]
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word))
+}
+
+fn without(secrets: &[String], text: &str) -> String {
+    let mut text = text.to_owned();
+    for secret in secrets {
+        text = if secret.len() >= DISTINCT_BYTES {
+            text.replace(secret, REDACTED)
+        } else {
+            without_word(&text, secret)
+        };
+    }
+    text
 }
 
 fn without_word(text: &str, word: &str) -> String {

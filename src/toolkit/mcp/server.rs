@@ -12,10 +12,10 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use super::OAuth;
-use crate::Error;
 use crate::agent::template;
 use crate::model::ToolSpec;
 use crate::util::excerpt;
+use crate::{Error, Limits};
 
 pub(super) type QuestionHandler =
     Arc<dyn Fn(String, Value) -> BoxFuture<'static, Option<Value>> + Send + Sync>;
@@ -115,9 +115,11 @@ impl Server {
         self
     }
 
-    /// Lets the server ask for values while a tool works. `answer` gets its message and the JSON
-    /// schema of a form, and gives the filled form or declines. A field that it leaves out gets
-    /// its default.
+    /// Answers the server's questions in code. Without this, each is a question of the run, which
+    /// waits for a person.
+    ///
+    /// `answer` gets the server's message and the JSON schema of a form, and gives the filled form
+    /// or declines. A field that it leaves out gets its default.
     pub fn on_question<F>(self, answer: impl Fn(String, Value) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Option<Value>> + Send + 'static,
@@ -172,6 +174,10 @@ impl Server {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn call_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Limits::default().tool_timeout)
     }
 
     /// A sentence with the server as the subject of `predicate`, and without its secrets.

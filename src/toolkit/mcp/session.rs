@@ -1,7 +1,7 @@
 //! One session with a server, from its handshake to its end.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,20 +16,23 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
-use super::calls::{self, Calls, Inbox};
+use super::call::Call;
+use super::calls::Calls;
 use super::client::Client;
+use super::held::HeldCalls;
 use super::http::Http;
 use super::listing::Listing;
 use super::oauth::Authorizer;
 use super::process::{self, StderrTail};
 use super::server::Target;
 use super::transport::TransportEnd;
-use super::{Connector, bind, incoming, output};
+use super::{Connector, bind, incoming};
 use crate::agent::service::Session;
+use crate::id::InvocationId;
 use crate::telemetry::{link, spans};
 use crate::turn::OUTCOME_UNKNOWN;
 use crate::util::causes;
-use crate::{Context, Limits, Output, ToolError};
+use crate::{Context, Output, ToolError};
 
 /// Longer than it takes to close standard input, wait, send TERM, wait and send KILL.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -38,10 +41,10 @@ pub(super) struct McpSession {
     pub(super) connector: Arc<Connector>,
     pub(super) service: RunningService<RoleClient, Client>,
     pub(super) listing: Mutex<Arc<Listing>>,
-    end: TransportEnd,
+    pub(super) end: TransportEnd,
     stderr: Option<StderrTail>,
-    calls: AtomicUsize,
-    inboxes: Calls,
+    pub(super) calls: Calls,
+    pub(super) held: HeldCalls,
     /// Notified when a call is dropped or a listing fails, since the server may then be stuck.
     pub(super) needs_probe: Notify,
 }
@@ -163,12 +166,13 @@ impl McpSession {
                 legacy_version: None,
             },
         };
+        let calls = Calls::new(server.call_timeout());
         let client = Client {
             on_question: server.on_question.clone(),
             changes: connector.changes.clone(),
+            calls: calls.clone(),
         };
-        let inboxes = Calls::default();
-        let serving = client.serve_with_lifecycle(end.watch(transport, inboxes.clone()), mode);
+        let serving = client.serve_with_lifecycle(end.watch(transport, calls.clone()), mode);
         let error = match timeout(server.connect_timeout, serving).await {
             Ok(Ok(service)) => {
                 return Ok(Self {
@@ -177,8 +181,8 @@ impl McpSession {
                     listing: Mutex::default(),
                     end,
                     stderr,
-                    calls: AtomicUsize::new(0),
-                    inboxes,
+                    calls,
+                    held: HeldCalls::default(),
                     needs_probe: Notify::new(),
                 });
             }
@@ -204,16 +208,6 @@ impl McpSession {
         Err(Failure::Refused(problem + &quote(stderr.as_ref()).await))
     }
 
-    fn pass_on_progress(&self, cx: &Context, inbox: &mut Inbox) {
-        let Some(latest) = inbox.progress.borrow_and_update().clone() else {
-            return;
-        };
-        let message = latest.message.unwrap_or_default();
-        // Scrubbed only if someone reads it.
-        let message = std::fmt::from_fn(|f| f.write_str(&self.connector.server.scrub(&message)));
-        cx.progress_with(message, latest.progress, latest.total);
-    }
-
     /// What the server says about using its tools.
     pub(super) fn instructions(&self) -> String {
         self.service
@@ -227,10 +221,7 @@ impl McpSession {
     /// stateless revision has no ping.
     async fn wait_until_stuck(&self) {
         let server = &self.connector.server;
-        let probe_timeout = server
-            .timeout
-            .unwrap_or(Limits::default().tool_timeout)
-            .max(server.connect_timeout);
+        let probe_timeout = server.call_timeout().max(server.connect_timeout);
         loop {
             self.needs_probe.notified().await;
             let probe = ClientRequest::ListToolsRequest(ListToolsRequest::default());
@@ -243,6 +234,43 @@ impl McpSession {
         }
     }
 
+    pub(super) fn probe_if_dropped(&self) -> ProbeGuard<'_> {
+        ProbeGuard(Some(&self.needs_probe))
+    }
+
+    /// What a model is told of a call that ended with `error`, and still counts as in flight.
+    pub(super) async fn call_failed(&self, error: ServiceError) -> String {
+        let fault = match error {
+            ServiceError::McpError(error) if incoming::is_unreadable(&error) => {
+                format!(
+                    "sent a reply that cannot be read, and may have acted on the call: {}",
+                    error.message
+                )
+            }
+            ServiceError::McpError(error) => format!("refused the call: {}", error.message),
+            ServiceError::TransportClosed => {
+                format!(
+                    "went away during the call, and {OUTCOME_UNKNOWN}{}",
+                    quote(self.stderr.as_ref()).await
+                )
+            }
+            error => {
+                // A server that has restarted may not say that the session is unknown, so a new one
+                // is the safe guess.
+                if matches!(error, ServiceError::TransportSend(_)) && self.calls.count() == 1 {
+                    self.end.lost.cancel();
+                }
+                format!(
+                    "gave no answer ({}), and {OUTCOME_UNKNOWN}",
+                    explain(&error)
+                )
+            }
+        };
+        self.connector.server.error_text(&fault)
+    }
+}
+
+impl Connector {
     /// Makes a request. If the server asks for a sign-in, it has not acted, so this signs in and
     /// makes the request once more.
     pub(super) async fn authorized<T, F>(
@@ -252,9 +280,9 @@ impl McpSession {
     where
         F: Future<Output = Result<T, ServiceError>>,
     {
-        let Connector {
+        let Self {
             server, authorizer, ..
-        } = &*self.connector;
+        } = self;
         let sign_ins = authorizer.get().map_or(0, Authorizer::sign_ins);
         let mut result = request().await;
         if let Some((authorizer, challenge)) = authorizer
@@ -293,9 +321,7 @@ impl Session for McpSession {
             .await
             .map_err(|fault| format!("Not run: {fault}"))?;
         bind::fill(cx, &self.connector.server.bound, schema, &mut arguments)?;
-        let mut inbox = self.inboxes.register();
         let mut meta = json!({
-            calls::NUMBER: inbox.number,
             "greenroom/thread": cx.thread(),
             "greenroom/idempotency-key": cx.idempotency_key(),
         });
@@ -311,54 +337,11 @@ impl Session for McpSession {
         }
         let params: CallToolRequestParams =
             serde_json::from_value(json!({"name": tool, "arguments": arguments, "_meta": meta}))?;
-        let server = &self.connector.server;
-        let mut call = InFlight::count(self);
-        // Dropping the request, as a timeout or a cancel does, tells the server.
-        let mut request =
-            std::pin::pin!(self.authorized(|| self.service.call_tool(params.clone())));
-        let result = loop {
-            tokio::select! {
-                biased;
-                result = &mut request => break result?,
-                () = self.end.lost.cancelled() => break Err(ServiceError::TransportClosed),
-                Ok(()) = inbox.progress.changed() => self.pass_on_progress(cx, &mut inbox),
-            }
-        };
-        if inbox.progress.has_changed().unwrap_or(false) {
-            self.pass_on_progress(cx, &mut inbox);
-        }
-        call.has_ended = true;
-        let fault = match result {
-            Ok(result) => {
-                let output = output::output(&incoming::original(json!(result)));
-                return output.map_err(|error| server.scrub(&error.to_string()).into());
-            }
-            Err(ServiceError::McpError(error)) if incoming::is_unreadable(&error) => {
-                format!(
-                    "sent a reply that cannot be read, and may have acted on the call: {}",
-                    error.message
-                )
-            }
-            Err(ServiceError::McpError(error)) => format!("refused the call: {}", error.message),
-            Err(ServiceError::TransportClosed) => {
-                format!(
-                    "went away during the call, and {OUTCOME_UNKNOWN}{}",
-                    quote(self.stderr.as_ref()).await
-                )
-            }
-            Err(error) => {
-                // A server that has restarted may not say that the session is unknown, so a new one
-                // is the safe guess.
-                if matches!(error, ServiceError::TransportSend(_)) && call.is_alone() {
-                    self.end.lost.cancel();
-                }
-                format!(
-                    "gave no answer ({}), and {OUTCOME_UNKNOWN}",
-                    explain(&error)
-                )
-            }
-        };
-        Err(ToolError::new(server.error_text(&fault)))
+        Call::new(self, cx, params).run().await
+    }
+
+    fn release(&self, ended: &InvocationId) {
+        self.held.release(ended);
     }
 
     fn is_lost(&self) -> bool {
@@ -370,6 +353,7 @@ impl Session for McpSession {
             () = self.end.lost.cancelled() => "has gone away",
             () = self.wait_until_stuck() => "has stopped answering",
             never = self.follow_changes() => match never {},
+            never = self.held.expire() => match never {},
         };
         self.end.lost.cancel();
         self.connector
@@ -383,30 +367,19 @@ impl Session for McpSession {
     }
 }
 
-struct InFlight<'a> {
-    session: &'a McpSession,
-    has_ended: bool,
-}
+/// Has the server probed if it is dropped, as it is when a call is given up.
+pub(super) struct ProbeGuard<'a>(Option<&'a Notify>);
 
-impl<'a> InFlight<'a> {
-    fn count(session: &'a McpSession) -> Self {
-        session.calls.fetch_add(1, SeqCst);
-        Self {
-            session,
-            has_ended: false,
-        }
-    }
-
-    fn is_alone(&self) -> bool {
-        self.session.calls.load(SeqCst) == 1
+impl ProbeGuard<'_> {
+    pub(super) fn disarm(mut self) {
+        self.0 = None;
     }
 }
 
-impl Drop for InFlight<'_> {
+impl Drop for ProbeGuard<'_> {
     fn drop(&mut self) {
-        self.session.calls.fetch_sub(1, SeqCst);
-        if !self.has_ended {
-            self.session.needs_probe.notify_one();
+        if let Some(needs_probe) = self.0 {
+            needs_probe.notify_one();
         }
     }
 }

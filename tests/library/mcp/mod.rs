@@ -2,6 +2,7 @@
 
 mod lists;
 mod progress;
+pub(crate) mod questions;
 mod replies;
 
 use std::path::Path;

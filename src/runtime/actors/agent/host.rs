@@ -133,6 +133,11 @@ impl ContextHost for AgentHost {
         Some(opened)
     }
 
+    fn is_idempotent(&self) -> bool {
+        let kind = self.job.as_ref().map(|job| &*job.kind);
+        matches!(kind, Some(JobKind::Tool { tool, .. }) if self.invocation.agent.is_idempotent(tool))
+    }
+
     fn resumption(&self) -> Option<&Resumption> {
         self.job.as_ref()?.resumption.as_deref()
     }
