@@ -99,8 +99,8 @@ pub use outcome::{FailedSubagent, Outcome, Status, StopReason, Usage};
 pub use ractor;
 pub use runtime::{
     Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
-    PendingApproval, PendingWait, Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
-    Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads,
+    PendingApproval, Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules,
+    SentRequest, Signal, Snapshot, Steer, Thread, Threads,
 };
 pub use schema::check_schema;
 /// For arguments, schemas and contexts, without a dependency of your own.
@@ -108,7 +108,7 @@ pub use serde_json::json;
 pub use state::State;
 pub use store::Store;
 pub use thread::IfBusy;
-pub use wait::{Approval, Wait, WaitEnd, WaitKind};
+pub use wait::{Approval, PendingWait, Wait, WaitEnd, WaitKind};
 
 /// Compiles and runs the code in the README and the manual.
 #[cfg(doctest)]

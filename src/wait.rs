@@ -30,6 +30,22 @@ pub struct Wait {
     pub(crate) vault: Vault,
 }
 
+/// A [`Wait`] with its whereabouts.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct PendingWait {
+    /// The thread to answer or decide it on.
+    pub thread: String,
+    /// The run that waits, or that started the background task that does.
+    pub run: String,
+    /// Who asked for that run.
+    pub user: Option<String>,
+    /// When it began.
+    pub since: SystemTime,
+    /// The wait.
+    pub wait: Wait,
+}
+
 /// The kinds of [`Wait`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]

@@ -9,7 +9,7 @@ use crate::agent::Blob;
 use crate::id::{InboxId, LogId, RunId};
 use crate::store::{Batch, Letter, title};
 use crate::thread::ThreadView;
-use crate::turn::{Ending, Envelope, FinishedRun, Record};
+use crate::turn::{Ending, Envelope, FinishedRun, NewWait, Notice, Record};
 use crate::{Source, Store, StoreError};
 
 /// The invocation of a batch without records. Under an agent's, the store would take the batch for
@@ -24,6 +24,8 @@ pub(crate) struct Commit {
     pub(crate) blobs: Vec<Blob>,
     /// A run's end, to keep until the host's hook has heard of it.
     pub(crate) finished: Option<Box<FinishedRun>>,
+    /// The waits that the records open, to keep until the host's hook has heard of them.
+    pub(crate) waits: Vec<NewWait>,
     /// Items in the inbox that nothing will apply.
     pub(crate) discarded: Vec<InboxId>,
 }
@@ -53,14 +55,28 @@ impl Commit {
         self.records.is_empty() && self.finished.is_none() && self.discarded.is_empty()
     }
 
-    /// A batch has room for one finished run.
+    /// A batch has room for one notice: of one finished run, or of any number of waits.
     pub(super) fn can_merge(&self, later: &Self) -> bool {
-        self.finished.is_none() || later.finished.is_none()
+        match (&self.finished, &later.finished) {
+            (None, None) => true,
+            (Some(_), None) => later.waits.is_empty(),
+            (None, Some(_)) => self.waits.is_empty(),
+            (Some(_), Some(_)) => false,
+        }
+    }
+
+    /// A wait that is opened in the step that ends its run was never pending, so it needs none.
+    pub(super) fn take_notice(&mut self, thread: &Arc<str>) -> Option<Notice> {
+        match self.finished.take() {
+            Some(finished) => Some(Notice::Finished(finished)),
+            None => Notice::of_waits(thread, std::mem::take(&mut self.waits)),
+        }
     }
 
     pub(super) fn merge(&mut self, mut later: Self) {
         self.records.append(&mut later.records);
         self.blobs.append(&mut later.blobs);
+        self.waits.append(&mut later.waits);
         self.discarded.append(&mut later.discarded);
         self.finished = self.finished.take().or(later.finished);
     }
@@ -80,12 +96,14 @@ impl Commit {
 
     /// Writes the only commit that is made under the claim with this epoch.
     pub(crate) async fn write_alone(
-        self,
+        mut self,
         store: &dyn Store,
         thread: Arc<str>,
         epoch: u64,
     ) -> Result<(), StoreError> {
-        let batch = Arc::new(Encoder::new(thread, epoch, Encoding::Eager).batch(self)?);
+        let notice = self.take_notice(&thread);
+        let mut encoder = Encoder::new(thread, epoch, Encoding::Eager);
+        let batch = Arc::new(encoder.batch(self, notice.as_ref())?);
         retry_store(|| store.append(batch.clone())).await
     }
 }
@@ -135,7 +153,11 @@ impl Encoder {
         }
     }
 
-    pub(super) fn batch(&mut self, commit: Commit) -> Result<Batch, StoreError> {
+    pub(super) fn batch(
+        &mut self,
+        commit: Commit,
+        notice: Option<&Notice>,
+    ) -> Result<Batch, StoreError> {
         self.batches += 1;
         let mut batch = Batch {
             thread: self.thread.clone(),
@@ -148,9 +170,9 @@ impl Encoder {
             consumed: commit.discarded.into_iter().map(Into::into).collect(),
             ..Batch::default()
         };
-        if let Some(finished) = &commit.finished {
-            let body = finished.encode().map_err(StoreError::Failed)?;
-            batch.notice = Some(Letter::new(finished.id.clone(), body));
+        if let Some(notice) = notice {
+            let body = notice.encode().map_err(StoreError::Failed)?;
+            batch.notice = Some(Letter::new(notice.id().clone(), body));
         }
         for blob in &commit.blobs {
             self.add_blob(&mut batch, &blob.hash, &blob.body);

@@ -18,14 +18,14 @@ use super::retry::retry_store;
 use crate::id::{InboxId, InvocationId};
 use crate::spawner::Spawner;
 use crate::thread::ThreadView;
-use crate::turn::{Envelope, FinishedRun, InboxItem, Record};
+use crate::turn::{Envelope, InboxItem, Notice, Record};
 use crate::util::lock;
 use crate::{Store, StoreError};
 
 /// Hears of each write, in order, before those who wait for it.
 pub(crate) trait Observer: Send + Sync {
     /// The view shows the commit already, and its records have their positions.
-    fn on_committed(&self, records: &[Envelope], finished: Option<Box<FinishedRun>>);
+    fn on_committed(&self, records: &[Envelope], notice: Option<Notice>);
 
     fn on_failed(&self, error: &StoreError);
 }
@@ -232,9 +232,9 @@ impl Journal {
                 envelope.position = position;
             }
         }
-        let finished = commit.finished.clone();
+        let notice = commit.take_notice(&self.thread);
         let discarded = commit.discarded.clone();
-        let batch = Arc::new(encoder.batch(commit)?);
+        let batch = Arc::new(encoder.batch(commit, notice.as_ref())?);
         retry_store(|| self.store.append(batch.clone())).await?;
         {
             let mut view = self.view();
@@ -245,7 +245,7 @@ impl Journal {
                 view.discard(item);
             }
         }
-        self.observer.on_committed(&batch.values, finished);
+        self.observer.on_committed(&batch.values, notice);
         Ok(())
     }
 

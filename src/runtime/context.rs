@@ -23,7 +23,7 @@ pub(super) struct RuntimeContext {
     pub(super) limits: Limits,
     pub(super) services: Arc<Services>,
     pub(super) registry: Registry,
-    pub(super) notifier: Option<Arc<Notifier>>,
+    pub(super) notifier: Arc<Notifier>,
     pub(super) admission: Admission,
     pub(super) topics: Topics,
     pub(super) wakeups: Wakeups,

@@ -28,8 +28,8 @@ mod timer;
 mod wakeups;
 
 pub use api::{
-    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, PendingWait,
-    Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest,
-    Signal, Snapshot, Steer, Thread, Threads,
+    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, Run, RunStatus,
+    Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest, Signal, Snapshot,
+    Steer, Thread, Threads,
 };
 pub use registry::{Activity, LiveActor};

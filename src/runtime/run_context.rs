@@ -19,7 +19,7 @@ use crate::journal::{Journal, replay};
 use crate::limits::CallKind;
 use crate::telemetry::{link, spans};
 use crate::thread::Spending;
-use crate::turn::{Conversation, Expense, FinishedRun, RunParams};
+use crate::turn::{Conversation, Envelope, Expense, FinishedRun, NewWait, RunParams};
 use crate::util::{lock, milliseconds};
 use crate::{FailedSubagent, Outcome, State, StopReason, StoreError, Usage};
 
@@ -199,13 +199,29 @@ impl RunContext {
     /// The run's end in the form that the host is told of it, if it has ended and this runtime or
     /// the one that began it has a hook.
     pub(super) fn finished(&self, conversation: &Conversation) -> Option<Box<FinishedRun>> {
-        if !self.info.params.notifies_host && self.runtime().notifier.is_none() {
+        if !self.info.params.notifies_host && !self.runtime().notifier.wants_finished_runs() {
             return None;
         }
         let mut finished = conversation.finished_run(&self.info.thread)?;
         finished.set_usage(&lock(&self.budget).spending.by_agent);
         finished.set_failed_subagents(self.failed_subagents().unwrap_or_default());
         Some(Box::new(finished))
+    }
+
+    /// The waits that `records` open, if this runtime or the one that began the run has a hook.
+    pub(super) fn new_waits(&self, records: &[Envelope]) -> Vec<NewWait> {
+        if !self.info.params.notifies_of_waits && !self.runtime().notifier.wants_waits() {
+            return Vec::new();
+        }
+        let new_wait = |envelope: &Envelope| {
+            Some(NewWait {
+                wait: envelope.record.wait()?.clone(),
+                user: self.info.params.user.clone(),
+                run: self.id().clone(),
+                since: envelope.at,
+            })
+        };
+        records.iter().filter_map(new_wait).collect()
     }
 
     fn clock(&self) -> MutexGuard<'_, Clock> {

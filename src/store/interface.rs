@@ -134,6 +134,12 @@ pub trait Store: Send + Sync + 'static {
     /// Removes the notice with this id, if it is there.
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError>;
 
+    /// Gives the notice with this id a new body, if it is there. That leaves out what the host has
+    /// heard of. By default nothing changes, so another process may tell the host of it again.
+    async fn replace_notice(&self, _notice: Letter) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Brings what is committed into its final place, as SQLite does by moving its log into the
     /// main file. [`Runtime::shutdown`](crate::Runtime::shutdown) calls it. The store stays
     /// usable.

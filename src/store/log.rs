@@ -54,8 +54,8 @@ pub struct Batch {
     pub blobs: Vec<(Arc<str>, Arc<str>)>,
     /// The ids of letters to take out of the inbox, if they are there.
     pub consumed: Vec<Arc<str>>,
-    /// The notice of a finished run, to keep until it is acknowledged. Its id is new, unless the
-    /// batch is sent again.
+    /// The notice of a finished run or of new waits, to keep until it is acknowledged. Its id is new,
+    /// unless the batch is sent again.
     pub notice: Option<Letter>,
     /// The owner to list the thread under from now on.
     pub owner: Option<Arc<str>>,

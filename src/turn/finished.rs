@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::params::RunParams;
-use super::record::{Ending, decode, encode};
+use super::record::Ending;
 use super::stored;
 use crate::id::RunId;
 use crate::util::new_id;
@@ -20,7 +20,7 @@ pub(crate) struct FinishedRun {
     /// Who asked, so that erasing a user finds this even if its thread is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Arc<str>>,
-    thread: Arc<str>,
+    pub(super) thread: Arc<str>,
     run: RunId,
     agent: Arc<str>,
     text: String,
@@ -113,13 +113,5 @@ impl FinishedRun {
             });
         }
         outcome
-    }
-
-    pub(crate) fn encode(&self) -> Result<Vec<u8>, String> {
-        encode(self)
-    }
-
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
-        decode(bytes)
     }
 }

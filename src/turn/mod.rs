@@ -53,6 +53,7 @@ mod inbox;
 mod io;
 mod join;
 mod machine;
+mod notice;
 mod params;
 mod progress;
 mod prompt;
@@ -86,6 +87,7 @@ pub(crate) use io::{
 };
 
 pub(crate) use machine::Machine;
+pub(crate) use notice::{NewWait, NewWaits, Notice};
 pub(crate) use params::{RunBudget, RunParams};
 pub(crate) use prompt::{Piece, Prompt, StoredMessage};
 pub(crate) use record::{CallResult, Ending, Expense, Record, TransferRequest};

@@ -31,6 +31,9 @@ pub(crate) struct RunParams {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[serde(rename = "reported")]
     pub(crate) notifies_host: bool,
+    /// A host wants to be told of the run's waits, whichever process opens them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) notifies_of_waits: bool,
     /// The agent that is to take the turn, whoever owns the thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) agent: Option<Arc<str>>,

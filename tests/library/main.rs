@@ -63,6 +63,7 @@ mod tools;
 mod traces;
 mod typed_output;
 mod users;
+mod wait_hook;
 mod waits;
 mod watched_store;
 mod workflows;

@@ -109,7 +109,7 @@ struct Root {
     peers: Option<OwnedTask>,
     /// Wakes the threads that are due.
     waker: Option<OwnedTask>,
-    _notices: Option<OwnedTask>,
+    _notices: OwnedTask,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +148,7 @@ impl Root {
             phase: Phase::Serving,
             peers: Some(spawner.spawn_owned(peers::watch(runtime.clone(), myself.clone()))),
             waker: Some(spawner.spawn_owned(waker::run(runtime.clone(), myself.clone()))),
-            _notices: notifier.map(|notifier| spawner.spawn_owned(notifier.sweep_for_ever())),
+            _notices: spawner.spawn_owned(notifier.sweep_for_ever()),
             runtime,
             myself,
         }

@@ -20,10 +20,10 @@ use crate::runtime::actors::root;
 use crate::runtime::admission::Admission;
 use crate::runtime::context::RuntimeContext;
 use crate::runtime::events::Topics;
-use crate::runtime::notifier::{Hook, Notifier};
+use crate::runtime::notifier::{Hooks, Notifier};
 use crate::spawner::Spawner;
 use crate::store::Memory;
-use crate::{Agent, Compaction, Error, Limits, Model, Outcome, Store, ToolError};
+use crate::{Agent, Compaction, Error, Limits, Model, Outcome, PendingWait, Store, ToolError};
 
 /// The settings of a [`Runtime`] that has not started.
 #[must_use = "a builder does nothing until it is started"]
@@ -37,7 +37,7 @@ pub struct RuntimeBuilder {
     clock: Clock,
     host: HostState,
     embedder: Option<Arc<dyn Embedder>>,
-    hook: Option<Hook>,
+    hooks: Hooks,
     traces_content: bool,
     schedules: Vec<Schedule>,
     fires_schedules: bool,
@@ -56,7 +56,7 @@ impl Runtime {
             clock: Clock::default(),
             host: HostState::default(),
             embedder: None,
-            hook: None,
+            hooks: Hooks::default(),
             traces_content: false,
             schedules: Vec::new(),
             fires_schedules: true,
@@ -158,14 +158,24 @@ impl RuntimeBuilder {
     /// durable. A run that waits has not ended.
     ///
     /// A call that fails, panics or takes more than a minute is made again about a minute later.
-    pub fn on_finished<F>(self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
+    pub fn on_finished<F>(mut self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        Self {
-            hook: Some(Box::new(move |outcome| Box::pin(hook(outcome)))),
-            ..self
-        }
+        self.hooks.on_finished = Some(Box::new(move |outcome| Box::pin(hook(outcome))));
+        self
+    }
+
+    /// Calls `hook` for every wait of any kind and at any depth, as soon as it is committed: at
+    /// least once, and across restarts if the store is durable. The wait may have ended by then.
+    ///
+    /// A call that fails, panics or takes more than a minute is made again about a minute later.
+    pub fn on_wait<F>(mut self, hook: impl Fn(PendingWait) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), ToolError>> + Send + 'static,
+    {
+        self.hooks.on_wait = Some(Box::new(move |wait| Box::pin(hook(wait))));
+        self
     }
 
     /// Whether spans show prompts, replies, arguments, results and the text of errors, as policies
@@ -256,9 +266,15 @@ impl RuntimeBuilder {
             clock: self.clock,
             traces_content: self.traces_content,
         };
-        let notifier = |hook| Notifier::new(hook, store.clone(), spawner.clone(), limits.runs);
+        let notifier = Notifier::new(
+            self.hooks,
+            team.clone(),
+            store.clone(),
+            spawner.clone(),
+            limits.runs,
+        );
         Ok(RuntimeContext {
-            notifier: self.hook.map(notifier),
+            notifier,
             admission: Admission::new(limits.runs),
             topics: Topics::new(team.clone()),
             services: Arc::new(services),

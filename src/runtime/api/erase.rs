@@ -14,7 +14,7 @@ use crate::id::InboxId;
 use crate::journal::{read, retry_store};
 use crate::memory::notes_namespace;
 use crate::store::{Filter, ThreadInfo};
-use crate::turn::{FinishedRun, InboxItem, Record};
+use crate::turn::{InboxItem, Notice, Record};
 use crate::{Error, StoreError};
 
 /// How many threads are read at once.
@@ -34,8 +34,9 @@ pub struct Erased {
 
 impl Threads {
     /// Deletes every thread that is listed under `user` or in which they have asked or steered, the
-    /// user's [notes](crate::toolkit::notes), and the answers that wait for
-    /// [`on_finished`](crate::RuntimeBuilder::on_finished).
+    /// user's [notes](crate::toolkit::notes), and their answers and waits that
+    /// [`on_finished`](crate::RuntimeBuilder::on_finished) or
+    /// [`on_wait`](crate::RuntimeBuilder::on_wait) has yet to hear of.
     ///
     /// A shared thread is deleted whole, with the other users' messages. So is one that waits for
     /// approval or was interrupted. If one is running, all else is erased and this fails with
@@ -110,7 +111,7 @@ impl Threads {
     }
 
     async fn erase_notices(&self, user: &str, threads: &[String]) -> Result<(), StoreError> {
-        let threads: BTreeSet<_> = threads.iter().collect();
+        let threads: BTreeSet<_> = threads.iter().map(String::as_str).collect();
         let mut after = Arc::<str>::default();
         loop {
             let page = retry_store(|| self.store.notices(&after, PAGE)).await?;
@@ -119,12 +120,10 @@ impl Threads {
             };
             after = last.id.clone();
             for letter in &page {
-                let Ok(notice) = FinishedRun::decode(&letter.body) else {
+                let Ok(notice) = Notice::decode(&letter.id, &letter.body) else {
                     continue;
                 };
-                if notice.user.as_deref() == Some(user)
-                    || threads.contains(&notice.into_outcome().thread)
-                {
+                if notice.concerns(user) || threads.contains(notice.thread()) {
                     retry_store(|| self.store.acknowledge(&letter.id)).await?;
                 }
             }

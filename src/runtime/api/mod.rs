@@ -32,4 +32,4 @@ pub use schedules::{Firing, FiringStatus, Schedule, ScheduleInfo, Schedules};
 pub use signal::Signal;
 pub use thread::Thread;
 pub use threads::{RunStatus, Snapshot, Threads};
-pub use waits::{PendingApproval, PendingWait};
+pub use waits::PendingApproval;

@@ -9,23 +9,7 @@ use crate::journal::replay;
 use crate::store::{Filter, ThreadStatus};
 use crate::thread::ThreadView;
 use crate::util::time_of;
-use crate::{Approval, Error, StoreError, Wait};
-
-/// A [`Wait`] with its whereabouts.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct PendingWait {
-    /// The thread to answer or decide it on.
-    pub thread: String,
-    /// The run that waits, or that started the background task that does.
-    pub run: String,
-    /// Who asked for that run.
-    pub user: Option<String>,
-    /// When it began.
-    pub since: SystemTime,
-    /// The wait.
-    pub wait: Wait,
-}
+use crate::{Approval, Error, PendingWait, StoreError, Wait};
 
 /// An [`Approval`] with its whereabouts.
 #[derive(Debug, Clone, PartialEq)]

@@ -251,6 +251,13 @@ impl Store for Memory {
             .collect())
     }
 
+    async fn replace_notice(&self, notice: Letter) -> Result<(), StoreError> {
+        if let Some(kept) = lock(&self.0.notices).get_mut(&notice.id) {
+            *kept = notice;
+        }
+        Ok(())
+    }
+
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         lock(&self.0.notices).remove(notice);
         Ok(())

@@ -214,6 +214,10 @@ impl Store for MemoryNode {
         self.cluster.memory.notices(after, limit).await
     }
 
+    async fn replace_notice(&self, notice: Letter) -> Result<(), StoreError> {
+        self.cluster.memory.replace_notice(notice).await
+    }
+
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         self.cluster.memory.acknowledge(notice).await
     }

@@ -302,6 +302,10 @@ impl Store for Postgres {
         queries::notices(&self.0.database, after, limit).await
     }
 
+    async fn replace_notice(&self, notice: Letter) -> Result<(), StoreError> {
+        queries::replace_notice(&self.0.database, &notice).await
+    }
+
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         queries::acknowledge(&self.0.database, notice).await
     }

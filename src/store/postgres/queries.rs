@@ -179,6 +179,19 @@ pub(super) async fn notices(
     rows.iter().map(letter).collect()
 }
 
+pub(super) async fn replace_notice(database: &Database, notice: &Letter) -> Result<(), StoreError> {
+    database
+        .query(
+            "UPDATE @.notices SET body = $2 WHERE id = $1",
+            &[
+                (&notice.id.as_bytes(), Type::BYTEA),
+                (&notice.body, Type::BYTEA),
+            ],
+        )
+        .await?;
+    Ok(())
+}
+
 pub(super) async fn acknowledge(database: &Database, notice: &str) -> Result<(), StoreError> {
     database
         .query(

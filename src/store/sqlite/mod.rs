@@ -336,6 +336,15 @@ impl Store for Sqlite {
             .await
     }
 
+    async fn replace_notice(&self, notice: Letter) -> Result<(), StoreError> {
+        self.0
+            .writer
+            .delete(Durability::Unsynced, move |db| {
+                queries::replace_notice(db, &notice)
+            })
+            .await
+    }
+
     async fn acknowledge(&self, notice: &str) -> Result<(), StoreError> {
         let notice = notice.to_owned();
         self.0

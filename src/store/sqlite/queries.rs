@@ -335,6 +335,12 @@ pub(super) fn notices(
         .collect::<Result<_, _>>()?)
 }
 
+pub(super) fn replace_notice(db: &Connection, notice: &Letter) -> Result<(), QueryError> {
+    db.prepare_cached("UPDATE notices SET body = ? WHERE id = ?")?
+        .execute(params![notice.body, notice.id])?;
+    Ok(())
+}
+
 pub(super) fn acknowledge(db: &Connection, notice: &str) -> Result<(), QueryError> {
     db.prepare_cached("DELETE FROM notices WHERE id = ?")?
         .execute([notice])?;

@@ -620,3 +620,15 @@ async fn an_upgrade_waits_for_older_nodes_to_stop_and_then_shuts_them_out() {
         assert_has(String::from_utf8_lossy(&output.stderr), error);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn another_node_is_told_only_of_the_wait_that_the_hook_failed_on() {
+    let database = Database::start().await;
+    let store = Postgres::connect(&database.address("")).await.unwrap();
+
+    assert_eq!(
+        crate::wait_hook::pages_after_a_partial_failure(store).await,
+        1
+    );
+}

@@ -359,6 +359,7 @@ impl AgentState {
             blobs,
             ..Commit::of(self.invocation.envelopes(step.records))
         };
+        commit.waits = run.new_waits(&commit.records);
         let mut refusals = Vec::new();
         for effect in &step.effects {
             match effect {

@@ -23,7 +23,7 @@ use crate::runtime::supervise::ChildExit;
 use crate::store::Letter;
 use crate::thread::{HolderEffect, Input, Rules, ThreadView};
 use crate::turn::{
-    self, Attempt, Conversation, Ending, Envelope, FinishedRun, InboxItem, Record, TaskSpec,
+    self, Attempt, Conversation, Ending, Envelope, InboxItem, Notice, Record, TaskSpec,
 };
 use crate::util::lock;
 use crate::{Error, StoreError};
@@ -359,7 +359,7 @@ struct Publisher {
 }
 
 impl Observer for Publisher {
-    fn on_committed(&self, records: &[Envelope], finished: Option<Box<FinishedRun>>) {
+    fn on_committed(&self, records: &[Envelope], notice: Option<Notice>) {
         self.thread.topic.publish(records);
         // What the wait is for may have come already, and its deadline needs a tick.
         if records
@@ -382,8 +382,12 @@ impl Observer for Publisher {
                 }
             }
         }
-        if let (Some(finished), Some(notifier)) = (finished, &self.thread.runtime.notifier) {
-            notifier.notify(*finished);
+        let runtime = &self.thread.runtime;
+        for ended in records.iter().filter_map(|it| it.record.closes()) {
+            runtime.services.connections.release(&ended);
+        }
+        if let Some(notice) = notice {
+            runtime.notifier.notify(notice);
         }
     }
 

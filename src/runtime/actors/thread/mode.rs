@@ -7,7 +7,7 @@ use super::requests::Requests;
 use crate::id::{InboxId, RunId};
 use crate::journal::{Commit, replay};
 use crate::thread::{Rejection, Reply, RequestId, Spending, ThreadView};
-use crate::turn::{FinishedRun, InboxItem};
+use crate::turn::{FinishedRun, InboxItem, Notice};
 use crate::{Error, Outcome, Status, StoreError};
 
 pub(super) enum Mode {
@@ -72,9 +72,9 @@ impl Mode {
             FinishedRun::new(thread.id.clone(), run, &turn.params, agent, text, ending);
         finished.set_usage(&Spending::of(&turn.expenses).by_agent);
         let notifier = &thread.runtime.notifier;
-        match (self, notifier) {
-            (Self::Holding(holder), _) => {
-                if turn.params.notifies_host || notifier.is_some() {
+        match self {
+            Self::Holding(holder) => {
+                if turn.params.notifies_host || notifier.wants_finished_runs() {
                     commit.finished = Some(Box::new(finished.clone()));
                 }
                 if !commit.is_empty() {
@@ -82,8 +82,7 @@ impl Mode {
                 }
             }
             // A follower can commit nothing, so this notice does not outlast a crash.
-            (_, Some(notifier)) => notifier.notify(finished.clone()),
-            (_, None) => {}
+            _ => notifier.notify(Notice::Finished(Box::new(finished.clone()))),
         }
         for request in callers {
             requests.answer(request, finished.clone().into_outcome(), None);
