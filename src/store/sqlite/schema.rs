@@ -82,7 +82,8 @@ const MIGRATIONS: &[&str] = &[
     CREATE INDEX newest_by_user ON threads (user, created_us) WHERE is_indexed AND user IS NOT NULL;
     CREATE VIRTUAL TABLE title_terms
         USING fts5 (terms, thread UNINDEXED, tokenize = 'ascii', detail = none, columnsize = 0);
-    INSERT INTO title_terms (title_terms, rank) VALUES ('secure-delete', 1);
+    -- Small pages, since reading a term's threads backwards decodes a whole page first.
+    INSERT INTO title_terms (title_terms, rank) VALUES ('secure-delete', 1), ('pgsz', 256);
     DROP TABLE item_terms;
     CREATE VIRTUAL TABLE item_terms USING fts5 (namespace, terms, tokenize = 'ascii');
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
