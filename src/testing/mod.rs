@@ -7,5 +7,5 @@ mod simulation;
 mod store;
 
 pub use scripted::{Gate, Scripted, Step};
-pub use simulation::{Invariant, Report, Simulation, Violation};
+pub use simulation::{Invariant, Report, Simulation, Violation, WaitReport};
 pub use store::check_store;

@@ -1,9 +1,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use greenroom::model::{Reply, Request};
 use greenroom::testing::{Invariant, Report, Scripted, Simulation, Step};
-use greenroom::{Agent, Block, Flow, Limits, Role, Runtime};
-use serde_json::json;
+use greenroom::{Agent, Block, Context, Flow, Limits, Role, Runtime, Tool, ToolError, WaitKind};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -132,6 +133,120 @@ fn debate() -> Simulation {
     Simulation::new(team).ask("one").ask("two")
 }
 
+fn seconds(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+/// The tools that wait in each way.
+fn waiting_tools() -> [Tool; 7] {
+    let tool = |name| Counter::default().tool(name);
+    let build = async |cx: Context| Ok::<_, ToolError>(cx.defer().await?);
+    [
+        Tool::ask_user(),
+        Tool::ask_user_for::<u32>("ask_number", "Ask for a number."),
+        Tool::sleep(),
+        Tool::wait_for_signal(),
+        Tool::new("build", "Build it.", build).timeout(seconds(3.0)),
+        tool("send").needs_approval(),
+        tool("deploy")
+            .needs_approval()
+            .approval_timeout(seconds(1.0)),
+    ]
+}
+
+/// Supplies the typed answers, and two signals that may come early.
+fn with_answers(simulation: Simulation) -> Simulation {
+    simulation
+        .answers(|wait| match &wait.kind {
+            WaitKind::Question { schema, .. } => schema.as_ref().map(|_| json!(7)),
+            WaitKind::Signal { name, .. } => (name == "ci").then(|| json!(41)),
+            _ => None,
+        })
+        .signal("ci", json!(40))
+        .signal("alert", json!("Disk full."))
+}
+
+/// Models that wait in every way, as the owner, as a subagent and as a task that wakes the owner.
+fn waiting_models() -> Simulation {
+    let agent = |name| {
+        Agent::new(name)
+            .tools(waiting_tools())
+            .question_timeout(seconds(2.0))
+    };
+    let lead = agent("lead")
+        .subagent(agent("expert"))
+        .background(agent("watcher"))
+        .wake_on_tasks();
+    let nap = |seconds| Reply::call("sleep", json!({"seconds": seconds}));
+    let which = json!({"question": "Which?", "choices": ["eu", "us"]});
+    let team = move || {
+        let lead_steps = vec![
+            Reply::call("start_watcher", json!({"question": "q"}))
+                .and_call("ask_user", which.clone()),
+            nap(0.8).and_call("wait_for_signal", json!({"name": "ci", "seconds": 1.5})),
+            asks(&["expert"]).and_call("deploy", json!({})),
+        ];
+        let expert_steps = vec![
+            calls(&["build", "send"]).and_call("wait_for_signal", json!({"name": "ci"})),
+            nap(0.2).and_call("ask_number", json!({"question": "How many?"})),
+        ];
+        let watcher_steps = vec![
+            calls(&["build"]).and_call("wait_for_signal", json!({"name": "alert"})),
+            nap(2.0).and_call("ask_user", json!({"question": "Why?"})),
+        ];
+        let model = Scripted::new()
+            .always("lead", steps(lead_steps))
+            .always("expert", steps(expert_steps))
+            .always("watcher", steps(watcher_steps));
+        builder(&model, [lead.clone()]).limits(small_buffers())
+    };
+    with_answers(Simulation::new(team).ask("one").ask("two"))
+}
+
+/// Workflows that call tools and race their waits, as the owner and as its subagent.
+fn waiting_workflows() -> Simulation {
+    let canary = Agent::workflow("canary", |flow: Flow| async move {
+        let (built, alert) = tokio::join!(
+            flow.call("build", json!({})),
+            flow.signal::<Value>("alert").timeout(seconds(1.0)),
+        );
+        Ok(format!("{} {}", built.is_ok(), alert.is_ok()))
+    });
+    let release = Agent::workflow("release", |flow: Flow| async move {
+        let nodes = flow
+            .ask_user::<u32>("How many?")
+            .timeout(seconds(2.0))
+            .await;
+        flow.call("deploy", json!({})).await.ok();
+        for _ in 0..2 {
+            tokio::select! {
+                biased;
+                _ = flow.signal::<u32>("ci") => {}
+                _ = flow.sleep(seconds(0.5)) => {}
+                _ = flow.ask("canary", "Watch.") => {}
+            }
+        }
+        tokio::select! {
+            biased;
+            _ = flow.ask("clerk", "Tell them.") => {}
+            _ = flow.call("send", json!({})) => {}
+            _ = flow.ask_user_to_choose("Go on?", ["yes", "no"]) => {}
+        }
+        flow.sleep(Duration::from_hours(24)).await.ok();
+        Ok(format!("{}", nodes.is_ok()))
+    });
+    let release = release.tools(waiting_tools()).subagents([
+        canary.tools(waiting_tools()),
+        Agent::new("clerk").tools(waiting_tools()),
+    ]);
+    let team = move || {
+        let clerk = calls(&["deploy"]).and_call("wait_for_signal", json!({"name": "ci"}));
+        let model = Scripted::new().always("clerk", steps(vec![clerk]));
+        builder(&model, [release.clone()]).limits(small_buffers())
+    };
+    with_answers(Simulation::new(team).ask("one").ask("two"))
+}
+
 /// `SEEDS=500` runs more, and `SEEDS=7..8` that one.
 fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "40".into());
@@ -235,10 +350,91 @@ async fn the_invariants_hold_for_a_workflow_on_three_nodes() {
     );
 }
 
+/// Checks that the seeds met each kind of wait and each way to end one, and also `others`.
+#[track_caller]
+fn assert_every_wait(report: &Report, others: &[u64]) {
+    let waits = &report.waits;
+    let counts = [
+        waits.approvals,
+        waits.questions,
+        waits.timers,
+        waits.signals,
+        waits.deferred_calls,
+        waits.of_owners,
+        waits.of_subagents,
+        waits.expired,
+        waits.answered_by_message,
+        waits.early_signals,
+        waits.repeated_signals,
+        waits.left_to_the_clock,
+        waits.cancelled,
+        report.clock_jumps,
+    ];
+    let mut counts = counts.iter().chain(others);
+    assert!(
+        counts.all(|&count| count >= report.seeds / 20),
+        "{report:#?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_models_that_wait() {
+    let report = run(waiting_models()).await;
+
+    let waits = &report.waits;
+    assert_every_wait(&report, &[waits.of_tasks, waits.woken, waits.task_turns]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_models_that_wait_on_three_nodes() {
+    let report = run_on_three_nodes(waiting_models()).await;
+
+    let waits = &report.waits;
+    assert_every_wait(&report, &[waits.of_tasks, waits.woken, waits.task_turns]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_workflows_that_wait() {
+    let report = run(waiting_workflows()).await;
+
+    let waits = &report.waits;
+    assert_every_wait(&report, &[waits.of_workflows, waits.lost_races]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_workflows_that_wait_on_three_nodes() {
+    let report = run_on_three_nodes(waiting_workflows()).await;
+
+    let waits = &report.waits;
+    assert_every_wait(&report, &[waits.of_workflows, waits.lost_races]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_typed_question_without_a_supplied_answer_is_reported() {
+    let team = || {
+        let code =
+            |flow: Flow| async move { Ok(flow.ask_user::<u32>("How many?").await?.to_string()) };
+        builder(&Scripted::new(), [Agent::workflow("count", code)])
+    };
+    let simulation = Simulation::new(team).ask("go");
+
+    let broken = simulation.run(0..10).await.unwrap_err();
+    let report = simulation.answers(|_| Some(json!(3))).run(0..10).await;
+
+    assert_has(&broken.detail, "`count` waits for a typed question");
+    assert!(report.unwrap().answers > 0);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_seed_gives_the_same_run_each_time() {
-    for simulation in [everything(), everything().nodes(3)] {
-        for seed in 0..12 {
+    let simulations = [
+        (everything(), 12),
+        (everything().nodes(3), 12),
+        (waiting_models().nodes(3), 4),
+        (waiting_workflows(), 4),
+    ];
+    for (simulation, seeds) in simulations {
+        for seed in 0..seeds {
             assert_eq!(
                 simulation.run([seed]).await,
                 simulation.run([seed]).await,

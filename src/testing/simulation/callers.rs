@@ -1,20 +1,24 @@
 //! Plays the callers, who try until they have an outcome. Each request goes to any live node.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
+use super::answers::{end_any, unblock};
 use super::process::Process;
 use super::world::{THREAD, World};
 use super::{Broken, Invariant, Question};
-use crate::store::{Filter, ThreadStatus};
-use crate::{Error, EventKind, Outcome, Run, Status, Store, Thread, Threads};
+use crate::id::InboxId;
+use crate::store::ThreadStatus;
+use crate::{Error, EventKind, Outcome, Run, Status, Store, Thread};
 
 const MAX_TRIES: usize = 200;
 
 /// Asks each question, one after the other or all at once.
-pub(super) async fn ask_all(world: &World, questions: &[Question]) -> Result<(), Broken> {
+pub(super) async fn ask_all(world: &Arc<World>, questions: &[Question]) -> Result<(), Broken> {
     let callers = questions.iter().enumerate().map(|(number, question)| {
         let caller = Caller {
             world,
@@ -35,7 +39,7 @@ pub(super) async fn ask_all(world: &World, questions: &[Question]) -> Result<(),
 }
 
 struct Caller<'a> {
-    world: &'a World,
+    world: &'a Arc<World>,
     question: &'a Question,
     /// The idempotency key of its ask, and the purpose of its dice.
     key: String,
@@ -71,7 +75,7 @@ impl Caller<'_> {
                 unfinished => last = format!("{unfinished:?}"),
             }
             world.dice.delay(&self.key, 10).await;
-            unblock(world, &self.any_thread().await).await;
+            unblock(world, &world.connect(&self.key).await).await;
         }
         let detail = format!("{} keeps ending in {last}", self.key);
         Err((Invariant::EveryRunEnds, detail))
@@ -125,14 +129,18 @@ impl Caller<'_> {
         Ok(result)
     }
 
-    /// Events are made only for a reader. Some decisions and messages are sent while the run is
+    /// Events are made only for a reader. Some answers and messages are sent while the run is
     /// still at work, and nobody waits for what comes of them.
     async fn read_some_events(&self, run: &mut Run) {
         while !self.one_in(30)
             && let Some(event) = run.next().await
         {
-            if matches!(event.kind, EventKind::ApprovalRequested { .. }) && self.one_in(2) {
-                decide(self.world, &self.any_thread().await).await;
+            let is_wait = matches!(
+                event.kind,
+                EventKind::ApprovalRequested { .. } | EventKind::WaitStarted { .. }
+            );
+            if is_wait && self.one_in(2) {
+                end_any(self.world, self.world.connect(&self.key).await).await;
             }
             if self.world.is_cluster() && self.one_in(40) {
                 let steer = self.any_thread().await.steer("[Go on.]").share();
@@ -142,18 +150,13 @@ impl Caller<'_> {
     }
 
     async fn note_if_stored(&mut self, run: String) {
-        let inbox = self.world.store.inbox(THREAD).await.unwrap_or_default();
-        let is_dequeued = self.world.state().oracle.is_dequeued(&run);
-        if is_dequeued || inbox.iter().any(|letter| *letter.id == *run) {
-            self.world.state().oracle.accepted(&run);
-            self.world.add_known_run(&run);
+        if self.world.note_if_stored(&run).await {
             self.accepted_run = Some(run);
         }
     }
 
     async fn any_thread(&self) -> Thread {
-        let (_, runtime) = self.world.pick_process(&self.key).await;
-        runtime.thread(THREAD)
+        self.world.connect(&self.key).await.thread
     }
 
     fn one_in(&self, times: u64) -> bool {
@@ -171,19 +174,16 @@ fn owes_outcomes(process: &Process) -> bool {
     !is_excused && !process.is_out_of_time()
 }
 
-/// Decides what is left to decide until the thread is idle, and checks what must hold then.
-pub(super) async fn wait_until_idle(world: &World) -> Result<(), Broken> {
+/// Ends the waits that are left until the thread is idle, and checks what must hold then.
+pub(super) async fn wait_until_idle(world: &Arc<World>) -> Result<(), Broken> {
     let mut tries = 0;
     while tries < MAX_TRIES {
-        let (_, runtime) = world.pick_process("idle").await;
-        let threads = Threads::new(world.store.clone());
-        let listed = threads.list(&Filter::default().id(THREAD)).await;
-        let status = listed.unwrap_or_default().first().map(|info| info.status);
-        match status.unwrap_or(ThreadStatus::Idle) {
+        let mut connection = world.connect("idle").await;
+        match world.status().await {
             ThreadStatus::Idle | ThreadStatus::Failed
                 if !world.processes().iter().any(|it| is_busy(world, it)) =>
             {
-                check_at_rest(world);
+                check_at_rest(world).await;
                 return Ok(());
             }
             // A cluster must carry interrupted work on by itself.
@@ -193,12 +193,13 @@ pub(super) async fn wait_until_idle(world: &World) -> Result<(), Broken> {
             | ThreadStatus::Interrupted
                 if world.is_cluster() =>
             {
-                decide(world, &runtime.thread(THREAD)).await;
+                end_any(world, connection).await;
                 sleep(Duration::from_millis(100)).await;
             }
             _ => {
                 tries += 1;
-                unblock(world, &runtime.thread(THREAD).until_idle()).await;
+                connection.thread = connection.thread.until_idle();
+                unblock(world, &connection).await;
                 // The outcome of a cancelled run comes at once, and the paused clock moves only
                 // while everyone waits.
                 sleep(Duration::from_millis(10)).await;
@@ -215,7 +216,9 @@ fn is_busy(world: &World, process: &Process) -> bool {
     !process.is_dead() && (has_claim || process.frozen_until().is_some())
 }
 
-fn check_at_rest(world: &World) {
+async fn check_at_rest(world: &World) {
+    let inbox = world.store.inbox(THREAD).await.unwrap_or_default();
+    let inbox: HashSet<_> = inbox.into_iter().map(|it| InboxId::new(it.id)).collect();
     let agents: Vec<_> = world
         .processes()
         .iter()
@@ -228,24 +231,5 @@ fn check_at_rest(world: &World) {
         let detail = format!("{agents:?} outlived the work");
         oracle.fail(Invariant::NoLeakedActor, detail);
     }
-    oracle.came_to_rest();
-}
-
-/// Does what a person would about a thread that has stalled: decides an approval, or else resumes.
-async fn unblock(world: &World, thread: &Thread) {
-    let run = decide(world, thread).await;
-    run.unwrap_or_else(|| thread.resume()).await.ok();
-}
-
-/// Approves or rejects one of the pending approvals, if there is any.
-async fn decide(world: &World, thread: &Thread) -> Option<Run> {
-    let mut pending = Threads::new(world.store.clone()).approvals().await.ok()?;
-    pending.sort_by(|one, other| one.approval.id.cmp(&other.approval.id));
-    let id = world.dice.pick("approval", pending)?.approval.id;
-    let decision = if world.dice.one_in("verdict", 4) {
-        thread.reject(&id, "No.")
-    } else {
-        thread.approve(&id)
-    };
-    Some(decision.by_operator("simulation").stream())
+    oracle.came_to_rest(&inbox);
 }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{select_all, try_join};
+use futures::future::{join, join_all, select_all, try_join};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::world::{THREAD, World};
-use super::{Broken, Invariant, Report, Simulation, Violation, callers, host, readers};
+use super::{
+    Broken, Invariant, Report, Simulation, Violation, answers, callers, faults, host, readers,
+};
 use crate::{Error, Threads};
 
 /// Shorter than the default timeouts, which would otherwise rescue a run that hangs.
@@ -22,7 +24,7 @@ pub(super) async fn run(
     report: Report,
 ) -> Result<Report, Violation> {
     let start = Instant::now();
-    let world = Arc::new(World::new(seed, simulation.nodes, report));
+    let world = Arc::new(World::new(seed, simulation, report));
     let hosts = (0..world.nodes).map(|node| Box::pin(host::run(&world, &simulation.team, node)));
     let clients = try_join(
         run_callers(&world, simulation, start + TIME_LIMIT),
@@ -31,6 +33,7 @@ pub(super) async fn run(
     let mut result = tokio::select! {
         biased;
         (Err(broken), ..) = select_all(hosts) => Err(broken),
+        never = faults::make_clocks_jump(&world) => match never {},
         result = clients => result.map(|_| ()),
     };
     let processes = world.processes();
@@ -56,11 +59,12 @@ pub(super) async fn run(
     report.records += state.oracle.position;
     report.answers += state.oracle.answers();
     report.reopened += state.oracle.reopened;
+    report.waits = state.oracle.waits.report.clone();
     Ok(report)
 }
 
 async fn run_callers(
-    world: &World,
+    world: &Arc<World>,
     simulation: &Simulation,
     deadline: Instant,
 ) -> Result<(), Broken> {
@@ -70,9 +74,13 @@ async fn run_callers(
             format!("{what} after {TIME_LIMIT:?}"),
         )
     };
-    timeout_at(deadline, callers::ask_all(world, &simulation.questions))
+    let asking = callers::ask_all(world, &simulation.questions);
+    let signals = simulation.signals.iter();
+    let signals = signals.map(|(name, value)| answers::send_signal(world, name, value.clone()));
+    let (asked, _) = timeout_at(deadline, join(asking, join_all(signals)))
         .await
-        .map_err(|_| too_late("a caller still waits"))??;
+        .map_err(|_| too_late("a caller still waits"))?;
+    asked?;
     timeout_at(deadline, callers::wait_until_idle(world))
         .await
         .map_err(|_| too_late("the thread is still not idle"))??;

@@ -1,5 +1,6 @@
-//! Chooses what goes wrong at a model, tool or store call, and makes it happen.
+//! Chooses what goes wrong at a model, tool or store call, and to the clocks, and makes it happen.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,9 @@ use crate::{LiveActor, Runtime};
 
 /// Enough for any drain that other faults do not hold up.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+const MAX_CLOCK_JUMPS: u64 = 4;
+const MAX_JUMP_MS: u64 = 4000;
 
 /// The kind of call at which a fault may come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -123,6 +127,19 @@ fn choose(
         16..20 => Fault::Freeze,
         _ => Fault::Drain,
     })
+}
+
+/// Sets a node's clock ahead or back, a few times for a seed.
+pub(super) async fn make_clocks_jump(world: &World) -> Infallible {
+    let dice = &world.dice;
+    for _ in 0..dice.roll("clock", MAX_CLOCK_JUMPS + 1) {
+        dice.delay("clock", 2500).await;
+        let node = dice.roll("clock", world.nodes as u64) as usize;
+        let by_ms = dice.roll("clock", 2 * MAX_JUMP_MS) as i64 - MAX_JUMP_MS as i64;
+        world.clocks.jump(node, by_ms);
+        world.state().report.clock_jumps += 1;
+    }
+    std::future::pending().await
 }
 
 /// Cancels the call that `actor` serves, or else the whole thread. In a cluster the request goes

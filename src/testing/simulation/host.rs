@@ -15,6 +15,7 @@ use super::world::World;
 use super::{Broken, Invariant, Team};
 use crate::Runtime;
 use crate::store::{Cluster, MemoryNode, Signal};
+use crate::util::time_of;
 
 const SHUTDOWN_TIME: Duration = Duration::from_mins(4);
 
@@ -27,7 +28,10 @@ pub(super) async fn run(
     loop {
         let process = world.add_process(node);
         let proxy = Proxy::new(world.clone(), process.clone());
+        let clocks = world.clocks.clone();
         let builder = team()
+            .clock(move || time_of(clocks.now(node)))
+            .fire_schedules(false)
             .map_model(|model| StreamingModel {
                 model,
                 proxy: proxy.clone(),
@@ -57,7 +61,8 @@ async fn serve_until_drained(world: &World, process: &Process, runtime: &Runtime
     let takes_work = if world.is_cluster() {
         process.node == 0 || !world.dice.one_in(("passive", process.node), 4)
     } else {
-        world.dice.one_in("resume at start", 2)
+        // Only a process that takes work wakes the threads that an earlier one put to sleep.
+        world.dice.one_in("resume at start", 2) || world.state().oracle.waits.has_deadlines()
     };
     if takes_work {
         runtime.resume_interrupted().await.ok();

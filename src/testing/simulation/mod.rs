@@ -1,11 +1,14 @@
 //! Runs a team on the real actors while things go wrong, and checks what must hold regardless.
 //!
-//! For each seed, `driver` runs a `host` for each node beside the `callers` and the `readers`. A
-//! runtime reaches its store, models and tools through a `proxy`, which injects `faults` and
-//! reports to the `oracle`. At the end, each reader's `transcript` is compared with the journal.
+//! For each seed, `driver` runs a `host` for each node beside the `callers`, the `readers` and
+//! those who give `answers`. A runtime reaches its store, models and tools through a `proxy`, which
+//! injects `faults` and reports to the `oracle`. That keeps account of `claims` and `waits`. At the
+//! end, each reader's `transcript` is compared with the journal.
 
+mod answers;
 mod callers;
 mod claims;
+mod clocks;
 mod dice;
 mod driver;
 mod faults;
@@ -16,21 +19,25 @@ mod proxy;
 mod readers;
 mod streaming;
 mod transcript;
+mod waits;
 mod world;
 
 use std::sync::Arc;
 
-use crate::{Ask, RuntimeBuilder, Thread};
+use serde_json::Value;
+
+use crate::{Ask, RuntimeBuilder, Thread, Wait};
 
 type Team = Arc<dyn Fn() -> RuntimeBuilder + Send + Sync>;
 type Question = Arc<dyn Fn(&Thread) -> Ask + Send + Sync>;
+type Answers = Arc<dyn Fn(&Wait) -> Option<Value> + Send + Sync>;
 /// An invariant that did not hold, and what happened.
 type Broken = (Invariant, String);
 
 /// Runs a conversation with a team once for each seed, while it kills actors, crashes and restarts
-/// the runtime, fails model and store calls, cancels calls, decides approvals and resumes failed
-/// runs. Meanwhile readers of its events disconnect and reconnect. The seed chooses what happens
-/// when.
+/// the runtime, fails model and store calls, makes clocks jump, cancels calls, ends waits and
+/// resumes failed runs. Meanwhile readers of its events disconnect and reconnect. The seed chooses
+/// what happens when.
 ///
 /// Run it on tokio's paused clock, where it takes no real time and a seed gives the same run each
 /// time. Since any call may be made again or never, the model must answer from the request, as
@@ -52,6 +59,8 @@ type Broken = (Invariant, String);
 pub struct Simulation {
     team: Team,
     questions: Vec<Question>,
+    answers: Option<Answers>,
+    signals: Vec<(String, Value)>,
     /// The size of the cluster, if there is one.
     nodes: Option<usize>,
 }
@@ -88,6 +97,53 @@ pub struct Report {
     pub reconnections: u64,
     /// Those of the reconnections whose last event was a piece of an unfinished reply.
     pub reconnections_in_reply: u64,
+    /// Times that it made a node's clock jump ahead or back.
+    pub clock_jumps: u64,
+    /// What the team waited for, and how that ended.
+    pub waits: WaitReport,
+}
+
+/// The waits in a [`Report`]. The first five counts divide the resolved waits by their kind, and
+/// the next three by who waited.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaitReport {
+    /// Approvals.
+    pub approvals: u64,
+    /// Questions.
+    pub questions: u64,
+    /// Timers.
+    pub timers: u64,
+    /// Waits for a signal.
+    pub signals: u64,
+    /// Calls that their tools deferred.
+    pub deferred_calls: u64,
+    /// Those of the thread's owners.
+    pub of_owners: u64,
+    /// Those of their subagents.
+    pub of_subagents: u64,
+    /// Those of background tasks, and of their subagents.
+    pub of_tasks: u64,
+    /// Those of a workflow's code or of a tool that it called, at any depth.
+    pub of_workflows: u64,
+    /// Waits other than timers whose deadlines passed.
+    pub expired: u64,
+    /// Questions that a message answered.
+    pub answered_by_message: u64,
+    /// Waits that a message or a task's result ended early.
+    pub woken: u64,
+    /// Signals that were kept, and taken by a later wait.
+    pub early_signals: u64,
+    /// Times that a signal was sent again after it had been accepted.
+    pub repeated_signals: u64,
+    /// Times that a caller sent nothing until a wait with a deadline had ended.
+    pub left_to_the_clock: u64,
+    /// Waits that ended with their call or run, and so were not resolved.
+    pub cancelled: u64,
+    /// Those of the cancelled waits that a workflow's code dropped, as it does a race's losers.
+    pub lost_races: u64,
+    /// Runs that the result of a background task started.
+    pub task_turns: u64,
 }
 
 /// Something that must hold and did not.
@@ -148,14 +204,39 @@ pub enum Invariant {
     /// after its end.
     #[error("events in order")]
     EventsInOrder,
+    /// A wait is resolved at most once, by the first resolution that was stored. Only one whose call
+    /// or run is cancelled or fails is never resolved.
+    #[error("waits end once")]
+    WaitsEndOnce,
+    /// At most one wait takes a signal, however often it is sent under its key. A message answers,
+    /// wakes or begins a run, and does only one of these.
+    #[error("signals are taken once")]
+    SignalsTakenOnce,
+    /// An accepted answer or decision resolves its wait, unless that is cancelled. A signal, a
+    /// message or a task's result is taken or kept, and a race's loser takes no signal.
+    #[error("no answer or signal is lost")]
+    NoAnswerLost,
+    /// No answer or decision is accepted once the clock of its node has passed the deadline.
+    #[error("no late answer")]
+    NoAnswerLate,
+    /// No timer or deadline fires before the clock of its node has shown its time.
+    #[error("no early timer")]
+    NoTimerEarly,
+    /// A timer or deadline fires although nobody sends a request, unless its thread is parked or
+    /// a store's failure has interrupted the work of a lone process.
+    #[error("timers fire by themselves")]
+    TimersFire,
 }
 
 impl Simulation {
-    /// `team` is called for each start of the runtime. The simulation supplies the store.
+    /// `team` is called for each start of the runtime. The simulation supplies the store and the
+    /// clock, and fires no schedules.
     pub fn new(team: impl Fn() -> RuntimeBuilder + Send + Sync + 'static) -> Self {
         Self {
             team: Arc::new(team),
             questions: Vec::new(),
+            answers: None,
+            signals: Vec::new(),
             nodes: None,
         }
     }
@@ -188,6 +269,26 @@ impl Simulation {
     #[must_use]
     pub fn ask_with(mut self, ask: impl Fn(&Thread) -> Ask + Send + Sync + 'static) -> Self {
         self.questions.push(Arc::new(ask));
+        self
+    }
+
+    /// Supplies the values for questions, signals and deferred calls. Where `answers` gives `None`,
+    /// the simulation picks one of the choices or sends the text `An answer.`, so only typed waits
+    /// need this.
+    #[must_use]
+    pub fn answers(
+        mut self,
+        answers: impl Fn(&Wait) -> Option<Value> + Send + Sync + 'static,
+    ) -> Self {
+        self.answers = Some(Arc::new(answers));
+        self
+    }
+
+    /// Adds a signal that is sent early in the conversation, whether or not anything waits for it.
+    /// It has a key, and some seeds send it several times. A wait for a signal gets one without this.
+    #[must_use]
+    pub fn signal(mut self, name: impl Into<String>, value: Value) -> Self {
+        self.signals.push((name.into(), value));
         self
     }
 

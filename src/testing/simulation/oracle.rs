@@ -7,8 +7,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::claims::Claims;
+use super::waits::Waits;
 use super::{Broken, Invariant};
-use crate::id::LogId;
+use crate::id::{InboxId, LogId};
 use crate::model::Request;
 use crate::store::Entry;
 use crate::turn::{Conversation, Ending, Envelope, Record, paired};
@@ -17,11 +18,14 @@ use crate::{Context, Outcome, Status};
 #[derive(Default)]
 pub(super) struct Oracle {
     pub(super) claims: Claims,
+    pub(super) waits: Waits,
     logs: HashMap<LogId, Conversation>,
     /// The keys of the model calls, tool calls and workflow steps whose results are committed.
     finished: HashSet<String>,
     /// For each tool call, the epochs under which its start was committed.
     starts: HashMap<String, Vec<u64>>,
+    /// The calls whose tools have returned and left them to wait.
+    suspended: HashSet<String>,
     /// The calls of tools that are not idempotent, once they have run.
     ran: HashSet<String>,
     /// The runs of which a caller was told that they are stored.
@@ -58,6 +62,12 @@ impl Oracle {
         self.broken.get_or_insert((invariant, detail));
     }
 
+    pub(super) fn check(&mut self, result: Result<(), Broken>) {
+        if let Err((invariant, detail)) = result {
+            self.fail(invariant, detail);
+        }
+    }
+
     /// The store has accepted a batch of `process`, which added these entries.
     pub(super) fn committed(&mut self, process: u64, epoch: u64, entries: &[Entry]) {
         if self.claims.is_stale(process) || self.claims.epoch_of(process) != Some(epoch) {
@@ -89,9 +99,13 @@ impl Oracle {
 
     fn fold(&mut self, log: &LogId, record: &Record, epoch: u64) -> Result<(), Broken> {
         tracing::trace!(parent: None, epoch, position = self.position, %log, ?record, "commit");
-        if let Record::CallStarted { call } | Record::CallFinished { call, .. } = record {
-            self.check_not_handed_over(&call.to_string(), epoch)?;
+        if let Record::CallStarted { call }
+        | Record::CallFinished { call, .. }
+        | Record::StepFinished { step: call, .. } = record
+        {
+            self.check_not_handed_over(call.as_str(), epoch)?;
         }
+        self.waits.fold(log, record)?;
         let conversation = self.logs.entry(log.clone()).or_default();
         match record {
             Record::Replied {
@@ -109,6 +123,10 @@ impl Oracle {
             }
             Record::CallStarted { call } => {
                 self.starts.entry(call.to_string()).or_default().push(epoch);
+                self.suspended.remove(call.as_str());
+            }
+            Record::CallSuspended { call, .. } => {
+                self.suspended.insert(call.to_string());
             }
             Record::CallFinished { call, .. } => {
                 self.finished.insert(call.to_string());
@@ -154,6 +172,7 @@ impl Oracle {
     /// another.
     fn check_not_handed_over(&self, call: &str, epoch: u64) -> Result<(), Broken> {
         match self.starts.get(call).and_then(|epochs| epochs.last()) {
+            _ if self.suspended.contains(call) => Ok(()),
             Some(&start) if start != epoch && !self.claims.was_disturbed(start) => {
                 let detail = format!("the thread was released while the tool of `{call}` ran");
                 Err((Invariant::CleanHandover, detail))
@@ -227,8 +246,9 @@ impl Oracle {
         }
     }
 
-    /// The thread is idle, and nobody will ask any more.
-    pub(super) fn came_to_rest(&mut self) {
+    /// The thread is idle, and nobody will ask any more. These items are left in its inbox.
+    pub(super) fn came_to_rest(&mut self, inbox: &HashSet<InboxId>) {
+        self.check(self.waits.came_to_rest(inbox));
         if self.main_log().is_some_and(Conversation::is_open) {
             let detail = "an idle thread has an open run".into();
             self.fail(Invariant::EveryRunEnds, detail);
@@ -244,7 +264,7 @@ impl Oracle {
         self.dequeued_runs.contains(run)
     }
 
-    /// Whether a run is open and does not wait for a decision.
+    /// Whether a run is open and has not paused.
     pub(super) fn has_working_run(&self) -> bool {
         self.main_log().is_some_and(Conversation::is_open) && !self.is_paused
     }

@@ -30,6 +30,8 @@ pub(super) struct State {
     pub(super) frozen_until: Option<Instant>,
     pub(super) drain_deadline: Option<Instant>,
     pub(super) had_store_failure: bool,
+    /// Whether a store call has failed that its work depends on, which a release is not.
+    pub(super) had_work_fail: bool,
     pub(super) has_crashed: bool,
 }
 

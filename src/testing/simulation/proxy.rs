@@ -13,6 +13,7 @@ use super::faults::{self, Failure, Site};
 use super::oracle::{Call, ToolKind};
 use super::process::Process;
 use super::world::{THREAD, World};
+use crate::journal::inbox;
 use crate::middleware::{Halt, Middleware, NextModel, NextTool};
 use crate::model::{Reply, Request};
 use crate::store::{
@@ -20,6 +21,8 @@ use crate::store::{
     ThreadInfo, ThreadStatus,
 };
 use crate::{Context, ModelError, ModelErrorKind, Output, Runtime, Store, StoreError, ToolError};
+
+const RELEASE: &str = "release";
 
 #[derive(Clone)]
 pub(super) struct Proxy {
@@ -121,6 +124,7 @@ impl Proxy {
             return Ok(());
         };
         self.process.state().had_store_failure = true;
+        self.process.state().had_work_fail |= purpose != RELEASE;
         let mut state = self.world.state();
         state.report.store_failures += 1;
         state.oracle.claims.disturb(self.process.id);
@@ -134,7 +138,7 @@ impl Proxy {
     /// A release that fails still ends the claim. So does a lone process's death, whereas the
     /// claims of a dead node stand until its lease lapses.
     async fn send_release(&self, epoch: u64) -> Release {
-        let arrived = self.network_hop("release").await.is_ok();
+        let arrived = self.network_hop(RELEASE).await.is_ok();
         {
             let state = &mut *self.world.state();
             if self.process.is_out_of_time() {
@@ -153,6 +157,28 @@ impl Proxy {
         } else {
             Release::ClaimOnly
         }
+    }
+
+    /// Performs `write`, and tells the oracle if that has added `letter` to the inbox.
+    async fn add_to_inbox(
+        &self,
+        thread: &str,
+        letter: Letter,
+        write: impl Future<Output = Result<(), StoreError>>,
+    ) -> Result<(), StoreError> {
+        // The memory store never yields, so nothing comes between these two calls.
+        let before = self.world.store.inbox(thread).await?;
+        write.await?;
+        if thread == THREAD && before.iter().all(|other| other.id != letter.id) {
+            let oracle = &mut self.world.state().oracle;
+            for (id, item) in inbox::decode(thread, vec![letter])? {
+                let checked = oracle
+                    .waits
+                    .stored(id, item, self.process.node, &self.world.clocks);
+                oracle.check(checked);
+            }
+        }
+        Ok(())
     }
 
     fn describe<'a>(&self, runtime: &Runtime, cx: &'a Context) -> Call<'a> {
@@ -207,7 +233,8 @@ impl Middleware for Proxy {
         next: NextTool<'_>,
     ) -> Result<Output, ToolError> {
         let runtime = self.runtime().await;
-        let kind = if runtime.is_idempotent(cx.path(), tool) {
+        // A tool that has asked a question is called again with the answer.
+        let kind = if runtime.is_idempotent(cx.path(), tool) || cx.resumption().is_some() {
             ToolKind::Idempotent
         } else {
             ToolKind::AtMostOnce
@@ -260,7 +287,10 @@ impl Store for Proxy {
                     .release_until(thread, epoch, status, wake_at)
                     .await
             }
-            Release::ClaimOnly => self.store().release(thread, epoch, None).await,
+            Release::ClaimOnly => {
+                self.store().release(thread, epoch, None).await?;
+                Err(StoreError::Failed("a simulated fault".into()))
+            }
             Release::Lost => Ok(()),
         }
     }
@@ -312,7 +342,8 @@ impl Store for Proxy {
 
     async fn post(&self, thread: &str, letter: Letter) -> Result<(), StoreError> {
         self.network_hop("post").await?;
-        self.store().post(thread, letter).await?;
+        let post = self.store().post(thread, letter.clone());
+        self.add_to_inbox(thread, letter, post).await?;
         if thread == THREAD {
             self.world.state().oracle.posted(self.process.id);
         }
@@ -369,7 +400,8 @@ impl Store for Proxy {
 impl Cluster for Proxy {
     async fn send(&self, thread: &str, letter: Letter, sender: Sender) -> Result<(), StoreError> {
         self.network_hop("send").await?;
-        self.node()?.send(thread, letter, sender).await?;
+        let send = self.node()?.send(thread, letter.clone(), sender);
+        self.add_to_inbox(thread, letter, send).await?;
         self.network_hop("send").await
     }
 

@@ -66,7 +66,7 @@ struct Reader<'a> {
 enum Disconnect {
     /// The reader dropped it, its process died, or the store failed.
     Broken,
-    /// The run waits for a decision, or has failed and may be resumed.
+    /// The run waits, or has failed and may be resumed.
     RunHalted,
     RunEnded,
 }

@@ -3,8 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
+
 use super::{Broken, Invariant};
-use crate::{Event, EventKind, Source, Status};
+use crate::vault::Vault;
+use crate::{Event, EventKind, Source, Status, WaitKind};
 
 /// What a reader follows.
 pub(super) enum Scope {
@@ -127,11 +130,24 @@ fn rebuild(events: &[&Event], replies: &HashSet<u64>) -> Vec<Item> {
     items
 }
 
-/// A runtime shows the real values in an approval's arguments, where the store has placeholders.
+/// A runtime shows the real values in what is waited for, where the store has placeholders.
 fn comparable(event: &Event) -> Event {
     let mut event = event.clone();
     if let EventKind::ApprovalRequested { approval } = &mut event.kind {
         approval.arguments.take();
+    }
+    if let EventKind::WaitStarted { wait } = &mut event.kind {
+        wait.vault = Vault::default();
+        match &mut wait.kind {
+            WaitKind::Question {
+                question, choices, ..
+            } => {
+                question.clear();
+                choices.fill(String::new());
+            }
+            WaitKind::Tool { arguments, .. } => *arguments = Value::Null,
+            _ => {}
+        }
     }
     event
 }
