@@ -14,6 +14,8 @@ mod search;
 #[path = "common/team.rs"]
 #[allow(dead_code, unreachable_pub, reason = "the benchmarks share it")]
 mod team;
+#[path = "common/timers.rs"]
+mod timers;
 #[path = "common/turns.rs"]
 mod turns;
 
@@ -72,6 +74,9 @@ async fn main() {
     }
     if is_chosen("sleepers") {
         sleepers(1000 / divisor, 1_000_000 / divisor).await;
+    }
+    if is_chosen("timers") {
+        timers::compare(divisor);
     }
     if is_chosen("search") {
         let folder = team::folder();
@@ -191,6 +196,10 @@ async fn probe(name: &str, size: usize, path: &Path) -> Vec<f64> {
         "alive" => alive(size).await,
         "width" => width(size).await,
         "sleepers" => start_and_wake(size, path).await,
+        "fall asleep" => timers::fall_asleep(size, path).await,
+        "rest" => timers::rest(path).await,
+        "wake in turn" => timers::wake_in_turn(size, path).await,
+        "wake together" => timers::wake_together(size, path).await,
         "endurance" => endurance(size, path).await,
         "overload" => overload(size).await,
         _ => panic!("there is no probe `{name}`"),
