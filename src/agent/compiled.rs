@@ -1,16 +1,18 @@
 //! An agent in its place in a team, checked and ready to run.
 
 use std::collections::HashSet;
+use std::future::ready;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ahash::HashMap;
+use futures::FutureExt;
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::lookup::LookupTool;
 use super::middleware::{Boundary, Halt, Stack};
-use super::tool::Body;
+use super::tool::{Body, Function, Placeholders};
 use super::{Agent, CompiledTeam, Context, Flow, Handoff, Output, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
 use crate::schema::Schema;
@@ -271,25 +273,33 @@ impl CompiledAgent {
         }
     }
 
-    /// Calls the function behind a tool, through the middleware.
+    /// Calls the function behind a tool, through the middleware. A result that has been `received`
+    /// from outside takes the function's place.
     pub(crate) async fn call(
         &self,
         cx: &Context,
         tool: &str,
         arguments: Value,
+        received: Option<Result<String, String>>,
     ) -> Result<Output, ToolError> {
-        let Some(Tool {
-            body: Body::Function(function),
-            placeholders,
-            ..
-        }) = self.tool(tool)
-        else {
-            return Err(self.unknown_tool(tool).into());
+        let (function, placeholders) = match (received, self.tool(tool)) {
+            (Some(result), _) => {
+                let output = result.map(Output::text).map_err(ToolError::new);
+                let function: Function = Arc::new(move |_, _| ready(output.clone()).boxed());
+                (function, Placeholders::Keep)
+            }
+            (
+                None,
+                Some(Tool {
+                    body: Body::Function(function),
+                    placeholders,
+                    ..
+                }),
+            ) => (function.clone(), *placeholders),
+            (None, _) => return Err(self.unknown_tool(tool).into()),
         };
-        self.middleware
-            .tool(cx, tool, function, *placeholders)
-            .run(arguments)
-            .await
+        let next = self.middleware.tool(cx, tool, &function, placeholders);
+        next.run(arguments).await
     }
 
     pub(crate) fn timeout(&self, tool: &str) -> Option<Duration> {

@@ -153,7 +153,7 @@ impl<'a> Compiler<'a> {
             .tools
             .iter()
             .map(|tool| tool.gate.timeout)
-            .chain([agent.question_timeout]);
+            .chain([agent.approval_timeout, agent.question_timeout]);
         if deadlines.any(|deadline| deadline > Some(longest)) {
             return Err(format!(
                 "agent `{name}` has a deadline of more than {} seconds, which is the longest wait",
@@ -207,6 +207,7 @@ impl<'a> Compiler<'a> {
             calls_per_step: limits.calls_per_step,
             concurrency: agent.concurrency.unwrap_or(limits.calls_per_step).max(1),
             result_bytes: limits.result_bytes,
+            approval_timeout: agent.approval_timeout,
             question_timeout: agent.question_timeout,
             longest_wait: limits.longest_wait,
         }

@@ -129,7 +129,7 @@ impl Flow {
             Err(fault) => {
                 let fault =
                     Error::Input(format!("the input for `{agent}` cannot be kept: {fault}"));
-                return Task::new(self.scoped_id("typed", agent), async { Err(fault) });
+                return Task::new(None, async { Err(fault) });
             }
         };
         let id = self.scoped_id("typed", &format!("{agent}\n{text}"));
@@ -202,9 +202,10 @@ impl Flow {
     ) -> impl Future<Output = Result<String, Error>> {
         let tasks: Vec<_> = tasks.into_iter().collect();
         // A fork renames the run, so the race's id must not depend on the run's.
-        let local_parts: String = tasks.iter().map(|task| task.id.local_part()).collect();
+        let ids: Vec<_> = tasks.iter().filter_map(|task| task.id.clone()).collect();
+        let local_parts: String = ids.iter().map(CallId::local_part).collect();
         let id = self.id("first", &local_parts);
-        let former_id = self.former_race_id(&tasks);
+        let former_id = self.former_race_id(ids);
         let race = async move {
             let mut running = FuturesUnordered::from_iter(tasks);
             let mut failures = Vec::new();
@@ -219,13 +220,7 @@ impl Flow {
                 list(failures.iter().map(String::as_str))
             ))
         };
-        async move {
-            let result = match self.recall(former_id).await? {
-                Some(recorded) => recorded,
-                None => self.once(id, race).await?,
-            };
-            answer(result, self.agent())
-        }
+        async move { answer(self.once(id, Some(former_id), race).await?, self.agent()) }
     }
 
     /// Runs `work` once and records its result, which a replay returns without running it. Work
@@ -244,7 +239,7 @@ impl Flow {
                 Err(error) => CallResult::error(error.to_string()),
             },
         );
-        self.once(self.id("step", key), work)
+        self.once(self.id("step", key), None, work)
             .map(|result| match result? {
                 CallResult {
                     text,
@@ -282,13 +277,12 @@ impl Flow {
     }
 
     /// The id under which 0.1.0 recorded a race of `tasks`. Its open runs must find their winners.
-    fn former_race_id(&self, tasks: &[Task]) -> CallId {
+    fn former_race_id(&self, tasks: Vec<CallId>) -> CallId {
         let run = self.run_info();
         let original = run.params.original_id.as_ref().unwrap_or(&run.run);
         let renames = RunRenames::from([(run.run.clone(), original.clone())]);
         let mut key = String::new();
-        for task in tasks {
-            let mut id = task.id.clone();
+        for mut id in tasks {
             id.rename_run(&renames);
             key += id.as_str();
         }
@@ -298,7 +292,7 @@ impl Flow {
     fn task(&self, id: CallId, agent: &str, task: TaskInput, kind: AskKind) -> Task {
         let flow = self.clone();
         let agent = agent.to_owned();
-        Task::new(id.clone(), async move {
+        Task::new(Some(id.clone()), async move {
             let is_keyed = matches!(kind, AskKind::Keyed);
             let link = &flow.0.channel.link;
             if let AskKind::Dynamic(definition) = kind {
@@ -324,7 +318,7 @@ impl Flow {
     /// A call or a wait, or the refusal of one.
     pub(super) fn call_task(&self, id: CallId, call: Result<FlowCall, String>) -> Task {
         let flow = self.clone();
-        Task::new(id.clone(), async move {
+        Task::new(Some(id.clone()), async move {
             let mut result = match call {
                 Ok(call) => {
                     let input = FlowInput::Call {
@@ -341,14 +335,20 @@ impl Flow {
         })
     }
 
-    /// The recorded result under `id`, or else that of `work`, recorded with the state that it
-    /// changed.
+    /// The recorded result under `id` or `former_id`, whose changes to the state are applied again.
+    /// If there is none, that of `work`, recorded with the state that it changed.
     async fn once(
         &self,
         id: CallId,
+        former_id: Option<CallId>,
         work: impl Future<Output = CallResult>,
     ) -> Result<CallResult, Error> {
-        if let Some(recorded) = self.recall(id.clone()).await? {
+        let recall = FlowInput::Recall {
+            id: id.clone(),
+            former_id,
+        };
+        if let Some(recorded) = self.request(id.clone(), recall).await? {
+            self.apply(recorded.updates.clone());
             return Ok(recorded);
         }
         let step = self.in_step(id.clone(), work);
@@ -357,21 +357,16 @@ impl Flow {
         Ok(self.request(id, record).await?.unwrap_or_default())
     }
 
-    /// The recorded result under `id`, if any. Its changes to the state are applied again.
-    async fn recall(&self, id: CallId) -> Result<Option<CallResult>, Error> {
-        let recorded = self.request(id.clone(), FlowInput::Recall(id)).await?;
-        if let Some(recorded) = &recorded {
-            self.apply(recorded.updates.clone());
-        }
-        Ok(recorded)
-    }
-
     async fn request(&self, id: CallId, input: FlowInput) -> Result<Option<CallResult>, Error> {
         let answer = self.0.channel.request(id, input).await;
         answer.map_err(|_| Error::Agent {
             agent: self.agent().into(),
             message: "the workflow has ended".into(),
         })
+    }
+
+    pub(super) fn channel(&self) -> &Channel {
+        &self.0.channel
     }
 
     /// Runs the workflow's `code`, and gives it the actor's `answers`.

@@ -3,7 +3,7 @@
 //! The code gets one answer at a time, and is polled after each. So it acts on them in the order in
 //! which they were recorded, which is the order that a replay has too.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ use tokio::task::coop::has_budget_remaining;
 use super::context::{in_workflow, is_in_workflow};
 use crate::Agent;
 use crate::id::CallId;
-use crate::turn::{Blocked, CallResult, FlowInput};
+use crate::turn::{Blocked, CallResult, Deadline, FlowInput};
 use crate::util::lock;
 
 /// The way from a workflow's code to its actor.
@@ -35,6 +35,8 @@ pub(super) struct Channel {
     pub(super) link: Box<dyn Link>,
     /// The requests that have no answer yet. `None` once the workflow has ended.
     requests: Mutex<Option<HashMap<CallId, Request>>>,
+    /// The timers that the code has begun, and that have no ids yet.
+    new_timers: Mutex<BTreeMap<Deadline, VecDeque<oneshot::Sender<()>>>>,
     /// How much of the code can go on without an answer. The run does not pause until that is none.
     working: AtomicIsize,
     /// Whether the actor must be told again that the code is blocked.
@@ -61,6 +63,7 @@ impl Channel {
         Arc::new(Self {
             link,
             requests: Mutex::new(Some(HashMap::new())),
+            new_timers: Mutex::default(),
             working: AtomicIsize::new(0),
             has_changed: AtomicBool::new(false),
             driver: AtomicWaker::new(),
@@ -91,6 +94,32 @@ impl Channel {
         Ok(result)
     }
 
+    /// Returns when a new timer may take its id. Timers that begin together take theirs shortest
+    /// first, since `select!` polls its branches in a random order.
+    pub(super) async fn queue_timer(&self, deadline: Deadline) {
+        if is_in_workflow() {
+            let (sender, turn) = oneshot::channel();
+            lock(&self.new_timers)
+                .entry(deadline)
+                .or_default()
+                .push_back(sender);
+            turn.await.ok();
+        }
+    }
+
+    /// Lets the shortest new timer go on. Returns false if there is none.
+    fn release_timer(&self) -> bool {
+        let mut timers = lock(&self.new_timers);
+        while let Some(mut shortest) = timers.first_entry() {
+            if let Some(timer) = shortest.get_mut().pop_front() {
+                timer.send(()).ok();
+                return true;
+            }
+            shortest.remove();
+        }
+        false
+    }
+
     /// Runs a step's own `work`, which counts as working whenever it waits for no request.
     pub(super) async fn step<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> T {
         let _nested = Nested::begin(self);
@@ -117,6 +146,9 @@ impl Channel {
                 if !has_budget_remaining() {
                     task.waker().wake_by_ref();
                     return Poll::Pending;
+                }
+                if self.release_timer() {
+                    continue;
                 }
                 let Poll::Ready(Some(answer)) = answers.poll_next_unpin(task) else {
                     break;

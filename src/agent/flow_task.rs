@@ -18,13 +18,14 @@ use crate::util::excerpt;
 /// Tasks can race each other, as in `tokio::select!`. A replay has the same winner.
 #[must_use = "a task does nothing until it is awaited"]
 pub struct Task<T = String> {
-    pub(super) id: CallId,
+    /// `None` for one that has no id before it starts.
+    pub(super) id: Option<CallId>,
     future: BoxFuture<'static, Result<T, Error>>,
 }
 
 impl<T: 'static> Task<T> {
     pub(super) fn new(
-        id: CallId,
+        id: Option<CallId>,
         future: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Self {
         Self {

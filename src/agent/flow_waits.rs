@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::flow_task::parse;
 use super::middleware::Boundary;
@@ -13,7 +14,9 @@ use super::{Flow, Task};
 use crate::Error;
 use crate::id::CallId;
 use crate::schema::Schema;
-use crate::turn::{Deadline, FlowCall, Question, Subject, WaitRequest};
+use crate::turn::{
+    Deadline, FELL_DUE, FlowCall, Question, SCREENED_SIGNAL_NAME, Subject, WaitRequest,
+};
 use crate::util::milliseconds_of;
 
 impl Flow {
@@ -43,11 +46,13 @@ impl Flow {
         question: impl Into<String>,
         choices: impl IntoIterator<Item = impl Into<String>>,
     ) -> FlowWait<String> {
-        self.question(Question {
+        let choices: Vec<_> = choices.into_iter().map(Into::into).collect();
+        let wait = self.question(Question {
             text: question.into(),
-            choices: choices.into_iter().map(Into::into).collect(),
+            choices: choices.clone(),
             schema: None,
-        })
+        });
+        FlowWait { choices, ..wait }
     }
 
     /// Waits for the next [signal](crate::Thread::signal) with this name, whose value must be a
@@ -59,7 +64,13 @@ impl Flow {
         let name = name.into();
         let id = self.scoped_id("signal", &name);
         let schema = Some(Schema::of::<T>());
-        let subject = check_signal_name(&name).map(|()| Subject::Signal { name, schema });
+        let subject = if self.passes_screens(&name)
+            && self.thread_state().vault().find_name(&name).is_none()
+        {
+            check_signal_name(&name).map(|()| Subject::Signal { name, schema })
+        } else {
+            Err(SCREENED_SIGNAL_NAME.into())
+        };
         FlowWait::new(self, id, subject)
     }
 
@@ -76,9 +87,13 @@ impl Flow {
     }
 
     fn timer(&self, deadline: Deadline) -> Task<()> {
-        let id = self.scoped_id("sleep", "");
-        self.wait(id, Ok(Subject::Timer {}), Some(deadline))
-            .and_then(|_| Ok(()))
+        let flow = self.clone();
+        Task::new(None, async move {
+            flow.channel().queue_timer(deadline).await;
+            let id = flow.scoped_id("sleep", "");
+            flow.wait(id, Ok(Subject::Timer {}), Some(deadline)).await?;
+            Ok(())
+        })
     }
 
     fn question<T>(&self, mut question: Question) -> FlowWait<T> {
@@ -90,7 +105,7 @@ impl Flow {
         FlowWait::new(self, id, subject.map_err(|halt| halt.to_string()))
     }
 
-    /// Its text is the value as JSON, or empty if it fell due.
+    /// Its text is the value as JSON, or [`FELL_DUE`].
     fn wait(
         &self,
         id: CallId,
@@ -115,6 +130,8 @@ pub struct FlowWait<T> {
     flow: Flow,
     id: CallId,
     subject: Result<Subject, String>,
+    /// The choices as the code gave them. Those in `subject` have passed the screens.
+    choices: Vec<String>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -124,6 +141,7 @@ impl<T> FlowWait<T> {
             flow: flow.clone(),
             id,
             subject,
+            choices: Vec::new(),
             value: PhantomData,
         }
     }
@@ -136,8 +154,21 @@ impl<T: DeserializeOwned + 'static> FlowWait<T> {
     }
 
     fn until(self, deadline: Option<Deadline>) -> Task<Option<T>> {
+        let shown = match &self.subject {
+            Ok(Subject::Question(question)) => question.choices.clone(),
+            _ => Vec::new(),
+        };
         let wait = self.flow.wait(self.id, self.subject, deadline);
-        wait.and_then(|json| (!json.is_empty()).then(|| parse(&json)).transpose())
+        wait.and_then(move |json| {
+            if json == FELL_DUE {
+                return Ok(None);
+            }
+            let answer: Value = parse(&json)?;
+            match shown.iter().position(|choice| answer == *choice) {
+                Some(chosen) => parse(&json!(self.choices.get(chosen)).to_string()).map(Some),
+                None => parse(&json).map(Some),
+            }
+        })
     }
 }
 

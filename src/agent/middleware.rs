@@ -65,6 +65,9 @@ pub trait Middleware: Send + Sync + 'static {
 
     /// Wraps the call of a tool function, after its arguments were checked and approved. To
     /// end the turn, fail with a [`Halt`].
+    ///
+    /// It also wraps what comes from outside as a call's result: a signal, and the result of a
+    /// [deferred](Context::defer) call, which so passes it twice.
     async fn tool(
         &self,
         cx: &Context,

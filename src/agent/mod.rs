@@ -95,6 +95,7 @@ struct Definition {
     max_model_calls: Option<u32>,
     concurrency: Option<usize>,
     timeout: Option<Duration>,
+    approval_timeout: Option<Duration>,
     question_timeout: Option<Duration>,
     fail_fast: bool,
     wakes_on_tasks: bool,
@@ -322,6 +323,14 @@ impl Agent {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         self.with(|agent| agent.timeout = Some(timeout))
+    }
+
+    /// How long its calls wait for approval, unless their tools have a
+    /// [deadline](Tool::approval_timeout) of their own. Then they count as rejected. By default they
+    /// wait for ever.
+    #[must_use]
+    pub fn approval_timeout(self, timeout: Duration) -> Self {
+        self.with(|agent| agent.approval_timeout = Some(timeout))
     }
 
     /// How long its questions wait for an answer, unless they have a deadline of their own. Then it

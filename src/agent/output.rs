@@ -126,8 +126,9 @@ pub struct Output {
 enum Content {
     Text(String),
     Transfer(Transfer),
-    /// The call waits: for this question, or else for its deferred result. Nobody reads the text.
-    Wait(Option<Box<ToolQuestion>>, String),
+    Question(Box<ToolQuestion>),
+    /// The result is to come from outside. Middleware can change the text, but nobody reads it.
+    Deferred(String),
 }
 
 /// A tool's question, and the memo that it is called again with.
@@ -138,32 +139,35 @@ pub(crate) struct ToolQuestion {
 }
 
 impl Output {
-    /// An output that is text.
-    pub fn text(text: impl Into<String>) -> Self {
+    fn of(content: Content) -> Self {
         Self {
-            content: Content::Text(text.into()),
+            content,
             attachments: Vec::new(),
         }
+    }
+
+    /// An output that is text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::of(Content::Text(text.into()))
     }
 
     /// Makes the tool's call wait for the answer to `question`. Then the tool is called again, and
-    /// finds `memo` and the answer in its [resumption](super::Context::resumption). The memo is stored.
+    /// finds `memo` and the answer in its [resumption](super::Context::resumption). The memo is stored
+    /// as it is, so the caller must check that it [passes the screens](super::Context::passes_screens).
+    #[cfg_attr(not(feature = "mcp"), expect(dead_code))]
     pub(crate) fn question(question: Question, memo: Value) -> Self {
-        Self::waiting(Some(Box::new(ToolQuestion { question, memo })))
+        Self::of(Content::Question(Box::new(ToolQuestion { question, memo })))
     }
 
-    fn waiting(question: Option<Box<ToolQuestion>>) -> Self {
-        Self {
-            content: Content::Wait(question, String::new()),
-            attachments: Vec::new(),
-        }
+    /// Whether it leaves the call to wait.
+    pub(crate) fn waits(&self) -> bool {
+        matches!(self.content, Content::Question(_) | Content::Deferred(_))
     }
 
-    /// `None` unless the call waits, and within that `None` unless it waits for a question.
-    pub(crate) fn wait_mut(&mut self) -> Option<&mut Option<Box<ToolQuestion>>> {
+    pub(crate) fn question_mut(&mut self) -> Option<&mut ToolQuestion> {
         match &mut self.content {
-            Content::Wait(question, _) => Some(question),
-            Content::Text(_) | Content::Transfer(_) => None,
+            Content::Question(asked) => Some(asked),
+            Content::Text(_) | Content::Transfer(_) | Content::Deferred(_) => None,
         }
     }
 
@@ -177,16 +181,16 @@ impl Output {
     /// Its text, to read or to change. If an MCP server asks a question, it is that.
     pub fn text_mut(&mut self) -> &mut String {
         match &mut self.content {
-            Content::Wait(Some(asked), _) => &mut asked.question.text,
+            Content::Question(asked) => &mut asked.question.text,
             Content::Text(text)
             | Content::Transfer(Transfer { text, .. })
-            | Content::Wait(None, text) => text,
+            | Content::Deferred(text) => text,
         }
     }
 
     pub(super) fn reason_mut(&mut self) -> Option<&mut String> {
         match &mut self.content {
-            Content::Text(_) | Content::Wait(..) => None,
+            Content::Text(_) | Content::Question(_) | Content::Deferred(_) => None,
             Content::Transfer(transfer) => transfer.request.reason.as_mut(),
         }
     }
@@ -194,16 +198,13 @@ impl Output {
 
 impl From<Transfer> for Output {
     fn from(transfer: Transfer) -> Self {
-        Self {
-            content: Content::Transfer(transfer),
-            attachments: Vec::new(),
-        }
+        Self::of(Content::Transfer(transfer))
     }
 }
 
 impl From<Deferred> for Output {
     fn from(_: Deferred) -> Self {
-        Self::waiting(None)
+        Self::of(Content::Deferred(String::new()))
     }
 }
 
@@ -256,7 +257,7 @@ pub(super) fn into_result(output: Result<Output, ToolError>, updates: Updates) -
     };
     let (text, transfer) = match output.content {
         Content::Text(text) => (text, None),
-        Content::Wait(..) => {
+        Content::Question(_) | Content::Deferred(_) => {
             return failure("only a tool can leave its call to wait".into(), updates);
         }
         Content::Transfer(Transfer {

@@ -6,7 +6,9 @@ use super::compiled::{Action, CompiledAgent};
 use super::lookup::LookupTool;
 use super::tool::{Body, Placeholders};
 use super::{Tool, task};
-use crate::turn::{JobKind, Route, Rules, Selection, Settings, parse_arguments};
+use crate::turn::{
+    JobKind, Route, Rules, SCREENED_SIGNAL_NAME, Selection, Settings, Subject, parse_arguments,
+};
 use crate::util::{excerpt, guarded, list};
 use crate::{Message, State, ToolCall};
 
@@ -43,11 +45,19 @@ impl CompiledAgent {
             },
             Body::TaskTool(kind) => kind.job(&arguments, state)?,
             Body::Lookup(kind) => JobKind::Lookup(kind.lookup(&arguments)?),
-            Body::Wait(kind) => JobKind::Wait {
-                tool: name,
-                request: Box::new(kind.request(&arguments, tool.timeout)?),
-                arguments,
-            },
+            Body::Wait(kind) => {
+                let request = kind.request(&arguments, tool.timeout)?;
+                if let Subject::Signal { name, .. } = &request.subject
+                    && self.middleware.find_stand_in(state, name).is_some()
+                {
+                    return Err(SCREENED_SIGNAL_NAME.into());
+                }
+                JobKind::Wait {
+                    tool: name,
+                    request: Box::new(request),
+                    arguments,
+                }
+            }
             Body::Agent { task, .. } if tool.background => JobKind::Start {
                 tool: name,
                 task: task(&arguments)?,
@@ -120,6 +130,10 @@ impl Rules for CompiledAgent {
             }),
             _ => tool.agents().iter().any(|agent| agent.0.verbatim),
         }
+    }
+
+    fn has_middleware(&self) -> bool {
+        !self.middleware.is_empty()
     }
 
     fn is_repeatable(&self, tool: &str) -> bool {

@@ -185,7 +185,7 @@ impl Stack {
                 if let Some(reason) = output.reason_mut() {
                     screen(reason)?;
                 }
-                if let Some(Some(asked)) = output.wait_mut() {
+                if let Some(asked) = output.question_mut() {
                     self.screen_question(cx, Boundary::Results, &mut asked.question)
                         .map_err(withheld)?;
                 }

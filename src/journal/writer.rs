@@ -254,8 +254,9 @@ impl Journal {
         retry_store(|| self.store.post(&self.thread, letter.clone())).await?;
         // Of two resolutions of one wait the store keeps the first, which may be another node's.
         if matches!(item, InboxItem::Resolution(_)) && self.store.cluster().is_some() {
-            let stored = inbox::read(&*self.store, &self.thread).await?;
-            if let Some((_, first)) = stored.into_iter().find(|(other, _)| *other == id) {
+            let mut stored = retry_store(|| self.store.inbox(&self.thread)).await?;
+            stored.retain(|other| other.id == letter.id);
+            if let Some((_, first)) = inbox::decode(&self.thread, stored)?.pop() {
                 item = first;
             }
         }

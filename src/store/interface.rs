@@ -117,7 +117,19 @@ pub trait Store: Send + Sync + 'static {
     /// Those of the threads that [`list`](Self::list) gives which pass `search`, newest first. By
     /// default it lists them all to find them.
     async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, StoreError> {
-        search.read_all(self).await
+        let mut filter = Filter::default().limit(1000);
+        filter.user.clone_from(&search.user);
+        filter.owner.clone_from(&search.owner);
+        filter.status = search.status;
+        let mut found = Vec::new();
+        loop {
+            let page = self.list(&filter).await?;
+            let Some(last) = page.last() else {
+                return Ok(found);
+            };
+            filter.after.clone_from(&last.id);
+            found = search.page_of(found.into_iter().chain(page));
+        }
     }
 
     /// Removes all of a thread but its notices, unless it changed after `unchanged_since`. Returns

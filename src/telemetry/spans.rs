@@ -32,7 +32,7 @@ macro_rules! span {
 }
 pub(super) use span;
 
-/// The span of a run, until it ends, waits for approval or crashes. When the run is resumed, its
+/// The span of a run, until it ends, waits or crashes. When the run is resumed, its
 /// new span links to the first.
 pub(crate) fn run(parent: &Span, entry: &str, thread: &str, run: &str) -> Span {
     span!(

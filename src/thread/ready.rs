@@ -54,7 +54,8 @@ pub(super) fn resolutions(view: &ThreadView, rules: &dyn Rules) -> Vec<(WaitId, 
 /// Makes a queued turn the answer to its question, or the message that wakes the owner of the run
 /// `into`. Returns false if it is neither.
 ///
-/// That takes two writes. After a crash between them the view shows the first.
+/// The first call stores the answer or the message. The next finds it, also after a crash, and takes
+/// the turn out of the queue.
 pub(super) fn merge(
     view: &ThreadView,
     rules: &dyn Rules,

@@ -160,7 +160,10 @@ impl Harness {
             });
             match effect {
                 Effect::Post(id, item) => self.view.receive(id, item),
-                Effect::Reject(rejection) => self.view.drop_turn(rejection.run, rejection.ending),
+                Effect::Reject(rejection) => self.view.note_departure(&Record::Abandoned {
+                    id: rejection.run.into(),
+                    ending: rejection.ending,
+                }),
                 Effect::Holder(HolderEffect::Record(record)) => self.commit(record),
                 Effect::Holder(HolderEffect::Discard(items)) => {
                     for item in &items {
@@ -192,13 +195,9 @@ fn name(value: &impl std::fmt::Debug) -> String {
 fn ask(run: &str, if_busy: IfBusy) -> Command {
     let turn = TurnRequest {
         prompt: "Go.".into(),
-        attachments: Vec::new(),
-        earlier: Vec::new(),
-        params: RunParams::default(),
-        updates: Default::default(),
-        expenses: Vec::new(),
         replaces: if_busy == IfBusy::Replace,
         own_only: true,
+        ..TurnRequest::default()
     };
     let run = RunId::new(run);
     Command::Ask(Box::new(AskCommand {
@@ -223,6 +222,13 @@ fn approve(call: &str) -> Command {
         wait: WaitId::new(call),
         resolution: decision("kim"),
     })
+}
+
+fn attach() -> Command {
+    Command::Resume {
+        run: None,
+        mode: ResumeMode::Attach,
+    }
 }
 
 #[test]

@@ -61,6 +61,7 @@ impl Tree {
         }
         if let Some(opened) = record.wait() {
             let id = InvocationId::from(opened.id.clone());
+            self.remove_wait(id.clone());
             self.deadlines
                 .extend(opened.due.map(|due| (due, id.clone())));
             let wait = WaitEntry {

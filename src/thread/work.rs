@@ -152,7 +152,7 @@ impl Work {
         turn: TurnRequest,
         effects: &mut Effects,
     ) -> Option<TurnRequest> {
-        let leaves_run_open = turn.answers.is_some() || view.holds_back(&turn);
+        let leaves_run_open = view.holds_back(&turn);
         if leaves_run_open && self.is_left_over(view) {
             self.take_over(view, rules, effects);
         }
@@ -194,11 +194,16 @@ impl Work {
         rules: &dyn Rules,
         effects: &mut Effects,
     ) -> Recovery {
-        if self.is_left_over(view) && view.is_parked() {
-            self.is_recovery = true;
-            return Recovery::Allowed;
+        if !view.is_parked() {
+            return self.recover(view, rules, effects);
         }
-        self.recover(view, rules, effects)
+        if self.is_left_over(view) {
+            self.is_recovery = true;
+        } else if !self.is_busy() && view.runs().open().is_some() {
+            // A fork that only waits starts no agent, whose record would unpark it.
+            effects.push(HolderEffect::Record(Record::Recovered));
+        }
+        Recovery::Allowed
     }
 
     /// Whether there is interrupted work that nobody has asked for under this claim.

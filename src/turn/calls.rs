@@ -136,11 +136,12 @@ impl Machine {
                 opened,
                 resolution: Some(resolution),
             }) if opened.memo.is_none() => {
-                let result = match code_wait {
-                    Some(_) => result_for_code(&opened.subject, &resolution.verdict),
-                    None => result_for_model(&opened.subject, &resolution.verdict),
-                };
-                return Some(Admission::Finish(result));
+                let subject = &opened.subject;
+                let verdict = &resolution.verdict;
+                return Some(match code_wait {
+                    Some(_) => Admission::Finish(result_for_code(subject, verdict)),
+                    None => self.take_result(rules, id, subject, verdict),
+                });
             }
             Some(CallWait {
                 resolution: None, ..
@@ -151,6 +152,40 @@ impl Machine {
             Some(request) => Admission::OpenWait((**request).clone()),
             None => admit(progress, self.route(rules, id, state)?),
         })
+    }
+
+    /// What comes of the wait that a tool's call has ended with. Whatever another system has sent
+    /// passes the hooks for tools, as the result of a function does.
+    fn take_result(
+        &self,
+        rules: &dyn Rules,
+        id: &CallId,
+        subject: &Subject,
+        verdict: &Verdict,
+    ) -> Admission {
+        let result = result_for_model(subject, verdict);
+        if rules.has_middleware()
+            && matches!(subject, Subject::Tool { .. } | Subject::Signal { .. })
+            && matches!(verdict, Verdict::Answered { .. } | Verdict::Rejected { .. })
+            && let Some(
+                JobKind::Tool { tool, arguments }
+                | JobKind::Wait {
+                    tool, arguments, ..
+                },
+            ) = self.job_of(rules, id)
+        {
+            let result = if result.is_error {
+                Err(result.text)
+            } else {
+                Ok(result.text)
+            };
+            return Admission::Run(JobKind::Received {
+                tool,
+                arguments,
+                result,
+            });
+        }
+        Admission::Finish(result)
     }
 
     /// Applies a command to one of this agent's calls, or passes it down to the subagent above

@@ -22,12 +22,12 @@ use crate::{Block, Message, Role, State, Usage};
 /// What the machine knows of a workflow's code. None of it is recorded.
 #[derive(Debug, Default)]
 pub(super) struct Workflow {
-    /// Whether there were recorded results when the code started.
+    /// Whether an earlier actor has left results or waits, which may decide a race.
     is_replay: bool,
     /// The recorded results that the code waits for, by the order in which they were recorded.
     recorded: BTreeMap<usize, CallId>,
     /// The new work that the code has asked for during a replay, which has not started.
-    held: IndexMap<CallId, FlowInput>,
+    held: IndexMap<CallId, NewWork>,
     /// The calls and waits that the code waits for, each with the state that it was made in.
     pub(super) calls: IndexMap<CallId, (FlowCall, State)>,
     /// The asks, calls and waits that an earlier actor left waiting, until the code asks for them.
@@ -35,6 +35,15 @@ pub(super) struct Workflow {
     answers_given: u64,
     /// The code's report that it can go no further, unless it has been heard from since.
     blocked: Option<Blocked>,
+}
+
+/// What a request of the code leads to if it has no recorded result.
+#[derive(Debug)]
+enum NewWork {
+    Ask(Arc<JobKind>, State),
+    Call(FlowCall, State),
+    /// The code does the work itself.
+    Step,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,9 +55,9 @@ pub(crate) struct Blocked {
 }
 
 impl Workflow {
-    pub(super) fn new(is_replay: bool, left_waiting: HashSet<CallId>) -> Self {
+    pub(super) fn new(has_results: bool, left_waiting: HashSet<CallId>) -> Self {
         Self {
-            is_replay,
+            is_replay: has_results || !left_waiting.is_empty(),
             left_waiting,
             ..Self::default()
         }
@@ -72,7 +81,7 @@ impl Machine {
             } => self.failed_asks.on_ask(id),
             FlowInput::Ask { .. }
             | FlowInput::Call { .. }
-            | FlowInput::Recall(_)
+            | FlowInput::Recall { .. }
             | FlowInput::Record(..) => self.failed_asks.act_on_all(),
             FlowInput::ReceivedOutage(..)
             | FlowInput::Drop(_)
@@ -80,17 +89,21 @@ impl Machine {
             | FlowInput::Returned { .. } => {}
         }
         match input {
-            FlowInput::Ask { ref id, .. }
-            | FlowInput::Call { ref id, .. }
-            | FlowInput::Recall(ref id) => {
-                let id = id.clone();
-                if let Some(order) = self.conversation.turn.steps.get_index_of(&id) {
-                    self.workflow.recorded.insert(order, id);
-                } else if self.workflow.is_replay {
-                    self.workflow.held.insert(id, input);
-                } else {
-                    self.begin_step(rules, input);
-                }
+            FlowInput::Ask {
+                id,
+                agent,
+                task,
+                state,
+                ..
+            } => {
+                let kind = JobKind::Ask { agent, task };
+                self.request(rules, id, None, NewWork::Ask(kind.into(), state));
+            }
+            FlowInput::Call { id, call, state } => {
+                self.request(rules, id, None, NewWork::Call(call, state));
+            }
+            FlowInput::Recall { id, former_id } => {
+                self.request(rules, id, former_id, NewWork::Step)
             }
             FlowInput::Record(id, result) => self.finish_step(&id, result),
             FlowInput::ReceivedOutage(id, error) => self.failed_asks.on_received(id, error),
@@ -113,21 +126,26 @@ impl Machine {
         }
     }
 
-    /// Starts something that has no recorded result.
-    fn begin_step(&mut self, rules: &dyn Rules, request: FlowInput) {
-        match request {
-            FlowInput::Ask {
-                id,
-                agent,
-                task,
-                state,
-                ..
-            } => {
+    /// Answers a request of the code from the records, or else does its `work`, each in its turn.
+    fn request(&mut self, rules: &dyn Rules, id: CallId, former_id: Option<CallId>, work: NewWork) {
+        let steps = &self.conversation.turn.steps;
+        let former = former_id.and_then(|id| steps.get_index_of(&id));
+        if let Some(order) = former.or(steps.get_index_of(&id)) {
+            self.workflow.recorded.insert(order, id);
+        } else if self.workflow.is_replay {
+            self.workflow.held.insert(id, work);
+        } else {
+            self.begin_work(rules, id, work);
+        }
+    }
+
+    fn begin_work(&mut self, rules: &dyn Rules, id: CallId, work: NewWork) {
+        match work {
+            NewWork::Ask(kind, state) => {
                 self.workflow.left_waiting.remove(&id);
                 if let Some(CallCommand::Cancel) = self.commands.remove(id.as_str()) {
                     return self.cancel_call(rules, &id);
                 }
-                let kind = Arc::new(JobKind::Ask { agent, task });
                 self.retry_if_forgotten(&id, &kind);
                 self.work.enqueue(Job {
                     id,
@@ -137,7 +155,7 @@ impl Machine {
                     resumption: None,
                 });
             }
-            FlowInput::Call { id, call, state } => {
+            NewWork::Call(call, state) => {
                 self.workflow.left_waiting.remove(&id);
                 if let FlowCall::Tool { tool, arguments } = &call
                     && self.conversation.progress(&id).is_none()
@@ -151,23 +169,23 @@ impl Machine {
                 self.workflow.calls.insert(id.clone(), (call, state));
                 self.dispatch(rules, &id, self.attempt);
             }
-            FlowInput::Recall(id) => self.answer_code(id, None),
-            _ => {}
+            NewWork::Step => self.answer_code(id, None),
         }
     }
 
     /// Gives the code what is next, each time that it has acted on all that it was given.
     pub(super) fn advance_workflow(&mut self, rules: &dyn Rules) {
         while let Some(blocked) = self.workflow.settled() {
-            if let Some((_, id)) = self.workflow.recorded.pop_first() {
-                let result = self.conversation.turn.steps.get(&id).cloned();
+            if let Some((order, id)) = self.workflow.recorded.pop_first() {
+                let step = self.conversation.turn.steps.get_index(order);
+                let result = step.map(|(_, result)| result.clone());
                 if let Some(result) = &result {
                     self.failed_asks.on_result(&id, result);
                 }
                 self.answer_code(id, result);
             } else if !self.workflow.held.is_empty() {
-                for (_, request) in std::mem::take(&mut self.workflow.held) {
-                    self.begin_step(rules, request);
+                for (id, work) in std::mem::take(&mut self.workflow.held) {
+                    self.begin_work(rules, id, work);
                 }
             } else if let Some(call) = self.first_resolved_call() {
                 self.apply_resolution(&call);
@@ -182,7 +200,9 @@ impl Machine {
                 return;
             }
         }
-        self.launch_jobs(rules);
+        if !self.workflow.is_replay {
+            self.launch_jobs(rules);
+        }
     }
 
     /// The call whose wait was resolved first. The others' resolutions stay unapplied until the code

@@ -94,6 +94,9 @@ pub(crate) struct TurnRequest {
     /// Whether this turn leaves a run that waits alone, and queues until that has ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) defers: bool,
+    /// Whether it came while the open run slept. It may wake that run, but never takes its place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) came_in_sleep: bool,
     /// The question that the prompt answers, if that is still pending when the holder sees it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) answers: Option<Box<Answering>>,
@@ -119,6 +122,11 @@ impl InboxMessage {
 }
 
 impl TurnRequest {
+    /// Whether it must not take the place of a run that waits, for whatever that may be.
+    pub(crate) fn leaves_run_open(&self) -> bool {
+        self.defers || self.came_in_sleep || self.answers.is_some()
+    }
+
     /// The turn in which the owner reads the result of `task`, whose run had these `params`.
     pub(crate) fn for_task(task: &TaskId, params: RunParams) -> Self {
         Self {

@@ -144,7 +144,7 @@ pub(crate) struct WaitRequest {
     pub(crate) memo: Option<Value>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Deadline {
     After(Duration),
     /// In milliseconds since the Unix epoch.
@@ -195,8 +195,11 @@ pub(crate) enum FlowInput {
         call: FlowCall,
         state: State,
     },
-    /// Asks for a step's recorded result.
-    Recall(CallId),
+    /// Asks for a step's recorded result, which 0.1.0 may have recorded under another id.
+    Recall {
+        id: CallId,
+        former_id: Option<CallId>,
+    },
     /// Records a step's result.
     Record(CallId, CallResult),
     /// The code has taken this ask's result, which an outage has failed or left incomplete. What
@@ -252,6 +255,12 @@ pub(crate) enum JobKind {
         tool: String,
         arguments: Value,
         request: Box<WaitRequest>,
+    },
+    /// A deferred call's result or a signal, which middleware has yet to see as the call's result.
+    Received {
+        tool: String,
+        arguments: Value,
+        result: Result<String, String>,
     },
     /// A subagent that a workflow asked.
     Ask {

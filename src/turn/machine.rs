@@ -250,8 +250,8 @@ impl Machine {
             Driver::Workflow => {
                 // Calls are open only if a model owned this turn before the team changed.
                 self.abandon_calls(&Ending::Superseded);
-                let is_replay = !self.conversation.turn.steps.is_empty();
-                self.workflow = Workflow::new(is_replay, self.steps_above(&open_waits));
+                let has_results = !self.conversation.turn.steps.is_empty();
+                self.workflow = Workflow::new(has_results, self.steps_above(&open_waits));
                 self.out.effects.push(Effect::RunWorkflow);
             }
         }
@@ -405,6 +405,7 @@ impl Machine {
                     });
                     self.out.effects.push(Effect::Run(job));
                 }
+                JobKind::Received { .. } => self.out.effects.push(Effect::Run(job)),
                 JobKind::Wait { .. } => unreachable!("a wait is opened, and never queued"),
                 _ if self.waiting.remove(job.id.as_str()) => self.work.pause(&job.id),
                 JobKind::Delegate { .. } | JobKind::Ask { .. } => {

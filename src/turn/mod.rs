@@ -95,3 +95,4 @@ pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};
 pub(crate) use selection::{Selection, paired};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
 pub(crate) use wait::{OpenedWait, Origin, Question, Resolution, Subject, Verdict};
+pub(crate) use waits::{FELL_DUE, SCREENED_SIGNAL_NAME};

@@ -28,6 +28,9 @@ pub(crate) trait Rules: Send + Sync {
     /// Whether the answer to this call is to be passed on as it is.
     fn is_verbatim(&self, call: &ToolCall) -> bool;
 
+    /// Whether any middleware must see a result that has come from outside.
+    fn has_middleware(&self) -> bool;
+
     /// Whether the tool waits or polls, so that the same call may come step after step.
     fn is_repeatable(&self, tool: &str) -> bool;
 
@@ -53,6 +56,7 @@ pub(crate) struct Settings {
     pub(crate) calls_per_step: usize,
     pub(crate) concurrency: usize,
     pub(crate) result_bytes: usize,
+    pub(crate) approval_timeout: Option<Duration>,
     pub(crate) question_timeout: Option<Duration>,
     pub(crate) longest_wait: Duration,
 }

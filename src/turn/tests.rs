@@ -30,6 +30,10 @@ impl Rules for Team {
         false
     }
 
+    fn has_middleware(&self) -> bool {
+        false
+    }
+
     fn is_repeatable(&self, _: &str) -> bool {
         false
     }
@@ -268,11 +272,9 @@ impl Harness {
                     &InboxId::new(text.as_str()),
                     &InboxMessage {
                         to: LogId::main(),
-                        from: None,
                         text,
-                        updates: Default::default(),
-                        expenses: Vec::new(),
                         is_result: number < 2,
+                        ..InboxMessage::default()
                     },
                 );
             }
@@ -301,6 +303,9 @@ fn settings() -> impl Strategy<Value = Settings> {
         calls_per_step: 3,
         concurrency,
         result_bytes: 15,
+        approval_timeout: None,
+        question_timeout: None,
+        longest_wait: std::time::Duration::MAX,
     })
 }
 

@@ -15,6 +15,13 @@ use crate::state::Updates;
 use crate::util::milliseconds;
 use crate::vault::Vault;
 
+/// What a workflow's code gets in place of a value from a wait that fell due. It is no JSON.
+pub(crate) const FELL_DUE: &str = "";
+
+/// A signal's name is stored and compared as it is, so it cannot be concealed.
+pub(crate) const SCREENED_SIGNAL_NAME: &str =
+    "a signal's name may hold no data that a policy keeps out of the thread, and no placeholder";
+
 impl Machine {
     /// Makes `call` wait. An error is the call's result.
     pub(super) fn open_wait(
@@ -47,8 +54,11 @@ impl Machine {
 
     fn due(&self, rules: &dyn Rules, request: &WaitRequest) -> Result<Option<u64>, String> {
         let settings = rules.settings();
-        let is_question = matches!(request.subject, Subject::Question(_));
-        let default = settings.question_timeout.filter(|_| is_question);
+        let default = match request.subject {
+            Subject::Approval { .. } => settings.approval_timeout,
+            Subject::Question(_) => settings.question_timeout,
+            Subject::Timer {} | Subject::Signal { .. } | Subject::Tool { .. } => None,
+        };
         let due = match request.deadline.or(default.map(Deadline::After)) {
             Some(Deadline::After(time)) => {
                 let rounded_up = time.saturating_add(Duration::from_nanos(999_999));
@@ -205,11 +215,11 @@ pub(super) fn result_for_model(subject: &Subject, verdict: &Verdict) -> CallResu
     }
 }
 
-/// What a workflow's code is told of a wait of its own: the value as JSON, or no text if it fell due.
+/// What a workflow's code is told of a wait of its own: the value as JSON, or [`FELL_DUE`].
 pub(super) fn result_for_code(subject: &Subject, verdict: &Verdict) -> CallResult {
     match verdict {
         Verdict::Answered { value } => CallResult::ok(value.to_string()),
-        Verdict::Due | Verdict::Woken => CallResult::ok(""),
+        Verdict::Due | Verdict::Woken => CallResult::ok(FELL_DUE),
         verdict => rejection(subject, verdict),
     }
 }
@@ -217,6 +227,7 @@ pub(super) fn result_for_code(subject: &Subject, verdict: &Verdict) -> CallResul
 fn rejection(subject: &Subject, verdict: &Verdict) -> CallResult {
     let what = match subject {
         Subject::Tool { .. } => "The call failed.",
+        Subject::Signal { .. } => "The signal was refused.",
         _ => "The person declined to answer.",
     };
     CallResult::error(match verdict {

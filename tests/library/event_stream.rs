@@ -643,6 +643,12 @@ async fn every_kind_of_event_reads_back_from_its_json() {
     for prompt in ["go", "this"] {
         all.extend(events(&mut asking.thread("t").ask(prompt).stream()).await);
     }
+    let reporting = Agent::workflow("a", async |flow: greenroom::Flow| {
+        flow.progress("Half way.");
+        Ok("ok")
+    });
+    let reporting = start(&Scripted::new(), [reporting]).await;
+    all.extend(events(&mut reporting.ask("go").stream()).await);
 
     let mut kinds = BTreeSet::new();
     for event in all {

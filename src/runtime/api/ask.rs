@@ -349,13 +349,10 @@ impl Ask {
             attachments: self.attachments,
             earlier: self.earlier,
             params,
-            updates: Default::default(),
-            expenses: Vec::new(),
             replaces: self.if_busy == IfBusy::Replace,
             defers: self.if_busy == IfBusy::Defer,
-            answers: None,
-            for_task: None,
             own_only: self.if_foreign == IfForeign::Refuse,
+            ..TurnRequest::default()
         })
     }
 }

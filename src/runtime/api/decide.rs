@@ -15,23 +15,20 @@ use crate::{Error, Outcome};
 impl Thread {
     /// Lets the call that waits under this id run.
     pub fn approve(&self, approval: &str) -> Decide {
-        Decide::new(self.clone(), approval, Verdict::Approved)
+        Decide::new(self.clone(), approval, Decision::Approve)
     }
 
     /// Answers the question that waits under this id, or gives a [deferred](crate::Context::defer)
     /// call its result. An answer of the wrong type is refused, and the question stays.
     pub fn answer(&self, wait: &str, value: impl Serialize) -> Decide {
-        Decide {
-            answer: Some(storable(value)),
-            ..Decide::new(self.clone(), wait, Verdict::Approved)
-        }
+        Decide::new(self.clone(), wait, Decision::Answer(storable(value)))
     }
 
     /// Refuses the call that waits under this id, declines such a question, or fails such a deferred
     /// call. The model reads `reason`, which may be empty.
     pub fn reject(&self, approval: &str, reason: &str) -> Decide {
         let reason = (!reason.trim().is_empty()).then(|| reason.to_owned());
-        Decide::new(self.clone(), approval, Verdict::Rejected { reason })
+        Decide::new(self.clone(), approval, Decision::Reject(reason))
     }
 }
 
@@ -41,21 +38,25 @@ impl Thread {
 pub struct Decide {
     thread: Thread,
     wait: WaitId,
-    verdict: Verdict,
+    decision: Decision,
     arguments: Option<Result<Value, String>>,
-    answer: Option<Result<Value, String>>,
     by: Option<String>,
     operator: bool,
 }
 
+enum Decision {
+    Approve,
+    Reject(Option<String>),
+    Answer(Result<Value, String>),
+}
+
 impl Decide {
-    fn new(thread: Thread, approval: &str, verdict: Verdict) -> Self {
+    fn new(thread: Thread, wait: &str, decision: Decision) -> Self {
         Self {
             thread,
-            wait: WaitId::new(approval),
-            verdict,
+            wait: WaitId::new(wait),
+            decision,
             arguments: None,
-            answer: None,
             by: None,
             operator: false,
         }
@@ -106,22 +107,24 @@ impl Decide {
         if let Some(user) = &self.by {
             checks::id("user", user)?;
         }
-        let verdict = match (self.verdict, self.arguments, self.answer) {
-            (Verdict::Approved, None, None) => Verdict::Approved,
-            (Verdict::Approved, Some(arguments), None) => Verdict::Edited {
+        let verdict = match (self.decision, self.arguments) {
+            (Decision::Approve, None) => Verdict::Approved,
+            (Decision::Approve, Some(arguments)) => Verdict::Edited {
                 arguments: checks::value(limits, "the edit", arguments)?,
             },
-            (_, None, Some(answer)) => Verdict::Answered {
+            (Decision::Answer(answer), None) => Verdict::Answered {
                 value: checks::value(limits, "the answer", answer)?,
             },
-            (Verdict::Rejected { reason }, None, None) => {
+            (Decision::Reject(reason), None) => {
                 checks::size(limits, "the reason", reason.as_ref().map_or(0, String::len))?;
                 Verdict::Rejected { reason }
             }
-            (Verdict::Rejected { .. }, ..) => {
+            (Decision::Reject(_), Some(_)) => {
                 return Err(Error::Input("a rejection takes no arguments".into()));
             }
-            _ => return Err(Error::Input("an answer takes no arguments".into())),
+            (Decision::Answer(_), Some(_)) => {
+                return Err(Error::Input("an answer takes no arguments".into()));
+            }
         };
         let resolution = Resolution {
             by: self.by,

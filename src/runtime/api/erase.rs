@@ -14,7 +14,7 @@ use crate::id::InboxId;
 use crate::journal::{read, retry_store};
 use crate::memory::notes_namespace;
 use crate::store::{Filter, ThreadInfo};
-use crate::turn::{InboxItem, Notice, Record};
+use crate::turn::{InboxItem, Notice, Record, Resolution, Verdict};
 use crate::{Error, StoreError};
 
 /// How many threads are read at once.
@@ -33,13 +33,14 @@ pub struct Erased {
 }
 
 impl Threads {
-    /// Deletes every thread that is listed under `user` or in which they have asked or steered, the
+    /// Deletes every thread that is listed under `user` or in which they have asked, steered,
+    /// answered or signalled, the
     /// user's [notes](crate::toolkit::notes), and their answers and waits that
     /// [`on_finished`](crate::RuntimeBuilder::on_finished) or
     /// [`on_wait`](crate::RuntimeBuilder::on_wait) has yet to hear of.
     ///
-    /// A shared thread is deleted whole, with the other users' messages. So is one that waits for
-    /// approval or was interrupted. If one is running, all else is erased and this fails with
+    /// A shared thread is deleted whole, with the other users' messages. So is one that waits or
+    /// was interrupted. If one is running, all else is erased and this fails with
     /// [`Error::Busy`]: cancel that thread and call this again.
     ///
     /// It reads every thread in the store.
@@ -90,6 +91,8 @@ impl Threads {
                 Ok(InboxItem::Message(message)) if InboxId::new(letter.id).is_from_user() => {
                     message.from
                 }
+                Ok(InboxItem::Resolution(resolution)) => author(&resolution).map(Into::into),
+                Ok(InboxItem::Signal(signal)) if !signal.operator => signal.by.map(Into::into),
                 _ => None,
             };
             if sender.as_deref() == Some(user) {
@@ -158,6 +161,13 @@ fn writer(record: &Record) -> Option<&str> {
             ..
         } => params.user.as_deref(),
         Record::Delivered { item, message, .. } if item.is_from_user() => message.author(),
+        Record::Resolved { resolution, .. } => author(resolution),
         _ => None,
     }
+}
+
+/// The user whose answer or signal it is. What an operator sends belongs to the thread's user.
+fn author(resolution: &Resolution) -> Option<&str> {
+    let is_users = matches!(resolution.verdict, Verdict::Answered { .. }) && !resolution.operator;
+    resolution.by.as_deref().filter(|_| is_users)
 }

@@ -14,7 +14,6 @@ mod models;
 mod run;
 mod runtime;
 mod schedules;
-mod search;
 mod signal;
 mod thread;
 mod threads;

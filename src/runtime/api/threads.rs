@@ -14,7 +14,7 @@ use crate::id::{InvocationId, LogId, RunId};
 use crate::journal::{Commit, events, fork, inbox, read, replay, retry_store};
 use crate::middleware::Screen;
 use crate::runtime::context::RuntimeContext;
-use crate::store::{Claim, Filter, ThreadInfo, ThreadStatus};
+use crate::store::{Claim, Filter, Search, ThreadInfo, ThreadStatus};
 use crate::thread::ThreadView;
 use crate::turn::{Conversation, Envelope, Record};
 use crate::util::{excerpt, new_id};
@@ -87,6 +87,11 @@ impl Threads {
     /// One page of the threads that pass `filter`.
     pub async fn list(&self, filter: &Filter) -> Result<Vec<ThreadInfo>, Error> {
         Ok(retry_store(|| self.store.list(filter)).await?)
+    }
+
+    /// One page of the threads that pass `search`, newest first.
+    pub async fn search(&self, search: &Search) -> Result<Vec<ThreadInfo>, Error> {
+        Ok(retry_store(|| self.store.search(search)).await?)
     }
 
     pub(super) async fn all(&self, filter: Filter) -> Result<Vec<ThreadInfo>, Error> {

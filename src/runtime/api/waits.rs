@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::thread::Thread;
 use super::threads::Threads;
 use crate::journal::replay;
-use crate::store::{Filter, ThreadStatus};
+use crate::store::{Filter, ThreadInfo, ThreadStatus};
 use crate::thread::ThreadView;
 use crate::util::time_of;
 use crate::{Approval, Error, PendingWait, StoreError, Wait};
@@ -100,6 +100,34 @@ impl Threads {
         Ok(pending.collect())
     }
 
+    /// Gives each thread of a [page](Self::search) its pending waits. Only threads with open work are
+    /// read. A damaged one is logged, and has none.
+    pub async fn with_waits(
+        &self,
+        page: Vec<ThreadInfo>,
+    ) -> Result<Vec<(ThreadInfo, Vec<Wait>)>, Error> {
+        let mut listed = Vec::with_capacity(page.len());
+        for thread in page {
+            let mut waits = Vec::new();
+            if !thread.status.is_at_rest() {
+                let pending = self.waits_unless_damaged(&thread.id).await?;
+                waits.extend(pending.into_iter().map(|pending| pending.wait));
+            }
+            listed.push((thread, waits));
+        }
+        Ok(listed)
+    }
+
+    async fn waits_unless_damaged(&self, thread: &str) -> Result<Vec<PendingWait>, Error> {
+        match self.waits_of(thread).await {
+            Err(Error::Store(error @ StoreError::Damaged(_))) => {
+                tracing::warn!(parent: None, thread, %error, "a thread's waits are unreadable");
+                Ok(Vec::new())
+            }
+            waits => waits,
+        }
+    }
+
     pub(super) fn waits_in_view(&self, view: &ThreadView) -> Vec<Wait> {
         let pending = view.pending_waits().into_iter();
         pending
@@ -121,17 +149,10 @@ impl Threads {
             let Some(last) = threads.last() else { break };
             filter.after.clone_from(last);
             for thread in threads {
-                match self.waits_of(&thread).await {
-                    Ok(mut waits) => {
-                        waits.retain(|pending| is_wanted(&pending.wait));
-                        wanted -= usize::from(!waits.is_empty());
-                        pending.extend(waits);
-                    }
-                    Err(Error::Store(error @ StoreError::Damaged(_))) => {
-                        tracing::warn!(parent: None, thread, %error, "a thread's waits are unreadable");
-                    }
-                    Err(error) => return Err(error),
-                }
+                let mut waits = self.waits_unless_damaged(&thread).await?;
+                waits.retain(|pending| is_wanted(&pending.wait));
+                wanted -= usize::from(!waits.is_empty());
+                pending.extend(waits);
                 if wanted == 0 {
                     break;
                 }

@@ -9,8 +9,7 @@ use std::time::SystemTime;
 
 use words::Query;
 
-use super::listing::{Filter, ThreadInfo, ThreadStatus, setters};
-use crate::{Store, StoreError};
+use super::listing::{ThreadInfo, ThreadStatus, setters};
 
 /// Which threads to find. They come newest first, by the time of their creation and then by their
 /// ids, 100 at a time unless a limit is set.
@@ -83,32 +82,6 @@ impl Search {
         sort_newest_first(&mut threads);
         let found = threads.into_iter().filter(|thread| matcher.matches(thread));
         found.take(self.limit).collect()
-    }
-
-    /// Searches a store that can only list its threads.
-    pub(super) async fn read_all(
-        &self,
-        store: &(impl Store + ?Sized),
-    ) -> Result<Vec<ThreadInfo>, StoreError> {
-        let mut filter = Filter {
-            user: self.user.clone(),
-            owner: self.owner.clone(),
-            status: self.status,
-            limit: 1000,
-            ..Filter::default()
-        };
-        let matcher = Matcher::new(self);
-        let mut found = Vec::new();
-        loop {
-            let page = store.list(&filter).await?;
-            let Some(last) = page.last() else {
-                return Ok(found);
-            };
-            filter.after.clone_from(&last.id);
-            found.extend(page.into_iter().filter(|thread| matcher.matches(thread)));
-            sort_newest_first(&mut found);
-            found.truncate(self.limit);
-        }
     }
 }
 

@@ -56,12 +56,12 @@ impl Scheduling<'_> {
     fn accept_turn(
         &mut self,
         run: RunId,
-        turn: TurnRequest,
+        mut turn: TurnRequest,
         placement: Placement,
         callers: &[Caller],
     ) -> Result<(), Error> {
-        let leaves_run_open = turn.defers || turn.answers.is_some() || self.view.is_sleeping();
-        if turn.replaces || !leaves_run_open && !self.progress().is_busy() {
+        turn.came_in_sleep = !turn.replaces && self.view.is_sleeping();
+        if turn.replaces || !turn.leaves_run_open() && !self.progress().is_busy() {
             check::operator(self.view, self.rules)?;
         }
         let is_holder = self.scheduler.work.is_some();

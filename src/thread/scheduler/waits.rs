@@ -11,7 +11,10 @@ use crate::thread::io::{Effect, Reply};
 use crate::thread::screening::{Incoming, Kind};
 use crate::thread::tree::WaitEntry;
 use crate::thread::{check, ready};
-use crate::turn::{Answering, InboxItem, InboxSignal, Resolution, Subject, TurnRequest, Verdict};
+use crate::turn::{
+    Answering, InboxItem, InboxSignal, Resolution, SCREENED_SIGNAL_NAME, Subject, TurnRequest,
+    Verdict,
+};
 use crate::{Error, json};
 
 impl Scheduling<'_> {
@@ -140,8 +143,10 @@ impl Scheduling<'_> {
         let SignalCommand { id, mut signal, .. } = command;
         let id = InboxId::from(id);
         signal.at = self.rules.now();
-        let run = self.current_run().or(self.view.runs().latest());
-        let run = run.or(self.view.queue().keys().next()).cloned();
+        let wait = self.view.wait_for(&signal);
+        let latest = self.current_run().or(self.view.runs().latest());
+        let latest = latest.or(self.view.queue().keys().next());
+        let run = wait.map(WaitEntry::run).or(latest.cloned());
         let run = run.ok_or_else(|| check::no_thread(self.rules))?;
         check::sender(
             self.rules,
@@ -153,7 +158,6 @@ impl Scheduling<'_> {
             self.attend_to_waits();
             return Err(Reply::Stored);
         }
-        let wait = self.view.wait_for(&signal);
         match wait {
             Some(wait) => signal.value = check::answer(self.rules, wait, signal.value.take())?,
             None => check::room_for_signal(self.view, self.rules)?,
@@ -191,16 +195,18 @@ impl Scheduling<'_> {
     ) -> Result<InboxSignal, Error> {
         let owner = [self.rules.owner(self.view.owner()).to_string()];
         let path = wait.map_or(&owner[..], |wait| &wait.opened.path);
-        let run = wait.map_or_else(|| run.clone(), WaitEntry::run);
-        let ledger = self.view.runs().ledger(&run);
+        let ledger = self.view.runs().ledger(run);
         let params = ledger.map(|it| it.params.clone()).unwrap_or_default();
-        let sent = Resolution::new(
-            Verdict::Answered {
-                value: signal.value,
-            },
-            signal.at,
-        );
-        let screened = self.rules.screen_resolution(path, &run, params, sent)?;
+        let screen = |value| {
+            let sent = Resolution::new(Verdict::Answered { value }, signal.at);
+            self.rules
+                .screen_resolution(path, run, params.clone(), sent)
+        };
+        let name = Value::from(signal.name.as_str());
+        if screen(name.clone())?.verdict != (Verdict::Answered { value: name }) {
+            return Err(Error::Input(SCREENED_SIGNAL_NAME.into()));
+        }
+        let screened = screen(signal.value)?;
         let Verdict::Answered { value } = screened.verdict else {
             unreachable!("screens change only a verdict's text");
         };

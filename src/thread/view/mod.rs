@@ -346,12 +346,10 @@ impl ThreadView {
         // Only an interrupted thread is offered to a node.
         if rules.is_clustered() && has_queue && !self.holds_queue() {
             ThreadStatus::Interrupted
+        } else if self.is_parked && (self.runs.open().is_some() || self.is_interrupted()) {
+            ThreadStatus::Parked
         } else if self.is_interrupted() {
-            if self.is_parked {
-                ThreadStatus::Parked
-            } else {
-                ThreadStatus::Interrupted
-            }
+            ThreadStatus::Interrupted
         } else if self.runs.open().is_some() {
             ThreadStatus::Waiting
         } else if has_queue {

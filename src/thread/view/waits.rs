@@ -106,8 +106,11 @@ impl ThreadView {
             return Vec::new();
         }
         let mut given = HashSet::new();
-        for (_, command) in self.inbox.commands.values() {
-            if let CallCommand::Resolve(resolution) = command {
+        for (wait, command) in self.inbox.commands.values() {
+            // A wait that has lost a race gives its signal back.
+            if let CallCommand::Resolve(resolution) = command
+                && self.applies(wait, command)
+            {
                 given.extend(resolution.signal());
             }
         }
@@ -227,7 +230,9 @@ impl ThreadView {
     /// Whether `turn` must leave the open run alone, and queue until that has ended.
     pub(in crate::thread) fn holds_back(&self, turn: &TurnRequest) -> bool {
         self.runs.open().is_some()
-            && (turn.defers || self.waits_for_operator() || !turn.replaces && self.is_sleeping())
+            && (turn.leaves_run_open()
+                || self.waits_for_operator()
+                || !turn.replaces && self.is_sleeping())
     }
 
     /// Whether the open run holds back all queued turns.

@@ -109,3 +109,23 @@ async fn the_tool_s_timeout_is_the_deadline() {
             .starts_with("!The call's result did not come in time")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_guardrail_on_results_sees_a_deferred_one() {
+    let (mut world, mut ids) = builds(|tool| tool);
+    world.agent = world.agent.middleware(no_secrets());
+    let runtime = world.start().await;
+    let thread = runtime.thread("t");
+    thread.ask("go").await.unwrap();
+
+    thread
+        .answer(&ids.recv().await.unwrap(), "a secret")
+        .await
+        .unwrap();
+
+    assert_has(
+        &last_results(&world.model, "lead")[0],
+        "its result is withheld",
+    );
+    assert!(ids.is_empty());
+}

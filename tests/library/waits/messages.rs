@@ -125,3 +125,26 @@ async fn a_deferred_message_leaves_any_wait_alone_and_a_replacing_one_ends_it() 
     let replacing = thread.ask("stop").if_busy(IfBusy::Replace).await.unwrap();
     assert_eq!((&*replacing.text, replacing.waits.len()), ("replaced", 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_queued_behind_a_timer_neither_answers_nor_ends_a_later_question() {
+    let model = Scripted::new()
+        .on("lead", asks(&["expert"]))
+        .on("expert", sleep(60))
+        .on("expert", question("Region?"))
+        .on("expert", "ok")
+        .on("lead", "first")
+        .on("lead", "second");
+    let world = World::new(&model, Agent::new("lead").subagent(waiter("expert")));
+    let runtime = world.start().await;
+    let thread = runtime.thread("t");
+    thread.ask("go").await.unwrap();
+    thread.ask("later").await.unwrap();
+    pass(61).await;
+
+    thread.ask("eu").await.unwrap();
+    pass(1).await;
+
+    assert_eq!(last_results(&model, "expert")[1], "eu");
+    assert_eq!(world.answers(), ["first", "second"]);
+}

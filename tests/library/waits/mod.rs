@@ -6,6 +6,8 @@ mod messages;
 mod questions;
 mod signals;
 mod tasks;
+#[cfg(feature = "team")]
+mod team_files;
 mod timers;
 mod workflows;
 
@@ -14,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use greenroom::model::Reply;
-use greenroom::policy::{Action, Kind, Pii};
+use greenroom::policy::{Action, Guardrail, Kind, Pii, Stage};
 use greenroom::store::Memory;
 use greenroom::testing::Scripted;
 use greenroom::{Agent, Outcome, Runtime, RuntimeBuilder, Tool, json};
@@ -110,6 +112,11 @@ fn waiter(name: &str) -> Agent {
 fn pii() -> Pii {
     let pii = Pii::with_key("a key of sixteen bytes").unwrap();
     pii.find(Kind::Email, Action::Placeholder).unwrap()
+}
+
+fn no_secrets() -> Guardrail {
+    let guardrail = Guardrail::keywords("secrets", ["secret"]).unwrap();
+    guardrail.on([Stage::ToolResults])
 }
 
 fn question(text: &str) -> Reply {

@@ -121,3 +121,71 @@ async fn a_signal_that_comes_after_the_deadline_is_kept_for_the_next_wait() {
         ["No signal `ci` came in time.", "late"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_guardrail_on_results_sees_a_signal() {
+    let model = Scripted::new()
+        .on("lead", signal("ci"))
+        .on("lead", signal("ci"))
+        .on("lead", "done");
+    let runtime = start(&model, [waiter("lead").middleware(no_secrets())]).await;
+    let thread = runtime.thread("t");
+    thread.ask("go").await.unwrap();
+
+    for value in ["a secret", "green"] {
+        let run = thread.signal("ci", value).await.unwrap();
+        run.unwrap().await.unwrap();
+    }
+
+    let results = last_results(&model, "lead");
+    assert_has(&results[0], "its result is withheld");
+    assert_eq!(results[1], "green");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_with_personal_data_is_refused_on_both_sides() {
+    let model = Scripted::new()
+        .on("lead", signal("reply of a@example.com"))
+        .on("lead", "done");
+    let runtime = start(&model, [waiter("lead").middleware(pii())]).await;
+    let thread = runtime.thread("t");
+
+    thread.ask("go").await.unwrap();
+    let refusal = thread
+        .signal("reply of a@example.com", 1)
+        .await
+        .unwrap_err();
+
+    assert_has(
+        &last_results(&model, "lead")[0],
+        "a signal's name may hold no data",
+    );
+    assert_has(refusal, "a signal's name may hold no data");
+}
+
+#[tokio::test(start_paused = true)]
+async fn erasing_a_user_finds_their_answers_and_signals_but_not_an_operator_s() {
+    let model = Scripted::new().always("lead", question("Which?"));
+    let runtime = start(&model, [waiter("lead")]).await;
+    let mut ids = Vec::new();
+    for thread in ["answered", "signalled", "operated"] {
+        let mut waiting = runtime.thread(thread).ask("go").await.unwrap();
+        ids.push(waiting.waits.remove(0).id);
+    }
+    let thread = |id| runtime.thread(id);
+    thread("answered")
+        .answer(&ids[0], "a")
+        .by("kim")
+        .await
+        .unwrap();
+    thread("signalled").signal("ci", 1).by("kim").await.unwrap();
+    thread("operated")
+        .answer(&ids[2], "a")
+        .by_operator("kim")
+        .await
+        .unwrap();
+
+    let erased = runtime.threads().erase_user("kim").await.unwrap();
+
+    assert_eq!(erased.threads, ["answered", "signalled"]);
+}

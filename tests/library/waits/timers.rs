@@ -159,3 +159,28 @@ async fn a_cancelled_timer_does_not_fire_even_if_it_is_overdue() {
 
     assert_eq!(world.model.requests().len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_s_timer_rests_until_the_fork_is_resumed() {
+    use greenroom::store::{Filter, ThreadStatus};
+    let model = Scripted::new()
+        .on("lead", sleep(60))
+        .always("lead", "awake");
+    let world = World::new(&model, waiter("lead"));
+    let runtime = world.serve().await;
+    let threads = runtime.threads();
+    let status = async |id: &str| threads.list(&Filter::default().id(id)).await.unwrap()[0].status;
+    runtime.thread("t").ask("go").await.unwrap();
+    for copy in ["resumed", "left"] {
+        threads.fork("t", copy, None).await.unwrap();
+    }
+
+    runtime.thread("resumed").resume().await.unwrap();
+    runtime.thread("left").signal("other", 1).await.unwrap();
+    quiesce().await;
+    assert_eq!(status("resumed").await, ThreadStatus::Waiting);
+    pass(61).await;
+
+    assert_eq!(world.answers(), ["awake", "awake"]);
+    assert_eq!(status("left").await, ThreadStatus::Parked);
+}

@@ -306,3 +306,89 @@ async fn a_spawned_task_goes_on_while_another_waits() {
     model.assert_done();
     assert_eq!(runtime.thread("t").ask("yes").await.unwrap().text, "2yes");
 }
+
+#[tokio::test(start_paused = true)]
+async fn sleeps_in_branches_that_are_polled_in_any_order_keep_their_times() {
+    let agent = flow(|flow| async move {
+        let nap = async |seconds| flow.sleep(secs(seconds)).await;
+        let mut winners = String::new();
+        for _ in 0..20 {
+            tokio::select! {
+                _ = nap(1000) => winners.push('L'),
+                _ = nap(1) => winners.push('s'),
+            }
+        }
+        Ok(winners)
+    });
+    let world = World::new(&Scripted::new(), agent);
+    let runtime = world.start().await;
+
+    runtime.ask("go").await.unwrap();
+    pass(30).await;
+
+    assert_eq!(world.answers(), ["s".repeat(20)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_of_several_asks_keeps_its_place_in_a_replay() {
+    let agent = flow(|flow| async move {
+        let order = Mutex::new(String::new());
+        tokio::join!(
+            async {
+                flow.first([flow.ask("quick", "go")]).await.unwrap();
+                order.lock().unwrap().push('f');
+            },
+            async {
+                flow.sleep(secs(10)).await.unwrap();
+                order.lock().unwrap().push('s');
+            },
+        );
+        flow.sleep(secs(10)).await?;
+        Ok(order.into_inner()?)
+    });
+    let model = Scripted::new().on("quick", "q");
+    let world = World::new(&model, agent.subagent(Agent::new("quick")));
+    let runtime = world.start().await;
+
+    runtime.ask("go").await.unwrap();
+    pass(30).await;
+
+    assert_eq!(world.answers(), ["fs"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ask_that_has_lost_its_race_during_downtime_does_not_start_again() {
+    let agent = flow(|flow| async move {
+        tokio::select! {
+            _ = flow.ask("slow", "go") => Ok("ask"),
+            _ = flow.sleep(secs(60)) => Ok("timer"),
+        }
+    });
+    let model = Scripted::new().always("slow", hangs());
+    let world = World::new(&model, agent.subagent(Agent::new("slow")));
+    let first = world.start().await;
+    let _run = first.thread("t").ask("go").stream();
+    quiesce().await;
+    first.shutdown().await;
+    pass(100).await;
+
+    let _runtime = world.serve().await;
+    pass(1).await;
+
+    assert_eq!(world.answers(), ["timer"]);
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_code_gets_its_own_choice_back_although_a_policy_conceals_it() {
+    let agent = flow(|flow| async move {
+        let choices = ["a@example.com", "b@example.com"];
+        Ok(flow.ask_user_to_choose("Who?", choices).await? == choices[1])
+    });
+    let runtime = start(&Scripted::new(), [agent.middleware(pii())]).await;
+    let thread = runtime.thread("t");
+
+    thread.ask("go").await.unwrap();
+
+    assert_eq!(thread.ask("B@example.com").await.unwrap().text, "true");
+}

@@ -428,7 +428,9 @@ impl AgentState {
         {
             match effect {
                 _ if !self.machine.wants(&effect) => {}
-                Effect::Run(job) if !matches!(*job.kind, JobKind::Tool { .. }) => {
+                Effect::Run(job)
+                    if matches!(*job.kind, JobKind::Delegate { .. } | JobKind::Ask { .. }) =>
+                {
                     Box::pin(self.subagents.start(&job.id, spawn)).await?;
                 }
                 effect => self.perform(effect),

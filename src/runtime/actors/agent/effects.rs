@@ -21,7 +21,7 @@ use crate::turn::{
     TaskInput, WaitRequest,
 };
 use crate::util::panic_text;
-use crate::{Context, Flow, Output, ToolError};
+use crate::{Context, Flow, ToolError};
 
 /// Reads a subagent's records, and lets middleware see its task unless those show that it has begun.
 pub(super) async fn prepare(
@@ -63,19 +63,21 @@ pub(super) async fn prepare(
     }
 }
 
-/// Runs a tool. Whatever that does, its call gets a result.
+/// Runs a tool, or only its middleware if its result has been `received` from outside. Whatever they
+/// do, the call gets a result.
 pub(super) async fn tool(
     invocation: Arc<Invocation>,
     cx: Context,
     id: CallId,
     tool: String,
     arguments: Value,
+    received: Option<Result<String, String>>,
 ) -> AgentMessage {
     let Invocation { agent, run, .. } = &*invocation;
     let timeout = agent
         .timeout(&tool)
         .unwrap_or(run.runtime().limits.tool_timeout);
-    let call = AssertUnwindSafe(agent.call(&cx, &tool, arguments)).catch_unwind();
+    let call = AssertUnwindSafe(agent.call(&cx, &tool, arguments, received)).catch_unwind();
     let mut output = match tokio::time::timeout(timeout, call).await {
         Ok(Ok(output)) => output,
         Ok(Err(panic)) => Err(ToolError::new(format!(
@@ -92,11 +94,13 @@ pub(super) async fn tool(
             Err(ToolError::new(text))
         }
     };
-    if let Some(asked) = output.as_mut().ok().and_then(Output::wait_mut) {
-        let question = asked.take().map(|asked| WaitRequest {
-            subject: Subject::Question(asked.question),
+    if let Ok(output) = &mut output
+        && output.waits()
+    {
+        let question = output.question_mut().map(|asked| WaitRequest {
+            subject: Subject::Question(std::mem::take(&mut asked.question)),
             deadline: None,
-            memo: Some(asked.memo),
+            memo: Some(asked.memo.take()),
         });
         return AgentMessage::Input(Input::JobSuspended {
             id,

@@ -141,6 +141,7 @@ impl Subagents {
             | JobKind::Start { .. }
             | JobKind::Manage { .. }
             | JobKind::Wait { .. }
+            | JobKind::Received { .. }
             | JobKind::Lookup(_) => None,
         })
     }

@@ -133,8 +133,14 @@ impl Workers {
     }
 
     pub(super) fn run_tool(&mut self, job: Job) {
-        let JobKind::Tool { tool, arguments } = &*job.kind else {
-            return;
+        let (tool, arguments, received) = match &*job.kind {
+            JobKind::Tool { tool, arguments } => (tool, arguments, None),
+            JobKind::Received {
+                tool,
+                arguments,
+                result,
+            } => (tool, arguments, Some(result.clone())),
+            _ => return,
         };
         let traces_content = self.invocation.run.traces_content();
         let span = spans::tool(&self.span, tool, job.id.as_str(), arguments, traces_content);
@@ -150,6 +156,7 @@ impl Workers {
             job.id.clone(),
             tool.clone(),
             arguments.clone(),
+            received,
         );
         let worker = self.spawn(call.instrument(span)).reporting(progress);
         self.calls.insert(job.id, worker);
