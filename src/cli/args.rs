@@ -18,8 +18,8 @@ use super::threads::{StoreArgs, ThreadsCommand};
 #[derive(Parser)]
 #[command(name = "greenroom", version)]
 #[command(
-    after_help = "Exit codes: 0 answered, 1 failed, 2 bad usage or team file, 3 waiting for \
-                  approval, 4 stopped at a limit, 130 cancelled."
+    after_help = "Exit codes: 0 answered, 1 failed, 2 bad usage or team file, 3 waiting, \
+                  4 stopped at a limit, 130 cancelled."
 )]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -44,14 +44,14 @@ pub(super) enum Command {
         #[command(flatten)]
         ask_args: AskArgs,
     },
-    /// Talk to a team, and decide its approvals in place
+    /// Talk to a team, and answer its questions and approvals in place
     Chat {
         #[command(flatten)]
         team: TeamArgs,
         #[command(flatten)]
         ask_args: AskArgs,
     },
-    /// Carry an interrupted run on from its last step
+    /// Carry a run on that was interrupted, or whose timer is due
     Resume {
         #[command(flatten)]
         team: TeamArgs,
@@ -62,15 +62,21 @@ pub(super) enum Command {
     /// Let a waiting call run, and carry the run on
     Approve {
         #[command(flatten)]
-        decision_args: DecisionArgs,
+        place: WaitingThread,
+        /// The approval's id
+        #[arg(value_name = "APPROVAL_ID")]
+        id: String,
         /// Arguments to use in place of the model's
         #[arg(long, value_name = "JSON", value_parser = json)]
         arguments: Option<Value>,
     },
-    /// Refuse a waiting call, and carry the run on
+    /// Refuse a waiting call or decline a question, and carry the run on
     Reject {
         #[command(flatten)]
-        decision_args: DecisionArgs,
+        place: WaitingThread,
+        /// The id of the approval or the question
+        #[arg(value_name = "APPROVAL_ID")]
+        id: String,
         /// What the model is told
         #[arg(
             long,
@@ -79,6 +85,24 @@ pub(super) enum Command {
             hide_default_value = true
         )]
         reason: String,
+    },
+    /// Answer a question, and carry the run on
+    Answer {
+        #[command(flatten)]
+        place: WaitingThread,
+        /// The question's id
+        #[arg(value_name = "WAIT_ID")]
+        id: String,
+        /// The answer; JSON if the question wants a type
+        #[arg(allow_negative_numbers = true)]
+        text: String,
+    },
+    /// Send a signal, and carry the run on if it waits for one
+    Signal(SignalArgs),
+    /// List the waits that are pending in any thread
+    Waits {
+        #[command(flatten)]
+        store: StoreArgs,
     },
     /// List the approvals that are pending in any thread
     Approvals {
@@ -188,18 +212,29 @@ pub(super) struct AskArgs {
 }
 
 #[derive(clap::Args)]
-pub(super) struct DecisionArgs {
+pub(super) struct WaitingThread {
     #[command(flatten)]
     pub(super) team: TeamArgs,
     /// The thread that waits
     #[arg(long, value_name = "ID")]
     pub(super) thread: String,
-    /// The approval's id
-    #[arg(value_name = "APPROVAL_ID")]
-    pub(super) approval: String,
-    /// Who decides, for the record
+    /// Who sends it, for the record
     #[arg(long, value_name = "ID", default_value = "operator")]
     pub(super) user: String,
+}
+
+#[derive(clap::Args)]
+pub(super) struct SignalArgs {
+    #[command(flatten)]
+    pub(super) place: WaitingThread,
+    /// The signal's name
+    pub(super) name: String,
+    /// Its value; text needs JSON's quotes, as in '"done"'
+    #[arg(value_name = "JSON", value_parser = json, allow_negative_numbers = true)]
+    pub(super) value: Option<Value>,
+    /// Makes the command safe to repeat: of the signals with one name and key, the first is taken
+    #[arg(long)]
+    pub(super) key: Option<String>,
 }
 
 impl Command {
@@ -234,6 +269,9 @@ impl Command {
                 | Self::Resume { .. }
                 | Self::Approve { .. }
                 | Self::Reject { .. }
+                | Self::Answer { .. }
+                | Self::Signal(_)
+                | Self::Waits { .. }
                 | Self::Serve { .. }
                 | Self::Mcp { .. }
                 | Self::Approvals { .. }

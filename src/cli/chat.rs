@@ -1,18 +1,15 @@
 //! A conversation, a line at a time.
 
-use std::io::{BufRead, IsTerminal, Read, stdin};
+use std::pin::pin;
 
-use greenroom::{Approval, Decide, Thread};
-use rustyline::DefaultEditor;
-use rustyline::config::{Behavior, Config};
-use rustyline::error::ReadlineError;
+use greenroom::{Decide, Event, EventKind, Events, Thread, Wait, WaitKind};
 
-use super::MAX_INPUT_BYTES;
 use super::args::AskArgs;
 use super::exit::{Exit, Failure};
+use super::keyboard::{Input, Keyboard};
+use super::lines;
 use super::session::Session;
 use super::terminal::{self, note, notice};
-use crate::text;
 
 const HELP: &str =
     "Ctrl-C cancels a turn. /clear begins a new thread. Ctrl-D or /exit ends the chat.";
@@ -57,38 +54,21 @@ pub(super) async fn chat(mut session: Session, ask_args: &AskArgs) -> Result<Exi
     let mut keyboard = Keyboard::new()?;
     let mut exit = Exit::Success;
     let mut last_run = None;
-    let is_typed = keyboard.0.is_some();
+    let is_typed = keyboard.is_typed();
+    let mut events = session.thread.events(0);
     if is_typed {
         note(HELP);
     }
     loop {
         // This handle's runs do not wait for background tasks, so the chat goes on while they work.
         let thread = session.runtime.thread(session.thread.id());
-        let approval = thread.approvals().await?.into_iter().next();
-        let line = match &approval {
-            Some(approval) => {
-                notice(&format!(
-                    "{} wants to call {} {}",
-                    approval.agent,
-                    approval.tool,
-                    terminal::json(&approval.arguments)
-                ));
-                note(
-                    "Answer `yes`, `no` with a reason if you like, or `edit` with the new \
-                     arguments as JSON.",
-                );
-                keyboard.discard_input();
-                keyboard.line("approve? ")
-            }
-            None => keyboard.line("> "),
-        };
-        let input = session.interrupts.or(line).await?;
+        let (input, wait) = read(&mut session, &mut keyboard, &mut events).await?;
         let request = match &input {
             Input::Line(line) => Request::parse(line),
             Input::Interrupt => Request::Cancel,
             Input::End => Request::Exit,
         };
-        let run = match (request, approval) {
+        let run = match (request, wait) {
             (Request::Exit, _) => break,
             (Request::Help, _) => {
                 notice(HELP);
@@ -97,15 +77,17 @@ pub(super) async fn chat(mut session: Session, ask_args: &AskArgs) -> Result<Exi
             (Request::Clear, _) => {
                 leave_thread(&mut session, last_run.take()).await?;
                 session.thread = session.runtime.new_thread().until_idle();
+                events = session.thread.events(0);
                 note(&format!("thread: {}", session.thread.id()));
                 continue;
             }
-            (Request::Cancel, Some(_)) => {
-                thread.cancel().await?;
-                notice("cancelled");
+            (Request::Cancel, _) => {
+                if !thread.waits().await?.is_empty() {
+                    thread.cancel().await?;
+                    notice("cancelled");
+                }
                 continue;
             }
-            (Request::Cancel, None) => continue,
             (Request::UnknownCommand(line), _) => {
                 notice(&format!(
                     "Not sent: `{}` is none of /clear, /cancel, /help and /exit. To send it, \
@@ -114,7 +96,7 @@ pub(super) async fn chat(mut session: Session, ask_args: &AskArgs) -> Result<Exi
                 ));
                 continue;
             }
-            (Request::Text(text), Some(approval)) => match decide(&thread, &approval, text) {
+            (Request::Text(text), Some(wait)) => match decide(&thread, &wait, text) {
                 Ok(mut decision) => {
                     if let Some(user) = &ask_args.user {
                         decision = decision.by(user);
@@ -130,24 +112,94 @@ pub(super) async fn chat(mut session: Session, ask_args: &AskArgs) -> Result<Exi
         };
         let outcome = session.watch(run).await?;
         exit = Exit::from(&outcome.status);
+        let mut others = outcome.waits;
+        others.retain(|wait| !is_for_user(wait));
+        session.explain(&others);
         if !outcome.run.is_empty() {
             last_run = Some(outcome.run);
         }
     }
-    let approvals = leave_thread(&mut session, last_run).await?;
+    let waits = leave_thread(&mut session, last_run).await?;
     session.close().await?;
-    if !approvals.is_empty() {
+    if !waits.is_empty() {
         return Ok(Exit::Waiting);
     }
     Ok(if is_typed { Exit::Success } else { exit })
 }
 
-/// Waits for the thread's background tasks, and then explains and gives the approvals that are
-/// left.
+/// Reads a line, and meanwhile shows what the thread does by itself. Also gives the question or the
+/// approval that the line is for.
+async fn read(
+    session: &mut Session,
+    keyboard: &mut Keyboard,
+    events: &mut Events,
+) -> Result<(Input, Option<Wait>), Failure> {
+    let mut wait = next_for_user(&session.thread).await?;
+    if let Some(wait) = &wait {
+        ask(wait);
+        keyboard.discard_input();
+    }
+    let mut line = pin!(keyboard.line(match &wait {
+        Some(wait) if wait.approval().is_some() => "approve? ",
+        Some(_) => "answer: ",
+        None => "> ",
+    }));
+    loop {
+        let event = tokio::select! {
+            biased;
+            input = session.interrupts.or(&mut line) => return Ok((input?, wait)),
+            Some(Ok(event)) = events.next() => event,
+        };
+        let is_shown = session.show_unwatched(&event).await?.is_some();
+        if is_shown || session.is_recent(&event) && changes_waits(&event) {
+            let last = std::mem::replace(&mut wait, next_for_user(&session.thread).await?);
+            if let Some(wait) = &wait
+                && last.is_none_or(|last| last.id != wait.id)
+            {
+                ask(wait);
+            }
+        }
+    }
+}
+
+fn changes_waits(event: &Event) -> bool {
+    use EventKind::{ApprovalDecided, ApprovalRequested, WaitEnded, WaitStarted};
+    matches!(
+        event.kind,
+        ApprovalRequested { .. } | ApprovalDecided { .. } | WaitStarted { .. } | WaitEnded { .. }
+    )
+}
+
+/// The oldest wait that the user can end. A reserved approval is for `greenroom approve`.
+async fn next_for_user(thread: &Thread) -> Result<Option<Wait>, Failure> {
+    let mut waits = thread.waits().await?.into_iter();
+    Ok(waits.find(is_for_user))
+}
+
+fn is_for_user(wait: &Wait) -> bool {
+    wait.needs_person() && !matches!(wait.kind, WaitKind::Approval { reserved: true, .. })
+}
+
+fn ask(wait: &Wait) {
+    if let Some(approval) = wait.approval() {
+        let arguments = terminal::json(&approval.arguments);
+        notice(&format!(
+            "{} wants to call {} {arguments}",
+            approval.agent, approval.tool
+        ));
+        note(
+            "Answer `yes`, `no` with a reason if you like, or `edit` with the new arguments as JSON.",
+        );
+    } else if let Some(question) = lines::question(wait) {
+        notice(&question);
+    }
+}
+
+/// Waits for the thread's background tasks, and then explains and gives the waits that are left.
 async fn leave_thread(
     session: &mut Session,
     last_run: Option<String>,
-) -> Result<Vec<Approval>, Failure> {
+) -> Result<Vec<Wait>, Failure> {
     let actors = session.runtime.actors();
     if let Some(run) = last_run
         && actors.iter().any(|actor| actor.agent().is_some())
@@ -160,12 +212,17 @@ async fn leave_thread(
             .or(async { Ok(tasks.await.ok()) })
             .await?;
     }
-    let approvals = session.thread.approvals().await?;
-    session.explain(&approvals);
-    Ok(approvals)
+    session.show_task_turns().await?;
+    let waits = session.thread.waits().await?;
+    session.explain(&waits);
+    Ok(waits)
 }
 
-fn decide(thread: &Thread, Approval { id, .. }: &Approval, line: &str) -> Result<Decide, String> {
+fn decide(thread: &Thread, wait: &Wait, line: &str) -> Result<Decide, String> {
+    let id = &wait.id;
+    if wait.approval().is_none() {
+        return Ok(thread.answer(id, line));
+    }
     let (word, rest) = line.split_once([' ', ',']).unwrap_or((line, ""));
     match word.to_lowercase().as_str() {
         "y" | "yes" if rest.is_empty() => Ok(thread.approve(id)),
@@ -176,80 +233,4 @@ fn decide(thread: &Thread, Approval { id, .. }: &Approval, line: &str) -> Result
         },
         _ => Err("That is no answer to the question.".into()),
     }
-}
-
-/// What reading at a prompt gave.
-enum Input {
-    Line(String),
-    /// Ctrl-C.
-    Interrupt,
-    End,
-}
-
-/// A line editor, or nothing if the input is piped in.
-struct Keyboard(Option<DefaultEditor>);
-
-impl Keyboard {
-    fn new() -> Result<Self, Failure> {
-        // Write to the terminal itself, so that no prompt ends up in a redirected standard output.
-        let config = Config::builder()
-            .behavior(Behavior::PreferTerm)
-            .auto_add_history(true)
-            .build();
-        if !stdin().is_terminal() {
-            return Ok(Self(None));
-        }
-        let editor = DefaultEditor::with_config(config).map_err(Failure::failed)?;
-        Ok(Self(Some(editor)))
-    }
-
-    /// What was typed before a question was shown is no answer to it.
-    fn discard_input(&self) {
-        #[cfg(unix)]
-        if self.0.is_some() {
-            rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush).ok();
-        }
-    }
-
-    /// Skips blank lines, and trims the one that it returns.
-    async fn line(&mut self, prompt: &'static str) -> Result<Input, Failure> {
-        let mut editor = self.0.take();
-        let reading = tokio::task::spawn_blocking(move || {
-            loop {
-                match read_line(editor.as_mut(), prompt) {
-                    Ok(Input::Line(line)) if line.is_empty() => {}
-                    input => return (input, editor),
-                }
-            }
-        });
-        let (input, editor) = reading.await.map_err(Failure::failed)?;
-        self.0 = editor;
-        input.map_err(|error| Failure::usage(format!("cannot read the message: {error}")))
-    }
-}
-
-fn read_line(editor: Option<&mut DefaultEditor>, prompt: &str) -> Result<Input, String> {
-    let Some(editor) = editor else {
-        return read_piped_line();
-    };
-    match editor.readline(prompt) {
-        Ok(line) => Ok(Input::Line(line.trim().to_owned())),
-        Err(ReadlineError::Interrupted) => Ok(Input::Interrupt),
-        Err(ReadlineError::Eof) => Ok(Input::End),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-fn read_piped_line() -> Result<Input, String> {
-    let mut bytes = Vec::new();
-    stdin()
-        .lock()
-        .take(MAX_INPUT_BYTES as u64 + 1)
-        .read_until(b'\n', &mut bytes)
-        .map_err(|error| error.to_string())?;
-    if bytes.is_empty() {
-        return Ok(Input::End);
-    }
-    let line = text::read(bytes.as_slice(), MAX_INPUT_BYTES)?;
-    Ok(Input::Line(line.trim().to_owned()))
 }

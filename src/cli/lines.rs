@@ -1,7 +1,8 @@
 //! Events in a few words, for logs and for the live tree.
 
-use greenroom::{Event, EventKind, Status};
+use greenroom::{Event, EventKind, Status, Wait, WaitKind};
 
+use super::follow::time_left;
 use super::terminal::{self, brief};
 
 /// A line for a log, unless the event is too small for one.
@@ -21,6 +22,9 @@ pub(super) fn line(event: &Event) -> Option<String> {
         EventKind::ViewChanged { before, after, .. } => {
             format!("sees {after} messages in place of {before}")
         }
+        EventKind::WaitStarted { wait, .. } => waiting(wait),
+        EventKind::WaitEnded { end, .. } => format!("goes on ({})", end.as_str()),
+        EventKind::ApprovalDecided { expired: true, .. } => "got no approval in time".to_owned(),
         EventKind::MessageRead { text, .. } => format!("reads {text}"),
         // The owner's end is the run's, which has a line of its own.
         EventKind::AgentFinished { status, .. } if event.source.as_ref()?.parent.is_some() => {
@@ -32,6 +36,51 @@ pub(super) fn line(event: &Event) -> Option<String> {
         &format!("{}: {what}", event.source.as_ref()?.path.join("/")),
         200,
     ))
+}
+
+/// What an agent waits for, without its name.
+pub(super) fn waiting(wait: &Wait) -> String {
+    let left = time_left(wait).map(|left| indicatif::HumanDuration(left).to_string());
+    let what = match &wait.kind {
+        WaitKind::Approval {
+            tool, arguments, ..
+        } => {
+            format!("waits to call {tool} {}", terminal::json(arguments))
+        }
+        WaitKind::Question { .. } => "waits for an answer".to_owned(),
+        WaitKind::Signal { name, .. } => format!("waits for the signal {name}"),
+        WaitKind::Tool { tool, .. } => format!("waits for the result of {tool}"),
+        _ => return format!("sleeps for {}", left.unwrap_or_default()),
+    };
+    match left {
+        Some(left) => format!("{what} (for at most {left})"),
+        None => what,
+    }
+}
+
+/// A question with the answers that it takes. All but its first line are indented, so that none can
+/// pass for the program's own.
+pub(super) fn question(wait: &Wait) -> Option<String> {
+    let WaitKind::Question {
+        question,
+        choices,
+        schema,
+        ..
+    } = &wait.kind
+    else {
+        return None;
+    };
+    let mut text = format!("{} asks: {}", wait.agent, question.trim());
+    for choice in choices {
+        text += &format!("\n- {choice}");
+    }
+    if let Some(schema) = schema {
+        text += &format!("\nThe answer must match {}", terminal::json(schema));
+    }
+    if let Some(left) = time_left(wait) {
+        text += &format!("\nIt expires in {}.", indicatif::HumanDuration(left));
+    }
+    Some(text.replace('\n', "\n    "))
 }
 
 /// A report of progress, as in `3/10 reading`.
@@ -78,7 +127,7 @@ pub(super) fn lasting_line(kind: &EventKind) -> Option<String> {
 pub(super) fn status_text(status: &Status) -> &'static str {
     match status {
         Status::Answered => "answered",
-        Status::Waiting => "waits for approval",
+        Status::Waiting => "waits",
         Status::Stopped { .. } => "stopped",
         Status::Cancelled => "cancelled",
         _ => "failed",

@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use greenroom::Threads;
 use greenroom::store::{Filter, Search, ThreadInfo, ThreadStatus};
+use greenroom::{Threads, Wait};
+use indexmap::IndexSet;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -66,9 +67,10 @@ pub(super) async fn list(
     };
     let has_more = page.len() > limit;
     page.truncate(limit);
-    let header = ["THREAD", "STATUS", "OWNER", "USER", "AGE", "TITLE"];
+    let header = ["THREAD", "STATUS", "OWNER", "USER", "AGE", "WAITS", "TITLE"];
+    let page = threads.with_waits(page).await?;
     let exit = args.print(&page, header, row, object)?;
-    if let Some(last) = page.last().filter(|_| has_more) {
+    if let Some((last, _)) = page.last().filter(|_| has_more) {
         note(&format!("There are more: add --after {}", quote(&last.id)));
     }
     Ok(exit)
@@ -121,18 +123,21 @@ async fn by_id(
     Ok(threads.list(&filter).await?)
 }
 
-fn row(thread: &ThreadInfo) -> [String; 6] {
+fn row((thread, waits): &(ThreadInfo, Vec<Wait>)) -> [String; 7] {
+    let kinds = IndexSet::<_>::from_iter(waits.iter().map(|wait| wait.kind.as_str()));
+    let kinds = (!kinds.is_empty()).then(|| Vec::from_iter(kinds).join(","));
     [
         thread.id.clone(),
         thread.status.as_str().into(),
         thread.owner.clone(),
         or_dash(&thread.user),
         ago(thread.updated),
+        or_dash(&kinds),
         brief(&or_dash(&thread.title), TITLE_COLUMNS),
     ]
 }
 
-fn object(thread: &ThreadInfo) -> Value {
+fn object((thread, waits): &(ThreadInfo, Vec<Wait>)) -> Value {
     json!({
         "thread": thread.id,
         "status": thread.status,
@@ -141,6 +146,7 @@ fn object(thread: &ThreadInfo) -> Value {
         "title": thread.title,
         "created": timestamp(thread.created),
         "updated": timestamp(thread.updated),
+        "waits": waits,
     })
 }
 

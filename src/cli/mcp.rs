@@ -5,7 +5,9 @@ use std::time::Duration;
 use greenroom::store::Filter;
 use greenroom::team::Team;
 use greenroom::telemetry::continue_trace_with_state;
-use greenroom::{Agent, Error, Event, EventKind, Outcome, Run, Runtime, Status, Tool};
+use greenroom::{
+    Agent, Error, Event, EventKind, Outcome, Run, Runtime, Status, Thread, Tool, Wait, WaitKind,
+};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerConfig,
@@ -15,12 +17,15 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
+use super::follow::{Follower, time_left};
 use super::interrupts::Interrupts;
 use super::lines;
 use super::session;
+use super::shell::quote;
 
 /// Clients give up on a call that is silent for a minute, and one step can take longer.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -28,8 +33,8 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 struct Agents {
     runtime: Runtime,
     user: Option<String>,
-    /// The command that lists this store's approvals.
-    approvals_command: String,
+    /// What a command needs to open this store.
+    store_option: String,
     tools: Vec<AgentTool>,
 }
 
@@ -44,6 +49,8 @@ struct AgentTool {
 struct Arguments {
     question: String,
     thread: Option<String>,
+    /// The id of the question that `question` is the answer to.
+    wait: Option<String>,
 }
 
 pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit, Failure> {
@@ -61,10 +68,7 @@ pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit,
         tools: runtime.agents().map(tool).collect(),
         runtime: runtime.clone(),
         user,
-        approvals_command: format!(
-            "greenroom approvals{}",
-            args.store.option().unwrap_or_default()
-        ),
+        store_option: args.store.option().unwrap_or_default(),
     };
     let served = signals.or(async {
         let service = agents
@@ -86,7 +90,11 @@ impl Agents {
         context: &RequestContext<RoleServer>,
     ) -> Result<Outcome, Error> {
         let wrong = |error| Error::Input(format!("the arguments are wrong: {error}"));
-        let Arguments { question, thread } = serde_json::from_value(arguments).map_err(wrong)?;
+        let Arguments {
+            question,
+            thread,
+            wait,
+        } = serde_json::from_value(arguments).map_err(wrong)?;
         // The runtime alone would let the user take over a thread that has no user.
         if let Some(thread) = &thread
             && let Some(user) = &self.user
@@ -105,12 +113,14 @@ impl Agents {
                 ));
             }
         }
-        let mut ask = match thread {
-            Some(thread) => self.runtime.thread(thread).until_idle().ask(question),
-            None => self.runtime.ask(question),
+        let is_named = thread.is_some();
+        // Not a throw-away thread, which would be deleted with its answer if it went on unwatched.
+        let thread = match thread {
+            Some(thread) => self.runtime.thread(thread).until_idle(),
+            None => self.runtime.new_thread().until_idle(),
         };
-        if let Some(user) = &self.user {
-            ask = ask.user(user);
+        if let Some(wait) = &wait {
+            require_question(&thread, wait).await?;
         }
         let span = tracing::info_span!(
             parent: None,
@@ -126,16 +136,19 @@ impl Agents {
                 meta["tracestate"].as_str().unwrap_or_default(),
             );
         }
-        let mut run = span.in_scope(|| ask.agent(agent).stream());
-        if context
-            .ct
-            .run_until_cancelled(report_progress(&mut run, context))
-            .await
-            .is_none()
-        {
-            run.cancel();
+        let run = span.in_scope(|| match (wait, &self.user) {
+            (Some(wait), Some(user)) => thread.answer(&wait, question).by(user).stream(),
+            (Some(wait), None) => thread.answer(&wait, question).stream(),
+            (None, Some(user)) => thread.ask(question).user(user).agent(agent).stream(),
+            (None, None) => thread.ask(question).agent(agent).stream(),
+        });
+        let result = follow(run, context).await;
+        let waits = result.as_ref().is_ok_and(|it| it.status == Status::Waiting);
+        if !is_named && !waits {
+            // A run that was refused has left no thread.
+            self.runtime.threads().delete(thread.id()).await.ok();
         }
-        run.await
+        result
     }
 
     /// The text of a run's answer, or of why it has none.
@@ -144,43 +157,135 @@ impl Agents {
         match outcome.status {
             Status::Answered => Ok(outcome.text),
             Status::Stopped { reason } => Err(format!("{}\n[Stopped: {reason}.]", outcome.text)),
-            // There is no tool to approve a call, since the caller is a model and not a person.
-            Status::Waiting => Err(format!(
-                "A call waits for a person's approval in thread {}; `{}` lists it.",
-                outcome.thread, self.approvals_command
-            )),
+            Status::Waiting => {
+                let lines = outcome
+                    .waits
+                    .iter()
+                    .map(|wait| self.explain(&outcome.thread, wait));
+                let text = Vec::from_iter(lines).join("\n");
+                // A question is the agent's turn in the conversation, and no failure.
+                if outcome.waits.iter().any(is_question) {
+                    Ok(text)
+                } else {
+                    Err(text)
+                }
+            }
             _ => Err("The run was cancelled.".into()),
         }
     }
+
+    /// What the caller can do about a wait.
+    fn explain(&self, thread: &str, wait: &Wait) -> String {
+        let store = &self.store_option;
+        let awaited = match &wait.kind {
+            WaitKind::Question {
+                question,
+                choices,
+                schema,
+                ..
+            } => {
+                let form = match (choices.as_slice(), schema) {
+                    ([], None) => String::new(),
+                    ([], Some(schema)) => format!(" It must match this JSON schema: {schema}."),
+                    (choices, _) => format!(" It must be one of {}.", json!(choices)),
+                };
+                let place = json!({"thread": thread, "wait": wait.id});
+                return format!(
+                    "{question}\n[To go on, call again with {place} and the user's answer as \
+                     `question`.{form}]"
+                );
+            }
+            // There is no tool to approve a call, since the caller is a model and not a person.
+            WaitKind::Approval { .. } => {
+                return format!(
+                    "A call waits for a person's approval in thread {thread}; \
+                     `greenroom approvals{store}` lists it."
+                );
+            }
+            WaitKind::Timer => "a timer".to_owned(),
+            WaitKind::Signal { name, .. } => format!("the signal `{name}`"),
+            _ => "the result of a call".to_owned(),
+        };
+        let until = time_left(wait).map(|left| format!(", for at most {} seconds", left.as_secs()));
+        format!(
+            "The run waits for {awaited}{}, and then goes on in thread {thread}; \
+             `greenroom threads show {}{store}` will show its answer.",
+            until.unwrap_or_default(),
+            quote(thread)
+        )
+    }
 }
 
-/// Follows `run` to its end, and tells a client that asked for progress of each step.
-async fn report_progress(run: &mut Run, context: &RequestContext<RoleServer>) {
-    let token = context.meta.get_progress_token();
-    let mut silence = std::pin::pin!(tokio::time::sleep(HEARTBEAT));
-    for count in 1u32.. {
-        let message = tokio::select! {
-            step = next_step(run) => match step {
-                Some(step) => step,
-                None => return,
-            },
-            () = &mut silence => "still at work".to_owned(),
+fn is_question(wait: &Wait) -> bool {
+    matches!(wait.kind, WaitKind::Question { .. })
+}
+
+/// A model may pass an answer on, but must not pose as a signal's sender or as a tool.
+async fn require_question(thread: &Thread, id: &str) -> Result<(), Error> {
+    let waits = thread.waits().await?;
+    if waits.iter().any(|wait| wait.id == id && is_question(wait)) {
+        return Ok(());
+    }
+    Err(Error::NotFound(
+        "no question with that `wait` is open in that `thread`".into(),
+    ))
+}
+
+/// Follows `run` to its outcome. If the client gives the call up, this cancels the run.
+async fn follow(run: Run, context: &RequestContext<RoleServer>) -> Result<Outcome, Error> {
+    let mut run = Follower::new(run);
+    let mut reporter = Reporter {
+        context,
+        count: 0,
+        last: Instant::now(),
+    };
+    let mut is_cancelled = false;
+    loop {
+        let event = tokio::select! {
+            event = run.next() => event.ok_or(Error::ShutDown)?,
+            () = sleep_until(reporter.last + HEARTBEAT) => {
+                reporter.report("still at work".into()).await;
+                continue;
+            }
+            () = context.ct.cancelled(), if !is_cancelled => {
+                is_cancelled = true;
+                run.cancel().await;
+                continue;
+            }
         };
-        silence.set(tokio::time::sleep(HEARTBEAT));
-        if let Some(token) = &token {
-            let progress =
-                ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
-            // A client that has gone away ends the whole server.
-            context.peer.notify_progress(progress).await.ok();
+        if let EventKind::RunFinished(outcome) = event.kind {
+            return match outcome.status {
+                Status::Failed { error } => Err(error),
+                _ => Ok(*outcome),
+            };
+        }
+        if let Some(step) = describe(&event) {
+            reporter.report(step).await;
         }
     }
 }
 
-async fn next_step(run: &mut Run) -> Option<String> {
-    loop {
-        if let Some(step) = describe(&run.next().await?) {
-            return Some(step);
-        }
+/// Tells a client that asked for progress how a call is going.
+struct Reporter<'a> {
+    context: &'a RequestContext<RoleServer>,
+    /// How many notifications were sent. MCP wants a number that grows with each.
+    count: u32,
+    last: Instant,
+}
+
+impl Reporter<'_> {
+    async fn report(&mut self, message: String) {
+        self.last = Instant::now();
+        let Some(token) = self.context.meta.get_progress_token() else {
+            return;
+        };
+        self.count = self.count.saturating_add(1);
+        let progress = ProgressNotificationParam::new(token, self.count.into());
+        // A client that has gone away ends the whole server.
+        let peer = &self.context.peer;
+        peer.notify_progress(progress.with_message(message))
+            .await
+            .ok();
     }
 }
 
@@ -218,6 +323,10 @@ impl ServerHandler for Agents {
                 "thread": {
                     "type": "string",
                     "description": "Any name. Calls with the same one are one conversation.",
+                },
+                "wait": {
+                    "type": "string",
+                    "description": "Only to answer the agent's question, which gives this id.",
                 },
             },
             "required": ["question"],

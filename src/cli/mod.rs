@@ -6,8 +6,10 @@ mod check;
 mod dotenv;
 mod environment;
 mod exit;
+mod follow;
 mod init;
 mod interrupts;
+mod keyboard;
 mod lines;
 mod list;
 #[cfg(feature = "local")]
@@ -26,15 +28,16 @@ mod terminal;
 mod threads;
 mod token;
 mod tree;
+mod waits;
 mod watch;
 
 use std::process::ExitCode;
 
-use args::{Args, Command, DecisionArgs};
+use args::{Args, Command};
 use clap::CommandFactory;
 use exit::{Exit, Failure};
+use greenroom::Attachment;
 use greenroom::team::Team;
-use greenroom::{Attachment, Decide};
 use logs::Traces;
 use session::Session;
 use terminal::answer;
@@ -122,20 +125,25 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
             session.finish(run).await
         }
         Command::Approve {
-            decision_args,
+            place,
+            id,
             arguments,
         } => {
-            decide(decision_args, |thread, id| match arguments {
-                Some(arguments) => thread.approve(id).arguments(arguments),
-                None => thread.approve(id),
+            waits::decide(place, |thread| match arguments {
+                Some(arguments) => thread.approve(&id).arguments(arguments),
+                None => thread.approve(&id),
             })
             .await
         }
-        Command::Reject {
-            decision_args,
-            reason,
-        } => decide(decision_args, |thread, id| thread.reject(id, &reason)).await,
-        Command::Approvals { store } => threads::approvals(&store).await,
+        Command::Reject { place, id, reason } => {
+            waits::decide(place, |thread| thread.reject(&id, &reason)).await
+        }
+        Command::Answer { place, id, text } => {
+            waits::decide(place, |thread| thread.answer(&id, text)).await
+        }
+        Command::Signal(args) => waits::signal(args).await,
+        Command::Waits { store } => waits::list(&store).await,
+        Command::Approvals { store } => waits::approvals(&store).await,
         Command::Threads { command, store } => threads::threads(command, &store).await,
         Command::Schedules { command } => schedules::schedules(command).await,
         Command::Store { command } => store::store(command).await,
@@ -150,22 +158,4 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
             answer(&String::from_utf8_lossy(&script))
         }
     }
-}
-
-async fn decide(
-    decision_args: DecisionArgs,
-    decide: impl FnOnce(&greenroom::Thread, &str) -> Decide,
-) -> Result<Exit, Failure> {
-    let DecisionArgs {
-        team,
-        thread,
-        approval,
-        user,
-    } = decision_args;
-    let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
-    // Whoever can open the store can do anything to it, and so counts as an operator.
-    let run = decide(&session.thread, &approval)
-        .by_operator(user)
-        .stream();
-    session.finish(run).await
 }

@@ -1,17 +1,22 @@
 //! A team that is ready to run: its models, its store and one thread.
 
+use std::collections::HashMap;
+use std::time::SystemTime;
+
 use greenroom::model::{Recorder, Replay};
 use greenroom::team::Team;
-use greenroom::{Approval, Error, Outcome, Run, Runtime, RuntimeBuilder, Status, Thread};
+use greenroom::{
+    Error, Event, EventKind, Outcome, Run, Runtime, RuntimeBuilder, Status, Thread, Wait, WaitKind,
+};
 use indexmap::IndexMap;
 
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
 use super::interrupts::Interrupts;
 use super::shell::quote;
-use super::terminal::{self, brief, note, notice};
+use super::terminal::{brief, note, notice};
 use super::watch::{self, Format};
-use super::{dotenv, environment};
+use super::{dotenv, environment, lines};
 
 pub(super) struct Session {
     pub(super) runtime: Runtime,
@@ -19,9 +24,32 @@ pub(super) struct Session {
     pub(super) thread: Thread,
     pub(super) interrupts: Interrupts,
     args: TeamArgs,
+    wakes_on_tasks: bool,
+    began: SystemTime,
+    /// For each run, the position in the journal up to which it has been shown.
+    shown: HashMap<String, u64>,
 }
 
 impl Session {
+    fn new(
+        team: &Team,
+        args: TeamArgs,
+        runtime: Runtime,
+        thread: Thread,
+        interrupts: Interrupts,
+    ) -> Self {
+        note(&format!("thread: {}", thread.id()));
+        Self {
+            runtime,
+            thread,
+            interrupts,
+            args,
+            wakes_on_tasks: team.wakes_on_tasks(),
+            began: SystemTime::now(),
+            shown: HashMap::new(),
+        }
+    }
+
     pub(super) async fn open(
         team: &Team,
         args: TeamArgs,
@@ -32,13 +60,7 @@ impl Session {
         let thread = thread
             .map_or_else(|| runtime.new_thread(), |id| runtime.thread(id))
             .until_idle();
-        note(&format!("thread: {}", thread.id()));
-        Ok(Self {
-            runtime,
-            thread,
-            interrupts,
-            args,
-        })
+        Ok(Self::new(team, args, runtime, thread, interrupts))
     }
 
     /// Fires a schedule by hand, and opens the thread that it runs on.
@@ -53,14 +75,7 @@ impl Session {
         let firing = async { Ok(schedules.fire(schedule).await?) };
         let run = interrupts.or(firing).await?;
         let thread = run.thread().clone();
-        note(&format!("thread: {}", thread.id()));
-        let session = Self {
-            runtime,
-            thread,
-            interrupts,
-            args,
-        };
-        Ok((session, run))
+        Ok((Self::new(team, args, runtime, thread, interrupts), run))
     }
 
     pub(super) async fn watch(&mut self, run: Run) -> Result<Outcome, Failure> {
@@ -69,7 +84,8 @@ impl Session {
         } else {
             Format::Text
         };
-        let outcome = watch::watch(run, format, &mut self.interrupts).await?;
+        let (outcome, position) = watch::watch(run, format, &mut self.interrupts).await?;
+        self.shown.insert(outcome.run.clone(), position);
         if let Some(line) = failed_subagents(&outcome) {
             notice(&line);
         }
@@ -79,10 +95,44 @@ impl Session {
         Ok(outcome)
     }
 
+    /// Whether `event` has happened since the program began.
+    pub(super) fn is_recent(&self, event: &Event) -> bool {
+        event.at >= self.began
+    }
+
+    /// If `event` is the end or the pause of a run that has gone on unwatched, shows that run.
+    pub(super) async fn show_unwatched(
+        &mut self,
+        event: &Event,
+    ) -> Result<Option<Outcome>, Failure> {
+        let shown = self.shown.get(&*event.run).copied().unwrap_or_default();
+        let is_owner = event.source.as_ref().is_some_and(|it| it.parent.is_none());
+        let is_news = self.is_recent(event) && event.position > Some(shown);
+        if !is_owner || !is_news || !matches!(event.kind, EventKind::AgentFinished { .. }) {
+            return Ok(None);
+        }
+        let run = self.runtime.thread(self.thread.id()).attach(&event.run);
+        self.watch(run).await.map(Some)
+    }
+
+    /// Shows the turns that background tasks have started, and gives the outcome of the last.
+    pub(super) async fn show_task_turns(&mut self) -> Result<Option<Outcome>, Failure> {
+        let mut last = None;
+        if self.wakes_on_tasks {
+            let events = self.runtime.threads().events(self.thread.id(), 0).await;
+            // A run that was turned away has left no thread.
+            for event in events.unwrap_or_default() {
+                last = self.show_unwatched(&event).await?.or(last);
+            }
+        }
+        Ok(last)
+    }
+
     /// Shows the program's one run to its end.
     pub(super) async fn finish(mut self, run: Run) -> Result<Exit, Failure> {
         let outcome = self.watch(run).await?;
-        self.explain(&outcome.approvals);
+        let outcome = self.show_task_turns().await?.unwrap_or(outcome);
+        self.explain(&outcome.waits);
         if matches!(
             outcome.status,
             Status::Failed {
@@ -95,16 +145,17 @@ impl Session {
         Ok(Exit::from(&outcome.status))
     }
 
-    /// Says what waits, and how to decide it.
-    pub(super) fn explain(&self, approvals: &[Approval]) {
-        for approval in approvals {
-            notice(&format!(
-                "{} waits to call {} {}",
-                approval.agent,
-                approval.tool,
-                terminal::json(&approval.arguments)
-            ));
-            self.suggest("approve", &approval.id);
+    /// Says what waits, and how to end that.
+    pub(super) fn explain(&self, waits: &[Wait]) {
+        for wait in waits {
+            let plain = || format!("{} {}", wait.agent, lines::waiting(wait));
+            notice(&lines::question(wait).unwrap_or_else(plain));
+            match &wait.kind {
+                WaitKind::Approval { .. } => self.suggest("approve", &wait.id),
+                WaitKind::Timer => self.suggest("resume", "# once it is due, unless `serve` runs"),
+                WaitKind::Signal { name, .. } => self.suggest("signal", &quote(name)),
+                _ => self.suggest("answer", &format!("{} TEXT", wait.id)),
+            }
         }
     }
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
+use greenroom::Threads;
 use greenroom::policy::Pii;
 use greenroom::team::Team;
-use greenroom::{PendingApproval, Threads};
 use serde_json::{Value, json};
 
 use super::exit::{Exit, Failure};
@@ -140,35 +140,6 @@ impl StoreArgs {
     }
 }
 
-pub(super) async fn approvals(args: &StoreArgs) -> Result<Exit, Failure> {
-    let row = |pending: &PendingApproval| {
-        let approval = &pending.approval;
-        [
-            approval.id.clone(),
-            pending.thread.clone(),
-            or_dash(&pending.user),
-            ago(pending.since),
-            approval.path.join("/"),
-            approval.tool.clone(),
-            terminal::json(&approval.arguments),
-        ]
-    };
-    let object = |pending: &PendingApproval| {
-        let mut object = json!(pending.approval);
-        object["thread"] = json!(pending.thread);
-        object["user"] = json!(pending.user);
-        object["since"] = json!(timestamp(pending.since));
-        object["age_seconds"] = json!(age(pending.since).as_secs());
-        object
-    };
-    args.print(
-        &args.open().await?.approvals().await?,
-        ["ID", "THREAD", "USER", "AGE", "AGENT", "TOOL", "ARGUMENTS"],
-        row,
-        object,
-    )
-}
-
 pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result<Exit, Failure> {
     let threads = args.open().await?;
     let done = |text: String, object: Value| args.print_one(&text, &object);
@@ -242,7 +213,7 @@ pub(super) fn or_dash(text: &Option<String>) -> String {
     text.as_deref().unwrap_or("-").to_owned()
 }
 
-fn age(time: SystemTime) -> Duration {
+pub(super) fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
 }
 

@@ -68,7 +68,8 @@ impl Tree {
                 row.state = "restarting".into();
                 row.progress = None;
             }
-            EventKind::ApprovalRequested { .. } => row.state = status_text(&Status::Waiting).into(),
+            EventKind::ApprovalRequested { .. } => row.state = "waits for approval".into(),
+            EventKind::WaitStarted { wait, .. } => row.state = lines::waiting(wait),
             EventKind::ModelReplied { usage, .. } => {
                 row.tokens = row.tokens.saturating_add(usage.tokens())
             }

@@ -7,6 +7,7 @@ use console::Term;
 use greenroom::{Event, EventKind, Outcome, Run, Status};
 
 use super::exit::Failure;
+use super::follow::Follower;
 use super::interrupts::Interrupts;
 use super::lines;
 use super::terminal::{self, brief, note, notice};
@@ -25,12 +26,14 @@ pub(super) enum Format {
     Json,
 }
 
-/// The first Ctrl-C cancels the run, and the second stops waiting for that.
+/// Gives the outcome, and the position in the journal that it was reached at. The first Ctrl-C
+/// cancels the run, and the second stops waiting for that.
 pub(super) async fn watch(
-    mut run: Run,
+    run: Run,
     format: Format,
     interrupts: &mut Interrupts,
-) -> Result<Outcome, Failure> {
+) -> Result<(Outcome, u64), Failure> {
+    let mut run = Follower::new(run);
     let mut screen = Screen::new(format);
     let mut redraw = tokio::time::interval(REDRAW);
     let mut cancelled = false;
@@ -41,8 +44,10 @@ pub(super) async fn watch(
                     return Err(Failure::failed("the run ended without an outcome"));
                 };
                 screen.show(&event)?;
+                let position = event.id().position();
                 if let EventKind::RunFinished(outcome) = event.kind {
-                    return screen.finish(&outcome).map(|()| *outcome);
+                    screen.finish(&outcome)?;
+                    return Ok((*outcome, position));
                 }
             }
             _ = redraw.tick(), if screen.tree.is_some() => screen.redraw(),
@@ -51,7 +56,7 @@ pub(super) async fn watch(
                     return Err(Failure::interrupted());
                 }
                 cancelled = true;
-                run.cancel();
+                run.cancel().await;
             }
         }
     }
@@ -69,7 +74,7 @@ struct Screen {
     /// The owner's latest reply, as far as it was streamed.
     streamed: String,
     is_mid_reply: bool,
-    /// Whether the owner has answered, though a background task may still wait for approval.
+    /// Whether the owner has answered, though a background task may still wait.
     has_answered: bool,
     started: Instant,
     /// When a line of progress was last written.
@@ -128,7 +133,9 @@ impl Screen {
             _ if is_owner => self.end_reply()?,
             _ => {}
         }
-        let is_kept = self.tree.is_none() || lines::lasting_line(&event.kind).is_some();
+        let is_kept = self.tree.is_none()
+            || matches!(&event.kind, EventKind::WaitStarted { wait, .. } if !wait.needs_person())
+            || lines::lasting_line(&event.kind).is_some();
         if let Some(line) = lines::line(event).filter(|_| is_kept) {
             self.erase();
             note(&line);

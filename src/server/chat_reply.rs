@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Outcome, Status, StopReason};
+use crate::{Outcome, Status, StopReason, WaitKind};
 
 /// The answer, or a note of why there is none.
 pub(super) enum FinalReply {
@@ -34,16 +34,34 @@ impl FinalReply {
 }
 
 fn final_text(outcome: &Outcome) -> String {
-    match (&outcome.status, outcome.approvals.first()) {
-        (Status::Waiting, Some(approval)) => format!(
-            "[A call of `{}` waits for a person's approval, in thread {}.]",
-            approval.tool, outcome.thread
-        ),
-        (Status::Stopped { reason }, _) if outcome.text.is_empty() => {
-            format!("[Stopped: {reason}.]")
-        }
-        (Status::Cancelled, _) => "[Cancelled.]".into(),
+    match &outcome.status {
+        Status::Waiting => waiting_text(outcome),
+        Status::Stopped { reason } if outcome.text.is_empty() => format!("[Stopped: {reason}.]"),
+        Status::Cancelled => "[Cancelled.]".into(),
         _ => outcome.text.clone(),
+    }
+}
+
+/// Tells of the first wait for a person, or else of the first of all.
+fn waiting_text(Outcome { waits, thread, .. }: &Outcome) -> String {
+    let first = waits
+        .iter()
+        .find(|wait| wait.needs_person())
+        .or(waits.first());
+    match first.map(|wait| &wait.kind) {
+        Some(WaitKind::Question {
+            question, choices, ..
+        }) => {
+            let choices = choices.iter().map(|choice| format!("\n- {choice}"));
+            format!("{question}{}", String::from_iter(choices))
+        }
+        Some(WaitKind::Approval { tool, .. }) => {
+            format!("[A call of `{tool}` waits for a person's approval, in thread {thread}.]")
+        }
+        Some(WaitKind::Signal { name, .. }) => {
+            format!("[The run waits for the signal `{name}`, in thread {thread}.]")
+        }
+        _ => format!("[The run waits, and goes on later in thread {thread}.]"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The requests that change a thread's work: ask, resume, decide, steer and cancel.
+//! The requests that change a thread's work: ask, resume, steer and cancel.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,7 +65,7 @@ struct BudgetRequest {
     tokens: Option<u64>,
     /// In the currency of the models' prices.
     cost: Option<f64>,
-    /// Working time. Waiting for approval and downtime do not count.
+    /// Working time. Waits and downtime do not count.
     seconds: Option<f64>,
 }
 
@@ -88,18 +88,6 @@ impl BudgetRequest {
         }
         Ok(budget)
     }
-}
-
-/// A decision on a tool call that waits for approval.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct DecisionRequest {
-    approved: bool,
-    /// Arguments to use in place of the model's.
-    arguments: Option<Value>,
-    /// What the model is told of a rejection.
-    #[serde(default)]
-    reason: String,
 }
 
 /// A message to an agent at work.
@@ -214,35 +202,6 @@ pub(super) async fn resume(
         .await)
 }
 
-pub(super) async fn decide(
-    State(server): ServerState,
-    Extension(caller): Extension<Caller>,
-    Path(PathIds { thread, id }): Path<PathIds>,
-    Query(query): Query<WaitQuery>,
-    headers: HeaderMap,
-    Body(request): Body<DecisionRequest>,
-) -> Result<Response, ApiError> {
-    let info = server.require_thread(&caller, &thread).await?;
-    let handle = server.runtime.thread(&thread);
-    let mut decision = if request.approved {
-        handle.approve(&id)
-    } else {
-        handle.reject(&id, &request.reason)
-    };
-    if let Some(arguments) = request.arguments {
-        decision = decision.arguments(arguments);
-    }
-    decision = if caller.is_operator {
-        decision.by_operator(caller.name)
-    } else {
-        decision.by(caller.name)
-    };
-    let followed = accept(server, decision.stream(), Reservation::of_stored(info)).await?;
-    Ok(ResponseMode::of(&headers, query)
-        .respond(thread, followed)
-        .await)
-}
-
 pub(super) async fn steer(
     State(server): ServerState,
     Extension(caller): Extension<Caller>,
@@ -281,7 +240,7 @@ pub(super) async fn cancel(
 
 /// Waits until the runtime has accepted a request, and holds `reservation` that long. That takes a
 /// task of its own, since the client may disconnect first.
-async fn accept(
+pub(super) async fn accept(
     server: Arc<Server>,
     run: Run,
     reservation: Reservation,

@@ -57,7 +57,12 @@ pub(super) async fn threads(
         Order::Newest => newest(&threads, &caller, query).await?,
         Order::Id => by_id(&threads, &caller, query).await?,
     };
-    Ok(Json(page.into_iter().map(Into::into).collect()))
+    let listed = threads.with_waits(page).await?.into_iter();
+    Ok(Json(
+        listed
+            .map(|(info, waits)| ThreadSummary::new(info, waits))
+            .collect(),
+    ))
 }
 
 async fn newest(

@@ -39,6 +39,7 @@ mod spans;
 mod sse;
 mod team;
 mod threads;
+mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -161,6 +161,12 @@ impl Operation<'_> {
         self.response::<Event>("200", "Done", "text/event-stream")
     }
 
+    /// Adds 204 to its other responses.
+    pub(super) fn or_nothing(self, description: &str) -> Self {
+        self.json["responses"]["204"] = json!({"description": description});
+        self
+    }
+
     fn response<T: JsonSchema>(self, status: &str, description: &str, media_type: &str) -> Self {
         if let Value::Object(responses) = &mut self.json["responses"] {
             responses.remove("204");

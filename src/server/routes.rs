@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::openapi::Api;
 use super::{
     Server, chat_request, commands, list, model_calls, openai, runs, schedules, team, threads,
+    waits,
 };
 use crate::{Event, Message, ModelCall, ScheduleInfo, SentRequest};
 
@@ -47,10 +48,6 @@ pub(super) fn router() -> Router<Arc<Server>> {
     api.get("/v1/threads/{thread}/model-calls/{id}", model_calls::read)
         .named("read_model_call", "What was sent, by the call's position")
         .returns::<SentRequest>();
-    api.get("/v1/approvals", threads::approvals)
-        .named("list_approvals", "All that are pending")
-        .query::<threads::ApprovalsQuery>()
-        .returns::<Vec<threads::ListedApproval>>();
 
     api.get("/v1/threads/{thread}/runs/{id}", runs::read)
         .named("read_run", "Where a run stands")
@@ -68,11 +65,6 @@ pub(super) fn router() -> Router<Arc<Server>> {
         .named("resume", "Carry the latest run on")
         .returns_run()
         .streams_events();
-    api.post("/v1/threads/{thread}/approvals/{id}", commands::decide)
-        .named("decide", "Approve or reject")
-        .body::<commands::DecisionRequest>()
-        .returns_run()
-        .streams_events();
     api.post("/v1/threads/{thread}/steer", commands::steer)
         .named("steer", "Tell an agent at work something")
         .body::<commands::SteerRequest>();
@@ -80,6 +72,31 @@ pub(super) fn router() -> Router<Arc<Server>> {
         .named("cancel_run", "Cancel a run");
     api.post("/v1/threads/{thread}/cancel", commands::cancel)
         .named("cancel_thread", "Cancel all runs and tasks");
+
+    api.get("/v1/waits", waits::list)
+        .named("list_waits", "All that are pending")
+        .query::<waits::PendingQuery>()
+        .returns::<Vec<waits::ListedWait>>();
+    api.get("/v1/approvals", waits::approvals)
+        .named("list_approvals", "The approvals among them")
+        .query::<waits::PendingQuery>()
+        .returns::<Vec<waits::ListedApproval>>();
+    api.post("/v1/threads/{thread}/approvals/{id}", waits::decide)
+        .named("decide", "Approve or reject")
+        .body::<waits::DecisionRequest>()
+        .returns_run()
+        .streams_events();
+    api.post("/v1/threads/{thread}/waits/{id}", waits::answer)
+        .named("answer", "Answer a question, or complete a deferred call")
+        .body::<waits::AnswerRequest>()
+        .returns_run()
+        .streams_events();
+    api.post("/v1/threads/{thread}/signals/{signal}", waits::signal)
+        .named("signal", "Send a signal")
+        .body::<waits::SignalRequest>()
+        .returns_run()
+        .streams_events()
+        .or_nothing("It is kept for a later wait, or is a repeat");
 
     api.get("/v1/schedules", schedules::list)
         .named("list_schedules", "The schedules, with their last runs")

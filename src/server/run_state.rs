@@ -14,7 +14,7 @@ use crate::Outcome;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WaitQuery {
-    /// Whether to answer only when the run has ended or waits for approval.
+    /// Whether to answer only when the run has ended or waits.
     #[serde(default)]
     pub(super) wait: bool,
 }
@@ -27,7 +27,7 @@ pub(super) enum RunState {
     Running { thread: String, run: String },
     /// The server stopped before its end. It goes on at the next start, or on another node.
     Interrupted { thread: String, run: String },
-    /// It has ended, or waits for approval.
+    /// It has ended, or waits.
     #[serde(untagged)]
     Finished(Box<Outcome>),
 }

@@ -1,4 +1,4 @@
-//! Stored threads and their approvals.
+//! Stored threads.
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::error::ApiError;
 use super::extract::{Path, PathIds, Query};
 use super::{Caller, ServerState};
-use crate::store::{Filter, ThreadInfo, ThreadStatus};
+use crate::store::{ThreadInfo, ThreadStatus};
 use crate::util::timestamp;
-use crate::{Approval, Error, Event, LiveActor, Message, PendingApproval};
+use crate::{Approval, Error, Event, LiveActor, Message, Wait};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,17 +19,6 @@ pub(super) struct EventsQuery {
     /// A position in the journal.
     #[serde(default)]
     pub(super) after: u64,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ApprovalsQuery {
-    user: Option<String>,
-    /// The greatest thread id of the page before.
-    #[serde(default)]
-    after: String,
-    /// The approvals of at most this many threads. Default: of all.
-    limit: Option<usize>,
 }
 
 /// A thread without its messages.
@@ -46,6 +35,8 @@ pub(super) struct ThreadSummary {
     created: String,
     /// In RFC 3339.
     updated: String,
+    /// Those that are pending, oldest first.
+    waits: Vec<Wait>,
 }
 
 /// A thread as it was last committed.
@@ -59,19 +50,8 @@ pub(super) struct Thread {
     approvals: Vec<Approval>,
 }
 
-/// A pending approval, with its thread.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct ListedApproval {
-    thread: String,
-    user: Option<String>,
-    /// In RFC 3339.
-    since: String,
-    #[serde(flatten)]
-    approval: Approval,
-}
-
-impl From<ThreadInfo> for ThreadSummary {
-    fn from(info: ThreadInfo) -> Self {
+impl ThreadSummary {
+    pub(super) fn new(info: ThreadInfo, waits: Vec<Wait>) -> Self {
         Self {
             id: info.id,
             status: info.status,
@@ -80,17 +60,7 @@ impl From<ThreadInfo> for ThreadSummary {
             title: info.title,
             created: timestamp(info.created),
             updated: timestamp(info.updated),
-        }
-    }
-}
-
-impl From<PendingApproval> for ListedApproval {
-    fn from(pending: PendingApproval) -> Self {
-        Self {
-            thread: pending.thread,
-            user: pending.user,
-            since: timestamp(pending.since),
-            approval: pending.approval,
+            waits,
         }
     }
 }
@@ -102,9 +72,10 @@ pub(super) async fn read(
 ) -> Result<Json<Thread>, ApiError> {
     let info = server.require_thread(&caller, &thread).await?;
     let snapshot = server.runtime.threads().read(&thread).await?;
-    let approvals = server.runtime.thread(&thread).approvals().await?;
+    let waits = server.runtime.thread(&thread).waits().await?;
+    let approvals = waits.iter().filter_map(Wait::approval).collect();
     Ok(Json(Thread {
-        summary: info.into(),
+        summary: ThreadSummary::new(info, waits),
         messages: snapshot.messages,
         state: snapshot.state,
         approvals,
@@ -152,17 +123,4 @@ pub(super) async fn history(
     } else {
         Err(ApiError::not_found("invocation", &id))
     }
-}
-
-pub(super) async fn approvals(
-    State(server): ServerState,
-    Extension(caller): Extension<Caller>,
-    Query(query): Query<ApprovalsQuery>,
-) -> Result<Json<Vec<ListedApproval>>, ApiError> {
-    let mut filter = Filter::default()
-        .after(query.after)
-        .limit(query.limit.unwrap_or(usize::MAX));
-    filter.user = caller.acting_for(query.user)?;
-    let pending = server.runtime.threads().approvals_in(&filter).await?;
-    Ok(Json(pending.into_iter().map(Into::into).collect()))
 }

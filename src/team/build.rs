@@ -265,6 +265,15 @@ impl<'a> Builder<'a> {
         if let Some(seconds) = table.limits.seconds {
             agent = agent.timeout(seconds.into());
         }
+        if let Some(seconds) = table.approval_seconds {
+            agent = agent.approval_timeout(seconds.into());
+        }
+        if let Some(seconds) = table.question_seconds {
+            agent = agent.question_timeout(seconds.into());
+        }
+        if table.wake_on_tasks {
+            agent = agent.wake_on_tasks();
+        }
         if table.fail_fast {
             agent = agent.fail_fast();
         }

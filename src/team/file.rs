@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::compaction::CompactionTable;
 use super::files::FilesTable;
-use super::limits::{AgentLimits, TeamLimits};
+use super::limits::{AgentLimits, Seconds, TeamLimits};
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};
 use super::schedules::ScheduleTable;
@@ -76,6 +76,7 @@ pub(super) struct AgentTable {
     pub(super) subagents: Vec<Name>,
     pub(super) delegates: Vec<Name>,
     pub(super) background: Vec<Name>,
+    pub(super) wake_on_tasks: bool,
     pub(super) handoffs: Vec<Name>,
     #[serde(deserialize_with = "in_file_order")]
     pub(super) accepts: IndexMap<Name, String>,
@@ -84,6 +85,9 @@ pub(super) struct AgentTable {
     pub(super) files: Option<FilesTable>,
     pub(super) skills: Vec<Name>,
     pub(super) approve: Vec<Name>,
+    pub(super) reserved: Vec<Name>,
+    pub(super) approval_seconds: Option<Seconds>,
+    pub(super) question_seconds: Option<Seconds>,
     pub(super) idempotent: Vec<Name>,
     pub(super) repeatable: Vec<Name>,
     pub(super) keeps_placeholders: Vec<Name>,
@@ -147,7 +151,12 @@ pub(super) fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de
 
 impl AgentTable {
     pub(super) fn is_workflow(&self) -> bool {
-        self.sequence.is_some() || self.parallel.is_some() || self.workflow.is_some()
+        self.is_pattern() || self.workflow.is_some()
+    }
+
+    /// Whether it is a built-in workflow, which calls no tools.
+    pub(super) fn is_pattern(&self) -> bool {
+        self.sequence.is_some() || self.parallel.is_some()
     }
 
     /// The agents that work for it, in whichever way.
@@ -186,9 +195,10 @@ impl AgentTable {
             ("fail_fast", self.fail_fast),
             ("delegates", !self.delegates.is_empty()),
             ("background", !self.background.is_empty()),
-            ("tools", !self.tools.is_empty()),
+            ("tools", self.is_pattern() && !self.tools.is_empty()),
             ("skills", !self.skills.is_empty()),
-            ("approve", !self.approve.is_empty()),
+            ("approve", self.is_pattern() && !self.approve.is_empty()),
+            ("reserved", self.is_pattern() && !self.reserved.is_empty()),
             ("on_demand", self.on_demand),
             ("summarize", self.summarize.is_some()),
             ("compaction", self.compaction.is_some()),

@@ -72,6 +72,8 @@ team_limits! {
     last_answer: bool => last_answer,
     tasks: usize => tasks,
     messages: usize => messages,
+    task_turns: u64 => task_turns,
+    signals: usize => signals,
     recoveries: u32 => recoveries,
     agent_model_calls: u32 => agent_model_calls,
     output_retries: u32 => output_retries,
@@ -85,6 +87,7 @@ team_limits! {
     result_bytes: NonZeroUsize => result_bytes,
     tool_seconds: Seconds => tool_timeout,
     subagent_seconds: Seconds => subagent_timeout,
+    wait_seconds: Seconds => longest_wait,
 }
 
 impl TeamLimits {

@@ -127,6 +127,11 @@ impl Team {
         self.uses_notes
     }
 
+    /// Whether a background task of any agent can start a turn.
+    pub fn wakes_on_tasks(&self) -> bool {
+        self.file.agents.values().any(|agent| agent.wake_on_tasks)
+    }
+
     /// Its schedules, in the order of the file.
     pub fn schedules(&self) -> &[Schedule] {
         &self.schedules

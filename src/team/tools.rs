@@ -22,6 +22,7 @@ enum Origin<'a> {
     Server(&'a str),
     Files,
     Notes,
+    Waits,
     /// The host's code, or a server that is not connected yet.
     Other,
 }
@@ -51,6 +52,9 @@ impl<'a> Builder<'a> {
         tools.extend(self.skills(&table.skills)?);
         for name in &table.approve {
             self.change(table, &mut tools, name, Tool::needs_approval)?;
+        }
+        for name in &table.reserved {
+            self.change(table, &mut tools, name, Tool::reserved_for_operator)?;
         }
         for name in &table.idempotent {
             self.change(table, &mut tools, name, Tool::idempotent)?;
@@ -130,6 +134,11 @@ impl<'a> Builder<'a> {
             origin: Origin::Notes,
             tools: notes(),
         });
+        toolkits.push(Toolkit {
+            name: "waits",
+            origin: Origin::Waits,
+            tools: vec![Tool::ask_user(), Tool::sleep(), Tool::wait_for_signal()],
+        });
         Ok(toolkits)
     }
 
@@ -166,7 +175,10 @@ impl<'a> Builder<'a> {
                 Some((toolkit.origin, vec![tool.clone()]))
             }),
         };
-        let is_built_in = matches!(found, Some((Origin::Files | Origin::Notes, _)));
+        let is_built_in = matches!(
+            found,
+            Some((Origin::Files | Origin::Notes | Origin::Waits, _))
+        );
         if self.awaits_server(wanted) && !is_built_in {
             return Some((Origin::Other, vec![stand_in(wanted)]));
         }

@@ -180,7 +180,26 @@ impl Review<'_> {
             .guardrails
             .iter()
             .any(|guardrail| guardrail.get_ref().is_only_for_tools());
+        let has_approvals = !agent.approve.is_empty() || !agent.reserved.is_empty();
+        let may_ask = agent
+            .toolkits()
+            .any(|name| matches!(name, "ask_user" | "waits") || self.file.mcp.contains_key(name));
         let unused = [
+            (
+                "`approval_seconds`",
+                agent.approval_seconds.is_some() && !has_approvals && !self.roles.has_code,
+                "it has nothing in `approve` or `reserved`",
+            ),
+            (
+                "`question_seconds`",
+                agent.question_seconds.is_some() && !may_ask && !self.roles.has_code,
+                "it has neither `ask_user` nor an MCP server in its `tools`",
+            ),
+            (
+                "`wake_on_tasks`",
+                agent.wake_on_tasks && agent.background.is_empty(),
+                "it has nothing in `background`",
+            ),
             (
                 "`accepts`",
                 !agent.accepts.is_empty() && !is_handed_to,
@@ -213,7 +232,7 @@ impl Review<'_> {
             ),
             (
                 "`idempotent`",
-                !agent.idempotent.is_empty() && agent.is_workflow(),
+                !agent.idempotent.is_empty() && agent.is_pattern(),
                 "no model drives it",
             ),
             (

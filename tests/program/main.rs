@@ -21,3 +21,5 @@ mod services;
 #[cfg(unix)]
 mod serving;
 mod threads;
+#[cfg(unix)]
+mod waits;

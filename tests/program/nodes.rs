@@ -351,3 +351,10 @@ async fn a_killed_server_loses_nothing_of_a_schedule() {
     let database = Database::start().await;
     crate::schedules::survive_kills(&["--store", &database.address("lease=2s")]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn each_kind_of_wait_outlasts_kill_9() {
+    let database = Database::start().await;
+    crate::waits::survive_kills(&["--store", &database.address("")]).await;
+}

@@ -170,3 +170,18 @@ pub(crate) fn dutiful(body: &Value) -> Response {
 pub(crate) async fn dutiful_server() -> Server {
     Server::replying(|body, _| dutiful(body)).await
 }
+
+/// A model that makes the call that its prompt spells out, and answers with the result.
+pub(crate) async fn obedient_server() -> Server {
+    Server::replying(|body, _| {
+        let Some(last) = body["messages"].as_array().and_then(|all| all.last()) else {
+            return dutiful(body);
+        };
+        let text = last["content"].as_str().unwrap();
+        match serde_json::from_str::<(String, Value)>(text) {
+            Ok((tool, arguments)) => calls(&[(tool.as_str(), arguments)]),
+            Err(_) => says(text),
+        }
+    })
+    .await
+}

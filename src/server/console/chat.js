@@ -1,4 +1,4 @@
-// Shows messages and approvals.
+// Shows messages, approvals and other waits.
 
 import { make, reconcile } from "./dom.js";
 
@@ -66,5 +66,27 @@ export function showApprovals(list, approvals, isOperator, decide) {
       make("pre", {}, json(input)),
       reserved && !isOperator ? make("small", {}, "An operator has to decide.") : choices,
     );
+  });
+}
+
+/**
+ * @param {HTMLElement} list
+ * @param {any[]} waits
+ * @param {(id: string, value: string) => void} answer
+ */
+export function showWaits(list, waits, answer) {
+  const rows = waits.filter(({ kind }) => kind !== "approval").map((wait) => ({ key: wait.id, ...wait }));
+  reconcile(list, rows, ({ id, path, kind, question, choices, name, tool, due }) => {
+    const agent = make("b", {}, path.join(" › "));
+    const until = due ? ` until ${new Date(due).toLocaleString()}` : "";
+    if (kind !== "question") {
+      const awaited = kind === "timer" ? "" : ` for ${name ?? tool}`;
+      return make("li", { className: "approval" }, make("p", {}, agent, ` waits${awaited}${until}`));
+    }
+    const text = make("input", { placeholder: "Your answer", ariaLabel: "Answer" });
+    const controls = choices.length
+      ? choices.map((/** @type {string} */ choice) => make("button", { onclick: () => answer(id, choice) }, choice))
+      : [text, make("button", { className: "primary", onclick: () => answer(id, text.value) }, "Answer")];
+    return make("li", { className: "approval" }, make("p", {}, agent, " asks: ", question), make("div", {}, ...controls));
   });
 }

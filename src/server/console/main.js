@@ -1,7 +1,7 @@
 // The open thread, and what a person does with it.
 
 import { follow, get, post } from "./api.js";
-import { showApprovals, showMessages } from "./chat.js";
+import { showApprovals, showMessages, showWaits } from "./chat.js";
 import { $, make, reconcile, setText } from "./dom.js";
 import { RunTree } from "./tree.js";
 
@@ -67,7 +67,7 @@ class View {
     this.tree.apply(event);
     // Only a committed event has an index. Text that has one is a whole reply.
     const isCommitted = event.index !== undefined;
-    if (isCommitted && (isOwner || event.type.startsWith("approval"))) this.isStale = true;
+    if (isCommitted && (isOwner || /^(approval|wait)_/.test(event.type))) this.isStale = true;
     if (event.type === "reset" || event.type === "run_started") {
       this.outcome = undefined;
       this.isRunning = true;
@@ -144,6 +144,9 @@ class View {
       this.act(`approvals/${encodeURIComponent(id)}`, decision).catch(showError);
       $("prompt").focus();
     });
+    showWaits($("waits"), this.thread?.waits ?? [], (id, value) => {
+      this.act(`waits/${encodeURIComponent(id)}`, { value }).catch(showError);
+    });
     if (scrollTop + clientHeight >= scrollHeight - 40) $("scroll").scrollTop = $("scroll").scrollHeight;
 
     /** @param {{key: string}} node */
@@ -161,7 +164,7 @@ function show(id) {
   view.following.abort();
   view = new View(id ?? `${stamp}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`);
   history.replaceState(null, "", `${location.pathname}#${encodeURIComponent(view.id)}`);
-  ["messages", "approvals", "tree", "problem"].forEach((list) => $(list).replaceChildren());
+  ["messages", "approvals", "waits", "tree", "problem"].forEach((list) => $(list).replaceChildren());
   if (id) view.open().catch(showError);
   listThreads().catch(showError);
 }

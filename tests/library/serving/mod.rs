@@ -12,11 +12,13 @@ mod deletion;
 )]
 #[path = "../../../examples/service.rs"]
 mod example;
+mod incident;
 mod leaving;
 mod listing;
 mod model_calls;
 mod reading;
 mod runs;
+mod waits;
 
 use axum::Router;
 use greenroom::server::Listener;

@@ -141,3 +141,78 @@ async fn a_client_that_asks_for_progress_hears_of_each_step() {
         assert!(steps.contains(&step), "{steps:?}");
     }
 }
+
+impl Client {
+    /// The result's text, with `!` before an error.
+    async fn call(&mut self, arguments: Value) -> String {
+        let meta = json!({"progressToken": "p"});
+        let call = json!({"name": "ask_a", "arguments": arguments, "_meta": meta});
+        let result = self.request("tools/call", call).await;
+        let mark = if result["isError"] == true { "!" } else { "" };
+        format!("{mark}{}", result["content"][0]["text"].as_str().unwrap())
+    }
+
+    async fn have_it_call(&mut self, tool: &str, arguments: Value) -> String {
+        let prompt = json!([tool, arguments]).to_string();
+        self.call(json!({"question": prompt})).await
+    }
+}
+
+#[tokio::test]
+async fn a_tools_progress_is_passed_on_and_shown_in_a_log() {
+    let server = obedient_server().await;
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/scripted_server.py");
+    let team =
+        format!("[agents.a]\ntools = ['s']\n[mcp.s]\ncommand = 'python3'\nargs = ['{script}']");
+    let project = Project::new(&team, &server.url);
+    let tools = json!({"tools": [{"name": "say", "inputSchema": {"type": "object"}}]});
+    project.write("list.json", tools.to_string());
+    let arguments = json!({"progress": [{"progress": 1, "total": 2, "message": "rea\u{7}ding"}]});
+    let mut client = Client::start(&project, &["team.toml"]).await;
+
+    client.have_it_call("s_say", arguments.clone()).await;
+    let prompt = json!(["s_say", arguments]).to_string();
+    let run = project.run(&["run", "team.toml", &prompt]).await;
+
+    let told = |step: &Value| step["message"] == "a: 1/2 reading";
+    assert!(client.notified.iter().any(told), "{:?}", client.notified);
+    run.noted("a: 1/2 reading\n");
+}
+
+#[tokio::test]
+async fn the_caller_answers_a_question_stays_for_a_short_timer_and_is_told_of_other_waits() {
+    let server = obedient_server().await;
+    let team = "[agents.a]\ntools = ['ask_user', 'sleep', 'wait_for_signal']";
+    let project = Project::new(team, &server.url);
+    let mut client = Client::start(&project, &["team.toml", "--user", "kim"]).await;
+
+    let slept = client.have_it_call("sleep", json!({"seconds": 0.3})).await;
+    assert_eq!(slept, "The time has passed.");
+    let threads = project.run(&["threads", "list", "--json"]).await;
+    assert!(!threads.out.contains("kim"), "{}", threads.out);
+
+    let question = json!({"question": "Which?", "choices": ["eu", "us"]});
+    let asked = client.have_it_call("ask_user", question).await;
+    assert!(asked.starts_with("Which?\n["), "{asked}");
+    assert!(asked.ends_with(r#"one of ["eu","us"].]"#), "{asked}");
+    let place = &asked[asked.find('{').unwrap()..=asked.find('}').unwrap()];
+    let mut answer: Value = serde_json::from_str(place).unwrap();
+    answer["question"] = "mars".into();
+    assert!(client.call(answer.clone()).await.starts_with('!'));
+    answer["question"] = "EU".into();
+    assert_eq!(client.call(answer).await, "eu");
+
+    let long = client.have_it_call("sleep", json!({"seconds": 999})).await;
+    assert!(
+        long.starts_with("!The run waits for a timer, for at"),
+        "{long}"
+    );
+    let prompt = json!(["wait_for_signal", {"name": "ci"}]).to_string();
+    let signal = client
+        .call(json!({"question": prompt, "thread": "t"}))
+        .await;
+    assert!(
+        signal.starts_with("!The run waits for the signal `ci`"),
+        "{signal}"
+    );
+}

@@ -1,0 +1,227 @@
+//! What threads wait for, and the requests that end it: decisions, answers and signals.
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::access::Reservation;
+use super::commands::accept;
+use super::error::ApiError;
+use super::extract::{Body, Path, PathIds, Query};
+use super::run_state::{ResponseMode, WaitQuery};
+use super::{Caller, ServerState};
+use crate::store::Filter;
+use crate::util::timestamp;
+use crate::{Approval, Decide, PendingApproval, PendingWait, Run, Wait};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PendingQuery {
+    user: Option<String>,
+    /// The greatest thread id of the page before.
+    #[serde(default)]
+    after: String,
+    /// Those of at most this many threads. Default: of all.
+    limit: Option<usize>,
+}
+
+/// A pending wait, with its thread.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ListedWait {
+    thread: String,
+    run: String,
+    user: Option<String>,
+    /// In RFC 3339.
+    since: String,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+/// A pending approval, with its thread.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ListedApproval {
+    thread: String,
+    user: Option<String>,
+    /// In RFC 3339.
+    since: String,
+    #[serde(flatten)]
+    approval: Approval,
+}
+
+/// A decision on a tool call that waits for approval.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DecisionRequest {
+    approved: bool,
+    /// Arguments to use in place of the model's.
+    arguments: Option<Value>,
+    /// What the model is told of a rejection.
+    #[serde(default)]
+    reason: String,
+}
+
+/// What ends a question or a deferred call.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum AnswerRequest {
+    /// The answer, or the call's result.
+    Value(Value),
+    /// Declines the question or fails the call, for this reason.
+    Reject(String),
+}
+
+/// A signal for whatever waits for its name, now or later.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SignalRequest {
+    #[serde(default)]
+    value: Value,
+    /// Makes the request safe to repeat.
+    key: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct SignalPath {
+    thread: String,
+    signal: String,
+}
+
+impl PendingQuery {
+    fn into_filter(self, caller: &Caller) -> Result<Filter, ApiError> {
+        let mut filter = Filter::default()
+            .after(self.after)
+            .limit(self.limit.unwrap_or(usize::MAX));
+        filter.user = caller.acting_for(self.user)?;
+        Ok(filter)
+    }
+}
+
+impl From<PendingWait> for ListedWait {
+    fn from(pending: PendingWait) -> Self {
+        Self {
+            thread: pending.thread,
+            run: pending.run,
+            user: pending.user,
+            since: timestamp(pending.since),
+            wait: pending.wait,
+        }
+    }
+}
+
+impl From<PendingApproval> for ListedApproval {
+    fn from(pending: PendingApproval) -> Self {
+        Self {
+            thread: pending.thread,
+            user: pending.user,
+            since: timestamp(pending.since),
+            approval: pending.approval,
+        }
+    }
+}
+
+pub(super) async fn list(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Query(query): Query<PendingQuery>,
+) -> Result<Json<Vec<ListedWait>>, ApiError> {
+    let filter = query.into_filter(&caller)?;
+    let pending = server.runtime.threads().waits_in(&filter).await?;
+    Ok(Json(pending.into_iter().map(Into::into).collect()))
+}
+
+pub(super) async fn approvals(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Query(query): Query<PendingQuery>,
+) -> Result<Json<Vec<ListedApproval>>, ApiError> {
+    let filter = query.into_filter(&caller)?;
+    let pending = server.runtime.threads().approvals_in(&filter).await?;
+    Ok(Json(pending.into_iter().map(Into::into).collect()))
+}
+
+pub(super) async fn decide(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(PathIds { thread, id }): Path<PathIds>,
+    Query(query): Query<WaitQuery>,
+    headers: HeaderMap,
+    Body(request): Body<DecisionRequest>,
+) -> Result<Response, ApiError> {
+    let info = server.require_thread(&caller, &thread).await?;
+    let handle = server.runtime.thread(&thread);
+    let mut decision = if request.approved {
+        handle.approve(&id)
+    } else {
+        handle.reject(&id, &request.reason)
+    };
+    if let Some(arguments) = request.arguments {
+        decision = decision.arguments(arguments);
+    }
+    let followed = accept(server, send(decision, caller), Reservation::of_stored(info)).await?;
+    Ok(ResponseMode::of(&headers, query)
+        .respond(thread, followed)
+        .await)
+}
+
+pub(super) async fn answer(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(PathIds { thread, id }): Path<PathIds>,
+    Query(query): Query<WaitQuery>,
+    headers: HeaderMap,
+    Body(request): Body<AnswerRequest>,
+) -> Result<Response, ApiError> {
+    let info = server.require_thread(&caller, &thread).await?;
+    let handle = server.runtime.thread(&thread);
+    let answer = match request {
+        AnswerRequest::Value(value) => handle.answer(&id, value),
+        AnswerRequest::Reject(reason) => handle.reject(&id, &reason),
+    };
+    let followed = accept(server, send(answer, caller), Reservation::of_stored(info)).await?;
+    Ok(ResponseMode::of(&headers, query)
+        .respond(thread, followed)
+        .await)
+}
+
+pub(super) async fn signal(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(SignalPath {
+        thread,
+        signal: name,
+    }): Path<SignalPath>,
+    Query(query): Query<WaitQuery>,
+    headers: HeaderMap,
+    Body(request): Body<SignalRequest>,
+) -> Result<Response, ApiError> {
+    let info = server.require_thread(&caller, &thread).await?;
+    let mut signal = server.runtime.thread(&thread).signal(name, request.value);
+    if let Some(key) = request.key {
+        signal = signal.key(key);
+    }
+    signal = if caller.is_operator {
+        signal.by_operator(caller.name)
+    } else {
+        signal.by(caller.name)
+    };
+    let Some(run) = signal.await? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let followed = accept(server, run, Reservation::of_stored(info)).await?;
+    Ok(ResponseMode::of(&headers, query)
+        .respond(thread, followed)
+        .await)
+}
+
+/// Sends a decision or an answer in the name of `caller`.
+fn send(decision: Decide, caller: Caller) -> Run {
+    if caller.is_operator {
+        decision.by_operator(caller.name).stream()
+    } else {
+        decision.by(caller.name).stream()
+    }
+}
