@@ -4,6 +4,7 @@
 //! which they were recorded, which is the order that a replay has too.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::panic::Location;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -31,12 +32,15 @@ pub(crate) trait Link: Send + Sync {
 /// The result of the request with this id. `None` if a step has no recorded one.
 pub(crate) type Answer = (CallId, Option<CallResult>);
 
+/// Where in the code a timer is made, and for when.
+pub(super) type TimerOrder = (&'static Location<'static>, Deadline);
+
 pub(super) struct Channel {
     pub(super) link: Box<dyn Link>,
     /// The requests that have no answer yet. `None` once the workflow has ended.
     requests: Mutex<Option<HashMap<CallId, Request>>>,
     /// The timers that the code has begun, and that have no ids yet.
-    new_timers: Mutex<BTreeMap<Deadline, VecDeque<oneshot::Sender<()>>>>,
+    new_timers: Mutex<BTreeMap<TimerOrder, VecDeque<oneshot::Sender<()>>>>,
     /// How much of the code can go on without an answer. The run does not pause until that is none.
     working: AtomicIsize,
     /// Whether the actor must be told again that the code is blocked.
@@ -94,28 +98,28 @@ impl Channel {
         Ok(result)
     }
 
-    /// Returns when a new timer may take its id. Timers that begin together take theirs shortest
-    /// first, since `select!` polls its branches in a random order.
-    pub(super) async fn queue_timer(&self, deadline: Deadline) {
+    /// Returns when a new timer may take its id. Timers that begin together take theirs in `order`,
+    /// since `select!` polls its branches in a random order.
+    pub(super) async fn queue_timer(&self, order: TimerOrder) {
         if is_in_workflow() {
             let (sender, turn) = oneshot::channel();
             lock(&self.new_timers)
-                .entry(deadline)
+                .entry(order)
                 .or_default()
                 .push_back(sender);
             turn.await.ok();
         }
     }
 
-    /// Lets the shortest new timer go on. Returns false if there is none.
+    /// Lets the first new timer go on. Returns false if there is none.
     fn release_timer(&self) -> bool {
         let mut timers = lock(&self.new_timers);
-        while let Some(mut shortest) = timers.first_entry() {
-            if let Some(timer) = shortest.get_mut().pop_front() {
+        while let Some(mut first) = timers.first_entry() {
+            if let Some(timer) = first.get_mut().pop_front() {
                 timer.send(()).ok();
                 return true;
             }
-            shortest.remove();
+            first.remove();
         }
         false
     }

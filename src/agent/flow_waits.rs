@@ -1,6 +1,7 @@
 //! A workflow's questions, signals and timers.
 
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::time::{Duration, SystemTime};
 
 use schemars::JsonSchema;
@@ -76,20 +77,24 @@ impl Flow {
 
     /// Waits for this long, counted from when it is first awaited. A replay knows a sleep by its
     /// place among the others, so the time may be computed or random.
+    #[track_caller]
     pub fn sleep(&self, time: Duration) -> Task<()> {
         self.timer(Deadline::After(time))
     }
 
     /// Like [`sleep`](Self::sleep), until this time of day.
+    #[track_caller]
     pub fn sleep_until(&self, time: SystemTime) -> Task<()> {
         let rounded_up = time.checked_add(Duration::from_nanos(999_999));
         self.timer(Deadline::At(milliseconds_of(rounded_up.unwrap_or(time))))
     }
 
+    #[track_caller]
     fn timer(&self, deadline: Deadline) -> Task<()> {
         let flow = self.clone();
+        let order = (Location::caller(), deadline);
         Task::new(None, async move {
-            flow.channel().queue_timer(deadline).await;
+            flow.channel().queue_timer(order).await;
             let id = flow.scoped_id("sleep", "");
             flow.wait(id, Ok(Subject::Timer {}), Some(deadline)).await?;
             Ok(())

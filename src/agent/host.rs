@@ -134,6 +134,11 @@ pub(crate) trait ContextHost: Send + Sync {
         false
     }
 
+    /// Whether the code stands around a result that has come from outside.
+    fn is_received_result(&self) -> bool {
+        false
+    }
+
     /// What came of the question that the tool's call has asked, if it has.
     fn resumption(&self) -> Option<&Resumption> {
         None

@@ -67,7 +67,8 @@ pub trait Middleware: Send + Sync + 'static {
     /// end the turn, fail with a [`Halt`].
     ///
     /// It also wraps what comes from outside as a call's result: a signal, and the result of a
-    /// [deferred](Context::defer) call, which so passes it twice.
+    /// [deferred](Context::defer) call, which so passes it twice. [`Context::is_received_result`]
+    /// tells the two apart.
     async fn tool(
         &self,
         cx: &Context,

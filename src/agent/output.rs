@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Deferred;
 use super::middleware::Halt;
@@ -185,6 +185,14 @@ impl Output {
             Content::Text(text)
             | Content::Transfer(Transfer { text, .. })
             | Content::Deferred(text) => text,
+        }
+    }
+
+    /// All the text that a model or a person is shown of it.
+    pub(crate) fn shown_text(&mut self) -> String {
+        match &self.content {
+            Content::Question(asked) => json!(asked.question).to_string(),
+            _ => self.text_mut().clone(),
         }
     }
 

@@ -194,6 +194,12 @@ impl Context {
         Ok(Deferred { id: id.to_string() })
     }
 
+    /// Whether a [`tool`](crate::middleware::Middleware::tool) hook is wrapping a signal or a deferred
+    /// call's result, so that no function runs.
+    pub fn is_received_result(&self) -> bool {
+        self.host().is_received_result()
+    }
+
     /// What came of the question that this tool's call has [asked](super::Output::question), if it
     /// has.
     pub(crate) fn resumption(&self) -> Option<&Resumption> {

@@ -20,12 +20,16 @@ enum Request<'a> {
     Help,
     Clear,
     Cancel,
+    Blank,
     UnknownCommand(&'a str),
     Text(&'a str),
 }
 
 impl<'a> Request<'a> {
     fn parse(line: &'a str) -> Self {
+        if line.is_empty() {
+            return Self::Blank;
+        }
         if line.starts_with("\\/") {
             return Self::Text(&line[1..]);
         }
@@ -70,6 +74,7 @@ pub(super) async fn chat(mut session: Session, ask_args: &AskArgs) -> Result<Exi
         };
         let run = match (request, wait) {
             (Request::Exit, _) => break,
+            (Request::Blank, _) => continue,
             (Request::Help, _) => {
                 notice(HELP);
                 continue;
@@ -134,7 +139,8 @@ async fn read(
     keyboard: &mut Keyboard,
     events: &mut Events,
 ) -> Result<(Input, Option<Wait>), Failure> {
-    let mut wait = next_for_user(&session.thread).await?;
+    let wait = next_for_user(&session.thread).await?;
+    let is_typed = keyboard.is_typed();
     if let Some(wait) = &wait {
         ask(wait);
         keyboard.discard_input();
@@ -144,22 +150,30 @@ async fn read(
         Some(_) => "answer: ",
         None => "> ",
     }));
-    loop {
+    let mut is_outdated = false;
+    let input = loop {
         let event = tokio::select! {
             biased;
-            input = session.interrupts.or(&mut line) => return Ok((input?, wait)),
+            input = session.interrupts.or(&mut line) => break input?,
             Some(Ok(event)) = events.next() => event,
         };
-        let is_shown = session.show_unwatched(&event).await?.is_some();
-        if is_shown || session.is_recent(&event) && changes_waits(&event) {
-            let last = std::mem::replace(&mut wait, next_for_user(&session.thread).await?);
-            if let Some(wait) = &wait
-                && last.is_none_or(|last| last.id != wait.id)
-            {
-                ask(wait);
+        session.watch_if_missed(&event).await?;
+        if is_typed && !is_outdated && session.is_recent(&event) && changes_waits(&event) {
+            is_outdated = next_for_user(&session.thread).await? != wait;
+            if is_outdated {
+                notice("\nWhat the thread waits for has changed. Press Enter to see it.");
             }
         }
+    };
+    // A line that was typed for one wait must not decide another.
+    if let Input::Line(line) = &input
+        && is_outdated
+        && matches!(Request::parse(line), Request::Text(_))
+    {
+        notice("Not sent. The up arrow brings it back.");
+        return Ok((Input::Line(String::new()), None));
     }
+    Ok((input, wait))
 }
 
 fn changes_waits(event: &Event) -> bool {
@@ -212,7 +226,7 @@ async fn leave_thread(
             .or(async { Ok(tasks.await.ok()) })
             .await?;
     }
-    session.show_task_turns().await?;
+    session.watch_task_turns(None).await?;
     let waits = session.thread.waits().await?;
     session.explain(&waits);
     Ok(waits)

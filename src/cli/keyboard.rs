@@ -47,17 +47,11 @@ impl Keyboard {
         }
     }
 
-    /// Skips blank lines, and trims the one that it returns.
+    /// The next line, trimmed.
     pub(super) async fn line(&mut self, prompt: &'static str) -> Result<Input, Failure> {
         let mut editor = self.0.take();
-        let reading = tokio::task::spawn_blocking(move || {
-            loop {
-                match read_line(editor.as_mut(), prompt) {
-                    Ok(Input::Line(line)) if line.is_empty() => {}
-                    input => return (input, editor),
-                }
-            }
-        });
+        let reading =
+            tokio::task::spawn_blocking(move || (read_line(editor.as_mut(), prompt), editor));
         let (input, editor) = reading.await.map_err(Failure::failed)?;
         self.0 = editor;
         input.map_err(|error| Failure::usage(format!("cannot read the message: {error}")))

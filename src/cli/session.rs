@@ -100,8 +100,9 @@ impl Session {
         event.at >= self.began
     }
 
-    /// If `event` is the end or the pause of a run that has gone on unwatched, shows that run.
-    pub(super) async fn show_unwatched(
+    /// If `event` is the end or the pause of a run that has gone on unwatched, attaches to that run
+    /// and shows it.
+    pub(super) async fn watch_if_missed(
         &mut self,
         event: &Event,
     ) -> Result<Option<Outcome>, Failure> {
@@ -115,14 +116,19 @@ impl Session {
         self.watch(run).await.map(Some)
     }
 
-    /// Shows the turns that background tasks have started, and gives the outcome of the last.
-    pub(super) async fn show_task_turns(&mut self) -> Result<Option<Outcome>, Failure> {
+    /// Shows the turns that background tasks have started, perhaps only those that follow `run`, and
+    /// gives the outcome of the last.
+    pub(super) async fn watch_task_turns(
+        &mut self,
+        run: Option<&str>,
+    ) -> Result<Option<Outcome>, Failure> {
         let mut last = None;
         if self.wakes_on_tasks {
             let events = self.runtime.threads().events(self.thread.id(), 0).await;
             // A run that was turned away has left no thread.
-            for event in events.unwrap_or_default() {
-                last = self.show_unwatched(&event).await?.or(last);
+            let events = events.unwrap_or_default().into_iter();
+            for event in events.skip_while(|event| run.is_some_and(|run| *event.run != *run)) {
+                last = self.watch_if_missed(&event).await?.or(last);
             }
         }
         Ok(last)
@@ -131,7 +137,10 @@ impl Session {
     /// Shows the program's one run to its end.
     pub(super) async fn finish(mut self, run: Run) -> Result<Exit, Failure> {
         let outcome = self.watch(run).await?;
-        let outcome = self.show_task_turns().await?.unwrap_or(outcome);
+        let outcome = self
+            .watch_task_turns(Some(&outcome.run))
+            .await?
+            .unwrap_or(outcome);
         self.explain(&outcome.waits);
         if matches!(
             outcome.status,

@@ -246,7 +246,7 @@ impl Middleware for Guardrail {
         arguments: Value,
         next: NextTool<'_>,
     ) -> Result<Output, ToolError> {
-        if self.stages.contains(&Stage::ToolCalls) {
+        if self.stages.contains(&Stage::ToolCalls) && !cx.is_received_result() {
             self.guard_call(
                 cx,
                 Stage::ToolCalls,
@@ -256,10 +256,9 @@ impl Middleware for Guardrail {
         }
         let mut output = next.run(arguments).await;
         if self.stages.contains(&Stage::ToolResults) {
-            let text = output.as_mut().map_or_else(
-                |error| error.to_string(),
-                |output| output.text_mut().clone(),
-            );
+            let text = output
+                .as_mut()
+                .map_or_else(|error| error.to_string(), Output::shown_text);
             self.guard_call(cx, Stage::ToolResults, &text).await?;
         }
         output

@@ -189,7 +189,9 @@ impl Server {
         let user = caller.acting_for(user)?;
         let first_user = self.reservations.reserve(thread, &user);
         let stored = self.find_thread(caller, thread).await?;
-        if stored.is_none() && *first_user != user {
+        let is_scheduled =
+            !caller.is_operator && self.runtime.schedules().reserves(thread, &caller.name);
+        if stored.is_none() && (*first_user != user || is_scheduled) {
             return Err(if caller.is_operator {
                 let message = format!("thread `{thread}` is busy with another run");
                 ApiError::new(StatusCode::CONFLICT, "busy", message)

@@ -140,7 +140,7 @@ impl Machine {
                 let verdict = &resolution.verdict;
                 return Some(match code_wait {
                     Some(_) => Admission::Finish(result_for_code(subject, verdict)),
-                    None => self.take_result(rules, id, subject, verdict),
+                    None => self.take_result(rules, id, state, subject, verdict),
                 });
             }
             Some(CallWait {
@@ -160,32 +160,38 @@ impl Machine {
         &self,
         rules: &dyn Rules,
         id: &CallId,
+        state: &State,
         subject: &Subject,
         verdict: &Verdict,
     ) -> Admission {
         let result = result_for_model(subject, verdict);
-        if rules.has_middleware()
-            && matches!(subject, Subject::Tool { .. } | Subject::Signal { .. })
-            && matches!(verdict, Verdict::Answered { .. } | Verdict::Rejected { .. })
-            && let Some(
+        let is_from_outside = matches!(subject, Subject::Tool { .. } | Subject::Signal { .. })
+            && matches!(verdict, Verdict::Answered { .. } | Verdict::Rejected { .. });
+        if !is_from_outside || !rules.has_middleware() {
+            return Admission::Finish(result);
+        }
+        let Some(Ok(Route::Run {
+            job:
                 JobKind::Tool { tool, arguments }
                 | JobKind::Wait {
                     tool, arguments, ..
                 },
-            ) = self.job_of(rules, id)
-        {
-            let result = if result.is_error {
-                Err(result.text)
-            } else {
-                Ok(result.text)
-            };
-            return Admission::Run(JobKind::Received {
-                tool,
-                arguments,
-                result,
-            });
-        }
-        Admission::Finish(result)
+            ..
+        })) = self.route(rules, id, state)
+        else {
+            let fault = "The call's result has come, but is withheld: its tool has changed since.";
+            return Admission::Finish(CallResult::error(fault));
+        };
+        let result = if result.is_error {
+            Err(result.text)
+        } else {
+            Ok(result.text)
+        };
+        Admission::Run(JobKind::Received {
+            tool,
+            arguments,
+            result,
+        })
     }
 
     /// Applies a command to one of this agent's calls, or passes it down to the subagent above

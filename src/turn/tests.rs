@@ -365,7 +365,7 @@ fn records_keep_their_stored_form() {
     for record in [
         r#"{"opened":{"id":"r","agent":"a","message":{"role":"user","author":"u","content":[{"text":"hi"}]},"origin":{"user":"u","context":1}}}"#,
         r#"{"replied":{"message":{"role":"assistant","content":[{"call":{"id":"r.1","provider_id":"c","tool":"t","arguments":"{"}},{"opaque":{"provider":"p","data":"[1]"}},{"attachment":{"media_type":"image/png","hash":"h"}}]},"usage":{"calls":1,"input":2,"output":3},"prompt":{"instructions":"i","tools":"t"}}}"#,
-        r#"{"approval_requested":{"call":"r.1","path":["a"],"tool":"t","arguments":{},"reserved":true}}"#,
+        r#"{"wait_opened":{"call":"r.1","path":["a"],"tool":"t","arguments":{},"reserved":true}}"#,
         r#"{"decided":{"call":"r.1","decision":{"verdict":{"edited":{"arguments":{}}},"by":"u","operator":false}}}"#,
         r#"{"call_started":{"call":"r.1"}}"#,
         r#"{"call_finished":{"call":"r.1","result":{"text":"x","updates":{"k":1},"transfer":{"to":"b","reason":null,"updates":{}}}}}"#,

@@ -137,21 +137,26 @@ fn seconds(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
 }
 
-/// The tools that wait in each way.
-fn waiting_tools() -> [Tool; 7] {
+/// Tools that wait for an approval or for their result.
+fn waiting_functions() -> [Tool; 3] {
     let tool = |name| Counter::default().tool(name);
     let build = async |cx: Context| Ok::<_, ToolError>(cx.defer().await?);
     [
+        Tool::new("build", "Build it.", build).timeout(seconds(3.0)),
+        tool("send").needs_approval(),
+        tool("deploy").approval_timeout(seconds(1.0)),
+    ]
+}
+
+/// The tools with which a model waits in each way.
+fn waiting_tools() -> impl Iterator<Item = Tool> {
+    let waits = [
         Tool::ask_user(),
         Tool::ask_user_for::<u32>("ask_number", "Ask for a number."),
         Tool::sleep(),
         Tool::wait_for_signal(),
-        Tool::new("build", "Build it.", build).timeout(seconds(3.0)),
-        tool("send").needs_approval(),
-        tool("deploy")
-            .needs_approval()
-            .approval_timeout(seconds(1.0)),
-    ]
+    ];
+    waits.into_iter().chain(waiting_functions())
 }
 
 /// Supplies the typed answers, and two signals that may come early.
@@ -235,8 +240,8 @@ fn waiting_workflows() -> Simulation {
         flow.sleep(Duration::from_hours(24)).await.ok();
         Ok(format!("{}", nodes.is_ok()))
     });
-    let release = release.tools(waiting_tools()).subagents([
-        canary.tools(waiting_tools()),
+    let release = release.tools(waiting_functions()).subagents([
+        canary.tools(waiting_functions()),
         Agent::new("clerk").tools(waiting_tools()),
     ]);
     let team = move || {

@@ -232,6 +232,7 @@ async fn shutdown_leaves_no_task_and_a_second_runtime_alone() {
             .num_alive_tasks()
     };
     let other = start(&Scripted::new().on("lead", "fine"), [lead(&[])]).await;
+    quiesce().await;
     let before = tasks();
     let runtime = start(&model, [lead(&["a"])]).await;
     let run = runtime.thread("t").ask("go").stream();

@@ -12,6 +12,7 @@ use crate::store::search::words::terms::{self, Term};
 use crate::store::title;
 use crate::util::time_of;
 
+/// Indexes a thread. If another has its time of creation, it gets the next free microsecond.
 pub(super) fn add(db: &Connection, key: i64) -> rusqlite::Result<()> {
     let (title, mut created_us): (Option<String>, u64) = db
         .prepare_cached("SELECT title, created_us FROM threads WHERE key = ?")?

@@ -239,8 +239,10 @@ impl Middleware for Proxy {
         } else {
             ToolKind::AtMostOnce
         };
-        let call = self.describe(&runtime, cx);
-        self.world.state().oracle.tool_called(&call, tool, kind);
+        if !cx.is_received_result() {
+            let call = self.describe(&runtime, cx);
+            self.world.state().oracle.tool_called(&call, tool, kind);
+        }
         let output = self.process.run_unless_frozen(next.run(arguments)).await;
         // The worst moment for a fault: the tool has had its effect, and nothing has recorded that.
         self.inject_fault(Site::Tool, cx.idempotency_key()).await;

@@ -227,12 +227,12 @@ impl ThreadView {
         self.reserved_waits().next().is_some()
     }
 
-    /// Whether `turn` must leave the open run alone, and queue until that has ended.
+    /// Whether `turn` must leave the open run alone, and queue until that has ended. A parked run
+    /// gives way to all but an answer.
     pub(in crate::thread) fn holds_back(&self, turn: &TurnRequest) -> bool {
+        let yields = turn.leaves_run_open() || !turn.replaces && self.is_sleeping();
         self.runs.open().is_some()
-            && (turn.leaves_run_open()
-                || self.waits_for_operator()
-                || !turn.replaces && self.is_sleeping())
+            && (yields && !self.is_parked || turn.answers.is_some() || self.waits_for_operator())
     }
 
     /// Whether the open run holds back all queued turns.

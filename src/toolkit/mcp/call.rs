@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 use super::calls::{self, Inbox};
 use super::form::{self, Form, Layout};
 use super::held::Held;
+use super::scrub::REDACTED;
 use super::session::McpSession;
 use super::{incoming, output};
 use crate::turn::{OUTCOME_UNKNOWN, Question, Resumption, Verdict};
@@ -131,7 +132,7 @@ impl<'a> Call<'a> {
                         request.inbox.answer(Ok(results.remove(0)));
                         continue;
                     }
-                    let Some(Held::Request(refused)) = self.hold(Held::Request(request)) else {
+                    let Err(Held::Request(refused)) = self.hold(Held::Request(request)) else {
                         return Ok(self.ask(question, layout, None));
                     };
                     request = refused;
@@ -323,7 +324,18 @@ impl<'a> Call<'a> {
                 format!("has asked a question of over {MAX_BYTES} bytes, which was not shown");
             return Err(self.fault(&fault).into());
         }
-        Ok(form::question(&self.session.connector.server, forms))
+        let (question, layout) = form::question(&self.session.connector.server, forms);
+        let keys = Vec::from_iter(forms.iter().map(|(key, _)| key));
+        if !self.may_be_stored(&json!([keys, layout]).to_string()) {
+            let fault = "has asked a question whose fields have names that may not be stored";
+            return Err(self.fault(fault).into());
+        }
+        Ok((question, layout))
+    }
+
+    /// Whether `text` shows no secret, and nothing that a screen would conceal.
+    fn may_be_stored(&self, text: &str) -> bool {
+        self.session.connector.server.scrub(text) == text && self.cx.passes_screens(text)
     }
 
     /// The answer that was given before the call started over, if this is the same question.
@@ -332,23 +344,19 @@ impl<'a> Call<'a> {
         (answer.question == *question && answer.layout == *layout).then_some(answer.results)
     }
 
-    /// A state is stored unless it is long, or shows a secret or what a screen would conceal.
     fn keep_state(&self, state: Option<String>) -> RequestState {
         let Some(state) = state else {
             return RequestState::None;
         };
-        if state.len() <= MAX_BYTES
-            && self.session.connector.server.scrub(&state) == state
-            && self.cx.passes_screens(&state)
-        {
+        if state.len() <= MAX_BYTES && self.may_be_stored(&state) {
             return RequestState::Stored(state);
         }
         // Without room it is as if the process had ended.
-        self.hold(Held::State(state));
+        self.hold(Held::State(state)).ok();
         RequestState::Held
     }
 
-    fn hold(&self, held: Held) -> Option<Held> {
+    fn hold(&self, held: Held) -> Result<(), Held> {
         self.session.held.hold(self.cx.idempotency_key(), held)
     }
 
@@ -406,10 +414,12 @@ impl Answered {
                 "No answer came in time.".into(),
             ),
         };
-        if let Some(stand_in) = cx.find_lost_value(&json!(results).to_string()) {
+        let sent = json!(results).to_string();
+        let redacted = sent.contains(REDACTED).then(|| REDACTED.to_owned());
+        if let Some(stand_in) = cx.find_lost_value(&sent).or(redacted) {
             return Err(format!(
                 "The call was given up at its question: the server would get `{stand_in}` in place \
-                 of personal data that is hidden. Tell the user so."
+                 of data that is hidden. Tell the user so."
             )
             .into());
         }

@@ -58,7 +58,7 @@ pub(super) fn question(server: &Server, forms: &[(String, Form)]) -> (Question, 
         [(_, form)] => schema_of_one(form),
         _ => schema_of_several(forms),
     };
-    server.scrub_json(&mut schema);
+    server.scrub_form(&mut schema);
     let (choices, schema) = match layout {
         Layout::Confirmation | Layout::Boolean(_) => (vec![YES.into(), NO.into()], None),
         _ => (choices(&schema), Some(schema.into())),

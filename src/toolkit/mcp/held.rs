@@ -32,14 +32,23 @@ pub(super) struct HeldCalls {
 
 impl HeldCalls {
     /// Keeps `held` for `call`, or gives it back if there is no room.
-    pub(super) fn hold(&self, call: &str, held: Held) -> Option<Held> {
+    pub(super) fn hold(&self, call: &str, held: Held) -> Result<(), Held> {
         let mut calls = lock(&self.calls);
         if calls.len() >= MAX_CALLS {
-            return Some(held);
+            return Err(held);
         }
         calls.insert(InvocationId::new(call), (Instant::now() + MAX_TIME, held));
         self.has_grown.notify_one();
-        None
+        Ok(())
+    }
+
+    /// How many of them are requests in flight.
+    pub(super) fn requests(&self) -> usize {
+        let calls = lock(&self.calls);
+        calls
+            .values()
+            .filter(|(_, held)| matches!(held, Held::Request(_)))
+            .count()
     }
 
     pub(super) fn take(&self, call: &str) -> Option<Held> {

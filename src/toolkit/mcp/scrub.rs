@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::server::Target;
 use super::{OAuth, Server};
 
-const REDACTED: &str = "[redacted]";
+pub(super) const REDACTED: &str = "[redacted]";
 /// A secret that is shorter than this could be a part of any word.
 const DISTINCT_BYTES: usize = 8;
 
@@ -37,15 +37,25 @@ impl Server {
         without(&self.secrets(), text)
     }
 
-    /// Scrubs each string in `json`.
-    pub(super) fn scrub_json(&self, json: &mut Value) {
+    /// Scrubs each string in a form's `schema`. A plain word that goes back to the server, such as the
+    /// choice `production`, stays unless it is certain to be secret.
+    pub(super) fn scrub_form(&self, schema: &mut Value) {
         let secrets = self.secrets();
-        let mut rest = vec![json];
-        while let Some(value) = rest.pop() {
+        let certain = self.certain_secrets();
+        let mut rest = vec![(schema, false)];
+        while let Some((value, goes_back)) = rest.pop() {
             match value {
+                Value::String(text) if goes_back && is_plain(text) => {
+                    *text = without(&certain, text)
+                }
                 Value::String(text) => *text = without(&secrets, text),
-                Value::Array(items) => rest.extend(items),
-                Value::Object(fields) => rest.extend(fields.values_mut()),
+                Value::Array(items) => rest.extend(items.iter_mut().map(|item| (item, goes_back))),
+                Value::Object(fields) => rest.extend(fields.iter_mut().map(|(key, value)| {
+                    (
+                        value,
+                        matches!(key.as_str(), "enum" | "const" | "default" | "required"),
+                    )
+                })),
                 _ => {}
             }
         }

@@ -257,7 +257,8 @@ impl McpSession {
             error => {
                 // A server that has restarted may not say that the session is unknown, so a new one
                 // is the safe guess.
-                if matches!(error, ServiceError::TransportSend(_)) && self.calls.count() == 1 {
+                let is_only_call = self.calls.count() <= self.held.requests() + 1;
+                if matches!(error, ServiceError::TransportSend(_)) && is_only_call {
                     self.end.lost.cancel();
                 }
                 format!(

@@ -414,3 +414,28 @@ async fn a_question_that_is_huge_or_no_form_fails_its_call() {
     assert_has(huge, "!the MCP server `s` has asked a question of over");
     assert_has(link, "!the MCP server `s` needs more than a form");
 }
+
+#[tokio::test]
+async fn a_choice_that_is_also_an_argument_stays_and_a_secret_default_is_not_sent_garbled() {
+    let folder = tempfile::tempdir().unwrap();
+    let bench = bench(asking(&folder, STATELESS).args(["production"])).await;
+    let stage = json!({"stage": {"type": "string", "enum": ["staging", "production"]}});
+    let login = json!({"a": {"type": "string"}, "key": {"type": "string", "default": SECRET}});
+    let ask = async |fields| {
+        bench
+            .ask("s_ask", json!({"forms": [form("Well?", fields)]}))
+            .await
+            .unwrap()
+    };
+
+    let chosen = answer(&bench, &ask(stage).await, "production").await;
+    let defaulted = answer(&bench, &ask(login).await, json!({"a": "x"})).await;
+    let named = ask(json!({SECRET: {"type": "string"}})).await;
+
+    assert_eq!(
+        answers(&chosen),
+        json!([accepted(json!({"stage": "production"}))])
+    );
+    assert_has(defaulted.text, "would get `[redacted]`");
+    assert_has(named.text, "names that may not be stored");
+}

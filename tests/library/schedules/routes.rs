@@ -64,3 +64,15 @@ async fn a_user_reaches_no_schedule_and_only_the_threads_of_their_own() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_user_cannot_take_a_schedule_s_thread_before_it_fires() {
+    let world = World::at("2027-01-04T08:00");
+    let runtime = world.start(hourly().thread("digest")).await;
+    let server = Server::new(runtime).authenticate(async |_| Some(Caller::user("kim")));
+    let client = Client::of(server.router()).await;
+
+    let ask = client.post("/v1/threads/digest/runs", json!({"prompt": "Mine."}));
+
+    assert_eq!(send(ask).await.0, 404);
+}

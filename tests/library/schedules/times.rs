@@ -90,6 +90,7 @@ async fn a_changed_line_makes_up_only_for_a_time_that_the_old_one_had_too() {
         (every("0 10 * * *"), &NEVER[..]),
         (every("0 9 * * *").zone("Europe/Berlin"), &NEVER),
         (every("0 9 * * MON-FRI"), &["01-04T11:00"]),
+        (every("0 9,10 * * *"), &["01-04T11:00"]),
     ] {
         let world = World::at("2027-01-04T07:00");
         world.start(every("0 9 * * *")).await.shutdown().await;

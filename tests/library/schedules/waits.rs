@@ -81,3 +81,16 @@ async fn a_prompt_that_is_queued_behind_a_sleeper_runs_after_a_restart() {
     assert_eq!(world.answered(), ["01-04T09:30", "01-04T09:30"]);
     assert_eq!(last(&second).await.status, FiringStatus::Answered);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_parked_run_on_its_thread_gives_way() {
+    let sleeps = greenroom::model::Reply::call("sleep", greenroom::json!({"seconds": 1e6}));
+    let world = World::with_model("2027-01-04T08:30", Scripted::new().on("a", sleeps));
+    let runtime = world.start(hourly().thread("copy")).await;
+    runtime.thread("t").ask("Sleep.").await.unwrap();
+    runtime.threads().fork("t", "copy", None).await.unwrap();
+
+    world.clock.run_to("2027-01-04T09:10").await;
+
+    assert_eq!(world.answered(), ["01-04T09:00"]);
+}

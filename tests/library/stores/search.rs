@@ -151,3 +151,17 @@ async fn a_deleted_threads_title_and_terms_leave_the_files() {
         [false, false, false, true]
     );
 }
+
+#[tokio::test]
+async fn a_word_that_follows_an_emoji_is_found() {
+    let runtime = answering(&Memory::new()).await;
+    runtime
+        .thread("t")
+        .ask("⚠\u{fe0f}Urgent refund")
+        .await
+        .unwrap();
+
+    let found = found(&runtime.threads(), &Search::default().text("urgent")).await;
+
+    assert_eq!(found.len(), 1);
+}

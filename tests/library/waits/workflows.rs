@@ -392,3 +392,24 @@ async fn the_code_gets_its_own_choice_back_although_a_policy_conceals_it() {
 
     assert_eq!(thread.ask("B@example.com").await.unwrap().text, "true");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sleep_whose_time_shrinks_in_a_replay_is_not_taken_for_its_rival() {
+    let replays = Arc::new(AtomicU64::new(0));
+    let agent = flow(move |flow| {
+        let left = 900 - 600 * replays.fetch_add(1, Ordering::Relaxed);
+        async move {
+            tokio::select! {
+                _ = flow.sleep(secs(left)) => Ok("gave up"),
+                _ = flow.sleep(secs(600)) => Ok("polled"),
+            }
+        }
+    });
+    let world = World::new(&Scripted::new(), agent);
+    let runtime = world.start().await;
+
+    runtime.ask("go").await.unwrap();
+    pass(601).await;
+
+    assert_eq!(world.answers(), ["polled"]);
+}

@@ -138,6 +138,11 @@ impl ContextHost for AgentHost {
         matches!(kind, Some(JobKind::Tool { tool, .. }) if self.invocation.agent.is_idempotent(tool))
     }
 
+    fn is_received_result(&self) -> bool {
+        let kind = self.job.as_ref().map(|job| &*job.kind);
+        matches!(kind, Some(JobKind::Received { .. }))
+    }
+
     fn resumption(&self) -> Option<&Resumption> {
         self.job.as_ref()?.resumption.as_deref()
     }

@@ -88,6 +88,13 @@ impl Schedules {
         }
     }
 
+    /// Whether a schedule that is not for `user` asks on this thread. If they began that thread, they
+    /// could read its runs.
+    pub fn reserves(&self, thread: &str, user: &str) -> bool {
+        let mut schedules = self.schedules.iter().map(|it| &it.schedule);
+        schedules.any(|it| it.thread.as_deref() == Some(thread) && it.user.as_deref() != Some(user))
+    }
+
     /// All of them, in the order in which they were added.
     pub async fn list(&self) -> Result<Vec<ScheduleInfo>, Error> {
         let mut all = Vec::new();

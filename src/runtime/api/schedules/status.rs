@@ -59,7 +59,7 @@ pub enum FiringStatus {
     Waiting,
     /// Its runtime stopped in the middle of it.
     Interrupted,
-    /// It kept crashing, and is left alone until someone resumes it.
+    /// It or the run before it kept crashing, and is left alone until someone resumes it.
     Parked,
     /// It has an answer.
     Answered,
@@ -118,9 +118,7 @@ impl Firing {
                     Some(ThreadStatus::Interrupted | ThreadStatus::Waiting)
                 );
                 firing.status = match listed {
-                    Some(ThreadStatus::Parked) if status != RunStatus::Queued => {
-                        FiringStatus::Parked
-                    }
+                    Some(ThreadStatus::Parked) => FiringStatus::Parked,
                     Some(ThreadStatus::Interrupted) => FiringStatus::Interrupted,
                     _ if status == RunStatus::Queued => FiringStatus::Queued,
                     _ => FiringStatus::Running,

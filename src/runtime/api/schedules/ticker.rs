@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::definition::CompiledSchedule;
 use super::firing;
-use super::record::{self, Record, StoredFiring};
+use super::record::{self, Record, Stage, StoredFiring};
 use super::status::{Firing, FiringStatus};
 use super::timing::Timing;
 use crate::Error;
@@ -23,6 +23,8 @@ const CLOCK_PERIOD: Duration = Duration::from_secs(10);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 /// How long a pending firing is left to whoever began it.
 const TAKEOVER_DELAY: Duration = Duration::from_secs(10);
+/// A firing by hand that is still pending after this many milliseconds is not wanted any more.
+const ABANDONED_AFTER: u64 = 60_000;
 /// A clock that is further behind a record than this many milliseconds is worth a warning.
 const CLOCK_SKEW: u64 = 60_000;
 
@@ -50,13 +52,16 @@ pub(in crate::runtime::api) async fn register(
     Ok(())
 }
 
-/// Whether the last due time that `new` has missed is also one of the line that it replaces.
+/// Whether the last due time that `new` or the line that it replaces has missed is one of both.
 fn was_missed_by_both(record: &Record, new: &Timing, now: u64) -> bool {
     let Some(Ok(old)) = record.timing.as_ref().map(Timing::parse) else {
         return false;
     };
-    let missed = new.latest_between(record.through(), now);
-    missed.is_some_and(|due| old.is_due_at(due))
+    let missed = [&old, new].map(|timing| timing.latest_between(record.through(), now));
+    missed
+        .into_iter()
+        .flatten()
+        .any(|due| old.is_due_at(due) && new.is_due_at(due))
 }
 
 pub(in crate::runtime::api) fn spawn_tickers(runtime: &Runtime) {
@@ -210,6 +215,10 @@ impl Ticker {
         if record::settle_if_stored(&*self.context.store, self.name(), pending).await? {
             return Ok(Next::Now);
         }
+        let age = self.context.services.clock.now().saturating_sub(pending.at);
+        if pending.due.is_none() && age > ABANDONED_AFTER {
+            return self.abandon(pending).await;
+        }
         let from = match &self.takeover {
             Some((key, from)) if *key == pending.key => *from,
             _ if self.is_starting => Instant::now(),
@@ -220,6 +229,16 @@ impl Ticker {
             return Ok(Next::Soon);
         }
         self.send(runtime, pending).await
+    }
+
+    async fn abandon(&self, pending: &StoredFiring) -> Result<Next, Error> {
+        record::update(&*self.context.store, self.name(), |record| {
+            if let Some(last) = record.last.as_mut().filter(|last| last.key == pending.key) {
+                last.stage = Stage::Refused("whoever fired it stopped before it was stored".into());
+            }
+        })
+        .await?;
+        Ok(Next::Now)
     }
 
     async fn send(&self, runtime: &Runtime, pending: &StoredFiring) -> Result<Next, Error> {
