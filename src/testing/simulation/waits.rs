@@ -22,6 +22,8 @@ pub(super) struct Waits {
     stored: HashMap<WaitId, Resolution>,
     /// The senders whose resolutions were in the inbox when their waits were cancelled.
     overtaken: HashSet<String>,
+    /// The runs whose cancels the inbox has taken. An answer that is on its way in ends with them.
+    cancelled_runs: HashSet<RunId>,
     /// The signals that the inbox has taken, by their senders.
     signals: BTreeMap<String, StoredSignal>,
     taken_signals: HashMap<InboxId, WaitId>,
@@ -89,7 +91,8 @@ impl Waits {
                 let is_unread = |task: &TaskId| !self.read.contains(task.as_str());
                 self.waking_tasks.extend(turn.for_task.filter(is_unread));
             }
-            InboxItem::Message(_) | InboxItem::Cancel(_) | InboxItem::CancelCall(_) => {}
+            InboxItem::Cancel(runs) => self.cancelled_runs.extend(runs),
+            InboxItem::Message(_) | InboxItem::CancelCall(_) => {}
         }
         Ok(())
     }
@@ -259,7 +262,8 @@ impl Waits {
             // Its wait was cancelled, perhaps before the follower that took it could know.
             None => !self.open.contains_key(wait),
         };
-        if is_kept || self.overtaken.contains(sender) {
+        let is_cancelled = self.cancelled_runs.contains(&InvocationId::new(wait).run());
+        if is_kept || is_cancelled || self.overtaken.contains(sender) {
             return Ok(());
         }
         let detail = format!("{sender} was accepted for `{wait}`, which has {standing:?}");
