@@ -130,6 +130,7 @@ pub(crate) trait ContextHost: Send + Sync {
     }
 
     /// Whether the code is a tool that may be run again.
+    #[cfg(feature = "mcp")]
     fn is_idempotent(&self) -> bool {
         false
     }

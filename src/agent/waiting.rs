@@ -206,6 +206,7 @@ impl Context {
         self.host().resumption()
     }
 
+    #[cfg(feature = "mcp")]
     pub(crate) fn is_idempotent(&self) -> bool {
         self.host().is_idempotent()
     }
@@ -219,6 +220,7 @@ impl Context {
     }
 
     /// `value` with real values in place of its placeholders.
+    #[cfg(feature = "mcp")]
     pub(crate) fn reveal_json(&self, value: Value) -> Result<Value, String> {
         let revealed = self
             .host()

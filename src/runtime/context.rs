@@ -10,6 +10,7 @@ use super::admission::Admission;
 use super::events::Topics;
 use super::notifier::Notifier;
 use super::registry::Registry;
+use super::shards::Shards;
 use super::supervise::RestartPolicy;
 use super::wakeups::Wakeups;
 use crate::agent::{CompiledTeam, Services};
@@ -23,6 +24,7 @@ pub(super) struct RuntimeContext {
     pub(super) limits: Limits,
     pub(super) services: Arc<Services>,
     pub(super) registry: Registry,
+    pub(super) shards: Shards,
     pub(super) notifier: Arc<Notifier>,
     pub(super) admission: Admission,
     pub(super) topics: Topics,

@@ -1,17 +1,18 @@
 //! The handles that a host holds, and the actors behind them. Only this module knows ractor.
 //!
 //! ```text
-//! root                wakes, restarts and evicts threads
+//! root
 //! ├─ connection       one per MCP server
-//! └─ thread           one per awake conversation; drives its scheduler
-//!    ├─ agent         one per background task
-//!    └─ agent         the owner of the turn; a handoff sends the conversation to the next one
-//!       └─ agent      one per subagent call
+//! └─ shard            one per tokio worker; wakes, restarts and evicts its threads
+//!    └─ thread        one per awake conversation; drives its scheduler
+//!       ├─ agent      one per background task
+//!       └─ agent      the owner of the turn; a handoff sends the conversation to the next one
+//!          └─ agent   one per subagent call
 //! ```
 //!
 //! `api/` has the handles. It makes a [`Request`](request::Request) of each call, and sends that to
-//! the root. `actors/` has the four actors. Both stand on the other modules here, which know
-//! neither.
+//! its thread's shard. `actors/` has the five actors. Both stand on the other modules here, which
+//! know neither.
 
 mod actors;
 mod admission;
@@ -23,6 +24,7 @@ mod protocol;
 mod registry;
 mod request;
 mod run_context;
+mod shards;
 mod supervise;
 mod timer;
 mod wakeups;

@@ -19,6 +19,15 @@ use crate::turn::{
 use crate::{Agent, State, StoreError};
 
 pub(super) enum RootMessage {
+    Tick,
+    /// Stop when nothing is at work any more.
+    Drain,
+    /// A shard that drains has lost its last thread, or has one again.
+    Drained(bool),
+    ShutDown,
+}
+
+pub(super) enum ShardMessage {
     Serve(Arc<Request>),
     /// A thread's actor has nothing to do after the first `served` requests that it was sent.
     Idle {
@@ -26,12 +35,17 @@ pub(super) enum RootMessage {
         served: u64,
         eviction: Eviction,
     },
+    /// Stop that actor, unless it has been sent more requests since.
+    Evict {
+        actor: ActorId,
+        served: u64,
+    },
     /// Another node may have changed this thread.
     Changed(Arc<str>),
     /// Another node may have changed any thread.
     AllChanged,
     Tick,
-    /// Stop when nothing is at work any more.
+    /// Keep no idle actors, and say when no thread is left.
     Drain,
     ShutDown,
 }
@@ -72,11 +86,12 @@ pub(super) enum ClaimMessage {
     StoreFailed(StoreError),
 }
 
+/// The large ones are boxed, since every agent keeps room for a few messages.
 pub(super) enum AgentMessage {
     /// The conversation itself. Whoever sent it has it no longer.
     Take {
         conversation: Box<Conversation>,
-        opening: Option<Opening>,
+        opening: Option<Box<Opening>>,
         attempt: Attempt,
     },
     /// A subagent's task, which is all that it learns of its parent.
@@ -85,9 +100,9 @@ pub(super) enum AgentMessage {
         state: State,
         attempt: Attempt,
     },
-    Input(Input),
+    Input(Box<Input>),
     /// What a model call came to, and the instructions and tools that it was sent.
-    Replied(ModelReply, Vec<Blob>),
+    Replied(Box<ModelReply>, Vec<Blob>),
     /// A record of the model call that is under way, and the blobs that it names.
     Noted(Box<Record>, Vec<Blob>),
     Flow(FlowInput),
@@ -109,12 +124,24 @@ pub(super) enum AgentMessage {
     Panicked(String),
 }
 
+impl AgentMessage {
+    pub(super) fn input(input: Input) -> Self {
+        Self::Input(Box::new(input))
+    }
+}
+
 pub(super) enum ConnectionMessage {
     Opened,
     Lost(String),
 }
 
 impl From<Tick> for RootMessage {
+    fn from(Tick: Tick) -> Self {
+        Self::Tick
+    }
+}
+
+impl From<Tick> for ShardMessage {
     fn from(Tick: Tick) -> Self {
         Self::Tick
     }
@@ -136,6 +163,7 @@ impl From<Tick> for AgentMessage {
 #[cfg(feature = "cluster")]
 const _: () = {
     impl ractor::Message for RootMessage {}
+    impl ractor::Message for ShardMessage {}
     impl ractor::Message for ThreadMessage {}
     impl ractor::Message for AgentMessage {}
     impl ractor::Message for ConnectionMessage {}

@@ -1,6 +1,6 @@
 //! A caller's command, from its admission to its outcome.
 //!
-//! The root keeps a request until it has its outcome, so it outlives a crash of the thread's actor,
+//! A shard keeps a request until it has its outcome, so it outlives a crash of the thread's actor,
 //! and is served again by the next.
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -290,6 +290,10 @@ impl<Key: Clone + Ord + Hash, Spec> Children<Key, Spec> {
         self.by_key.iter().map(|(key, child)| (key, &child.spec))
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.by_key.is_empty()
     }

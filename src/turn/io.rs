@@ -163,6 +163,7 @@ impl WaitRequest {
 
 /// What a tool is called again with, once the question that it asked has ended.
 #[derive(Debug, Clone)]
+#[cfg_attr(not(feature = "mcp"), allow(dead_code))]
 pub(crate) struct Resumption {
     pub(crate) memo: Value,
     /// As it was stored, with placeholders.

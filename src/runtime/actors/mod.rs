@@ -8,5 +8,6 @@ mod agent;
 mod connection;
 pub(super) mod peers;
 pub(super) mod root;
+mod shard;
 mod thread;
 mod waker;

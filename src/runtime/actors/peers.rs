@@ -4,14 +4,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ractor::ActorRef;
 use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::journal::retry_store;
 use crate::runtime::context::{NodeMode, RuntimeContext};
-use crate::runtime::protocol::RootMessage;
+use crate::runtime::protocol::ShardMessage;
 use crate::runtime::request::Request;
+use crate::runtime::shards::Shards;
 use crate::store::{Cluster, Filter, Signal, ThreadStatus};
 use crate::thread::{CancelTarget, Command, ResumeMode};
 use crate::{Store, StoreError};
@@ -24,30 +24,30 @@ const PERIOD: Duration = Duration::from_millis(500);
 const FULL_PERIOD: Duration = Duration::from_millis(20);
 
 /// Runs for as long as the root does.
-pub(super) async fn watch(runtime: Arc<RuntimeContext>, root: ActorRef<RootMessage>) {
+pub(super) async fn watch(runtime: Arc<RuntimeContext>) {
     match runtime.store.cluster() {
         Some(cluster) => {
             let has_work = Notify::new();
-            let signals = relay_signals(cluster, &root, &has_work);
-            tokio::join!(signals, take_offers(cluster, &runtime, &root, &has_work));
+            let signals = relay_signals(cluster, &runtime.shards, &has_work);
+            tokio::join!(signals, take_offers(cluster, &runtime, &has_work));
         }
-        None => take_orphans(&runtime, &root).await,
+        None => take_orphans(&runtime).await,
     }
 }
 
-async fn relay_signals(cluster: &dyn Cluster, root: &ActorRef<RootMessage>, has_work: &Notify) {
+async fn relay_signals(cluster: &dyn Cluster, shards: &Shards, has_work: &Notify) {
     let mut signals = cluster.signals();
     loop {
-        let message = match signals.recv().await {
-            Ok(Signal::Thread(thread)) => RootMessage::Changed(thread),
-            Ok(Signal::All) | Err(RecvError::Lagged(_)) => RootMessage::AllChanged,
-            Ok(Signal::Work) => {
-                has_work.notify_one();
-                continue;
+        match signals.recv().await {
+            Ok(Signal::Thread(thread)) => {
+                shards.tell(&thread, ShardMessage::Changed(thread.clone()))
             }
+            Ok(Signal::All) | Err(RecvError::Lagged(_)) => {
+                shards.tell_all(|| ShardMessage::AllChanged)
+            }
+            Ok(Signal::Work) => has_work.notify_one(),
             Err(RecvError::Closed) => return,
-        };
-        root.cast(message).ok();
+        }
     }
 }
 
@@ -57,12 +57,7 @@ pub(in crate::runtime) fn room(runtime: &RuntimeContext) -> usize {
 }
 
 /// A fault of the store is left to the next round, and the store's lease logs it.
-async fn take_offers(
-    cluster: &dyn Cluster,
-    runtime: &RuntimeContext,
-    root: &ActorRef<RootMessage>,
-    has_work: &Notify,
-) {
+async fn take_offers(cluster: &dyn Cluster, runtime: &RuntimeContext, has_work: &Notify) {
     let mut modes = runtime.mode.subscribe();
     loop {
         let mode = *modes.borrow_and_update();
@@ -72,11 +67,7 @@ async fn take_offers(
             NodeMode::Worker => {
                 let threads = cluster.offer(room).await.unwrap_or_default();
                 for thread in &threads {
-                    adopt(
-                        runtime,
-                        root,
-                        unattended(runtime, thread, ResumeMode::Adopt),
-                    );
+                    adopt(runtime, unattended(runtime, thread, ResumeMode::Adopt));
                 }
                 if threads.len() == room {
                     Duration::ZERO
@@ -86,7 +77,7 @@ async fn take_offers(
             }
             NodeMode::Draining if cluster.has_takers().await == Ok(true) => {
                 runtime.advance_mode(NodeMode::HandingOver);
-                root.cast(RootMessage::AllChanged).ok();
+                runtime.shards.tell_all(|| ShardMessage::AllChanged);
                 PERIOD
             }
             _ => PERIOD,
@@ -102,19 +93,15 @@ async fn take_offers(
 
 /// Takes an offered thread even if an ask has just had the last permit, since no other node is
 /// offered it now. It then waits for the next permit.
-pub(in crate::runtime) fn adopt(
-    runtime: &RuntimeContext,
-    root: &ActorRef<RootMessage>,
-    request: Request,
-) {
+pub(in crate::runtime) fn adopt(runtime: &RuntimeContext, request: Request) {
     if let Some(permit) = runtime.admission.try_run() {
         request.set_permit(permit.into());
     }
-    root.cast(RootMessage::Serve(Arc::new(request))).ok();
+    runtime.shards.serve(Arc::new(request));
 }
 
 /// Without a cluster, a worker takes up what is interrupted whenever another process has gone.
-async fn take_orphans(runtime: &RuntimeContext, root: &ActorRef<RootMessage>) {
+async fn take_orphans(runtime: &RuntimeContext) {
     runtime
         .mode
         .subscribe()
@@ -126,7 +113,7 @@ async fn take_orphans(runtime: &RuntimeContext, root: &ActorRef<RootMessage>) {
         match threads_with(&*runtime.store, ThreadStatus::Interrupted).await {
             Ok(threads) => {
                 let resume = |thread: &String| unattended(runtime, thread, ResumeMode::Adopt);
-                resume_in_turn(runtime, root, threads.iter().map(resume)).await;
+                resume_in_turn(runtime, threads.iter().map(resume)).await;
             }
             Err(error) => {
                 tracing::warn!(parent: None, %error, "another process's runs could not be taken up");
@@ -155,7 +142,6 @@ pub(in crate::runtime) async fn threads_with(
 /// more threads than can work. A runtime that drains or stops leaves the rest in the store.
 pub(in crate::runtime) async fn resume_in_turn(
     runtime: &RuntimeContext,
-    root: &ActorRef<RootMessage>,
     requests: impl Iterator<Item = Request>,
 ) {
     let mut modes = runtime.mode.subscribe();
@@ -167,7 +153,7 @@ pub(in crate::runtime) async fn resume_in_turn(
             permit = runtime.admission.run() => request.set_permit(permit.into()),
         }
         let request = Arc::new(request);
-        root.cast(RootMessage::Serve(request.clone())).ok();
+        runtime.shards.serve(request.clone());
         // A cancel that came before its request has found nothing to stop.
         if request.response().is_cancelled() {
             let cancel = Command::Cancel(CancelTarget::RunOf {
@@ -175,7 +161,7 @@ pub(in crate::runtime) async fn resume_in_turn(
                 run: None,
             });
             let cancel = Request::new(runtime.next_request_id(), request.thread.clone(), cancel);
-            root.cast(RootMessage::Serve(Arc::new(cancel))).ok();
+            runtime.shards.serve(Arc::new(cancel));
         }
     }
 }

@@ -6,12 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ractor::ActorRef;
 use tokio::time::{Instant, sleep_until};
 
 use super::peers;
 use crate::runtime::context::{NodeMode, RuntimeContext};
-use crate::runtime::protocol::RootMessage;
 use crate::store::ThreadStatus;
 use crate::thread::ResumeMode;
 use crate::util::{milliseconds, milliseconds_of, time_of};
@@ -26,7 +24,7 @@ const STORE_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 /// Runs until the runtime drains.
-pub(super) async fn run(runtime: Arc<RuntimeContext>, root: ActorRef<RootMessage>) {
+pub(super) async fn run(runtime: Arc<RuntimeContext>) {
     let mut modes = runtime.mode.subscribe();
     loop {
         let mode = *modes.borrow_and_update();
@@ -37,7 +35,7 @@ pub(super) async fn run(runtime: Arc<RuntimeContext>, root: ActorRef<RootMessage
                 Source::Store
             }
             NodeMode::Worker => {
-                learn_times(&runtime, &root).await;
+                learn_times(&runtime).await;
                 Source::Own
             }
             NodeMode::Draining | NodeMode::HandingOver => return,
@@ -45,7 +43,7 @@ pub(super) async fn run(runtime: Arc<RuntimeContext>, root: ActorRef<RootMessage
         tokio::select! {
             biased;
             _ = modes.wait_for(|current| *current != mode) => {}
-            () = wake_for_ever(&runtime, &root, source) => {}
+            () = wake_for_ever(&runtime, source) => {}
         }
     }
 }
@@ -57,10 +55,10 @@ enum Source {
     Store,
 }
 
-async fn wake_for_ever(runtime: &RuntimeContext, root: &ActorRef<RootMessage>, source: Source) {
+async fn wake_for_ever(runtime: &RuntimeContext, source: Source) {
     loop {
         let (threads, next) = take_due(runtime, source).await;
-        wake(runtime, root, &threads).await;
+        wake(runtime, &threads).await;
         let period = (source == Source::Store).then(|| Instant::now() + STORE_PERIOD);
         let mut until = next
             .map(|due| instant_of(runtime, due))
@@ -106,15 +104,15 @@ pub(super) fn instant_of(runtime: &RuntimeContext, due: u64) -> Instant {
     Instant::now() + Duration::from_millis(left).min(LONGEST_SLEEP)
 }
 
-async fn wake(runtime: &RuntimeContext, root: &ActorRef<RootMessage>, threads: &[String]) {
+async fn wake(runtime: &RuntimeContext, threads: &[String]) {
     let resume = |thread: &String| peers::unattended(runtime, thread, ResumeMode::Adopt);
-    peers::resume_in_turn(runtime, root, threads.iter().map(resume)).await;
+    peers::resume_in_turn(runtime, threads.iter().map(resume)).await;
 }
 
 /// On a store without an index, has each thread that waits tell its time as it is released.
-async fn learn_times(runtime: &RuntimeContext, root: &ActorRef<RootMessage>) {
+async fn learn_times(runtime: &RuntimeContext) {
     match peers::threads_with(&*runtime.store, ThreadStatus::Waiting).await {
-        Ok(threads) => wake(runtime, root, &threads).await,
+        Ok(threads) => wake(runtime, &threads).await,
         Err(error) => {
             tracing::warn!(parent: None, %error, "the threads that wait could not be listed")
         }

@@ -279,6 +279,7 @@ impl RuntimeBuilder {
             topics: Topics::new(team.clone()),
             services: Arc::new(services),
             registry: Default::default(),
+            shards: Default::default(),
             wakeups: Default::default(),
             mode: Default::default(),
             stopped: Default::default(),

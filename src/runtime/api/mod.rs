@@ -1,7 +1,7 @@
 //! The handles that a host holds.
 //!
 //! A handle checks its input, makes a [`Request`](super::request::Request) of it and sends that to
-//! the root (`run`). Each file adds to [`Thread`] and [`Runtime`] the methods that give its type.
+//! its shard (`run`). Each file adds to [`Thread`] and [`Runtime`] the methods that give its type.
 
 mod ask;
 mod builder;

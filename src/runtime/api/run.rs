@@ -1,4 +1,4 @@
-//! The caller's end of a run, and the way of every command from a handle to the root.
+//! The caller's end of a run, and the way of every command from a handle to its shard.
 
 use std::fmt;
 use std::future::{IntoFuture, poll_fn};
@@ -17,7 +17,6 @@ use super::thread::Thread;
 use crate::id::{InvocationId, RunId};
 use crate::runtime::admission::Permit;
 use crate::runtime::events::{Reader, Subscription};
-use crate::runtime::protocol::RootMessage;
 use crate::runtime::request::{Request, Response};
 use crate::telemetry::{link, spans};
 use crate::thread::{CancelTarget, Command, Placement, RequestId, ResumeMode};
@@ -109,10 +108,7 @@ impl Thread {
         if let Some(permit) = permit {
             request.set_permit(permit);
         }
-        self.handle
-            .root
-            .cast(RootMessage::Serve(Arc::new(request)))
-            .ok();
+        self.runtime().shards.serve(Arc::new(request));
         run
     }
 

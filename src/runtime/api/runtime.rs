@@ -92,7 +92,7 @@ impl Runtime {
                 .until_idle()
                 .request(command, Interest::Events);
             request.replace_span(Span::current());
-            peers::adopt(self.context(), &self.handle.root, request);
+            peers::adopt(self.context(), request);
             runs.push(run);
         }
         runs
@@ -112,13 +112,12 @@ impl Runtime {
             runs.push(run);
         }
         let context = self.context().clone();
-        let root = self.handle.root.clone();
         // Eagerly, so that those for which there is room come before the caller's next request.
         let _detached = self
             .context()
             .spawner
             .spawn_eagerly(unconstrained(async move {
-                peers::resume_in_turn(&context, &root, backlog.into_iter()).await;
+                peers::resume_in_turn(&context, backlog.into_iter()).await;
             }));
         runs
     }

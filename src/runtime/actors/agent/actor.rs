@@ -115,7 +115,7 @@ impl Actor for AgentActor {
                 opening,
                 attempt,
             } => {
-                state.take(*conversation, opening, attempt);
+                state.take(*conversation, opening.map(|opening| *opening), attempt);
             }
             AgentMessage::Begin {
                 task,
@@ -124,16 +124,16 @@ impl Actor for AgentActor {
             } => {
                 state.begin(task, thread_state, attempt);
             }
-            AgentMessage::Input(input) => state.step(input),
+            AgentMessage::Input(input) => state.step(*input),
             AgentMessage::Replied(reply, blobs) => {
                 let reply = ModelReply {
                     usage: state.invocation.take_unrecorded(),
-                    ..reply
+                    ..*reply
                 };
-                state.step_with_blobs(Input::Replied(reply), blobs);
+                state.step_with(Input::Replied(reply), blobs, Urgency::Now);
             }
             AgentMessage::Noted(record, blobs) => {
-                state.step_with_blobs(Input::Noted(record), blobs)
+                state.step_with(Input::Noted(record), blobs, Urgency::Now)
             }
             AgentMessage::Flow(input) => state.on_flow(input),
             AgentMessage::Defer(call, request, answer) => {
@@ -166,8 +166,15 @@ impl Actor for AgentActor {
             return Ok(());
         };
         let report = exit.state.and_then(AgentState::into_report);
+        // The results of siblings that end together share a write, where that costs a sync.
+        let has_syncs = !state.invocation.run.runtime().store.keeps_values();
+        let urgency = if has_syncs && state.subagents.count() > 1 {
+            Urgency::Soon
+        } else {
+            Urgency::Now
+        };
         for input in state.subagents.on_exit(exit.actor, report, &exit.cause) {
-            state.step(input);
+            state.step_with(input, Vec::new(), urgency);
         }
         Ok(state.perform_effects().await?)
     }
@@ -280,6 +287,7 @@ impl AgentState {
     }
 
     async fn on_tick(&mut self) -> Result<(), SpawnErr> {
+        self.outbox.end_deferral();
         while let Some((call, due)) = self.subagents.next_due() {
             match due {
                 Due::Restart => self.subagents.start(&call, spawn).await?,
@@ -294,10 +302,11 @@ impl AgentState {
     }
 
     fn step(&mut self, input: Input) {
-        self.step_with_blobs(input, Vec::new());
+        self.step_with(input, Vec::new(), Urgency::Now);
     }
 
-    fn step_with_blobs(&mut self, input: Input, blobs: Vec<Blob>) {
+    /// `urgency` holds unless the step's records can wait for someone else's.
+    fn step_with(&mut self, input: Input, blobs: Vec<Blob>, urgency: Urgency) {
         match &input {
             Input::JobEnded { id, .. }
             | Input::JobHalted { id, .. }
@@ -337,15 +346,19 @@ impl AgentState {
         } else {
             Activity::Working
         });
-        for refusal in self.stage(step, blobs) {
+        for refusal in self.stage(step, blobs, urgency) {
             self.step(refusal);
         }
     }
 
     /// Puts a step into the outbox. Gives the results of the subagents that cannot be started.
-    fn stage(&mut self, step: Step, blobs: Vec<Blob>) -> Vec<Input> {
+    fn stage(&mut self, step: Step, blobs: Vec<Blob>, urgency: Urgency) -> Vec<Input> {
         let Invocation { run, .. } = &*self.invocation;
-        let urgency = self.urgency(&step);
+        let urgency = if self.can_wait(&step) {
+            Urgency::Later
+        } else {
+            urgency
+        };
         if !step.message_expenses.is_empty() {
             run.charge_unreserved(&step.message_expenses);
         }
@@ -398,11 +411,12 @@ impl AgentState {
                 _ => {}
             }
         }
-        self.outbox.push(commit, urgency, step.effects);
+        self.outbox
+            .push(commit, urgency, step.effects, &self.myself);
         refusals
     }
 
-    fn urgency(&self, step: &Step) -> Urgency {
+    fn can_wait(&self, step: &Step) -> bool {
         // A subagent's task is in its caller's records already.
         let only_opens = !step.records.is_empty()
             && step.records.iter().all(|recorded| {
@@ -414,11 +428,7 @@ impl AgentState {
         // Its caller commits its result next, and acts on nothing before.
         let ends_subagent = self.invocation.is_subagent()
             && matches!(step.effects.last(), Some(Effect::Exit(Exit::Ended)));
-        if only_opens || ends_subagent {
-            Urgency::Later
-        } else {
-            Urgency::Now
-        }
+        only_opens || ends_subagent
     }
 
     /// Performs the effects whose records are committed.

@@ -55,7 +55,7 @@ pub(super) async fn prepare(
             let opening = invocation.opening(TaskInput { text, ..task }, cx.updates());
             AgentMessage::Take {
                 conversation,
-                opening: Some(opening),
+                opening: Some(opening.into()),
                 attempt,
             }
         }
@@ -102,7 +102,7 @@ pub(super) async fn tool(
             deadline: None,
             memo: Some(asked.memo.take()),
         });
-        return AgentMessage::Input(Input::JobSuspended {
+        return AgentMessage::input(Input::JobSuspended {
             id,
             question: question.map(Box::new),
             updates: cx.updates(),
@@ -111,7 +111,7 @@ pub(super) async fn tool(
     let ending = output.as_mut().err().and_then(|error| error.ending.take());
     let result = cx.result(output);
     spans::tool_ended(&tracing::Span::current(), &result, run.traces_content());
-    AgentMessage::Input(match ending {
+    AgentMessage::input(match ending {
         Some(ending) => Input::JobHalted {
             id,
             result,
@@ -131,7 +131,7 @@ pub(super) async fn manage_task(
     reader: Option<(Stack, Context)>,
 ) -> AgentMessage {
     let ended = |result| {
-        AgentMessage::Input(Input::JobEnded {
+        AgentMessage::input(Input::JobEnded {
             id: call.clone(),
             result,
         })
@@ -183,7 +183,7 @@ pub(super) fn workflow(
                 ending: Some(ending),
                 ..
             }) => {
-                return AgentMessage::Input(Input::Halt(*ending));
+                return AgentMessage::input(Input::Halt(*ending));
             }
             output => agent.middleware.screen_output(&flow, output),
         };
@@ -198,7 +198,7 @@ pub(super) fn workflow(
                         ..result
                     }
                 }
-                Err(halt) => return AgentMessage::Input(Input::Halt(*halt.0)),
+                Err(halt) => return AgentMessage::input(Input::Halt(*halt.0)),
             }
         }
         AgentMessage::Flow(FlowInput::Returned {

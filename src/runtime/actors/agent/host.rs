@@ -94,7 +94,7 @@ impl ContextHost for AgentHost {
         view.was_set.store(true, Relaxed);
         let upto = view.upto;
         self.actor
-            .cast(AgentMessage::Input(Input::Viewed { messages, upto }))
+            .cast(AgentMessage::input(Input::Viewed { messages, upto }))
             .ok();
         true
     }
@@ -133,6 +133,7 @@ impl ContextHost for AgentHost {
         Some(opened)
     }
 
+    #[cfg(feature = "mcp")]
     fn is_idempotent(&self) -> bool {
         let kind = self.job.as_ref().map(|job| &*job.kind);
         matches!(kind, Some(JobKind::Tool { tool, .. }) if self.invocation.agent.is_idempotent(tool))

@@ -12,8 +12,9 @@ use crate::agent::Blob;
 use crate::compaction::{Compactor, Window};
 use crate::message::text_of;
 use crate::middleware::{Boundary, Halt};
-use crate::model::{Reply, Request, ToolChoice};
+use crate::model::{Reply, ToolChoice};
 use crate::runtime::protocol::AgentMessage;
+use crate::schema::Schema;
 use crate::turn::{Conversation, Input, ModelReply, Prompt, Record, Rules, Shown, WorkingContext};
 use crate::util::lock;
 use crate::{Block, Context, Message, Model, StopReason, Usage};
@@ -25,22 +26,16 @@ pub(super) fn call(
     actor: ActorRef<AgentMessage>,
     view: Option<Arc<ViewSlot>>,
 ) -> impl Future<Output = AgentMessage> + use<> {
-    let prompt = conversation.input().cloned();
+    let settings = invocation.agent.settings();
+    let material = Box::new(Material {
+        prompt: conversation.input().cloned(),
+        context: conversation.working_context(),
+        output: conversation.expected_output(settings).cloned(),
+        is_first: conversation.model_calls_of(invocation.agent.name()) == 0,
+    });
     let limit = conversation.winding_up().cloned();
-    let context = conversation.working_context();
-    let output = conversation
-        .expected_output(invocation.agent.settings())
-        .cloned();
-    let retries = conversation.retries_after_reply(invocation.agent.settings());
-    let is_first = conversation.model_calls_of(invocation.agent.name()) == 0;
+    let retries = conversation.retries_after_reply(settings);
     async move {
-        let mut request = invocation.agent.request(&cx, output.as_ref());
-        request.run = invocation.run.id().clone().into();
-        request.prompt = prompt;
-        // A model that always had to call a tool could never answer.
-        if !is_first && request.tool_choice != ToolChoice::None {
-            request.tool_choice = ToolChoice::Auto;
-        }
         let step = ModelStep {
             invocation: &invocation,
             cx: &cx,
@@ -49,9 +44,9 @@ pub(super) fn call(
             limit,
             retries,
         };
-        step.run(request, context)
+        step.run(material)
             .await
-            .unwrap_or_else(|halt| AgentMessage::Input(Input::Halt(*halt.0)))
+            .unwrap_or_else(|halt| AgentMessage::input(Input::Halt(*halt.0)))
     }
 }
 
@@ -63,12 +58,12 @@ pub(super) async fn pass_on(
     retries: usize,
 ) -> AgentMessage {
     if can_retry(&invocation, retries, Usage::default()) {
-        return AgentMessage::Input(Input::Replied(ModelReply {
+        return AgentMessage::input(Input::Replied(ModelReply {
             is_discarded: true,
             ..ModelReply::default()
         }));
     }
-    AgentMessage::Input(
+    AgentMessage::input(
         match invocation.agent.middleware.after_run(&cx, answer).await {
             Ok(text) => Input::Replied(ModelReply {
                 content: vec![Block::Text(text)],
@@ -87,6 +82,14 @@ fn can_retry(invocation: &Invocation, retries: usize, reply: Usage) -> bool {
     retries > 0 && invocation.run.has_room_for(calls, reply)
 }
 
+/// What a step's request is made of. It is boxed, so that a call in flight has no room for it.
+struct Material {
+    prompt: Option<Message>,
+    context: WorkingContext,
+    output: Option<Schema>,
+    is_first: bool,
+}
+
 struct ModelStep<'a> {
     invocation: &'a Arc<Invocation>,
     cx: &'a Context,
@@ -99,11 +102,11 @@ struct ModelStep<'a> {
 }
 
 impl ModelStep<'_> {
-    async fn run(&self, base: Request, context: WorkingContext) -> Result<AgentMessage, Halt> {
+    async fn run(&self, material: Box<Material>) -> Result<AgentMessage, Halt> {
         let agent = &*self.invocation.agent;
         let model = &**self.invocation.model().await?;
         let window = self.window(model).await;
-        let mut compactor = Compactor::new(self.cx, agent, model, base, context, window);
+        let mut compactor = self.compactor(*material, model, window);
         compactor.fit().await?;
         loop {
             self.record_compaction(&mut compactor);
@@ -133,7 +136,8 @@ impl ModelStep<'_> {
                     let last = sent.pop();
                     self.record_unanswered(&sent, &usual);
                     let is_discarded = can_retry(self.invocation, self.retries, reply.usage());
-                    let reply = self.checked(reply, is_discarded).await.inspect_err(|_| {
+                    let checked = Box::pin(self.checked(reply, is_discarded)).await;
+                    let reply = checked.inspect_err(|_| {
                         self.record_unanswered(last.as_slice(), &usual);
                     })?;
                     let (prompt, blobs) = self.prompt(&reply, last, &usual);
@@ -141,7 +145,7 @@ impl ModelStep<'_> {
                         is_discarded,
                         ..self.replied(reply, Prompt { size, ..prompt })
                     };
-                    return Ok(AgentMessage::Replied(reply, blobs));
+                    return Ok(AgentMessage::Replied(reply.into(), blobs));
                 }
                 Err(halt) => {
                     if !compactor.is_tentative() {
@@ -154,6 +158,23 @@ impl ModelStep<'_> {
                 }
             }
         }
+    }
+
+    fn compactor<'a>(
+        &'a self,
+        material: Material,
+        model: &'a dyn Model,
+        window: Window,
+    ) -> Compactor<'a> {
+        let Invocation { agent, run, .. } = &**self.invocation;
+        let mut request = agent.request(self.cx, material.output.as_ref());
+        request.run = run.id().clone().into();
+        request.prompt = material.prompt;
+        // A model that always had to call a tool could never answer.
+        if !material.is_first && request.tool_choice != ToolChoice::None {
+            request.tool_choice = ToolChoice::Auto;
+        }
+        Compactor::new(self.cx, agent, model, request, material.context, window)
     }
 
     async fn window(&self, model: &dyn Model) -> Window {

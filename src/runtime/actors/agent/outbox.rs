@@ -2,13 +2,19 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ractor::ActorRef;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::journal::{Commit, Journal, WriteId};
 use crate::runtime::protocol::AgentMessage;
+use crate::runtime::timer::Timer;
 use crate::turn::Effect;
+
+/// How long records that nothing waits for may wait for others to share their sync.
+const DEFERRAL: Duration = Duration::from_millis(2);
 
 pub(super) struct Outbox {
     journal: Arc<Journal>,
@@ -19,6 +25,8 @@ pub(super) struct Outbox {
     required: WriteId,
     /// The write that the actor will be told of.
     awaited: WriteId,
+    /// Set while `required` waits for other records.
+    deferral: Option<Timer>,
     /// Whether the journal has refused a commit, after which no effect may follow.
     is_fenced: bool,
 }
@@ -28,6 +36,8 @@ pub(super) struct Outbox {
 pub(super) enum Urgency {
     /// At once, and the effects wait for that.
     Now,
+    /// Within a moment, or as soon as an effect waits for them.
+    Soon,
     /// With someone's next commit. The effects do not wait.
     Later,
 }
@@ -40,15 +50,21 @@ impl Outbox {
             effects: VecDeque::new(),
             required: WriteId::default(),
             awaited: WriteId::default(),
+            deferral: None,
             is_fenced: false,
         }
     }
 
-    pub(super) fn push(&mut self, commit: Commit, urgency: Urgency, effects: Vec<Effect>) {
+    pub(super) fn push(
+        &mut self,
+        commit: Commit,
+        urgency: Urgency,
+        effects: Vec<Effect>,
+        actor: &ActorRef<AgentMessage>,
+    ) {
         if !commit.is_empty() {
             match self.journal.stage(&self.alive, commit) {
-                Some(write) if urgency == Urgency::Now => self.required = write,
-                Some(_) => {}
+                Some(write) => self.require(write, urgency, actor),
                 None => self.is_fenced = true,
             }
         }
@@ -56,9 +72,29 @@ impl Outbox {
             .extend(effects.into_iter().map(|effect| (self.required, effect)));
     }
 
+    fn require(&mut self, write: WriteId, urgency: Urgency, actor: &ActorRef<AgentMessage>) {
+        match urgency {
+            Urgency::Now => self.end_deferral(),
+            Urgency::Soon => {
+                let timer = self.deferral.get_or_insert_with(|| Timer::new(actor));
+                timer.tick_by(Instant::now() + DEFERRAL);
+            }
+            Urgency::Later => return,
+        }
+        self.required = write;
+    }
+
+    pub(super) fn end_deferral(&mut self) {
+        self.deferral = None;
+    }
+
     /// Starts the write that the effects wait for, and gives the next that may be performed. If one
     /// must wait, `actor` is told when it can go on.
     pub(super) fn next(&mut self, actor: &ActorRef<AgentMessage>) -> Option<Effect> {
+        if self.deferral.is_some() && self.effects.is_empty() {
+            return None;
+        }
+        self.end_deferral();
         self.journal.flush(self.required);
         let &(write, _) = self.effects.front().filter(|_| !self.is_fenced)?;
         if self.journal.is_written(write) {

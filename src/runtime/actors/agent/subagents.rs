@@ -161,7 +161,11 @@ impl Subagents {
 
     /// Passes an input on to a subagent. One that has no actor now reads it from the view later.
     pub(super) fn send(&self, call: &CallId, input: Input) {
-        self.children.send(call, AgentMessage::Input(input));
+        self.children.send(call, AgentMessage::input(input));
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.children.len()
     }
 
     pub(super) fn next_due(&mut self) -> Option<(CallId, Due)> {

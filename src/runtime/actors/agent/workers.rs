@@ -181,7 +181,7 @@ impl Workers {
         let call = id.clone();
         let answer = async move {
             let result = found.await.map_or_else(CallResult::error, CallResult::ok);
-            AgentMessage::Input(Input::JobEnded { id, result })
+            AgentMessage::input(Input::JobEnded { id, result })
         };
         self.calls.insert(call, self.spawn(answer));
     }

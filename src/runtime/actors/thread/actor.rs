@@ -21,7 +21,7 @@ use super::requests::Requests;
 use super::screening;
 use crate::journal::replay;
 use crate::runtime::actors::waker;
-use crate::runtime::protocol::{Eviction, RootMessage, ThreadMessage};
+use crate::runtime::protocol::{Eviction, ShardMessage, ThreadMessage};
 use crate::runtime::registry::{Activity, Registration, Role};
 use crate::runtime::request::Request;
 use crate::runtime::supervise::{ChildExit, Link};
@@ -135,7 +135,7 @@ struct ThreadState {
     timer: Timer,
     /// When it last began to read what other nodes have done.
     last_refresh: Option<Instant>,
-    /// How many requests the root has sent it.
+    /// How many requests its shard has sent it.
     served: u64,
     is_closing: bool,
     registration: Registration,
@@ -420,12 +420,12 @@ impl ThreadState {
                 Mode::Idle(Some(_)) => Eviction::Later,
                 _ => Eviction::Now,
             };
-            let idle = RootMessage::Idle {
+            let idle = ShardMessage::Idle {
                 actor: self.myself.get_id(),
                 served: self.served,
                 eviction,
             };
-            self.thread.root.cast(idle).ok();
+            self.thread.shard.cast(idle).ok();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A thread's place under the root, which stays the same when its actor is restarted.
+//! A thread's place under its shard, which stays the same when its actor is restarted.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,7 @@ use crate::agent::RunInfo;
 use crate::id::RunId;
 use crate::runtime::context::{NodeMode, RuntimeContext};
 use crate::runtime::events::Topic;
-use crate::runtime::protocol::RootMessage;
+use crate::runtime::protocol::ShardMessage;
 use crate::thread::Rules;
 use crate::turn::{OpenedWait, Resolution, RunParams, Subject};
 use crate::{Error, Limits, Store, Wait};
@@ -20,7 +20,7 @@ use crate::{Error, Limits, Store, Wait};
 pub(in crate::runtime::actors) struct ThreadContext {
     pub(super) id: Arc<str>,
     pub(super) runtime: Arc<RuntimeContext>,
-    pub(super) root: ActorRef<RootMessage>,
+    pub(super) shard: ActorRef<ShardMessage>,
     pub(super) topic: Arc<Topic>,
     /// Held from a claim until its release, which may outlast the actor. The next waits for it.
     pub(super) claim_lock: Arc<Mutex<()>>,
@@ -31,13 +31,13 @@ impl ThreadContext {
     pub(in crate::runtime::actors) fn new(
         id: Arc<str>,
         runtime: &Arc<RuntimeContext>,
-        root: &ActorRef<RootMessage>,
+        shard: &ActorRef<ShardMessage>,
     ) -> Arc<Self> {
         Arc::new(Self {
             topic: runtime.topics.get(&id),
             id,
             runtime: runtime.clone(),
-            root: root.clone(),
+            shard: shard.clone(),
             claim_lock: Arc::default(),
             is_at_work: AtomicBool::new(false),
         })

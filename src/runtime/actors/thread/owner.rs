@@ -174,7 +174,7 @@ impl Owner {
             &(),
             AgentMessage::Take {
                 conversation,
-                opening,
+                opening: opening.map(Box::new),
                 attempt,
             },
         );
@@ -183,7 +183,7 @@ impl Owner {
 
     /// Sends the owner an input. One that has no actor now reads what matters from the view later.
     pub(super) fn send(&self, input: turn::Input) {
-        self.agent.send(&(), AgentMessage::Input(input));
+        self.agent.send(&(), AgentMessage::input(input));
     }
 
     pub(super) fn charge(&self, expenses: Vec<Expense>) {

@@ -97,7 +97,7 @@ impl TaskAgents {
     }
 
     pub(super) fn send(&self, task: &TaskId, input: turn::Input) {
-        self.agents.send(task, AgentMessage::Input(input));
+        self.agents.send(task, AgentMessage::input(input));
     }
 
     /// Kills a task's agent if it has one, and commits the task's end.
