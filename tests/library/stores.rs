@@ -176,9 +176,11 @@ async fn a_damaged_record_affects_one_thread_and_waking_reads_no_finished_subage
         first.thread(thread).ask("hi").await.unwrap();
     }
     first.shutdown().await;
-    let damage = "UPDATE entries SET body = x'00' WHERE invocation != 'main'
-                  OR position = 2 AND thread = (SELECT key FROM threads WHERE id = 'damaged')";
-    assert_eq!(Connection::open(&path).unwrap().execute(damage, []), Ok(7));
+    let damaged = edit_records(&path, |thread, position, invocation, body| {
+        let is_hit = invocation != "main" || (thread, position) == ("damaged", 2);
+        if is_hit { "\0" } else { body }.to_owned()
+    });
+    assert_eq!(damaged, 7);
 
     let runtime = on_sqlite(&path, &model, lead(&["a"])).await;
 

@@ -296,3 +296,42 @@ impl Model for Halting {
         Ok(Reply::text("THE ANSWER"))
     }
 }
+
+/// Edits a SQLite store behind its back. `edit` is given each record's thread, position, invocation
+/// and text. Gives how many it changed.
+#[cfg(feature = "sqlite")]
+pub(crate) fn edit_records(
+    path: &std::path::Path,
+    edit: impl Fn(&str, usize, &str, &str) -> String,
+) -> usize {
+    let db = rusqlite::Connection::open(path).unwrap();
+    let select = "SELECT batches.rowid, id, last, layout, CAST(bodies AS TEXT)
+                  FROM batches JOIN threads ON key = thread";
+    let rows: Vec<(i64, String, usize, String, String)> = db
+        .prepare(select)
+        .unwrap()
+        .query_map([], |row| row.try_into())
+        .unwrap()
+        .map(Result::unwrap)
+        .collect();
+    let mut changed = 0;
+    for (rowid, thread, last, layout, bodies) in rows {
+        let mut layout: Vec<(String, usize)> = serde_json::from_str(&layout).unwrap();
+        let first = last + 1 - layout.len();
+        let mut rest = bodies.as_str();
+        let mut edited = String::new();
+        for ((invocation, length), position) in layout.iter_mut().zip(first..) {
+            let (body, later) = rest.split_at(*length);
+            let new = edit(&thread, position, invocation, body);
+            changed += usize::from(new != body);
+            *length = new.len();
+            edited += &new;
+            rest = later;
+        }
+        let layout = serde_json::to_string(&layout).unwrap();
+        let update = "UPDATE batches SET layout = ?, bodies = ? WHERE rowid = ?";
+        db.execute(update, (layout, edited.as_bytes(), rowid))
+            .unwrap();
+    }
+    changed
+}

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::error::{QueryError, store_error};
 use super::holder::Holder;
-use super::{Sqlite, listing, queries, schema, vectors};
+use super::{Sqlite, listing, log, queries, schema, vectors};
 use crate::StoreError;
 use crate::store::search::words::terms::{self, Term};
 use crate::store::{Filter, ThreadStatus};
@@ -54,12 +54,12 @@ impl Table {
     fn select(self) -> &'static str {
         match self {
             Self::Threads => {
-                "SELECT id, key, (SELECT max(position) FROM entries WHERE thread = key) AS head,
+                "SELECT id, key, (SELECT max(last) FROM batches WHERE thread = key) AS head,
                         status, owner, user, updated_us, wake_us, created_us, title,
                         title AS title_terms
                  FROM threads WHERE threads.head > 0"
             }
-            Self::Entries => "SELECT thread, position, 0, 0, invocation, body FROM entries",
+            Self::Entries => "SELECT last, layout, bodies, thread FROM batches",
             Self::Blobs => "SELECT thread, hash, body FROM blobs",
             Self::Inbox => "SELECT thread, id, body FROM inbox ORDER BY sequence",
             Self::Notices => "SELECT id, body FROM notices",
@@ -108,24 +108,42 @@ fn send_all(db: &Connection, me: &Holder, sink: &mpsc::Sender<Next>) -> Result<(
     for table in Table::ALL {
         let mut select = db.prepare(table.select())?;
         let columns: Vec<String> = select.column_names().map(Into::into).collect();
-        let cells = |row: &Row<'_>| {
-            columns
-                .iter()
-                .enumerate()
-                .map(|(at, name)| cell(row, at, name))
-                .collect()
-        };
-        for row in select
-            .query_map([], cells)?
-            .map(|row| row.map(Some))
-            .chain([Ok(None)])
-        {
-            if sink.blocking_send(Ok(row?)).is_err() {
-                return Ok(());
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let dumped = match table {
+                Table::Entries => entries(row)?,
+                _ => vec![cells(row, &columns)?],
+            };
+            for cells in dumped {
+                if sink.blocking_send(Ok(Some(cells))).is_err() {
+                    return Ok(());
+                }
             }
         }
+        sink.blocking_send(Ok(None)).ok();
     }
     Ok(())
+}
+
+/// A row for each record of a batch.
+fn entries(row: &Row<'_>) -> rusqlite::Result<Vec<Vec<Cell>>> {
+    let thread = row.get("thread")?;
+    let entries = log::records(row)?.into_iter().map(|record| {
+        vec![
+            Cell::Number(thread),
+            Cell::Number(record.position.cast_signed()),
+            Cell::Number(0),
+            Cell::Number(0),
+            Cell::Bytes(Some(record.invocation.as_bytes().into())),
+            Cell::Bytes(Some(record.body.into())),
+        ]
+    });
+    Ok(entries.collect())
+}
+
+fn cells(row: &Row<'_>, columns: &[String]) -> rusqlite::Result<Vec<Cell>> {
+    let named = columns.iter().enumerate();
+    named.map(|(at, name)| cell(row, at, name)).collect()
 }
 
 fn cell(row: &Row<'_>, at: usize, column: &str) -> rusqlite::Result<Cell> {

@@ -7,6 +7,7 @@ mod error;
 mod holder;
 mod items;
 mod listing;
+mod log;
 mod peers;
 mod permissions;
 mod queries;

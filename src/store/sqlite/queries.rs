@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::error::QueryError;
 use super::holder::Holder;
-use super::search_index;
+use super::{log, search_index};
 use crate::StoreError;
 use crate::store::{Batch, Claim, Entry, Letter, Range, ThreadStatus};
 
@@ -110,7 +110,7 @@ pub(super) fn release(
     db.prepare_cached("DELETE FROM threads WHERE id = ? AND epoch = ? AND head = 0")?
         .execute(params![thread, epoch])?;
     if let Some(row) = thread_row(db, thread)?.filter(|row| row.epoch == epoch) {
-        let head = last_position(db, row.key)?;
+        let head = log::head(db, row.key)?.position;
         if head != row.head {
             note_change(db, row.key, head, None)?;
         }
@@ -127,48 +127,28 @@ pub(super) fn release(
 }
 
 pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), QueryError> {
-    let mut row = thread_row(db, &batch.thread)?;
-    // The claim on a new thread is stored with its first batch.
-    if row.is_none() && me.is_claim_live(me.id(), batch.epoch) {
-        db.prepare_cached(
-            "INSERT INTO threads (id, epoch, holder, created_us, status)
-             VALUES (?, ?, ?, ?, 'interrupted')",
-        )?
-        .execute(params![
-            batch.thread,
-            batch.epoch,
-            me.id(),
-            microseconds(SystemTime::now())
-        ])?;
-        row = thread_row(db, &batch.thread)?;
-    }
-    let row = row.filter(|row| row.holder.is_some() && row.epoch == batch.epoch);
-    let ThreadRow {
-        key,
-        status,
-        updated_us,
-        has_title,
-        ..
-    } = row.ok_or_else(|| QueryError::Refused(StoreError::Fenced(batch.thread.to_string())))?;
-    let latest = db
-        .prepare_cached(
-            "SELECT epoch, batch FROM entries WHERE thread = ? AND invocation = ?
-             ORDER BY position DESC",
-        )?
-        .query_row(params![key, batch.invocation], |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        });
-    // A batch that is sent again changes nothing.
-    if latest.optional()? == Some((batch.epoch, batch.id)) {
-        return Ok(());
-    }
-    let mut head = last_position(db, key)?;
-    let is_new = head == 0;
-    let mut insert = db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)")?;
-    for (invocation, body) in &batch.records {
-        head += 1;
-        insert.execute(params![key, head, invocation, batch.epoch, batch.id, body])?;
-    }
+    let key = match thread_row(db, &batch.thread)? {
+        Some(row) if row.holder.is_some() && row.epoch == batch.epoch => {
+            let head = log::head(db, row.key)?;
+            // A batch that is sent again changes nothing.
+            if log::contains(db, row.key, &head, batch)? {
+                return Ok(());
+            }
+            let position = log::append(db, row.key, &head, batch)?;
+            update_thread(db, &row, batch, position)?;
+            row.key
+        }
+        // The claim on a new thread is stored with its first batch.
+        None if me.is_claim_live(me.id(), batch.epoch) => {
+            let key = insert_thread(db, batch, me)?;
+            log::append(db, key, &log::Head::default(), batch)?;
+            key
+        }
+        _ => {
+            let fenced = StoreError::Fenced(batch.thread.to_string());
+            return Err(QueryError::Refused(fenced));
+        }
+    };
     for (hash, body) in &batch.blobs {
         db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)")?
             .execute(params![key, hash, body.as_bytes()])?;
@@ -181,36 +161,65 @@ pub(super) fn append(db: &Connection, batch: &Batch, me: &Holder) -> Result<(), 
         db.prepare_cached("INSERT OR REPLACE INTO notices VALUES (?, ?)")?
             .execute(params![notice.id, notice.body])?;
     }
+    Ok(())
+}
+
+/// Adds the row of a thread as its first batch leaves it, and gives its key.
+fn insert_thread(db: &Connection, batch: &Batch, me: &Holder) -> rusqlite::Result<i64> {
+    db.prepare_cached(
+        "INSERT INTO threads
+             (id, epoch, holder, head, status, owner, user, title, created_us, updated_us)
+         VALUES (?1, ?2, ?3, ?4, 'interrupted', ?5, ?6, ?7, ?8, ?8)",
+    )?
+    .insert(params![
+        batch.thread,
+        batch.epoch,
+        me.id(),
+        batch.records.len(),
+        batch.owner.as_deref().unwrap_or_default(),
+        batch.user,
+        batch.title,
+        microseconds(SystemTime::now())
+    ])
+}
+
+/// Writes what `batch` changes in a thread's row, which for most batches is nothing.
+fn update_thread(
+    db: &Connection,
+    row: &ThreadRow,
+    batch: &Batch,
+    head: u64,
+) -> rusqlite::Result<()> {
+    let key = row.key;
     if let Some(user) = &batch.user {
         db.prepare_cached("UPDATE threads SET user = ?1 WHERE key = ?2 AND user IS NOT ?1")?
             .execute(params![user, key])?;
     }
-    if !has_title && let Some(title) = &batch.title {
+    if !row.has_title
+        && let Some(title) = &batch.title
+    {
         db.prepare_cached("UPDATE threads SET title = ?, is_indexed = 0 WHERE key = ?")?
             .execute(params![title, key])?;
     }
     // Setting the status to what it already is would still write a page of its index.
-    if status != ThreadStatus::Interrupted {
+    if row.status != ThreadStatus::Interrupted {
         db.prepare_cached("UPDATE threads SET status = 'interrupted' WHERE key = ?")?
             .execute([key])?;
     }
-    let is_stale = microseconds(SystemTime::now()).abs_diff(updated_us) > MOST_LAG_US;
-    if is_new || is_stale || batch.owner.is_some() || batch.records.is_empty() {
+    let is_stale = microseconds(SystemTime::now()).abs_diff(row.updated_us) > MOST_LAG_US;
+    if row.head == 0 || is_stale || batch.owner.is_some() || batch.records.is_empty() {
         note_change(db, key, head, batch.owner.as_deref())?;
     }
     Ok(())
 }
 
-fn last_position(db: &Connection, key: i64) -> rusqlite::Result<u64> {
-    db.prepare_cached("SELECT coalesce(max(position), 0) FROM entries WHERE thread = ?")?
-        .query_row([key], |row| row.get(0))
-}
-
 fn note_change(db: &Connection, key: i64, head: u64, owner: Option<&str>) -> rusqlite::Result<()> {
-    db.prepare_cached(
-        "UPDATE threads SET head = ?, owner = coalesce(?, owner), updated_us = ? WHERE key = ?",
-    )?
-    .execute(params![head, owner, microseconds(SystemTime::now()), key])?;
+    db.prepare_cached("UPDATE threads SET head = ?, updated_us = ? WHERE key = ?")?
+        .execute(params![head, microseconds(SystemTime::now()), key])?;
+    if let Some(owner) = owner {
+        db.prepare_cached("UPDATE threads SET owner = ?1 WHERE key = ?2 AND owner != ?1")?
+            .execute(params![owner, key])?;
+    }
     Ok(())
 }
 
@@ -219,28 +228,10 @@ pub(super) fn read(
     thread: &str,
     range: Range<'_>,
 ) -> Result<Vec<Entry>, QueryError> {
-    let Some(ThreadRow { key, .. }) = thread_row(db, thread)? else {
-        return Ok(Vec::new());
-    };
-    let mut select = db.prepare_cached(match range.invocation {
-        Some(_) => {
-            "SELECT position, invocation, body FROM entries INDEXED BY entries_by_invocation
-             WHERE thread = ?1 AND invocation = ?2 AND position > ?3 ORDER BY position"
-        }
-        None => {
-            "SELECT position, invocation, body FROM entries WHERE thread = ?1 AND position > ?3
-             ORDER BY position"
-        }
-    })?;
-    let after = i64::try_from(range.after).unwrap_or(i64::MAX);
-    let entries = select.query_map(params![key, range.invocation, after], |row| {
-        Ok(Entry::new(
-            row.get(0)?,
-            row.get::<_, String>(1)?,
-            row.get(2)?,
-        ))
-    })?;
-    Ok(entries.take(range.limit).collect::<Result<_, _>>()?)
+    match thread_row(db, thread)? {
+        Some(row) => Ok(log::read(db, row.key, range)?),
+        None => Ok(Vec::new()),
+    }
 }
 
 pub(super) fn blob(
@@ -310,8 +301,7 @@ fn erase(db: &Connection, thread: &str, row: Option<ThreadRow>) -> Result<bool, 
         if has_title && is_indexed {
             search_index::remove_terms(db, key)?;
         }
-        db.prepare_cached("DELETE FROM entries WHERE thread = ?")?
-            .execute([key])?;
+        log::erase(db, key)?;
         db.prepare_cached("DELETE FROM blobs WHERE thread = ?")?
             .execute([key])?;
         db.prepare_cached("DELETE FROM threads WHERE key = ?")?

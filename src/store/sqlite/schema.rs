@@ -67,6 +67,28 @@ const MIGRATIONS: &[&str] = &[
     INSERT INTO item_terms (item_terms, rank) VALUES ('secure-delete', 1);
 ",
     "
+    CREATE TABLE batches (
+        thread INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        epoch INTEGER NOT NULL,
+        batch INTEGER NOT NULL,
+        highest_batch INTEGER NOT NULL,
+        layout TEXT NOT NULL,
+        bodies BLOB NOT NULL,
+        UNIQUE (thread, last)
+    ) STRICT;
+    CREATE TABLE batches_by_invocation (
+        thread INTEGER NOT NULL,
+        invocation TEXT NOT NULL,
+        last INTEGER NOT NULL,
+        PRIMARY KEY (thread, invocation, last)
+    ) STRICT, WITHOUT ROWID;
+    INSERT INTO batches
+        SELECT thread, position, epoch, batch, batch,
+               json_array(json_array(invocation, length(body))), body
+        FROM entries ORDER BY thread, position;
+    INSERT INTO batches_by_invocation SELECT thread, invocation, position FROM entries;
+    DROP TABLE entries;
     DROP INDEX unsettled_threads;
     CREATE INDEX active_threads ON threads (holder, status, id)
         WHERE holder IS NOT NULL OR status != 'idle';

@@ -6,10 +6,11 @@
 
 use rusqlite::{Connection, params};
 
+use super::log;
 use super::queries::microseconds;
 use crate::id::LogId;
 use crate::store::search::words::terms::{self, Term};
-use crate::store::title;
+use crate::store::{Range, title};
 use crate::util::time_of;
 
 /// Indexes a thread. If another has its time of creation, it gets the next free microsecond.
@@ -55,19 +56,21 @@ pub(super) fn add_all(db: &Connection) -> rusqlite::Result<()> {
         .prepare("SELECT key, updated_us FROM threads ORDER BY key")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    let mut main_log = db.prepare(
-        "SELECT body FROM entries INDEXED BY entries_by_invocation
-         WHERE thread = ? AND invocation = ? ORDER BY position",
-    )?;
+    let main_log = LogId::main();
     let mut update = db.prepare("UPDATE threads SET title = ?, created_us = ? WHERE key = ?")?;
     for (key, updated_us) in threads {
         let mut created_us = updated_us;
         let mut title = None;
-        let mut entries = main_log.query(params![key, LogId::main().as_str()])?;
+        let mut range = Range {
+            invocation: Some(main_log.as_str()),
+            after: 0,
+            limit: 1,
+        };
         while title.is_none()
-            && let Some(entry) = entries.next()?
+            && let Some(entry) = log::read(db, key, range)?.pop()
         {
-            if let Some(envelope) = title::decode(entry.get_ref(0)?.as_bytes()?) {
+            range.after = entry.position;
+            if let Some(envelope) = title::decode(&entry.body) {
                 created_us = created_us.min(microseconds(time_of(envelope.at)));
                 title = title::of_record(&envelope);
             }

@@ -288,7 +288,7 @@ async fn one_is_stored_once_and_outlasts_a_queue_a_restart_and_a_fork() {
         json!({"attachment": {"media_type": "image/png", "base64": image().base64()}})
     );
     let db = rusqlite::Connection::open(folder.path().join("db")).unwrap();
-    let copies = "SELECT count(*) FROM (SELECT body FROM entries UNION ALL SELECT body FROM \
+    let copies = "SELECT count(*) FROM (SELECT bodies AS body FROM batches UNION ALL SELECT body FROM \
                   blobs) WHERE instr(CAST(body AS TEXT), ?)";
     assert_eq!(
         db.query_row(copies, [image().base64()], |row| row.get(0)),

@@ -209,7 +209,7 @@ async fn a_long_reader_delays_the_overwriting_and_no_run() {
     let reader = Connection::open(&path).unwrap();
     reader.execute_batch("BEGIN").unwrap();
     reader
-        .query_row("SELECT count(*) FROM entries", [], |_| Ok(()))
+        .query_row("SELECT count(*) FROM batches", [], |_| Ok(()))
         .unwrap();
 
     runtime.threads().delete("t").await.unwrap();

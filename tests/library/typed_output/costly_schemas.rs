@@ -258,11 +258,9 @@ async fn a_costly_schema_that_is_in_the_store_already_fails_only_its_own_run() {
     first.shutdown().await;
     drop((run, first));
     // No ask can store it any more, but 0.1.0 took any schema.
-    let swap = "UPDATE entries SET body = CAST(replace(CAST(body AS TEXT), ?1, ?2) AS BLOB)";
-    rusqlite::Connection::open(&path)
-        .unwrap()
-        .execute(swap, [harmless.to_string(), doubling(30).to_string()])
-        .unwrap();
+    edit_records(&path, |_, _, _, body| {
+        body.replace(&harmless.to_string(), &doubling(30).to_string())
+    });
 
     let second = open().await.unwrap();
     let resumed = second.resume_interrupted().await.unwrap().pop().unwrap();
