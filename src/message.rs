@@ -1,10 +1,11 @@
 //! What a conversation is made of.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::Citation;
 use crate::attachment::{Attachment, exported};
@@ -21,6 +22,25 @@ struct Inner {
     #[serde(skip_serializing_if = "Option::is_none")]
     author: Option<Arc<str>>,
     content: Vec<Block>,
+    #[serde(skip)]
+    json: JsonCache,
+}
+
+/// The JSON that a request needs for each block, where it is worth keeping. A message is sent again
+/// with every later step of its conversation.
+#[derive(Default)]
+struct JsonCache(OnceLock<Box<[Option<Box<RawValue>>]>>);
+
+impl PartialEq for JsonCache {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl std::fmt::Debug for JsonCache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// Which side a [`Message`] comes from.
@@ -126,6 +146,7 @@ impl Message {
             role,
             author,
             content,
+            json: JsonCache::default(),
         }))
     }
 
@@ -210,6 +231,18 @@ impl Message {
                 .chain(attachments.into_iter().map(Block::Attachment))
                 .collect(),
         )
+    }
+
+    /// Each block, with what `serialize` made of it when this was first called.
+    pub(crate) fn blocks_with_json(
+        &self,
+        serialize: fn(&Block) -> Option<Box<RawValue>>,
+    ) -> impl Iterator<Item = (&Block, Option<&RawValue>)> {
+        let Inner { content, json, .. } = &*self.0;
+        let json = json
+            .0
+            .get_or_init(|| content.iter().map(serialize).collect());
+        content.iter().zip(json.iter().map(Option::as_deref))
     }
 
     /// Equal for clones of one message and for no others.

@@ -56,11 +56,6 @@ impl Request {
         self.prompt.iter().flat_map(Message::attachments)
     }
 
-    /// The instructions, unless they are blank.
-    pub(super) fn system_prompt(&self) -> Option<&str> {
-        Some(&*self.instructions).filter(|text| !text.trim().is_empty())
-    }
-
     /// The tool choice, if it needs to be sent. Providers refuse one that names no tool on offer.
     pub(super) fn explicit_choice(&self) -> Option<&ToolChoice> {
         let is_needed = match &self.tool_choice {

@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Provider;
-use super::endpoint::{Route, chunks};
+use super::endpoint::Route;
 use super::retry::{CallInfo, Success};
 use super::throttle::ModelLimits;
+use super::transport::chunks;
 use crate::model::progress::Progress;
 use crate::model::traits::Embedder;
 use crate::model::wire::{self, Deadline, Failure};

@@ -4,22 +4,22 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::StreamExt;
 use reqwest::header::{
     AUTHORIZATION, AsHeaderName, DATE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER,
 };
-use reqwest::{Client, ClientBuilder, Method, Proxy, Response, StatusCode, Url};
+use reqwest::{Client, Method, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::descriptors;
 use super::token::TokenSource;
+use super::transport::{Address, CONNECT_TIMEOUT, Response, Transport, TransportError, chunks};
 use crate::model::wire::{Deadline, Failure, error_body, provider_error};
 use crate::util::{causes, excerpt, lock};
 use crate::{Error, ModelError, ModelErrorKind as Kind, clear_text};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 static REQUEST_IDS: [HeaderName; 3] = [
     HeaderName::from_static("x-request-id"),
     HeaderName::from_static("request-id"),
@@ -41,7 +41,7 @@ pub(crate) struct Endpoint {
     /// The client that the host program has supplied, if any.
     custom_client: Option<Client>,
     /// Made at the first call, when all settings are known, and at the next if that failed.
-    client: Arc<Mutex<Option<Client>>>,
+    transport: Arc<Mutex<Option<Transport>>>,
     has_answered: Arc<AtomicBool>,
     pub(crate) allows_http: bool,
     pub(super) advice: Advice,
@@ -58,7 +58,7 @@ pub(super) struct Advice {
 /// What is the same in every request of one model.
 #[derive(Clone)]
 pub(super) struct Route {
-    url: Url,
+    address: Address,
     /// An error if the key cannot be sent, with which each call then fails.
     headers: Result<HeaderMap, ModelError>,
 }
@@ -83,7 +83,7 @@ impl Endpoint {
             proxy: None,
             connect_timeout: CONNECT_TIMEOUT,
             custom_client: None,
-            client: Arc::default(),
+            transport: Arc::default(),
             has_answered: Arc::default(),
             allows_http: false,
             advice: Advice {
@@ -148,13 +148,13 @@ impl Endpoint {
     pub(super) fn set_proxy(&mut self, url: &str) -> Result<(), Error> {
         let proxy = parse(url, "the proxy must be a URL such as http://proxy:3128")?;
         self.proxy = Some(proxy);
-        self.client = Arc::default();
+        self.transport = Arc::default();
         Ok(())
     }
 
     pub(super) fn set_connect_timeout(&mut self, timeout: Duration) {
         self.connect_timeout = timeout;
-        self.client = Arc::default();
+        self.transport = Arc::default();
     }
 
     pub(super) fn set_client(&mut self, client: Client) {
@@ -194,32 +194,23 @@ impl Endpoint {
         self.url.origin().ascii_serialization()
     }
 
-    fn client(&self) -> Result<Client, Failure> {
+    fn transport(&self) -> Result<Transport, Failure> {
         if let Some(client) = &self.custom_client {
-            return Ok(client.clone());
+            return Ok(Transport::Reqwest(client.clone()));
         }
-        let mut kept = lock(&self.client);
-        if let Some(client) = &*kept {
-            return Ok(client.clone());
+        let mut kept = lock(&self.transport);
+        if let Some(transport) = &*kept {
+            return Ok(transport.clone());
         }
-        let client = self.new_client().map_err(|error| Failure {
-            lacks_descriptors: descriptors::is_shortage(&error),
+        let made = Transport::new(&self.url, self.proxy.as_ref(), self.connect_timeout);
+        let transport = made.map_err(|error| Failure {
+            lacks_descriptors: descriptors::is_shortage(&*error),
             ..Failure::new(
                 Kind::Unavailable,
-                format!("there is no HTTP client: {}", causes(&error)),
+                format!("there is no HTTP client: {}", causes(&*error)),
             )
         })?;
-        Ok(kept.insert(client).clone())
-    }
-
-    fn new_client(&self) -> reqwest::Result<Client> {
-        let builder = http_client().connect_timeout(self.connect_timeout);
-        match &self.proxy {
-            Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?).build(),
-            // The environment's proxy would take the key off this machine, unencrypted.
-            None if clear_text::is_this_machine(&self.url) => builder.no_proxy().build(),
-            None => builder.build(),
-        }
+        Ok(kept.insert(transport).clone())
     }
 
     /// A route whose `path` follows that of the address.
@@ -238,7 +229,7 @@ impl Endpoint {
         let mut url = self.url.clone();
         url.set_path(path);
         Route {
-            url,
+            address: url.into(),
             headers: self.request_headers(fixed),
         }
     }
@@ -339,13 +330,9 @@ impl Endpoint {
         body: bytes::Bytes,
         deadline: &mut Deadline,
     ) -> Result<(Response, ResponseInfo), Failure> {
-        let client = self.client()?;
-        let request = client
-            .request(method, route.url.clone())
-            .headers(headers)
-            .body(body);
+        let transport = self.transport()?;
         let mut response = deadline
-            .wait(request.send())
+            .wait(transport.send(method, &route.address, headers, body))
             .await?
             .map_err(|error| self.connection_failure(error))?;
         let info = ResponseInfo {
@@ -363,19 +350,21 @@ impl Endpoint {
         Err(info.attach_to(classify(&body, &info)))
     }
 
-    fn connection_failure(&self, error: reqwest::Error) -> Failure {
-        let kind = if error.is_timeout() {
+    fn connection_failure(&self, error: TransportError) -> Failure {
+        let TransportError {
+            cause,
+            is_timeout,
+            lacks_descriptors,
+        } = error;
+        let kind = if is_timeout {
             Kind::Timeout
         } else {
             Kind::Unavailable
         };
-        let lacks_descriptors =
-            error.is_connect() && !error.is_timeout() && descriptors::is_shortage(&error);
-        let cause = causes(&error.without_url());
         // A client that was made while descriptors were short has only those certificates that it
         // could read.
         if cause.contains("UnknownIssuer") {
-            *lock(&self.client) = None;
+            *lock(&self.transport) = None;
         }
         Failure {
             lacks_descriptors,
@@ -450,22 +439,6 @@ impl ResponseInfo {
         let request_id = REQUEST_IDS.iter().find_map(|name| header(headers, name));
         failure.map_error(|error| error.with_response(status, retry_after(headers), request_id))
     }
-}
-
-pub(crate) fn http_client() -> ClientBuilder {
-    Client::builder()
-        .connect_timeout(CONNECT_TIMEOUT)
-        // A redirect could take the prompt and the key to another host.
-        .redirect(reqwest::redirect::Policy::none())
-        .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
-}
-
-pub(super) fn chunks(
-    response: Response,
-) -> impl Stream<Item = Result<bytes::Bytes, String>> + Send {
-    response
-        .bytes_stream()
-        .map_err(|error| causes(&error.without_url()))
 }
 
 /// Fails with `rule` alone, because `url` may hold a password.

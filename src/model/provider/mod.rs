@@ -20,14 +20,13 @@ mod retry;
 mod settings;
 mod throttle;
 mod token;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use embeddings::Embeddings;
 use endpoint::Endpoint;
-#[cfg(feature = "mcp")]
-pub(crate) use endpoint::http_client;
 use layout::Layout;
 use probe::Server;
 pub(super) use profile::{PROFILES, Profile};
@@ -37,6 +36,8 @@ pub(super) use settings::{DEFAULT_ANTHROPIC_MODEL, DEFAULT_OPENAI_MODEL};
 use throttle::{Rates, Throttle};
 pub use token::Token;
 use token::TokenSource;
+#[cfg(feature = "mcp")]
+pub(crate) use transport::http_client;
 
 use super::wire::{Format, Quirk, Quirks, ReadLimits};
 use crate::Error;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Provider;
-use super::endpoint::chunks;
+use super::transport::chunks;
 use crate::model::wire::{self, Deadline, Failure};
 use crate::util::lock;
 

@@ -7,19 +7,20 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::endpoint::{Route, chunks};
+use super::endpoint::Route;
 use super::extras::Extra;
 use super::facts::{Facts, Stated, entry_for_spec};
 use super::retry::{CallInfo, Success};
 use super::settings::{self, Unsupported};
 use super::throttle::ModelLimits;
+use super::transport::chunks;
 use super::{Provider, extras, ollama};
 use crate::model::price::Price;
 use crate::model::progress::Progress;
 use crate::model::request::{Reply, Request};
 use crate::model::traits::Model;
 use crate::model::wire::{
-    self, Deadline, Decoded, Extras, Failure, Format, LeftOut, Quirk, Target,
+    self, Deadline, Decoded, Extras, Failure, Format, LeftOut, PreambleCache, Quirk, Target,
 };
 use crate::telemetry::chat;
 use crate::{Error, Message, ModelError, ModelErrorKind, Role};
@@ -44,6 +45,7 @@ pub struct Remote {
     route: Route,
     limits: Arc<ModelLimits>,
     stated: Stated,
+    preambles: Arc<PreambleCache>,
 }
 
 impl Remote {
@@ -53,6 +55,7 @@ impl Remote {
             route: provider.route_to(&name),
             limits: provider.throttle.model_limits(&name),
             stated: Stated::default(),
+            preambles: Arc::default(),
             provider,
             name,
         }
@@ -137,7 +140,7 @@ impl Remote {
         loop {
             let mut sent = target;
             settings::avoid(&unsupported, request, &mut sent);
-            let encoded = wire::encode(request, sent)
+            let encoded = wire::encode(request, sent, &self.preambles)
                 .map_err(|failure| self.provider.endpoint.explain(&self.name, failure.error))?;
             let failure = match self.send(request, &encoded.body, progress).await {
                 Ok(mut decoded) => {

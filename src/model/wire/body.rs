@@ -1,7 +1,12 @@
 //! Serializes a request's body, with the user's extra fields merged in.
 
+use std::collections::BTreeMap;
+
 use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+
+use super::text::to_raw;
 
 /// The fields that begin a body. What never changes comes before the conversation, and all else
 /// after it, so that each request of a thread begins with the bytes of the one before. The request
@@ -28,26 +33,41 @@ pub(super) struct Body {
 /// to the request's own.
 pub(super) fn to_json(request: &impl Serialize, patches: &[Map<String, Value>]) -> Vec<u8> {
     let mut json = Vec::with_capacity(1024);
+    write_json(&mut json, request);
     if patches.is_empty() {
-        write_json(&mut json, request);
         return json;
     }
-    let Ok(Value::Object(mut fields)) = serde_json::to_value(request) else {
-        unreachable!("a request is a struct");
-    };
+    let mut fields: BTreeMap<String, &RawValue> =
+        serde_json::from_slice(&json).expect("a request is an object");
+    // Only the fields that a patch names are parsed, which spares the conversation.
+    let mut patched = Map::new();
+    for name in patches.iter().flat_map(Map::keys) {
+        if let Some(value) = fields.remove(name) {
+            let value = serde_json::from_str(value.get()).unwrap_or_default();
+            patched.insert(name.clone(), value);
+        }
+    }
     for patch in patches {
-        merge(&mut fields, patch);
+        merge(&mut patched, patch);
+    }
+    let patched = Vec::from_iter(patched.iter().map(|(name, value)| (name, to_raw(value))));
+    for (name, value) in &patched {
+        fields.insert((*name).clone(), value);
     }
     // A patch may have turned streaming off, and servers refuse these options without it.
-    if fields.get("stream") != Some(&Value::Bool(true)) {
+    if fields
+        .get("stream")
+        .is_none_or(|stream| stream.get() != "true")
+    {
         fields.remove("stream_options");
     }
     let mut ordered = Vec::from_iter(fields);
     ordered.sort_by_key(|(name, _)| position(name));
-    serde_json::Serializer::new(&mut json)
+    let mut merged = Vec::with_capacity(json.len());
+    serde_json::Serializer::new(&mut merged)
         .collect_map(ordered)
         .expect("JSON values serialize");
-    json
+    merged
 }
 
 pub(super) fn write_json(buffer: &mut Vec<u8>, part: &impl Serialize) {

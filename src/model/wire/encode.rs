@@ -5,16 +5,20 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::failure::Failure;
 use super::format::Format;
+use super::function_tool::FunctionTool;
 use super::history::{Entry, History, UserPart, wire_name};
 use super::keys::Renames;
+use super::preamble::{Preamble, PreambleCache};
 use super::quirk::Quirk;
 use super::target::{Extras, Target};
+use super::text::to_raw;
 use super::{anthropic, chat, ollama, responses};
 use crate::Block;
-use crate::model::request::{Reply, Request, ToolChoice};
+use crate::model::request::{Reply, Request, ToolChoice, ToolSpec};
 
 /// A request's body, and what must be remembered of it until the reply comes.
 pub(crate) struct Encoded {
@@ -29,7 +33,11 @@ pub(crate) struct Encoded {
     prefix: Option<String>,
 }
 
-pub(crate) fn encode<'a>(request: &'a Request, target: Target<'a>) -> Result<Encoded, Failure> {
+pub(crate) fn encode<'a>(
+    request: &'a Request,
+    target: Target<'a>,
+    cache: &PreambleCache,
+) -> Result<Encoded, Failure> {
     let mut request = Cow::Borrowed(request);
     let renames = if target.format == Format::Anthropic || target.model.contains("claude") {
         Renames::of(&request.tools)
@@ -53,11 +61,12 @@ pub(crate) fn encode<'a>(request: &'a Request, target: Target<'a>) -> Result<Enc
     }
     let schema = enforced_schema(request, target);
     let schema = schema.as_ref();
+    let preamble = Preamble::of(request, cache, |tools| declare(tools, target.format));
     let body = match target.format {
-        Format::Chat => chat::encode(request, target, entries, schema),
-        Format::Responses => responses::encode(request, target, entries, schema),
-        Format::Ollama => ollama::encode(request, target, entries, schema),
-        Format::Anthropic => anthropic::encode(request, target, entries, schema),
+        Format::Chat => chat::encode(request, target, &preamble, entries, schema),
+        Format::Responses => responses::encode(request, target, &preamble, entries, schema),
+        Format::Ollama => ollama::encode(request, target, &preamble, entries, schema),
+        Format::Anthropic => anthropic::encode(request, target, &preamble, entries, schema),
     };
     Ok(Encoded {
         body: body.json.into(),
@@ -94,6 +103,15 @@ impl Encoded {
                 _ => {}
             }
         }
+    }
+}
+
+fn declare(tools: &[ToolSpec], format: Format) -> Box<RawValue> {
+    let tools = tools.iter();
+    match format {
+        Format::Chat | Format::Ollama => to_raw(&Vec::from_iter(tools.map(FunctionTool::from))),
+        Format::Responses => to_raw(&Vec::from_iter(tools.map(responses::tool))),
+        Format::Anthropic => to_raw(&Vec::from_iter(tools.map(anthropic::tool))),
     }
 }
 

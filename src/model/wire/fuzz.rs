@@ -67,7 +67,8 @@ pub fn check(format: Format, bytes: &[u8]) {
     let Ok(mut reply) = whole else { return };
 
     let mut request = Request::new("a", "", "Hello.");
-    let first = encode(&request, target(format)).expect("a prompt can be sent");
+    let first =
+        encode(&request, target(format), &Default::default()).expect("a prompt can be sent");
     first.complete_reply("o", &mut reply);
     let reply = Message::new(Role::Assistant, None, reply.content);
     let result = Block::Result(ToolResult {
@@ -84,7 +85,8 @@ pub fn check(format: Format, bytes: &[u8]) {
         Format::Anthropic,
         Format::Ollama,
     ] {
-        let second = encode(&request, target(format)).expect("any history can be sent");
+        let second =
+            encode(&request, target(format), &Default::default()).expect("any history can be sent");
         assert!(
             serde_json::from_slice::<serde::de::IgnoredAny>(&second.body).is_ok(),
             "the request is JSON"

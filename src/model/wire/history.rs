@@ -7,15 +7,17 @@ use std::borrow::Cow;
 
 use ahash::HashSet;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::failure::Failure;
 use super::format::Format;
 use super::quirk::Quirk;
 use super::target::{Extras, Target};
+use super::text::{Text, is_worth_keeping, to_raw};
 use crate::model::attachments::{Importance, importance, placeholder};
 use crate::model::request::{Request, ToolSpec};
 use crate::turn::parse_arguments;
-use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall};
+use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall, ToolResult};
 
 pub(super) struct History<'a> {
     /// The first entry is the user's, and none is empty. The last is the assistant's only if the
@@ -32,25 +34,25 @@ pub(super) enum Entry<'a> {
 }
 
 pub(super) enum UserPart<'a> {
-    Text(Cow<'a, str>),
+    Text(Text<'a>),
     File(&'a Attachment),
 }
 
 pub(super) enum AssistantPart<'a> {
-    Text(Cow<'a, str>),
+    Text(Text<'a>),
     Call {
-        id: String,
+        id: Cow<'a, str>,
         name: Cow<'a, str>,
         /// Always a JSON object.
-        arguments: &'a str,
+        arguments: Text<'a>,
     },
     /// Data that came from the target's own provider and model.
     Opaque(&'a Value),
 }
 
 pub(super) struct ToolOutput<'a> {
-    pub(super) call_id: String,
-    pub(super) text: Cow<'a, str>,
+    pub(super) call_id: Cow<'a, str>,
+    pub(super) text: Text<'a>,
     pub(super) is_error: bool,
     pub(super) files: Vec<&'a Attachment>,
 }
@@ -62,9 +64,9 @@ struct Builder<'a> {
     /// Whether calls and results are written as text. Anthropic is reported to refuse calls in a
     /// request that has no tools.
     calls_as_text: bool,
-    used_ids: HashSet<String>,
+    used_ids: HashSet<Cow<'a, str>>,
     /// The ids of the last reply's calls, for their results. With `calls_as_text`, their names.
-    pending_ids: Vec<String>,
+    pending_ids: Vec<Cow<'a, str>>,
     files: Extras,
 }
 
@@ -109,10 +111,10 @@ impl<'a> Builder<'a> {
         importance: Importance,
     ) -> Result<Option<Entry<'a>>, Failure> {
         let mut parts = Vec::new();
-        for block in message.content() {
+        for (block, json) in message.blocks_with_json(serialize) {
             match block {
                 Block::Text(text) if !text.trim().is_empty() => {
-                    parts.push(UserPart::Text(text.into()));
+                    parts.push(UserPart::Text(Text::new(text, json)));
                 }
                 Block::Attachment(file) => parts.push(self.file(file, importance)?),
                 _ => {}
@@ -156,12 +158,12 @@ impl<'a> Builder<'a> {
         let keeps_reasoning =
             self.target.allowed.reasoning && self.position >= self.target.left_out.reasoning;
         let mut parts = Vec::new();
-        for block in message.content() {
+        for (block, json) in message.blocks_with_json(serialize) {
             match block {
                 Block::Text(text) if !text.trim().is_empty() => {
-                    parts.push(AssistantPart::Text(text.into()));
+                    parts.push(AssistantPart::Text(Text::new(text, json)));
                 }
-                Block::Call(call) => parts.push(self.call(call)),
+                Block::Call(call) => parts.push(self.call(call, json)),
                 Block::Opaque { provider, data }
                     if provider == self.target.origin && keeps_reasoning =>
                 {
@@ -176,14 +178,16 @@ impl<'a> Builder<'a> {
     }
 
     /// Replaces an invalid name, id or arguments, or servers would refuse the thread from then on.
-    fn call(&mut self, call: &'a ToolCall) -> AssistantPart<'a> {
+    fn call(&mut self, call: &'a ToolCall, json: Option<&'a RawValue>) -> AssistantPart<'a> {
         let name = wire_name(&call.tool);
-        let is_object = call.arguments.trim_start().starts_with('{')
-            && parse_arguments(&call.arguments).is_ok();
-        let arguments = if is_object { &call.arguments } else { "{}" };
+        let arguments = match json {
+            Some(_) => Text::new(&call.arguments, json),
+            None => "{}".into(),
+        };
         if self.calls_as_text {
-            self.pending_ids.push(name.to_string());
-            return AssistantPart::Text(format!("[Called {name} with {arguments}]").into());
+            let text = format!("[Called {name} with {}]", &*arguments);
+            self.pending_ids.push(name);
+            return AssistantPart::Text(text.into());
         }
         let id = self.unique_id(&call.provider_id);
         self.pending_ids.push(id.clone());
@@ -195,18 +199,18 @@ impl<'a> Builder<'a> {
     }
 
     /// The provider's own id if the target accepts it and it is new, or else a numbered one.
-    fn unique_id(&mut self, provider_id: &str) -> String {
+    fn unique_id(&mut self, provider_id: &'a str) -> Cow<'a, str> {
         let is_legal = if self.target.quirks.has(Quirk::ShortCallIds) {
             provider_id.len() == 9 && provider_id.bytes().all(|byte| byte.is_ascii_alphanumeric())
         } else {
             provider_id.len() <= 40 && ToolSpec::is_legal_name(provider_id)
         };
-        if is_legal && self.used_ids.insert(provider_id.to_owned()) {
-            return provider_id.to_owned();
+        if is_legal && self.used_ids.insert(provider_id.into()) {
+            return provider_id.into();
         }
         let mut number = self.used_ids.len();
         loop {
-            let id = format!("c{number:08}");
+            let id = Cow::from(format!("c{number:08}"));
             if self.used_ids.insert(id.clone()) {
                 return id;
             }
@@ -220,10 +224,15 @@ impl<'a> Builder<'a> {
         importance: Importance,
     ) -> Result<Option<Entry<'a>>, Failure> {
         let mut outputs = Vec::new();
-        for (result, call_id) in message.results().zip(std::mem::take(&mut self.pending_ids)) {
+        let blocks = message.blocks_with_json(serialize);
+        let results = blocks.filter_map(|(block, json)| match block {
+            Block::Result(result) => Some((result, json)),
+            _ => None,
+        });
+        for ((result, json), call_id) in results.zip(std::mem::take(&mut self.pending_ids)) {
             let mut output = ToolOutput {
                 call_id,
-                text: result.text.as_str().into(),
+                text: Text::new(&result.text, json),
                 is_error: result.is_error,
                 files: Vec::new(),
             };
@@ -246,6 +255,21 @@ impl<'a> Builder<'a> {
     }
 }
 
+/// A block's long text as JSON, or a call's arguments if they are an object.
+fn serialize(block: &Block) -> Option<Box<RawValue>> {
+    match block {
+        Block::Text(text) | Block::Result(ToolResult { text, .. }) => {
+            is_worth_keeping(text).then(|| to_raw(text))
+        }
+        Block::Call(ToolCall { arguments, .. }) => {
+            let is_object =
+                arguments.trim_start().starts_with('{') && parse_arguments(arguments).is_ok();
+            is_object.then(|| to_raw(arguments))
+        }
+        _ => None,
+    }
+}
+
 impl AssistantPart<'_> {
     pub(super) fn is_opaque(&self) -> bool {
         matches!(self, Self::Opaque(_))
@@ -254,10 +278,10 @@ impl AssistantPart<'_> {
 
 impl<'a> ToolOutput<'a> {
     /// Takes the text, with a prefix if the call failed, for a format that has no flag for that.
-    pub(super) fn take_flagged_text(&mut self) -> Cow<'a, str> {
+    pub(super) fn take_flagged_text(&mut self) -> Text<'a> {
         let text = std::mem::take(&mut self.text);
         if self.is_error {
-            format!("Error: {text}").into()
+            format!("Error: {}", &*text).into()
         } else {
             text
         }
@@ -276,7 +300,7 @@ impl<'a> ToolOutput<'a> {
 
     fn into_user_parts(mut self) -> impl Iterator<Item = UserPart<'a>> {
         let text = self.take_flagged_text();
-        let text = UserPart::Text(format!("[Result of {}]\n{text}", self.call_id).into());
+        let text = UserPart::Text(format!("[Result of {}]\n{}", self.call_id, &*text).into());
         std::iter::once(text).chain(self.files.into_iter().map(UserPart::File))
     }
 }

@@ -1,7 +1,8 @@
 //! The four wire formats. Nothing here knows of addresses, keys or retries.
 //!
 //! To send, [`encode`] turns a request into a `History` that every provider accepts, and the
-//! format's `encode.rs` fills the structs of its `request.rs` from that.
+//! format's `encode.rs` fills the structs of its `request.rs` from that. What is sent again and again
+//! is serialized once: a message's texts (`text.rs`), and the instructions and tools (`preamble.rs`).
 //!
 //! To receive, [`read`] splits the bytes into a whole reply or into events, and the format's
 //! `decode.rs` assembles a reply from the structs of its `reply.rs`.
@@ -28,6 +29,7 @@ mod lines;
 mod markup;
 mod ollama;
 mod overflow;
+mod preamble;
 mod quirk;
 mod read;
 mod responses;
@@ -35,6 +37,7 @@ mod surrogates;
 mod target;
 #[cfg(test)]
 mod tests;
+mod text;
 mod value;
 
 pub(super) use anthropic::MODEST_CAP;
@@ -46,6 +49,7 @@ pub(super) use failure::{Failure, provider_error};
 pub(super) use format::ANTHROPIC_VERSION;
 pub use format::Format;
 pub(super) use markup::{filter_markup, resolve_markup};
+pub(super) use preamble::PreambleCache;
 pub use quirk::Quirk;
 pub(super) use quirk::Quirks;
 pub(super) use read::{ReadLimits, error_body, read, read_json};

@@ -214,7 +214,7 @@ fn the_prefix_of_an_anthropic_request_has_the_hash_that_stored_threads_hold() {
 
     let mut reply = Reply::default();
     reply.content.push(opaque(json!({})));
-    encode(&request, target(Format::Anthropic))
+    encode(&request, target(Format::Anthropic), &Default::default())
         .unwrap()
         .complete_reply("o", &mut reply);
 

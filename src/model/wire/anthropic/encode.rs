@@ -8,14 +8,16 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::request::{
-    CacheControl, Choice, ContentBlock, Message, MessagesRequest, OutputConfig, OutputFormat,
-    Preamble, ResultContent, Source, SystemBlock, Thinking, Tool,
+    CacheControl, Choice, ContentBlock, HashedPreamble, Message, MessagesRequest, OutputConfig,
+    OutputFormat, ResultContent, Source, SystemBlock, Thinking, Tool,
 };
 use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
 use crate::model::wire::body::{Body, to_json, write_json};
 use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
+use crate::model::wire::preamble::Preamble;
 use crate::model::wire::quirk::Quirk;
 use crate::model::wire::target::{Settings, Target};
+use crate::model::wire::text::to_raw;
 use crate::util::hexadecimal;
 
 /// The format requires a cap. This one, for a model of which nothing is known, leaves room to think
@@ -28,14 +30,15 @@ const MAX_UNSTREAMED_TOKENS: u32 = 21_000;
 pub(crate) fn encode<'a>(
     request: &'a Request,
     target: Target<'a>,
+    preamble: &'a Preamble<'a>,
     entries: Vec<Entry<'a>>,
     schema: Option<&'a Value>,
 ) -> Body {
-    let tools: Vec<_> = request.tools.iter().map(tool).collect();
+    let no_tools = to_raw(&[(); 0]);
     let mut builder = MessagesBuilder::default();
-    builder.hash.add(&Preamble {
-        system: &request.instructions,
-        tools: &tools,
+    builder.hash.add(&HashedPreamble {
+        system: preamble.instructions(),
+        tools: preamble.tools().unwrap_or(&no_tools),
     });
     let is_paused = matches!(entries.last(), Some(Entry::Assistant(_)));
     for entry in entries {
@@ -58,7 +61,7 @@ pub(crate) fn encode<'a>(
     // an agent's threads share its instructions.
     let is_cached = !target.quirks.has(Quirk::NoPromptCache);
     let cache_control = is_cached.then_some(CacheControl::Ephemeral);
-    let system = request.system_prompt().map(|text| SystemBlock {
+    let system = preamble.system_prompt().map(|text| SystemBlock {
         text,
         cache_control,
     });
@@ -69,7 +72,7 @@ pub(crate) fn encode<'a>(
     let body = MessagesRequest {
         model: target.model,
         system: system.map(|block| [block]),
-        tools,
+        tools: preamble.tools(),
         messages: builder.messages,
         stream: target.stream || max_tokens > MAX_UNSTREAMED_TOKENS,
         temperature: target.settings.temperature,
@@ -151,7 +154,7 @@ impl<'a> MessagesBuilder<'a> {
                     name,
                     arguments,
                 } => {
-                    let input = serde_json::from_str(arguments).unwrap_or_default();
+                    let input = serde_json::from_str(&arguments).unwrap_or_default();
                     blocks.push(ContentBlock::ToolUse { id, name, input });
                 }
                 AssistantPart::Opaque(data) if data["prefix"] == self.last_reply_prefix => {
@@ -211,7 +214,7 @@ fn result_block(output: ToolOutput<'_>) -> ContentBlock<'_> {
     }
 }
 
-fn tool(tool: &ToolSpec) -> Tool<'_> {
+pub(in crate::model::wire) fn tool(tool: &ToolSpec) -> Tool<'_> {
     Tool {
         name: wire_name(&tool.name),
         description: &tool.description,

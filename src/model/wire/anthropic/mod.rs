@@ -8,3 +8,4 @@ mod request;
 pub(super) use decode::AnthropicDecoder;
 pub(crate) use encode::MODEST_CAP;
 pub(super) use encode::encode;
+pub(super) use encode::tool;

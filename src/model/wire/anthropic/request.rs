@@ -1,22 +1,24 @@
 //! The JSON of a request.
 //!
-//! Stored thinking holds a hash of the serialized [`Preamble`] and [`ContentBlock`]s before it.
+//! Stored thinking holds a hash of the serialized [`HashedPreamble`] and [`ContentBlock`]s before it.
 //! If their bytes change, even in the order of fields, stored threads lose their thinking.
 
 use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::model::wire::body::is_false;
+use crate::model::wire::text::Text;
 
 #[derive(Serialize)]
 pub(super) struct MessagesRequest<'a> {
     pub(super) model: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) system: Option<[SystemBlock<'a>; 1]>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) tools: Vec<Tool<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) tools: Option<&'a RawValue>,
     pub(super) messages: Vec<Message<'a>>,
     #[serde(skip_serializing_if = "is_false")]
     pub(super) stream: bool,
@@ -35,15 +37,15 @@ pub(super) struct MessagesRequest<'a> {
 
 /// What precedes the messages. It is hashed, and never sent.
 #[derive(Serialize)]
-pub(super) struct Preamble<'a> {
-    pub(super) system: &'a str,
-    pub(super) tools: &'a [Tool<'a>],
+pub(super) struct HashedPreamble<'a> {
+    pub(super) system: Text<'a>,
+    pub(super) tools: &'a RawValue,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "text")]
 pub(super) struct SystemBlock<'a> {
-    pub(super) text: &'a str,
+    pub(super) text: Text<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) cache_control: Option<CacheControl>,
 }
@@ -55,7 +57,7 @@ pub(super) enum CacheControl {
 }
 
 #[derive(Serialize)]
-pub(super) struct Tool<'a> {
+pub(in crate::model::wire) struct Tool<'a> {
     pub(super) name: Cow<'a, str>,
     pub(super) description: &'a str,
     #[serde(skip_serializing_if = "Value::is_null")]
@@ -72,7 +74,7 @@ pub(super) struct Message<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum ContentBlock<'a> {
     Text {
-        text: Cow<'a, str>,
+        text: Text<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         citations: Option<&'a Value>,
     },
@@ -83,12 +85,12 @@ pub(super) enum ContentBlock<'a> {
         source: Source<'a>,
     },
     ToolUse {
-        id: String,
+        id: Cow<'a, str>,
         name: Cow<'a, str>,
         input: Value,
     },
     ToolResult {
-        tool_use_id: String,
+        tool_use_id: Cow<'a, str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         content: Option<ResultContent<'a>>,
         #[serde(skip_serializing_if = "is_false")]
@@ -109,7 +111,7 @@ pub(super) struct Source<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum ResultContent<'a> {
-    Text(Cow<'a, str>),
+    Text(Text<'a>),
     Blocks(Vec<ContentBlock<'a>>),
 }
 

@@ -1,6 +1,5 @@
 //! Builds a request.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
@@ -14,8 +13,10 @@ use crate::model::request::{Effort, Request, ToolChoice};
 use crate::model::wire::body::{Body, to_json};
 use crate::model::wire::choice::Choice;
 use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart};
+use crate::model::wire::preamble::Preamble;
 use crate::model::wire::quirk::{Quirk, Quirks};
 use crate::model::wire::target::Target;
+use crate::model::wire::text::Text;
 
 /// What Gemini accepts in place of a signature, on a call that it did not make.
 static NO_SIGNATURE: LazyLock<Value> =
@@ -24,6 +25,7 @@ static NO_SIGNATURE: LazyLock<Value> =
 pub(crate) fn encode<'a>(
     request: &'a Request,
     target: Target<'a>,
+    preamble: &'a Preamble<'a>,
     entries: Vec<Entry<'a>>,
     schema: Option<&'a Value>,
 ) -> Body {
@@ -34,7 +36,7 @@ pub(crate) fn encode<'a>(
         user_parts: Vec::new(),
         has_reasoning: false,
     };
-    if let Some(content) = request.system_prompt() {
+    if let Some(content) = preamble.system_prompt() {
         builder.messages.push(Message::System { content });
     }
     for entry in entries {
@@ -48,7 +50,7 @@ pub(crate) fn encode<'a>(
 
     let mut body = ChatRequest {
         model: target.model,
-        tools: request.tools.iter().map(Into::into).collect(),
+        tools: preamble.tools(),
         messages: builder.messages,
         stream: target.stream,
         temperature: target.settings.temperature,
@@ -185,15 +187,15 @@ impl<'a> MessagesBuilder<'a> {
 
     /// Where roles must alternate, removes a last message that is only the assistant's text, and
     /// returns that text for the next message to begin with.
-    fn take_text_to_merge(&mut self) -> Cow<'a, str> {
+    fn take_text_to_merge(&mut self) -> Text<'a> {
         if self.quirks.has(Quirk::AlternatingRoles)
             && let Some(Message::Assistant(last)) = self.messages.last()
             && last.tool_calls.is_empty()
         {
             let text = match &last.content {
-                Some(Content::Text(text)) => text.as_ref(),
+                Some(Content::Text(text)) => &**text,
                 Some(Content::Parts(parts)) => match parts.last() {
-                    Some(ContentPart::Text { text }) => text.as_ref(),
+                    Some(ContentPart::Text { text }) => &**text,
                     _ => "",
                 },
                 None => "",
@@ -229,7 +231,7 @@ fn content(mut parts: Vec<UserPart<'_>>, quirks: Quirks) -> Content<'_> {
     let texts: Option<Vec<&str>> = parts
         .iter()
         .map(|part| match part {
-            UserPart::Text(text) => Some(text.as_ref()),
+            UserPart::Text(text) => Some(&**text),
             UserPart::File(_) => None,
         })
         .collect();

@@ -4,16 +4,17 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::model::wire::body::is_false;
 use crate::model::wire::choice::Choice;
-use crate::model::wire::function_tool::FunctionTool;
+use crate::model::wire::text::Text;
 
 #[derive(Serialize)]
 pub(super) struct ChatRequest<'a> {
     pub(super) model: &'a str,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) tools: Vec<FunctionTool<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) tools: Option<&'a RawValue>,
     pub(super) messages: Vec<Message<'a>>,
     #[serde(skip_serializing_if = "is_false")]
     pub(super) stream: bool,
@@ -48,22 +49,22 @@ pub(super) enum CacheControl {
 #[serde(tag = "role", rename_all = "snake_case")]
 pub(super) enum Message<'a> {
     System {
-        content: &'a str,
+        content: Text<'a>,
     },
     User {
         content: Content<'a>,
     },
     Assistant(AssistantMessage<'a>),
     Tool {
-        content: Cow<'a, str>,
-        tool_call_id: String,
+        content: Text<'a>,
+        tool_call_id: Cow<'a, str>,
     },
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum Content<'a> {
-    Text(Cow<'a, str>),
+    Text(Text<'a>),
     Parts(Vec<ContentPart<'a>>),
 }
 
@@ -71,7 +72,7 @@ pub(super) enum Content<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum ContentPart<'a> {
     Text {
-        text: Cow<'a, str>,
+        text: Text<'a>,
     },
     ImageUrl {
         image_url: ImageUrl,
@@ -119,7 +120,7 @@ pub(super) struct AssistantMessage<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
 pub(super) struct Call<'a> {
-    pub(super) id: String,
+    pub(super) id: Cow<'a, str>,
     pub(super) function: FunctionCall<'a>,
     /// Where Gemini puts its thought signature.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -129,7 +130,7 @@ pub(super) struct Call<'a> {
 #[derive(Serialize)]
 pub(super) struct FunctionCall<'a> {
     pub(super) name: Cow<'a, str>,
-    pub(super) arguments: &'a str,
+    pub(super) arguments: Text<'a>,
 }
 
 #[derive(Serialize)]

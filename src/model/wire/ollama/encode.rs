@@ -6,22 +6,24 @@ use serde_json::Value;
 
 use super::fields::{think, translate};
 use super::request::{Call, ChatRequest, FunctionCall, Message, Options};
-use crate::model::request::{Request, ToolChoice, ToolSpec};
+use crate::model::request::{Request, ToolChoice};
 use crate::model::wire::body::{Body, to_json};
 use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart};
+use crate::model::wire::preamble::Preamble;
 use crate::model::wire::target::Target;
 
 pub(crate) fn encode<'a>(
     request: &'a Request,
     target: Target<'a>,
+    preamble: &'a Preamble<'a>,
     entries: Vec<Entry<'a>>,
     schema: Option<&'a Value>,
 ) -> Body {
     let mut messages = Vec::with_capacity(entries.len() + 1);
-    if let Some(instructions) = request.system_prompt() {
+    if let Some(instructions) = preamble.system_prompt() {
         messages.push(Message {
             role: "system",
-            content: instructions.into(),
+            content: instructions,
             ..Message::default()
         });
     }
@@ -35,7 +37,10 @@ pub(crate) fn encode<'a>(
     let has_reasoning = messages.iter().any(|message| message.thinking.is_some());
     let body = ChatRequest {
         model: target.model,
-        tools: offered(request).iter().map(Into::into).collect(),
+        // The format has no tool choice, so a model that may call no tool is offered none.
+        tools: preamble
+            .tools()
+            .filter(|_| request.tool_choice != ToolChoice::None),
         messages,
         stream: target.stream,
         truncate: false,
@@ -53,14 +58,6 @@ pub(crate) fn encode<'a>(
         json: to_json(&body, &patches),
         has_reasoning,
         prefix: None,
-    }
-}
-
-/// The format has no tool choice, so a model that may call no tool is offered none.
-fn offered(request: &Request) -> &[ToolSpec] {
-    match request.tool_choice {
-        ToolChoice::None => &[],
-        _ => &request.tools,
     }
 }
 
@@ -92,7 +89,7 @@ fn assistant(parts: Vec<AssistantPart<'_>>) -> Message<'_> {
                 name,
                 arguments,
             } => {
-                let arguments = serde_json::from_str(arguments).ok();
+                let arguments = serde_json::from_str(&arguments).ok();
                 let function = FunctionCall { name, arguments };
                 message.tool_calls.push(Call { id, function });
             }

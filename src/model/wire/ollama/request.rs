@@ -6,13 +6,13 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::model::wire::function_tool::FunctionTool;
+use crate::model::wire::text::Text;
 
 #[derive(Serialize)]
 pub(super) struct ChatRequest<'a> {
     pub(super) model: &'a str,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) tools: Vec<FunctionTool<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) tools: Option<&'a RawValue>,
     pub(super) messages: Vec<Message<'a>>,
     /// Always sent, since the default is true.
     pub(super) stream: bool,
@@ -42,7 +42,7 @@ pub(super) struct Options {
 #[derive(Default, Serialize)]
 pub(super) struct Message<'a> {
     pub(super) role: &'static str,
-    pub(super) content: Cow<'a, str>,
+    pub(super) content: Text<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) thinking: Option<&'a str>,
     /// In base64.
@@ -53,12 +53,12 @@ pub(super) struct Message<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) tool_name: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) tool_call_id: Option<String>,
+    pub(super) tool_call_id: Option<Cow<'a, str>>,
 }
 
 #[derive(Serialize)]
 pub(super) struct Call<'a> {
-    pub(super) id: String,
+    pub(super) id: Cow<'a, str>,
     pub(super) function: FunctionCall<'a>,
 }
 
@@ -66,5 +66,5 @@ pub(super) struct Call<'a> {
 pub(super) struct FunctionCall<'a> {
     pub(super) name: Cow<'a, str>,
     /// An object, where the other formats have a string.
-    pub(super) arguments: Option<&'a RawValue>,
+    pub(super) arguments: Option<Box<RawValue>>,
 }

@@ -12,20 +12,22 @@ use crate::model::request::{Effort, Request, ToolChoice, ToolSpec};
 use crate::model::wire::body::{Body, to_json};
 use crate::model::wire::choice::Choice;
 use crate::model::wire::history::{AssistantPart, Entry, ToolOutput, UserPart, wire_name};
+use crate::model::wire::preamble::Preamble;
 use crate::model::wire::target::Target;
 
 pub(crate) fn encode<'a>(
     request: &'a Request,
     target: Target<'a>,
+    preamble: &'a Preamble<'a>,
     entries: Vec<Entry<'a>>,
     schema: Option<&'a Value>,
 ) -> Body {
     let mut input = Vec::with_capacity(entries.len() + 1);
-    let mut instructions = request.system_prompt();
+    let mut instructions = preamble.system_prompt();
     if let Some(text) = instructions.take_if(|_| target.settings.instructions_as_input) {
         input.push(InputItem::Message {
             role: "developer",
-            content: Content::Text(text.into()),
+            content: Content::Text(text),
             phase: None,
         });
     }
@@ -49,7 +51,7 @@ pub(crate) fn encode<'a>(
     let body = ResponsesRequest {
         model: target.model,
         instructions,
-        tools: request.tools.iter().map(tool).collect(),
+        tools: preamble.tools(),
         input,
         stream: target.stream,
         temperature: target.settings.temperature,
@@ -144,7 +146,7 @@ fn content_part(part: UserPart<'_>) -> ContentPart<'_> {
     }
 }
 
-fn tool(tool: &ToolSpec) -> Tool<'_> {
+pub(in crate::model::wire) fn tool(tool: &ToolSpec) -> Tool<'_> {
     Tool {
         name: wire_name(&tool.name),
         description: &tool.description,

@@ -8,3 +8,4 @@ mod request;
 
 pub(super) use decode::ResponsesDecoder;
 pub(super) use encode::encode;
+pub(super) use encode::tool;

@@ -4,17 +4,19 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::model::wire::body::is_false;
 use crate::model::wire::choice::Choice;
+use crate::model::wire::text::Text;
 
 #[derive(Serialize)]
 pub(super) struct ResponsesRequest<'a> {
     pub(super) model: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) instructions: Option<&'a str>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) tools: Vec<Tool<'a>>,
+    pub(super) instructions: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) tools: Option<&'a RawValue>,
     pub(super) input: Vec<InputItem<'a>>,
     #[serde(skip_serializing_if = "is_false")]
     pub(super) stream: bool,
@@ -35,7 +37,7 @@ pub(super) struct ResponsesRequest<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-pub(super) struct Tool<'a> {
+pub(in crate::model::wire) struct Tool<'a> {
     pub(super) name: Cow<'a, str>,
     pub(super) description: &'a str,
     #[serde(skip_serializing_if = "Value::is_null")]
@@ -53,12 +55,12 @@ pub(super) enum InputItem<'a> {
         phase: Option<&'a str>,
     },
     FunctionCall {
-        call_id: String,
+        call_id: Cow<'a, str>,
         name: Cow<'a, str>,
-        arguments: &'a str,
+        arguments: Text<'a>,
     },
     FunctionCallOutput {
-        call_id: String,
+        call_id: Cow<'a, str>,
         output: Content<'a>,
     },
     /// An earlier reply's reasoning or search, as it came.
@@ -69,7 +71,7 @@ pub(super) enum InputItem<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum Content<'a> {
-    Text(Cow<'a, str>),
+    Text(Text<'a>),
     Parts(Vec<ContentPart<'a>>),
 }
 
@@ -77,7 +79,7 @@ pub(super) enum Content<'a> {
 #[serde(tag = "type")]
 pub(super) enum ContentPart<'a> {
     #[serde(rename = "input_text")]
-    Text { text: Cow<'a, str> },
+    Text { text: Text<'a> },
     #[serde(rename = "input_image")]
     Image {
         image_url: String,
