@@ -8,6 +8,7 @@ use greenroom::team::Team;
 use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
+use super::bench::BenchArgs;
 use super::schedules::SchedulesCommand;
 use super::serve::ServeOptions;
 use super::store::{DEFAULT_STORE, StoreCommand, StoreLocation};
@@ -143,6 +144,8 @@ pub(super) enum Command {
         #[arg(long, value_name = "ID")]
         user: Option<String>,
     },
+    /// Ask a team one thing many times, and print what that takes and costs
+    Bench(BenchArgs),
     /// Check a team file, without calling a model
     Check {
         /// The team file
@@ -274,6 +277,7 @@ impl Command {
                 | Self::Waits { .. }
                 | Self::Serve { .. }
                 | Self::Mcp { .. }
+                | Self::Bench(_)
                 | Self::Approvals { .. }
                 | Self::Threads { .. }
                 | Self::Schedules { .. }
@@ -316,6 +320,6 @@ impl AskArgs {
     }
 }
 
-fn json(text: &str) -> serde_json::Result<Value> {
+pub(super) fn json(text: &str) -> serde_json::Result<Value> {
     serde_json::from_str(text)
 }

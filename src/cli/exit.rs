@@ -42,6 +42,10 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    pub(super) fn new(exit: Exit, message: String) -> Self {
+        Self { exit, message }
+    }
+
     pub(super) fn usage(message: impl ToString) -> Self {
         Self {
             exit: Exit::Usage,

@@ -1,6 +1,8 @@
 //! Reads the command line, does what it says, and turns the result into an exit code.
 
 mod args;
+mod bench;
+mod bench_report;
 mod chat;
 mod check;
 mod dotenv;
@@ -23,6 +25,7 @@ mod serve;
 mod session;
 mod shell;
 mod show;
+mod stopwatch;
 mod store;
 mod terminal;
 mod threads;
@@ -148,6 +151,7 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Schedules { command } => schedules::schedules(command).await,
         Command::Store { command } => store::store(command).await,
         Command::Serve { team, options } => serve::serve(&team, options).await,
+        Command::Bench(args) => bench::bench(args).await,
         Command::Mcp { team, user } => mcp::serve(&team, user).await,
         Command::Check { team, connect } => check::check(&team, connect).await,
         Command::Graph { team } => answer(Team::load(team)?.mermaid()),

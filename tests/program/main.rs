@@ -1,11 +1,14 @@
 //! The real program, against a server that the tests run.
 
 mod bad_input;
+mod bench;
 mod commands;
 #[cfg(unix)]
 mod crashes;
 #[cfg(feature = "local")]
 mod embedded;
+#[cfg(target_os = "linux")]
+mod https;
 mod installed;
 #[cfg(all(feature = "postgres", unix))]
 mod nodes;
