@@ -6,24 +6,31 @@
 mod common;
 
 use common::peer::{
-    API_KEY, Args, COORDINATOR_PROMPT, EXPERT_PROMPT, MODEL, Result, TASK, TOOL_DESCRIPTION,
-    measure,
+    API_KEY, Args, COORDINATOR_PROMPT, DOCUMENT_DESCRIPTION, DOCUMENT_TOOL, EXPERT_PROMPT, MODEL,
+    Result, TASK, TOOL_DESCRIPTION, document, measure,
 };
 use greenroom::model::{Format, Provider};
 use greenroom::store::Sqlite;
-use greenroom::{Agent, Limits, Runtime};
+use greenroom::telemetry::Otlp;
+use greenroom::{Agent, Limits, Runtime, Tool, ToolError};
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse()?;
+    let otlp = args.trace.then(|| Otlp::install("bench")).transpose()?;
     let expert = |number| {
         Agent::new(format!("expert_{number}"))
             .description(TOOL_DESCRIPTION)
             .instructions(EXPERT_PROMPT)
     };
-    let coordinator = Agent::new("coordinator")
+    let mut coordinator = Agent::new("coordinator")
         .instructions(COORDINATOR_PROMPT)
         .subagents((0..args.experts).map(expert));
+    if args.turns > 1 {
+        let document = document();
+        let read = move || std::future::ready(Ok::<_, ToolError>(document.clone()));
+        coordinator = coordinator.tool(Tool::new(DOCUMENT_TOOL, DOCUMENT_DESCRIPTION, read));
+    }
 
     // The other peers have no limit on calls in flight either.
     let model = Provider::new(Format::Chat, &args.url)?
@@ -32,7 +39,7 @@ async fn main() -> Result<()> {
         .model(MODEL);
     let mut builder = Runtime::builder(model).agent(coordinator).limits(
         Limits::default()
-            .calls_per_step(args.experts)
+            .calls_per_step(args.experts + 1)
             .model_calls(u64::MAX),
     );
     builder = match &args.store {
@@ -48,16 +55,28 @@ async fn main() -> Result<()> {
     };
     let runtime = builder.start().await?;
 
-    let (team, stream) = (runtime.clone(), args.stream);
+    let team = runtime.clone();
+    let Args { stream, turns, .. } = args;
     measure("greenroom", env!("CARGO_PKG_VERSION"), &args, move || {
-        run(team.clone(), stream)
+        run(team.clone(), stream, turns)
     })
     .await?;
     runtime.shutdown().await;
+    if let Some(otlp) = otlp {
+        // Whether the spans have arrived is for the collector to say.
+        otlp.shutdown().await.ok();
+    }
     Ok(())
 }
 
-async fn run(runtime: Runtime, stream: bool) -> Result<String> {
+async fn run(runtime: Runtime, stream: bool, turns: usize) -> Result<String> {
+    if turns > 1 {
+        let thread = runtime.new_thread();
+        for _ in 1..turns {
+            thread.ask(TASK).await?;
+        }
+        return Ok(thread.ask(TASK).await?.text);
+    }
     if !stream {
         return Ok(runtime.ask(TASK).await?.text);
     }

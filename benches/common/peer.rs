@@ -14,6 +14,10 @@ pub const TASK: &str = "Review the proposal.";
 pub const COORDINATOR_PROMPT: &str = "Ask every expert, then sum up their replies.";
 pub const EXPERT_PROMPT: &str = "You are an expert. Answer the question.";
 pub const TOOL_DESCRIPTION: &str = "Ask this expert a question.";
+/// The tool that a conversation has besides the experts.
+pub const DOCUMENT_TOOL: &str = "read_document";
+pub const DOCUMENT_DESCRIPTION: &str = "Read the proposal.";
+pub const DOCUMENT_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Args {
@@ -22,20 +26,25 @@ pub struct Args {
     pub experts: usize,
     pub runs: usize,
     pub concurrency: usize,
+    /// With more than one, a run is a conversation, and each of its turns also reads a document.
+    pub turns: usize,
     /// Whether every model call is streamed, and its text read as it comes.
     pub stream: bool,
     /// Where a peer that can keep its runs does so.
     pub store: Option<String>,
+    /// Whether a peer that can export its traces does so.
+    pub trace: bool,
 }
 
 impl Args {
     pub fn parse() -> Result<Self> {
-        const USAGE: &str = "usage: --url U [--experts N] [--runs R] [--concurrency C] [--stream \
-                             true] [--store FILE]";
+        const USAGE: &str = "usage: --url U [--experts N] [--runs R] [--concurrency C] [--turns T] \
+                             [--stream true] [--store FILE] [--trace true]";
         let mut parsed = Args {
             experts: 3,
             runs: 100,
             concurrency: 1,
+            turns: 1,
             ..Args::default()
         };
         let mut args = std::env::args().skip(1);
@@ -45,6 +54,8 @@ impl Args {
                 ("--experts", Some(v)) => parsed.experts = v.parse()?,
                 ("--runs", Some(v)) => parsed.runs = v.parse()?,
                 ("--concurrency", Some(v)) => parsed.concurrency = v.parse()?,
+                ("--turns", Some(v)) => parsed.turns = v.parse()?,
+                ("--trace", Some(v)) => parsed.trace = v.parse()?,
                 ("--stream", Some(v)) => parsed.stream = v.parse()?,
                 ("--store", Some(v)) => parsed.store = Some(v),
                 _ => return Err(USAGE.into()),
@@ -62,6 +73,17 @@ impl Args {
     }
 }
 
+/// What the document tool returns: prose, with a line break and quotes for JSON to escape.
+pub fn document() -> String {
+    let line = "The proposal asks for \"two more nodes\", and says that they pay for themselves.\n";
+    line.chars().cycle().take(DOCUMENT_BYTES).collect()
+}
+
+/// The argument schema of the document tool.
+pub fn empty_schema() -> serde_json::Value {
+    serde_json::json!({"type": "object", "properties": {}})
+}
+
 /// The argument schema of an `ask_` tool, for peers that do not make their own.
 pub fn question_schema() -> serde_json::Value {
     serde_json::json!({
@@ -77,7 +99,14 @@ where
     F: Fn() -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<String>> + Send,
 {
-    let expected = format!("Saw {0} tool results, {0} from experts.", args.experts);
+    let Args { experts, turns, .. } = args;
+    let expected = match turns {
+        1 => format!("Saw {experts} tool results, {experts} from experts."),
+        _ => format!(
+            "Saw {} tool results, {experts} from experts. {turns} documents so far.",
+            experts + 1
+        ),
+    };
     let shared = Arc::new((run, expected));
     let batch = async |runs: usize| -> Result<Vec<f64>> {
         let started = Arc::new(AtomicUsize::new(0));

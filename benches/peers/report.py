@@ -23,7 +23,9 @@ COLUMNS = [
     Column("w2-1000", "time for 1,000 experts", " ms", lambda record: record["p50_ms"]),
     Column("w3", "runs a second, 1,000 at once", "", lambda record: record["runs"] / record["wall_s"], "higher"),
     Column("w3", "memory, 1,000 at once", " MB", lambda record: record["peak_rss_mb"]),
+    Column("w4-turns", "CPU for 50 turns", " ms", lambda record: record["cpu_s"] / record["runs"] * 1e3),
 ]
+LATENCY = Column("w5-latency", "time of a run, with 20 ms for a call", " ms", lambda record: record["p50_ms"])
 
 
 def value(records: list[Record], peer: str, column: Column) -> float | str:
@@ -33,9 +35,9 @@ def value(records: list[Record], peer: str, column: Column) -> float | str:
     return errors[0] if errors else median(map(column.metric, own)) if own else "not run"
 
 
-def ratio(records: list[Record], peer: str, column: Column) -> float | str:
-    own, floor = value(records, peer, column), value(records, "floor", column)
-    return own if isinstance(own, str) else "no floor" if isinstance(floor, str) else own / floor
+def ratio(records: list[Record], peer: str, column: Column, base: str = "floor") -> float | str:
+    own, unit = value(records, peer, column), value(records, base, column)
+    return own if isinstance(own, str) else f"no {base}" if isinstance(unit, str) else own / unit
 
 
 def label(ratio: float | str) -> str:
@@ -52,13 +54,20 @@ def contents(records: list[Record]) -> tuple[list[str], list[Column]]:
 
 
 def table(records: list[Record]) -> str:
+    return ratios_to("floor", records, *contents(records))
+
+
+def tracing_table(records: list[Record]) -> str:
+    return ratios_to("greenroom", records, ["greenroom", "traced-live", "traced-dead"], [COLUMNS[0], LATENCY])
+
+
+def ratios_to(base: str, records: list[Record], peers: list[str], columns: list[Column]) -> str:
     def cell(peer: str, column: Column) -> str:
         own = value(records, peer, column)
-        if peer == "floor" and not isinstance(own, str):
+        if peer == base and not isinstance(own, str):
             return f"{own:,.0f}{column.unit}"
-        return label(ratio(records, peer, column))
+        return label(ratio(records, peer, column, base))
 
-    peers, columns = contents(records)
     versions = {record["peer"]: record["version"] for record in records if "version" in record}
     rows = [["", *(column.title for column in columns)], ["---"] * (len(columns) + 1)]
     rows += [[f"{peer} ({versions.get(peer, '?')})", *(cell(peer, column) for column in columns)] for peer in peers]
@@ -68,7 +77,7 @@ def table(records: list[Record]) -> str:
 def draw(records: list[Record], path: Path) -> None:
     """Dots, since the length of a bar means nothing on a logarithmic scale."""
     peers, columns = contents(records)
-    figure = Figure(figsize=(1.6 + 2.5 * len(columns), 1.3 + 0.33 * len(peers)), dpi=110, layout="constrained")
+    figure = Figure(figsize=(1.6 + 2.2 * len(columns), 1.3 + 0.33 * len(peers)), dpi=110, layout="constrained")
     for axes, column in zip(figure.subplots(1, len(columns), sharey=True, squeeze=False)[0], columns, strict=True):
         ratios = [ratio(records, peer, column) for peer in peers]
         for row, (peer, own) in enumerate(zip(peers, ratios, strict=True)):

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
 use greenroom::team::Team;
-use greenroom::{Error, Runtime, Status};
+use greenroom::{Error, Runtime};
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -48,7 +48,7 @@ pub(super) struct BenchArgs {
 pub(super) async fn bench(args: BenchArgs) -> Result<Exit, Failure> {
     let team = Team::load(&args.team.path)?;
     let prompt = prompt::read(args.prompt.clone()).await?;
-    let mut interrupts = Interrupts::listen();
+    let mut interrupts = Interrupts::listen().with_sigterm();
     let calls = Arc::new(CallTimes::default());
     let stop = CancellationToken::new();
     let stopwatch = Stopwatch {
@@ -103,7 +103,9 @@ impl Bench {
         let began = Instant::now();
         let cpu = ProcessTime::now();
         loop {
-            while left > 0 && running.len() < concurrency && !self.stop.is_cancelled() {
+            // A wrong key or a missing recording would fail every run alike.
+            let goes_on = !self.stop.is_cancelled() && !tally.has_only_faults();
+            while goes_on && left > 0 && running.len() < concurrency {
                 left -= 1;
                 running.spawn(self.clone().run());
             }
@@ -121,26 +123,26 @@ impl Bench {
                     self.stop.cancel();
                 }
             }
-            // A wrong key or a missing recording would fail every run alike.
-            if tally.has_only_faults() {
-                left = 0;
-            }
         }
         tally.finish(began.elapsed(), cpu.elapsed());
         Ok(tally)
     }
 
     async fn run(self: Arc<Self>) -> Result<Sample, Error> {
-        let mut ask = self.runtime.ask(&self.prompt).context(&self.args.context);
+        let thread = self.runtime.new_thread().until_idle();
+        let mut ask = thread.ask(&self.prompt).context(&self.args.context);
         if let Some(user) = &self.args.user {
             ask = ask.user(user);
         }
         let began = Instant::now();
-        let outcome = ask.await?;
+        let outcome = ask.await;
         let latency = began.elapsed();
-        // Nobody will answer it, and it must not be offered to an operator.
-        if outcome.status == Status::Waiting {
-            self.runtime.threads().delete(&outcome.thread).await?;
+        // Neither its waits nor its work must be left for an operator or a service to take up.
+        let deleted = self.runtime.threads().delete(thread.id()).await;
+        let outcome = outcome?;
+        // A run that was turned away has left no thread.
+        if !matches!(deleted, Err(Error::NotFound(_))) {
+            deleted?;
         }
         Ok(Sample {
             saved: self.calls.take_overlap(&outcome.run),

@@ -43,6 +43,7 @@ mod sent_requests;
 mod server;
 #[cfg(feature = "server")]
 mod serving;
+mod shards;
 mod simulation;
 mod skills;
 mod steering;

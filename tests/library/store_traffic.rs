@@ -144,3 +144,19 @@ async fn a_decision_among_many_starts_one_subagent_and_writes_no_more_than_among
 
     assert_eq!(many.records_written, few.records_written);
 }
+
+#[tokio::test(start_paused = true)]
+async fn siblings_share_a_write_only_if_they_end_together() {
+    for (seconds, writes) in [([1, 1, 1], 4), ([1, 2, 3], 6)] {
+        let store = Watched::default();
+        let mut model = Scripted::new().on("lead", asks(&["a", "b", "c"]));
+        for (agent, seconds) in ["a", "b", "c"].into_iter().zip(seconds) {
+            model = model.on(agent, after(seconds, "ok"));
+        }
+        let runtime = start_on(&store, &model.on("lead", "ok"), lead(&["a", "b", "c"])).await;
+
+        let ask = async { assert_eq!(runtime.thread("t").ask("go").await.unwrap().text, "ok") };
+
+        assert_eq!(store.measure(ask).await.writes, writes, "{seconds:?}");
+    }
+}

@@ -28,6 +28,7 @@ pub(crate) struct Traffic {
     pub(crate) records_read: usize,
     pub(crate) threads_read: BTreeSet<String>,
     pub(crate) records_written: usize,
+    pub(crate) writes: usize,
 }
 
 #[derive(Clone, Default)]
@@ -80,6 +81,7 @@ impl Store for Watched {
             _ => {}
         }
         self.state().traffic.records_written += batch.records.len();
+        self.state().traffic.writes += 1;
         self.inner.append(batch).await
     }
 

@@ -9,6 +9,7 @@ import json
 import os
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,21 +36,32 @@ Http = DefaultAioHttpClient
 Run = Callable[[], Awaitable[object]]
 # Takes the base URL, the one connection pool and the names of the experts' tools.
 Build = Callable[[str, Http, list[str]], Run]
+# Also takes the file in which the runs are saved, which stays open within the context.
+BuildDurable = Callable[[str, Http, list[str], str], AbstractAsyncContextManager[Run]]
 
 
-def main(peer: str, package: str, build: Build) -> None:
+def main(peer: str, package: str, build: Build, build_durable: BuildDurable | None = None) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--url", required=True, help="base URL, including /v1")
     parser.add_argument("--experts", type=int, default=3)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--concurrency", type=int, default=1)
-    report = asyncio.run(_measure(parser.parse_args(), build))
-    print(json.dumps({"peer": peer, "version": version(package), **report}))
+    if build_durable:
+        parser.add_argument("--store", help="a file in which to save every step")
+    args = parser.parse_args()
+
+    async def build_and_measure() -> dict[str, float | None]:
+        names = [f"ask_expert_{i}" for i in range(args.experts)]
+        async with Http() as http:
+            if build_durable and args.store:
+                async with build_durable(args.url, http, names, args.store) as run:
+                    return await _measure(args, run)
+            return await _measure(args, build(args.url, http, names))
+
+    print(json.dumps({"peer": peer, "version": version(package), **asyncio.run(build_and_measure())}))
 
 
-async def _measure(args: argparse.Namespace, build: Build) -> dict[str, float | None]:
-    http = Http()
-    run = build(args.url, http, [f"ask_expert_{i}" for i in range(args.experts)])
+async def _measure(args: argparse.Namespace, run: Run) -> dict[str, float | None]:
     expected = f"Saw {args.experts} tool results, {args.experts} from experts."
 
     async def batch(runs: int) -> list[float]:
@@ -70,7 +82,6 @@ async def _measure(args: argparse.Namespace, build: Build) -> dict[str, float | 
     wall, cpu = time.perf_counter(), time.process_time()
     millis = await batch(args.runs)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    await http.aclose()
 
     millis.sort()
     p50, p99 = (millis[len(millis) * p // 100] if millis else None for p in (50, 99))

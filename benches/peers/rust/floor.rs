@@ -148,6 +148,8 @@ struct Floor {
     url: reqwest::Url,
     tools: Vec<Value>,
     stream: bool,
+    turns: usize,
+    document: String,
 }
 
 impl Floor {
@@ -170,14 +172,17 @@ impl Floor {
         Ok(choice.message)
     }
 
-    async fn ask(&self, call: &ToolCall) -> Result<Message> {
-        let Arguments { question } = serde_json::from_str(&call.function.arguments)?;
-        let reply = self
-            .chat(
+    async fn call(&self, call: &ToolCall) -> Result<Message> {
+        let reply = if call.function.name == DOCUMENT_TOOL {
+            text("tool", &self.document)
+        } else {
+            let Arguments { question } = serde_json::from_str(&call.function.arguments)?;
+            self.chat(
                 &[text("system", EXPERT_PROMPT), text("user", &question)],
                 &[],
             )
-            .await?;
+            .await?
+        };
         Ok(Message {
             role: "tool".into(),
             tool_call_id: Some(call.id.clone()),
@@ -186,16 +191,19 @@ impl Floor {
     }
 
     async fn run(self: Arc<Self>) -> Result<String> {
-        let mut messages = vec![text("system", COORDINATOR_PROMPT), text("user", TASK)];
-        let plan = self.chat(&messages, &self.tools).await?;
-        let results =
-            futures::future::try_join_all(plan.tool_calls.iter().map(|c| self.ask(c))).await?;
-        messages.push(plan);
-        messages.extend(results);
-        Ok(self
-            .chat(&messages, &self.tools)
-            .await?
-            .content
+        let mut messages = vec![text("system", COORDINATOR_PROMPT)];
+        for _ in 0..self.turns {
+            messages.push(text("user", TASK));
+            let plan = self.chat(&messages, &self.tools).await?;
+            let calls = plan.tool_calls.iter().map(|call| self.call(call));
+            let results = futures::future::try_join_all(calls).await?;
+            messages.push(plan);
+            messages.extend(results);
+            messages.push(self.chat(&messages, &self.tools).await?);
+        }
+        Ok(messages
+            .pop()
+            .and_then(|last| last.content)
             .unwrap_or_default())
     }
 }
@@ -203,16 +211,22 @@ impl Floor {
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse()?;
-    let tools = args.tool_names().map(|name| {
-        let function =
-            json!({"name": name, "description": TOOL_DESCRIPTION, "parameters": question_schema()});
+    let tool = |name: &str, description: &str, parameters: Value| {
+        let function = json!({"name": name, "description": description, "parameters": parameters});
         json!({"type": "function", "function": function})
-    });
+    };
+    let experts = args
+        .tool_names()
+        .map(|name| tool(&name, TOOL_DESCRIPTION, question_schema()));
+    let reader =
+        (args.turns > 1).then(|| tool(DOCUMENT_TOOL, DOCUMENT_DESCRIPTION, empty_schema()));
     let floor = Arc::new(Floor {
         http: reqwest::Client::new(),
         url: format!("{}/chat/completions", args.url).parse()?,
-        tools: tools.collect(),
+        tools: experts.chain(reader).collect(),
         stream: args.stream,
+        turns: args.turns,
+        document: document(),
     });
     measure("floor", "reqwest 0.13", &args, move || floor.clone().run()).await
 }

@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use peers::peer::{DOCUMENT_BYTES, DOCUMENT_TOOL};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -102,23 +103,31 @@ fn script(request: &Request) -> Result<Reply, String> {
         let seen = results.clone().count();
         let real = results.filter(|m| m.content.is_some_and(|c| c.get().contains(EXPERT_MARK)));
         let real = real.count();
-        return Ok(Reply::Text(format!(
-            "Saw {seen} tool results, {real} from experts."
-        )));
+        let mut text = format!("Saw {seen} tool results, {real} from experts.");
+        // A client that left out or shortened earlier turns would have less to do.
+        let is_document = |m: &&Message| m.content.is_some_and(|c| c.get().len() > DOCUMENT_BYTES);
+        if let documents @ 1.. = messages.iter().filter(is_document).count() {
+            text += &format!(" {documents} documents so far.");
+        }
+        return Ok(Reply::Text(text));
     }
     if last.role == "user" {
         let tools = request.tools.iter().flatten().map(|t| &t.function);
-        let asks = tools.filter(|f| f.name.starts_with("ask_"));
+        let asks = tools.filter(|f| f.name.starts_with("ask_") || f.name == DOCUMENT_TOOL);
         let calls = asks.enumerate().map(|(i, f)| {
             let key = f
                 .parameters
                 .required
                 .first()
                 .map_or("question", String::as_str);
+            let arguments = match &*f.name {
+                DOCUMENT_TOOL => json!({}),
+                _ => json!({key: QUESTION}),
+            };
             json!({
                 "id": format!("call_{}_{i}", messages.len()),
                 "type": "function",
-                "function": {"name": f.name, "arguments": json!({key: QUESTION}).to_string()},
+                "function": {"name": f.name, "arguments": arguments.to_string()},
             })
         });
         let calls: Vec<_> = calls.collect();
@@ -207,6 +216,7 @@ struct Server {
     requests: AtomicU64,
     streamed: AtomicU64,
     rejected: AtomicU64,
+    trace_bytes: AtomicU64,
 }
 
 async fn complete(State(server): State<Arc<Server>>, body: Bytes) -> Response {
@@ -235,11 +245,17 @@ async fn complete(State(server): State<Arc<Server>>, body: Bytes) -> Response {
     }
 }
 
+/// Takes spans as a collector does, at next to no cost to the cores that the client runs on.
+async fn collect(State(server): State<Arc<Server>>, body: Bytes) {
+    server.trace_bytes.fetch_add(body.len() as u64, Relaxed);
+}
+
 async fn stats(State(server): State<Arc<Server>>) -> Json<Value> {
     Json(json!({
         "requests": server.requests.load(Relaxed),
         "streamed": server.streamed.load(Relaxed),
         "rejected": server.rejected.load(Relaxed),
+        "traced": server.trace_bytes.load(Relaxed) > 0,
     }))
 }
 
@@ -257,6 +273,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let app = Router::new()
         .route("/v1/chat/completions", post(complete))
+        .route("/v1/traces", post(collect))
+        .route("/v1/metrics", post(async |_: Bytes| {}))
         .route("/stats", get(stats))
         .layer(DefaultBodyLimit::max(64 << 20))
         .with_state(Arc::new(server));

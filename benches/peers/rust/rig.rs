@@ -11,7 +11,7 @@ use rig::streaming::{Item, StreamEvent};
 use rig::tool::{DynamicTool, ToolExecutionError, ToolOutput};
 use rig::{Agent, AgentBuilder, AgentRunner};
 
-const VERSION: &str = "0.44.0";
+const VERSION: &str = "0.46.0";
 
 async fn read_stream(runner: AgentRunner) -> Result<String> {
     let (mut items, mut answer) = (runner.stream(), String::new());
@@ -46,11 +46,25 @@ fn streaming_tool(name: String, expert: Agent) -> Result<DynamicTool> {
     ))
 }
 
+fn document_tool() -> Result<DynamicTool> {
+    let document = document();
+    let name = ToolName::new(DOCUMENT_TOOL)?;
+    Ok(DynamicTool::new(
+        name,
+        DOCUMENT_DESCRIPTION,
+        empty_schema(),
+        move |_| Box::pin(std::future::ready(Ok(ToolOutput::text(document.clone())))),
+    ))
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse()?;
     let Args {
-        experts, stream, ..
+        experts,
+        stream,
+        turns,
+        ..
     } = args;
     let client = OpenAIConfig::new(API_KEY).with_base_url(&args.url).client();
     let agent = |prompt: &str| AgentBuilder::new(client.chat(MODEL)).preamble(prompt);
@@ -66,20 +80,32 @@ async fn main() -> Result<()> {
             Ok(expert.into_tool()?)
         }
     };
-    let tools = args.tool_names().map(tool).collect::<Result<_>>()?;
-    let coordinator = agent(COORDINATOR_PROMPT).dynamic_tools(tools).build();
+    let mut tools = args.tool_names().map(tool).collect::<Result<Vec<_>>>()?;
+    if turns > 1 {
+        tools.push(document_tool()?);
+    }
+    let coordinator = Arc::new(agent(COORDINATOR_PROMPT).dynamic_tools(tools).build());
 
     measure("rig", VERSION, &args, move || {
-        let runner = coordinator
-            .prompt(TASK)
-            .max_turns(3)
-            .tool_concurrency(experts);
+        let coordinator = coordinator.clone();
         async move {
+            let runner = || {
+                coordinator
+                    .prompt(TASK)
+                    .max_turns(3)
+                    .tool_concurrency(experts + 1)
+            };
             if stream {
-                read_stream(runner).await
-            } else {
-                Ok(runner.await?.output().to_string())
+                return read_stream(runner()).await;
             }
+            let mut history = Vec::new();
+            let mut answer = String::new();
+            for _ in 0..turns {
+                let response = runner().history(history.clone()).await?;
+                answer = response.output().to_string();
+                history.extend(response.messages);
+            }
+            Ok(answer)
         }
     })
     .await

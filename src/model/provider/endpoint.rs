@@ -291,10 +291,11 @@ impl Endpoint {
         body: bytes::Bytes,
         deadline: &mut Deadline,
     ) -> Result<(Response, ResponseInfo), Failure> {
-        let mut headers = route.headers.clone()?;
+        let headers = route.headers.as_ref().map_err(ModelError::clone)?;
         let Some(tokens) = &self.tokens else {
             return self.exchange(method, route, headers, body, deadline).await;
         };
+        let mut headers = headers.clone();
         let mut may_renew = true;
         loop {
             let token = deadline.wait(tokens.get()).await??;
@@ -304,13 +305,7 @@ impl Endpoint {
                 return Err(Failure::new(Kind::Auth, message));
             };
             headers.insert(AUTHORIZATION, value);
-            let sent = self.exchange(
-                method.clone(),
-                route,
-                headers.clone(),
-                body.clone(),
-                deadline,
-            );
+            let sent = self.exchange(method.clone(), route, &headers, body.clone(), deadline);
             match sent.await {
                 // This covers a 403, which is how AWS answers a token that has expired.
                 Err(failure) if may_renew && failure.error.kind() == Kind::Auth => {
@@ -326,7 +321,7 @@ impl Endpoint {
         &self,
         method: Method,
         route: &Route,
-        headers: HeaderMap,
+        headers: &HeaderMap,
         body: bytes::Bytes,
         deadline: &mut Deadline,
     ) -> Result<(Response, ResponseInfo), Failure> {

@@ -34,6 +34,8 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Probes find a connection that has died while a model thinks. These are reqwest's settings.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
+/// How often a request that the server has not read is sent again at once.
+const MAX_RESENDS: usize = 2;
 const PRODUCT: &str = concat!("greenroom/", env!("CARGO_PKG_VERSION"));
 
 pub(super) type Response = http::Response<Body>;
@@ -89,46 +91,80 @@ impl Transport {
         &self,
         method: Method,
         address: &Address,
-        mut headers: HeaderMap,
+        headers: &HeaderMap,
         body: Bytes,
     ) -> Result<Response, TransportError> {
         match self {
             Self::Direct(client) => {
-                for (name, value) in [(ACCEPT, "*/*"), (USER_AGENT, PRODUCT)] {
-                    headers
-                        .entry(name)
-                        .or_insert(HeaderValue::from_static(value));
-                }
-                let mut request = http::Request::new(Full::new(body));
-                *request.method_mut() = method;
-                *request.headers_mut() = headers;
-                *request.uri_mut() = address.uri.clone().map_err(TransportError::other)?;
-                match client.request(request).await {
-                    Ok(response) => Ok(response.map(Body::wrap)),
-                    Err(error) => Err(TransportError::new(&error, error.is_connect())),
+                let mut resends = 0;
+                loop {
+                    let request = direct_request(&method, address, headers, &body)?;
+                    match client.request(request).await {
+                        Ok(response) => return Ok(response.map(Body::wrap)),
+                        Err(error) if resends < MAX_RESENDS && was_not_read(&error) => resends += 1,
+                        Err(error) => return Err(TransportError::new(&error, error.is_connect())),
+                    }
                 }
             }
             Self::Reqwest(client) => {
                 let request = client.request(method, address.url.clone());
                 // Boxed, or every call would carry room for it.
-                match Box::pin(request.headers(headers).body(body).send()).await {
-                    Ok(response) => Ok(response.into()),
-                    Err(error) => {
-                        let error = error.without_url();
-                        let mut failed = TransportError::new(&error, error.is_connect());
-                        failed.is_timeout |= error.is_timeout();
-                        failed.lacks_descriptors &= !failed.is_timeout;
-                        Err(failed)
-                    }
-                }
+                let sent = Box::pin(request.headers(headers.clone()).body(body).send()).await;
+                sent.map(Into::into).map_err(TransportError::from)
             }
+        }
+    }
+}
+
+fn direct_request(
+    method: &Method,
+    address: &Address,
+    headers: &HeaderMap,
+    body: &Bytes,
+) -> Result<http::Request<Full<Bytes>>, TransportError> {
+    let mut request = http::Request::new(Full::new(body.clone()));
+    *request.method_mut() = method.clone();
+    *request.uri_mut() = address.uri.clone().map_err(TransportError::other)?;
+    *request.headers_mut() = headers.clone();
+    for (name, value) in [(ACCEPT, "*/*"), (USER_AGENT, PRODUCT)] {
+        let header = request.headers_mut().entry(name);
+        header.or_insert(HeaderValue::from_static(value));
+    }
+    Ok(request)
+}
+
+/// Whether an HTTP/2 server has turned the request down unread, as it does when it retires a
+/// connection (RFC 9113, section 8.7).
+fn was_not_read(error: &legacy::Error) -> bool {
+    let mut refusals = chain(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
+    refusals.any(|refusal| {
+        let unread = if refusal.is_go_away() {
+            h2::Reason::NO_ERROR
+        } else {
+            h2::Reason::REFUSED_STREAM
+        };
+        refusal.is_remote() && refusal.reason() == Some(unread)
+    })
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+impl From<reqwest::Error> for TransportError {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let is_timeout = error.is_timeout();
+        Self {
+            is_timeout,
+            ..Self::new(&error, error.is_connect() && !is_timeout)
         }
     }
 }
 
 impl TransportError {
     fn new(error: &(dyn Error + 'static), is_connect: bool) -> Self {
-        let is_timeout = std::iter::successors(Some(error), |&it| it.source()).any(|cause| {
+        let is_timeout = chain(error).any(|cause| {
             let io_kind = cause.downcast_ref().map(std::io::Error::kind);
             cause.is::<Elapsed>() || io_kind == Some(std::io::ErrorKind::TimedOut)
         });

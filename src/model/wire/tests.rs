@@ -223,3 +223,49 @@ fn the_prefix_of_an_anthropic_request_has_the_hash_that_stored_threads_hold() {
         "022d037dc1aa5a5ebd783ec7dcc0f357"
     );
 }
+
+/// Where a format joins or flags a long text, the JSON that its message keeps must not be used.
+#[test]
+fn long_texts_are_sent_whole_each_time() {
+    let long = |name: &str| format!("{name} \"引用\"\n").repeat(40);
+    let arguments = json!({"x": long("argument")}).to_string();
+    let reply = vec![
+        Block::Text(long("first")),
+        Block::Text(long("second")),
+        Block::Call(crate::ToolCall::new("id", "f", arguments)),
+    ];
+    let result = Block::Result(ToolResult {
+        call: String::new(),
+        text: long("result"),
+        is_error: true,
+        attachments: Vec::new(),
+    });
+    let mut request = Request::new("a", &long("instructions"), long("prompt"));
+    request.messages.extend([
+        Message::new(Role::Assistant, None, reply),
+        Message::new(Role::Tool, None, vec![result]),
+    ]);
+    let escaped = |text: String| json!(text).to_string().trim_matches('"').to_owned();
+
+    for format in [
+        Format::Chat,
+        Format::Responses,
+        Format::Ollama,
+        Format::Anthropic,
+    ] {
+        let cache = Default::default();
+        let body = || encode(&request, target(format), &cache).unwrap().body;
+        let sent = String::from_utf8(body().into()).unwrap();
+
+        assert_eq!(body(), sent);
+        for name in ["instructions", "prompt", "first", "second", "result"] {
+            assert_eq!(
+                sent.matches(&escaped(long(name))).count(),
+                1,
+                "{format:?}: {name}"
+            );
+        }
+        assert_eq!(sent.matches("argument ").count(), 40, "{format:?}");
+        assert_eq!(sent.contains("Error: result"), format != Format::Anthropic);
+    }
+}

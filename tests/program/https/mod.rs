@@ -1,8 +1,8 @@
 //! A model server that speaks HTTP/2 over TLS, as the providers' do. Its certificate is self-signed,
 //! names 127.0.0.1 alone, and is good for a hundred years.
 
-use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
@@ -19,7 +19,7 @@ use crate::server::says;
 
 const CERTIFICATE: &[u8] = include_bytes!("test.crt");
 
-/// Answers each request with its user agent's name.
+/// Refuses the first request unread, and answers the others with their user agent's name.
 async fn serve(listener: TcpListener) {
     let certificate = CertificateDer::from_pem_slice(CERTIFICATE).unwrap();
     let key = PrivateKeyDer::from_pem_slice(include_bytes!("test.key")).unwrap();
@@ -33,8 +33,12 @@ async fn serve(listener: TcpListener) {
     config.alpn_protocols = vec![b"h2".into()];
     let acceptor = TlsAcceptor::from(Arc::new(config));
     let answer = service_fn(async |request: hyper::Request<hyper::body::Incoming>| {
+        static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
+        if request.method() == "POST" && !HAS_REFUSED.swap(true, Ordering::Relaxed) {
+            return Err(h2::Error::from(h2::Reason::REFUSED_STREAM));
+        }
         let agent = request.headers()["user-agent"].to_str().unwrap();
-        Ok::<_, Infallible>(says(agent.split('/').next().unwrap()))
+        Ok(says(agent.split('/').next().unwrap()))
     });
     loop {
         let (socket, _) = listener.accept().await.unwrap();
@@ -59,7 +63,9 @@ async fn a_server_is_called_only_if_its_certificate_is_trusted_and_names_it() {
         project.run(&["run", "team.toml", "hi"]).await
     };
 
-    run("127.0.0.1", true).await.gave(0, "greenroom\n");
+    let trusted = run("127.0.0.1", true).await;
+    trusted.gave(0, "greenroom\n");
+    assert!(!trusted.err.contains("tries again"), "{}", trusted.err);
     run("127.0.0.1", false)
         .await
         .gave(1, "")

@@ -106,7 +106,7 @@ impl ModelStep<'_> {
         let agent = &*self.invocation.agent;
         let model = &**self.invocation.model().await?;
         let window = self.window(model).await;
-        let mut compactor = self.compactor(*material, model, window);
+        let mut compactor = self.compactor(material, model, window);
         compactor.fit().await?;
         loop {
             self.record_compaction(&mut compactor);
@@ -162,7 +162,7 @@ impl ModelStep<'_> {
 
     fn compactor<'a>(
         &'a self,
-        material: Material,
+        material: Box<Material>,
         model: &'a dyn Model,
         window: Window,
     ) -> Compactor<'a> {

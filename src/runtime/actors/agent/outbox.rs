@@ -91,8 +91,12 @@ impl Outbox {
     /// Starts the write that the effects wait for, and gives the next that may be performed. If one
     /// must wait, `actor` is told when it can go on.
     pub(super) fn next(&mut self, actor: &ActorRef<AgentMessage>) -> Option<Effect> {
-        if self.deferral.is_some() && self.effects.is_empty() {
-            return None;
+        if self.effects.is_empty() {
+            // An agent spends most of its life waiting, with no use for this room.
+            self.effects.shrink_to_fit();
+            if self.deferral.is_some() {
+                return None;
+            }
         }
         self.end_deferral();
         self.journal.flush(self.required);
