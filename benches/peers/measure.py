@@ -45,7 +45,9 @@ def run_once(peer: Peer, workload: Workload, runs: int, options: argparse.Namesp
         command += ["--store", Path(folder) / "store.db"] if peer.durable else []
         env = {**os.environ, "OTEL_EXPORTER_OTLP_ENDPOINT": url if peer.collector == "live" else dead}
         try:
-            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=options.timeout, check=False)
+            done = subprocess.run(
+                command, env=env, capture_output=True, text=True, timeout=options.timeout, check=False
+            )
         except subprocess.TimeoutExpired:
             return {"error": "timed out"}
         with urllib.request.urlopen(f"{url}/stats") as response:

@@ -56,7 +56,9 @@ pub(crate) struct PreambleCache {
 
 /// The JSON of shared values, by their addresses. The weak reference keeps an address from being
 /// used again, and its value from being changed in place.
-struct Memo<T: ?Sized>(Mutex<HashMap<usize, (Weak<T>, Arc<RawValue>)>>);
+struct Memo<T: ?Sized>(Mutex<HashMap<usize, Entry<T>>>);
+
+type Entry<T> = (Weak<T>, Arc<RawValue>);
 
 impl<T: ?Sized> Default for Memo<T> {
     fn default() -> Self {

@@ -245,6 +245,11 @@ fn long_texts_are_sent_whole_each_time() {
         Message::new(Role::Assistant, None, reply),
         Message::new(Role::Tool, None, vec![result]),
     ]);
+    request.tools = Arc::new([ToolSpec {
+        name: "f".into(),
+        description: "Works.".into(),
+        parameters: json!({"type": "object"}).into(),
+    }]);
     let escaped = |text: String| json!(text).to_string().trim_matches('"').to_owned();
 
     for format in [

@@ -64,7 +64,7 @@ async fn a_workflow_calls_the_tools_that_the_file_gives_it() {
 
 #[test]
 fn a_wrong_deadline_is_refused_and_an_idle_key_is_warned_of() {
-    let load = |keys: &str| Team::parse(&format!("[agents.a]\n{keys}"), "team.toml");
+    let load = |keys: &str| Team::parse(format!("[agents.a]\n{keys}"), "team.toml");
     for (keys, fault) in [
         (
             "approval_seconds = 0",
