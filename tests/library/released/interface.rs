@@ -128,11 +128,20 @@ fn the_rust_api_that_each_release_showed_is_kept() {
     let today: Facts = api
         .items()
         .map(|item| with_module_paths(item.to_string().trim_end_matches("(_)")))
+        .flat_map(|item| for_text_tasks(&item).into_iter().chain([item]))
         .collect();
     let shown = names_in_the_manual();
     assert_kept("api.txt", &today, |item| {
         own_name(item).is_some_and(|name| shown.contains(name))
     });
+}
+
+/// What an item that takes a task of any type is for `Task`, whose type is `String` by default.
+fn for_text_tasks(item: &str) -> Option<String> {
+    item.contains("greenroom::Task<T>").then(|| {
+        item.replace("<T>", "")
+            .replace("Result<T,", "Result<alloc::string::String,")
+    })
 }
 
 /// Two traits have two public paths each. Which one a signature shows depends on the private module
