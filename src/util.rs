@@ -86,13 +86,20 @@ fn distance_if_near(wrong: &str, name: &str) -> Option<usize> {
 /// An error and its sources on one line, each said once.
 pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(16) {
+    for cause in error_chain(error).skip(1).take(16) {
         let cause = cause.to_string();
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
     }
     text
+}
+
+/// An error, its source, the source of that, and so on.
+pub(crate) fn error_chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 pub(crate) fn milliseconds(duration: Duration) -> u64 {

@@ -74,7 +74,7 @@ pub(super) async fn bench(args: BenchArgs) -> Result<Exit, Failure> {
 
     let tally = bench.measure(&mut interrupts).await;
     bench.runtime.shutdown().await;
-    let (report, exit) = tally?.into_report()?;
+    let (report, exit) = tally?.into_report(bench.stop.is_cancelled())?;
     if bench.args.team.json {
         answer(&terminal::json(&report))?;
     } else {
@@ -119,7 +119,6 @@ impl Bench {
                     if self.stop.is_cancelled() {
                         return Err(Failure::interrupted());
                     }
-                    tally.interrupt();
                     self.stop.cancel();
                 }
             }

@@ -26,7 +26,6 @@ pub(super) struct Tally {
     saved: Duration,
     has_unpriced_calls: bool,
     first_fault: Option<(Exit, String)>,
-    is_interrupted: bool,
 }
 
 /// Times and rates count the runs that were answered. What was spent counts all.
@@ -109,10 +108,6 @@ impl Tally {
         self.first_fault.is_some() && self.latencies.is_empty()
     }
 
-    pub(super) fn interrupt(&mut self) {
-        self.is_interrupted = true;
-    }
-
     pub(super) fn check_memory(&mut self) {
         let resident = memory_stats::memory_stats().map(|stats| stats.physical_mem);
         self.report.peak_memory_bytes = self.report.peak_memory_bytes.max(resident);
@@ -125,13 +120,13 @@ impl Tally {
     }
 
     /// Fails if no run was answered.
-    pub(super) fn into_report(mut self) -> Result<(Report, Exit), Failure> {
+    pub(super) fn into_report(mut self, is_interrupted: bool) -> Result<(Report, Exit), Failure> {
         let answered = self.latencies.len();
-        if self.is_interrupted && answered == 0 {
+        if is_interrupted && answered == 0 {
             return Err(Failure::interrupted());
         }
         let mut exit = Exit::Success;
-        if self.is_interrupted {
+        if is_interrupted {
             exit = Exit::Cancelled;
         } else if let Some((fault, cause)) = self.first_fault {
             if answered == 0 {

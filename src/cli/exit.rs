@@ -42,29 +42,23 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    pub(super) fn new(exit: Exit, message: String) -> Self {
-        Self { exit, message }
+    pub(super) fn new(exit: Exit, message: impl ToString) -> Self {
+        Self {
+            exit,
+            message: message.to_string(),
+        }
     }
 
     pub(super) fn usage(message: impl ToString) -> Self {
-        Self {
-            exit: Exit::Usage,
-            message: message.to_string(),
-        }
+        Self::new(Exit::Usage, message)
     }
 
     pub(super) fn failed(message: impl ToString) -> Self {
-        Self {
-            exit: Exit::Failed,
-            message: message.to_string(),
-        }
+        Self::new(Exit::Failed, message)
     }
 
     pub(super) fn interrupted() -> Self {
-        Self {
-            exit: Exit::Cancelled,
-            message: "interrupted".into(),
-        }
+        Self::new(Exit::Cancelled, "interrupted")
     }
 
     pub(super) fn report(self) -> Exit {

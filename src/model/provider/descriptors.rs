@@ -4,6 +4,8 @@
 use std::error::Error;
 use std::io;
 
+use crate::util::error_chain;
+
 /// `ENFILE` and `EMFILE`, or Winsock's `WSAEMFILE`.
 const TOO_MANY_OPEN: &[i32] = if cfg!(windows) { &[10_024] } else { &[23, 24] };
 
@@ -12,8 +14,7 @@ const PROBED: usize = 4;
 
 /// Whether `error`, from making a client or a connection, is due to such a shortage.
 pub(super) fn is_shortage(error: &(dyn Error + 'static)) -> bool {
-    let causes = std::iter::successors(Some(error), |&cause| cause.source());
-    match causes
+    match error_chain(error)
         .filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
         .last()
     {

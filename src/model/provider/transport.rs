@@ -28,7 +28,7 @@ use tower::util::BoxCloneSyncService;
 
 use super::descriptors;
 use crate::clear_text;
-use crate::util::causes;
+use crate::util::{causes, error_chain};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Probes find a connection that has died while a model thinks. These are reqwest's settings.
@@ -136,7 +136,7 @@ fn direct_request(
 /// Whether an HTTP/2 server has turned the request down unread, as it does when it retires a
 /// connection (RFC 9113, section 8.7).
 fn was_not_read(error: &legacy::Error) -> bool {
-    let mut refusals = chain(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
+    let mut refusals = error_chain(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
     refusals.any(|refusal| {
         let unread = if refusal.is_go_away() {
             h2::Reason::NO_ERROR
@@ -145,10 +145,6 @@ fn was_not_read(error: &legacy::Error) -> bool {
         };
         refusal.is_remote() && refusal.reason() == Some(unread)
     })
-}
-
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
 }
 
 impl From<reqwest::Error> for TransportError {
@@ -164,7 +160,7 @@ impl From<reqwest::Error> for TransportError {
 
 impl TransportError {
     fn new(error: &(dyn Error + 'static), is_connect: bool) -> Self {
-        let is_timeout = chain(error).any(|cause| {
+        let is_timeout = error_chain(error).any(|cause| {
             let io_kind = cause.downcast_ref().map(std::io::Error::kind);
             cause.is::<Elapsed>() || io_kind == Some(std::io::ErrorKind::TimedOut)
         });
