@@ -29,7 +29,19 @@ struct Inner {
 /// The JSON that a request needs for each block, where it is worth keeping. A message is sent again
 /// with every later step of its conversation.
 #[derive(Default)]
-struct JsonCache(OnceLock<Box<[Option<Box<RawValue>>]>>);
+struct JsonCache {
+    strings: OnceLock<BlocksJson>,
+    objects: OnceLock<BlocksJson>,
+}
+
+type BlocksJson = Box<[Option<Box<RawValue>>]>;
+
+/// How a wire format writes a call's arguments. A message keeps its JSON for each.
+#[derive(Clone, Copy)]
+pub(crate) enum ArgumentsAs {
+    String,
+    Object,
+}
 
 impl PartialEq for JsonCache {
     fn eq(&self, _: &Self) -> bool {
@@ -233,15 +245,18 @@ impl Message {
         )
     }
 
-    /// Each block, with what `serialize` made of it when this was first called.
+    /// Each block, with what `serialize` made of it when this was first called for `form`.
     pub(crate) fn blocks_with_json(
         &self,
-        serialize: fn(&Block) -> Option<Box<RawValue>>,
+        form: ArgumentsAs,
+        serialize: fn(&Block, ArgumentsAs) -> Option<Box<RawValue>>,
     ) -> impl Iterator<Item = (&Block, Option<&RawValue>)> {
         let Inner { content, json, .. } = &*self.0;
-        let json = json
-            .0
-            .get_or_init(|| content.iter().map(serialize).collect());
+        let slot = match form {
+            ArgumentsAs::String => &json.strings,
+            ArgumentsAs::Object => &json.objects,
+        };
+        let json = slot.get_or_init(|| content.iter().map(|it| serialize(it, form)).collect());
         content.iter().zip(json.iter().map(Option::as_deref))
     }
 

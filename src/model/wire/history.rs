@@ -16,6 +16,7 @@ use super::target::{Extras, Target};
 use super::text::{Text, is_worth_keeping, to_raw};
 use crate::model::attachments::{Importance, importance, placeholder};
 use crate::model::request::{Request, ToolSpec};
+use crate::message::ArgumentsAs;
 use crate::turn::parse_arguments;
 use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall, ToolResult};
 
@@ -43,7 +44,7 @@ pub(super) enum AssistantPart<'a> {
     Call {
         id: Cow<'a, str>,
         name: Cow<'a, str>,
-        /// Always a JSON object.
+        /// Always a JSON object. It serializes as the target's format writes arguments.
         arguments: Text<'a>,
     },
     /// Data that came from the target's own provider and model.
@@ -64,6 +65,7 @@ struct Builder<'a> {
     /// Whether calls and results are written as text. Anthropic is reported to refuse calls in a
     /// request that has no tools.
     calls_as_text: bool,
+    arguments_as: ArgumentsAs,
     used_ids: HashSet<Cow<'a, str>>,
     /// The ids of the last reply's calls, for their results. With `calls_as_text`, their names.
     pending_ids: Vec<Cow<'a, str>>,
@@ -76,6 +78,10 @@ impl<'a> History<'a> {
             target,
             position: 0,
             calls_as_text: target.format == Format::Anthropic && request.tools.is_empty(),
+            arguments_as: match target.format {
+                Format::Anthropic => ArgumentsAs::Object,
+                _ => ArgumentsAs::String,
+            },
             used_ids: HashSet::default(),
             pending_ids: Vec::new(),
             files: Extras::default(),
@@ -111,7 +117,7 @@ impl<'a> Builder<'a> {
         importance: Importance,
     ) -> Result<Option<Entry<'a>>, Failure> {
         let mut parts = Vec::new();
-        for (block, json) in message.blocks_with_json(serialize) {
+        for (block, json) in message.blocks_with_json(self.arguments_as, serialize) {
             match block {
                 Block::Text(text) if !text.trim().is_empty() => {
                     parts.push(UserPart::Text(Text::new(text, json)));
@@ -158,7 +164,7 @@ impl<'a> Builder<'a> {
         let keeps_reasoning =
             self.target.allowed.reasoning && self.position >= self.target.left_out.reasoning;
         let mut parts = Vec::new();
-        for (block, json) in message.blocks_with_json(serialize) {
+        for (block, json) in message.blocks_with_json(self.arguments_as, serialize) {
             match block {
                 Block::Text(text) if !text.trim().is_empty() => {
                     parts.push(AssistantPart::Text(Text::new(text, json)));
@@ -180,9 +186,10 @@ impl<'a> Builder<'a> {
     /// Replaces an invalid name, id or arguments, or servers would refuse the thread from then on.
     fn call(&mut self, call: &'a ToolCall, json: Option<&'a RawValue>) -> AssistantPart<'a> {
         let name = wire_name(&call.tool);
-        let arguments = match json {
-            Some(_) => Text::new(&call.arguments, json),
-            None => "{}".into(),
+        let arguments = match (json, self.arguments_as) {
+            (Some(_), _) => Text::new(&call.arguments, json),
+            (None, ArgumentsAs::String) => "{}".into(),
+            (None, ArgumentsAs::Object) => Text::new("{}", serde_json::from_str("{}").ok()),
         };
         if self.calls_as_text {
             let text = format!("[Called {name} with {}]", &*arguments);
@@ -224,7 +231,7 @@ impl<'a> Builder<'a> {
         importance: Importance,
     ) -> Result<Option<Entry<'a>>, Failure> {
         let mut outputs = Vec::new();
-        let blocks = message.blocks_with_json(serialize);
+        let blocks = message.blocks_with_json(self.arguments_as, serialize);
         let results = blocks.filter_map(|(block, json)| match block {
             Block::Result(result) => Some((result, json)),
             _ => None,
@@ -256,15 +263,18 @@ impl<'a> Builder<'a> {
 }
 
 /// A block's long text as JSON, or a call's arguments if they are an object.
-fn serialize(block: &Block) -> Option<Box<RawValue>> {
+fn serialize(block: &Block, form: ArgumentsAs) -> Option<Box<RawValue>> {
     match block {
         Block::Text(text) | Block::Result(ToolResult { text, .. }) => {
             is_worth_keeping(text).then(|| to_raw(text))
         }
         Block::Call(ToolCall { arguments, .. }) => {
-            let is_object =
-                arguments.trim_start().starts_with('{') && parse_arguments(arguments).is_ok();
-            is_object.then(|| to_raw(arguments))
+            let object = parse_arguments(arguments).ok();
+            let object = object.filter(|_| arguments.trim_start().starts_with('{'))?;
+            Some(match form {
+                ArgumentsAs::String => to_raw(arguments),
+                ArgumentsAs::Object => to_raw(&object),
+            })
         }
         _ => None,
     }

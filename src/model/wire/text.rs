@@ -13,7 +13,7 @@ const SHORTEST_KEPT: usize = 128;
 #[derive(Default, Clone)]
 pub(super) struct Text<'a> {
     plain: Cow<'a, str>,
-    /// The same text as a JSON string.
+    /// What it serializes as: a JSON string, or the object that a call's arguments spell.
     json: Option<&'a RawValue>,
 }
 

@@ -152,11 +152,8 @@ impl<'a> MessagesBuilder<'a> {
                 AssistantPart::Call {
                     id,
                     name,
-                    arguments,
-                } => {
-                    let input = serde_json::from_str(&arguments).unwrap_or_default();
-                    blocks.push(ContentBlock::ToolUse { id, name, input });
-                }
+                    arguments: input,
+                } => blocks.push(ContentBlock::ToolUse { id, name, input }),
                 AssistantPart::Opaque(data) if data["prefix"] == self.last_reply_prefix => {
                     let block = data.get("block");
                     citations = data.get("citations");

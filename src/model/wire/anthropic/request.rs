@@ -87,7 +87,7 @@ pub(super) enum ContentBlock<'a> {
     ToolUse {
         id: Cow<'a, str>,
         name: Cow<'a, str>,
-        input: Value,
+        input: Text<'a>,
     },
     ToolResult {
         tool_use_id: Cow<'a, str>,
