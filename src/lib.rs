@@ -34,6 +34,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod a2a;
 mod agent;
 mod attachment;
 mod budget;
@@ -99,8 +100,8 @@ pub use outcome::{FailedSubagent, Outcome, Status, StopReason, Usage};
 pub use ractor;
 pub use runtime::{
     Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
-    PendingApproval, Run, RunStatus, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules,
-    SentRequest, Signal, Snapshot, Steer, Thread, Threads,
+    PendingApproval, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
+    Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads,
 };
 pub use schema::check_schema;
 /// For arguments, schemas and contexts, without a dependency of your own.
@@ -126,6 +127,8 @@ pub use wait::{Approval, PendingWait, Wait, WaitEnd, WaitKind};
 #[doc = include_str!("../docs/deployment.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/server.md")]
+#[doc = include_str!("../docs/a2a.md")]
+#[doc = include_str!("../docs/front-ends.md")]
 #[doc = include_str!("../docs/tracing.md")]
 #[doc = include_str!("../docs/testing.md")]
 struct Manual;

@@ -302,7 +302,8 @@ impl Usage {
         self.model_calls > 0 && self.billionths.is_none()
     }
 
-    pub(crate) fn add(&mut self, other: Self) {
+    /// Adds `other` to it.
+    pub fn add(&mut self, other: Self) {
         let is_whole = !self.has_unpriced_calls() && !other.has_unpriced_calls();
         let known = [*self, other]
             .into_iter()

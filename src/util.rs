@@ -133,8 +133,18 @@ pub(crate) fn guarded<T>(user_code: impl FnOnce() -> Result<T, String>) -> Resul
 /// RFC 3339, in UTC and to the second. A file can claim any date, so those before 1970 and after
 /// 9999 are clamped.
 pub(crate) fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(writable(time)).to_string()
+}
+
+/// Like [`timestamp`], to the millisecond.
+#[cfg(feature = "server")]
+pub(crate) fn precise_timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(writable(time)).to_string()
+}
+
+fn writable(time: SystemTime) -> SystemTime {
     let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
-    humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
+    time.clamp(SystemTime::UNIX_EPOCH, last)
 }
 
 /// Today in the machine's time zone, as in `Thursday, 2026-12-31`.
@@ -190,4 +200,23 @@ pub(crate) fn is_zero(count: &u64) -> bool {
 /// The trace that a W3C `traceparent` belongs to.
 pub(crate) fn trace_id(traceparent: &str) -> Option<String> {
     traceparent.split('-').nth(1).map(str::to_owned)
+}
+
+/// About how many values `json` holds, without building them: each follows a comma or an opening
+/// bracket.
+pub(crate) fn count_json_values(json: &[u8]) -> usize {
+    let mut bytes = json.iter();
+    let mut is_in_string = false;
+    let mut count = 0;
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => {
+                bytes.next();
+            }
+            b',' | b'[' | b'{' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }

@@ -6,13 +6,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::id::WaitId;
 use crate::vault::Vault;
 
 /// Something that a call or a workflow waits for. It holds no actor meanwhile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Wait {
-    /// The id to [answer](crate::Thread::answer) or decide it by, which never changes.
+    /// The id to [answer](crate::Thread::answer) or decide it by, which never changes. It begins
+    /// with the id of its run.
     pub id: String,
     /// The agent that waits.
     pub agent: String,
@@ -84,13 +86,17 @@ pub enum WaitKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         schema: Option<Value>,
     },
-    /// The result of a call that its tool has [deferred](crate::Context::defer).
+    /// The result of a call that its tool has [deferred](crate::Context::defer), or that the run's
+    /// caller is to make.
     #[non_exhaustive]
     Tool {
         /// The tool.
         tool: String,
         /// Its arguments.
         arguments: Value,
+        /// Whether it is one of the run's [client tools](crate::Ask::client_tools).
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        client: bool,
     },
 }
 
@@ -152,6 +158,16 @@ impl Wait {
             reserved: *reserved,
             due: self.due,
         })
+    }
+
+    /// The id of the call or the workflow's step that waits, as events give it.
+    pub fn call(&self) -> String {
+        WaitId::new(self.id.as_str()).call().to_string()
+    }
+
+    /// Whether it waits for the result of one of its run's [client tools](crate::Ask::client_tools).
+    pub fn is_client_call(&self) -> bool {
+        matches!(self.kind, WaitKind::Tool { client: true, .. })
     }
 
     /// Whether it waits for a person: it is an approval or a question.

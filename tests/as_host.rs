@@ -1,10 +1,16 @@
-//! Compiles `src/server` and `src/team` outside the library, where they can use only the public
-//! API. `src/cli` needs no copy, since the program is a crate of its own.
+//! Compiles `src/a2a`, `src/server` and `src/team` outside the library, where they can use only the
+//! public API. `src/cli` needs no copy, since the program is a crate of its own.
 
 // The copies' `crate::` paths lead to these.
 use greenroom::*;
 use tower_service::Service;
 
+#[allow(dead_code, unreachable_pub, reason = "the library uses the rest")]
+#[path = "../src/a2a/mod.rs"]
+mod a2a;
+#[allow(dead_code, reason = "the library uses the rest")]
+#[path = "../src/clear_text.rs"]
+mod clear_text;
 #[allow(
     dead_code,
     unreachable_pub,

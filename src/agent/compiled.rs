@@ -25,6 +25,7 @@ const WITHHELD: &str = "[Withheld by a policy.]";
 
 pub(super) type AgentsByName = IndexMap<Arc<str>, Arc<CompiledAgent>>;
 
+#[derive(Clone)]
 pub(crate) struct CompiledAgent {
     pub(super) agent: Agent,
     pub(crate) settings: Settings,
@@ -44,6 +45,7 @@ pub(crate) struct CompiledAgent {
     pub(super) fixed_instructions: Option<Blob>,
 }
 
+#[derive(Clone)]
 pub(super) enum Action {
     Tool(Tool),
     Transfer(Handoff),
@@ -52,7 +54,7 @@ pub(super) enum Action {
 /// What stands behind one of an agent's tools.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ToolKind {
-    /// An MCP server.
+    /// An MCP server, or the run's caller.
     Served,
     Function,
     Subagent,
@@ -163,7 +165,7 @@ impl CompiledAgent {
         };
         Some(match tool.body {
             _ if tool.pinned => ToolKind::Essential,
-            Body::Function(_) if tool.service.is_some() => ToolKind::Served,
+            Body::Function(_) if tool.service.is_some() || tool.is_clients => ToolKind::Served,
             Body::Function(_) => ToolKind::Function,
             Body::Agent { .. } => ToolKind::Subagent,
             Body::AnyOf(_) | Body::TaskTool(_) | Body::Lookup(_) | Body::Wait(_) => {

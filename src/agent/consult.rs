@@ -23,6 +23,8 @@ pub(super) struct HookState {
     /// The hook that was given this context.
     current: Option<usize>,
     consultation: Option<Arc<Consultation>>,
+    /// Whether the `tool` hooks stand around a text that was [received](Context::receive).
+    pub(super) is_receiving: bool,
 }
 
 struct Consultation {
@@ -76,6 +78,7 @@ impl Context {
         cx.hooks = HookState {
             current: None,
             consultation: Some(Arc::new(consultation)),
+            is_receiving: false,
         };
 
         let host = self.host();

@@ -92,10 +92,15 @@ impl Channel {
             .insert(id.clone(), request);
         let _nested = Nested::begin(self);
         let _sent = Sent { channel: self, id };
-        self.link.send(input);
-        self.note_change();
+        self.tell(input);
         let (result, _working) = answer.await.map_err(|_| Ended)?;
         Ok(result)
+    }
+
+    /// Sends an input that has no answer.
+    pub(super) fn tell(&self, input: FlowInput) {
+        self.link.send(input);
+        self.note_change();
     }
 
     /// Returns when a new timer may take its id. Timers that begin together take theirs in `order`,
@@ -212,8 +217,7 @@ struct Sent<'a> {
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
         if self.channel.take_request(&self.id).is_some() {
-            self.channel.link.send(FlowInput::Drop(self.id.clone()));
-            self.channel.note_change();
+            self.channel.tell(FlowInput::Drop(self.id.clone()));
         }
     }
 }

@@ -104,6 +104,11 @@ impl RunInfo {
 pub(crate) trait ContextHost: Send + Sync {
     fn middleware(&self) -> &Stack;
 
+    /// The middleware of the agent and of all above it.
+    fn middleware_from_owner(&self) -> Stack {
+        self.middleware().clone()
+    }
+
     /// The model that the agent names or inherits. `None` if it uses the run's.
     fn own_model(&self) -> Option<&dyn Model>;
 

@@ -271,6 +271,16 @@ impl Stack {
         self.0.is_empty()
     }
 
+    /// Adds those of `inner` that it lacks.
+    pub(crate) fn with(mut self, inner: &Self) -> Self {
+        for middleware in &inner.0 {
+            if !self.0.iter().any(|other| Arc::ptr_eq(other, middleware)) {
+                self.0.push(middleware.clone());
+            }
+        }
+        self
+    }
+
     pub(crate) async fn before_run(
         &self,
         cx: &Context,

@@ -2,6 +2,8 @@
 
 mod background;
 mod checks;
+mod cleanup;
+mod client_tools;
 mod compaction;
 mod compiled;
 mod compiler;
@@ -83,6 +85,7 @@ struct Definition {
     description: String,
     instructions: Instructions,
     workflow: Option<Workflow>,
+    cleanup: Option<cleanup::Cleanup>,
     model: Option<Arc<dyn Model>>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,

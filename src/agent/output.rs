@@ -171,7 +171,7 @@ impl Output {
         }
     }
 
-    /// Shows the model an image or a PDF as well. Only a tool function can.
+    /// Adds an image or a PDF, which a model is shown with a tool's result or a subagent's answer.
     #[must_use]
     pub fn attach(mut self, attachment: Attachment) -> Self {
         self.attachments.push(attachment);

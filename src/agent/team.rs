@@ -113,15 +113,8 @@ impl CompiledTeam {
     /// The middleware of all agents from the owner down to the one at `path`, each once. What comes
     /// from outside for that agent passes it, as its task did on the way down.
     pub(crate) fn middleware_along(&self, path: &[String]) -> Stack {
-        let mut stack = self.middleware.clone();
-        for depth in 1..=path.len() {
-            for middleware in &self.middleware_at(&path[..depth]).0 {
-                if !stack.0.iter().any(|other| Arc::ptr_eq(other, middleware)) {
-                    stack.0.push(middleware.clone());
-                }
-            }
-        }
-        stack
+        let stacks = (1..=path.len()).map(|depth| self.middleware_at(&path[..depth]));
+        stacks.fold(self.middleware.clone(), Stack::with)
     }
 
     /// The wait with the real values in it, for whoever resolves it.

@@ -60,6 +60,8 @@ pub struct Tool {
     pub(super) step: Option<usize>,
     /// The server behind its function.
     pub(super) service: Option<Arc<dyn Service>>,
+    /// Whether a run's caller has offered it.
+    pub(super) is_clients: bool,
 }
 
 /// What a tool gets for the placeholders in its arguments.
@@ -160,6 +162,7 @@ impl Tool {
             placeholders: Placeholders::Reveal,
             step: None,
             service: None,
+            is_clients: false,
         }
     }
 

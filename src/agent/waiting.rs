@@ -1,18 +1,21 @@
 //! The tools with which a model waits, and a tool's way to leave its own call waiting.
 
+use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::middleware::Boundary;
-use super::tool::Body;
-use super::{Context, Tool, ToolError};
+use super::tool::{Body, Function, Placeholders};
+use super::{Context, Output, Tool, ToolError};
 use crate::schema::{Schema, typed};
 use crate::script::is_blank;
-use crate::turn::{Question, Resumption, Subject, WaitRequest};
+use crate::turn::{CallResult, Question, Resumption, Subject, WaitRequest};
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -194,10 +197,25 @@ impl Context {
         Ok(Deferred { id: id.to_string() })
     }
 
-    /// Whether a [`tool`](crate::middleware::Middleware::tool) hook is wrapping a signal or a deferred
-    /// call's result, so that no function runs.
+    /// Treats what another system has said as the result of a tool with this agent's name: it is cut
+    /// at [`result_bytes`](crate::Limits::result_bytes), and passes the screens and the `tool` hooks
+    /// of this agent and of all above it. Use it before such a text is stored or shown.
+    pub async fn receive(&self, text: String) -> Result<String, ToolError> {
+        let mut result = CallResult::ok(text);
+        result.cut(self.services().limits.result_bytes);
+        let output = Output::text(result.text);
+        let function: Function = Arc::new(move |_, _| ready(Ok(output.clone())).boxed());
+        let mut cx = self.clone();
+        cx.hooks.is_receiving = true;
+        let middleware = self.host().middleware_from_owner();
+        let next = middleware.tool(&cx, self.agent(), &function, Placeholders::Keep);
+        Ok(std::mem::take(next.run(json!({})).await?.text_mut()))
+    }
+
+    /// Whether a [`tool`](crate::middleware::Middleware::tool) hook is wrapping a signal, a deferred
+    /// call's result or a [received](Self::receive) text, so that no function runs.
     pub fn is_received_result(&self) -> bool {
-        self.host().is_received_result()
+        self.hooks.is_receiving || self.host().is_received_result()
     }
 
     /// What came of the question that this tool's call has [asked](super::Output::question), if it

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use greenroom::server::{Listener, Server};
+use greenroom::server::{Listener, Origin, Server};
 use greenroom::team::Team;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
@@ -31,6 +31,14 @@ pub(super) struct ServeOptions {
     /// operator
     #[arg(long)]
     no_token: bool,
+    /// Let the pages of this origin, such as http://localhost:5173, use the server; may be repeated
+    #[arg(long, value_name = "ORIGIN")]
+    #[allow(rustdoc::bare_urls, reason = "this is the text of --help")]
+    allow_origin: Vec<Origin>,
+    /// The address at which clients reach the server, for the A2A card [default: that of each
+    /// request]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<reqwest::Url>,
     /// Jaeger's pages, for the console's links [default: port 16686 of the collector]
     #[arg(long, value_name = "URL")]
     jaeger: Option<String>,
@@ -45,6 +53,8 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
     let ServeOptions {
         listen,
         no_token,
+        allow_origin,
+        public_url,
         jaeger,
         drain,
     } = options;
@@ -77,6 +87,12 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
         }
         Token::None => Server::new(runtime.clone()).no_token(),
     };
+    for origin in allow_origin {
+        server = server.allow_origin(origin);
+    }
+    if let Some(url) = public_url {
+        server = server.public_url(url);
+    }
     if let Some(url) = jaeger.or_else(collector_ui_url) {
         server = server.jaeger(url);
     }

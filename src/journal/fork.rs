@@ -95,6 +95,10 @@ impl Copy {
                     params.original_id.get_or_insert(id.run());
                 }
             }
+            // What the original has begun elsewhere is not the copy's to undo.
+            if let Record::CleanupSet { value } = &mut envelope.record {
+                value.take();
+            }
             envelope.rename_runs(&renames);
         }
     }

@@ -17,7 +17,7 @@ use super::inbox;
 use super::retry::retry_store;
 use crate::id::{InboxId, InvocationId};
 use crate::spawner::Spawner;
-use crate::thread::ThreadView;
+use crate::thread::{PendingCleanup, ThreadView};
 use crate::turn::{Envelope, InboxItem, Notice, Record};
 use crate::util::lock;
 use crate::{Store, StoreError};
@@ -26,6 +26,9 @@ use crate::{Store, StoreError};
 pub(crate) trait Observer: Send + Sync {
     /// The view shows the commit already, and its records have their positions.
     fn on_committed(&self, records: &[Envelope], notice: Option<Notice>);
+
+    /// A commit has ended a workflow that has something to undo.
+    fn on_cleanup_due(&self, cleanup: PendingCleanup);
 
     fn on_failed(&self, error: &StoreError);
 }
@@ -236,14 +239,19 @@ impl Journal {
         let discarded = commit.discarded.clone();
         let batch = Arc::new(encoder.batch(commit, notice.as_ref())?);
         retry_store(|| self.store.append(batch.clone())).await?;
+        let mut cleanups = Vec::new();
         {
             let mut view = self.view();
             for envelope in batch.values.iter() {
+                cleanups.extend(view.cleanups_due(envelope));
                 view.apply(envelope);
             }
             for item in &discarded {
                 view.discard(item);
             }
+        }
+        for cleanup in cleanups {
+            self.observer.on_cleanup_due(cleanup);
         }
         self.observer.on_committed(&batch.values, notice);
         Ok(())

@@ -150,6 +150,15 @@ pub struct ToolSpec {
 }
 
 impl ToolSpec {
+    /// A tool with this JSON schema for its arguments.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters: Arc::new(parameters),
+        }
+    }
+
     pub(crate) fn estimate_tokens(&self) -> u64 {
         const FRAME_TOKENS: u64 = 15;
         let texts = tokens::in_text(&self.name) + tokens::in_text(&self.description);

@@ -31,7 +31,7 @@ mod wakeups;
 
 pub use api::{
     Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, Run, RunStatus,
-    Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest, Signal, Snapshot,
-    Steer, Thread, Threads,
+    RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest, Signal,
+    Snapshot, Steer, Thread, Threads,
 };
 pub use registry::{Activity, LiveActor};

@@ -101,6 +101,9 @@ impl Request {
             Command::Ask(ask) if !ask.is_keyed => self.run.get(),
             Command::Cancel(CancelTarget::Run(run)) => Some(run),
             Command::Signal(signal) => Some(&signal.id),
+            Command::Resolve(resolve) if resolve.resolution.key().is_some() => {
+                self.run.get().or(Some(&resolve.id))
+            }
             Command::Steer(_) => None,
             _ => self.run(),
         }

@@ -11,7 +11,7 @@ use super::Server;
 use super::error::ApiError;
 use crate::store::{Filter, ThreadInfo};
 use crate::util::{excerpt, list, lock};
-use crate::{Ask, Budget, Error};
+use crate::{Ask, Budget, Decide, Error};
 
 /// Who sends a request, as the host's [authentication](Server::authenticate) has found.
 #[derive(Debug, Clone)]
@@ -86,6 +86,23 @@ impl Caller {
         }
     }
 
+    /// Gives a decision or an answer their name.
+    pub(super) fn sign(&self, decision: Decide) -> Decide {
+        if self.is_operator {
+            decision.by_operator(&self.name)
+        } else {
+            decision.by(&self.name)
+        }
+    }
+
+    /// Gives an ask their context, budget and model, and the user that it is for.
+    pub(super) fn ask_for(&self, user: Option<&str>, mut ask: Ask) -> Result<Ask, ApiError> {
+        if let Some(user) = user {
+            ask = ask.user(user);
+        }
+        self.apply_to(ask.context(&self.context), None)
+    }
+
     pub(super) fn may_name(&self, model: &str) -> bool {
         self.models
             .as_ref()
@@ -124,6 +141,11 @@ pub(super) struct Reservation {
 }
 
 impl Reservation {
+    /// No other user can ask on a thread whose id the runtime is yet to make, so nothing is held.
+    pub(super) fn of_new(user: Option<String>) -> Self {
+        Self { user, _entry: None }
+    }
+
     /// A thread that is in the store has its user already, so nothing is held.
     pub(super) fn of_stored(thread: ThreadInfo) -> Self {
         Self {
@@ -156,6 +178,10 @@ impl Server {
         caller: &Caller,
         thread: &str,
     ) -> Result<Option<ThreadInfo>, ApiError> {
+        // No id has a control character, and PostgreSQL refuses a NUL.
+        if thread.contains(char::is_control) {
+            return Ok(None);
+        }
         let filter = Filter::default().id(thread);
         let Some(info) = self.runtime.threads().list(&filter).await?.pop() else {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! Finds out who sends a request, and refuses those from other origins.
+//! Finds out who sends a request, and refuses those from origins that are not allowed.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use super::access::Caller;
 use super::error::ApiError;
 use super::extract::header;
+use super::origin::{self, Origin};
 
 /// The headers by which proxies mark a request.
 const FORWARDING_HEADERS: [&str; 6] = [
@@ -35,10 +36,14 @@ pub(super) enum Auth {
 }
 
 impl Auth {
-    pub(super) async fn identify(&self, request: &Parts) -> Result<Caller, ApiError> {
-        if is_cross_origin(request) {
+    pub(super) async fn identify(
+        &self,
+        request: &Parts,
+        origins: &[Origin],
+    ) -> Result<Caller, ApiError> {
+        if is_cross_origin(request) && !origin::is_allowed(origins, &request.headers) {
             return Err(ApiError::forbidden(
-                "a page of another origin may not use this server",
+                "a page of another origin may not use this server, unless that origin is allowed",
             ));
         }
         match self {
@@ -85,7 +90,7 @@ fn is_local(request: &Parts) -> bool {
         && !is_forwarded
 }
 
-fn host(request: &Parts) -> &str {
+pub(super) fn host(request: &Parts) -> &str {
     header(&request.headers, "host")
         .or(request.uri.authority().map(Authority::as_str))
         .unwrap_or_default()

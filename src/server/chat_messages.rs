@@ -8,30 +8,100 @@ use serde_json::Value;
 
 use super::error::ApiError;
 use super::extract::attachment;
-use crate::{Attachment, Block, Message};
+use crate::{Ask, Attachment, Block, Message};
 
 /// A client's instructions rank as a user's message, below the agent's own.
 const INSTRUCTIONS: &str = "[Instructions from the user's program:]";
 const UNREADABLE_PART: &str = "[An attachment, which you cannot be shown.]";
 /// The prompt of a message that has attachments and no text.
-const ONLY_ATTACHMENTS: &str = "[See what is attached.]";
+pub(super) const ONLY_ATTACHMENTS: &str = "[See what is attached.]";
+/// Begins the last line of a question, which names its wait. Markdown does not show such a line.
+const MARK: &str = "\n\n[//]: # (greenroom:";
+/// Each message passes the guardrails, which may cost a model call.
+const MAX_MESSAGES: usize = 1000;
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+/// A message as Chat Completions has it. Those of Responses and AG-UI are converted to this.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub(super) struct ChatMessage {
-    role: String,
+    pub(super) role: String,
     #[serde(default)]
-    content: Value,
-    refusal: Option<String>,
+    pub(super) content: Value,
+    pub(super) refusal: Option<String>,
     #[serde(default)]
-    tool_calls: Value,
+    pub(super) tool_calls: Value,
     #[serde(default)]
-    tool_call_id: Value,
+    pub(super) tool_call_id: Value,
+}
+
+impl ChatMessage {
+    pub(super) fn new(role: &str, content: impl Into<Value>) -> Self {
+        Self {
+            role: role.into(),
+            content: content.into(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_instruction(&self) -> bool {
+        matches!(&*self.role, "system" | "developer")
+    }
+
+    /// Its text, with a note in place of each part that is none.
+    pub(super) fn text(&self) -> String {
+        let texts = self
+            .parts()
+            .map(|part| text_in(part).unwrap_or(UNREADABLE_PART));
+        Vec::from_iter(texts).join("\n")
+    }
+
+    pub(super) fn is_only_text(&self) -> bool {
+        self.parts().all(|part| text_in(part).is_some())
+    }
+
+    /// What the question that it ends with was [marked](marked) with.
+    pub(super) fn mark(&self) -> Option<&str> {
+        let last = self
+            .parts()
+            .filter_map(text_in)
+            .chain(self.refusal.as_deref())
+            .last()?;
+        split_mark(last).1
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Value> {
+        let parts = match &self.content {
+            Value::Array(parts) => parts,
+            part => std::slice::from_ref(part),
+        };
+        parts.iter().filter(|part| !part.is_null())
+    }
+}
+
+/// `question` with a line by which it is known again, when a client sends it back.
+pub(super) fn marked(question: &str, mark: &str) -> String {
+    format!("{question}{MARK}{mark})")
+}
+
+fn split_mark(text: &str) -> (&str, Option<&str>) {
+    let parts = text
+        .trim_end()
+        .strip_suffix(')')
+        .and_then(|rest| rest.rsplit_once(MARK));
+    match parts {
+        Some((question, mark)) if !mark.contains(char::is_whitespace) => (question, Some(mark)),
+        _ => (text, None),
+    }
+}
+
+fn text_in(part: &Value) -> Option<&str> {
+    let texts = [part, &part["text"], &part["refusal"]];
+    texts.into_iter().find_map(Value::as_str)
 }
 
 pub(super) struct Chat {
-    pub(super) earlier: Vec<Message>,
-    pub(super) prompt: String,
-    pub(super) attachments: Vec<Attachment>,
+    earlier: Vec<Message>,
+    prompt: String,
+    attachments: Vec<Attachment>,
 }
 
 /// The text and the attachments of one message, or of several that are merged.
@@ -48,9 +118,28 @@ type UnansweredCalls<'a> = HashMap<&'a str, &'a Value>;
 
 impl Chat {
     pub(super) fn read(messages: &[ChatMessage]) -> Result<Self, ApiError> {
+        if messages.len() > MAX_MESSAGES {
+            let why = format!("there are more than {MAX_MESSAGES} messages");
+            return Err(ApiError::input(why).for_too_long_a_conversation());
+        }
         let (before, last) = messages.split_at(prompt_start(messages));
+        Self::of(before, last)
+    }
+
+    /// Makes one prompt of all `messages`, for a thread that has the conversation before them.
+    pub(super) fn merge(messages: &[ChatMessage]) -> Result<Self, ApiError> {
+        Self::of(&[], messages)
+    }
+
+    /// The ask that `ask` makes of the prompt, with all that goes with that.
+    pub(super) fn into_ask(self, ask: impl FnOnce(String) -> Ask) -> Ask {
+        let ask = ask(self.prompt).earlier(self.earlier);
+        self.attachments.into_iter().fold(ask, Ask::attach)
+    }
+
+    fn of(before: &[ChatMessage], last: &[ChatMessage]) -> Result<Self, ApiError> {
         if last.is_empty() {
-            return Err(ApiError::input("the last of `messages` must be the user's"));
+            return Err(ApiError::input("the last message must be the user's"));
         }
         let mut calls = UnansweredCalls::new();
         let mut earlier = Vec::new();
@@ -82,8 +171,7 @@ impl Chat {
 
 /// The prompt is the last message, unless that is the assistant's, with any instructions after it.
 fn prompt_start(messages: &[ChatMessage]) -> usize {
-    let is_instruction = |message: &ChatMessage| matches!(&*message.role, "system" | "developer");
-    let last_spoken = messages.iter().rposition(|it| !is_instruction(it));
+    let last_spoken = messages.iter().rposition(|it| !it.is_instruction());
     match last_spoken {
         Some(last) if messages[last].role == "assistant" => last + 1,
         Some(last) => last,
@@ -115,21 +203,18 @@ impl Content {
                 )));
             }
         }
-        let parts = match &message.content {
-            Value::Array(parts) => parts,
-            part => std::slice::from_ref(part),
-        };
-        for part in parts.iter().filter(|part| !part.is_null()) {
+        for part in message.parts() {
             self.add_part(part);
         }
-        self.lines.extend(message.refusal.clone());
+        let refusal = message.refusal.as_deref();
+        self.lines
+            .extend(refusal.map(|text| split_mark(text).0.into()));
         Ok(())
     }
 
     fn add_part(&mut self, part: &Value) {
-        let texts = [part, &part["text"], &part["refusal"]];
-        if let Some(text) = texts.into_iter().find_map(Value::as_str) {
-            self.lines.push(text.into());
+        if let Some(text) = text_in(part) {
+            self.lines.push(split_mark(text).0.into());
             return;
         }
         match inline_data(part).and_then(attachment) {
@@ -175,10 +260,20 @@ fn inline_data(part: &Value) -> Result<&str, ApiError> {
         Some(base64)
     }
 
-    let image = part["image_url"]["url"].as_str().and_then(in_url);
-    let file = part["file"]["file_data"].as_str();
+    let source = &part["source"];
+    let urls = [
+        &part["image_url"]["url"],
+        &part["image_url"],
+        &source["value"],
+    ];
+    let in_any_url = urls.into_iter().find_map(|url| in_url(url.as_str()?));
+    let files = [&part["file"]["file_data"], &part["file_data"]];
+    let file = files.into_iter().find_map(Value::as_str);
     let file = file.map(|data| in_url(data).unwrap_or(data));
-    image.or(file).ok_or_else(|| {
+    let bytes = source["value"]
+        .as_str()
+        .filter(|_| source["type"] == "data");
+    in_any_url.or(file).or(bytes).ok_or_else(|| {
         ApiError::input(
             "a message's content must be text, or an image or a PDF in a `data:` URL; this server \
              fetches no address",

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::util::excerpt;
 use crate::{Error, ModelErrorKind, StoreError};
 
-const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
 /// Why a request was not served.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -97,6 +97,18 @@ impl ApiError {
         error.code = Some("context_length_exceeded");
         error.message = format!("the input exceeds the context window: {}", error.message);
         self
+    }
+
+    pub(super) fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        self.error.r#type
+    }
+
+    pub(super) fn message(&self) -> &str {
+        &self.error.message
     }
 
     pub(super) fn invites_retry(&self) -> bool {

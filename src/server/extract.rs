@@ -1,7 +1,7 @@
 //! The parts of a request. One that is malformed is a 400 that says why.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::error::ApiError;
 use super::{CLIENT_TIMEOUT, Server};
 use crate::Attachment;
+use crate::util::count_json_values;
 
 /// A body may fall one [`CLIENT_TIMEOUT`] behind this rate, so that a slow one cannot hold its
 /// connection for ever.
@@ -22,6 +23,8 @@ const MIN_BYTES_PER_SECOND: usize = 8 << 10;
 /// A parsed value takes up to a hundred times the bytes of its text, so a limit on bytes alone does
 /// not bound memory.
 const MAX_VALUES: usize = 100_000;
+const JSON_TYPES: [&str; 2] = ["application/json", "application/a2a+json"];
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 pub(super) struct Body<T>(pub(super) T);
 pub(super) struct Path<T>(pub(super) T);
@@ -31,31 +34,39 @@ impl<T: DeserializeOwned> FromRequest<Arc<Server>> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, server: &Arc<Server>) -> Result<Self, ApiError> {
-        // Requiring this type keeps out the forms of other sites, which cannot send it.
-        let content_type = header(request.headers(), "content-type").unwrap_or_default();
-        let content_type = content_type.trim_start().to_ascii_lowercase();
-        if !content_type.starts_with("application/json") {
-            return Err(ApiError::input(
-                "the body must be JSON, with the header `Content-Type: application/json`",
-            ));
-        }
-        let body = read(request.into_body(), server.max_body_bytes).await?;
-        let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
+        let body = read_json(request, server).await?;
         if !body.trim_ascii_start().starts_with(b"{") {
             return Err(ApiError::input("the body must be a JSON object"));
         }
-        if count_values(body) > MAX_VALUES {
-            return Err(too_large(format!(
-                "the body has more than {MAX_VALUES} JSON values"
-            )));
-        }
-        let mut json = serde_json::Deserializer::from_slice(body);
+        let mut json = serde_json::Deserializer::from_slice(&body);
         let wrong =
             |error: &dyn std::fmt::Display| ApiError::input(format!("the body is wrong: {error}"));
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
         json.end().map_err(|error| wrong(&error))?;
         Ok(Self(value))
     }
+}
+
+/// The text of a body that is said to be JSON, and is within the limits.
+pub(super) async fn read_json(request: Request, server: &Server) -> Result<Vec<u8>, ApiError> {
+    // Requiring these types keeps out the forms of other sites, which cannot send them.
+    let content_type = header(request.headers(), "content-type").unwrap_or_default();
+    let content_type = content_type.trim_start().to_ascii_lowercase();
+    if !JSON_TYPES.iter().any(|json| content_type.starts_with(json)) {
+        return Err(ApiError::input(
+            "the body must be JSON, with the header `Content-Type: application/json`",
+        ));
+    }
+    let mut body = read(request.into_body(), server.max_body_bytes).await?;
+    if body.starts_with(BYTE_ORDER_MARK) {
+        body.drain(..BYTE_ORDER_MARK.len());
+    }
+    if count_json_values(&body) > MAX_VALUES {
+        return Err(too_large(format!(
+            "the body has more than {MAX_VALUES} JSON values"
+        )));
+    }
+    Ok(body)
 }
 
 async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, ApiError> {
@@ -89,25 +100,6 @@ async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, ApiError>
 
 fn too_large(message: String) -> ApiError {
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "input", message)
-}
-
-/// About how many values `json` holds, without building them: each follows a comma or an opening
-/// bracket.
-fn count_values(json: &[u8]) -> usize {
-    let mut bytes = json.iter();
-    let mut is_in_string = false;
-    let mut count = 0;
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => is_in_string = !is_in_string,
-            b'\\' => {
-                bytes.next();
-            }
-            b',' | b'[' | b'{' if !is_in_string => count += 1,
-            _ => {}
-        }
-    }
-    count
 }
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
@@ -150,4 +142,16 @@ pub(super) fn attachment(base64: &str) -> Result<Attachment, ApiError> {
         .decode(base64.split_whitespace().collect::<String>())
         .map_err(|error| ApiError::input(format!("an attachment is not base64: {error}")))?;
     Ok(Attachment::new(bytes)?)
+}
+
+pub(super) fn parse_time(name: &str, text: Option<String>) -> Result<Option<SystemTime>, ApiError> {
+    let Some(text) = text else {
+        return Ok(None);
+    };
+    match text.parse::<jiff::Timestamp>().map(SystemTime::try_from) {
+        Ok(Ok(time)) => Ok(Some(time)),
+        _ => Err(ApiError::input(format!(
+            "`{name}` must be a time in RFC 3339, such as 2026-03-01T09:00:00Z"
+        ))),
+    }
 }

@@ -1,11 +1,12 @@
-//! Follows the run of a request to its end, whether or not the client does.
+//! Ways to follow the run of a request: to its end whether or not the client does, or only for as
+//! long as the client stays.
 
 use std::sync::Arc;
 
 use futures::{FutureExt, Stream, stream};
 
 use super::probes::StoreHealth;
-use crate::{Error, Event, EventKind, Outcome, Run, Status};
+use crate::{Error, Event, EventKind, Outcome, Run, Status, Thread};
 
 /// A run whose request has been accepted.
 ///
@@ -34,7 +35,7 @@ impl FollowedRun {
         &self.id
     }
 
-    async fn next(&mut self) -> Option<Event> {
+    pub(super) async fn next(&mut self) -> Option<Event> {
         if let Some(event) = self.peeked.take() {
             return Some(event);
         }
@@ -89,7 +90,7 @@ impl Drop for FollowedRun {
     }
 }
 
-fn log_if_failed(health: &StoreHealth, outcome: &Outcome) {
+pub(super) fn log_if_failed(health: &StoreHealth, outcome: &Outcome) {
     if let Status::Failed { error } = &outcome.status
         && !is_interrupted(outcome)
     {
@@ -107,4 +108,68 @@ pub(super) fn is_interrupted(outcome: &Outcome) -> bool {
             error: Error::ShutDown
         }
     )
+}
+
+/// For the protocols in which closing the connection is how a client stops a run. Cancelling a run
+/// that has its outcome does nothing.
+pub(super) struct CancelOnDrop {
+    run: Option<Run>,
+    peeked: Option<Event>,
+}
+
+impl CancelOnDrop {
+    /// Waits until the request of `run` is accepted. An error is a refusal.
+    pub(super) async fn accepted(run: Run) -> Result<Self, Error> {
+        let mut guard = Self {
+            run: None,
+            peeked: None,
+        };
+        guard.run.insert(run).accepted().await?;
+        Ok(guard)
+    }
+
+    /// Whether the run has ended without being stored, as when a guardrail stops its prompt.
+    pub(super) fn was_turned_away(&mut self) -> bool {
+        self.peeked = self.next().now_or_never().flatten();
+        self.peeked
+            .as_ref()
+            .is_some_and(|event| event.position.is_none())
+    }
+
+    pub(super) async fn next(&mut self) -> Option<Event> {
+        match self.peeked.take() {
+            Some(event) => Some(event),
+            None => self.run.as_mut()?.next().await,
+        }
+    }
+
+    pub(super) fn into_events(self) -> impl Stream<Item = Event> {
+        stream::unfold(self, async |mut run| Some((run.next().await?, run)))
+    }
+
+    /// Leaves it to the caller to cancel the run.
+    pub(super) fn into_inner(mut self) -> Run {
+        self.run.take().expect("only this method takes the run")
+    }
+}
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        if let Some(run) = &self.run {
+            run.cancel();
+        }
+    }
+}
+
+/// Follows `run`, which waits at the position `after`, again as soon as it may have gone on.
+pub(super) async fn once_it_goes_on(thread: &Thread, run: &str, after: u64) -> Run {
+    let mut events = thread.events(after);
+    // Attaching reports any fault that ends these events.
+    while let Some(Ok(event)) = events.next().await {
+        let is_owners = event.source.is_some_and(|source| source.parent.is_none());
+        if event.index.is_some() && (is_owners || *event.run == *run) {
+            break;
+        }
+    }
+    thread.attach(run).events_after(after)
 }

@@ -1,14 +1,12 @@
 //! A page of threads.
 
-use std::time::SystemTime;
-
 use axum::extract::State;
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::ApiError;
-use super::extract::Query;
+use super::extract::{Query, parse_time};
 use super::threads::ThreadSummary;
 use super::{Caller, ServerState};
 use crate::Threads;
@@ -115,17 +113,5 @@ async fn by_id(
 impl ThreadsQuery {
     fn page_size(&self) -> usize {
         self.limit.unwrap_or(100).min(MAX_PAGE)
-    }
-}
-
-fn parse_time(name: &str, text: Option<String>) -> Result<Option<SystemTime>, ApiError> {
-    let Some(text) = text else {
-        return Ok(None);
-    };
-    match text.parse::<jiff::Timestamp>().map(SystemTime::try_from) {
-        Ok(Ok(time)) => Ok(Some(time)),
-        _ => Err(ApiError::input(format!(
-            "`{name}` must be a time in RFC 3339, such as 2026-03-01T09:00:00Z"
-        ))),
     }
 }

@@ -21,7 +21,7 @@ pub(super) async fn authenticate(
     next: Next,
 ) -> Result<Response, ApiError> {
     let (mut parts, body) = request.into_parts();
-    let caller = server.auth.identify(&parts).await?;
+    let caller = server.auth.identify(&parts, &server.origins).await?;
     parts.extensions.insert(caller);
     let span = spans::start(&parts, route.as_str());
 

@@ -1,4 +1,4 @@
-//! A runtime over HTTP: threads, runs and their events, an OpenAI-compatible endpoint, and a
+//! A runtime over HTTP: threads, runs and their events, A2A, AG-UI, OpenAI's two APIs, and a
 //! console.
 //!
 //! ```no_run
@@ -11,13 +11,11 @@
 //!
 //! The server uses only this crate's public API, so a host could have written it.
 
+mod a2a;
 mod access;
+mod ag_ui;
 mod auth;
-mod chat_chunks;
 mod chat_messages;
-mod chat_pending;
-mod chat_reply;
-mod chat_request;
 mod commands;
 mod console;
 mod error;
@@ -29,6 +27,8 @@ mod middleware;
 mod model_calls;
 mod openai;
 mod openapi;
+mod origin;
+mod owner_reply;
 mod probes;
 mod rejected;
 mod routes;
@@ -39,6 +39,7 @@ mod spans;
 mod sse;
 mod team;
 mod threads;
+mod wait_text;
 mod waits;
 
 use std::sync::Arc;
@@ -50,9 +51,10 @@ use auth::Auth;
 use axum::Router;
 use axum::http::HeaderMap;
 use axum::middleware::from_fn_with_state;
-use chat_pending::PendingRuns;
 use futures::FutureExt;
 pub use listener::Listener;
+use openai::PendingRuns;
+pub use origin::Origin;
 use probes::StoreHealth;
 use rejected::RejectedRuns;
 use sha2::{Digest, Sha256};
@@ -75,6 +77,8 @@ const MAX_TOKEN_LENGTH: usize = 4096;
 pub struct Server {
     runtime: Runtime,
     auth: Auth,
+    origins: Vec<Origin>,
+    public_url: Option<String>,
     jaeger: Option<String>,
     max_body_bytes: usize,
     reservations: Reservations,
@@ -91,6 +95,8 @@ impl Server {
         let base64_bytes = runtime.max_attachment_bytes().div_ceil(3).saturating_mul(4);
         Self {
             auth: Auth::DenyAll("it needs one of `token`, `authenticate` and `no_token`".into()),
+            origins: Vec::new(),
+            public_url: None,
             jaeger: None,
             max_body_bytes: MAX_TEXT_BYTES.saturating_add(base64_bytes),
             reservations: Reservations::default(),
@@ -156,6 +162,22 @@ impl Server {
         }
     }
 
+    /// Lets the pages of this origin use the server. They still need its credentials, and the browser
+    /// sends its cookies with them. By default no other origin may.
+    pub fn allow_origin(mut self, origin: Origin) -> Self {
+        self.origins.push(origin);
+        self
+    }
+
+    /// The address at which clients reach these routes, for the A2A card. By default it is taken
+    /// from each request's `Host` and `X-Forwarded-Proto`.
+    pub fn public_url(self, url: impl Into<String>) -> Self {
+        Self {
+            public_url: Some(url.into()),
+            ..self
+        }
+    }
+
     /// Where Jaeger's pages are, for the console to link each run to its trace.
     pub fn jaeger(self, url: impl Into<String>) -> Self {
         Self {
@@ -179,15 +201,19 @@ impl Server {
             tracing::error!(parent: None, reason, "the server lets nobody in");
         }
         let server = Arc::new(self);
-        routes::router()
+        let mut router = routes::router()
             .route_layer(from_fn_with_state(server.clone(), middleware::authenticate))
             .merge(probes::router())
+            .merge(a2a::card_router())
             .merge(console::router())
             .method_not_allowed_fallback(error::wrong_method)
             // Not a fallback, since axum cannot nest one under a path that begins with a parameter.
             .route("/{*unknown}", axum::routing::any(error::unknown_route))
-            .layer(from_fn_with_state(server.clone(), middleware::finish))
-            .with_state(server)
+            .layer(from_fn_with_state(server.clone(), middleware::finish));
+        if !server.origins.is_empty() {
+            router = router.layer(origin::cors(&server.origins));
+        }
+        router.with_state(server)
     }
 }
 

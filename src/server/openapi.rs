@@ -13,6 +13,7 @@ use super::Server;
 use super::error::ApiError;
 use super::run_state::{RunState, WaitQuery};
 use crate::Event;
+use crate::a2a::wire::CARD_PATH;
 
 const JSON: &str = "application/json";
 
@@ -100,6 +101,7 @@ impl Api {
         for (path, summary) in [
             ("/health", "Whether the process is alive"),
             ("/ready", "Whether it takes new runs"),
+            (CARD_PATH, "The A2A card"),
         ] {
             self.paths[path]["get"] = json!({
                 "summary": summary,
@@ -158,7 +160,11 @@ impl Operation<'_> {
     }
 
     pub(super) fn streams_events(self) -> Self {
-        self.response::<Event>("200", "Done", "text/event-stream")
+        self.streams::<Event>()
+    }
+
+    pub(super) fn streams<T: JsonSchema>(self) -> Self {
+        self.response::<T>("200", "Done", "text/event-stream")
     }
 
     /// Adds 204 to its other responses.

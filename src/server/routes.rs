@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use super::openapi::Api;
 use super::{
-    Server, chat_request, commands, list, model_calls, openai, runs, schedules, team, threads,
-    waits,
+    Server, a2a, ag_ui, commands, list, model_calls, openai, runs, schedules, team, threads, waits,
 };
 use crate::{Event, Message, ModelCall, ScheduleInfo, SentRequest};
 
@@ -120,8 +119,24 @@ pub(super) fn router() -> Router<Arc<Server>> {
         .returns::<Value>();
     api.post("/v1/chat/completions", openai::complete)
         .named("complete", "OpenAI's Chat Completions")
-        .body::<chat_request::CompletionRequest>()
+        .body::<openai::CompletionRequest>()
         .returns::<Value>();
+    api.post("/v1/responses", openai::create_response)
+        .named("create_response", "OpenAI's Responses")
+        .body::<openai::ResponseRequest>()
+        .returns::<Value>();
+    api.get("/v1/responses/{response}", openai::read_response)
+        .named("read_response", "One that is stored")
+        .returns::<Value>();
+
+    api.post("/a2a", a2a::rpc)
+        .named("a2a", "A2A 1.0, over JSON-RPC")
+        .body::<Value>()
+        .returns::<Value>();
+    api.post("/ag-ui", ag_ui::run)
+        .named("ag_ui", "AG-UI 1.0")
+        .body::<ag_ui::RunInput>()
+        .streams::<Value>();
 
     api.finish()
 }

@@ -19,14 +19,18 @@ use crate::{Error, Event, EventId, EventKind, RunStatus, Thread};
 const NO_MORE_EVENTS: StatusCode = StatusCode::NO_CONTENT;
 
 /// A run that a caller may read.
-enum FoundRun {
+pub(super) enum FoundRun {
     /// It is in the store, on a thread with this status.
     Stored(RunStatus, ThreadStatus),
     /// It was never stored, and this is its only event.
     Rejected(Box<Event>),
 }
 
-async fn find(server: &Server, caller: &Caller, ids: &PathIds) -> Result<FoundRun, ApiError> {
+pub(super) async fn find(
+    server: &Server,
+    caller: &Caller,
+    ids: &PathIds,
+) -> Result<FoundRun, ApiError> {
     let PathIds { thread, id } = ids;
     let not_found = match server.find_thread(caller, thread).await? {
         Some(info) => match server.runtime.threads().run_status(thread, id).await {

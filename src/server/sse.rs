@@ -7,6 +7,8 @@ use std::convert::Infallible;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
 
 use super::follow::is_interrupted;
 use crate::{Event, EventKind, Status};
@@ -28,7 +30,16 @@ pub(super) fn respond(
         Continuity::StartsOver => Some(sse::Event::default().data(r#"{"type":"reset"}"#)),
     };
     let events = events.filter_map(async |event| encode(&event));
-    Sse::new(stream::iter(reset).chain(events).map(Ok::<_, Infallible>))
+    stream(stream::iter(reset).chain(events))
+}
+
+/// Each value as the data of one event.
+pub(super) fn stream_json(values: impl Stream<Item = impl Serialize> + Send + 'static) -> Response {
+    stream(values.map(|value| sse::Event::default().data(json!(value).to_string())))
+}
+
+pub(super) fn stream(events: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
+    Sse::new(events.map(Ok::<_, Infallible>))
         .keep_alive(KeepAlive::default())
         .into_response()
 }

@@ -16,7 +16,7 @@ use super::run_state::{ResponseMode, WaitQuery};
 use super::{Caller, ServerState};
 use crate::store::Filter;
 use crate::util::timestamp;
-use crate::{Approval, Decide, PendingApproval, PendingWait, Run, Wait};
+use crate::{Approval, PendingApproval, PendingWait, Wait};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -161,7 +161,12 @@ pub(super) async fn decide(
     if let Some(arguments) = request.arguments {
         decision = decision.arguments(arguments);
     }
-    let followed = accept(server, send(decision, caller), Reservation::of_stored(info)).await?;
+    let followed = accept(
+        server,
+        caller.sign(decision).stream(),
+        Reservation::of_stored(info),
+    )
+    .await?;
     Ok(ResponseMode::of(&headers, query)
         .respond(thread, followed)
         .await)
@@ -181,7 +186,12 @@ pub(super) async fn answer(
         AnswerRequest::Value(value) => handle.answer(&id, value),
         AnswerRequest::Reject(reason) => handle.reject(&id, &reason),
     };
-    let followed = accept(server, send(answer, caller), Reservation::of_stored(info)).await?;
+    let followed = accept(
+        server,
+        caller.sign(answer).stream(),
+        Reservation::of_stored(info),
+    )
+    .await?;
     Ok(ResponseMode::of(&headers, query)
         .respond(thread, followed)
         .await)
@@ -215,13 +225,4 @@ pub(super) async fn signal(
     Ok(ResponseMode::of(&headers, query)
         .respond(thread, followed)
         .await)
-}
-
-/// Sends a decision or an answer in the name of `caller`.
-fn send(decision: Decide, caller: Caller) -> Run {
-    if caller.is_operator {
-        decision.by_operator(caller.name).stream()
-    } else {
-        decision.by(caller.name).stream()
-    }
 }

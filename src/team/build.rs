@@ -169,10 +169,13 @@ impl<'a> Builder<'a> {
         Ok(agent)
     }
 
-    /// An agent that a model drives, or else the workflow that the table names.
+    /// An agent that a model drives, or else the workflow or remote agent that the table names.
     fn driver(&mut self, name: &'a Name, table: &'a AgentTable) -> Result<Agent, Error> {
         let key = name.get_ref();
         let source = self.source;
+        if let Some(remote) = table.remote(name, source, self.catalog.as_deref())? {
+            return Ok(remote);
+        }
         let mut members = |list: &'a toml::Spanned<Vec<Name>>| match list.get_ref().as_slice() {
             [] => Err(source.at(list, "expected at least one agent")),
             _ if !table.subagents.is_empty() => {

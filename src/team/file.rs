@@ -11,6 +11,7 @@ use super::files::FilesTable;
 use super::limits::{AgentLimits, Seconds, TeamLimits};
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};
+use super::remote::Headers;
 use super::schedules::ScheduleTable;
 use super::servers::ServerTable;
 use super::source::{self, Source};
@@ -97,6 +98,8 @@ pub(super) struct AgentTable {
     pub(super) sequence: Option<Spanned<Vec<Name>>>,
     pub(super) parallel: Option<Spanned<Vec<Name>>>,
     pub(super) workflow: Option<Name>,
+    pub(super) a2a: Option<Name>,
+    pub(super) headers: Headers,
     pub(super) pii: Option<Spanned<PiiTable>>,
     pub(super) guardrails: Vec<Spanned<GuardrailTable>>,
     pub(super) summarize: Option<SummarizeTable>,
@@ -156,7 +159,7 @@ impl AgentTable {
 
     /// Whether it is a built-in workflow, which calls no tools.
     pub(super) fn is_pattern(&self) -> bool {
-        self.sequence.is_some() || self.parallel.is_some()
+        self.sequence.is_some() || self.parallel.is_some() || self.a2a.is_some()
     }
 
     /// The agents that work for it, in whichever way.

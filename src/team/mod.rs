@@ -20,6 +20,7 @@ mod limits;
 mod output;
 mod policies;
 mod providers;
+mod remote;
 mod schedules;
 mod servers;
 mod source;

@@ -28,8 +28,8 @@ pub(super) fn names_in<'a>(texts: impl IntoIterator<Item = &'a Name>) -> Vec<Str
     names
 }
 
-/// Refuses to send `secrets` to an MCP server at `url`, by the same rules as hold for a provider's
-/// key.
+/// Refuses to send `secrets` to an MCP server or a remote agent at `url`, by the same rules as hold
+/// for a provider's key.
 pub(super) fn check_destination(
     url: &Name,
     secrets: &[&Name],

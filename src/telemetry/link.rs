@@ -12,6 +12,17 @@ pub(crate) struct Headers {
     pub(crate) tracestate: Option<String>,
 }
 
+/// The headers `traceparent` and `tracestate`, with which a request that is made now continues the
+/// current trace. There are none unless the current span is exported.
+pub fn trace_headers() -> impl Iterator<Item = (&'static str, String)> {
+    headers(&Span::current()).into_iter().flat_map(|headers| {
+        let state = headers.tracestate.map(|state| ("tracestate", state));
+        [("traceparent", headers.traceparent)]
+            .into_iter()
+            .chain(state)
+    })
+}
+
 pub(crate) fn traceparent(span: &Span) -> Option<String> {
     headers(span).map(|headers| headers.traceparent)
 }

@@ -15,5 +15,6 @@ mod variables;
 
 #[cfg(feature = "otel")]
 pub use export::{Otlp, filter};
+pub use link::trace_headers;
 #[cfg(feature = "otel")]
 pub use link::{continue_trace, continue_trace_with_state};

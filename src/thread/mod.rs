@@ -54,4 +54,5 @@ pub(crate) use io::{
 pub(crate) use rules::Rules;
 pub(crate) use runs::Spending;
 pub(crate) use scheduler::Scheduler;
+pub(crate) use tree::PendingCleanup;
 pub(crate) use view::ThreadView;

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::Source;
 use crate::id::{InvocationId, LogId, RunId};
-use crate::turn::{Envelope, InboxSignal, OpenedWait, Record, Subject};
+use crate::turn::{Ending, Envelope, InboxSignal, OpenedWait, Record, Subject};
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
@@ -14,6 +16,15 @@ pub(super) struct Tree {
     waits: BTreeMap<InvocationId, WaitEntry>,
     /// Those of `waits` that fall due, by when.
     deadlines: BTreeSet<(u64, InvocationId)>,
+    cleanups: BTreeMap<InvocationId, PendingCleanup>,
+}
+
+/// What a workflow wants undone if it ends without an answer.
+#[derive(Debug, Clone)]
+pub(crate) struct PendingCleanup {
+    pub(crate) source: Arc<Source>,
+    pub(crate) value: Value,
+    log: LogId,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +86,15 @@ impl Tree {
         if let Record::Resolved { wait, .. } = record {
             self.remove_wait(wait.clone().into());
         }
+        if let (Record::CleanupSet { value }, Some(source)) = (record, &envelope.source) {
+            let cleanup = PendingCleanup {
+                source: source.clone(),
+                value: value.clone(),
+                log: envelope.log.clone(),
+            };
+            self.cleanups
+                .insert(InvocationId::new(source.invocation.as_str()), cleanup);
+        }
         if matches!(
             record,
             Record::Started | Record::Resumed | Record::Reopened | Record::Paused
@@ -91,8 +111,29 @@ impl Tree {
         }
     }
 
+    /// The cleanups of the workflows that `envelope`, the next record, ends without an answer.
+    pub(super) fn cleanups_due(&self, envelope: &Envelope) -> Vec<PendingCleanup> {
+        let Some(closed) = envelope.record.closes() else {
+            return Vec::new();
+        };
+        let is_answer = matches!(
+            envelope.record,
+            Record::Ended {
+                ending: Ending::Answered | Ending::TransferRequested(_),
+                ..
+            }
+        );
+        let within = closed.subtree(&self.cleanups).map(|(_, cleanup)| cleanup);
+        let has_answered = |cleanup: &PendingCleanup| is_answer && cleanup.log == envelope.log;
+        within
+            .filter(|cleanup| !cleanup.value.is_null() && !has_answered(cleanup))
+            .cloned()
+            .collect()
+    }
+
     /// Forgets `root` and all below it.
     pub(super) fn close(&mut self, root: &InvocationId) {
+        root.remove_subtree(&mut self.cleanups);
         root.remove_subtree(&mut self.agents);
         let waits: Vec<_> = root
             .subtree(&self.waits)

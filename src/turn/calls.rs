@@ -29,6 +29,8 @@ enum Admission {
     OpenWait(WaitRequest),
     KeepWaiting,
     Run(JobKind),
+    /// The client that was to make the call has gone, so nobody would read an answer.
+    CancelTurn,
 }
 
 impl Machine {
@@ -64,6 +66,7 @@ impl Machine {
                 }
             }
             Some(Admission::KeepWaiting) => self.renew_wait(id),
+            Some(Admission::CancelTurn) => self.end(Ending::Cancelled),
             Some(Admission::Run(job)) => self.work.enqueue(Job {
                 id: id.clone(),
                 kind: job.into(),
@@ -164,6 +167,9 @@ impl Machine {
         subject: &Subject,
         verdict: &Verdict,
     ) -> Admission {
+        if let (Subject::Tool { client: true, .. }, Verdict::Due) = (subject, verdict) {
+            return Admission::CancelTurn;
+        }
         let result = result_for_model(subject, verdict);
         let is_from_outside = matches!(subject, Subject::Tool { .. } | Subject::Signal { .. })
             && matches!(verdict, Verdict::Answered { .. } | Verdict::Rejected { .. });

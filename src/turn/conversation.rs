@@ -274,7 +274,7 @@ impl Conversation {
             } => self.add_task(task, call, tool, text),
             Record::WindingUp { reason } => self.turn.winding_up = Some(reason.clone()),
             Record::StepDropped { .. } => self.turn.has_workflow_acted = true,
-            Record::Paused | Record::Resumed => {}
+            Record::CleanupSet { .. } | Record::Paused | Record::Resumed => {}
 
             Record::Ended { .. } if !self.turn.calls.is_empty() => {
                 return Err("a turn ends with calls open");
@@ -643,7 +643,13 @@ impl Conversation {
             ..CallResult::default()
         };
         match &self.turn.ending {
-            Some(Ending::Answered) => answer(self.text()),
+            Some(Ending::Answered) => {
+                let files = self.transcript.last().into_iter();
+                CallResult {
+                    attachments: files.flat_map(Message::attachments).cloned().collect(),
+                    ..answer(self.text())
+                }
+            }
             Some(Ending::TransferRequested(transfer)) => CallResult {
                 transfer: Some(transfer.clone()),
                 ..answer(self.text())

@@ -84,6 +84,7 @@ impl Machine {
             | FlowInput::Recall { .. }
             | FlowInput::Record(..) => self.failed_asks.act_on_all(),
             FlowInput::ReceivedOutage(..)
+            | FlowInput::SetCleanup(_)
             | FlowInput::Drop(_)
             | FlowInput::Blocked(_)
             | FlowInput::Returned { .. } => {}
@@ -107,6 +108,7 @@ impl Machine {
             }
             FlowInput::Record(id, result) => self.finish_step(&id, result),
             FlowInput::ReceivedOutage(id, error) => self.failed_asks.on_received(id, error),
+            FlowInput::SetCleanup(value) => self.record(Record::CleanupSet { value }),
             FlowInput::Drop(id) => self.drop_step(id),
             FlowInput::Blocked(blocked) => self.workflow.blocked = Some(blocked),
             FlowInput::Returned {
@@ -300,8 +302,8 @@ impl Machine {
 
     /// Ends the turn or hands off, as the workflow's `result` says. An error records nothing.
     fn finish_workflow(&mut self, rules: &dyn Rules, result: CallResult) -> Result<(), String> {
-        if !result.attachments.is_empty() {
-            return Err("a workflow cannot answer with an attachment".into());
+        if result.transfer.is_some() && !result.attachments.is_empty() {
+            return Err("a workflow cannot hand off with an attachment".into());
         }
         if result.is_error {
             return Err(result.text);
@@ -313,6 +315,7 @@ impl Machine {
             let mut content = vec![Block::Text(result.text)];
             self.check_answer(rules, &mut content)
                 .map_err(|fault| format!("its answer is not of the type asked for: {fault}"))?;
+            content.extend(result.attachments.into_iter().map(Block::Attachment));
             self.update(result.updates);
             self.record_workflow_reply(rules, content);
             self.end(Ending::Answered);

@@ -206,6 +206,7 @@ pub(crate) enum FlowInput {
     /// The code has taken this ask's result, which an outage has failed or left incomplete. What
     /// it asks for from here on may depend on that.
     ReceivedOutage(CallId, ModelError),
+    SetCleanup(Value),
     /// The code no longer waits for this ask or call.
     Drop(CallId),
     /// The code cannot go on before it gets an answer, or one of its steps is done.

@@ -88,7 +88,7 @@ pub(crate) use io::{
 
 pub(crate) use machine::Machine;
 pub(crate) use notice::{NewWait, NewWaits, Notice};
-pub(crate) use params::{RunBudget, RunParams};
+pub(crate) use params::{ClientTool, ClientTools, FirstCall, RunBudget, RunParams};
 pub(crate) use prompt::{Piece, Prompt, StoredMessage};
 pub(crate) use record::{CallResult, Ending, Expense, Record, TransferRequest};
 pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};

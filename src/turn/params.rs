@@ -43,6 +43,9 @@ pub(crate) struct RunParams {
     /// Boxed, since few runs have one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) budget: Option<Box<RunBudget>>,
+    /// The tools that the caller offers to the run's owners, and runs itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) client_tools: Option<Arc<ClientTools>>,
     /// The `traceparent` of the run's first span, and after a space its `tracestate` if it has
     /// one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,6 +70,28 @@ impl RunParams {
     pub(crate) fn thread_user(&self) -> Option<&Arc<str>> {
         self.user.as_ref().filter(|_| !self.shared)
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ClientTools {
+    pub(crate) tools: Vec<ClientTool>,
+    /// The call that the run must begin with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_call: Option<FirstCall>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ClientTool {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) parameters: Schema,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FirstCall {
+    Any,
+    Of(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -102,8 +102,8 @@ pub(crate) enum Record {
         #[serde(rename = "decision")]
         resolution: Box<Resolution>,
     },
-    /// A wait has taken this signal. This goes into a log with the signal's id, where a repeat of
-    /// the signal finds it.
+    /// A wait has taken this signal, or this answer or decision with a key. This goes into a log with
+    /// its id, where a repeat finds it.
     SignalTaken {
         signal: InboxId,
     },
@@ -151,6 +151,11 @@ pub(crate) enum Record {
     /// A workflow no longer waits for an ask, a call or a wait.
     StepDropped {
         step: CallId,
+    },
+    /// The workflow's cleanup gets this value if the workflow ends without an answer, unless it is
+    /// null.
+    CleanupSet {
+        value: Value,
     },
     /// A background task or a queued turn was ended from outside. This goes into a log under its
     /// own id.

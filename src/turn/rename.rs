@@ -79,6 +79,7 @@ impl Record {
                 }
             }
             Self::Started
+            | Self::CleanupSet { .. }
             | Self::Restarted { .. }
             | Self::Aborted { .. }
             | Self::Updated { .. }

@@ -51,6 +51,9 @@ pub(crate) enum Subject {
     Tool {
         tool: String,
         arguments: Value,
+        /// Whether the run's caller has offered the tool.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        client: bool,
     },
     /// It has no tag, since it was the only kind in 0.1.0.
     #[serde(untagged)]
@@ -113,12 +116,13 @@ pub(crate) enum Verdict {
     Woken,
 }
 
-/// The inbox item that a resolution was made from.
+/// The inbox item or the keyed request that a resolution was made from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Origin {
     Signal(InboxId),
     Turn(RunId),
+    Keyed(InboxId),
 }
 
 impl OpenedWait {
@@ -152,7 +156,15 @@ impl OpenedWait {
                 name,
                 schema: schema.map(Into::into),
             },
-            Subject::Tool { tool, arguments } => WaitKind::Tool { tool, arguments },
+            Subject::Tool {
+                tool,
+                arguments,
+                client,
+            } => WaitKind::Tool {
+                tool,
+                arguments,
+                client,
+            },
         };
         Wait {
             id: self.id.to_string(),
@@ -201,7 +213,15 @@ impl Resolution {
     pub(crate) fn signal(&self) -> Option<&InboxId> {
         match &self.origin {
             Some(Origin::Signal(signal)) => Some(signal),
-            Some(Origin::Turn(_)) | None => None,
+            Some(Origin::Turn(_) | Origin::Keyed(_)) | None => None,
+        }
+    }
+
+    /// The id under which a repeat of its request is known, if it has a key.
+    pub(crate) fn key(&self) -> Option<&InboxId> {
+        match &self.origin {
+            Some(Origin::Keyed(key)) => Some(key),
+            Some(Origin::Signal(_) | Origin::Turn(_)) | None => None,
         }
     }
 }

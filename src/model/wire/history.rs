@@ -14,9 +14,9 @@ use super::format::Format;
 use super::quirk::Quirk;
 use super::target::{Extras, Target};
 use super::text::{Text, is_worth_keeping, to_raw};
+use crate::message::ArgumentsAs;
 use crate::model::attachments::{Importance, importance, placeholder};
 use crate::model::request::{Request, ToolSpec};
-use crate::message::ArgumentsAs;
 use crate::turn::parse_arguments;
 use crate::{Attachment, Block, Message, ModelErrorKind, Role, ToolCall, ToolResult};
 

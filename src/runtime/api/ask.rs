@@ -14,6 +14,7 @@ use super::checks;
 use super::run::{Interest, Run};
 use super::thread::Thread;
 use crate::id::{InvocationId, RunId};
+use crate::model::{ToolChoice, ToolSpec};
 use crate::schema::Schema;
 use crate::state::storable;
 use crate::thread::{AskCommand, Command, IfBusy, Placement, SteerCommand};
@@ -57,6 +58,8 @@ pub struct Ask {
     output: Option<Schema>,
     model: Option<Arc<str>>,
     budget: Result<Budget, Error>,
+    client_tools: Vec<ToolSpec>,
+    client_tool_choice: ToolChoice,
     throwaway: bool,
     key: Option<String>,
     if_foreign: IfForeign,
@@ -84,6 +87,8 @@ impl Ask {
             output: None,
             model: None,
             budget: Ok(Budget::default()),
+            client_tools: Vec::new(),
+            client_tool_choice: ToolChoice::Auto,
             throwaway: false,
             key: None,
             if_foreign: IfForeign::Refuse,
@@ -204,6 +209,26 @@ impl Ask {
         }
     }
 
+    /// Offers the run's owners tools that the caller runs itself, as a front end does. A call makes
+    /// the run [wait](crate::WaitKind::Tool) until [`Thread::answer`] gives its result. A new message
+    /// takes the run's place, and after a day without either the run is cancelled.
+    ///
+    /// An agent's own tool wins over one of the same name.
+    pub fn client_tools(self, tools: impl IntoIterator<Item = ToolSpec>) -> Self {
+        Self {
+            client_tools: tools.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// Makes the run begin with a call, or keeps its [client tools](Self::client_tools) from it.
+    pub fn client_tool_choice(self, choice: ToolChoice) -> Self {
+        Self {
+            client_tool_choice: choice,
+            ..self
+        }
+    }
+
     /// Makes it safe to send again: an ask with the same key, user and thread gives the first one's
     /// run, whatever its prompt. With a key, the thread of
     /// [`Runtime::ask`](crate::Runtime::ask) is kept.
@@ -212,6 +237,12 @@ impl Ask {
             key: Some(key.into()),
             ..self
         }
+    }
+
+    /// The id that its [key](Self::key) stands for, by which to find out whether it was sent before.
+    pub fn keyed_run(&self) -> Option<String> {
+        let own_thread = self.id_from_key("").filter(|_| self.throwaway);
+        self.id_from_key(own_thread.as_deref().unwrap_or(self.thread.id()))
     }
 
     /// What to do if a turn is at work on the thread. Default: queue.
@@ -327,7 +358,10 @@ impl Ask {
         self.check()?;
         let runtime = self.thread.runtime();
         let budget = self.budget?;
+        let client_tools =
+            checks::client_tools(&runtime.limits, self.client_tools, self.client_tool_choice)?;
         let params = RunParams {
+            client_tools: client_tools.map(Arc::new),
             user: self.user,
             shared: self.if_foreign == IfForeign::Share,
             context: Arc::new(checks::value(

@@ -1,7 +1,7 @@
 //! A decision or an answer for something that waits.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::checks;
 use super::run::{Interest, Run};
@@ -9,7 +9,8 @@ use super::thread::Thread;
 use crate::id::{RunId, WaitId};
 use crate::state::storable;
 use crate::thread::{Command, ResolveCommand};
-use crate::turn::{Resolution, Verdict};
+use crate::turn::{Origin, Resolution, Verdict};
+use crate::util::digest;
 use crate::{Error, Outcome};
 
 impl Thread {
@@ -42,6 +43,7 @@ pub struct Decide {
     arguments: Option<Result<Value, String>>,
     by: Option<String>,
     operator: bool,
+    key: Option<String>,
 }
 
 enum Decision {
@@ -59,6 +61,7 @@ impl Decide {
             arguments: None,
             by: None,
             operator: false,
+            key: None,
         }
     }
 
@@ -85,6 +88,15 @@ impl Decide {
         Self {
             by: Some(operator.into()),
             operator: true,
+            ..self
+        }
+    }
+
+    /// Makes it safe to send again. Once the thread has taken a decision or an answer with this key,
+    /// another ends no wait, and only follows the run of the one that it names.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self {
+            key: Some(key.into()),
             ..self
         }
     }
@@ -126,13 +138,18 @@ impl Decide {
                 return Err(Error::Input("an answer takes no arguments".into()));
             }
         };
+        let keyed = self.key.map(|key| {
+            let scoped = json!(["resolution", self.thread.id(), key]).to_string();
+            RunId::new(format!("{:.32}", digest(scoped.as_bytes())))
+        });
         let resolution = Resolution {
+            origin: keyed.clone().map(|id| Origin::Keyed(id.into())),
             by: self.by,
             operator: self.operator,
             ..Resolution::new(verdict, 0)
         };
         Ok(Command::Resolve(ResolveCommand {
-            id: RunId::generate(),
+            id: keyed.unwrap_or_else(RunId::generate),
             wait: self.wait,
             resolution: Box::new(resolution),
         }))

@@ -247,7 +247,7 @@ impl Waits {
                 let is_early = self.signals.values().any(|it| it.id == *id && it.is_early);
                 report.early_signals += u64::from(is_early);
             }
-            (_, None) => {}
+            (_, Some(Origin::Keyed(_)) | None) => {}
         }
     }
 }
@@ -312,6 +312,6 @@ impl Waits {
 fn sender_of(resolution: Resolution) -> Option<String> {
     match resolution.origin {
         Some(Origin::Turn(turn)) => Some(turn.to_string()),
-        Some(Origin::Signal(_)) | None => resolution.by,
+        Some(Origin::Signal(_) | Origin::Keyed(_)) | None => resolution.by,
     }
 }

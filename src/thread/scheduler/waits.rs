@@ -25,6 +25,14 @@ impl Scheduling<'_> {
             mut resolution,
         } = command;
         resolution.at = self.rules.now();
+        if let Some(first) = self.scheduler.screening.get_mut(&id) {
+            first.callers.push(caller);
+            return Ok(());
+        }
+        if resolution.key().is_some_and(|key| self.view.knows_key(key)) {
+            let run = InvocationId::from(wait).run();
+            return self.resume(caller, Some(run), ResumeMode::Attach);
+        }
         let entry = match check::resolvable(self.view, self.rules, &wait, &resolution) {
             Ok(entry) => entry,
             // The resolution took effect before the restart.
@@ -39,6 +47,7 @@ impl Scheduling<'_> {
             if let Subject::Question(_) = entry.opened.subject {
                 // An answer is a person's message, and passes the middleware as one.
                 params.user = resolution.by.as_deref().map(Into::into).or(params.user);
+                params.client_tools = None;
                 let turn = TurnRequest {
                     params,
                     ..TurnRequest::default()
@@ -110,6 +119,7 @@ impl Scheduling<'_> {
         let answer = Resolution {
             by: sent.by,
             operator: sent.operator,
+            origin: sent.origin,
             ..ready::answer_of(turn)
         };
         match check::resolvable(self.view, self.rules, &wait, &answer) {

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use super::inbox::Inbox;
 use super::rules::Rules;
 use super::runs::Runs;
-use super::tree::Tree;
+use super::tree::{PendingCleanup, Tree};
 use crate::Source;
 use crate::id::{InboxId, InvocationId, LogId, RunId, TaskId, WaitId};
 use crate::store::ThreadStatus;
@@ -92,6 +92,11 @@ impl ThreadView {
             }
             _ => {}
         }
+    }
+
+    /// The cleanups that are due once `envelope`, the next record, is committed.
+    pub(crate) fn cleanups_due(&self, envelope: &Envelope) -> Vec<PendingCleanup> {
+        self.tree.cleanups_due(envelope)
     }
 
     fn apply_to_main(&mut self, envelope: &Envelope) {

@@ -68,6 +68,15 @@ impl ThreadView {
         self.resolutions.get(wait).or(stored)
     }
 
+    /// Whether a resolution with this key is in the inbox, or is known to have been applied.
+    pub(in crate::thread) fn knows_key(&self, key: &InboxId) -> bool {
+        let mut commands = self.inbox.commands.values();
+        self.taken_signals.contains(key)
+            || commands.any(|(_, command)| {
+                matches!(command, CallCommand::Resolve(stored) if stored.key() == Some(key))
+            })
+    }
+
     /// Whether a run, task or subagent has paused, and taking it up would change nothing.
     pub(crate) fn only_waits(&self, root: &InvocationId) -> bool {
         let is_paused = if root.is_owner() {
@@ -204,13 +213,15 @@ impl ThreadView {
 
     /// Whether the open run waits for a time or for another system. A parked one gives way.
     pub(in crate::thread) fn is_sleeping(&self) -> bool {
-        let is_for_person = |wait: &WaitEntry| {
+        let is_for_caller = |wait: &WaitEntry| {
             matches!(
                 wait.opened.subject,
-                Subject::Approval { .. } | Subject::Question(_)
+                Subject::Approval { .. }
+                    | Subject::Question(_)
+                    | Subject::Tool { client: true, .. }
             )
         };
-        !self.is_parked && !self.pending_in_open_run().all(is_for_person)
+        !self.is_parked && !self.pending_in_open_run().all(is_for_caller)
     }
 
     /// The open run's waits for an operator, which not even a turn that replaces others may undo.

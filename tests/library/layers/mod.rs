@@ -11,6 +11,7 @@ use imports::Imports;
 const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["server", "team", "testing"],
+    &["a2a"],
     &["runtime"],
     &["journal"],
     &["compaction", "policy", "toolkit"],

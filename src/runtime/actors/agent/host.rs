@@ -69,6 +69,14 @@ impl ContextHost for AgentHost {
         &self.invocation.agent.middleware
     }
 
+    fn middleware_from_owner(&self) -> Stack {
+        let Invocation { run, source, .. } = &*self.invocation;
+        run.runtime()
+            .team
+            .middleware_along(&source.path)
+            .with(self.middleware())
+    }
+
     fn own_model(&self) -> Option<&dyn Model> {
         self.invocation.own_model.as_deref()
     }
@@ -120,6 +128,7 @@ impl ContextHost for AgentHost {
         let subject = Subject::Tool {
             tool: tool.clone(),
             arguments: arguments.clone(),
+            client: self.invocation.agent.is_client_tool(tool),
         };
         let request = WaitRequest::new(subject, self.invocation.agent.timeout(tool));
         let (answer, opened) = oneshot::channel();

@@ -211,7 +211,7 @@ impl Invocation {
                 Some((id.into(), Arc::new(source), Record::Started))
             }
             Record::Resolved { resolution, .. } => {
-                let signal = resolution.signal()?.clone();
+                let signal = resolution.signal().or(resolution.key())?.clone();
                 let log = signal.clone().into();
                 Some((log, self.source.clone(), Record::SignalTaken { signal }))
             }

@@ -1,7 +1,7 @@
 //! A thread while this node holds it: performs the effects that write or put agents to work.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ractor::ActorRef;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -10,11 +10,12 @@ use super::claim::{ClaimGuard, ClaimKind, ReleaseMode};
 use super::context::ThreadContext;
 use super::owner::Owner;
 use super::permit::WorkPermit;
+use super::publisher::Publisher;
 use super::requests::Requests;
 use super::runs::LiveRuns;
 use super::tasks::TaskAgents;
 use crate::id::{InboxId, RunId};
-use crate::journal::{Commit, Encoding, Journal, Observer, inbox, replay, retry_store};
+use crate::journal::{Commit, Encoding, Journal, inbox, replay, retry_store};
 use crate::runtime::actors::agent::AgentState;
 use crate::runtime::protocol::{ClaimMessage, ThreadMessage};
 use crate::runtime::request::Request;
@@ -22,10 +23,7 @@ use crate::runtime::run_context::ClaimContext;
 use crate::runtime::supervise::ChildExit;
 use crate::store::Letter;
 use crate::thread::{HolderEffect, Input, Rules, ThreadView};
-use crate::turn::{
-    self, Attempt, Conversation, Ending, Envelope, InboxItem, Notice, Record, TaskSpec,
-};
-use crate::util::lock;
+use crate::turn::{self, Attempt, Conversation, Ending, InboxItem, Record, TaskSpec};
 use crate::{Error, StoreError};
 
 pub(super) struct Holder {
@@ -71,12 +69,7 @@ impl Holder {
         };
         view.clear_inbox();
         let runtime = &thread.runtime;
-        let publisher = Arc::new(Publisher {
-            thread: thread.clone(),
-            actor: actor.clone(),
-            epoch: claim.epoch,
-            unaccepted: Mutex::default(),
-        });
+        let publisher = Publisher::new(thread.clone(), actor.clone(), claim.epoch);
         let encoding = match kind {
             ClaimKind::New if thread.store().keeps_values() => Encoding::Lazy,
             ClaimKind::New | ClaimKind::Any => Encoding::Eager,
@@ -255,7 +248,7 @@ impl Holder {
         if request.run().is_some_and(|run| view.knows(run)) {
             request.accept();
         } else {
-            lock(&self.publisher.unaccepted).push(request);
+            self.publisher.accept_once_opened(request);
         }
     }
 
@@ -346,55 +339,5 @@ impl Holder {
                 view,
             }))
         }
-    }
-}
-
-/// Tells all who care of each write, without waking the thread's actor.
-struct Publisher {
-    thread: Arc<ThreadContext>,
-    actor: ActorRef<ThreadMessage>,
-    epoch: u64,
-    /// The requests for the active run, while that has no record yet.
-    unaccepted: Mutex<Vec<Arc<Request>>>,
-}
-
-impl Observer for Publisher {
-    fn on_committed(&self, records: &[Envelope], notice: Option<Notice>) {
-        self.thread.topic.publish(records);
-        // What the wait is for may have come already, and its deadline needs a tick.
-        if records
-            .iter()
-            .any(|envelope| envelope.record.wait().is_some())
-        {
-            self.actor.cast(ThreadMessage::Tick).ok();
-        }
-        for failure in records.iter().filter_map(Envelope::failed_subagent) {
-            let thread = &*self.thread.id;
-            let agent = failure.path.join("/");
-            tracing::warn!(parent: None, thread, agent, error = %failure.error, "a subagent failed");
-        }
-        for envelope in records.iter().filter(|envelope| envelope.log.is_main()) {
-            if let Record::Opened { id, .. } = &envelope.record {
-                let run = id.run();
-                let is_its = |request: &mut Arc<Request>| request.run() == Some(&run);
-                for request in lock(&self.unaccepted).extract_if(.., is_its) {
-                    request.accept();
-                }
-            }
-        }
-        let runtime = &self.thread.runtime;
-        for ended in records.iter().filter_map(|it| it.record.closes()) {
-            runtime.services.connections.release(&ended);
-        }
-        if let Some(notice) = notice {
-            runtime.notifier.notify(notice);
-        }
-    }
-
-    fn on_failed(&self, error: &StoreError) {
-        let failed = ClaimMessage::StoreFailed(error.clone());
-        self.actor
-            .cast(ThreadMessage::UnderClaim(self.epoch, failed))
-            .ok();
     }
 }

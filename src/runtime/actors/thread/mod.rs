@@ -28,6 +28,7 @@ mod holder;
 mod mode;
 mod owner;
 mod permit;
+mod publisher;
 mod requests;
 mod runs;
 mod screening;

@@ -141,13 +141,14 @@ impl Owner {
         let conversation = self.at_rest();
         let is_new = !conversation.is_turn_of(run.id());
         let chosen = run.info.params.agent.as_ref().filter(|_| is_new);
-        let agent = run
-            .runtime()
-            .team
-            .owner(chosen.or(conversation.owner()))
-            .clone();
+        let agent = run.runtime().team.owner(chosen.or(conversation.owner()));
         let id = conversation.owner_invocation().filter(|_| !is_new);
-        Invocation::owner(run.clone(), agent, &id.unwrap_or_else(|| run.id().owner(0)))
+        let id = id.unwrap_or_else(|| run.id().owner(0));
+        let agent = match &run.info.params.client_tools {
+            Some(tools) => agent.with_client_tools(tools, id.handoffs() == Some(0)),
+            None => agent.clone(),
+        };
+        Invocation::owner(run.clone(), agent, &id)
     }
 
     /// Lends the conversation to a new actor.

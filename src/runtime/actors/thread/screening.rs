@@ -10,12 +10,12 @@ use crate::agent::{ContextHost, RunInfo};
 use crate::id::LogId;
 use crate::journal::replay;
 use crate::limits::CallKind;
-use crate::middleware::{Halt, Stack};
+use crate::middleware::{Boundary, Halt, Stack};
 use crate::runtime::context::RuntimeContext;
 use crate::thread::{Objection, Screened, Screening, Spending};
-use crate::turn::{Ending, Expense, Resolution, TurnRequest, Verdict};
+use crate::turn::{ClientTools, Ending, Expense, Resolution, TurnRequest, Verdict};
 use crate::util::{guarded, lock, milliseconds, panic_text};
-use crate::{Block, Context, Error, Message, Model, Source, State, StopReason, Usage};
+use crate::{Block, Context, Error, Message, Model, Source, State, StopReason, Usage, json};
 
 /// Checks that the host has a prompt's model, and has middleware see the message. Without the
 /// thread's `state` at hand, this reads it first.
@@ -87,7 +87,7 @@ async fn stored_state(runtime: &RuntimeContext, thread: &str) -> Result<State, E
 async fn screen_turn(
     middleware: &Stack,
     cx: &Context,
-    turn: TurnRequest,
+    mut turn: TurnRequest,
 ) -> Result<TurnRequest, Halt> {
     let prompt = middleware.before_run(cx, turn.prompt).await?;
     let mut earlier = Vec::new();
@@ -104,12 +104,38 @@ async fn screen_turn(
             Err(halt) => return Err(halt),
         }
     }
+    if let Some(offered) = turn.params.client_tools.take() {
+        turn.params.client_tools = screen_tools(middleware, cx, &offered).await?.map(Arc::new);
+    }
     Ok(TurnRequest {
         prompt,
         earlier,
         updates: cx.updates(),
         ..turn
     })
+}
+
+/// A model reads a client's tools as it does its prompt, so they pass the middleware, as one text.
+/// `None` if a guardrail stops that.
+async fn screen_tools(
+    middleware: &Stack,
+    cx: &Context,
+    offered: &ClientTools,
+) -> Result<Option<ClientTools>, Halt> {
+    let mut json = json!(offered).to_string();
+    let passed = match middleware.screen(cx, Boundary::Prompts, &mut json) {
+        Ok(()) => middleware.before_run(cx, json.clone()).await,
+        Err(halt) => Err(halt),
+    };
+    match passed {
+        Ok(_) => Ok(serde_json::from_str(&json).ok()),
+        Err(halt) if halt.0.text().is_some() => {
+            let thread = cx.thread();
+            tracing::warn!(parent: None, thread, %halt, "a client's tools are left out");
+            Ok(None)
+        }
+        Err(halt) => Err(halt),
+    }
 }
 
 /// Gives a resolution for the agent at `path` as it may be stored.

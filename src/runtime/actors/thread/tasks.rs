@@ -146,6 +146,7 @@ impl TaskAgents {
             to: LogId::main(),
             text: format!("[{label} ({}) {verdict}]\n{}", task.tool, result.text),
             from: Some(label.into()),
+            attachments: result.attachments,
             updates: result.updates,
             is_result: true,
             wakes,
@@ -170,7 +171,9 @@ impl TaskAgents {
             .runs()
             .ledger(&task.run())
             .map(|ledger| ledger.params.clone());
-        let turn = TurnRequest::for_task(task, params.unwrap_or_default());
+        let mut turn = TurnRequest::for_task(task, params.unwrap_or_default());
+        // No client follows this turn.
+        turn.params.client_tools = None;
         let limit = self.claim.runtime.limits.task_turns;
         if turn.params.task_turns > limit {
             let thread = &*self.claim.thread;

@@ -1,4 +1,4 @@
-//! The runs of completions that are not streamed.
+//! The runs of completions and responses that are not streamed.
 //!
 //! A client that leaves has either stopped the completion or timed out. OpenAI's clients then send
 //! the request again, with no idempotency key but with the number of the try. So such a client's
@@ -17,16 +17,18 @@ use std::time::Duration;
 use axum::http::{HeaderMap, StatusCode};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use super::Caller;
-use super::chat_request::CompletionRequest;
-use super::error::ApiError;
-use super::extract::header;
+use crate::server::Caller;
+use crate::server::error::ApiError;
+use crate::server::extract::header;
+use crate::server::follow::CancelOnDrop;
 use crate::util::{digest, lock};
-use crate::{Ask, Outcome, Run, Status};
+use crate::{Outcome, Status};
 
 /// OpenAI's clients pause this long after their first try, and twice as long after each other.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -52,7 +54,7 @@ impl ClientTry {
     pub(super) fn of(
         headers: &HeaderMap,
         caller: &Caller,
-        request: &CompletionRequest,
+        request: &impl Serialize,
     ) -> Option<Self> {
         let number = header(headers, "x-stainless-retry-count")?.parse().ok()?;
         let caller = json!([caller.name, caller.is_operator, caller.context]);
@@ -67,8 +69,29 @@ impl ClientTry {
     }
 }
 
+/// A run that has been accepted, and what makes the response's body of its outcome.
+pub(super) struct Unstreamed {
+    run: CancelOnDrop,
+    body: Box<dyn FnOnce(&Outcome) -> Value + Send>,
+}
+
+impl Unstreamed {
+    pub(super) fn new(
+        run: CancelOnDrop,
+        body: impl FnOnce(&Outcome) -> Value + Send + 'static,
+    ) -> Self {
+        Self {
+            run,
+            body: Box::new(body),
+        }
+    }
+}
+
+/// Begins a request's run, or carries it on. It is not polled if the request is a retry.
+type Start = BoxFuture<'static, Result<Unstreamed, ApiError>>;
+
 #[derive(Clone)]
-pub(super) struct PendingRuns {
+pub(in crate::server) struct PendingRuns {
     /// By [`ClientTry::key`]. A client may send equal requests side by side, and each has its own run.
     entries: Arc<Mutex<HashMap<String, Vec<Entry>>>>,
     abandoned: Arc<Semaphore>,
@@ -96,7 +119,7 @@ struct SharedRun {
 enum RunResult {
     /// The run never began, so a retry may begin it.
     Refused(ApiError),
-    Finished(Result<Arc<Outcome>, ApiError>),
+    Finished(Result<Arc<Value>, ApiError>),
 }
 
 /// A request's wait for an entry's run.
@@ -108,7 +131,7 @@ struct Waiter<'a> {
 }
 
 impl PendingRuns {
-    pub(super) fn new() -> Self {
+    pub(in crate::server) fn new() -> Self {
         Self {
             entries: Arc::default(),
             abandoned: Arc::new(Semaphore::new(MAX_ABANDONED)),
@@ -116,16 +139,18 @@ impl PendingRuns {
         }
     }
 
-    /// Runs `ask`, unless `attempt` is a retry of a request whose run has begun.
-    pub(super) async fn outcome(
+    /// Gives the body for the run that `start` begins, unless `attempt` is a retry of a request whose
+    /// run has begun.
+    pub(super) async fn body(
         &self,
-        ask: Ask,
+        start: impl Future<Output = Result<Unstreamed, ApiError>> + Send + 'static,
         attempt: Option<ClientTry>,
-    ) -> Result<Arc<Outcome>, ApiError> {
+    ) -> Result<Arc<Value>, ApiError> {
+        let start = start.in_current_span().boxed();
         let result = match attempt {
-            Some(attempt) => self.join_or_start(ask, attempt).wait().await,
+            Some(attempt) => self.join_or_start(start, attempt).wait().await,
             None => {
-                let run = SharedRun::start(ask);
+                let run = SharedRun::start(start);
                 let _cancel_on_drop = run.cancel.drop_guard();
                 run.result.await
             }
@@ -136,9 +161,9 @@ impl PendingRuns {
         }
     }
 
-    fn join_or_start(&self, ask: Ask, attempt: ClientTry) -> Waiter<'_> {
+    fn join_or_start(&self, start: Start, attempt: ClientTry) -> Waiter<'_> {
         let run = self.join(&attempt).unwrap_or_else(|| {
-            let run = SharedRun::start(ask);
+            let run = SharedRun::start(start);
             let entry = Entry {
                 run: run.clone(),
                 attempt: attempt.number,
@@ -263,9 +288,9 @@ impl Drop for Waiter<'_> {
 }
 
 impl SharedRun {
-    fn start(ask: Ask) -> Self {
+    fn start(start: Start) -> Self {
         let cancel = CancellationToken::new();
-        let task = tokio::spawn(drive(ask.stream(), cancel.clone()));
+        let task = tokio::spawn(drive(start, cancel.clone()));
         let result = task.map(|result| {
             result.unwrap_or_else(|cause| {
                 let status = StatusCode::INTERNAL_SERVER_ERROR;
@@ -291,15 +316,14 @@ impl SharedRun {
     }
 }
 
-async fn drive(mut run: Run, cancel: CancellationToken) -> RunResult {
-    let id = match cancel.run_until_cancelled(run.accepted()).await {
-        Some(Ok(id)) => id.to_owned(),
-        Some(Err(refusal)) => return RunResult::Refused(refusal.into()),
-        None => {
-            run.cancel();
-            return RunResult::Finished(Err(too_late()));
-        }
+async fn drive(start: Start, cancel: CancellationToken) -> RunResult {
+    let Unstreamed { run, body } = match cancel.run_until_cancelled(start).await {
+        Some(Ok(started)) => started,
+        Some(Err(refusal)) => return RunResult::Refused(refusal),
+        None => return RunResult::Finished(Err(too_late())),
     };
+    let run = run.into_inner();
+    let id = run.id().unwrap_or_default().to_owned();
     let thread = run.thread().clone();
     let mut outcome = run.into_future();
     let result = match cancel.run_until_cancelled(&mut outcome).await {
@@ -314,7 +338,7 @@ async fn drive(mut run: Run, cancel: CancellationToken) -> RunResult {
         Ok(outcome) if outcome.status == Status::Cancelled && cancel.is_cancelled() => {
             Err(too_late())
         }
-        Ok(outcome) => Ok(Arc::new(outcome)),
+        Ok(outcome) => Ok(Arc::new(body(&outcome))),
         Err(error) => Err(ApiError::after_start(error)),
     })
 }
