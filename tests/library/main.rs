@@ -5,6 +5,8 @@ mod admission;
 mod approvals;
 mod background;
 mod blank_answers;
+mod cleanups;
+mod client_tools;
 mod compaction;
 mod consultations;
 mod crashes;

@@ -55,6 +55,33 @@ pub(crate) fn after(seconds: u64, step: impl Into<Step>) -> Step {
     step.into().after(Duration::from_secs(seconds))
 }
 
+/// A reply that asks the user.
+pub(crate) fn asks_user(question: &str, choices: &[&str]) -> Reply {
+    Reply::call(
+        "ask_user",
+        json!({"question": question, "choices": choices}),
+    )
+}
+
+/// A step that answers with the results that its model has been given.
+pub(crate) fn tells_results() -> Step {
+    Step::with(|request| Reply::text(results(request).join(" | ")))
+}
+
+/// Waits, on the real clock, for what nothing announces.
+pub(crate) async fn eventually(holds: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), wait)
+        .await
+        .unwrap();
+}
+
+pub(crate) const PNG: &[u8] = b"\x89PNG\r\n\x1a\n";
+
 /// A model call that never returns.
 pub(crate) fn hangs() -> Step {
     behind(&Gate::new(), "never")

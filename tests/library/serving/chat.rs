@@ -61,28 +61,36 @@ fn image(bytes: usize) -> Value {
 }
 
 #[tokio::test]
-async fn a_clients_tools_are_ignored_unless_it_forces_a_call() {
+async fn a_clients_functions_are_offered_as_its_tool_choice_says() {
     let (client, model) = serve_greeter().await;
-    let tool = json!({"type": "function", "function": {"name": "clock"}});
-    let allowed = |mode| json!({"type": "allowed_tools", "allowed_tools": {"mode": mode}});
+    let tool = |name| json!({"type": "function", "function": {"name": name}});
+    let tools = json!([tool("clock"), tool("map"), {"type": "custom"}]);
+    let allowed = |mode| json!({"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": [tool("map")]}});
 
-    for (field, choice, status) in [
-        ("tool_choice", json!(null), 200),
-        ("tool_choice", json!("auto"), 200),
-        ("tool_choice", json!("none"), 200),
-        ("tool_choice", allowed("auto"), 200),
-        ("function_call", json!("auto"), 200),
-        ("tool_choice", json!("required"), 400),
-        ("tool_choice", tool.clone(), 400),
-        ("tool_choice", allowed("required"), 400),
-        ("function_call", json!({"name": "clock"}), 400),
+    for (choice, expected) in [
+        (json!(null), "2 Auto"),
+        (json!("none"), "0 Auto"),
+        (json!("required"), "2 Required"),
+        (tool("clock"), r#"2 Tool("clock")"#),
+        (allowed("auto"), "1 Auto"),
+        (allowed("required"), r#"1 Tool("map")"#),
     ] {
-        let fields = json!({"tools": [tool], "functions": [tool["function"]], field: choice});
-        assert_eq!(complete(&client, fields).await.0, status, "{choice}");
+        complete(&client, json!({"tools": tools, "tool_choice": choice})).await;
+        let request = model.requests().pop().unwrap();
+        assert_eq!(
+            format!("{} {:?}", request.tools.len(), request.tool_choice),
+            expected
+        );
     }
-
-    assert_eq!(model.requests().len(), 5);
-    assert!(model.requests().iter().all(|it| it.tools.is_empty()));
+    for fields in [
+        json!({"tool_choice": "required"}),
+        json!({"tools": tools, "tool_choice": tool("other")}),
+        json!({"tools": tools, "tool_choice": 7}),
+        json!({"tools": [{"type": "function"}]}),
+        json!({"function_call": {"name": "clock"}}),
+    ] {
+        assert_eq!(complete(&client, fields).await.0, 400);
+    }
 }
 
 #[tokio::test]

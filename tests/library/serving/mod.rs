@@ -1,7 +1,10 @@
 //! The HTTP server, over the loopback interface.
 
+mod a2a;
 mod access;
+mod ag_ui;
 mod chat;
+mod chat_waits;
 mod connections;
 mod deletion;
 #[cfg(feature = "otel")]
@@ -16,12 +19,16 @@ mod incident;
 mod leaving;
 mod listing;
 mod model_calls;
+mod origins;
 mod reading;
+mod remote;
+mod responses;
 mod runs;
 mod waits;
 
 use axum::Router;
-use greenroom::server::Listener;
+use greenroom::Runtime;
+use greenroom::server::{Caller, Listener, Server};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
@@ -46,6 +53,15 @@ impl Client {
             http: reqwest::Client::builder().no_proxy().build().unwrap(),
             _task: task,
         }
+    }
+
+    /// Its caller is the user that the header `x-user` names, and without that an operator.
+    async fn by_header(runtime: &Runtime) -> Self {
+        let server = Server::new(runtime.clone()).authenticate(async |headers| {
+            let user = headers.get("x-user").and_then(|name| name.to_str().ok());
+            Some(user.map_or(Caller::operator("boss"), Caller::user))
+        });
+        Self::of(server.router()).await
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -104,4 +120,19 @@ fn types(events: &[(String, Value)]) -> String {
         .map(|(_, event)| event["type"].as_str().unwrap())
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+/// The data of all events of a stream.
+async fn read_all(request: RequestBuilder) -> Vec<Value> {
+    let events = read_until(request.send().await.unwrap(), "").await;
+    let data = events.into_iter().map(|(_, event)| event);
+    data.filter(|event| !event.is_null()).collect()
+}
+
+/// `base`, with these fields added or replaced.
+fn merged(mut base: Value, fields: Value) -> Value {
+    for (name, value) in fields.as_object().unwrap() {
+        base[name] = value.clone();
+    }
+    base
 }

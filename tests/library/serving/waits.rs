@@ -118,18 +118,3 @@ async fn a_signal_carries_the_run_on_or_is_kept_and_a_flood_is_refused() {
 
     assert_eq!(last_results(&model, "a"), [r#"{"ok":true}"#]);
 }
-
-#[tokio::test]
-async fn a_chat_client_gets_a_question_as_the_reply() {
-    let model = Scripted::new().on("a", question());
-    let runtime = start(&model, [Agent::new("a").tool(Tool::ask_user())]).await;
-    let client = Client::of(Server::new(runtime).no_token().router()).await;
-
-    let request = json!({"model": "a", "messages": [{"role": "user", "content": "go"}]});
-    let (_, reply) = send(client.post("/v1/chat/completions", request)).await;
-
-    assert_eq!(
-        reply["choices"][0]["message"]["content"],
-        "Where?\n- eu\n- us"
-    );
-}
