@@ -34,8 +34,13 @@ assert (
 clock = {"type": "function", "function": {"name": "clock"}}
 call = {"id": "c", "type": "function", "function": {"name": "clock", "arguments": "{}"}}
 begun = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "c", "content": "Noon."}]
-carried_on = client.chat.completions.create(model="go", messages=question + begun + question, tools=[clock])
-assert "Noon." in carried_on.choices[0].message.content, carried_on
+history = question + begun + question
+called = client.chat.completions.create(model="go", messages=history, tools=[clock]).choices[0].message
+assert [call.function.name for call in called.tool_calls] == ["clock"], called
+result = {"role": "tool", "tool_call_id": called.tool_calls[0].id, "content": "One."}
+carried_on = client.chat.completions.create(model="go", messages=[*history, called, result], tools=[clock])
+told = carried_on.choices[0].message.content
+assert "Noon." in told and told.endswith("One."), carried_on
 
 try:
     client.chat.completions.create(model="go", messages=question * 1001)

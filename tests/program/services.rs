@@ -1,5 +1,8 @@
 //! The program against a real Jaeger, the official clients and a real browser.
 
+mod a2a;
+mod front_ends;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
