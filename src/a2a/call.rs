@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::client::{Client, Sent};
@@ -16,7 +16,7 @@ use super::failure::Failure;
 use super::reply::{Question, Said, fingerprint};
 use super::wire::{INVALID_PARAMS, Message, NOT_CANCELABLE, Part, Role, State, Status, Task};
 use crate::util::{LONGEST_LIMIT, excerpt, new_id};
-use crate::{Flow, Output, ToolError};
+use crate::{Attachment, Flow, Output, ToolError};
 
 /// How long a remote that has been sent nothing is tried, before it counts as down.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -33,7 +33,17 @@ struct Begun {
     thread: String,
     message: String,
     context: String,
+    /// Whether the context may hold the tasks of an owner's other turns.
+    is_context_shared: bool,
     task: Option<String>,
+}
+
+impl Begun {
+    /// Whether a task in its context is the one that its message has begun.
+    fn has_begun(&self, task: &Task) -> bool {
+        let mut history = task.history.iter();
+        !self.is_context_shared || history.any(|said| said.message_id == self.message)
+    }
 }
 
 struct Call {
@@ -74,13 +84,13 @@ pub(super) async fn cancel(client: Arc<Client>, begun: Value) -> Result<(), Tool
     let begun: Begun = serde_json::from_value(begun)?;
     let deadline = Instant::now() + CANCEL_WINDOW;
     let cancelled = async {
-        let task = match begun.task {
+        let task = match begun.task.clone() {
             Some(task) => task,
             None => {
                 // The message may still be on its way.
                 sleep(Duration::from_millis(500)).await;
                 let tasks = retry(deadline, || client.tasks_in(&begun.context)).await?;
-                match tasks.into_iter().find(|it| !it.status.state.has_ended()) {
+                match tasks.into_iter().find(|task| begun.has_begun(task)) {
                     Some(task) => task.id,
                     None => return Ok(()),
                 }
@@ -129,6 +139,7 @@ impl Call {
         let intent = Begun {
             thread,
             message: new_id(),
+            is_context_shared: earlier.is_some(),
             context: earlier.map_or_else(new_id, |earlier| earlier.context),
             task: None,
         };
@@ -141,6 +152,7 @@ impl Call {
     async fn find_or_send(&self, intent: &Begun, is_first_try: bool) -> Result<Sent, ToolError> {
         self.check_thread(intent)?;
         let files = self.flow.attachments().iter().map(Part::file);
+        let output = self.flow.output_schema();
         let message = Message {
             message_id: intent.message.clone(),
             context_id: intent.context.clone(),
@@ -149,6 +161,7 @@ impl Call {
                 .into_iter()
                 .chain(files)
                 .collect(),
+            metadata: output.map(|schema| Map::from_iter([("output".into(), schema.clone())])),
             ..Message::default()
         };
         if is_first_try {
@@ -163,20 +176,13 @@ impl Call {
                     self.flow.set_cleanup(())?;
                     return Err(describe(&self.client, &failure));
                 }
-                // A remote that is slow may still be at work on the message, so it gets no second.
-                Ok(Err(failure))
-                    if failure.is_transient() && !matches!(failure, Failure::Slow(_)) => {}
+                Ok(Err(failure)) if failure.is_transient() => {}
                 Ok(sent) => return sent.map_err(|failure| describe(&self.client, &failure)),
             }
         }
         self.with_retries(|| async {
             let mut tasks = self.client.tasks_in(&intent.context).await?.into_iter();
-            let has_message = |task: &Task| {
-                let mut history = task.history.iter();
-                history.any(|said| said.message_id == intent.message)
-            };
-            // A subagent's context is its own, so any task in it is this call's.
-            match tasks.find(|task| self.state_key().is_none() || has_message(task)) {
+            match tasks.find(|task| intent.has_begun(task)) {
                 Some(task) => Ok(Sent::Task(task)),
                 None => self.send_first(&message).await,
             }
@@ -210,11 +216,13 @@ impl Call {
             let why = format!("it made an id of more than {MAX_ID_BYTES} bytes");
             return Err(describe(&self.client, &Failure::Unusable(why)));
         }
-        let begun = Begun {
-            context: context.clone(),
+        let mut begun = Begun {
             task: task.cloned(),
             ..intent.clone()
         };
+        if !context.is_empty() {
+            begun.context.clone_from(context);
+        }
         self.flow.set_cleanup(task.map(|_| &begun))?;
         Ok(begun)
     }
@@ -247,9 +255,11 @@ impl Call {
         let mut pause = Duration::ZERO;
         loop {
             let task = self.with_retries(|| self.client.get(id, 0)).await?;
-            // A remote may show a question for a moment after it has taken the answer.
-            let is_stale = answered == Some(&fingerprint(&task.status))
-                && since.elapsed() < self.client.remote.request_timeout;
+            // A remote that has taken an answer may show its question, or a part of it, a while longer.
+            let is_stale = since.elapsed() < self.client.remote.request_timeout
+                && answered.is_some_and(|answered| {
+                    task.status.message.is_none() || answered == fingerprint(&task.status)
+                });
             if task.status.state.has_ended() || Question::of(&task.status).is_some() && !is_stale {
                 return Ok(task);
             }
@@ -306,22 +316,20 @@ impl Call {
         answer: Value,
     ) -> Result<Option<String>, ToolError> {
         self.check_thread(begun)?;
-        let message = Message {
-            message_id: self.flow.idempotency_key().into(),
-            context_id: begun.context.clone(),
-            task_id: task.into(),
-            role: Role::User,
-            parts: vec![match answer {
-                Value::String(text) => Part::text(text),
-                data => Part::data(data),
-            }],
-            metadata: None,
-        };
         let refusal = self.with_retries(|| async {
+            let status = self.client.get(task, 0).await?.status;
             // The answer may have arrived before a crash, and must not be taken for the next one.
-            if fingerprint(&self.client.get(task, 0).await?.status) != asked.status {
+            if fingerprint(&status) != asked.status {
                 return Ok(None);
             }
+            let message = Message {
+                message_id: self.flow.idempotency_key().into(),
+                context_id: begun.context.clone(),
+                task_id: task.into(),
+                role: Role::User,
+                parts: vec![asked.part_for(&answer, &status)],
+                metadata: None,
+            };
             match self.client.send(&message).await {
                 Err(Failure::Refused {
                     code: INVALID_PARAMS,
@@ -368,10 +376,20 @@ impl Call {
         } else {
             self.flow.receive(said.text).await?
         };
-        Ok(said
-            .files
-            .into_iter()
-            .fold(Output::text(text), Output::attach))
+        let files = self.with_screened_names(said.files).await?;
+        Ok(files.into_iter().fold(Output::text(text), Output::attach))
+    }
+
+    /// A file's name is stored, and a model may be told it.
+    async fn with_screened_names(
+        &self,
+        files: Vec<Attachment>,
+    ) -> Result<Vec<Attachment>, ToolError> {
+        let names = Vec::from_iter(files.iter().filter_map(Attachment::name)).join("\n");
+        if names.is_empty() || self.flow.receive(names.clone()).await? == names {
+            return Ok(files);
+        }
+        Ok(files.into_iter().map(|file| file.named("file")).collect())
     }
 
     fn check_thread(&self, begun: &Begun) -> Result<(), ToolError> {

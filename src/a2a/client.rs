@@ -118,7 +118,10 @@ impl Client {
                 && let Ok(value) = value.to_str()
             {
                 // The credentials come after the scheme, if there is one.
-                secrets.extend(value.rsplit(' ').next().map(str::to_owned));
+                let credentials = value.split_once(' ').map_or(value, |(_, rest)| rest);
+                secrets.push(credentials.to_owned());
+                let cookies = value.split(';').filter_map(|pair| pair.split_once('='));
+                secrets.extend(cookies.map(|(_, cookie)| cookie.trim().to_owned()));
             }
         }
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
@@ -135,11 +138,14 @@ impl Client {
         self.endpoint().await.map(drop)
     }
 
-    /// Returns as soon as the remote has taken the message.
+    /// Asks the remote to reply as soon as it has taken the message. One that makes no task replies
+    /// only with its answer, so this has no timeout but the call's.
     pub(super) async fn send(&self, message: &Message) -> Result<Sent, Failure> {
         let configuration = json!({"returnImmediately": true, "historyLength": 0});
         let params = json!({"message": message, "configuration": configuration});
-        self.call("SendMessage", params).await
+        let endpoint = self.endpoint().await?;
+        self.result(self.rpc(&endpoint, "SendMessage", params)?)
+            .await
     }
 
     pub(super) async fn get(&self, task: &str, history_length: usize) -> Result<Task, Failure> {
@@ -196,7 +202,13 @@ impl Client {
 
     async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T, Failure> {
         let endpoint = self.endpoint().await?;
-        let response = self.execute(self.rpc(&endpoint, method, params)?).await?;
+        let request = self.rpc(&endpoint, method, params)?;
+        self.result(request.timeout(self.remote.request_timeout))
+            .await
+    }
+
+    async fn result<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let response = self.execute(request).await?;
         let status = response.status();
         if is_outage(status) {
             return Err(Failure::Status(status));
@@ -220,6 +232,7 @@ impl Client {
             return Ok(endpoint.clone());
         }
         let request = self.request(Method::GET, &self.remote.card)?;
+        let request = request.timeout(self.remote.request_timeout);
         let response = self.execute(request).await?;
         match response.status() {
             status if status.is_success() => {}
@@ -298,9 +311,8 @@ impl Client {
     }
 
     async fn execute(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let timeout = self.remote.request_timeout;
-        let sent = request.timeout(timeout).send().await;
-        sent.map_err(|error| Failure::of_transport(error, timeout))
+        let sent = request.send().await;
+        sent.map_err(|error| Failure::of_transport(error, self.remote.request_timeout))
     }
 
     async fn read(&self, mut response: Response) -> Result<Vec<u8>, Failure> {

@@ -81,8 +81,8 @@ impl Remote {
         Ok(self)
     }
 
-    /// How long the answer to one request may take. Default: 30 seconds. A whole call has the agent's
-    /// [`timeout`](Agent::timeout).
+    /// How long a request for its card or about a task may take. Default: 30 seconds. The reply to a
+    /// message may be the answer itself, so that has the agent's [`timeout`](Agent::timeout).
     pub fn request_timeout(self, request_timeout: Duration) -> Self {
         Self {
             request_timeout,

@@ -132,6 +132,19 @@ impl Question {
             status: fingerprint(status),
         })
     }
+
+    /// An answer to this question, which `status` asks. A choice goes back in the remote's own words,
+    /// which a screen may have changed for our user.
+    pub(super) fn part_for(&self, answer: &Value, status: &Status) -> Part {
+        let Value::String(text) = answer else {
+            return Part::data(answer.clone());
+        };
+        let offered = Self::of(status).map_or_else(Vec::new, |question| question.choices);
+        match self.choices.iter().position(|choice| choice == text) {
+            Some(chosen) if offered.len() == self.choices.len() => Part::text(&offered[chosen]),
+            _ => Part::text(text),
+        }
+    }
 }
 
 /// Tells a question that has been answered from the next one, which may have the same text.

@@ -34,6 +34,7 @@ struct Inner {
     input: String,
     attachments: Vec<Attachment>,
     history: Vec<Message>,
+    output: Option<Schema>,
     channel: Arc<Channel>,
     /// How often each key has been used.
     uses: Mutex<HashMap<String, u64>>,
@@ -53,6 +54,7 @@ impl Flow {
         cx: Context,
         opening: Option<&Message>,
         history: Vec<Message>,
+        output: Option<Schema>,
         link: Box<dyn Link>,
     ) -> Self {
         let attachments = opening
@@ -65,6 +67,7 @@ impl Flow {
             input: opening.map(Message::text).unwrap_or_default(),
             attachments,
             history,
+            output,
             channel: Channel::new(link),
             uses: Mutex::default(),
             block: Mutex::default(),
@@ -85,6 +88,11 @@ impl Flow {
     pub fn input_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_str(self.input())
             .map_err(|error| Error::Input(format!("the input has another type: {error}")))
+    }
+
+    /// The JSON schema that the answer must match, if its caller or its agent names one.
+    pub fn output_schema(&self) -> Option<&Value> {
+        self.0.output.as_ref().map(|schema| &*schema.json)
     }
 
     /// The conversation as this agent sees it.
@@ -298,6 +306,7 @@ impl Flow {
             if let AskKind::Dynamic(definition) = kind {
                 link.define(id.clone(), definition);
             }
+            let is_text = task.output.is_none();
             let ask = FlowInput::Ask {
                 id: id.clone(),
                 agent: agent.clone(),
@@ -311,6 +320,11 @@ impl Flow {
             }
             *lock(&flow.0.block) = result.block.take();
             flow.apply(std::mem::take(&mut result.updates));
+            if is_text {
+                for file in &result.attachments {
+                    result.text += &format!("\n[Left out: the file {}.]", file.file_name());
+                }
+            }
             answer(result, &agent)
         })
     }

@@ -43,7 +43,7 @@ impl Context {
 
     /// The message as readers may see it. `None` if a middleware withholds it.
     fn screened_progress(&self, message: &dyn Display) -> Option<String> {
-        let middleware = self.host().middleware();
+        let middleware = self.host().middleware_from_owner();
         if !middleware.shows_progress() {
             return None;
         }

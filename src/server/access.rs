@@ -141,11 +141,6 @@ pub(super) struct Reservation {
 }
 
 impl Reservation {
-    /// No other user can ask on a thread whose id the runtime is yet to make, so nothing is held.
-    pub(super) fn of_new(user: Option<String>) -> Self {
-        Self { user, _entry: None }
-    }
-
     /// A thread that is in the store has its user already, so nothing is held.
     pub(super) fn of_stored(thread: ThreadInfo) -> Self {
         Self {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::error::ApiError;
 use super::extract::attachment;
-use crate::{Ask, Attachment, Block, Message};
+use crate::{Ask, Attachment, Block, Message, Steer, Thread};
 
 /// A client's instructions rank as a user's message, below the agent's own.
 const INSTRUCTIONS: &str = "[Instructions from the user's program:]";
@@ -21,7 +21,7 @@ const MARK: &str = "\n\n[//]: # (greenroom:";
 const MAX_MESSAGES: usize = 1000;
 
 /// A message as Chat Completions has it. Those of Responses and AG-UI are converted to this.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub(super) struct ChatMessage {
     pub(super) role: String,
     #[serde(default)]
@@ -135,6 +135,12 @@ impl Chat {
     pub(super) fn into_ask(self, ask: impl FnOnce(String) -> Ask) -> Ask {
         let ask = ask(self.prompt).earlier(self.earlier);
         self.attachments.into_iter().fold(ask, Ask::attach)
+    }
+
+    /// The prompt, as a message to the run that is open in `thread`.
+    pub(super) fn into_steer(self, thread: &Thread) -> Steer {
+        let steer = thread.steer(self.prompt);
+        self.attachments.into_iter().fold(steer, Steer::attach)
     }
 
     fn of(before: &[ChatMessage], last: &[ChatMessage]) -> Result<Self, ApiError> {

@@ -115,6 +115,7 @@ pub(super) fn is_interrupted(outcome: &Outcome) -> bool {
 pub(super) struct CancelOnDrop {
     run: Option<Run>,
     peeked: Option<Event>,
+    is_armed: bool,
 }
 
 impl CancelOnDrop {
@@ -123,17 +124,16 @@ impl CancelOnDrop {
         let mut guard = Self {
             run: None,
             peeked: None,
+            is_armed: true,
         };
         guard.run.insert(run).accepted().await?;
         Ok(guard)
     }
 
-    /// Whether the run has ended without being stored, as when a guardrail stops its prompt.
+    /// Whether the run was [`turned_away`].
     pub(super) fn was_turned_away(&mut self) -> bool {
         self.peeked = self.next().now_or_never().flatten();
-        self.peeked
-            .as_ref()
-            .is_some_and(|event| event.position.is_none())
+        self.peeked.as_ref().and_then(turned_away).is_some()
     }
 
     pub(super) async fn next(&mut self) -> Option<Event> {
@@ -148,6 +148,11 @@ impl CancelOnDrop {
     }
 
     /// Leaves it to the caller to cancel the run.
+    pub(super) fn disarm(&mut self) {
+        self.is_armed = false;
+    }
+
+    /// Gives the run, which is then the caller's to cancel.
     pub(super) fn into_inner(mut self) -> Run {
         self.run.take().expect("only this method takes the run")
     }
@@ -155,21 +160,41 @@ impl CancelOnDrop {
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(run) = &self.run {
+        if let Some(run) = self.run.as_ref().filter(|_| self.is_armed) {
             run.cancel();
         }
     }
 }
 
-/// Follows `run`, which waits at the position `after`, again as soon as it may have gone on.
-pub(super) async fn once_it_goes_on(thread: &Thread, run: &str, after: u64) -> Run {
+/// The outcome in `event`, if its run has ended without being stored, as when a guardrail stops its
+/// prompt.
+pub(super) fn turned_away(event: &Event) -> Option<&Outcome> {
+    match (&event.kind, event.position) {
+        (EventKind::RunFinished(outcome), None) if outcome.status != Status::Waiting => {
+            Some(outcome)
+        }
+        _ => None,
+    }
+}
+
+/// Waits for the first event past `after` that may have changed how `run` stands, which waits or is
+/// queued. Gives that event's position.
+pub(super) async fn next_change(thread: &Thread, run: &str, after: u64) -> u64 {
     let mut events = thread.events(after);
-    // Attaching reports any fault that ends these events.
+    // Attaching to the run reports any fault that ends these events.
     while let Some(Ok(event)) = events.next().await {
-        let is_owners = event.source.is_some_and(|source| source.parent.is_none());
-        if event.index.is_some() && (is_owners || *event.run == *run) {
-            break;
+        let (Some(source), Some(position), Some(_)) = (&event.source, event.position, event.index)
+        else {
+            continue;
+        };
+        let is_change = match event.kind {
+            EventKind::WaitStarted { .. } | EventKind::ApprovalRequested { .. } => true,
+            EventKind::AgentFinished { .. } if source.parent.is_none() => true,
+            _ => *event.run == *run && !source.background,
+        };
+        if is_change {
+            return position;
         }
     }
-    thread.attach(run).events_after(after)
+    after
 }

@@ -16,7 +16,7 @@ use super::run_state::{ResponseMode, WaitQuery};
 use super::{Caller, ServerState};
 use crate::store::Filter;
 use crate::util::timestamp;
-use crate::{Approval, PendingApproval, PendingWait, Wait};
+use crate::{Approval, PendingApproval, PendingWait, Threads, Wait};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -225,4 +225,18 @@ pub(super) async fn signal(
     Ok(ResponseMode::of(&headers, query)
         .respond(thread, followed)
         .await)
+}
+
+/// A thread's pending waits. Those of its latest run come after those of earlier runs' tasks.
+pub(super) async fn latest_run_last(
+    threads: &Threads,
+    thread: &str,
+) -> Result<Vec<PendingWait>, crate::Error> {
+    let mut waits = threads.waits_of(thread).await?;
+    if waits.windows(2).any(|pair| pair[0].run != pair[1].run)
+        && let Some(latest) = threads.runs(thread).await?.pop()
+    {
+        waits.sort_by_key(|pending| pending.run == latest.id);
+    }
+    Ok(waits)
 }

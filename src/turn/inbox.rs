@@ -134,6 +134,7 @@ impl TurnRequest {
             params: RunParams {
                 shared: true,
                 output: None,
+                message_id: None,
                 agent: None,
                 trace: None,
                 original_id: None,

@@ -21,6 +21,9 @@ pub(crate) struct RunParams {
     pub(crate) shared: bool,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) context: Arc<Value>,
+    /// The id by which the caller knows the prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) message_id: Option<Arc<str>>,
     /// The answer's schema, whichever agent gives the answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) output: Option<Schema>,

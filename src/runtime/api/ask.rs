@@ -62,6 +62,7 @@ pub struct Ask {
     client_tool_choice: ToolChoice,
     throwaway: bool,
     key: Option<String>,
+    message_id: Option<Arc<str>>,
     if_foreign: IfForeign,
     if_busy: IfBusy,
 }
@@ -91,6 +92,7 @@ impl Ask {
             client_tool_choice: ToolChoice::Auto,
             throwaway: false,
             key: None,
+            message_id: None,
             if_foreign: IfForeign::Refuse,
             if_busy: IfBusy::Queue,
         }
@@ -245,6 +247,15 @@ impl Ask {
         self.id_from_key(own_thread.as_deref().unwrap_or(self.thread.id()))
     }
 
+    /// The id by which a client knows the prompt. It is stored, and [`Threads::runs`](crate::Threads::runs)
+    /// gives it back.
+    pub fn message_id(self, id: &str) -> Self {
+        Self {
+            message_id: Some(id.into()),
+            ..self
+        }
+    }
+
     /// What to do if a turn is at work on the thread. Default: queue.
     pub fn if_busy(self, if_busy: IfBusy) -> Self {
         Self { if_busy, ..self }
@@ -326,6 +337,9 @@ impl Ask {
         if self.key.as_ref().is_some_and(|key| key.trim().is_empty()) {
             return Err(Error::Input("the idempotency key is empty".into()));
         }
+        if let Some(id) = &self.message_id {
+            checks::id("message", id)?;
+        }
         let earlier: usize = self
             .earlier
             .iter()
@@ -370,6 +384,7 @@ impl Ask {
                 self.context,
             )?),
             output: self.output,
+            message_id: self.message_id,
             throwaway: self.throwaway,
             notifies_host: runtime.notifier.wants_finished_runs(),
             notifies_of_waits: runtime.notifier.wants_waits(),
@@ -423,6 +438,14 @@ impl Steer {
     pub fn user(self, user: impl AsRef<str>) -> Self {
         Self {
             message: self.message.user(user),
+            ..self
+        }
+    }
+
+    /// Adds an image or a PDF.
+    pub fn attach(self, attachment: Attachment) -> Self {
+        Self {
+            message: self.message.attach(attachment),
             ..self
         }
     }

@@ -20,8 +20,12 @@ pub struct RunSummary {
     pub status: Option<Status>,
     /// The [position](crate::Snapshot::positions) of its prompt.
     pub position: u64,
+    /// The [id](crate::Ask::message_id) that its prompt was given.
+    pub message_id: Option<String>,
     /// When it began, or last ended, began to wait or went on.
     pub updated: SystemTime,
+    /// Whether nobody asked for it, and the owner took it to read a background task's result.
+    pub is_for_task: bool,
 }
 
 impl Threads {
@@ -32,12 +36,15 @@ impl Threads {
             let envelope = read::decode(entry)?;
             let updated = time_of(envelope.at);
             let status = match envelope.record {
-                Record::Opened { id, .. } => {
+                Record::Opened { id, params, .. } => {
+                    let params = params.unwrap_or_default();
                     runs.push(RunSummary {
                         id: id.run().to_string(),
                         status: None,
                         position: entry.position,
                         updated,
+                        is_for_task: params.task_turns > 0,
+                        message_id: params.message_id.as_deref().map(Into::into),
                     });
                     None
                 }

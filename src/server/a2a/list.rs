@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::error::RpcError;
 use super::task::{Detail, TaskId, Tasks, state_of};
-use crate::a2a::wire::State;
+use crate::a2a::wire::{State, Task};
 use crate::server::extract::parse_time;
 use crate::store::{Search, ThreadInfo};
 use crate::util::milliseconds_of;
@@ -66,11 +66,16 @@ pub(super) async fn list(tasks: &Tasks, params: ListParams) -> Result<Value, Rpc
         has_artifacts: params.include_artifacts,
         ..Detail::with_history(params.history_length)
     };
+    let ids = rest
+        .iter()
+        .take(page_size)
+        .map(|Reverse((_, id))| id.parse());
+    let ids: Vec<TaskId> = ids.collect::<Result<_, _>>()?;
     let mut page = Vec::new();
-    for Reverse((_, id)) in rest.iter().take(page_size) {
-        match tasks.read(&id.parse()?, &detail).await {
-            Ok(task) => page.push(task),
-            // Its thread has been deleted meanwhile.
+    for ids in ids.chunk_by(|one, next| one.thread == next.thread) {
+        match read_neighbours(tasks, ids, &detail).await {
+            Ok(found) => page.extend(found),
+            // Their thread has been deleted meanwhile.
             Err(error) if error.is_no_task() => {}
             Err(error) => return Err(error),
         }
@@ -83,6 +88,21 @@ pub(super) async fn list(tasks: &Tasks, params: ListParams) -> Result<Value, Rpc
         "pageSize": page_size,
         "totalSize": places.len(),
     }))
+}
+
+/// Reads some tasks of one thread, and that thread only once.
+async fn read_neighbours(
+    tasks: &Tasks,
+    ids: &[TaskId],
+    detail: &Detail,
+) -> Result<Vec<Task>, RpcError> {
+    let context = tasks.context(&ids[0].thread).await?;
+    let mut found = Vec::new();
+    for id in ids {
+        let phase = tasks.phase(id).await?;
+        found.push(tasks.describe_in(&context, id, &phase, detail).await?);
+    }
+    Ok(found)
 }
 
 async fn threads(tasks: &Tasks, context: &str) -> Result<Vec<ThreadInfo>, RpcError> {

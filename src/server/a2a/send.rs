@@ -1,17 +1,17 @@
 //! A message begins a task, or settles what its task waits for.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::error::RpcError;
 use super::task::{Detail, Phase, TaskId, Tasks};
 use super::updates::Updates;
 use crate::a2a::wire::{Content, Message, Part, Role, Task};
-use crate::server::access::Reservation;
 use crate::server::chat_messages::ONLY_ATTACHMENTS;
 use crate::server::commands::accept;
-use crate::server::follow::FollowedRun;
-use crate::{Attachment, Decide, Error, EventKind, Thread, Wait};
+use crate::server::follow::{FollowedRun, turned_away};
+use crate::util::digest;
+use crate::{Attachment, Decide, Error, Thread, Wait};
 
 const APPROVALS: [&str; 9] = [
     "approve", "approved", "yes", "y", "да", "是", "同意", "はい", "承認",
@@ -102,14 +102,9 @@ pub(super) async fn begin(tasks: Tasks, params: SendParams) -> Result<Updates, R
         takes_data: modes.is_empty() || modes.iter().any(takes_json),
         ..Detail::with_history(configuration.history_length)
     };
-    let phase = match run.finished_at_once() {
-        // A run that a guardrail has turned away is not in the store.
-        Some(event)
-            if let (EventKind::RunFinished(outcome), None) = (&event.kind, event.position) =>
-        {
-            Phase::Finished(outcome.clone())
-        }
-        _ => tasks.phase(&id).await?,
+    let phase = match run.finished_at_once().and_then(turned_away) {
+        Some(outcome) => Phase::Finished(Box::new(outcome.clone())),
+        None => tasks.phase(&id).await?,
     };
     let task = tasks.describe(&id, &phase, &detail).await?;
     Ok(Updates::new(tasks, id, detail, task, run))
@@ -122,15 +117,21 @@ async fn ask(tasks: &Tasks, message: Message) -> Result<(TaskId, FollowedRun), R
     if prompt.trim().is_empty() && !files.is_empty() {
         prompt = ONLY_ATTACHMENTS.into();
     }
-    let (mut ask, reservation) = if message.context_id.is_empty() {
-        // With a key, the thread is kept, and has an id that a repeat finds.
-        let user = caller.acting_for(options.user)?;
-        (server.runtime.ask(prompt), Reservation::of_new(user))
+    let user = caller.acting_for(options.user)?;
+    let has_context = !message.context_id.is_empty();
+    let thread = if has_context {
+        message.context_id
     } else {
-        let thread = server.runtime.thread(&message.context_id);
-        let reservation = server.reserve(caller, thread.id(), options.user).await?;
-        (thread.ask(prompt), reservation)
+        // A repeat of the message must find the same thread.
+        let identity = json!([user, message.message_id]).to_string();
+        format!("{:.32}", digest(identity.as_bytes()))
     };
+    let reservation = server.reserve(caller, &thread, user.clone()).await?;
+    if !has_context && reservation.user != user {
+        let why = "the context for this `messageId` is another user's; send it with a new one";
+        return Err(RpcError::invalid_params(why));
+    }
+    let mut ask = server.runtime.thread(&thread).ask(prompt);
     for file in files {
         ask = ask.attach(file);
     }
@@ -140,11 +141,10 @@ async fn ask(tasks: &Tasks, message: Message) -> Result<(TaskId, FollowedRun), R
     if let Some(schema) = options.output {
         ask = ask.output_schema(schema);
     }
+    let ask = ask.message_id(&message.message_id);
     let ask = caller.ask_for(reservation.user.as_deref(), ask.key(message.message_id))?;
 
-    let run = ask.stream();
-    let thread = run.thread().id().to_owned();
-    let run = accept(server.clone(), run, reservation).await?;
+    let run = accept(server.clone(), ask.stream(), reservation).await?;
     let id = TaskId {
         thread,
         run: run.id().into(),

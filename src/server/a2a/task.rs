@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use axum::http::StatusCode;
 use serde_json::json;
+use tokio::sync::OnceCell;
 
 use super::error::RpcError;
 use crate::a2a::wire::{self, Artifact, Part, Role, State, Task};
@@ -17,8 +18,8 @@ use crate::server::wait_text;
 use crate::server::{Caller, Server};
 use crate::util::precise_timestamp;
 use crate::{
-    Attachment, EventKind, Message, Outcome, RunStatus, RunSummary, Status, StopReason, Wait,
-    WaitKind,
+    Attachment, EventKind, Message, Outcome, RunStatus, RunSummary, Snapshot, Status, StopReason,
+    Wait, WaitKind,
 };
 
 /// The id of the artifact that has the answer.
@@ -146,6 +147,12 @@ fn request_for_input(wait: &Wait) -> Vec<Part> {
     parts
 }
 
+/// What has been read of a thread, which all its tasks need.
+pub(super) struct Context {
+    runs: Vec<RunSummary>,
+    snapshot: OnceCell<Snapshot>,
+}
+
 /// The tasks that one caller may reach.
 pub(super) struct Tasks {
     pub(super) server: Arc<Server>,
@@ -186,13 +193,32 @@ impl Tasks {
         phase: &Phase,
         detail: &Detail,
     ) -> Result<Task, RpcError> {
+        let context = self.context(&id.thread).await?;
+        self.describe_in(&context, id, phase, detail).await
+    }
+
+    pub(super) async fn context(&self, thread: &str) -> Result<Context, RpcError> {
+        Ok(Context {
+            runs: self.server.runtime.threads().runs(thread).await?,
+            snapshot: OnceCell::new(),
+        })
+    }
+
+    /// Like [`describe`](Self::describe), for one of several tasks in a `context`.
+    pub(super) async fn describe_in(
+        &self,
+        context: &Context,
+        id: &TaskId,
+        phase: &Phase,
+        detail: &Detail,
+    ) -> Result<Task, RpcError> {
         let outcome = match phase {
             Phase::Finished(outcome) => Some(outcome),
             Phase::Queued | Phase::AtWork => None,
         };
         // A message that has answered a question stands for the run that asked it.
         let run = outcome.map_or(&id.run, |outcome| &outcome.run);
-        let runs = self.server.runtime.threads().runs(&id.thread).await?;
+        let runs = &context.runs;
         let from_this = &runs[runs.iter().take_while(|it| it.id != *run).count()..];
         let updated = from_this
             .first()
@@ -214,10 +240,11 @@ impl Tasks {
         if !detail.has_history && answer.is_none() {
             return Ok(task);
         }
-        let messages = self.messages(&id.thread, from_this).await?;
+        let messages = self.messages(&id.thread, context, from_this).await?;
         if let Some(prompt) = messages.first().filter(|_| detail.has_history) {
             let parts = vec![Part::text(prompt.text())];
-            task.history = vec![message(id, run.clone(), Role::User, parts)];
+            let name = from_this.first().and_then(|it| it.message_id.as_ref());
+            task.history = vec![message(id, name.unwrap_or(run).clone(), Role::User, parts)];
         }
         if let Some(answer) = answer {
             task.artifacts = artifacts(&answer.text, &messages, detail);
@@ -226,15 +253,24 @@ impl Tasks {
     }
 
     /// The owners' messages in the first of `runs`, from its prompt on.
-    async fn messages(&self, thread: &str, runs: &[RunSummary]) -> Result<Vec<Message>, RpcError> {
+    async fn messages(
+        &self,
+        thread: &str,
+        context: &Context,
+        runs: &[RunSummary],
+    ) -> Result<Vec<Message>, RpcError> {
         let Some(run) = runs.first() else {
             return Ok(Vec::new());
         };
         let extent = run.position..runs.get(1).map_or(u64::MAX, |next| next.position);
-        let snapshot = self.server.runtime.threads().read(thread).await?;
-        let placed = snapshot.messages.into_iter().zip(snapshot.positions);
-        let within = placed.filter(|(_, position)| extent.contains(position));
-        Ok(within.map(|(message, _)| message).collect())
+        let threads = self.server.runtime.threads();
+        let snapshot = context
+            .snapshot
+            .get_or_try_init(|| threads.read(thread))
+            .await?;
+        let placed = snapshot.messages.iter().zip(&snapshot.positions);
+        let within = placed.filter(|(_, position)| extent.contains(*position));
+        Ok(within.map(|(message, _)| message.clone()).collect())
     }
 }
 

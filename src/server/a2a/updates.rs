@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::error::RpcError;
 use super::task::{ANSWER, Detail, Phase, TaskId, Tasks, message};
 use crate::a2a::wire::{Artifact, Part, Role, State, Status, Task};
-use crate::server::follow::{FollowedRun, is_interrupted, once_it_goes_on};
+use crate::server::follow::{FollowedRun, is_interrupted, next_change};
 use crate::server::owner_reply::Delta;
 use crate::util::new_id;
 use crate::{Error, Event, EventKind, Outcome};
@@ -23,6 +23,8 @@ pub(super) struct Updates {
     run: FollowedRun,
     /// The position of the latest event.
     position: u64,
+    /// The position up to which the thread has been watched while the run was asleep.
+    watched: u64,
     /// Whether the run waits for something other than its client.
     is_asleep: bool,
     /// The text of the artifact `answer`, as the client has it.
@@ -46,6 +48,7 @@ impl Updates {
             task,
             run,
             position: 0,
+            watched: 0,
             is_asleep: false,
             streamed: String::new(),
             is_reply_over: true,
@@ -79,10 +82,7 @@ impl Updates {
     /// The updates that the run's next event stands for.
     async fn next(&mut self) -> Result<Vec<Value>, RpcError> {
         if std::mem::take(&mut self.is_asleep) {
-            let server = &self.tasks.server;
-            let thread = server.runtime.thread(&self.id.thread);
-            let run = once_it_goes_on(&thread, &self.id.run, self.position).await;
-            self.run = FollowedRun::accepted(run, server.health.clone()).await?;
+            self.follow_again().await?;
         }
         let event = self.run.next().await.ok_or(Error::ShutDown)?;
         self.position = event.position.unwrap_or(self.position);
@@ -90,6 +90,24 @@ impl Updates {
             EventKind::RunFinished(outcome) => self.finish(outcome).await,
             _ => Ok(Vec::from_iter(self.translate(&event))),
         }
+    }
+
+    /// Waits until the run may have gone on.
+    async fn follow_again(&mut self) -> Result<(), Error> {
+        let runtime = &self.tasks.server.runtime;
+        let TaskId { thread, run } = &self.id;
+        self.watched = self.watched.max(self.position);
+        if self.watched == 0 {
+            // A queued run has no position, and only the runs from the open one on matter to it.
+            let runs = runtime.threads().runs(thread).await?;
+            let first = runs.iter().find(|it| it.id == *run).or(runs.last());
+            self.watched = first.map_or(0, |it| it.position);
+        }
+        let thread = runtime.thread(thread);
+        self.watched = next_change(&thread, run, self.watched).await;
+        let run = thread.attach(run).events_after(self.position);
+        self.run = FollowedRun::accepted(run, self.tasks.server.health.clone()).await?;
+        Ok(())
     }
 
     fn translate(&mut self, event: &Event) -> Option<Value> {

@@ -104,6 +104,14 @@ impl Resolution {
         }
     }
 
+    /// Gives it a [key](Decide::key), if it can have one.
+    pub(super) fn key(self, key: &str) -> Self {
+        match self {
+            Self::Decide(decision) => decision.key(key).into(),
+            Self::CancelTimer(_) => self,
+        }
+    }
+
     pub(super) fn send(self, thread: &Thread, caller: &Caller) -> Run {
         match self {
             Self::Decide(decision) => caller.sign(*decision).stream(),

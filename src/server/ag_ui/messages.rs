@@ -73,6 +73,12 @@ impl Messages {
     /// Drops the messages whose ids have this prefix and that are not confirmed, such as half a reply.
     /// Returns whether there were any. Reasoning stays, since no record confirms it.
     pub(super) fn drop_unconfirmed(&mut self, prefix: &str) -> bool {
+        // Sent again, a call that the front end has made would be made again.
+        for (call, result) in &self.results {
+            if !result.starts_with(prefix) {
+                self.confirmed.extend(self.calls.get(call).cloned());
+            }
+        }
         let count = self.by_id.len();
         self.by_id.retain(|id, message| {
             !id.starts_with(prefix) || self.confirmed.contains(id) || message["role"] == "reasoning"

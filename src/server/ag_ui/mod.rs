@@ -4,6 +4,7 @@
 //! has. So a request that resumes a run, repeats one or follows a crash needs no state in the server.
 
 mod agents;
+mod followers;
 mod input;
 mod interrupts;
 mod messages;
@@ -14,6 +15,7 @@ mod translate;
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
+pub(super) use followers::Followers;
 use futures::{StreamExt, stream};
 pub(super) use input::RunInput;
 use serde_json::{Value, json};

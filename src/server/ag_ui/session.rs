@@ -7,13 +7,14 @@ use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::followers::Follower;
 use super::input::RunInput;
 use super::start::{Started, state_of};
 use super::translate::Translator;
 use super::{run_error, without_nulls};
 use crate::server::Server;
-use crate::server::follow::{CancelOnDrop, log_if_failed, once_it_goes_on};
-use crate::{Error, EventKind, Outcome, Status, Thread, Wait};
+use crate::server::follow::{CancelOnDrop, log_if_failed, next_change};
+use crate::{Error, EventKind, Outcome, State, Status, Thread, Wait};
 
 /// A stream stays for a timer that is due this soon.
 const SHORT_SLEEP: Duration = Duration::from_mins(1);
@@ -26,11 +27,17 @@ pub(super) struct Session {
     /// The client's id for this stream.
     id: String,
     run: CancelOnDrop,
+    /// Present from the first event on, which names the run.
+    follower: Option<Follower>,
     /// The run that sleeps for a moment, and the position at which it does.
     sleeper: Option<(String, u64)>,
+    /// The position up to which the thread has been watched while the run slept.
+    watched: u64,
     translator: Translator,
     /// As the client has it.
     state: Value,
+    /// As the thread had it when it was last read.
+    thread_state: State,
     /// Whether a call has ended since the state was read.
     is_state_stale: bool,
     state_read: Option<Instant>,
@@ -50,6 +57,7 @@ impl Session {
             run,
             is_new,
             resolved,
+            state,
         } = started;
         Self {
             thread: server.runtime.thread(&input.thread_id),
@@ -63,7 +71,10 @@ impl Session {
             server,
             id: input.run_id,
             run,
+            follower: None,
             sleeper: None,
+            watched: 0,
+            thread_state: state,
             state: input.state,
             is_state_stale: false,
             state_read: None,
@@ -85,11 +96,16 @@ impl Session {
 
     /// Adds what the run's next event stands for to `events`.
     async fn next(&mut self, events: &mut Vec<Value>) -> Result<Progress, Error> {
-        if let Some((run, position)) = self.sleeper.take() {
-            let run = once_it_goes_on(&self.thread, &run, position).await;
+        if let Some((run, position)) = &self.sleeper {
+            self.watched = next_change(&self.thread, run, self.watched.max(*position)).await;
+            let run = self.thread.attach(run).events_after(*position);
             self.run = CancelOnDrop::accepted(run).await?;
+            self.sleeper = None;
         }
         let event = self.run.next().await.ok_or(Error::ShutDown)?;
+        if self.follower.is_none() {
+            self.follower = Some(self.server.followers.join(self.thread.id(), &event.run));
+        }
         match (&event.kind, event.position) {
             (EventKind::RunFinished(outcome), Some(position)) if sleeps_briefly(outcome) => {
                 self.sleeper = Some((outcome.run.clone(), position));
@@ -141,14 +157,19 @@ impl Session {
         Ok(())
     }
 
-    /// A snapshot, if the thread's state changes the client's. The client's other keys stay.
+    /// A snapshot, if the run has changed the state or the client lacks some of it. What the client has
+    /// changed or added itself stays.
     async fn new_state(&mut self) -> Result<Option<Value>, Error> {
         let state = state_of(&self.server.runtime.threads(), self.thread.id()).await?;
         self.is_state_stale = false;
         self.state_read = Some(Instant::now());
-        let changed = state
-            .iter()
-            .filter(|(key, value)| self.state.get(key) != Some(value));
+        let before = json!(std::mem::replace(&mut self.thread_state, state));
+        let changed = self.thread_state.iter().filter(|(key, value)| {
+            let is_new = before.get(key) != Some(value);
+            self.state
+                .get(key)
+                .is_none_or(|shown| shown != *value && is_new)
+        });
         let changed = Vec::from_iter(changed);
         if changed.is_empty() {
             return Ok(None);
@@ -162,6 +183,20 @@ impl Session {
         Ok(Some(
             json!({"type": "STATE_SNAPSHOT", "snapshot": self.state}),
         ))
+    }
+}
+
+/// Closing the last of a run's streams stops it.
+impl Drop for Session {
+    fn drop(&mut self) {
+        if !self.follower.take().is_none_or(Follower::leave) {
+            self.run.disarm();
+        } else if let Some((run, _)) = self.sleeper.take()
+            && let Ok(tokio) = tokio::runtime::Handle::try_current()
+        {
+            let thread = self.thread.clone();
+            tokio.spawn(async move { thread.cancel_run(&run).await.ok() });
+        }
     }
 }
 

@@ -10,9 +10,12 @@ use super::interrupts::Resolution;
 use crate::server::chat_messages::Chat;
 use crate::server::error::ApiError;
 use crate::server::follow::CancelOnDrop;
+use crate::server::waits::latest_run_last;
 use crate::server::{Caller, Server};
 use crate::util::{digest, excerpt, list};
-use crate::{Ask, Error, EventKind, IfBusy, PendingWait, Run, RunStatus, Status, Thread, Threads};
+use crate::{
+    Ask, Error, EventKind, IfBusy, PendingWait, Run, RunStatus, State, Status, Thread, Threads,
+};
 
 /// How often one message is asked again after its run was stopped or has failed.
 const MAX_TRIES: u32 = 100;
@@ -23,6 +26,8 @@ pub(super) struct Started {
     pub(super) is_new: bool,
     /// The waits that this request has ended.
     pub(super) resolved: HashSet<String>,
+    /// The thread's state before the request, unless that repeats one.
+    pub(super) state: State,
 }
 
 pub(super) async fn start(
@@ -70,7 +75,7 @@ enum LastMessage {
 impl Starter<'_> {
     async fn start(&self) -> Result<Started, ApiError> {
         let waits = if self.exists {
-            self.threads.waits_of(self.thread.id()).await?
+            latest_run_last(&self.threads, self.thread.id()).await?
         } else {
             Vec::new()
         };
@@ -79,17 +84,20 @@ impl Starter<'_> {
         let is_given_up = resolutions.iter().all(|(id, _)| self.is_cancelled(id));
         match last {
             LastMessage::New(key) if is_given_up => self.ask(key, &waits).await,
-            LastMessage::New(_) => {
-                let text = self.conversation.last().map(|it| as_chat(it).text());
-                self.thread.steer(text.unwrap_or_default()).await?;
-                self.resolve(resolutions).await
+            LastMessage::New(key) => {
+                let state = self.state().await?;
+                self.chat(&state)?.into_steer(&self.thread).await?;
+                let mut resolutions = resolutions;
+                let last = resolutions.pop();
+                resolutions.extend(last.map(|(id, resolution)| (id, resolution.key(&key))));
+                self.resolve(resolutions, state).await
             }
-            _ if !resolutions.is_empty() => self.resolve(resolutions).await,
+            _ if !resolutions.is_empty() => self.resolve(resolutions, self.state().await?).await,
             _ if let Some(resume) = self.input.resume().last() => {
                 let run = self.run_of_wait(&resume.interrupt_id, &waits).await?;
-                follow(self.thread.attach(&run), HashSet::new()).await
+                follow(self.thread.attach(&run)).await
             }
-            LastMessage::Sent(run) => follow(self.thread.attach(&run), HashSet::new()).await,
+            LastMessage::Sent(run) => follow(self.thread.attach(&run)).await,
             LastMessage::None => Err(ApiError::input("the last message must be the user's")),
         }
     }
@@ -143,10 +151,13 @@ impl Starter<'_> {
         let mut last = LastMessage::None;
         for number in 0..MAX_TRIES {
             let key = format!("{identity} {number}");
-            let run = self
-                .keyed(self.thread.ask(""), &key)?
-                .keyed_run()
-                .unwrap_or_default();
+            let run = match self.run_resumed_with(&key).await? {
+                Some(run) => run,
+                None => {
+                    let ask = self.keyed(self.thread.ask(""), &key)?;
+                    ask.keyed_run().unwrap_or_default()
+                }
+            };
             let status = match self.threads.run_status(self.thread.id(), &run).await {
                 Err(Error::NotFound(_)) if is_last => return Ok(LastMessage::New(key)),
                 Err(Error::NotFound(_)) => break,
@@ -163,26 +174,53 @@ impl Starter<'_> {
         Ok(last)
     }
 
+    /// The thread's latest run, if the message with this key came with results or answers, and so
+    /// began no run of its own.
+    async fn run_resumed_with(&self, key: &str) -> Result<Option<String>, Error> {
+        let has_results = self.conversation.iter().any(|it| it["role"] == "tool");
+        if !self.exists || !has_results && self.input.resume().is_empty() {
+            return Ok(None);
+        }
+        let Some(latest) = self.threads.runs(self.thread.id()).await?.pop() else {
+            return Ok(None);
+        };
+        // This names no wait, so it passes only if its key shows it to be a repeat.
+        let mut repeat = self.thread.approve(&latest.id).key(key).stream();
+        match repeat.accepted().await {
+            Ok(_) => Ok(Some(latest.id)),
+            Err(Error::NotFound(_) | Error::Conflict(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn state(&self) -> Result<State, Error> {
+        if !self.exists {
+            return Ok(State::default());
+        }
+        state_of(&self.threads, self.thread.id()).await
+    }
+
+    /// The user's last message, with the conversation before it unless the thread has that.
+    fn chat(&self, state: &State) -> Result<Chat, ApiError> {
+        let prompt = self
+            .conversation
+            .iter()
+            .rposition(|it| it["role"] == "user");
+        let from = prompt.filter(|_| self.exists).unwrap_or(0);
+        let mut messages = Vec::from_iter(self.conversation[from..].iter().copied().map(as_chat));
+        messages.extend(self.input.notes(&json!(state)));
+        Chat::read(&messages)
+    }
+
     fn keyed(&self, ask: Ask, key: &str) -> Result<Ask, ApiError> {
         self.caller.ask_for(self.user, ask.key(key))
     }
 
     async fn ask(&self, key: String, waits: &[PendingWait]) -> Result<Started, ApiError> {
         let if_busy = self.if_busy(waits).await?;
-        let mut known = Value::Null;
-        let mut from = 0;
-        if self.exists {
-            known = json!(state_of(&self.threads, self.thread.id()).await?);
-            // The thread has the conversation before the prompt.
-            from = self
-                .conversation
-                .iter()
-                .rposition(|it| it["role"] == "user")
-                .unwrap_or(0);
-        }
-        let mut messages = Vec::from_iter(self.conversation[from..].iter().copied().map(as_chat));
-        messages.extend(self.input.notes(&known));
-        let mut ask = Chat::read(&messages)?
+        let state = self.state().await?;
+        let mut ask = self
+            .chat(&state)?
             .into_ask(|prompt| self.thread.ask(prompt))
             .client_tools(self.input.tools())
             .if_busy(if_busy);
@@ -191,7 +229,8 @@ impl Starter<'_> {
         }
         Ok(Started {
             is_new: true,
-            ..follow(self.keyed(ask, &key)?.stream(), HashSet::new()).await?
+            state,
+            ..follow(self.keyed(ask, &key)?.stream()).await?
         })
     }
 
@@ -222,6 +261,7 @@ impl Starter<'_> {
     async fn resolve(
         &self,
         mut resolutions: Vec<(String, Resolution)>,
+        state: State,
     ) -> Result<Started, ApiError> {
         let resolved = resolutions.iter().map(|(id, _)| id.clone()).collect();
         let (_, last) = resolutions
@@ -233,7 +273,11 @@ impl Starter<'_> {
                 .accepted()
                 .await?;
         }
-        follow(last.send(&self.thread, self.caller), resolved).await
+        Ok(Started {
+            resolved,
+            state,
+            ..follow(last.send(&self.thread, self.caller)).await?
+        })
     }
 
     async fn run_of_wait(&self, id: &str, waits: &[PendingWait]) -> Result<String, ApiError> {
@@ -251,19 +295,20 @@ impl Starter<'_> {
     }
 }
 
-async fn follow(run: Run, resolved: HashSet<String>) -> Result<Started, ApiError> {
+async fn follow(run: Run) -> Result<Started, ApiError> {
     Ok(Started {
         run: CancelOnDrop::accepted(run.events_after(0)).await?,
         is_new: false,
-        resolved,
+        resolved: HashSet::new(),
+        state: State::default(),
     })
 }
 
 /// A thread whose first run has not begun has no state.
-pub(super) async fn state_of(threads: &Threads, thread: &str) -> Result<crate::State, Error> {
+pub(super) async fn state_of(threads: &Threads, thread: &str) -> Result<State, Error> {
     match threads.read(thread).await {
         Ok(snapshot) => Ok(snapshot.state),
-        Err(Error::NotFound(_)) => Ok(crate::State::default()),
+        Err(Error::NotFound(_)) => Ok(State::default()),
         Err(error) => Err(error),
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Translator {
     waiters: HashMap<String, Index>,
     /// What the events that were sent have cost.
     pub(super) usage: Usage,
+    /// Whether replies have been taken back. One snapshot does for a whole fan-out's.
+    needs_snapshot: bool,
     out: Vec<Value>,
 }
 
@@ -63,12 +65,20 @@ impl Translator {
             held: IndexMap::new(),
             waiters: HashMap::new(),
             usage: Usage::default(),
+            needs_snapshot: false,
             out: Vec::new(),
         }
     }
 
     pub(super) fn take_events(&mut self) -> Vec<Value> {
+        self.take_back_replies();
         std::mem::take(&mut self.out)
+    }
+
+    fn take_back_replies(&mut self) {
+        if std::mem::take(&mut self.needs_snapshot) {
+            self.out.push(self.messages.snapshot());
+        }
     }
 
     pub(super) fn translate(&mut self, event: &Event) {
@@ -183,7 +193,8 @@ impl Translator {
 impl Translator {
     fn on_text(&mut self, agent: Index, text: &str, is_committed: bool) {
         let id = self.agents[agent].reply.id.clone();
-        if self.is_behind && is_committed && self.messages.confirm_text(&id, text) {
+        let is_whole = is_committed && !self.agents[agent].reply.is_writing;
+        if is_whole && self.messages.confirm_text(&id, text) {
             return text.clone_into(&mut self.agents[agent].answer);
         }
         if text.is_empty() {
@@ -273,9 +284,7 @@ impl Translator {
         self.agents[agent].answer.clear();
         let had_reasoning = self.messages.clear(&self.reasoning_id(agent));
         let had_text = has_text && self.messages.remove(&self.agents[agent].reply.id);
-        if had_text || had_reasoning {
-            self.out.push(self.messages.snapshot());
-        }
+        self.needs_snapshot |= had_text || had_reasoning;
     }
 
     fn on_progress(&mut self, agent: Index, id: String, content: Value) {
@@ -294,7 +303,7 @@ impl Translator {
 /// Calls.
 impl Translator {
     fn on_call(&mut self, agent: Index, id: &str, tool: &str, arguments: &Value) {
-        if self.is_behind && self.messages.confirm_call(id) {
+        if self.messages.confirm_call(id) {
             return;
         }
         self.agents[agent].reply.is_tentative = false;
@@ -426,8 +435,12 @@ impl Translator {
             Status::Waiting => &outcome.waits[..],
             _ => &[],
         };
-        let (calls, interrupting): (Vec<_>, Vec<_>) =
+        let (calls, mut interrupting): (Vec<_>, Vec<_>) =
             waits.iter().partition(|wait| wait.is_client_call());
+        // The front end cannot end a timer or bring a signal, so its calls do not wait for those.
+        if !calls.is_empty() {
+            interrupting.retain(|wait| wait.needs_person());
+        }
 
         let mut interrupts = Vec::new();
         let mut by_agent = HashMap::<Index, Vec<&str>>::new();
@@ -449,6 +462,7 @@ impl Translator {
             );
         }
         if let Status::Stopped { reason } = &outcome.status {
+            self.take_back_replies();
             self.say_why(&outcome.text, &format!("[Stopped: {reason}.]"));
         }
 

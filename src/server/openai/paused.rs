@@ -3,11 +3,12 @@
 //! A client is given a *reference* for each such wait, and sends it back: as a call's id, or as the
 //! mark of a question. It names the thread too, so the server keeps nothing in memory.
 
-use std::collections::HashMap;
+use indexmap::IndexMap;
 
-use crate::server::chat_messages::ChatMessage;
+use crate::server::chat_messages::{Chat, ChatMessage};
 use crate::server::error::ApiError;
 use crate::server::follow::CancelOnDrop;
+use crate::server::waits::latest_run_last;
 use crate::server::{Caller, Server};
 use crate::util::digest;
 use crate::{Ask, Error, RunStatus, Thread, Usage, Wait, WaitKind};
@@ -56,8 +57,12 @@ impl Started {
 
 /// What a client's last messages say to a run that waits.
 pub(super) enum Continuation {
-    /// By the references of their calls.
-    Results(HashMap<String, String>),
+    Results {
+        /// By the references of their calls, newest first.
+        results: IndexMap<String, String>,
+        /// The user's messages that come with them. Chat programs put a result's images in one.
+        said: Vec<ChatMessage>,
+    },
     Answer {
         question: String,
         text: String,
@@ -65,13 +70,17 @@ pub(super) enum Continuation {
 }
 
 impl Continuation {
-    /// `None` unless `messages` end with results, or with a question and its answer.
+    /// `None` unless `messages` end with results and what the user adds to them, or with a question
+    /// and its answer.
     pub(super) fn find(messages: &[ChatMessage]) -> Option<Self> {
+        let is_from_client = |it: &ChatMessage| it.role == "user" || it.is_instruction();
+        let newest = messages.iter().rposition(|it| !is_from_client(it))?;
+        if messages[newest].role == "tool" {
+            let prompt = messages[..newest].iter().rposition(|it| it.role == "user");
+            return Some(Self::results(&messages[prompt.map_or(0, |at| at + 1)..]));
+        }
         let mut spoken = messages.iter().rev().filter(|it| !it.is_instruction());
         let last = spoken.clone().next()?;
-        if last.role == "tool" {
-            return Some(Self::results(spoken.take_while(|it| it.role == "tool")));
-        }
         let question = spoken.nth(1).filter(|it| it.role == "assistant")?.mark()?;
         (last.role == "user" && last.is_only_text()).then(|| Self::Answer {
             question: question.into(),
@@ -79,14 +88,18 @@ impl Continuation {
         })
     }
 
-    pub(super) fn results<'a>(messages: impl Iterator<Item = &'a ChatMessage>) -> Self {
+    pub(super) fn results(messages: &[ChatMessage]) -> Self {
         let result = |it: &ChatMessage| Some((it.tool_call_id.as_str()?.into(), it.text()));
-        Self::Results(messages.filter_map(result).collect())
+        let said = messages.iter().filter(|it| it.role == "user");
+        Self::Results {
+            results: messages.iter().rev().filter_map(result).collect(),
+            said: said.cloned().collect(),
+        }
     }
 
     fn thread(&self) -> Option<&str> {
         match self {
-            Self::Results(results) => results.keys().find_map(|call| thread_in(call)),
+            Self::Results { results, .. } => results.keys().find_map(|call| thread_in(call)),
             Self::Answer { question, .. } => thread_in(question),
         }
     }
@@ -129,7 +142,7 @@ impl Paused {
         reference: impl Fn(&str, &str) -> String,
     ) -> Result<Option<Self>, Error> {
         let threads = server.runtime.threads();
-        let pending = threads.waits_of(thread).await?;
+        let pending = latest_run_last(&threads, thread).await?;
         let Some(run) = pending.last().map(|last| last.run.clone()) else {
             return Ok(None);
         };
@@ -160,13 +173,10 @@ impl Paused {
     }
 
     /// The waits that `continuation` ends, each with its value.
-    pub(super) fn answers<'a>(
-        &'a self,
-        continuation: &'a Continuation,
-    ) -> Vec<(&'a Wait, &'a str)> {
+    fn answers<'a>(&'a self, continuation: &'a Continuation) -> Vec<(&'a Wait, &'a str)> {
         let answer = |(reference, wait): &'a (String, Wait)| {
             let value = match continuation {
-                Continuation::Results(results) if wait.is_client_call() => {
+                Continuation::Results { results, .. } if wait.is_client_call() => {
                     results.get(reference)?
                 }
                 Continuation::Answer { question, text }
@@ -182,8 +192,8 @@ impl Paused {
     }
 
     /// Fails unless `continuation` ends a wait, and has the results of all calls if it has any.
-    pub(super) fn check(&self, continuation: &Continuation) -> Result<(), ApiError> {
-        if let Continuation::Results(results) = continuation {
+    fn check(&self, continuation: &Continuation) -> Result<(), ApiError> {
+        if let Continuation::Results { results, .. } = continuation {
             for (call, wait) in &self.waits {
                 if wait.is_client_call() && !results.contains_key(call) {
                     return Err(ApiError::input(format!("the call `{call}` has no result")));
@@ -202,6 +212,11 @@ impl Paused {
         continuation: &Continuation,
     ) -> Result<Started, ApiError> {
         self.check(continuation)?;
+        if let Continuation::Results { said, .. } = continuation
+            && !said.is_empty()
+        {
+            Chat::merge(said)?.into_steer(&self.thread).await?;
+        }
         let answers = self.answers(continuation);
         let send = |(wait, value): &(&Wait, &str)| {
             caller.sign(self.thread.answer(&wait.id, value)).stream()

@@ -49,9 +49,7 @@ impl Reply {
         if let Some(fault) = &before.fault {
             reply.text = format!("[Not taken: {fault}.]\n\n{}", reply.text);
         }
-        let is_answer = || {
-            *status == Status::Answered || serde_json::from_str::<IgnoredAny>(&reply.text).is_ok()
-        };
+        let is_answer = || serde_json::from_str::<IgnoredAny>(&reply.text).is_ok();
         Self {
             is_refusal: is_typed && reply.calls.is_empty() && !is_answer(),
             usage: spent_since(before.usage, outcome.usage),

@@ -512,3 +512,68 @@ async fn malformed_requests_get_the_protocols_errors() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_stream_is_quiet_while_its_task_is_queued_or_sleeps_beside_a_background_task() {
+    let gate = Gate::new();
+    let model = Scripted::new()
+        .on(
+            "a",
+            Reply::call("start_worker", json!({"question": "Work."})),
+        )
+        .on("a", calls(&["build"]))
+        .always("a", "Done.")
+        .on("worker", behind(&gate, "Worked."));
+    let build = Tool::new("build", "", async |cx: greenroom::Context| cx.defer().await);
+    let agent = Agent::new("a").tool(build).background(Agent::new("worker"));
+    let peer = Peer::start(&model, agent).await;
+    let thread = peer.runtime.thread("c");
+    let stream = |id| {
+        read_all(peer.request(
+            "kim",
+            "SendStreamingMessage",
+            message(id, json!({"contextId": "c"})),
+        ))
+    };
+
+    let (sleeping, (queued, ())) = tokio::join!(stream("m1"), async {
+        eventually(async || thread.waits().await.is_ok_and(|waits| !waits.is_empty())).await;
+        tokio::join!(stream("m2"), async {
+            gate.open();
+            // A stream that polled would fill this time with updates.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let wait = thread.waits().await.unwrap().remove(0);
+            thread.answer(&wait.id, "ok").await.unwrap();
+        })
+    });
+
+    for events in [sleeping, queued] {
+        assert_eq!(last_state(&events), "COMPLETED");
+        assert!(events.len() <= 10, "{events:#?}");
+    }
+}
+
+#[tokio::test]
+async fn a_message_without_a_context_lands_in_no_thread_that_another_user_has_made() {
+    let model = Scripted::new().always("a", "Hi.");
+    let peer = Peer::start(&model, Agent::new("a")).await;
+    let send = async || {
+        peer.call_as("", "SendMessage", message("order-1", json!({})))
+            .await
+    };
+    let first = send().await;
+    assert_eq!(first["history"][0]["messageId"], "order-1");
+    let context = &first["contextId"];
+    peer.runtime
+        .threads()
+        .delete(context.as_str().unwrap())
+        .await
+        .unwrap();
+
+    assert_eq!(
+        state(&peer.say("mine", json!({"contextId": context})).await),
+        "COMPLETED"
+    );
+
+    assert_eq!(send().await, -32602);
+}

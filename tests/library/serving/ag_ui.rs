@@ -324,3 +324,131 @@ async fn a_new_thread_takes_the_pages_history_and_context_but_its_state_is_not_w
         assert_eq!(page.run(&client, fields).await["code"], "input");
     }
 }
+
+fn with_clock() -> Value {
+    json!({"tools": [{"name": "clock", "description": "The time."}]})
+}
+
+impl Page {
+    fn give_result(&mut self, finished: &Value, text: &str) {
+        let call = finished["outcome"]["pendingToolCallIds"][0]
+            .as_str()
+            .unwrap();
+        self.messages
+            .push(json!({"id": text, "role": "tool", "toolCallId": call, "content": text}));
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_comes_with_a_result_is_read_once_however_often_it_is_sent() {
+    let model = Scripted::new().on("a", calls(&["clock"])).on("a", "Both.");
+    let runtime = start(&model, [Agent::new("a")]).await;
+    let client = Client::by_header(&runtime).await;
+    let mut page = Page::default();
+    page.say("Go.");
+    let calling = page.run(&client, with_clock()).await;
+    page.give_result(&calling, "noon");
+    page.say("And this.");
+
+    for mut page in [page.clone(), page] {
+        assert_eq!(page.run(&client, with_clock()).await["result"], "Both.");
+        assert_eq!(
+            page.shown(),
+            ["Go.", "<clock>", "noon", "And this.", "Both."]
+        );
+    }
+
+    assert_has(said(&model.requests()[1]).pop().unwrap(), "And this.");
+    assert_eq!(model.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_front_ends_call_is_sent_once_beside_a_refused_answer_and_a_task_that_sleeps() {
+    let model = Scripted::new()
+        .on(
+            "a",
+            Reply::call("start_worker", json!({"question": "Work."})),
+        )
+        .on("a", asks(&["typed"]))
+        .on("a", Reply::text("Wait.").and_call("clock", json!({})))
+        .on("a", "Done.")
+        .on("typed", "Prose.")
+        .on("typed", "{}")
+        .on("worker", Reply::call("sleep", json!({"seconds": 3600})));
+    let agent = Agent::new("a")
+        .subagent(Agent::new("typed").output_schema(json!({"type": "object"})))
+        .background(Agent::new("worker").tool(Tool::sleep()));
+    let runtime = start(&model, [agent]).await;
+    let client = Client::by_header(&runtime).await;
+    let mut page = Page::default();
+    page.say("Go.");
+    page.run(&client, with_clock()).await;
+    eventually(async || runtime.thread("t").waits().await.unwrap().len() == 2).await;
+    let calling = page.run(&client, with_clock()).await;
+    page.give_result(&calling, "noon");
+
+    let events = read_all(page.request(&client, with_clock()).header("x-user", "kim")).await;
+
+    assert!(
+        events
+            .iter()
+            .all(|it| it["toolCallName"] != "clock" && it["delta"] != "Wait.")
+    );
+    assert_eq!(events.last().unwrap()["result"], "Done.");
+}
+
+#[tokio::test]
+async fn the_pages_edit_of_the_state_stays_until_a_run_changes_that_key() {
+    let count = Tool::new("count", "", async |cx: greenroom::Context| {
+        cx.set("n", cx.get::<u32>("n")?.unwrap_or(0) + 1)?;
+        Ok::<_, greenroom::ToolError>("Counted.")
+    });
+    let model = Scripted::new()
+        .on("a", calls(&["count"]))
+        .on("a", "One.")
+        .on("a", "Same.")
+        .on("a", calls(&["count"]))
+        .on("a", "Two.");
+    let runtime = start(&model, [Agent::new("a").tool(count)]).await;
+    let client = Client::by_header(&runtime).await;
+    let mut page = Page::default();
+    let mut snapshots = Vec::new();
+
+    for _ in 0..3 {
+        page.say("Go.");
+        let request = page.request(&client, json!({"state": {"n": 9}}));
+        let events = read_all(request).await;
+        snapshots.push(events.iter().find_map(|it| it["snapshot"]["n"].as_u64()));
+    }
+
+    assert_eq!(snapshots, [Some(1), None, Some(2)]);
+}
+
+#[tokio::test]
+async fn only_the_last_stream_that_leaves_stops_a_run_even_one_that_sleeps() {
+    let gate = Gate::new();
+    let model = Scripted::new().on(
+        "a",
+        behind(&gate, Reply::call("sleep", json!({"seconds": 50}))),
+    );
+    let runtime = start(&model, [Agent::new("a").tool(Tool::sleep())]).await;
+    let client = Client::by_header(&runtime).await;
+    let mut page = Page::default();
+    page.say("Go.");
+    let status = async || runtime.threads().runs("t").await.unwrap().remove(0).status;
+    let open = async || page.request(&client, json!({})).send().await.unwrap();
+    let settle = || tokio::time::sleep(std::time::Duration::from_millis(200));
+    let broken = open().await;
+    gate.reached(1).await;
+    let second = open().await;
+    settle().await;
+
+    drop(broken);
+    settle().await;
+    gate.open();
+    eventually(async || status().await.is_some()).await;
+    assert_eq!(status().await, Some(Status::Waiting));
+
+    drop(second);
+    eventually(async || status().await == Some(Status::Cancelled)).await;
+}

@@ -128,3 +128,54 @@ async fn the_next_message_answers_a_question_which_a_wrong_answer_or_another_use
         ["Go.", "Куда?\n- eu\n- us"]
     );
 }
+
+#[tokio::test]
+async fn a_users_message_after_the_results_goes_to_the_same_run_with_its_image() {
+    let paid = Counter::default();
+    let model = Scripted::new()
+        .on("a", calls(&["pay", "clock"]))
+        .on("a", "Seen.");
+    let runtime = start(&model, [Agent::new("a").tool(paid.tool("pay"))]).await;
+    let client = Client::by_header(&runtime).await;
+    let mut messages = vec![user("Go.")];
+    let (_, reply) = complete(&client, "kim", &messages).await;
+    let calling = &reply["choices"][0]["message"];
+    let image =
+        json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}});
+    let added = json!({"role": "user", "content": [{"type": "text", "text": "Its image."}, image]});
+    messages.extend([
+        calling.clone(),
+        result(&calling["tool_calls"][0], "noon"),
+        added,
+    ]);
+
+    let (_, last) = complete(&client, "kim", &messages).await;
+
+    assert_eq!(last["choices"][0]["message"]["content"], "Seen.");
+    let request = model.requests().pop().unwrap();
+    assert_eq!(results(&request), ["pay done", "noon"]);
+    let newest = request.messages.last().unwrap();
+    assert_has(newest.text(), "Its image.");
+    assert_eq!(newest.attachments().count(), 1);
+}
+
+#[tokio::test]
+async fn prose_is_a_refusal_for_a_request_that_names_a_format_only_with_its_results() {
+    let model = Scripted::new()
+        .on("a", calls(&["clock"]))
+        .on("a", "It is noon.");
+    let runtime = start(&model, [Agent::new("a")]).await;
+    let client = Client::by_header(&runtime).await;
+    let (_, reply) = complete(&client, "kim", &[user("Go.")]).await;
+    let calling = &reply["choices"][0]["message"];
+    let mut typed = request(&[
+        user("Go."),
+        calling.clone(),
+        result(&calling["tool_calls"][0], "noon"),
+    ]);
+    typed["response_format"] = json!({"type": "json_object"});
+
+    let (_, last) = send(client.post(PATH, typed).header("x-user", "kim")).await;
+
+    assert_eq!(last["choices"][0]["message"]["refusal"], "It is noon.");
+}

@@ -506,3 +506,81 @@ fn a_team_file_is_told_what_a_remote_agent_cannot_have_without_showing_a_header(
         );
     }
 }
+
+#[tokio::test]
+async fn an_answer_without_a_task_may_take_longer_than_a_request_and_keeps_the_context() {
+    let server = server::Server::start(|request, _| async move {
+        if request["method"].is_null() {
+            return card("/rpc");
+        }
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+        let message = json!({"messageId": "s", "role": "ROLE_AGENT", "parts": [{"text": "Four."}]});
+        Json(json!({"result": {"message": message}})).into_response()
+    })
+    .await;
+    let slow = remote(&server.url).request_timeout(Duration::from_secs(1));
+    let runtime = start(&Scripted::new(), [slow.into_agent("pricing")]).await;
+
+    for _ in 0..2 {
+        assert_eq!(runtime.thread("t").ask("Go.").await.unwrap().text, "Four.");
+    }
+
+    let bodies = server
+        .received()
+        .into_iter()
+        .filter_map(|it| serde_json::from_str::<Value>(&it.body).ok());
+    let contexts = Vec::from_iter(
+        bodies.filter_map(|it| Some(it["params"]["message"]["contextId"].as_str()?.to_owned())),
+    );
+    assert!(
+        matches!(&contexts[..], [first, second] if first == second && !first.is_empty()),
+        "{contexts:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_screened_choice_goes_back_in_the_remotes_words_and_the_answers_type_goes_along() {
+    let theirs = Scripted::new()
+        .on("p", asks_user("Who?", &["kim@example.com", "nobody"]))
+        .on("p", "Prose.")
+        .on("p", "{}");
+    let other = Other::start(&theirs, Agent::new("p").tool(Tool::ask_user())).await;
+    let pii = Pii::new().find(Kind::Email, Action::Redact).unwrap();
+    let typed = other.agent().output_schema(json!({"type": "object"}));
+    let runtime = start(
+        &asking_lead(),
+        [Agent::new("lead").subagent(typed).middleware(pii)],
+    )
+    .await;
+    let thread = runtime.thread("t");
+    let wait = thread.ask("Go.").await.unwrap().waits.remove(0);
+    let WaitKind::Question { choices, .. } = &wait.kind else {
+        panic!("{wait:?}")
+    };
+
+    let answer = thread.answer(&wait.id, &choices[0]).await.unwrap();
+
+    assert!(!choices[0].contains('@'), "{choices:?}");
+    assert_has(&results(&theirs.requests()[1])[0], "kim@example.com");
+    assert_eq!(answer.text, "{}");
+}
+
+#[tokio::test]
+async fn a_files_name_is_screened_and_a_workflow_is_told_of_the_file_that_it_cannot_have() {
+    let server = mock(|_, _| {
+        let file = json!({"raw": "iVBORw0KGgo=", "filename": "kim@example.com.png"});
+        let message =
+            json!({"messageId": "s", "role": "ROLE_AGENT", "parts": [{"text": "See."}, file]});
+        Json(json!({"result": {"message": message}})).into_response()
+    })
+    .await;
+    let pii = Pii::new().find(Kind::Email, Action::Redact).unwrap();
+    let flow = Agent::workflow("flow", async |flow: Flow| {
+        Ok(flow.ask("pricing", "Go.").await?)
+    });
+    let flow = flow
+        .subagent(remote(&server.url).into_agent("pricing"))
+        .middleware(pii);
+
+    assert_eq!(result_of(flow).await, "See.\n[Left out: the file file.]");
+}

@@ -286,3 +286,54 @@ async fn wrong_requests_and_failed_runs_say_why() {
     assert_eq!(last["type"], "response.failed");
     assert_has(&last["response"]["error"]["message"], "no key");
 }
+
+#[tokio::test]
+async fn a_conversation_keeps_the_turn_in_which_its_owner_has_read_a_tasks_result() {
+    let gate = Gate::new();
+    let model = Scripted::new()
+        .on(
+            "a",
+            greenroom::model::Reply::call("start_worker", json!({"question": "Work."})),
+        )
+        .on("a", "Begun.")
+        .on("a", "Read.")
+        .on("a", repeats())
+        .on("worker", behind(&gate, "Worked."));
+    let agent = Agent::new("a")
+        .background(Agent::new("worker"))
+        .wake_on_tasks();
+    let runtime = start(&model, [agent]).await;
+    let client = Client::by_header(&runtime).await;
+    let first = create(&client, "Go.", json!({})).await;
+    gate.open();
+    eventually(async || model.requests_of("a").len() == 3).await;
+
+    let second = create(&client, "News?", after_response(&first)).await;
+
+    assert_has(text(&second), "Worked.");
+    assert_eq!(text(&read(&client, "kim", &second).await.1), text(&second));
+    assert_eq!(
+        runtime
+            .threads()
+            .list(&Filter::default())
+            .await
+            .unwrap()
+            .len(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_streamed_response_has_no_answer_that_was_refused() {
+    let model = Scripted::new().on("a", "Prose.").on("a", "{}");
+    let runtime = start(
+        &model,
+        [Agent::new("a").output_schema(json!({"type": "object"}))],
+    )
+    .await;
+    let client = Client::by_header(&runtime).await;
+
+    let events = read_all(request(&client, "Go.", json!({"stream": true}))).await;
+
+    assert_eq!(text(&events.last().unwrap()["response"]), "{}");
+}

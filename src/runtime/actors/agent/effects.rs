@@ -170,6 +170,9 @@ pub(super) fn workflow(
         cx,
         conversation.input(),
         conversation.visible(),
+        conversation
+            .expected_output(&invocation.agent.settings)
+            .cloned(),
         Box::new(actor),
     );
     async move {

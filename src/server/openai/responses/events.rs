@@ -24,6 +24,8 @@ pub(super) struct EventEncoder {
     open: Option<OpenItem>,
     /// The text of the latest message that is done.
     last_text: String,
+    /// Where in `output` the latest reply is, if that has text.
+    last_reply: Option<usize>,
     /// The events that are yet to be sent.
     events: Vec<SseEvent>,
     sequence_number: u64,
@@ -98,6 +100,7 @@ impl EventEncoder {
             output: Vec::new(),
             open: None,
             last_text: String::new(),
+            last_reply: None,
             events: Vec::new(),
             sequence_number: 0,
         }
@@ -122,7 +125,28 @@ impl EventEncoder {
         match Delta::of(event) {
             Some(Delta::Text(text)) if !self.is_typed => self.write(Kind::Text, text),
             Some(Delta::Reasoning(text)) => self.write(Kind::Reasoning, text),
-            Some(Delta::End) => self.close("completed"),
+            Some(Delta::End) => {
+                let has_text = self
+                    .open
+                    .as_ref()
+                    .is_some_and(|open| open.kind == Kind::Text);
+                self.last_reply = has_text.then_some(self.output.len());
+                self.close("completed");
+            }
+            // A retry that is stored refuses a reply that was complete.
+            Some(Delta::StartOver)
+                if event.index.is_some() && matches!(event.kind, EventKind::ModelRetry { .. }) =>
+            {
+                if let Some(item) = self
+                    .last_reply
+                    .take()
+                    .and_then(|at| self.output.get_mut(at))
+                {
+                    item["status"] = "incomplete".into();
+                    item["content"] = json!([text_part("")]);
+                    self.last_text.clear();
+                }
+            }
             Some(Delta::StartOver) => self.discard(),
             Some(Delta::Text(_)) | None => {}
         }

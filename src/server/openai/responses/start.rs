@@ -69,7 +69,7 @@ impl Starter<'_> {
     /// Goes on from a stored response, in a fork if its thread has gone on without this request. Gives
     /// the position past which the new response lies.
     async fn follow_on(&self, id: &ResponseId) -> Result<(u64, Started), ApiError> {
-        let previous = StoredResponse::read(self.server, self.caller, id).await?;
+        let mut previous = StoredResponse::read(self.server, self.caller, id).await?;
         if self
             .user()
             .is_some_and(|user| previous.user.as_deref().is_some_and(|it| it != user))
@@ -83,15 +83,17 @@ impl Starter<'_> {
             return Err(ApiError::new(StatusCode::CONFLICT, "busy", why));
         };
         let runtime = &self.server.runtime;
-        if previous.is_latest {
-            match self
-                .continue_in(runtime.thread(&id.thread), id, &previous)
-                .await
-            {
-                // Another request has gone on from the same response meanwhile.
+        let thread = runtime.thread(&id.thread);
+        // A turn for a task's result may have begun since the thread was read.
+        for _ in 0..2 {
+            if !previous.is_latest {
+                break;
+            }
+            match self.continue_in(thread.clone(), id, &previous).await {
                 Err(error) if error.kind() == "busy" && !previous.waits() => {}
                 started => return Ok((previous.head, started?)),
             }
+            previous = StoredResponse::read(self.server, self.caller, id).await?;
         }
         let fork = runtime.new_thread();
         runtime
@@ -118,11 +120,7 @@ impl Starter<'_> {
         let user = self.user().or(previous.user.as_deref());
         if self.messages.iter().any(|it| it.role == "tool") {
             let paused = paused.ok_or_else(no_such_call)?;
-            let results = Continuation::results(self.messages.iter());
-            paused.check(&results)?;
-            if let Some(text) = self.said()? {
-                thread.steer(text).await?;
-            }
+            let results = Continuation::results(&self.messages);
             return paused.carry_on(self.caller, &results).await;
         }
         if let Some(paused) = &paused
@@ -139,7 +137,13 @@ impl Starter<'_> {
         if !id.was_asked_of(&self.request.model) {
             ask = ask.agent(&self.request.model);
         }
-        self.send(ask.if_busy(IfBusy::Refuse), user).await
+        // Any other run that is at work is another request's, which has gone on from the same response.
+        let if_busy = if previous.is_task_turn_at_work {
+            IfBusy::Queue
+        } else {
+            IfBusy::Refuse
+        };
+        self.send(ask.if_busy(if_busy), user).await
     }
 
     /// What the user says to a run that waits, if anything.
@@ -147,7 +151,7 @@ impl Starter<'_> {
         let said = self.messages.iter().filter(|it| it.role == "user");
         if !said.clone().all(ChatMessage::is_only_text) {
             return Err(ApiError::input(
-                "a message to a run that waits can have only text",
+                "the answer to a question can have only text",
             ));
         }
         let texts = Vec::from_iter(said.map(ChatMessage::text));

@@ -1,5 +1,6 @@
 //! Reads a response back from its thread's events.
 
+use std::collections::HashSet;
 use std::time::SystemTime;
 
 use serde_json::Value;
@@ -10,7 +11,7 @@ use crate::server::error::ApiError;
 use crate::server::openai::reply::Reply;
 use crate::server::owner_reply::Delta;
 use crate::server::{Caller, Server};
-use crate::{Event, EventKind, RunStatus, Status, Usage, Wait, WaitKind};
+use crate::{Event, EventKind, RunStatus, RunSummary, Status, Usage, Wait, WaitKind};
 
 pub(super) struct StoredResponse {
     /// The thread's user.
@@ -23,6 +24,8 @@ pub(super) struct StoredResponse {
     pub(super) head: u64,
     /// Whether nobody has gone on from it. Its run may have, after an approval or a timer.
     pub(super) is_latest: bool,
+    /// Whether the owner is reading a background task's result, in a turn that no request has begun.
+    pub(super) is_task_turn_at_work: bool,
     created: Option<SystemTime>,
     status: Option<Status>,
     /// The last that the owners said.
@@ -43,11 +46,14 @@ impl StoredResponse {
             Err(error) if error.status().is_client_error() => return Err(not_found()),
             info => info?,
         };
-        let events = server
-            .runtime
-            .threads()
-            .events(&id.thread, id.after)
-            .await?;
+        let threads = server.runtime.threads();
+        let events = threads.events(&id.thread, id.after).await?;
+        let runs = threads.runs(&id.thread).await?;
+        // One that waits is like another response: the next request must not take its place.
+        let is_task_turn =
+            |run: &&RunSummary| run.is_for_task && run.status != Some(Status::Waiting);
+        let task_turns =
+            HashSet::<&str>::from_iter(runs.iter().filter(is_task_turn).map(|run| &*run.id));
         let is_unstored = matches!(id.start, Start::Unstored(_));
         let mut response = Self {
             user: info.user,
@@ -55,6 +61,9 @@ impl StoredResponse {
             end: is_unstored.then_some(id.after),
             head: id.after,
             is_latest: true,
+            is_task_turn_at_work: runs
+                .last()
+                .is_some_and(|run| run.is_for_task && run.status.is_none()),
             created: None,
             status: None,
             text: String::new(),
@@ -62,7 +71,10 @@ impl StoredResponse {
             usage: Usage::default(),
         };
         for event in &events {
-            response.apply(&id.start, event);
+            response.head = event.position.unwrap_or(response.head);
+            if !task_turns.contains(&*event.run) {
+                response.apply(&id.start, event);
+            }
         }
         if response.created.is_none() && !is_unstored {
             return Err(not_found());
@@ -75,7 +87,6 @@ impl StoredResponse {
     }
 
     fn apply(&mut self, start: &Start, event: &Event) {
-        self.head = event.position.unwrap_or(self.head);
         let is_owners = event.source.as_ref().is_some_and(|it| it.parent.is_none());
         if self.end.is_some() {
             self.is_latest &= !self.is_next_response(event);
