@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::client::{Client, Sent};
 use super::failure::Failure;
 use super::reply::{Question, Said, fingerprint};
+use super::retry::{longer, retry, retry_if};
 use super::wire::{INVALID_PARAMS, Message, NOT_CANCELABLE, Part, Role, State, Status, Task};
 use crate::util::{LONGEST_LIMIT, excerpt, new_id};
 use crate::{Attachment, Flow, Output, ToolError};
@@ -22,8 +23,6 @@ use crate::{Attachment, Flow, Output, ToolError};
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 /// How long a cancel is tried. The runtime gives a cleanup ten seconds.
 const CANCEL_WINDOW: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const MAX_ID_BYTES: usize = 1024;
 
 /// What a call has begun at the remote, or is about to.
@@ -409,36 +408,6 @@ impl Call {
         let result = retry(deadline, request).await;
         result.map_err(|failure| describe(&self.client, &failure))
     }
-}
-
-async fn retry<T, F>(deadline: Instant, request: impl Fn() -> F) -> Result<T, Failure>
-where
-    F: Future<Output = Result<T, Failure>>,
-{
-    retry_if(deadline, Failure::is_transient, request).await
-}
-
-async fn retry_if<T, F>(
-    deadline: Instant,
-    is_worth_it: fn(&Failure) -> bool,
-    request: impl Fn() -> F,
-) -> Result<T, Failure>
-where
-    F: Future<Output = Result<T, Failure>>,
-{
-    let mut pause = FIRST_PAUSE;
-    loop {
-        match request().await {
-            Err(failure) if is_worth_it(&failure) && Instant::now() + pause < deadline => {}
-            result => return result,
-        }
-        sleep(pause).await;
-        pause = longer(pause);
-    }
-}
-
-fn longer(pause: Duration) -> Duration {
-    (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE)
 }
 
 fn describe(client: &Client, failure: &Failure) -> ToolError {

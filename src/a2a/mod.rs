@@ -20,6 +20,7 @@ mod call;
 mod client;
 mod failure;
 mod reply;
+mod retry;
 pub(crate) mod wire;
 
 use std::sync::Arc;

@@ -2,11 +2,13 @@
 
 mod a2a;
 mod front_ends;
+mod jaeger;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use greenroom::testing::Gate;
+use jaeger::Jaeger;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -95,35 +97,10 @@ async fn succeeds(command: &mut Command) {
 #[ignore = "needs the Jaeger that .ci/services builds"]
 async fn jaeger_gets_a_fan_out_with_a_handoff_and_a_killed_agent_as_one_trace_over_both_protocols()
 {
-    let ports = [(); 4]
-        .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap());
-    let [http, grpc, query, query_grpc] = ports.map(|address| address.to_string());
-    let config = json!({
-        "service": {"extensions": ["jaeger_storage", "jaeger_query"], "telemetry": {"metrics": {"level": "none"}},
-            "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}}},
-        "extensions": {"jaeger_storage": {"backends": {"m": {"memory": {"max_traces": 100}}}},
-            "jaeger_query": {"storage": {"traces": "m"}, "http": {"endpoint": query}, "grpc": {"endpoint": query_grpc}}},
-        "receivers": {"otlp": {"protocols": {"http": {"endpoint": http}, "grpc": {"endpoint": grpc}}}},
-        "exporters": {"jaeger_storage_exporter": {"trace_storage": "m"}},
-    });
-    let home = Project::new("", "");
-    home.write("jaeger.json", config.to_string());
-    let _jaeger = Command::new(installed("JAEGER"))
-        .arg("--config")
-        .arg(home.path("jaeger.json"))
-        .env("OTEL_TRACES_SAMPLER", "always_off")
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    for _ in 0..600 {
-        if tokio::net::TcpStream::connect(&http).await.is_err() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    }
+    let jaeger = Jaeger::start().await;
     for (protocol, collector, trace) in [
-        ("http/protobuf", http, "1".repeat(32)),
-        ("grpc", grpc, "2".repeat(32)),
+        ("http/protobuf", &jaeger.collector, "1".repeat(32)),
+        ("grpc", &jaeger.grpc_collector, "2".repeat(32)),
     ] {
         let gate = Gate::new();
         let server = model(&gate).await;
@@ -155,10 +132,7 @@ async fn jaeger_gets_a_fan_out_with_a_handoff_and_a_killed_agent_as_one_trace_ov
             (&json!("editor"), &json!(trace), Some(0))
         );
 
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        check_shape(
-            &json_of(client.get(format!("http://{query}/api/v3/traces/{trace}"))).await["result"],
-        );
+        check_shape(&jaeger.trace(&trace).await);
     }
 }
 

@@ -129,15 +129,16 @@ fn waiting_note(thread: &str, wait: Option<&Wait>) -> String {
     }
 }
 
-/// Only the counts of tokens are kept.
-fn spent_since(before: Usage, now: Usage) -> Usage {
-    let mut spent = Usage::default();
-    spent.input_tokens = now.input_tokens.saturating_sub(before.input_tokens);
-    spent.output_tokens = now.output_tokens.saturating_sub(before.output_tokens);
-    spent.cached_tokens = now.cached_tokens.saturating_sub(before.cached_tokens);
-    spent.cache_write_tokens = now
-        .cache_write_tokens
-        .saturating_sub(before.cache_write_tokens);
-    spent.reasoning_tokens = now.reasoning_tokens.saturating_sub(before.reasoning_tokens);
-    spent
+/// `usage`, less the tokens of `before`.
+fn spent_since(before: Usage, mut usage: Usage) -> Usage {
+    for (count, earlier) in [
+        (&mut usage.input_tokens, before.input_tokens),
+        (&mut usage.output_tokens, before.output_tokens),
+        (&mut usage.cached_tokens, before.cached_tokens),
+        (&mut usage.cache_write_tokens, before.cache_write_tokens),
+        (&mut usage.reasoning_tokens, before.reasoning_tokens),
+    ] {
+        *count = count.saturating_sub(earlier);
+    }
+    usage
 }

@@ -132,6 +132,7 @@ impl Scheduling<'_> {
             to: log,
             from: message.params.user,
             text: message.prompt,
+            attachments: message.attachments,
             updates: message.updates,
             expenses: message.expenses,
             ..InboxMessage::default()

@@ -1,16 +1,16 @@
 //! A2A against the official SDK at either end, and between two processes with a real Jaeger.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use axum::response::Response;
 use serde_json::{Value, json};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
+use super::jaeger::Jaeger;
 use super::{installed, succeeds};
 use crate::project::{KEY, PROGRAM, Project, obedient_server};
 use crate::server::{FINISH, Server, calls, delta, refuses, says, streams};
-use crate::serving::{Served, json_of};
+use crate::serving::Served;
 
 const SHOP: &str = include_str!("../../../examples/teams/shop.toml");
 const PRICING: &str = include_str!("../../../examples/teams/pricing.toml");
@@ -149,66 +149,6 @@ async fn the_shop_and_its_pricing_team_make_one_trace_in_jaeger() {
         BTreeSet::from(expected.map(String::from)),
         "{trace}"
     );
-}
-
-struct Jaeger {
-    /// The address for OTLP over HTTP.
-    collector: String,
-    query: String,
-    _process: Child,
-    _home: Project,
-}
-
-impl Jaeger {
-    async fn start() -> Self {
-        let [collector, query, query_grpc] = [(); 3]
-            .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|listener| listener.local_addr().unwrap().to_string());
-        let config = json!({
-            "service": {
-                "extensions": ["jaeger_storage", "jaeger_query"],
-                "telemetry": {"metrics": {"level": "none"}},
-                "pipelines": {
-                    "traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]},
-                },
-            },
-            "extensions": {
-                "jaeger_storage": {"backends": {"m": {"memory": {"max_traces": 100}}}},
-                "jaeger_query": {
-                    "storage": {"traces": "m"},
-                    "http": {"endpoint": query},
-                    "grpc": {"endpoint": query_grpc},
-                },
-            },
-            "receivers": {"otlp": {"protocols": {"http": {"endpoint": collector}}}},
-            "exporters": {"jaeger_storage_exporter": {"trace_storage": "m"}},
-        });
-        let home = Project::new("", "");
-        home.write("jaeger.json", config.to_string());
-        let mut process = Command::new(installed("JAEGER"))
-            .arg("--config")
-            .arg(home.path("jaeger.json"))
-            .env("OTEL_TRACES_SAMPLER", "always_off")
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        while tokio::net::TcpStream::connect(&collector).await.is_err() {
-            assert_eq!(process.try_wait().unwrap(), None, "Jaeger did not listen");
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Self {
-            collector,
-            query,
-            _process: process,
-            _home: home,
-        }
-    }
-
-    async fn trace(&self, id: &str) -> Value {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let url = format!("http://{}/api/v3/traces/{id}", self.query);
-        json_of(client.get(url)).await["result"].take()
-    }
 }
 
 /// `PARENT > CHILD` for each span but those of model calls, with the service before each name.
