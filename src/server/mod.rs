@@ -21,6 +21,7 @@ mod console;
 mod error;
 mod extract;
 mod follow;
+mod followers;
 mod list;
 mod listener;
 mod middleware;
@@ -29,6 +30,7 @@ mod openai;
 mod openapi;
 mod origin;
 mod owner_reply;
+mod pending;
 mod probes;
 mod rejected;
 mod routes;
@@ -48,13 +50,12 @@ use std::time::Duration;
 pub use access::Caller;
 use access::Reservations;
 use auth::Auth;
-use axum::Router;
 use axum::http::HeaderMap;
-use axum::middleware::from_fn_with_state;
+use followers::Followers;
 use futures::FutureExt;
 pub use listener::Listener;
-use openai::PendingRuns;
 pub use origin::Origin;
+use pending::PendingRuns;
 use probes::StoreHealth;
 use rejected::RejectedRuns;
 use sha2::{Digest, Sha256};
@@ -82,7 +83,7 @@ pub struct Server {
     jaeger: Option<String>,
     max_body_bytes: usize,
     reservations: Reservations,
-    followers: ag_ui::Followers,
+    followers: Followers,
     rejected: RejectedRuns,
     pending: PendingRuns,
     health: Arc<StoreHealth>,
@@ -101,7 +102,7 @@ impl Server {
             jaeger: None,
             max_body_bytes: MAX_TEXT_BYTES.saturating_add(base64_bytes),
             reservations: Reservations::default(),
-            followers: ag_ui::Followers::default(),
+            followers: Followers::default(),
             rejected: RejectedRuns::default(),
             pending: PendingRuns::new(),
             health: Arc::default(),
@@ -195,27 +196,6 @@ impl Server {
             max_body_bytes,
             ..self
         }
-    }
-
-    /// The routes, to serve or to nest under any path.
-    pub fn router(self) -> Router {
-        if let Auth::DenyAll(reason) = &self.auth {
-            tracing::error!(parent: None, reason, "the server lets nobody in");
-        }
-        let server = Arc::new(self);
-        let mut router = routes::router()
-            .route_layer(from_fn_with_state(server.clone(), middleware::authenticate))
-            .merge(probes::router())
-            .merge(a2a::card_router())
-            .merge(console::router())
-            .method_not_allowed_fallback(error::wrong_method)
-            // Not a fallback, since axum cannot nest one under a path that begins with a parameter.
-            .route("/{*unknown}", axum::routing::any(error::unknown_route))
-            .layer(from_fn_with_state(server.clone(), middleware::finish));
-        if !server.origins.is_empty() {
-            router = router.layer(origin::cors(&server.origins));
-        }
-        router.with_state(server)
     }
 }
 

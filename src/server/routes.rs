@@ -3,15 +3,42 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::middleware::from_fn_with_state;
 use serde_json::Value;
 
+use super::auth::Auth;
 use super::openapi::Api;
 use super::{
-    Server, a2a, ag_ui, commands, list, model_calls, openai, runs, schedules, team, threads, waits,
+    Server, a2a, ag_ui, commands, console, error, list, middleware, model_calls, openai, origin,
+    probes, runs, schedules, team, threads, waits,
 };
 use crate::{Event, Message, ModelCall, ScheduleInfo, SentRequest};
 
-pub(super) fn router() -> Router<Arc<Server>> {
+impl Server {
+    /// The routes, to serve or to nest under any path.
+    pub fn router(self) -> Router {
+        if let Auth::DenyAll(reason) = &self.auth {
+            tracing::error!(parent: None, reason, "the server lets nobody in");
+        }
+        let server = Arc::new(self);
+        let mut router = authenticated()
+            .route_layer(from_fn_with_state(server.clone(), middleware::authenticate))
+            .merge(probes::router())
+            .merge(a2a::card_router())
+            .merge(console::router())
+            .method_not_allowed_fallback(error::wrong_method)
+            // Not a fallback, since axum cannot nest one under a path that begins with a parameter.
+            .route("/{*unknown}", axum::routing::any(error::unknown_route))
+            .layer(from_fn_with_state(server.clone(), middleware::finish));
+        if !server.origins.is_empty() {
+            router = router.layer(origin::cors(&server.origins));
+        }
+        router.with_state(server)
+    }
+}
+
+/// The routes that need credentials.
+fn authenticated() -> Router<Arc<Server>> {
     let mut api = Api::new();
 
     api.get("/v1/team", team::read)

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::input::{Resume, ResumeStatus};
-use super::without_nulls;
+use super::wire::without_nulls;
 use crate::server::error::ApiError;
 use crate::server::{Caller, wait_text};
 use crate::util::timestamp;

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::without_nulls;
+use super::wire::without_nulls;
 
 pub(super) struct Messages {
     by_id: IndexMap<String, Value>,

@@ -4,22 +4,22 @@
 //! has. So a request that resumes a run, repeats one or follows a crash needs no state in the server.
 
 mod agents;
-mod followers;
 mod input;
 mod interrupts;
 mod messages;
 mod session;
 mod start;
 mod translate;
+mod wire;
 
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
-pub(super) use followers::Followers;
 use futures::{StreamExt, stream};
 pub(super) use input::RunInput;
-use serde_json::{Value, json};
+use serde_json::json;
 use session::Session;
+use wire::run_error;
 
 use super::error::ApiError;
 use super::extract::Body;
@@ -50,16 +50,4 @@ pub(super) async fn run(
             first.chain(stream::iter([run_error(&error)])),
         )),
     }
-}
-
-fn run_error(error: &ApiError) -> Value {
-    json!({"type": "RUN_ERROR", "message": error.message(), "code": error.kind()})
-}
-
-/// The protocol has no nulls: a field without a value is left out.
-fn without_nulls(mut object: Value) -> Value {
-    if let Value::Object(fields) = &mut object {
-        fields.retain(|_, value| !value.is_null());
-    }
-    object
 }

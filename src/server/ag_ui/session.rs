@@ -7,13 +7,13 @@ use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::followers::Follower;
 use super::input::RunInput;
 use super::start::{Started, state_of};
 use super::translate::Translator;
-use super::{run_error, without_nulls};
+use super::wire::{run_error, without_nulls};
 use crate::server::Server;
 use crate::server::follow::{CancelOnDrop, log_if_failed, next_change};
+use crate::server::followers::Follower;
 use crate::{Error, EventKind, Outcome, State, Status, Thread, Wait};
 
 /// A stream stays for a timer that is due this soon.

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::chunks::{ChunkEncoder, finish_reason, text_of, tool_calls, usage};
+use super::models::require_agent;
 use super::options::{Options, output_schema};
 use super::paused::{Continuation, Started};
-use super::pending::{ClientTry, Unstreamed};
-use super::reply::Reply;
-use super::require_agent;
+use super::reply::{NOT_TAKEN, Reply};
 use crate::server::chat_messages::{Chat, ChatMessage};
 use crate::server::error::ApiError;
 use crate::server::extract::Body;
+use crate::server::pending::{ClientTry, Unstreamed};
 use crate::server::{Caller, Server, ServerState};
 use crate::util::{new_id, now_in_milliseconds};
 
@@ -91,6 +91,13 @@ impl CompletionRequest {
         Ok(())
     }
 
+    /// Whether the user has already given one answer that did not fit. A second means that they
+    /// want to say something else.
+    fn was_asked_again(&self) -> bool {
+        let question = self.messages.iter().rfind(|it| it.role == "assistant");
+        question.is_some_and(|it| it.text().contains(NOT_TAKEN))
+    }
+
     /// Takes the request, which may hold large files, while the run may be long.
     async fn start(self, server: &Server, caller: &Caller) -> Result<Started, ApiError> {
         let user = self.options.user_for(caller);
@@ -101,7 +108,11 @@ impl CompletionRequest {
             return match paused.carry_on(caller, &continuation).await {
                 // After an error, the chat's next message would no longer follow the question.
                 Err(fault) if is_answer && fault.status() == StatusCode::BAD_REQUEST => {
-                    paused.ask_again(fault.message()).await
+                    if self.was_asked_again() {
+                        paused.decline(caller, &continuation).await
+                    } else {
+                        paused.ask_again(fault.message()).await
+                    }
                 }
                 started => started,
             };

@@ -84,7 +84,7 @@ impl Continuation {
         let question = spoken.nth(1).filter(|it| it.role == "assistant")?.mark()?;
         (last.role == "user" && last.is_only_text()).then(|| Self::Answer {
             question: question.into(),
-            text: last.text(),
+            text: without_documents(&last.text()).into(),
         })
     }
 
@@ -121,6 +121,16 @@ impl Continuation {
         }
         let paused = Paused::find(server, thread, |wait, _| reference(thread, wait)).await?;
         Ok(paused.filter(|paused| !paused.answers(self).is_empty()))
+    }
+}
+
+/// What the user has typed. While a chat has a document, Open WebUI puts a prompt and passages of that
+/// before each message.
+fn without_documents(message: &str) -> &str {
+    let parts = message.rsplit_once("</context>\n\n");
+    match parts.filter(|_| message.starts_with("### Task:")) {
+        Some((_, typed)) => typed,
+        None => message,
     }
 }
 
@@ -234,8 +244,24 @@ impl Paused {
 
     /// Has the question asked again, since its answer was not taken.
     pub(super) async fn ask_again(&self, fault: &str) -> Result<Started, ApiError> {
+        let mut fault = fault.to_owned();
+        // A wait's id means nothing to someone in a chat.
+        for (_, wait) in &self.waits {
+            fault = fault.replace(&format!(" to `{}`", wait.id), "");
+        }
         let run = CancelOnDrop::accepted(self.thread.attach(&self.run)).await?;
-        Ok(self.started(run, Some(fault.into())))
+        Ok(self.started(run, Some(fault)))
+    }
+
+    /// Ends the question without an answer, and tells the agent what the user has said instead.
+    pub(super) async fn decline(
+        &self,
+        caller: &Caller,
+        continuation: &Continuation,
+    ) -> Result<Started, ApiError> {
+        let (wait, text) = self.answers(continuation).pop().ok_or_else(no_such_call)?;
+        let run = caller.sign(self.thread.reject(&wait.id, text)).stream();
+        Ok(self.started(CancelOnDrop::accepted(run).await?, None))
     }
 
     fn started(&self, run: CancelOnDrop, fault: Option<String>) -> Started {

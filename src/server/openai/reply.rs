@@ -6,6 +6,9 @@ use super::paused::{Before, reference};
 use crate::server::wait_text;
 use crate::{Outcome, Status, StopReason, Usage, Wait, WaitKind};
 
+/// Begins a reply that asks its question again.
+pub(super) const NOT_TAKEN: &str = "[Not taken: ";
+
 /// The answer, the calls that the client is to make, a question, or a note of why there is none of
 /// these.
 #[derive(Default)]
@@ -47,7 +50,7 @@ impl Reply {
             reply.text.clear();
         }
         if let Some(fault) = &before.fault {
-            reply.text = format!("[Not taken: {fault}.]\n\n{}", reply.text);
+            reply.text = format!("{NOT_TAKEN}{fault}.]\n\n{}", reply.text);
         }
         let is_answer = || serde_json::from_str::<IgnoredAny>(&reply.text).is_ok();
         Self {

@@ -179,3 +179,28 @@ async fn prose_is_a_refusal_for_a_request_that_names_a_format_only_with_its_resu
 
     assert_eq!(last["choices"][0]["message"]["refusal"], "It is noon.");
 }
+
+#[tokio::test]
+async fn an_answer_is_found_after_open_webuis_documents_and_a_second_misfit_goes_to_the_agent() {
+    let model = Scripted::new()
+        .on("a", asks_user("Where?", &["eu"]))
+        .on("a", asks_user("When?", &["now"]))
+        .on("a", tells_results());
+    let runtime = start(&model, [Agent::new("a").tool(Tool::ask_user())]).await;
+    let client = Client::by_header(&runtime).await;
+    let mut messages = Vec::new();
+    let wrapped = "### Task:\nCite.\n\n<context>\nA pelican.\n</context>\n\neu";
+
+    for text in ["Go.", wrapped, "Later.", "Never mind."] {
+        messages.push(user(text));
+        let (_, reply) = complete(&client, "kim", &messages).await;
+        messages.push(reply["choices"][0]["message"].clone());
+    }
+
+    assert_has(&messages[5]["content"], "[Not taken: the answer is wrong: ");
+    let told = messages[7]["content"].as_str().unwrap();
+    assert!(
+        told.starts_with("eu | ") && told.contains("Never mind."),
+        "{told}"
+    );
+}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Translator;
 use crate::server::ag_ui::agents::Index;
 use crate::server::ag_ui::interrupts::interrupt;
-use crate::server::ag_ui::without_nulls;
+use crate::server::ag_ui::wire::without_nulls;
 use crate::{Outcome, Status, Wait, WaitKind};
 
 impl Translator {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::agents::{Agents, Index};
 use super::messages::Messages;
-use super::without_nulls;
+use super::wire::without_nulls;
 use crate::{Event, EventKind, Usage};
 
 pub(super) struct Translator {

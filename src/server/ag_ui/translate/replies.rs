@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Translator;
 use crate::server::ag_ui::agents::{Index, Reply};
-use crate::server::ag_ui::without_nulls;
+use crate::server::ag_ui::wire::without_nulls;
 
 impl Translator {
     pub(super) fn on_text(&mut self, agent: Index, text: &str, is_committed: bool) {

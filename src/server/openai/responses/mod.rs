@@ -21,11 +21,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use stored::StoredResponse;
 
-use super::pending::{ClientTry, Unstreamed};
+use super::models::require_agent;
 use super::reply::Reply;
-use super::require_agent;
 use crate::server::error::ApiError;
 use crate::server::extract::{Body, Path};
+use crate::server::pending::{ClientTry, Unstreamed};
 use crate::server::{Caller, ServerState};
 
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ use crate::util::lock;
 
 /// By the ids of the thread and the run.
 #[derive(Default)]
-pub(in crate::server) struct Followers(Mutex<HashMap<(String, String), Weak<()>>>);
+pub(super) struct Followers(Mutex<HashMap<(String, String), Weak<()>>>);
 
 /// One stream among those of a run.
 pub(super) struct Follower(Arc<()>);

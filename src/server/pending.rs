@@ -23,10 +23,10 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::server::Caller;
-use crate::server::error::ApiError;
-use crate::server::extract::header;
-use crate::server::follow::CancelOnDrop;
+use super::Caller;
+use super::error::ApiError;
+use super::extract::header;
+use super::follow::CancelOnDrop;
 use crate::util::{digest, lock};
 use crate::{Outcome, Status};
 
@@ -91,7 +91,7 @@ impl Unstreamed {
 type Start = BoxFuture<'static, Result<Unstreamed, ApiError>>;
 
 #[derive(Clone)]
-pub(in crate::server) struct PendingRuns {
+pub(super) struct PendingRuns {
     /// By [`ClientTry::key`]. A client may send equal requests side by side, and each has its own run.
     entries: Arc<Mutex<HashMap<String, Vec<Entry>>>>,
     abandoned: Arc<Semaphore>,
@@ -131,7 +131,7 @@ struct Waiter<'a> {
 }
 
 impl PendingRuns {
-    pub(in crate::server) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             entries: Arc::default(),
             abandoned: Arc::new(Semaphore::new(MAX_ABANDONED)),
