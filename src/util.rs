@@ -117,6 +117,17 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
     hexadecimal(&sha2::Sha256::digest(bytes))
 }
 
+/// An id of 32 hexadecimal digits that is the same for every equal `identity`.
+pub(crate) fn derived_id(identity: &serde_json::Value) -> String {
+    format!("{:.32}", digest(identity.to_string().as_bytes()))
+}
+
+/// The base64 in a `data:` URL.
+pub(crate) fn base64_in_url(url: &str) -> Option<&str> {
+    let (_, base64) = url.strip_prefix("data:")?.split_once(";base64,")?;
+    Some(base64)
+}
+
 pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits

@@ -345,9 +345,16 @@ impl Call {
 
     /// What came of a task that has ended. A replay has to read it again.
     async fn result(&self, id: &str, ended: Option<Task>) -> Result<Said, ToolError> {
-        let is_complete =
-            |task: &Task| task.status.state != State::Completed || !Said::in_task(task).is_empty();
-        let task = match ended.filter(is_complete) {
+        if let Some(task) = ended
+            .as_ref()
+            .filter(|task| task.status.state == State::Completed)
+        {
+            let said = Said::in_task(task);
+            if !said.is_empty() {
+                return Ok(said);
+            }
+        }
+        let task = match ended.filter(|task| task.status.state != State::Completed) {
             Some(task) => task,
             // Some agents answer only in the task's history.
             None => self.with_retries(|| self.client.get(id, 1)).await?,

@@ -34,19 +34,15 @@ impl Said {
     pub(super) fn in_task(task: &Task) -> Self {
         let mut said = Self::default();
         for artifact in &task.artifacts {
-            let mut separator = "\n\n";
+            let mut previous: Option<&Part> = None;
             for part in &artifact.parts {
-                // Texts that follow each other are the chunks of a stream.
-                let is_text = part.text.is_some();
-                said.add(
-                    part,
-                    if is_text || !separator.is_empty() {
-                        separator
-                    } else {
-                        "\n"
-                    },
-                );
-                separator = if is_text { "" } else { "\n" };
+                let separator = match previous.replace(part) {
+                    None => "\n\n",
+                    // Texts that follow each other are the chunks of a stream.
+                    Some(previous) if previous.text.is_some() && part.text.is_some() => "",
+                    Some(_) => "\n",
+                };
+                said.add(part, separator);
             }
         }
         if !said.is_empty() {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Attachment;
+use crate::util::base64_in_url;
 
 pub(crate) const VERSION: &str = "1.0";
 pub(crate) const VERSION_HEADER: &str = "a2a-version";
@@ -108,10 +109,7 @@ impl Part {
         if let Some(data) = &self.data {
             return Ok(Content::Text(data.to_string()));
         }
-        let in_url = self.url.as_deref().and_then(|url| {
-            let (_, base64) = url.strip_prefix("data:")?.split_once(";base64,")?;
-            Some(base64)
-        });
+        let in_url = self.url.as_deref().and_then(base64_in_url);
         match (self.raw.as_deref().or(in_url), &self.url) {
             (Some(base64), _) => self.read_file(base64),
             (None, Some(url)) => Err(format!("a file at {url}, since no address is fetched")),

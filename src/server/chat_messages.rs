@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::error::ApiError;
 use super::extract::attachment;
+use crate::util::base64_in_url;
 use crate::{Ask, Attachment, Block, Message, Steer, Thread};
 
 /// A client's instructions rank as a user's message, below the agent's own.
@@ -261,21 +262,18 @@ fn result_heading(call: Option<&Value>) -> String {
 
 /// The base64 of an image or a file. A file's may come without the `data:` URL around it.
 fn inline_data(part: &Value) -> Result<&str, ApiError> {
-    fn in_url(url: &str) -> Option<&str> {
-        let (_, base64) = url.strip_prefix("data:")?.split_once(";base64,")?;
-        Some(base64)
-    }
-
     let source = &part["source"];
     let urls = [
         &part["image_url"]["url"],
         &part["image_url"],
         &source["value"],
     ];
-    let in_any_url = urls.into_iter().find_map(|url| in_url(url.as_str()?));
+    let in_any_url = urls
+        .into_iter()
+        .find_map(|url| base64_in_url(url.as_str()?));
     let files = [&part["file"]["file_data"], &part["file_data"]];
     let file = files.into_iter().find_map(Value::as_str);
-    let file = file.map(|data| in_url(data).unwrap_or(data));
+    let file = file.map(|data| base64_in_url(data).unwrap_or(data));
     let bytes = source["value"]
         .as_str()
         .filter(|_| source["type"] == "data");

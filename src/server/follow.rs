@@ -115,7 +115,6 @@ pub(super) fn is_interrupted(outcome: &Outcome) -> bool {
 pub(super) struct CancelOnDrop {
     run: Option<Run>,
     peeked: Option<Event>,
-    is_armed: bool,
 }
 
 impl CancelOnDrop {
@@ -124,7 +123,6 @@ impl CancelOnDrop {
         let mut guard = Self {
             run: None,
             peeked: None,
-            is_armed: true,
         };
         guard.run.insert(run).accepted().await?;
         Ok(guard)
@@ -147,20 +145,22 @@ impl CancelOnDrop {
         stream::unfold(self, async |mut run| Some((run.next().await?, run)))
     }
 
-    /// Leaves it to the caller to cancel the run.
-    pub(super) fn disarm(&mut self) {
-        self.is_armed = false;
+    /// Stops following the run, and lets it go on.
+    pub(super) fn detach(&mut self) {
+        self.run = None;
     }
 
     /// Gives the run, which is then the caller's to cancel.
     pub(super) fn into_inner(mut self) -> Run {
-        self.run.take().expect("only this method takes the run")
+        self.run
+            .take()
+            .expect("a run that was detached is not asked for")
     }
 }
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(run) = self.run.as_ref().filter(|_| self.is_armed) {
+        if let Some(run) = &self.run {
             run.cancel();
         }
     }

@@ -135,6 +135,7 @@ impl TurnRequest {
                 shared: true,
                 output: None,
                 message_id: None,
+                client_tools: None,
                 agent: None,
                 trace: None,
                 original_id: None,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use greenroom::model::Reply;
-use greenroom::store::{Filter, Memory, Sqlite};
+use greenroom::store::{Memory, Sqlite};
 use greenroom::testing::{Gate, Scripted, check_store};
 use greenroom::{Agent, Error, Runtime, StoreError};
 use rusqlite::Connection;
@@ -192,15 +192,7 @@ async fn a_damaged_record_affects_one_thread_and_waking_reads_no_finished_subage
         runtime.thread("delegated").ask("hi").await.unwrap().text,
         "ok"
     );
-    assert_eq!(
-        runtime
-            .threads()
-            .list(&Filter::default())
-            .await
-            .unwrap()
-            .len(),
-        2
-    );
+    assert_eq!(thread_count(&runtime).await, 2);
     runtime.threads().delete("damaged").await.unwrap();
     assert_eq!(
         runtime.thread("damaged").ask("hi").await.unwrap().text,

@@ -362,3 +362,11 @@ pub(crate) fn edit_records(
     }
     changed
 }
+
+pub(crate) async fn thread_count(runtime: &Runtime) -> usize {
+    let threads = runtime
+        .threads()
+        .list(&greenroom::store::Filter::default())
+        .await;
+    threads.unwrap().len()
+}

@@ -19,7 +19,7 @@ use crate::schema::Schema;
 use crate::state::storable;
 use crate::thread::{AskCommand, Command, IfBusy, Placement, SteerCommand};
 use crate::turn::{RunBudget, RunParams, TurnRequest};
-use crate::util::digest;
+use crate::util::derived_id;
 use crate::{Attachment, Budget, Error, Message, Outcome, Status};
 
 impl Thread {
@@ -325,8 +325,7 @@ impl Ask {
 
     /// An id that is the same for every ask with this key and user within `scope`.
     pub(super) fn id_from_key(&self, scope: &str) -> Option<String> {
-        let key = json!([scope, self.user, self.key.as_ref()?]).to_string();
-        Some(format!("{:.32}", digest(key.as_bytes())))
+        Some(derived_id(&json!([scope, self.user, self.key.as_ref()?])))
     }
 
     fn check(&self) -> Result<(), Error> {

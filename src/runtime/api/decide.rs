@@ -10,7 +10,7 @@ use crate::id::{RunId, WaitId};
 use crate::state::storable;
 use crate::thread::{Command, ResolveCommand};
 use crate::turn::{Origin, Resolution, Verdict};
-use crate::util::digest;
+use crate::util::derived_id;
 use crate::{Error, Outcome};
 
 impl Thread {
@@ -138,10 +138,10 @@ impl Decide {
                 return Err(Error::Input("an answer takes no arguments".into()));
             }
         };
-        let keyed = self.key.map(|key| {
-            let scoped = json!(["resolution", self.thread.id(), key]).to_string();
-            RunId::new(format!("{:.32}", digest(scoped.as_bytes())))
-        });
+        let scoped = self
+            .key
+            .map(|key| json!(["resolution", self.thread.id(), key]));
+        let keyed = scoped.map(|scoped| RunId::new(derived_id(&scoped)));
         let resolution = Resolution {
             origin: keyed.clone().map(|id| Origin::Keyed(id.into())),
             by: self.by,

@@ -13,7 +13,7 @@ use crate::id::RunId;
 use crate::state::storable;
 use crate::thread::{Command, SignalCommand};
 use crate::turn::InboxSignal;
-use crate::util::digest;
+use crate::util::derived_id;
 
 impl Thread {
     /// A signal for the oldest wait that wants one of this name, at any depth. If there is none it
@@ -79,8 +79,8 @@ impl Signal {
             return Err(Error::Input("the idempotency key is empty".into()));
         }
         let id = self.key.as_ref().map(|key| {
-            let scoped = json!({"signal": self.name, "key": key}).to_string();
-            RunId::new(format!("{:.32}", digest(scoped.as_bytes())))
+            let scoped = json!({"signal": self.name, "key": key});
+            RunId::new(derived_id(&scoped))
         });
         let limits = &self.thread.runtime().limits;
         Ok(Command::Signal(Box::new(SignalCommand {

@@ -10,7 +10,7 @@ use crate::a2a::wire::{Content, Message, Part, Role, Task};
 use crate::server::chat_messages::ONLY_ATTACHMENTS;
 use crate::server::commands::accept;
 use crate::server::follow::{FollowedRun, turned_away};
-use crate::util::digest;
+use crate::util::derived_id;
 use crate::{Attachment, Decide, Error, Thread, Wait};
 
 const APPROVALS: [&str; 9] = [
@@ -123,8 +123,7 @@ async fn ask(tasks: &Tasks, message: Message) -> Result<(TaskId, FollowedRun), R
         message.context_id
     } else {
         // A repeat of the message must find the same thread.
-        let identity = json!([user, message.message_id]).to_string();
-        format!("{:.32}", digest(identity.as_bytes()))
+        derived_id(&json!([user, message.message_id]))
     };
     let reservation = server.reserve(caller, &thread, user.clone()).await?;
     if !has_context && reservation.user != user {

@@ -190,7 +190,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if !self.follower.take().is_none_or(Follower::leave) {
-            self.run.disarm();
+            self.run.detach();
         } else if let Some((run, _)) = self.sleeper.take()
             && let Ok(tokio) = tokio::runtime::Handle::try_current()
         {

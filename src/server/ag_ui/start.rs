@@ -130,13 +130,16 @@ impl Starter<'_> {
         resumes.any(|it| it.interrupt_id == wait && it.status == ResumeStatus::Cancelled)
     }
 
-    /// A message's key is its id and its content. Only a run that came to no answer is tried again.
-    async fn last_message(&self) -> Result<LastMessage, ApiError> {
-        let Some(at) = self
-            .conversation
+    /// Where the user's last message is in the conversation.
+    fn prompt_index(&self) -> Option<usize> {
+        self.conversation
             .iter()
             .rposition(|it| it["role"] == "user")
-        else {
+    }
+
+    /// A message's key is its id and its content. Only a run that came to no answer is tried again.
+    async fn last_message(&self) -> Result<LastMessage, ApiError> {
+        let Some(at) = self.prompt_index() else {
             return Ok(LastMessage::None);
         };
         let message = self.conversation[at];
@@ -202,11 +205,7 @@ impl Starter<'_> {
 
     /// The user's last message, with the conversation before it unless the thread has that.
     fn chat(&self, state: &State) -> Result<Chat, ApiError> {
-        let prompt = self
-            .conversation
-            .iter()
-            .rposition(|it| it["role"] == "user");
-        let from = prompt.filter(|_| self.exists).unwrap_or(0);
+        let from = self.prompt_index().filter(|_| self.exists).unwrap_or(0);
         let mut messages = Vec::from_iter(self.conversation[from..].iter().copied().map(as_chat));
         messages.extend(self.input.notes(&json!(state)));
         Chat::read(&messages)

@@ -201,7 +201,7 @@ impl Paused {
         self.waits.iter().filter_map(answer).collect()
     }
 
-    /// Fails unless `continuation` ends a wait, and has the results of all calls if it has any.
+    /// Fails unless `continuation` has the results of all calls, if it has any.
     fn check(&self, continuation: &Continuation) -> Result<(), ApiError> {
         if let Continuation::Results { results, .. } = continuation {
             for (call, wait) in &self.waits {
@@ -209,9 +209,6 @@ impl Paused {
                     return Err(ApiError::input(format!("the call `{call}` has no result")));
                 }
             }
-        }
-        if self.answers(continuation).is_empty() {
-            return Err(no_such_call());
         }
         Ok(())
     }
@@ -222,17 +219,17 @@ impl Paused {
         continuation: &Continuation,
     ) -> Result<Started, ApiError> {
         self.check(continuation)?;
+        let answers = self.answers(continuation);
+        // The model goes on only after the last of them, so that one's run has all that it says.
+        let (last, others) = answers.split_last().ok_or_else(no_such_call)?;
         if let Continuation::Results { said, .. } = continuation
             && !said.is_empty()
         {
             Chat::merge(said)?.into_steer(&self.thread).await?;
         }
-        let answers = self.answers(continuation);
         let send = |(wait, value): &(&Wait, &str)| {
             caller.sign(self.thread.answer(&wait.id, value)).stream()
         };
-        // The model goes on only after the last of them, so that one's run has all that it says.
-        let (last, others) = answers.split_last().ok_or_else(no_such_call)?;
         for answer in others {
             send(answer).accepted().await?;
         }

@@ -1,7 +1,6 @@
 //! OpenAI's Responses.
 
 use greenroom::policy::Guardrail;
-use greenroom::store::Filter;
 use greenroom::testing::{Gate, Scripted, Step};
 use greenroom::{Agent, ModelError, ModelErrorKind, Runtime, Tool};
 use serde_json::{Value, json};
@@ -90,15 +89,7 @@ async fn a_conversation_goes_on_from_any_of_its_responses_for_its_own_user() {
         let stranger = request(&client, "x", after_response(response)).header("x-user", "lee");
         assert_eq!(send(stranger).await.0, 404);
     }
-    assert_eq!(
-        runtime
-            .threads()
-            .list(&Filter::default())
-            .await
-            .unwrap()
-            .len(),
-        2
-    );
+    assert_eq!(thread_count(&runtime).await, 2);
 }
 
 #[tokio::test]
@@ -312,15 +303,7 @@ async fn a_conversation_keeps_the_turn_in_which_its_owner_has_read_a_tasks_resul
 
     assert_has(text(&second), "Worked.");
     assert_eq!(text(&read(&client, "kim", &second).await.1), text(&second));
-    assert_eq!(
-        runtime
-            .threads()
-            .list(&Filter::default())
-            .await
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(thread_count(&runtime).await, 1);
 }
 
 #[tokio::test]

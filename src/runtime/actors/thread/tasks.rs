@@ -171,9 +171,7 @@ impl TaskAgents {
             .runs()
             .ledger(&task.run())
             .map(|ledger| ledger.params.clone());
-        let mut turn = TurnRequest::for_task(task, params.unwrap_or_default());
-        // No client follows this turn.
-        turn.params.client_tools = None;
+        let turn = TurnRequest::for_task(task, params.unwrap_or_default());
         let limit = self.claim.runtime.limits.task_turns;
         if turn.params.task_turns > limit {
             let thread = &*self.claim.thread;

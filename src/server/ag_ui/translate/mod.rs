@@ -172,8 +172,11 @@ impl Translator {
     }
 
     fn catch_up(&mut self) {
+        if !std::mem::take(&mut self.is_behind) {
+            return;
+        }
         let prefix = format!("{}:", self.run.as_deref().unwrap_or_default());
-        if std::mem::take(&mut self.is_behind) && self.messages.drop_unconfirmed(&prefix) {
+        if self.messages.drop_unconfirmed(&prefix) {
             self.out.push(self.messages.snapshot());
         }
     }
