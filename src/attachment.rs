@@ -6,6 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::store_files::open_unless_store;
@@ -26,6 +28,30 @@ pub struct Attachment {
     pub(crate) hash: Arc<str>,
     /// In base64. Records hold only the hash, so whoever reads one back fills this in.
     pub(crate) body: Arc<OnceLock<Arc<str>>>,
+}
+
+/// An [`Attachment`] as events name it, without its bytes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AttachmentInfo {
+    /// The id to [read](crate::Threads::attachment) it by.
+    pub id: String,
+    /// Such as `image/png`.
+    pub media_type: String,
+    /// Its file name, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl AttachmentInfo {
+    pub(crate) fn of_all<'a>(files: impl IntoIterator<Item = &'a Attachment>) -> Vec<Self> {
+        let describe = |file: &Attachment| Self {
+            id: file.hash.to_string(),
+            media_type: file.media_type().into(),
+            name: file.name().map(Into::into),
+        };
+        files.into_iter().map(describe).collect()
+    }
 }
 
 impl Attachment {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::event_id::{EventId, Part};
-use crate::util::{milliseconds_of, time_of};
-use crate::{Approval, Outcome, Status, Usage, Wait, WaitEnd};
+use crate::util::{is_zero, milliseconds_of, time_of};
+use crate::{Approval, AttachmentInfo, Outcome, Role, Status, Usage, Wait, WaitEnd};
 
 /// One thing that happened in a run. It serializes to one flat JSON object with a `type`.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -185,6 +185,35 @@ pub enum EventKind {
     RunStarted,
     /// An agent began to work, or took its work up again.
     AgentStarted,
+    /// The run's prompt joined the conversation.
+    #[non_exhaustive]
+    Prompted {
+        /// The user who asked, if they were named.
+        from: Option<String>,
+        /// The prompt, as policies left it.
+        text: String,
+        /// The files that came with it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<AttachmentInfo>,
+        /// Whether nobody asked, and the owner takes the turn to read a background task's result.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        for_task: bool,
+        /// The trace that the run began in, if it was [traced](crate::telemetry).
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trace_id: Option<String>,
+    },
+    /// One of the [earlier messages](crate::Ask::earlier) that came with a prompt joined the
+    /// conversation.
+    #[non_exhaustive]
+    MessageImported {
+        /// Which side it is from.
+        role: Role,
+        /// Its text, as policies left it.
+        text: String,
+        /// The files that came with it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<AttachmentInfo>,
+    },
     /// The next piece of a reply.
     #[non_exhaustive]
     Text {
@@ -212,6 +241,13 @@ pub enum EventKind {
     ModelReplied {
         /// What the call cost.
         usage: Usage,
+        /// How often an agent's call had to be tried again.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        retries: u64,
+        /// Whether it is no reply of the agent's: a judge, a summarizer or a tool made the call, or
+        /// its reply was not used.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        aside: bool,
     },
     /// The model called a tool, a subagent or a transfer, or a workflow called a tool.
     #[non_exhaustive]
@@ -249,6 +285,16 @@ pub enum EventKind {
         text: String,
         /// Whether the call failed or was refused.
         is_error: bool,
+        /// What the model is shown besides.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<AttachmentInfo>,
+    },
+    /// A workflow's step ended without a result, and so did any wait or subagent of that step. The
+    /// workflow dropped it, or it failed and is no call of a tool.
+    #[non_exhaustive]
+    StepAbandoned {
+        /// The step's id.
+        call: String,
     },
     /// A call waits for a person.
     #[non_exhaustive]
@@ -268,6 +314,12 @@ pub enum EventKind {
         /// Whether nobody decided in time.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         expired: bool,
+        /// Why it was rejected, if a reason was given.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        /// The arguments that it was approved with, if they were edited.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        arguments: Option<Value>,
     },
     /// A wait other than an approval began.
     #[non_exhaustive]
@@ -284,6 +336,13 @@ pub enum EventKind {
         end: WaitEnd,
         /// Who answered or signalled, if they were named.
         by: Option<String>,
+        /// Why it was rejected, if a reason was given.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        /// The answer, as policies left it. A signal's value is not told, since it may be meant for
+        /// a workflow's code alone.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        answer: Option<Value>,
     },
     /// A background task's result, or a message to a running agent, joined the agent's history.
     #[non_exhaustive]
@@ -292,6 +351,12 @@ pub enum EventKind {
         from: Option<String>,
         /// What the model is told.
         text: String,
+        /// The files that came with it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<AttachmentInfo>,
+        /// The invocation of the background task, if it is a task's result.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        task: Option<String>,
     },
     /// A middleware changed what the agent sees of its history, as a summary does.
     #[non_exhaustive]
@@ -329,6 +394,9 @@ pub enum EventKind {
         /// How.
         #[serde(flatten)]
         status: Status,
+        /// What a guardrail that stopped it says in place of an answer.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
     },
     /// The reader fell too far behind, and events were dropped here. The last event still arrives,
     /// and [`Threads::events`](crate::Threads::events) has all that were committed.

@@ -79,13 +79,14 @@ mod vault;
 mod wait;
 
 pub use agent::{
-    Agent, Compaction, Context, Deferred, Flow, FlowWait, Handler, Handoff, IntoOutput,
-    ModelChoice, Output, Task, Tool, ToolError, Transfer, draw_team, middleware,
+    Agent, Compaction, Context, Deferred, Flow, FlowWait, Handler, Handoff, IntoOutput, Member,
+    MemberLink, MemberTool, ModelChoice, Output, Relation, Task, Tool, ToolError, Transfer,
+    draw_team, middleware,
 };
 /// The attribute that an implementation of [`Model`], [`Store`] or
 /// [`Middleware`](middleware::Middleware) needs.
 pub use async_trait::async_trait;
-pub use attachment::Attachment;
+pub use attachment::{Attachment, AttachmentInfo};
 pub use budget::Budget;
 pub use citation::Citation;
 pub use error::{Error, ModelError, ModelErrorKind, StoreError};
@@ -101,7 +102,7 @@ pub use ractor;
 pub use runtime::{
     Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
     PendingApproval, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
-    Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads,
+    Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads, UnreadMessage,
 };
 pub use schema::check_schema;
 /// For arguments, schemas and contexts, without a dependency of your own.

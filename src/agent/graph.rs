@@ -1,14 +1,7 @@
 //! Draws a team as a Mermaid flowchart.
 
-use std::collections::HashSet;
-use std::fmt::Write;
-
-use indexmap::IndexSet;
-
-use super::compiled::{Action, CompiledAgent};
+use super::members::{Member, Relation};
 use super::team::CompiledTeam;
-use super::tool::Body;
-use crate::turn::Driver;
 use crate::{Agent, Error, Limits};
 
 /// Checks a team as starting a runtime would, and draws it as a Mermaid flowchart. The first agent
@@ -29,92 +22,46 @@ impl CompiledTeam {
     /// Thick arrows are handoffs, thin ones asks and the steps of a sequence, and dotted lines
     /// tools.
     pub(crate) fn mermaid(&self) -> String {
-        let mut drawing = Drawing {
-            nodes: IndexSet::new(),
-            text: "flowchart TD\n    start((user)) --> a0\n".to_owned(),
-        };
-        let fresh: Vec<_> = self
-            .owners
-            .values()
-            .map(|compiled| drawing.node(compiled).0)
-            .collect();
-        for (from, compiled) in fresh.into_iter().zip(self.owners.values()) {
-            drawing.below(from, compiled);
-            for to in compiled
-                .agent
-                .0
-                .handoffs
-                .iter()
-                .filter_map(|handoff| self.owners.get_index_of(&handoff.to))
-            {
-                drawing.line(format_args!("a{from} ==>|handoff| a{to}"));
-            }
+        let mut lines = vec!["flowchart TD".to_owned(), "start((user)) --> a0".to_owned()];
+        let members = self.members();
+        for (number, member) in members.iter().enumerate() {
+            let name = label(&member.name);
+            lines.push(if member.is_workflow {
+                format!("a{number}[[\"{name}\"]]")
+            } else {
+                format!("a{number}[\"{name}\"]")
+            });
         }
-        drawing.text
+        for (number, member) in members.iter().enumerate() {
+            lines.extend(edges(number, member));
+        }
+        lines.join("\n    ") + "\n"
     }
 }
 
-struct Drawing {
-    /// The addresses of the definitions that have a node, whose number is its index here.
-    nodes: IndexSet<usize>,
-    text: String,
-}
-
-impl Drawing {
-    fn line(&mut self, line: std::fmt::Arguments<'_>) {
-        writeln!(self.text, "    {line}").ok();
-    }
-
-    fn node(&mut self, compiled: &CompiledAgent) -> (usize, bool) {
-        let (number, is_new) = self.nodes.insert_full(compiled.agent.address());
-        let (open, close) = match compiled.settings.driver {
-            Driver::Model => ("[", "]"),
-            Driver::Workflow => ("[[", "]]"),
-        };
-        if is_new {
-            self.line(format_args!(
-                "a{number}{open}\"{}\"{close}",
-                label(compiled.name())
-            ));
-        }
-        (number, is_new)
-    }
-
-    fn below(&mut self, from: usize, compiled: &CompiledAgent) {
-        let mut previous_step = from;
-        let mut drawn = HashSet::new();
-        for tool in &compiled.agent.0.tools {
-            for child in tool
-                .agents()
-                .iter()
-                .filter_map(|agent| compiled.children.get(agent.name()))
-            {
-                let (to, is_new) = self.node(child);
-                if let Some(step) = tool.step {
-                    let sequence = label(compiled.name());
-                    self.line(format_args!(
-                        "a{previous_step} -->|\"step {} of {sequence}\"| a{to}",
-                        step + 1
-                    ));
-                    previous_step = to;
-                } else if drawn.insert((to, tool.background)) {
-                    let verb = if tool.background { "starts" } else { "asks" };
-                    self.line(format_args!("a{from} -->|{verb}| a{to}"));
-                }
-                if is_new {
-                    self.below(to, child);
-                }
+fn edges(from: usize, member: &Member) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut steps = 0;
+    let mut previous_step = from;
+    for link in &member.links {
+        let to = link.to;
+        lines.push(match link.relation {
+            Relation::Asks => format!("a{from} -->|asks| a{to}"),
+            Relation::Starts => format!("a{from} -->|starts| a{to}"),
+            Relation::Handoff => format!("a{from} ==>|handoff| a{to}"),
+            Relation::Step => {
+                steps += 1;
+                let previous = std::mem::replace(&mut previous_step, to);
+                let sequence = label(&member.name);
+                format!("a{previous} -->|\"step {steps} of {sequence}\"| a{to}")
             }
-        }
-        for (number, (name, action)) in compiled.actions.iter().enumerate() {
-            if matches!(action, Action::Tool(tool) if matches!(tool.body, Body::Function(_))) {
-                self.line(format_args!(
-                    "a{from} -.- a{from}t{number}([\"{}\"])",
-                    label(name)
-                ));
-            }
-        }
+        });
     }
+    for (number, tool) in member.tools.iter().enumerate() {
+        let name = label(&tool.name);
+        lines.push(format!("a{from} -.- a{from}t{number}([\"{name}\"])"));
+    }
+    lines
 }
 
 /// Keeps a name from being read as Mermaid or HTML.

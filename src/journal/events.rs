@@ -9,9 +9,13 @@ use serde_json::Value;
 
 use super::{legacy, read};
 use crate::id::{InvocationId, WaitId};
-use crate::turn::{Details, Ending, Envelope, Record, Resolution, parse_arguments};
-use crate::util::time_of;
-use crate::{Event, EventKind, Message, Status, Store, StoreError, Usage, Wait, WaitEnd};
+use crate::turn::{
+    Details, Ending, Envelope, Record, Resolution, RunParams, Verdict, parse_arguments,
+};
+use crate::util::{time_of, trace_id};
+use crate::{
+    AttachmentInfo, Event, EventKind, Message, Status, Store, StoreError, Usage, Wait, WaitEnd,
+};
 
 /// The next records past the position `after`, each with all that [`project`] needs. There are none
 /// at the end of the journal. `needed` is how many the caller knows that it needs, if it does.
@@ -62,11 +66,38 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
             return vec![EventKind::RunStarted, EventKind::AgentStarted];
         }
         (Record::Started | Record::Resumed | Record::Reopened, _) => EventKind::AgentStarted,
+        (
+            Record::Opened {
+                message, params, ..
+            },
+            details,
+        ) => {
+            let is_start = matches!(details, Some(Details::Start));
+            let started = is_start.then_some(EventKind::AgentStarted);
+            // A subagent's task stays out of the events: a wide fan-out of long tasks would fill its
+            // readers' buffers.
+            let prompted = params.as_ref().map(|params| prompted(message, params));
+            return started.into_iter().chain(prompted).collect();
+        }
+        (Record::Imported { message }, _) => EventKind::MessageImported {
+            role: message.role(),
+            text: message.text(),
+            attachments: AttachmentInfo::of_all(message.attachments()),
+        },
         (Record::Restarted { cause }, _) => EventKind::AgentRestarted {
             cause: cause.clone(),
         },
-        (Record::Replied { message, usage, .. }, _) => {
-            return reply(envelope.reply_text().unwrap_or_default(), message, *usage);
+        (
+            Record::Replied {
+                message,
+                usage,
+                prompt,
+            },
+            _,
+        ) => {
+            let text = envelope.reply_text().unwrap_or_default();
+            let retries = prompt.as_ref().map_or(0, |prompt| prompt.retries);
+            return reply(text, message, *usage, retries);
         }
         (Record::Corrected { message }, _) => EventKind::ModelRetry {
             error: message.text(),
@@ -74,6 +105,8 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
         },
         (Record::Consulted(expense), _) => EventKind::ModelReplied {
             usage: expense.usage,
+            retries: 0,
+            aside: true,
         },
         (Record::Viewed { .. } | Record::Summarized(_), &Some(Details::View { before, after })) => {
             EventKind::ViewChanged { before, after }
@@ -100,6 +133,13 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
             tool: tool.clone(),
             text: result.text.clone(),
             is_error: result.is_error,
+            attachments: AttachmentInfo::of_all(&result.attachments),
+        },
+        (Record::StepFinished { step, result }, _) if result.is_error => EventKind::StepAbandoned {
+            call: step.to_string(),
+        },
+        (Record::StepDropped { step }, _) => EventKind::StepAbandoned {
+            call: step.to_string(),
         },
         (Record::Joined { .. }, Some(Details::Transfers(transfers))) => {
             let finished = transfers.iter().map(|transfer| EventKind::ToolFinished {
@@ -107,6 +147,7 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
                 tool: transfer.tool.clone(),
                 text: transfer.text.clone(),
                 is_error: transfer.is_error,
+                attachments: Vec::new(),
             });
             return finished.collect();
         }
@@ -119,9 +160,13 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
                 previous: previous.to_string(),
             }
         }
-        (Record::Delivered { message, .. }, _) => EventKind::MessageRead {
+        (Record::Delivered { item, message, .. }, _) => EventKind::MessageRead {
             from: message.author().map(Into::into),
             text: message.text(),
+            attachments: AttachmentInfo::of_all(message.attachments()),
+            task: InvocationId::new(item.as_str())
+                .task()
+                .map(|task| task.to_string()),
         },
         (
             Record::Abandoned {
@@ -132,6 +177,7 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
         ) => return Vec::new(),
         (Record::Paused, _) => EventKind::AgentFinished {
             status: Status::Waiting,
+            text: None,
         },
         (
             Record::Ended { ending, .. }
@@ -140,10 +186,21 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
             _,
         ) => EventKind::AgentFinished {
             status: ending.status(),
+            text: ending.text().map(Into::into),
         },
         _ => return Vec::new(),
     };
     vec![kind]
+}
+
+fn prompted(message: &Message, params: &RunParams) -> EventKind {
+    EventKind::Prompted {
+        from: message.author().map(Into::into),
+        text: message.text(),
+        attachments: AttachmentInfo::of_all(message.attachments()),
+        for_task: params.task_turns > 0,
+        trace_id: params.trace.as_deref().and_then(trace_id),
+    }
 }
 
 /// Approvals have events of their own.
@@ -158,19 +215,36 @@ fn wait_ended(wait: &WaitId, resolution: &Resolution) -> EventKind {
     let id = wait.to_string();
     let by = resolution.by.clone();
     let end = resolution.verdict.end();
+    let reason = match &resolution.verdict {
+        Verdict::Rejected { reason } => reason.clone(),
+        _ => None,
+    };
+    let value = match &resolution.verdict {
+        Verdict::Edited { arguments } => Some(arguments.clone()),
+        Verdict::Answered { value } if resolution.signal().is_none() => Some(value.clone()),
+        _ => None,
+    };
     if wait.is_approval() {
         EventKind::ApprovalDecided {
             id,
             approved: end == WaitEnd::Answered,
             by,
             expired: end == WaitEnd::Due,
+            reason,
+            arguments: value,
         }
     } else {
-        EventKind::WaitEnded { id, end, by }
+        EventKind::WaitEnded {
+            id,
+            end,
+            by,
+            reason,
+            answer: value,
+        }
     }
 }
 
-fn reply(text: String, message: &Message, usage: Usage) -> Vec<EventKind> {
+fn reply(text: String, message: &Message, usage: Usage, retries: u64) -> Vec<EventKind> {
     let mut kinds = Vec::new();
 
     if !text.is_empty() {
@@ -178,7 +252,11 @@ fn reply(text: String, message: &Message, usage: Usage) -> Vec<EventKind> {
     }
     // What a workflow or a middleware says in a model's place has cost no call.
     if usage.model_calls > 0 {
-        kinds.push(EventKind::ModelReplied { usage });
+        kinds.push(EventKind::ModelReplied {
+            usage,
+            retries,
+            aside: false,
+        });
     }
     for call in message.calls() {
         let arguments = parse_arguments(&call.arguments);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::read::{decode, scan};
 use crate::id::{InvocationId, LogId};
-use crate::turn::{Conversation, Envelope, Record};
+use crate::turn::{Conversation, Details, Envelope, Record};
 use crate::{Source, Store, StoreError};
 
 /// All such records past the position `after`.
@@ -71,7 +71,7 @@ impl Replay {
             // A handoff is the old owner's last act.
             Record::Transferred { .. } => return Ok(before),
             // No record of its own said that an agent had started.
-            Record::Opened { .. } => envelope.record = Record::Resumed,
+            Record::Opened { .. } => envelope.details = Some(Details::Start),
             Record::Replied { message, .. } if envelope.log.is_main() => {
                 for call in message.calls() {
                     self.callers

@@ -95,7 +95,13 @@ async fn load(
         Ok(Continue(()))
     })
     .await?;
-    if !conversation.is_open() && !conversation.may_reopen() && conversation.tasks().is_empty() {
+    let is_over =
+        !conversation.is_open() && !conversation.may_reopen() && conversation.tasks().is_empty();
+    // A subagent's wait may be what has kept a throw-away thread.
+    let may_be_kept = conversation
+        .params()
+        .is_some_and(|params| params.kept_after_wait);
+    if is_over && !may_be_kept {
         settle(&mut unsettled);
     }
     drop(unsettled);

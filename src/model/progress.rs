@@ -1,6 +1,7 @@
 //! What a model reports before its reply is complete.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::ModelError;
@@ -8,7 +9,10 @@ use crate::telemetry::spans;
 
 /// Where a [`Model`](super::Model) reports while it works. The default one has no listener.
 #[derive(Clone, Default)]
-pub struct Progress(Option<Arc<dyn Listener>>);
+pub struct Progress {
+    listener: Option<Arc<dyn Listener>>,
+    retries: Arc<AtomicU64>,
+}
 
 pub(crate) trait Listener: Send + Sync {
     fn text(&self, text: &str);
@@ -20,17 +24,20 @@ pub(crate) trait Listener: Send + Sync {
 
 impl Progress {
     pub(crate) fn to(listener: Arc<dyn Listener>) -> Self {
-        Self(Some(listener))
+        Self {
+            listener: Some(listener),
+            ..Self::default()
+        }
     }
 
     /// Whether anyone listens. If not, there is no need to stream.
     pub fn is_watched(&self) -> bool {
-        self.0.is_some()
+        self.listener.is_some()
     }
 
     /// Reports the next piece of the reply's text.
     pub fn text(&self, text: &str) {
-        if let Some(listener) = &self.0
+        if let Some(listener) = &self.listener
             && !text.is_empty()
         {
             listener.text(text);
@@ -39,7 +46,7 @@ impl Progress {
 
     /// Reports the next piece of the model's reasoning, which is no part of the reply's text.
     pub fn reasoning(&self, text: &str) {
-        if let Some(listener) = &self.0
+        if let Some(listener) = &self.listener
             && !text.is_empty()
         {
             listener.reasoning(text);
@@ -50,13 +57,19 @@ impl Progress {
     /// `delay`.
     pub fn retry(&self, error: &ModelError, delay: Duration) {
         spans::retry(error, delay);
-        if let Some(listener) = &self.0 {
+        self.retries.fetch_add(1, Ordering::Relaxed);
+        if let Some(listener) = &self.listener {
             listener.retry(error, delay);
         }
     }
 
+    /// How many retries have been reported.
+    pub(crate) fn retries(&self) -> u64 {
+        self.retries.load(Ordering::Relaxed)
+    }
+
     pub(super) fn finish(&self) {
-        if let Some(listener) = &self.0 {
+        if let Some(listener) = &self.listener {
             listener.finish();
         }
     }

@@ -32,6 +32,6 @@ mod wakeups;
 pub use api::{
     Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, Run, RunStatus,
     RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo, Schedules, SentRequest, Signal,
-    Snapshot, Steer, Thread, Threads,
+    Snapshot, Steer, Thread, Threads, UnreadMessage,
 };
 pub use registry::{Activity, LiveActor};

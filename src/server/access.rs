@@ -109,6 +109,17 @@ impl Caller {
             .is_none_or(|names| names.iter().any(|name| name == model))
     }
 
+    /// Refuses anyone but an operator, who alone may do `action`.
+    pub(super) fn require_operator(&self, action: &str) -> Result<(), ApiError> {
+        if self.is_operator {
+            Ok(())
+        } else {
+            Err(ApiError::forbidden(format!(
+                "only an operator may {action}"
+            )))
+        }
+    }
+
     /// Whether they may access what belongs to `user`.
     pub(super) fn may_access(&self, user: Option<&str>) -> bool {
         self.is_operator || user == Some(&self.name)

@@ -18,7 +18,7 @@ use super::extract::{Body, Path, PathIds, Query, attachment};
 use super::follow::FollowedRun;
 use super::run_state::{ResponseMode, RunState, WaitQuery};
 use super::{Caller, Server, ServerState};
-use crate::{Ask, Budget, Error, IfBusy, Run, Thread};
+use crate::{Ask, Attachment, Budget, Error, IfBusy, Run, Thread};
 
 /// A message to a thread's owner.
 #[derive(Deserialize, JsonSchema)]
@@ -44,15 +44,32 @@ pub(super) struct AskRequest {
     /// Leaves it to whichever node has room, and answers once it is stored.
     #[serde(default)]
     enqueue: bool,
-    /// Images and PDFs, in base64.
+    /// Images and PDFs.
     #[serde(default)]
-    attachments: Vec<String>,
+    attachments: Vec<Upload>,
     /// The JSON schema that the answer must match.
     output: Option<Value>,
     /// The name of the model for the agents that name none. Only one that the team file or the
     /// host offers is taken, never a spec or an address.
     model: Option<String>,
     budget: Option<BudgetRequest>,
+}
+
+/// A file in base64, with or without its name.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "base64, or an object with `name` and `base64`")]
+enum Upload {
+    Bare(String),
+    Named { name: String, base64: String },
+}
+
+impl Upload {
+    fn decode(&self) -> Result<Attachment, ApiError> {
+        match self {
+            Self::Bare(base64) => attachment(base64),
+            Self::Named { name, base64 } => Ok(attachment(base64)?.named(name)),
+        }
+    }
 }
 
 /// What a run may spend, with its subagents, tasks, judges and summarizers. It can only lower the
@@ -97,19 +114,18 @@ pub(super) struct SteerRequest {
     message: String,
     /// The invocation of a subagent or task. Default: the owner.
     to: Option<String>,
+    /// Images and PDFs.
+    #[serde(default)]
+    attachments: Vec<Upload>,
 }
 
 impl AskRequest {
     fn check(&self, caller: &Caller) -> Result<(), ApiError> {
-        if self.context.is_some() && !caller.is_operator {
-            return Err(ApiError::forbidden(
-                "only an operator may give a run's context",
-            ));
+        if self.context.is_some() {
+            caller.require_operator("give a run's context")?;
         }
-        if (self.share || self.reassign) && !caller.is_operator {
-            return Err(ApiError::forbidden(
-                "only an operator may share or reassign a thread",
-            ));
+        if self.share || self.reassign {
+            caller.require_operator("share or reassign a thread")?;
         }
         if self.reassign && (self.share || self.user.is_none()) {
             return Err(ApiError::input(
@@ -128,8 +144,8 @@ impl AskRequest {
         if let Some(budget) = self.budget {
             ask = ask.budget(budget.into_budget()?);
         }
-        for base64 in &self.attachments {
-            ask = ask.attach(attachment(base64)?);
+        for upload in &self.attachments {
+            ask = ask.attach(upload.decode()?);
         }
         if self.share {
             ask = ask.share();
@@ -217,6 +233,9 @@ pub(super) async fn steer(
     }
     if let Some(invocation) = &request.to {
         steer = steer.to(invocation);
+    }
+    for upload in &request.attachments {
+        steer = steer.attach(upload.decode()?);
     }
     steer.await?;
     Ok(StatusCode::NO_CONTENT)

@@ -1,6 +1,7 @@
 //! A page of threads.
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -19,6 +20,8 @@ const MAX_PAGE: usize = 1000;
 pub(super) struct ThreadsQuery {
     /// Words that the title must have.
     text: Option<String>,
+    /// Only the thread with this id, whatever else is asked for.
+    id: Option<String>,
     user: Option<String>,
     owner: Option<String>,
     status: Option<ThreadStatus>,
@@ -51,9 +54,13 @@ pub(super) async fn threads(
     Query(query): Query<ThreadsQuery>,
 ) -> Result<Json<Vec<ThreadSummary>>, ApiError> {
     let threads = server.runtime.threads();
-    let page = match query.order {
-        Order::Newest => newest(&threads, &caller, query).await?,
-        Order::Id => by_id(&threads, &caller, query).await?,
+    let page = match (&query.id, query.order) {
+        (Some(id), _) => match server.find_thread(&caller, id).await {
+            Err(refusal) if refusal.status() == StatusCode::NOT_FOUND => Vec::new(),
+            found => found?.into_iter().collect(),
+        },
+        (None, Order::Newest) => newest(&threads, &caller, query).await?,
+        (None, Order::Id) => by_id(&threads, &caller, query).await?,
     };
     let listed = threads.with_waits(page).await?.into_iter();
     Ok(Json(

@@ -40,6 +40,7 @@ mod schedules;
 mod spans;
 mod sse;
 mod team;
+mod thread_events;
 mod threads;
 mod wait_text;
 mod waits;

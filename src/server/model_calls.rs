@@ -35,10 +35,5 @@ pub(super) async fn read(
 
 async fn check_access(server: &Server, caller: &Caller, thread: &str) -> Result<(), ApiError> {
     server.require_thread(caller, thread).await?;
-    if caller.is_operator {
-        return Ok(());
-    }
-    Err(ApiError::forbidden(
-        "only an operator may read what a model was sent",
-    ))
+    caller.require_operator("read what a model was sent")
 }

@@ -10,7 +10,7 @@ use super::auth::Auth;
 use super::openapi::Api;
 use super::{
     Server, a2a, ag_ui, commands, console, error, list, middleware, model_calls, openai, origin,
-    probes, runs, schedules, team, threads, waits,
+    probes, runs, schedules, team, thread_events, threads, waits,
 };
 use crate::{Event, Message, ModelCall, ScheduleInfo, SentRequest};
 
@@ -44,6 +44,9 @@ fn authenticated() -> Router<Arc<Server>> {
     api.get("/v1/team", team::read)
         .named("read_team", "The team")
         .returns::<team::Team>();
+    api.get("/v1/team/members", team::members)
+        .named("list_members", "All agents, with their links and tools")
+        .returns::<team::Members>();
     api.get("/v1/threads/{thread}/actors", team::actors)
         .named("list_actors", "The live actors")
         .returns::<Vec<team::Actor>>();
@@ -60,10 +63,22 @@ fn authenticated() -> Router<Arc<Server>> {
         .returns::<threads::Thread>();
     api.delete("/v1/threads/{thread}", threads::delete)
         .named("delete_thread", "Delete a thread");
-    api.get("/v1/threads/{thread}/events", threads::events)
-        .named("read_journal", "All that is committed")
+    api.get("/v1/threads/{thread}/events", thread_events::read)
+        .named(
+            "read_journal",
+            "All that is committed, and as a stream all to come",
+        )
         .query::<threads::EventsQuery>()
-        .returns::<Vec<Event>>();
+        .returns::<Vec<Event>>()
+        .streams::<thread_events::Frame>();
+    api.post("/v1/threads/{thread}/fork", threads::fork)
+        .named("fork_thread", "Copy a thread up to a step")
+        .body::<threads::ForkRequest>();
+    api.get("/v1/threads/{thread}/attachments/{id}", threads::attachment)
+        .named("read_attachment", "A file that an event names")
+        .returns::<threads::AttachmentBody>();
+    api.delete("/v1/threads/{thread}/unread/{id}", threads::discard_message)
+        .named("discard_message", "Take back a steering message");
     api.get("/v1/threads/{thread}/histories/{id}", threads::history)
         .named("read_history", "A subagent's history, by its invocation")
         .returns::<Vec<Message>>();

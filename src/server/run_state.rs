@@ -6,7 +6,6 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::extract::header;
 use super::follow::{FollowedRun, is_interrupted};
 use super::sse::{self, Continuity};
 use crate::Outcome;
@@ -55,7 +54,7 @@ pub(super) enum ResponseMode {
 
 impl ResponseMode {
     pub(super) fn of(headers: &HeaderMap, query: WaitQuery) -> Self {
-        if header(headers, "accept").is_some_and(|types| types.contains("text/event-stream")) {
+        if sse::is_wanted(headers) {
             Self::Stream
         } else if query.wait {
             Self::Wait

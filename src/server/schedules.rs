@@ -19,11 +19,8 @@ pub(super) struct SchedulePath {
 }
 
 fn schedules_for(server: &Server, caller: &Caller) -> Result<Schedules, ApiError> {
-    if caller.is_operator {
-        Ok(server.runtime.schedules())
-    } else {
-        Err(ApiError::forbidden("only an operator may use schedules"))
-    }
+    caller.require_operator("use schedules")?;
+    Ok(server.runtime.schedules())
 }
 
 pub(super) async fn list(

@@ -4,12 +4,14 @@
 
 use std::convert::Infallible;
 
+use axum::http::HeaderMap;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 
+use super::extract::header;
 use super::follow::is_interrupted;
 use crate::{Event, EventKind, Status};
 
@@ -19,6 +21,10 @@ pub(super) enum Continuity {
     Continues,
     /// The client's last id was none of ours, so it must forget what it has.
     StartsOver,
+}
+
+pub(super) fn is_wanted(headers: &HeaderMap) -> bool {
+    header(headers, "accept").is_some_and(|types| types.contains("text/event-stream"))
 }
 
 pub(super) fn respond(
@@ -44,7 +50,7 @@ pub(super) fn stream(events: impl Stream<Item = sse::Event> + Send + 'static) ->
         .into_response()
 }
 
-fn encode(event: &Event) -> Option<sse::Event> {
+pub(super) fn encode(event: &Event) -> Option<sse::Event> {
     let has_id = match &event.kind {
         // The stream just ends, so that its client reconnects.
         EventKind::RunFinished(outcome) if is_interrupted(outcome) => return None,

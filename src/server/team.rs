@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::error::ApiError;
 use super::extract::{Body, Path, PathIds};
 use super::{Caller, ServerState};
-use crate::{Activity, LiveActor};
+use crate::{Activity, LiveActor, Member};
 
 /// The team, and what the caller may do.
 #[derive(Serialize, JsonSchema)]
@@ -18,6 +18,8 @@ pub(super) struct Team {
     agents: Vec<TeamAgent>,
     /// The named models that the caller may ask for. The host may have others for them.
     models: Vec<String>,
+    /// The caller's name.
+    caller: String,
     operator: bool,
     /// Where Jaeger's pages are.
     jaeger: Option<String>,
@@ -27,6 +29,13 @@ pub(super) struct Team {
 struct TeamAgent {
     name: String,
     description: String,
+}
+
+/// All agents of the team, and its connections to MCP servers.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Members {
+    members: Vec<Member>,
+    connections: Vec<Actor>,
 }
 
 /// The actor of an agent, of an MCP connection, or else of the thread itself.
@@ -78,9 +87,24 @@ pub(super) async fn read(
     Json(Team {
         agents: agents.collect(),
         models: models.map(Into::into).collect(),
+        caller: caller.name.clone(),
         operator: caller.is_operator,
         jaeger: server.jaeger.clone(),
     })
+}
+
+/// For operators alone, since the tools are part of what a model is sent.
+pub(super) async fn members(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Members>, ApiError> {
+    caller.require_operator("read the team's subagents and tools")?;
+    let mut actors = server.runtime.actors();
+    actors.retain(|actor| actor.server().is_some());
+    Ok(Json(Members {
+        members: server.runtime.members(),
+        connections: actors.into_iter().map(Actor::from).collect(),
+    }))
 }
 
 pub(super) async fn actors(
@@ -102,9 +126,7 @@ pub(super) async fn kill(
     Path(PathIds { thread, .. }): Path<PathIds>,
     Body(KillRequest { agent }): Body<KillRequest>,
 ) -> Result<StatusCode, ApiError> {
-    if !caller.is_operator {
-        return Err(ApiError::forbidden("only an operator may kill an agent"));
-    }
+    caller.require_operator("kill an agent")?;
     if server.runtime.kill(&thread, &agent) == 0 {
         Err(ApiError::not_found("live agent", &agent))
     } else {

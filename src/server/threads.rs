@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
-use super::extract::{Path, PathIds, Query};
+use super::extract::{Body, Path, PathIds};
 use super::{Caller, ServerState};
 use crate::store::{ThreadInfo, ThreadStatus};
 use crate::util::timestamp;
-use crate::{Approval, Error, Event, LiveActor, Message, Wait};
+use crate::{Approval, Error, LiveActor, Message, Wait};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +19,23 @@ pub(super) struct EventsQuery {
     /// A position in the journal.
     #[serde(default)]
     pub(super) after: u64,
+}
+
+/// A copy of a thread.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ForkRequest {
+    /// The id of the new thread.
+    to: String,
+    /// The position of the last step to copy. Default: all of them.
+    at: Option<u64>,
+}
+
+/// An image or a PDF. It is sent as JSON, so that no browser opens it as a page of this origin.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct AttachmentBody {
+    media_type: String,
+    base64: String,
 }
 
 /// A thread without its messages.
@@ -93,14 +110,46 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn events(
+/// For operators alone: a copy can be resumed, and so would let a user repeat a call that an operator
+/// has approved once.
+pub(super) async fn fork(
     State(server): ServerState,
     Extension(caller): Extension<Caller>,
     Path(PathIds { thread, .. }): Path<PathIds>,
-    Query(EventsQuery { after }): Query<EventsQuery>,
-) -> Result<Json<Vec<Event>>, ApiError> {
+    Body(ForkRequest { to, at }): Body<ForkRequest>,
+) -> Result<StatusCode, ApiError> {
+    let info = server.require_thread(&caller, &thread).await?;
+    caller.require_operator("fork a thread")?;
+    let _reservation = server.reserve(&caller, &to, info.user).await?;
+    server.runtime.threads().fork(&thread, &to, at).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn attachment(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(PathIds { thread, id }): Path<PathIds>,
+) -> Result<Json<AttachmentBody>, ApiError> {
     server.require_thread(&caller, &thread).await?;
-    Ok(Json(server.runtime.threads().events(&thread, after).await?))
+    let file = server.runtime.threads().attachment(&thread, &id).await?;
+    Ok(Json(AttachmentBody {
+        media_type: file.media_type().into(),
+        base64: file.base64().into(),
+    }))
+}
+
+pub(super) async fn discard_message(
+    State(server): ServerState,
+    Extension(caller): Extension<Caller>,
+    Path(PathIds { thread, id }): Path<PathIds>,
+) -> Result<StatusCode, ApiError> {
+    server.require_thread(&caller, &thread).await?;
+    server
+        .runtime
+        .threads()
+        .discard_message(&thread, &id)
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn history(

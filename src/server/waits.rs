@@ -1,5 +1,7 @@
 //! What threads wait for, and the requests that end it: decisions, answers and signals.
 
+use std::collections::HashMap;
+
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -33,6 +35,8 @@ pub(super) struct PendingQuery {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct ListedWait {
     thread: String,
+    /// The thread's title.
+    title: Option<String>,
     run: String,
     user: Option<String>,
     /// In RFC 3339.
@@ -100,10 +104,11 @@ impl PendingQuery {
     }
 }
 
-impl From<PendingWait> for ListedWait {
-    fn from(pending: PendingWait) -> Self {
+impl ListedWait {
+    fn new(pending: PendingWait, title: Option<String>) -> Self {
         Self {
             thread: pending.thread,
+            title,
             run: pending.run,
             user: pending.user,
             since: timestamp(pending.since),
@@ -129,8 +134,21 @@ pub(super) async fn list(
     Query(query): Query<PendingQuery>,
 ) -> Result<Json<Vec<ListedWait>>, ApiError> {
     let filter = query.into_filter(&caller)?;
-    let pending = server.runtime.threads().waits_in(&filter).await?;
-    Ok(Json(pending.into_iter().map(Into::into).collect()))
+    let threads = server.runtime.threads();
+    let mut titles = HashMap::new();
+    let mut listed = Vec::new();
+    for pending in threads.waits_in(&filter).await? {
+        if !titles.contains_key(&pending.thread) {
+            let info = threads
+                .list(&Filter::default().id(&pending.thread))
+                .await?
+                .pop();
+            titles.insert(pending.thread.clone(), info.and_then(|info| info.title));
+        }
+        let title = titles[&pending.thread].clone();
+        listed.push(ListedWait::new(pending, title));
+    }
+    Ok(Json(listed))
 }
 
 pub(super) async fn approvals(

@@ -24,6 +24,9 @@ pub(crate) enum Details {
     },
     PreviousOwner(Arc<str>),
     Shown(Shown),
+    /// An opening of 0.1.0, which also stands for its agent's start. It is never stored.
+    #[serde(skip)]
+    Start,
 }
 
 /// What readers are shown of a reply, if that is not the text of its message.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compaction::Size;
 use super::stored;
+use crate::util::is_zero;
 use crate::{Attachment, Message};
 
 /// One request. Its texts are stored once for the thread, as blobs under their hashes.
@@ -24,6 +25,9 @@ pub(crate) struct Prompt {
     /// Left out for a small request, which says little about how the model counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) size: Option<Size>,
+    /// How often the provider had to be asked again.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) retries: u64,
 }
 
 /// A stretch of a request's messages.

@@ -130,6 +130,14 @@ impl OpenedWait {
         matches!(self.subject, Subject::Approval { .. })
     }
 
+    /// Whether the run's own caller is expected to end it, and so to get the run's answer.
+    pub(crate) fn is_for_caller(&self) -> bool {
+        matches!(
+            self.subject,
+            Subject::Question(_) | Subject::Tool { client: true, .. }
+        )
+    }
+
     pub(crate) fn is_due(&self, now: u64) -> bool {
         self.due.is_some_and(|due| due <= now)
     }

@@ -645,10 +645,14 @@ async fn every_kind_of_event_reads_back_from_its_json() {
     }
     let reporting = Agent::workflow("a", async |flow: greenroom::Flow| {
         flow.progress("Half way.");
+        flow.step("fails", async { Err::<(), _>("no".into()) })
+            .await
+            .ok();
         Ok("ok")
     });
     let reporting = start(&Scripted::new(), [reporting]).await;
-    all.extend(events(&mut reporting.ask("go").stream()).await);
+    let earlier = [greenroom::Message::user("Before.")];
+    all.extend(events(&mut reporting.ask("go").earlier(earlier).stream()).await);
 
     let mut kinds = BTreeSet::new();
     for event in all {

@@ -93,13 +93,13 @@ async fn events_serialize_to_flat_objects() {
         .collect();
     assert_eq!(
         places.join(" "),
-        "1.0 1.1 3.0 3.1 4.0 4 6.1 7.0 8.0 9 10.1 11.0 11"
+        "1.0 1.1 2.0 3.0 3.1 4.0 4 6.1 7.0 8.0 9 10.1 11.0 11"
     );
     let types: Vec<_> = lines
         .iter()
         .map(|line| line["type"].as_str().unwrap())
         .collect();
-    let expected = "run_started agent_started model_replied tool_called agent_started text \
+    let expected = "run_started agent_started prompted model_replied tool_called agent_started text \
                     model_replied agent_finished tool_finished text model_replied agent_finished \
                     run_finished";
     assert_eq!(types.join(" "), expected);
@@ -156,7 +156,7 @@ async fn a_reader_too_far_behind_is_told_and_still_gets_the_outcome() {
         panic!("{gap:?}")
     };
     assert!(events.len() < 40);
-    assert_eq!(events.len() as u64 - 1 + missed, 7 + 6 * 100);
+    assert_eq!(events.len() as u64 - 1 + missed, 8 + 6 * 100);
     assert!(matches!(&last.kind, EventKind::RunFinished(outcome) if outcome.text == "ok"));
 }
 

@@ -61,6 +61,7 @@ pub struct Ask {
     client_tools: Vec<ToolSpec>,
     client_tool_choice: ToolChoice,
     throwaway: bool,
+    kept_after_wait: bool,
     key: Option<String>,
     message_id: Option<Arc<str>>,
     if_foreign: IfForeign,
@@ -91,6 +92,7 @@ impl Ask {
             client_tools: Vec::new(),
             client_tool_choice: ToolChoice::Auto,
             throwaway: false,
+            kept_after_wait: false,
             key: None,
             message_id: None,
             if_foreign: IfForeign::Refuse,
@@ -102,6 +104,15 @@ impl Ask {
     pub(super) fn throwaway(self) -> Self {
         Self {
             throwaway: true,
+            ..self
+        }
+    }
+
+    /// Keeps the thread of [`Runtime::ask`](crate::Runtime::ask) if its run waits for anything but a
+    /// question or a client tool. Someone else ends such a wait, and the answer can then be read.
+    pub fn keep_after_wait(self) -> Self {
+        Self {
+            kept_after_wait: true,
             ..self
         }
     }
@@ -385,6 +396,7 @@ impl Ask {
             output: self.output,
             message_id: self.message_id,
             throwaway: self.throwaway,
+            kept_after_wait: self.kept_after_wait,
             notifies_host: runtime.notifier.wants_finished_runs(),
             notifies_of_waits: runtime.notifier.wants_waits(),
             agent: self.agent,

@@ -1,6 +1,7 @@
 //! All events of a thread, past and to come.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -104,6 +105,13 @@ impl Events {
     /// The next event. None is lost if this future is dropped.
     pub async fn next(&mut self) -> Option<Result<Event, Error>> {
         StreamExt::next(self).await
+    }
+
+    /// Like [`next`](Self::next), but gives `None` as soon as the reader has caught up with the
+    /// store. That tells a thread's past from what is yet to come.
+    pub async fn next_at_hand(&mut self) -> Option<Result<Event, Error>> {
+        let next = poll_fn(|task| self.reader.poll_next(task)).await;
+        next.map_err(Error::from).transpose()
     }
 }
 

@@ -18,6 +18,7 @@ mod schedules;
 mod signal;
 mod thread;
 mod threads;
+mod unread;
 mod waits;
 
 pub use ask::{Ask, Steer};
@@ -33,4 +34,5 @@ pub use schedules::{Firing, FiringStatus, Schedule, ScheduleInfo, Schedules};
 pub use signal::Signal;
 pub use thread::Thread;
 pub use threads::{RunStatus, Snapshot, Threads};
+pub use unread::UnreadMessage;
 pub use waits::PendingApproval;

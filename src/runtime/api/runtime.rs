@@ -19,7 +19,7 @@ use crate::runtime::registry::LiveActor;
 use crate::store::ThreadStatus;
 use crate::thread::{Command, ResumeMode};
 use crate::util::new_id;
-use crate::{Error, Memories, Source};
+use crate::{Error, Member, Memories, Source};
 
 /// A running team. It is cheap to clone.
 ///
@@ -160,6 +160,11 @@ impl Runtime {
     /// Its limit on the [attachments](crate::Limits::attachment_bytes) of one ask, in bytes.
     pub fn max_attachment_bytes(&self) -> usize {
         self.context().limits.attachment_bytes
+    }
+
+    /// All its agents with their tools: those that can own a thread, and then the subagents.
+    pub fn members(&self) -> Vec<Member> {
+        self.context().team.members()
     }
 
     /// The team as a Mermaid flowchart.

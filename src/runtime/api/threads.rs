@@ -4,6 +4,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -18,7 +20,7 @@ use crate::store::{Claim, Filter, Search, ThreadInfo, ThreadStatus};
 use crate::thread::ThreadView;
 use crate::turn::{Conversation, Envelope, Record};
 use crate::util::{excerpt, new_id};
-use crate::{Error, Event, Message, Outcome, State, Store, StoreError, Wait};
+use crate::{Attachment, Error, Event, Message, Outcome, State, Store, StoreError, Wait};
 
 /// The threads in a store. What changes one fails with [`Error::Busy`] while a runtime works on it.
 #[derive(Clone)]
@@ -142,6 +144,20 @@ impl Threads {
         let conversation =
             replay::conversation(&*self.store, thread, &log, State::default()).await?;
         Ok(conversation.transcript().to_vec())
+    }
+
+    /// The attachment that an event names by this [id](crate::AttachmentInfo::id), without its name.
+    pub async fn attachment(&self, thread: &str, id: &str) -> Result<Attachment, Error> {
+        let not_found = || {
+            let [thread, id] = [thread, id].map(|id| excerpt(id, 256));
+            Error::NotFound(format!("thread `{thread}` has no attachment `{id}`"))
+        };
+        checks::id("attachment", id).map_err(|_| not_found())?;
+        let blob = retry_store(|| self.store.blob(thread, id)).await?;
+        // Instructions are stored in the same way, and are no image or PDF in base64.
+        let bytes = blob.and_then(|blob| STANDARD.decode(blob).ok());
+        let attachment = bytes.and_then(|bytes| Attachment::new(bytes).ok());
+        attachment.ok_or_else(not_found)
     }
 
     /// The committed events of all agents of a thread, past the position `after`.
@@ -324,7 +340,7 @@ impl Threads {
 
     /// Claims a thread, writes the commit that `change` gives, and releases the thread with the
     /// status that it gives. All that happens even if the caller gives up.
-    async fn change<F>(
+    pub(super) async fn change<F>(
         &self,
         thread: &str,
         change: impl FnOnce(Claim) -> F + Send + 'static,

@@ -186,7 +186,19 @@ fn weight(kind: &EventKind) -> usize {
         EventKind::Text { text }
         | EventKind::Reasoning { text }
         | EventKind::ToolFinished { text, .. }
+        | EventKind::Prompted { text, .. }
+        | EventKind::MessageImported { text, .. }
         | EventKind::MessageRead { text, .. } => text.len(),
+        EventKind::ApprovalDecided {
+            reason,
+            arguments: value,
+            ..
+        }
+        | EventKind::WaitEnded {
+            reason,
+            answer: value,
+            ..
+        } => reason.as_ref().map_or(0, String::len) + value.as_ref().map_or(0, json_weight),
         EventKind::ToolCalled {
             tool, arguments, ..
         } => tool.len() + json_weight(arguments),

@@ -1,41 +1,36 @@
-//! The console's files, which anyone may fetch.
+//! Serves the console, whose files anyone may fetch. `main.js` says how it works.
+
+mod files;
 
 use axum::Router;
 use axum::extract::OriginalUri;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use files::FILES;
 
-/// Lets nothing run or load but these files, and no other page frame the console.
+/// Lets nothing run or load but these files and a thread's own images, and no other page frame the
+/// console.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src \
-                      'self'; img-src 'self'; base-uri 'self'; form-action 'none'; \
+                      'self'; img-src 'self' blob:; base-uri 'self'; form-action 'none'; \
                       frame-ancestors 'none'";
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-
-const FILES: [(&str, &str, &str); 7] = [
-    (
-        "/console/style.css",
-        "text/css; charset=utf-8",
-        include_str!("style.css"),
-    ),
-    (
-        "/console/icon.svg",
-        "image/svg+xml",
-        include_str!("icon.svg"),
-    ),
-    ("/console/main.js", SCRIPT, include_str!("main.js")),
-    ("/console/api.js", SCRIPT, include_str!("api.js")),
-    ("/console/dom.js", SCRIPT, include_str!("dom.js")),
-    ("/console/chat.js", SCRIPT, include_str!("chat.js")),
-    ("/console/tree.js", SCRIPT, include_str!("tree.js")),
-];
 
 pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let mut router = Router::new().route("/", get(page));
-    for (path, kind, text) in FILES {
-        router = router.route(path, get(async move || file(kind, text.into())));
+    for &(path, text) in FILES {
+        let serve = get(async move || file(media_type(path), text));
+        router = router.route(&format!("/console/{path}"), serve);
     }
     router
+}
+
+fn media_type(path: &str) -> &'static str {
+    match path.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/plain; charset=utf-8",
+    }
 }
 
 /// The page's links are relative, so that it works wherever a host or a proxy has mounted it.
@@ -63,7 +58,7 @@ fn escape_html(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-fn file(kind: &'static str, text: String) -> impl IntoResponse {
+fn file(kind: &'static str, text: impl IntoResponse) -> impl IntoResponse {
     let headers = [
         (header::CONTENT_TYPE, kind),
         (header::CONTENT_SECURITY_POLICY, POLICY),

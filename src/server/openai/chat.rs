@@ -117,7 +117,8 @@ impl CompletionRequest {
                 started => started,
             };
         }
-        let ask = Chat::read(&self.messages)?.into_ask(|prompt| server.runtime.ask(prompt));
+        let ask = Chat::read(&self.messages)?
+            .into_ask(|prompt| server.runtime.ask(prompt).keep_after_wait());
         let mut ask = self.options.offer_tools(ask.agent(&self.model))?;
         if let Some(schema) = output_schema(&self.response_format) {
             ask = ask.output_schema(schema);

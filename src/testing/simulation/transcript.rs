@@ -191,7 +191,7 @@ fn check_lifetimes(events: &[&Event]) -> Result<(), String> {
                 }
                 started.insert(invocation);
             }
-            EventKind::AgentFinished { status } if *status != Status::Waiting => {
+            EventKind::AgentFinished { status, .. } if *status != Status::Waiting => {
                 if matches!(status, Status::Failed { .. }) || above_failures.contains(invocation) {
                     above_failures.extend(source.parent.as_deref());
                 }

@@ -139,7 +139,7 @@ impl ThreadView {
             _ => {}
         }
         if let Some(run) = self.runs.latest().cloned() {
-            self.charge(&run, envelope);
+            self.update_ledger(&run, envelope);
         }
     }
 
@@ -156,10 +156,10 @@ impl ThreadView {
             Record::Abandoned { .. } | Record::Ended { .. } => self.end_task(&envelope.log),
             _ => {}
         }
-        self.charge(&invocation.run(), envelope);
+        self.update_ledger(&invocation.run(), envelope);
     }
 
-    fn charge(&mut self, run: &RunId, envelope: &Envelope) {
+    fn update_ledger(&mut self, run: &RunId, envelope: &Envelope) {
         let Some(ledger) = self.runs.ledger_mut(run) else {
             return;
         };
@@ -172,6 +172,9 @@ impl ThreadView {
                     .charge(message.author().unwrap_or_default(), *usage);
             }
             Record::Consulted(expense) => ledger.spending.charge(&expense.by, expense.usage),
+            Record::WaitOpened(wait) if ledger.params.kept_after_wait && !wait.is_for_caller() => {
+                ledger.params.throwaway = false;
+            }
             _ => {}
         }
     }

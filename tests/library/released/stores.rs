@@ -152,14 +152,21 @@ async fn contents(runtime: &Runtime) -> Value {
     contents
 }
 
-/// Objects may have gained fields.
+/// Objects may have gained fields, and a list of events may have gained kinds.
 #[track_caller]
 fn assert_within(old: &Value, new: &Value, place: &str) {
     match (old, new) {
         (Value::Object(old), _) => old
             .iter()
             .for_each(|(key, old)| assert_within(old, &new[key], &format!("{place}.{key}"))),
-        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+        (Value::Array(old), Value::Array(new)) => {
+            let is_new_kind = |event: &Value| {
+                ["prompted", "message_imported", "step_abandoned"]
+                    .map(Value::from)
+                    .contains(&event["type"])
+            };
+            let new: Vec<_> = new.iter().filter(|item| !is_new_kind(item)).collect();
+            assert_eq!(old.len(), new.len(), "at {place}");
             old.iter()
                 .zip(new)
                 .for_each(|(old, new)| assert_within(old, new, &format!("{place}[]")));

@@ -43,7 +43,7 @@ async fn a_fault_of_the_store_is_an_error_and_is_not_remembered_as_an_empty_past
     let past = read_until(client.get(&events).send().await.unwrap(), "").await;
     assert_eq!(
         types(&past),
-        "run_started agent_started text model_replied agent_finished run_finished"
+        "run_started agent_started prompted text model_replied agent_finished run_finished"
     );
 }
 

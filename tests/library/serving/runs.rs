@@ -61,7 +61,7 @@ async fn a_run_outlives_its_connection_and_its_events_go_on_after_the_last_id() 
     let rest = read_until(follow(id).await, "").await;
     assert_eq!(
         types(&first),
-        "run_started agent_started model_replied tool_called"
+        "run_started agent_started prompted model_replied tool_called"
     );
     assert_eq!(
         types(&rest),
@@ -117,7 +117,7 @@ async fn after_a_restart_a_reader_is_told_to_start_over_and_gets_the_journal_and
     assert!(
         status == 202
             && types(&events).starts_with(
-                "reset run_started agent_started model_replied tool_called tool_finished"
+                "reset run_started agent_started prompted model_replied tool_called tool_finished"
             )
     );
     assert_eq!(

@@ -35,6 +35,8 @@ pub(super) struct Sent {
     pub(super) request: Arc<Request>,
     /// The tools that middleware left to the agent, of which the request may offer only some.
     pub(super) allowed: Arc<[ToolSpec]>,
+    /// It has counted the request's retries.
+    pub(super) progress: Progress,
 }
 
 impl ModelCaller<'_> {
@@ -60,11 +62,6 @@ impl ModelCaller<'_> {
             request.messages.push(Message::user(note));
         }
         let request = Arc::new(request);
-        lock(&self.sent).push(Sent {
-            model: model.name().to_owned(),
-            request: request.clone(),
-            allowed,
-        });
         let progress = if run.claim.topic.is_watched() && agent.middleware.streams() {
             let invocation = self.invocation.clone();
             Progress::to(TextStreamer::new(
@@ -75,6 +72,12 @@ impl ModelCaller<'_> {
         } else {
             Progress::default()
         };
+        lock(&self.sent).push(Sent {
+            model: model.name().to_owned(),
+            request: request.clone(),
+            allowed,
+            progress: progress.clone(),
+        });
         let charge = |usage| self.invocation.charge(usage);
         let check = |reply: &mut Reply| {
             run.info.check_cost(model, reply)?;
@@ -117,6 +120,7 @@ impl Sent {
         let mut prompt = Prompt {
             instructions: instructions.hash.clone(),
             tools: tools.hash.clone(),
+            retries: self.progress.retries(),
             ..Prompt::default()
         };
         let mut blobs = vec![instructions, tools];

@@ -12,7 +12,7 @@ use crate::agent::Blob;
 use crate::compaction::{Compactor, Window};
 use crate::message::text_of;
 use crate::middleware::{Boundary, Halt};
-use crate::model::{Reply, ToolChoice};
+use crate::model::{Progress, Reply, ToolChoice};
 use crate::runtime::protocol::AgentMessage;
 use crate::schema::Schema;
 use crate::turn::{Conversation, Input, ModelReply, Prompt, Record, Rules, Shown, WorkingContext};
@@ -216,6 +216,7 @@ impl ModelStep<'_> {
             model: String::new(),
             request: Arc::default(),
             allowed: agent.offer().clone(),
+            progress: Progress::default(),
         });
         let (prompt, blobs) = self.describe(&sent, usual);
         // Some servers ignore a tool choice of `none`.

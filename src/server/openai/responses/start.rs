@@ -60,7 +60,7 @@ impl Starter<'_> {
             if self.request.is_stored() {
                 server.runtime.new_thread().ask(prompt)
             } else {
-                server.runtime.ask(prompt)
+                server.runtime.ask(prompt).keep_after_wait()
             }
         });
         self.send(ask.agent(&self.request.model), self.user()).await

@@ -1,0 +1,164 @@
+//! A team as data: its agents, how they lead to each other, and their tools.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::compiled::{Action, CompiledAgent};
+use super::team::CompiledTeam;
+use super::tool::{Body, Tool};
+use crate::turn::Driver;
+
+/// One agent among a team's [members](crate::Runtime::members). Two of them may have one name, if
+/// they are subagents of different agents.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name.
+    pub name: String,
+    /// What other agents are told of it.
+    pub description: String,
+    /// Whether it can own a thread.
+    pub is_owner: bool,
+    /// Whether code drives it, and no model.
+    pub is_workflow: bool,
+    /// The name of its model, if it names one.
+    pub model: Option<String>,
+    /// The agents that it leads to.
+    pub links: Vec<MemberLink>,
+    /// Its tools, but for those that stand for agents.
+    pub tools: Vec<MemberTool>,
+}
+
+/// How one [`Member`] leads to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MemberLink {
+    /// The other's index among the members.
+    pub to: usize,
+    /// What it does with the other.
+    pub relation: Relation,
+}
+
+/// The kinds of [`MemberLink`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Relation {
+    /// It asks the other as a subagent.
+    Asks,
+    /// It starts the other as a background task.
+    Starts,
+    /// It is a sequence, and the other is its next step.
+    Step,
+    /// It hands the conversation to the other.
+    Handoff,
+}
+
+/// A tool of a [`Member`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MemberTool {
+    /// Its name.
+    pub name: String,
+    /// What the model is told of it.
+    pub description: String,
+    /// Whether some or all of its calls wait for an approval.
+    pub needs_approval: bool,
+    /// Whether only an operator may give that.
+    pub reserved: bool,
+    /// The MCP server that has it.
+    pub server: Option<String>,
+}
+
+impl MemberTool {
+    fn of(name: &str, tool: &Tool) -> Self {
+        Self {
+            name: name.into(),
+            description: tool.description.clone(),
+            needs_approval: tool.needs_approval.is_some(),
+            reserved: tool.gate.reserved,
+            server: tool.service.as_ref().map(|server| server.name().into()),
+        }
+    }
+}
+
+impl CompiledTeam {
+    /// The owners, and then the subagents as they are reached from them.
+    pub(crate) fn members(&self) -> Vec<Member> {
+        // By the address of the definition, since an agent is compiled anew for each of its callers.
+        let mut found: IndexMap<usize, &CompiledAgent> = IndexMap::new();
+        for owner in self.owners.values() {
+            found.insert(owner.agent.address(), owner);
+        }
+        let mut members = Vec::new();
+        while let Some((_, &compiled)) = found.get_index(members.len()) {
+            let is_owner = members.len() < self.owners.len();
+            let mut links = subagent_links(compiled, &mut found);
+            if is_owner {
+                links.extend(self.handoff_links(compiled));
+            }
+            members.push(Member {
+                name: compiled.name().to_string(),
+                description: compiled.agent.0.description.clone(),
+                is_owner,
+                is_workflow: compiled.settings.driver == Driver::Workflow,
+                model: compiled.model().map(|model| model.name().into()),
+                links,
+                tools: tools(compiled),
+            });
+        }
+        members
+    }
+
+    fn handoff_links(&self, owner: &CompiledAgent) -> impl Iterator<Item = MemberLink> {
+        owner.agent.0.handoffs.iter().filter_map(|handoff| {
+            Some(MemberLink {
+                to: self.owners.get_index_of(&handoff.to)?,
+                relation: Relation::Handoff,
+            })
+        })
+    }
+}
+
+/// Adds the subagents that are new to `found`.
+fn subagent_links<'a>(
+    caller: &'a CompiledAgent,
+    found: &mut IndexMap<usize, &'a CompiledAgent>,
+) -> Vec<MemberLink> {
+    let mut links = Vec::new();
+    for tool in &caller.agent.0.tools {
+        let relation = match tool.step {
+            Some(_) => Relation::Step,
+            None if tool.background => Relation::Starts,
+            None => Relation::Asks,
+        };
+        for agent in tool.agents() {
+            let Some(child) = caller.children.get(agent.name()) else {
+                continue;
+            };
+            let entry = found.entry(child.agent.address());
+            let link = MemberLink {
+                to: entry.index(),
+                relation,
+            };
+            entry.or_insert(child);
+            if relation == Relation::Step || !links.contains(&link) {
+                links.push(link);
+            }
+        }
+    }
+    links
+}
+
+fn tools(compiled: &CompiledAgent) -> Vec<MemberTool> {
+    let mut tools = Vec::new();
+    for (name, action) in &compiled.actions {
+        if let Action::Tool(tool) = action
+            && matches!(tool.body, Body::Function(_) | Body::Wait(_))
+        {
+            tools.push(MemberTool::of(name, tool));
+        }
+    }
+    tools
+}

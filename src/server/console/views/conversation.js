@@ -1,0 +1,41 @@
+// A thread's conversation, with what it waits for and the message box.
+
+import { count } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useOpenThread } from "../lib/open-thread.js";
+import { choicesFor } from "../state/delivery.js";
+import { openOwner } from "../state/status.js";
+import { Composer } from "./composer.js";
+import { Messages } from "./messages.js";
+import { useMore } from "./parts.js";
+import { Scroller } from "./scroller.js";
+import { Unread } from "./unread.js";
+import { WaitCard } from "./wait-card.js";
+
+/** @param {{isGone: boolean}} props */
+export function Conversation({ isGone }) {
+  const { id, thread, overview, openState } = useOpenThread();
+  const writer = openOwner(thread);
+  const waits = isGone ? [] : [...thread.waits.values()].map(({ wait }) => wait);
+  const [shown, more] = useMore(waits.length, 20, (hidden) => `Show more of the ${count(hidden, "other wait")}`);
+  const layout = [...waits.slice(0, shown), ...overview.unread].map((entry) => entry.id).join();
+  const draft = writer?.draft;
+  const version = [thread.position, layout, openState, draft?.text.length, draft?.reasoning.length, draft?.retry?.at].join();
+
+  return html`
+    <section class="conversation">
+      <${Scroller} label="Conversation" version=${version}>
+        <${Messages} items=${thread.items} writer=${writer} />
+        <div class="waits" tabindex="-1">
+          ${waits.slice(0, shown).map((wait) => html`<${WaitCard} key=${wait.id} thread=${id} wait=${wait} layout=${layout} />`)}
+          ${more}
+        </div>
+        ${overview.unread.map((message) => html`<${Unread} key=${message.id} message=${message} layout=${layout} />`)}
+      <//>
+      ${!isGone && html`
+        <${Composer} thread=${id} choices=${choicesFor(thread, overview)} isStale=${openState === "unknown"}
+          placeholder="Message ${thread.owner}" />
+      `}
+    </section>
+  `;
+}
