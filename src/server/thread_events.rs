@@ -21,7 +21,7 @@ use super::threads::EventsQuery;
 use super::{Caller, Server, ServerState, sse};
 use crate::store::ThreadStatus;
 use crate::util::timestamp;
-use crate::{Event, EventId, Events, UnreadMessage};
+use crate::{Event, EventId, EventKind, Events, UnreadMessage};
 
 /// How often the thread's overview is read while nothing is committed.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ impl Watch {
         if self.sent.is_none()
             && let Some(event) = self.events.next_at_hand().await
         {
-            return Some(Frame::Event(event.ok()?.into()));
+            return self.pass_on(event.ok()?).await;
         }
         loop {
             if self.overview_due <= Instant::now() {
@@ -126,11 +126,24 @@ impl Watch {
                     if event.index.is_some() {
                         self.overview_due = self.overview_due.min(Instant::now() + AFTER_COMMIT);
                     }
-                    return Some(Frame::Event(event.into()));
+                    return self.pass_on(event).await;
                 }
                 () = sleep_until(self.overview_due) => {}
             }
         }
+    }
+
+    /// A run for another user may have made the thread theirs, which its prompt is the first to tell.
+    async fn pass_on(&self, event: Event) -> Option<Frame> {
+        if let EventKind::Prompted { from, .. } = &event.kind
+            && !self.caller.may_access(from.as_deref())
+        {
+            self.server
+                .require_thread(&self.caller, &self.thread)
+                .await
+                .ok()?;
+        }
+        Some(Frame::Event(event.into()))
     }
 
     async fn overview(&mut self) -> Result<Overview, ApiError> {

@@ -105,7 +105,7 @@ async fn events_serialize_to_flat_objects() {
     assert_eq!(types.join(" "), expected);
     let text = json!({"type": "text", "text": "Results", "thread": "t1", "run": "R", "agent": "rust", "path": ["lead", "rust"],
                       "invocation": "R.1", "parent": "R", "parent_call": "R.1"});
-    assert_eq!(lines[5], text);
+    assert_eq!(lines[6], text);
     let usage = |calls, input, output| json!({"model_calls": calls, "input_tokens": input, "output_tokens": output});
     let mut last = json!({"type": "run_finished", "thread": "t1", "run": "R", "status": "answered", "agent": "lead", "text": "Done",
                       "usage": usage(3, 8, 3), "usage_by_agent": {"lead": usage(2, 5, 1), "rust": usage(1, 3, 2)}, "approvals": [], "waits": []});
@@ -113,7 +113,7 @@ async fn events_serialize_to_flat_objects() {
         last["usage"]["unmetered_calls"],
         last["usage_by_agent"]["lead"]["unmetered_calls"],
     ) = (1.into(), 1.into());
-    assert_eq!(lines[12], last);
+    assert_eq!(lines[13], last);
 }
 
 #[tokio::test(start_paused = true)]

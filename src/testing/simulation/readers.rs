@@ -177,7 +177,7 @@ impl<'a> Reader<'a> {
                 EventKind::RunStarted => world.add_known_run(&event.run),
                 _ => {}
             }
-            let spacing = self.drop_spacing / if is_delta(&event) { 2 } else { 1 };
+            let spacing = self.drop_spacing / if is_delta(&event) { 4 } else { 1 };
             self.received.push(event);
             if world.dice.one_in(&self.name, spacing) {
                 return Disconnect::Broken;

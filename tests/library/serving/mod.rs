@@ -6,6 +6,7 @@ mod ag_ui;
 mod chat;
 mod chat_waits;
 mod connections;
+mod console;
 mod deletion;
 #[cfg(feature = "otel")]
 #[allow(
@@ -25,6 +26,7 @@ mod remote;
 mod responses;
 mod runs;
 mod waits;
+mod watching;
 
 use axum::Router;
 use greenroom::Runtime;
