@@ -336,11 +336,10 @@ pub enum EventKind {
         end: WaitEnd,
         /// Who answered or signalled, if they were named.
         by: Option<String>,
-        /// Why it was rejected, if a reason was given.
+        /// Why a question was declined, if a reason was given.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
-        /// The answer, as policies left it. A signal's value is not told, since it may be meant for
-        /// a workflow's code alone.
+        /// A question's answer, as policies left it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         answer: Option<Value>,
     },

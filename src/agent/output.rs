@@ -188,6 +188,10 @@ impl Output {
         }
     }
 
+    pub(super) fn attachments_mut(&mut self) -> &mut [Attachment] {
+        &mut self.attachments
+    }
+
     /// All the text that a model or a person is shown of it.
     pub(crate) fn shown_text(&mut self) -> String {
         match &self.content {

@@ -11,7 +11,7 @@ use crate::model::{Reply, Request};
 use crate::turn::{Question, Resolution, Verdict};
 use crate::util::guarded;
 use crate::vault::{Placeholder, Vault};
-use crate::{Block, Context, Output, State, ToolError, Wait, WaitKind};
+use crate::{Attachment, Block, Context, Output, State, ToolError, Wait, WaitKind};
 
 /// The part of a [`Middleware`](super::middleware::Middleware) that keeps data out of a thread, as
 /// [`Pii`](crate::policy::Pii) does.
@@ -112,6 +112,21 @@ impl Stack {
         Ok(())
     }
 
+    /// Screens the names of files, which are stored and which a model may be told.
+    pub(crate) fn screen_names(
+        &self,
+        cx: &Context,
+        boundary: Boundary,
+        files: &mut [Attachment],
+    ) -> Result<(), Halt> {
+        for name in files.iter_mut().filter_map(|file| file.name.as_mut()) {
+            if let Some(concealed) = self.concealed(cx, boundary, name)? {
+                *name = concealed.into();
+            }
+        }
+        Ok(())
+    }
+
     /// Screens the text in `blocks`. A provider's opaque data is left alone, since it is signed.
     fn screen_blocks(
         &self,
@@ -182,6 +197,8 @@ impl Stack {
         match &mut output {
             Ok(output) => {
                 screen(output.text_mut())?;
+                self.screen_names(cx, Boundary::Results, output.attachments_mut())
+                    .map_err(withheld)?;
                 if let Some(reason) = output.reason_mut() {
                     screen(reason)?;
                 }

@@ -112,7 +112,22 @@ fn kinds(envelope: &Envelope, invocation: &InvocationId) -> Vec<EventKind> {
             EventKind::ViewChanged { before, after }
         }
         (Record::WaitOpened(opened), _) => wait_started(opened.to_wait()),
-        (Record::Resolved { wait, resolution }, _) => wait_ended(wait, resolution),
+        (Record::Resolved { wait, resolution }, _) if wait.is_approval() => {
+            decided(wait, resolution)
+        }
+        (Record::Resolved { wait, resolution }, details) => {
+            // A signal's value may be for a workflow's code alone, and a deferred call's result has yet to
+            // pass the guardrails.
+            let is_question = matches!(details, Some(Details::Question));
+            let told = is_question.then_some(&resolution.verdict);
+            EventKind::WaitEnded {
+                id: wait.to_string(),
+                end: resolution.verdict.end(),
+                by: resolution.by.clone(),
+                reason: told.and_then(Verdict::reason).map(Into::into),
+                answer: told.and_then(Verdict::value).cloned(),
+            }
+        }
         (
             Record::StepCalled {
                 step,
@@ -211,36 +226,14 @@ pub(crate) fn wait_started(wait: Wait) -> EventKind {
     }
 }
 
-fn wait_ended(wait: &WaitId, resolution: &Resolution) -> EventKind {
-    let id = wait.to_string();
-    let by = resolution.by.clone();
-    let end = resolution.verdict.end();
-    let reason = match &resolution.verdict {
-        Verdict::Rejected { reason } => reason.clone(),
-        _ => None,
-    };
-    let value = match &resolution.verdict {
-        Verdict::Edited { arguments } => Some(arguments.clone()),
-        Verdict::Answered { value } if resolution.signal().is_none() => Some(value.clone()),
-        _ => None,
-    };
-    if wait.is_approval() {
-        EventKind::ApprovalDecided {
-            id,
-            approved: end == WaitEnd::Answered,
-            by,
-            expired: end == WaitEnd::Due,
-            reason,
-            arguments: value,
-        }
-    } else {
-        EventKind::WaitEnded {
-            id,
-            end,
-            by,
-            reason,
-            answer: value,
-        }
+fn decided(approval: &WaitId, Resolution { verdict, by, .. }: &Resolution) -> EventKind {
+    EventKind::ApprovalDecided {
+        id: approval.to_string(),
+        approved: verdict.end() == WaitEnd::Answered,
+        by: by.clone(),
+        expired: verdict.end() == WaitEnd::Due,
+        reason: verdict.reason().map(Into::into),
+        arguments: verdict.value().cloned(),
     }
 }
 

@@ -29,6 +29,8 @@ pub(super) struct Team {
 struct TeamAgent {
     name: String,
     description: String,
+    /// Whether code drives it. Such an agent reads no steering message.
+    is_workflow: bool,
 }
 
 /// All agents of the team, and its connections to MCP servers.
@@ -73,13 +75,16 @@ pub(super) async fn read(
     State(server): ServerState,
     Extension(caller): Extension<Caller>,
 ) -> Json<Team> {
-    let agents = server
+    let owners = server
         .runtime
-        .agents()
-        .map(|(name, description)| TeamAgent {
-            name: name.into(),
-            description: description.into(),
-        });
+        .members()
+        .into_iter()
+        .filter(|member| member.is_owner);
+    let agents = owners.map(|member| TeamAgent {
+        name: member.name,
+        description: member.description,
+        is_workflow: member.is_workflow,
+    });
     let models = server
         .runtime
         .named_models()

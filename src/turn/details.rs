@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::conversation::Conversation;
 use super::record::Record;
 use super::selection;
+use super::wait::Subject;
 use crate::id::CallId;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub(crate) enum Details {
     },
     PreviousOwner(Arc<str>),
     Shown(Shown),
+    /// The wait that is resolved is a question.
+    Question,
     /// An opening of 0.1.0, which also stands for its agent's start. It is never stored.
     #[serde(skip)]
     Start,
@@ -56,6 +59,10 @@ impl Conversation {
             Record::StepFinished { step, .. } => {
                 let tool = self.turn.open_steps.get(step)?.tool.as_ref();
                 tool.map(|(tool, _)| Details::Tool(tool.clone()))
+            }
+            Record::Resolved { wait, .. } => {
+                let subject = &self.progress(&wait.call())?.pending()?.subject;
+                matches!(subject, Subject::Question(_)).then_some(Details::Question)
             }
             Record::Joined { refused } => {
                 let transfers = self.transfer_results(refused);

@@ -186,6 +186,21 @@ impl OpenedWait {
 }
 
 impl Verdict {
+    /// The answer, or the edited arguments.
+    pub(crate) fn value(&self) -> Option<&Value> {
+        match self {
+            Self::Edited { arguments: value } | Self::Answered { value } => Some(value),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Rejected { reason } => reason.as_deref(),
+            _ => None,
+        }
+    }
+
     /// An approval that is given counts as answered.
     pub(crate) fn end(&self) -> WaitEnd {
         match self {

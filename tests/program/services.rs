@@ -1,6 +1,7 @@
 //! The program against a real Jaeger, the official clients and a real browser.
 
 mod a2a;
+mod console;
 mod front_ends;
 mod jaeger;
 
@@ -78,13 +79,14 @@ fn installed(variable: &str) -> PathBuf {
 }
 
 async fn succeeds(command: &mut Command) {
-    let output = tokio::time::timeout(
-        Duration::from_secs(300),
-        command.kill_on_drop(true).output(),
-    )
-    .await
-    .unwrap()
-    .unwrap();
+    succeeds_within(Duration::from_mins(5), command).await;
+}
+
+async fn succeeds_within(limit: Duration, command: &mut Command) {
+    let output = tokio::time::timeout(limit, command.kill_on_drop(true).output())
+        .await
+        .unwrap()
+        .unwrap();
     assert!(
         output.status.success(),
         "{}{}",
@@ -232,31 +234,4 @@ async fn the_official_clients_retries_after_timeouts_share_one_run() {
     succeeds(python.args(["tests/clients/impatient.py", &served.url, KEY])).await;
 
     assert_eq!(server.received().len(), 1);
-}
-
-#[tokio::test]
-#[ignore = "needs the browser that .ci/services installs"]
-async fn the_console_works_in_chromium() {
-    let gate = Gate::new();
-    let server = model(&gate).await;
-    let mut project = Project::new(TEAM, &server.url);
-    let (collector, _socket) = crate::server::dead_address();
-    project.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT", collector));
-    let served = Served::start(&project, &[]).await;
-    // Rust's expert answers only once it has been killed and has come back.
-    let opener = tokio::spawn(async move {
-        (
-            gate.reached(2).await,
-            tokio::time::sleep(Duration::from_secs(2)).await,
-            gate.open(),
-        )
-    });
-    succeeds(
-        Command::new("node")
-            .arg("tests/clients/console.cjs")
-            .arg(&served.link)
-            .env("NODE_PATH", installed("SERVICES").join("node_modules")),
-    )
-    .await;
-    assert!(opener.is_finished());
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::threads::Threads;
-use crate::id::InboxId;
+use crate::id::{InboxId, RunId};
 use crate::journal::{Commit, inbox};
 use crate::turn::InboxItem;
 use crate::util::excerpt;
@@ -29,7 +29,7 @@ pub struct UnreadMessage {
 }
 
 impl UnreadMessage {
-    /// `None` for what the runtime has put into the inbox itself, and for commands.
+    /// `None` for commands, and for what agents send each other.
     fn of(id: &InboxId, item: InboxItem) -> Option<Self> {
         match item {
             InboxItem::Ask(turn) if turn.for_task.is_none() => Some(Self {
@@ -40,14 +40,19 @@ impl UnreadMessage {
                 text: turn.prompt,
                 attachments: AttachmentInfo::of_all(&turn.attachments),
             }),
-            InboxItem::Message(message) if !message.is_result => Some(Self {
-                id: id.to_string(),
-                is_prompt: false,
-                from: message.from.as_deref().map(Into::into),
-                to: message.to.invocation().map(|reader| reader.to_string()),
-                text: message.text,
-                attachments: AttachmentInfo::of_all(&message.attachments),
-            }),
+            // What an owner tells its task has the id of its call.
+            InboxItem::Message(message)
+                if !message.is_result && RunId::new(id.clone()).is_well_formed() =>
+            {
+                Some(Self {
+                    id: id.to_string(),
+                    is_prompt: false,
+                    from: message.from.as_deref().map(Into::into),
+                    to: message.to.invocation().map(|reader| reader.to_string()),
+                    text: message.text,
+                    attachments: AttachmentInfo::of_all(&message.attachments),
+                })
+            }
             _ => None,
         }
     }

@@ -115,7 +115,7 @@ export interface ThreadSummary {
 }
 
 export interface Team {
-  agents: { name: string; description: string }[];
+  agents: { name: string; description: string; is_workflow: boolean }[];
   caller: string;
   operator: boolean;
   jaeger: string | null;

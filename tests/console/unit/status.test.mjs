@@ -61,10 +61,10 @@ describe("status", () => {
 
 describe("delivery", () => {
   /** The choices after `act` has played the owner of a new run. */
-  function choicesAfter(status, act, unread) {
+  function choicesAfter(status, act, { unread, isWorkflow = false } = {}) {
     const story = new Story();
     act(story.begin());
-    return choicesFor(story.thread, overview(status, unread));
+    return choicesFor(story.thread, overview(status, unread), isWorkflow);
   }
   const ways = ({ usual, other }) => [usual, other].map((delivery) => delivery?.ifBusy ?? delivery?.via);
   const awaitApproval = (fields) => (lead) => lead.requestApproval(lead.call("mail"), fields).finish("waiting");
@@ -82,7 +82,8 @@ describe("delivery", () => {
   });
 
   test("a workflow at work is not steered, since it reads no message", () => {
-    assert.equal(ways(choicesAfter("running", (flow) => flow.askAsStep("writer")))[0], "defer");
+    const choices = choicesAfter("running", (flow) => flow.askAsStep("writer"), { isWorkflow: true });
+    assert.deepEqual(ways(choices), ["defer", undefined]);
   });
 
   test("a message answers the only question, unless that wants a typed answer", () => {
@@ -104,16 +105,16 @@ describe("delivery", () => {
       flow.wait(flow.step(), "timer");
       flow.finish("waiting");
     };
-    assert.deepEqual(ways(choicesAfter("waiting", sleep)), ["defer", "replace"]);
+    assert.deepEqual(ways(choicesAfter("waiting", sleep, { isWorkflow: true })), ["defer", "replace"]);
   });
 
   test("the hint says what cancelling the run would drop", () => {
-    const { hint } = choicesAfter("waiting", awaitApproval(), [{ is_prompt: true }, { is_prompt: true }]);
+    const { hint } = choicesAfter("waiting", awaitApproval(), { unread: [{ is_prompt: true }, { is_prompt: true }] });
     assert.match(hint, /drops 1 pending approval and 2 queued messages/);
   });
 
   test("Enter replaces an interrupted run only if nothing is lost by that", () => {
-    assert.deepEqual(ways(choicesAfter("interrupted", (lead) => lead.call("search"))), ["replace", undefined]);
+    assert.deepEqual(ways(choicesAfter("interrupted", (lead) => lead.call("search"))), ["queue", undefined]);
     assert.equal(choicesAfter("parked", awaitApproval()).usual, undefined);
   });
 

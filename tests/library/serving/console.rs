@@ -4,8 +4,9 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use greenroom::policy::{Action, Kind, Pii};
 use greenroom::testing::Scripted;
-use greenroom::{Agent, Tool};
+use greenroom::{Agent, Attachment, Block, Message, Tool, ToolError};
 use serde_json::{Value, json};
 
 use super::{Client, send};
@@ -120,6 +121,39 @@ async fn an_attachment_is_read_by_the_id_in_its_event_and_instructions_are_not()
     for other in [&blob_id("Keep this secret."), "%00"] {
         assert_eq!(read("kim", other).await.0, 404);
     }
+}
+
+#[tokio::test]
+async fn a_files_name_passes_the_screens() {
+    let file = || {
+        Attachment::new(PNG)
+            .unwrap()
+            .named("scan for ann@example.com .png")
+    };
+    let scan = Tool::new("scan", "Scans.", move || async move {
+        Ok::<_, ToolError>(file())
+    });
+    let model = Scripted::new().on("a", calls(&["scan"])).on("a", "Seen.");
+    let agent = Agent::new("a")
+        .tool(scan)
+        .middleware(Pii::new().find(Kind::Email, Action::Redact).unwrap());
+    let runtime = start(&model, [agent]).await;
+    let earlier = Message::user("Before").with_content(vec![Block::Attachment(file())]);
+
+    runtime
+        .thread("t")
+        .ask("Look")
+        .earlier([earlier])
+        .attach(file())
+        .await
+        .unwrap();
+
+    let exported = runtime.threads().export("t").await.unwrap();
+    assert_eq!(
+        exported["events"].to_string().matches("scan for").count(),
+        3
+    );
+    assert!(!exported.to_string().contains("ann@"), "{exported}");
 }
 
 #[tokio::test]

@@ -180,6 +180,8 @@ async fn events_tell_how_a_wait_was_ended_but_not_a_signals_value() {
         flow.call("pay", json!({"sum": 2})).await.ok();
         let _: String = flow.ask_user("Which?").await?;
         let _: String = flow.signal("ci").await?;
+        let _: String = flow.signal("by id").await?;
+        let _: Value = flow.signal("refused").await.unwrap_or_default();
         Ok("Done.")
     });
     let pay = Counter::default().tool("pay").needs_approval();
@@ -197,11 +199,14 @@ async fn events_tell_how_a_wait_was_ended_but_not_a_signals_value() {
         .arguments(json!({"sum": 3}));
     let waiting = edit.await.unwrap();
     thread.answer(&waiting.waits[0].id, "This").await.unwrap();
-    thread
-        .signal("ci", "hunter2")
+    let run = thread.signal("ci", "hunter2").await.unwrap().unwrap();
+    let waiting = run.await.unwrap();
+    let waiting = thread
+        .answer(&waiting.waits[0].id, "hunter2")
         .await
-        .unwrap()
-        .unwrap()
+        .unwrap();
+    thread
+        .reject(&waiting.waits[0].id, "hunter2")
         .await
         .unwrap();
 
@@ -209,7 +214,7 @@ async fn events_tell_how_a_wait_was_ended_but_not_a_signals_value() {
     assert_eq!(decided[0]["reason"], "Too little.");
     assert_eq!(decided[1]["arguments"], json!({"sum": 3}));
     let ended = of_type(&client, "wait_ended").await;
-    assert_eq!((ended.len(), &ended[0]["answer"]), (2, &json!("This")));
+    assert_eq!((ended.len(), &ended[0]["answer"]), (4, &json!("This")));
     assert!(
         !send(client.get(EVENTS))
             .await

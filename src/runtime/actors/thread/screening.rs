@@ -90,15 +90,11 @@ async fn screen_turn(
     mut turn: TurnRequest,
 ) -> Result<TurnRequest, Halt> {
     let prompt = middleware.before_run(cx, turn.prompt).await?;
+    middleware.screen_names(cx, Boundary::Prompts, &mut turn.attachments)?;
     let mut earlier = Vec::new();
     for message in &turn.earlier {
-        match middleware.before_run(cx, message.text()).await {
-            Ok(text) => {
-                let files = message.attachments().cloned().map(Block::Attachment);
-                earlier.push(
-                    message.with_content([Block::Text(text)].into_iter().chain(files).collect()),
-                );
-            }
+        match screen_earlier(middleware, cx, message).await {
+            Ok(message) => earlier.push(message),
             // A client sends a blocked message again with each later one, which must still pass.
             Err(halt) if halt.0.text().is_some() => {}
             Err(halt) => return Err(halt),
@@ -113,6 +109,18 @@ async fn screen_turn(
         updates: cx.updates(),
         ..turn
     })
+}
+
+async fn screen_earlier(
+    middleware: &Stack,
+    cx: &Context,
+    message: &Message,
+) -> Result<Message, Halt> {
+    let text = middleware.before_run(cx, message.text()).await?;
+    let mut files: Vec<_> = message.attachments().cloned().collect();
+    middleware.screen_names(cx, Boundary::Prompts, &mut files)?;
+    let files = files.into_iter().map(Block::Attachment);
+    Ok(message.with_content([Block::Text(text)].into_iter().chain(files).collect()))
 }
 
 /// A model reads a client's tools as it does its prompt, so they pass the middleware, as one text.

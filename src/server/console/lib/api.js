@@ -117,7 +117,14 @@ export async function stream(route, { lastId, signal }, onEvent) {
   try {
     const response = await send(route, { headers, signal: AbortSignal.any([signal, silence.signal]) });
     const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-    const parse = eventParser((data, id) => onEvent(parseJson(data), id));
+    const parse = eventParser((data, id) => {
+      try {
+        onEvent(parseJson(data), id);
+      } catch (fault) {
+        // A new connection would only bring the same event again.
+        reportError(fault);
+      }
+    });
     for (let chunk = await reader?.read(); chunk?.value && !signal.aborted; chunk = await reader?.read()) {
       clearTimeout(timer);
       timer = watchForSilence();

@@ -117,7 +117,10 @@ export function useThread(id) {
     if (isLost || !isVisible) return undefined;
     const following = new AbortController();
     follower.follow(following.signal);
-    return () => following.abort();
+    return () => {
+      following.abort();
+      follower.isConnected = false;
+    };
   }, [follower, isLost, isVisible]);
 
   return { shown: follower.shown, isConnected: follower.isConnected && !isLost, error: follower.error };

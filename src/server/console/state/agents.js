@@ -29,7 +29,7 @@ export function* subtree(agent) {
 function phaseOf(agent) {
   if (!isLive(agent)) return "ended";
   if (agent.status === "waiting") return "waiting";
-  if (agent.waits.size > 0 && agent.waits.size >= agent.openCalls.size) return "waiting";
+  if (agent.waits.size > 0 && agent.waitingCalls >= agent.openCalls.size) return "waiting";
   return agent.openCalls.size > 0 ? "calling" : "thinking";
 }
 
@@ -45,12 +45,21 @@ export function notePhase(agent, at, kind = phaseOf(agent)) {
 }
 
 /**
- * @param {Agent} root
- * @param {number} since The last time at which its process is known to have lived.
+ * @param {Agent} agent
+ * @param {number} at
  */
-export function markInterruption(root, since) {
+export function noteAlive(agent, at) {
+  agent.aliveAt = at;
+  if (agent.parent && !agent.isTask) noteAlive(agent.parent, at);
+}
+
+/**
+ * No record says when a process died, so all the time since the last sign of life counts as interrupted.
+ * @param {Agent} root
+ */
+export function markInterruption(root) {
   for (const agent of subtree(root)) {
-    if (agent.status === "working") notePhase(agent, since, "interrupted");
+    if (agent.status === "working") notePhase(agent, root.aliveAt, "interrupted");
   }
 }
 
@@ -63,7 +72,8 @@ export function markInterruption(root, since) {
  */
 export function closeAgent(thread, agent, status, event) {
   // Text that is being read stays on the screen, unless a guardrail has stopped it.
-  if (agent.draft.text && (status === "cancelled" || status === "failed")) {
+  const isBlocked = event.type === "agent_finished" && event.status === "stopped" && event.reason.kind === "guardrail";
+  if (agent.draft.text && !isBlocked && status !== "answered" && status !== "handed_off") {
     commitReply(thread, agent, event).isCutOff = true;
   }
   agent.draft = emptyDraft();
@@ -108,7 +118,9 @@ export function removeWait(thread, pending) {
   thread.waits.delete(pending.wait.id);
   pending.agent.waits.delete(pending);
   const call = thread.calls.get(callOfWait(pending.wait.id));
-  if (call?.wait === pending) call.wait = undefined;
+  if (call?.wait !== pending) return;
+  call.wait = undefined;
+  call.caller.waitingCalls -= 1;
 }
 
 /**

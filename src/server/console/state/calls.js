@@ -70,7 +70,9 @@ export function openWait(thread, agent, wait, since) {
   thread.waits.set(wait.id, pending);
   agent.waits.add(pending);
   const call = thread.calls.get(callOfWait(wait.id));
-  if (call) call.wait = pending;
+  if (!call) return;
+  if (!call.wait) call.caller.waitingCalls += 1;
+  call.wait = pending;
 }
 
 /**

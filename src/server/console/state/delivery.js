@@ -1,7 +1,7 @@
 // The ways in which a message can be sent to a thread as it stands. None cancels anything without saying so.
 
 /** @import { Overview } from "../types.js" */
-/** @import { Agent, PendingWait, Thread } from "./types.js" */
+/** @import { PendingWait, Thread } from "./types.js" */
 
 import { count } from "../lib/format.js";
 import { subtree } from "./agents.js";
@@ -9,13 +9,13 @@ import { isInterrupted, openOwner } from "./status.js";
 
 /**
  * @typedef {{label: string} & (
- *   {via: "ask", ifBusy: "defer" | "replace"} | {via: "steer"} | {via: "answer", wait: string}
+ *   {via: "ask", ifBusy: "defer" | "queue" | "replace"} | {via: "steer"} | {via: "answer", wait: string}
  * )} Delivery
  */
 
 /**
  * @typedef {object} Choices
- * @property {Delivery} [usual] What Enter does. It never cancels.
+ * @property {Delivery} [usual] What Enter does. It cancels no work and no request to a person.
  * @property {Delivery} [other]
  * @property {string} [hint]
  */
@@ -27,25 +27,35 @@ import { isInterrupted, openOwner } from "./status.js";
 export const SEND = { label: "Send", via: "ask", ifBusy: "defer" };
 /** @type {Delivery} */
 const QUEUE = { ...SEND, label: "Queue" };
+const QUEUE_HINT = "A queued message waits until this run has ended.";
+/**
+ * It ends a run that nobody works on. If someone has resumed that meanwhile, it queues.
+ * @type {Delivery}
+ */
+const TAKE_OVER = { label: "Send", via: "ask", ifBusy: "queue" };
+/** @type {Delivery} */
+const REPLACE = { label: "Cancel run and send", via: "ask", ifBusy: "replace" };
 
 /**
  * @param {Thread} thread
  * @param {Overview} overview
+ * @param {boolean} isWorkflow Whether code drives the owner, which then reads no message during its run.
  * @returns {Choices}
  */
-export function choicesFor(thread, overview) {
+export function choicesFor(thread, overview, isWorkflow) {
   const owner = openOwner(thread);
   if (!owner) return { usual: SEND };
   const waits = [...subtree(owner)].flatMap((agent) => [...agent.waits]);
   const losses = describeLosses(waits, overview);
-  /** @type {Delivery} */
-  const replace = { label: "Cancel run and send", via: "ask", ifBusy: "replace" };
+  const isReserved = waits.some(({ wait }) => wait.kind === "approval" && wait.reserved);
 
   if (isInterrupted(overview)) {
-    if (!losses) return { usual: { ...replace, label: "Send" }, hint: "A message takes the place of the unfinished run." };
-    return { other: replace, hint: `A message takes the place of the unfinished run, and cancels ${losses}.` };
+    const hint = "A message takes the place of the unfinished run";
+    if (isReserved) return { hint: "An operator has to decide or stop this run before the thread takes a message." };
+    return losses ? { other: REPLACE, hint: `${hint}, and drops ${losses}.` } : { usual: TAKE_OVER, hint: `${hint}.` };
   }
   if (owner.status === "working") {
+    if (isWorkflow) return { usual: QUEUE, hint: QUEUE_HINT };
     const hint = `Steer gives it to ${owner.name} in this run. Queue keeps it for the next.`;
     return { usual: { label: "Steer", via: "steer" }, other: QUEUE, hint };
   }
@@ -55,21 +65,13 @@ export function choicesFor(thread, overview) {
     const hint = `Your message answers the question of ${questions[0].agent}.`;
     return { usual: { label: "Answer", via: "answer", wait: questions[0].id }, other: QUEUE, hint };
   }
-  if (isSleeping(owner)) {
+  const sleeps = [...owner.waits].some(({ wait }) => wait.kind === "timer" || wait.kind === "signal");
+  if (sleeps && !isWorkflow) {
     return { usual: { label: "Send", via: "steer" }, other: QUEUE, hint: `A message wakes ${owner.name}.` };
   }
-  const hint = "A queued message waits until this run has ended.";
-  if (waits.some(({ wait }) => wait.kind === "approval" && wait.reserved)) return { usual: QUEUE, hint };
-  return { usual: QUEUE, other: replace, hint: losses ? `${hint} Cancelling the run drops ${losses}.` : hint };
-}
-
-/**
- * Only a model can read a message, so a workflow's timers go on.
- * @param {Agent} owner
- */
-function isSleeping(owner) {
-  const sleeps = [...owner.waits].some(({ wait }) => wait.kind === "timer" || wait.kind === "signal");
-  return sleeps && Boolean(owner.lastReply?.usage);
+  if (isReserved) return { usual: QUEUE, hint: QUEUE_HINT };
+  const hint = losses ? `${QUEUE_HINT} Cancelling the run drops ${losses}.` : QUEUE_HINT;
+  return { usual: QUEUE, other: REPLACE, hint };
 }
 
 /**

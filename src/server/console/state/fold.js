@@ -7,7 +7,7 @@
 /** @import { EventOf, ThreadEvent } from "../types.js" */
 /** @import { Agent, Run, Thread } from "./types.js" */
 
-import { closeAgent, isLive, markInterruption, notePhase, subtree } from "./agents.js";
+import { closeAgent, isLive, markInterruption, noteAlive, notePhase, subtree } from "./agents.js";
 import { finishCall, openCall, openWait, resolveWait } from "./calls.js";
 import { addMessage, addNotice, commitReply, emptyDraft } from "./items.js";
 import { NO_USAGE, addUsage } from "./usage.js";
@@ -40,13 +40,14 @@ export function fold(thread, event) {
     // A thread can be transferred between runs, when no agent is at work.
     thread.owner = event.agent;
     addNotice(thread, undefined, event);
-  } else if (event.type === "agent_finished" && !event.parent && !thread.agents.has(event.invocation)) {
+  } else if (event.type === "agent_finished" && !thread.runs.has(event.run)) {
     // A queued prompt has ended before its run began.
     addNotice(thread, undefined, event);
   } else if (event.invocation) {
     const agent = thread.agents.get(event.invocation) ?? addAgent(thread, event);
     foldNumbered(thread, agent, event);
     agent.position = event.position;
+    noteAlive(agent, event.at);
     notePhase(agent, event.at);
   }
   thread.position = event.position;
@@ -168,7 +169,8 @@ function foldNumbered(thread, agent, event) {
  */
 function addAgent(thread, event) {
   const run = thread.runs.get(event.run) ?? addRun(thread, event);
-  const parent = event.parent === undefined ? undefined : thread.agents.get(event.parent);
+  const parent = event.parent === undefined ? undefined : parentOf(thread, event.parent, event);
+  const siblings = parent?.children ?? run.owners;
   /** @type {Agent} */
   const agent = {
     id: event.invocation,
@@ -177,26 +179,44 @@ function addAgent(thread, event) {
     parent,
     isTask: Boolean(event.background) && event.parent_call !== event.invocation,
     children: [],
+    number: siblings.length + 1,
     status: "working",
     items: [],
     openCalls: new Set(),
+    waitingCalls: 0,
     waits: new Set(),
     usage: NO_USAGE,
     phases: [],
     restarts: [],
     isRestarting: false,
     position: event.position,
+    aliveAt: event.at,
     draft: emptyDraft(),
   };
   thread.agents.set(agent.id, agent);
   run.agents.push(agent);
-  (parent?.children ?? run.owners).push(agent);
+  siblings.push(agent);
   if (parent && event.parent_call) {
     agent.call = thread.calls.get(event.parent_call) ?? openCall(thread, parent, event.parent_call, event);
     agent.call.agent = agent;
     notePhase(parent, event.at);
   }
   return agent;
+}
+
+/**
+ * In the records of 0.1.0, a subagent's first one may come before that of its parent.
+ * @param {Thread} thread
+ * @param {string} id
+ * @param {ThreadEvent} event An event of the child.
+ */
+function parentOf(thread, id, event) {
+  const known = thread.agents.get(id);
+  if (known) return known;
+  const path = event.path.slice(0, -1);
+  const caller = path.length > 1 ? (thread.calls.get(id)?.caller.id ?? id.replace(/[.-][^.]*$/, "")) : undefined;
+  const source = { invocation: id, agent: path.at(-1) ?? "", path, parent: caller, parent_call: caller && id };
+  return addAgent(thread, { ...event, ...source });
 }
 
 /**
@@ -219,12 +239,13 @@ function startAgent(thread, agent, event) {
   const isRoot = !agent.parent || agent.isTask;
   const wasAtWork = agent.phases.length > 0 && agent.status === "working" && !agent.isRestarting;
   if (isRoot && wasAtWork) {
-    markInterruption(agent, thread.at);
+    markInterruption(agent);
     addNotice(thread, agent, event);
   }
   // A failed subagent that is asked again serves the same call.
   if (!isLive(agent) && agent.parent && agent.call && !agent.isTask) {
     openCall(thread, agent.parent, agent.call.id, event);
+    notePhase(agent.parent, event.at);
   }
   if (!agent.parent) thread.owner = event.agent;
   agent.name = event.agent;

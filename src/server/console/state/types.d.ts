@@ -41,12 +41,16 @@ export interface Agent {
   call?: Call;
   isTask: boolean;
   children: Agent[];
+  /** Its place among its parent's children, from 1. */
+  number: number;
   status: AgentStatus;
   ending?: Ending;
   /** Its own part of the conversation, which for a subagent is private. */
   items: Item[];
   lastReply?: Reply;
   openCalls: Set<Call>;
+  /** How many of those have a pending wait. */
+  waitingCalls: number;
   waits: Set<PendingWait>;
   usage: Usage;
   /** What it did from when. The last one lasts until now. */
@@ -56,6 +60,8 @@ export interface Agent {
   isRestarting: boolean;
   /** The position of its last numbered event. */
   position: number;
+  /** The last time at which it, or an agent that ends with it, is known to have been at work. */
+  aliveAt: number;
   /** Transient: the reply that is being streamed. */
   draft: Draft;
 }

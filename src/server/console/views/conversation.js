@@ -3,6 +3,7 @@
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useOpenThread } from "../lib/open-thread.js";
+import { useSession } from "../lib/session.js";
 import { choicesFor } from "../state/delivery.js";
 import { openOwner } from "../state/status.js";
 import { Composer } from "./composer.js";
@@ -15,6 +16,7 @@ import { WaitCard } from "./wait-card.js";
 /** @param {{isGone: boolean}} props */
 export function Conversation({ isGone }) {
   const { id, thread, overview, openState } = useOpenThread();
+  const isWorkflow = useSession().team.agents.some((agent) => agent.name === thread.owner && agent.is_workflow);
   const writer = openOwner(thread);
   const waits = isGone ? [] : [...thread.waits.values()].map(({ wait }) => wait);
   const [shown, more] = useMore(waits.length, 20, (hidden) => `Show more of the ${count(hidden, "other wait")}`);
@@ -33,7 +35,7 @@ export function Conversation({ isGone }) {
         ${overview.unread.map((message) => html`<${Unread} key=${message.id} message=${message} layout=${layout} />`)}
       <//>
       ${!isGone && html`
-        <${Composer} thread=${id} choices=${choicesFor(thread, overview)} isStale=${openState === "unknown"}
+        <${Composer} thread=${id} choices=${choicesFor(thread, overview, isWorkflow)} isStale=${openState === "unknown"}
           placeholder="Message ${thread.owner}" />
       `}
     </section>

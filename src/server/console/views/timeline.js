@@ -15,6 +15,8 @@ import { Icon, StateIcon } from "./parts.js";
 const ROW_HEIGHT = 46;
 /** Drawn beyond each edge, so that scrolling and the Tab key always find a row. */
 const SPARE_ROWS = 8;
+/** The subagents of a wider fan-out are numbered, since they often have one name. */
+const FEW_CHILDREN = 8;
 const PHASES = { thinking: "Model or code", calling: "Calls", waiting: "Waiting", interrupted: "Interrupted", ended: "" };
 
 /** @param {{run: Run, scale: Scale, now: number, passes?: (agent: Agent) => boolean}} props */
@@ -65,6 +67,7 @@ function TimelineRow({ row: { agent, depth }, place, total, scale, now, isCollap
         `}
         <${StateIcon} state=${state} />
         <a href=${linkWith({ agent: agent.id, call: "" })}>${agent.name}</a>
+        ${(agent.parent?.children.length ?? 0) > FEW_CHILDREN && html`<span class="hint">#${agent.number}</span>`}
         ${agent.isTask && html`<span class="tag">task</span>`}
         ${agent.restarts.length > 0 && html`
           <span class="tag" data-look="restarting" title=${count(agent.restarts.length, "restart")}>
