@@ -93,7 +93,11 @@ export function get(route, signal) {
  * @param {object} [body]
  */
 export function post(route, body = {}) {
-  return exchange(route, { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) });
+  return exchange(route, {
+    method: "POST",
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify(body),
+  });
 }
 
 /** @param {string} route */

@@ -7,7 +7,12 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const money = new Intl.NumberFormat("en", { minimumFractionDigits: 4, maximumFractionDigits: 4 });
 
 /** @type {[unit: string, milliseconds: number][]} */
-const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+const UNITS = [
+  ["d", 86_400_000],
+  ["h", 3_600_000],
+  ["min", 60_000],
+  ["s", 1000],
+];
 
 /** @param {number} number */
 export function formatNumber(number) {

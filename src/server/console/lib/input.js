@@ -21,7 +21,9 @@ export function isComposing(event) {
 export function readFile(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.addEventListener("load", () => resolve({ name: file.name, base64: String(reader.result).split(",")[1] ?? "" }));
+    reader.addEventListener("load", () =>
+      resolve({ name: file.name, base64: String(reader.result).split(",")[1] ?? "" }),
+    );
     reader.addEventListener("error", () => reject(new Error(`${file.name} cannot be read.`)));
     reader.readAsDataURL(file);
   });

@@ -1,9 +1,10 @@
 // JSON in which long numbers keep their digits, so that nobody approves or edits a rounded id.
 
 /** Browsers have these, and TypeScript's library does not yet. */
-const { rawJSON, isRawJSON } = /** @type {{rawJSON?: (text: string) => object, isRawJSON?: (it: unknown) => boolean}} */ (
-  /** @type {unknown} */ (JSON)
-);
+const { rawJSON, isRawJSON } =
+  /** @type {{rawJSON?: (text: string) => object, isRawJSON?: (it: unknown) => boolean}} */ (
+    /** @type {unknown} */ (JSON)
+  );
 
 /** @param {string} text */
 export function parseJson(text) {

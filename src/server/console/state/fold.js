@@ -119,7 +119,8 @@ function foldNumbered(thread, agent, event) {
     case "model_replied":
       agent.usage = addUsage(agent.usage, event.usage);
       agent.run.usage = addUsage(agent.run.usage, event.usage);
-      if (!event.aside) Object.assign(commitReply(thread, agent, event), { usage: event.usage, retries: event.retries ?? 0 });
+      if (!event.aside)
+        Object.assign(commitReply(thread, agent, event), { usage: event.usage, retries: event.retries ?? 0 });
       break;
     case "model_retry":
       if (agent.lastReply) agent.lastReply.isRejected = true;

@@ -31,7 +31,11 @@ export function treeRows(run, collapsed, passes = () => true) {
  * @returns {Span[]}
  */
 export function spansOf({ phases }, now) {
-  const spans = phases.map(({ kind, at }, index) => ({ kind, from: at, to: phases[index + 1]?.at ?? Math.max(at, now) }));
+  const spans = phases.map(({ kind, at }, index) => ({
+    kind,
+    from: at,
+    to: phases[index + 1]?.at ?? Math.max(at, now),
+  }));
   return spans.filter((span) => span.kind !== "ended");
 }
 

@@ -31,13 +31,19 @@ export function AgentPanel({ invocation }) {
   const details = agent && html`
     <p class="facts">
       ${agent.parent && html`
-        <span>${agent.isTask ? "Started" : "Asked"} by <a href=${linkWith({ agent: agent.parent.id, call: "" })}>${agent.parent.name}</a></span>
+        <span>
+          ${agent.isTask ? "Started" : "Asked"} by <a href=${linkWith({ agent: agent.parent.id, call: "" })}>
+          ${agent.parent.name}
+        </a>
+        </span>
       `}
       <span>${formatUsage(agent.usage)}</span>
       ${agent.restarts.length > 0 && html`<span>${count(agent.restarts.length, "restart")}</span>`}
     </p>
     ${team.operator && html`<${CallTabs} agent=${agent} />`}
-    ${query.call ? html`<${SentRequestView} key=${query.call} position=${query.call} />` : html`<${History} agent=${agent} />`}
+    ${query.call
+      ? html`<${SentRequestView} key=${query.call} position=${query.call} />`
+      : html`<${History} agent=${agent} />`}
   `;
   return html`
     <section ref=${panel} class="agent" aria-label="Agent" tabindex="-1" onKeyDown=${onKeyDown}>
@@ -66,10 +72,18 @@ function CallTabs({ agent }) {
   return html`
     <nav class="tabs" aria-label="History and model calls">
       ${tab("", "History")}
-      ${calls.map((call, index) => tab(String(call.position), `Model call ${index + 1}${call.usage ? "" : ", unanswered"}`))}
+      ${calls.map((call, index) => tab(String(call.position), labelOfCall(call, index)))}
     </nav>
     <${Problem} text=${error?.message} />
   `;
+}
+
+/**
+ * @param {ModelCall} call
+ * @param {number} index
+ */
+function labelOfCall(call, index) {
+  return `Model call ${index + 1}${call.usage ? "" : ", unanswered"}`;
 }
 
 /** @param {{agent: Agent}} props */
@@ -79,7 +93,9 @@ function History({ agent }) {
     <${Scroller} label="History of ${agent.name}" version=${version}>
       ${agent.parent
         ? html`<${Task} agent=${agent} />`
-        : html`<p class="hint">This is its part in this run. A model call shows what it saw of the conversation before.</p>`}
+        : html`
+          <p class="hint">This is its part in this run. A model call shows what it saw of the conversation before.</p>
+        `}
       <${Messages} items=${agent.items} writer=${agent} />
     <//>
   `;
@@ -97,7 +113,9 @@ function Task({ agent }) {
   const text = stored ?? (agent.call && summarizeArguments(agent.call));
   return html`
     <article class="message">
-      <div class="bubble">${text ? html`<${LongText} text=${text} />` : "Its task is stored with its first reply."}</div>
+      <div class="bubble">
+        ${text ? html`<${LongText} text=${text} />` : "Its task is stored with its first reply."}
+      </div>
       <footer>The task, from ${agent.parent?.name}</footer>
     </article>
   `;

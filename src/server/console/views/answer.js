@@ -13,13 +13,15 @@ import { Button, Fold } from "./parts.js";
 
 /** @param {{wait: WaitOf<"question">, resolver: Resolver}} props */
 export function Question({ wait, resolver }) {
-  const answer = (/** @type {() => unknown} */ value) => resolver.resolve("Answered a question", () => ({ value: value() }));
+  const answer = (/** @type {() => unknown} */ value) =>
+    resolver.resolve("Answered a question", () => ({ value: value() }));
   const decline = () => resolver.resolve("Declined a question", () => ({ reject: "" }));
   const choices = wait.choices.map((choice) => html`
     <${Button} isBlocked=${resolver.isBlocked} onPress=${() => answer(() => choice)}>${choice}<//>
   `);
   const entry = html`
-    <${Entry} name="Your answer" button="Send answer" isJson=${Boolean(wait.schema)} resolver=${resolver} onSend=${answer} />
+    <${Entry} name="Your answer" button="Send answer" isJson=${Boolean(wait.schema)} resolver=${resolver}
+      onSend=${answer} />
   `;
   return html`
     <${Markdown} text=${wait.question} />
@@ -39,8 +41,12 @@ export function Delivery({ wait, resolver }) {
   const noun = wait.kind === "signal" ? "signal" : "result";
   const send = (/** @type {() => unknown} */ value) => resolver.resolve(`Sent a ${noun}`, () => ({ value: value() }));
   const body = () => html`
-    ${wait.kind === "signal" ? html`<${Schema} schema=${wait.schema} />` : html`<div class="arguments"><${Fields} value=${wait.arguments} /></div>`}
-    <div class="actions"><${Entry} name="Its value" button="Send ${noun}" isJson resolver=${resolver} onSend=${send} /></div>
+    ${wait.kind === "signal"
+      ? html`<${Schema} schema=${wait.schema} />`
+      : html`<div class="arguments"><${Fields} value=${wait.arguments} /></div>`}
+    <div class="actions">
+      <${Entry} name="Its value" button="Send ${noun}" isJson resolver=${resolver} onSend=${send} />
+    </div>
   `;
   return html`<${Fold} kind="aside" summary="Send the ${noun} by hand" body=${body} />`;
 }
@@ -53,7 +59,12 @@ function Schema({ schema }) {
 }
 
 /**
- * @param {{name: string, button: string, isJson: boolean, resolver: Resolver, onSend: (value: () => unknown) => void}} props
+ * @param {object} props
+ * @param {string} props.name
+ * @param {string} props.button
+ * @param {boolean} props.isJson
+ * @param {Resolver} props.resolver
+ * @param {(value: () => unknown) => void} props.onSend
  */
 function Entry({ name, button, isJson, resolver, onSend }) {
   const [text, setText] = useState("");
@@ -64,7 +75,8 @@ function Entry({ name, button, isJson, resolver, onSend }) {
     send();
   };
   return html`
-    <textarea rows="1" class=${isJson ? "literal" : undefined} aria-label=${name} placeholder=${isJson ? `${name}, as JSON` : name}
+    <textarea rows="1" class=${isJson ? "literal" : undefined} aria-label=${name}
+      placeholder=${isJson ? `${name}, as JSON` : name}
       value=${text} onInput=${(/** @type {InputEvent} */ event) => setText(valueOf(event))} onKeyDown=${onKeyDown} />
     <${Button} kind="primary" isBlocked=${resolver.isBlocked || !text.trim()} onPress=${send}>${button}<//>
   `;

@@ -47,7 +47,9 @@ function Frame() {
     <div class="frame">
       <button class="skip" onClick=${() => document.querySelector("main")?.focus()}>Skip to the page</button>
       <${Sidebar} address=${address} inboxCount=${forPeople} />
-      <main tabindex="-1"><${Page} key=${`${address.page}/${address.thread}`} address=${address} waits=${waits} /></main>
+      <main tabindex="-1">
+        <${Page} key=${`${address.page}/${address.thread}`} address=${address} waits=${waits} />
+      </main>
     </div>
   `;
 }
@@ -68,6 +70,8 @@ function Page({ address, waits }) {
     case "team":
       return html`<${TeamPage} />`;
     default:
-      return html`<${Empty} icon="search" title="There is no such page"><a href=${linkTo("threads")}>See all threads</a><//>`;
+      return html`
+        <${Empty} icon="search" title="There is no such page"><a href=${linkTo("threads")}>See all threads</a><//>
+      `;
   }
 }

@@ -11,14 +11,18 @@ import { Icon } from "./parts.js";
 /** @param {{thread: string, files: AttachmentInfo[]}} props */
 export function Attachments({ thread, files }) {
   if (files.length === 0) return null;
-  return html`<div class="attachments">${files.map((file) => html`<${StoredFile} thread=${thread} file=${file} />`)}</div>`;
+  return html`
+    <div class="attachments">${files.map((file) => html`<${StoredFile} thread=${thread} file=${file} />`)}</div>
+  `;
 }
 
 /** @param {{thread: string, file: AttachmentInfo}} props */
 function StoredFile({ thread, file }) {
   /** @type {{value?: FileBody, error?: Error}} */
   const { value, error } = useResource(threadRoute(thread, "attachments", file.id));
-  if (error && !value) return html`<span class="file" title=${error.message}><${Icon} name="failed" />${nameOf(file)}</span>`;
+  if (error && !value) return html`
+    <span class="file" title=${error.message}><${Icon} name="failed" />${nameOf(file)}</span>
+  `;
   return html`<${File} file=${{ ...file, base64: value?.base64 ?? "" }} />`;
 }
 
@@ -36,11 +40,15 @@ export function File({ file }) {
 
   const name = nameOf(file);
   if (file.media_type.startsWith("image/")) {
-    return html`<a class="thumbnail" href=${url} target="_blank" title=${name}>${url && html`<img src=${url} alt=${name} />`}</a>`;
+    return html`
+      <a class="thumbnail" href=${url} target="_blank" title=${name}>${url && html`<img src=${url} alt=${name} />`}</a>
+    `;
   }
   // The name is the sender's, and must not decide what program opens the file.
   const download = name.toLowerCase().endsWith(".pdf") ? name : `${name}.pdf`;
-  return html`<a class="file" href=${url} download=${download}><${Icon} name="file" /><bdi class="clip">${name}</bdi></a>`;
+  return html`
+    <a class="file" href=${url} download=${download}><${Icon} name="file" /><bdi class="clip">${name}</bdi></a>
+  `;
 }
 
 /** @param {{name?: string, media_type: string}} file */

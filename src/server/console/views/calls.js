@@ -17,7 +17,9 @@ const FIRST_SHOWN = 6;
 /** @param {{calls: Call[]}} props */
 export function Calls({ calls }) {
   const { openState } = useOpenThread();
-  const [shown, more] = useMore(calls.length, FIRST_SHOWN, (hidden) => `Show more of the other ${formatNumber(hidden)}`);
+  const [shown, more] = useMore(calls.length, FIRST_SHOWN, (hidden) =>
+    `Show more of the other ${formatNumber(hidden)}`,
+  );
   if (calls.length === 0) return null;
   const isWide = calls.length > FIRST_SHOWN;
   const byState = isWide ? Map.groupBy(calls, (call) => callState(call, openState)) : undefined;
@@ -51,7 +53,9 @@ function CallRow({ call }) {
       ${call.agent ? html`<b>${call.agent.name}</b>` : html`<code>${call.tool}</code>`}
       <bdi class="clip">${excerpt(summarizeArguments(call))}</bdi>
     </span>
-    <span class="took">${call.endedAt !== undefined && !call.agent?.isTask && formatDuration(call.endedAt - call.at)}</span>
+    <span class="took">
+      ${call.endedAt !== undefined && !call.agent?.isTask && formatDuration(call.endedAt - call.at)}
+    </span>
     ${progress && state === "working"
       ? html`<${ProgressBar} progress=${progress} />`
       : html`<bdi class="outcome clip" data-state=${state}>${excerpt(outcomeOf(call, state))}</bdi>`}

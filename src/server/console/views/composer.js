@@ -52,7 +52,10 @@ export function Composer({ thread, choices: { usual, other, hint }, placeholder,
     await deliver(to, sent, delivery, agent);
     // More may have been typed meanwhile.
     const { text, files } = loadDraft(thread);
-    edit({ text: text.startsWith(sent.text) ? text.slice(sent.text.length) : text, files: files.filter((file) => !sent.files.includes(file)) });
+    edit({
+      text: text.startsWith(sent.text) ? text.slice(sent.text.length) : text,
+      files: files.filter((file) => !sent.files.includes(file)),
+    });
     if (!thread && box.current) location.assign(linkToThread(to));
   };
 
@@ -69,6 +72,10 @@ export function Composer({ thread, choices: { usual, other, hint }, placeholder,
     action.run(() => attach(picked));
     if (picker.current) picker.current.value = "";
   };
+  const onPaste = (/** @type {ClipboardEvent} */ event) => {
+    // Office programs copy text along with a picture of it.
+    if (!event.clipboardData?.getData("text")) takeFiles(event, event.clipboardData?.files);
+  };
 
   return html`
     <div class="composer">
@@ -80,25 +87,33 @@ export function Composer({ thread, choices: { usual, other, hint }, placeholder,
               <span class="file">
                 <bdi class="clip">${file.name}</bdi>
                 <${Button} kind="quiet small" label="Remove ${file.name}"
-                  onPress=${() => edit({ files: draft.files.filter((each) => each !== file) })}><${Icon} name="close" /><//>
+                  onPress=${() => edit({ files: draft.files.filter((each) => each !== file) })}>
+                  <${Icon} name="close" />
+                <//>
               </span>
             `)}
           </div>
         `}
         <textarea ref=${box} rows="1" dir="auto" aria-label="Message" placeholder=${placeholder} value=${draft.text}
           onInput=${(/** @type {InputEvent} */ event) => edit({ text: valueOf(event) })} onKeyDown=${onKeyDown}
-          onPaste=${(/** @type {ClipboardEvent} */ event) => event.clipboardData?.getData("text") || takeFiles(event, event.clipboardData?.files)} />
+          onPaste=${onPaste} />
         <div class="controls">
           <input ref=${picker} type="file" hidden multiple accept=${FILE_TYPES}
             onChange=${(/** @type {Event} */ event) => takeFiles(event, picker.current?.files)} />
-          <${Button} kind="quiet" label="Attach an image or a PDF" onPress=${() => picker.current?.click()}><${Icon} name="attach" /><//>
+          <${Button} kind="quiet" label="Attach an image or a PDF" onPress=${() => picker.current?.click()}>
+            <${Icon} name="attach" />
+          <//>
           ${children}
           <span class="spacer" />
           ${other && html`
-            <${Button} isBlocked=${isBlocked || !isOtherSettled} onPress=${() => action.run(() => send(other))}>${other.label}<//>
+            <${Button} isBlocked=${isBlocked || !isOtherSettled} onPress=${() => action.run(() => send(other))}>
+              ${other.label}
+            <//>
           `}
           ${usual && html`
-            <${Button} kind="primary" isBlocked=${isBlocked} onPress=${() => action.run(() => send(usual))}>${usual.label}<//>
+            <${Button} kind="primary" isBlocked=${isBlocked} onPress=${() => action.run(() => send(usual))}>
+              ${usual.label}
+            <//>
           `}
         </div>
       </div>

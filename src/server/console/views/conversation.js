@@ -21,15 +21,17 @@ export function Conversation({ isGone }) {
   const waits = isGone ? [] : [...thread.waits.values()].map(({ wait }) => wait);
   const [shown, more] = useMore(waits.length, 20, (hidden) => `Show more of the ${count(hidden, "other wait")}`);
   const layout = [...waits.slice(0, shown), ...overview.unread].map((entry) => entry.id).join();
-  const draft = writer?.draft;
-  const version = [thread.position, layout, openState, draft?.text.length, draft?.reasoning.length, draft?.retry?.at].join();
+  const { text, reasoning, retry } = writer?.draft ?? {};
+  const version = [thread.position, layout, openState, text?.length, reasoning?.length, retry?.at].join();
 
   return html`
     <section class="conversation">
       <${Scroller} label="Conversation" version=${version}>
         <${Messages} items=${thread.items} writer=${writer} />
         <div class="waits" tabindex="-1">
-          ${waits.slice(0, shown).map((wait) => html`<${WaitCard} key=${wait.id} thread=${id} wait=${wait} layout=${layout} />`)}
+          ${waits.slice(0, shown).map((wait) => html`
+            <${WaitCard} key=${wait.id} thread=${id} wait=${wait} layout=${layout} />
+          `)}
           ${more}
         </div>
         ${overview.unread.map((message) => html`<${Unread} key=${message.id} message=${message} layout=${layout} />`)}

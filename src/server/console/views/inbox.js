@@ -46,7 +46,9 @@ export function Inbox({ waits: { value, error } }) {
           <p>
             <${Icon} name="done" /><span class="clip">${last.summary}</span>
             <a href=${linkToThread(last.wait.thread)}>Open the thread</a>
-            <button type="button" class="quiet small" aria-label="Dismiss" onClick=${() => setLast(undefined)}><${Icon} name="close" /></button>
+            <button type="button" class="quiet small" aria-label="Dismiss" onClick=${() => setLast(undefined)}>
+              <${Icon} name="close" />
+            </button>
           </p>
         `}
       </div>
@@ -68,7 +70,8 @@ function WaitList({ waits, onResolved }) {
     `;
     // New waits come last, so a card moves only if one above it goes.
     return html`
-      <${WaitCard} key=${keys[index]} thread=${wait.thread} wait=${wait} layout=${keys.slice(0, index).join()} origin=${origin}
+      <${WaitCard} key=${keys[index]} thread=${wait.thread} wait=${wait} layout=${keys.slice(0, index).join()}
+        origin=${origin}
         onResolved=${(/** @type {string} */ summary) => onResolved({ summary, wait })} />
     `;
   };

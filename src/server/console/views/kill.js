@@ -19,6 +19,8 @@ export function KillButton({ agent }) {
   const kill = () => action.run(() => post(threadRoute(id, "kill"), { agent: agent.id }));
   return html`
     <${Problem} text=${action.problem} />
-    <${Button} kind="danger small kill" label="Kill ${agent.name}" isBlocked=${action.isBlocked} onPress=${kill}>Kill<//>
+    <${Button} kind="danger small kill" label="Kill ${agent.name}" isBlocked=${action.isBlocked} onPress=${kill}>
+      Kill
+    <//>
   `;
 }

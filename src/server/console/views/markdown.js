@@ -12,10 +12,16 @@ import { LongText } from "./long-text.js";
 const MAX_LENGTH = 100_000;
 const MAX_DEPTH = 40;
 const LINK_PROTOCOLS = new Set(["http:", "https:", "mailto:"]);
-/** @type {Map<string, string>} */
-const ENTITIES = new Map(
-  Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", mdash: "—", ndash: "–", copy: "©" }),
-);
+const ENTITIES = new Map([
+  ["amp", "&"],
+  ["lt", "<"],
+  ["gt", ">"],
+  ["quot", '"'],
+  ["apos", "'"],
+  ["nbsp", "\u00a0"],
+  ["mdash", "—"],
+  ["ndash", "–"],
+]);
 
 /**
  * CommonMark leaves `**注意：**请` as it is, since it wants a space after a closing `**` that follows punctuation.
@@ -92,7 +98,9 @@ function render(token, depth) {
     case "code":
       return html`<${CodeBlock} code=${token.text} language=${token.lang} />`;
     case "list":
-      return html`<${token.ordered ? "ol" : "ul"} start=${token.start || undefined}>${renderAll(token.items, depth)}<//>`;
+      return html`
+        <${token.ordered ? "ol" : "ul"} start=${token.start || undefined}>${renderAll(token.items, depth)}<//>
+      `;
     case "list_item":
       return html`<li>${inner}</li>`;
     case "checkbox":
@@ -120,7 +128,9 @@ function render(token, depth) {
 function renderTable({ header, rows }, depth) {
   const renderRow = (/** @type {Tokens.TableCell[]} */ cells) => html`
     <tr>
-      ${cells.map((cell) => html`<${cell.header ? "th" : "td"} class=${cell.align}>${renderAll(cell.tokens, depth)}<//>`)}
+      ${cells.map((cell) => html`
+        <${cell.header ? "th" : "td"} class=${cell.align}>${renderAll(cell.tokens, depth)}<//>
+      `)}
     </tr>
   `;
   return html`
@@ -159,7 +169,9 @@ function CodeBlock({ code, language }) {
     <figure class="code">
       <figcaption>
         <span class="clip">${language}</span>
-        ${isSecureContext && html`<button type="button" class="quiet" onClick=${copy}>${copied && copied === code ? "Copied" : "Copy"}</button>`}
+        ${isSecureContext && html`
+          <button type="button" class="quiet" onClick=${copy}>${copied && copied === code ? "Copied" : "Copy"}</button>
+        `}
       </figcaption>
       <pre tabindex="0"><code>${code}</code></pre>
     </figure>

@@ -1,6 +1,6 @@
 // What people and agents said, in a thread's conversation or in an agent's private one.
 
-/** @import { Agent, Item, Message, Reply } from "../state/types.js" */
+/** @import { Agent, Call, Item, Message, Reply } from "../state/types.js" */
 
 import { count, excerpt, formatUsage } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -16,7 +16,9 @@ import { Fold, Icon, StateIcon, Time, useMore } from "./parts.js";
 
 /** @param {{items: Item[], writer?: Agent}} props `writer` is the agent whose next reply comes after the items. */
 export function Messages({ items, writer }) {
-  const [shown, more] = useMore(items.length, 100, (hidden) => `Show more of the ${count(hidden, "earlier entry", "earlier entries")}`);
+  const [shown, more] = useMore(items.length, 100, (hidden) =>
+    `Show more of the ${count(hidden, "earlier entry", "earlier entries")}`,
+  );
   const first = items.length - shown;
   const rows = items.slice(first).map((item, offset) => {
     const key = first + offset;
@@ -34,18 +36,26 @@ function MessageView({ message }) {
   const { id } = useOpenThread();
   const { origin, from, text, agent } = message;
   if (origin === "task") {
-    const summary = html`<span class="clip"><b>${agent.name}</b> read the result of a task: <bdi>${excerpt(text)}</bdi></span>`;
+    const summary = html`
+      <span class="clip"><b>${agent.name}</b> read the result of a task: <bdi>${excerpt(text)}</bdi></span>
+    `;
     return html`<${Fold} kind="aside" summary=${summary} body=${() => html`<${Markdown} text=${text} />`} />`;
   }
   const files = html`<${Attachments} thread=${id} files=${message.attachments} />`;
   if (origin === "earlier_reply") {
-    return html`<article class="reply"><header>An earlier reply, sent by the client</header><${Markdown} text=${text} />${files}</article>`;
+    return html`
+      <article class="reply">
+        <header>An earlier reply, sent by the client</header><${Markdown} text=${text} />${files}
+      </article>
+    `;
   }
   return html`
     <article class="message">
       <div class="bubble"><${LongText} text=${text} />${files}</div>
       <footer>
-        ${origin === "prompt" && html`<${ForkButton} at=${agent.run.position - 1} draft=${text} label="Fork and edit this message" />`}
+        ${origin === "prompt" && html`
+          <${ForkButton} at=${agent.run.position - 1} draft=${text} label="Fork and edit this message" />
+        `}
         ${origin === "steering" && html`<span>Steering, read by ${agent.name}</span>`}
         ${origin === "earlier_user" && html`<span>Earlier, sent by the client</span>`}
         ${from && html`<bdi>${from}</bdi>`}
@@ -60,17 +70,20 @@ function ReplyView({ agent, reply }) {
   const { linkWith, openState } = useOpenThread();
   const { team } = useSession();
   const { text, reasoning } = reply ?? agent.draft;
-  // A handoff has a line of its own.
-  const calls = reply?.calls.filter((call) => !(call.tool?.startsWith("transfer_to_") && call.result?.isError === false));
+  const calls = reply?.calls.filter((call) => !isHandoff(call));
   if (reply && !text && !reasoning && !reply.retries && calls?.length === 0) return null;
   if (!reply && !text && openState !== "working") return null;
 
   const header = reply && html`
     <${Time} at=${reply.at} />
-    ${reply.retries > 0 && html`<span class="tag" data-look="restarting">After ${count(reply.retries, "retry", "retries")}</span>`}
+    ${reply.retries > 0 && html`
+      <span class="tag" data-look="restarting">After ${count(reply.retries, "retry", "retries")}</span>
+    `}
     <span class="tools">
       ${team.operator && reply.usage && html`
-        <a href=${linkWith({ agent: agent.id, call: String(reply.position) })} title=${formatUsage(reply.usage)}>What was sent</a>
+        <a href=${linkWith({ agent: agent.id, call: String(reply.position) })} title=${formatUsage(reply.usage)}>
+          What was sent
+        </a>
       `}
       ${!reply.isCutOff && html`<${ForkButton} at=${reply.position} label="Fork from this step" />`}
     </span>
@@ -78,12 +91,22 @@ function ReplyView({ agent, reply }) {
   return html`
     <article class="reply" data-rejected=${reply?.isRejected} aria-busy=${!reply}>
       <header><b>${agent.name}</b>${header ?? html`<${StateIcon} state=${openState} />`}</header>
-      ${reasoning && html`<${Fold} kind="aside reasoning" summary="Reasoning" body=${() => html`<${LongText} text=${reasoning} />`} />`}
+      ${reasoning && html`
+        <${Fold} kind="aside reasoning" summary="Reasoning" body=${() => html`<${LongText} text=${reasoning} />`} />
+      `}
       ${text && html`<${Markdown} text=${text} />`}
       ${reply?.isCutOff && html`<p class="hint">This reply was cut off, and is not stored.</p>`}
       ${reply ? html`<${Calls} calls=${calls} />` : html`<${Activity} agent=${agent} />`}
     </article>
   `;
+}
+
+/**
+ * A handoff has a line of its own.
+ * @param {Call} call
+ */
+function isHandoff({ tool, result }) {
+  return Boolean(tool?.startsWith("transfer_to_")) && result?.isError === false;
 }
 
 /** @param {{agent: Agent}} props */
@@ -94,7 +117,9 @@ function Activity({ agent }) {
   return html`
     <div class="notice" data-look="restarting">
       <${Icon} name="restarting" />
-      <div><p>The model's call failed. Trying again <${Time} at=${retry.at} /></p><${LongText} text=${retry.error} /></div>
+      <div>
+        <p>The model's call failed. Trying again <${Time} at=${retry.at} /></p><${LongText} text=${retry.error} />
+      </div>
     </div>
   `;
 }

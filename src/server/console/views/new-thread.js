@@ -20,7 +20,8 @@ export function NewThread() {
       </div>
       <${Composer} thread="" agent=${agent.name} choices=${{ usual: SEND }} placeholder="Message ${agent.name}">
         ${team.agents.length > 1 && html`
-          <select aria-label="Agent" value=${agent.name} onChange=${(/** @type {Event} */ event) => setChosen(valueOf(event))}>
+          <select aria-label="Agent" value=${agent.name}
+            onChange=${(/** @type {Event} */ event) => setChosen(valueOf(event))}>
             ${team.agents.map(({ name }) => html`<option>${name}</option>`)}
           </select>
         `}

@@ -24,6 +24,16 @@ export function NoticeLine({ item }) {
 }
 
 /**
+ * @param {string} look
+ * @param {Content} text
+ * @param {string | null} [detail]
+ * @returns {Line}
+ */
+function line(look, text, detail) {
+  return { look, text, detail };
+}
+
+/**
  * @param {Notice} notice
  * @returns {Line}
  */
@@ -31,22 +41,22 @@ function describeNotice({ event, agent }) {
   const name = html`<b>${event.agent}</b>`;
   switch (event.type) {
     case "handoff":
-      return { look: "handed_off", text: html`${name} handed off to <b>${event.to}</b>`, detail: event.reason };
+      return line("handed_off", html`${name} handed off to <b>${event.to}</b>`, event.reason);
     case "owner_replaced":
-      return { look: "handed_off", text: html`${name} took over from <b>${event.previous}</b>` };
+      return line("handed_off", html`${name} took over from <b>${event.previous}</b>`);
     case "agent_started":
-      return { look: "restarting", text: html`${name} was interrupted, and went on from its last step` };
+      return line("restarting", html`${name} was interrupted, and went on from its last step`);
     case "agent_restarted":
-      return { look: "restarting", text: html`${name} was restarted by its supervisor: ${excerpt(event.cause)}` };
+      return line("restarting", html`${name} was restarted by its supervisor: ${excerpt(event.cause)}`);
     case "model_retry":
-      return { look: "restarting", text: html`${name} was asked to answer again`, detail: event.error };
+      return line("restarting", html`${name} was asked to answer again`, event.error);
     case "view_changed":
-      return { look: "threads", text: html`${name} now sees ${count(event.after, "message")} in place of ${event.before}` };
+      return line("threads", html`${name} now sees ${count(event.after, "message")} in place of ${event.before}`);
     case "agent_finished": {
       const subject = agent ? name : "A queued message";
-      if (event.status === "failed") return { look: "failed", text: html`${subject} failed`, detail: event.error };
-      if (event.status !== "stopped") return { look: "cancelled", text: html`${subject} was cancelled` };
-      return { look: "stopped", text: html`${subject} was stopped by ${describeStop(event.reason)}`, detail: event.text };
+      if (event.status === "failed") return line("failed", html`${subject} failed`, event.error);
+      if (event.status !== "stopped") return line("cancelled", html`${subject} was cancelled`);
+      return line("stopped", html`${subject} was stopped by ${describeStop(event.reason)}`, event.text);
     }
   }
 }
@@ -57,26 +67,27 @@ function describeNotice({ event, agent }) {
  */
 function describeDecision({ wait, event }) {
   const subject = html`${describeWait(wait)} of <b>${wait.path.join(" › ")}</b>`;
-  if (!event) return { look: "cancelled", text: html`The ${subject} was cancelled` };
+  if (!event) return line("cancelled", html`The ${subject} was cancelled`);
   const person = event.by ? html`<b><bdi>${event.by}</bdi></b>` : "Someone";
 
   if (event.type === "approval_decided") {
-    if (event.expired) return { look: "stopped", text: html`Nobody decided the ${subject} in time, so it was rejected` };
-    if (!event.approved) return { look: "stopped", text: html`${person} rejected the ${subject}`, detail: event.reason };
-    return { look: "done", text: html`${person} ${event.arguments === undefined ? "" : "edited and "}approved the ${subject}` };
+    if (event.expired) return line("stopped", html`Nobody decided the ${subject} in time, so it was rejected`);
+    if (!event.approved) return line("stopped", html`${person} rejected the ${subject}`, event.reason);
+    const verb = event.arguments === undefined ? "approved" : "edited and approved";
+    return line("done", html`${person} ${verb} the ${subject}`);
   }
   const answer = event.answer === undefined ? undefined : textOf(event.answer);
   const question = wait.kind === "question" ? `${wait.question}\n` : "";
   switch (event.end) {
     case "answered":
-      if (question) return { look: "done", text: html`${person} answered the ${subject}`, detail: `${question}→ ${answer}` };
-      return { look: "done", text: html`${person} ended the ${subject}` };
+      if (question) return line("done", html`${person} answered the ${subject}`, `${question}→ ${answer}`);
+      return line("done", html`${person} ended the ${subject}`);
     case "rejected":
-      return { look: "stopped", text: html`${person} declined the ${subject}`, detail: question + (event.reason ?? "") };
+      return line("stopped", html`${person} declined the ${subject}`, question + (event.reason ?? ""));
     case "woken":
-      return { look: "waiting", text: html`A message ended the ${subject}` };
+      return line("waiting", html`A message ended the ${subject}`);
     case "due":
-      return { look: "waiting", text: html`The ${subject} ran out`, detail: question };
+      return line("waiting", html`The ${subject} ran out`, question);
   }
 }
 

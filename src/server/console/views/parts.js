@@ -66,7 +66,9 @@ export function labelOf(state) {
 export function StateIcon({ state }) {
   const look = LOOKS[state] ?? state;
   const label = labelOf(state);
-  return html`<span class="state" data-look=${look} role="img" aria-label=${label} title=${label}><${Icon} name=${look} /></span>`;
+  return html`
+    <span class="state" data-look=${look} role="img" aria-label=${label} title=${label}><${Icon} name=${look} /></span>
+  `;
 }
 
 /** @param {{state: string}} props */
@@ -81,12 +83,16 @@ export function Time({ at }) {
   const isSoon = time > Date.now() && time - Date.now() < 120_000;
   const now = useNow(isSoon ? 1000 : 15_000);
   if (Number.isNaN(time)) return null;
-  return html`<time datetime=${new Date(time).toISOString()} title=${formatDateTime(time)}>${formatRelative(time, now)}</time>`;
+  return html`
+    <time datetime=${new Date(time).toISOString()} title=${formatDateTime(time)}>${formatRelative(time, now)}</time>
+  `;
 }
 
 /** @param {{text?: string}} props */
 export function Problem({ text }) {
-  return text ? html`<p class="problem" role="alert"><${Icon} name="failed" /><span>${capitalize(text)}</span></p>` : null;
+  return text ? html`
+    <p class="problem" role="alert"><${Icon} name="failed" /><span>${capitalize(text)}</span></p>
+  ` : null;
 }
 
 /** @param {{icon: string, title: string, children?: Content}} props */
@@ -137,6 +143,8 @@ export function Fold({ kind, summary, body }) {
 export function useMore(total, first, describe) {
   const [limit, setLimit] = useState(first);
   const more = () => setLimit(limit + Math.max(first, 50));
-  const button = total > limit && html`<button type="button" class="quiet more" onClick=${more}>${describe(total - limit)}</button>`;
+  const button = total > limit && html`
+    <button type="button" class="quiet more" onClick=${more}>${describe(total - limit)}</button>
+  `;
   return [Math.min(limit, total), button];
 }

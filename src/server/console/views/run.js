@@ -36,7 +36,9 @@ export function RunPanel() {
         </select>
         <${TraceLink} traceId=${run?.traceId} />
       </header>
-      ${run ? html`<${RunDetails} key=${run.id} run=${run} />` : html`<${Empty} icon="search" title="This thread has no such run" />`}
+      ${run
+        ? html`<${RunDetails} key=${run.id} run=${run} />`
+        : html`<${Empty} icon="search" title="This thread has no such run" />`}
     </section>
   `;
 }
@@ -46,7 +48,11 @@ function TraceLink({ traceId }) {
   const { jaeger } = useSession().team;
   if (!traceId || !jaeger || !/^https?:\/\//.test(jaeger)) return null;
   const href = `${jaeger.replace(/\/$/, "")}/trace/${traceId}`;
-  return html`<a class="trace" href=${href} target="_blank" rel="noopener noreferrer">Trace in Jaeger<${Icon} name="external" /></a>`;
+  return html`
+    <a class="trace" href=${href} target="_blank" rel="noopener noreferrer">
+      Trace in Jaeger<${Icon} name="external" />
+    </a>
+  `;
 }
 
 /** @param {{run: Run}} props */
@@ -75,10 +81,14 @@ function RunDetails({ run }) {
     ["Cost", formatCost(run.usage)],
   ];
   return html`
-    <dl class="figures">${figures.map(([name, value]) => value && html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}</dl>
+    <dl class="figures">
+      ${figures.map(([name, value]) => value && html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
+    </dl>
     ${run.agents.length > FEW_AGENTS && html`
       <div class="filters" role="group" aria-label="Show only">
-        <button type="button" aria-pressed=${!matching} onClick=${() => setFilter("")}>All ${formatNumber(run.agents.length)}</button>
+        <button type="button" aria-pressed=${!matching} onClick=${() => setFilter("")}>
+          All ${formatNumber(run.agents.length)}
+        </button>
         ${[...groups].sort(([one], [other]) => one.localeCompare(other)).map(([state, agents]) => html`
           <button key=${state} type="button" aria-pressed=${filter === state} onClick=${() => setFilter(state)}>
             <span aria-hidden="true"><${StateIcon} state=${state === "restarted" ? "restarting" : state} /></span>

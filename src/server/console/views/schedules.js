@@ -15,7 +15,9 @@ export function Schedules() {
     <section aria-label="Schedules">
       <h2>Schedules <span class="number">${schedules?.length}</span></h2>
       <${Problem} text=${error?.message} />
-      <div class="waits">${schedules?.map((schedule) => html`<${ScheduleCard} key=${schedule.name} schedule=${schedule} />`)}</div>
+      <div class="waits">
+        ${schedules?.map((schedule) => html`<${ScheduleCard} key=${schedule.name} schedule=${schedule} />`)}
+      </div>
       ${schedules?.length === 0 && html`<p class="hint">The team has none.</p>`}
     </section>
   `;
@@ -24,7 +26,8 @@ export function Schedules() {
 /** @param {{schedule: Schedule}} props */
 function ScheduleCard({ schedule: { name, cron, zone, paused, next, last } }) {
   const action = useAction();
-  const command = (/** @type {string} */ verb) => action.run(() => post(`schedules/${encodeURIComponent(name)}/${verb}`));
+  const command = (/** @type {string} */ verb) =>
+    action.run(() => post(`schedules/${encodeURIComponent(name)}/${verb}`));
   return html`
     <article class="wait">
       <header>
@@ -34,11 +37,15 @@ function ScheduleCard({ schedule: { name, cron, zone, paused, next, last } }) {
       </header>
       <p class="facts"><code>${cron}</code><span>${zone}</span></p>
       ${last && html`
-        <p class="facts"><a href=${linkToThread(last.thread)}>Last run</a><${Time} at=${last.at} /><${Badge} state=${last.status} /></p>
+        <p class="facts">
+          <a href=${linkToThread(last.thread)}>Last run</a><${Time} at=${last.at} /><${Badge} state=${last.status} />
+        </p>
       `}
       <div class="actions">
         <${Button} isBlocked=${action.isBlocked} onPress=${() => command("fire")}>Run now<//>
-        <${Button} isBlocked=${action.isBlocked} onPress=${() => command(paused ? "resume" : "pause")}>${paused ? "Unpause" : "Pause"}<//>
+        <${Button} isBlocked=${action.isBlocked} onPress=${() => command(paused ? "resume" : "pause")}>
+          ${paused ? "Unpause" : "Pause"}
+        <//>
       </div>
       <${Problem} text=${action.problem || last?.error} />
     </article>

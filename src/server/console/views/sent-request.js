@@ -17,28 +17,38 @@ export function SentRequestView({ position }) {
   const { id } = useOpenThread();
   /** @type {{value?: SentRequest, error?: Error}} */
   const { value: sent, error } = useResource(threadRoute(id, "model-calls", position));
-  const [shown, more] = useMore(sent?.messages.length ?? 0, 100, (hidden) => `Show more of the ${count(hidden, "later message")}`);
+  const [shown, more] = useMore(sent?.messages.length ?? 0, 100, (hidden) =>
+    `Show more of the ${count(hidden, "later message")}`,
+  );
   if (!sent) return html`<${Problem} text=${error?.message} />`;
 
   const { usage, instructions, tools, messages, reply } = sent;
   return html`
     <div class="sent" role="region" aria-label="What was sent" tabindex="0">
       <p class="facts">
-        ${usage && html`<span>${formatNumber(usage.input_tokens)} tokens in, ${formatNumber(usage.output_tokens)} out</span>`}
+        ${usage && html`
+          <span>${formatNumber(usage.input_tokens)} tokens in, ${formatNumber(usage.output_tokens)} out</span>
+        `}
         <${ForkButton} at=${sent.position} label="Fork from this step" />
       </p>
       <h3>Instructions</h3>
-      ${instructions ? html`<div class="block"><${LongText} text=${instructions} isExact /></div>` : html`<p class="hint">None</p>`}
+      ${instructions
+        ? html`<div class="block"><${LongText} text=${instructions} isExact /></div>`
+        : html`<p class="hint">None</p>`}
       <h3>${count(tools.length, "tool")}</h3>
       ${tools.map((tool) => html`
         <${Fold} kind="aside" summary=${html`<code>${tool.name}</code><span class="clip">${tool.description}</span>`}
-          body=${() => html`<div class="literal"><${LongText} text=${JSON.stringify(tool, null, 2)} isExact /></div>`} />
+          body=${() => html`
+            <div class="literal"><${LongText} text=${JSON.stringify(tool, null, 2)} isExact /></div>
+          `} />
       `)}
       <h3>${count(messages.length, "message")}</h3>
       ${messages.slice(0, shown).map((message) => html`<${RawMessage} message=${message} />`)}
       ${more}
       <h3>Reply</h3>
-      ${reply ? html`<${RawMessage} message=${reply} />` : html`<p class="hint">The call failed, or its reply was not used.</p>`}
+      ${reply
+        ? html`<${RawMessage} message=${reply} />`
+        : html`<p class="hint">The call failed, or its reply was not used.</p>`}
     </div>
   `;
 }

@@ -37,7 +37,8 @@ export function Sidebar({ address, inboxCount }) {
       <section class="recent" aria-label="Newest threads">
         ${threads.length > 0 && html`<h2>Newest</h2>`}
         ${threads.map((thread) => html`
-          <a key=${thread.id} href=${linkToThread(thread.id)} aria-current=${thread.id === address.thread ? "page" : undefined}>
+          <a key=${thread.id} href=${linkToThread(thread.id)}
+            aria-current=${thread.id === address.thread ? "page" : undefined}>
             <${StateIcon} state=${isLost && thread.status === "running" ? "unknown" : thread.status} />
             <bdi class="clip">${thread.title ?? thread.id}</bdi>
             <${Time} at=${thread.updated} />

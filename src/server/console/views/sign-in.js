@@ -7,6 +7,8 @@ import { html } from "../lib/html.js";
 import { isPossibleToken, signIn } from "../lib/session.js";
 import { Problem } from "./parts.js";
 
+const NOT_ASCII = "A token has only Latin letters, digits and signs. Check the keyboard's layout.";
+
 /** @param {{refusal: RequestError, hadToken: boolean}} props */
 export function SignIn({ refusal, hadToken }) {
   const input = useRef(/** @type {HTMLInputElement | null} */ (null));
@@ -16,7 +18,7 @@ export function SignIn({ refusal, hadToken }) {
   const onSubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
     const text = input.current?.value.trim() ?? "";
-    setMistake(isPossibleToken(text) ? "" : "A token has only Latin letters, digits and signs. Check the keyboard's layout.");
+    setMistake(isPossibleToken(text) ? "" : NOT_ASCII);
     if (isPossibleToken(text)) signIn(text);
   };
   const isExplained = hadToken || refusal.status !== 401;

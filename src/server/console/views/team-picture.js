@@ -21,11 +21,16 @@ export function TeamPicture({ members }) {
               markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4 0 8z" /></marker>
           `)}
           ${edges.map(({ path, relation }) => html`
-            <path class="edge" data-relation=${relation} d=${path} marker-end="url(#arrow-${relation === "handoff" ? "handoff" : "ask"})" />
+            <path class="edge" data-relation=${relation} d=${path}
+              marker-end="url(#arrow-${relation === "handoff" ? "handoff" : "ask"})" />
           `)}
-          ${edges.map(({ label, relation, x, y }) => html`<text data-relation=${relation} x=${x} y=${y}>${label}</text>`)}
+          ${edges.map(({ label, relation, x, y }) => html`
+            <text data-relation=${relation} x=${x} y=${y}>${label}</text>
+          `)}
         </svg>
-        ${cards.map((card, index) => html`<${MemberBox} card=${card} isEntry=${index === 0} isHandedTo=${handedTo.has(index)} />`)}
+        ${cards.map((card, index) => html`
+          <${MemberBox} card=${card} isEntry=${index === 0} isHandedTo=${handedTo.has(index)} />
+        `)}
       </div>
     </figure>
   `;

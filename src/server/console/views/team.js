@@ -15,24 +15,32 @@ export function TeamPage() {
   const { team } = useSession();
   /** @type {{value?: Members, error?: Error}} */
   const { value, error } = useResource(team.operator ? "team/members" : undefined, { everyMs: 5000 });
-  const owners = team.agents.map(({ name, description }) => html`<article class="card member"><h3>${name}</h3><p>${description}</p></article>`);
+  const owners = team.agents.map(({ name, description }) => html`
+    <article class="card member"><h3>${name}</h3><p>${description}</p></article>
+  `);
   return html`
     <div class="page">
       <h1>Team</h1>
       <${Problem} text=${error?.message} />
-      ${!team.operator && html`<p class="hint">Only an operator sees the subagents and the tools.</p><div class="members">${owners}</div>`}
+      ${!team.operator && html`
+        <p class="hint">Only an operator sees the subagents and the tools.</p><div class="members">${owners}</div>
+      `}
       ${value && html`
         <${TeamPicture} members=${value.members} />
         ${value.connections.length > 0 && html`<h2>MCP servers</h2>`}
         ${value.connections.map(({ server, activity, restarts }) => html`
           <p class="facts">
             <b>${server}</b>
-            ${activity === "idle" ? html`<span class="tag" data-look="done">Connected</span>` : html`<${Badge} state="starting" />`}
+            ${activity === "idle"
+              ? html`<span class="tag" data-look="done">Connected</span>`
+              : html`<${Badge} state="starting" />`}
             ${restarts > 0 && html`<span>${count(restarts, "restart")}</span>`}
           </p>
         `)}
         <h2>Agents</h2>
-        <div class="members">${value.members.map((member) => html`<${MemberCard} member=${member} members=${value.members} />`)}</div>
+        <div class="members">
+          ${value.members.map((member) => html`<${MemberCard} member=${member} members=${value.members} />`)}
+        </div>
       `}
     </div>
   `;
@@ -57,7 +65,9 @@ function MemberCard({ member, members }) {
         ${member.tools.map((tool) => html`
           <dt>
             <code>${tool.name}</code>
-            ${tool.needs_approval && html`<span class="tag" data-look="waiting">${tool.reserved ? "operator's approval" : "approval"}</span>`}
+            ${tool.needs_approval && html`
+              <span class="tag" data-look="waiting">${tool.reserved ? "operator's approval" : "approval"}</span>
+            `}
           </dt>
           <dd>${tool.description}</dd>
         `)}

@@ -21,9 +21,13 @@ export function ThreadPage({ id, query }) {
   const { shown, isConnected, error } = useThread(id);
   const isGone = error?.status === 404;
   if (!shown && isGone) {
-    return html`<${Empty} icon="search" title="There is no thread “${id}”"><a href=${linkTo("threads")}>See all threads</a><//>`;
+    return html`
+      <${Empty} icon="search" title="There is no thread “${id}”"><a href=${linkTo("threads")}>See all threads</a><//>
+    `;
   }
-  if (!shown) return error ? html`<${Empty} icon="failed" title="This thread cannot be read">${error.message}<//>` : null;
+  if (!shown) return error ? html`
+    <${Empty} icon="failed" title="This thread cannot be read">${error.message}<//>
+  ` : null;
 
   /** @type {OpenThread} */
   const open = {
@@ -36,7 +40,8 @@ export function ThreadPage({ id, query }) {
   const isWide = query.view === "run";
   return html`
     <${ThreadContext} value=${open}>
-      <${Header} isGone=${isGone} problem=${isGone ? "This thread has been deleted. It is shown as it last stood." : error?.message} />
+      <${Header} isGone=${isGone}
+        problem=${isGone ? "This thread has been deleted. It is shown as it last stood." : error?.message} />
       <div class="panes" data-view=${isWide ? "run" : "conversation"} data-has-agent=${Boolean(query.agent)}>
         ${!isWide && html`<${Conversation} isGone=${isGone} />`}
         ${(isWide || !query.agent) && html`<${RunPanel} />`}
@@ -60,7 +65,9 @@ function Header({ isGone, problem }) {
   const stop = () => Promise.all(runs.map((run) => post(threadRoute(id, "runs", run.id, "cancel"))));
   const resume = () => post(threadRoute(id, "resume"));
   const tab = (/** @type {string} */ view, /** @type {string} */ label) => html`
-    <a href=${linkWith({ view, agent: "", call: "" })} aria-current=${(query.view ?? "") === view ? "page" : undefined}>${label}</a>
+    <a href=${linkWith({ view, agent: "", call: "" })} aria-current=${(query.view ?? "") === view ? "page" : undefined}>
+      ${label}
+    </a>
   `;
   return html`
     <header class="thread-header">
@@ -75,7 +82,9 @@ function Header({ isGone, problem }) {
       </div>
       <nav class="tabs" aria-label="Views of the thread">${tab("", "Conversation")}${tab("run", "Timeline")}</nav>
       <div class="actions">
-        ${isResumable && html`<${Button} kind="primary" isBlocked=${isBlocked} onPress=${() => action.run(resume)}>Resume<//>`}
+        ${isResumable && html`
+          <${Button} kind="primary" isBlocked=${isBlocked} onPress=${() => action.run(resume)}>Resume<//>
+        `}
         ${runs.length > 0 && html`
           <${Button} kind="danger" isBlocked=${isBlocked} onPress=${() => action.run(stop)}>
             ${undecided > 0 ? `Stop, and drop ${count(undecided, "request")}` : "Stop"}

@@ -20,7 +20,15 @@ const TYPING_PAUSE_MS = 200;
 /** @param {{query: Address["query"]}} props */
 export function ThreadList({ query }) {
   const { text, status, owner, user, after } = query;
-  const filters = { text, status, owner, user, after, since: startOfDay(query.from, 0), before: startOfDay(query.to, 1) };
+  const filters = {
+    text,
+    status,
+    owner,
+    user,
+    after,
+    since: startOfDay(query.from, 0),
+    before: startOfDay(query.to, 1),
+  };
   /** @type {{value?: ThreadSummary[], error?: Error}} */
   const page = useResource(withQuery("threads", { ...filters, limit: String(PAGE + 1) }), { everyMs: 2000 });
   const id = after ? undefined : text?.trim();
@@ -41,7 +49,9 @@ export function ThreadList({ query }) {
       ${threads.length > 0 ? html`<${Table} threads=${threads} />` : page.value && none}
       <nav class="actions" aria-label="Pages">
         ${after && html`<a class="button" href=${linkTo("threads", { ...query, after: "" })}>Newest</a>`}
-        ${page.value?.[PAGE] && html`<a class="button" href=${linkTo("threads", { ...query, after: found.at(-1)?.id })}>Older</a>`}
+        ${page.value?.[PAGE] && html`
+          <a class="button" href=${linkTo("threads", { ...query, after: found.at(-1)?.id })}>Older</a>
+        `}
       </nav>
     </div>
   `;
@@ -87,10 +97,13 @@ function Filters({ query }) {
         </select>
       </label>
       ${team.operator && html`
-        <${TextFilter} label="User" placeholder="Any" value=${query.user ?? ""} onChange=${(/** @type {string} */ value) => set("user", value)} />
+        <${TextFilter} label="User" placeholder="Any" value=${query.user ?? ""}
+          onChange=${(/** @type {string} */ value) => set("user", value)} />
       `}
-      <${TextFilter} label="From" type="date" value=${query.from ?? ""} onChange=${(/** @type {string} */ value) => set("from", value)} />
-      <${TextFilter} label="To" type="date" value=${query.to ?? ""} onChange=${(/** @type {string} */ value) => set("to", value)} />
+      <${TextFilter} label="From" type="date" value=${query.from ?? ""}
+        onChange=${(/** @type {string} */ value) => set("from", value)} />
+      <${TextFilter} label="To" type="date" value=${query.to ?? ""}
+        onChange=${(/** @type {string} */ value) => set("to", value)} />
     </search>
   `;
 }
@@ -129,7 +142,9 @@ function Table({ threads }) {
         </td>
         <td>
           <${Badge} state=${isLost && thread.status === "running" ? "unknown" : thread.status} />
-          ${requests > 0 && html`<span class="count" title="${count(requests, "request")} for a person">${requests}</span>`}
+          ${requests > 0 && html`
+            <span class="count" title="${count(requests, "request")} for a person">${requests}</span>
+          `}
         </td>
         <td class="clip">${thread.owner}</td>
         <td class="clip"><bdi>${thread.user}</bdi></td>

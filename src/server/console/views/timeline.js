@@ -17,7 +17,13 @@ const ROW_HEIGHT = 46;
 const SPARE_ROWS = 8;
 /** The subagents of a wider fan-out are numbered, since they often have one name. */
 const FEW_CHILDREN = 8;
-const PHASES = { thinking: "Model or code", calling: "Calls", waiting: "Waiting", interrupted: "Interrupted", ended: "" };
+const PHASES = {
+  thinking: "Model or code",
+  calling: "Calls",
+  waiting: "Waiting",
+  interrupted: "Interrupted",
+  ended: "",
+};
 
 /** @param {{run: Run, scale: Scale, now: number, passes?: (agent: Agent) => boolean}} props */
 export function Timeline({ run, scale, now, passes }) {
@@ -29,16 +35,22 @@ export function Timeline({ run, scale, now, passes }) {
 
   const onScroll = (/** @type {Event} */ event) => setScrollTop(/** @type {Element} */ (event.currentTarget).scrollTop);
   const toggle = (/** @type {string} */ id) => setCollapsed(collapsed.symmetricDifference(new Set([id])));
-  const size = { height: `${rows.length * ROW_HEIGHT}px`, paddingTop: `${first * ROW_HEIGHT}px`, "--row": `${ROW_HEIGHT}px` };
+  const size = {
+    height: `${rows.length * ROW_HEIGHT}px`,
+    paddingTop: `${first * ROW_HEIGHT}px`,
+    "--row": `${ROW_HEIGHT}px`,
+  };
   return html`
     <div class="timeline" onScroll=${onScroll}>
       <div class="columns" aria-hidden="true">
-        <span class="who">Agent</span><span class="time">Worked</span><span class="tokens">Tokens</span><span class="cost">Cost</span>
+        <span class="who">Agent</span><span class="time">Worked</span><span class="tokens">Tokens</span><span
+          class="cost">Cost</span>
         <span class="track">Timeline${scale.idle >= 1000 && ", with waits shortened"}</span>
       </div>
       <ol aria-label="Supervision tree" style=${size}>
         ${shown.map((row, offset) => html`
-          <${TimelineRow} key=${row.agent.id} row=${row} place=${first + offset + 1} total=${rows.length} scale=${scale} now=${now}
+          <${TimelineRow} key=${row.agent.id} row=${row} place=${first + offset + 1} total=${rows.length} scale=${scale}
+            now=${now}
             isCollapsed=${collapsed.has(row.agent.id)} onToggle=${() => toggle(row.agent.id)} />
         `)}
       </ol>
@@ -51,7 +63,14 @@ export function Timeline({ run, scale, now, passes }) {
 }
 
 /**
- * @param {{row: Row, place: number, total: number, scale: Scale, now: number, isCollapsed: boolean, onToggle: () => void}} props
+ * @param {object} props
+ * @param {Row} props.row
+ * @param {number} props.place Among the `total` rows, from 1.
+ * @param {number} props.total
+ * @param {Scale} props.scale
+ * @param {number} props.now
+ * @param {boolean} props.isCollapsed
+ * @param {() => void} props.onToggle
  */
 function TimelineRow({ row: { agent, depth }, place, total, scale, now, isCollapsed, onToggle }) {
   const { openState, query, linkWith } = useOpenThread();
@@ -63,7 +82,9 @@ function TimelineRow({ row: { agent, depth }, place, total, scale, now, isCollap
       <div class="who">
         ${agent.children.length === 0 ? html`<span class="toggle" />` : html`
           <button type="button" class="toggle quiet" aria-expanded=${!isCollapsed} onClick=${onToggle}
-            aria-label="${count(agent.children.length, "subagent")} of ${agent.name}"><${Icon} name="chevron" /></button>
+            aria-label="${count(agent.children.length, "subagent")} of ${agent.name}">
+            <${Icon} name="chevron" />
+          </button>
         `}
         <${StateIcon} state=${state} />
         <a href=${linkWith({ agent: agent.id, call: "" })}>${agent.name}</a>
@@ -83,9 +104,11 @@ function TimelineRow({ row: { agent, depth }, place, total, scale, now, isCollap
       <div class="track">
         ${spansOf(agent, now).map(({ kind, from, to }) => html`
           <i data-phase=${kind} style=${{ left: percent(from), width: `calc(${percent(to)} - ${percent(from)})` }}
-            title="${PHASES[kind]}: ${formatDuration(to - from)}, from ${formatDuration(from - scale.start)} into the run" />
+            title="${PHASES[kind]}: ${formatDuration(to - from)}, starting at ${formatDuration(from - scale.start)}" />
         `)}
-        ${agent.restarts.map(({ at, cause }) => html`<i class="restart" style=${{ left: percent(at) }} title="Restarted: ${cause}" />`)}
+        ${agent.restarts.map(({ at, cause }) => html`
+          <i class="restart" style=${{ left: percent(at) }} title="Restarted: ${cause}" />
+        `)}
       </div>
     </li>
   `;

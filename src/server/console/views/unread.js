@@ -19,7 +19,9 @@ export function Unread({ message, layout }) {
   const reader = message.to === null ? openOwner(thread) : thread.agents.get(message.to);
 
   const takeBack = () =>
-    message.is_prompt ? post(threadRoute(id, "runs", message.id, "cancel")) : remove(threadRoute(id, "unread", message.id));
+    message.is_prompt
+      ? post(threadRoute(id, "runs", message.id, "cancel"))
+      : remove(threadRoute(id, "unread", message.id));
   // While agents are at work, one may be reading it.
   const canTakeBack = message.is_prompt || overview.status !== "running";
   const steering = reader ? `Not read by ${reader.name} yet` : "Not read. The next run will read it";
@@ -33,7 +35,10 @@ export function Unread({ message, layout }) {
         <span><${Icon} name="waiting" />${message.is_prompt ? "Queued" : steering}</span>
         ${message.from && html`<bdi>${message.from}</bdi>`}
         ${canTakeBack && html`
-          <${Button} kind="quiet small" isBlocked=${action.isBlocked || !isSettled} onPress=${() => action.run(takeBack)}>Discard<//>
+          <${Button} kind="quiet small" isBlocked=${action.isBlocked || !isSettled}
+            onPress=${() => action.run(takeBack)}>
+            Discard
+          <//>
         `}
       </footer>
       <${Problem} text=${action.problem} />

@@ -45,7 +45,8 @@ export function WaitCard({ thread, wait, layout, origin, onResolved }) {
       const isDone = await action.run(async () => post(routeOf(thread, wait), body()));
       if (!isDone) return;
       setIsResolved(true);
-      if (list?.contains(document.activeElement) || document.activeElement === document.body) list?.focus({ preventScroll: true });
+      const focused = document.activeElement;
+      if (focused === document.body || list?.contains(focused)) list?.focus({ preventScroll: true });
       onResolved?.(summary);
     },
   };
@@ -58,7 +59,8 @@ export function WaitCard({ thread, wait, layout, origin, onResolved }) {
         <h3><b>${wait.path.join(" › ")}</b> ${describe(wait)}</h3>
         ${wait.due !== undefined && html`
           <p class="deadline">
-            ${wait.kind === "timer" ? "Wakes " : "Expires "}<${Time} at=${wait.due} /><small>${formatDateTime(wait.due)}</small>
+            ${wait.kind === "timer" ? "Wakes " : "Expires "}<${Time}
+            at=${wait.due} /><small>${formatDateTime(wait.due)}</small>
           </p>
         `}
       </header>
