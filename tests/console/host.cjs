@@ -12,7 +12,11 @@ after(() => browser.close());
 
 /** The host has nested the console under a path without a slash at its end. */
 async function signIn(token) {
-  const session = await openConsole(browser, { url }, { prepare: (page) => page.route(`${url}/`, (route) => route.fulfill()) });
+  const session = await openConsole(
+    browser,
+    { url },
+    { prepare: (page) => page.route(`${url}/`, (route) => route.fulfill()) },
+  );
   await session.page.goto(`${url}#token=${token}`);
   return session;
 }
@@ -38,7 +42,11 @@ test("a user sees only their own, and none of an operator's controls", async () 
   await kim.page.goto(`${kim.page.url()}&call=3`);
   await shows(kim.agent, "Only an operator may read what a model was sent");
 
-  for (const [page, ready] of [["Threads", "Refund order A-7."], ["Inbox", "Nothing to decide"], ["Team", "Only an operator"]]) {
+  for (const [page, ready] of [
+    ["Threads", "Refund order A-7."],
+    ["Inbox", "Nothing to decide"],
+    ["Team", "Only an operator"],
+  ]) {
     await link(kim.sidebar, page).click();
     await shows(kim.main, ready);
     assert.doesNotMatch(await kim.page.locator("body").innerText(), /Lee|Schedules|writer|Be kind/);

@@ -53,6 +53,7 @@ impl Thread {
         let last = checks::id("thread", &self.id).err();
         if last.is_none() {
             reader.probe();
+            reader.include_unfinished();
         }
         Events {
             thread: self.clone(),

@@ -10,8 +10,9 @@
 //! first. So history, live events and those of another node are the same stream.
 //!
 //! Only text deltas, reasoning, progress and a provider's retries are transient: they reach the readers
-//! on the holder's node that have caught up, and nobody else. Every other reader gets a reply whole,
-//! at its commit (`replies`), and none of its reasoning.
+//! on the holder's node that have caught up, and nobody else. A thread's reader who catches up there
+//! in mid-reply is given its start. Every other reader gets a reply whole, at its commit (`replies`),
+//! and none of its reasoning.
 
 mod buffer;
 mod reader;
@@ -21,4 +22,4 @@ mod topic;
 
 pub(super) use reader::Reader;
 pub(super) use subscription::{RunAnchor, Subscription};
-pub(super) use topic::{Topic, Topics};
+pub(super) use topic::{Topic, Topics, Unfinished};

@@ -29,6 +29,8 @@ pub(in crate::runtime) struct Reader {
     /// Whether to read on to the journal's end, although no record there is known of.
     is_probing: bool,
     has_failed: bool,
+    /// Whether it is to be given the replies that are under way, once it has caught up.
+    wants_unfinished: bool,
 }
 
 impl Reader {
@@ -45,11 +47,17 @@ impl Reader {
             read,
             is_probing: false,
             has_failed: false,
+            wants_unfinished: false,
         }
     }
 
     pub(in crate::runtime) fn subscription(&self) -> &Arc<Subscription> {
         &self.subscription
+    }
+
+    /// Makes it begin with the start of each reply that is being streamed.
+    pub(in crate::runtime) fn include_unfinished(&mut self) {
+        self.wants_unfinished = true;
     }
 
     /// Looks for records that nobody on this node has told of.
@@ -70,6 +78,11 @@ impl Reader {
                 Next::Take(event) => return Poll::Ready(Ok(Some(event))),
                 Next::Read(after) => after,
                 Next::Wait if self.is_probing => self.subscription.position(),
+                Next::Wait if self.wants_unfinished => {
+                    self.wants_unfinished = false;
+                    self.topic.send_unfinished(&self.subscription);
+                    continue;
+                }
                 Next::Wait => return Poll::Ready(Ok(None)),
             };
             let mut read = lock(&self.read);

@@ -32,6 +32,8 @@ struct State {
     /// buffer has no room for is read from the store.
     after: Option<EventId>,
     replies: Replies,
+    /// Whether it has been sent any reasoning, of which `replies` keeps no track.
+    has_reasoning: bool,
     buffer: Buffer,
     waker: Option<Waker>,
 }
@@ -80,6 +82,7 @@ impl Subscription {
             end: u64::MAX,
             after: None,
             replies: Replies::default(),
+            has_reasoning: false,
             buffer: Buffer::new(limit),
             waker: None,
         })))
@@ -232,9 +235,33 @@ impl Subscription {
             if state.replies.rule_out_earlier(source) {
                 state.send(discard(), source, push);
             }
-            let text = text.to_owned();
-            let event = state.transient(EventKind::Reasoning { text }, Some(source.clone()));
-            state.buffer.push_reasoning(event);
+            state.send_reasoning(text, source);
+        });
+    }
+
+    /// Sends a reply from its start, in place of whatever the reader has of it.
+    pub(super) fn on_unfinished(
+        &self,
+        position: u64,
+        source: &Arc<Source>,
+        reasoning: &str,
+        text: &str,
+    ) {
+        if reasoning.is_empty() && text.is_empty() {
+            return;
+        }
+        self.change(|state| {
+            let Some(push) = state.transient_push(position, source) else {
+                return;
+            };
+            if state.replies.settle(source) || state.has_reasoning {
+                state.send(discard(), source, push);
+            }
+            state.send_reasoning(reasoning, source);
+            if !text.is_empty() {
+                state.replies.on_text(source, text, 0);
+                state.send_text(text, source, push);
+            }
         });
     }
 
@@ -404,6 +431,15 @@ impl State {
         if !text.is_empty() && !self.buffer.extend_delta(&source.invocation, text) {
             let text = text.to_owned();
             self.send(EventKind::Text { text }, source, push);
+        }
+    }
+
+    fn send_reasoning(&mut self, text: &str, source: &Arc<Source>) {
+        if !text.is_empty() {
+            let text = text.to_owned();
+            let event = self.transient(EventKind::Reasoning { text }, Some(source.clone()));
+            self.buffer.push_reasoning(event);
+            self.has_reasoning = true;
         }
     }
 

@@ -50,9 +50,17 @@ pub(in crate::runtime) struct Topic {
     state: Mutex<State>,
 }
 
+/// A reply that is being streamed.
+pub(in crate::runtime) trait Unfinished: Send + Sync {
+    /// Calls `show` with its agent, and with the reasoning and the text that it has published. It
+    /// publishes nothing meanwhile.
+    fn show(&self, show: &mut dyn FnMut(&Arc<Source>, &str, &str));
+}
+
 #[derive(Default)]
 struct State {
     subscriptions: Vec<Weak<Subscription>>,
+    unfinished: Vec<Weak<dyn Unfinished>>,
     /// The position of the last record that was published.
     position: u64,
 }
@@ -84,6 +92,27 @@ impl Topic {
                 .retain(|subscription| subscription.strong_count() > 0);
         }
         state.subscriptions.push(Arc::downgrade(subscription));
+    }
+
+    /// Lists a reply for the readers who come while it lives.
+    pub(in crate::runtime) fn add_unfinished(&self, reply: Weak<dyn Unfinished>) {
+        let replies = &mut lock(&self.state).unfinished;
+        if replies.len() == replies.capacity() {
+            replies.retain(|reply| reply.strong_count() > 0);
+        }
+        replies.push(reply);
+    }
+
+    /// Gives a reader that has caught up with the records each reply as far as it has come.
+    pub(super) fn send_unfinished(&self, subscription: &Subscription) {
+        // A reply takes its own lock before the topic's.
+        let replies = lock(&self.state).unfinished.clone();
+        for reply in replies.iter().filter_map(Weak::upgrade) {
+            reply.show(&mut |source, reasoning, text| {
+                let state = lock(&self.state);
+                subscription.on_unfinished(state.position, source, reasoning, text);
+            });
+        }
     }
 
     /// Whether anyone reads events. If not, no reply need be streamed.

@@ -100,9 +100,10 @@ class Session {
     await becomes(() => this.box.inputValue(), "");
   }
 
-  /** Clicks a button, once it takes clicks. */
-  press(name, scope = this.page) {
-    return button(scope, name).click();
+  /** Clicks a button, once it takes clicks. One that has begun to rest just then is clicked again, as a person would. */
+  async press(name, scope = this.page) {
+    do await button(scope, name).click();
+    while (await this.page.evaluate(() => globalThis.wasClickIgnored).catch(() => false));
   }
 
   card(text) {
@@ -156,6 +157,10 @@ async function openConsole(browser, { url, token }, { device = DESKTOP, prepare 
   // Spinning icons would take the processor from the server.
   const context = await browser.newContext({ reducedMotion: "reduce", ...device });
   context.setDefaultTimeout(PATIENCE_MS);
+  await context.addInitScript(() => {
+    const note = ({ target }) => (globalThis.wasClickIgnored = target.closest("[aria-disabled=true]") !== null);
+    addEventListener("click", note, { capture: true });
+  });
   const session = new Session(await context.newPage(), url);
   await prepare?.(session.page);
   await session.page.goto(token ? `${url}/#token=${encodeURIComponent(token)}` : `${url}/`);

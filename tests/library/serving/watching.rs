@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use greenroom::model::{Progress, Reply, Request};
 use greenroom::server::{Caller, Server};
 use greenroom::testing::{Gate, Scripted};
-use greenroom::{Agent, Flow};
+use greenroom::{Agent, Flow, Model, ModelError, ModelErrorKind, Runtime};
 use reqwest::Response;
 use serde_json::{Value, json};
 
@@ -67,6 +68,59 @@ async fn it_gives_the_past_then_an_overview_and_then_every_later_run() {
 
     assert_eq!(watch(&client, "lee", "0").await.status(), 404);
     assert_eq!(watch(&client, "kim", "nonsense").await.status(), 400);
+}
+
+/// Reasons and begins its reply, and says the rest once its gate is open.
+struct Halting(Gate);
+
+#[greenroom::async_trait]
+impl Model for Halting {
+    fn name(&self) -> &str {
+        "halting"
+    }
+
+    async fn reply(&self, _: &Request, progress: &Progress) -> Result<Reply, ModelError> {
+        progress.reasoning("Void.\n");
+        progress.retry(
+            &ModelError::new(ModelErrorKind::Rejected, "busy"),
+            Duration::ZERO,
+        );
+        progress.reasoning("Hm.\n");
+        progress.text("So far");
+        self.0.pass().await;
+        progress.text(", so good.");
+        Ok(Reply::text("So far, so good."))
+    }
+}
+
+#[tokio::test]
+async fn a_reader_who_comes_in_mid_reply_gets_its_start_at_once() {
+    let gate = Gate::new();
+    let builder = Runtime::builder(Halting(gate.clone())).agent(Agent::new("a"));
+    let runtime = builder.start().await.unwrap();
+    let client = Client::by_header(&runtime).await;
+    let _run = runtime.thread("t").ask("Go").user("kim").stream();
+    gate.reached(1).await;
+
+    let past = read_until(watch(&client, "kim", "0").await, "thread").await;
+    assert_eq!(
+        types(&past),
+        "run_started agent_started prompted reasoning text thread"
+    );
+    assert_eq!(
+        json!([past[3].1["text"], past[4].1["text"]]),
+        json!(["Hm.\n", "So far"])
+    );
+
+    let whole = watch(&client, "kim", "0").await;
+    gate.open();
+    let events = read_until(whole, "agent_finished").await;
+    let texts = events.iter().filter(|(_, event)| event["type"] == "text");
+    let text: String = texts
+        .filter_map(|(_, event)| event["text"].as_str())
+        .collect();
+    assert_eq!(text, "So far, so good.");
+    assert_eq!(of_type(&client, "model_replied").await[0]["retries"], 1);
 }
 
 #[tokio::test]

@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::invocation::Invocation;
 use crate::middleware::{Boundary, Stack, TextFilter};
 use crate::model::Listener;
+use crate::runtime::events::Unfinished;
 use crate::util::lock;
-use crate::{Context, ModelError};
+use crate::{Context, ModelError, Source};
 
 /// Reasoning that the filters and screens hold back past this many bytes is never published.
 const MAX_HELD_BYTES: usize = 1 << 20;
@@ -24,6 +25,8 @@ pub(super) struct TextStreamer {
     stream: Mutex<Option<Stream>>,
     /// Present while the model reasons.
     reasoning: Mutex<Option<ReasoningFilter>>,
+    /// All reasoning of this try that has been published, for a reader who comes late.
+    published_reasoning: Mutex<String>,
 }
 
 struct Stream {
@@ -38,13 +41,17 @@ impl TextStreamer {
         cx: Context,
         may_be_discarded: bool,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        let streamer = Arc::new(Self {
             invocation,
             cx,
             may_be_discarded,
             stream: Mutex::default(),
             reasoning: Mutex::default(),
-        })
+            published_reasoning: Mutex::default(),
+        });
+        let topic = &streamer.invocation.run.claim.topic;
+        topic.add_unfinished(Arc::<Self>::downgrade(&streamer));
+        streamer
     }
 
     /// Publishes what is held back of the reasoning, since no record will bring it.
@@ -58,8 +65,19 @@ impl TextStreamer {
     fn publish_reasoning(&self, text: &str) {
         if !text.is_empty() {
             let Invocation { run, source, .. } = &*self.invocation;
+            let mut published = lock(&self.published_reasoning);
+            published.push_str(text);
             run.claim.topic.publish_reasoning(source, text);
         }
+    }
+}
+
+impl Unfinished for TextStreamer {
+    fn show(&self, show: &mut dyn FnMut(&Arc<Source>, &str, &str)) {
+        let reasoning = lock(&self.published_reasoning);
+        let stream = lock(&self.stream);
+        let text = stream.as_ref().map_or("", |stream| &stream.text);
+        show(&self.invocation.source, &reasoning, text);
     }
 }
 
@@ -107,6 +125,7 @@ impl Listener for TextStreamer {
 
     fn retry(&self, error: &ModelError, delay: Duration) {
         lock(&self.reasoning).take();
+        lock(&self.published_reasoning).clear();
         lock(&self.stream).take();
         self.invocation
             .run

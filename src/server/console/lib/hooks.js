@@ -1,6 +1,6 @@
 // State that comes from outside the views: the time, the window, and requests.
 
-import { useEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
 import { RequestError, get } from "./api.js";
 import { now } from "./clock.js";
 import { useSession } from "./session.js";
@@ -24,7 +24,8 @@ export function announceChange() {
 export function useListener(target, type, listener) {
   const latest = useRef(listener);
   latest.current = listener;
-  useEffect(() => {
+  // Before the browser paints, or an event that comes just after the first draw would be missed.
+  useLayoutEffect(() => {
     const call = (/** @type {Event} */ event) => latest.current(event);
     target.addEventListener(type, call);
     return () => target.removeEventListener(type, call);

@@ -23,7 +23,10 @@ export function AgentPanel({ invocation }) {
   const { thread, openState, query, linkWith } = useOpenThread();
   const { team } = useSession();
   const panel = useRef(/** @type {HTMLElement | null} */ (null));
-  useEffect(() => panel.current?.focus(), []);
+  useEffect(() => {
+    panel.current?.focus();
+    return () => requestAnimationFrame(() => refocus(invocation));
+  }, []);
 
   const agent = thread.agents.get(invocation);
   const close = linkWith({ agent: "", call: "" });
@@ -56,6 +59,15 @@ export function AgentPanel({ invocation }) {
       ${details ?? html`<${Empty} icon="search" title="This thread has no such agent" />`}
     </section>
   `;
+}
+
+/**
+ * Gives the focus, which has gone with a closed panel, to its agent's row.
+ * @param {string} invocation
+ */
+function refocus(invocation) {
+  const row = document.querySelector(`a[data-invocation="${CSS.escape(invocation)}"]`);
+  if (row instanceof HTMLElement && document.activeElement === document.body) row.focus();
 }
 
 /** @param {{agent: Agent}} props */

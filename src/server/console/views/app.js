@@ -32,9 +32,9 @@ export function App() {
 }
 
 function Frame() {
-  const [hash, setHash] = useState(location.hash);
+  const [, setHash] = useState(location.hash);
   useListener(window, "hashchange", () => setHash(location.hash));
-  const address = parseAddress(hash);
+  const address = parseAddress(location.hash);
 
   /** @type {{value?: ListedWait[], error?: Error}} */
   const waits = useResource("waits", { everyMs: 2000 });

@@ -24,9 +24,11 @@ const hasKeyboard = matchMedia("(pointer: fine)");
  * @param {string} props.placeholder
  * @param {boolean} [props.isStale] Whether the thread may no longer stand as `choices` has it.
  * @param {string} [props.agent] The agent that is to take a new thread.
+ * @param {() => void} [props.onSent]
  * @param {Content} [props.children] More controls.
  */
-export function Composer({ thread, choices: { usual, other, hint }, placeholder, isStale = false, agent, children }) {
+export function Composer({ thread, choices, placeholder, isStale = false, agent, onSent, children }) {
+  const { usual, other, hint } = choices;
   const [draft, setDraft] = useState(() => loadDraft(thread));
   const box = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
   const picker = useRef(/** @type {HTMLInputElement | null} */ (null));
@@ -56,6 +58,7 @@ export function Composer({ thread, choices: { usual, other, hint }, placeholder,
       text: text.startsWith(sent.text) ? text.slice(sent.text.length) : text,
       files: files.filter((file) => !sent.files.includes(file)),
     });
+    onSent?.();
     if (!thread && box.current) location.assign(linkToThread(to));
   };
 

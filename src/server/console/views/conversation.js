@@ -1,5 +1,6 @@
 // A thread's conversation, with what it waits for and the message box.
 
+import { useState } from "../vendor/hooks.js";
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useOpenThread } from "../lib/open-thread.js";
@@ -17,6 +18,7 @@ import { WaitCard } from "./wait-card.js";
 export function Conversation({ isGone }) {
   const { id, thread, overview, openState } = useOpenThread();
   const isWorkflow = useSession().team.agents.some((agent) => agent.name === thread.owner && agent.is_workflow);
+  const [sentCount, setSentCount] = useState(0);
   const writer = openOwner(thread);
   const waits = isGone ? [] : [...thread.waits.values()].map(({ wait }) => wait);
   const [shown, more] = useMore(waits.length, 20, (hidden) => `Show more of the ${count(hidden, "other wait")}`);
@@ -26,7 +28,7 @@ export function Conversation({ isGone }) {
 
   return html`
     <section class="conversation">
-      <${Scroller} label="Conversation" version=${version}>
+      <${Scroller} label="Conversation" version=${version} jumps=${sentCount}>
         <${Messages} items=${thread.items} writer=${writer} />
         <div class="waits" tabindex="-1">
           ${waits.slice(0, shown).map((wait) => html`
@@ -38,7 +40,7 @@ export function Conversation({ isGone }) {
       <//>
       ${!isGone && html`
         <${Composer} thread=${id} choices=${choicesFor(thread, overview, isWorkflow)} isStale=${openState === "unknown"}
-          placeholder="Message ${thread.owner}" />
+          placeholder="Message ${thread.owner}" onSent=${() => setSentCount(sentCount + 1)} />
       `}
     </section>
   `;

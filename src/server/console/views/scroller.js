@@ -9,8 +9,14 @@ import { Icon } from "./parts.js";
 /** Scroll positions are rounded. */
 const SLACK = 2;
 
-/** @param {{label: string, version: string, children: Content}} props `version` changes when there is new text. */
-export function Scroller({ label, version, children }) {
+/**
+ * @param {object} props
+ * @param {string} props.label
+ * @param {string} props.version It changes when there is new text.
+ * @param {number} [props.jumps] It changes when the reader is to be taken to the end.
+ * @param {Content} props.children
+ */
+export function Scroller({ label, version, jumps, children }) {
   const region = useRef(/** @type {HTMLElement | null} */ (null));
   const reader = useMemo(() => ({ follows: true, top: 0 }), []);
   const [isAway, setIsAway] = useState(false);
@@ -36,6 +42,7 @@ export function Scroller({ label, version, children }) {
     if (reader.follows) toEnd();
   };
 
+  useLayoutEffect(toEnd, [jumps]);
   useLayoutEffect(follow, [version]);
   useEffect(() => {
     const resizes = new ResizeObserver(follow);

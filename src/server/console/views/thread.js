@@ -22,7 +22,9 @@ export function ThreadPage({ id, query }) {
   const isGone = error?.status === 404;
   if (!shown && isGone) {
     return html`
-      <${Empty} icon="search" title="There is no thread “${id}”"><a href=${linkTo("threads")}>See all threads</a><//>
+      <${Empty} icon="search" title="There is no thread “${id}”">
+        <a href=${linkTo("threads")}>See all threads</a>
+      <//>
     `;
   }
   if (!shown) return error ? html`

@@ -87,7 +87,7 @@ function TimelineRow({ row: { agent, depth }, place, total, scale, now, isCollap
           </button>
         `}
         <${StateIcon} state=${state} />
-        <a href=${linkWith({ agent: agent.id, call: "" })}>${agent.name}</a>
+        <a href=${linkWith({ agent: agent.id, call: "" })} data-invocation=${agent.id}>${agent.name}</a>
         ${(agent.parent?.children.length ?? 0) > FEW_CHILDREN && html`<span class="hint">#${agent.number}</span>`}
         ${agent.isTask && html`<span class="tag">task</span>`}
         ${agent.restarts.length > 0 && html`
