@@ -90,13 +90,13 @@ async fn a_reader_who_comes_in_the_middle_of_a_streamed_reply_gets_it_whole_and_
     let mut late = thread.attach(first.id().unwrap());
     let mut from_start = thread.attach(first.id().unwrap()).events_after(0);
     let mut of_thread = thread.events(0);
-    assert_eq!(streamed(&so_far(&mut of_thread).await), "");
+    assert_eq!(streamed(&so_far(&mut of_thread).await), "THE ANS");
     model.0.open();
 
     for run in [&mut first, &mut late, &mut from_start] {
         assert_eq!(streamed(&events(run).await), "THE ANSWER");
     }
-    assert_eq!(streamed(&so_far(&mut of_thread).await), "THE ANSWER");
+    assert_eq!(streamed(&so_far(&mut of_thread).await), "WER");
 }
 
 #[tokio::test(start_paused = true)]

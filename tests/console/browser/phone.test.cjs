@@ -25,7 +25,7 @@ function findSmallTargets() {
     .filter((target) => target.checkVisibility() && !target.matches(".markdown a"))
     .flatMap((target) => {
       const coversRow = getComputedStyle(target, "::after").position === "absolute";
-      const { height } = (coversRow ? target.offsetParent : target).getBoundingClientRect();
+      const { height } = (coversRow ? target.closest("tr, li") : target).getBoundingClientRect();
       return height < 39.5 ? `${target.ariaLabel ?? target.textContent.slice(0, 40)}: ${Math.round(height)} px` : [];
     });
 }
@@ -98,11 +98,11 @@ test("the conversation has most of the screen, and the message box is in view", 
   const { y, height } = await user.conversation.boundingBox();
   assert(y < HEIGHT / 5 && height > HEIGHT / 2, `The conversation has ${height} px, from ${y} px on`);
 
-  await user.box.fill(PROMPTS.twoMails);
-  await button(user.page, "Send").tap();
+  // A second tap on Send so soon would count as a double tap.
+  await stage.begin(PROMPTS.twoMails, { id: user.threadId() });
   await button(user.card("Dear Ann"), "Approve").tap();
   await assertBoxInView();
-  await button(user.card("Dear Ben"), "Approve").tap();
+  await user.press("Approve", user.card("Dear Ben"));
   await user.reaches("Answered");
   assert.deepEqual(stage.recipients(), ["ann@example.com", "ben@example.com"]);
 });
