@@ -53,6 +53,7 @@ pub(super) const FILES: &[(&str, &str)] = embed![
     "views/conversation.js",
     "views/fields.js",
     "views/fork.js",
+    "views/icon.js",
     "views/inbox.js",
     "views/kill.js",
     "views/long-text.js",

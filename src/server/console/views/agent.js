@@ -11,10 +11,11 @@ import { html } from "../lib/html.js";
 import { useOpenThread } from "../lib/open-thread.js";
 import { useSession } from "../lib/session.js";
 import { agentState, summarizeArguments } from "../state/status.js";
+import { Icon } from "./icon.js";
 import { KillButton } from "./kill.js";
 import { LongText } from "./long-text.js";
 import { Messages } from "./messages.js";
-import { Badge, Empty, Icon, Problem } from "./parts.js";
+import { Badge, Empty, Problem } from "./parts.js";
 import { Scroller } from "./scroller.js";
 import { SentRequestView } from "./sent-request.js";
 

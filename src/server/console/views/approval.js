@@ -9,7 +9,8 @@ import { isComposing, valueOf } from "../lib/input.js";
 import { entriesOf, parseTyped } from "../lib/json.js";
 import { useSession } from "../lib/session.js";
 import { Fields } from "./fields.js";
-import { Button, Icon } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Button } from "./parts.js";
 
 /** @param {{wait: WaitOf<"approval">, resolver: Resolver}} props */
 export function Approval({ wait, resolver }) {

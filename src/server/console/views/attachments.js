@@ -6,7 +6,7 @@ import { useEffect, useState } from "../vendor/hooks.js";
 import { threadRoute } from "../lib/api.js";
 import { useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
-import { Icon } from "./parts.js";
+import { Icon } from "./icon.js";
 
 /** @param {{thread: string, files: AttachmentInfo[]}} props */
 export function Attachments({ thread, files }) {

@@ -12,7 +12,8 @@ import { describeStop } from "../lib/format.js";
 import { useAction, useIsSettled } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { isComposing, readFile, valueOf } from "../lib/input.js";
-import { Button, Icon, Problem } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Button, Problem } from "./parts.js";
 
 const FILE_TYPES = "image/png,image/jpeg,image/gif,image/webp,application/pdf";
 const hasKeyboard = matchMedia("(pointer: fine)");

@@ -7,7 +7,8 @@ import { useAction } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { useOpenThread } from "../lib/open-thread.js";
 import { useSession } from "../lib/session.js";
-import { Button, Icon, Problem } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Button, Problem } from "./parts.js";
 
 /**
  * @param {{at: number, label: string, draft?: string}} props `at` is the last position to keep, and `draft` what the

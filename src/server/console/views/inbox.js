@@ -8,7 +8,8 @@ import { formatNumber } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useSession } from "../lib/session.js";
 import { needsPerson } from "../state/status.js";
-import { Empty, Icon, Problem, Time, useMore } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Empty, Problem, Time, useMore } from "./parts.js";
 import { Schedules } from "./schedules.js";
 import { WaitCard } from "./wait-card.js";
 

@@ -9,10 +9,11 @@ import { useSession } from "../lib/session.js";
 import { Attachments } from "./attachments.js";
 import { Calls, ProgressBar } from "./calls.js";
 import { ForkButton } from "./fork.js";
+import { Icon } from "./icon.js";
 import { LongText } from "./long-text.js";
 import { Markdown } from "./markdown.js";
 import { NoticeLine } from "./notices.js";
-import { Fold, Icon, StateIcon, Time, useMore } from "./parts.js";
+import { Fold, StateIcon, Time, useMore } from "./parts.js";
 
 /** @param {{items: Item[], writer?: Agent}} props `writer` is the agent whose next reply comes after the items. */
 export function Messages({ items, writer }) {

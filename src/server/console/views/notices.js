@@ -7,8 +7,8 @@
 import { count, describeStop, excerpt, formatDateTime } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { textOf } from "../lib/json.js";
+import { Icon } from "./icon.js";
 import { LongText } from "./long-text.js";
-import { Icon } from "./parts.js";
 
 /** @typedef {{look: string, text: Content, detail?: string | null}} Line */
 

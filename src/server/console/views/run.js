@@ -12,7 +12,8 @@ import { useSession } from "../lib/session.js";
 import { isLive } from "../state/agents.js";
 import { agentState, latestRun } from "../state/status.js";
 import { timeScale } from "../state/timeline.js";
-import { Empty, Icon, StateIcon, labelOf } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Empty, StateIcon, labelOf } from "./parts.js";
 import { Timeline } from "./timeline.js";
 
 /** A run with more agents than this gets filters. */

@@ -6,7 +6,8 @@ import { linkToThread } from "../lib/address.js";
 import { post } from "../lib/api.js";
 import { useAction, useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
-import { Badge, Button, Icon, Problem, Time } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Badge, Button, Problem, Time } from "./parts.js";
 
 export function Schedules() {
   /** @type {{value?: Schedule[], error?: Error}} */

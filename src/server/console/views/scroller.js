@@ -4,7 +4,7 @@
 
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
 import { html } from "../lib/html.js";
-import { Icon } from "./parts.js";
+import { Icon } from "./icon.js";
 
 /** Scroll positions are rounded. */
 const SLACK = 2;

@@ -9,7 +9,8 @@ import { formatNumber } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { signOut, useSession } from "../lib/session.js";
-import { Button, Icon, StateIcon, Time } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Button, StateIcon, Time } from "./parts.js";
 
 const PAGES = [
   { page: "new", path: "", label: "New thread" },

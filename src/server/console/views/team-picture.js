@@ -5,7 +5,7 @@
 
 import { html } from "../lib/html.js";
 import { CARD_WIDTH, SHOWN_TOOLS, layOutTeam } from "../state/team-layout.js";
-import { Icon } from "./parts.js";
+import { Icon } from "./icon.js";
 
 /** @param {{members: Member[]}} props */
 export function TeamPicture({ members }) {

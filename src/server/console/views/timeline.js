@@ -9,8 +9,9 @@ import { html } from "../lib/html.js";
 import { useOpenThread } from "../lib/open-thread.js";
 import { agentState, summarizeArguments } from "../state/status.js";
 import { spansOf, treeRows, workingTime } from "../state/timeline.js";
+import { Icon } from "./icon.js";
 import { KillButton } from "./kill.js";
-import { Icon, StateIcon } from "./parts.js";
+import { StateIcon } from "./parts.js";
 
 const ROW_HEIGHT = 46;
 /** Drawn beyond each edge, so that scrolling and the Tab key always find a row. */

@@ -8,8 +8,9 @@ import { html } from "../lib/html.js";
 import { useOpenThread } from "../lib/open-thread.js";
 import { openOwner } from "../state/status.js";
 import { nameOf } from "./attachments.js";
+import { Icon } from "./icon.js";
 import { LongText } from "./long-text.js";
-import { Button, Icon, Problem } from "./parts.js";
+import { Button, Problem } from "./parts.js";
 
 /** @param {{message: UnreadMessage, layout: string}} props */
 export function Unread({ message, layout }) {

@@ -11,7 +11,8 @@ import { html } from "../lib/html.js";
 import { needsPerson } from "../state/status.js";
 import { Delivery, Question } from "./answer.js";
 import { Approval } from "./approval.js";
-import { Icon, Problem, Time } from "./parts.js";
+import { Icon } from "./icon.js";
+import { Problem, Time } from "./parts.js";
 
 /**
  * @typedef {object} Resolver
