@@ -221,6 +221,11 @@ impl Server {
         let user = caller.acting_for(user)?;
         let first_user = self.reservations.reserve(thread, &user);
         let stored = self.find_thread(caller, thread).await?;
+        if stored.is_none() && matches!(thread, "." | "..") {
+            return Err(ApiError::input(
+                "a thread's id cannot be `.` or `..`, which browsers drop from a path",
+            ));
+        }
         let is_scheduled =
             !caller.is_operator && self.runtime.schedules().reserves(thread, &caller.name);
         if stored.is_none() && (*first_user != user || is_scheduled) {

@@ -114,6 +114,8 @@ pub(super) struct SteerRequest {
     message: String,
     /// The invocation of a subagent or task. Default: the owner.
     to: Option<String>,
+    /// Makes the request safe to repeat.
+    key: Option<String>,
     /// Images and PDFs.
     #[serde(default)]
     attachments: Vec<Upload>,
@@ -233,6 +235,9 @@ pub(super) async fn steer(
     }
     if let Some(invocation) = &request.to {
         steer = steer.to(invocation);
+    }
+    if let Some(key) = request.key {
+        steer = steer.key(key);
     }
     for upload in &request.attachments {
         steer = steer.attach(upload.decode()?);

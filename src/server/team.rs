@@ -21,6 +21,8 @@ pub(super) struct Team {
     /// The caller's name.
     caller: String,
     operator: bool,
+    /// How many bytes the attachments of one message may have.
+    attachment_bytes: usize,
     /// Where Jaeger's pages are.
     jaeger: Option<String>,
 }
@@ -94,6 +96,7 @@ pub(super) async fn read(
         models: models.map(Into::into).collect(),
         caller: caller.name.clone(),
         operator: caller.is_operator,
+        attachment_bytes: server.runtime.max_attachment_bytes(),
         jaeger: server.jaeger.clone(),
     })
 }

@@ -461,6 +461,15 @@ impl Steer {
         }
     }
 
+    /// Makes it safe to send again: a thread's owner reads only the first message of a user with this
+    /// key. One for a subagent is known only until it is read.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self {
+            message: self.message.key(key),
+            ..self
+        }
+    }
+
     /// Lets it into another user's thread, as [`Ask::share`] does.
     pub fn share(self) -> Self {
         Self {
@@ -486,10 +495,11 @@ impl IntoFuture for Steer {
 
     fn into_future(self) -> Self::IntoFuture {
         let thread = self.message.thread.clone();
+        let keyed = self.message.id_from_key(&format!("steer {}", thread.id()));
         let sent = match self.message.into_turn() {
             Ok(message) => {
                 let steer = SteerCommand {
-                    id: RunId::generate(),
+                    id: keyed.map_or_else(RunId::generate, RunId::new),
                     to: self.to,
                     message,
                 };

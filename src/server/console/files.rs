@@ -21,6 +21,7 @@ pub(super) const FILES: &[(&str, &str)] = embed![
     "lib/json.js",
     "lib/open-thread.js",
     "lib/session.js",
+    "lib/title.js",
     "main.js",
     "state/agents.js",
     "state/calls.js",

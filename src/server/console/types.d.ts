@@ -118,6 +118,7 @@ export interface Team {
   agents: { name: string; description: string; is_workflow: boolean }[];
   caller: string;
   operator: boolean;
+  attachment_bytes: number;
   jaeger: string | null;
 }
 

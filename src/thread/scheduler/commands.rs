@@ -69,6 +69,15 @@ impl Scheduling<'_> {
 
     fn steer(&mut self, caller: Caller, steer: SteerCommand) -> Result<(), Reply> {
         self.check_user(&steer.message)?;
+        if self.view.knows_message(&steer.id.clone().into()) {
+            self.push(Effect::Reply(caller.request, Reply::Stored));
+            return Ok(());
+        }
+        // A repeat is accepted together with the request that it repeats.
+        if let Some(message) = self.scheduler.screening.get_mut(&steer.id) {
+            message.callers.push(caller);
+            return Ok(());
+        }
         self.scheduler.screening.enqueue(Incoming {
             id: steer.id,
             kind: Kind::Steering(steer.to),

@@ -98,20 +98,20 @@ test("a thread that begins to wait shows in the list, the sidebar and the page's
   const user = await stage.open(t);
   await user.goTo("/threads");
   await shows(user.title, "Threads");
-  assert.equal(await user.page.title(), "greenroom");
+  assert.doesNotMatch(await user.page.title(), /^\(/);
 
   await stage.begin(PROMPTS.timer);
   const id = await stage.begin(PROMPTS.twoMails);
   await shows(user.main.getByRole("row", { name: id }), "Waiting");
   await user.sidebar.getByRole("link", { name: `Waiting ${PROMPTS.twoMails}` }).waitFor();
   await link(user.sidebar, "Inbox 2").click();
-  await becomes(() => user.page.title(), "(2) greenroom");
+  await becomes(async () => (await user.page.title()).startsWith("(2) "), true);
 
   await user.press("Approve", user.card("Dear Ann"));
   await link(user.sidebar, "Inbox 1").waitFor();
   await stage.api("POST", id, "/cancel", {});
   await link(user.sidebar, "Inbox").waitFor();
-  await becomes(() => user.page.title(), "greenroom");
+  await becomes(async () => (await user.page.title()).startsWith("("), false);
 });
 
 test("a run with a kill, a handoff and decisions looks the same live as after a reload", async (t) => {

@@ -22,7 +22,7 @@ test("the picture has a card for each agent and an arrow for each link, and no c
   await becomes(async () => (await picture.locator(".node b").allTextContents()).toSorted(), AGENTS);
   await counts(picture.locator('.edge[data-relation="asks"]'), 4);
   await counts(picture.locator('.edge[data-relation="starts"]'), 1);
-  await counts(picture.locator('.edge[data-relation="handoff"]'), 2);
+  await counts(picture.locator('.edge[data-relation="handoff"][marker-start][marker-end]'), 1);
 
   const measure = (nodes) => nodes.map((node) => node.getBoundingClientRect().toJSON());
   const boxes = await picture.locator(".node").evaluateAll(measure);

@@ -23,6 +23,13 @@ describe("the timeline", () => {
     return lead.result(call).answer("Sent.").state;
   }
 
+  test("the axis gives the real time at each place, across a shortened wait", () => {
+    const scale = timeScale(waitingFor(DAY).run, 2 * DAY);
+    for (const time of [0, 500, 1000, DAY / 2, DAY + 1500, DAY + 2000]) {
+      assert.equal(Math.round(scale.timeAt(scale.place(time))), time);
+    }
+  });
+
   test("spans follow each other, and waits are no working time", () => {
     const lead = waitingFor(DAY);
     const spans = spansOf(lead, 2 * DAY).filter(({ from, to }) => to > from);
@@ -102,9 +109,19 @@ describe("the team's picture", () => {
     }
   });
 
-  test("each link is drawn, and a workflow's steps are numbered", () => {
-    const labels = ["handoff", "asks", "asks", "starts", "handoff", "asks", "step 1", "step 2"];
-    assert.deepEqual(edges.map((edge) => edge.label), labels);
+  test("each link is drawn, a handoff both ways as one arrow, and a workflow's steps are numbered", () => {
+    const drawn = edges.map(({ relation, label, heads }) => `${label || relation}${heads[0] ? ", both ways" : ""}`);
+    assert.deepEqual(drawn.toSorted(), ["asks", "asks", "asks", "handoff, both ways", "starts", "step 1", "step 2"]);
     for (const { path } of edges) assert.doesNotMatch(path, /NaN|undefined/);
+  });
+
+  test("an arrow that skips a column passes beside its cards, and repeated steps share an arrow", () => {
+    const steps = (...targets) => targets.map((to) => ({ to, relation: "step" }));
+    const layout = layOutTeam([steps(1, 2, 1), steps(2), []].map((links) => ({ links, tools: [] })));
+    const [repeated, skipping] = layout.edges;
+    const middle = layout.cards[1];
+    const [, lane] = new RegExp(`,([\\d.]+) H${middle.x} `).exec(skipping.path);
+    assert.ok(Number(lane) < middle.y || Number(lane) > middle.y + middle.height);
+    assert.equal(repeated.label, "step 1, 3");
   });
 });

@@ -69,7 +69,7 @@ describe("delivery", () => {
   const ways = ({ usual, other }) => [usual, other].map((delivery) => delivery?.ifBusy ?? delivery?.via);
   const awaitApproval = (fields) => (lead) => lead.requestApproval(lead.call("mail"), fields).finish("waiting");
   const awaitOwn = (kind, fields) => (lead) => {
-    lead.wait(lead.call("wait"), kind, fields);
+    lead.wait(lead.call("wait"), kind, { choices: [], ...fields });
     lead.finish("waiting");
   };
 

@@ -76,7 +76,11 @@ async fn only_an_operator_forks_and_the_copy_stays_its_users() {
     );
     assert_eq!(send(fork(body.clone())).await.0, 204);
     assert_eq!(send(fork(body)).await.0, 409);
-    for wrong in [json!({"to": "other", "at": 999}), json!({"to": " "})] {
+    for wrong in [
+        json!({"to": "other", "at": 999}),
+        json!({"to": " "}),
+        json!({"to": ".."}),
+    ] {
         assert_eq!(send(fork(wrong)).await.0, 400);
     }
 

@@ -228,6 +228,33 @@ async fn messages_are_listed_until_they_are_read_and_can_be_taken_back() {
 }
 
 #[tokio::test]
+async fn a_steering_message_with_a_key_is_read_once() {
+    let gate = Gate::new();
+    let model = Scripted::new()
+        .on("a", behind(&gate, "One."))
+        .always("a", "Two.");
+    let runtime = start(&model, [Agent::new("a")]).await;
+    let client = Client::by_header(&runtime).await;
+    let steer = async |key: &str| {
+        let body = json!({"message": "Hurry.", "key": key});
+        send(client.post("/v1/threads/t/steer", body)).await.0
+    };
+
+    let run = runtime.thread("t").ask("Go").stream();
+    gate.reached(1).await;
+    assert_eq!(
+        tokio::join!(steer("k"), steer("k"), steer("other")),
+        (204, 204, 204)
+    );
+    gate.open();
+    run.await.unwrap();
+
+    assert_eq!(steer("k").await, 204);
+    assert_ne!(steer("late").await, 204);
+    assert_eq!(of_type(&client, "message_read").await.len(), 2);
+}
+
+#[tokio::test]
 async fn events_tell_how_a_wait_was_ended_but_not_a_signals_value() {
     let lead = Agent::workflow("a", async |flow: Flow| {
         flow.call("pay", json!({"sum": 1})).await.ok();

@@ -28,6 +28,11 @@ export function count(number, noun, plural = `${noun}s`) {
   return `${formatNumber(number)} ${number === 1 ? noun : plural}`;
 }
 
+/** @param {number} bytes */
+export function formatBytes(bytes) {
+  return bytes < 2 ** 20 ? count(bytes, "byte") : `${compact.format(bytes / 2 ** 20)} MiB`;
+}
+
 /** @param {number} milliseconds */
 export function formatDuration(milliseconds) {
   if (milliseconds < 1000) return `${Math.max(0, Math.round(milliseconds))} ms`;

@@ -7,6 +7,7 @@ import { useSession } from "./session.js";
 
 /** A list that is slow to make is asked for less often, so that an open console costs the server little. */
 const PAUSE_PER_WORK = 10;
+const LONGEST_PAUSE_MS = 30_000;
 const HIDDEN_SLOWDOWN = 5;
 
 /** Sends `change` after an action, which any list may have to show. */
@@ -70,6 +71,7 @@ export function useResource(route, { everyMs, version } = {}) {
     if (route === undefined || isLost) return undefined;
     const reading = new AbortController();
     let timer = 0;
+    let lastDuration = 0;
     const read = async () => {
       const started = performance.now();
       const found = await get(route, reading.signal).then(
@@ -80,7 +82,11 @@ export function useResource(route, { everyMs, version } = {}) {
       setLoaded((before) => ({ ...(before.route === route && before), route, ...found }));
       const period = everyMs ?? (found.error?.isOutage ? 2000 : undefined);
       if (period === undefined) return;
-      const pause = Math.max(period, (performance.now() - started) * PAUSE_PER_WORK);
+      // One slow answer may be the network's fault, so it takes two in a row.
+      const duration = performance.now() - started;
+      const work = Math.min(duration, lastDuration);
+      lastDuration = duration;
+      const pause = Math.max(period, Math.min(work * PAUSE_PER_WORK, LONGEST_PAUSE_MS));
       timer = setTimeout(read, document.hidden ? pause * HIDDEN_SLOWDOWN : pause);
     };
     read();
@@ -99,6 +105,7 @@ export function useResource(route, { everyMs, version } = {}) {
  *   the action is blocked.
  * @property {boolean} isBlocked Whether it is under way, or the server is away.
  * @property {string} problem
+ * @property {() => void} forget Clears the problem.
  */
 
 /** @returns {Action} Something that a person makes the server do, once at a time. */
@@ -119,7 +126,8 @@ export function useAction() {
     announceChange();
     return !problem;
   };
-  return { run, isBlocked: state.isBusy || isLost, problem: state.problem };
+  const forget = () => setState((before) => (before.problem ? { ...before, problem: "" } : before));
+  return { run, isBlocked: state.isBusy || isLost, problem: state.problem, forget };
 }
 
 /** @param {Error} error */

@@ -84,7 +84,11 @@ export function resolveWait(thread, event) {
   if (!pending) return;
   removeWait(thread, pending);
   const call = thread.calls.get(event.id);
-  if (call && event.type === "approval_decided") call.edited = event.arguments;
+  if (call && event.type === "approval_decided") {
+    call.edited = event.arguments;
+    call.isRejected = !event.approved;
+    call.at = event.at;
+  }
   const { agent, wait } = pending;
   addItem(thread, { kind: "decision", agent, wait, event, at: event.at, position: event.position });
 }

@@ -63,7 +63,8 @@ export function choicesFor(thread, overview, isWorkflow) {
   const questions = waits.map(({ wait }) => wait).filter((wait) => wait.kind === "question");
   if (questions.length === 1 && !questions[0].schema) {
     const { agent, choices } = questions[0];
-    const hint = `Your message answers the question of ${agent}${choices.length > 0 ? ", if it is one of the choices" : ""}.`;
+    const condition = choices.length > 0 ? ", if it is one of the choices" : "";
+    const hint = `Your message answers the question of ${agent}${condition}.`;
     return { usual: { label: "Answer", via: "answer", wait: questions[0].id }, other: QUEUE, hint };
   }
   const sleeps = [...owner.waits].some(({ wait }) => wait.kind === "timer" || wait.kind === "signal");

@@ -41,6 +41,7 @@ export function agentState(agent, openState) {
  */
 export function callState(call, openState) {
   if (call.agent) return agentState(call.agent, openState);
+  if (call.isRejected) return "rejected";
   if (call.result) return call.result.isError ? "failed" : "done";
   if (call.endedAt !== undefined) return "cancelled";
   return call.wait ? "waiting" : openState;

@@ -56,6 +56,7 @@ export function workingTime(agent, now) {
 /**
  * @typedef {object} Scale
  * @property {(time: number) => number} place From 0 to 1.
+ * @property {(place: number) => number} timeAt The time since the start, at a place.
  * @property {number} start
  * @property {number} worked The time in which anything was at work.
  * @property {number} idle The rest.
@@ -91,5 +92,13 @@ export function timeScale(run, now) {
     return time - start - cut;
   };
   const width = distance(end) || 1;
-  return { place: (time) => distance(time) / width, start, worked, idle };
+  const timeAt = (/** @type {number} */ place) => {
+    let elapsed = place * width;
+    for (const { from, length } of shortened) {
+      const within = Math.min(Math.max(elapsed - (from - start), 0), longest);
+      elapsed += within * (length / longest - 1);
+    }
+    return elapsed;
+  };
+  return { place: (time) => distance(time) / width, timeAt, start, worked, idle };
 }

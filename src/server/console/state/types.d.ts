@@ -93,8 +93,11 @@ export interface Call {
   arguments?: unknown;
   /** What a person put in place of the arguments. */
   edited?: unknown;
+  /** Whether a person, or a deadline, has kept it from running. */
+  isRejected?: boolean;
   agent?: Agent;
   wait?: PendingWait;
+  /** When it was made, or else approved. */
   at: number;
   endedAt?: number;
   result?: { text: string; isError: boolean; attachments: AttachmentInfo[] };

@@ -3,11 +3,12 @@
 /** @import { Address } from "../lib/address.js" */
 /** @import { ListedWait } from "../types.js" */
 
-import { useEffect, useErrorBoundary, useState } from "../vendor/hooks.js";
+import { useErrorBoundary, useState } from "../vendor/hooks.js";
 import { linkTo, parseAddress } from "../lib/address.js";
 import { useListener, useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { SessionContext, useConnection } from "../lib/session.js";
+import { useTitle } from "../lib/title.js";
 import { needsPerson } from "../state/status.js";
 import { Icon } from "./icon.js";
 import { Inbox } from "./inbox.js";
@@ -40,9 +41,7 @@ function Frame() {
   /** @type {{value?: ListedWait[], error?: Error}} */
   const waits = useResource("waits", { everyMs: 2000 });
   const forPeople = waits.value?.filter(needsPerson).length ?? 0;
-  useEffect(() => {
-    document.title = forPeople > 0 ? `(${forPeople}) greenroom` : "greenroom";
-  }, [forPeople]);
+  useTitle("count", forPeople > 0 ? String(forPeople) : "");
 
   return html`
     <div class="frame">
@@ -61,7 +60,7 @@ function Page({ address, waits }) {
   if (error) return html`<${Empty} icon="failed" title="This page could not be drawn">${String(error)}<//>`;
   switch (address.page) {
     case "new":
-      return html`<${NewThread} />`;
+      return html`<${NewThread} query=${address.query} />`;
     case "thread":
       return html`<${ThreadPage} id=${address.thread} query=${address.query} />`;
     case "threads":
@@ -71,8 +70,13 @@ function Page({ address, waits }) {
     case "team":
       return html`<${TeamPage} />`;
     default:
-      return html`
-        <${Empty} icon="search" title="There is no such page"><a href=${linkTo("threads")}>See all threads</a><//>
-      `;
+      return html`<${NoSuchPage} />`;
   }
+}
+
+function NoSuchPage() {
+  useTitle("subject", "");
+  return html`
+    <${Empty} icon="search" title="There is no such page"><a href=${linkTo("threads")}>See all threads</a><//>
+  `;
 }

@@ -43,7 +43,9 @@ function focus(element) {
 
 /** @param {HTMLElement | null} form */
 function focusFirstField(form) {
-  form?.querySelector("textarea")?.focus();
+  form?.querySelector("textarea")?.focus({ preventScroll: true });
+  // The card has grown, and its buttons should stay in view.
+  requestAnimationFrame(() => form?.parentElement?.scrollIntoView({ block: "nearest" }));
 }
 
 /** @param {{wait: WaitOf<"approval">, resolver: Resolver, onCancel: () => void}} props */

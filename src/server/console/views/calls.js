@@ -17,9 +17,7 @@ const FIRST_SHOWN = 6;
 /** @param {{calls: Call[]}} props */
 export function Calls({ calls }) {
   const { openState } = useOpenThread();
-  const [shown, more] = useMore(calls.length, FIRST_SHOWN, (hidden) =>
-    `Show more of the other ${formatNumber(hidden)}`,
-  );
+  const [shown, more] = useMore(calls.length, FIRST_SHOWN);
   if (calls.length === 0) return null;
   const isWide = calls.length > FIRST_SHOWN;
   const byState = isWide ? Map.groupBy(calls, (call) => callState(call, openState)) : undefined;
@@ -53,9 +51,7 @@ function CallRow({ call }) {
       ${call.agent ? html`<b>${call.agent.name}</b>` : html`<code>${call.tool}</code>`}
       <bdi class="clip">${excerpt(summarizeArguments(call))}</bdi>
     </span>
-    <span class="took">
-      ${call.endedAt !== undefined && !call.agent?.isTask && formatDuration(call.endedAt - call.at)}
-    </span>
+    <span class="took">${durationOf(call)}</span>
     ${progress && state === "working"
       ? html`<${ProgressBar} progress=${progress} />`
       : html`<bdi class="outcome clip" data-state=${state}>${excerpt(outcomeOf(call, state))}</bdi>`}
@@ -64,6 +60,11 @@ function CallRow({ call }) {
     <${Fold} kind="call" summary=${summary} body=${() => html`<${CallDetails} call=${call} />`} />
     <${Attachments} thread=${id} files=${call.result?.attachments ?? []} />
   `;
+}
+
+/** @param {Call} call */
+function durationOf({ at, endedAt, agent, isRejected }) {
+  return endedAt === undefined || agent?.isTask || isRejected ? "" : formatDuration(endedAt - at);
 }
 
 /**
@@ -83,8 +84,12 @@ function resultOf(call) {
  */
 function outcomeOf(call, state) {
   if (call.agent?.isTask) return `In the background: ${labelOf(state).toLowerCase()}`;
+  if (state === "rejected") return labelOf(state);
   const written = state === "working" && call.agent?.draft.text.slice(-80);
-  return resultOf(call) ?? (written || labelOf(state));
+  const text = resultOf(call) ?? (written || labelOf(state));
+  // The first line of an edited call's result tells the model of the edit.
+  const own = call.edited === undefined ? text : text.slice(text.indexOf("\n") + 1);
+  return call.agent ? own.slice(0, 500).replace(/^#+ |\*\*|`/gm, "") : own;
 }
 
 /** @param {{progress: Progress}} props */
@@ -106,11 +111,9 @@ function CallDetails({ call }) {
   return html`
     <div class="call-details">
       ${call.arguments !== undefined && html`
-        <section>
-          <h4>${call.edited === undefined ? "Arguments" : "Arguments, as edited"}</h4>
-          <${Fields} value=${call.edited ?? call.arguments} />
-        </section>
+        <section><h4>Arguments</h4><${Fields} value=${call.arguments} /></section>
       `}
+      ${call.edited !== undefined && html`<section><h4>As edited</h4><${Fields} value=${call.edited} /></section>`}
       <section>
         <h4>${call.result?.isError ? "Error" : "Result"}</h4>
         ${result === undefined ? html`<p class="hint">None</p>` : html`<${Result} text=${result} />`}

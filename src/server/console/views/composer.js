@@ -8,14 +8,15 @@ import { useEffect, useRef, useState } from "../vendor/hooks.js";
 import { linkToThread } from "../lib/address.js";
 import { post, threadRoute } from "../lib/api.js";
 import { loadDraft, saveDraft } from "../lib/drafts.js";
-import { describeStop } from "../lib/format.js";
-import { useAction, useIsSettled } from "../lib/hooks.js";
+import { describeStop, formatBytes } from "../lib/format.js";
+import { useAction, useIsSettled, useListener } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { isComposing, readFile, valueOf } from "../lib/input.js";
+import { useSession } from "../lib/session.js";
 import { Icon } from "./icon.js";
 import { Button, Problem } from "./parts.js";
 
-const FILE_TYPES = "image/png,image/jpeg,image/gif,image/webp,application/pdf";
+const FILE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 const hasKeyboard = matchMedia("(pointer: fine)");
 
 /**
@@ -30,6 +31,7 @@ const hasKeyboard = matchMedia("(pointer: fine)");
  */
 export function Composer({ thread, choices, placeholder, isStale = false, agent, onSent, children }) {
   const { usual, other, hint } = choices;
+  const { team } = useSession();
   const [draft, setDraft] = useState(() => loadDraft(thread));
   const box = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
   const picker = useRef(/** @type {HTMLInputElement | null} */ (null));
@@ -44,8 +46,10 @@ export function Composer({ thread, choices, placeholder, isStale = false, agent,
   const edit = (changes) => {
     const { text, files } = { ...loadDraft(thread), ...changes };
     setDraft(saveDraft(thread, text, files));
+    action.forget();
   };
   const attach = async (/** @type {File[]} */ picked) => {
+    checkFiles(picked, loadDraft(thread).files, team.attachment_bytes);
     const files = await Promise.all(picked.map(readFile));
     edit({ files: [...loadDraft(thread).files, ...files] });
   };
@@ -80,11 +84,16 @@ export function Composer({ thread, choices, placeholder, isStale = false, agent,
     // Office programs copy text along with a picture of it.
     if (!event.clipboardData?.getData("text")) takeFiles(event, event.clipboardData?.files);
   };
+  // A browser would leave the page for a file that is dropped beside the box.
+  useListener(window, "dragover", (event) => {
+    if (event instanceof DragEvent && event.dataTransfer?.types.includes("Files")) event.preventDefault();
+  });
+  useListener(window, "drop", (event) => event instanceof DragEvent && takeFiles(event, event.dataTransfer?.files));
 
   return html`
     <div class="composer">
       <${Problem} text=${action.problem} />
-      <div class="box" onDrop=${(/** @type {DragEvent} */ event) => takeFiles(event, event.dataTransfer?.files)}>
+      <div class="box">
         ${draft.files.length > 0 && html`
           <div class="attachments">
             ${draft.files.map((file) => html`
@@ -102,7 +111,7 @@ export function Composer({ thread, choices, placeholder, isStale = false, agent,
           onInput=${(/** @type {InputEvent} */ event) => edit({ text: valueOf(event) })} onKeyDown=${onKeyDown}
           onPaste=${onPaste} />
         <div class="controls">
-          <input ref=${picker} type="file" hidden multiple accept=${FILE_TYPES}
+          <input ref=${picker} type="file" hidden multiple accept=${FILE_TYPES.join()}
             onChange=${(/** @type {Event} */ event) => takeFiles(event, picker.current?.files)} />
           <${Button} kind="quiet" label="Attach an image or a PDF" onPress=${() => picker.current?.click()}>
             <${Icon} name="attach" />
@@ -121,9 +130,26 @@ export function Composer({ thread, choices, placeholder, isStale = false, agent,
           `}
         </div>
       </div>
-      <p class="hint">${hint}</p>
+      <p class="hint">${draft.files.length > 0 && !draft.text.trim() ? "Add a few words to send this." : hint}</p>
     </div>
   `;
+}
+
+/**
+ * The server checks them too, but only once the message is sent, and cannot name the file.
+ * @param {File[]} picked
+ * @param {Draft["files"]} attached
+ * @param {number} limit In bytes, for all of them.
+ */
+function checkFiles(picked, attached, limit) {
+  let total = attached.reduce((sum, file) => sum + file.base64.length * 0.75, 0);
+  for (const { name, type, size } of picked) {
+    total += size;
+    const isKnown = FILE_TYPES.includes(type);
+    if (size === 0) throw new Error(`The file ${name} is empty.`);
+    if (type && !isKnown) throw new Error(`The file ${name} is no PNG, JPEG, GIF or WebP image, and no PDF.`);
+    if (total > limit) throw new Error(`The file ${name} is too large: a message takes ${formatBytes(limit)} in all.`);
+  }
 }
 
 /**
@@ -134,7 +160,7 @@ export function Composer({ thread, choices, placeholder, isStale = false, agent,
  */
 async function deliver(thread, { text, files, key }, delivery, agent) {
   if (delivery.via === "steer") {
-    await post(threadRoute(thread, "steer"), { message: text, attachments: files });
+    await post(threadRoute(thread, "steer"), { message: text, attachments: files, key });
   } else if (delivery.via === "answer") {
     if (files.length > 0) throw new Error("An answer takes no files. Remove them, or queue the message.");
     await post(threadRoute(thread, "waits", delivery.wait), { value: text });

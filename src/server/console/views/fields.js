@@ -2,7 +2,6 @@
 
 /** @import { Content } from "../lib/html.js" */
 
-import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { entriesOf } from "../lib/json.js";
 import { LongText, revealMarks } from "./long-text.js";
@@ -17,7 +16,7 @@ const MAX_DEPTH = 3;
  */
 export function Fields({ value, depth = 0 }) {
   const entries = entriesOf(value);
-  const [shown, more] = useMore(entries.length, 50, (hidden) => `Show ${count(hidden, "more entry", "more entries")}`);
+  const [shown, more] = useMore(entries.length, 50);
   if (typeof value === "string" && value.trim()) return html`<${LongText} text=${value} isExact />`;
   if (entries.length === 0 || depth >= MAX_DEPTH) {
     return html`<div class="literal"><${LongText} text=${JSON.stringify(value, null, 2) ?? ""} isExact /></div>`;

@@ -18,6 +18,7 @@ const ICONS = {
   file: "M3.5 1.75h5.5l3.5 3.5v9h-9zM9 1.75v3.5h3.5",
   fork: "M4.5 2v12M4.5 10c0-3.5 7-1.5 7-5.5V2M9.5 3.75l2-2 2 2",
   handed_off: "M2 8h11.5M9.5 4l4 4-4 4",
+  idle: RING,
   inbox: "M1.75 9l2-6h8.5l2 6v4h-12.5zM1.75 9h3.5l1 1.75h3.5l1-1.75h3.5",
   interrupted: `${RING}M6.4 5.75v4.5M9.6 5.75v4.5`,
   lock: "M3.5 7h9v6.75h-9zM5.5 7V4.75a2.5 2.5 0 0 1 5 0V7",

@@ -7,9 +7,10 @@ import { linkToThread } from "../lib/address.js";
 import { formatNumber } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useSession } from "../lib/session.js";
+import { useTitle } from "../lib/title.js";
 import { needsPerson } from "../state/status.js";
 import { Icon } from "./icon.js";
-import { Empty, Problem, Time, useMore } from "./parts.js";
+import { Empty, Problem, Time, Unloaded, useMore } from "./parts.js";
 import { Schedules } from "./schedules.js";
 import { WaitCard } from "./wait-card.js";
 
@@ -17,7 +18,8 @@ import { WaitCard } from "./wait-card.js";
 
 /** @param {{waits: {value?: ListedWait[], error?: Error}}} props */
 export function Inbox({ waits: { value, error } }) {
-  const { team } = useSession();
+  useTitle("subject", "Inbox");
+  const { team, isLost } = useSession();
   const [last, setLast] = useState(/** @type {Resolved | undefined} */ (undefined));
   const forPeople = value?.filter(needsPerson) ?? [];
   const others = value?.filter((wait) => !needsPerson(wait)) ?? [];
@@ -29,7 +31,8 @@ export function Inbox({ waits: { value, error } }) {
         <section aria-label="Waiting for a person">
           <h2>Waiting for a person <span class="number">${value && formatNumber(forPeople.length)}</span></h2>
           <${WaitList} waits=${forPeople} onResolved=${setLast} />
-          ${value && forPeople.length === 0 && html`
+          ${isLost && forPeople.length === 0 && html`<${Unloaded} />`}
+          ${value && !isLost && forPeople.length === 0 && html`
             <${Empty} icon="done" title="Nothing to decide">Approvals and questions from all threads come here.<//>
           `}
         </section>
@@ -59,7 +62,7 @@ export function Inbox({ waits: { value, error } }) {
 
 /** @param {{waits: ListedWait[], onResolved: (resolved: Resolved) => void}} props */
 function WaitList({ waits, onResolved }) {
-  const [shown, more] = useMore(waits.length, 25, (hidden) => `Show more of the other ${formatNumber(hidden)}`);
+  const [shown, more] = useMore(waits.length, 25);
   const keys = waits.slice(0, shown).map((wait) => `${wait.thread}/${wait.id}`);
   const card = (/** @type {ListedWait} */ wait, /** @type {number} */ index) => {
     const origin = html`

@@ -21,6 +21,10 @@ const ENTITIES = new Map([
   ["nbsp", "\u00a0"],
   ["mdash", "—"],
   ["ndash", "–"],
+  ["hellip", "…"],
+  ["copy", "©"],
+  ["times", "×"],
+  ["rarr", "→"],
 ]);
 
 /**
@@ -102,7 +106,7 @@ function render(token, depth) {
         <${token.ordered ? "ol" : "ul"} start=${token.start || undefined}>${renderAll(token.items, depth)}<//>
       `;
     case "list_item":
-      return html`<li>${inner}</li>`;
+      return html`<li class=${token.task ? "task-item" : undefined}>${inner}</li>`;
     case "checkbox":
       return token.checked ? "☑ " : "☐ ";
     case "table":

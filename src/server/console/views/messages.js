@@ -17,9 +17,7 @@ import { Fold, StateIcon, Time, useMore } from "./parts.js";
 
 /** @param {{items: Item[], writer?: Agent}} props `writer` is the agent whose next reply comes after the items. */
 export function Messages({ items, writer }) {
-  const [shown, more] = useMore(items.length, 100, (hidden) =>
-    `Show more of the ${count(hidden, "earlier entry", "earlier entries")}`,
-  );
+  const [shown, more] = useMore(items.length, 100, "Show earlier");
   const first = items.length - shown;
   const rows = items.slice(first).map((item, offset) => {
     const key = first + offset;
@@ -55,7 +53,7 @@ function MessageView({ message }) {
       <div class="bubble"><${LongText} text=${text} />${files}</div>
       <footer>
         ${origin === "prompt" && html`
-          <${ForkButton} at=${agent.run.position - 1} draft=${text} label="Fork and edit this message" />
+          <${ForkButton} at=${agent.run.position - 1} message=${message} label="Fork and edit this message" />
         `}
         ${origin === "steering" && html`<span>Steering, read by ${agent.name}</span>`}
         ${origin === "earlier_user" && html`<span>Earlier, sent by the client</span>`}

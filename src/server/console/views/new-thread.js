@@ -1,16 +1,21 @@
 // The page on which a thread begins.
 
-import { useState } from "../vendor/hooks.js";
+/** @import { Address } from "../lib/address.js" */
+
+import { linkTo } from "../lib/address.js";
 import { html } from "../lib/html.js";
 import { valueOf } from "../lib/input.js";
 import { useSession } from "../lib/session.js";
+import { useTitle } from "../lib/title.js";
 import { SEND } from "../state/delivery.js";
 import { Composer } from "./composer.js";
 
-export function NewThread() {
+/** @param {{query: Address["query"]}} props */
+export function NewThread({ query }) {
   const { team } = useSession();
-  const [chosen, setChosen] = useState("");
-  const agent = team.agents.find(({ name }) => name === chosen) ?? team.agents[0];
+  useTitle("subject", "");
+  const choose = (/** @type {Event} */ event) => location.replace(linkTo("", { agent: valueOf(event) }));
+  const agent = team.agents.find(({ name }) => name === query.agent) ?? team.agents[0];
   return html`
     <div class="new-thread">
       <div class="greeting">
@@ -20,8 +25,7 @@ export function NewThread() {
       </div>
       <${Composer} thread="" agent=${agent.name} choices=${{ usual: SEND }} placeholder="Message ${agent.name}">
         ${team.agents.length > 1 && html`
-          <select aria-label="Agent" value=${agent.name}
-            onChange=${(/** @type {Event} */ event) => setChosen(valueOf(event))}>
+          <select aria-label="Agent" value=${agent.name} onChange=${choose}>
             ${team.agents.map(({ name }) => html`<option>${name}</option>`)}
           </select>
         `}

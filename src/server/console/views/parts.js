@@ -3,15 +3,16 @@
 /** @import { Content } from "../lib/html.js" */
 
 import { useState } from "../vendor/hooks.js";
-import { capitalize, formatDateTime, formatRelative } from "../lib/format.js";
+import { capitalize, formatDateTime, formatNumber, formatRelative } from "../lib/format.js";
 import { useNow } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
+import { useSession } from "../lib/session.js";
 import { Icon } from "./icon.js";
 
 /** @type {Record<string, string | undefined>} The states that look like another. */
 const LOOKS = {
   answered: "done",
-  idle: "done",
+  rejected: "stopped",
   running: "working",
   starting: "working",
   queued: "waiting",
@@ -54,14 +55,21 @@ export function Time({ at }) {
 
 /** @param {{text?: string}} props */
 export function Problem({ text }) {
-  return text ? html`
-    <p class="problem" role="alert"><${Icon} name="failed" /><span>${capitalize(text)}</span></p>
-  ` : null;
+  if (!text) return null;
+  // The server's messages put names between backticks.
+  const parts = capitalize(text).split(/`([^`]+)`/);
+  const content = parts.map((part, index) => (index % 2 === 0 ? part : html`<code>${part}</code>`));
+  return html`<p class="problem" role="alert"><${Icon} name="failed" /><span>${content}</span></p>`;
 }
 
 /** @param {{icon: string, title: string, children?: Content}} props */
 export function Empty({ icon, title, children }) {
   return html`<div class="empty"><${Icon} name=${icon} /><h2>${title}</h2><p>${children}</p></div>`;
+}
+
+/** Stands in for what has not come. While the server is there that takes a moment, and nothing is shown. */
+export function Unloaded() {
+  return useSession().isLost ? html`<${Empty} icon="offline" title="This will load when the server is back" />` : null;
 }
 
 /**
@@ -101,14 +109,14 @@ export function Fold({ kind, summary, body }) {
  * How many rows of a long list to show, and a button that shows more.
  * @param {number} total
  * @param {number} first
- * @param {(hidden: number) => string} describe
+ * @param {string} [label]
  * @returns {[shown: number, button: Content]}
  */
-export function useMore(total, first, describe) {
+export function useMore(total, first, label = "Show more") {
   const [limit, setLimit] = useState(first);
   const more = () => setLimit(limit + Math.max(first, 50));
   const button = total > limit && html`
-    <button type="button" class="quiet more" onClick=${more}>${describe(total - limit)}</button>
+    <button type="button" class="quiet more" onClick=${more}>${label} (${formatNumber(total - limit)} left)</button>
   `;
   return [Math.min(limit, total), button];
 }

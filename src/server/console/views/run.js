@@ -2,7 +2,6 @@
 
 /** @import { Agent, Run } from "../state/types.js" */
 
-import { useState } from "../vendor/hooks.js";
 import { excerpt, formatCost, formatDuration, formatNumber, formatTokens } from "../lib/format.js";
 import { useNow } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -25,7 +24,7 @@ export function RunPanel() {
   const pick = (/** @type {Event} */ event) => {
     const id = valueOf(event);
     // The latest run has no id in the address, so that the panel goes on to the next.
-    location.assign(linkWith({ run: id === latestRun(thread)?.id ? "" : id, agent: "", call: "" }));
+    location.assign(linkWith({ run: id === latestRun(thread)?.id ? "" : id, only: "", agent: "", call: "" }));
   };
   return html`
     <section class="run" aria-label="Run">
@@ -58,8 +57,9 @@ function TraceLink({ traceId }) {
 
 /** @param {{run: Run}} props */
 function RunDetails({ run }) {
-  const { thread, openState } = useOpenThread();
-  const [filter, setFilter] = useState("");
+  const { thread, openState, query, linkWith } = useOpenThread();
+  const filter = query.only ?? "";
+  const setFilter = (/** @type {string} */ only) => location.replace(linkWith({ only }));
   // Nothing grows while no process is known to work on it.
   const isGoingOn = openState === "working" && run.agents.some(isLive);
   const isAtWork = isGoingOn && run.agents.some((agent) => agent.status === "working");
@@ -85,7 +85,7 @@ function RunDetails({ run }) {
     <dl class="figures">
       ${figures.map(([name, value]) => value && html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
     </dl>
-    ${run.agents.length > FEW_AGENTS && html`
+    ${(matching || (run.agents.length > FEW_AGENTS && groups.size > 1)) && html`
       <div class="filters" role="group" aria-label="Show only">
         <button type="button" aria-pressed=${!matching} onClick=${() => setFilter("")}>
           All ${formatNumber(run.agents.length)}

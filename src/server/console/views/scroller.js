@@ -23,7 +23,7 @@ export function Scroller({ label, version, jumps, children }) {
 
   /** @param {boolean} hasMoved Whether the reader has done anything that takes them from the end. */
   const measure = (hasMoved) => {
-    if (!region.current) return;
+    if (!region.current?.clientHeight) return;
     const { scrollHeight, scrollTop, clientHeight } = region.current;
     const distance = scrollHeight - scrollTop - clientHeight;
     if (hasMoved || scrollTop < reader.top) reader.follows = distance < 1;

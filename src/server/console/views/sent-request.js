@@ -17,9 +17,7 @@ export function SentRequestView({ position }) {
   const { id } = useOpenThread();
   /** @type {{value?: SentRequest, error?: Error}} */
   const { value: sent, error } = useResource(threadRoute(id, "model-calls", position));
-  const [shown, more] = useMore(sent?.messages.length ?? 0, 100, (hidden) =>
-    `Show more of the ${count(hidden, "later message")}`,
-  );
+  const [shown, more] = useMore(sent?.messages.length ?? 0, 100);
   if (!sent) return html`<${Problem} text=${error?.message} />`;
 
   const { usage, instructions, tools, messages, reply } = sent;

@@ -6,12 +6,14 @@ import { count } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { useSession } from "../lib/session.js";
-import { Badge, Problem } from "./parts.js";
+import { useTitle } from "../lib/title.js";
+import { Badge, Problem, Unloaded } from "./parts.js";
 import { TeamPicture } from "./team-picture.js";
 
 const RELATIONS = { asks: "Asks", starts: "Starts in the background", step: "Runs in order", handoff: "Hands off to" };
 
 export function TeamPage() {
+  useTitle("subject", "Team");
   const { team } = useSession();
   /** @type {{value?: Members, error?: Error}} */
   const { value, error } = useResource(team.operator ? "team/members" : undefined, { everyMs: 5000 });
@@ -25,6 +27,7 @@ export function TeamPage() {
       ${!team.operator && html`
         <p class="hint">Only an operator sees the subagents and the tools.</p><div class="members">${owners}</div>
       `}
+      ${team.operator && !value && html`<${Unloaded} />`}
       ${value && html`
         <${TeamPicture} members=${value.members} />
         ${value.connections.length > 0 && html`<h2>MCP servers</h2>`}

@@ -1,4 +1,5 @@
-// A thread's page. Its query has `view=run` for the wide timeline, and the `run`, `agent` and model `call` to show.
+// A thread's page. Its query has `view=run` for the wide timeline; the `run`, `agent` and model `call` to show; `only`
+// for the agents in one state; and in a new fork, `from`.
 
 /** @import { Address } from "../lib/address.js" */
 /** @import { OpenThread } from "../lib/open-thread.js" */
@@ -10,15 +11,17 @@ import { count } from "../lib/format.js";
 import { useAction, useIsSettled } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { ThreadContext, useOpenThread } from "../lib/open-thread.js";
+import { useTitle } from "../lib/title.js";
 import { canResume, liveRuns, needsPerson, openWorkState, threadState } from "../state/status.js";
 import { AgentPanel } from "./agent.js";
 import { Conversation } from "./conversation.js";
-import { Badge, Button, Empty, Problem } from "./parts.js";
+import { Badge, Button, Empty, Problem, Unloaded } from "./parts.js";
 import { RunPanel } from "./run.js";
 
 /** @param {{id: string, query: Address["query"]}} props */
 export function ThreadPage({ id, query }) {
   const { shown, isConnected, error } = useThread(id);
+  useTitle("subject", shown?.overview.title ?? id);
   const isGone = error?.status === 404;
   if (!shown && isGone) {
     return html`
@@ -27,9 +30,8 @@ export function ThreadPage({ id, query }) {
       <//>
     `;
   }
-  if (!shown) return error ? html`
-    <${Empty} icon="failed" title="This thread cannot be read">${error.message}<//>
-  ` : null;
+  if (!shown && error) return html`<${Empty} icon="failed" title="This thread cannot be read">${error.message}<//>`;
+  if (!shown) return html`<${Unloaded} />`;
 
   /** @type {OpenThread} */
   const open = {
@@ -45,7 +47,7 @@ export function ThreadPage({ id, query }) {
       <${Header} isGone=${isGone}
         problem=${isGone ? "This thread has been deleted. It is shown as it last stood." : error?.message} />
       <div class="panes" data-view=${isWide ? "run" : "conversation"} data-has-agent=${Boolean(query.agent)}>
-        ${!isWide && html`<${Conversation} isGone=${isGone} />`}
+        <${Conversation} isGone=${isGone} isHidden=${isWide} />
         ${(isWide || !query.agent) && html`<${RunPanel} />`}
         ${query.agent && html`<${AgentPanel} key=${query.agent} invocation=${query.agent} />`}
       </div>
@@ -77,8 +79,9 @@ function Header({ isGone, problem }) {
         <h1 class="clip"><bdi>${overview.title ?? id}</bdi></h1>
         <p class="facts">
           <span role="status"><${Badge} state=${isGone ? "deleted" : threadState(thread, openState)} /></span>
-          <span>Owner <b>${thread.owner}</b></span>
+          <span class="clip">Owner <b>${thread.owner}</b></span>
           ${overview.user && html`<span class="clip">User <b><bdi>${overview.user}</bdi></b></span>`}
+          ${query.from && html`<span>Fork of <a href=${linkToThread(query.from)}>the original</a></span>`}
           <code class="clip id" title="The thread's id">${id}</code>
         </p>
       </div>

@@ -10,8 +10,9 @@ import { useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { valueOf } from "../lib/input.js";
 import { useSession } from "../lib/session.js";
+import { useTitle } from "../lib/title.js";
 import { needsPerson } from "../state/status.js";
-import { Badge, Empty, Problem, Time, labelOf } from "./parts.js";
+import { Badge, Empty, Problem, Time, Unloaded, labelOf } from "./parts.js";
 
 const PAGE = 50;
 const STATUSES = ["running", "waiting", "failed", "interrupted", "parked", "idle"];
@@ -19,6 +20,7 @@ const TYPING_PAUSE_MS = 200;
 
 /** @param {{query: Address["query"]}} props */
 export function ThreadList({ query }) {
+  useTitle("subject", "Threads");
   const { text, status, owner, user, after } = query;
   const filters = {
     text,
@@ -31,7 +33,8 @@ export function ThreadList({ query }) {
   };
   /** @type {{value?: ThreadSummary[], error?: Error}} */
   const page = useResource(withQuery("threads", { ...filters, limit: String(PAGE + 1) }), { everyMs: 2000 });
-  const id = after ? undefined : text?.trim();
+  const isOnlyText = Object.entries(filters).every(([key, value]) => key === "text" || !value);
+  const id = isOnlyText ? text?.trim() : undefined;
   /** @type {{value?: ThreadSummary[]}} */
   const { value: byId = [] } = useResource(id ? withQuery("threads", { id }) : undefined, { everyMs: 2000 });
 
@@ -47,6 +50,7 @@ export function ThreadList({ query }) {
       <${Filters} query=${query} />
       <${Problem} text=${page.error?.message} />
       ${threads.length > 0 ? html`<${Table} threads=${threads} />` : page.value && none}
+      ${!page.value && html`<${Unloaded} />`}
       <nav class="actions" aria-label="Pages">
         ${after && html`<a class="button" href=${linkTo("threads", { ...query, after: "" })}>Newest</a>`}
         ${page.value?.[PAGE] && html`
@@ -71,6 +75,8 @@ function startOfDay(date, daysLater) {
 /** @param {{query: Address["query"]}} props */
 function Filters({ query }) {
   const { team } = useSession();
+  // On a phone the other filters are folded away, unless one is set.
+  const [isExpanded, setIsExpanded] = useState(Object.keys(query).some((key) => key !== "text" && key !== "after"));
   // Typing would otherwise leave a step of history for each word.
   const set = (/** @type {string} */ key, /** @type {string} */ value) =>
     location.replace(linkTo("threads", { ...query, [key]: value, after: "" }));
@@ -79,9 +85,10 @@ function Filters({ query }) {
     onChange: (/** @type {Event} */ event) => set(key, valueOf(event)),
   });
   return html`
-    <search class="search">
+    <search class="search" data-expanded=${isExpanded}>
       <${TextFilter} label="Search" placeholder="Words of the title, or an id" value=${query.text ?? ""}
         onChange=${(/** @type {string} */ value) => set("text", value)} />
+      <button type="button" aria-expanded=${isExpanded} onClick=${() => setIsExpanded(!isExpanded)}>Filters</button>
       <label>
         <span>Status</span>
         <select ...${bind("status")}>

@@ -18,6 +18,7 @@ const ROW_HEIGHT = 46;
 const SPARE_ROWS = 8;
 /** The subagents of a wider fan-out are numbered, since they often have one name. */
 const FEW_CHILDREN = 8;
+const TICKS = [0, 0.25, 0.5, 0.75, 1];
 const PHASES = {
   thinking: "Model or code",
   calling: "Calls",
@@ -42,11 +43,15 @@ export function Timeline({ run, scale, now, passes }) {
     "--row": `${ROW_HEIGHT}px`,
   };
   return html`
-    <div class="timeline" onScroll=${onScroll}>
+    <div class="timeline" data-priced=${Boolean(formatCost(run.usage))} onScroll=${onScroll}>
       <div class="columns" aria-hidden="true">
-        <span class="who">Agent</span><span class="time">Worked</span><span class="tokens">Tokens</span><span
-          class="cost">Cost</span>
-        <span class="track">Timeline${scale.idle >= 1000 && ", with waits shortened"}</span>
+        <span class="who">Agent</span>
+        <span class="time">Worked</span>
+        <span class="tokens">Tokens</span>
+        <span class="cost">Cost</span>
+        <span class="track axis">
+          ${TICKS.map((place) => html`<span>${formatDuration(scale.timeAt(place))}</span>`)}
+        </span>
       </div>
       <ol aria-label="Supervision tree" style=${size}>
         ${shown.map((row, offset) => html`
