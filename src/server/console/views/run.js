@@ -85,7 +85,7 @@ function RunDetails({ run }) {
     <dl class="figures">
       ${figures.map(([name, value]) => value && html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
     </dl>
-    ${(matching || (run.agents.length > FEW_AGENTS && groups.size > 1)) && html`
+    ${(matching || run.agents.length > FEW_AGENTS) && html`
       <div class="filters" role="group" aria-label="Show only">
         <button type="button" aria-pressed=${!matching} onClick=${() => setFilter("")}>
           All ${formatNumber(run.agents.length)}
