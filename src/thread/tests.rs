@@ -296,6 +296,29 @@ fn a_holder_and_a_follower_store_a_decision_alike_and_only_the_holder_acts_on_it
 }
 
 #[test]
+fn a_decision_that_is_sent_again_after_a_restart_is_accepted_only_if_it_is_the_one_that_stands() {
+    for (first, effects) in [("kim", "Attach Accept"), ("lee", "1:Status")] {
+        let mut thread = Harness::follower();
+        thread.open("a");
+        thread.wait_for_approval("a.1");
+        thread.view.receive(
+            WaitId::new("a.1").into(),
+            InboxItem::Resolution(decision(first)),
+        );
+        let caller = Caller {
+            request: RequestId(1),
+            until_idle: false,
+            is_repeat: true,
+        };
+
+        assert_eq!(
+            thread.input(Input::Command(caller, approve("a.1"))),
+            effects
+        );
+    }
+}
+
+#[test]
 fn a_decision_that_reaches_the_inbox_second_is_refused() {
     let mut thread = Harness::follower();
     thread.open("a");

@@ -1,6 +1,8 @@
 //! The two records of a wait: the one that opens it, and the one that resolves it. The serde names
 //! in this file are part of the storage format.
 
+use std::mem::discriminant;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -230,6 +232,12 @@ impl Resolution {
     /// Whether the same person has said the same, at whatever time.
     pub(crate) fn repeats(&self, other: &Self) -> bool {
         self.verdict == other.verdict && self.by == other.by && self.operator == other.operator
+    }
+
+    /// Whether this can be what was stored of `sent`, whose texts middleware may have changed.
+    pub(crate) fn may_come_from(&self, sent: &Self) -> bool {
+        let is_same_kind = discriminant(&self.verdict) == discriminant(&sent.verdict);
+        is_same_kind && self.by == sent.by && self.operator == sent.operator
     }
 
     /// The signal that it hands to its wait.

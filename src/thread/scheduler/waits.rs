@@ -35,8 +35,12 @@ impl Scheduling<'_> {
         }
         let entry = match check::resolvable(self.view, self.rules, &wait, &resolution) {
             Ok(entry) => entry,
-            // The resolution took effect before the restart.
+            // The resolution took effect before the restart, unless another came first.
             Err(_) if caller.is_repeat => {
+                let first = self.view.resolution(&wait);
+                if first.is_some_and(|first| !first.may_come_from(&resolution)) {
+                    return Err(check::overruled(self.rules, &wait).into());
+                }
                 let run = InvocationId::from(wait).run();
                 return self.resume(caller, Some(run), ResumeMode::Attach);
             }
