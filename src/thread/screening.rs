@@ -115,8 +115,18 @@ impl ScreeningQueue {
         self.messages.push_back(message);
     }
 
-    pub(super) fn get_mut(&mut self, id: &RunId) -> Option<&mut Incoming> {
-        self.messages.iter_mut().find(|message| message.id == *id)
+    pub(super) fn contains(&self, id: &RunId) -> bool {
+        self.messages.iter().any(|message| message.id == *id)
+    }
+
+    /// Lets a repeat be accepted together with the message that it repeats. Returns false if the
+    /// queue has no message with this id.
+    pub(super) fn join(&mut self, id: &RunId, caller: Caller) -> bool {
+        let Some(message) = self.messages.iter_mut().find(|message| message.id == *id) else {
+            return false;
+        };
+        message.callers.push(caller);
+        true
     }
 
     pub(super) fn run_of(&self, request: RequestId) -> Option<&RunId> {

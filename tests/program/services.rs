@@ -78,6 +78,13 @@ fn installed(variable: &str) -> PathBuf {
         .into()
 }
 
+/// A command that finds the packages that `.ci/services` installs.
+fn with_packages(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env("NODE_PATH", installed("SERVICES").join("node_modules"));
+    command
+}
+
 async fn succeeds(command: &mut Command) {
     succeeds_within(Duration::from_mins(5), command).await;
 }

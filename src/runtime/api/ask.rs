@@ -1,9 +1,8 @@
-//! Messages to a thread, which take options before they are sent.
+//! A message to a thread, which takes options before it is sent.
 
 use std::future::IntoFuture;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use ractor::ActorRef;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,14 +12,14 @@ use serde_json::{Value, json};
 use super::checks;
 use super::run::{Interest, Run};
 use super::thread::Thread;
-use crate::id::{InvocationId, RunId};
+use crate::id::RunId;
 use crate::model::{ToolChoice, ToolSpec};
 use crate::schema::Schema;
 use crate::state::storable;
-use crate::thread::{AskCommand, Command, IfBusy, Placement, SteerCommand};
+use crate::thread::{AskCommand, Command, IfBusy, Placement};
 use crate::turn::{RunBudget, RunParams, TurnRequest};
 use crate::util::derived_id;
-use crate::{Attachment, Budget, Error, Message, Outcome, Status};
+use crate::{Attachment, Budget, Error, Message, Outcome};
 
 impl Thread {
     /// A message to the thread's owner. It queues behind a turn at work, and takes the place of one
@@ -34,21 +33,12 @@ impl Thread {
     pub fn ask(&self, prompt: impl Into<String>) -> Ask {
         Ask::new(self.clone(), prompt.into())
     }
-
-    /// A message to an agent at work, which reads it before its next model call, and does not answer
-    /// before it has.
-    pub fn steer(&self, message: impl Into<String>) -> Steer {
-        Steer {
-            message: self.ask(message),
-            to: None,
-        }
-    }
 }
 
 /// A message that has not been sent. Await it for its [`Outcome`], or [`stream`](Self::stream) it.
 #[must_use = "an ask does nothing until it is awaited or streamed"]
 pub struct Ask {
-    thread: Thread,
+    pub(super) thread: Thread,
     prompt: String,
     attachments: Vec<Attachment>,
     earlier: Vec<Message>,
@@ -378,7 +368,7 @@ impl Ask {
         Ok(())
     }
 
-    fn into_turn(self) -> Result<TurnRequest, Error> {
+    pub(super) fn into_turn(self) -> Result<TurnRequest, Error> {
         self.check()?;
         let runtime = self.thread.runtime();
         let budget = self.budget?;
@@ -431,89 +421,5 @@ impl std::fmt::Debug for Ask {
         f.debug_struct("Ask")
             .field("thread", &self.thread.id())
             .finish_non_exhaustive()
-    }
-}
-
-/// A message to an agent at work that has not been sent. Awaiting it returns when it is stored.
-///
-/// Middleware sees it as it does a prompt. If the run ends first, the next one reads it.
-#[derive(Debug)]
-#[must_use = "a message does nothing until it is awaited"]
-pub struct Steer {
-    message: Ask,
-    to: Option<InvocationId>,
-}
-
-impl Steer {
-    /// Who sends it.
-    pub fn user(self, user: impl AsRef<str>) -> Self {
-        Self {
-            message: self.message.user(user),
-            ..self
-        }
-    }
-
-    /// Adds an image or a PDF.
-    pub fn attach(self, attachment: Attachment) -> Self {
-        Self {
-            message: self.message.attach(attachment),
-            ..self
-        }
-    }
-
-    /// Makes it safe to send again: a thread's owner reads only the first message of a user with this
-    /// key. One for a subagent is known only until it is read.
-    pub fn key(self, key: impl Into<String>) -> Self {
-        Self {
-            message: self.message.key(key),
-            ..self
-        }
-    }
-
-    /// Lets it into another user's thread, as [`Ask::share`] does.
-    pub fn share(self) -> Self {
-        Self {
-            message: self.message.share(),
-            ..self
-        }
-    }
-
-    /// Sends it to the subagent or background task with this
-    /// [invocation](crate::Source::invocation), not to the thread's owner. It is dropped if
-    /// that ends first.
-    pub fn to(self, invocation: &str) -> Self {
-        Self {
-            to: Some(InvocationId::new(invocation)),
-            ..self
-        }
-    }
-}
-
-impl IntoFuture for Steer {
-    type Output = Result<(), Error>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        let thread = self.message.thread.clone();
-        let keyed = self.message.id_from_key(&format!("steer {}", thread.id()));
-        let sent = match self.message.into_turn() {
-            Ok(message) => {
-                let steer = SteerCommand {
-                    id: keyed.map_or_else(RunId::generate, RunId::new),
-                    to: self.to,
-                    message,
-                };
-                thread.submit(Command::Steer(Box::new(steer)), Interest::Outcome)
-            }
-            Err(refusal) => thread.refuse(None, refusal),
-        };
-        Box::pin(async move {
-            match sent.await?.status {
-                Status::Answered => Ok(()),
-                _ => Err(Error::Input(
-                    "the thread was cancelled before the message was taken".into(),
-                )),
-            }
-        })
     }
 }

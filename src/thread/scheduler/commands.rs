@@ -73,9 +73,7 @@ impl Scheduling<'_> {
             self.push(Effect::Reply(caller.request, Reply::Stored));
             return Ok(());
         }
-        // A repeat is accepted together with the request that it repeats.
-        if let Some(message) = self.scheduler.screening.get_mut(&steer.id) {
-            message.callers.push(caller);
+        if self.scheduler.screening.join(&steer.id, caller) {
             return Ok(());
         }
         self.scheduler.screening.enqueue(Incoming {
@@ -185,9 +183,7 @@ impl Scheduling<'_> {
         let Some(run) = run.clone().filter(|run| self.knows(run)) else {
             return Err(check::no_such_run(self.rules, run.as_ref()).into());
         };
-        // A repeat is accepted together with the request that it repeats.
-        if let Some(message) = self.scheduler.screening.get_mut(&run) {
-            message.callers.push(caller);
+        if self.scheduler.screening.join(&run, caller) {
             return Ok(());
         }
         let reopens = mode == ResumeMode::Retry && self.view.runs().may_reopen(&run);

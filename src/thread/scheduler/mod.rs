@@ -176,10 +176,10 @@ impl Scheduling<'_> {
         self.scheduler.work.as_ref()?.current_run()
     }
 
-    fn knows(&mut self, run: &RunId) -> bool {
+    fn knows(&self, run: &RunId) -> bool {
         self.view.knows(run)
             || self.current_run() == Some(run)
-            || self.scheduler.screening.get_mut(run).is_some()
+            || self.scheduler.screening.contains(run)
     }
 
     fn is_open(&self, id: &InvocationId) -> bool {

@@ -25,8 +25,7 @@ impl Scheduling<'_> {
             mut resolution,
         } = command;
         resolution.at = self.rules.now();
-        if let Some(first) = self.scheduler.screening.get_mut(&id) {
-            first.callers.push(caller);
+        if self.scheduler.screening.join(&id, caller) {
             return Ok(());
         }
         if resolution.key().is_some_and(|key| self.view.knows_key(key)) {

@@ -7,16 +7,9 @@ use greenroom::server::{Caller, Listener, Server};
 use greenroom::testing::Scripted;
 use greenroom::{Agent, Flow, Runtime, Tool, ToolError};
 use serde_json::{Value, json};
-use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{installed, succeeds, succeeds_within};
-
-fn node() -> Command {
-    let mut node = Command::new("node");
-    node.env("NODE_PATH", installed("SERVICES").join("node_modules"));
-    node
-}
+use super::{succeeds, succeeds_within, with_packages};
 
 #[tokio::test]
 #[ignore = "needs the Chromium that .ci/services installs"]
@@ -28,7 +21,7 @@ async fn operators_use_the_programs_console() {
         .collect();
     assert!(!tests.is_empty());
 
-    let mut node = node();
+    let mut node = with_packages("node");
     node.args(["--test", "--test-concurrency=1"]).args(tests);
     node.env("GREENROOM", env!("CARGO_BIN_EXE_greenroom"));
     succeeds_within(Duration::from_mins(20), &mut node).await;
@@ -89,5 +82,10 @@ async fn users_and_workflows_have_a_console_that_a_host_has_nested() {
     let serving = Listener::new(socket).serve(app, std::future::pending());
     let _serving = AbortOnDropHandle::new(tokio::spawn(serving));
 
-    succeeds(node().arg("tests/console/host.cjs").env("HOST_URL", url)).await;
+    succeeds(
+        with_packages("node")
+            .arg("tests/console/host.cjs")
+            .env("HOST_URL", url),
+    )
+    .await;
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{installed, succeeds};
+use super::{installed, succeeds, with_packages};
 use crate::project::{KEY, Project, dutiful};
 use crate::server::{FINISH, Server, calls, delta, streams};
 use crate::serving::Served;
@@ -76,13 +76,6 @@ fn project(team: &str, model: &Server) -> Project {
     let mut project = Project::new(team, &model.url);
     project.env.push(("GREENROOM_TOKEN", KEY.into()));
     project
-}
-
-/// A command that finds the packages that `.ci/services` installs.
-fn with_packages(program: impl AsRef<std::ffi::OsStr>) -> Command {
-    let mut command = Command::new(program);
-    command.env("NODE_PATH", installed("SERVICES").join("node_modules"));
-    command
 }
 
 #[tokio::test]
