@@ -319,6 +319,23 @@ fn a_decision_that_is_sent_again_after_a_restart_is_accepted_only_if_it_is_the_o
 }
 
 #[test]
+fn a_decision_that_is_sent_again_is_not_accepted_if_nothing_shows_that_it_took_effect() {
+    let mut thread = Harness::follower();
+    thread.open("a");
+    thread.end("a", Ending::Answered);
+    let caller = Caller {
+        request: RequestId(1),
+        until_idle: false,
+        is_repeat: true,
+    };
+
+    assert_eq!(
+        thread.input(Input::Command(caller, approve("a.1.1"))),
+        "1:NotPending"
+    );
+}
+
+#[test]
 fn a_decision_that_reaches_the_inbox_second_is_refused() {
     let mut thread = Harness::follower();
     thread.open("a");

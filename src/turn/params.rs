@@ -30,7 +30,7 @@ pub(crate) struct RunParams {
     /// The thread is deleted when the run ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) throwaway: bool,
-    /// A throw-away thread stays after all if its run waits for something that its caller cannot give.
+    /// A throw-away thread stays after all if anyone but its asker ends a wait of its run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) kept_after_wait: bool,
     /// A host wants to be told of the run's end, whichever process ends it.

@@ -82,6 +82,9 @@ pub(crate) struct Resolution {
     pub(crate) verdict: Verdict,
     pub(crate) by: Option<String>,
     pub(crate) operator: bool,
+    /// Whether it comes from whoever asked for the run, and so will get its outcome.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) from_asker: bool,
     /// When it happened, in milliseconds since the Unix epoch. This orders the waits of a race.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) at: u64,
@@ -130,14 +133,6 @@ pub(crate) enum Origin {
 impl OpenedWait {
     pub(crate) fn is_approval(&self) -> bool {
         matches!(self.subject, Subject::Approval { .. })
-    }
-
-    /// Whether the run's own caller is expected to end it, and so to get the run's answer.
-    pub(crate) fn is_for_caller(&self) -> bool {
-        matches!(
-            self.subject,
-            Subject::Question(_) | Subject::Tool { client: true, .. }
-        )
     }
 
     pub(crate) fn is_due(&self, now: u64) -> bool {
@@ -221,6 +216,7 @@ impl Resolution {
             verdict,
             by: None,
             operator: false,
+            from_asker: false,
             at,
             origin: None,
             vault: Vault::default(),

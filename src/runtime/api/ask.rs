@@ -98,8 +98,9 @@ impl Ask {
         }
     }
 
-    /// Keeps the thread of [`Runtime::ask`](crate::Runtime::ask) if its run waits for anything but a
-    /// question or a client tool. Someone else ends such a wait, and the answer can then be read.
+    /// Keeps the thread of [`Runtime::ask`](crate::Runtime::ask) if a wait of its run is ended by
+    /// someone else or by the clock, so that the answer can be read. Mark your own answers with
+    /// [`as_asker`](crate::Decide::as_asker).
     pub fn keep_after_wait(self) -> Self {
         Self {
             kept_after_wait: true,

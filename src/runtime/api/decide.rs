@@ -43,6 +43,7 @@ pub struct Decide {
     arguments: Option<Result<Value, String>>,
     by: Option<String>,
     operator: bool,
+    from_asker: bool,
     key: Option<String>,
 }
 
@@ -61,6 +62,7 @@ impl Decide {
             arguments: None,
             by: None,
             operator: false,
+            from_asker: false,
             key: None,
         }
     }
@@ -97,6 +99,15 @@ impl Decide {
     pub fn key(self, key: impl Into<String>) -> Self {
         Self {
             key: Some(key.into()),
+            ..self
+        }
+    }
+
+    /// Says that it comes from whoever asked for the run, and will get the outcome. It is then no
+    /// reason to [keep the thread](crate::Ask::keep_after_wait).
+    pub fn as_asker(self) -> Self {
+        Self {
+            from_asker: true,
             ..self
         }
     }
@@ -146,6 +157,7 @@ impl Decide {
             origin: keyed.clone().map(|id| Origin::Keyed(id.into())),
             by: self.by,
             operator: self.operator,
+            from_asker: self.from_asker,
             ..Resolution::new(verdict, 0)
         };
         Ok(Command::Resolve(ResolveCommand {

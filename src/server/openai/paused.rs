@@ -228,7 +228,8 @@ impl Paused {
             Chat::merge(said)?.into_steer(&self.thread).await?;
         }
         let send = |(wait, value): &(&Wait, &str)| {
-            caller.sign(self.thread.answer(&wait.id, value)).stream()
+            let answer = self.thread.answer(&wait.id, value).as_asker();
+            caller.sign(answer).stream()
         };
         for answer in others {
             send(answer).accepted().await?;
@@ -257,7 +258,8 @@ impl Paused {
         continuation: &Continuation,
     ) -> Result<Started, ApiError> {
         let (wait, text) = self.answers(continuation).pop().ok_or_else(no_such_call)?;
-        let run = caller.sign(self.thread.reject(&wait.id, text)).stream();
+        let refusal = self.thread.reject(&wait.id, text).as_asker();
+        let run = caller.sign(refusal).stream();
         Ok(self.started(CancelOnDrop::accepted(run).await?, None))
     }
 

@@ -34,10 +34,10 @@ impl Scheduling<'_> {
         }
         let entry = match check::resolvable(self.view, self.rules, &wait, &resolution) {
             Ok(entry) => entry,
-            // The resolution took effect before the restart, unless another came first.
-            Err(_) if caller.is_repeat => {
-                let first = self.view.resolution(&wait);
-                if first.is_some_and(|first| !first.may_come_from(&resolution)) {
+            // A repeat is accepted only if it is known to have taken effect before the restart.
+            Err(refusal) if caller.is_repeat => {
+                let first = self.view.resolution(&wait).ok_or(refusal)?;
+                if !first.may_come_from(&resolution) {
                     return Err(check::overruled(self.rules, &wait).into());
                 }
                 let run = InvocationId::from(wait).run();
@@ -122,6 +122,7 @@ impl Scheduling<'_> {
         let answer = Resolution {
             by: sent.by,
             operator: sent.operator,
+            from_asker: sent.from_asker,
             origin: sent.origin,
             ..ready::answer_of(turn)
         };

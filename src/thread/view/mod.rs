@@ -172,7 +172,9 @@ impl ThreadView {
                     .charge(message.author().unwrap_or_default(), *usage);
             }
             Record::Consulted(expense) => ledger.spending.charge(&expense.by, expense.usage),
-            Record::WaitOpened(wait) if ledger.params.kept_after_wait && !wait.is_for_caller() => {
+            Record::Resolved { resolution, .. }
+                if ledger.params.kept_after_wait && !resolution.from_asker =>
+            {
                 ledger.params.throwaway = false;
             }
             _ => {}

@@ -225,6 +225,42 @@ async fn a_thread_is_found_by_its_id_and_its_waits_have_its_title() {
 }
 
 #[tokio::test]
+async fn a_chats_thread_is_kept_if_someone_else_answers_its_question_and_not_if_its_client_does() {
+    for (is_client, kept) in [(false, 1), (true, 0)] {
+        let model = Scripted::new()
+            .on("a", asks_user("Which?", &[]))
+            .on("a", "Done.");
+        let runtime = start(&model, [Agent::new("a").tool(Tool::ask_user())]).await;
+        let client = Client::by_header(&runtime).await;
+        let chat = |messages| {
+            client.post(
+                "/v1/chat/completions",
+                json!({"model": "a", "messages": messages}),
+            )
+        };
+        let prompt = json!({"role": "user", "content": "Go."});
+
+        let (_, asked) = send(chat(json!([prompt]))).await;
+        let pending = runtime.threads().waits().await.unwrap().remove(0);
+        let answer = if is_client {
+            chat(
+                json!([prompt, asked["choices"][0]["message"], {"role": "user", "content": "This"}]),
+            )
+        } else {
+            let path = format!(
+                "/v1/threads/{}/waits/{}?wait=true",
+                pending.thread, pending.wait.id
+            );
+            client.post(&path, json!({"value": "This"}))
+        };
+        assert_has(send(answer).await.1, "Done.");
+        runtime.shutdown().await;
+
+        assert_eq!(thread_count(&runtime).await, kept);
+    }
+}
+
+#[tokio::test]
 async fn the_answer_of_an_openai_clients_run_can_be_read_after_someone_else_has_approved() {
     let chat = json!({"model": "a", "messages": [{"role": "user", "content": "Pay."}]});
     let response = json!({"model": "a", "input": "Pay.", "store": false});
