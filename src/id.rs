@@ -188,6 +188,11 @@ impl CallId {
     pub(crate) fn local_part(&self) -> &str {
         self.0.rsplit('.').next().unwrap_or_default()
     }
+
+    /// The hash of a workflow step's key, which all uses of that key share.
+    pub(crate) fn step_digest(&self) -> &str {
+        self.local_part().split('-').next().unwrap_or_default()
+    }
 }
 
 impl WaitId {

@@ -27,6 +27,7 @@
 //! | `otel` | `traceparent`, and export over OTLP |
 //! | `server` | the HTTP server and its console |
 //! | `team` | team files |
+//! | `eval` | cases, scorers and reports |
 //! | `local` | the embedded model and embedder |
 //! | `cli` | the `greenroom` program |
 //! | `full` | all of the above |
@@ -45,6 +46,8 @@ mod compaction;
 mod cut;
 mod error;
 mod error_json;
+#[cfg(feature = "eval")]
+pub mod eval;
 mod event;
 mod event_id;
 #[allow(dead_code)]
@@ -61,6 +64,8 @@ mod schema;
 mod script;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(any(feature = "eval", feature = "team"))]
+mod source;
 mod spawner;
 mod state;
 pub mod store;
@@ -100,11 +105,11 @@ pub use outcome::{FailedSubagent, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
-    Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
-    PendingApproval, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
-    Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads, UnreadMessage,
+    Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall, Origin,
+    PendingApproval, Received, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule,
+    ScheduleInfo, Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads, UnreadMessage,
 };
-pub use schema::check_schema;
+pub use schema::{check_against_schema, check_schema};
 /// For arguments, schemas and contexts, without a dependency of your own.
 pub use serde_json::json;
 pub use state::State;

@@ -1,5 +1,5 @@
-//! Compiles `src/a2a`, `src/server` and `src/team` outside the library, where they can use only the
-//! public API. `src/cli` needs no copy, since the program is a crate of its own.
+//! Compiles `src/a2a`, `src/eval`, `src/server` and `src/team` outside the library, where they can
+//! use only the public API. `src/cli` needs no copy, since the program is a crate of its own.
 
 // The copies' `crate::` paths lead to these.
 use greenroom::*;
@@ -17,8 +17,18 @@ mod clear_text;
     unused_imports,
     reason = "the library uses the rest"
 )]
+#[path = "../src/eval/mod.rs"]
+mod eval;
+#[allow(
+    dead_code,
+    unreachable_pub,
+    unused_imports,
+    reason = "the library uses the rest"
+)]
 #[path = "../src/server/mod.rs"]
 mod server;
+#[path = "../src/source.rs"]
+mod source;
 #[allow(dead_code, unreachable_pub, reason = "the library uses the rest")]
 #[path = "../src/team/mod.rs"]
 mod team;

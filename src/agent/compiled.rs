@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::lookup::LookupTool;
 use super::middleware::{Boundary, Halt, Stack};
 use super::tool::{Body, Function, Placeholders};
-use super::{Agent, CompiledTeam, Context, Flow, Handoff, Output, Tool, ToolError, task};
+use super::{Agent, CompiledTeam, Context, Effect, Flow, Handoff, Output, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
 use crate::schema::Schema;
 use crate::turn::Settings;
@@ -264,6 +264,14 @@ impl CompiledAgent {
     }
 
     pub(crate) async fn run_workflow(&self, flow: Flow) -> Result<Output, ToolError> {
+        let input = flow.input();
+        if let Some(result) = flow.stub(Effect::Workflow { input }) {
+            // The policies get to see it, as they do a remote agent's answer.
+            let mut output = result?;
+            let text = std::mem::take(output.text_mut());
+            *output.text_mut() = flow.receive(text).await?;
+            return Ok(output);
+        }
         let workflow = self.agent.0.workflow.as_ref();
         workflow.ok_or("the agent is no workflow")?(flow).await
     }
@@ -292,12 +300,19 @@ impl CompiledAgent {
             }
             (
                 None,
-                Some(Tool {
-                    body: Body::Function(function),
-                    placeholders,
-                    ..
-                }),
-            ) => (function.clone(), *placeholders),
+                Some(
+                    tool @ Tool {
+                        body: Body::Function(function),
+                        ..
+                    },
+                ),
+            ) => {
+                let function = match &cx.services().stubs {
+                    Some(stubs) => tool.stubbed(function.clone(), stubs.clone()),
+                    None => function.clone(),
+                };
+                (function, tool.placeholders)
+            }
             (None, _) => return Err(self.unknown_tool(tool).into()),
         };
         let next = self.middleware.tool(cx, tool, &function, placeholders);

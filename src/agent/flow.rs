@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::context::current_step;
 use super::flow_channel::{Answer, Channel, Link};
 use super::middleware::Halt;
-use super::{Agent, Context, Task, ToolError};
+use super::{Agent, Context, Effect, Task, ToolError};
 use crate::id::{CallId, InvocationId, RunRenames};
 use crate::schema::Schema;
 use crate::state::storable;
@@ -241,21 +241,26 @@ impl Flow {
         key: &str,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> impl Future<Output = Result<T, ToolError>> {
-        let work = work.map(
-            |result| match result.and_then(|value| Ok(storable(value)?)) {
-                Ok(value) => CallResult::ok(value.to_string()),
-                Err(error) => CallResult::error(error.to_string()),
-            },
-        );
-        self.once(self.id("step", key), None, work)
-            .map(|result| match result? {
-                CallResult {
-                    text,
-                    is_error: true,
-                    ..
-                } => Err(ToolError::new(text)),
-                CallResult { text, .. } => Ok(serde_json::from_str(&text)?),
-            })
+        let id = self.id("step", key);
+        let digest = id.step_digest().to_owned();
+        let work = async move {
+            let digest = &digest;
+            let json = match self.stub(Effect::Step { key, digest }) {
+                Some(result) => result.map(|mut output| std::mem::take(output.text_mut())),
+                None => work
+                    .await
+                    .and_then(|value| Ok(storable(value)?.to_string())),
+            };
+            json.map_or_else(|error| CallResult::error(error.to_string()), CallResult::ok)
+        };
+        self.once(id, None, work).map(|result| match result? {
+            CallResult {
+                text,
+                is_error: true,
+                ..
+            } => Err(ToolError::new(text)),
+            CallResult { text, .. } => Ok(serde_json::from_str(&text)?),
+        })
     }
 
     /// Turns the failure of the latest ask into this workflow's. If a guardrail stopped the ask, it

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::middleware::Stack;
 use super::models::{Models, RunModel};
 use super::service::ConnectionStates;
+use super::stubs::Stubs;
 use crate::clock::Clock;
 use crate::id::{RunId, WaitId};
 use crate::memory::Memories;
@@ -16,7 +17,7 @@ use crate::model::Reply;
 use crate::turn::{Expense, Resumption, RunParams};
 use crate::{Compaction, Error, EventKind, Limits, Message, Model, StopReason};
 
-pub(crate) type HostState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
+pub(crate) type HostState = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
 /// What every run of a runtime shares.
 pub(crate) struct Services {
@@ -24,6 +25,7 @@ pub(crate) struct Services {
     pub(crate) models: Models,
     pub(crate) memories: Memories,
     pub(crate) connections: ConnectionStates,
+    pub(crate) stubs: Option<Arc<dyn Stubs>>,
     pub(crate) limits: Limits,
     pub(crate) compaction: Compaction,
     pub(crate) clock: Clock,

@@ -1,10 +1,14 @@
 //! A team as data: its agents, how they lead to each other, and their tools.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::compiled::{Action, CompiledAgent};
+use super::lookup::LookupTool;
+use super::names;
 use super::team::CompiledTeam;
 use super::tool::{Body, Tool};
 use crate::turn::Driver;
@@ -28,6 +32,10 @@ pub struct Member {
     pub links: Vec<MemberLink>,
     /// Its tools, but for those that stand for agents.
     pub tools: Vec<MemberTool>,
+    /// All that it can call, subagents and handoffs included: each name that a call has, and that
+    /// name as it was [written](Tool::written_name).
+    #[serde(skip)]
+    pub callable: BTreeMap<String, String>,
 }
 
 /// How one [`Member`] leads to another.
@@ -69,6 +77,9 @@ pub struct MemberTool {
     pub reserved: bool,
     /// The MCP server that has it.
     pub server: Option<String>,
+    /// Whether the runtime carries it out as a wait, as it does `ask_user`.
+    #[serde(skip)]
+    pub waits: bool,
 }
 
 impl MemberTool {
@@ -79,6 +90,7 @@ impl MemberTool {
             needs_approval: tool.needs_approval.is_some(),
             reserved: tool.gate.reserved,
             server: tool.service.as_ref().map(|server| server.name().into()),
+            waits: matches!(tool.body, Body::Wait(_)),
         }
     }
 }
@@ -106,6 +118,7 @@ impl CompiledTeam {
                 model: compiled.model().map(|model| model.name().into()),
                 links,
                 tools: tools(compiled),
+                callable: callable(compiled),
             });
         }
         members
@@ -161,4 +174,23 @@ fn tools(compiled: &CompiledAgent) -> Vec<MemberTool> {
         }
     }
     tools
+}
+
+fn callable(compiled: &CompiledAgent) -> BTreeMap<String, String> {
+    let mut callable = BTreeMap::new();
+    if compiled.settings.driver == Driver::Model {
+        for name in LookupTool::ALL.map(LookupTool::name) {
+            callable.insert(name.to_owned(), name.to_owned());
+        }
+    }
+    for (name, action) in &compiled.actions {
+        let written = match action {
+            Action::Tool(tool) => tool.written_name().to_owned(),
+            Action::Transfer(handoff) => Some(format!("transfer_to_{}", handoff.to))
+                .filter(|usual| names::legal(usual) == *name)
+                .unwrap_or_else(|| name.clone()),
+        };
+        callable.insert(name.clone(), written);
+    }
+    callable
 }

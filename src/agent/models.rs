@@ -21,7 +21,7 @@ const HOOK_TIMEOUT: Duration = Duration::from_mins(1);
 
 type HookResult = Result<Option<Arc<dyn Model>>, ToolError>;
 pub(crate) type ModelHook =
-    Box<dyn Fn(ModelChoice) -> BoxFuture<'static, HookResult> + Send + Sync>;
+    Arc<dyn Fn(ModelChoice) -> BoxFuture<'static, HookResult> + Send + Sync>;
 
 /// The model that a run asks for, and who asks. See
 /// [`RuntimeBuilder::resolve_models`](crate::RuntimeBuilder::resolve_models).
@@ -50,6 +50,7 @@ impl ModelChoice {
 }
 
 /// The models that a runtime's runs can have.
+#[derive(Clone)]
 pub(crate) struct Models {
     /// For the runs that name none.
     pub(crate) default: Arc<dyn Model>,

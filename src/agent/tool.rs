@@ -62,6 +62,7 @@ pub struct Tool {
     pub(super) service: Option<Arc<dyn Service>>,
     /// Whether a run's caller has offered it.
     pub(super) is_clients: bool,
+    pub(super) is_internal: bool,
 }
 
 /// What a tool gets for the placeholders in its arguments.
@@ -163,6 +164,7 @@ impl Tool {
             step: None,
             service: None,
             is_clients: false,
+            is_internal: false,
         }
     }
 

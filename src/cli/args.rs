@@ -9,6 +9,8 @@ use greenroom::{Ask, Error, Thread};
 use serde_json::Value;
 
 use super::bench::BenchArgs;
+use super::eval::EvalArgs;
+use super::models::ModelArgs;
 use super::schedules::SchedulesCommand;
 use super::serve::ServeOptions;
 use super::store::{DEFAULT_STORE, StoreCommand, StoreLocation};
@@ -20,7 +22,7 @@ use super::threads::{StoreArgs, ThreadsCommand};
 #[command(name = "greenroom", version)]
 #[command(
     after_help = "Exit codes: 0 answered, 1 failed, 2 bad usage or team file, 3 waiting, \
-                  4 stopped at a limit, 130 cancelled."
+                  4 stopped at a limit, 5 too few cases passed, 130 cancelled."
 )]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -110,7 +112,7 @@ pub(super) enum Command {
         #[command(flatten)]
         store: StoreArgs,
     },
-    /// List, show, export, fork, transfer, delete and prune threads
+    /// List, show, export, fork, transfer, delete and prune threads, or make cases of them
     Threads {
         #[command(subcommand)]
         command: ThreadsCommand,
@@ -146,6 +148,8 @@ pub(super) enum Command {
     },
     /// Ask a team one thing many times, and print what that takes and costs
     Bench(BenchArgs),
+    /// Score a team on cases, without running its tools
+    Eval(EvalArgs),
     /// Check a team file, without calling a model
     Check {
         /// The team file
@@ -177,22 +181,14 @@ pub(super) struct TeamArgs {
     /// The team file
     #[arg(value_name = "TEAM")]
     pub(super) path: PathBuf,
-    /// The model for agents that name none, such as openai:NAME, anthropic:NAME or ollama:NAME;
-    /// after a comma, its fallback
-    #[arg(long, value_name = "SPEC")]
-    pub(super) model: Option<String>,
+    #[command(flatten)]
+    pub(super) models: ModelArgs,
     /// Where threads are kept: a SQLite file, a postgres:// address, or `memory`
     #[arg(long, value_name = "STORE", default_value = DEFAULT_STORE)]
     pub(super) store: StoreLocation,
     /// Print every event as a line of JSON, in place of the answer
     #[arg(long)]
     pub(super) json: bool,
-    /// Write the model calls to a file, without keys
-    #[arg(long, value_name = "FILE")]
-    pub(super) record: Option<PathBuf>,
-    /// Answer the model calls from such a file, without a provider
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["record", "model"])]
-    pub(super) replay: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -278,6 +274,7 @@ impl Command {
                 | Self::Serve { .. }
                 | Self::Mcp { .. }
                 | Self::Bench(_)
+                | Self::Eval(_)
                 | Self::Approvals { .. }
                 | Self::Threads { .. }
                 | Self::Schedules { .. }

@@ -11,6 +11,7 @@ pub(super) enum Exit {
     Usage = 2,
     Waiting = 3,
     Stopped = 4,
+    BelowMinPass = 5,
     Cancelled = 130,
 }
 

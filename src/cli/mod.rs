@@ -7,6 +7,7 @@ mod chat;
 mod check;
 mod dotenv;
 mod environment;
+mod eval;
 mod exit;
 mod follow;
 mod init;
@@ -18,6 +19,7 @@ mod list;
 mod loading;
 mod logs;
 mod mcp;
+mod models;
 mod open_files;
 mod prompt;
 mod schedules;
@@ -152,6 +154,7 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Store { command } => store::store(command).await,
         Command::Serve { team, options } => serve::serve(&team, options).await,
         Command::Bench(args) => bench::bench(args).await,
+        Command::Eval(args) => eval::eval(args).await,
         Command::Mcp { team, user } => mcp::serve(&team, user).await,
         Command::Check { team, connect } => check::check(&team, connect).await,
         Command::Graph { team } => answer(Team::load(team)?.mermaid()),

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use greenroom::model::{Recorder, Replay};
 use greenroom::team::Team;
 use greenroom::{
     Error, Event, EventKind, Outcome, Run, Runtime, RuntimeBuilder, Status, Thread, Wait, WaitKind,
@@ -16,7 +15,7 @@ use super::interrupts::Interrupts;
 use super::shell::quote;
 use super::terminal::{brief, note, notice};
 use super::watch::{self, Format};
-use super::{dotenv, environment, lines};
+use super::{environment, lines};
 
 pub(super) struct Session {
     pub(super) runtime: Runtime,
@@ -180,11 +179,15 @@ impl Session {
     /// Prints a command that goes on with this thread, unless the thread ends with the process.
     pub(super) fn suggest(&self, command: &str, rest: &str) {
         let TeamArgs {
-            path, model, store, ..
+            path,
+            models,
+            store,
+            ..
         } = &self.args;
         let path = quote(&path.to_string_lossy());
         let thread = quote(self.thread.id());
-        let model = model
+        let model = models
+            .model
             .as_deref()
             .map(|model| format!(" --model {}", quote(model)))
             .unwrap_or_default();
@@ -216,30 +219,15 @@ pub(super) async fn start(team: &Team, args: &TeamArgs) -> Result<Runtime, Failu
 }
 
 pub(super) async fn builder(team: &Team, args: &TeamArgs) -> Result<RuntimeBuilder, Failure> {
-    let mut catalog = dotenv::catalog();
-    team.configure(&mut catalog)?;
-    match (&args.record, &args.replay) {
-        (Some(path), _) => catalog.record(Recorder::create(path)?),
-        (_, Some(path)) => catalog.replay(Replay::open(path)?),
-        _ => {}
-    }
-    let spec = args
-        .model
-        .clone()
-        .map_or_else(|| catalog.default_spec(team.model()), Ok)?;
+    let mut catalog = args.models.catalog(team)?;
+    let spec = args.models.spec(team, &catalog)?;
     let model = catalog.get(&spec)?;
     let builder = team.builder_with(model, &mut catalog).await?;
     let builder = args.store.open().await?.add_to(builder);
-    note(&format!("model: {spec}"));
-    if args.replay.is_none() {
-        for agent in team.agents() {
-            if let Some(spec) = team.model_of(agent) {
-                note(&format!("model of {agent}: {spec}"));
-            }
-        }
-    }
-    #[cfg(feature = "local")]
-    super::loading::load(&catalog).await?;
-    let traces_content = environment::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
-    Ok(builder.trace_content(traces_content))
+    args.models.announce(team, &spec, &catalog).await?;
+    Ok(builder.trace_content(traces_content()))
+}
+
+pub(super) fn traces_content() -> bool {
+    environment::is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
 }

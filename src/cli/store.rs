@@ -14,6 +14,8 @@ use super::exit::{Exit, Failure};
 use super::shell::quote;
 
 pub(super) const DEFAULT_STORE: &str = ".greenroom/store.db";
+/// Where `eval` keeps the threads of the trials that did not pass.
+pub(super) const FAILURES_STORE: &str = ".greenroom/evals.db";
 
 /// The SQLite stores that the command has opened, for [`close`].
 static OPENED: Mutex<Vec<Sqlite>> = Mutex::new(Vec::new());
@@ -77,7 +79,8 @@ impl StoreLocation {
                     .unwrap_or_else(PoisonError::into_inner)
                     .push(store.clone());
                 let ignore = path.with_file_name(".gitignore");
-                if path.ends_with(DEFAULT_STORE) && !ignore.exists() {
+                let is_ours = path.ends_with(DEFAULT_STORE) || path.ends_with(FAILURES_STORE);
+                if is_ours && !ignore.exists() {
                     // Conversations should not end up in a repository by accident.
                     std::fs::write(ignore, "*\n").ok();
                 }

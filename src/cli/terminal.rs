@@ -32,15 +32,20 @@ pub(super) fn brief(text: &str, width: usize) -> String {
 
 /// One line of JSON that holds every character, the unsafe ones as escapes.
 pub(super) fn json(value: &impl Serialize) -> String {
-    let mut line = String::new();
-    for c in serde_json::to_string(value).unwrap_or_default().chars() {
-        if is_unsafe(c) {
-            line.push_str(&format!("\\u{:04x}", u32::from(c)))
+    escaped(&serde_json::to_string(value).unwrap_or_default())
+}
+
+/// JSON or TOML with escapes in place of the unsafe characters in its double-quoted strings.
+pub(super) fn escaped(text: &str) -> String {
+    let mut safe = String::new();
+    for c in text.chars() {
+        if is_unsafe(c) && c != '\n' {
+            safe.push_str(&format!("\\u{:04x}", u32::from(c)))
         } else {
-            line.push(c)
+            safe.push(c)
         }
     }
-    line
+    safe
 }
 
 /// Writes to standard output. A reader that closes the pipe, as `head` does, is no failure.

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
 use greenroom::Threads;
+use greenroom::eval::Case;
 use greenroom::policy::Pii;
 use greenroom::team::Team;
 use serde_json::{Value, json};
@@ -33,6 +34,11 @@ pub(super) enum ThreadsCommand {
     Show(ShowArgs),
     /// Print a thread as JSON, with all that its subagents did
     Export {
+        /// The thread
+        id: String,
+    },
+    /// Print a thread as a case for `eval`, to append to a TOML file, or with --json to a .jsonl file
+    Case {
         /// The thread
         id: String,
     },
@@ -147,6 +153,16 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
         ThreadsCommand::List(which) => list(&threads, which, args).await,
         ThreadsCommand::Show(what) => show(&threads, &what, args).await,
         ThreadsCommand::Export { id } => answer(&terminal::json(&threads.export(&id).await?)),
+        ThreadsCommand::Case { id } => {
+            let case = Case::from_thread(&threads, &id).await?;
+            if args.json {
+                return answer(&terminal::json(&case));
+            }
+            let toml = case.to_toml();
+            let toml = toml.map_err(|error| Failure::usage(format!("{error}; use --json")))?;
+            // The blank line lets it follow a file whose last line has no end.
+            answer(&format!("\n{}", terminal::escaped(&toml)))
+        }
         ThreadsCommand::Fork { id, at, to } => {
             let to = to.unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
             threads.fork(&id, &to, at).await?;

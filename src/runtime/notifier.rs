@@ -25,9 +25,9 @@ use crate::{Outcome, PendingWait, Store, StoreError, ToolError};
 const PERIOD: Duration = Duration::from_mins(1);
 const PAGE: usize = 64;
 
-type Hook<T> = Box<dyn Fn(T) -> BoxFuture<'static, Result<(), ToolError>> + Send + Sync>;
+type Hook<T> = Arc<dyn Fn(T) -> BoxFuture<'static, Result<(), ToolError>> + Send + Sync>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Hooks {
     pub(super) on_finished: Option<Hook<Outcome>>,
     pub(super) on_wait: Option<Hook<PendingWait>>,

@@ -30,6 +30,14 @@ pub fn check_schema(schema: &Value) -> Result<(), crate::Error> {
     Ok(())
 }
 
+/// Fails with [`Error::Input`](crate::Error::Input), which says why, unless `value` matches
+/// `schema`. The work is bounded, as it is for a tool's arguments.
+pub fn check_against_schema(schema: &Value, value: &Value) -> Result<(), crate::Error> {
+    let schema = Schema::from(schema.clone());
+    schema.validator().map_err(crate::Error::Config)?;
+    schema.check(value).map_err(crate::Error::Input)
+}
+
 /// What a tool or a transfer takes, or what an answer must be. Its clones share the compiled
 /// schema.
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,9 +7,9 @@ use serde_json::{Map, json};
 
 use super::file::{AgentTable, Name, NamedModel, Sees, TeamFile};
 use super::policies::Policy;
-use super::source::Source;
 use super::{Code, Team, output};
 use crate::model::Catalog;
+use crate::source::Source;
 use crate::toolkit::mcp::Connection;
 use crate::util::suggest;
 use crate::{Agent, Error, Handoff, Model, Schedule};

@@ -14,8 +14,9 @@ use super::providers::{ModelTable, ProviderTable};
 use super::remote::Headers;
 use super::schedules::ScheduleTable;
 use super::servers::ServerTable;
-use super::source::{self, Source};
+use super::source;
 use crate::model::Effort;
+use crate::source::Source;
 use crate::{Compaction, Error};
 
 pub(super) type Name = Spanned<String>;

@@ -35,11 +35,14 @@ use build::Builder;
 pub use code::Code;
 use file::TeamFile;
 use indexmap::IndexSet;
-use source::Source;
+use serde_json::json;
 use tokio::sync::OnceCell;
+use toml::Spanned;
 
 use crate::model::Catalog;
+use crate::source::Source;
 use crate::toolkit::mcp::Connection;
+use crate::util::derived_id;
 use crate::{Error, Model, Runtime, RuntimeBuilder, Schedule, draw_team};
 
 /// A team file that has been read and checked.
@@ -190,6 +193,13 @@ impl Team {
             .model
             .as_ref()
             .map(|spec| spec.get_ref().as_str())
+    }
+
+    /// A hash of the file and of the instructions that it names, which changes when they do.
+    pub fn digest(&self) -> String {
+        let agents = self.file.agents.values();
+        let instructions = agents.map(|agent| agent.instructions.as_ref().map(Spanned::get_ref));
+        derived_id(&json!([self.source.text(), Vec::from_iter(instructions)]))
     }
 
     /// The team as a Mermaid flowchart.

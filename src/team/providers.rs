@@ -11,10 +11,10 @@ use toml::Spanned;
 use super::file::{Name, TeamFile};
 use super::key_command;
 use super::limits::Seconds;
-use super::source::Source;
 use super::variables::{expand, names_in};
 use crate::Error;
 use crate::model::{Catalog, Format, Price, Provider, Quirk, Remote, Sources, Spec};
+use crate::source::Source;
 
 /// Stands for an address that holds a variable, in a table that is only checked.
 const SOME_URL: &str = "http://localhost";

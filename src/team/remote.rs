@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::file::{AgentTable, Name};
-use super::source::Source;
 use super::variables::{check_destination, expand, names_in};
 use crate::a2a::Remote;
 use crate::model::Catalog;
+use crate::source::Source;
 use crate::{Agent, Error};
 
 #[derive(Default, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::source::Source;
+use crate::source::Source;
 use crate::{Error, Schedule};
 
 #[derive(Debug, Deserialize)]

@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::file::Name;
 use super::limits::Seconds;
-use super::source::Source;
 use super::variables::{check_destination, expand};
 use crate::Error;
 use crate::model::Catalog;
+use crate::source::Source;
 use crate::toolkit::mcp::{OAuth, Server};
 
 #[derive(Default, Deserialize)]

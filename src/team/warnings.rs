@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::Code;
 use super::file::{AgentTable, Name, Sees, TeamFile};
-use super::source::Source;
+use crate::source::Source;
 use crate::util::{excerpt, suggest};
 
 /// More warnings would bury the output of the command that loads the file.

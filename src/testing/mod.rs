@@ -9,3 +9,5 @@ mod store;
 pub use scripted::{Gate, Scripted, Step};
 pub use simulation::{Invariant, Report, Simulation, Violation, WaitReport};
 pub use store::check_store;
+
+pub use crate::agent::{Effect, Stubs};

@@ -41,7 +41,7 @@ pub fn notes() -> Vec<Tool> {
         Tool::new("notes_forget", "Delete the note with this key.", forget),
     ];
     tools
-        .map(|tool| tool.idempotent().keeps_placeholders())
+        .map(|tool| tool.idempotent().keeps_placeholders().internal())
         .into()
 }
 

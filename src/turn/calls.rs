@@ -310,11 +310,7 @@ impl Machine {
             .progress(id)
             .and_then(Progress::edited_arguments)
         {
-            result.text = format!(
-                "[A person changed the arguments to {arguments}. Do not repeat the call with your \
-                 own arguments.]\n{}",
-                result.text
-            );
+            result.text.insert_str(0, &edit_note(arguments));
         }
         self.record(Record::CallFinished {
             call: id.clone(),
@@ -449,6 +445,14 @@ fn resumption(progress: &Progress) -> Option<Arc<Resumption>> {
         memo: wait.opened.memo.clone()?.value,
         verdict: wait.resolution.as_ref()?.verdict.clone(),
     }))
+}
+
+/// What the result of an edited call begins with.
+pub(crate) fn edit_note(arguments: &serde_json::Value) -> String {
+    format!(
+        "[A person changed the arguments to {arguments}. Do not repeat the call with your own \
+         arguments.]\n"
+    )
 }
 
 fn declined(reason: Option<&str>) -> String {

@@ -82,7 +82,7 @@ impl Machine {
     }
 }
 
-pub(super) fn handoff_note(from: &str, to: &str, reason: Option<&str>) -> String {
+pub(crate) fn handoff_note(from: &str, to: &str, reason: Option<&str>) -> String {
     let reason = reason
         .map(|reason| format!(" Reason: {reason}"))
         .unwrap_or_default();

@@ -72,7 +72,7 @@ mod waits;
 mod work;
 
 pub(crate) use background::TaskSpec;
-pub(crate) use calls::{Attempt, OUTCOME_UNKNOWN};
+pub(crate) use calls::{Attempt, OUTCOME_UNKNOWN, edit_note};
 pub(crate) use compaction::{Compacted, LearnedWindow, Size, StepLimit, Summary};
 pub(crate) use context::{BlockId, Entry, WorkingContext};
 pub(crate) use conversation::Conversation;
@@ -86,6 +86,7 @@ pub(crate) use io::{
     ModelReply, Opening, Recorded, Resumption, Step, TaskCommand, TaskInput, WaitRequest,
 };
 
+pub(crate) use join::handoff_note;
 pub(crate) use machine::Machine;
 pub(crate) use notice::{NewWait, NewWaits, Notice};
 pub(crate) use params::{ClientTool, ClientTools, FirstCall, RunBudget, RunParams};

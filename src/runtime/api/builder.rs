@@ -11,7 +11,7 @@ use super::runtime::Runtime;
 use super::schedules::{self, Schedule};
 use super::thread::RuntimeHandle;
 use crate::agent::service::ConnectionStates;
-use crate::agent::{CompiledTeam, HostState, Models, Services};
+use crate::agent::{CompiledTeam, HostState, Models, Services, Stubs};
 use crate::clock::Clock;
 use crate::memory::Memories;
 use crate::middleware::Middleware;
@@ -23,9 +23,13 @@ use crate::runtime::events::Topics;
 use crate::runtime::notifier::{Hooks, Notifier};
 use crate::spawner::Spawner;
 use crate::store::Memory;
-use crate::{Agent, Compaction, Error, Limits, Model, Outcome, PendingWait, Store, ToolError};
+use crate::{
+    Agent, Compaction, Error, Limits, Member, Model, Outcome, PendingWait, Store, ToolError,
+};
 
-/// The settings of a [`Runtime`] that has not started.
+/// The settings of a [`Runtime`] that has not started. Its clones share their models, store,
+/// middleware and state.
+#[derive(Clone)]
 #[must_use = "a builder does nothing until it is started"]
 pub struct RuntimeBuilder {
     pub(super) models: Models,
@@ -38,6 +42,7 @@ pub struct RuntimeBuilder {
     host: HostState,
     embedder: Option<Arc<dyn Embedder>>,
     hooks: Hooks,
+    stubs: Option<Arc<dyn Stubs>>,
     traces_content: bool,
     schedules: Vec<Schedule>,
     fires_schedules: bool,
@@ -57,6 +62,7 @@ impl Runtime {
             host: HostState::default(),
             embedder: None,
             hooks: Hooks::default(),
+            stubs: None,
             traces_content: false,
             schedules: Vec::new(),
             fires_schedules: true,
@@ -79,7 +85,7 @@ impl RuntimeBuilder {
     /// Adds a value, such as a database client, that [`Context::state`](crate::Context::state)
     /// finds by its type. It is never stored.
     pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
-        self.host.insert(TypeId::of::<T>(), Box::new(state));
+        self.host.insert(TypeId::of::<T>(), Arc::new(state));
         self
     }
 
@@ -162,7 +168,7 @@ impl RuntimeBuilder {
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        self.hooks.on_finished = Some(Box::new(move |outcome| Box::pin(hook(outcome))));
+        self.hooks.on_finished = Some(Arc::new(move |outcome| Box::pin(hook(outcome))));
         self
     }
 
@@ -174,8 +180,20 @@ impl RuntimeBuilder {
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        self.hooks.on_wait = Some(Box::new(move |wait| Box::pin(hook(wait))));
+        self.hooks.on_wait = Some(Arc::new(move |wait| Box::pin(hook(wait))));
         self
+    }
+
+    /// Cuts the team off from the world, as for a test. Tools, workflow steps and remote agents run
+    /// only as `stubs` allows. Its schedules and the hooks for [runs](Self::on_finished) and
+    /// [waits](Self::on_wait) are dropped.
+    pub fn stubs(self, stubs: impl Stubs) -> Self {
+        Self {
+            stubs: Some(Arc::new(stubs)),
+            hooks: Hooks::default(),
+            schedules: Vec::new(),
+            ..self
+        }
     }
 
     /// Whether spans show prompts, replies, arguments, results and the text of errors, as policies
@@ -185,6 +203,11 @@ impl RuntimeBuilder {
             traces_content,
             ..self
         }
+    }
+
+    /// Checks the team, and gives its [members](Runtime::members) without starting anything.
+    pub fn members(&self) -> Result<Vec<Member>, Error> {
+        Ok(CompiledTeam::new(&self.agents, &self.middleware, &self.limits)?.members())
     }
 
     /// Checks the whole team and starts the runtime. An error names the offender.
@@ -256,11 +279,16 @@ impl RuntimeBuilder {
             ));
         };
         let spawner = Spawner::new(tokio);
+        let mut servers = team.services.clone();
+        if let Some(stubs) = &self.stubs {
+            servers.retain(|server| stubs.allows_server(server.name()));
+        }
         let services = Services {
             state: self.host,
             models,
             memories: Memories::of(store.clone(), self.embedder),
-            connections: ConnectionStates::new(&team.services),
+            connections: ConnectionStates::new(&servers),
+            stubs: self.stubs,
             limits: limits.clone(),
             compaction: self.compaction,
             clock: self.clock,

@@ -9,6 +9,11 @@ use super::runtime::Runtime;
 use crate::{Model, ModelChoice, ToolError};
 
 impl RuntimeBuilder {
+    /// The model that it was begun with.
+    pub fn default_model(&self) -> Arc<dyn Model> {
+        self.models.default.clone()
+    }
+
     /// Adds a model that any run can [ask for](crate::Ask::model) by `name`.
     pub fn named_model(mut self, name: impl Into<String>, model: impl Model) -> Self {
         self.models.named.insert(name.into(), Arc::new(model));
@@ -31,7 +36,7 @@ impl RuntimeBuilder {
         F: Future<Output = Result<Option<M>, ToolError>> + Send + 'static,
     {
         let share = |model: M| -> Arc<dyn Model> { Arc::new(model) };
-        self.models.hook = Some(Box::new(move |choice| {
+        self.models.hook = Some(Arc::new(move |choice| {
             hook(choice).map_ok(move |model| model.map(share)).boxed()
         }));
         self

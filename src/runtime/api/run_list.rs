@@ -1,11 +1,15 @@
 //! The runs of a stored thread.
 
 use std::ops::ControlFlow::Continue;
+use std::sync::Arc;
 use std::time::SystemTime;
+
+use serde_json::Value;
 
 use super::threads::Threads;
 use crate::id::LogId;
 use crate::journal::read;
+use crate::model::ToolSpec;
 use crate::turn::Record;
 use crate::util::time_of;
 use crate::{Error, Status};
@@ -26,6 +30,16 @@ pub struct RunSummary {
     pub updated: SystemTime,
     /// Whether nobody asked for it, and the owner took it to read a background task's result.
     pub is_for_task: bool,
+    /// The [context](crate::Ask::context) that it was asked with, or null.
+    pub context: Arc<Value>,
+    /// The [agent](crate::Ask::agent) that it was asked of, if one was named.
+    pub agent: Option<String>,
+    /// The [model](crate::Ask::model) that it was asked with, if one was named.
+    pub model: Option<String>,
+    /// The [schema](crate::Ask::output_schema) that its answer was asked in.
+    pub output_schema: Option<Arc<Value>>,
+    /// The [tools](crate::Ask::client_tools) that its caller offered.
+    pub client_tools: Vec<ToolSpec>,
 }
 
 impl Threads {
@@ -38,6 +52,12 @@ impl Threads {
             let status = match envelope.record {
                 Record::Opened { id, params, .. } => {
                     let params = params.unwrap_or_default();
+                    let offered = params.client_tools.iter().flat_map(|client| &client.tools);
+                    let client_tools = offered.map(|tool| ToolSpec {
+                        name: tool.name.clone(),
+                        description: tool.description.clone(),
+                        parameters: tool.parameters.json.clone(),
+                    });
                     runs.push(RunSummary {
                         id: id.run().to_string(),
                         status: None,
@@ -45,6 +65,11 @@ impl Threads {
                         updated,
                         is_for_task: params.task_turns > 0,
                         message_id: params.message_id.as_deref().map(Into::into),
+                        agent: params.agent.as_deref().map(Into::into),
+                        model: params.model.as_deref().map(Into::into),
+                        client_tools: client_tools.collect(),
+                        output_schema: params.output.map(|schema| schema.json),
+                        context: params.context,
                     });
                     None
                 }

@@ -227,19 +227,35 @@ impl Threads {
     /// A run that is open at that step is [parked](ThreadStatus::Parked) in the copy: resume it, or
     /// ask something else.
     pub async fn fork(&self, thread: &str, to: &str, at: Option<u64>) -> Result<(), Error> {
+        self.copy(thread, at, self, to).await
+    }
+
+    /// Like [`fork`](Self::fork), of a whole thread into another store, where it keeps its id.
+    pub async fn copy_to(&self, thread: &str, other: &Self) -> Result<(), Error> {
+        self.copy(thread, None, other, thread).await
+    }
+
+    async fn copy(
+        &self,
+        thread: &str,
+        at: Option<u64>,
+        other: &Self,
+        to: &str,
+    ) -> Result<(), Error> {
         checks::id("thread", to)?;
         let copy = fork::Copy::read(&*self.store, thread, at)
             .await?
             .ok_or_else(|| no_such_thread(thread))?;
         let taken = Error::Conflict(format!("there is a thread `{to}` already"));
-        self.change(to, |claim| async move {
-            if claim.previous.is_some() {
-                Err(taken)
-            } else {
-                Ok(copy.into_commit())
-            }
-        })
-        .await
+        other
+            .change(to, |claim| async move {
+                if claim.previous.is_some() {
+                    Err(taken)
+                } else {
+                    Ok(copy.into_commit())
+                }
+            })
+            .await
     }
 
     /// Makes `agent` the owner of a thread that has no open run.

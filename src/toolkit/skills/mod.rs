@@ -159,13 +159,15 @@ impl Skills {
             Tool::new("load_skill", "Get the instructions of a skill.", load)
                 .instructions(catalog)
                 .pinned()
-                .idempotent(),
+                .idempotent()
+                .internal(),
             Tool::new(
                 "read_skill_file",
                 "Read a file that belongs to a skill.",
                 read,
             )
-            .idempotent(),
+            .idempotent()
+            .internal(),
         ]
     }
 

@@ -10,6 +10,7 @@ use imports::Imports;
 /// The folders of `src/`, top first. The files in `src/` itself, `""`, are at the bottom.
 const LAYERS: &[&[&str]] = &[
     &["cli"],
+    &["eval"],
     &["server", "team", "testing"],
     &["a2a"],
     &["runtime"],

@@ -84,6 +84,11 @@ impl Observer for Publisher {
         let Some(cleanup) = agent.and_then(|agent| agent.cleanup()).cloned() else {
             return;
         };
+        if let Some(stubs) = &runtime.services.stubs
+            && !stubs.allows_cleanup(&source.agent)
+        {
+            return;
+        }
         let thread = self.thread.id.clone();
         runtime.spawner.spawn(async move {
             let error = match tokio::time::timeout(CLEANUP_TIMEOUT, cleanup(value)).await {

@@ -1,0 +1,366 @@
+//! Checks cases against a team, before any model is called.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::calls::Call;
+use super::case::{Case, File, Turn};
+use super::expect::Expect;
+use super::file::{Fault, at_keys};
+use super::score::compile;
+use super::stub::Stub;
+use super::world::is_named_by;
+use crate::model::ToolSpec;
+use crate::util::{derived_id, excerpt, suggest};
+use crate::{Error, Member, Role, check_schema};
+
+/// The names that a team has.
+pub(super) struct Roster {
+    members: Vec<Member>,
+    /// The name that each tool, subagent and handoff was written with, by the name that calls have.
+    pub(super) written_names: HashMap<String, String>,
+}
+
+impl Roster {
+    pub(super) fn new(members: Vec<Member>) -> Self {
+        let callable = members.iter().flat_map(|member| member.callable.clone());
+        Self {
+            written_names: callable.collect(),
+            members,
+        }
+    }
+
+    pub(super) fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    pub(super) fn tools_of(&self, server: &str) -> impl Iterator<Item = &str> {
+        let tools = self.members.iter().flat_map(|member| &member.tools);
+        let served = tools.filter(move |tool| tool.server.as_deref() == Some(server));
+        served.map(|tool| tool.name.as_str())
+    }
+
+    fn agents(&self, is_wanted: fn(&Member) -> bool) -> impl Iterator<Item = &str> + Clone {
+        let members = self.members.iter().filter(move |member| is_wanted(member));
+        members.map(|member| member.name.as_str())
+    }
+
+    fn workflows(&self) -> impl Iterator<Item = &str> + Clone {
+        self.agents(|member| member.is_workflow)
+    }
+
+    /// The tools that have a function, which are the ones that can have an effect.
+    fn functions(&self) -> impl Iterator<Item = &str> + Clone {
+        let tools = self.members.iter().flat_map(|member| &member.tools);
+        let functions = tools.filter(|tool| !tool.waits);
+        functions.map(|tool| tool.name.as_str())
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &str> + Clone {
+        let tools = self.members.iter().flat_map(|member| &member.tools);
+        tools.filter_map(|tool| tool.server.as_deref())
+    }
+
+    fn callable(&self) -> impl Iterator<Item = &str> + Clone {
+        let names = self.members.iter().flat_map(|member| &member.callable);
+        names.map(|(_, written)| written.as_str())
+    }
+
+    /// Whether `name` is `WORKFLOW/…`. Only the workflow's code knows what may follow.
+    fn is_within_workflow(&self, name: &str) -> bool {
+        let mut rests = self.workflows().filter_map(|it| name.strip_prefix(it));
+        rests.any(|rest| rest.len() > 1 && rest.starts_with('/'))
+    }
+
+    fn check_real_tools(&self, patterns: &[String]) -> Result<(), Fault> {
+        let known = self
+            .functions()
+            .chain(self.servers())
+            .chain(self.workflows());
+        each(patterns, "real_tools", |pattern| {
+            let is_known = pattern == "*"
+                || self.is_within_workflow(pattern)
+                || known.clone().any(|name| is_named_by(pattern, name));
+            if is_known {
+                return Ok(());
+            }
+            let toolkit = format!("{pattern}_*");
+            if known.clone().any(|name| is_named_by(&toolkit, name)) {
+                return Err(Fault::new(format!(
+                    "for all these tools, write `{toolkit}`"
+                )));
+            }
+            Err(unknown(
+                "tool, MCP server or workflow",
+                pattern,
+                known.clone(),
+            ))
+        })
+    }
+}
+
+/// Refuses the first fault in `cases`. Gives a hash of each, which covers its attachments.
+pub(super) fn check_all(
+    cases: &[Case],
+    shared: &[Expect],
+    roster: &Roster,
+) -> Result<Vec<String>, Error> {
+    let mut names = HashSet::new();
+    let mut digests = Vec::new();
+    for case in cases {
+        if let Some(origin) = &case.origin {
+            let checked = roster.check_real_tools(&origin.real_tools);
+            checked.map_err(|fault| at_keys(&origin.source, fault))?;
+        }
+        let mut checker = Checker {
+            case,
+            roster,
+            client_tools: case.all_turns().flat_map(|it| it.client_tools).collect(),
+            files: Vec::new(),
+        };
+        checker.case().map_err(|fault| case.error(fault))?;
+        for expect in shared {
+            let checked = checker.expect(expect);
+            let in_all = |it: Fault| format!("what all cases expect: {}", it.problem);
+            checked.map_err(|fault| Error::Config(in_all(fault)))?;
+        }
+        if case.all_expectations().chain(shared).all(Expect::is_empty) {
+            let problem = "this case expects nothing, so it could not fail; give it an `expect`";
+            return Err(case.error(Fault::new(problem).under("expect")));
+        }
+        if !names.insert(&case.name) {
+            let problem = format!("there are two cases named `{}`", excerpt(&case.name, 100));
+            return Err(case.error(Fault::new(problem).under("name")));
+        }
+        let real_tools: Vec<_> = case.all_real_tools().collect();
+        let identity = serde_json::json!([case, real_tools, checker.files]);
+        digests.push(derived_id(&identity));
+    }
+    Ok(digests)
+}
+
+struct Checker<'a> {
+    case: &'a Case,
+    roster: &'a Roster,
+    client_tools: Vec<ToolSpec>,
+    /// A hash of each attachment that has been read.
+    files: Vec<String>,
+}
+
+impl Checker<'_> {
+    fn case(&mut self) -> Result<(), Fault> {
+        let case = self.case;
+        if case.name.trim().is_empty() {
+            return Err(Fault::new("a case needs a `name`"));
+        }
+        self.turns()?;
+        each(&case.answers, "answers", |answer| match answer.tool() {
+            Some(tool) => self.callable(tool),
+            None => Ok(()),
+        })?;
+        for (name, stubs) in &case.results {
+            let checked = self.results(name, stubs);
+            checked.map_err(|fault| fault.under("results"))?;
+        }
+        self.roster.check_real_tools(&case.real_tools)?;
+        each(&case.expect, "expect", |expect| self.expect(expect))
+    }
+
+    fn turns(&mut self) -> Result<(), Fault> {
+        let case = self.case;
+        match (&case.prompt, case.turns.is_empty()) {
+            (None, true) => Err(Fault::new("a case needs a `prompt` or `turns`")),
+            (Some(_), false) => {
+                Err(Fault::new("a case takes `prompt` or `turns`, not both").under("turns"))
+            }
+            (Some(_), true) => case.all_turns().try_for_each(|only| self.turn(&only)),
+            (None, false) => {
+                let keys = [
+                    ("attachments", !case.attachments.is_empty()),
+                    ("agent", case.agent.is_some()),
+                    ("output_schema", case.output_schema.is_some()),
+                    ("client_tools", !case.client_tools.is_empty()),
+                ];
+                if let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set) {
+                    let problem = format!(
+                        "`{key}` belongs in one of the turns, as in {{ prompt = \"…\", {key} = … }}"
+                    );
+                    return Err(Fault::new(problem).under(key));
+                }
+                each(&case.turns, "turns", |turn| self.turn(turn))
+            }
+        }
+    }
+
+    fn turn(&mut self, turn: &Turn) -> Result<(), Fault> {
+        if turn.prompt.trim().is_empty() {
+            return Err(Fault::new("the prompt is empty").under("prompt"));
+        }
+        self.attachments(&turn.attachments)?;
+        each(&turn.earlier, "earlier", |said| {
+            if !matches!(said.role, Role::User | Role::Assistant) {
+                return Err(Fault::new("expected `user` or `assistant`").under("role"));
+            }
+            self.attachments(&said.attachments)
+        })?;
+        one(&turn.agent, "agent", |agent| self.owner(agent))?;
+        one(&turn.output_schema, "output_schema", schema)?;
+        each(&turn.client_tools, "client_tools", |tool| {
+            schema(&tool.parameters).map_err(|fault| fault.under("parameters"))
+        })?;
+        each(&turn.expect, "expect", |expect| self.expect(expect))
+    }
+
+    fn attachments(&mut self, files: &[File]) -> Result<(), Fault> {
+        each(files, "attachments", |file| {
+            let attachment = self.case.read(file).map_err(Fault::new)?;
+            self.files.push(derived_id(&attachment.base64().into()));
+            Ok(())
+        })
+    }
+
+    fn takes_results(&self, name: &str) -> Result<(), Fault> {
+        let roster = self.roster;
+        let offered = self.client_tools.iter().map(|tool| tool.name.as_str());
+        let known = roster.functions().chain(roster.workflows()).chain(offered);
+        if roster.is_within_workflow(name) || known.clone().any(|known| known == name) {
+            return Ok(());
+        }
+        if self.callable(name).is_ok() || self.agent(name).is_ok() {
+            return Err(Fault::new(format!(
+                "`{name}` is the team's own work; only tools, workflows and remote agents take \
+                 results, and questions take `answers`"
+            )));
+        }
+        Err(unknown("tool or workflow", name, known))
+    }
+
+    fn results(&mut self, name: &str, stubs: &[Stub]) -> Result<(), Fault> {
+        let named = self.takes_results(name);
+        named.map_err(|fault| fault.under(name))?;
+        each(stubs, name, |stub| {
+            if stub.error.is_some() && stub.result.is_some() {
+                return Err(Fault::new("a result takes `result` or `error`, not both"));
+            }
+            one(&stub.transfer, "transfer", |agent| self.owner(agent))?;
+            self.attachments(&stub.attachments)
+        })
+    }
+
+    fn expect(&self, expect: &Expect) -> Result<(), Fault> {
+        each(&expect.contains, "contains", |text| filled(text))?;
+        each(&expect.excludes, "excludes", |text| filled(text))?;
+        each(&expect.judge, "judge", |rubric| filled(rubric.trim()))?;
+        each(&expect.pattern, "pattern", |pattern| {
+            filled(pattern)?;
+            compile(pattern).map(drop).map_err(Fault::new)
+        })?;
+        one(&expect.schema, "schema", schema)?;
+        one(&expect.owner, "owner", |agent| self.owner(agent))?;
+        let exactly = expect.calls_exactly.as_ref().map_or(&[][..], |all| all);
+        for (key, calls) in [
+            ("calls", &expect.calls[..]),
+            ("calls_in_order", &expect.calls_in_order),
+            ("calls_exactly", exactly),
+            ("never_calls", &expect.never_calls),
+        ] {
+            each(calls, key, |call| self.call(call))?;
+        }
+        each(&expect.parallel, "parallel", |agent| self.agent(agent))?;
+        if expect.parallel.len() == 1 {
+            return Err(Fault::new("expected at least two agents").under("parallel"));
+        }
+        one(&expect.max_cost, "max_cost", amount)?;
+        one(&expect.max_seconds, "max_seconds", amount)?;
+        for (name, inner) in &expect.agents {
+            let checked = self.agent(name).and_then(|()| self.expect(inner));
+            checked.map_err(|fault| fault.under(name).under("agents"))?;
+        }
+        Ok(())
+    }
+
+    fn call(&self, call: &Call) -> Result<(), Fault> {
+        let named = self.callable(&call.tool);
+        named.map_err(|fault| fault.under("tool"))?;
+        if call.arguments.as_ref().is_some_and(|it| !it.is_object()) {
+            return Err(Fault::new("expected a table").under("arguments"));
+        }
+        one(&call.schema, "schema", schema)
+    }
+
+    fn callable(&self, name: &str) -> Result<(), Fault> {
+        let offered = self.client_tools.iter().map(|tool| tool.name.as_str());
+        if self.roster.written_names.contains_key(name) {
+            return Ok(());
+        }
+        among("tool", name, self.roster.callable().chain(offered))
+    }
+
+    fn agent(&self, name: &str) -> Result<(), Fault> {
+        among("agent", name, self.roster.agents(|_| true))
+    }
+
+    fn owner(&self, name: &str) -> Result<(), Fault> {
+        self.agent(name)?;
+        let owners = self.roster.agents(|member| member.is_owner);
+        among("owner", name, owners)
+    }
+}
+
+/// Checks each item of the list under `key`.
+fn each<T>(
+    items: &[T],
+    key: &str,
+    mut check: impl FnMut(&T) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    for (index, item) in items.iter().enumerate() {
+        check(item).map_err(|fault| fault.under(index).under(key))?;
+    }
+    Ok(())
+}
+
+/// Checks the value under `key`, if there is one.
+fn one<T>(
+    value: &Option<T>,
+    key: &str,
+    check: impl FnOnce(&T) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let checked = value.as_ref().map_or(Ok(()), check);
+    checked.map_err(|fault| fault.under(key))
+}
+
+fn among<'a>(
+    kind: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<(), Fault> {
+    if known.clone().any(|known| known == name) {
+        return Ok(());
+    }
+    Err(unknown(kind, name, known))
+}
+
+fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Fault {
+    let hint = suggest(name, known);
+    let name = excerpt(name, 100);
+    Fault::new(format!("the team has no {kind} `{name}`; {hint}"))
+}
+
+fn filled(text: &str) -> Result<(), Fault> {
+    if text.is_empty() {
+        return Err(Fault::new("an empty text checks nothing"));
+    }
+    Ok(())
+}
+
+fn schema(schema: &Value) -> Result<(), Fault> {
+    check_schema(schema).map_err(Fault::new)
+}
+
+fn amount(amount: &f64) -> Result<(), Fault> {
+    if !(0.0..f64::INFINITY).contains(amount) {
+        return Err(Fault::new("expected a number, 0 or more"));
+    }
+    Ok(())
+}

@@ -1,0 +1,375 @@
+//! Makes a case of a stored thread.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::answer::Answer;
+use super::case::{Case, Earlier, File, Turn};
+use super::expect::{Ending, Expect};
+use super::lists::List;
+use super::stub::Stub;
+use super::world::step_name;
+use crate::{
+    AttachmentInfo, Error, Event, EventKind, Message, Origin, Received, RunSummary, Source, Status,
+    Threads, WaitEnd, WaitKind,
+};
+
+impl Case {
+    /// A case that asks what was asked in this thread, answers its waits as they were answered, and
+    /// gives its tools' results again. It is named after the thread, and expects the same tools to be
+    /// called and the same owner at the end. Add what else makes its answer a good one.
+    ///
+    /// Its texts are as policies left them, so personal data that was hidden stays so.
+    pub async fn from_thread(threads: &Threads, thread: &str) -> Result<Self, Error> {
+        let events = threads.events(thread, 0).await?;
+        let runs = threads.runs(thread).await?;
+        let mut maker = Maker {
+            threads,
+            thread,
+            runs: runs.iter().map(|run| (run.id.as_str(), run)).collect(),
+            case: Self::new(thread),
+            earlier: Vec::new(),
+            owner: None,
+            calls: HashMap::new(),
+            questions: HashSet::new(),
+            approvals: HashMap::new(),
+        };
+        for event in &events {
+            maker.read(event).await?;
+        }
+        maker.add_results(&events).await?;
+        let mut case = maker.case;
+        if case.turns.is_empty() {
+            let problem = format!("thread `{thread}` has no prompt to make a case of");
+            return Err(Error::Input(problem));
+        }
+        hoist(&mut case);
+
+        let mut expect = Expect::new().owner(threads.read(thread).await?.owner);
+        expect.calls = tools_that_worked(&events).into_iter().collect();
+        expect.status = match runs.last().and_then(|run| run.status.as_ref()) {
+            Some(Status::Waiting) => Some(Ending::Waiting),
+            Some(Status::Stopped { .. }) => Some(Ending::Stopped),
+            _ => None,
+        };
+        Ok(case.expect(expect))
+    }
+}
+
+struct Maker<'a> {
+    threads: &'a Threads,
+    thread: &'a str,
+    runs: HashMap<&'a str, &'a RunSummary>,
+    case: Case,
+    /// The messages that the next prompt has brought.
+    earlier: Vec<Earlier>,
+    /// The agent that would take the next turn unasked.
+    owner: Option<&'a str>,
+    /// The tool of each call, and the arguments that it ran with.
+    calls: HashMap<&'a str, (&'a str, &'a Value)>,
+    questions: HashSet<&'a str>,
+    /// The tool of each approval.
+    approvals: HashMap<&'a str, &'a str>,
+}
+
+impl<'a> Maker<'a> {
+    async fn read(&mut self, event: &'a Event) -> Result<(), Error> {
+        let Some(source) = &event.source else {
+            return Ok(());
+        };
+        match &event.kind {
+            EventKind::MessageImported {
+                role,
+                text,
+                attachments,
+                ..
+            } => {
+                let attachments = self.files(attachments).await?;
+                self.earlier.push(Earlier {
+                    role: *role,
+                    text: text.clone(),
+                    attachments,
+                });
+            }
+            EventKind::Prompted {
+                from,
+                text,
+                attachments,
+                for_task: false,
+                ..
+            } => {
+                let mut turn = self.turn(event, from, text, attachments).await?;
+                // An operator may have given the thread to another agent in between.
+                if self.owner.is_some_and(|owner| owner != source.agent) {
+                    turn.agent = Some(source.agent.clone());
+                }
+                self.owner = Some(&source.agent);
+                self.case.turns.push(turn);
+            }
+            // No case can hit the moment at which a message reached a running agent. It follows.
+            EventKind::MessageRead {
+                from,
+                text,
+                attachments,
+                task: None,
+                ..
+            } if source.parent.is_none() => {
+                let mut turn = self.turn(event, from, text, attachments).await?;
+                turn.agent = None;
+                self.case.turns.push(turn);
+            }
+            EventKind::Handoff { to, .. } => self.owner = Some(to),
+            EventKind::ToolCalled {
+                call,
+                tool,
+                arguments,
+                ..
+            } => {
+                self.calls.insert(call, (tool, arguments));
+            }
+            kind => self.read_wait(kind),
+        }
+        Ok(())
+    }
+
+    fn read_wait(&mut self, event: &'a EventKind) {
+        let answer = match event {
+            EventKind::WaitStarted { wait, .. } => {
+                if matches!(wait.kind, WaitKind::Question { .. }) {
+                    self.questions.insert(&wait.id);
+                }
+                return;
+            }
+            EventKind::ApprovalRequested { approval, .. } => {
+                self.approvals.insert(&approval.id, &approval.tool);
+                return;
+            }
+            EventKind::WaitEnded {
+                id,
+                end,
+                reason,
+                answer,
+                ..
+            } if self.questions.contains(id.as_str()) => match (answer, end) {
+                (Some(answer), _) => Answer::reply(answer.clone()),
+                (None, WaitEnd::Due) => Answer::decline(TOO_LATE),
+                (None, _) => Answer::decline(reason.clone().unwrap_or_default()),
+            },
+            EventKind::ApprovalDecided {
+                id,
+                approved,
+                expired,
+                reason,
+                arguments,
+                ..
+            } => {
+                let Some(&tool) = self.approvals.get(id.as_str()) else {
+                    return;
+                };
+                match arguments {
+                    Some(edit) => {
+                        self.calls.insert(id, (tool, edit));
+                        Answer::approve_with(tool, edit.clone())
+                    }
+                    None if *approved => Answer::approve(tool),
+                    None if *expired => Answer::reject(tool, TOO_LATE),
+                    None => Answer::reject(tool, reason.clone().unwrap_or_default()),
+                }
+            }
+            _ => return,
+        };
+        self.case.answers.push(answer);
+    }
+
+    async fn turn(
+        &mut self,
+        event: &Event,
+        user: &Option<String>,
+        prompt: &str,
+        attachments: &[AttachmentInfo],
+    ) -> Result<Turn, Error> {
+        let mut turn = Turn::new(prompt);
+        turn.user.clone_from(user);
+        turn.attachments = self.files(attachments).await?;
+        turn.earlier = std::mem::take(&mut self.earlier);
+        if let Some(run) = self.runs.get(&*event.run) {
+            turn.context = Some(Value::clone(&run.context)).filter(|it| !it.is_null());
+            turn.agent.clone_from(&run.agent);
+            turn.model.clone_from(&run.model);
+            turn.output_schema = run.output_schema.as_deref().cloned();
+            turn.client_tools.clone_from(&run.client_tools);
+        }
+        Ok(turn)
+    }
+
+    async fn files(&self, attachments: &[AttachmentInfo]) -> Result<List<File>, Error> {
+        let mut files = List::default();
+        for info in attachments {
+            let attachment = self.threads.attachment(self.thread, &info.id).await?;
+            files.push(File::from(match &info.name {
+                Some(name) => attachment.named(name),
+                None => attachment,
+            }));
+        }
+        Ok(files)
+    }
+
+    async fn add_results(&mut self, events: &[Event]) -> Result<(), Error> {
+        let users_of_team = users_of_team(events);
+        let mut replaced = HashSet::new();
+        for received in self.threads.received(self.thread).await? {
+            let source = &received.source;
+            let mut stub = stub_of(&received);
+            let name = match &received.origin {
+                Origin::Tool { call, .. } => {
+                    let Some(&(tool, arguments)) = self.calls.get(call.as_str()) else {
+                        continue;
+                    };
+                    let arguments = without_nulls(arguments.clone());
+                    stub.arguments = Some(arguments).filter(Value::is_object);
+                    tool.to_owned()
+                }
+                // Its steps are its only work, as those of a remote agent are, which also does more
+                // than they record. So its answer stands for all of it.
+                Origin::Step { .. } if !users_of_team.contains(source.invocation.as_str()) => {
+                    if !replaced.insert(source.invocation.clone()) {
+                        continue;
+                    }
+                    stub = self.answer_of(source, events).await?;
+                    source.agent.clone()
+                }
+                Origin::Step { digest, .. } => {
+                    stub.result = as_json(&received);
+                    step_name(&source.agent, digest)
+                }
+                Origin::Signal { name, .. } => {
+                    let value = as_json(&received).unwrap_or_default();
+                    self.case.answers.push(Answer::signal(name, value));
+                    continue;
+                }
+                #[allow(unreachable_patterns, reason = "it is reachable outside the library")]
+                _ => continue,
+            };
+            self.case.results.entry(name).or_default().push(stub);
+        }
+        Ok(())
+    }
+
+    /// What one invocation of a workflow ended with.
+    async fn answer_of(&self, source: &Source, events: &[Event]) -> Result<Stub, Error> {
+        let mut stub = Stub::error("It had not answered.");
+        let own = events
+            .iter()
+            .filter(|it| it.source.as_deref() == Some(source));
+        for event in own {
+            match &event.kind {
+                EventKind::Text { text, .. } => stub = Stub::result(text.as_str()),
+                EventKind::Handoff { to, reason, .. } => {
+                    stub.error = None;
+                    stub.transfer = Some(to.clone());
+                    stub.reason.clone_from(reason);
+                }
+                EventKind::AgentFinished {
+                    status: Status::Failed { error },
+                    ..
+                } => {
+                    stub = match error {
+                        Error::Agent { message, .. } => Stub::error(message),
+                        error => Stub::error(error.to_string()),
+                    }
+                }
+                _ => {}
+            }
+        }
+        if source.parent.is_some() {
+            let history = self
+                .threads
+                .history(self.thread, &source.invocation)
+                .await?;
+            let files = history.iter().skip(1).flat_map(Message::attachments);
+            stub.attachments = files.cloned().collect();
+        }
+        Ok(stub)
+    }
+}
+
+const TOO_LATE: &str = "Nobody answered in time.";
+
+fn stub_of(received: &Received) -> Stub {
+    if received.is_error {
+        return Stub::error(&received.text);
+    }
+    Stub {
+        attachments: received.attachments.iter().cloned().collect(),
+        state: received.state.clone(),
+        transfer: received.transfer.clone(),
+        reason: received.reason.clone(),
+        ..Stub::result(received.text.as_str())
+    }
+}
+
+/// `None` for a failure and for null.
+fn as_json(received: &Received) -> Option<Value> {
+    let value = serde_json::from_str(&received.text).ok();
+    value.filter(|value: &Value| !received.is_error && !value.is_null())
+}
+
+/// The invocations that have called a tool or asked an agent.
+fn users_of_team(events: &[Event]) -> HashSet<&str> {
+    let mut users = HashSet::new();
+    for event in events {
+        let Some(source) = &event.source else {
+            continue;
+        };
+        users.extend(source.parent.as_deref());
+        if matches!(event.kind, EventKind::ToolCalled { .. }) {
+            users.insert(&source.invocation);
+        }
+    }
+    users
+}
+
+/// Each once. A call that failed may have been of a tool that does not exist.
+fn tools_that_worked(events: &[Event]) -> IndexSet<&str> {
+    let tools = events.iter().filter_map(|event| match &event.kind {
+        EventKind::ToolFinished { tool, is_error, .. } if !is_error => Some(tool.as_str()),
+        EventKind::ApprovalRequested { approval, .. } => Some(approval.tool.as_str()),
+        _ => None,
+    });
+    tools.collect()
+}
+
+/// Arguments that match the same calls and more, and that TOML can hold.
+fn without_nulls(mut value: Value) -> Value {
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|_, field| !field.is_null());
+    }
+    let inner: Vec<_> = match &mut value {
+        Value::Object(fields) => fields.values_mut().collect(),
+        Value::Array(items) => items.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    for inner in inner {
+        *inner = without_nulls(inner.take());
+    }
+    value
+}
+
+/// Moves the user and the context up into the case, if all turns have the same.
+fn hoist(case: &mut Case) {
+    let first = case.turns[0].clone();
+    if case.turns.iter().all(|turn| turn.user == first.user) {
+        case.user = first.user;
+        for turn in case.turns.iter_mut() {
+            turn.user = None;
+        }
+    }
+    if case.turns.iter().all(|turn| turn.context == first.context) {
+        case.context = first.context;
+        for turn in case.turns.iter_mut() {
+            turn.context = None;
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Stands between a trial and the world: it gives the case's results, and lets only those things
+//! run that the case allows.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::calls::is_part_of;
+use super::case::Case;
+use super::check::Roster;
+use super::stub::Stub;
+use crate::testing::{Effect, Stubs};
+use crate::util::{excerpt, lock};
+use crate::{Context, Output, ToolError, Transfer};
+
+/// Its clones share what has happened, so it outlasts a restart of the runtime.
+#[derive(Clone)]
+pub(super) struct World {
+    case: Arc<Case>,
+    roster: Arc<Roster>,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// The results that have been given, each as its name and its index.
+    used: HashSet<(String, usize)>,
+    /// By idempotency key, so that work which runs again after a kill gets the same result.
+    given: HashMap<String, usize>,
+    /// The arguments that each call has reached its tool with.
+    arguments: HashMap<String, Value>,
+    /// What was neither given a result nor allowed to run.
+    refused: IndexSet<String>,
+}
+
+impl World {
+    pub(super) fn new(case: Arc<Case>, roster: Arc<Roster>) -> Self {
+        Self {
+            case,
+            roster,
+            seen: Arc::default(),
+        }
+    }
+
+    pub(super) fn arguments_of(&self, call: &str) -> Option<Value> {
+        lock(&self.seen).arguments.get(call).cloned()
+    }
+
+    pub(super) fn refused(&self) -> Vec<String> {
+        lock(&self.seen).refused.iter().cloned().collect()
+    }
+
+    fn allows(&self, name: &str) -> bool {
+        let mut patterns = self.case.all_real_tools();
+        patterns.any(|pattern| is_named_by(pattern, name))
+    }
+
+    /// The case's result under `name` for the work with this context.
+    fn choose(&self, cx: &Context, name: &str, arguments: &Value) -> Option<&Stub> {
+        let stubs = self.case.results.get(name)?;
+        let mut seen = lock(&self.seen);
+        let key = format!("{name} {}", cx.idempotency_key());
+        if let Some(&index) = seen.given.get(&key) {
+            return Some(&stubs[index]);
+        }
+        let fits = |&index: &usize| {
+            let wanted = stubs[index].arguments.as_ref();
+            wanted.is_none_or(|wanted| is_part_of(wanted, arguments))
+        };
+        // A result for any arguments must not take the place of one for just these.
+        let mut fitting: Vec<_> = (0..stubs.len()).filter(fits).collect();
+        if fitting.iter().any(|&it| stubs[it].arguments.is_some()) {
+            fitting.retain(|&it| stubs[it].arguments.is_some());
+        }
+        let is_unused = |&&index: &&usize| !seen.used.contains(&(name.to_owned(), index));
+        let &index = fitting.iter().find(is_unused).or(fitting.last())?;
+        seen.used.insert((name.to_owned(), index));
+        seen.given.insert(key, index);
+        Some(&stubs[index])
+    }
+
+    fn give(&self, cx: &Context, stub: &Stub, text: String) -> Result<Output, ToolError> {
+        if let Some(error) = &stub.error {
+            return Err(ToolError::new(error));
+        }
+        for (key, value) in &stub.state {
+            cx.set(key, value)?;
+        }
+        let mut output = match (&stub.transfer, &stub.reason) {
+            (Some(agent), Some(reason)) => Transfer::to(agent).reason(reason).text(text).into(),
+            (Some(agent), None) => Transfer::to(agent).text(text).into(),
+            (None, _) => Output::text(text),
+        };
+        for file in stub.attachments.iter() {
+            output = output.attach(self.case.read(file)?);
+        }
+        Ok(output)
+    }
+
+    fn refuse(&self, what: String) -> Option<Result<Output, ToolError>> {
+        let error = ToolError::new(format!("Not run: no result is available for {what}."));
+        lock(&self.seen).refused.insert(what);
+        Some(Err(error))
+    }
+
+    fn call(&self, cx: &Context, tool: &str, arguments: &Value) -> Option<&Stub> {
+        let call = cx.idempotency_key().to_owned();
+        lock(&self.seen).arguments.insert(call, arguments.clone());
+        // Only its workflow can name the tool of an agent that is defined during the run.
+        let by_workflow = cx.path().iter().map(|agent| format!("{agent}/{tool}"));
+        let mut names = by_workflow.chain([tool.to_owned()]);
+        names.find_map(|name| self.choose(cx, &name, arguments))
+    }
+}
+
+impl Stubs for World {
+    fn result(&self, cx: &Context, effect: Effect<'_>) -> Option<Result<Output, ToolError>> {
+        match effect {
+            Effect::Tool {
+                name,
+                arguments,
+                server,
+                is_internal,
+                ..
+            } => {
+                if let Some(stub) = self.call(cx, name, arguments) {
+                    return Some(self.give(cx, stub, as_text(stub)));
+                }
+                if is_internal || self.allows(name) || server.is_some_and(|it| self.allows(it)) {
+                    return None;
+                }
+                if self.case.results.contains_key(name) {
+                    return self.refuse(format!("`{name}` with these arguments"));
+                }
+                self.refuse(format!("`{name}`"))
+            }
+            Effect::Step { key, digest, .. } => {
+                let workflow = cx.agent();
+                let names = [format!("{workflow}/{key}"), step_name(workflow, digest)];
+                if let Some(stub) = names
+                    .iter()
+                    .find_map(|it| self.choose(cx, it, &Value::Null))
+                {
+                    let json = stub.result.as_ref().unwrap_or(&Value::Null).to_string();
+                    return Some(self.give(cx, stub, json));
+                }
+                if self.allows(workflow) || self.allows(&names[0]) {
+                    return None;
+                }
+                self.refuse(format!("`{workflow}` at its step `{}`", excerpt(key, 100)))
+            }
+            Effect::Workflow { input, .. } => {
+                let input = serde_json::from_str(input).unwrap_or_else(|_| Value::from(input));
+                let stub = self.choose(cx, cx.agent(), &input)?;
+                Some(self.give(cx, stub, as_text(stub)))
+            }
+            #[allow(unreachable_patterns, reason = "it is reachable outside the library")]
+            _ => self.refuse(format!("`{}`", cx.agent())),
+        }
+    }
+
+    fn allows_cleanup(&self, workflow: &str) -> bool {
+        self.allows(workflow)
+    }
+
+    fn allows_server(&self, server: &str) -> bool {
+        self.allows(server) || self.roster.tools_of(server).any(|tool| self.allows(tool))
+    }
+}
+
+/// How a case that was made from a thread names a step, whose key no thread has.
+pub(super) fn step_name(workflow: &str, digest: &str) -> String {
+    format!("{workflow}/#{digest}")
+}
+
+/// Whether an entry of `real_tools` stands for `name`.
+pub(super) fn is_named_by(pattern: &str, name: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => pattern == name,
+    }
+}
+
+fn as_text(stub: &Stub) -> String {
+    match &stub.result {
+        Some(Value::String(text)) => text.clone(),
+        Some(value) => value.to_string(),
+        None => String::new(),
+    }
+}
