@@ -1,11 +1,15 @@
 //! How memory and CPU grow with the load. Linux only.
 //!
 //! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a
-//! small size. The part `serve` runs the program, and so needs the feature `cli`.
+//! small size. The part `serve` runs the program, and so needs the feature `cli`. The part `evals`
+//! needs the feature `eval`.
 
 #[cfg(feature = "cli")]
 #[path = "common/burst.rs"]
 mod burst;
+#[cfg(feature = "eval")]
+#[path = "common/evals.rs"]
+mod evals;
 #[path = "common/process.rs"]
 #[allow(unreachable_pub, reason = "the benchmarks share it")]
 mod process;
@@ -106,6 +110,17 @@ async fn main() {
             memory / usual
         );
     }
+    #[cfg(feature = "eval")]
+    if is_chosen("evals") {
+        let few = 1000 / divisor;
+        let many = 10_000 / divisor;
+        let [[little, base], [much, grown]] = medians("evals", [(few, nowhere), (many, nowhere)]);
+        println!(
+            "evals: {many} cases take {:.1}× the CPU of {few}, which take {little:.0} ms, and \
+             {grown:.0} MB against {base:.0}",
+            much / little
+        );
+    }
     #[cfg(feature = "cli")]
     if is_chosen("serve") {
         let (runs, files) = if is_full() { (5000, 1024) } else { (400, 256) };
@@ -202,6 +217,8 @@ async fn probe(name: &str, size: usize, path: &Path) -> Vec<f64> {
         "wake together" => timers::wake_together(size, path).await,
         "endurance" => endurance(size, path).await,
         "overload" => overload(size).await,
+        #[cfg(feature = "eval")]
+        "evals" => evals::score(size).await,
         _ => panic!("there is no probe `{name}`"),
     }
 }

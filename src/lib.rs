@@ -137,6 +137,7 @@ pub use wait::{Approval, PendingWait, Wait, WaitEnd, WaitKind};
 #[doc = include_str!("../docs/front-ends.md")]
 #[doc = include_str!("../docs/tracing.md")]
 #[doc = include_str!("../docs/testing.md")]
+#[doc = include_str!("../docs/evals.md")]
 struct Manual;
 
 /// Compiles and runs the code that earlier releases showed.

@@ -66,3 +66,15 @@ async fn a_host_could_have_written_the_server() {
     let outcome: Outcome = serde_json::from_slice(&body.unwrap()).unwrap();
     assert_eq!(outcome.text, "hello");
 }
+
+#[tokio::test]
+async fn a_host_could_have_written_evals() {
+    let model = testing::Scripted::new().always("a", "hello");
+    let team = Runtime::builder(model).agent(Agent::new("a"));
+    let file = "cases = [{ name = 'c', prompt = 'hi', expect.equals = 'hello' }]";
+    let cases = eval::Case::parse(file, "cases.toml").unwrap();
+
+    let report = eval::Eval::new(team).cases(cases).faults(0).run().await;
+
+    assert_eq!(report.unwrap().summary.passed, 1);
+}

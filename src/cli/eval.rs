@@ -144,6 +144,11 @@ impl EvalArgs {
         let version = json!([team.digest(), self.judge, env!("CARGO_PKG_VERSION")]);
         if self.fresh {
             std::fs::remove_file(&checkpoint).ok();
+        } else if self.models.record.is_some() && checkpoint.exists() {
+            return Err(Failure::usage(
+                "this eval was stopped, and a new recording would lack its finished trials; add \
+                 --fresh, or leave --record out",
+            ));
         }
         Ok(eval
             .keep_failures(failures.threads())

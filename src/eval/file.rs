@@ -136,13 +136,16 @@ fn parse_lines(source: &Arc<Source>) -> Result<Vec<Case>, Error> {
 }
 
 fn parse_line(json: &str) -> Result<Case, Fault> {
+    let not_one_object = || Fault::new("expected one whole JSON object on each line");
     if !json.starts_with('{') || !json.ends_with('}') {
-        return Err(Fault::new("expected one whole JSON object on each line"));
+        return Err(not_one_object());
     }
     let mut deserializer = serde_json::Deserializer::from_str(json);
     let case = deserialize(&mut deserializer)?;
-    deserializer.end().map_err(|error| Fault::new(&error))?;
-    Ok(case)
+    match deserializer.end() {
+        Ok(()) => Ok(case),
+        Err(_) => Err(not_one_object()),
+    }
 }
 
 fn deserialize<'de, T: DeserializeOwned>(from: impl Deserializer<'de>) -> Result<T, Fault> {

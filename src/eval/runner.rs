@@ -368,7 +368,13 @@ impl Run {
         } else {
             scorer.score_case(case, &played.turns, &whole).await;
         }
-        let mut trial = Trial::new(&played, &whole, scorer.findings, scorer.judge_usage);
+        let mut trial = Trial {
+            thread: (!whole.events().is_empty()).then_some(played.thread),
+            notes: played.notes,
+            faults: played.faults,
+            steps: played.steps,
+            ..Trial::new(&whole, scorer.findings, scorer.judge_usage)
+        };
         if let Some(failures) = &self.failures
             && trial.verdict != Verdict::Passed
             && let Some(thread) = &trial.thread

@@ -16,14 +16,16 @@ use super::faults::{Fault, FaultKind, Injector};
 use super::transcript::{End, MadeCall, Task, Transcript, usage_in};
 use super::world::World;
 use crate::store::Memory;
-use crate::util::{lock, new_id};
+use crate::util::{excerpt, lock, new_id};
 use crate::{
     Error, Event, EventKind, Message, Outcome, Role, RunStatus, Runtime, RuntimeBuilder, State,
     Status, Thread, Threads, Usage, Wait,
 };
 
-/// Ends a turn that sleeps and wakes for ever, which no limit on model calls may do.
-const MAX_WAITS: usize = 1000;
+/// These end a workflow that waits over and over, which no limit on model calls would.
+const MAX_ANSWERS: usize = 1000;
+const MAX_SKIPS: usize = 100;
+const MAX_NOTES: usize = 10;
 /// Who the journal says has decided and answered.
 const OPERATOR: &str = "eval";
 
@@ -114,34 +116,32 @@ impl Player<'_> {
         Ok(turns)
     }
 
-    /// Asks, and then ends the run's waits for as long as the case can.
+    /// Asks, and then answers the run's waits and skips to its timers for as long as that goes.
     async fn play_turn(&mut self, turn: &Turn) -> Result<Outcome, Error> {
         let mut request = self.case.to_ask(turn, &self.thread())?.into_future();
-        for _ in 0..=MAX_WAITS {
+        let mut answers = 0;
+        let mut skips = 0;
+        while answers <= MAX_ANSWERS && skips <= MAX_SKIPS {
             let outcome = self.await_with_faults(request).await?;
             if outcome.status != Status::Waiting {
                 return Ok(outcome);
             }
-            match self.end_a_wait(&outcome.waits) {
-                Some(next) => request = next,
-                None => return Ok(outcome),
+            let mut waits = outcome.waits.iter();
+            let answerable = waits.find_map(|wait| Some((wait, self.answers.take(wait)?)));
+            if let Some((wait, answer)) = answerable {
+                answers += 1;
+                request = send(self.thread(), wait, answer);
+            } else if let Some(due) = next_timer(&outcome.waits) {
+                skips += 1;
+                self.clock.skip_to(due);
+                request = self.thread().resume().into_future();
+            } else {
+                return Ok(outcome);
             }
         }
-        let problem = format!("one turn waited more than {MAX_WAITS} times");
-        Err(Error::Input(problem))
-    }
-
-    /// Answers the oldest wait that the case has an answer for, or else skips to the next timer. The
-    /// deadline of a question or an approval is no reason to skip.
-    fn end_a_wait(&mut self, waits: &[Wait]) -> Option<Request> {
-        for wait in waits {
-            if let Some(answer) = self.answers.take(wait) {
-                return Some(send(self.thread(), wait, answer));
-            }
-        }
-        let timers = waits.iter().filter(|wait| !wait.needs_person());
-        self.clock.skip_to(timers.filter_map(|it| it.due).min()?);
-        Some(self.thread().resume().into_future())
+        Err(Error::Input(format!(
+            "one turn waited for more than {MAX_SKIPS} timers or {MAX_ANSWERS} answers"
+        )))
     }
 
     async fn await_with_faults(&mut self, mut request: Request) -> Result<Outcome, Error> {
@@ -294,6 +294,12 @@ impl Player<'_> {
     }
 }
 
+/// The deadline of a question or an approval does not count: a case says how those end.
+fn next_timer(waits: &[Wait]) -> Option<SystemTime> {
+    let timers = waits.iter().filter(|wait| !wait.needs_person());
+    timers.filter_map(|wait| wait.due).min()
+}
+
 fn send(thread: Thread, wait: &Wait, Answer(answer): &Answer) -> Request {
     let decision = match answer {
         Kind::Reply {
@@ -349,9 +355,11 @@ fn notes(world: &World, turns: &[Arc<Transcript>]) -> Vec<String> {
                 ..
             } = &event.kind
         {
+            let error = excerpt(&error.to_string(), 1000);
             notes.push(format!("{} failed: {error}", source.path.join("/")));
         }
     }
+    notes.truncate(MAX_NOTES);
     notes
 }
 

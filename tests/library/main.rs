@@ -13,6 +13,8 @@ mod crashes;
 mod date;
 mod delegation;
 mod embedding;
+#[cfg(feature = "eval")]
+mod evals;
 mod event_stream;
 mod events;
 mod examples;

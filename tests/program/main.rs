@@ -7,6 +7,7 @@ mod commands;
 mod crashes;
 #[cfg(feature = "local")]
 mod embedded;
+mod evals;
 #[cfg(target_os = "linux")]
 mod https;
 mod installed;

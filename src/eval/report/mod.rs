@@ -17,7 +17,6 @@ pub use statistics::Rate;
 
 use super::file::read_text;
 use super::transcript::Transcript;
-use super::trial::Played;
 use crate::util::excerpt;
 use crate::{Error, Usage};
 
@@ -26,7 +25,6 @@ const MAX_BYTES: usize = 1 << 30;
 /// How much of its conversation a trial that did not pass keeps.
 const MAX_LINES: usize = 40;
 const MAX_LINE_BYTES: usize = 1000;
-const MAX_NOTES: usize = 10;
 
 /// The result of an [`Eval`](super::Eval). It displays as text for a person.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -321,28 +319,24 @@ fn count_passed(trials: &[Trial]) -> usize {
 }
 
 impl Trial {
-    pub(super) fn new(
-        played: &Played,
-        whole: &Transcript,
-        findings: Vec<Finding>,
-        judge_usage: Usage,
-    ) -> Self {
+    /// One without a thread, notes or faults.
+    pub(super) fn new(whole: &Transcript, findings: Vec<Finding>, judge_usage: Usage) -> Self {
         let verdict = findings.iter().map(|finding| finding.verdict).max();
         let conversation = verdict.map(|_| whole.conversation()).unwrap_or_default();
         let last_lines = &conversation[conversation.len().saturating_sub(MAX_LINES)..];
         let short = |line: &String| excerpt(line, MAX_LINE_BYTES);
         Self {
             verdict: verdict.unwrap_or(Verdict::Passed),
-            thread: (!whole.events().is_empty()).then(|| played.thread.clone()),
+            thread: None,
             text: excerpt(whole.text(), MAX_LINE_BYTES),
             findings,
-            notes: played.notes.iter().take(MAX_NOTES).map(short).collect(),
-            faults: played.faults.clone(),
+            notes: Vec::new(),
+            faults: Vec::new(),
             conversation: last_lines.iter().map(short).collect(),
             usage: whole.usage(),
             judge_usage,
             seconds: seconds(whole.time()),
-            steps: played.steps,
+            steps: 0,
         }
     }
 }

@@ -1,0 +1,255 @@
+//! Cases that are made of stored threads.
+
+use greenroom::a2a::Remote;
+use greenroom::eval::Expect;
+use greenroom::model::ToolSpec;
+use greenroom::{Attachment, Context, Flow, Message, Output, Runtime, ToolError, Transfer};
+
+use super::*;
+
+/// The case of the thread `t`, by way of both file formats.
+async fn cases_of(runtime: &Runtime) -> [Case; 2] {
+    let case = Case::from_thread(&runtime.threads(), "t").await.unwrap();
+    let toml = parse(&case.to_toml().unwrap()).remove(0);
+    let jsonl = Case::parse(json!(case).to_string(), "c.jsonl")
+        .unwrap()
+        .remove(0);
+    assert_eq!(json!(toml), json!(case));
+    [toml, jsonl]
+}
+
+/// What each request showed its model, without the ids that differ from run to run.
+fn shown(requests: &[Request]) -> Vec<Value> {
+    let show = |request: &Request| {
+        let files = request.messages.iter().flat_map(Message::attachments);
+        let files: Vec<_> = files.map(|file| (file.name(), file.base64())).collect();
+        let tools: Vec<_> = request.tools.iter().map(|tool| &tool.name).collect();
+        json!([
+            request.agent,
+            request.instructions,
+            said(request),
+            results(request),
+            files,
+            tools
+        ])
+    };
+    requests.iter().map(show).collect()
+}
+
+/// The model is sent the very same requests in the case as it was in the thread.
+async fn assert_replays(runtime: &Runtime, team: RuntimeBuilder, model: &Scripted, answer: &str) {
+    let original = shown(&model.requests());
+    for case in cases_of(runtime).await {
+        let before = model.requests().len();
+        let trial = trial(team.clone(), case.expect(Expect::new().equals(answer))).await;
+        assert_passed(&trial);
+        assert_eq!(trial.notes, [""; 0]);
+        assert_eq!(shown(&model.requests()[before..]), original);
+    }
+}
+
+#[tokio::test]
+async fn a_thread_runs_again_without_its_tools() {
+    let ran = Counter::default();
+    let counter = ran.clone();
+    let scan = move |cx: Context| {
+        let number = counter.add();
+        async move {
+            cx.set("scans", number)?;
+            let file = Attachment::new(PNG)?.named("скан.png");
+            Ok::<_, ToolError>(
+                Output::text(format!("scan \"{number}\"\n\u{7f}\u{202e}")).attach(file),
+            )
+        }
+    };
+    let escalate = async || {
+        Ok::<_, ToolError>(
+            Transfer::to("billing")
+                .reason("Money.")
+                .text("Up.")
+                .set("level", 2),
+        )
+    };
+    let lead = Agent::new("lead")
+        .instructions("{{user}} {{context.plan}} {{state.scans}}")
+        .tools([
+            Tool::new("scan", "", scan).repeatable(),
+            Tool::new("broken", "", async || {
+                Err::<(), _>(ToolError::new("Out of order."))
+            }),
+            Tool::new("escalate", "", escalate),
+            ran.tool("refund").needs_approval(),
+            Tool::ask_user(),
+            Tool::wait_for_signal(),
+        ])
+        .subagent(Agent::new("rust").tool(ran.tool("lookup")));
+    let model = obedient();
+    let team = builder(
+        &model,
+        [lead, Agent::new("billing").instructions("{{state.level}}")],
+    );
+    let runtime = team.clone().start().await.unwrap();
+    let thread = runtime.thread("t");
+    let ask = |prompt: &str| {
+        thread
+            .ask(prompt)
+            .user("kim")
+            .context(json!({"plan": "pro"}))
+    };
+
+    let first = script(json!([
+        [["scan", {"page": null}]],
+        [["scan", {"page": null}]],
+        [["broken", {}], ["no_such_tool", {}]],
+        [["ask_rust", {"question": steps(&["lookup"])}]],
+        [["refund", {"n": 1}]],
+        [["refund", {"n": 2}]],
+        [["ask_user", {"question": "Colour?"}]],
+        [["wait_for_signal", {"name": "ci"}]],
+        [["pick", {}]],
+    ]));
+    let pick = ToolSpec::new("pick", "", json!({"type": "object"}));
+    let earlier = [Message::user("Before."), Message::assistant("Yes.")];
+    let first = ask(&first).earlier(earlier).client_tools([pick]);
+    let outcome = first.attach(Attachment::new(PNG).unwrap()).await.unwrap();
+    let edit = thread
+        .approve(&outcome.waits[0].id)
+        .arguments(json!({"n": 9}));
+    let outcome = edit.await.unwrap();
+    thread
+        .reject(&outcome.waits[0].id, "Enough.")
+        .await
+        .unwrap();
+    ask("Red").await.unwrap();
+    let signalled = thread.signal("ci", json!({"ok": true})).await.unwrap();
+    let outcome = signalled.unwrap().await.unwrap();
+    thread
+        .answer(&outcome.waits[0].id, "Picked.")
+        .await
+        .unwrap();
+    ask(&steps(&["escalate"])).await.unwrap();
+    runtime.threads().transfer("t", "lead").await.unwrap();
+    ask("Thanks.").await.unwrap();
+    let effects = ran.count();
+
+    assert_replays(&runtime, team, &model, "Thanks.").await;
+    assert_eq!(ran.count(), effects);
+}
+
+#[tokio::test]
+async fn so_does_one_of_workflows() {
+    let ran = Counter::default();
+    let workflow = |name: &str, asks: bool| {
+        let ran = ran.clone();
+        Agent::workflow(name, move |flow: Flow| {
+            let ran = ran.clone();
+            async move {
+                let mut parts = Vec::new();
+                for _ in 0..2 {
+                    let step = flow.step("count", async { Ok(ran.add()) });
+                    parts.push(step.await?.to_string());
+                }
+                flow.step("nothing", async { Ok(()) }).await?;
+                if asks {
+                    parts.push(flow.call("lookup", json!({})).await?);
+                    parts.push(flow.ask("leaf", "?").await?);
+                    parts.push(flow.ask("go", parts.join(" ")).await?);
+                }
+                Ok(parts.join(" "))
+            }
+        })
+    };
+    let root = workflow("root", true)
+        .tool(ran.tool("lookup"))
+        .subagents([workflow("leaf", false), Agent::new("go")]);
+    let model = obedient();
+    let team = builder(&model, [root]);
+    let runtime = team.clone().start().await.unwrap();
+    let outcome = runtime.thread("t").ask("Go.").await.unwrap();
+
+    assert_replays(&runtime, team, &model, &outcome.text).await;
+    assert_eq!(ran.count(), 5);
+}
+
+#[cfg(feature = "server")]
+#[tokio::test]
+async fn and_one_with_a_remote_agent() {
+    let remote_model = Scripted::new().always("prices", "$4");
+    let remote = start(&remote_model, [Agent::new("prices")]).await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let router = greenroom::server::Server::new(remote).no_token().router();
+    tokio::spawn(async { axum::serve(listener, router).await });
+    let model = obedient();
+    let pricing = Remote::new(&url).unwrap().into_agent("pricing");
+    let team = builder(&model, [Agent::new("lead").subagent(pricing)]);
+    let runtime = team.clone().start().await.unwrap();
+    runtime
+        .thread("t")
+        .ask(steps(&["ask_pricing"]))
+        .await
+        .unwrap();
+
+    assert_replays(&runtime, team, &model, "$4").await;
+    assert_eq!(remote_model.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_thread_that_waits_makes_a_case_that_expects_to() {
+    let team = super::world::waiting_team(&Counter::default());
+    let runtime = team.clone().start().await.unwrap();
+    runtime.thread("t").ask(steps(&["refund"])).await.unwrap();
+
+    let [case, _] = cases_of(&runtime).await;
+
+    assert_eq!(
+        json!(case)["expect"],
+        json!([{"status": "waiting", "owner": "lead", "calls": ["refund"]}])
+    );
+    assert_passed(&trial(team, case).await);
+}
+
+#[tokio::test]
+async fn a_null_is_refused_by_toml_and_not_dropped() {
+    let runtime = team().start().await.unwrap();
+    runtime
+        .thread("t")
+        .ask("Hi.")
+        .context(json!({"plan": null}))
+        .await
+        .unwrap();
+
+    let case = Case::from_thread(&runtime.threads(), "t").await.unwrap();
+
+    assert_has(
+        case.to_toml().unwrap_err(),
+        "a null, which TOML cannot hold",
+    );
+    assert_eq!(json!(case)["context"], json!({"plan": null}));
+    assert_has(
+        Case::from_thread(&runtime.threads(), "u")
+            .await
+            .unwrap_err(),
+        "no thread `u`",
+    );
+}
+
+#[tokio::test]
+async fn every_thread_of_the_first_release_makes_a_case() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    std::fs::copy("tests/released/0.1.0/sqlite.db", &path).unwrap();
+    let threads = greenroom::Threads::new(greenroom::store::Sqlite::open(path).await.unwrap());
+
+    let listed = threads.list(&Default::default()).await.unwrap();
+
+    assert!(listed.len() > 3);
+    for thread in listed {
+        let case = Case::from_thread(&threads, &thread.id).await.unwrap();
+        let first = &threads.read(&thread.id).await.unwrap().messages[0];
+        assert_has(
+            json!(case)["turns"][0].clone(),
+            json!(first.text()).to_string().as_str(),
+        );
+    }
+}
