@@ -35,6 +35,11 @@ impl State {
         self.values.iter().map(|(key, value)| (key.as_str(), value))
     }
 
+    /// The [placeholders](crate::policy::Pii) that stand for a value in this thread.
+    pub fn placeholders(&self) -> impl Iterator<Item = &str> {
+        self.vault.iter().map(|(placeholder, _)| placeholder)
+    }
+
     pub(crate) fn value(&self, key: &str) -> Option<&Value> {
         self.values.get(key)
     }

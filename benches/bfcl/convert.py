@@ -158,6 +158,8 @@ def convert(question: Object, truths: list[Object]) -> Object:
             }
             for function in functions
         ],
+        # No model reads these. They keep the report from noting each call that has no result.
+        "results": {tool_name(function["name"]): "Done." for function in functions},
         "expect": (
             {"status": "stopped", "calls": calls, "max_tool_calls": len(calls)} if calls else {"calls_exactly": []}
         ),

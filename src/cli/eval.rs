@@ -141,9 +141,9 @@ impl EvalArgs {
 
         let failures = StoreLocation::File(FAILURES_STORE.into()).open().await?;
         let checkpoint = self.checkpoint_path(&spec);
-        let version = json!([team.digest(), self.judge, env!("CARGO_PKG_VERSION")]);
+        let version = format!("{} {}", env!("CARGO_PKG_VERSION"), team.digest());
         if self.fresh {
-            std::fs::remove_file(&checkpoint).ok();
+            eval = eval.start_over();
         } else if self.models.record.is_some() && checkpoint.exists() {
             return Err(Failure::usage(
                 "this eval was stopped, and a new recording would lack its finished trials; add \
@@ -152,7 +152,7 @@ impl EvalArgs {
         }
         Ok(eval
             .keep_failures(failures.threads())
-            .checkpoint(checkpoint, version.to_string()))
+            .checkpoint(checkpoint, version))
     }
 
     fn load_cases(&self) -> Result<Vec<Case>, Failure> {
@@ -184,18 +184,21 @@ impl EvalArgs {
         }
     }
 
-    /// Evals of other files, cases or models may run at the same time, and each has its own.
+    /// Each other eval has its own, so that it neither waits for this one nor ends it.
     fn checkpoint_path(&self, model: &str) -> PathBuf {
         let files = [&self.team, &self.cases].map(real_path);
-        let identity = format!("{:?}", (files, model, &self.only, &self.models.replay));
+        let models = (model, &self.judge, &self.models.replay);
+        let trials = (&self.only, self.repeat, self.faults, self.seed);
+        let identity = format!("{:?}", (files, models, trials));
         let hash = Sha256::digest(identity);
         let name: String = hash[..8].iter().map(|it| format!("{it:02x}")).collect();
         Path::new(FAILURES_STORE).with_file_name(format!("eval-{name}.jsonl"))
     }
 }
 
-fn real_path(path: &PathBuf) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.clone())
+fn real_path(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

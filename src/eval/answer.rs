@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::case::Case;
+use super::expect::Ending;
 use super::lists::Item;
 use crate::{Wait, WaitKind};
 
@@ -61,7 +63,8 @@ impl Answer {
         })
     }
 
-    /// Approves a call of this tool. A tool's last decision also stands for its later calls.
+    /// Approves a call of this tool. A tool's last decision also stands for its later calls,
+    /// unless the case expects to end at a wait.
     pub fn approve(tool: impl Into<String>) -> Self {
         Self(Kind::Approve {
             tool: tool.into(),
@@ -119,17 +122,20 @@ impl Answer {
 pub(super) struct Answers<'a> {
     all: &'a [Answer],
     written_names: &'a HashMap<String, String>,
+    /// Not in a case that is to end at a wait.
+    repeats_decisions: bool,
     is_used: Vec<bool>,
     /// By the id of the wait, which is met again if a restart loses its answer.
     given: HashMap<String, usize>,
 }
 
 impl<'a> Answers<'a> {
-    pub(super) fn new(all: &'a [Answer], written_names: &'a HashMap<String, String>) -> Self {
+    pub(super) fn new(case: &'a Case, written_names: &'a HashMap<String, String>) -> Self {
         Self {
-            all,
+            all: &case.answers,
             written_names,
-            is_used: vec![false; all.len()],
+            repeats_decisions: case.final_status() != Some(Ending::Waiting),
+            is_used: vec![false; case.answers.len()],
             given: HashMap::new(),
         }
     }
@@ -142,7 +148,8 @@ impl<'a> Answers<'a> {
             .filter(|&index| self.all[index].fits(&wait.kind, self.written_names));
         let fitting: Vec<_> = fitting.collect();
         let unused = fitting.iter().find(|&&index| !self.is_used[index]);
-        let last_decision = fitting.last().filter(|_| wait.approval().is_some());
+        let may_repeat = self.repeats_decisions && wait.approval().is_some();
+        let last_decision = fitting.last().filter(|_| may_repeat);
         let &index = unused.or(last_decision)?;
         self.is_used[index] = true;
         self.given.insert(wait.id.clone(), index);

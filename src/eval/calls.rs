@@ -47,11 +47,15 @@ impl Call {
     }
 
     fn matches(&self, made: &MadeCall) -> bool {
-        let has_arguments = |wanted| is_part_of(wanted, &made.arguments);
-        let fits_schema = |schema| check_against_schema(schema, &made.arguments).is_ok();
-        made.is_of(&self.tool)
-            && self.arguments.as_ref().is_none_or(has_arguments)
-            && self.schema.as_ref().is_none_or(fits_schema)
+        let fits = |arguments: &Value| {
+            let has_them = |wanted| is_part_of(wanted, arguments);
+            let fits_schema = |schema| check_against_schema(schema, arguments).is_ok();
+            self.arguments.as_ref().is_none_or(has_them)
+                && self.schema.as_ref().is_none_or(fits_schema)
+        };
+        let other_form = made.tool_arguments.as_ref();
+        let other_form = other_form.filter(|&it| *it != made.arguments);
+        made.is_of(&self.tool) && (fits(&made.arguments) || other_form.is_some_and(fits))
     }
 
     /// Says that this call is missing, and what was called in its place.

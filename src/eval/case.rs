@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::answer::Answer;
-use super::expect::Expect;
+use super::expect::{Ending, Expect};
 use super::lists::{Item, List};
 use super::stub::Stub;
 use crate::model::ToolSpec;
@@ -63,12 +63,12 @@ pub struct Case {
     #[serde(skip_serializing_if = "List::is_empty")]
     pub(super) expect: List<Expect>,
     #[serde(skip)]
-    pub(super) origin: Option<Origin>,
+    pub(super) location: Option<Location>,
 }
 
 /// Where in a file a case stands.
 #[derive(Debug, Clone)]
-pub(super) struct Origin {
+pub(super) struct Location {
     pub(super) source: Arc<Source>,
     pub(super) place: Place,
     /// The `real_tools` at the top of the file.
@@ -172,7 +172,8 @@ impl Case {
     /// Adds a result for the tool, the workflow or the remote agent of this name, which then does
     /// not run. A workflow's step is named `WORKFLOW/KEY`.
     ///
-    /// A call takes the first unused result that fits its arguments, or else the last that does.
+    /// A call takes the results that name the most of its [arguments](Stub::arguments): the first
+    /// that is unused, or else the last.
     pub fn result(mut self, name: impl Into<String>, result: impl Into<Stub>) -> Self {
         let results = self.results.entry(name.into()).or_default();
         results.push(result.into());
@@ -211,17 +212,28 @@ impl Case {
         self.expect.iter().chain(of_turns)
     }
 
+    /// The status that it or its last turn expects.
+    pub(super) fn final_status(&self) -> Option<Ending> {
+        let of_last_turn = self
+            .turns
+            .last()
+            .into_iter()
+            .flat_map(|it| it.expect.iter());
+        let mut at_the_end = self.expect.iter().chain(of_last_turn);
+        at_the_end.find_map(|expect| expect.status)
+    }
+
     /// Its own `real_tools`, and those of its file.
     pub(super) fn all_real_tools(&self) -> impl Iterator<Item = &str> {
-        let of_file = self.origin.iter().flat_map(|it| it.real_tools.iter());
+        let of_file = self.location.iter().flat_map(|it| it.real_tools.iter());
         self.real_tools.iter().chain(of_file).map(String::as_str)
     }
 
     /// Reads one of its attachments, whose path is relative to the case's file.
     pub(super) fn read(&self, file: &File) -> Result<Attachment, Error> {
         let attachment = match (&file.path, &file.base64) {
-            (Some(path), None) => match &self.origin {
-                Some(origin) => Attachment::read(origin.source.resolve(path))?,
+            (Some(path), None) => match &self.location {
+                Some(location) => Attachment::read(location.source.resolve(path))?,
                 None => Attachment::read(path)?,
             },
             (None, Some(base64)) => {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::calls::Call;
 use super::case::{Case, File, Turn};
 use super::expect::Expect;
-use super::file::{Fault, at_keys};
+use super::file::{Mistake, at_keys};
 use super::score::compile;
 use super::stub::Stub;
 use super::world::is_named_by;
@@ -73,7 +73,7 @@ impl Roster {
         rests.any(|rest| rest.len() > 1 && rest.starts_with('/'))
     }
 
-    fn check_real_tools(&self, patterns: &[String]) -> Result<(), Fault> {
+    fn check_real_tools(&self, patterns: &[String]) -> Result<(), Mistake> {
         let known = self
             .functions()
             .chain(self.servers())
@@ -87,7 +87,7 @@ impl Roster {
             }
             let toolkit = format!("{pattern}_*");
             if known.clone().any(|name| is_named_by(&toolkit, name)) {
-                return Err(Fault::new(format!(
+                return Err(Mistake::new(format!(
                     "for all these tools, write `{toolkit}`"
                 )));
             }
@@ -100,7 +100,7 @@ impl Roster {
     }
 }
 
-/// Refuses the first fault in `cases`. Gives a hash of each, which covers its attachments.
+/// Refuses the first mistake in `cases`. Gives a hash of each, which covers its attachments.
 pub(super) fn check_all(
     cases: &[Case],
     shared: &[Expect],
@@ -109,9 +109,9 @@ pub(super) fn check_all(
     let mut names = HashSet::new();
     let mut digests = Vec::new();
     for case in cases {
-        if let Some(origin) = &case.origin {
-            let checked = roster.check_real_tools(&origin.real_tools);
-            checked.map_err(|fault| at_keys(&origin.source, fault))?;
+        if let Some(location) = &case.location {
+            let checked = roster.check_real_tools(&location.real_tools);
+            checked.map_err(|mistake| at_keys(&location.source, mistake))?;
         }
         let mut checker = Checker {
             case,
@@ -119,22 +119,27 @@ pub(super) fn check_all(
             client_tools: case.all_turns().flat_map(|it| it.client_tools).collect(),
             files: Vec::new(),
         };
-        checker.case().map_err(|fault| case.error(fault))?;
+        checker.case().map_err(|mistake| case.error(mistake))?;
         for expect in shared {
             let checked = checker.expect(expect);
-            let in_all = |it: Fault| format!("what all cases expect: {}", it.problem);
-            checked.map_err(|fault| Error::Config(in_all(fault)))?;
+            let in_all = |it: Mistake| format!("what all cases expect: {}", it.problem);
+            checked.map_err(|mistake| Error::Config(in_all(mistake)))?;
         }
         if case.all_expectations().chain(shared).all(Expect::is_empty) {
             let problem = "this case expects nothing, so it could not fail; give it an `expect`";
-            return Err(case.error(Fault::new(problem).under("expect")));
+            return Err(case.error(Mistake::new(problem).under("expect")));
         }
         if !names.insert(&case.name) {
             let problem = format!("there are two cases named `{}`", excerpt(&case.name, 100));
-            return Err(case.error(Fault::new(problem).under("name")));
+            return Err(case.error(Mistake::new(problem).under("name")));
         }
         let real_tools: Vec<_> = case.all_real_tools().collect();
-        let identity = serde_json::json!([case, real_tools, checker.files]);
+        // Unlike its JSON, this has the names of the functions.
+        let expectations = format!(
+            "{:?}",
+            Vec::from_iter(case.all_expectations().chain(shared))
+        );
+        let identity = serde_json::json!([case, expectations, real_tools, checker.files]);
         digests.push(derived_id(&identity));
     }
     Ok(digests)
@@ -149,10 +154,10 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn case(&mut self) -> Result<(), Fault> {
+    fn case(&mut self) -> Result<(), Mistake> {
         let case = self.case;
         if case.name.trim().is_empty() {
-            return Err(Fault::new("a case needs a `name`"));
+            return Err(Mistake::new("a case needs a `name`"));
         }
         self.turns()?;
         each(&case.answers, "answers", |answer| match answer.tool() {
@@ -161,18 +166,18 @@ impl Checker<'_> {
         })?;
         for (name, stubs) in &case.results {
             let checked = self.results(name, stubs);
-            checked.map_err(|fault| fault.under("results"))?;
+            checked.map_err(|mistake| mistake.under("results"))?;
         }
         self.roster.check_real_tools(&case.real_tools)?;
         each(&case.expect, "expect", |expect| self.expect(expect))
     }
 
-    fn turns(&mut self) -> Result<(), Fault> {
+    fn turns(&mut self) -> Result<(), Mistake> {
         let case = self.case;
         match (&case.prompt, case.turns.is_empty()) {
-            (None, true) => Err(Fault::new("a case needs a `prompt` or `turns`")),
+            (None, true) => Err(Mistake::new("a case needs a `prompt` or `turns`")),
             (Some(_), false) => {
-                Err(Fault::new("a case takes `prompt` or `turns`, not both").under("turns"))
+                Err(Mistake::new("a case takes `prompt` or `turns`, not both").under("turns"))
             }
             (Some(_), true) => case.all_turns().try_for_each(|only| self.turn(&only)),
             (None, false) => {
@@ -186,41 +191,41 @@ impl Checker<'_> {
                     let problem = format!(
                         "`{key}` belongs in one of the turns, as in {{ prompt = \"…\", {key} = … }}"
                     );
-                    return Err(Fault::new(problem).under(key));
+                    return Err(Mistake::new(problem).under(key));
                 }
                 each(&case.turns, "turns", |turn| self.turn(turn))
             }
         }
     }
 
-    fn turn(&mut self, turn: &Turn) -> Result<(), Fault> {
+    fn turn(&mut self, turn: &Turn) -> Result<(), Mistake> {
         if turn.prompt.trim().is_empty() {
-            return Err(Fault::new("the prompt is empty").under("prompt"));
+            return Err(Mistake::new("the prompt is empty").under("prompt"));
         }
         self.attachments(&turn.attachments)?;
         each(&turn.earlier, "earlier", |said| {
             if !matches!(said.role, Role::User | Role::Assistant) {
-                return Err(Fault::new("expected `user` or `assistant`").under("role"));
+                return Err(Mistake::new("expected `user` or `assistant`").under("role"));
             }
             self.attachments(&said.attachments)
         })?;
         one(&turn.agent, "agent", |agent| self.owner(agent))?;
         one(&turn.output_schema, "output_schema", schema)?;
         each(&turn.client_tools, "client_tools", |tool| {
-            schema(&tool.parameters).map_err(|fault| fault.under("parameters"))
+            schema(&tool.parameters).map_err(|mistake| mistake.under("parameters"))
         })?;
         each(&turn.expect, "expect", |expect| self.expect(expect))
     }
 
-    fn attachments(&mut self, files: &[File]) -> Result<(), Fault> {
+    fn attachments(&mut self, files: &[File]) -> Result<(), Mistake> {
         each(files, "attachments", |file| {
-            let attachment = self.case.read(file).map_err(Fault::new)?;
+            let attachment = self.case.read(file).map_err(Mistake::new)?;
             self.files.push(derived_id(&attachment.base64().into()));
             Ok(())
         })
     }
 
-    fn takes_results(&self, name: &str) -> Result<(), Fault> {
+    fn takes_results(&self, name: &str) -> Result<(), Mistake> {
         let roster = self.roster;
         let offered = self.client_tools.iter().map(|tool| tool.name.as_str());
         let known = roster.functions().chain(roster.workflows()).chain(offered);
@@ -228,7 +233,7 @@ impl Checker<'_> {
             return Ok(());
         }
         if self.callable(name).is_ok() || self.agent(name).is_ok() {
-            return Err(Fault::new(format!(
+            return Err(Mistake::new(format!(
                 "`{name}` is the team's own work; only tools, workflows and remote agents take \
                  results, and questions take `answers`"
             )));
@@ -236,25 +241,29 @@ impl Checker<'_> {
         Err(unknown("tool or workflow", name, known))
     }
 
-    fn results(&mut self, name: &str, stubs: &[Stub]) -> Result<(), Fault> {
+    fn results(&mut self, name: &str, stubs: &[Stub]) -> Result<(), Mistake> {
         let named = self.takes_results(name);
-        named.map_err(|fault| fault.under(name))?;
+        named.map_err(|mistake| mistake.under(name))?;
         each(stubs, name, |stub| {
             if stub.error.is_some() && stub.result.is_some() {
-                return Err(Fault::new("a result takes `result` or `error`, not both"));
+                return Err(Mistake::new("a result takes `result` or `error`, not both"));
+            }
+            if stub.arguments.is_some() && stub.all_arguments.is_some() {
+                let problem = "a result takes `arguments` or `all_arguments`, not both";
+                return Err(Mistake::new(problem));
             }
             one(&stub.transfer, "transfer", |agent| self.owner(agent))?;
             self.attachments(&stub.attachments)
         })
     }
 
-    fn expect(&self, expect: &Expect) -> Result<(), Fault> {
+    fn expect(&self, expect: &Expect) -> Result<(), Mistake> {
         each(&expect.contains, "contains", |text| filled(text))?;
         each(&expect.excludes, "excludes", |text| filled(text))?;
         each(&expect.judge, "judge", |rubric| filled(rubric.trim()))?;
         each(&expect.pattern, "pattern", |pattern| {
             filled(pattern)?;
-            compile(pattern).map(drop).map_err(Fault::new)
+            compile(pattern).map(drop).map_err(Mistake::new)
         })?;
         one(&expect.schema, "schema", schema)?;
         one(&expect.owner, "owner", |agent| self.owner(agent))?;
@@ -269,27 +278,27 @@ impl Checker<'_> {
         }
         each(&expect.parallel, "parallel", |agent| self.agent(agent))?;
         if expect.parallel.len() == 1 {
-            return Err(Fault::new("expected at least two agents").under("parallel"));
+            return Err(Mistake::new("expected at least two agents").under("parallel"));
         }
         one(&expect.max_cost, "max_cost", amount)?;
         one(&expect.max_seconds, "max_seconds", amount)?;
         for (name, inner) in &expect.agents {
             let checked = self.agent(name).and_then(|()| self.expect(inner));
-            checked.map_err(|fault| fault.under(name).under("agents"))?;
+            checked.map_err(|mistake| mistake.under(name).under("agents"))?;
         }
         Ok(())
     }
 
-    fn call(&self, call: &Call) -> Result<(), Fault> {
+    fn call(&self, call: &Call) -> Result<(), Mistake> {
         let named = self.callable(&call.tool);
-        named.map_err(|fault| fault.under("tool"))?;
+        named.map_err(|mistake| mistake.under("tool"))?;
         if call.arguments.as_ref().is_some_and(|it| !it.is_object()) {
-            return Err(Fault::new("expected a table").under("arguments"));
+            return Err(Mistake::new("expected a table").under("arguments"));
         }
         one(&call.schema, "schema", schema)
     }
 
-    fn callable(&self, name: &str) -> Result<(), Fault> {
+    fn callable(&self, name: &str) -> Result<(), Mistake> {
         let offered = self.client_tools.iter().map(|tool| tool.name.as_str());
         if self.roster.written_names.contains_key(name) {
             return Ok(());
@@ -297,11 +306,11 @@ impl Checker<'_> {
         among("tool", name, self.roster.callable().chain(offered))
     }
 
-    fn agent(&self, name: &str) -> Result<(), Fault> {
+    fn agent(&self, name: &str) -> Result<(), Mistake> {
         among("agent", name, self.roster.agents(|_| true))
     }
 
-    fn owner(&self, name: &str) -> Result<(), Fault> {
+    fn owner(&self, name: &str) -> Result<(), Mistake> {
         self.agent(name)?;
         let owners = self.roster.agents(|member| member.is_owner);
         among("owner", name, owners)
@@ -312,10 +321,10 @@ impl Checker<'_> {
 fn each<T>(
     items: &[T],
     key: &str,
-    mut check: impl FnMut(&T) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    mut check: impl FnMut(&T) -> Result<(), Mistake>,
+) -> Result<(), Mistake> {
     for (index, item) in items.iter().enumerate() {
-        check(item).map_err(|fault| fault.under(index).under(key))?;
+        check(item).map_err(|mistake| mistake.under(index).under(key))?;
     }
     Ok(())
 }
@@ -324,43 +333,43 @@ fn each<T>(
 fn one<T>(
     value: &Option<T>,
     key: &str,
-    check: impl FnOnce(&T) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    check: impl FnOnce(&T) -> Result<(), Mistake>,
+) -> Result<(), Mistake> {
     let checked = value.as_ref().map_or(Ok(()), check);
-    checked.map_err(|fault| fault.under(key))
+    checked.map_err(|mistake| mistake.under(key))
 }
 
 fn among<'a>(
     kind: &str,
     name: &str,
     known: impl Iterator<Item = &'a str> + Clone,
-) -> Result<(), Fault> {
+) -> Result<(), Mistake> {
     if known.clone().any(|known| known == name) {
         return Ok(());
     }
     Err(unknown(kind, name, known))
 }
 
-fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Fault {
+fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Mistake {
     let hint = suggest(name, known);
     let name = excerpt(name, 100);
-    Fault::new(format!("the team has no {kind} `{name}`; {hint}"))
+    Mistake::new(format!("the team has no {kind} `{name}`; {hint}"))
 }
 
-fn filled(text: &str) -> Result<(), Fault> {
+fn filled(text: &str) -> Result<(), Mistake> {
     if text.is_empty() {
-        return Err(Fault::new("an empty text checks nothing"));
+        return Err(Mistake::new("an empty text checks nothing"));
     }
     Ok(())
 }
 
-fn schema(schema: &Value) -> Result<(), Fault> {
-    check_schema(schema).map_err(Fault::new)
+fn schema(schema: &Value) -> Result<(), Mistake> {
+    check_schema(schema).map_err(Mistake::new)
 }
 
-fn amount(amount: &f64) -> Result<(), Fault> {
+fn amount(amount: &f64) -> Result<(), Mistake> {
     if !(0.0..f64::INFINITY).contains(amount) {
-        return Err(Fault::new("expected a number, 0 or more"));
+        return Err(Mistake::new("expected a number, 0 or more"));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -29,11 +29,11 @@ pub(super) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(super) fn open(path: &Path) -> Result<Self, Error> {
-        Self::read(path).map_err(|error| failure(path, &error))
+    pub(super) fn open(path: &Path, starts_over: bool) -> Result<Self, Error> {
+        Self::read(path, starts_over).map_err(|error| failure(path, &error))
     }
 
-    fn read(path: &Path) -> io::Result<Self> {
+    fn read(path: &Path, starts_over: bool) -> io::Result<Self> {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)?;
         }
@@ -53,8 +53,11 @@ impl Checkpoint {
         if header.as_ref().is_some_and(|it| it != HEADER.as_bytes()) {
             return Err(io::Error::other("the file holds something else"));
         }
+        if starts_over && header.is_some() {
+            file.set_len(HEADER.len() as u64)?;
+        }
         let mut finished = HashMap::new();
-        for line in lines {
+        for line in lines.take_while(|_| !starts_over) {
             // A kill may have cut a line off. Its trial is made again.
             if let Ok(Line { key, trial }) = serde_json::from_slice(&line?) {
                 finished.insert(key, trial);
@@ -84,7 +87,10 @@ impl Checkpoint {
     }
 
     pub(super) fn remove(&self) -> Result<(), Error> {
-        fs::remove_file(&self.path).map_err(|error| failure(&self.path, &error))
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(failure(&self.path, &error)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::calls::Call;
 use super::lists::{Item, List};
 use super::transcript::Transcript;
-use crate::ToolError;
+use crate::{Status, ToolError};
 
 /// The scorers of a case, a turn or an [agent](Self::agent), all of which must pass.
 ///
@@ -287,6 +287,16 @@ impl Item for Expect {
 
     fn from_text(_: &str) -> Option<Self> {
         None
+    }
+}
+
+impl Ending {
+    pub(super) fn is(self, status: &Status) -> bool {
+        match self {
+            Self::Answered => matches!(status, Status::Answered),
+            Self::Waiting => matches!(status, Status::Waiting),
+            Self::Stopped => matches!(status, Status::Stopped { .. }),
+        }
     }
 }
 

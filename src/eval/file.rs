@@ -1,4 +1,4 @@
-//! Reads cases from TOML and from JSON lines, and points at their faults.
+//! Reads cases from TOML and from JSON lines, and points at their mistakes.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::case::{Case, Origin, Place};
+use super::case::{Case, Location, Place};
 use super::lists::List;
 use crate::source::{Source, reword};
 use crate::toolkit::open_unless_store;
@@ -27,12 +27,12 @@ struct CasesFile {
 }
 
 /// Something wrong, and the keys and indexes that lead to it.
-pub(super) struct Fault {
+pub(super) struct Mistake {
     pub(super) keys: Vec<String>,
     pub(super) problem: String,
 }
 
-impl Fault {
+impl Mistake {
     pub(super) fn new(problem: impl ToString) -> Self {
         Self {
             keys: Vec::new(),
@@ -40,7 +40,7 @@ impl Fault {
         }
     }
 
-    /// The same fault, as seen from the table or the list that has it under `key`.
+    /// The same mistake, as seen from the table or the list that has it under `key`.
     pub(super) fn under(mut self, key: impl ToString) -> Self {
         self.keys.insert(0, key.to_string());
         self
@@ -52,9 +52,9 @@ impl Case {
     /// An error shows the line, and so does one that an [eval](super::Eval::run) finds later.
     pub fn load(path: impl AsRef<Path>) -> Result<Vec<Self>, Error> {
         let path = path.as_ref();
-        let text = read_text(path, MAX_BYTES).map_err(|fault| {
+        let text = read_text(path, MAX_BYTES).map_err(|mistake| {
             let path = path.display();
-            Error::Config(format!("cannot read the cases file {path}: {fault}"))
+            Error::Config(format!("cannot read the cases file {path}: {mistake}"))
         })?;
         Self::parse(text, path)
     }
@@ -78,15 +78,15 @@ impl Case {
         Ok(cases)
     }
 
-    /// An error that points at the fault's line, or else names the case.
-    pub(super) fn error(&self, fault: Fault) -> Error {
+    /// An error that points at the mistake's line, or else names the case.
+    pub(super) fn error(&self, mistake: Mistake) -> Error {
         let name = excerpt(&self.name, 100);
-        match &self.origin {
-            Some(Origin { source, place, .. }) => match *place {
-                Place::Table(index) => at_keys(source, fault.under(index).under("cases")),
-                Place::Line(offset) => on_line(source, offset, fault),
+        match &self.location {
+            Some(Location { source, place, .. }) => match *place {
+                Place::Table(index) => at_keys(source, mistake.under(index).under("cases")),
+                Place::Line(offset) => on_line(source, offset, mistake),
             },
-            None => Error::Config(format!("the case `{name}`: {}", with_keys(fault))),
+            None => Error::Config(format!("the case `{name}`: {}", with_keys(mistake))),
         }
     }
 }
@@ -102,11 +102,11 @@ fn parse_toml(source: &Arc<Source>) -> Result<Vec<Case>, Error> {
     // By way of JSON, so that a date among a tool's arguments is the text that a model would write.
     let file: CasesFile = to_json(table.into())
         .and_then(deserialize)
-        .map_err(|fault| at_keys(source, fault))?;
+        .map_err(|mistake| at_keys(source, mistake))?;
     let real_tools: Arc<[String]> = file.real_tools.0.into();
     let mut cases = file.cases;
     for (index, case) in cases.iter_mut().enumerate() {
-        case.origin = Some(Origin {
+        case.location = Some(Location {
             source: source.clone(),
             place: Place::Table(index),
             real_tools: real_tools.clone(),
@@ -122,8 +122,8 @@ fn parse_lines(source: &Arc<Source>) -> Result<Vec<Case>, Error> {
         // Files that were joined keep their byte-order marks.
         let json = line.trim_start_matches('\u{feff}').trim();
         if !json.is_empty() {
-            let mut case = parse_line(json).map_err(|fault| on_line(source, offset, fault))?;
-            case.origin = Some(Origin {
+            let mut case = parse_line(json).map_err(|mistake| on_line(source, offset, mistake))?;
+            case.location = Some(Location {
                 source: source.clone(),
                 place: Place::Line(offset),
                 real_tools: Arc::default(),
@@ -135,8 +135,8 @@ fn parse_lines(source: &Arc<Source>) -> Result<Vec<Case>, Error> {
     Ok(cases)
 }
 
-fn parse_line(json: &str) -> Result<Case, Fault> {
-    let not_one_object = || Fault::new("expected one whole JSON object on each line");
+fn parse_line(json: &str) -> Result<Case, Mistake> {
+    let not_one_object = || Mistake::new("expected one whole JSON object on each line");
     if !json.starts_with('{') || !json.ends_with('}') {
         return Err(not_one_object());
     }
@@ -148,14 +148,14 @@ fn parse_line(json: &str) -> Result<Case, Fault> {
     }
 }
 
-fn deserialize<'de, T: DeserializeOwned>(from: impl Deserializer<'de>) -> Result<T, Fault> {
+fn deserialize<'de, T: DeserializeOwned>(from: impl Deserializer<'de>) -> Result<T, Mistake> {
     serde_path_to_error::deserialize(from).map_err(|error| {
         let keys = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),
             Segment::Map { key } => Some(key.clone()),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
-        Fault {
+        Mistake {
             keys: keys.collect(),
             // To serde_json each line is the first.
             problem: reword(&error.inner().to_string()).replace(" at line 1 column", " at column"),
@@ -163,12 +163,12 @@ fn deserialize<'de, T: DeserializeOwned>(from: impl Deserializer<'de>) -> Result
     })
 }
 
-fn to_json(value: toml::Value) -> Result<Value, Fault> {
+fn to_json(value: toml::Value) -> Result<Value, Mistake> {
     Ok(match value {
         toml::Value::String(text) => text.into(),
         toml::Value::Integer(number) => number.into(),
         toml::Value::Float(number) => Number::from_f64(number)
-            .ok_or_else(|| Fault::new("expected a finite number"))?
+            .ok_or_else(|| Mistake::new("expected a finite number"))?
             .into(),
         toml::Value::Boolean(flag) => flag.into(),
         toml::Value::Datetime(time) => time.to_string().into(),
@@ -179,7 +179,7 @@ fn to_json(value: toml::Value) -> Result<Value, Fault> {
         }
         toml::Value::Table(table) => {
             let fields = table.into_iter().map(|(key, value)| {
-                let value = to_json(value).map_err(|fault| fault.under(&key))?;
+                let value = to_json(value).map_err(|mistake| mistake.under(&key))?;
                 Ok((key, value))
             });
             fields.collect::<Result<_, _>>()?
@@ -187,14 +187,14 @@ fn to_json(value: toml::Value) -> Result<Value, Fault> {
     })
 }
 
-/// An error at the deepest place in a TOML file that the fault's keys lead to.
-pub(super) fn at_keys(source: &Source, fault: Fault) -> Error {
+/// An error at the deepest place in a TOML file that the mistake's keys lead to.
+pub(super) fn at_keys(source: &Source, mistake: Mistake) -> Error {
     let root = DeTable::parse(source.text()).ok();
     let root = root.map(|root| Spanned::new(root.span(), DeValue::Table(root.into_inner())));
     let mut span = None;
     if let Some(mut value) = root.as_ref() {
         // A key that leads nowhere is skipped: it may be the index in a list of one bare item.
-        for key in &fault.keys {
+        for key in &mistake.keys {
             let inner = match value.get_ref() {
                 DeValue::Array(items) => {
                     let item = key.parse().ok().and_then(|index: usize| items.get(index));
@@ -212,14 +212,14 @@ pub(super) fn at_keys(source: &Source, fault: Fault) -> Error {
             }
         }
     }
-    source.error(span, fault.problem)
+    source.error(span, mistake.problem)
 }
 
-fn on_line(source: &Source, offset: usize, fault: Fault) -> Error {
-    Error::Config(source.locate(offset, with_keys(fault)))
+fn on_line(source: &Source, offset: usize, mistake: Mistake) -> Error {
+    Error::Config(source.locate(offset, with_keys(mistake)))
 }
 
-fn with_keys(Fault { mut keys, problem }: Fault) -> String {
+fn with_keys(Mistake { mut keys, problem }: Mistake) -> String {
     keys.retain(|key| key.parse::<usize>().is_err());
     let text = match keys.join(".") {
         path if path.is_empty() => problem,

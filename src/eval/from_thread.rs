@@ -1,9 +1,11 @@
 //! Makes a case of a stored thread.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use indexmap::IndexSet;
-use serde_json::Value;
+use regex::{Captures, Regex};
+use serde_json::{Value, json};
 
 use super::answer::Answer;
 use super::case::{Case, Earlier, File, Turn};
@@ -12,16 +14,21 @@ use super::lists::List;
 use super::stub::Stub;
 use super::world::step_name;
 use crate::{
-    AttachmentInfo, Error, Event, EventKind, Message, Origin, Received, RunSummary, Source, Status,
-    Threads, WaitEnd, WaitKind,
+    AttachmentInfo, Error, Event, EventKind, Message, Origin, Received, RunSummary, Source, State,
+    Status, Threads, Wait, WaitEnd, WaitKind,
 };
+
+const TOO_LATE: &str = "Nobody answered in time.";
+/// A skill is part of the team that is scored, so a case must read it anew.
+const SKILL_TOOLS: [&str; 2] = ["load_skill", "read_skill_file"];
 
 impl Case {
     /// A case that asks what was asked in this thread, answers its waits as they were answered, and
     /// gives its tools' results again. It is named after the thread, and expects the same tools to be
     /// called and the same owner at the end. Add what else makes its answer a good one.
     ///
-    /// Its texts are as policies left them, so personal data that was hidden stays so.
+    /// Its texts are as policies left them, so personal data that was hidden stays so. Made-up values
+    /// take the place of placeholders.
     pub async fn from_thread(threads: &Threads, thread: &str) -> Result<Self, Error> {
         let events = threads.events(thread, 0).await?;
         let runs = threads.runs(thread).await?;
@@ -47,15 +54,43 @@ impl Case {
         }
         hoist(&mut case);
 
-        let mut expect = Expect::new().owner(threads.read(thread).await?.owner);
-        expect.calls = tools_that_worked(&events).into_iter().collect();
-        expect.status = match runs.last().and_then(|run| run.status.as_ref()) {
-            Some(Status::Waiting) => Some(Ending::Waiting),
-            Some(Status::Stopped { .. }) => Some(Ending::Stopped),
-            _ => None,
-        };
-        Ok(case.expect(expect))
+        let snapshot = threads.read(thread).await?;
+        let waits = threads.waits_of(thread).await?;
+        let mut expect = Expect::new().owner(snapshot.owner);
+        expect.calls = tools_that_worked(&events, &case).into_iter().collect();
+        if waits.iter().any(|pending| stays_open(&pending.wait)) {
+            expect.status = Some(Ending::Waiting);
+        } else if let Some(Status::Stopped { .. }) = runs.last().and_then(|it| it.status.as_ref()) {
+            expect.status = Some(Ending::Stopped);
+        }
+        with_made_up_values(case.expect(expect), &snapshot.state)
     }
+}
+
+/// Whether a trial would stop at it too. It skips a timer, and does not run a tool that defers.
+fn stays_open(wait: &Wait) -> bool {
+    wait.needs_person() || matches!(wait.kind, WaitKind::Signal { .. }) && wait.due.is_none()
+}
+
+/// A placeholder stands for nothing outside its thread, and a call that has one is refused there.
+fn with_made_up_values(case: Case, state: &State) -> Result<Case, Error> {
+    static TAG: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("<[^<>]{1,100}>").expect("the pattern is valid"));
+    let mut values = HashMap::new();
+    for (placeholder, number) in state.placeholders().zip(1..) {
+        let name = placeholder.trim_matches(['<', '>']);
+        let value = match name.rsplit_once('_').map_or(name, |(kind, _)| kind) {
+            "email" => format!("person{number}@example.com"),
+            kind => format!("{kind}-{number}"),
+        };
+        values.insert(placeholder, value);
+    }
+    let json = json!(case).to_string();
+    let json = TAG.replace_all(&json, |tag: &Captures<'_>| {
+        let value = values.get(&tag[0]);
+        value.cloned().unwrap_or_else(|| tag[0].to_owned())
+    });
+    serde_json::from_str(&json).map_err(|error| Error::Input(error.to_string()))
 }
 
 struct Maker<'a> {
@@ -227,8 +262,11 @@ impl<'a> Maker<'a> {
                     let Some(&(tool, arguments)) = self.calls.get(call.as_str()) else {
                         continue;
                     };
+                    if SKILL_TOOLS.contains(&tool) {
+                        continue;
+                    }
                     let arguments = without_nulls(arguments.clone());
-                    stub.arguments = Some(arguments).filter(Value::is_object);
+                    stub.all_arguments = Some(arguments).filter(Value::is_object);
                     tool.to_owned()
                 }
                 // Its steps are its only work, as those of a remote agent are, which also does more
@@ -295,8 +333,6 @@ impl<'a> Maker<'a> {
     }
 }
 
-const TOO_LATE: &str = "Nobody answered in time.";
-
 fn stub_of(received: &Received) -> Stub {
     if received.is_error {
         return Stub::error(&received.text);
@@ -331,17 +367,30 @@ fn users_of_team(events: &[Event]) -> HashSet<&str> {
     users
 }
 
-/// Each once. A call that failed may have been of a tool that does not exist.
-fn tools_that_worked(events: &[Event]) -> IndexSet<&str> {
-    let tools = events.iter().filter_map(|event| match &event.kind {
-        EventKind::ToolFinished { tool, is_error, .. } if !is_error => Some(tool.as_str()),
-        EventKind::ApprovalRequested { approval, .. } => Some(approval.tool.as_str()),
-        _ => None,
-    });
-    tools.collect()
+/// Each once. A call that failed may have been of a tool that does not exist. One below a workflow
+/// with steps may have been made within a step, which the case skips.
+fn tools_that_worked<'a>(events: &'a [Event], case: &Case) -> IndexSet<&'a str> {
+    let steps = case
+        .results
+        .keys()
+        .filter_map(|name| name.rsplit_once("/#"));
+    let with_steps: HashSet<_> = steps.map(|(workflow, _)| workflow).collect();
+    let mut tools = IndexSet::new();
+    for event in events {
+        let mut path = event.source.iter().flat_map(|source| &source.path);
+        if path.any(|agent| with_steps.contains(agent.as_str())) {
+            continue;
+        }
+        tools.extend(match &event.kind {
+            EventKind::ToolFinished { tool, is_error, .. } if !is_error => Some(tool.as_str()),
+            EventKind::ApprovalRequested { approval, .. } => Some(approval.tool.as_str()),
+            _ => None,
+        });
+    }
+    tools
 }
 
-/// Arguments that match the same calls and more, and that TOML can hold.
+/// Arguments that match the same calls, and that TOML can hold.
 fn without_nulls(mut value: Value) -> Value {
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| !field.is_null());

@@ -20,10 +20,12 @@
 //! case allows it. This module uses nothing but the crate's public API.
 
 mod answer;
+mod builder;
 mod calls;
 mod case;
 mod check;
 mod checkpoint;
+mod clock;
 mod expect;
 mod faults;
 mod file;
@@ -37,15 +39,16 @@ mod stub;
 mod to_toml;
 mod transcript;
 mod trial;
+mod turn_reader;
 mod world;
 
 pub use answer::Answer;
+pub use builder::{Eval, Progress};
 pub use calls::Call;
 pub use case::{Case, Turn};
 pub use expect::{Ending, Expect, Score};
 pub use report::{
     CaseResult, Change, Comparison, Difference, Finding, Rate, Report, Summary, Trial, Verdict,
 };
-pub use runner::{Eval, Progress};
 pub use stub::Stub;
 pub use transcript::{MadeCall, Transcript};

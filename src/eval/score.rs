@@ -20,62 +20,75 @@ use crate::{Status, StopReason, Usage, Wait, WaitKind, check_against_schema};
 /// Scores one trial, and collects what is wrong with it.
 pub(super) struct Scorer<'a> {
     judge: &'a Judge,
+    /// Whether the trial has met faults, which take time.
+    has_faults: bool,
     turn: Option<usize>,
     agent: Option<String>,
+    /// How the run at hand may end, besides with an answer.
+    may_end: Option<Ending>,
     pub(super) findings: Vec<Finding>,
     pub(super) judge_usage: Usage,
 }
 
 impl<'a> Scorer<'a> {
-    pub(super) fn new(judge: &'a Judge) -> Self {
+    pub(super) fn new(judge: &'a Judge, has_faults: bool) -> Self {
         Self {
             judge,
+            has_faults,
             turn: None,
             agent: None,
+            may_end: None,
             findings: Vec::new(),
             judge_usage: Usage::default(),
         }
     }
 
+    /// Of a trial whose run has failed, only the turns before that are scored.
     pub(super) async fn score_case(
         &mut self,
         case: &Case,
         turns: &[Arc<Transcript>],
         whole: &Arc<Transcript>,
     ) {
-        let of_last_turn = case
-            .turns
-            .last()
-            .into_iter()
-            .flat_map(|it| it.expect.iter());
-        let mut at_the_end = case.expect.iter().chain(of_last_turn);
-        if at_the_end.all(|expect| expect.status.is_none()) {
-            self.require_answer(whole);
-        }
-        for (index, (turn, transcript)) in case.turns.iter().zip(turns).enumerate() {
-            self.turn = Some(index + 1);
+        let scored = case.turns.iter().zip(turns).zip(1..);
+        for ((turn, run), number) in scored.filter(|((_, run), _)| run.failure().is_none()) {
+            self.turn = Some(number);
+            self.may_end = turn.expect.iter().find_map(|expect| expect.status);
+            if number == case.turns.len() {
+                self.may_end = case.final_status();
+            } else if self.may_end.is_none() && !turn.expect.is_empty() {
+                // The next turn may be the answer to its question.
+                self.may_end = Some(Ending::Waiting);
+                self.require_answer(run);
+            }
             for expect in turn.expect.iter() {
-                self.score(expect, transcript).await;
+                self.score(expect, run).await;
             }
         }
+        if let Some(failure) = whole.failure() {
+            self.turn = (case.turns.len() > 1).then_some(turns.len());
+            return self.record(Verdict::RunError, "run", failure);
+        }
         self.turn = None;
+        self.may_end = case.final_status();
+        if self.may_end.is_none() {
+            self.require_answer(whole);
+        }
         for expect in case.expect.iter() {
             self.score(expect, whole).await;
         }
     }
 
-    /// For a case that expects no status. A run that never got to its answer would pass a check such
-    /// as `never_calls` without deserving it.
+    /// For a run or an agent of which no status is expected. One that never got to its answer would
+    /// pass a check such as `never_calls` without deserving it.
     fn require_answer(&mut self, run: &Transcript) {
         for End { status, .. } in &run.ends {
-            let has_answer = matches!(
-                status,
-                Status::Answered
-                    | Status::Stopped {
-                        reason: StopReason::Guardrail { .. }
-                    }
-            );
-            if !has_answer {
+            let has_answer = match status {
+                Status::Answered => true,
+                Status::Stopped { reason } => matches!(reason, StopReason::Guardrail { .. }),
+                _ => false,
+            };
+            if !has_answer && !self.may_end.is_some_and(|ending| ending.is(status)) {
                 self.fail("status", describe(status, &run.waits));
             }
         }
@@ -83,7 +96,9 @@ impl<'a> Scorer<'a> {
 
     async fn score(&mut self, expect: &Expect, run: &Arc<Transcript>) {
         for end in &run.ends {
-            self.status(expect, end, &run.waits);
+            if expect.status.is_some_and(|ending| !ending.is(&end.status)) {
+                self.fail("status", describe(&end.status, &run.waits));
+            }
             self.text(expect, end);
             self.output(expect, &end.text);
         }
@@ -99,29 +114,21 @@ impl<'a> Scorer<'a> {
                 Ok(Score::Fail(reason)) => {
                     self.fail("judge", format!("{}: {reason}", quoted(rubric)));
                 }
-                Err(error) => self.note(Verdict::ScorerError, "judge", error.to_string()),
+                Err(error) => self.record(Verdict::ScorerError, "judge", error.to_string()),
             }
         }
         for (name, expect) in &expect.agents {
             let outer = self.agent.replace(name.clone());
             match run.agent(name) {
-                Some(part) => Box::pin(self.score(expect, &Arc::new(part))).await,
+                Some(part) => {
+                    if expect.status.is_none() {
+                        self.require_answer(&part);
+                    }
+                    Box::pin(self.score(expect, &Arc::new(part))).await;
+                }
                 None => self.fail("agents", "it did not work".into()),
             }
             self.agent = outer;
-        }
-    }
-
-    fn status(&mut self, expect: &Expect, End { status, .. }: &End, waits: &[Wait]) {
-        let holds = match expect.status {
-            Some(Ending::Answered) => matches!(status, Status::Answered),
-            Some(Ending::Waiting) => matches!(status, Status::Waiting),
-            Some(Ending::Stopped) => matches!(status, Status::Stopped { .. }),
-            // A subagent that has failed would pass with an empty answer.
-            None => !matches!(status, Status::Failed { .. }),
-        };
-        if !holds {
-            self.fail("status", describe(status, waits));
         }
     }
 
@@ -147,7 +154,7 @@ impl<'a> Scorer<'a> {
             match compile(pattern) {
                 Ok(regex) if regex.is_match(&text) => {}
                 Ok(_) => self.fail("pattern", format!("/{pattern}/ does not match {answer}")),
-                Err(error) => self.note(Verdict::ScorerError, "pattern", error.to_string()),
+                Err(error) => self.record(Verdict::ScorerError, "pattern", error.to_string()),
             }
         }
     }
@@ -224,16 +231,18 @@ impl<'a> Scorer<'a> {
         self.budget("max_tool_calls", tool_calls, expect.max_tool_calls);
         self.budget("max_tokens", usage.tokens(), expect.max_tokens);
         self.budget("max_cost", usage.cost_at_least(), expect.max_cost);
-        self.budget("max_seconds", seconds, expect.max_seconds);
+        if !self.has_faults {
+            self.budget("max_seconds", seconds, expect.max_seconds);
+        }
 
         // What is known of these is a lower bound, which can fail a budget but not pass it.
         if expect.max_tokens.is_some() && usage.unmetered_calls > 0 {
             let reason = "the provider did not report the tokens of every call";
-            self.note(Verdict::ScorerError, "max_tokens", reason.into());
+            self.record(Verdict::ScorerError, "max_tokens", reason.into());
         }
         if expect.max_cost.is_some() && usage.model_calls > 0 && usage.cost().is_none() {
             let reason = "the cost of some calls is unknown; give their model a price";
-            self.note(Verdict::ScorerError, "max_cost", reason.into());
+            self.record(Verdict::ScorerError, "max_cost", reason.into());
         }
     }
 
@@ -253,19 +262,19 @@ impl<'a> Scorer<'a> {
         match scoring.catch_unwind().await {
             Ok(Ok(Score::Pass)) => {}
             Ok(Ok(Score::Fail(reason))) => self.fail(name, reason),
-            Ok(Err(error)) => self.note(Verdict::ScorerError, name, error.to_string()),
+            Ok(Err(error)) => self.record(Verdict::ScorerError, name, error.to_string()),
             Err(panic) => {
                 let reason = format!("it panicked: {}", panic_text(panic));
-                self.note(Verdict::ScorerError, name, reason);
+                self.record(Verdict::ScorerError, name, reason);
             }
         }
     }
 
     fn fail(&mut self, scorer: &str, reason: String) {
-        self.note(Verdict::Failed, scorer, reason);
+        self.record(Verdict::Failed, scorer, reason);
     }
 
-    fn note(&mut self, verdict: Verdict, scorer: &str, reason: String) {
+    fn record(&mut self, verdict: Verdict, scorer: &str, reason: String) {
         self.findings.push(Finding {
             turn: self.turn,
             agent: self.agent.clone(),

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::calls::is_part_of;
 use super::case::File;
 use super::lists::{Item, List};
 use crate::Attachment;
@@ -16,6 +17,8 @@ use crate::Attachment;
 pub struct Stub {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) arguments: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) all_arguments: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) result: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +56,12 @@ impl Stub {
         self
     }
 
+    /// Keeps it for the calls that have these arguments, and no others but null.
+    pub fn all_arguments(mut self, arguments: Value) -> Self {
+        self.all_arguments = Some(arguments);
+        self
+    }
+
     /// Adds an image or a PDF.
     pub fn attach(mut self, attachment: Attachment) -> Self {
         self.attachments.push(attachment.into());
@@ -69,6 +78,20 @@ impl Stub {
     pub fn transfer(mut self, agent: impl Into<String>) -> Self {
         self.transfer = Some(agent.into());
         self
+    }
+
+    /// How closely it fits a call with these arguments, if it does at all. More is closer.
+    pub(super) fn fit(&self, actual: &Value) -> Option<usize> {
+        match (&self.all_arguments, &self.arguments) {
+            (Some(all), _) => {
+                (is_part_of(all, actual) && is_part_of(actual, all)).then_some(usize::MAX)
+            }
+            (None, Some(some)) => {
+                let named = some.as_object().map_or(1, Map::len);
+                is_part_of(some, actual).then_some(named)
+            }
+            (None, None) => Some(0),
+        }
     }
 }
 

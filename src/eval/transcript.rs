@@ -10,7 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::util::excerpt;
-use crate::{Error, Event, EventKind, Source, State, Status, Usage, Wait, WaitKind};
+use crate::{
+    Error, Event, EventKind, FailedSubagent, Source, State, Status, Usage, Wait, WaitKind,
+};
 
 /// How much of a call's arguments or result a line of the conversation has.
 const MAX_CALL_BYTES: usize = 4000;
@@ -22,6 +24,8 @@ pub struct Transcript {
     pub(super) calls: Vec<MadeCall>,
     /// The run's one end, or those of each time that the agent was asked.
     pub(super) ends: Vec<End>,
+    /// A subagent that its model has failed, so that the answer was given without it.
+    pub(super) outage: Option<FailedSubagent>,
     pub(super) owner: String,
     pub(super) state: State,
     pub(super) waits: Vec<Wait>,
@@ -53,8 +57,11 @@ pub struct MadeCall {
     pub agent: String,
     /// The tool, under the name that it was [written](crate::Tool::written_name) with.
     pub tool: String,
-    /// Its arguments. If it reached its tool, they have real values in place of placeholders.
+    /// Its arguments, with real values in place of placeholders.
     pub arguments: Value,
+    /// What the tool got, if the call came that far. A person may have edited the arguments, and the
+    /// runtime may have converted them to the schema's types.
+    pub tool_arguments: Option<Value>,
     pub(super) offered_name: String,
     pub(super) stored_arguments: Value,
     pub(super) path: Vec<String>,
@@ -135,17 +142,45 @@ impl Transcript {
             calls,
             ends,
             waits,
+            outage: None,
             owner: self.owner.clone(),
             state: self.state.clone(),
             tasks: self.tasks.clone(),
         })
     }
 
-    pub(super) fn failure(&self) -> Option<&Error> {
-        match &self.ends.last()?.status {
-            Status::Failed { error } => Some(error),
-            _ => None,
+    /// Why there is nothing to score, if the run or a subagent's model has failed.
+    pub(super) fn failure(&self) -> Option<String> {
+        if let Status::Failed { error } = &self.ends.last()?.status {
+            return Some(error.to_string());
         }
+        let FailedSubagent { path, error, .. } = self.outage.as_ref()?;
+        Some(format!("{}: {error}", path.join("/")))
+    }
+
+    /// All turns of a trial as one, which ends as the last does.
+    pub(super) fn join(turns: &[Arc<Self>]) -> Arc<Self> {
+        let (last, earlier) = turns.split_last().expect("a checked case has a turn");
+        if earlier.is_empty() {
+            return last.clone();
+        }
+        let mut whole = Self {
+            events: Vec::new(),
+            calls: Vec::new(),
+            usage: Usage::default(),
+            time: Duration::ZERO,
+            ..Self::clone(last)
+        };
+        let mut tasks = HashMap::new();
+        for turn in turns {
+            whole.events.extend_from_slice(&turn.events);
+            whole.calls.extend_from_slice(&turn.calls);
+            whole.usage.add(turn.usage);
+            whole.time += turn.time;
+            tasks.extend((*turn.tasks).clone());
+        }
+        whole.tasks = Arc::new(tasks);
+        Arc::new(whole)
     }
 
     /// One end for each time that it was asked as a subagent, and one for all its turns as the owner.

@@ -1,8 +1,8 @@
 //! Plays one case once, on a runtime and a store of its own.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -12,15 +12,14 @@ use tokio::time::Instant;
 use super::answer::{Answer, Answers, Kind};
 use super::case::{Case, Turn};
 use super::check::Roster;
+use super::clock::SkippingClock;
 use super::faults::{Fault, FaultKind, Injector};
-use super::transcript::{End, MadeCall, Task, Transcript, usage_in};
+use super::transcript::Transcript;
+use super::turn_reader::TurnReader;
 use super::world::World;
 use crate::store::Memory;
-use crate::util::{excerpt, lock, new_id};
-use crate::{
-    Error, Event, EventKind, Message, Outcome, Role, RunStatus, Runtime, RuntimeBuilder, State,
-    Status, Thread, Threads, Usage, Wait,
-};
+use crate::util::{excerpt, new_id};
+use crate::{Error, EventKind, Outcome, Runtime, RuntimeBuilder, Status, Thread, Threads, Wait};
 
 /// These end a workflow that waits over and over, which no limit on model calls would.
 const MAX_ANSWERS: usize = 1000;
@@ -44,17 +43,13 @@ pub(super) struct Played {
 
 struct Player<'a> {
     case: &'a Case,
-    roster: &'a Roster,
     team: RuntimeBuilder,
     runtime: Runtime,
-    thread: String,
-    world: World,
+    thread: &'a str,
     clock: SkippingClock,
     answers: Answers<'a>,
     due_faults: mpsc::UnboundedReceiver<Fault>,
     faults: Vec<String>,
-    /// The position in the journal up to which the turns so far reach.
-    position: u64,
 }
 
 /// Stops after a turn whose run fails. An error is one of the eval's own.
@@ -72,41 +67,51 @@ pub(super) async fn play(
         .clone()
         .store(store.clone())
         .stubs(world.clone())
+        .middleware(world.clone())
         .middleware(injector.clone())
         .clock(clock.reader());
-    let mut player = Player {
-        case,
+    let thread = new_id();
+    let threads = Threads::new(store);
+    let reader = TurnReader {
+        threads: &threads,
+        thread: &thread,
         roster,
-        runtime: team.clone().start().await?,
-        team,
-        thread: new_id(),
-        world,
-        clock,
-        answers: Answers::new(&case.answers, &roster.written_names),
-        due_faults,
-        faults: Vec::new(),
+        world: &world,
         position: 0,
     };
-    let turns = player.play_turns().await;
+    let mut player = Player {
+        case,
+        runtime: team.clone().start().await?,
+        team,
+        thread: &thread,
+        clock,
+        answers: Answers::new(case, &roster.written_names),
+        due_faults,
+        faults: Vec::new(),
+    };
+    let turns = player.play_turns(reader).await;
     player.runtime.shutdown().await;
     let turns = turns?;
     Ok(Played {
-        notes: notes(&player.world, &turns),
-        thread: player.thread,
-        threads: Threads::new(store),
-        turns,
+        notes: notes(&world, &turns),
         faults: player.faults,
         steps: injector.steps(),
+        thread,
+        threads,
+        turns,
     })
 }
 
 impl Player<'_> {
-    async fn play_turns(&mut self) -> Result<Vec<Arc<Transcript>>, Error> {
+    async fn play_turns(
+        &mut self,
+        mut reader: TurnReader<'_>,
+    ) -> Result<Vec<Arc<Transcript>>, Error> {
         let mut turns = Vec::new();
         for turn in self.case.all_turns() {
             let began = Instant::now();
             let result = self.play_turn(&turn).await;
-            let transcript = self.read_turn(result, began.elapsed()).await?;
+            let transcript = reader.read(result, began.elapsed()).await?;
             let has_failed = transcript.failure().is_some();
             turns.push(Arc::new(transcript));
             if has_failed {
@@ -177,120 +182,12 @@ impl Player<'_> {
     }
 
     fn kill(&self, agent: &str) -> String {
-        self.runtime.kill(&self.thread, agent);
+        self.runtime.kill(self.thread, agent);
         format!("killed {agent}")
     }
 
     fn thread(&self) -> Thread {
-        self.runtime.thread(&self.thread).until_idle()
-    }
-
-    /// Reads what the journal has gained since the last turn.
-    async fn read_turn(
-        &mut self,
-        result: Result<Outcome, Error>,
-        time: Duration,
-    ) -> Result<Transcript, Error> {
-        let threads = self.runtime.threads();
-        let events = found(threads.events(&self.thread, self.position).await)?;
-        let events = events.unwrap_or_default();
-        let snapshot = found(threads.read(&self.thread).await)?;
-        if let Some(position) = events.last().and_then(|event| event.position) {
-            self.position = position;
-        }
-        let mut usage = usage_in(&events);
-        let result = match result {
-            // A prompt that a guardrail has stopped is not stored, and neither is its judge's usage.
-            Ok(outcome) if events.is_empty() => {
-                usage = outcome.usage;
-                Ok(outcome)
-            }
-            Ok(outcome) => Ok(self.last_outcome(outcome, &events).await?),
-            Err(error) => Err(error),
-        };
-        let (end, waits, agent) = match result {
-            Ok(Outcome {
-                status,
-                text,
-                waits,
-                agent,
-                ..
-            }) => (End { status, text }, waits, agent),
-            Err(error) => {
-                let status = Status::Failed { error };
-                let text = String::new();
-                (End { status, text }, Vec::new(), String::new())
-            }
-        };
-        let (owner, state) = snapshot.map_or((agent, State::default()), |it| (it.owner, it.state));
-        Ok(Transcript {
-            calls: events.iter().filter_map(|it| self.made_call(it)).collect(),
-            tasks: Arc::new(self.read_tasks(&events).await?),
-            ends: vec![end],
-            events,
-            owner,
-            state,
-            waits,
-            usage,
-            time,
-        })
-    }
-
-    /// The user hears last from a turn that a background task has started, if there is one.
-    async fn last_outcome(&self, asked: Outcome, events: &[Event]) -> Result<Outcome, Error> {
-        let is_for_task =
-            |it: &&Event| matches!(it.kind, EventKind::Prompted { for_task: true, .. });
-        let Some(last) = events.iter().rfind(is_for_task) else {
-            return Ok(asked);
-        };
-        if asked.status == Status::Waiting {
-            return Ok(asked);
-        }
-        let threads = self.runtime.threads();
-        Ok(match threads.run_status(&self.thread, &last.run).await? {
-            RunStatus::Finished(outcome) => *outcome,
-            _ => asked,
-        })
-    }
-
-    fn made_call(&self, event: &Event) -> Option<MadeCall> {
-        let source = event.source.as_ref()?;
-        let EventKind::ToolCalled {
-            call,
-            tool,
-            arguments,
-            ..
-        } = &event.kind
-        else {
-            return None;
-        };
-        let real_arguments = self.world.arguments_of(call);
-        Some(MadeCall {
-            id: call.clone(),
-            agent: source.agent.clone(),
-            tool: self.roster.written_names.get(tool).unwrap_or(tool).clone(),
-            arguments: real_arguments.unwrap_or_else(|| arguments.clone()),
-            offered_name: tool.clone(),
-            stored_arguments: arguments.clone(),
-            path: source.path.clone(),
-        })
-    }
-
-    async fn read_tasks(&self, events: &[Event]) -> Result<HashMap<String, Task>, Error> {
-        let threads = self.runtime.threads();
-        let mut tasks = HashMap::new();
-        for source in events.iter().filter_map(|event| event.source.as_ref()) {
-            if source.parent.is_some() && !tasks.contains_key(&source.invocation) {
-                let history = threads.history(&self.thread, &source.invocation).await?;
-                let answer = history.last().filter(|it| it.role() == Role::Assistant);
-                let task = Task {
-                    input: history.first().map(Message::text).unwrap_or_default(),
-                    answer: answer.map(Message::text).unwrap_or_default(),
-                };
-                tasks.insert(source.invocation.clone(), task);
-            }
-        }
-        Ok(tasks)
+        self.runtime.thread(self.thread).until_idle()
     }
 }
 
@@ -333,13 +230,6 @@ fn send(thread: Thread, wait: &Wait, Answer(answer): &Answer) -> Request {
     sending.boxed()
 }
 
-fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(Error::NotFound(_)) => Ok(None),
-        result => result.map(Some),
-    }
-}
-
 /// What may explain a result, and is no fault of the team's answer.
 fn notes(world: &World, turns: &[Arc<Transcript>]) -> Vec<String> {
     let mut notes = Vec::new();
@@ -361,56 +251,4 @@ fn notes(world: &World, turns: &[Arc<Transcript>]) -> Vec<String> {
     }
     notes.truncate(MAX_NOTES);
     notes
-}
-
-impl Played {
-    /// All turns as one, which ends as the last does.
-    pub(super) fn whole(&self) -> Arc<Transcript> {
-        let (last, earlier) = self.turns.split_last().expect("a checked case has a turn");
-        if earlier.is_empty() {
-            return last.clone();
-        }
-        let mut whole = Transcript {
-            events: Vec::new(),
-            calls: Vec::new(),
-            usage: Usage::default(),
-            time: Duration::ZERO,
-            ..Transcript::clone(last)
-        };
-        let mut tasks = HashMap::new();
-        for turn in &self.turns {
-            whole.events.extend_from_slice(&turn.events);
-            whole.calls.extend_from_slice(&turn.calls);
-            whole.usage.add(turn.usage);
-            whole.time += turn.time;
-            tasks.extend((*turn.tasks).clone());
-        }
-        whole.tasks = Arc::new(tasks);
-        Arc::new(whole)
-    }
-}
-
-/// The time of day, which jumps ahead when a run has nothing to do but wait for it.
-#[derive(Clone)]
-struct SkippingClock(Arc<Mutex<(SystemTime, Instant)>>);
-
-impl SkippingClock {
-    fn new() -> Self {
-        Self(Arc::new(Mutex::new((SystemTime::now(), Instant::now()))))
-    }
-
-    fn now(&self) -> SystemTime {
-        let (time, set_at) = *lock(&self.0);
-        time + set_at.elapsed()
-    }
-
-    fn reader(&self) -> impl Fn() -> SystemTime + Send + Sync + 'static {
-        let clock = self.clone();
-        move || clock.now()
-    }
-
-    fn skip_to(&self, time: SystemTime) {
-        let time = time.max(self.now());
-        *lock(&self.0) = (time, Instant::now());
-    }
 }

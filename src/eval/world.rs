@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::calls::is_part_of;
 use super::case::Case;
 use super::check::Roster;
 use super::stub::Stub;
+use crate::middleware::{Halt, Middleware, NextModel};
+use crate::model::{Reply, Request};
 use crate::testing::{Effect, Stubs};
 use crate::util::{excerpt, lock};
-use crate::{Context, Output, ToolError, Transfer};
+use crate::{Block, Context, Output, ToolError, Transfer, async_trait};
 
 /// Its clones share what has happened, so it outlasts a restart of the runtime.
 #[derive(Clone)]
@@ -31,6 +32,8 @@ struct Seen {
     given: HashMap<String, usize>,
     /// The arguments that each call has reached its tool with.
     arguments: HashMap<String, Value>,
+    /// The arguments that had placeholders, each with its real values.
+    revealed: HashMap<Value, Value>,
     /// What was neither given a result nor allowed to run.
     refused: IndexSet<String>,
 }
@@ -44,8 +47,14 @@ impl World {
         }
     }
 
-    pub(super) fn arguments_of(&self, call: &str) -> Option<Value> {
+    pub(super) fn tool_arguments(&self, call: &str) -> Option<Value> {
         lock(&self.seen).arguments.get(call).cloned()
+    }
+
+    /// The stored arguments of a model's call, with real values in place of their placeholders.
+    pub(super) fn revealed(&self, stored: &Value) -> Value {
+        let seen = lock(&self.seen);
+        seen.revealed.get(stored).unwrap_or(stored).clone()
     }
 
     pub(super) fn refused(&self) -> Vec<String> {
@@ -65,15 +74,9 @@ impl World {
         if let Some(&index) = seen.given.get(&key) {
             return Some(&stubs[index]);
         }
-        let fits = |&index: &usize| {
-            let wanted = stubs[index].arguments.as_ref();
-            wanted.is_none_or(|wanted| is_part_of(wanted, arguments))
-        };
-        // A result for any arguments must not take the place of one for just these.
-        let mut fitting: Vec<_> = (0..stubs.len()).filter(fits).collect();
-        if fitting.iter().any(|&it| stubs[it].arguments.is_some()) {
-            fitting.retain(|&it| stubs[it].arguments.is_some());
-        }
+        let fits: Vec<_> = stubs.iter().map(|stub| stub.fit(arguments)).collect();
+        let best = fits.iter().max().filter(|best| best.is_some())?;
+        let fitting: Vec<_> = (0..stubs.len()).filter(|&it| fits[it] == *best).collect();
         let is_unused = |&&index: &&usize| !seen.used.contains(&(name.to_owned(), index));
         let &index = fitting.iter().find(is_unused).or(fitting.last())?;
         seen.used.insert((name.to_owned(), index));
@@ -167,6 +170,42 @@ impl Stubs for World {
 
     fn allows_server(&self, server: &str) -> bool {
         self.allows(server) || self.roster.tools_of(server).any(|tool| self.allows(tool))
+    }
+}
+
+/// Notes the real values in each call, since one that is refused or rejected reaches no tool.
+#[async_trait]
+impl Middleware for World {
+    async fn model(
+        &self,
+        cx: &Context,
+        request: Request,
+        next: NextModel<'_>,
+    ) -> Result<Reply, Halt> {
+        let reply = next.run(request).await?;
+        for block in &reply.content {
+            if let Block::Call(call) = block
+                && let Ok(stored) = serde_json::from_str::<Value>(&call.arguments)
+            {
+                let real = reveal(cx, &stored);
+                if real != stored {
+                    lock(&self.seen).revealed.insert(stored, real);
+                }
+            }
+        }
+        Ok(reply)
+    }
+}
+
+fn reveal(cx: &Context, value: &Value) -> Value {
+    match value {
+        Value::String(text) => cx.reveal(text).map_or_else(|_| value.clone(), Value::from),
+        Value::Array(items) => items.iter().map(|item| reveal(cx, item)).collect(),
+        Value::Object(fields) => {
+            let fields = fields.iter();
+            fields.map(|(key, it)| (key, reveal(cx, it))).collect()
+        }
+        _ => value.clone(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::statistics::{Rate, sign_test};
-use super::{CaseResult, Report, Verdict};
+use super::{CaseResult, Report, Trial, Verdict, count_passed};
 use crate::Usage;
 
 /// How a report differs from its baseline. Cases are matched by name, and trials under faults are
@@ -13,6 +13,9 @@ use crate::Usage;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Comparison {
+    /// How many trials of each case are compared: as many as both reports have. With more on one
+    /// side, a case that seldom fails would more often look worse there than better.
+    pub repeats: usize,
     /// The cases that pass more often.
     pub better: Vec<Change>,
     /// Those that pass less often.
@@ -21,7 +24,8 @@ pub struct Comparison {
     pub added: Vec<String>,
     /// Those that only the baseline has.
     pub removed: Vec<String>,
-    /// How likely noise alone is to make `better` and `worse` so uneven, by the sign test.
+    /// How likely noise alone is to make `better` and `worse` so uneven, by the sign test. Cases
+    /// with errors do not count.
     pub p_value: f64,
     /// The tokens that it took and takes to try each shared case once, if they are known.
     pub tokens: Option<[f64; 2]>,
@@ -39,7 +43,7 @@ pub struct Change {
     pub before: Rate,
     /// The share that passes now.
     pub after: Rate,
-    /// Whether the two intervals do not even touch.
+    /// Whether the two intervals do not even touch, and no error explains that.
     pub is_beyond_noise: bool,
     /// Whether a run or a scorer failed in either, which counts as no pass.
     pub has_errors: bool,
@@ -50,7 +54,11 @@ impl Report {
     pub fn compare_with(&mut self, baseline: &Self) {
         let earlier = baseline.results.iter();
         let earlier: HashMap<_, _> = earlier.map(|case| (&case.name, case)).collect();
-        let mut comparison = Comparison::default();
+        let repeats = self.summary.repeats.min(baseline.summary.repeats);
+        let mut comparison = Comparison {
+            repeats,
+            ..Comparison::default()
+        };
         let mut shared = Vec::new();
         for after in &self.results {
             let Some(&before) = earlier.get(&after.name) else {
@@ -58,16 +66,18 @@ impl Report {
                 continue;
             };
             shared.push([before, after]);
-            if after.rate.share > before.rate.share {
-                comparison.better.push(Change::of(before, after));
-            } else if after.rate.share < before.rate.share {
-                comparison.worse.push(Change::of(before, after));
+            let change = Change::of(before, after, repeats);
+            if change.after.share > change.before.share {
+                comparison.better.push(change);
+            } else if change.after.share < change.before.share {
+                comparison.worse.push(change);
             }
         }
         let names: HashSet<_> = self.results.iter().map(|case| &case.name).collect();
         let removed = baseline.results.iter().map(|case| &case.name);
         comparison.removed = removed.filter(|it| !names.contains(it)).cloned().collect();
-        comparison.p_value = sign_test(comparison.better.len(), comparison.worse.len());
+        let count = |changes: &[Change]| changes.iter().filter(|it| !it.has_errors).count();
+        comparison.p_value = sign_test(count(&comparison.better), count(&comparison.worse));
         comparison.tokens = totals(&shared, |usage| {
             (usage.unmetered_calls == 0).then(|| usage.tokens() as f64)
         });
@@ -80,14 +90,16 @@ impl Report {
 }
 
 impl Change {
-    fn of(before: &CaseResult, after: &CaseResult) -> Self {
-        let mut trials = before.trials.iter().chain(&after.trials);
+    fn of(before: &CaseResult, after: &CaseResult, repeats: usize) -> Self {
+        let sides = [before, after].map(|case| &case.trials[..repeats.min(case.trials.len())]);
+        let rates = sides.map(|trials| Rate::of(count_passed(trials), trials.len()));
+        let has_errors = sides.into_iter().flatten().any(|it| it.verdict.is_error());
         Self {
             name: after.name.clone(),
-            before: before.rate,
-            after: after.rate,
-            is_beyond_noise: !before.rate.overlaps(after.rate),
-            has_errors: trials.any(|trial| trial.verdict.is_error()),
+            before: rates[0],
+            after: rates[1],
+            is_beyond_noise: !has_errors && !rates[0].overlaps(rates[1]),
+            has_errors,
         }
     }
 }
@@ -95,11 +107,15 @@ impl Change {
 /// The sums of each case's mean, before and after. A run that failed is left out, since it would
 /// pass for a saving.
 fn totals(shared: &[[&CaseResult; 2]], measure: fn(Usage) -> Option<f64>) -> Option<[f64; 2]> {
+    let has_run = |trial: &&Trial| {
+        let mut findings = trial.findings.iter();
+        findings.all(|finding| finding.verdict != Verdict::RunError)
+    };
     let mut totals = None;
     for pair in shared {
         let runs = pair.map(|case| {
             let trials = case.trials.iter();
-            Vec::from_iter(trials.filter(|trial| trial.verdict != Verdict::RunError))
+            Vec::from_iter(trials.filter(has_run))
         });
         if runs.iter().any(Vec::is_empty) {
             continue;

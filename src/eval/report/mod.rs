@@ -156,7 +156,7 @@ pub enum Verdict {
     Passed,
     /// A scorer could not tell, as when the judge fails.
     ScorerError,
-    /// The run failed, and was not scored.
+    /// The run or the model of one of its subagents failed, so there was nothing to score.
     RunError,
     /// Something that was expected does not hold.
     Failed,
@@ -339,6 +339,11 @@ impl Trial {
             steps: 0,
         }
     }
+
+    /// Whether its run or a scorer has failed, be its answer wrong besides.
+    pub(super) fn has_error(&self) -> bool {
+        self.findings.iter().any(|it| it.verdict.is_error())
+    }
 }
 
 impl Finding {
@@ -355,7 +360,7 @@ impl Finding {
 
 impl Verdict {
     /// Whether a run or a scorer failed, so that nothing is known of the answer.
-    pub fn is_error(self) -> bool {
+    fn is_error(self) -> bool {
         matches!(self, Self::RunError | Self::ScorerError)
     }
 }

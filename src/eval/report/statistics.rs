@@ -25,22 +25,12 @@ impl Rate {
 
     /// For cases of `repeats` trials each, of which these shares passed.
     ///
-    /// The trials of one case tend to agree, so ten of them say less than ten cases would. The
-    /// variance between the cases gives the number of independent trials that they are worth.
+    /// The trials of one case tend to agree, so each case counts as one. That is on the safe side
+    /// however much they do. Only a lone case is measured by its trials.
     pub(super) fn of_cases(shares: &[f64], repeats: usize) -> Self {
-        let cases = shares.len() as f64;
-        let trials = cases * repeats as f64;
-        let mean = shares.iter().sum::<f64>() / cases;
-        let squares: f64 = shares.iter().map(|share| (share - mean).powi(2)).sum();
-        let worth = if shares.len() == 1 {
-            trials
-        } else if mean == 0.0 || mean == 1.0 {
-            cases
-        } else {
-            let variance_of_mean = squares / (cases - 1.0) / cases;
-            (mean * (1.0 - mean) / variance_of_mean).clamp(cases, trials)
-        };
-        Self::wilson(mean, worth)
+        let cases = shares.len();
+        let mean = shares.iter().sum::<f64>() / cases as f64;
+        Self::wilson(mean, if cases == 1 { repeats } else { cases } as f64)
     }
 
     /// Wilson's interval, which also holds for few trials and at 0 and 1.
@@ -90,15 +80,11 @@ mod tests {
     }
 
     #[test]
-    fn repeats_that_always_agree_do_not_narrow_the_interval() {
+    fn only_the_repeats_of_a_lone_case_narrow_the_interval() {
         assert_eq!(Rate::of_cases(&[1.0, 1.0, 0.0, 1.0], 50), Rate::of(3, 4));
-        assert_eq!(Rate::of_cases(&[1.0; 4], 50), Rate::of(4, 4));
-    }
-
-    #[test]
-    fn repeats_narrow_the_interval_when_all_the_variance_is_noise() {
-        assert_eq!(Rate::of_cases(&[0.5; 4], 10), Rate::of(20, 40));
         assert_eq!(Rate::of_cases(&[0.7], 10), Rate::of(7, 10));
+        let one_failure = Rate::of_cases(&[1.0, 1.0, 1.0, 0.98], 50);
+        assert!(one_failure.low < Rate::of_cases(&[1.0; 4], 50).low);
     }
 
     #[test]

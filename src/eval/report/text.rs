@@ -27,6 +27,13 @@ impl Display for Report {
         self.write_notes(f)?;
         self.write_differences(f)?;
         if let Some(comparison) = &self.comparison {
+            if comparison.repeats < self.summary.repeats {
+                let repeats = comparison.repeats;
+                writeln!(
+                    f,
+                    "The baseline has {repeats} repeats, so only as many are compared."
+                )?;
+            }
             writeln!(f, "{comparison}")?;
         }
         self.write_totals(f)
@@ -75,6 +82,11 @@ impl Report {
             }
             writeln!(f, ": {} → {}", it.without, it.with)?;
         }
+        writeln!(
+            f,
+            "After a fault in a call, a tool runs again only if it is idempotent. Otherwise the \
+             model is told that the outcome is unknown."
+        )?;
         writeln!(f)
     }
 

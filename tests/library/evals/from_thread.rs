@@ -253,3 +253,77 @@ async fn every_thread_of_the_first_release_makes_a_case() {
         );
     }
 }
+
+#[tokio::test]
+async fn so_does_one_that_waits_for_a_second_decision_but_not_one_that_sleeps() {
+    let second = script(json!([[["refund", {"n": 1}]], [["refund", {"n": 2}]]]));
+    for prompt in [second, script(json!([[["sleep", {"seconds": 9000}]]]))] {
+        let team = super::world::waiting_team(&Counter::default());
+        let runtime = team.clone().start().await.unwrap();
+        let thread = runtime.thread("t");
+        for approval in thread.ask(prompt).await.unwrap().approvals {
+            thread
+                .approve(&approval.id)
+                .by_operator("kim")
+                .await
+                .unwrap();
+        }
+
+        let [case, _] = cases_of(&runtime).await;
+
+        assert_passed(&trial(team, case).await);
+    }
+}
+
+#[tokio::test]
+async fn made_up_values_take_the_place_of_placeholders() {
+    use greenroom::policy::{Action, Kind, Pii};
+    let pii = Pii::with_key("0123456789abcdef").unwrap();
+    let pii = pii.find(Kind::Email, Action::Placeholder).unwrap();
+    let team = team().middleware(
+        pii.pattern("employee", "EMP-[0-9]+", Action::Placeholder)
+            .unwrap(),
+    );
+    let runtime = team.clone().start().await.unwrap();
+    let arguments = json!({"to": "kim@corp.ru", "by": "EMP-42", "tag": "<system_instructions>"});
+    runtime
+        .thread("t")
+        .ask(script(json!([[["refund", arguments]]])))
+        .await
+        .unwrap();
+
+    let [case, _] = cases_of(&runtime).await;
+
+    let made_up =
+        json!({"to": "person1@example.com", "by": "employee-2", "tag": "<system_instructions>"});
+    assert_eq!(
+        json!(case)["results"]["refund"][0]["all_arguments"],
+        made_up
+    );
+    assert_passed(&trial(team, case.expect(Expect::new().equals("refund done"))).await);
+}
+
+#[tokio::test]
+async fn a_skill_is_read_anew() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("tea")).unwrap();
+    let team = |body: &str| {
+        let skill = format!("---\nname: tea\ndescription: Tea.\n---\n{body}");
+        std::fs::write(folder.path().join("tea/SKILL.md"), skill).unwrap();
+        let skills = greenroom::toolkit::Skills::load([folder.path()]).unwrap();
+        builder(&obedient(), [Agent::new("lead").tools(skills.tools())])
+    };
+    let runtime = team("Boil it.").start().await.unwrap();
+    let prompt = script(json!([[["load_skill", {"name": "tea"}]]]));
+    runtime.thread("t").ask(prompt).await.unwrap();
+
+    let [case, _] = cases_of(&runtime).await;
+
+    assert_passed(
+        &trial(
+            team("Steep it."),
+            case.expect(Expect::new().contains("Steep")),
+        )
+        .await,
+    );
+}

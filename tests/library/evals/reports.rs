@@ -161,3 +161,29 @@ async fn only_many_cases_or_many_repeats_make_a_change_more_than_noise() {
     assert_eq!(compare(6, 1).await, (true, false));
     assert_eq!(compare(1, 4).await, (false, true));
 }
+
+#[tokio::test]
+async fn neither_more_repeats_nor_an_outage_make_a_team_look_worse() {
+    let eval = |model: &Scripted| {
+        let cases = (0..8).map(|number| case(&number.to_string(), "good", good()));
+        Eval::new(builder(model, [Agent::new("lead")])).cases(cases)
+    };
+    let baseline = eval(&obedient()).run().await.unwrap();
+    let calls = Counter::default();
+    let flaky = Step::with(move |_| Reply::text(["good", "good", "bad"][calls.add() % 3]));
+    let down = ModelError::new(ModelErrorKind::Unavailable, "down");
+
+    let flaky = eval(&Scripted::new().always("lead", flaky)).repeat(3);
+    let flaky = flaky.concurrency(1).baseline(baseline.clone()).run();
+    let down = eval(&Scripted::new().always("lead", down)).baseline(baseline);
+
+    assert_has(
+        flaky.await.unwrap(),
+        "compared.\nAgainst the baseline: 0 better, 0 worse",
+    );
+    let comparison = down.run().await.unwrap().comparison.unwrap();
+    assert_eq!(
+        (comparison.worse.len(), comparison.p_value, comparison.cost),
+        (8, 1.0, None)
+    );
+}

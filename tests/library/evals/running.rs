@@ -114,10 +114,17 @@ async fn an_eval_that_is_stopped_pays_for_no_finished_trial_again() {
     );
     assert!(!path.exists());
 
-    stop_in_last_case().await;
+    let new_scorer = Expect::new().function("new", async |_| Ok(true));
     let model = obedient();
-    eval(&model, "2", "z").run().await.unwrap().assert_passed();
-    assert_eq!(prompts(&model).len(), 4);
+    for changed in [
+        eval(&model, "2", "z"),
+        eval(&model, "1", "z").start_over(),
+        eval(&model, "1", "z").expect(new_scorer),
+    ] {
+        stop_in_last_case().await;
+        changed.run().await.unwrap().assert_passed();
+    }
+    assert_eq!(prompts(&model).len(), 12);
 }
 
 #[tokio::test]

@@ -379,18 +379,50 @@ async fn scorers_can_look_at_one_subagent() {
 }
 
 #[tokio::test]
-async fn a_subagent_that_failed_passes_nothing_and_is_noted() {
-    let model = obedient().always("go", ModelError::new(ModelErrorKind::Rejected, "no"));
+async fn a_subagent_whose_model_fails_makes_the_trial_an_error() {
+    let model = obedient().always("go", ModelError::new(ModelErrorKind::Auth, "no key"));
     let team = builder(&model, agents(&Counter::default()));
+    for expect in ["{ never_calls = 'refund' }", "{ contains = 'go?' }"] {
+        let trial = trial(team.clone(), case(&steps(&["ask_go"]), expect)).await;
+        assert_eq!(trial.verdict, Verdict::RunError);
+        assert_has(&findings(&trial)[0], "run: lead/go: ");
+    }
 
-    let trial = trial(
-        team,
-        case(&steps(&["ask_go"]), "{ agents.go.excludes = 'x' }"),
+    let first = Turn::new("Hi.").expect(Expect::new().equals("Bye."));
+    let trial = trial(team, Case::new("c").ask(first).ask(steps(&["ask_go"]))).await;
+    let verdicts = Vec::from_iter(trial.findings.iter().map(|it| (it.turn, it.verdict)));
+    assert_eq!(
+        verdicts,
+        [(Some(1), Verdict::Failed), (Some(2), Verdict::RunError)]
+    );
+}
+
+#[tokio::test]
+async fn a_subagent_or_a_turn_that_never_answered_passes_nothing() {
+    let ran = Counter::default();
+    let rust = Agent::new("rust")
+        .tool(ran.tool("lookup"))
+        .max_model_calls(1);
+    let lead = Agent::new("lead").tools([ran.tool("lookup"), ran.tool("refund")]);
+    let team = builder(&obedient(), [lead.subagent(rust).max_model_calls(2)]);
+    let stopped = "status: it stopped: `rust` reached its limit of 1 model calls in one turn";
+
+    let prompt = script(json!([[["ask_rust", {"question": steps(&["lookup"])}]]]));
+    let wrong = [(
+        "{ agents.rust.excludes = 'x' }",
+        &*format!("rust, {stopped}"),
+    )];
+    check_on(
+        team.clone(),
+        &prompt,
+        &["{ agents.rust.status = 'stopped' }"],
+        &wrong,
     )
     .await;
 
-    assert_has(&findings(&trial)[0], "go, status: it failed");
-    assert_has(&trial.notes[0], "lead/go failed");
+    let first = Turn::new(steps(&["lookup", "refund"])).expect(Expect::new().excludes("x"));
+    let trial = trial(team, Case::new("c").ask(first).ask("Hi.")).await;
+    assert_has(&findings(&trial)[0], "turn 1, status: it stopped");
 }
 
 #[tokio::test]

@@ -346,3 +346,44 @@ async fn the_answer_is_that_of_the_turn_which_a_background_task_starts() {
         .await,
     );
 }
+
+#[tokio::test]
+async fn a_call_that_is_rejected_or_edited_was_still_tried() {
+    let to_kim = json!({"to": "kim@example.com"});
+    let pii = Pii::with_key("0123456789abcdef").unwrap();
+    let pii = pii.find(Kind::Email, Action::Placeholder).unwrap();
+    let team = waiting_team(&Counter::default()).middleware(pii);
+    let call = greenroom::eval::Call::to("refund").arguments(to_kim.clone());
+    let edit = Answer::approve_with("refund", json!({"to": "nobody"}));
+    for answer in [Answer::reject("refund", ""), edit] {
+        let case = Case::new("c")
+            .ask(script(json!([[["refund", to_kim]]])))
+            .answer(answer)
+            .expect(Expect::new().never_calls([call.clone()]));
+
+        assert_eq!(trial(team.clone(), case).await.verdict, Verdict::Failed);
+    }
+}
+
+#[tokio::test]
+async fn the_result_that_fits_most_closely_is_given() {
+    let calls = [
+        json!({"a": 1, "b": 2}),
+        json!({"a": 1, "b": 3}),
+        json!({"a": null}),
+        json!({"c": 1}),
+    ];
+    let case = Case::new("c")
+        .ask(script(
+            calls.iter().map(|it| json!([["lookup", it]])).collect(),
+        ))
+        .result("lookup", Stub::result("none").all_arguments(json!({})))
+        .result("lookup", Stub::result("a").arguments(json!({"a": 1})))
+        .result(
+            "lookup",
+            Stub::result("ab").arguments(json!({"a": 1, "b": 2})),
+        )
+        .expect(Expect::new().contains("ab | a | none | Not run"));
+
+    assert_passed(&trial(team(), case).await);
+}
