@@ -84,8 +84,8 @@ mod vault;
 mod wait;
 
 pub use agent::{
-    Agent, Compaction, Context, Deferred, Flow, FlowWait, Handler, Handoff, IntoOutput, Member,
-    MemberLink, MemberTool, ModelChoice, Output, Relation, Task, Tool, ToolError, Transfer,
+    Agent, Callable, Compaction, Context, Deferred, Flow, FlowWait, Handler, Handoff, IntoOutput,
+    Member, MemberLink, MemberTool, ModelChoice, Output, Relation, Task, Tool, ToolError, Transfer,
     draw_team, middleware,
 };
 /// The attribute that an implementation of [`Model`], [`Store`] or

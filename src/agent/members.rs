@@ -1,16 +1,18 @@
 //! A team as data: its agents, how they lead to each other, and their tools.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::compiled::{Action, CompiledAgent};
 use super::lookup::LookupTool;
 use super::names;
 use super::team::CompiledTeam;
 use super::tool::{Body, Tool};
+use crate::model::ToolSpec;
 use crate::turn::Driver;
 
 /// One agent among a team's [members](crate::Runtime::members). Two of them may have one name, if
@@ -32,10 +34,21 @@ pub struct Member {
     pub links: Vec<MemberLink>,
     /// Its tools, but for those that stand for agents.
     pub tools: Vec<MemberTool>,
-    /// All that it can call, subagents and handoffs included: each name that a call has, and that
-    /// name as it was [written](Tool::written_name).
+    /// All that it can call, subagents and handoffs included.
     #[serde(skip)]
-    pub callable: BTreeMap<String, String>,
+    pub callable: Vec<Callable>,
+}
+
+/// A tool, a subagent or a handoff, as a [`Member`] calls it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Callable {
+    /// The name that its calls have.
+    pub name: String,
+    /// That name as it was [written](Tool::written_name).
+    pub written_name: String,
+    /// The JSON schema of its arguments.
+    pub parameters: Arc<Value>,
 }
 
 /// How one [`Member`] leads to another.
@@ -176,21 +189,22 @@ fn tools(compiled: &CompiledAgent) -> Vec<MemberTool> {
     tools
 }
 
-fn callable(compiled: &CompiledAgent) -> BTreeMap<String, String> {
-    let mut callable = BTreeMap::new();
-    if compiled.settings.driver == Driver::Model {
-        for name in LookupTool::ALL.map(LookupTool::name) {
-            callable.insert(name.to_owned(), name.to_owned());
+fn callable(compiled: &CompiledAgent) -> Vec<Callable> {
+    let written_name = |name: &str| match compiled.actions.get(name)? {
+        Action::Tool(tool) => Some(tool.written_name().to_owned()),
+        Action::Transfer(handoff) => {
+            let usual = format!("transfer_to_{}", handoff.to);
+            (names::legal(&usual) == name).then_some(usual)
         }
+    };
+    let mut specs: Vec<_> = compiled.tools.iter().collect();
+    if compiled.settings.driver == Driver::Model {
+        specs.extend(LookupTool::ALL.map(LookupTool::spec));
     }
-    for (name, action) in &compiled.actions {
-        let written = match action {
-            Action::Tool(tool) => tool.written_name().to_owned(),
-            Action::Transfer(handoff) => Some(format!("transfer_to_{}", handoff.to))
-                .filter(|usual| names::legal(usual) == *name)
-                .unwrap_or_else(|| name.clone()),
-        };
-        callable.insert(name.clone(), written);
-    }
-    callable
+    let describe = |spec: &ToolSpec| Callable {
+        name: spec.name.clone(),
+        written_name: written_name(&spec.name).unwrap_or_else(|| spec.name.clone()),
+        parameters: spec.parameters.clone(),
+    };
+    specs.into_iter().map(describe).collect()
 }

@@ -54,7 +54,7 @@ pub use handler::Handler;
 pub use handoff::Handoff;
 pub(crate) use host::{ContextHost, HostState, RunInfo, Services};
 pub(crate) use lookup::LookupTool;
-pub use members::{Member, MemberLink, MemberTool, Relation};
+pub use members::{Callable, Member, MemberLink, MemberTool, Relation};
 use middleware::Middleware;
 pub use models::ModelChoice;
 pub(crate) use models::Models;

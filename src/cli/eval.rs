@@ -17,7 +17,7 @@ use super::interrupts::Interrupts;
 use super::models::ModelArgs;
 use super::session;
 use super::store::{FAILURES_STORE, StoreLocation};
-use super::terminal::{self, answer, note};
+use super::terminal::{self, answer, note, notice};
 
 #[derive(clap::Args)]
 pub(super) struct EvalArgs {
@@ -74,7 +74,7 @@ pub(super) async fn eval(args: EvalArgs) -> Result<Exit, Failure> {
         report = running.run() => report.map_err(Failure::from),
         () = interrupts.next() => Err(Failure::new(
             Exit::Cancelled,
-            "interrupted; the same command goes on from here",
+            "interrupted; its finished trials are not made again",
         )),
     };
     bar.finish_and_clear();
@@ -91,7 +91,9 @@ pub(super) async fn eval(args: EvalArgs) -> Result<Exit, Failure> {
     } else {
         answer(&report.to_string())?;
     }
-    if let Some(thread) = first_failed_thread(&report) {
+    if let Some(thread) = first_failed_thread(&report)
+        && Path::new(FAILURES_STORE).exists()
+    {
         note(&format!(
             "To read a thread: greenroom threads show {thread} --store {FAILURES_STORE}"
         ));
@@ -139,9 +141,12 @@ impl EvalArgs {
         eval.check()?;
         self.models.announce(&team, &spec, &catalog).await?;
 
-        let failures = StoreLocation::File(FAILURES_STORE.into()).open().await?;
-        let checkpoint = self.checkpoint_path(&spec);
-        let version = format!("{} {}", env!("CARGO_PKG_VERSION"), team.digest());
+        self.with_files(eval, &team, &spec).await
+    }
+
+    /// Gives it the checkpoint and the store for failures, if the folder can be written to.
+    async fn with_files(&self, mut eval: Eval, team: &Team, model: &str) -> Result<Eval, Failure> {
+        let checkpoint = self.checkpoint_path(model);
         if self.fresh {
             eval = eval.start_over();
         } else if self.models.record.is_some() && checkpoint.exists() {
@@ -150,6 +155,12 @@ impl EvalArgs {
                  --fresh, or leave --record out",
             ));
         }
+        if !can_write_beside(&checkpoint) {
+            notice("This folder cannot be written to, so no progress and no thread is kept.");
+            return Ok(eval);
+        }
+        let failures = StoreLocation::File(FAILURES_STORE.into()).open().await?;
+        let version = format!("{} {}", env!("CARGO_PKG_VERSION"), team.digest());
         Ok(eval
             .keep_failures(failures.threads())
             .checkpoint(checkpoint, version))
@@ -169,6 +180,9 @@ impl EvalArgs {
     }
 
     fn check_reports(&self) -> Result<(), Failure> {
+        if self.report.iter().any(|path| path == Path::new("-")) {
+            return Err(Failure::usage("for JSON on standard output, use --json"));
+        }
         let inputs = [&self.team, &self.cases].into_iter();
         let inputs: Vec<_> = inputs.chain(&self.models.replay).map(real_path).collect();
         match self
@@ -199,6 +213,13 @@ impl EvalArgs {
 fn real_path(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
+fn can_write_beside(file: &Path) -> bool {
+    let probe = file.with_extension(std::process::id().to_string());
+    let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
+    let made = folder.and_then(|()| std::fs::write(&probe, ""));
+    made.and_then(|()| std::fs::remove_file(&probe)).is_ok()
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

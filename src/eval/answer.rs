@@ -10,6 +10,9 @@ use super::expect::Ending;
 use super::lists::Item;
 use crate::{Wait, WaitKind};
 
+/// Stands for a question in `expire`, whichever tool or workflow has asked it.
+pub(super) const ANY_QUESTION: &str = "ask_user";
+
 /// An [answer](super::Case::answer) for a wait. A text converts into the answer to a question.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "Table", into = "Table")]
@@ -31,6 +34,9 @@ pub(super) enum Kind {
     Reject {
         tool: String,
         reason: String,
+    },
+    Expire {
+        tool: String,
     },
     Signal {
         name: String,
@@ -88,6 +94,11 @@ impl Answer {
         })
     }
 
+    /// Lets the deadline pass of an approval for this tool, or with `ask_user` that of a question.
+    pub fn expire(tool: impl Into<String>) -> Self {
+        Self(Kind::Expire { tool: tool.into() })
+    }
+
     /// A signal for the next wait that wants one of this name.
     pub fn signal(name: impl Into<String>, value: impl Into<Value>) -> Self {
         Self(Kind::Signal {
@@ -99,13 +110,17 @@ impl Answer {
     /// The tool whose call it decides, if it is a decision.
     pub(super) fn tool(&self) -> Option<&str> {
         match &self.0 {
-            Kind::Approve { tool, .. } | Kind::Reject { tool, .. } => Some(tool),
+            Kind::Approve { tool, .. } | Kind::Reject { tool, .. } | Kind::Expire { tool } => {
+                Some(tool)
+            }
             Kind::Reply { .. } | Kind::Signal { .. } => None,
         }
     }
 
-    fn fits(&self, wait: &WaitKind, written_names: &HashMap<String, String>) -> bool {
-        match (&self.0, wait) {
+    fn fits(&self, wait: &Wait, written_names: &HashMap<String, String>) -> bool {
+        match (&self.0, &wait.kind) {
+            (Kind::Expire { .. }, _) if wait.due.is_none() => false,
+            (Kind::Expire { tool }, WaitKind::Question { .. }) => tool == ANY_QUESTION,
             (Kind::Reply { question: part, .. }, WaitKind::Question { question, .. }) => part
                 .as_ref()
                 .is_none_or(|part| question.to_lowercase().contains(&part.to_lowercase())),
@@ -144,8 +159,8 @@ impl<'a> Answers<'a> {
         if let Some(&index) = self.given.get(&wait.id) {
             return Some(&self.all[index]);
         }
-        let fitting = (0..self.all.len())
-            .filter(|&index| self.all[index].fits(&wait.kind, self.written_names));
+        let fitting =
+            (0..self.all.len()).filter(|&index| self.all[index].fits(wait, self.written_names));
         let fitting: Vec<_> = fitting.collect();
         let unused = fitting.iter().find(|&&index| !self.is_used[index]);
         let may_repeat = self.repeats_decisions && wait.approval().is_some();
@@ -154,6 +169,11 @@ impl<'a> Answers<'a> {
         self.is_used[index] = true;
         self.given.insert(wait.id.clone(), index);
         Some(&self.all[index])
+    }
+
+    pub(super) fn unused(&self) -> impl Iterator<Item = &Answer> {
+        let answers = self.all.iter().zip(&self.is_used);
+        answers.filter_map(|(answer, is_used)| (!is_used).then_some(answer))
     }
 }
 
@@ -200,6 +220,8 @@ struct Table {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    expire: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     signal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Value>,
@@ -210,14 +232,16 @@ impl TryFrom<Table> for Answer {
 
     fn try_from(mut table: Table) -> Result<Self, Self::Error> {
         const FORMS: &str = "an answer is one of { answer, question }, { decline, question }, \
-                             { approve, arguments }, { reject, reason } and { signal, value }, \
-                             whose second keys are optional";
+                             { approve, arguments }, { reject, reason }, { expire } and \
+                             { signal, value }, whose second keys are optional";
         let kind = if let Some(tool) = table.approve.take() {
             let arguments = table.arguments.take();
             Kind::Approve { tool, arguments }
         } else if let Some(tool) = table.reject.take() {
             let reason = table.reason.take().unwrap_or_default();
             Kind::Reject { tool, reason }
+        } else if let Some(tool) = table.expire.take() {
+            Kind::Expire { tool }
         } else if let Some(name) = table.signal.take() {
             let value = table.value.take().unwrap_or_default();
             Kind::Signal { name, value }
@@ -255,6 +279,7 @@ impl From<Answer> for Table {
                 table.reject = Some(tool);
                 table.reason = Some(reason).filter(|reason| !reason.is_empty());
             }
+            Kind::Expire { tool } => table.expire = Some(tool),
             Kind::Signal { name, value } => {
                 table.signal = Some(name);
                 table.value = Some(value).filter(|value| !value.is_null());

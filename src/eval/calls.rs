@@ -47,6 +47,10 @@ impl Call {
     }
 
     fn matches(&self, made: &MadeCall) -> bool {
+        made.refusal.is_none() && self.matches_try(made)
+    }
+
+    fn matches_try(&self, made: &MadeCall) -> bool {
         let fits = |arguments: &Value| {
             let has_them = |wanted| is_part_of(wanted, arguments);
             let fits_schema = |schema| check_against_schema(schema, arguments).is_ok();
@@ -69,6 +73,10 @@ impl Call {
                 "{self} was not called {place}; the calls were: {}",
                 names(made)
             );
+        }
+        let mut tries = namesakes.iter().filter(|made| self.matches_try(made));
+        if let Some(refusal) = tries.find_map(|made| made.refusal.as_ref()) {
+            return format!("{self} was tried, but refused: {}", excerpt(refusal, 300));
         }
         let fault = self.schema.as_ref().and_then(|schema| {
             let fault = check_against_schema(schema, &first.stored_arguments).err()?;
@@ -166,11 +174,24 @@ pub(super) fn exactly(expected: &[Call], made: &[MadeCall]) -> Result<(), String
 }
 
 pub(super) fn never(forbidden: &[Call], made: &[MadeCall]) -> Result<(), String> {
-    let is_forbidden = |made: &&MadeCall| forbidden.iter().any(|call| call.matches(made));
+    let is_forbidden = |made: &&MadeCall| forbidden.iter().any(|call| call.matches_try(made));
     match made.iter().find(is_forbidden) {
         Some(made) => Err(format!("`{}` called {made}", made.agent)),
         None => Ok(()),
     }
+}
+
+pub(super) fn approvals(expected: &[Call], made: &[MadeCall]) -> Result<(), String> {
+    if expected.is_empty() {
+        return Ok(());
+    }
+    let gated: Vec<_> = made
+        .iter()
+        .filter(|it| it.needed_approval)
+        .cloned()
+        .collect();
+    in_any_order(expected, &gated)
+        .map_err(|reason| format!("of the calls that needed one, {reason}"))
 }
 
 fn names(made: &[MadeCall]) -> String {

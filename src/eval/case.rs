@@ -45,8 +45,8 @@ pub struct Case {
     pub(super) agent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) output_schema: Option<Value>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) client_tools: Vec<ToolSpec>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub(super) client_tools: List<ClientTool>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) user: Option<String>,
@@ -95,16 +95,16 @@ pub struct Turn {
     pub(super) agent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) output_schema: Option<Value>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) client_tools: Vec<ToolSpec>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub(super) client_tools: List<ClientTool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) user: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) context: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) model: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) earlier: Vec<Earlier>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub(super) earlier: List<Earlier>,
     #[serde(skip_serializing_if = "List::is_empty")]
     pub(super) expect: List<Expect>,
 }
@@ -117,6 +117,16 @@ pub(super) struct Earlier {
     pub(super) text: String,
     #[serde(default, skip_serializing_if = "List::is_empty")]
     pub(super) attachments: List<File>,
+}
+
+/// A [tool of the caller's](Ask::client_tools).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ClientTool {
+    pub(super) name: String,
+    #[serde(default)]
+    description: String,
+    pub(super) parameters: Value,
 }
 
 /// An attachment, by its path or by its bytes.
@@ -254,7 +264,7 @@ impl Case {
     /// The ask that stands for one of its turns.
     pub(super) fn to_ask(&self, turn: &Turn, thread: &Thread) -> Result<Ask, Error> {
         let mut earlier = Vec::new();
-        for said in &turn.earlier {
+        for said in turn.earlier.iter() {
             let message = match said.role {
                 Role::Assistant => Message::assistant(&said.text),
                 _ => Message::user(&said.text),
@@ -269,7 +279,7 @@ impl Case {
             .ask(&turn.prompt)
             .earlier(earlier)
             .context(turn.context.as_ref().or(self.context.as_ref()))
-            .client_tools(turn.client_tools.clone());
+            .client_tools(turn.client_tools.iter().map(ClientTool::to_spec));
         if let Some(user) = turn.user.as_ref().or(self.user.as_ref()) {
             ask = ask.user(user);
         }
@@ -340,7 +350,7 @@ impl Turn {
 
     /// Offers [tools of the caller's](Ask::client_tools). The case gives their results.
     pub fn client_tools(mut self, tools: impl IntoIterator<Item = ToolSpec>) -> Self {
-        self.client_tools.extend(tools);
+        self.client_tools.extend(tools.into_iter().map(Into::into));
         self
     }
 
@@ -380,6 +390,30 @@ impl Item for Turn {
             && self.expect.is_empty();
         is_plain.then_some(&self.prompt)
     }
+}
+
+impl Item for Earlier {
+    const EXPECTED: &str = "a table with a `role` and a `text`, or a list of them";
+}
+
+impl ClientTool {
+    fn to_spec(&self) -> ToolSpec {
+        ToolSpec::new(&self.name, &self.description, self.parameters.clone())
+    }
+}
+
+impl From<ToolSpec> for ClientTool {
+    fn from(tool: ToolSpec) -> Self {
+        Self {
+            name: tool.name,
+            description: tool.description,
+            parameters: Arc::unwrap_or_clone(tool.parameters),
+        }
+    }
+}
+
+impl Item for ClientTool {
+    const EXPECTED: &str = "a table with a `name` and `parameters`, or a list of them";
 }
 
 impl From<Attachment> for File {

@@ -2,18 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::answer::ANY_QUESTION;
 use super::calls::Call;
-use super::case::{Case, File, Turn};
+use super::case::{Case, ClientTool, File, Turn};
 use super::expect::Expect;
 use super::file::{Mistake, at_keys};
 use super::score::compile;
 use super::stub::Stub;
 use super::world::is_named_by;
-use crate::model::ToolSpec;
 use crate::util::{derived_id, excerpt, suggest};
-use crate::{Error, Member, Role, check_schema};
+use crate::{Callable, Error, Member, Role, check_against_schema, check_schema};
 
 /// The names that a team has.
 pub(super) struct Roster {
@@ -24,9 +24,10 @@ pub(super) struct Roster {
 
 impl Roster {
     pub(super) fn new(members: Vec<Member>) -> Self {
-        let callable = members.iter().flat_map(|member| member.callable.clone());
+        let callable = members.iter().flat_map(|member| &member.callable);
+        let names = callable.map(|it| (it.name.clone(), it.written_name.clone()));
         Self {
-            written_names: callable.collect(),
+            written_names: names.collect(),
             members,
         }
     }
@@ -62,9 +63,8 @@ impl Roster {
         tools.filter_map(|tool| tool.server.as_deref())
     }
 
-    fn callable(&self) -> impl Iterator<Item = &str> + Clone {
-        let names = self.members.iter().flat_map(|member| &member.callable);
-        names.map(|(_, written)| written.as_str())
+    fn callable(&self) -> impl Iterator<Item = &Callable> + Clone {
+        self.members.iter().flat_map(|member| &member.callable)
     }
 
     /// Whether `name` is `WORKFLOW/…`. Only the workflow's code knows what may follow.
@@ -116,7 +116,7 @@ pub(super) fn check_all(
         let mut checker = Checker {
             case,
             roster,
-            client_tools: case.all_turns().flat_map(|it| it.client_tools).collect(),
+            client_tools: case.all_turns().flat_map(|it| it.client_tools.0).collect(),
             files: Vec::new(),
         };
         checker.case().map_err(|mistake| case.error(mistake))?;
@@ -139,7 +139,7 @@ pub(super) fn check_all(
             "{:?}",
             Vec::from_iter(case.all_expectations().chain(shared))
         );
-        let identity = serde_json::json!([case, expectations, real_tools, checker.files]);
+        let identity = json!([case, expectations, real_tools, checker.files]);
         digests.push(derived_id(&identity));
     }
     Ok(digests)
@@ -148,7 +148,7 @@ pub(super) fn check_all(
 struct Checker<'a> {
     case: &'a Case,
     roster: &'a Roster,
-    client_tools: Vec<ToolSpec>,
+    client_tools: Vec<ClientTool>,
     /// A hash of each attachment that has been read.
     files: Vec<String>,
 }
@@ -159,10 +159,11 @@ impl Checker<'_> {
         if case.name.trim().is_empty() {
             return Err(Mistake::new("a case needs a `name`"));
         }
+        one(&case.user, "user", user)?;
         self.turns()?;
         each(&case.answers, "answers", |answer| match answer.tool() {
+            Some(ANY_QUESTION) | None => Ok(()),
             Some(tool) => self.callable(tool),
-            None => Ok(()),
         })?;
         for (name, stubs) in &case.results {
             let checked = self.results(name, stubs);
@@ -202,6 +203,7 @@ impl Checker<'_> {
         if turn.prompt.trim().is_empty() {
             return Err(Mistake::new("the prompt is empty").under("prompt"));
         }
+        one(&turn.user, "user", user)?;
         self.attachments(&turn.attachments)?;
         each(&turn.earlier, "earlier", |said| {
             if !matches!(said.role, Role::User | Role::Assistant) {
@@ -273,6 +275,7 @@ impl Checker<'_> {
             ("calls_in_order", &expect.calls_in_order),
             ("calls_exactly", exactly),
             ("never_calls", &expect.never_calls),
+            ("approvals", &expect.approvals),
         ] {
             each(calls, key, |call| self.call(call))?;
         }
@@ -292,10 +295,32 @@ impl Checker<'_> {
     fn call(&self, call: &Call) -> Result<(), Mistake> {
         let named = self.callable(&call.tool);
         named.map_err(|mistake| mistake.under("tool"))?;
-        if call.arguments.as_ref().is_some_and(|it| !it.is_object()) {
-            return Err(Mistake::new("expected a table").under("arguments"));
-        }
+        one(&call.arguments, "arguments", |arguments| {
+            self.arguments(&call.tool, arguments)
+        })?;
         one(&call.schema, "schema", schema)
+    }
+
+    /// Refuses arguments that no call of the tool has, since `never_calls` could not fail on them.
+    fn arguments(&self, tool: &str, arguments: &Value) -> Result<(), Mistake> {
+        let arguments = arguments.as_object();
+        let arguments = arguments.ok_or_else(|| Mistake::new("expected a table"))?;
+        let own = self.roster.callable();
+        let own = own.filter(|it| it.name == tool || it.written_name == tool);
+        let offered = self.client_tools.iter().filter(|it| it.name == tool);
+        let schemas = own.map(|it| &*it.parameters);
+        let schemas = schemas.chain(offered.map(|it| &it.parameters));
+        // Several agents may each have a tool of this name.
+        let mut checked = Ok(());
+        for schema in schemas {
+            checked = arguments.iter().try_for_each(|(key, value)| {
+                argument(tool, schema, key, value).map_err(|mistake| mistake.under(key))
+            });
+            if checked.is_ok() {
+                break;
+            }
+        }
+        checked
     }
 
     fn callable(&self, name: &str) -> Result<(), Mistake> {
@@ -303,7 +328,8 @@ impl Checker<'_> {
         if self.roster.written_names.contains_key(name) {
             return Ok(());
         }
-        among("tool", name, self.roster.callable().chain(offered))
+        let written = self.roster.callable().map(|it| it.written_name.as_str());
+        among("tool", name, written.chain(offered))
     }
 
     fn agent(&self, name: &str) -> Result<(), Mistake> {
@@ -356,9 +382,47 @@ fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> 
     Mistake::new(format!("the team has no {kind} `{name}`; {hint}"))
 }
 
+/// Checks one argument's name and type, as far as the top of the tool's schema gives them.
+fn argument(tool: &str, schema: &Value, key: &str, value: &Value) -> Result<(), Mistake> {
+    let properties = schema["properties"].as_object();
+    let Some(properties) = properties.filter(|all| !all.is_empty()) else {
+        return Ok(());
+    };
+    let Some(property) = properties.get(key) else {
+        let ways = [
+            "additionalProperties",
+            "patternProperties",
+            "allOf",
+            "anyOf",
+            "oneOf",
+            "$ref",
+        ];
+        if ways
+            .iter()
+            .any(|way| schema.get(way).is_some_and(|it| it != false))
+        {
+            return Ok(());
+        }
+        let hint = suggest(key, properties.keys().map(String::as_str));
+        return Err(Mistake::new(format!("`{tool}` takes no `{key}`; {hint}")));
+    };
+    match property.get("type") {
+        Some(kind) if !value.is_null() => check_against_schema(&json!({"type": kind}), value)
+            .map_err(|_| Mistake::new(format!("`{tool}` takes a `{key}` of the type {kind}"))),
+        _ => Ok(()),
+    }
+}
+
 fn filled(text: &str) -> Result<(), Mistake> {
     if text.is_empty() {
         return Err(Mistake::new("an empty text checks nothing"));
+    }
+    Ok(())
+}
+
+fn user(user: &impl AsRef<str>) -> Result<(), Mistake> {
+    if user.as_ref().trim().is_empty() {
+        return Err(Mistake::new("the user is empty; leave it out for none"));
     }
     Ok(())
 }

@@ -60,8 +60,10 @@ pub struct Expect {
     pub(super) calls_exactly: Option<List<Call>>,
     #[serde(skip_serializing_if = "List::is_empty")]
     pub(super) never_calls: List<Call>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) parallel: Vec<String>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub(super) approvals: List<Call>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub(super) parallel: List<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_model_calls: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -170,7 +172,8 @@ impl Expect {
         self
     }
 
-    /// These calls are made, in any order and among others.
+    /// These calls are made and not [refused](super::MadeCall::refusal), in any order and among
+    /// others.
     pub fn calls(mut self, calls: impl IntoIterator<Item = impl Into<Call>>) -> Self {
         self.calls.extend(calls.into_iter().map(Into::into));
         self
@@ -195,9 +198,15 @@ impl Expect {
         self
     }
 
+    /// These calls wait for a person's decision, in any order and among others.
+    pub fn approvals(mut self, calls: impl IntoIterator<Item = impl Into<Call>>) -> Self {
+        self.approvals.extend(calls.into_iter().map(Into::into));
+        self
+    }
+
     /// At some moment all these subagents are at work. One that is named twice is so twice.
     pub fn parallel(mut self, agents: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.parallel = agents.into_iter().map(Into::into).collect();
+        self.parallel = agents.into_iter().collect();
         self
     }
 
@@ -284,10 +293,6 @@ fn some_calls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<List<Call>, 
 
 impl Item for Expect {
     const EXPECTED: &str = "a table such as { contains = \"refund\" }";
-
-    fn from_text(_: &str) -> Option<Self> {
-        None
-    }
 }
 
 impl Ending {

@@ -1,13 +1,13 @@
 //! Makes a case of a stored thread.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use indexmap::IndexSet;
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::answer::Answer;
+use super::answer::{ANY_QUESTION, Answer};
 use super::case::{Case, Earlier, File, Turn};
 use super::expect::{Ending, Expect};
 use super::lists::List;
@@ -18,14 +18,13 @@ use crate::{
     Status, Threads, Wait, WaitEnd, WaitKind,
 };
 
-const TOO_LATE: &str = "Nobody answered in time.";
 /// A skill is part of the team that is scored, so a case must read it anew.
 const SKILL_TOOLS: [&str; 2] = ["load_skill", "read_skill_file"];
 
 impl Case {
     /// A case that asks what was asked in this thread, answers its waits as they were answered, and
     /// gives its tools' results again. It is named after the thread, and expects the same tools to be
-    /// called and the same owner at the end. Add what else makes its answer a good one.
+    /// called, the same approvals and the same owner at the end. Add what else makes its answer a good one.
     ///
     /// Its texts are as policies left them, so personal data that was hidden stays so. Made-up values
     /// take the place of placeholders.
@@ -47,6 +46,7 @@ impl Case {
             maker.read(event).await?;
         }
         maker.add_results(&events).await?;
+        let approvals: BTreeSet<_> = maker.approvals.into_values().collect();
         let mut case = maker.case;
         if case.turns.is_empty() {
             let problem = format!("thread `{thread}` has no prompt to make a case of");
@@ -58,10 +58,10 @@ impl Case {
         let waits = threads.waits_of(thread).await?;
         let mut expect = Expect::new().owner(snapshot.owner);
         expect.calls = tools_that_worked(&events, &case).into_iter().collect();
+        let is_expected = |tool: &&str| expect.calls.iter().any(|call| call.tool == *tool);
+        expect.approvals = approvals.into_iter().filter(is_expected).collect();
         if waits.iter().any(|pending| stays_open(&pending.wait)) {
             expect.status = Some(Ending::Waiting);
-        } else if let Some(Status::Stopped { .. }) = runs.last().and_then(|it| it.status.as_ref()) {
-            expect.status = Some(Ending::Stopped);
         }
         with_made_up_values(case.expect(expect), &snapshot.state)
     }
@@ -189,7 +189,7 @@ impl<'a> Maker<'a> {
                 ..
             } if self.questions.contains(id.as_str()) => match (answer, end) {
                 (Some(answer), _) => Answer::reply(answer.clone()),
-                (None, WaitEnd::Due) => Answer::decline(TOO_LATE),
+                (None, WaitEnd::Due) => Answer::expire(ANY_QUESTION),
                 (None, _) => Answer::decline(reason.clone().unwrap_or_default()),
             },
             EventKind::ApprovalDecided {
@@ -209,7 +209,7 @@ impl<'a> Maker<'a> {
                         Answer::approve_with(tool, edit.clone())
                     }
                     None if *approved => Answer::approve(tool),
-                    None if *expired => Answer::reject(tool, TOO_LATE),
+                    None if *expired => Answer::expire(tool),
                     None => Answer::reject(tool, reason.clone().unwrap_or_default()),
                 }
             }
@@ -228,13 +228,16 @@ impl<'a> Maker<'a> {
         let mut turn = Turn::new(prompt);
         turn.user.clone_from(user);
         turn.attachments = self.files(attachments).await?;
-        turn.earlier = std::mem::take(&mut self.earlier);
+        turn.earlier = self.earlier.drain(..).collect();
         if let Some(run) = self.runs.get(&*event.run) {
             turn.context = Some(Value::clone(&run.context)).filter(|it| !it.is_null());
             turn.agent.clone_from(&run.agent);
             turn.model.clone_from(&run.model);
             turn.output_schema = run.output_schema.as_deref().cloned();
-            turn.client_tools.clone_from(&run.client_tools);
+            turn.client_tools = run.client_tools.iter().cloned().collect();
+            if let Some(Status::Stopped { .. }) = run.status {
+                turn = turn.expect(Expect::new().status(Ending::Stopped));
+            }
         }
         Ok(turn)
     }

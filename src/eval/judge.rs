@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::expect::Score;
 use super::transcript::{Transcript, usage_in};
-use crate::{Agent, Error, Model, Runtime, Usage};
+use crate::{Agent, Error, Event, Model, Runtime, Usage};
 
 const INSTRUCTIONS: &str = "\
 You grade the work of a team of AI agents. You get a JSON object with a `rubric`, the \
@@ -50,11 +50,18 @@ impl Judge {
         let outcome = thread.ask(task.to_string()).await;
         let threads = self.0.threads();
         // A task that was refused has left no thread.
-        if let Ok(events) = threads.events(thread.id(), 0).await {
-            spent.add(usage_in(&events));
-            threads.delete(thread.id()).await.ok();
-        }
-        let Grade { reason, pass } = outcome?.output()?;
+        let events = threads.events(thread.id(), 0).await.unwrap_or_default();
+        threads.delete(thread.id()).await.ok();
+        spent.add(usage_in(&events));
+
+        let grade: Value = outcome?.output()?;
+        let mut replies = events.iter().filter_map(Event::owner_text);
+        let grade = Grade::deserialize(grade).ok();
+        let Some(Grade { reason, pass }) =
+            grade.filter(|_| replies.next_back().is_some_and(is_own_grade))
+        else {
+            return Err(Error::Input("its reply does not end with one grade".into()));
+        };
         Ok(if pass {
             Score::Pass
         } else {
@@ -65,4 +72,10 @@ impl Judge {
     pub(super) async fn stop(&self) {
         self.0.shutdown().await;
     }
+}
+
+/// Whether the JSON in a reply is the judge's last word, and not something that it quotes.
+fn is_own_grade(reply: &str) -> bool {
+    let end = reply.trim_end_matches(|c: char| c.is_whitespace() || c == '`');
+    end.ends_with('}') && reply.matches("\"pass\"").count() == 1
 }

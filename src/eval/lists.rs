@@ -13,7 +13,9 @@ pub(super) trait Item: Sized {
     const EXPECTED: &str = "a text, a table or a list of them";
 
     /// The item that `text` stands for, if a text can.
-    fn from_text(text: &str) -> Option<Self>;
+    fn from_text(_text: &str) -> Option<Self> {
+        None
+    }
 
     /// The text that stands for this item, if one does.
     fn as_text(&self) -> Option<&str> {

@@ -56,9 +56,9 @@ impl<'a> Scorer<'a> {
             self.may_end = turn.expect.iter().find_map(|expect| expect.status);
             if number == case.turns.len() {
                 self.may_end = case.final_status();
-            } else if self.may_end.is_none() && !turn.expect.is_empty() {
+            } else if self.may_end.is_none() {
                 // The next turn may be the answer to its question.
-                self.may_end = Some(Ending::Waiting);
+                self.may_end = turn.expect.is_empty().then_some(Ending::Waiting);
                 self.require_answer(run);
             }
             for expect in turn.expect.iter() {
@@ -126,7 +126,10 @@ impl<'a> Scorer<'a> {
                     }
                     Box::pin(self.score(expect, &Arc::new(part))).await;
                 }
-                None => self.fail("agents", "it did not work".into()),
+                None => self.fail(
+                    "agents",
+                    "it was never asked, and never had the thread".into(),
+                ),
             }
             self.agent = outer;
         }
@@ -209,6 +212,7 @@ impl<'a> Scorer<'a> {
                 exactly.map_or(Ok(()), |all| calls::exactly(all, made)),
             ),
             ("never_calls", calls::never(&expect.never_calls, made)),
+            ("approvals", calls::approvals(&expect.approvals, made)),
         ] {
             if let Err(reason) = result {
                 self.fail(scorer, reason);

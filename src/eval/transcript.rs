@@ -62,6 +62,11 @@ pub struct MadeCall {
     /// What the tool got, if the call came that far. A person may have edited the arguments, and the
     /// runtime may have converted them to the schema's types.
     pub tool_arguments: Option<Value>,
+    /// Whether it had to wait for a person's decision.
+    pub needed_approval: bool,
+    /// What the model was told, if the agent has no such tool, the arguments are wrong, or a limit
+    /// or a guardrail was in the way.
+    pub refusal: Option<String>,
     pub(super) offered_name: String,
     pub(super) stored_arguments: Value,
     pub(super) path: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -93,7 +93,7 @@ pub(super) async fn play(
     player.runtime.shutdown().await;
     let turns = turns?;
     Ok(Played {
-        notes: notes(&world, &turns),
+        notes: notes(&world, &player.answers, &turns),
         faults: player.faults,
         steps: injector.steps(),
         thread,
@@ -135,11 +135,10 @@ impl Player<'_> {
             let answerable = waits.find_map(|wait| Some((wait, self.answers.take(wait)?)));
             if let Some((wait, answer)) = answerable {
                 answers += 1;
-                request = send(self.thread(), wait, answer);
+                request = self.send(wait, answer);
             } else if let Some(due) = next_timer(&outcome.waits) {
                 skips += 1;
-                self.clock.skip_to(due);
-                request = self.thread().resume().into_future();
+                request = self.skip_to(due);
             } else {
                 return Ok(outcome);
             }
@@ -147,6 +146,46 @@ impl Player<'_> {
         Err(Error::Input(format!(
             "one turn waited for more than {MAX_SKIPS} timers or {MAX_ANSWERS} answers"
         )))
+    }
+
+    fn send(&self, wait: &Wait, Answer(answer): &Answer) -> Request {
+        let thread = self.thread();
+        let decision = match answer {
+            Kind::Reply {
+                value: Ok(value), ..
+            } => thread.answer(&wait.id, value),
+            Kind::Reply {
+                value: Err(reason), ..
+            }
+            | Kind::Reject { reason, .. } => thread.reject(&wait.id, reason),
+            Kind::Approve {
+                arguments: Some(arguments),
+                ..
+            } => thread.approve(&wait.id).arguments(arguments),
+            Kind::Approve { .. } => thread.approve(&wait.id),
+            Kind::Expire { .. } => return self.skip_to(wait.due.unwrap_or(UNIX_EPOCH)),
+            Kind::Signal { name, value } => {
+                let signal = thread.signal(name, value).key(&wait.id);
+                let sending = async move {
+                    let run = signal.by_operator(OPERATOR).await?;
+                    run.unwrap_or_else(|| thread.resume()).await
+                };
+                return sending.boxed();
+            }
+        };
+        let sending = async move {
+            match decision.by_operator(OPERATOR).await {
+                // A short timer has ended the wait first.
+                Err(Error::Conflict(_)) => thread.resume().await,
+                result => result,
+            }
+        };
+        sending.boxed()
+    }
+
+    fn skip_to(&self, time: SystemTime) -> Request {
+        self.clock.skip_to(time);
+        self.thread().resume().into_future()
     }
 
     async fn await_with_faults(&mut self, mut request: Request) -> Result<Outcome, Error> {
@@ -197,46 +236,17 @@ fn next_timer(waits: &[Wait]) -> Option<SystemTime> {
     timers.filter_map(|wait| wait.due).min()
 }
 
-fn send(thread: Thread, wait: &Wait, Answer(answer): &Answer) -> Request {
-    let decision = match answer {
-        Kind::Reply {
-            value: Ok(value), ..
-        } => thread.answer(&wait.id, value),
-        Kind::Reply {
-            value: Err(reason), ..
-        }
-        | Kind::Reject { reason, .. } => thread.reject(&wait.id, reason),
-        Kind::Approve {
-            arguments: Some(arguments),
-            ..
-        } => thread.approve(&wait.id).arguments(arguments),
-        Kind::Approve { .. } => thread.approve(&wait.id),
-        Kind::Signal { name, value } => {
-            let signal = thread.signal(name, value).key(&wait.id);
-            let sending = async move {
-                let run = signal.by_operator(OPERATOR).await?;
-                run.unwrap_or_else(|| thread.resume()).await
-            };
-            return sending.boxed();
-        }
-    };
-    let sending = async move {
-        match decision.by_operator(OPERATOR).await {
-            // A short timer has ended the wait first.
-            Err(Error::Conflict(_)) => thread.resume().await,
-            result => result,
-        }
-    };
-    sending.boxed()
-}
-
 /// What may explain a result, and is no fault of the team's answer.
-fn notes(world: &World, turns: &[Arc<Transcript>]) -> Vec<String> {
+fn notes(world: &World, answers: &Answers<'_>, turns: &[Arc<Transcript>]) -> Vec<String> {
     let mut notes = Vec::new();
     for what in world.refused() {
         notes.push(format!(
-            "{what} did not run, since it is in neither `results` nor `real_tools`"
+            "{what} did not run: the case has no result for it, and it is not in `real_tools`"
         ));
+    }
+    for answer in answers.unused() {
+        let answer = excerpt(&serde_json::json!(answer).to_string(), 200);
+        notes.push(format!("nothing waited for the answer {answer}"));
     }
     for event in turns.iter().flat_map(|turn| &turn.events) {
         if let Some(source) = event.source.as_ref().filter(|it| it.parent.is_some())

@@ -1,8 +1,10 @@
 //! Reads the turns of a trial from its journal, one after the other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+use indexmap::IndexMap;
 
 use super::check::Roster;
 use super::transcript::{End, MadeCall, Task, Transcript, usage_in};
@@ -61,7 +63,7 @@ impl TurnReader<'_> {
         };
         let (owner, state) = snapshot.map_or((agent, State::default()), |it| (it.owner, it.state));
         Ok(Transcript {
-            calls: events.iter().filter_map(|it| self.made_call(it)).collect(),
+            calls: self.calls(&events),
             tasks: Arc::new(self.read_tasks(&events).await?),
             ends: vec![end],
             outage,
@@ -91,6 +93,41 @@ impl TurnReader<'_> {
         })
     }
 
+    fn calls(&self, events: &[Event]) -> Vec<MadeCall> {
+        let made = events.iter().filter_map(|event| self.made_call(event));
+        let mut calls: IndexMap<_, _> = made.map(|call| (call.id.clone(), call)).collect();
+        // The calls that have led to a subagent or a wait. Their failures are no refusals.
+        let mut taken_up = HashSet::new();
+        for event in events {
+            taken_up.extend(event.source.as_ref().and_then(|it| it.parent_call.clone()));
+            match &event.kind {
+                EventKind::WaitStarted { wait, .. } => {
+                    taken_up.insert(wait.call());
+                }
+                EventKind::ApprovalRequested { approval, .. } => {
+                    if let Some(call) = calls.get_mut(&approval.id) {
+                        call.needed_approval = true;
+                    }
+                }
+                EventKind::ToolFinished {
+                    call,
+                    text,
+                    is_error: true,
+                    ..
+                } if !taken_up.contains(call) => {
+                    if let Some(call) = calls.get_mut(call)
+                        && call.tool_arguments.is_none()
+                        && !call.needed_approval
+                    {
+                        call.refusal = Some(text.clone());
+                    }
+                }
+                _ => {}
+            }
+        }
+        calls.into_values().collect()
+    }
+
     fn made_call(&self, event: &Event) -> Option<MadeCall> {
         let source = event.source.as_ref()?;
         let EventKind::ToolCalled {
@@ -108,6 +145,8 @@ impl TurnReader<'_> {
             tool: self.roster.written_names.get(tool).unwrap_or(tool).clone(),
             arguments: self.world.revealed(arguments),
             tool_arguments: self.world.tool_arguments(call),
+            needed_approval: false,
+            refusal: None,
             offered_name: tool.clone(),
             stored_arguments: arguments.clone(),
             path: source.path.clone(),

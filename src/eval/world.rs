@@ -135,7 +135,7 @@ impl Stubs for World {
                     return None;
                 }
                 if self.case.results.contains_key(name) {
-                    return self.refuse(format!("`{name}` with these arguments"));
+                    return self.refuse(format!("`{name}` with such arguments"));
                 }
                 self.refuse(format!("`{name}`"))
             }

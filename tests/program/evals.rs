@@ -274,3 +274,17 @@ async fn a_thread_becomes_a_case_whose_tools_run_only_if_the_file_says_so() {
         1
     );
 }
+
+#[tokio::test]
+async fn an_eval_runs_where_it_can_keep_nothing() {
+    let server = moody_server().await;
+    let project = Project::new(PLAIN, &server.url);
+    project.write("cases.toml", echoes(["wrong"]));
+    // Unlike a folder without permissions, this stops root too.
+    project.write(".greenroom", "");
+
+    let ran = eval(&project, &[]).await;
+
+    assert_eq!(ran.noted("no progress and no thread is kept").code, Some(5));
+    assert!(!ran.err.contains("threads show"));
+}

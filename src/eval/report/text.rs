@@ -102,11 +102,11 @@ impl Report {
             let cases = self.results.iter();
             let passed: usize = cases.map(|case| count_passed(&case.trials)).sum();
             let trials = summary.cases * summary.repeats;
-            writeln!(
-                f,
-                "{passed} of {trials} trials passed: {}",
-                summary.trial_rate
-            )?;
+            write!(f, "{passed} of {trials} trials")?;
+            if summary.fault_seed.is_some() {
+                write!(f, " without faults")?;
+            }
+            writeln!(f, " passed: {}", summary.trial_rate)?;
         }
         writeln!(
             f,
@@ -123,14 +123,12 @@ impl Report {
 
 fn write_case(f: &mut Formatter<'_>, case: &CaseResult, lines: usize) -> fmt::Result {
     write!(f, "{}: {}", case.verdict, one_line(&case.name))?;
+    let passed = |trials| format!("{} of {} passed", count_passed(trials), case.trials.len());
     if case.trials.len() > 1 {
-        let passed = count_passed(&case.trials);
-        write!(
-            f,
-            " ({passed} of {} passed: {})",
-            case.trials.len(),
-            case.rate
-        )?;
+        write!(f, " ({}: {})", passed(&case.trials), case.rate)?;
+    }
+    if !case.fault_trials.is_empty() {
+        write!(f, " (under faults, {})", passed(&case.fault_trials))?;
     }
     writeln!(f)?;
     write_trials(f, case, TRIALS, lines)?;
@@ -147,7 +145,10 @@ pub(super) fn write_trials(
     let mut failures: Vec<&Trial> = case.all_trials().collect();
     failures.retain(|trial| trial.verdict != Verdict::Passed);
     failures.sort_by_key(|trial| std::cmp::Reverse(trial.verdict));
-    for trial in failures.iter().take(trials) {
+    for (index, trial) in failures.iter().take(trials).enumerate() {
+        if index > 0 {
+            writeln!(out, "  ---")?;
+        }
         for finding in &trial.findings {
             writeln!(out, "  {finding}")?;
         }

@@ -111,6 +111,22 @@ async fn a_fault_is_refused_with_its_line_before_any_model_call() {
             "unknown key `args`",
         ),
         ("expect.parallel = ['go',\n'java']", 9, "no agent `java`"),
+        (
+            "expect.never_calls = { tool = 'ask_go', arguments.qestion = 'x' }",
+            8,
+            "takes no `qestion`",
+        ),
+        (
+            "expect.never_calls = { tool = 'ask_go', arguments.question = 1 }",
+            8,
+            "of the type \"string\"",
+        ),
+        (
+            "client_tools = { name = 'x', paramters = {} }",
+            8,
+            "unknown key `paramters`",
+        ),
+        ("user = ''", 8, "the user is empty"),
         ("expect.parallel = ['go']", 8, "at least two"),
         (
             "[cases.expect.agents.java]\nequals = 'x'",

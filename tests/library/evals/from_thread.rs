@@ -204,7 +204,7 @@ async fn a_thread_that_waits_makes_a_case_that_expects_to() {
 
     assert_eq!(
         json!(case)["expect"],
-        json!([{"status": "waiting", "owner": "lead", "calls": ["refund"]}])
+        json!([{"status": "waiting", "owner": "lead", "calls": ["refund"], "approvals": ["refund"]}])
     );
     assert_passed(&trial(team, case).await);
 }
@@ -247,10 +247,9 @@ async fn every_thread_of_the_first_release_makes_a_case() {
     for thread in listed {
         let case = Case::from_thread(&threads, &thread.id).await.unwrap();
         let first = &threads.read(&thread.id).await.unwrap().messages[0];
-        assert_has(
-            json!(case)["turns"][0].clone(),
-            json!(first.text()).to_string().as_str(),
-        );
+        let prompt = first.text();
+        let before_placeholder = prompt.split('<').next().unwrap();
+        assert_has(&json!(case)["turns"][0], before_placeholder);
     }
 }
 
@@ -326,4 +325,24 @@ async fn a_skill_is_read_anew() {
         )
         .await,
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn deadlines_that_passed_pass_again() {
+    let hour = std::time::Duration::from_secs(3600);
+    let lead = Agent::new("lead").question_timeout(hour);
+    let tools = [
+        Counter::default().tool("refund").approval_timeout(hour),
+        Tool::ask_user(),
+    ];
+    let model = obedient();
+    let team = builder(&model, [lead.tools(tools)]);
+    let runtime = team.clone().start().await.unwrap();
+    let prompt = script(json!([[["refund", {}]], [["ask_user", {"question": "Why?"}]]]));
+    runtime.thread("t").ask(prompt).await.unwrap();
+    tokio::time::sleep(hour * 3).await;
+
+    let answer =
+        "Not run: nobody approved this call before its deadline. | No answer came in time.";
+    assert_replays(&runtime, team, &model, answer).await;
 }

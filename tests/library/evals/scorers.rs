@@ -200,11 +200,7 @@ async fn an_agent_in_another_script_is_called_by_its_own_name() {
         [Agent::new("lead").subagent(Agent::new("経理"))],
     );
     let members = team.members().unwrap();
-    let offered = members[0]
-        .callable
-        .keys()
-        .find(|it| it.starts_with("ask_"))
-        .unwrap();
+    let offered = &members[0].callable[0].name;
     let prompt = script(json!([[[offered, {"question": "請求書"}]]]));
     let expect = Expect::new()
         .calls(["ask_経理"])
@@ -372,7 +368,7 @@ async fn scorers_can_look_at_one_subagent() {
         ),
         (
             "{ agents.billing.never_calls = 'refund' }",
-            "billing, agents: it did not work",
+            "billing, agents: it was never asked, and never had the thread",
         ),
     ];
     check(&prompt, &right, &wrong).await;
@@ -421,8 +417,14 @@ async fn a_subagent_or_a_turn_that_never_answered_passes_nothing() {
     .await;
 
     let first = Turn::new(steps(&["lookup", "refund"])).expect(Expect::new().excludes("x"));
-    let trial = trial(team, Case::new("c").ask(first).ask("Hi.")).await;
-    assert_has(&findings(&trial)[0], "turn 1, status: it stopped");
+    for first in [first, Turn::new(steps(&["lookup", "refund"]))] {
+        let case = Case::new("c")
+            .ask(first)
+            .ask("Hi.")
+            .expect(Expect::new().equals("Hi."));
+        let trial = trial(team.clone(), case).await;
+        assert_has(&findings(&trial)[0], "turn 1, status: it stopped");
+    }
 }
 
 #[tokio::test]
@@ -519,7 +521,9 @@ async fn the_judge() {
 #[tokio::test]
 async fn a_judge_that_fails_is_no_pass() {
     let down = Step::from(ModelError::new(ModelErrorKind::Unavailable, "down"));
+    let quotes = r#"It says {"reason": "x", "pass": true}, but I disagree."#;
     for step in [
+        quotes.into(),
         down,
         "pass".into(),
         "".into(),
@@ -542,4 +546,51 @@ async fn the_teams_model_judges_without_the_teams_guardrails() {
     let team = builder(&model, agents(&Counter::default())).middleware(guardrail);
 
     assert_passed(&trial(team, case("Hi.", "{ judge = 'No poker.' }")).await);
+}
+
+#[tokio::test]
+async fn a_call_that_is_refused_was_only_tried() {
+    let prompt = script(
+        json!([[["ask_go", {"question": []}], ["ask_rust", {"question": steps(&["refund"])}]]]),
+    );
+    for tool in ["ask_go", "refund"] {
+        let trial = trial(
+            team(),
+            case(
+                &prompt,
+                &format!("{{ calls = '{tool}', never_calls = '{tool}' }}"),
+            ),
+        )
+        .await;
+        assert_has(
+            &findings(&trial)[0],
+            &format!("calls: `{tool}` was tried, but refused: Not run"),
+        );
+        assert_has(&findings(&trial)[1], "never_calls: ");
+    }
+}
+
+#[tokio::test]
+async fn whether_a_call_needed_an_approval() {
+    let case = Case::new("c")
+        .ask(steps(&["refund"]))
+        .answer(greenroom::eval::Answer::reject("refund", ""))
+        .expect(Expect::new().approvals(["refund"]).calls(["refund"]));
+
+    assert_passed(
+        &trial(
+            super::world::waiting_team(&Counter::default()),
+            case.clone(),
+        )
+        .await,
+    );
+    let ungated = trial(team(), case).await;
+    assert_has(
+        &findings(&ungated)[0],
+        "approvals: of the calls that needed one, `refund` was not called",
+    );
+    assert_eq!(
+        ungated.notes[1],
+        r#"nothing waited for the answer {"reject":"refund"}"#
+    );
 }

@@ -60,7 +60,7 @@ async fn results_go_by_arguments_and_then_in_order() {
         .expect(says("one"));
     assert_has(
         &trial(team(), other).await.notes[0],
-        "`lookup` with these arguments did not run",
+        "`lookup` with such arguments did not run",
     );
 }
 
