@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use super::case::{Case, Earlier, File, Turn};
 use super::expect::{Ending, Expect};
 use super::lists::List;
 use super::stub::Stub;
-use super::world::step_name;
+use super::world::{as_arguments, step_name};
 use crate::{
     AttachmentInfo, Error, Event, EventKind, Message, Origin, Received, RunSummary, Source, State,
     Status, Threads, Wait, WaitEnd, WaitKind,
@@ -24,7 +24,8 @@ const SKILL_TOOLS: [&str; 2] = ["load_skill", "read_skill_file"];
 impl Case {
     /// A case that asks what was asked in this thread, answers its waits as they were answered, and
     /// gives its tools' results again. It is named after the thread, and expects the same tools to be
-    /// called, the same approvals and the same owner at the end. Add what else makes its answer a good one.
+    /// called, the same approvals and the same owner at the end. Add what else makes its answer a
+    /// good one.
     ///
     /// Its texts are as policies left them, so personal data that was hidden stays so. Made-up values
     /// take the place of placeholders.
@@ -39,8 +40,8 @@ impl Case {
             earlier: Vec::new(),
             owner: None,
             calls: HashMap::new(),
-            questions: HashSet::new(),
             approvals: HashMap::new(),
+            answers: IndexMap::new(),
         };
         for event in &events {
             maker.read(event).await?;
@@ -48,6 +49,7 @@ impl Case {
         maker.add_results(&events).await?;
         let approvals: BTreeSet<_> = maker.approvals.into_values().collect();
         let mut case = maker.case;
+        case.answers.extend(maker.answers.into_values().flatten());
         if case.turns.is_empty() {
             let problem = format!("thread `{thread}` has no prompt to make a case of");
             return Err(Error::Input(problem));
@@ -104,9 +106,10 @@ struct Maker<'a> {
     owner: Option<&'a str>,
     /// The tool of each call, and the arguments that it ran with.
     calls: HashMap<&'a str, (&'a str, &'a Value)>,
-    questions: HashSet<&'a str>,
     /// The tool of each approval.
     approvals: HashMap<&'a str, &'a str>,
+    /// By the id of the wait, in the order in which a trial meets them, whichever was ended first.
+    answers: IndexMap<&'a str, Option<Answer>>,
 }
 
 impl<'a> Maker<'a> {
@@ -170,16 +173,13 @@ impl<'a> Maker<'a> {
     }
 
     fn read_wait(&mut self, event: &'a EventKind) {
-        let answer = match event {
-            EventKind::WaitStarted { wait, .. } => {
-                if matches!(wait.kind, WaitKind::Question { .. }) {
-                    self.questions.insert(&wait.id);
-                }
-                return;
+        match event {
+            EventKind::WaitStarted { wait, .. } if wait.needs_person() => {
+                self.answers.insert(&wait.id, None);
             }
             EventKind::ApprovalRequested { approval, .. } => {
                 self.approvals.insert(&approval.id, &approval.tool);
-                return;
+                self.answers.insert(&approval.id, None);
             }
             EventKind::WaitEnded {
                 id,
@@ -187,11 +187,14 @@ impl<'a> Maker<'a> {
                 reason,
                 answer,
                 ..
-            } if self.questions.contains(id.as_str()) => match (answer, end) {
-                (Some(answer), _) => Answer::reply(answer.clone()),
-                (None, WaitEnd::Due) => Answer::expire(ANY_QUESTION),
-                (None, _) => Answer::decline(reason.clone().unwrap_or_default()),
-            },
+            } if self.answers.contains_key(id.as_str()) => {
+                let answer = match (answer, end) {
+                    (Some(answer), _) => Answer::reply(answer.clone()),
+                    (None, WaitEnd::Due) => Answer::expire(ANY_QUESTION),
+                    (None, _) => Answer::decline(reason.clone().unwrap_or_default()),
+                };
+                self.answers.insert(id, Some(answer));
+            }
             EventKind::ApprovalDecided {
                 id,
                 approved,
@@ -203,7 +206,7 @@ impl<'a> Maker<'a> {
                 let Some(&tool) = self.approvals.get(id.as_str()) else {
                     return;
                 };
-                match arguments {
+                let decision = match arguments {
                     Some(edit) => {
                         self.calls.insert(id, (tool, edit));
                         Answer::approve_with(tool, edit.clone())
@@ -211,11 +214,11 @@ impl<'a> Maker<'a> {
                     None if *approved => Answer::approve(tool),
                     None if *expired => Answer::expire(tool),
                     None => Answer::reject(tool, reason.clone().unwrap_or_default()),
-                }
+                };
+                self.answers.insert(id, Some(decision));
             }
-            _ => return,
-        };
-        self.case.answers.push(answer);
+            _ => {}
+        }
     }
 
     async fn turn(
@@ -256,7 +259,15 @@ impl<'a> Maker<'a> {
 
     async fn add_results(&mut self, events: &[Event]) -> Result<(), Error> {
         let users_of_team = users_of_team(events);
-        let mut replaced = HashSet::new();
+        let mut to_replace = HashMap::<_, Vec<_>>::new();
+        for event in events {
+            if let Some(source) = &event.source {
+                to_replace
+                    .entry(&source.invocation)
+                    .or_default()
+                    .push(event);
+            }
+        }
         for received in self.threads.received(self.thread).await? {
             let source = &received.source;
             let mut stub = stub_of(&received);
@@ -275,10 +286,10 @@ impl<'a> Maker<'a> {
                 // Its steps are its only work, as those of a remote agent are, which also does more
                 // than they record. So its answer stands for all of it.
                 Origin::Step { .. } if !users_of_team.contains(source.invocation.as_str()) => {
-                    if !replaced.insert(source.invocation.clone()) {
+                    let Some(own_events) = to_replace.remove(&source.invocation) else {
                         continue;
-                    }
-                    stub = self.answer_of(source, events).await?;
+                    };
+                    stub = self.answer_of(source, &own_events).await?;
                     source.agent.clone()
                 }
                 Origin::Step { digest, .. } => {
@@ -299,12 +310,9 @@ impl<'a> Maker<'a> {
     }
 
     /// What one invocation of a workflow ended with.
-    async fn answer_of(&self, source: &Source, events: &[Event]) -> Result<Stub, Error> {
+    async fn answer_of(&self, source: &Source, events: &[&Event]) -> Result<Stub, Error> {
         let mut stub = Stub::error("It had not answered.");
-        let own = events
-            .iter()
-            .filter(|it| it.source.as_deref() == Some(source));
-        for event in own {
+        for event in events {
             match &event.kind {
                 EventKind::Text { text, .. } => stub = Stub::result(text.as_str()),
                 EventKind::Handoff { to, reason, .. } => {
@@ -329,6 +337,9 @@ impl<'a> Maker<'a> {
                 .threads
                 .history(self.thread, &source.invocation)
                 .await?;
+            // Calls that run in parallel must each get their own answer.
+            let input = history.first().map(Message::text);
+            stub.all_arguments = input.map(|input| without_nulls(as_arguments(&input)));
             let files = history.iter().skip(1).flat_map(Message::attachments);
             stub.attachments = files.cloned().collect();
         }

@@ -84,7 +84,8 @@ impl Stub {
     pub(super) fn fit(&self, actual: &Value) -> Option<usize> {
         match (&self.all_arguments, &self.arguments) {
             (Some(all), _) => {
-                (is_part_of(all, actual) && is_part_of(actual, all)).then_some(usize::MAX)
+                let [all, actual] = [all, actual].map(unquoted);
+                (is_part_of(&all, &actual) && is_part_of(&actual, &all)).then_some(usize::MAX)
             }
             (None, Some(some)) => {
                 let named = some.as_object().map_or(1, Map::len);
@@ -92,6 +93,16 @@ impl Stub {
             }
             (None, None) => Some(0),
         }
+    }
+}
+
+/// A thread has the `"3"` that a model wrote, where the runtime gives the tool `3`.
+fn unquoted(value: &Value) -> Value {
+    match value {
+        Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| value.clone()),
+        Value::Array(items) => items.iter().map(unquoted).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, it)| (key, unquoted(it))).collect(),
+        _ => value.clone(),
     }
 }
 

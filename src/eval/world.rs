@@ -155,8 +155,7 @@ impl Stubs for World {
                 self.refuse(format!("`{workflow}` at its step `{}`", excerpt(key, 100)))
             }
             Effect::Workflow { input, .. } => {
-                let input = serde_json::from_str(input).unwrap_or_else(|_| Value::from(input));
-                let stub = self.choose(cx, cx.agent(), &input)?;
+                let stub = self.choose(cx, cx.agent(), &as_arguments(input))?;
                 Some(self.give(cx, stub, as_text(stub)))
             }
             #[allow(unreachable_patterns, reason = "it is reachable outside the library")]
@@ -207,6 +206,11 @@ fn reveal(cx: &Context, value: &Value) -> Value {
         }
         _ => value.clone(),
     }
+}
+
+/// A workflow's input, as the `arguments` of a result are compared with it.
+pub(super) fn as_arguments(input: &str) -> Value {
+    serde_json::from_str(input).unwrap_or_else(|_| input.into())
 }
 
 /// How a case that was made from a thread names a step, whose key no thread has.

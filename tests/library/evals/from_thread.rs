@@ -346,3 +346,33 @@ async fn deadlines_that_passed_pass_again() {
         "Not run: nobody approved this call before its deadline. | No answer came in time.";
     assert_replays(&runtime, team, &model, answer).await;
 }
+
+#[tokio::test]
+async fn parallel_work_keeps_its_own_results_in_whichever_order_they_came() {
+    let schema = json!({"type": "object", "properties": {"n": {"type": "integer"}}});
+    let pay = async |_, arguments: Value| Ok::<_, ToolError>(format!("paid {arguments}"));
+    let pay = Tool::with_schema("pay", "", schema, pay).needs_approval();
+    let quote = Agent::workflow("quote", |flow: Flow| async move {
+        let milliseconds = flow.input().parse()?;
+        let work = async {
+            tokio::time::sleep(std::time::Duration::from_millis(milliseconds)).await;
+            Ok(milliseconds)
+        };
+        flow.step("work", work).await
+    });
+    let model = obedient();
+    let team = builder(&model, [Agent::new("lead").tool(pay).subagent(quote)]);
+    let runtime = team.clone().start().await.unwrap();
+    let thread = runtime.thread("t");
+    let prompt = script(json!([
+        [["ask_quote", {"question": "40"}], ["ask_quote", {"question": "1"}]],
+        [["pay", {"n": 1}], ["pay", {"n": "2"}]],
+    ]));
+
+    let waits = thread.ask(prompt).await.unwrap().waits;
+    thread.approve(&waits[1].id).await.unwrap();
+    let outcome = thread.reject(&waits[0].id, "").await.unwrap();
+
+    assert_has(&outcome.text, r#"paid {"n":2}"#);
+    assert_replays(&runtime, team, &model, &outcome.text).await;
+}
