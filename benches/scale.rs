@@ -112,14 +112,7 @@ async fn main() {
     }
     #[cfg(feature = "eval")]
     if is_chosen("evals") {
-        let few = 1000 / divisor;
-        let many = 10_000 / divisor;
-        let [[little, base], [much, grown]] = medians("evals", [(few, nowhere), (many, nowhere)]);
-        println!(
-            "evals: {many} cases take {:.1}× the CPU of {few}, which take {little:.0} ms, and \
-             {grown:.0} MB against {base:.0}",
-            much / little
-        );
+        evals::compare(1000 / divisor, 10_000 / divisor);
     }
     #[cfg(feature = "cli")]
     if is_chosen("serve") {

@@ -97,11 +97,12 @@ pub(super) fn read_text(path: &Path, limit: usize) -> Result<String, String> {
 }
 
 fn parse_toml(source: &Arc<Source>) -> Result<Vec<Case>, Error> {
-    let table: toml::Table = toml::from_str(source.text())
+    let table: toml::Value = toml::from_str(source.text())
         .map_err(|error| source.error(error.span(), reword(error.message())))?;
     // By way of JSON, so that a date among a tool's arguments is the text that a model would write.
-    let file: CasesFile = to_json(table.into())
-        .and_then(deserialize)
+    // Texts are copied: moved ones would lie scattered in the freed trees, and slow the allocator.
+    let file: CasesFile = to_json(&table)
+        .and_then(|json| deserialize(&json))
         .map_err(|mistake| at_keys(source, mistake))?;
     let real_tools: Arc<[String]> = file.real_tools.0.into();
     let mut cases = file.cases;
@@ -163,23 +164,23 @@ fn deserialize<'de, T: DeserializeOwned>(from: impl Deserializer<'de>) -> Result
     })
 }
 
-fn to_json(value: toml::Value) -> Result<Value, Mistake> {
+fn to_json(value: &toml::Value) -> Result<Value, Mistake> {
     Ok(match value {
-        toml::Value::String(text) => text.into(),
-        toml::Value::Integer(number) => number.into(),
-        toml::Value::Float(number) => Number::from_f64(number)
+        toml::Value::String(text) => text.as_str().into(),
+        &toml::Value::Integer(number) => number.into(),
+        &toml::Value::Float(number) => Number::from_f64(number)
             .ok_or_else(|| Mistake::new("expected a finite number"))?
             .into(),
-        toml::Value::Boolean(flag) => flag.into(),
+        &toml::Value::Boolean(flag) => flag.into(),
         toml::Value::Datetime(time) => time.to_string().into(),
         toml::Value::Array(items) => {
-            let items = items.into_iter().enumerate();
+            let items = items.iter().enumerate();
             let items = items.map(|(index, item)| to_json(item).map_err(|it| it.under(index)));
             items.collect::<Result<_, _>>()?
         }
         toml::Value::Table(table) => {
-            let fields = table.into_iter().map(|(key, value)| {
-                let value = to_json(value).map_err(|mistake| mistake.under(&key))?;
+            let fields = table.iter().map(|(key, value)| {
+                let value = to_json(value).map_err(|mistake| mistake.under(key))?;
                 Ok((key, value))
             });
             fields.collect::<Result<_, _>>()?
