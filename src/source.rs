@@ -1,7 +1,7 @@
 //! The text of a team file or a cases file, and errors that point into it.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use unicode_width::UnicodeWidthStr;
@@ -40,7 +40,8 @@ impl Source {
         &self.text
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    #[cfg(feature = "team")]
+    pub(crate) fn path(&self) -> &std::path::Path {
         &self.path
     }
 
