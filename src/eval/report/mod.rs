@@ -17,7 +17,8 @@ pub use statistics::Rate;
 
 use super::file::read_text;
 use super::transcript::Transcript;
-use crate::util::excerpt;
+use crate::toolkit::open_unless_store;
+use crate::util::{excerpt, new_id};
 use crate::{Error, Usage};
 
 const FORMAT: u32 = 1;
@@ -245,7 +246,7 @@ impl Report {
         let written = bytes.and_then(|mut bytes| {
             bytes.push(b'\n');
             create_folder_of(path)?;
-            fs::write(path, bytes)
+            replace(path, &bytes)
         });
         written.map_err(|error| unwritable(path, &error))
     }
@@ -265,6 +266,9 @@ impl Report {
 pub(super) fn check_writable(path: &Path) -> Result<(), Error> {
     let check = || {
         create_folder_of(path)?;
+        if path.is_file() {
+            open_unless_store(path)?;
+        }
         let is_new = fs::symlink_metadata(path).is_err();
         OpenOptions::new().append(true).create(true).open(path)?;
         if is_new {
@@ -273,6 +277,22 @@ pub(super) fn check_writable(path: &Path) -> Result<(), Error> {
         Ok(())
     };
     check().map_err(|error| unwritable(path, &error))
+}
+
+/// Leaves an older file whole if the new one cannot be written, since that may be the baseline.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let Some(old) = fs::symlink_metadata(path).ok().filter(|it| it.is_file()) else {
+        return fs::write(path, bytes);
+    };
+    open_unless_store(path)?;
+    let draft = path.with_added_extension(new_id());
+    let replaced = fs::write(&draft, bytes)
+        .and_then(|()| fs::set_permissions(&draft, old.permissions()))
+        .and_then(|()| fs::rename(&draft, path));
+    if replaced.is_err() {
+        fs::remove_file(&draft).ok();
+    }
+    replaced
 }
 
 fn create_folder_of(path: &Path) -> io::Result<()> {

@@ -187,3 +187,27 @@ async fn neither_more_repeats_nor_an_outage_make_a_team_look_worse() {
         (8, 1.0, None)
     );
 }
+
+#[tokio::test]
+async fn a_report_takes_the_place_of_an_older_one_but_not_of_a_store() {
+    let folder = tempfile::tempdir().unwrap();
+    let [report, store] = ["report.json", "store.db"].map(|name| folder.path().join(name));
+    let _open = greenroom::store::Sqlite::open(&store).await.unwrap();
+    let model = obedient();
+    let eval = |prompt, path| {
+        let team = builder(&model, [Agent::new("lead")]);
+        Eval::new(team)
+            .case(case("c", prompt, good()))
+            .report_to(path)
+            .run()
+    };
+
+    assert_has(
+        eval("good", &store).await.unwrap_err(),
+        "cannot write the report",
+    );
+    assert_eq!(model.requests().len(), 0);
+    eval("bad", &report).await.unwrap();
+    let second = eval("good", &report).await.unwrap();
+    assert_eq!(Report::read(&report).unwrap(), second);
+}

@@ -326,7 +326,7 @@ async fn a_workflow_that_sleeps_for_ever_is_an_error() {
     );
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_answer_is_that_of_the_turn_which_a_background_task_starts() {
     let slow = Step::from("Researched.").after(std::time::Duration::from_millis(50));
     let model = obedient().always("go", slow);
