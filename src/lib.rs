@@ -24,6 +24,8 @@
 //! | `sqlite` (default) | the SQLite store |
 //! | `postgres` | the PostgreSQL store, for many machines |
 //! | `mcp` | the MCP client |
+//! | `shell` | the `shell` tool, in a sandbox |
+//! | `script` | the `script` tool, with its JavaScript engine |
 //! | `otel` | `traceparent`, and export over OTLP |
 //! | `server` | the HTTP server and its console |
 //! | `team` | team files |
@@ -50,6 +52,7 @@ mod error_json;
 pub mod eval;
 mod event;
 mod event_id;
+mod front_matter;
 #[allow(dead_code)]
 mod id;
 mod journal;
@@ -61,7 +64,6 @@ mod outcome;
 pub mod policy;
 mod runtime;
 mod schema;
-mod script;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(any(feature = "eval", feature = "team"))]
@@ -82,6 +84,7 @@ mod turn;
 mod util;
 mod vault;
 mod wait;
+mod writing;
 
 pub use agent::{
     Agent, Callable, Compaction, Context, Deferred, Flow, FlowWait, Handler, Handoff, IntoOutput,

@@ -33,6 +33,8 @@ pub struct Limits {
     pub(crate) attachment_bytes: usize,
     pub(crate) result_bytes: usize,
     pub(crate) event_bytes: usize,
+    pub(crate) script_calls: usize,
+    pub(crate) script_bytes: usize,
     pub(crate) tool_timeout: Duration,
     pub(crate) subagent_timeout: Duration,
     pub(crate) idle_timeout: Duration,
@@ -67,6 +69,8 @@ impl Default for Limits {
             attachment_bytes: 32 << 20,
             result_bytes: 8 << 20,
             event_bytes: 16 << 20,
+            script_calls: 10_000,
+            script_bytes: 128 << 20,
             tool_timeout: Duration::from_mins(10),
             subagent_timeout: Duration::from_hours(6),
             idle_timeout: Duration::from_mins(1),
@@ -190,7 +194,13 @@ impl Limits {
         result_bytes: usize;
         /// Bytes of unread events kept for one reader. Default: 16 MiB.
         event_bytes: usize;
-        /// Time for a call of a tool that sets none of its own. Default: 10 minutes.
+        /// Calls that one script makes. Default: 10,000.
+        script_calls: usize;
+        /// Bytes of one script's memory, and also of all its calls' arguments and results. Default:
+        /// 128 MiB.
+        script_bytes: usize;
+        /// Time for a call of a tool that sets none of its own, and for which a script computes.
+        /// Default: 10 minutes.
         tool_timeout: Duration;
         /// Time for a call of a subagent that sets none of its own. Default: 6 hours.
         subagent_timeout: Duration;

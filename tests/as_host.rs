@@ -19,6 +19,8 @@ mod clear_text;
 )]
 #[path = "../src/eval/mod.rs"]
 mod eval;
+#[path = "../src/front_matter.rs"]
+mod front_matter;
 #[allow(
     dead_code,
     unreachable_pub,

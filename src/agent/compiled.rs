@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::lookup::LookupTool;
 use super::middleware::{Boundary, Halt, Stack};
+use super::script::{self, Script};
 use super::tool::{Body, Function, Placeholders};
 use super::{Agent, CompiledTeam, Context, Effect, Flow, Handoff, Output, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
@@ -43,6 +44,8 @@ pub(crate) struct CompiledAgent {
     pub(super) tool_instructions: String,
     /// Its instructions, if they are the same for every call.
     pub(super) fixed_instructions: Option<Blob>,
+    /// Present if it runs the scripts of its caller, whose definition `agent` is.
+    pub(super) script: Option<Script>,
 }
 
 #[derive(Clone)]
@@ -109,6 +112,10 @@ impl CompiledAgent {
         self.agent.0.model.as_ref()
     }
 
+    pub(crate) fn is_script(&self) -> bool {
+        self.script.is_some()
+    }
+
     pub(crate) fn wakes_on_tasks(&self) -> bool {
         self.agent.0.wakes_on_tasks
     }
@@ -146,6 +153,10 @@ impl CompiledAgent {
 
     /// Passes a subagent's task through its middleware, after any instructions that a model added.
     pub(crate) async fn screen_task(&self, cx: &Context, task: String) -> Result<String, Halt> {
+        // A script's code has been screened as the arguments of its call.
+        if self.is_script() {
+            return Ok(task);
+        }
         if let Some(added_instructions) = &self.agent.0.added_instructions {
             self.middleware
                 .before_run(cx, added_instructions.clone())
@@ -168,9 +179,11 @@ impl CompiledAgent {
             Body::Function(_) if tool.service.is_some() || tool.is_clients => ToolKind::Served,
             Body::Function(_) => ToolKind::Function,
             Body::Agent { .. } => ToolKind::Subagent,
-            Body::AnyOf(_) | Body::TaskTool(_) | Body::Lookup(_) | Body::Wait(_) => {
-                ToolKind::Essential
-            }
+            Body::AnyOf(_)
+            | Body::TaskTool(_)
+            | Body::Lookup(_)
+            | Body::Wait(_)
+            | Body::Script(_) => ToolKind::Essential,
         })
     }
 
@@ -193,8 +206,8 @@ impl CompiledAgent {
     }
 
     /// The tools that `reply` may not use: its own that middleware has not `allowed`, and lookups
-    /// that were not `offered`. Only a reply that searches for tools needs those that it does not
-    /// call.
+    /// that were not `offered`. Only a reply that searches for tools or has a script needs those
+    /// that it does not call.
     pub(crate) fn withheld(
         &self,
         reply: &Reply,
@@ -216,9 +229,9 @@ impl CompiledAgent {
         }
         if !Arc::ptr_eq(allowed, &self.tools) {
             let allowed: HashSet<_> = allowed.iter().map(|tool| &tool.name).collect();
-            let searches = is_called(LookupTool::SearchTools.name());
+            let needs_all = is_called(LookupTool::SearchTools.name()) || is_called(script::NAME);
             let missing = self.actions.keys().filter(|name| !allowed.contains(name));
-            withheld.extend(missing.filter(|name| searches || is_called(name)).cloned());
+            withheld.extend(missing.filter(|name| needs_all || is_called(name)).cloned());
         }
         withheld
     }
@@ -264,6 +277,9 @@ impl CompiledAgent {
     }
 
     pub(crate) async fn run_workflow(&self, flow: Flow) -> Result<Output, ToolError> {
+        if let Some(script) = &self.script {
+            return self.run_script(script, &flow).await;
+        }
         let input = flow.input();
         if let Some(result) = flow.stub(Effect::Workflow { input }) {
             // The policies get to see it, as they do a remote agent's answer.
@@ -353,6 +369,7 @@ impl CompiledAgent {
                 } => (team.dynamic_agent(&agent, self, depth)?, false),
                 task::Choice { member, .. } => (self.child(member.name())?, false),
             },
+            Some(Body::Script(_)) => return self.script_agent(),
             _ => return Err(self.unknown_tool(tool)),
         };
         Ok(Child {

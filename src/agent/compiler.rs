@@ -128,7 +128,7 @@ impl<'a> Compiler<'a> {
             }
             _ => None,
         };
-        let root = Arc::new(CompiledAgent {
+        let compiled = CompiledAgent {
             agent: agent.clone(),
             settings: self.settings(definition, output_of),
             middleware: self.stack(definition, inherited),
@@ -140,7 +140,9 @@ impl<'a> Compiler<'a> {
             tools: tools.into(),
             tool_instructions,
             fixed_instructions,
-        });
+            script: None,
+        };
+        let root = Arc::new(compiled.with_script_agent().map_err(in_agent)?);
         Ok(Subtree { root, height })
     }
 
@@ -205,6 +207,7 @@ impl<'a> Compiler<'a> {
             output_retries: limits.output_retries,
             handoffs: limits.handoffs,
             calls_per_step: limits.calls_per_step,
+            scripts_per_step: 0,
             concurrency: agent.concurrency.unwrap_or(limits.calls_per_step).max(1),
             result_bytes: limits.result_bytes,
             approval_timeout: agent.approval_timeout,

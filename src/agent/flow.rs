@@ -155,6 +155,16 @@ impl Flow {
     /// A replay knows the call by its tool and arguments, so work out in a [`step`](Self::step) any
     /// that can differ between runs of the code.
     pub fn call(&self, tool: &str, arguments: impl Serialize) -> Task {
+        let (id, call) = self.tool_call(tool, arguments);
+        self.call_task(id, call)
+    }
+
+    /// The id of a call of `tool`, and the call as it is stored or else its refusal.
+    pub(super) fn tool_call(
+        &self,
+        tool: &str,
+        arguments: impl Serialize,
+    ) -> (CallId, Result<FlowCall, String>) {
         let arguments = canonical(arguments);
         let key = format!("{tool}\n{}", arguments.as_ref().unwrap_or(&Value::Null));
         let id = self.scoped_id("call", &key);
@@ -165,7 +175,7 @@ impl Flow {
             })
         });
         let refusal = |fault| format!("Not run: the arguments for `{tool}` are wrong: {fault}");
-        self.call_task(id, call.map_err(refusal))
+        (id, call.map_err(refusal))
     }
 
     /// Like [`ask`](Self::ask), but a replay knows it by `key`. A key that is used again counts its
@@ -272,7 +282,7 @@ impl Flow {
     }
 
     /// The id of the next ask or step with this kind and key, which is the same in a replay.
-    fn id(&self, kind: &str, key: &str) -> CallId {
+    pub(super) fn id(&self, kind: &str, key: &str) -> CallId {
         let mut hash = digest(format!("{kind}\n{key}").as_bytes());
         hash.truncate(20);
         let mut uses = lock(&self.0.uses);
@@ -307,9 +317,8 @@ impl Flow {
         let agent = agent.to_owned();
         Task::new(Some(id.clone()), async move {
             let is_keyed = matches!(kind, AskKind::Keyed);
-            let link = &flow.0.channel.link;
             if let AskKind::Dynamic(definition) = kind {
-                link.define(id.clone(), definition);
+                flow.0.channel.link.define(id.clone(), definition);
             }
             let is_text = task.output.is_none();
             let ask = FlowInput::Ask {
@@ -319,16 +328,10 @@ impl Flow {
                 state: flow.thread_state(),
                 is_keyed,
             };
-            let mut result = flow.request(id.clone(), ask).await?.unwrap_or_default();
-            if let Some(error) = result.outage_error() {
-                link.send(FlowInput::ReceivedOutage(id, error.clone()));
-            }
+            let mut result = flow.take_result(id, ask).await?;
             *lock(&flow.0.block) = result.block.take();
-            flow.apply(std::mem::take(&mut result.updates));
             if is_text {
-                for file in &result.attachments {
-                    result.text += &format!("\n[Left out: the file {}.]", file.file_name());
-                }
+                result.leave_out_attachments();
             }
             answer(result, &agent)
         })
@@ -338,25 +341,40 @@ impl Flow {
     pub(super) fn call_task(&self, id: CallId, call: Result<FlowCall, String>) -> Task {
         let flow = self.clone();
         Task::new(Some(id.clone()), async move {
-            let mut result = match call {
-                Ok(call) => {
-                    let input = FlowInput::Call {
-                        id: id.clone(),
-                        call,
-                        state: flow.thread_state(),
-                    };
-                    flow.request(id, input).await?.unwrap_or_default()
-                }
-                Err(refusal) => CallResult::error(refusal),
-            };
-            flow.apply(std::mem::take(&mut result.updates));
-            answer(result, flow.agent())
+            answer(flow.call_result(id, call).await?, flow.agent())
         })
+    }
+
+    pub(super) async fn call_result(
+        &self,
+        id: CallId,
+        call: Result<FlowCall, String>,
+    ) -> Result<CallResult, Error> {
+        let input = match call {
+            Ok(call) => FlowInput::Call {
+                id: id.clone(),
+                call,
+                state: self.thread_state(),
+            },
+            Err(refusal) => return Ok(CallResult::error(refusal)),
+        };
+        self.take_result(id, input).await
+    }
+
+    /// Waits for the result of an ask or a call, and applies its changes to the state.
+    async fn take_result(&self, id: CallId, input: FlowInput) -> Result<CallResult, Error> {
+        let mut result = self.request(id.clone(), input).await?.unwrap_or_default();
+        if let Some(error) = result.outage_error() {
+            let received = FlowInput::ReceivedOutage(id, error.clone());
+            self.0.channel.link.send(received);
+        }
+        self.apply(std::mem::take(&mut result.updates));
+        Ok(result)
     }
 
     /// The recorded result under `id` or `former_id`, whose changes to the state are applied again.
     /// If there is none, that of `work`, recorded with the state that it changed.
-    async fn once(
+    pub(super) async fn once(
         &self,
         id: CallId,
         former_id: Option<CallId>,

@@ -43,6 +43,8 @@ pub(super) struct Channel {
     new_timers: Mutex<BTreeMap<TimerOrder, VecDeque<oneshot::Sender<()>>>>,
     /// How much of the code can go on without an answer. The run does not pause until that is none.
     working: AtomicIsize,
+    /// Whether the code is still acting on its last answer, although it is not being polled.
+    is_acting: AtomicBool,
     /// Whether the actor must be told again that the code is blocked.
     has_changed: AtomicBool,
     driver: AtomicWaker,
@@ -69,6 +71,7 @@ impl Channel {
             requests: Mutex::new(Some(HashMap::new())),
             new_timers: Mutex::default(),
             working: AtomicIsize::new(0),
+            is_acting: AtomicBool::new(false),
             has_changed: AtomicBool::new(false),
             driver: AtomicWaker::new(),
         })
@@ -136,6 +139,16 @@ impl Channel {
         NESTED.scope(Arc::default(), work).await
     }
 
+    /// Awaits `work` as if it were done within one poll: until then the code gets no other answer,
+    /// and does not count as blocked.
+    #[cfg(feature = "script")]
+    pub(super) async fn uninterrupted<T>(&self, work: impl Future<Output = T>) -> T {
+        self.is_acting.store(true, SeqCst);
+        let output = work.await;
+        self.is_acting.store(false, SeqCst);
+        output
+    }
+
     /// Runs the workflow's code, and tells the actor whenever that can go no further.
     pub(super) async fn drive<T>(
         self: &Arc<Self>,
@@ -150,6 +163,9 @@ impl Channel {
             loop {
                 if let Poll::Ready(output) = code.as_mut().poll(task) {
                     return Poll::Ready(output);
+                }
+                if self.is_acting.load(SeqCst) {
+                    return Poll::Pending;
                 }
                 // Code that tokio has made yield is not blocked.
                 if !has_budget_remaining() {

@@ -90,9 +90,10 @@ pub struct MemberTool {
     pub reserved: bool,
     /// The MCP server that has it.
     pub server: Option<String>,
-    /// Whether the runtime carries it out as a wait, as it does `ask_user`.
+    /// Whether a function serves it. The runtime itself carries out a script, and a wait such as
+    /// `ask_user`.
     #[serde(skip)]
-    pub waits: bool,
+    pub is_function: bool,
 }
 
 impl MemberTool {
@@ -103,7 +104,7 @@ impl MemberTool {
             needs_approval: tool.needs_approval.is_some(),
             reserved: tool.gate.reserved,
             server: tool.service.as_ref().map(|server| server.name().into()),
-            waits: matches!(tool.body, Body::Wait(_)),
+            is_function: matches!(tool.body, Body::Function(_)),
         }
     }
 }
@@ -181,7 +182,10 @@ fn tools(compiled: &CompiledAgent) -> Vec<MemberTool> {
     let mut tools = Vec::new();
     for (name, action) in &compiled.actions {
         if let Action::Tool(tool) = action
-            && matches!(tool.body, Body::Function(_) | Body::Wait(_))
+            && matches!(
+                tool.body,
+                Body::Function(_) | Body::Wait(_) | Body::Script(_)
+            )
         {
             tools.push(MemberTool::of(name, tool));
         }

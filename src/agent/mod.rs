@@ -28,6 +28,7 @@ mod patterns;
 mod progress;
 mod route;
 mod screen;
+mod script;
 pub(crate) mod service;
 mod stubs;
 mod task;

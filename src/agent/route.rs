@@ -7,10 +7,11 @@ use super::lookup::LookupTool;
 use super::tool::{Body, Placeholders};
 use super::{Tool, task};
 use crate::turn::{
-    JobKind, Route, Rules, SCREENED_SIGNAL_NAME, Selection, Settings, Subject, parse_arguments,
+    Callee, JobKind, Route, Rules, SCREENED_SIGNAL_NAME, Selection, Settings, Subject,
+    parse_arguments,
 };
 use crate::util::{excerpt, guarded, list};
-use crate::{Message, State, ToolCall};
+use crate::{Message, State, ToolCall, schema};
 
 impl CompiledAgent {
     /// Checks a call with the real values that the tool will get. The job keeps the placeholders,
@@ -68,6 +69,11 @@ impl CompiledAgent {
                 task: task(&arguments)?,
                 arguments,
             },
+            Body::Script(_) => JobKind::Delegate {
+                tool: name,
+                task: schema::typed(&arguments["code"])?,
+                arguments,
+            },
             Body::AnyOf(members) => JobKind::Delegate {
                 tool: name,
                 task: task::choose(members, &arguments)?.task,
@@ -99,11 +105,13 @@ impl Rules for CompiledAgent {
             .get(name)
             .or_else(|| LookupTool::named(name).map(LookupTool::action))
             .ok_or_else(|| self.unknown_tool(name))?;
+        let earlier = self.script.as_ref();
+        let earlier = earlier.and_then(|script| script.earlier_calls.get(name));
         if let Action::Tool(Tool {
             max_calls: Some(limit),
             ..
         }) = action
-            && ordinal > *limit
+            && ordinal.saturating_add(*earlier.unwrap_or(&0)) > *limit
         {
             return Err(format!(
                 "Not run: `{name}` may be called at most {limit} times in one turn. Go on without \
@@ -117,6 +125,14 @@ impl Rules for CompiledAgent {
             }
         });
         route.map_err(|fault| format!("Not run: the arguments for `{name}` are wrong: {fault}"))
+    }
+
+    fn callee(&self, tool: &str) -> Callee {
+        match self.tool(tool).map(|tool| &tool.body) {
+            Some(Body::Agent { .. } | Body::AnyOf(_)) => Callee::Subagent,
+            Some(Body::Script(_)) => Callee::Script,
+            _ => Callee::Other,
+        }
     }
 
     fn is_verbatim(&self, call: &ToolCall) -> bool {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::background::TaskTool;
 use super::lookup::LookupTool;
+use super::script::Interpreter;
 use super::service::Service;
 use super::waiting::WaitTool;
 use super::{Agent, Context, Handler, IntoOutput, Output, ToolError, names};
@@ -86,6 +87,8 @@ pub(super) enum Body {
     TaskTool(TaskTool),
     Lookup(LookupTool),
     Wait(WaitTool),
+    #[cfg_attr(not(feature = "script"), allow(dead_code))]
+    Script(Interpreter),
 }
 
 impl Tool {
@@ -183,7 +186,11 @@ impl Tool {
         match &self.body {
             Body::Agent { agent, .. } => std::slice::from_ref(agent),
             Body::AnyOf(agents) => agents,
-            Body::Function(_) | Body::TaskTool(_) | Body::Lookup(_) | Body::Wait(_) => &[],
+            Body::Function(_)
+            | Body::TaskTool(_)
+            | Body::Lookup(_)
+            | Body::Wait(_)
+            | Body::Script(_) => &[],
         }
     }
 

@@ -14,8 +14,8 @@ use super::middleware::Boundary;
 use super::tool::{Body, Function, Placeholders};
 use super::{Context, Output, Tool, ToolError};
 use crate::schema::{Schema, typed};
-use crate::script::is_blank;
 use crate::turn::{CallResult, Question, Resumption, Subject, WaitRequest};
+use crate::writing::is_blank;
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -205,15 +205,21 @@ impl Context {
         result.cut(self.services().limits.result_bytes);
         let output = Output::text(result.text);
         let function: Function = Arc::new(move |_, _| ready(Ok(output.clone())).boxed());
-        let mut cx = self.clone();
-        cx.hooks.is_receiving = true;
+        let cx = self.receiving();
         let middleware = self.host().middleware_from_owner();
         let next = middleware.tool(&cx, self.agent(), &function, Placeholders::Keep);
         Ok(std::mem::take(next.run(json!({})).await?.text_mut()))
     }
 
-    /// Whether a [`tool`](crate::middleware::Middleware::tool) hook is wrapping a signal, a deferred
-    /// call's result or a [received](Self::receive) text, so that no function runs.
+    /// This context, for hooks around a result that exists already.
+    pub(super) fn receiving(&self) -> Self {
+        let mut cx = self.clone();
+        cx.hooks.is_receiving = true;
+        cx
+    }
+
+    /// Whether a [`tool`](crate::middleware::Middleware::tool) hook is wrapping a signal, the result of
+    /// a script or a deferred call, or a [received](Self::receive) text, so that no function runs.
     pub fn is_received_result(&self) -> bool {
         self.hooks.is_receiving || self.host().is_received_result()
     }

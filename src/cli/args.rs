@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use super::bench::BenchArgs;
 use super::eval::EvalArgs;
+use super::init::Template;
 use super::models::ModelArgs;
+use super::root::RootArg;
 use super::schedules::SchedulesCommand;
 use super::serve::ServeOptions;
 use super::store::{DEFAULT_STORE, StoreCommand, StoreLocation};
@@ -157,17 +159,24 @@ pub(super) enum Command {
         /// Also start its MCP servers, check the names of their tools and list them
         #[arg(long)]
         connect: bool,
+        #[command(flatten)]
+        root: RootArg,
     },
     /// Draw a team as a Mermaid flowchart
     Graph {
         /// The team file
         team: PathBuf,
+        #[command(flatten)]
+        root: RootArg,
     },
     /// Write a team file to start from
     Init {
         /// Where to write it
         #[arg(default_value = "team.toml")]
         path: PathBuf,
+        /// Which of the shipped teams; the files that it needs are written beside it
+        #[arg(long, value_name = "NAME", default_value = "experts")]
+        template: Template,
     },
     /// Print a shell's completion script
     Completions {
@@ -183,6 +192,8 @@ pub(super) struct TeamArgs {
     pub(super) path: PathBuf,
     #[command(flatten)]
     pub(super) models: ModelArgs,
+    #[command(flatten)]
+    pub(super) root: RootArg,
     /// Where threads are kept: a SQLite file, a postgres:// address, or `memory`
     #[arg(long, value_name = "STORE", default_value = DEFAULT_STORE)]
     pub(super) store: StoreLocation,
@@ -285,6 +296,18 @@ impl Command {
 }
 
 impl TeamArgs {
+    pub(super) fn load(&self) -> Result<Team, Error> {
+        self.root.load(&self.path)
+    }
+
+    /// Loads the team with the root that `thread` has had, unless another is given.
+    pub(super) async fn load_for(&mut self, thread: Option<&str>) -> Result<Team, Error> {
+        if let Some(thread) = thread {
+            self.root.recall(&self.store, thread).await?;
+        }
+        self.load()
+    }
+
     pub(super) fn folder(&self) -> &Path {
         self.path
             .parent()
@@ -294,8 +317,8 @@ impl TeamArgs {
 }
 
 impl AskArgs {
-    pub(super) fn load(&self, args: &TeamArgs) -> Result<Team, Error> {
-        let team = Team::load(&args.path)?;
+    pub(super) async fn load(&self, args: &mut TeamArgs) -> Result<Team, Error> {
+        let team = args.load_for(self.thread.as_deref()).await?;
         if team.uses_notes() && self.user.is_none() {
             notice("Notes are kept for each user, so this team needs --user to have any.");
         }

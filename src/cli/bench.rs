@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
-use greenroom::team::Team;
 use greenroom::{Error, Runtime};
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -46,7 +45,7 @@ pub(super) struct BenchArgs {
 }
 
 pub(super) async fn bench(args: BenchArgs) -> Result<Exit, Failure> {
-    let team = Team::load(&args.team.path)?;
+    let team = args.team.load()?;
     let prompt = prompt::read(args.prompt.clone()).await?;
     let mut interrupts = Interrupts::listen().with_sigterm();
     let calls = Arc::new(CallTimes::default());

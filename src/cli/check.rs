@@ -3,15 +3,21 @@
 use std::path::Path;
 
 use greenroom::Tool;
-use greenroom::team::Team;
 
 use super::dotenv;
 use super::exit::{Exit, Failure};
 use super::interrupts::Interrupts;
-use super::terminal::answer;
+use super::root::RootArg;
+use super::terminal::{answer, notice};
 
-pub(super) async fn check(path: &Path, connect: bool) -> Result<Exit, Failure> {
-    let team = Team::load(path)?;
+pub(super) async fn check(path: &Path, root: &RootArg, connect: bool) -> Result<Exit, Failure> {
+    let team = root.load(path)?;
+    // A file can be valid on a machine that is not the one to run it.
+    match team.check_sandbox().await {
+        Err(error) if connect => return Err(error.into()),
+        Err(error) => notice(&error.to_string()),
+        Ok(()) => {}
+    }
     let mut lines = vec![format!(
         "{} is a valid team of: {}",
         path.display(),

@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use super::exit::{Exit, Failure};
 use super::interrupts::Interrupts;
 use super::models::ModelArgs;
+use super::root::RootArg;
 use super::session;
 use super::store::{FAILURES_STORE, StoreLocation};
 use super::terminal::{self, answer, note, notice};
@@ -62,6 +63,8 @@ pub(super) struct EvalArgs {
     json: bool,
     #[command(flatten)]
     models: ModelArgs,
+    #[command(flatten)]
+    root: RootArg,
 }
 
 pub(super) async fn eval(args: EvalArgs) -> Result<Exit, Failure> {
@@ -107,7 +110,7 @@ pub(super) async fn eval(args: EvalArgs) -> Result<Exit, Failure> {
 
 impl EvalArgs {
     async fn prepare(&self) -> Result<Eval, Failure> {
-        let team = Team::load(&self.team)?;
+        let team = self.root.load(&self.team)?;
         let cases = self.load_cases()?;
         let baseline = self.baseline.as_ref().map(Report::read).transpose()?;
         self.check_reports()?;

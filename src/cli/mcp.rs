@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use greenroom::store::Filter;
-use greenroom::team::Team;
 use greenroom::telemetry::continue_trace_with_state;
 use greenroom::{
     Agent, Error, Event, EventKind, Outcome, Run, Runtime, Status, Thread, Tool, Wait, WaitKind,
@@ -54,7 +53,7 @@ struct Arguments {
 }
 
 pub(super) async fn serve(args: &TeamArgs, user: Option<String>) -> Result<Exit, Failure> {
-    let team = Team::load(&args.path)?;
+    let team = args.load()?;
     let mut signals = Interrupts::listen().with_sigterm();
     let runtime = signals.or(session::start(&team, args)).await?;
     let tool = |(agent, description): (&str, &str)| AgentTool {

@@ -22,6 +22,7 @@ mod mcp;
 mod models;
 mod open_files;
 mod prompt;
+mod root;
 mod schedules;
 mod serve;
 mod session;
@@ -42,7 +43,6 @@ use args::{Args, Command};
 use clap::CommandFactory;
 use exit::{Exit, Failure};
 use greenroom::Attachment;
-use greenroom::team::Team;
 use logs::Traces;
 use session::Session;
 use terminal::answer;
@@ -97,13 +97,13 @@ fn without_addresses(mut error: clap::Error) -> clap::Error {
 async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Run {
-            team,
+            mut team,
             prompt,
             key,
             attach,
             ask_args,
         } => {
-            let loaded = ask_args.load(&team)?;
+            let loaded = ask_args.load(&mut team).await?;
             let attachments = attach
                 .iter()
                 .map(Attachment::read)
@@ -119,13 +119,13 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
             }
             session.finish(ask.stream()).await
         }
-        Command::Chat { team, ask_args } => {
-            let loaded = ask_args.load(&team)?;
+        Command::Chat { mut team, ask_args } => {
+            let loaded = ask_args.load(&mut team).await?;
             let session = Session::open(&loaded, team, ask_args.thread.as_deref()).await?;
             chat::chat(session, &ask_args).await
         }
         Command::Resume { team, thread } => {
-            let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
+            let session = Session::reopen(team, &thread).await?;
             let run = session.thread.resume();
             session.finish(run).await
         }
@@ -156,9 +156,13 @@ async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Bench(args) => bench::bench(args).await,
         Command::Eval(args) => eval::eval(args).await,
         Command::Mcp { team, user } => mcp::serve(&team, user).await,
-        Command::Check { team, connect } => check::check(&team, connect).await,
-        Command::Graph { team } => answer(Team::load(team)?.mermaid()),
-        Command::Init { path } => init::init(&path),
+        Command::Check {
+            team,
+            connect,
+            root,
+        } => check::check(&team, &root, connect).await,
+        Command::Graph { team, root } => answer(root.load(&team)?.mermaid()),
+        Command::Init { path, template } => init::init(&path, template),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "greenroom", &mut script);

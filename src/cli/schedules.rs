@@ -65,7 +65,7 @@ pub(super) async fn schedules(command: SchedulesCommand) -> Result<Exit, Failure
             named.report("resumed", &schedules).await
         }
         SchedulesCommand::Fire { team, name } => {
-            let (session, run) = Session::fire(&Team::load(&team.path)?, team, &name).await?;
+            let (session, run) = Session::fire(&team.load()?, team, &name).await?;
             session.finish(run).await
         }
     }

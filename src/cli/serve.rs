@@ -4,7 +4,6 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use greenroom::server::{Listener, Origin, Server};
-use greenroom::team::Team;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
@@ -58,7 +57,7 @@ pub(super) async fn serve(args: &TeamArgs, options: ServeOptions) -> Result<Exit
         jaeger,
         drain,
     } = options;
-    let team = Team::load(&args.path)?;
+    let team = args.load()?;
     if no_token && !listen.ip().is_loopback() {
         return Err(Failure::usage(format!(
             "--no-token needs a loopback address, and {listen} is none"

@@ -59,7 +59,14 @@ impl Session {
         let thread = thread
             .map_or_else(|| runtime.new_thread(), |id| runtime.thread(id))
             .until_idle();
+        args.root.remember(&runtime.threads(), thread.id()).await?;
         Ok(Self::new(team, args, runtime, thread, interrupts))
+    }
+
+    /// Opens a thread that has a run to carry on.
+    pub(super) async fn reopen(mut args: TeamArgs, thread: &str) -> Result<Self, Failure> {
+        let team = args.load_for(Some(thread)).await?;
+        Self::open(&team, args, Some(thread)).await
     }
 
     /// Fires a schedule by hand, and opens the thread that it runs on.
@@ -74,6 +81,7 @@ impl Session {
         let firing = async { Ok(schedules.fire(schedule).await?) };
         let run = interrupts.or(firing).await?;
         let thread = run.thread().clone();
+        args.root.remember(&runtime.threads(), thread.id()).await?;
         Ok((Self::new(team, args, runtime, thread, interrupts), run))
     }
 
@@ -181,6 +189,7 @@ impl Session {
         let TeamArgs {
             path,
             models,
+            root,
             store,
             ..
         } = &self.args;
@@ -191,9 +200,10 @@ impl Session {
             .as_deref()
             .map(|model| format!(" --model {}", quote(model)))
             .unwrap_or_default();
+        let root = root.option();
         let Some(store) = store.option() else { return };
         note(&format!(
-            "  greenroom {command} {path} --thread {thread}{store}{model} {rest}"
+            "  greenroom {command} {path} --thread {thread}{store}{model}{root} {rest}"
         ));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use greenroom::team::Team;
 use greenroom::{Decide, PendingApproval, PendingWait, Thread, WaitKind};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -116,14 +115,14 @@ pub(super) async fn decide(
     decide: impl FnOnce(&Thread) -> Decide,
 ) -> Result<Exit, Failure> {
     let WaitingThread { team, thread, user } = place;
-    let session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
+    let session = Session::reopen(team, &thread).await?;
     let run = decide(&session.thread).by_operator(user).stream();
     session.finish(run).await
 }
 
 pub(super) async fn signal(args: SignalArgs) -> Result<Exit, Failure> {
     let WaitingThread { team, thread, user } = args.place;
-    let mut session = Session::open(&Team::load(&team.path)?, team, Some(&thread)).await?;
+    let mut session = Session::reopen(team, &thread).await?;
     let mut signal = session
         .thread
         .signal(args.name, args.value)

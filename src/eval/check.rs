@@ -54,7 +54,7 @@ impl Roster {
     /// The tools that have a function, which are the ones that can have an effect.
     fn functions(&self) -> impl Iterator<Item = &str> + Clone {
         let tools = self.members.iter().flat_map(|member| &member.tools);
-        let functions = tools.filter(|tool| !tool.waits);
+        let functions = tools.filter(|tool| tool.is_function);
         functions.map(|tool| tool.name.as_str())
     }
 

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::script::{Script, fold, is_russian, script, stems};
+use crate::writing::{Script, fold, is_russian, script, stems};
 
 /// No longer word has forms, and stemming one would only cost time.
 const MAX_STEMMED_BYTES: usize = 128;

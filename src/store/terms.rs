@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use crate::script::{Script, fold, script, stems};
+use crate::writing::{Script, fold, script, stems};
 
 /// The field of a note that holds encrypted values, which mean nothing to a search.
 pub(crate) const SEALED_FIELD: &str = "$sealed";

@@ -7,5 +7,7 @@ mod open;
 pub use detect::open_unless_store;
 pub(crate) use detect::{StoreFiles, refusal};
 pub(crate) use identity::{FileId, Identity, folded, real_path};
+#[cfg(feature = "shell")]
+pub(crate) use open::open_store_paths;
 #[cfg(feature = "sqlite")]
 pub(crate) use open::{LOCK_FOLDER, REGISTRY, Registration, store_paths};

@@ -43,7 +43,7 @@ impl Drop for Registration {
 
 /// The canonical paths of each open store: its database, the files that SQLite keeps beside it, and
 /// its folder of lock files. Some may not exist.
-pub(super) fn open_store_paths() -> Vec<PathBuf> {
+pub(crate) fn open_store_paths() -> Vec<PathBuf> {
     lock(&OPEN)
         .iter()
         .flat_map(|database| store_paths(database))

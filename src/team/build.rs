@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 use super::file::{AgentTable, Name, NamedModel, Sees, TeamFile};
+use super::import::Imports;
 use super::policies::Policy;
 use super::{Code, Team, output};
 use crate::model::Catalog;
 use crate::source::Source;
+use crate::toolkit::Sandbox;
 use crate::toolkit::mcp::Connection;
 use crate::util::suggest;
 use crate::{Agent, Error, Handoff, Model, Schedule};
@@ -21,7 +23,12 @@ pub(super) struct Builder<'a> {
     /// Without a catalog, models and servers are checked but not made, so no key is needed.
     pub(super) catalog: Option<&'a mut Catalog>,
     pub(super) connections: &'a [Connection],
+    pub(super) imports: &'a Imports,
+    pub(super) sandbox: Option<Arc<dyn Sandbox>>,
+    /// Who serves the team's model.
+    pub(super) provider: &'a str,
     pub(super) uses_notes: bool,
+    pub(super) uses_shell: bool,
     pub(super) warnings: Vec<String>,
     built: HashMap<&'a str, Agent>,
     /// The agents that are being built, each the caller of the next.
@@ -35,6 +42,7 @@ pub(super) struct Built {
     pub(super) schedules: Vec<Schedule>,
     pub(super) named_models: Vec<(String, Arc<dyn Model>)>,
     pub(super) uses_notes: bool,
+    pub(super) uses_shell: bool,
     pub(super) warnings: Vec<String>,
 }
 
@@ -45,7 +53,11 @@ impl<'a> Builder<'a> {
         connections: &'a [Connection],
     ) -> Self {
         let Team {
-            source, file, code, ..
+            source,
+            file,
+            code,
+            imports,
+            ..
         } = team;
         Self {
             source,
@@ -53,7 +65,11 @@ impl<'a> Builder<'a> {
             code,
             catalog,
             connections,
+            imports,
+            sandbox: None,
+            provider: "",
             uses_notes: false,
+            uses_shell: false,
             warnings: Vec::new(),
             built: HashMap::new(),
             callers: Vec::new(),
@@ -110,6 +126,7 @@ impl<'a> Builder<'a> {
             named_models,
             policies,
             uses_notes: self.uses_notes,
+            uses_shell: self.uses_shell,
             warnings: self.warnings,
         })
     }
@@ -235,7 +252,16 @@ impl<'a> Builder<'a> {
         let mut agent = agent
             .description(&table.description)
             .instructions(instructions);
-        if let Some(model) = self.model(table.model.as_ref())? {
+        let mut spec = table.model.as_ref();
+        if let Some(imported) = &table.imported {
+            if table.instructions.is_none() {
+                agent = with_literal_instructions(agent, &imported.instructions);
+            }
+            if self.provider == "anthropic" {
+                spec = spec.or(imported.anthropic_model.as_ref());
+            }
+        }
+        if let Some(model) = self.model(spec)? {
             agent = agent.model(model);
         }
         if let Some(schema) = &table.output {
@@ -333,4 +359,12 @@ impl<'a> Builder<'a> {
         }
         Ok(())
     }
+}
+
+fn with_literal_instructions(agent: Agent, text: &str) -> Agent {
+    if !text.contains("{{") {
+        return agent.instructions(text);
+    }
+    let text = text.to_owned();
+    agent.instructions_with(move |_| text.clone())
 }

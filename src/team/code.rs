@@ -1,14 +1,16 @@
-//! The Rust that a team file can name.
+//! What a host adds to a team file.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use crate::toolkit::Sandbox;
 use crate::{Agent, Flow, IntoOutput, Tool, ToolError};
 
 type Workflow = Arc<dyn Fn(&str) -> Agent + Send + Sync>;
 
-/// The tools and workflows that a host lets a team file name.
+/// What a host adds to a team file: tools and workflows for it to name, a sandbox, or another root.
 ///
 /// ```
 /// use greenroom::team::{Code, Team};
@@ -31,6 +33,8 @@ type Workflow = Arc<dyn Fn(&str) -> Agent + Send + Sync>;
 pub struct Code {
     pub(super) tools: IndexMap<String, Tool>,
     pub(super) workflows: IndexMap<String, Workflow>,
+    pub(super) sandbox: Option<Arc<dyn Sandbox>>,
+    pub(super) root: Option<PathBuf>,
 }
 
 impl Code {
@@ -44,6 +48,21 @@ impl Code {
     #[must_use]
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.insert(tool.name().into(), tool);
+        self
+    }
+
+    /// Runs the team's `shell` in `sandbox`, whatever the file says.
+    #[must_use]
+    pub fn sandbox(mut self, sandbox: impl Sandbox) -> Self {
+        self.sandbox = Some(Arc::new(sandbox));
+        self
+    }
+
+    /// Puts `folder` in the place of the `root` in the file's `[files]`. A relative path starts at
+    /// the current folder, and nothing is filled in.
+    #[must_use]
+    pub fn root(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.root = Some(folder.into());
         self
     }
 
@@ -74,6 +93,7 @@ impl std::fmt::Debug for Code {
         f.debug_struct("Code")
             .field("tools", &self.tools.keys())
             .field("workflows", &self.workflows.keys())
-            .finish()
+            .field("root", &self.root)
+            .finish_non_exhaustive()
     }
 }

@@ -8,12 +8,14 @@ use toml::Spanned;
 
 use super::compaction::CompactionTable;
 use super::files::FilesTable;
+use super::import::ImportedAgent;
 use super::limits::{AgentLimits, Seconds, TeamLimits};
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};
 use super::remote::Headers;
 use super::schedules::ScheduleTable;
 use super::servers::ServerTable;
+use super::shell::ShellTable;
 use super::source;
 use crate::model::Effort;
 use crate::source::Source;
@@ -37,11 +39,16 @@ pub(super) struct TeamFile {
     pub(super) limits: TeamLimits,
     #[serde(default, deserialize_with = "in_file_order")]
     pub(super) agents: IndexMap<Name, AgentTable>,
+    #[serde(default)]
+    pub(super) agents_from: Vec<Name>,
     #[serde(default, deserialize_with = "in_file_order")]
     pub(super) mcp: IndexMap<Name, ServerTable>,
+    #[serde(default)]
+    pub(super) mcp_from: Vec<Name>,
     #[serde(default, deserialize_with = "in_file_order")]
     pub(super) schedules: IndexMap<Name, ScheduleTable>,
     pub(super) files: Option<FilesTable>,
+    pub(super) shell: Option<Spanned<ShellTable>>,
     #[serde(default)]
     pub(super) notes: NotesTable,
     pub(super) pii: Option<Spanned<PiiTable>>,
@@ -83,7 +90,8 @@ pub(super) struct AgentTable {
     #[serde(deserialize_with = "in_file_order")]
     pub(super) accepts: IndexMap<Name, String>,
     pub(super) sees: Sees,
-    pub(super) tools: Vec<Name>,
+    /// An empty list takes an imported agent's tools away, and a missing one does not.
+    pub(super) tools: Option<Vec<Name>>,
     pub(super) files: Option<FilesTable>,
     pub(super) skills: Vec<Name>,
     pub(super) approve: Vec<Name>,
@@ -107,6 +115,8 @@ pub(super) struct AgentTable {
     pub(super) compaction: Option<CompactionTable>,
     pub(super) fail_fast: bool,
     pub(super) limits: AgentLimits,
+    #[serde(skip)]
+    pub(super) imported: Option<ImportedAgent>,
 }
 
 /// What an agent is shown of a conversation that it is handed.
@@ -154,6 +164,10 @@ pub(super) fn in_file_order<'de, D: serde::Deserializer<'de>, T: Deserialize<'de
 }
 
 impl AgentTable {
+    pub(super) fn tools(&self) -> &[Name] {
+        self.tools.as_deref().unwrap_or_default()
+    }
+
     pub(super) fn is_workflow(&self) -> bool {
         self.is_pattern() || self.workflow.is_some()
     }
@@ -180,7 +194,7 @@ impl AgentTable {
     /// Each toolkit or server that a name in its `tools` could belong to: `a`, `a_b` and `a_b_c`
     /// for `a_b_c`.
     pub(super) fn toolkits(&self) -> impl Iterator<Item = &str> {
-        let names = self.tools.iter().map(|name| name.get_ref().as_str());
+        let names = self.tools().iter().map(|name| name.get_ref().as_str());
         names.flat_map(|name| {
             name.match_indices('_')
                 .map(|(at, _)| &name[..at])
@@ -199,7 +213,7 @@ impl AgentTable {
             ("fail_fast", self.fail_fast),
             ("delegates", !self.delegates.is_empty()),
             ("background", !self.background.is_empty()),
-            ("tools", self.is_pattern() && !self.tools.is_empty()),
+            ("tools", self.is_pattern() && !self.tools().is_empty()),
             ("skills", !self.skills.is_empty()),
             ("approve", self.is_pattern() && !self.approve.is_empty()),
             ("reserved", self.is_pattern() && !self.reserved.is_empty()),

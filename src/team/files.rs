@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::build::Builder;
-use super::file::Name;
+use super::file::{Name, TeamFile};
 use crate::Error;
 use crate::toolkit::{Files, Skills};
 
@@ -14,13 +14,53 @@ use crate::toolkit::{Files, Skills};
 pub(super) struct FilesTable {
     pub(super) root: Name,
     #[serde(default)]
-    writable: bool,
+    pub(super) writable: bool,
     #[serde(default)]
     allow: Vec<Name>,
+    /// The host's folder, which takes the place of `root`.
+    #[serde(skip)]
+    replacement: Option<PathBuf>,
+}
+
+impl TeamFile {
+    /// Puts `folder` in the place of the team's root. Without a `[files]` table it is read-only.
+    pub(super) fn replace_root(&mut self, folder: &Path) -> Result<(), Error> {
+        if !folder.is_dir() {
+            let folder = folder.display();
+            return Err(Error::Config(format!("the root {folder} is no folder")));
+        }
+        let table = self.files.get_or_insert_with(|| FilesTable {
+            root: Name::new(0..0, String::new()),
+            writable: false,
+            allow: Vec::new(),
+            replacement: None,
+        });
+        table.replacement = Some(folder.into());
+        Ok(())
+    }
 }
 
 impl Builder<'_> {
     pub(super) fn files(&self, table: &FilesTable) -> Result<Files, Error> {
+        let mut files = self.root(table)?.protect(self.own_files());
+        for pattern in &table.allow {
+            files = files
+                .allow([pattern.get_ref()])
+                .map_err(|error| self.source.at(pattern, error))?;
+        }
+        if table.writable {
+            files = files
+                .writable()
+                .protect_from_changes(self.skill_paths())
+                .protect_from_changes(&self.imports.folders);
+        }
+        Ok(files)
+    }
+
+    fn root(&self, table: &FilesTable) -> Result<Files, Error> {
+        if let Some(folder) = &table.replacement {
+            return Files::under(folder, "");
+        }
         let root = &table.root;
         if root.get_ref().starts_with("~/") {
             return Err(self
@@ -38,19 +78,7 @@ impl Builder<'_> {
                 .at(root, format!("there is no folder {}", fixed_part.display())));
         }
         let files = Files::under(self.source.resolve(""), root.get_ref());
-        let mut files = files
-            .map_err(|error| self.source.at(root, error))?
-            .protect(self.own_files());
-        for pattern in &table.allow {
-            files = files
-                .allow([pattern.get_ref()])
-                .map_err(|error| self.source.at(pattern, error))?;
-        }
-        Ok(if table.writable {
-            files.writable().protect_from_changes(self.skill_paths())
-        } else {
-            files
-        })
+        files.map_err(|error| self.source.at(root, error))
     }
 
     /// The files that define the team. Whoever can change one can run code, or instruct an agent,
@@ -62,6 +90,7 @@ impl Builder<'_> {
             ".env".into(),
         ];
         files.extend(std::env::current_exe());
+        files.extend_from_slice(&self.imports.files);
         files.extend(
             self.catalog
                 .iter()

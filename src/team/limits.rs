@@ -85,6 +85,8 @@ team_limits! {
     prompt_bytes: NonZeroUsize => prompt_bytes,
     attachment_bytes: usize => attachment_bytes,
     result_bytes: NonZeroUsize => result_bytes,
+    script_calls: usize => script_calls,
+    script_bytes: NonZeroUsize => script_bytes,
     tool_seconds: Seconds => tool_timeout,
     subagent_seconds: Seconds => subagent_timeout,
     wait_seconds: Seconds => longest_wait,

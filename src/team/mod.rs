@@ -15,6 +15,7 @@ mod code;
 mod compaction;
 mod file;
 mod files;
+mod import;
 mod key_command;
 mod limits;
 mod output;
@@ -23,6 +24,7 @@ mod providers;
 mod remote;
 mod schedules;
 mod servers;
+mod shell;
 mod source;
 mod tools;
 mod variables;
@@ -34,6 +36,7 @@ use std::sync::Arc;
 use build::Builder;
 pub use code::Code;
 use file::TeamFile;
+use import::Imports;
 use indexmap::IndexSet;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -52,7 +55,9 @@ pub struct Team {
     file: TeamFile,
     code: Code,
     mermaid: String,
+    imports: Imports,
     uses_notes: bool,
+    uses_shell: bool,
     schedules: Vec<Schedule>,
     warnings: Vec<String>,
     connections: OnceCell<Vec<Connection>>,
@@ -95,12 +100,20 @@ impl Team {
         let source = Source::new(path.as_ref().into(), text.into());
         let mut file: TeamFile = source.parse()?;
         file.read_instructions(&source)?;
+        if let Some(folder) = &code.root {
+            file.replace_root(folder)?;
+        }
+        let imports = Imports::add_to(&mut file, &source)?;
+        // They are logged now, since what was left out may be why the team cannot be built.
+        log(&imports.warnings);
         let mut team = Self {
             source,
             file,
             code,
             mermaid: String::new(),
+            imports,
             uses_notes: false,
+            uses_shell: false,
             schedules: Vec::new(),
             warnings: Vec::new(),
             connections: OnceCell::new(),
@@ -111,12 +124,12 @@ impl Team {
         let mut warnings =
             IndexSet::<String>::from_iter(warnings::find(&team.file, &team.code, &team.source));
         warnings.extend(built.warnings);
-        for warning in &warnings {
-            tracing::warn!(parent: None, "{warning}");
-        }
+        log(&warnings);
         team.uses_notes = built.uses_notes;
+        team.uses_shell = built.uses_shell;
         team.schedules = built.schedules;
-        team.warnings = warnings.into_iter().collect();
+        team.warnings.clone_from(&team.imports.warnings);
+        team.warnings.extend(warnings);
         Ok(team)
     }
 
@@ -129,6 +142,11 @@ impl Team {
     /// Whether any agent has the notes toolkit, which needs each run to have a user.
     pub fn uses_notes(&self) -> bool {
         self.uses_notes
+    }
+
+    /// Fails if an agent has the shell and no sandbox works here, as building a runtime does.
+    pub async fn check_sandbox(&self) -> Result<(), Error> {
+        self.find_sandbox().await.map(drop)
     }
 
     /// Whether a background task of any agent can start a turn.
@@ -195,11 +213,16 @@ impl Team {
             .map(|spec| spec.get_ref().as_str())
     }
 
-    /// A hash of the file and of the instructions that it names, which changes when they do.
+    /// A hash of the file and of the instructions and agents that it names, which changes when they
+    /// do.
     pub fn digest(&self) -> String {
         let agents = self.file.agents.values();
-        let instructions = agents.map(|agent| agent.instructions.as_ref().map(Spanned::get_ref));
-        derived_id(&json!([self.source.text(), Vec::from_iter(instructions)]))
+        let texts = agents.map(|agent| {
+            let instructions = agent.instructions.as_ref().map(Spanned::get_ref);
+            let imported = agent.imported.as_ref().map(|it| &it.instructions);
+            json!([instructions.or(imported), agent.description, agent.tools])
+        });
+        derived_id(&json!([self.source.text(), Vec::from_iter(texts)]))
     }
 
     /// The team as a Mermaid flowchart.
@@ -233,8 +256,12 @@ impl Team {
         catalog: &mut Catalog,
     ) -> Result<RuntimeBuilder, Error> {
         self.configure(catalog)?;
+        let sandbox = self.find_sandbox().await?;
         let connections = self.connect(catalog).await?;
-        let built = Builder::new(self, Some(catalog), connections).build()?;
+        let mut agents = Builder::new(self, Some(catalog), connections);
+        agents.sandbox = sandbox;
+        agents.provider = model.provider();
+        let built = agents.build()?;
         let mut builder = Runtime::builder(model)
             .agents(built.agents)
             .limits(self.file.limits.to_limits())
@@ -255,5 +282,11 @@ impl Team {
             }
         }
         Ok(builder)
+    }
+}
+
+fn log<'a>(warnings: impl IntoIterator<Item = &'a String>) {
+    for warning in warnings {
+        tracing::warn!(parent: None, "{warning}");
     }
 }

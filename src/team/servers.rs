@@ -17,15 +17,18 @@ use crate::toolkit::mcp::{OAuth, Server};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an MCP server's table")]
 pub(super) struct ServerTable {
-    command: Option<Name>,
-    args: Vec<Name>,
-    env: IndexMap<String, Name>,
-    url: Option<Name>,
-    headers: IndexMap<String, Name>,
+    pub(super) command: Option<Name>,
+    pub(super) args: Vec<Name>,
+    pub(super) env: IndexMap<String, Name>,
+    pub(super) url: Option<Name>,
+    pub(super) headers: IndexMap<String, Name>,
     oauth: Option<OAuthTable>,
     bind: IndexMap<String, Value>,
     seconds: Option<Seconds>,
     connect_seconds: Option<Seconds>,
+    /// Where its program starts, if not beside the team file.
+    #[serde(skip)]
+    pub(super) folder: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -57,7 +60,7 @@ impl ServerTable {
         };
         let mut server = match (&self.command, &self.url) {
             (Some(command), None) => {
-                Server::stdio(name.get_ref(), fill(command)?).current_dir(source.resolve(""))
+                Server::stdio(name.get_ref(), fill(command)?).current_dir(self.folder(source))
             }
             (None, Some(url)) => Server::http(name.get_ref(), fill(url)?),
             _ => {
@@ -107,6 +110,10 @@ impl ServerTable {
         Ok(server)
     }
 
+    fn folder(&self, source: &Source) -> PathBuf {
+        self.folder.clone().unwrap_or_else(|| source.resolve(""))
+    }
+
     /// The files that its command line names: the program, its script and its settings.
     pub(super) fn program_files(&self, source: &Source, catalog: Option<&Catalog>) -> Vec<PathBuf> {
         let words = self
@@ -114,23 +121,21 @@ impl ServerTable {
             .iter()
             .chain(&self.args)
             .filter_map(|word| expand(word.get_ref(), catalog).ok());
+        let folder = self.folder(source);
         let mut files = Vec::new();
         let mut is_python_module = false;
         for word in words {
             if is_python_module
                 && let Some(package) = word.split('.').next().filter(|name| !name.is_empty())
             {
-                files.extend([
-                    source.resolve(package),
-                    source.resolve(&format!("{package}.py")),
-                ]);
+                files.extend([folder.join(package), folder.join(format!("{package}.py"))]);
             }
             is_python_module = word == "-m";
             // A word can be `--config=server.json`, or a whole command for a shell.
             let parts = word.split(['=', ' ', '"', '\'']).chain([word.as_str()]);
             files.extend(
                 parts
-                    .map(|part| source.resolve(part))
+                    .map(|part| folder.join(part))
                     .filter(|path| path.is_file()),
             );
         }

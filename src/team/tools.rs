@@ -23,6 +23,9 @@ enum Origin<'a> {
     Files,
     Notes,
     Waits,
+    Shell,
+    #[cfg(feature = "script")]
+    Script,
     /// The host's code, or a server that is not connected yet.
     Other,
 }
@@ -39,17 +42,19 @@ impl<'a> Builder<'a> {
         if !table.delegates.is_empty() {
             tools.push(Tool::task(self.listed(&table.delegates)?));
         }
-        tools.extend(self.named_tools(table)?);
-        let is_file_tool = |name: &Name| is_part_of(name.get_ref(), "files");
+        let skills = self.skills(&table.skills)?;
+        tools.extend(self.named_tools(table, skills.as_ref())?);
+        let is_file_tool =
+            |name: &Name| is_part_of(name.get_ref(), "files") || name.get_ref() == "shell";
         if let Some(files) = &table.files
-            && !table.tools.iter().any(is_file_tool)
+            && !table.tools().iter().any(is_file_tool)
         {
             return Err(self.source.at(
                 &files.root,
                 "no tool uses this folder; add \"files\" to the agent's `tools`",
             ));
         }
-        tools.extend(self.skills(&table.skills)?);
+        tools.extend(skills.iter().flat_map(Skills::tools));
         for name in &table.approve {
             self.change(table, &mut tools, name, Tool::needs_approval)?;
         }
@@ -128,7 +133,18 @@ impl<'a> Builder<'a> {
                 origin: Origin::Files,
                 tools: self.files(files)?.tools(),
             });
+            toolkits.push(Toolkit {
+                name: "shell",
+                origin: Origin::Shell,
+                tools: vec![stand_in("shell")],
+            });
         }
+        #[cfg(feature = "script")]
+        toolkits.push(Toolkit {
+            name: "script",
+            origin: Origin::Script,
+            tools: vec![Tool::script()],
+        });
         toolkits.push(Toolkit {
             name: "notes",
             origin: Origin::Notes,
@@ -142,11 +158,15 @@ impl<'a> Builder<'a> {
         Ok(toolkits)
     }
 
-    fn named_tools(&mut self, table: &AgentTable) -> Result<Vec<Tool>, Error> {
+    fn named_tools(
+        &mut self,
+        table: &AgentTable,
+        skills: Option<&Skills>,
+    ) -> Result<Vec<Tool>, Error> {
         let toolkits = self.toolkits(table)?;
         // The origin is part of the key, since two toolkits may have a tool of one name.
         let mut chosen = IndexMap::new();
-        for name in &table.tools {
+        for name in table.tools() {
             let wanted = name.get_ref().as_str();
             let Some((origin, tools)) = self.find_tools(wanted, &toolkits) else {
                 return Err(self.source.at(name, self.no_such_tool(wanted, &toolkits)));
@@ -154,6 +174,14 @@ impl<'a> Builder<'a> {
             self.uses_notes |= origin == Origin::Notes;
             for tool in tools {
                 chosen.insert((origin, tool.name().to_owned()), tool);
+            }
+        }
+        if let Some(stand_in) = chosen.get_mut(&(Origin::Shell, "shell".to_owned()))
+            && let Some(files) = table.files.as_ref().or(self.file.files.as_ref())
+        {
+            self.uses_shell = true;
+            if let Some(shell) = self.shell(&self.files(files)?, skills)? {
+                *stand_in = shell;
             }
         }
         Ok(chosen.into_values().collect())
@@ -195,6 +223,8 @@ impl<'a> Builder<'a> {
             {
                 "add a [files] table with a `root`".into()
             }
+            "shell" => "add a [files] table with the `root` that it runs in".into(),
+            "script" => "this greenroom was built without the feature `script`".into(),
             "files_write" | "files_edit" => "add `writable = true` to the [files] table".into(),
             _ if self.file.agents.contains_key(wanted) => {
                 "an agent is listed under `subagents`".into()
@@ -217,9 +247,9 @@ impl<'a> Builder<'a> {
                 .any(|server| is_part_of(tool, server.get_ref()))
     }
 
-    fn skills(&mut self, folders: &[Name]) -> Result<Vec<Tool>, Error> {
+    fn skills(&mut self, folders: &[Name]) -> Result<Option<Skills>, Error> {
         if folders.is_empty() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let source = self.source;
         let load = |folders: &[Name]| {
@@ -237,7 +267,7 @@ impl<'a> Builder<'a> {
             }
         })?;
         self.warnings.extend_from_slice(skills.warnings());
-        Ok(skills.protect(self.own_files()).tools())
+        Ok(Some(skills.protect(self.own_files())))
     }
 
     /// Changes the tool of this name, or each tool of the toolkit.
@@ -287,7 +317,7 @@ fn is_part_of(tool: &str, toolkit: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
 }
 
-/// Holds the place of a server's tools in a team that is checked and drawn, but not run.
+/// Holds the place of the shell, or of a server's tools, in a team that is checked and drawn, but not run.
 fn stand_in(name: &str) -> Tool {
     Tool::new(name, "", || async {
         Err::<(), _>(ToolError::new("the server is not connected"))

@@ -175,7 +175,7 @@ impl Review<'_> {
         let is_asked = self.roles.asked.contains(text(name));
         let is_delegate = self.roles.delegates.contains(text(name));
         let is_called = self.roles.called.contains(text(name));
-        let has_functions = !agent.tools.is_empty() || !agent.skills.is_empty();
+        let has_functions = !agent.tools().is_empty() || !agent.skills.is_empty();
         let guards_only_tools = agent
             .guardrails
             .iter()
@@ -370,14 +370,26 @@ impl Review<'_> {
                 format!("the MCP server `{server}` is started, but no agent has it in its `tools`"),
             );
         }
+        let uses_files = |toolkit| matches!(toolkit, "files" | "shell");
         let mut without_own_files = file.agents.values().filter(|agent| agent.files.is_none());
         if let Some(files) = &file.files
-            && !without_own_files.any(|agent| agent.toolkits().any(|toolkit| toolkit == "files"))
+            && !without_own_files.any(|agent| agent.toolkits().any(uses_files))
         {
             self.warn(
                 &files.root,
                 "no agent uses this folder; add \"files\" to an agent's `tools`",
             );
+        }
+        if let Some(shell) = &file.shell {
+            if !named.contains("shell") {
+                self.warn(shell, "no agent has \"shell\" in its `tools`");
+            } else if shell.get_ref().unconfined {
+                self.warn(
+                    shell,
+                    "the shell is `unconfined`: a command can read and change all that greenroom \
+                     can, its keys and its store included",
+                );
+            }
         }
         if let Some(embeddings) = &file.notes.embeddings
             && !named.contains("notes")
@@ -408,7 +420,7 @@ impl Review<'_> {
         let has_functions = file
             .agents
             .values()
-            .any(|agent| !agent.tools.is_empty() || !agent.skills.is_empty());
+            .any(|agent| !agent.tools().is_empty() || !agent.skills.is_empty());
         for guardrail in &file.guardrails {
             if !has_functions && guardrail.get_ref().is_only_for_tools() {
                 self.warn(

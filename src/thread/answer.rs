@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::WaitKind;
 use crate::schema::Schema;
-use crate::script::{fold, is_blank};
 use crate::state::check_depth;
 use crate::util::{excerpt, list};
+use crate::writing::{fold, is_blank};
 
 /// Gives `value` in the form that the wait takes, or says why that cannot take it. `kind` has real
 /// values in place of placeholders.

@@ -67,13 +67,22 @@ impl Machine {
             }
             Some(Admission::KeepWaiting) => self.renew_wait(id),
             Some(Admission::CancelTurn) => self.end(Ending::Cancelled),
-            Some(Admission::Run(job)) => self.work.enqueue(Job {
-                id: id.clone(),
-                kind: job.into(),
-                state,
-                attempt,
-                resumption: self.conversation.progress(id).and_then(resumption),
-            }),
+            Some(Admission::Run(job)) => {
+                let kind = Arc::new(job);
+                let is_retried = self.retry_if_forgotten(id, &kind);
+                self.work.enqueue(Job {
+                    id: id.clone(),
+                    kind,
+                    state,
+                    attempt: if is_retried {
+                        Attempt::Resumed
+                    } else {
+                        attempt
+                    },
+                    resumption: self.conversation.progress(id).and_then(resumption),
+                    scope: self.script_scope(rules, id),
+                });
+            }
             None => {}
         }
     }
@@ -119,6 +128,11 @@ impl Machine {
             Err(format!("Not run: one step may make at most {limit} calls."))
         } else if self.conversation.withheld_tools().contains(tool) {
             Err(format!("Not run: `{tool}` is not on offer now."))
+        } else if self.is_surplus_script(rules, position) {
+            let limit = rules.settings().scripts_per_step;
+            Err(format!(
+                "Not run: the limit on scripts in one step is {limit}. Do the work in one."
+            ))
         } else {
             let route = |arguments: &str| rules.route(tool, arguments, open.ordinal, state);
             as_decided(&open.progress, &open.call.arguments, route)
@@ -251,9 +265,9 @@ impl Machine {
     pub(super) fn cancel_call(&mut self, rules: &dyn Rules, id: &CallId) {
         match rules.settings().driver {
             Driver::Model => self.close_call(id.clone(), "a person cancelled it"),
-            Driver::Workflow => {
+            Driver::Workflow | Driver::Script => {
                 self.abort(id);
-                self.finish_step(id, Ending::Cancelled.refusal());
+                self.finish_step(rules, id, Ending::Cancelled.refusal());
             }
         }
     }
@@ -282,11 +296,11 @@ impl Machine {
         }
         match rules.settings().driver {
             Driver::Model => self.finish_call(rules, id, result),
-            Driver::Workflow => {
+            Driver::Workflow | Driver::Script => {
                 if let Some((FlowCall::Tool { .. }, _)) = self.workflow.calls.get(id) {
                     result.cut(rules.settings().result_bytes);
                 }
-                self.finish_step(id, result);
+                self.finish_step(rules, id, result);
             }
         }
     }

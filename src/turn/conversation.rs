@@ -21,9 +21,9 @@ use super::view::View;
 use super::wait::OpenedWait;
 use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
 use crate::schema::Schema;
-use crate::script::is_blank;
 use crate::state::Updates;
 use crate::util::trace_id;
+use crate::writing::is_blank;
 use crate::{
     Block, Citation, Message, Outcome, Role, Source, State, Status, StopReason, ToolCall,
     ToolResult,
@@ -65,7 +65,7 @@ pub(super) struct Turn {
     /// How many of the latest replies had neither text nor calls.
     pub(super) blank_replies: u32,
     pub(super) model_calls: HashMap<Arc<str>, u32>,
-    tool_calls: HashMap<(Arc<str>, String), u32>,
+    pub(super) tool_calls: HashMap<(Arc<str>, String), u32>,
     /// The calls of the last reply, until they are joined.
     pub(super) calls: OpenCalls,
     /// The tools that middleware had taken off the offer, as far as `calls` need to know.
@@ -87,7 +87,7 @@ pub(super) struct Turn {
     /// All changes to the state in this turn, which a subagent returns to its caller.
     updates: Updates,
     pub(super) winding_up: Option<StopReason>,
-    ending: Option<Ending>,
+    pub(super) ending: Option<Ending>,
     ended_by: Option<Arc<str>>,
 }
 
@@ -247,6 +247,7 @@ impl Conversation {
             Record::CallFinished { call, result } => {
                 self.unfinished_call(call)?.result = Some(result.clone());
                 self.turn.unfinished -= 1;
+                self.count_script_calls(&result.calls, u32::saturating_add);
             }
             Record::Joined { refused } => self.join(refused)?,
             Record::Retried { calls } => self.retry(calls)?,
@@ -257,7 +258,12 @@ impl Conversation {
             }
             Record::StepCalled { step, tool, .. } => {
                 let owner = self.owner.clone().unwrap_or_default();
-                let ordinal = self.turn.count_call(&owner, tool);
+                // A call that is made again after an outage has been counted, and was let through.
+                let ordinal = if self.turn.forgotten.contains(step) {
+                    0
+                } else {
+                    self.turn.count_call(&owner, tool)
+                };
                 let open = self.turn.open_steps.entry(step.clone()).or_default();
                 open.tool = Some((tool.clone(), ordinal));
             }

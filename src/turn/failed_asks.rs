@@ -75,6 +75,10 @@ pub(super) struct ForgottenAsks {
 }
 
 impl ForgottenAsks {
+    pub(super) fn contains(&self, ask: &CallId) -> bool {
+        self.asks.contains(ask)
+    }
+
     /// Returns whether `ask` was forgotten.
     pub(super) fn remove(&mut self, ask: &CallId) -> bool {
         self.asks.remove(ask)
@@ -109,9 +113,11 @@ impl Machine {
         }
     }
 
-    /// Reopens the subagent of an ask that the workflow has made before, and forgotten.
-    pub(super) fn retry_if_forgotten(&mut self, ask: &CallId, job: &Arc<JobKind>) {
-        if self.conversation.turn.forgotten.asks.contains(ask) {
+    /// Reopens the subagent of an ask that the workflow has made before, and forgotten. Returns
+    /// whether it is one.
+    pub(super) fn retry_if_forgotten(&mut self, ask: &CallId, job: &Arc<JobKind>) -> bool {
+        let is_forgotten = self.conversation.turn.forgotten.contains(ask);
+        if is_forgotten {
             self.record(Record::Retried {
                 calls: vec![ask.clone()],
             });
@@ -119,5 +125,6 @@ impl Machine {
                 .effects
                 .push(Effect::Reopen(ask.clone(), job.clone()));
         }
+        is_forgotten
     }
 }

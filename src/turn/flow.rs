@@ -11,12 +11,14 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::calls::Attempt;
+use super::conversation::Turn;
 use super::io::{CallCommand, Effect, FlowCall, FlowInput, Job, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Record};
-use super::rules::Rules;
+use super::rules::{Callee, Driver, Rules};
+use super::script::DIVERGED;
 use crate::id::{CallId, InvocationId, WaitId};
-use crate::script::is_blank;
+use crate::writing::is_blank;
 use crate::{Block, Message, Role, State, Usage};
 
 /// What the machine knows of a workflow's code. None of it is recorded.
@@ -32,6 +34,9 @@ pub(super) struct Workflow {
     pub(super) calls: IndexMap<CallId, (FlowCall, State)>,
     /// The asks, calls and waits that an earlier actor left waiting, until the code asks for them.
     left_waiting: HashSet<CallId>,
+    /// The recorded calls that a script has yet to ask for again. A workflow's code may have been
+    /// changed on purpose, so it has none.
+    expected: HashSet<CallId>,
     answers_given: u64,
     /// The code's report that it can go no further, unless it has been heard from since.
     blocked: Option<Blocked>,
@@ -55,10 +60,13 @@ pub(crate) struct Blocked {
 }
 
 impl Workflow {
-    pub(super) fn new(has_results: bool, left_waiting: HashSet<CallId>) -> Self {
+    pub(super) fn new(driver: Driver, turn: &Turn, left_waiting: HashSet<CallId>) -> Self {
+        let recorded = turn.steps.keys().chain(turn.open_steps.keys());
+        let expected = recorded.filter(|_| driver == Driver::Script);
         Self {
-            is_replay: has_results || !left_waiting.is_empty(),
+            is_replay: !turn.steps.is_empty() || !left_waiting.is_empty(),
             left_waiting,
+            expected: expected.cloned().collect(),
             ..Self::default()
         }
     }
@@ -79,6 +87,11 @@ impl Machine {
                 is_keyed: false,
                 ..
             } => self.failed_asks.on_ask(id),
+            FlowInput::Call {
+                id,
+                call: FlowCall::Tool { tool, .. },
+                ..
+            } if rules.callee(tool) == Callee::Subagent => self.failed_asks.on_ask(id),
             FlowInput::Ask { .. }
             | FlowInput::Call { .. }
             | FlowInput::Recall { .. }
@@ -106,7 +119,7 @@ impl Machine {
             FlowInput::Recall { id, former_id } => {
                 self.request(rules, id, former_id, NewWork::Step)
             }
-            FlowInput::Record(id, result) => self.finish_step(&id, result),
+            FlowInput::Record(id, result) => self.finish_step(rules, &id, result),
             FlowInput::ReceivedOutage(id, error) => self.failed_asks.on_received(id, error),
             FlowInput::SetCleanup(value) => self.record(Record::CleanupSet { value }),
             FlowInput::Drop(id) => self.drop_step(id),
@@ -121,6 +134,8 @@ impl Machine {
                 }
                 if result.transfer.is_some() && !may_transfer {
                     self.fail(rules, "a subagent cannot hand the conversation off".into());
+                } else if !result.is_error && !self.workflow.expected.is_empty() {
+                    self.fail(rules, DIVERGED.into());
                 } else if let Err(fault) = self.finish_workflow(rules, result) {
                     self.fail_workflow(rules, fault);
                 }
@@ -130,6 +145,7 @@ impl Machine {
 
     /// Answers a request of the code from the records, or else does its `work`, each in its turn.
     fn request(&mut self, rules: &dyn Rules, id: CallId, former_id: Option<CallId>, work: NewWork) {
+        self.workflow.expected.remove(&id);
         let steps = &self.conversation.turn.steps;
         let former = former_id.and_then(|id| steps.get_index_of(&id));
         if let Some(order) = former.or(steps.get_index_of(&id)) {
@@ -155,6 +171,7 @@ impl Machine {
                     state,
                     attempt: self.attempt,
                     resumption: None,
+                    scope: None,
                 });
             }
             NewWork::Call(call, state) => {
@@ -185,6 +202,8 @@ impl Machine {
                     self.failed_asks.on_result(&id, result);
                 }
                 self.answer_code(id, result);
+            } else if !self.workflow.expected.is_empty() {
+                return self.fail(rules, DIVERGED.into());
             } else if !self.workflow.held.is_empty() {
                 for (id, work) in std::mem::take(&mut self.workflow.held) {
                     self.begin_work(rules, id, work);
@@ -284,7 +303,11 @@ impl Machine {
         self.end(Ending::Failed(outage.map_message(|_| fault).into()));
     }
 
-    pub(super) fn finish_step(&mut self, id: &CallId, mut result: CallResult) {
+    pub(super) fn finish_step(&mut self, rules: &dyn Rules, id: &CallId, mut result: CallResult) {
+        let is_script = rules.settings().driver == Driver::Script;
+        if is_script {
+            result.leave_out_attachments();
+        }
         if self.workflow.calls.swap_remove(id).is_some()
             && (result.transfer.is_some() || !result.attachments.is_empty())
         {
@@ -292,6 +315,7 @@ impl Machine {
                          attachment from it";
             result = CallResult::error(fault);
         }
+        result.at = is_script.then_some(self.now);
         self.failed_asks.on_result(id, &result);
         self.record(Record::StepFinished {
             step: id.clone(),

@@ -15,6 +15,7 @@ use super::inbox::TurnRequest;
 use super::params::RunParams;
 use super::prompt::Prompt;
 use super::record::{CallResult, Ending, Expense, Record};
+use super::script::ScriptScope;
 use super::wait::{Question, Resolution, Subject, Verdict};
 use crate::id::{CallId, InvocationId, RunId, TaskId, WaitId};
 use crate::schema::Schema;
@@ -226,6 +227,8 @@ pub(crate) struct Job {
     pub(crate) state: State,
     pub(crate) attempt: Attempt,
     pub(crate) resumption: Option<Arc<Resumption>>,
+    /// Present if its subagent is a script.
+    pub(crate) scope: Option<Arc<ScriptScope>>,
 }
 
 #[derive(Debug, Clone)]

@@ -247,11 +247,11 @@ impl Machine {
                 self.retry_if_reopened(rules);
                 self.dispatch_all(rules, self.attempt);
             }
-            Driver::Workflow => {
+            driver @ (Driver::Workflow | Driver::Script) => {
                 // Calls are open only if a model owned this turn before the team changed.
                 self.abandon_calls(&Ending::Superseded);
-                let has_results = !self.conversation.turn.steps.is_empty();
-                self.workflow = Workflow::new(has_results, self.steps_above(&open_waits));
+                let left_waiting = self.steps_above(&open_waits);
+                self.workflow = Workflow::new(driver, &self.conversation.turn, left_waiting);
                 self.out.effects.push(Effect::RunWorkflow);
             }
         }
@@ -374,7 +374,7 @@ impl Machine {
         if self.phase != Phase::Acting {
             return;
         }
-        if rules.settings().driver == Driver::Workflow {
+        if rules.settings().driver != Driver::Model {
             return self.advance_workflow(rules);
         }
         self.launch_jobs(rules);

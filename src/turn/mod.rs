@@ -36,7 +36,7 @@
 //! | what records add up to | `conversation`, `progress`, `view`, `context` |
 //! | the machine's interface | `io`, `rules` |
 //! | the loop | `machine`, `work` |
-//! | its decisions | `calls`, `waits`, `repeats`, `retry`, `join`, `answer`, `background`, `flow`, `failed_asks` |
+//! | its decisions | `calls`, `waits`, `repeats`, `retry`, `join`, `answer`, `background`, `flow`, `failed_asks`, `script` |
 
 mod answer;
 mod background;
@@ -62,6 +62,7 @@ mod rename;
 mod repeats;
 mod retry;
 mod rules;
+mod script;
 mod selection;
 mod stored;
 #[cfg(test)]
@@ -92,7 +93,8 @@ pub(crate) use notice::{NewWait, NewWaits, Notice};
 pub(crate) use params::{ClientTool, ClientTools, FirstCall, RunBudget, RunParams};
 pub(crate) use prompt::{Piece, Prompt, StoredMessage};
 pub(crate) use record::{CallResult, Ending, Expense, Record, TransferRequest};
-pub(crate) use rules::{Driver, Gate, Route, Rules, Settings, parse_arguments};
+pub(crate) use rules::{Callee, Driver, Gate, Route, Rules, Settings, parse_arguments};
+pub(crate) use script::{CallCounts, ScriptScope};
 pub(crate) use selection::{Selection, paired};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
 pub(crate) use wait::{OpenedWait, Origin, Question, Resolution, Subject, Verdict};

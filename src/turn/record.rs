@@ -1,5 +1,6 @@
 //! What the journal holds. The serde names in this file and in `stored` are the storage format.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -234,6 +235,12 @@ pub(crate) struct CallResult {
     /// A workflow that has answered without some of its subagents passes one of theirs on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) outage: Option<Box<Outage>>,
+    /// The calls that a script has made, if this is its result.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) calls: BTreeMap<String, u32>,
+    /// When it came, if it is for a script, whose clock it sets. In milliseconds since the Unix epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) at: Option<u64>,
 }
 
 /// A failure of a subagent's model that may pass or be mended.
@@ -268,6 +275,13 @@ impl CallResult {
     /// False only if an outage has failed the subagent before it could have any effect.
     pub(super) fn may_have_acted(&self) -> bool {
         !self.is_error || self.outage.as_ref().is_none_or(|outage| outage.has_acted)
+    }
+
+    /// Puts a note in place of each attachment, for a reader that takes only text.
+    pub(crate) fn leave_out_attachments(&mut self) {
+        for file in std::mem::take(&mut self.attachments) {
+            self.text += &format!("\n[Left out: the file {}.]", file.file_name());
+        }
     }
 
     /// Keeps `limit` bytes from the two ends of the text, and says so in it.

@@ -98,7 +98,8 @@ impl Conversation {
         for call in calls {
             let open = self.turn.calls.get_mut(call);
             let result = open.and_then(|open| open.result.take());
-            result.and_then(|result| result.outage).ok_or(UNFIT)?;
+            let result = result.filter(|it| it.outage.is_some()).ok_or(UNFIT)?;
+            self.count_script_calls(&result.calls, u32::saturating_sub);
         }
         Ok(())
     }

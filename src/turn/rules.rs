@@ -25,6 +25,9 @@ pub(crate) trait Rules: Send + Sync {
         state: &State,
     ) -> Result<Route, String>;
 
+    /// What serves a call of this tool.
+    fn callee(&self, tool: &str) -> Callee;
+
     /// Whether the answer to this call is to be passed on as it is.
     fn is_verbatim(&self, call: &ToolCall) -> bool;
 
@@ -54,6 +57,7 @@ pub(crate) struct Settings {
     pub(crate) output_retries: u32,
     pub(crate) handoffs: u32,
     pub(crate) calls_per_step: usize,
+    pub(crate) scripts_per_step: usize,
     pub(crate) concurrency: usize,
     pub(crate) result_bytes: usize,
     pub(crate) approval_timeout: Option<Duration>,
@@ -66,6 +70,16 @@ pub(crate) struct Settings {
 pub(crate) enum Driver {
     Model,
     Workflow,
+    /// A workflow that its caller's model has written.
+    Script,
+}
+
+/// What serves a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Callee {
+    Subagent,
+    Script,
+    Other,
 }
 
 /// What a model's call means.

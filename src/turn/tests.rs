@@ -26,6 +26,10 @@ impl Rules for Team {
         &self.0
     }
 
+    fn callee(&self, _: &str) -> Callee {
+        Callee::Other
+    }
+
     fn is_verbatim(&self, _: &ToolCall) -> bool {
         false
     }
@@ -301,6 +305,7 @@ fn settings() -> impl Strategy<Value = Settings> {
         output_retries: 0,
         handoffs: 2,
         calls_per_step: 3,
+        scripts_per_step: 0,
         concurrency,
         result_bytes: 15,
         approval_timeout: None,

@@ -44,6 +44,7 @@ pub struct RuntimeBuilder {
     hooks: Hooks,
     stubs: Option<Arc<dyn Stubs>>,
     traces_content: bool,
+    is_simulated: bool,
     schedules: Vec<Schedule>,
     fires_schedules: bool,
 }
@@ -64,6 +65,7 @@ impl Runtime {
             hooks: Hooks::default(),
             stubs: None,
             traces_content: false,
+            is_simulated: false,
             schedules: Vec::new(),
             fires_schedules: true,
         }
@@ -139,6 +141,13 @@ impl RuntimeBuilder {
     pub fn clock(self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         Self {
             clock: Clock::new(now),
+            ..self
+        }
+    }
+
+    pub(crate) fn simulated(self) -> Self {
+        Self {
+            is_simulated: true,
             ..self
         }
     }
@@ -293,6 +302,7 @@ impl RuntimeBuilder {
             compaction: self.compaction,
             clock: self.clock,
             traces_content: self.traces_content,
+            is_simulated: self.is_simulated,
         };
         let notifier = Notifier::new(
             self.hooks,

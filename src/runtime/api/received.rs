@@ -128,7 +128,10 @@ impl Reader {
                 let call = call.to_string();
                 (Origin::Tool { call }, result)
             }
-            Record::StepFinished { step, result } if !self.other_work.contains(&step) => {
+            // A result with a time is a script's, whose only step notes its start.
+            Record::StepFinished { step, result }
+                if !self.other_work.contains(&step) && result.at.is_none() =>
+            {
                 let digest = step.step_digest().to_owned();
                 (Origin::Step { digest }, result)
             }

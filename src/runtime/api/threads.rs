@@ -68,6 +68,11 @@ impl Threads {
         }
     }
 
+    /// The long-term memory in the same store, without an embedder.
+    pub fn memories(&self) -> crate::Memories {
+        crate::Memories::of(self.store.clone(), None)
+    }
+
     /// Lets its [waits](Self::waits) show the real values that `screen` sealed. A runtime's
     /// do so anyway.
     #[must_use]

@@ -2,8 +2,8 @@
 
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::script::is_blank;
 use crate::turn::{Envelope, Record};
+use crate::writing::is_blank;
 
 const MAX_GRAPHEMES: usize = 100;
 /// One grapheme can have any number of combining marks.

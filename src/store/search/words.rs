@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::script::{Script, fold, is_blank, script, stems};
+use crate::writing::{Script, fold, is_blank, script, stems};
 
 /// Several times the longest title.
 const MAX_QUERY_BYTES: usize = 4096;

@@ -31,6 +31,7 @@ pub(super) async fn run(
         let clocks = world.clocks.clone();
         let builder = team()
             .clock(move || time_of(clocks.now(node)))
+            .simulated()
             .fire_schedules(false)
             .map_model(|model| StreamingModel {
                 model,

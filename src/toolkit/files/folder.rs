@@ -23,12 +23,12 @@ pub(in crate::toolkit) struct Folder {
 
 impl Folder {
     /// Runs `work` on a thread that may block. To write, it makes the root if that is missing.
-    pub(in crate::toolkit) async fn run(
+    pub(in crate::toolkit) async fn run<T: Send + 'static>(
         root: PathBuf,
         protection: Protection,
         access: Access,
-        work: impl FnOnce(&Self) -> Result<String, String> + Send + 'static,
-    ) -> Result<String, ToolError> {
+        work: impl FnOnce(&Self) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, ToolError> {
         let cancelled = CancellationToken::new();
         let _guard = cancelled.clone().drop_guard();
         let open_and_work = move || {

@@ -13,8 +13,8 @@ use crate::store_files::{self, FileId, Identity, StoreFiles, folded, real_path};
 
 /// How many entries each call looks through for protected names that are symbolic links.
 const SYMBOLIC_LINK_ENTRIES: usize = 5_000;
-/// How many entries a call looks through for the other names of a file that has several.
-const HARD_LINK_ENTRIES: usize = 500_000;
+/// How many entries a call looks through for all protected files.
+pub(super) const MAX_SCANNED_ENTRIES: usize = 500_000;
 /// How much of a file's start is searched for a private key.
 const KEY_BYTES: u64 = 16 << 10;
 
@@ -29,6 +29,21 @@ pub(in crate::toolkit) struct Protection {
 }
 
 impl Protection {
+    /// The same for another folder than the root, which its exceptions are about.
+    #[cfg(feature = "shell")]
+    pub(in crate::toolkit) fn without_exceptions(&self) -> Self {
+        Self {
+            exceptions: Vec::new(),
+            ..self.clone()
+        }
+    }
+
+    /// All that the host has named.
+    #[cfg(feature = "shell")]
+    pub(in crate::toolkit) fn host_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.iter().chain(&self.read_only)
+    }
+
     pub(super) fn allow(&mut self, pattern: &str) -> Result<(), String> {
         if pattern.trim().is_empty()
             || pattern.starts_with(['!', '#'])
@@ -67,6 +82,8 @@ pub(super) struct Guard {
     /// Where the host's hidden files, and the protected names that are symbolic links, lead. The
     /// paths are [`folded`].
     hidden: HashSet<PathBuf>,
+    /// Where the host's read-only files lead, [`folded`].
+    read_only: Vec<PathBuf>,
     /// The ids of the protected files, looked up when a file with several hard links is first met.
     protected_ids: OnceCell<Option<HashSet<FileId>>>,
 }
@@ -74,13 +91,12 @@ pub(super) struct Guard {
 impl Guard {
     pub(super) fn new(root: &Path, protection: Protection) -> Self {
         let root = real_path(root);
-        let hidden = protection
-            .hidden
-            .iter()
-            .map(|path| folded(&real_path(path)))
-            .collect();
+        let located = |path: &PathBuf| folded(&real_path(path));
+        let hidden = protection.hidden.iter().map(located).collect();
+        let read_only = protection.read_only.iter().map(located).collect();
         let mut guard = Self {
             root,
+            read_only,
             protection,
             stores: StoreFiles::now(),
             hidden,
@@ -89,6 +105,11 @@ impl Guard {
         let targets = guard.targets_of_protected_links();
         guard.hidden.extend(targets);
         guard
+    }
+
+    #[cfg(feature = "shell")]
+    pub(super) fn root(&self) -> &Path {
+        &self.root
     }
 
     /// Where `path` leads under the root, without symbolic links, if a model may go there.
@@ -169,13 +190,9 @@ impl Guard {
         (has_protected_name(path) || is_hidden()) && !self.is_allowed(path)
     }
 
-    fn is_read_only(&self, resolved: &Path) -> bool {
+    pub(super) fn is_read_only(&self, resolved: &Path) -> bool {
         let path = folded(&self.root.join(resolved));
-        let is_kept = self
-            .protection
-            .read_only
-            .iter()
-            .any(|kept| path.starts_with(folded(&real_path(kept))));
+        let is_kept = self.read_only.iter().any(|kept| path.starts_with(kept));
         (is_kept || is_git_hook(resolved)) && !self.is_allowed(resolved)
     }
 
@@ -199,7 +216,7 @@ impl Guard {
     /// `None` if there are too many files to look at.
     fn find_protected_ids(&self) -> Option<HashSet<FileId>> {
         let mut files = self.protection.hidden.clone();
-        let is_whole = self.scan(HARD_LINK_ENTRIES, |path, kind| {
+        let is_whole = self.scan(MAX_SCANNED_ENTRIES, |path, kind| {
             if !kind.is_dir() && self.is_protected(path) {
                 files.push(self.root.join(path));
             }

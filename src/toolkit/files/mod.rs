@@ -8,6 +8,8 @@ mod read;
 mod root;
 mod search;
 mod secrets;
+#[cfg(feature = "shell")]
+mod survey;
 mod walk;
 mod write;
 
@@ -19,6 +21,8 @@ pub(super) use guard::{Access, Protection};
 pub(super) use read::Read;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+#[cfg(feature = "shell")]
+pub(super) use survey::{KeylessFiles, Survey};
 
 use crate::agent::template;
 use crate::util::{excerpt, lock};
@@ -166,6 +170,20 @@ impl Files {
         tools
     }
 
+    pub(super) fn root(&self, cx: &Context) -> Result<PathBuf, String> {
+        root::fill(&self.base, &self.root, cx)
+    }
+
+    #[cfg(feature = "shell")]
+    pub(super) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    #[cfg(feature = "shell")]
+    pub(super) fn protection(&self) -> &Protection {
+        &self.protection
+    }
+
     fn tool<A>(
         &self,
         name: &str,
@@ -178,7 +196,7 @@ impl Files {
     {
         let files = self.clone();
         Tool::new(name, about, move |cx: Context, arguments: A| {
-            let root = root::fill(&files.base, &files.root, &cx);
+            let root = files.root(&cx);
             let Self {
                 protection,
                 write_lock,

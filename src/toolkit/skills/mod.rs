@@ -2,17 +2,16 @@
 //! stages.
 
 mod find;
-mod front_matter;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use front_matter::FrontMatter;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::files::{Access, Folder, Protection, Read};
+use crate::front_matter::FrontMatter;
 use crate::store_files::open_unless_store;
 use crate::util::{excerpt, list, trim_lines};
 use crate::{Error, Tool, ToolError, text};
@@ -25,8 +24,8 @@ const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
 const MAX_LISTED: usize = 100;
 
 /// Skills for one agent. Its instructions get their names and descriptions, the tool `load_skill`
-/// gives one's own instructions, and `read_skill_file` its other files. Scripts can be read, and
-/// are not run.
+/// gives one's own instructions, and `read_skill_file` its other files. Its scripts run only in a
+/// shell that is given these skills.
 ///
 /// ```no_run
 /// let skills = greenroom::toolkit::Skills::load(["skills/"])?;
@@ -171,6 +170,13 @@ impl Skills {
         ]
     }
 
+    /// Each skill's name, and where its folder really is.
+    #[cfg(feature = "shell")]
+    pub(super) fn folders(&self) -> impl Iterator<Item = (&str, PathBuf)> {
+        let skills = self.by_name.iter();
+        skills.map(|(name, skill)| (&**name, crate::store_files::real_path(skill.folder())))
+    }
+
     fn named(&self, name: &str) -> Result<&Skill, String> {
         self.by_name.get(name).ok_or_else(|| {
             let known = list(self.by_name.keys().map(String::as_str));
@@ -233,14 +239,11 @@ fn read(file: &Path) -> Result<Option<(String, Skill)>, String> {
         open_unless_store(file).map_err(|error| error.to_string())?,
         MAX_BYTES,
     )?;
-    let (front_matter, body) = front_matter::parse(&text)
+    let (front_matter, body) = FrontMatter::parse(&text)
         .ok_or("it must begin with front matter between two lines of `---`")?;
-    let FrontMatter {
-        name,
-        description,
-        is_hidden_from_models,
-    } = front_matter;
-    if is_hidden_from_models {
+    let name = front_matter.text("name");
+    let description = front_matter.text("description");
+    if front_matter.is_true("disable-model-invocation") {
         return Ok(None);
     }
     if description.is_empty() {

@@ -192,7 +192,7 @@ pub(super) fn workflow(
         };
         let mut result = flow.result(output);
         let is_answer = !result.is_error && (result.transfer.is_none() || !result.text.is_empty());
-        if is_answer {
+        if is_answer && !agent.is_script() {
             match agent.middleware.after_run(&flow, result.text).await {
                 Ok(text) => {
                     result = CallResult {

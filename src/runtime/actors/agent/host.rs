@@ -59,7 +59,13 @@ impl AgentHost {
     /// A context for code that runs under the idempotency key `key`, if it has one of its own.
     pub(super) fn into_context(self, key: Option<Arc<str>>, state: State) -> Context {
         let run = self.invocation.run.info.clone();
-        let source = self.invocation.source.clone();
+        let mut source = self.invocation.source.clone();
+        // A script's calls are its caller's, or it would get past middleware that goes by the name.
+        if self.invocation.agent.is_script() {
+            let source = Arc::make_mut(&mut source);
+            source.path.pop();
+            source.agent = source.path.last().cloned().unwrap_or_default();
+        }
         Context::new(run, source, key, state, Arc::new(self))
     }
 }

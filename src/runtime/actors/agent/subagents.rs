@@ -19,7 +19,8 @@ use crate::runtime::protocol::AgentMessage;
 use crate::runtime::supervise::{Cause, Children, Due, Link, Verdict};
 use crate::telemetry::spans;
 use crate::turn::{
-    Attempt, CallResult, Ending, Envelope, Exit, Expense, Input, Job, JobKind, Record, TaskInput,
+    Attempt, CallResult, Conversation, Ending, Envelope, Exit, Expense, Input, Job, JobKind,
+    Record, TaskInput,
 };
 
 pub(super) struct Subagents {
@@ -66,9 +67,12 @@ impl Subagents {
     pub(super) fn add(&mut self, job: &Job, span: &Span) -> Result<Option<Envelope>, String> {
         let run = &self.parent.run;
         let limits = &run.runtime().limits;
-        let Some((child, task)) = self.resolve(&job.id, &job.kind)? else {
+        let Some((mut child, task)) = self.resolve(&job.id, &job.kind)? else {
             return Ok(None);
         };
+        if let Some(scope) = &job.scope {
+            child.agent = child.agent.within(scope);
+        }
         // Refused rather than queued: its ancestors hold permits too, and could wait for it for ever.
         let permit = run.subagents.clone().try_acquire_owned().map_err(|_| {
             format!(
@@ -212,9 +216,7 @@ impl Subagents {
                 vec![Input::JobPaused(id)]
             }
             (Some(Verdict::Finished(child)), Some(Report::Exit(_, conversation))) => {
-                let result = conversation.result();
-                spans::tool_ended(&child.call_span, &result, self.parent.run.traces_content());
-                vec![Input::JobEnded { id, result }]
+                vec![self.finish(id, &child, &conversation)]
             }
             (Some(Verdict::Finished(child)), Some(Report::Refused(ending, expenses))) => {
                 let result = ending.refusal();
@@ -236,8 +238,25 @@ impl Subagents {
         }
     }
 
+    fn finish(&self, id: CallId, child: &Subagent, conversation: &Conversation) -> Input {
+        let mut result = conversation.result();
+        spans::tool_ended(&child.call_span, &result, self.parent.run.traces_content());
+        if child.spec.invocation.agent.is_script() {
+            result.calls = conversation.call_counts();
+            if let Some(ending) = conversation.halt_of_script() {
+                return Input::JobHalted { id, result, ending };
+            }
+        }
+        Input::JobEnded { id, result }
+    }
+
     fn give_up(&self, id: CallId, child: &Subagent, ending: Ending) -> Vec<Input> {
-        let result = CallResult::error(ending.refusal().text);
+        let mut result = CallResult::error(ending.refusal().text);
+        let agent = &child.spec.invocation.agent;
+        // Nobody knows how many calls such a script has made, so it has used up the limits.
+        if agent.is_script() {
+            result.calls = agent.call_limits();
+        }
         self.record_abort(child, ending);
         let unused = child.spec.invocation.unused_reply().map(Input::Consulted);
         unused

@@ -1,0 +1,77 @@
+//! `--root`, and the store's note of it for each thread. Without that note, a write that waited for
+//! approval would go to another folder if `approve` were given no `--root`.
+
+use std::path::{Path, PathBuf};
+
+use greenroom::team::{Code, Team};
+use greenroom::{Error, Threads};
+
+use super::shell::quote;
+use super::store::StoreLocation;
+
+const NAMESPACE: &str = "cli/roots";
+
+#[derive(clap::Args)]
+pub(super) struct RootArg {
+    /// The folder of the team's files, in place of its [files] root; a thread keeps it
+    #[arg(long, value_name = "FOLDER")]
+    pub(super) root: Option<PathBuf>,
+}
+
+impl RootArg {
+    pub(super) fn load(&self, team: &Path) -> Result<Team, Error> {
+        let mut code = Code::new();
+        if let Some(root) = &self.root {
+            code = code.root(root);
+        }
+        Team::load_with(team, code)
+    }
+
+    /// The option as a further command has it.
+    pub(super) fn option(&self) -> String {
+        let option = |root: &PathBuf| format!(" --root {}", quote(&root.to_string_lossy()));
+        self.root.as_ref().map(option).unwrap_or_default()
+    }
+
+    /// Takes the thread's root, unless one is given.
+    pub(super) async fn recall(
+        &mut self,
+        store: &StoreLocation,
+        thread: &str,
+    ) -> Result<(), Error> {
+        if self.root.is_some() {
+            return Ok(());
+        }
+        // The command reports a store that cannot be opened, once it has checked the team.
+        let Ok(store) = store.open_existing().await else {
+            return Ok(());
+        };
+        let threads = store.threads();
+        let Some(root) = threads.memories().get(NAMESPACE, &key(thread)).await? else {
+            return Ok(());
+        };
+        match threads.read(thread).await {
+            // The note is of a deleted thread that had this id.
+            Err(Error::NotFound(_)) => {
+                threads.memories().remove(NAMESPACE, &key(thread)).await?;
+            }
+            _ => self.root = Some(root),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remember(&self, threads: &Threads, thread: &str) -> Result<(), Error> {
+        let Some(root) = &self.root else {
+            return Ok(());
+        };
+        let root = root.canonicalize().unwrap_or_else(|_| root.clone());
+        threads.memories().put(NAMESPACE, &key(thread), root).await
+    }
+}
+
+/// A thread's id may be anything, and a key may not.
+fn key(thread: &str) -> String {
+    use base64::Engine;
+    use sha2::Digest;
+    base64::prelude::BASE64_STANDARD.encode(sha2::Sha256::digest(thread))
+}
