@@ -1,8 +1,8 @@
 //! How memory and CPU grow with the load. Linux only.
 //!
 //! `cargo bench --bench scale -- NAME` runs one part. `cargo test --bench scale` runs all at a
-//! small size. The part `serve` runs the program, and so needs the feature `cli`. The part `evals`
-//! needs the feature `eval`.
+//! small size. The part `serve` runs the program, and so needs the feature `cli`. The parts `evals`
+//! and `scripts` need the features `eval` and `script`.
 
 #[cfg(feature = "cli")]
 #[path = "common/burst.rs"]
@@ -13,6 +13,9 @@ mod evals;
 #[path = "common/process.rs"]
 #[allow(unreachable_pub, reason = "the benchmarks share it")]
 mod process;
+#[cfg(feature = "script")]
+#[path = "common/scripts.rs"]
+mod scripts;
 #[path = "common/search.rs"]
 mod search;
 #[path = "common/team.rs"]
@@ -114,6 +117,11 @@ async fn main() {
     if is_chosen("evals") {
         evals::compare(1000 / divisor, 10_000 / divisor);
     }
+    #[cfg(feature = "script")]
+    if is_chosen("scripts") {
+        let few = if is_full() { 100 } else { 1 };
+        scripts::compare(few, 10 * few).await;
+    }
     #[cfg(feature = "cli")]
     if is_chosen("serve") {
         let (runs, files) = if is_full() { (5000, 1024) } else { (400, 256) };
@@ -212,6 +220,8 @@ async fn probe(name: &str, size: usize, path: &Path) -> Vec<f64> {
         "overload" => overload(size).await,
         #[cfg(feature = "eval")]
         "evals" => evals::score(size).await,
+        #[cfg(feature = "script")]
+        "scripts" => scripts::cpu(size).await,
         _ => panic!("there is no probe `{name}`"),
     }
 }

@@ -125,6 +125,7 @@ pub use wait::{Approval, PendingWait, Wait, WaitEnd, WaitKind};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/agents.md")]
 #[doc = include_str!("../docs/toolkits.md")]
+#[doc = include_str!("../docs/shell.md")]
 #[doc = include_str!("../docs/team-files.md")]
 #[doc = include_str!("../docs/policies.md")]
 #[doc = include_str!("../docs/context.md")]

@@ -25,6 +25,8 @@ jobs:
           go-version: stable
           cache: false
       - uses: mamba-org/setup-micromamba@v2
+      - name: Install the shell's sandbox, and allow it user namespaces
+        run: sudo apt-get install -y bubblewrap && sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   builds:

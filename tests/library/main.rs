@@ -22,6 +22,8 @@ mod fan_out;
 mod files;
 mod guardrails;
 mod handoffs;
+#[cfg(feature = "team")]
+mod imports;
 mod json;
 mod layers;
 mod limits;
@@ -42,12 +44,16 @@ mod reasoning;
 mod released;
 mod run_status;
 mod schedules;
+#[cfg(feature = "script")]
+mod scripts;
 mod sent_requests;
 #[path = "../common/server.rs"]
 mod server;
 #[cfg(feature = "server")]
 mod serving;
 mod shards;
+#[cfg(all(feature = "shell", unix))]
+mod shell;
 mod simulation;
 mod skills;
 mod steering;

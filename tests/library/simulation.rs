@@ -252,6 +252,70 @@ fn waiting_workflows() -> Simulation {
     with_answers(Simulation::new(team).ask("one").ask("two"))
 }
 
+/// Scripts of the owner and of its subagent, whose calls go by the clock, the dice and a race.
+#[cfg(feature = "script")]
+fn scripts() -> Simulation {
+    let tool = |name| Counter::default().tool(name);
+    let agent = |name| {
+        let tools = [
+            tool("read").idempotent(),
+            tool("write"),
+            tool("send").needs_approval(),
+        ];
+        Agent::new(name)
+            .tools(tools)
+            .tools([Tool::script(), Tool::sleep()])
+    };
+    let lead = agent("lead").subagents([agent("worker"), Agent::new("plain")]);
+    let script = |code| Reply::call("script", json!({"code": code}));
+    let outer = script(
+        "const ask = question => tools.ask_plain({question});
+        const first = await Promise.any([ask('a').then(() => 'a'), ask('b').then(() => 'b')]);
+        await Promise.allSettled([
+            tools.ask_worker({question: first + Math.random()}),
+            tools.write({at: Date.now()}),
+            tools.send({first}),
+        ]);
+        await Promise.race([tools.sleep({seconds: 0.5}), ask(`${Date.now()}`)]);
+        return first;",
+    );
+    let inner =
+        script("await Promise.allSettled([tools.read(), tools.send()]); return tools.write()");
+    let team = move || {
+        let model = Scripted::new()
+            .always("plain", "plain")
+            .always("worker", steps(vec![inner.clone()]))
+            .always(
+                "lead",
+                steps(vec![outer.clone().and_call("write", json!({}))]),
+            );
+        builder(&model, [lead.clone()])
+            .limits(small_buffers())
+            .middleware(NoDivergence)
+    };
+    Simulation::new(team).ask("one").ask("two")
+}
+
+/// Hangs the run of a script that has made other calls in a replay, so that its seed is reported.
+#[cfg(feature = "script")]
+struct NoDivergence;
+
+#[cfg(feature = "script")]
+#[greenroom::async_trait]
+impl greenroom::middleware::Middleware for NoDivergence {
+    async fn model(
+        &self,
+        _: &Context,
+        request: Request,
+        next: greenroom::middleware::NextModel<'_>,
+    ) -> Result<Reply, greenroom::middleware::Halt> {
+        if results(&request).concat().contains("made other calls") {
+            std::future::pending::<()>().await;
+        }
+        next.run(request).await
+    }
+}
+
 /// `SEEDS=500` runs more, and `SEEDS=7..8` that one.
 fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "40".into());
@@ -414,6 +478,26 @@ async fn the_invariants_hold_for_workflows_that_wait_on_three_nodes() {
     assert_every_wait(&report, &[waits.of_workflows, waits.lost_races]);
 }
 
+#[cfg(feature = "script")]
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_scripts_that_wait() {
+    let report = run(scripts()).await;
+
+    let counts = [
+        report.answers,
+        report.kills,
+        report.crashes,
+        report.waits.approvals,
+    ];
+    assert!(counts.iter().all(|&count| count >= report.seeds / 10));
+}
+
+#[cfg(feature = "script")]
+#[tokio::test(start_paused = true)]
+async fn the_invariants_hold_for_scripts_that_wait_on_three_nodes() {
+    run_on_three_nodes(scripts()).await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_typed_question_without_a_supplied_answer_is_reported() {
     let team = || {
@@ -437,6 +521,8 @@ async fn a_seed_gives_the_same_run_each_time() {
         (everything().nodes(3), 12),
         (waiting_models().nodes(3), 4),
         (waiting_workflows(), 4),
+        #[cfg(feature = "script")]
+        (scripts(), 4),
     ];
     for (simulation, seeds) in simulations {
         for seed in 0..seeds {

@@ -266,7 +266,7 @@ fn every_team_file_in_the_manual_is_valid() {
             .unwrap()
             .split("```")
             .filter_map(|block| block.strip_prefix("toml"))
-            .filter(|text| !text.contains("[[cases]]"))
+            .filter(|text| !text.contains("[[cases]]") && !text.contains("agents_from"))
         {
             let agent = if text.contains("[agents.") {
                 ""

@@ -142,7 +142,7 @@ async fn after_kill_9_a_new_message_is_taken() {
     );
 }
 
-fn dice(seed: impl Hash, sides: u64) -> u64 {
+pub(crate) fn dice(seed: impl Hash, sides: u64) -> u64 {
     let mut hasher = DefaultHasher::new();
     seed.hash(&mut hasher);
     hasher.finish() % sides

@@ -8,6 +8,8 @@ mod crashes;
 #[cfg(feature = "local")]
 mod embedded;
 mod evals;
+#[cfg(unix)]
+mod folders;
 #[cfg(target_os = "linux")]
 mod https;
 mod installed;

@@ -172,16 +172,17 @@ pub(crate) async fn dutiful_server() -> Server {
 }
 
 /// A model that makes the call that its prompt spells out, and answers with the result.
+pub(crate) fn obedient(body: &Value) -> Response {
+    let Some(last) = body["messages"].as_array().and_then(|all| all.last()) else {
+        return dutiful(body);
+    };
+    let text = last["content"].as_str().unwrap();
+    match serde_json::from_str::<(String, Value)>(text) {
+        Ok((tool, arguments)) => calls(&[(tool.as_str(), arguments)]),
+        Err(_) => says(text),
+    }
+}
+
 pub(crate) async fn obedient_server() -> Server {
-    Server::replying(|body, _| {
-        let Some(last) = body["messages"].as_array().and_then(|all| all.last()) else {
-            return dutiful(body);
-        };
-        let text = last["content"].as_str().unwrap();
-        match serde_json::from_str::<(String, Value)>(text) {
-            Ok((tool, arguments)) => calls(&[(tool.as_str(), arguments)]),
-            Err(_) => says(text),
-        }
-    })
-    .await
+    Server::replying(|body, _| obedient(body)).await
 }
