@@ -31,7 +31,7 @@ pub(crate) struct Services {
     pub(crate) clock: Clock,
     /// Whether spans include prompts, replies and results.
     pub(crate) traces_content: bool,
-    /// Whether it runs in a simulation, where nothing may depend on the timing of other threads.
+    /// Whether it runs in a simulation, where nothing may depend on chance or on other threads.
     #[cfg_attr(not(feature = "script"), allow(dead_code))]
     pub(crate) is_simulated: bool,
 }

@@ -28,6 +28,12 @@ fn with_path(team: &str, url: &str) -> Project {
     project
 }
 
+/// The id of the one approval that is pending.
+async fn approval(project: &Project) -> String {
+    let listed = project.run(&["approvals", "--json"]).await.events();
+    listed[0]["id"].as_str().unwrap().into()
+}
+
 fn last_text(body: &Value) -> &str {
     let last = body["messages"].as_array().unwrap().last().unwrap();
     last["content"].as_str().unwrap()
@@ -168,8 +174,9 @@ async fn confined_the_review_team_fans_out_runs_the_tests_and_asks_before_a_fix(
     waiting.gave(3, "").noted("files_edit");
     let added = || fs::read_to_string(project.path("repo/add.sh")).unwrap();
     assert_eq!(added(), "echo $(($1 - $2))");
+    let id = approval(&project).await;
     let approved = project
-        .run(&["approve", "review.toml", "--thread", "t"])
+        .run(&["approve", "review.toml", "--thread", "t", &id])
         .await;
     approved.gave(
         0,
@@ -194,8 +201,9 @@ async fn root_points_a_team_at_another_folder_and_a_thread_keeps_it() {
         .gave(2, "")
         .noted("the root nowhere is no folder");
     project.run(&run("{{user}} 名")).await.gave(3, "");
+    let id = approval(&project).await;
     let approved = project
-        .run(&["approve", "team.toml", "--thread", "t"])
+        .run(&["approve", "team.toml", "--thread", "t", &id])
         .await;
 
     assert_eq!(approved.code, Some(0), "{approved:?}");
@@ -247,7 +255,7 @@ async fn committed_reviews(project: &Project) -> HashSet<String> {
         .pop();
     let export = export.unwrap_or_default();
     let events = export["events"].as_array().into_iter().flatten();
-    let replies = events.filter(|it| it["type"] == "model_replied" && it["agent"] == "reviewer");
+    let replies = events.filter(|it| it["type"] == "text" && it["agent"] == "reviewer");
     replies
         .map(|it| it["text"].as_str().unwrap().into())
         .collect()
@@ -277,12 +285,14 @@ async fn a_script_over_200_subagents_outlives_sigkill_and_an_approval_and_repeat
         .await;
         let project = Project::new(team, &server.url);
         let run = ["run", "team.toml", &prompt, "--thread", "t", "--key", "k"];
-        let approve = ["approve", "team.toml", "--thread", "t"];
-        let mut is_waiting = false;
+        let mut pending: Option<String> = None;
         for life in 0.. {
             let done = committed_reviews(&project).await;
             let sent = server.bodies().len();
-            let mut child = project.spawn(if is_waiting { &approve } else { &run });
+            let mut child = match pending.take() {
+                Some(id) => project.spawn(&["approve", "team.toml", "--thread", "t", &id]),
+                None => project.spawn(&run),
+            };
             let moment = async {
                 arrivals
                     .reached(sent + 1 + dice((seed, life), 90) as usize)
@@ -300,11 +310,13 @@ async fn a_script_over_200_subagents_outlives_sigkill_and_an_approval_and_repeat
                     "seed {seed} repeated {body}"
                 );
             }
-            is_waiting = ran.code == Some(3);
-            interruptions += usize::from(ran.code.is_none());
-            if ran.code.is_some() && !is_waiting {
-                ran.gave(0, "200\n");
-                break;
+            match ran.code {
+                None => interruptions += 1,
+                Some(3) => pending = Some(approval(&project).await),
+                Some(_) => {
+                    ran.gave(0, "200\n");
+                    break;
+                }
             }
         }
         let reviews = committed_reviews(&project).await;

@@ -58,11 +58,13 @@ pub(super) async fn run(
 
 async fn recorded_start(flow: &Flow) -> Result<Start, ToolError> {
     let draw = async {
-        let start = Start {
-            time: flow.services().clock.now(),
-            seed: uuid::Uuid::now_v7().as_u64_pair().1,
+        let time = flow.services().clock.now();
+        let seed = if flow.services().is_simulated {
+            time
+        } else {
+            uuid::Uuid::now_v7().as_u64_pair().1
         };
-        CallResult::ok(serde_json::json!(start).to_string())
+        CallResult::ok(serde_json::json!(Start { time, seed }).to_string())
     };
     let recorded = flow.once(flow.id("script", "start"), None, draw).await?;
     Ok(serde_json::from_str(&recorded.text)?)

@@ -280,7 +280,7 @@ fn explain(js: &Ctx<'_>, error: &rquickjs::Error) -> String {
     let thrown = js.catch();
     // Without memory for an error, the engine throws null.
     if thrown.is_null() {
-        return "out of memory".into();
+        return "out of memory, or it threw null".into();
     }
     let Some(exception) = thrown.as_exception() else {
         let json = js.json_stringify(thrown).ok().flatten();

@@ -83,8 +83,13 @@ export function setUp(host, names) {
   /** @param {string} name */
   const tool = (name) => async (input = {}) => {
     const call = host.call(name, JSON.stringify(input, plain) ?? "null");
+    // It is made now, so that its stack has the line of the call.
+    const error = new Error();
     return new Promise((resolve, reject) => {
-      pending.set(call, (text, isError) => (isError ? reject(new Error(`${name}: ${text}`)) : resolve(text)));
+      pending.set(call, (text, isError) => {
+        if (isError) reject(Object.assign(error, { message: `${name}: ${text}` }));
+        else resolve(text);
+      });
     });
   };
   /** @param {string} name */

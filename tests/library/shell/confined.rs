@@ -6,9 +6,9 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 
-use greenroom::Status;
 use greenroom::store::Sqlite;
 use greenroom::toolkit::{Skills, SystemSandbox};
+use greenroom::{Status, Threads};
 
 use super::*;
 
@@ -83,6 +83,8 @@ async fn nothing_outside_the_root_is_read_or_written() {
     assert!(!place.path("../secret.new").exists());
     let writable = "find / -xdev -writable -not -type l; find /usr/* /etc/* -maxdepth 0 -writable";
     assert_eq!(bench.sh(writable).await, "/tmp\n");
+    let owns_a_device = "test -O /dev/null && grep ' /dev/null rw' /proc/self/mountinfo";
+    assert_eq!(bench.sh(owns_a_device).await, "![Exit code 1.]");
 }
 
 #[tokio::test]
@@ -123,7 +125,9 @@ async fn no_hidden_file_or_store_is_read_changed_or_moved() {
         .writable()
         .protect([place.path("a/settings.toml")]);
     let bench = Bench::with(vec![shell(&files).await.tool()], |team| team.store(store)).await;
-    bench.sh(&format!("# {SECRET}")).await;
+    let thread = bench.runtime.thread("t");
+    let prompt = json!(["shell", {"command": format!("# {SECRET}")}]);
+    thread.ask(prompt.to_string()).await.unwrap();
 
     for command in [
         "grep -Rac class . 2>&1 | grep -v ':0$'; grep -Rah class .; cat hard soft a/data*",
@@ -140,7 +144,10 @@ async fn no_hidden_file_or_store_is_read_changed_or_moved() {
     for (path, text) in hidden {
         assert_eq!(read(place.path(path)), text);
     }
-    assert_eq!(thread_count(&bench.runtime).await, 4);
+    bench.runtime.shutdown().await;
+    let store = Sqlite::open(place.path("a/data.bin")).await.unwrap();
+    let thread = Threads::new(store).read("t").await.unwrap();
+    assert_has(thread.messages[0].text(), SECRET);
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ const NETWORK_SETTINGS: [&str; 3] = ["/etc/hosts", "/etc/resolv.conf", "/etc/nss
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 const ISOLATION: &str = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --uid 1000 \
     --gid 1000 --hostname sandbox --new-session --die-with-parent --clearenv --info-fd 3 \
-    --ro-bind-data 5 /etc/hosts --ro-bind-data 6 /etc/passwd";
+    --ro-bind-data 6 /etc/passwd";
 /// For root, the kernel's settings under `/proc/sys` would otherwise be writable.
 const KERNEL: &str = "--proc /proc --remount-ro /proc --dev /dev --size 268435456 --tmpfs /dev/shm \
     --remount-ro /dev --remount-ro /";
@@ -43,6 +43,17 @@ HOSTS
 sandbox:x:1000:1000::/tmp:/bin/sh
 USERS
 exit $?"#;
+
+/// Root owns the devices that bubblewrap shares, so its command could change the mode of this
+/// machine's `/dev/null`. This runs bubblewrap where their mount is read-only.
+const GUARD_DEVICES: [&str; 6] = [
+    "unshare",
+    "-Urm",
+    "/bin/sh",
+    "-c",
+    r#"mount -o remount,bind,ro /dev && exec "$@""#,
+    "sh",
+];
 
 /// The lines by which the shell inside says that the command begins, and has left processes.
 const STARTED: &str = "sandbox: started";
@@ -104,6 +115,7 @@ pub(super) async fn run(
     let mut outside = tokio::process::Command::new("/bin/sh");
     outside
         .args(["-c", OUTSIDE, "sh"])
+        .args(GUARD_DEVICES.iter().filter(|_| process::is_root()))
         .arg(bwrap)
         .args(["--args", "4", shell, "-c", &inside(quota)])
         .args([shell, &command.line])
@@ -205,6 +217,8 @@ impl Arguments {
             for path in NETWORK_SETTINGS {
                 self.mount("--ro-bind-try", path.as_ref());
             }
+        } else {
+            self.add(["--ro-bind-data", "5", "/etc/hosts"]);
         }
     }
 

@@ -25,6 +25,16 @@ pub(super) fn shell() -> &'static str {
     }
 }
 
+#[cfg(unix)]
+pub(super) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+#[cfg(not(unix))]
+pub(super) fn is_root() -> bool {
+    false
+}
+
 /// A process group that is killed when this is dropped.
 pub(super) struct Group {
     /// It holds the group's id, and kills the group when its input ends, as that does if this
