@@ -12,12 +12,12 @@ use serde_json::Value;
 
 use super::lookup::LookupTool;
 use super::middleware::{Boundary, Halt, Stack};
-use super::script::{self, Script};
+use super::script::Script;
 use super::tool::{Body, Function, Placeholders};
 use super::{Agent, CompiledTeam, Context, Effect, Flow, Handoff, Output, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
 use crate::schema::Schema;
-use crate::turn::Settings;
+use crate::turn::{SCRIPT, Settings};
 use crate::util::{digest, excerpt, list};
 use crate::{Block, Compaction, Message, Model};
 
@@ -229,7 +229,7 @@ impl CompiledAgent {
         }
         if !Arc::ptr_eq(allowed, &self.tools) {
             let allowed: HashSet<_> = allowed.iter().map(|tool| &tool.name).collect();
-            let needs_all = is_called(LookupTool::SearchTools.name()) || is_called(script::NAME);
+            let needs_all = is_called(LookupTool::SearchTools.name()) || is_called(SCRIPT);
             let missing = self.actions.keys().filter(|name| !allowed.contains(name));
             withheld.extend(missing.filter(|name| needs_all || is_called(name)).cloned());
         }

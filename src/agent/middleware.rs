@@ -68,7 +68,8 @@ pub trait Middleware: Send + Sync + 'static {
     ///
     /// It also wraps what comes from outside as a call's result: a signal, and the result of a
     /// [deferred](Context::defer) call, which so passes it twice. [`Context::is_received_result`]
-    /// tells the two apart.
+    /// tells the two apart. A script passes it only as such a result, once it has run, and each of
+    /// the script's calls passes it as usual.
     async fn tool(
         &self,
         cx: &Context,

@@ -17,6 +17,8 @@ mod graph;
 mod handler;
 mod handoff;
 mod host;
+#[cfg(feature = "script")]
+mod javascript;
 mod json_text;
 mod lookup;
 mod members;

@@ -7,7 +7,7 @@ use super::lookup::LookupTool;
 use super::tool::{Body, Placeholders};
 use super::{Tool, task};
 use crate::turn::{
-    Callee, JobKind, Route, Rules, SCREENED_SIGNAL_NAME, Selection, Settings, Subject,
+    CallCounts, Callee, JobKind, Route, Rules, SCREENED_SIGNAL_NAME, Selection, Settings, Subject,
     parse_arguments,
 };
 use crate::util::{excerpt, guarded, list};
@@ -125,6 +125,11 @@ impl Rules for CompiledAgent {
             }
         });
         route.map_err(|fault| format!("Not run: the arguments for `{name}` are wrong: {fault}"))
+    }
+
+    fn call_limits(&self) -> CallCounts {
+        let limit = |name: &String| Some((name.clone(), self.tool(name)?.max_calls?));
+        self.actions.keys().filter_map(limit).collect()
     }
 
     fn callee(&self, tool: &str) -> Callee {

@@ -196,7 +196,7 @@ fn is_for_user(wait: &Wait) -> bool {
 
 fn ask(wait: &Wait) {
     if let Some(approval) = wait.approval() {
-        let arguments = terminal::json(&approval.arguments);
+        let arguments = lines::arguments(&approval.arguments);
         notice(&format!(
             "{} wants to call {} {arguments}",
             approval.agent, approval.tool

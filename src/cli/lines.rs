@@ -1,6 +1,7 @@
 //! Events in a few words, for logs and for the live tree.
 
 use greenroom::{Event, EventKind, Status, Wait, WaitKind};
+use serde_json::Value;
 
 use super::follow::time_left;
 use super::terminal::{self, brief};
@@ -40,12 +41,16 @@ pub(super) fn line(event: &Event) -> Option<String> {
 
 /// What an agent waits for, without its name.
 pub(super) fn waiting(wait: &Wait) -> String {
+    waiting_with(wait, terminal::json)
+}
+
+fn waiting_with(wait: &Wait, show: fn(&Value) -> String) -> String {
     let left = time_left(wait).map(|left| indicatif::HumanDuration(left).to_string());
     let what = match &wait.kind {
         WaitKind::Approval {
             tool, arguments, ..
         } => {
-            format!("waits to call {tool} {}", terminal::json(arguments))
+            format!("waits to call {tool} {}", show(arguments))
         }
         WaitKind::Question { .. } => "waits for an answer".to_owned(),
         WaitKind::Signal { name, .. } => format!("waits for the signal {name}"),
@@ -56,6 +61,30 @@ pub(super) fn waiting(wait: &Wait) -> String {
         Some(left) => format!("{what} (for at most {left})"),
         None => what,
     }
+}
+
+/// A call's arguments for a person to decide on: as JSON, but each text of several lines below that,
+/// with a bar before its lines so that none can pass for the program's own.
+pub(super) fn arguments(arguments: &Value) -> String {
+    let mut short = arguments.clone();
+    let mut passages = String::new();
+    for (name, value) in arguments.as_object().into_iter().flatten() {
+        if let Some(text) = value.as_str().filter(|text| text.contains('\n')) {
+            short[name] = "(below)".into();
+            passages += &format!("\n    {}:", terminal::json(name));
+            for line in text.split('\n') {
+                let columns = Vec::from_iter(line.split('\t').map(terminal::escaped));
+                passages += &format!("\n    | {}", columns.join("\t"));
+            }
+        }
+    }
+    terminal::json(&short) + &passages
+}
+
+/// What an agent waits for, in full.
+pub(super) fn request(wait: &Wait) -> String {
+    let agent = &wait.agent;
+    question(wait).unwrap_or_else(|| format!("{agent} {}", waiting_with(wait, arguments)))
 }
 
 /// A question with the answers that it takes. All but its first line are indented, so that none can

@@ -164,8 +164,7 @@ impl Session {
     /// Says what waits, and how to end that.
     pub(super) fn explain(&self, waits: &[Wait]) {
         for wait in waits {
-            let plain = || format!("{} {}", wait.agent, lines::waiting(wait));
-            notice(&lines::question(wait).unwrap_or_else(plain));
+            notice(&lines::request(wait));
             match &wait.kind {
                 WaitKind::Approval { .. } => self.suggest("approve", &wait.id),
                 WaitKind::Timer => self.suggest("resume", "# once it is due, unless `serve` runs"),

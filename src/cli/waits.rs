@@ -115,6 +115,7 @@ pub(super) async fn decide(
     decide: impl FnOnce(&Thread) -> Decide,
 ) -> Result<Exit, Failure> {
     let WaitingThread { team, thread, user } = place;
+    team.store.require_existing()?;
     let session = Session::reopen(team, &thread).await?;
     let run = decide(&session.thread).by_operator(user).stream();
     session.finish(run).await

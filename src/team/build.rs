@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 use super::file::{AgentTable, Name, NamedModel, Sees, TeamFile};
-use super::import::Imports;
+use super::imports::Imports;
 use super::policies::Policy;
 use super::{Code, Team, output};
 use crate::model::Catalog;

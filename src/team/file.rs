@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::compaction::CompactionTable;
 use super::files::FilesTable;
-use super::import::ImportedAgent;
+use super::imported_agents::ImportedAgent;
 use super::limits::{AgentLimits, Seconds, TeamLimits};
 use super::policies::{GuardrailTable, PiiTable, SummarizeTable};
 use super::providers::{ModelTable, ProviderTable};

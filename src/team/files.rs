@@ -9,10 +9,11 @@ use super::file::{Name, TeamFile};
 use crate::Error;
 use crate::toolkit::{Files, Skills};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with a `root`")]
 pub(super) struct FilesTable {
-    pub(super) root: Name,
+    /// An agent's table without one has the team's.
+    root: Option<Name>,
     #[serde(default)]
     pub(super) writable: bool,
     #[serde(default)]
@@ -22,20 +23,32 @@ pub(super) struct FilesTable {
     replacement: Option<PathBuf>,
 }
 
+impl FilesTable {
+    /// What a message about the table points to.
+    pub(super) fn place(&self) -> Name {
+        self.root.clone().unwrap_or(Name::new(0..0, String::new()))
+    }
+}
+
 impl TeamFile {
+    /// Gives the team's root and exceptions to each agent's `files` that has no root.
+    pub(super) fn share_root(&mut self) {
+        let Some(team) = &self.files else { return };
+        let tables = self.agents.values_mut().flat_map(|agent| &mut agent.files);
+        for table in tables.filter(|table| table.root.is_none()) {
+            table.root.clone_from(&team.root);
+            table.replacement.clone_from(&team.replacement);
+            table.allow.extend_from_slice(&team.allow);
+        }
+    }
+
     /// Puts `folder` in the place of the team's root. Without a `[files]` table it is read-only.
     pub(super) fn replace_root(&mut self, folder: &Path) -> Result<(), Error> {
         if !folder.is_dir() {
             let folder = folder.display();
             return Err(Error::Config(format!("the root {folder} is no folder")));
         }
-        let table = self.files.get_or_insert_with(|| FilesTable {
-            root: Name::new(0..0, String::new()),
-            writable: false,
-            allow: Vec::new(),
-            replacement: None,
-        });
-        table.replacement = Some(folder.into());
+        self.files.get_or_insert_default().replacement = Some(folder.into());
         Ok(())
     }
 }
@@ -61,7 +74,9 @@ impl Builder<'_> {
         if let Some(folder) = &table.replacement {
             return Files::under(folder, "");
         }
-        let root = &table.root;
+        let Some(root) = &table.root else {
+            return Err(self.source.error(None, "the [files] table needs a `root`"));
+        };
         if root.get_ref().starts_with("~/") {
             return Err(self
                 .source

@@ -10,12 +10,15 @@
 //! # }
 //! ```
 
+mod agent_file;
 mod build;
 mod code;
 mod compaction;
 mod file;
 mod files;
-mod import;
+mod imported_agents;
+mod imported_servers;
+mod imports;
 mod key_command;
 mod limits;
 mod output;
@@ -36,7 +39,7 @@ use std::sync::Arc;
 use build::Builder;
 pub use code::Code;
 use file::TeamFile;
-use import::Imports;
+use imports::Imports;
 use indexmap::IndexSet;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -103,6 +106,7 @@ impl Team {
         if let Some(folder) = &code.root {
             file.replace_root(folder)?;
         }
+        file.share_root();
         let imports = Imports::add_to(&mut file, &source)?;
         // They are logged now, since what was left out may be why the team cannot be built.
         log(&imports.warnings);

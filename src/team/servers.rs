@@ -56,7 +56,13 @@ impl ServerTable {
     ) -> Result<Server, Error> {
         // Errors give these lines' numbers and not their text, which may hold a secret.
         let fill = |text: &Name| {
-            expand(text.get_ref(), catalog).map_err(|fault| source.on_line_of(text, fault))
+            expand(text.get_ref(), catalog).map_err(|fault| {
+                // An imported server has the line of `mcp_from`, which does not name it.
+                source.on_line_of(
+                    text,
+                    format!("{fault}, for the MCP server `{}`", name.get_ref()),
+                )
+            })
         };
         let mut server = match (&self.command, &self.url) {
             (Some(command), None) => {

@@ -50,7 +50,7 @@ impl<'a> Builder<'a> {
             && !table.tools().iter().any(is_file_tool)
         {
             return Err(self.source.at(
-                &files.root,
+                &files.place(),
                 "no tool uses this folder; add \"files\" to the agent's `tools`",
             ));
         }

@@ -376,7 +376,7 @@ impl Review<'_> {
             && !without_own_files.any(|agent| agent.toolkits().any(uses_files))
         {
             self.warn(
-                &files.root,
+                &files.place(),
                 "no agent uses this folder; add \"files\" to an agent's `tools`",
             );
         }

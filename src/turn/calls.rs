@@ -369,12 +369,12 @@ impl Machine {
 
     /// Aborts a call, and tells the model how far it had got.
     fn close_call(&mut self, id: CallId, cause: &str) {
-        let text = self.interruption(&id, cause);
+        let mut result = CallResult::error(self.interruption(&id, cause));
+        if let Some(scope) = self.work.script_scope(&id) {
+            result.calls.clone_from(&scope.limits);
+        }
         self.abort(&id);
-        self.record(Record::CallFinished {
-            call: id,
-            result: CallResult::error(text),
-        });
+        self.record(Record::CallFinished { call: id, result });
     }
 }
 

@@ -17,6 +17,7 @@ use super::progress::{Progress, ToolState};
 use super::prompt::Prompt;
 use super::record::{CallResult, Ending, Record};
 use super::retry::Retries;
+use super::script::ScriptLog;
 use super::view::View;
 use super::wait::OpenedWait;
 use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
@@ -84,8 +85,9 @@ pub(super) struct Turn {
     /// How often a model's step has been taken apart, to make some of its calls again.
     pub(super) retried_steps: u32,
     pub(super) forgotten: ForgottenAsks,
+    pub(super) script: Option<ScriptLog>,
     /// All changes to the state in this turn, which a subagent returns to its caller.
-    updates: Updates,
+    pub(super) updates: Updates,
     pub(super) winding_up: Option<StopReason>,
     pub(super) ending: Option<Ending>,
     ended_by: Option<Arc<str>>,
@@ -256,22 +258,15 @@ impl Conversation {
                 self.turn.owners.push(to.clone());
                 self.change_owner(to);
             }
+            // A call that is made again after an outage has been counted.
+            Record::StepCalled { step, .. } if self.tool_of(step).is_some() => {}
             Record::StepCalled { step, tool, .. } => {
                 let owner = self.owner.clone().unwrap_or_default();
-                // A call that is made again after an outage has been counted, and was let through.
-                let ordinal = if self.turn.forgotten.contains(step) {
-                    0
-                } else {
-                    self.turn.count_call(&owner, tool)
-                };
+                let ordinal = self.turn.count_call(&owner, tool);
                 let open = self.turn.open_steps.entry(step.clone()).or_default();
                 open.tool = Some((tool.clone(), ordinal));
             }
-            Record::StepFinished { step, result } => {
-                self.turn.open_steps.remove(step);
-                self.turn.has_workflow_acted |= result.may_have_acted();
-                self.turn.steps.insert(step.clone(), result.clone());
-            }
+            Record::StepFinished { step, result } => self.finish_step(step, result),
             Record::TaskStarted {
                 task,
                 call,
@@ -288,6 +283,19 @@ impl Conversation {
             Record::Ended { ending, .. } => self.end_turn(ending),
         }
         Ok(())
+    }
+
+    fn finish_step(&mut self, step: &CallId, result: &CallResult) {
+        let open = self.turn.open_steps.remove(step);
+        // Only a script's results have a time.
+        if result.at.is_some() {
+            self.note_script_step(step, open.as_ref(), result);
+        }
+        if let Some(open) = open.filter(|_| result.outage.is_some()) {
+            self.turn.forgotten.failed_calls.insert(step.clone(), open);
+        }
+        self.turn.has_workflow_acted |= result.may_have_acted();
+        self.turn.steps.insert(step.clone(), result.clone());
     }
 
     fn end_turn(&mut self, ending: &Ending) {
@@ -373,6 +381,14 @@ impl Conversation {
         match self.turn.calls.get(id) {
             Some(open) => open.result.is_none().then_some(&open.progress),
             None => self.turn.open_steps.get(id).map(|open| &open.progress),
+        }
+    }
+
+    /// The tool of a model's or a workflow's open call.
+    pub(super) fn tool_of(&self, id: &CallId) -> Option<&str> {
+        match self.turn.calls.get(id) {
+            Some(open) => Some(&open.call.tool),
+            None => Some(&self.turn.open_steps.get(id)?.tool.as_ref()?.0),
         }
     }
 
@@ -648,7 +664,7 @@ impl Conversation {
             outage: self.turn.forgotten.outage.clone(),
             ..CallResult::default()
         };
-        match &self.turn.ending {
+        let result = match &self.turn.ending {
             Some(Ending::Answered) => {
                 let files = self.transcript.last().into_iter();
                 CallResult {
@@ -680,7 +696,8 @@ impl Conversation {
                 refusal
             }
             None => Ending::Cancelled.refusal(),
-        }
+        };
+        self.with_script_calls(result)
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 
-use super::conversation::Conversation;
+use super::conversation::{Conversation, OpenStep};
 use super::io::{Effect, JobKind};
 use super::machine::Machine;
 use super::record::{CallResult, Ending, Outage, Record};
@@ -70,6 +70,8 @@ impl FailedAsks {
 pub(super) struct ForgottenAsks {
     /// They have no result any more, and their subagents are still failed.
     asks: HashSet<CallId>,
+    /// The calls that an outage has failed. One that is forgotten is open again, with its approval.
+    pub(super) failed_calls: HashMap<CallId, OpenStep>,
     /// What failed the first of those that were forgotten at the turn's latest end.
     pub(super) outage: Option<Box<Outage>>,
 }
@@ -91,6 +93,8 @@ impl Conversation {
             let result = self.turn.steps.shift_remove(ask);
             let outage = result.and_then(|result| result.outage);
             let outage = outage.ok_or("an ask is forgotten that no outage has failed")?;
+            let call = self.turn.forgotten.failed_calls.remove_entry(ask);
+            self.turn.open_steps.extend(call);
             self.turn.forgotten.outage.get_or_insert(outage);
             self.turn.forgotten.asks.insert(ask.clone());
         }

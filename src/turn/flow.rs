@@ -132,6 +132,10 @@ impl Machine {
                 for id in self.work.ids() {
                     self.drop_step(id);
                 }
+                // The placeholders in a script's error must still stand for their values.
+                if result.is_error && rules.settings().driver == Driver::Script {
+                    self.update(result.updates.clone());
+                }
                 if result.transfer.is_some() && !may_transfer {
                     self.fail(rules, "a subagent cannot hand the conversation off".into());
                 } else if !result.is_error && !self.workflow.expected.is_empty() {
@@ -176,8 +180,10 @@ impl Machine {
             }
             NewWork::Call(call, state) => {
                 self.workflow.left_waiting.remove(&id);
+                let is_new = self.conversation.progress(&id).is_none()
+                    || self.conversation.turn.forgotten.contains(&id);
                 if let FlowCall::Tool { tool, arguments } = &call
-                    && self.conversation.progress(&id).is_none()
+                    && is_new
                 {
                     self.record(Record::StepCalled {
                         step: id.clone(),

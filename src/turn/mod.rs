@@ -94,7 +94,7 @@ pub(crate) use params::{ClientTool, ClientTools, FirstCall, RunBudget, RunParams
 pub(crate) use prompt::{Piece, Prompt, StoredMessage};
 pub(crate) use record::{CallResult, Ending, Expense, Record, TransferRequest};
 pub(crate) use rules::{Callee, Driver, Gate, Route, Rules, Settings, parse_arguments};
-pub(crate) use script::{CallCounts, ScriptScope};
+pub(crate) use script::{CallCounts, SCRIPT, ScriptScope};
 pub(crate) use selection::{Selection, paired};
 pub(crate) use stored::failure::Kind as StoredErrorKind;
 pub(crate) use wait::{OpenedWait, Origin, Question, Resolution, Subject, Verdict};

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::io::JobKind;
 use super::record::TransferRequest;
+use super::script::CallCounts;
 use super::selection::Selection;
 use crate::schema::Schema;
 use crate::state::check_depth;
@@ -24,6 +25,9 @@ pub(crate) trait Rules: Send + Sync {
         ordinal: u32,
         state: &State,
     ) -> Result<Route, String>;
+
+    /// How often the agent may call each tool that has a limit.
+    fn call_limits(&self) -> CallCounts;
 
     /// What serves a call of this tool.
     fn callee(&self, tool: &str) -> Callee;

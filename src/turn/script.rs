@@ -6,12 +6,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::conversation::Conversation;
+use indexmap::IndexMap;
+
+use super::conversation::{Conversation, OpenStep};
 use super::machine::Machine;
-use super::record::Ending;
+use super::record::{CallResult, Ending};
 use super::rules::{Callee, Rules};
 use crate::Error;
 use crate::id::CallId;
+
+/// The name of the tool, and of the agent that serves a call of it.
+pub(crate) const SCRIPT: &str = "script";
 
 /// A number of calls for each tool.
 pub(crate) type CallCounts = BTreeMap<String, u32>;
@@ -27,11 +32,52 @@ pub(crate) struct ScriptScope {
     pub(crate) earlier_calls: CallCounts,
     /// The tools that middleware has taken off the caller's offer.
     pub(crate) withheld: Vec<String>,
+    /// The limits on its tools. A script that is ended from outside has used them up, since nobody
+    /// knows how many calls it has made.
+    pub(crate) limits: CallCounts,
+    /// How much of its caller's concurrency it takes.
+    pub(super) slots: usize,
+}
+
+/// The part of a turn's fold that only a script has.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct ScriptLog {
+    /// A note for each call whose arguments a person has changed.
+    edits: IndexMap<CallId, String>,
 }
 
 impl Conversation {
+    /// Notes what a finished call means for the script's own result.
+    pub(super) fn note_script_step(
+        &mut self,
+        id: &CallId,
+        open: Option<&OpenStep>,
+        result: &CallResult,
+    ) {
+        let log = self.turn.script.get_or_insert_default();
+        if let Some(open) = open
+            && let Some((tool, _)) = &open.tool
+            && let Some(arguments) = open.progress.edited_arguments()
+        {
+            let note =
+                format!("\n[A person changed the arguments of a call of {tool} to {arguments}.]");
+            log.edits.insert(id.clone(), note);
+        }
+        self.turn.updates.extend(&result.updates);
+    }
+
+    /// Adds what a script's calls have done, which stands even if the script has failed.
+    pub(super) fn with_script_calls(&self, mut result: CallResult) -> CallResult {
+        if let Some(log) = &self.turn.script {
+            result.text.extend(log.edits.values().map(String::as_str));
+            result.updates.clone_from(&self.turn.updates);
+            result.calls = self.call_counts();
+        }
+        result
+    }
+
     /// The calls that its owner has made in the latest turn.
-    pub(crate) fn call_counts(&self) -> CallCounts {
+    fn call_counts(&self) -> CallCounts {
         let counts = self.turn.tool_calls.iter();
         let own = counts.filter(|((agent, _), _)| Some(agent) == self.owner());
         own.map(|((_, tool), count)| (tool.clone(), *count))
@@ -51,6 +97,7 @@ impl Conversation {
     /// How a script has ended, if that ends its caller's turn too, as a tool's hook or a limit of
     /// the run does.
     pub(crate) fn halt_of_script(&self) -> Option<Ending> {
+        self.turn.script.as_ref()?;
         match self.turn.ending.as_ref()? {
             Ending::Failed(Error::Agent { .. } | Error::Model(_)) => None,
             ending @ (Ending::Stopped { .. } | Ending::Failed(_)) => Some(ending.clone()),
@@ -60,15 +107,20 @@ impl Conversation {
 }
 
 impl Machine {
-    /// `None` unless the model's open call `id` is of a script.
+    /// `None` unless the open call `id` is of a script.
     pub(super) fn script_scope(&self, rules: &dyn Rules, id: &CallId) -> Option<Arc<ScriptScope>> {
-        let tool = &self.conversation.turn.calls.get(id)?.call.tool;
-        (rules.callee(tool) == Callee::Script).then(|| {
-            Arc::new(ScriptScope {
-                earlier_calls: self.conversation.call_counts(),
-                withheld: self.conversation.withheld_tools().to_vec(),
-            })
-        })
+        if rules.callee(self.conversation.tool_of(id)?) != Callee::Script {
+            return None;
+        }
+        let settings = rules.settings();
+        // A script may make as many calls at once as its caller, so then nothing runs beside it.
+        let is_limited = settings.concurrency < settings.calls_per_step;
+        Some(Arc::new(ScriptScope {
+            earlier_calls: self.conversation.call_counts(),
+            withheld: self.conversation.withheld_tools().to_vec(),
+            limits: rules.call_limits(),
+            slots: if is_limited { settings.concurrency } else { 1 },
+        }))
     }
 
     /// Whether the step's call at `position` is of a script, and follows as many as may run.

@@ -26,6 +26,10 @@ impl Rules for Team {
         &self.0
     }
 
+    fn call_limits(&self) -> CallCounts {
+        CallCounts::new()
+    }
+
     fn callee(&self, _: &str) -> Callee {
         Callee::Other
     }

@@ -9,6 +9,7 @@ use super::machine::Machine;
 use super::progress::ToolState;
 use super::record::{CallResult, Record};
 use super::rules::{Driver, Rules};
+use super::script::SCRIPT;
 use super::wait::{Memo, OpenedWait, Subject, Verdict};
 use crate::id::{CallId, WaitId};
 use crate::state::Updates;
@@ -40,10 +41,15 @@ impl Machine {
             }
         };
         let path = self.source.as_ref().map(|source| source.path.clone());
+        let mut path = path.unwrap_or_default();
+        // A script waits in its caller's name, by which a host knows whom to ask.
+        if rules.settings().driver == Driver::Script {
+            path.pop();
+        }
         let shown = serde_json::to_string(&request.subject).unwrap_or_default();
         self.record(Record::WaitOpened(Box::new(OpenedWait {
             id: id.clone(),
-            path: path.unwrap_or_default(),
+            path,
             subject: request.subject,
             due,
             memo: request.memo.map(|value| Memo { value }),
@@ -183,6 +189,11 @@ impl Machine {
             }
             Some(wait) if wait.is_approval() => {
                 format!("Not run: {cause} before anyone approved the call.")
+            }
+            _ if self.conversation.tool_of(call) == Some(SCRIPT) => {
+                format!(
+                    "The script was interrupted because {cause}. Its calls may have taken effect."
+                )
             }
             _ => format!("The call was interrupted because {cause}, and has no result."),
         }

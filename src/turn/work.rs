@@ -6,6 +6,7 @@ use ahash::HashMap;
 
 use super::calls::Attempt;
 use super::io::Job;
+use super::script::ScriptScope;
 use crate::id::{CallId, InvocationId};
 
 #[derive(Debug, Default)]
@@ -13,6 +14,7 @@ pub(super) struct Work {
     /// May hold ids whose jobs were removed, so that removing is cheap.
     queue: VecDeque<CallId>,
     jobs: HashMap<CallId, (Job, Phase)>,
+    /// The slots of the jobs that run.
     running: usize,
     paused: usize,
 }
@@ -33,22 +35,27 @@ impl Work {
         self.jobs.insert(job.id.clone(), (job, Phase::Queued));
     }
 
-    /// Starts the next queued job, unless `concurrency` are running.
+    /// Starts the next queued job, if `concurrency` has room for it.
     pub(super) fn launch(&mut self, concurrency: usize) -> Option<Job> {
-        while self.running < concurrency {
-            if let Some((job, phase @ Phase::Queued)) = self.jobs.get_mut(&self.queue.pop_front()?)
-            {
+        loop {
+            if let Some((job, phase @ Phase::Queued)) = self.jobs.get_mut(self.queue.front()?) {
+                if self.running + slots(job) > concurrency {
+                    return None;
+                }
                 *phase = Phase::Running { forwarded: false };
-                self.running += 1;
+                self.running += slots(job);
+                self.queue.pop_front();
                 return Some(job.clone());
             }
+            self.queue.pop_front();
         }
-        None
     }
 
     pub(super) fn remove(&mut self, id: &CallId) -> Option<(Job, Phase)> {
         let (job, phase) = self.jobs.remove(id)?;
-        self.running -= usize::from(matches!(phase, Phase::Running { .. }));
+        if matches!(phase, Phase::Running { .. }) {
+            self.running -= slots(&job);
+        }
         self.paused -= usize::from(phase == Phase::Paused);
         Some((job, phase))
     }
@@ -95,6 +102,10 @@ impl Work {
         self.jobs.contains_key(id)
     }
 
+    pub(super) fn script_scope(&self, id: &CallId) -> Option<&ScriptScope> {
+        self.jobs.get(id)?.0.scope.as_deref()
+    }
+
     pub(super) fn is_running(&self, id: &CallId) -> bool {
         matches!(self.jobs.get(id), Some((_, Phase::Running { .. })))
     }
@@ -113,4 +124,9 @@ impl Work {
     pub(super) fn all_paused(&self) -> bool {
         self.paused == self.jobs.len()
     }
+}
+
+/// How much of its agent's concurrency a job takes.
+fn slots(job: &Job) -> usize {
+    job.scope.as_ref().map_or(1, |scope| scope.slots)
 }

@@ -89,10 +89,10 @@ async fn a_loose_agent_file_loads_however_it_is_saved_and_warns_of_what_is_left_
             "You review code for {{user}}.\n\n---\n\nBe brief.",
         );
         assert_eq!(tools_of(&model, "reviewer"), "files_read files_search");
-        let [keys, tools] = team.warnings() else {
+        let [tools, keys] = team.warnings() else {
             panic!("{:?}", team.warnings())
         };
-        assert_has(keys, "file.md: these keys are left out: color");
+        assert_has(keys, "agents: these keys are left out: color");
         assert_has(
             tools,
             "these tools are left out: WebFetch, Bash(git diff:*)",
@@ -166,7 +166,10 @@ async fn a_model_cannot_change_or_add_an_agent_file() {
 fn a_file_in_a_folder_that_is_no_agent_is_left_out_and_a_named_one_is_an_error() {
     let folder = folder(&[
         ("agents/README.md", "# Our agents"),
-        ("agents/a.md", "---\nname: 経理\nmodel: gpt-9\n---\nCount."),
+        (
+            "agents/a.md",
+            "---\nname: 経理\nmodel: gpt-9\nhooks: {}\ndisallowedTools: Bash(rm:*)\n---\nCount.",
+        ),
         ("agents/b.md", "---\nname: 経理\n---\nCount again."),
     ]);
 
@@ -180,6 +183,11 @@ fn a_file_in_a_folder_that_is_no_agent_is_left_out_and_a_named_one_is_an_error()
     assert_has(
         &warnings,
         "a.md: the team's model takes the place of `gpt-9`",
+    );
+    assert_has(&warnings, "a.md: its `hooks` do not run");
+    assert_has(
+        &warnings,
+        "a.md: the tool Bash is left out, since greenroom cannot",
     );
     assert_has(&warnings, "b.md: left out: an earlier file has `経理`");
     for entry in ["agents/README.md", "agent"] {
@@ -250,7 +258,7 @@ fn a_server_that_cannot_be_used_is_left_out_and_no_message_quotes_a_value() {
     let warnings = team.warnings().join("\n");
     for expected in [
         "these keys of `used` are left out: autoApprove",
-        "`unused` is left out: no agent has \"unused\" in its `tools`",
+        "no agent has them in its `tools`: unused",
         "`old` is left out: greenroom speaks Streamable HTTP",
         "`off` is left out: it is disabled",
         "`asking` is left out: its `env` has an `${input:…}`",

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::time::Duration;
 
-use greenroom::testing::Gate;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use crate::crashes::dice;
 use crate::project::*;
@@ -119,7 +119,10 @@ fn reviewing(body: &Value) -> axum::response::Response {
     }
     if instructions.starts_with("Find out") {
         return match step {
-            1 => calls(&[("shell", json!({"command": "sh test.sh"}))]),
+            1 => calls(&[(
+                "shell",
+                json!({"command": "{ echo >> add.sh; } 2>/dev/null; sh test.sh"}),
+            )]),
             _ => says(last),
         };
     }
@@ -192,7 +195,7 @@ async fn root_points_a_team_at_another_folder_and_a_thread_keeps_it() {
         agents.a = { tools = ['files'], approve = ['files_write'] }";
     let project = Project::new(team, &server.url);
     fs::create_dir(project.path("{{user}} 名")).unwrap();
-    let write = call("files_write", json!({"path": "a", "text": "written"}));
+    let write = call("files_write", json!({"path": "a", "text": "a\n\tb\u{1b}"}));
     let run = |root| ["run", "team.toml", &write, "--thread", "t", "--root", root];
 
     project
@@ -200,14 +203,21 @@ async fn root_points_a_team_at_another_folder_and_a_thread_keeps_it() {
         .await
         .gave(2, "")
         .noted("the root nowhere is no folder");
-    project.run(&run("{{user}} 名")).await.gave(3, "");
+    project
+        .run(&run("{{user}} 名"))
+        .await
+        .gave(3, "")
+        .noted("\"(below)\"}\n    \"text\":\n    | a\n    | \tb\\u001b\n");
     let id = approval(&project).await;
     let approved = project
         .run(&["approve", "team.toml", "--thread", "t", &id])
         .await;
 
     assert_eq!(approved.code, Some(0), "{approved:?}");
-    assert_eq!(fs::read(project.path("{{user}} 名/a")).unwrap(), b"written");
+    assert_eq!(
+        fs::read(project.path("{{user}} 名/a")).unwrap(),
+        b"a\n\tb\x1b"
+    );
 }
 
 #[tokio::test]
@@ -271,14 +281,12 @@ async fn a_script_over_200_subagents_outlives_sigkill_and_an_approval_and_repeat
     let prompt = call("script", json!({"code": FAN_OUT}));
     let mut interruptions = 0;
     for seed in 0..3 {
-        let arrivals = Gate::new();
-        arrivals.open();
-        let counted = arrivals.clone();
+        let (counter, mut replies) = watch::channel(0);
         let server = Server::start(move |body, number| {
-            let counted = counted.clone();
+            let counter = counter.clone();
             async move {
                 tokio::time::sleep(Duration::from_millis(dice((seed, number), 300))).await;
-                counted.pass().await;
+                counter.send_modify(|replies| *replies += 1);
                 obedient(&body)
             }
         })
@@ -293,10 +301,12 @@ async fn a_script_over_200_subagents_outlives_sigkill_and_an_approval_and_repeat
                 Some(id) => project.spawn(&["approve", "team.toml", "--thread", "t", &id]),
                 None => project.spawn(&run),
             };
+            let last_reply = *replies.borrow() + 1 + dice((seed, life), 60);
             let moment = async {
-                arrivals
-                    .reached(sent + 1 + dice((seed, life), 90) as usize)
-                    .await;
+                replies
+                    .wait_for(|count| *count >= last_reply)
+                    .await
+                    .unwrap();
                 tokio::time::sleep(Duration::from_millis(dice((life, seed), 30))).await;
             };
             tokio::select! {
@@ -323,5 +333,6 @@ async fn a_script_over_200_subagents_outlives_sigkill_and_an_approval_and_repeat
         assert_eq!(reviews.len(), 201);
         assert!(reviews.contains(&fs::read_to_string(project.path("report")).unwrap()));
     }
-    assert!(interruptions >= 6, "only {interruptions} kills");
+    println!("{interruptions} kills");
+    assert!(interruptions >= 9, "only {interruptions} kills");
 }

@@ -27,6 +27,9 @@ const NAMES: &[&str] = &[
     "*.{tfvars,tfstate,tfstate.backup}",
 ];
 
+/// The lists of certificate authorities in Python's and gRPC's packages, which those need to start.
+const PUBLIC_NAMES: [&str; 2] = ["cacert.pem", "roots.pem"];
+
 static PATTERNS: LazyLock<GlobSet> = LazyLock::new(|| {
     let glob = |name| {
         GlobBuilder::new(&format!("**/{name}"))
@@ -49,7 +52,10 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Whether `path`, or a folder on it, has one of the names, in any case.
 pub(super) fn has_protected_name(path: &Path) -> bool {
-    folded(path).ancestors().any(|path| PATTERNS.is_match(path))
+    let is_public = |path: &Path| PUBLIC_NAMES.iter().any(|name| path.ends_with(name));
+    folded(path)
+        .ancestors()
+        .any(|path| PATTERNS.is_match(path) && !is_public(path))
 }
 
 /// Whether `path` is in one of the usual folders for git's hooks outside `.git`.

@@ -4,9 +4,11 @@
 //! | --- | --- |
 //! | `view.rs` | works out what a command may see and change |
 //! | `reserved.rs` | undoes what a command has put in place of the host's own files |
+//! | `hints.rs` | explains a failure that the sandbox may have caused |
 //! | `printer.rs` | collects its output, and reports that as progress |
 //! | `sandbox/` | the trait, and the sandboxes of Linux and macOS |
 
+mod hints;
 mod printer;
 mod reserved;
 mod sandbox;
@@ -119,7 +121,7 @@ impl Shell {
     }
 
     /// Lets commands read more folders, such as a toolchain's, less their protected files. The
-    /// entries of this process's `PATH` that lie in them come first in that of a command.
+    /// entries of this process's `PATH` that lie in them or in the root come first in that of a command.
     #[must_use]
     pub fn read(mut self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.readable.extend(folders.into_iter().map(Into::into));
@@ -189,7 +191,10 @@ impl Shell {
         let is_success = end == Ok(0);
         match end {
             Ok(0) => {}
-            Ok(code) => notes.push(format!("Exit code {code}.")),
+            Ok(code) => {
+                notes.push(format!("Exit code {code}."));
+                notes.extend(hints::for_failure(&command, code, &printer.tail()));
+            }
             Err(fault) => notes.push(fault),
         }
         let text = printer.into_text(&notes);

@@ -87,6 +87,12 @@ impl Printer {
         format!("It printed more than {MAX_OUTPUT_BYTES} bytes, and was ended.")
     }
 
+    /// The end of the output, where a program says why it has failed.
+    pub(super) fn tail(&self) -> String {
+        let kept = &lock(&self.output).kept;
+        self.decode(&kept[kept.len().saturating_sub(MAX_LINE_BYTES)..])
+    }
+
     /// The call's result: the output, and each note on a line of its own.
     pub(super) fn into_text(self, notes: &[String]) -> String {
         let output = lock(&self.output);

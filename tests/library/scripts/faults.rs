@@ -34,7 +34,7 @@ async fn what_a_script_throws_is_told_with_its_line_and_the_calls_that_were_made
         ),
         (
             "await tools.echo({});\nawait tools.echo({error: 'no'})",
-            "Error: echo: no (line 2)\n[Calls that it had finished: 2 of echo.]",
+            "Error: echo: no (line 2)\n[Calls that had succeeded: 1 of echo.]\n[Calls that had failed: 1 of echo.]",
         ),
     ];
     assert_each_fails(Limits::default(), &cases).await;
@@ -112,10 +112,11 @@ async fn other_runs_go_on_while_a_script_computes_and_a_cancel_ends_it() {
 
 #[tokio::test(start_paused = true)]
 async fn the_time_for_which_a_script_waits_does_not_count() {
-    let model = obedient().always("expert", after(3600, "late"));
+    let model = obedient().always("expert", after(5 * 3600, "late"));
     let runtime = start(&model, [scripting_lead()]).await;
 
-    let result = run(&runtime, "return await tools.ask_expert({question: 'q'})").await;
+    let code =
+        "const ask = () => tools.ask_expert({question: 'q'}); return await ask() + await ask()";
 
-    assert_eq!(result, "late");
+    assert_eq!(run(&runtime, code).await, "latelate");
 }

@@ -174,17 +174,21 @@ async fn the_model_is_told_of_calls_that_the_script_did_not_wait_for() {
 #[tokio::test]
 async fn console_log_is_progress() {
     let runtime = start(&obedient(), [scripting_lead()]).await;
-    let code = "console.log('at', {file: 1}); await tools.echo({}); return 'done'";
+    let code =
+        "console.log('at', {file: 1}, Promise.resolve()); await tools.echo({}); return 'done'";
     let mut run = runtime.ask(code).stream();
 
     let events = events(&mut run).await;
 
-    assert_eq!(crate::progress::reports(&events), [r#"at {"file":1}"#]);
+    assert_eq!(
+        crate::progress::reports(&events),
+        [r#"at {"file":1} [object Promise]"#]
+    );
     assert_eq!(run.await.unwrap().text, "done");
 }
 
 #[tokio::test]
-async fn a_script_shares_the_state_and_gets_a_note_for_a_file() {
+async fn a_scripts_calls_change_the_state_even_if_it_fails_and_it_gets_a_note_for_a_file() {
     let set = async |cx: greenroom::Context| {
         cx.set("order", 7)?;
         let picture = greenroom::Attachment::new(PNG)?.named("scan.png");
@@ -194,10 +198,10 @@ async fn a_script_shares_the_state_and_gets_a_note_for_a_file() {
     let lead = scripting_lead().tools([Tool::new("set", "", set), Tool::new("get", "", get)]);
     let runtime = start(&obedient(), [lead]).await;
 
-    let code = "return await tools.set() + await tools.get()";
+    let code = "throw await tools.set() + await tools.get()";
     let outcome = runtime.thread("t").ask(code).await.unwrap();
 
-    assert_eq!(outcome.text, "saved\n[Left out: the file scan.png.]7");
+    assert_has(outcome.text, "saved\\n[Left out: the file scan.png.]7");
     let thread = runtime.threads().read("t").await.unwrap();
     assert_eq!(json!(thread.state)["order"], 7);
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use greenroom::middleware::{Halt, Middleware, NextModel, NextTool};
 use greenroom::policy::{Action, Guardrail, Kind, Pii, Stage};
 use greenroom::store::Sqlite;
-use greenroom::{Context, Status, StopReason, async_trait};
+use greenroom::{Context, ModelError, ModelErrorKind, Status, StopReason, async_trait};
 
 use super::*;
 
@@ -53,20 +53,56 @@ async fn the_limit_on_a_tool_also_counts_the_calls_beside_a_script() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_script_that_is_cut_off_has_used_up_the_limits_and_the_model_is_warned() {
+    let paid = Counter::default();
+    let code = "await tools.pay(); await tools.hang()";
+    let model = Scripted::new()
+        .on(
+            "lead",
+            script(code).and_call("ask_expert", json!({"question": "q"})),
+        )
+        .on(
+            "expert",
+            after(1, ModelError::new(ModelErrorKind::Rejected, "no")),
+        )
+        .on("lead", calls(&["pay"]))
+        .on("lead", "ok");
+    let hang = Counter::default().tool_behind("hang", &Gate::new());
+    let lead = scripting_lead().tools([paid.tool("pay").max_calls(1), hang]);
+
+    start(&model, [lead.fail_fast()])
+        .await
+        .ask("go")
+        .await
+        .unwrap();
+
+    assert_has(
+        &last_results(&model, "lead")[0],
+        "Its calls may have taken effect.",
+    );
+    assert_eq!(paid.count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn calls_beyond_the_agents_concurrency_wait_their_turn() {
     let gate = Gate::new();
     let worked = Counter::default();
-    let lead = scripting_lead().tool(worked.tool_behind("work", &gate));
-    let runtime = start(&obedient(), [lead.concurrency(2)]).await;
     let code = "return (await Promise.all([1, 2, 3, 4, 5].map(() => tools.work()))).length";
-    let run = runtime.ask(code).stream();
+    let model = Scripted::new()
+        .on("lead", script(code).and_call("work", json!({})))
+        .on("lead", tells_results());
+    let lead = scripting_lead().tool(worked.tool_behind("work", &gate));
+    let run = start(&model, [lead.concurrency(2)])
+        .await
+        .ask("go")
+        .stream();
 
     gate.reached(2).await;
     quiesce().await;
     assert_eq!(worked.count(), 2);
     gate.open();
 
-    assert_eq!(run.await.unwrap().text, "5");
+    assert_eq!(run.await.unwrap().text, "5 | work done");
 }
 
 #[tokio::test]
@@ -185,15 +221,26 @@ async fn a_script_works_with_placeholders_and_its_tools_get_the_real_values() {
             check,
         ))
         .middleware(pii.find(Kind::Email, Action::Placeholder).unwrap());
-    let model = obedient();
-    let runtime = start_on(&store, &model, lead).await;
     let code = "const to = await tools.find();
-        return [to.includes('@'), await tools.check({to}), 'lee' + '@' + 'example.org']";
+        throw [to.includes('@'), await tools.check({to}), 'lee' + '@' + 'example.org', to].join(' ')";
+    let check_last_word = Step::with(|request| {
+        let error = results(request).concat();
+        let (_, to) = error.lines().next().unwrap().rsplit_once(' ').unwrap();
+        Reply::call("check", json!({"to": to.trim_end_matches('"')}))
+    });
+    let model = Scripted::new()
+        .on("lead", script(code))
+        .on("lead", check_last_word)
+        .on("lead", "ok");
+    let runtime = start_on(&store, &model, lead).await;
 
-    run(&runtime, code).await;
+    runtime.thread("t").ask("go").await.unwrap();
 
     let seen = last_results(&model, "lead").concat();
-    assert!(seen.starts_with(r#"[false,"true","#), "{seen}");
+    assert!(
+        seen.contains("\"false true ") && seen.ends_with("]true"),
+        "{seen}"
+    );
     let stored = stored(folder.path());
     for address in ["kim@example.com", "lee@example.org"] {
         assert!(

@@ -46,7 +46,7 @@ async fn a_script_waits_for_days_and_then_has_the_same_time_dice_and_order() {
     let done = second.thread("t").approve(&approval.id).await.unwrap();
 
     let returned: Value = serde_json::from_str(&done.text).unwrap();
-    assert_eq!(approval.tool, "echo");
+    assert_eq!((&*approval.agent, &*approval.tool), ("lead", "echo"));
     assert_eq!(returned["before"], approval.arguments);
     assert_eq!(
         returned["before"]["order"],
@@ -158,4 +158,38 @@ async fn a_subagent_that_an_outage_has_failed_is_asked_again_and_no_other() {
 
     assert_eq!((&*outcome.text, paid.count()), ("a!b!", 1));
     model.assert_done();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edited_approval_holds_after_an_outage_and_the_model_is_told_of_it() {
+    let down = || ModelError::new(ModelErrorKind::Auth, "down");
+    let model = Scripted::new()
+        .on(
+            "lead",
+            script("return await tools.ask_payer({question: '500'})"),
+        )
+        .on("payer", down())
+        .on("lead", down())
+        .on(
+            "payer",
+            Step::with(|request| Reply::text(said(request).concat())),
+        )
+        .on("lead", tells_results());
+    let ask = Tool::from(Agent::new("payer"))
+        .needs_approval()
+        .max_calls(1);
+    let lead = Agent::new("lead").tools([Tool::script(), ask]);
+    let thread = start(&model, [lead]).await.thread("t");
+    let waiting = thread.ask("go").await.unwrap();
+    let edited = thread
+        .approve(&waiting.approvals[0].id)
+        .arguments(json!({"question": "5"}));
+    edited.await.unwrap_err();
+
+    let outcome = thread.resume().await.unwrap();
+
+    assert_eq!(
+        outcome.text,
+        "5\n[A person changed the arguments of a call of ask_payer to {\"question\":\"5\"}.]"
+    );
 }

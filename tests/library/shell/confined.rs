@@ -182,7 +182,16 @@ async fn a_command_has_only_the_variables_that_it_is_given() {
         .await;
 
     let expected = [
-        "CI", "HOME", "LANG", "PATH", "PWD", "SHLVL", "TERM", "TMPDIR", "_",
+        "CI",
+        "HOME",
+        "LANG",
+        "PATH",
+        "PWD",
+        "PYTHONUNBUFFERED",
+        "SHLVL",
+        "TERM",
+        "TMPDIR",
+        "_",
     ];
     let mut names = names.split_whitespace().peekable();
     assert!(names.peek().is_some() && names.all(|name| expected.contains(&name)));
@@ -301,4 +310,33 @@ async fn a_cancel_ends_all_processes() {
 
     assert_eq!(run.await.unwrap().status, Status::Cancelled);
     place.assert_processes_end().await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_failure_that_the_sandbox_has_caused_is_explained() {
+    let place = Place::new(&[
+        (".git/HEAD", ""),
+        ("a/.npmrc", ""),
+        ("certifi/cacert.pem", "public"),
+    ]);
+    let bench = writable(&place).await;
+
+    for (command, expected) in [
+        ("cat certifi/cacert.pem", "public"),
+        (
+            "cat a/.npmrc",
+            "[These are protected, and cannot be read or changed: ",
+        ),
+        (
+            "git status",
+            "[`.git` is protected, so git does not work here.]",
+        ),
+        (
+            "no-such-program",
+            "unless the shell is set up to `read` that folder.]",
+        ),
+    ] {
+        assert_has(bench.sh(command).await, expected);
+    }
 }

@@ -20,7 +20,7 @@ use crate::runtime::supervise::{Cause, Children, Due, Link, Verdict};
 use crate::telemetry::spans;
 use crate::turn::{
     Attempt, CallResult, Conversation, Ending, Envelope, Exit, Expense, Input, Job, JobKind,
-    Record, TaskInput,
+    Record, ScriptScope, TaskInput,
 };
 
 pub(super) struct Subagents {
@@ -36,6 +36,8 @@ struct Subagent {
     /// The span of its call. A workflow's ask has none.
     call_span: Span,
     timeout: Duration,
+    /// Present if it is a script.
+    scope: Option<Arc<ScriptScope>>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -102,6 +104,7 @@ impl Subagents {
                 spec,
                 call_span,
                 timeout,
+                scope: job.scope.clone(),
                 _permit: permit,
             },
         );
@@ -124,7 +127,7 @@ impl Subagents {
             ..
         } = &*self.parent;
         let team = &run.runtime().team;
-        let depth = source.path.len();
+        let depth = source.path.len() - usize::from(parent.is_script());
         Ok(match job {
             JobKind::Delegate {
                 tool,
@@ -239,23 +242,19 @@ impl Subagents {
     }
 
     fn finish(&self, id: CallId, child: &Subagent, conversation: &Conversation) -> Input {
-        let mut result = conversation.result();
+        let result = conversation.result();
         spans::tool_ended(&child.call_span, &result, self.parent.run.traces_content());
-        if child.spec.invocation.agent.is_script() {
-            result.calls = conversation.call_counts();
-            if let Some(ending) = conversation.halt_of_script() {
-                return Input::JobHalted { id, result, ending };
-            }
+        match conversation.halt_of_script() {
+            Some(ending) => Input::JobHalted { id, result, ending },
+            None => Input::JobEnded { id, result },
         }
-        Input::JobEnded { id, result }
     }
 
     fn give_up(&self, id: CallId, child: &Subagent, ending: Ending) -> Vec<Input> {
         let mut result = CallResult::error(ending.refusal().text);
-        let agent = &child.spec.invocation.agent;
-        // Nobody knows how many calls such a script has made, so it has used up the limits.
-        if agent.is_script() {
-            result.calls = agent.call_limits();
+        if let Some(scope) = &child.scope {
+            result.text += "\n[The script's calls may have taken effect.]";
+            result.calls.clone_from(&scope.limits);
         }
         self.record_abort(child, ending);
         let unused = child.spec.invocation.unused_reply().map(Input::Consulted);

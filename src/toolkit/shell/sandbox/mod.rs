@@ -77,7 +77,7 @@ impl Command {
         let own_path = std::env::var_os("PATH").unwrap_or_default();
         let mut path = String::new();
         for entry in std::env::split_paths(&own_path).flat_map(|entry| entry.canonicalize()) {
-            if self.readable.iter().any(|folder| entry.starts_with(folder)) {
+            if self.folders().any(|folder| entry.starts_with(folder)) {
                 path += &format!("{}:", entry.display());
             }
         }
@@ -88,6 +88,8 @@ impl Command {
             ("TMPDIR", &temporary),
             ("LANG", "C.UTF-8"),
             ("TERM", "dumb"),
+            // Python would otherwise hold its output back, and lose it at a timeout.
+            ("PYTHONUNBUFFERED", "1"),
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
         defaults.into_iter().chain(self.env.clone()).collect()

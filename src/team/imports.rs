@@ -1,13 +1,7 @@
 //! Adds to a team file what its `agents_from` and `mcp_from` name: files that were written for other
 //! programs. What greenroom cannot use of them is left out, with a warning.
 
-mod agent_file;
-mod agents;
-mod servers;
-
 use std::path::{Path, PathBuf};
-
-pub(super) use agents::ImportedAgent;
 
 use super::file::{Name, TeamFile};
 use crate::Error;
@@ -33,7 +27,7 @@ impl Imports {
         Ok(imports)
     }
 
-    fn warn(&mut self, file: &Path, warning: impl AsRef<str>) {
+    pub(super) fn warn(&mut self, file: &Path, warning: impl AsRef<str>) {
         let warning = warning.as_ref().replace(char::is_control, " ");
         let warning = excerpt(&warning, MAX_WARNING_BYTES);
         self.warnings.push(format!("{}: {warning}", file.display()));
@@ -41,7 +35,7 @@ impl Imports {
 }
 
 /// Where an entry of `agents_from` or `mcp_from` leads.
-fn locate(entry: &Name, source: &Source) -> Result<PathBuf, Error> {
+pub(super) fn locate(entry: &Name, source: &Source) -> Result<PathBuf, Error> {
     let in_home = entry.get_ref().strip_prefix("~/").zip(std::env::home_dir());
     let path = match in_home {
         Some((rest, home)) => home.join(rest),

@@ -1,28 +1,36 @@
 //! The agent that runs a script, which is its caller with code in place of the model.
+//!
+//! A call of the tool `script` starts a subagent of that name, whose task is the code. It has the
+//! tools, subagents and middleware of its caller, so its calls are journaled, limited, screened and
+//! replayed as any workflow's are. `turn/script.rs` has the machine's side.
 
 use std::future::ready;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use serde_json::json;
 
-use super::{Interpreter, NAME};
-use crate::agent::compiled::{Action, Child, CompiledAgent};
-use crate::agent::tool::{Body, Function, Placeholders};
-use crate::agent::{Flow, Output, Tool, ToolError};
-use crate::turn::{CallCounts, CallResult, Driver, ScriptScope, Settings};
+use super::compiled::{Action, Child, CompiledAgent};
+use super::tool::{Body, Function, Placeholders};
+use super::{Flow, Output, Tool, ToolError};
+use crate::turn::{CallCounts, CallResult, Driver, Rules, SCRIPT, ScriptScope, Settings};
 
 /// Each script has a thread and a heap of its own.
 const SCRIPTS_PER_STEP: usize = 8;
 
+/// Runs the flow's input with the tools of these names, and for at most that computing time.
+pub(super) type Interpreter =
+    for<'a> fn(&'a Flow, Vec<String>, Option<Duration>) -> BoxFuture<'a, Result<String, ToolError>>;
+
 /// What the agent of a script has that others do not.
 #[derive(Clone)]
-pub(in crate::agent) struct Script {
+pub(super) struct Script {
     interpreter: Interpreter,
     time_limit: Option<Duration>,
     /// What its caller has used of the tools' limits.
-    pub(in crate::agent) earlier_calls: CallCounts,
+    pub(super) earlier_calls: CallCounts,
 }
 
 impl Tool {
@@ -38,12 +46,12 @@ impl Tool {
 
 impl CompiledAgent {
     /// Adds the agent of its scripts to its subagents, if it has the tool.
-    pub(in crate::agent) fn with_script_agent(mut self) -> Result<Self, String> {
+    pub(super) fn with_script_agent(mut self) -> Result<Self, String> {
         let Some(Tool {
             body: Body::Script(interpreter),
             timeout,
             ..
-        }) = self.tool(NAME)
+        }) = self.tool(SCRIPT)
         else {
             return Ok(self);
         };
@@ -51,7 +59,7 @@ impl CompiledAgent {
         actions.retain(|_, it| matches!(it, Action::Tool(tool) if tool.is_open_to_scripts()));
         let agent = Self {
             settings: Settings {
-                name: NAME.into(),
+                name: SCRIPT.into(),
                 driver: Driver::Script,
                 output: None,
                 ..self.settings.clone()
@@ -67,19 +75,19 @@ impl CompiledAgent {
             ..self.clone()
         };
         // Scripts that run side by side could not count each other's calls.
-        let has_limits = self.agent.0.concurrency.is_some() || !agent.call_limits().is_empty();
+        let has_limits = !agent.call_limits().is_empty();
         self.settings.scripts_per_step = if has_limits { 1 } else { SCRIPTS_PER_STEP };
-        match self.children.insert(NAME.into(), Arc::new(agent)) {
-            Some(_) => Err(format!("has both a tool and a subagent named `{NAME}`")),
+        match self.children.insert(SCRIPT.into(), Arc::new(agent)) {
+            Some(_) => Err(format!("has both a tool and a subagent named `{SCRIPT}`")),
             None => Ok(self),
         }
     }
 
-    /// The agent for a call of its tool `script`. Its own timeout is not that of its scripts.
-    pub(in crate::agent) fn script_agent(&self) -> Result<Child, String> {
+    /// The agent for a call of its tool `script`. It has no deadline, since each of its calls has one.
+    pub(super) fn script_agent(&self) -> Result<Child, String> {
         Ok(Child {
-            timeout: None,
-            ..self.child(NAME)?
+            timeout: Some(Duration::MAX),
+            ..self.child(SCRIPT)?
         })
     }
 
@@ -95,34 +103,29 @@ impl CompiledAgent {
         Arc::new(agent)
     }
 
-    /// How often it may call each tool that has a limit.
-    pub(crate) fn call_limits(&self) -> CallCounts {
-        let limit = |name: &String| Some((name.clone(), self.tool(name)?.max_calls?));
-        self.actions.keys().filter_map(limit).collect()
-    }
-
     /// Runs the flow's input. To its caller a script is a tool, so what comes of it passes the
     /// hooks for tools, and not those for answers.
-    pub(in crate::agent) async fn run_script(
+    pub(super) async fn run_script(
         &self,
         script: &Script,
         flow: &Flow,
     ) -> Result<Output, ToolError> {
         let tools = self.actions.keys().cloned().collect();
-        let cut = |text: String| {
-            let mut result = CallResult::ok(text);
-            result.cut(self.settings.result_bytes);
-            result.text
-        };
-        let output = match (script.interpreter)(flow, tools, script.time_limit).await {
-            Ok(text) => Ok(Output::text(cut(text))),
-            Err(error) => Err(ToolError::new(cut(error.message))),
-        };
+        let output = (script.interpreter)(flow, tools, script.time_limit).await;
+        let output = output.map(Output::text);
         let function: Function = Arc::new(move |_, _| ready(output.clone()).boxed());
         let cx = flow.receiving();
         let hooks = self
             .middleware
-            .tool(&cx, NAME, &function, Placeholders::Keep);
-        hooks.run(json!({"code": flow.input()})).await
+            .tool(&cx, SCRIPT, &function, Placeholders::Keep);
+        let mut output = hooks.run(json!({"code": flow.input()})).await;
+        let text = match &mut output {
+            Ok(output) => output.text_mut(),
+            Err(error) => &mut error.message,
+        };
+        let mut result = CallResult::ok(std::mem::take(text));
+        result.cut(self.settings.result_bytes);
+        *text = result.text;
+        output
     }
 }

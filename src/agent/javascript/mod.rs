@@ -1,40 +1,22 @@
-//! The tool `script`, with which a model writes a workflow over its own tools.
-//!
-//! A call of it starts a subagent named `script`, whose task is the code. That agent has the tools,
-//! subagents and middleware of its caller, so its calls are journaled, limited, screened and
-//! replayed as any workflow's are. `turn/script.rs` has the machine's side.
+//! The tool `script`, and the engine that runs its JavaScript. `script.rs` has the agent around it.
 //!
 //! | file | job |
 //! | --- | --- |
-//! | `caller.rs` | makes the script's agent from its caller |
 //! | `driver.rs` | the workflow, between the journal and the engine |
+//! | `tally.rs` | tells the model what came of a script's calls |
 //! | `engine_thread.rs` | the engine's thread, and its limit on time |
 //! | `engine.rs`, `prelude.js` | QuickJS, and what a script finds in it |
 
-mod caller;
-#[cfg(feature = "script")]
 mod driver;
-#[cfg(feature = "script")]
 mod engine;
-#[cfg(feature = "script")]
 mod engine_thread;
+mod tally;
 
-use std::time::Duration;
+use super::Tool;
+use super::tool::Body;
+use crate::turn::SCRIPT;
 
-pub(super) use caller::Script;
-use futures::future::BoxFuture;
-
-use super::{Flow, ToolError};
-
-/// The name of the tool, and of the agent that serves a call of it.
-pub(super) const NAME: &str = "script";
-
-/// Runs the flow's input with the tools of these names, and for at most that computing time.
-pub(super) type Interpreter =
-    for<'a> fn(&'a Flow, Vec<String>, Option<Duration>) -> BoxFuture<'a, Result<String, ToolError>>;
-
-#[cfg(feature = "script")]
-impl super::Tool {
+impl Tool {
     /// The tool `script`, which takes `code`: the body of an async JavaScript function, in which the
     /// agent's other tools and its subagents are functions. Only what it returns enters the model's
     /// context.
@@ -63,9 +45,8 @@ impl super::Tool {
             "properties": {"code": code},
             "required": ["code"],
         });
-        let body = super::tool::Body::Script(|flow, tools, time_limit| {
-            Box::pin(driver::run(flow, tools, time_limit))
-        });
-        Self::of(NAME.into(), description.into(), schema.into(), body)
+        let body =
+            Body::Script(|flow, tools, time_limit| Box::pin(driver::run(flow, tools, time_limit)));
+        Self::of(SCRIPT.into(), description.into(), schema.into(), body)
     }
 }

@@ -36,6 +36,18 @@ function asText(value) {
   return typeof value === "string" ? value.toWellFormed() : JSON.stringify(value, plain);
 }
 
+/**
+ * A line of the log must not end the script.
+ * @param {unknown} value
+ */
+function asLogText(value) {
+  try {
+    return asText(value);
+  } catch {
+    return Object.prototype.toString.call(value);
+  }
+}
+
 /** @param {Host} host */
 function replaceGlobals(host) {
   Math.random = host.random;
@@ -48,7 +60,7 @@ function replaceGlobals(host) {
   Date.prototype.constructor = RecordedDate;
 
   /** @param {unknown[]} values */
-  const log = (...values) => host.log(values.map(asText).join(" "));
+  const log = (...values) => host.log(values.map(asLogText).join(" "));
   const console = { log, debug: log, info: log, warn: log, error: log };
   // The garbage collector would show through these two.
   for (const name of ["WeakRef", "FinalizationRegistry", "performance"]) {

@@ -8,11 +8,11 @@ use indexmap::IndexSet;
 use toml::Spanned;
 
 use super::agent_file::{AgentFile, TOOLS};
-use super::{Imports, locate};
+use super::file::{AgentTable, Name, TeamFile};
+use super::imports::{Imports, locate};
+use super::source::read;
 use crate::Error;
 use crate::source::Source;
-use crate::team::file::{AgentTable, Name, TeamFile};
-use crate::team::source::read;
 use crate::util::list;
 
 const MAX_DEPTH: usize = 6;
@@ -26,11 +26,11 @@ const ALIASES: [(&str, &str); 3] = [
 
 /// What an agent's own file says that no key of a table can.
 #[derive(Debug, Default)]
-pub(in crate::team) struct ImportedAgent {
+pub(super) struct ImportedAgent {
     /// They are no template, since the file's own programs fill nothing in.
-    pub(in crate::team) instructions: String,
+    pub(super) instructions: String,
     /// The spec of its model if the team runs on Anthropic's.
-    pub(in crate::team) anthropic_model: Option<Name>,
+    pub(super) anthropic_model: Option<Name>,
 }
 
 impl Imports {
@@ -42,9 +42,11 @@ impl Imports {
             if paths.is_empty() {
                 self.warn(&location, "there is no Markdown file in it");
             }
+            let mut unknown_keys = IndexSet::new();
             for path in paths {
                 match read(&path).and_then(|text| Ok(AgentFile::parse(&text, &path)?)) {
                     Ok(agent) if names.insert(agent.name.clone()) => {
+                        unknown_keys.extend(agent.unknown_keys.iter().cloned());
                         self.add_agent(file, agent, &entry, &path);
                     }
                     Ok(agent) => {
@@ -61,6 +63,10 @@ impl Imports {
                     }
                 }
                 self.files.push(path);
+            }
+            if !unknown_keys.is_empty() {
+                let keys = list(unknown_keys.iter().map(String::as_str));
+                self.warn(&location, format!("these keys are left out: {keys}"));
             }
             self.folders.push(location);
         }
@@ -87,9 +93,11 @@ impl Imports {
             let name = &agent.name;
             return self.warn(path, format!("left out: no model drives `{name}`"));
         }
-        if !agent.unknown_keys.is_empty() {
-            let keys = list(agent.unknown_keys.iter().map(String::as_str));
-            self.warn(path, format!("these keys are left out: {keys}"));
+        if agent.has_hooks {
+            self.warn(
+                path,
+                "its `hooks` do not run, so they guard none of its tools",
+            );
         }
         if file.agents[index].tools.is_none() {
             let tools = self.tools(&agent, file, &file.agents[index], path);
@@ -140,6 +148,10 @@ impl Imports {
             };
             match obstacle(tool, file, table) {
                 _ if agent.denies(name) => {}
+                _ if agent.denies_some_uses(name) => {
+                    let why = "greenroom cannot deny only some uses of it";
+                    self.warn(path, format!("the tool {name} is left out, since {why}"));
+                }
                 None => {
                     tools.insert(tool);
                 }
@@ -151,7 +163,11 @@ impl Imports {
         }
         if !unknown.is_empty() {
             let unknown = list(unknown);
-            self.warn(path, format!("these tools are left out: {unknown}"));
+            let advice = "to give it others, list all its `tools` in its table in the team file";
+            self.warn(
+                path,
+                format!("these tools are left out: {unknown}; {advice}"),
+            );
         }
         tools
     }

@@ -19,7 +19,7 @@ pub(super) const TOOLS: [(&str, &str); 6] = [
 const TOOLS_THAT_WRITE: [&str; 3] = ["Write", "Edit", "Bash"];
 const GRANTING_KEYS: [&str; 3] = ["tools", "allowed-tools", "allowedTools"];
 const DENYING_KEYS: [&str; 2] = ["disallowedTools", "disallowed-tools"];
-const OTHER_KEYS: [&str; 4] = ["name", "description", "model", "readonly"];
+const OTHER_KEYS: [&str; 5] = ["name", "description", "model", "readonly", "hooks"];
 
 pub(super) struct AgentFile {
     pub(super) name: String,
@@ -30,6 +30,7 @@ pub(super) struct AgentFile {
     /// The tools that it asks for. `None` if it takes all that there are.
     pub(super) tools: Option<Vec<String>>,
     denied: Vec<String>,
+    pub(super) has_hooks: bool,
     pub(super) unknown_keys: Vec<String>,
 }
 
@@ -45,11 +46,15 @@ impl AgentFile {
         };
         let tools = value_of(&GRANTING_KEYS).map(|value| tool_names(&value));
         let mut denied = value_of(&DENYING_KEYS).map_or(Vec::new(), |value| tool_names(&value));
-        if keys.is_true("readonly") || keys.text("permissionMode") == "plan" {
+        let only_plans = keys.text("permissionMode") == "plan";
+        if keys.is_true("readonly") || only_plans {
             denied.extend(TOOLS_THAT_WRITE.map(String::from));
         }
         let is_known = |key: &&str| {
-            named(&GRANTING_KEYS, key) || named(&DENYING_KEYS, key) || OTHER_KEYS.contains(key)
+            named(&GRANTING_KEYS, key)
+                || named(&DENYING_KEYS, key)
+                || OTHER_KEYS.contains(key)
+                || only_plans && *key == "permissionMode"
         };
         let unknown_keys = keys.keys().filter(|key| !is_known(key));
         Ok(Self {
@@ -63,14 +68,21 @@ impl AgentFile {
             model: keys.text("model"),
             tools: tools.filter(|names| !names.iter().any(|name| name == "*")),
             denied,
+            has_hooks: keys.keys().any(|key| key == "hooks"),
             unknown_keys: unknown_keys.map(str::to_owned).collect(),
         })
     }
 
-    /// A rule for some uses of a tool, such as `Bash(rm:*)`, denies them all.
     pub(super) fn denies(&self, tool: &str) -> bool {
-        let mut names = self.denied.iter().flat_map(|rule| rule.split('(').next());
-        names.any(|name| name.eq_ignore_ascii_case(tool))
+        self.denied
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(tool))
+    }
+
+    /// Whether it has a rule such as `Bash(rm:*)`.
+    pub(super) fn denies_some_uses(&self, tool: &str) -> bool {
+        let mut rules = self.denied.iter().filter_map(|rule| rule.split_once('('));
+        rules.any(|(name, _)| name.eq_ignore_ascii_case(tool))
     }
 }
 

@@ -8,13 +8,13 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::{Imports, locate};
+use super::file::{AgentTable, Name, TeamFile};
+use super::imports::{Imports, locate};
+use super::servers::ServerTable;
+use super::source::read;
+use super::variables::expand;
 use crate::Error;
 use crate::source::Source;
-use crate::team::file::{AgentTable, Name, TeamFile};
-use crate::team::servers::ServerTable;
-use crate::team::source::read;
-use crate::team::variables::expand;
 use crate::util::list;
 
 /// Where a file has its servers. The last is that of VS Code's settings.
@@ -38,12 +38,14 @@ impl Imports {
             let unreadable =
                 |fault| source.at(entry, format!("cannot read {}: {fault}", path.display()));
             let reader = Reader::new(entry, &path);
+            let mut unused = Vec::new();
             for (written, settings) in servers_in(&path).map_err(unreadable)? {
                 let name = legal_name(&written);
                 let table = match reader.table(&settings) {
                     _ if file.mcp.contains_key(&*name) => Err("the team has one so named".into()),
                     Ok(_) if !named.contains(&name) => {
-                        Err(format!("no agent has \"{name}\" in its `tools`"))
+                        unused.push(name);
+                        continue;
                     }
                     table => table,
                 };
@@ -57,6 +59,12 @@ impl Imports {
                         self.warn(&path, warning);
                     }
                 }
+            }
+            if !unused.is_empty() {
+                let names = list(unused.iter().map(String::as_str));
+                let warning =
+                    "these MCP servers are left out, since no agent has them in its `tools`";
+                self.warn(&path, format!("{warning}: {names}"));
             }
             self.files.push(path);
         }
@@ -183,6 +191,7 @@ impl<'a> Reader<'a> {
         let home = std::env::home_dir().unwrap_or_default();
         let text = text
             .replace("${workspaceFolder}", &self.workspace.to_string_lossy())
+            .replace("${CLAUDE_PROJECT_DIR}", &self.workspace.to_string_lossy())
             .replace("${workspaceFolderBasename}", &project.to_string_lossy())
             .replace("${userHome}", &home.to_string_lossy())
             .replace("${pathSeparator}", std::path::MAIN_SEPARATOR_STR)
