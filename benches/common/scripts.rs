@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::process::cpu_seconds;
 use crate::{REPEATS, medians, quantile};
 
-/// Has `files` files reviewed, of which every twentieth has a bug.
+/// Has `files` files reviewed, of which one in twenty has a bug.
 struct Reviewing {
     files: usize,
     by_script: bool,

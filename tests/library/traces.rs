@@ -579,3 +579,32 @@ async fn a_requests_tracestate_is_passed_on_to_an_mcp_server() {
     assert_eq!(response.status(), 200);
     assert_has(&last_results(&model, "a")[0], r#""tracestate": "a=1,b=2""#);
 }
+
+#[cfg(feature = "script")]
+#[tokio::test]
+async fn each_call_of_a_script_has_its_span_below_the_scripts() {
+    let traces = Traces::collect();
+    let code = "await tools.work(); return await tools.ask_x({question: 'q'})";
+    let model = Scripted::new()
+        .on("lead", Reply::call("script", json!({"code": code})))
+        .on("x", "X.")
+        .on("lead", "Done.");
+    let lead = lead(&["x"]).tools([Tool::script(), Counter::default().tool("work")]);
+    let runtime = start(&model, [lead]).await;
+
+    runtime.ask("Go.").await.unwrap();
+    runtime.shutdown().await;
+
+    let script = "workflow lead > agent lead > tool script > agent script > ";
+    let shape = traces.shape();
+    let below = Vec::from_iter(shape.iter().filter_map(|line| line.strip_prefix(script)));
+    assert_eq!(
+        below,
+        [
+            "tool ask_x",
+            "tool ask_x > agent x",
+            "tool ask_x > agent x > chat scripted",
+            "tool work"
+        ]
+    );
+}

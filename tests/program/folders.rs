@@ -333,6 +333,5 @@ async fn a_script_over_200_subagents_outlives_sigkill_and_an_approval_and_repeat
         assert_eq!(reviews.len(), 201);
         assert!(reviews.contains(&fs::read_to_string(project.path("report")).unwrap()));
     }
-    println!("{interruptions} kills");
     assert!(interruptions >= 9, "only {interruptions} kills");
 }

@@ -230,3 +230,23 @@ async fn in_an_eval_a_script_runs_and_its_calls_get_the_results_of_the_case() {
 
     assert_eq!((report.summary.passed, paid.count()), (1, 0), "{report}");
 }
+
+#[cfg(feature = "eval")]
+#[tokio::test]
+async fn a_thread_with_a_script_makes_a_case_that_passes_without_running_its_tools() {
+    use greenroom::eval::{Case, Eval, Expect};
+    let paid = Counter::default();
+    let lead = scripting_lead().tool(paid.tool("pay").needs_approval());
+    let team = builder(&obedient(), [lead]);
+    let runtime = team.clone().start().await.unwrap();
+    let thread = runtime.thread("t");
+    let code = "return await tools.ask_expert({question: await tools.pay()})";
+    let waiting = thread.ask(code).await.unwrap();
+    thread.approve(&waiting.approvals[0].id).await.unwrap();
+
+    let case = Case::from_thread(&runtime.threads(), "t").await.unwrap();
+    let case = case.expect(Expect::new().equals("pay done!"));
+    let report = Eval::new(team).cases([case]).run().await.unwrap();
+
+    assert_eq!((report.summary.passed, paid.count()), (1, 1), "{report}");
+}
