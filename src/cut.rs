@@ -36,6 +36,17 @@ pub(crate) fn head_and_tail(text: &str, bytes: usize) -> (&str, &str) {
     (&text[..head_end], &text[tail_start..])
 }
 
+/// Keeps `limit` bytes from the two ends of a tool's result, and says so in it.
+pub(crate) fn cut_result(text: &mut String, limit: usize) {
+    let length = text.len();
+    if length > limit {
+        let (head, tail) = head_and_tail(text, limit);
+        *text = format!(
+            "{head}\n[Cut: the result has {length} bytes, and the limit is {limit}.]\n{tail}"
+        );
+    }
+}
+
 fn is_cut_point(text: &str, at: usize) -> bool {
     let Some((head, tail)) = text.split_at_checked(at) else {
         return false;

@@ -1,19 +1,17 @@
 //! An agent in its place in a team, checked and ready to run.
 
 use std::collections::HashSet;
-use std::future::ready;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ahash::HashMap;
-use futures::FutureExt;
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::lookup::LookupTool;
 use super::middleware::{Boundary, Halt, Stack};
 use super::script::Script;
-use super::tool::{Body, Function, Placeholders};
+use super::tool::{Body, Placeholders, returning};
 use super::{Agent, CompiledTeam, Context, Effect, Flow, Handoff, Output, Tool, ToolError, task};
 use crate::model::{Reply, Request, ToolSpec};
 use crate::schema::Schema;
@@ -311,8 +309,7 @@ impl CompiledAgent {
         let (function, placeholders) = match (received, self.tool(tool)) {
             (Some(result), _) => {
                 let output = result.map(Output::text).map_err(ToolError::new);
-                let function: Function = Arc::new(move |_, _| ready(output.clone()).boxed());
-                (function, Placeholders::Keep)
+                (returning(output), Placeholders::Keep)
             }
             (
                 None,

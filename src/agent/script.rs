@@ -4,18 +4,17 @@
 //! tools, subagents and middleware of its caller, so its calls are journaled, limited, screened and
 //! replayed as any workflow's are. `turn/script.rs` has the machine's side.
 
-use std::future::ready;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::json;
 
 use super::compiled::{Action, Child, CompiledAgent};
-use super::tool::{Body, Function, Placeholders};
+use super::tool::{Body, Placeholders, returning};
 use super::{Flow, Output, Tool, ToolError};
-use crate::turn::{CallCounts, CallResult, Driver, Rules, SCRIPT, ScriptScope, Settings};
+use crate::cut::cut_result;
+use crate::turn::{CallCounts, Driver, Rules, SCRIPT, ScriptScope, Settings};
 
 /// Each script has a thread and a heap of its own.
 const SCRIPTS_PER_STEP: usize = 8;
@@ -112,8 +111,7 @@ impl CompiledAgent {
     ) -> Result<Output, ToolError> {
         let tools = self.actions.keys().cloned().collect();
         let output = (script.interpreter)(flow, tools, script.time_limit).await;
-        let output = output.map(Output::text);
-        let function: Function = Arc::new(move |_, _| ready(output.clone()).boxed());
+        let function = returning(output.map(Output::text));
         let cx = flow.receiving();
         let hooks = self
             .middleware
@@ -123,9 +121,7 @@ impl CompiledAgent {
             Ok(output) => output.text_mut(),
             Err(error) => &mut error.message,
         };
-        let mut result = CallResult::ok(std::mem::take(text));
-        result.cut(self.settings.result_bytes);
-        *text = result.text;
+        cut_result(text, self.settings.result_bytes);
         output
     }
 }

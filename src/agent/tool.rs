@@ -20,6 +20,12 @@ use crate::turn::Gate;
 
 pub(crate) type Function =
     Arc<dyn Fn(Context, Value) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
+
+/// Takes the place of a function, so that the hooks for tools can see a result that exists already.
+pub(super) fn returning(output: Result<Output, ToolError>) -> Function {
+    Arc::new(move |_, _| Box::pin(std::future::ready(output.clone())))
+}
+
 /// Turns a call's arguments into a subagent's task.
 pub(super) type TaskWriter = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
 type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;

@@ -1,20 +1,18 @@
 //! The tools with which a model waits, and a tool's way to leave its own call waiting.
 
-use std::future::ready;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::middleware::Boundary;
-use super::tool::{Body, Function, Placeholders};
+use super::tool::{Body, Placeholders, returning};
 use super::{Context, Output, Tool, ToolError};
+use crate::cut::cut_result;
 use crate::schema::{Schema, typed};
-use crate::turn::{CallResult, Question, Resumption, Subject, WaitRequest};
+use crate::turn::{Question, Resumption, Subject, WaitRequest};
 use crate::writing::is_blank;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -200,11 +198,9 @@ impl Context {
     /// Treats what another system has said as the result of a tool with this agent's name: it is cut
     /// at [`result_bytes`](crate::Limits::result_bytes), and passes the screens and the `tool` hooks
     /// of this agent and of all above it. Use it before such a text is stored or shown.
-    pub async fn receive(&self, text: String) -> Result<String, ToolError> {
-        let mut result = CallResult::ok(text);
-        result.cut(self.services().limits.result_bytes);
-        let output = Output::text(result.text);
-        let function: Function = Arc::new(move |_, _| ready(Ok(output.clone())).boxed());
+    pub async fn receive(&self, mut text: String) -> Result<String, ToolError> {
+        cut_result(&mut text, self.services().limits.result_bytes);
+        let function = returning(Ok(Output::text(text)));
         let cx = self.receiving();
         let middleware = self.host().middleware_from_owner();
         let next = middleware.tool(&cx, self.agent(), &function, Placeholders::Keep);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::build::Builder;
-use super::file::{Name, TeamFile};
+use super::file::{AgentTable, Name, TeamFile};
 use crate::Error;
 use crate::toolkit::{Files, Skills};
 
@@ -31,6 +31,11 @@ impl FilesTable {
 }
 
 impl TeamFile {
+    /// The agent's own `files`, or else the team's.
+    pub(super) fn files_of<'a>(&'a self, agent: &'a AgentTable) -> Option<&'a FilesTable> {
+        agent.files.as_ref().or(self.files.as_ref())
+    }
+
     /// Gives the team's root and exceptions to each agent's `files` that has no root.
     pub(super) fn share_root(&mut self) {
         let Some(team) = &self.files else { return };

@@ -175,7 +175,7 @@ impl Imports {
 
 /// Why the team file does not allow `tool`, if it does not.
 fn obstacle(tool: &str, file: &TeamFile, table: &AgentTable) -> Option<&'static str> {
-    match (tool, table.files.as_ref().or(file.files.as_ref())) {
+    match (tool, file.files_of(table)) {
         (_, None) => Some("the team has no [files] table"),
         ("shell", _) if file.shell.is_none() => Some("the team has no [shell] table"),
         ("files_write" | "files_edit", Some(files)) if !files.writable => {

@@ -127,7 +127,7 @@ impl<'a> Builder<'a> {
                 tools: connection.map(Connection::tools).unwrap_or_default(),
             });
         }
-        if let Some(files) = table.files.as_ref().or(self.file.files.as_ref()) {
+        if let Some(files) = self.file.files_of(table) {
             toolkits.push(Toolkit {
                 name: "files",
                 origin: Origin::Files,
@@ -177,7 +177,7 @@ impl<'a> Builder<'a> {
             }
         }
         if let Some(stand_in) = chosen.get_mut(&(Origin::Shell, "shell".to_owned()))
-            && let Some(files) = table.files.as_ref().or(self.file.files.as_ref())
+            && let Some(files) = self.file.files_of(table)
         {
             self.uses_shell = true;
             if let Some(shell) = self.shell(&self.files(files)?, skills)? {

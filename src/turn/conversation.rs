@@ -11,7 +11,6 @@ use super::background::TaskSpec;
 use super::compaction::Compacted;
 use super::context::{Entry, WorkingContext};
 use super::failed_asks::ForgottenAsks;
-use super::finished::FinishedRun;
 use super::params::RunParams;
 use super::progress::{Progress, ToolState};
 use super::prompt::Prompt;
@@ -23,12 +22,8 @@ use super::wait::OpenedWait;
 use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId};
 use crate::schema::Schema;
 use crate::state::Updates;
-use crate::util::trace_id;
 use crate::writing::is_blank;
-use crate::{
-    Block, Citation, Message, Outcome, Role, Source, State, Status, StopReason, ToolCall,
-    ToolResult,
-};
+use crate::{Block, Message, Role, Source, State, StopReason, ToolCall, ToolResult};
 
 /// A transcript and its state. It is not `Clone`: whoever holds it is its one owner, and alone adds
 /// to its records.
@@ -47,7 +42,7 @@ pub(crate) struct Conversation {
     parked: bool,
     /// Whether the last record reopened the turn.
     pub(super) was_reopened: bool,
-    abandoned: Option<Ending>,
+    pub(super) abandoned: Option<Ending>,
     /// The latest turn, ended or not.
     pub(super) turn: Turn,
 }
@@ -58,7 +53,7 @@ pub(super) struct Turn {
     params: Option<RunParams>,
     pub(super) output: Option<Schema>,
     /// The index of the turn's first message in the transcript.
-    start: usize,
+    pub(super) start: usize,
     /// The agents that have owned the turn, in order.
     pub(super) owners: Vec<Arc<str>>,
     pub(super) calls_made: usize,
@@ -80,7 +75,7 @@ pub(super) struct Turn {
     /// Its calls and waits that have no result, the dropped ones included.
     pub(super) open_steps: HashMap<CallId, OpenStep>,
     /// Whether any ask or step of a workflow in this turn may have had an effect.
-    has_workflow_acted: bool,
+    pub(super) has_workflow_acted: bool,
     pub(super) retries: Retries,
     /// How often a model's step has been taken apart, to make some of its calls again.
     pub(super) retried_steps: u32,
@@ -506,14 +501,6 @@ impl Conversation {
         }
     }
 
-    /// A subagent's result, unless it has work left.
-    pub(crate) fn final_result(&self) -> Option<CallResult> {
-        self.abandoned
-            .as_ref()
-            .map(Ending::refusal)
-            .or_else(|| self.turn.ending.as_ref().map(|_| self.result()))
-    }
-
     /// Whether it is a task that was ended from outside, because nobody wants it any more.
     pub(crate) fn was_cancelled(&self) -> bool {
         matches!(self.abandoned, Some(Ending::Cancelled | Ending::Superseded))
@@ -545,21 +532,6 @@ impl Conversation {
         self.read.contains(item)
     }
 
-    /// The end of the latest turn, if it has ended, in the form that the host is told of it.
-    pub(crate) fn finished_run(&self, thread: &Arc<str>) -> Option<FinishedRun> {
-        let ending = self.turn.ending.clone()?;
-        let agent = self.owner.clone()?;
-        let finished = FinishedRun::new(
-            thread.clone(),
-            self.turn.id.run(),
-            self.params()?,
-            agent,
-            self.text(),
-            ending,
-        );
-        Some(finished.with_citations(self.citations()))
-    }
-
     /// Whether the latest turn is `run`.
     pub(crate) fn is_turn_of(&self, run: &RunId) -> bool {
         self.turn_id()
@@ -586,19 +558,6 @@ impl Conversation {
         calls.filter_map(|call| self.progress(call)?.pending())
     }
 
-    /// How the latest turn, which is `run`, stands. It lacks the usage and the waits.
-    pub(crate) fn outcome(&self, thread: &str, run: &RunId) -> Outcome {
-        Outcome {
-            agent: self.speaker().map(ToString::to_string).unwrap_or_default(),
-            text: self.text(),
-            citations: self.citations(),
-            trace_id: self
-                .params()
-                .and_then(|params| trace_id(params.trace.as_ref()?)),
-            ..Outcome::blank(thread, run.as_str(), self.status())
-        }
-    }
-
     /// How many steps `agent` has taken in the latest turn.
     pub(crate) fn model_calls_of(&self, agent: &str) -> u32 {
         self.turn.model_calls.get(agent).copied().unwrap_or(0)
@@ -616,88 +575,6 @@ impl Conversation {
     /// The message that opened the latest turn.
     pub(crate) fn input(&self) -> Option<&Message> {
         self.transcript.get(self.turn.start)
-    }
-
-    /// The answer of the latest turn, or the last thing said in it.
-    pub(crate) fn text(&self) -> String {
-        let replies = self
-            .transcript
-            .iter()
-            .skip(self.turn.start)
-            .filter(|message| message.role() == Role::Assistant);
-        let mut texts = replies.rev().map(Message::text);
-        match &self.turn.ending {
-            Some(Ending::Stopped {
-                text: Some(text), ..
-            }) => text.clone(),
-            Some(Ending::Answered | Ending::TransferRequested(_)) => {
-                texts.next().unwrap_or_default()
-            }
-            _ => texts.find(|text| !is_blank(text)).unwrap_or_default(),
-        }
-    }
-
-    /// What the latest turn's answer cites.
-    fn citations(&self) -> Vec<Citation> {
-        let has_answered = matches!(self.turn.ending, Some(Ending::Answered));
-        let answer = self.transcript.last().filter(|_| has_answered);
-        answer
-            .into_iter()
-            .flat_map(Message::citations)
-            .cloned()
-            .collect()
-    }
-
-    /// How the latest turn ended; one that has not is waiting.
-    pub(crate) fn status(&self) -> Status {
-        self.turn
-            .ending
-            .as_ref()
-            .map_or(Status::Waiting, Ending::status)
-    }
-
-    /// What a subagent returns to its caller.
-    pub(crate) fn result(&self) -> CallResult {
-        let answer = |text| CallResult {
-            text,
-            updates: self.turn.updates.clone(),
-            outage: self.turn.forgotten.outage.clone(),
-            ..CallResult::default()
-        };
-        let result = match &self.turn.ending {
-            Some(Ending::Answered) => {
-                let files = self.transcript.last().into_iter();
-                CallResult {
-                    attachments: files.flat_map(Message::attachments).cloned().collect(),
-                    ..answer(self.text())
-                }
-            }
-            Some(Ending::TransferRequested(transfer)) => CallResult {
-                transfer: Some(transfer.clone()),
-                ..answer(self.text())
-            },
-            Some(Ending::Stopped {
-                reason: StopReason::OutputTokens { .. },
-                ..
-            }) if self.turn.blank_replies == 0 => answer(format!(
-                "{}\n[Cut off at the limit on output tokens.]",
-                self.text()
-            )),
-            Some(Ending::Stopped { reason, text: None })
-                if self.turn.winding_up.is_some() && !self.text().is_empty() =>
-            {
-                answer(format!("{}\n[Unfinished: {reason}.]", self.text()))
-            }
-            Some(ending) => {
-                let mut refusal = ending.refusal();
-                if let Some(outage) = &mut refusal.outage {
-                    outage.has_acted = self.turn.calls_made > 0 || self.turn.has_workflow_acted;
-                }
-                refusal
-            }
-            None => Ending::Cancelled.refusal(),
-        };
-        self.with_script_calls(result)
     }
 }
 

@@ -33,7 +33,7 @@
 //! | job | files |
 //! | --- | --- |
 //! | what is stored | `record`, `wait`, `params`, `details`, `envelope`, `inbox`, `finished`, `stored`, `selection`, `compaction`, `prompt`, `rename` |
-//! | what records add up to | `conversation`, `progress`, `view`, `context` |
+//! | what records add up to | `conversation`, `outcome`, `progress`, `view`, `context` |
 //! | the machine's interface | `io`, `rules` |
 //! | the loop | `machine`, `work` |
 //! | its decisions | `calls`, `waits`, `repeats`, `retry`, `join`, `answer`, `background`, `flow`, `failed_asks`, `script` |
@@ -54,6 +54,7 @@ mod io;
 mod join;
 mod machine;
 mod notice;
+mod outcome;
 mod params;
 mod progress;
 mod prompt;

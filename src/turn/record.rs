@@ -13,7 +13,7 @@ use super::prompt::Prompt;
 use super::selection::Part;
 use super::stored;
 use super::wait::{OpenedWait, Resolution};
-use crate::cut::head_and_tail;
+use crate::cut::cut_result;
 use crate::id::{CallId, InboxId, InvocationId, RunId, TaskId, WaitId};
 use crate::schema::Schema;
 use crate::state::Updates;
@@ -286,13 +286,7 @@ impl CallResult {
 
     /// Keeps `limit` bytes from the two ends of the text, and says so in it.
     pub(crate) fn cut(&mut self, limit: usize) {
-        let length = self.text.len();
-        if length > limit {
-            let (head, tail) = head_and_tail(&self.text, limit);
-            self.text = format!(
-                "{head}\n[Cut: the result has {length} bytes, and the limit is {limit}.]\n{tail}"
-            );
-        }
+        cut_result(&mut self.text, limit);
     }
 }
 
