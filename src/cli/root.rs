@@ -3,8 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
+use greenroom::middleware::{Middleware, NextTool};
 use greenroom::team::{Code, Team};
-use greenroom::{Error, Threads};
+use greenroom::{Context, Error, Output, Threads, ToolError, async_trait};
+use serde_json::Value;
 
 use super::shell::quote;
 use super::store::StoreLocation;
@@ -61,11 +63,55 @@ impl RootArg {
     }
 
     pub(super) async fn remember(&self, threads: &Threads, thread: &str) -> Result<(), Error> {
-        let Some(root) = &self.root else {
-            return Ok(());
-        };
-        let root = root.canonicalize().unwrap_or_else(|_| root.clone());
-        threads.memories().put(NAMESPACE, &key(thread), root).await
+        match self.absolute() {
+            Some(root) => threads.memories().put(NAMESPACE, &key(thread), root).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn guard(&self) -> RootGuard {
+        RootGuard(self.absolute())
+    }
+
+    fn absolute(&self) -> Option<PathBuf> {
+        let root = self.root.as_ref()?;
+        Some(root.canonicalize().unwrap_or_else(|_| root.clone()))
+    }
+}
+
+/// Gives a fork the root of its original.
+pub(super) async fn copy_to_fork(
+    threads: &Threads,
+    original: &str,
+    fork: &str,
+) -> Result<(), Error> {
+    let root = threads.memories().get(NAMESPACE, &key(original)).await?;
+    RootArg { root }.remember(threads, fork).await
+}
+
+/// Refuses the file tools and the shell to a thread that has another root than this process.
+/// `serve` has one root for all threads, and takes up those that `run` has begun.
+pub(super) struct RootGuard(Option<PathBuf>);
+
+#[async_trait]
+impl Middleware for RootGuard {
+    async fn tool(
+        &self,
+        cx: &Context,
+        tool: &str,
+        arguments: Value,
+        next: NextTool<'_>,
+    ) -> Result<Output, ToolError> {
+        if tool == "shell" || tool.starts_with("files_") {
+            let root: Option<PathBuf> = cx.memories().get(NAMESPACE, &key(cx.thread())).await?;
+            if root.is_some() && root != self.0 {
+                return Err(
+                    "Not run: this thread was begun with another --root than this process has."
+                        .into(),
+                );
+            }
+        }
+        next.run(arguments).await
     }
 }
 

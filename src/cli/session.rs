@@ -231,7 +231,10 @@ pub(super) async fn builder(team: &Team, args: &TeamArgs) -> Result<RuntimeBuild
     let mut catalog = args.models.catalog(team)?;
     let spec = args.models.spec(team, &catalog)?;
     let model = catalog.get(&spec)?;
-    let builder = team.builder_with(model, &mut catalog).await?;
+    let mut builder = team.builder_with(model, &mut catalog).await?;
+    if team.has_files() {
+        builder = builder.middleware(args.root.guard());
+    }
     let builder = args.store.open().await?.add_to(builder);
     args.models.announce(team, &spec, &catalog).await?;
     Ok(builder.trace_content(traces_content()))

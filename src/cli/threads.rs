@@ -166,6 +166,7 @@ pub(super) async fn threads(command: ThreadsCommand, args: &StoreArgs) -> Result
         ThreadsCommand::Fork { id, at, to } => {
             let to = to.unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
             threads.fork(&id, &to, at).await?;
+            super::root::copy_to_fork(&threads, &id, &to).await?;
             done(to.clone(), json!({"thread": to}))
         }
         ThreadsCommand::Transfer { id, agent, team } => {

@@ -148,6 +148,11 @@ impl Team {
         self.uses_notes
     }
 
+    /// Whether it has a `[files]` table, or a root in place of one.
+    pub fn has_files(&self) -> bool {
+        self.file.files.is_some()
+    }
+
     /// Fails if an agent has the shell and no sandbox works here, as building a runtime does.
     pub async fn check_sandbox(&self) -> Result<(), Error> {
         self.find_sandbox().await.map(drop)

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use crate::crashes::dice;
 use crate::project::*;
 use crate::server::{Server, calls, says};
+use crate::serving::Served;
 
 const SHELL: &str = "files = { root = '.', writable = true }\n[agents.a]\ntools = ['shell']\n";
 
@@ -218,6 +219,45 @@ async fn root_points_a_team_at_another_folder_and_a_thread_keeps_it() {
         fs::read(project.path("{{user}} 名/a")).unwrap(),
         b"a\n\tb\x1b"
     );
+}
+
+#[tokio::test]
+async fn a_fork_keeps_the_root_and_a_server_with_another_writes_nothing() {
+    let server = obedient_server().await;
+    let team = "files = { root = '.', writable = true }\nagents.a = { tools = ['files'] }";
+    let project = Project::new(team, &server.url);
+    fs::create_dir(project.path("repo")).unwrap();
+    let write = |path| call("files_write", json!({"path": path, "text": "x"}));
+    let begin = [
+        "run",
+        "team.toml",
+        "hello",
+        "--thread",
+        "t",
+        "--root",
+        "repo",
+    ];
+    project.run(&begin).await.gave(0, "hello\n");
+
+    project
+        .run(&["threads", "fork", "t", "--to", "f"])
+        .await
+        .gave(0, "f\n");
+    project
+        .run(&["run", "team.toml", &write("forked"), "--thread", "f"])
+        .await;
+    assert!(project.path("repo/forked").exists());
+
+    for (options, is_its_root) in [(&[][..], false), (&["--root", "repo"], true)] {
+        let served = Served::start(&project, options).await;
+        let body = json!({"prompt": write("served")});
+        let request = served.request("/v1/threads/t/runs?wait=true", Some(body));
+        let answer = request.send().await.unwrap().text().await.unwrap();
+
+        assert_eq!(answer.contains("another --root"), !is_its_root, "{answer}");
+        assert_eq!(project.path("repo/served").exists(), is_its_root);
+        assert!(!project.path("served").exists());
+    }
 }
 
 #[tokio::test]
