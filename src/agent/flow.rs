@@ -26,6 +26,25 @@ use crate::{Attachment, Error, Message};
 
 /// A [workflow](super::Agent::workflow)'s handle on its run. It is cheap to clone, and dereferences
 /// to [`Context`].
+///
+/// # Attachments
+///
+/// A workflow that returns an [`Output`](crate::Output) can answer with attachments, but it cannot
+/// hand off with any. [`ask`](Self::ask) gives only text, which names the subagent's files as left
+/// out.
+///
+/// # Outages
+///
+/// If a workflow fails after a model's outage has failed some of its asks, its error is
+/// [`Error::Model`], and resuming the run makes those asks again.
+///
+/// A failure that the code has acted on stays, since with another result the code could repeat an
+/// effect. The code has acted on a failure if it has gone on to a step, a call, a wait, a race, a
+/// keyed ask, or another ask that may have had an effect. The only ask that has had no effect is
+/// one that an outage failed before its first call.
+///
+/// If the workflow is a subagent and answers without some results, as [`Agent::parallel`] does, its
+/// caller asks it again, as it would ask a subagent that the outage has failed.
 #[derive(Clone)]
 pub struct Flow(Arc<Inner>);
 
@@ -152,6 +171,9 @@ impl Flow {
     /// it waits for approval if it needs that, and it passes the middleware. It gives the tool's text,
     /// which [`Task::json`] can read.
     ///
+    /// A call that a crash interrupted runs again only if the tool is
+    /// [idempotent](crate::Tool::idempotent).
+    ///
     /// A replay knows the call by its tool and arguments, so work out in a [`step`](Self::step) any
     /// that can differ between runs of the code.
     pub fn call(&self, tool: &str, arguments: impl Serialize) -> Task {
@@ -192,6 +214,9 @@ impl Flow {
     /// Like [`ask`](Self::ask), of a subagent that the code has just defined. A replay knows it by
     /// its name and input, and must define it again. A fault in the definition is the task's
     /// error.
+    ///
+    /// It can use only those MCP servers that some agent of the team uses. A message that steers
+    /// it, and a decision on one of its approvals, pass only the runtime's middleware.
     pub fn ask_agent(&self, agent: Agent, input: impl Into<String>) -> Task {
         let name = agent.name().to_owned();
         let input = input.into();
@@ -243,6 +268,9 @@ impl Flow {
 
     /// Runs `work` once and records its result, which a replay returns without running it. Work
     /// that a crash interrupted runs again. A key that is used again counts its uses.
+    ///
+    /// A step is recorded with the state that it has set, and not with that of a step that ran
+    /// beside it.
     ///
     /// While `work` runs, [`idempotency_key`](Context::idempotency_key) gives a key of this step's
     /// own.

@@ -34,6 +34,12 @@ type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 ///
 /// Its arguments are checked first. Its error or panic goes to the model as the call's result.
 ///
+/// Some models write a number, a boolean, an array or an object as a string. Such a string is
+/// converted, at any depth, if the schema rules out the string and allows the value that it spells.
+/// A string stays wherever one is allowed, so valid arguments never change. The function, its
+/// approval and the `tool` hooks get the converted arguments, and so do MCP servers and handoffs.
+/// The history and the `tool_called` event keep what the model wrote.
+///
 /// ```
 /// # use greenroom::{Tool, ToolError};
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -99,6 +105,8 @@ pub(super) enum Body {
 
 impl Tool {
     /// A tool from an async function. The schema of its arguments is derived from their type.
+    ///
+    /// The function takes a [`Context`] and then its arguments. Either parameter may be left out.
     pub fn new<H: Handler<M>, M>(
         name: impl Into<String>,
         description: impl Into<String>,
