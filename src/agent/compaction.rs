@@ -14,6 +14,9 @@ use crate::Model;
 /// 3. If that is not enough, the older messages are replaced with a summary.
 /// 4. An agent with many tools is offered a search over them, in place of all their schemas.
 ///
+/// The tools that read and search the history do not pass the `tool` hooks of middleware, since the
+/// text that they give has passed those hooks before.
+///
 /// ```
 /// use greenroom::{Agent, Compaction};
 ///

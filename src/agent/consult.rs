@@ -53,6 +53,9 @@ impl Context {
     /// `agent`. It passes the [screens](super::middleware::Screen) and every
     /// [`model`](super::middleware::Middleware::model) hook but the one that makes it. A hook
     /// can change its model, messages and reply, but not its instructions or tools.
+    ///
+    /// The call does not count against the agent's own [limit](crate::Agent::max_model_calls) on
+    /// model calls.
     pub async fn consult(
         &self,
         model: Option<&dyn Model>,

@@ -18,6 +18,9 @@ use crate::{Attachment, Block, Context, Output, State, ToolError, Wait, WaitKind
 ///
 /// Screens run inside all hooks, whatever the order of the middleware, so no hook sees what they
 /// conceal.
+///
+/// A screen sees streamed reasoning in whole lines, as [`Boundary::Replies`]. If it blocks a line,
+/// the rest of the reasoning is left out and the turn goes on.
 #[allow(unused_variables)]
 pub trait Screen: Send + Sync + 'static {
     /// What is to cross `boundary` in place of `text`, or `None` if it may cross as it is. JSON is
