@@ -45,7 +45,7 @@ impl Budget {
         self
     }
 
-    /// Working time. Waiting for approval and downtime do not count.
+    /// Working time. Waits and downtime do not count.
     #[must_use]
     pub fn time(mut self, limit: Duration) -> Self {
         self.milliseconds = Some(milliseconds(limit));

@@ -221,7 +221,12 @@ pub enum EventKind {
         text: String,
     },
     /// The next piece of a model's reasoning, which is no part of its reply. It is transient, so a
-    /// reader who comes late or is far behind misses it.
+    /// reader who comes late or is far behind misses it. Only
+    /// [`Thread::events`](crate::Thread::events) begins with the reasoning and the text of a reply
+    /// that is still being streamed.
+    ///
+    /// Unread reasoning has its own room, a quarter of [`event_bytes`](crate::Limits::event_bytes).
+    /// What does not fit is left out without a [`Lagged`](Self::Lagged).
     #[non_exhaustive]
     Reasoning {
         /// The piece.
@@ -260,7 +265,11 @@ pub enum EventKind {
         arguments: Value,
     },
     /// A tool or a workflow [says how far it has come](crate::Context::progress). It is transient,
-    /// and a reader who is behind gets only the latest of each call.
+    /// and a reader who is behind gets only the latest of each call. None comes after its call has
+    /// ended. Like [reasoning](Self::Reasoning), unread progress has its own room.
+    ///
+    /// The message passes the [screens](crate::middleware::Screen) of the agent and of all above
+    /// it, both as a result and as a reply.
     #[non_exhaustive]
     Progress {
         /// The id of the call or of the workflow's step. Between steps it is the invocation's.

@@ -102,6 +102,25 @@ impl fmt::Display for Outcome {
 
 /// A subagent or background task that gave no result, because its model or its code failed, it
 /// kept crashing or it timed out.
+///
+/// # When a subagent is asked again
+///
+/// A subagent whose model was unavailable, timed out or was rate limited is asked once more when
+/// its caller's model next replies. It goes on from its own journal, and its new result replaces
+/// the error. The caller's reply is paid for but discarded, and its model is called again after
+/// the subagent. The caller's reply is used instead:
+///
+/// - if the caller has [`fail_fast`](crate::Agent::fail_fast);
+/// - if the reply is a [last answer](crate::Limits::last_answer);
+/// - if the budget lacks room for one more call by each such subagent and by each agent above it,
+///   where every call is taken to be as large as that reply.
+///
+/// [`Thread::resume`](crate::Thread::resume) of a failed run also asks such subagents again, and
+/// those that failed for a bad key or a spent quota.
+///
+/// Only the subagents of an agent's latest step are asked again, and none after a handoff. While a
+/// workflow runs, its code decides what an error means. A background task is never asked again,
+/// since its end is a message to its owner.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FailedSubagent {

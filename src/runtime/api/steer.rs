@@ -22,7 +22,13 @@ impl Thread {
 
 /// A message to an agent at work that has not been sent. Awaiting it returns when it is stored.
 ///
-/// Middleware sees it as it does a prompt. If the run ends first, the next one reads it.
+/// Middleware sees it as it does a prompt. If the run ends first, the next one reads it. A message
+/// that finds no agent at work is refused before any guardrail sees it.
+///
+/// A guardrail that judges it with a model uses the run's [model](Ask::model), and those calls
+/// count against the run's [budget](Ask::budget) once the message is read. They are in no run's
+/// usage if the message is never read, or if the guardrail blocks it while its reader waits or
+/// works on another node. So limit how often a user may steer.
 #[derive(Debug)]
 #[must_use = "a message does nothing until it is awaited"]
 pub struct Steer {
