@@ -155,6 +155,9 @@ impl RuntimeBuilder {
     /// Adds a prompt to ask at the times of a cron line, from [`start`](Self::start) until the
     /// runtime drains, stops or is dropped. Among the runtimes on one store, each due time fires
     /// once.
+    ///
+    /// The store keeps one record for the schedule, apart from threads and long-term memory. The
+    /// runtime reads it when it starts and at each due time, and does not poll.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
         self.schedules.push(schedule);
         self
@@ -170,7 +173,8 @@ impl RuntimeBuilder {
     }
 
     /// Calls `hook` for every run that ends, at least once, and across restarts if the store is
-    /// durable. A run that waits has not ended.
+    /// durable. A run that waits has not ended. The outcome is committed for the hook together with
+    /// the run's end, and is kept until the hook returns `Ok`, even if the thread is deleted.
     ///
     /// A call that fails, panics or takes more than a minute is made again about a minute later.
     pub fn on_finished<F>(mut self, hook: impl Fn(Outcome) -> F + Send + Sync + 'static) -> Self
@@ -184,7 +188,14 @@ impl RuntimeBuilder {
     /// Calls `hook` for every wait of any kind and at any depth, as soon as it is committed: at
     /// least once, and across restarts if the store is durable. The wait may have ended by then.
     ///
-    /// A call that fails, panics or takes more than a minute is made again about a minute later.
+    /// A call that fails, panics or takes more than a minute is made again about a minute later,
+    /// for that wait alone.
+    ///
+    /// - The hook gets real values in place of placeholders. The store keeps the placeholders.
+    /// - If a process without the hook carries the run on, as the `greenroom` program may, this
+    ///   runtime is called for the new waits within about a minute.
+    /// - It is not called for a fork's copies of waits. It is called again for a wait that is
+    ///   opened again, as when a failed run is resumed.
     pub fn on_wait<F>(mut self, hook: impl Fn(PendingWait) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,

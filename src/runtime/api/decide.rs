@@ -75,7 +75,8 @@ impl Decide {
         }
     }
 
-    /// Records who decides. Only the thread's user may answer, if it has one.
+    /// Records who decides. An answer must be from the user of the thread or of its run, if there
+    /// is one. On an approval the name is only recorded, so check first that they may decide.
     pub fn by(self, user: impl Into<String>) -> Self {
         Self {
             by: Some(user.into()),
