@@ -48,6 +48,16 @@ const BUSY_CLAIMS: usize = 256;
 /// Commits survive a power loss, and those that arrive together share one sync. Several processes
 /// may use the same file, and one at a time may run a given thread.
 ///
+/// It uses a write-ahead log and one writer thread. A subagent's result waits about 2 ms for its
+/// siblings' results, so that they share a sync. While 256 or more threads are at work, every
+/// commit waits as long for others.
+///
+/// Each message is stored once, and instructions and tool schemas once per thread. Waking a thread
+/// reads its own conversation and its open work, not the records of finished subagents. A page of
+/// the running, waiting, interrupted, parked or failed threads comes from an index, however many
+/// others there are. [`Store::wait_for_peer_exit`] reports the end of another process within about
+/// a second.
+///
 /// Only its owner can read the file, and what is deleted is overwritten within seconds. Dropping
 /// the last clone blocks until all data is in the main file and the connections are closed.
 #[derive(Clone)]
