@@ -2,7 +2,8 @@
 //!
 //! They go through `tracing`, so they join the host's subscriber, under the span that is current
 //! where a run is asked for. The feature `otel` adds `traceparent` and `tracestate`, links between
-//! the halves of a run, and export over OTLP.
+//! the halves of a run, and export over OTLP. It also makes `gen_ai.response.finish_reasons` a
+//! list. Without the feature, that attribute is the list's JSON text.
 
 pub(crate) mod chat;
 mod content;
