@@ -36,6 +36,36 @@ const MAX_DOWNGRADES: usize = 16;
 const ANTHROPIC_REQUEST_BYTES: usize = 32 << 20;
 
 /// A model that a [`Provider`] serves. It streams when someone reads the run's events.
+///
+/// # Settings that a model refuses
+///
+/// When the model refuses a setting in this table, the call is made again with the replacement. If
+/// that works, one warning is logged, and the provider and its clones use the replacement for all
+/// later calls of this model. If the same refusal comes again, the change had no effect, and the
+/// next call has the original setting.
+///
+/// | the model refuses | it gets |
+/// | --- | --- |
+/// | any temperature, as OpenAI's do while they reason | no temperature |
+/// | a level of effort, in OpenAI's or Anthropic's words | the next level towards `medium` |
+/// | an effort that the agent did not ask for, as an unknown field | no effort |
+/// | `max_tokens`, in favour of `max_completion_tokens` | the cap under that name |
+/// | a forced call, as the newest Claude models and DeepSeek do | `auto`, and a request in words |
+/// | to disable thinking | `between_tools` if it has that, or else the effort `low` |
+/// | adaptive thinking, as Claude 4.5 does | a budget of tokens for thinking |
+/// | summaries of its reasoning | no request for them |
+/// | the default cap on output, as above its highest | its highest |
+/// | the default cap, as too much for its window beside the input | a lower cap |
+///
+/// The budget for thinking is 1,024 to 48,000 tokens by the effort, and at most three quarters of
+/// the cap. The lower cap is what the input leaves free, less a margin, and at least an eighth of
+/// the window.
+///
+/// # Asking for the window
+///
+/// A server of Ollama, llama.cpp or vLLM is asked once for the model's context window, and has
+/// three seconds for each answer. If it gives none, calls go on, and it is asked again after 30
+/// seconds. Ollama is also asked again before each call, and then has 30 seconds.
 #[derive(Clone)]
 pub struct Remote {
     provider: Provider,
