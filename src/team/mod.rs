@@ -9,6 +9,26 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Reading a format of your own
+//!
+//! This module uses only the crate's public API, so a host can read another format in the same way.
+//! These items help with that:
+//!
+//! - [`draw_team`] checks and draws agents without starting a runtime.
+//! - [`check_schema`](crate::check_schema), [`Schedule::check`], [`Schedule::check_cron`],
+//!   [`Spec::parse`](crate::model::Spec::parse) and
+//!   [`Server::check`](crate::toolkit::mcp::Server::check) each check one setting, so that an error
+//!   can say where the setting came from.
+//! - [`Catalog::add_lazily`], with [`Catalog::variable`] and [`Catalog::known_provider`], defines a
+//!   provider whose key is needed only if the provider is used.
+//! - [`Catalog::check_sources`] and [`Catalog::check_encryption`] apply the rules for providers'
+//!   keys to another server.
+//! - [`Files::protect`](crate::toolkit::Files::protect) and
+//!   [`Skills::protect`](crate::toolkit::Skills::protect) keep tools from the team's own files.
+//!   [`Skills::paths_in`](crate::toolkit::Skills::paths_in) and [`Catalog::recordings`] name some
+//!   of those files.
+//! - [`open_unless_store`](crate::toolkit::open_unless_store) opens a file that the format names.
 
 mod agent_file;
 mod build;
