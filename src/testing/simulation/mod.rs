@@ -55,6 +55,22 @@ type Broken = (Invariant, String);
 /// assert!(report.kills > 0);
 /// # }
 /// ```
+///
+/// # Readers of events
+///
+/// Four seeds in five have readers of the whole thread ([`Thread::events`]). Half of those also
+/// have a reader for each run, which uses `attach(run).events_after(id)` as the server's stream
+/// does. A reader may drop its stream at any event, and may read slowly. It goes on at any live
+/// node, also when its process dies or the store fails. [`Report::reconnections`] counts how often.
+///
+/// Each reader rebuilds the conversation as a client should. At the end it must have the events of
+/// [`Threads::events`](crate::Threads::events), and the same text for each committed reply. The
+/// reader of one run need not have the events of background tasks, nor those of a run that never
+/// began.
+///
+/// While anyone reads, the replies of the runtime's default model are streamed in up to four
+/// pieces, with a pause and perhaps a fault after each. Some calls first stream a draft that is
+/// then discarded. What is committed is always the reply of your model.
 #[derive(Clone)]
 pub struct Simulation {
     team: Team,
@@ -246,6 +262,11 @@ impl Simulation {
     /// Each request goes to any node. Callers also enqueue, leave before the end, and steer with
     /// the message `[Go on.]`. Nodes also freeze for longer than their lease, drain, and lose
     /// signals.
+    ///
+    /// A lease, the time for which a node keeps its threads without a heartbeat, is two seconds. A
+    /// frozen node's store, model and tool calls make no progress. After the freeze it may still
+    /// make a model call, or run a tool whose start it had committed. Once it has lost the thread,
+    /// it must commit nothing.
     ///
     /// # Panics
     ///
