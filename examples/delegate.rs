@@ -2,7 +2,7 @@
 //! inherits only the run's context. `WRITER_MODEL` can give the writer another model.
 //!
 //! ```sh
-//! cargo run --release --features local --example delegate -- "Where is my order 1042?"
+//! cargo run --release --features files,local --example delegate -- "Where is my order 1042?"
 //! ```
 
 use greenroom::toolkit::Skills;

@@ -2,7 +2,7 @@
 //! nothing else. What the files say stays in the subagent's history.
 //!
 //! ```sh
-//! cargo run --release --features local --example recall -- "Which restaurant did I book last time?"
+//! cargo run --release --features files,local --example recall -- "Which restaurant did I book last time?"
 //! ```
 
 use greenroom::toolkit::Files;

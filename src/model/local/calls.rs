@@ -1,14 +1,10 @@
-//! Tool calls as the model writes them. A small model needs a grammar to get them right, and a stop
-//! to its repeats.
+//! Tool calls as the model writes them, and the guard against its repeats.
 
-use llguidance::api::TopLevelGrammar;
-use llguidance::{Matcher, ParserFactory};
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::BoxError;
-use crate::model::request::{Request, ToolChoice, ToolSpec};
+use crate::model::request::{Request, ToolChoice};
 use crate::turn::parse_arguments;
 use crate::{Message, Role, ToolCall};
 
@@ -38,50 +34,31 @@ pub(super) fn render<'a>(calls: impl Iterator<Item = &'a ToolCall>) -> String {
 /// The calls that the agent has made since the user's last message.
 pub(super) struct PastCalls {
     calls: Vec<ToolCall>,
-    /// The tools that succeeded in its last step. Unless it is stopped, the model keeps calling
-    /// them with the same question in other words.
-    just_used: Vec<String>,
+    allows_calls: bool,
 }
 
 impl PastCalls {
-    /// `None` if the agent may make no more calls.
-    pub(super) fn of(request: &Request) -> Option<Self> {
+    pub(super) fn of(request: &Request) -> Self {
         let is_own_step = |message: &&Message| {
             message.role() == Role::Assistant && message.author() == Some(&request.agent)
         };
-        let turn = request
-            .messages
-            .iter()
-            .rev()
-            .take_while(|message| message.role() != Role::User);
+        let turn = request.messages.iter().rev();
+        let turn = turn.take_while(|message| message.role() != Role::User);
         let steps: Vec<_> = turn.filter(is_own_step).collect();
-        let just_used = match request.messages.last_chunk() {
-            Some([step, results]) if is_own_step(&step) => {
-                let worked = step
-                    .calls()
-                    .zip(results.results())
-                    .filter(|(_, result)| !result.is_error);
-                worked.map(|(call, _)| call.tool.clone()).collect()
-            }
-            _ => Vec::new(),
-        };
-        let calls = steps
-            .iter()
-            .flat_map(|message| message.calls())
-            .cloned()
-            .collect();
-        let may_call = !request.tools.is_empty()
-            && request.tool_choice != ToolChoice::None
-            && steps.len() < MAX_STEPS;
-        may_call.then_some(Self { calls, just_used })
+        Self {
+            calls: steps
+                .iter()
+                .flat_map(|step| step.calls())
+                .cloned()
+                .collect(),
+            allows_calls: !request.tools.is_empty()
+                && request.tool_choice != ToolChoice::None
+                && steps.len() < MAX_STEPS,
+        }
     }
 
-    /// Whether the list that is being written has come to the name of a tool that was just used.
-    pub(super) fn repeats_last_step(&self, list: &[u8]) -> bool {
-        let list = String::from_utf8_lossy(list);
-        self.just_used
-            .iter()
-            .any(|tool| list.contains(&format!(r#"{{"name": "{tool}""#)))
+    pub(super) fn allows_calls(&self) -> bool {
+        self.allows_calls
     }
 
     /// Adds a call. Returns false, and adds nothing, if the same call was made before.
@@ -98,57 +75,23 @@ impl PastCalls {
     }
 }
 
-/// Accepts a list of calls of `tools`. A schema that the grammar cannot express is checked later,
-/// like any other.
-pub(super) fn grammar(factory: &ParserFactory, tools: &[ToolSpec]) -> Result<Matcher, BoxError> {
-    let parser = |schema| factory.create_parser(TopLevelGrammar::from_json_schema(schema));
-    let lark = |rules| factory.create_parser(TopLevelGrammar::from_lark(rules));
-    let calls = tools.iter().map(|tool| {
-        let schema = Some(closed(&tool.parameters)).filter(|schema| parser(schema.clone()).is_ok());
-        let opening = json!(format!(r#"{{"name": "{}", "arguments": "#, tool.name));
-        format!(
-            r#"{opening} %json {} "}}""#,
-            schema.unwrap_or_else(|| closed(&json!({"type": "object"})))
-        )
-    });
-    let calls = calls.collect::<Vec<_>>().join("\n    | ");
-    Ok(Matcher::new(Ok(lark(format!(
-        "start: \"[\" call (\", \" call)* \"]\"\ncall: {calls}\n"
-    ))?)))
-}
-
-/// The schema with fixed spacing, and without room for the arguments that this model likes to
-/// invent.
-fn closed(schema: &Value) -> Value {
-    let mut schema = schema.clone();
-    if let Some(fields) = schema.as_object_mut() {
-        let options = json!({
-            "item_separator": ", ",
-            "key_separator": ": ",
-            "whitespace_flexible": false,
-            "lenient": true,
-        });
-        fields.insert("x-guidance".into(), options);
-        if fields.contains_key("properties") {
-            fields.entry("additionalProperties").or_insert(false.into());
-        }
-    }
-    schema
-}
-
-/// The calls in a list that was written up to the end of one of them.
-pub(super) fn parse(list: &[u8]) -> Option<Vec<ToolCall>> {
+/// The complete calls at the beginning of a list that is being written.
+pub(super) fn parse(list: &[u8]) -> Vec<ToolCall> {
     #[derive(Deserialize)]
     struct Written {
         name: String,
         arguments: Box<RawValue>,
     }
-    let list = str::from_utf8(list).ok()?.trim_end_matches([' ', ',', ']']);
-    let calls: Vec<Written> = serde_json::from_str(&format!("{list}]")).ok()?;
-    Some(
-        calls
-            .into_iter()
-            .map(|call| ToolCall::new("", call.name, call.arguments.get()))
-            .collect(),
-    )
+    let mut calls = Vec::new();
+    let mut rest = list;
+    // Each call follows one character of punctuation: the opening bracket, or a comma.
+    while let Some((_, next)) = rest.split_first() {
+        let mut values = serde_json::Deserializer::from_slice(next).into_iter::<Written>();
+        let Some(Ok(call)) = values.next() else {
+            break;
+        };
+        calls.push(ToolCall::new("", call.name, call.arguments.get()));
+        rest = &next[values.byte_offset()..];
+    }
+    calls
 }

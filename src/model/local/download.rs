@@ -3,71 +3,57 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use futures::StreamExt;
-use hf_hub::{HFClient, HFRepository, RepoTypeModel};
 use tokio::fs::{self, OpenOptions};
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
 
 use super::files::is_plain_name;
+use super::hub::{FilePart, Hub};
 use super::{BoxError, Loading, Report};
+use crate::util::causes;
 
-const TIMEOUT: Duration = Duration::from_mins(1);
 const TRIES_WITHOUT_PROGRESS: u32 = 3;
 
-/// Gives the folder under `downloads` that holds the files.
+/// Gives the folder under `downloads` that holds the files of `repository`.
 pub(super) async fn repository(
-    hub: &HFClient,
-    owner: &str,
-    name: &str,
+    hub: &Hub,
+    repository: &str,
     downloads: &Path,
     report: &Report,
 ) -> Result<PathBuf, BoxError> {
-    let repository = hub.model(owner, name);
-    let info = with_timeout(repository.info().send()).await??;
+    let listing = hub.listing(repository).await?;
     // Pinned, so that the two halves of a resumed file cannot come from different uploads.
-    let revision = info
-        .sha
-        .filter(|sha| is_plain_name(sha))
-        .ok_or("the hub names no revision of it")?;
-    let files = info
-        .siblings
-        .into_iter()
-        .flatten()
-        .map(|sibling| sibling.rfilename);
-    let weights: Vec<_> = files
-        .filter(|file| {
-            is_plain_name(file) && file.starts_with("model") && file.ends_with(".safetensors")
-        })
-        .collect();
+    let revision = listing.revision;
+    if !is_plain_name(&revision) {
+        return Err("the hub names no revision of it".into());
+    }
+    let names = listing.files.iter().map(|file| file.name.as_str());
+    let weights: Vec<_> = names.filter(|name| holds_weights(name)).collect();
     if weights.is_empty() {
         return Err("the repository has no model.safetensors".into());
     }
     let folder = downloads.join(&revision);
     fs::create_dir_all(&folder).await?;
-    for file in ["config.json", "tokenizer.json"]
-        .into_iter()
-        .chain(weights.iter().map(String::as_str))
-    {
+    for file in ["config.json", "tokenizer.json"].into_iter().chain(weights) {
         let download = Download {
-            repository: &repository,
-            revision: &revision,
+            hub,
+            path: format!("{repository}/resolve/{revision}/{file}"),
             file,
             report,
         };
-        download.complete(&folder).await.map_err(|error| {
-            format!(
-                "the download of {file} failed: {}",
-                crate::util::causes(&*error)
-            )
-        })?;
+        if let Err(error) = download.complete(&folder).await {
+            return Err(format!("the download of {file} failed: {}", causes(&*error)).into());
+        }
     }
     Ok(folder)
 }
 
+fn holds_weights(file: &str) -> bool {
+    is_plain_name(file) && file.starts_with("model") && file.ends_with(".safetensors")
+}
+
 struct Download<'a> {
-    repository: &'a HFRepository<RepoTypeModel>,
-    revision: &'a str,
+    hub: &'a Hub,
+    path: String,
     file: &'a str,
     report: &'a Report,
 }
@@ -94,26 +80,14 @@ impl Download<'_> {
     }
 
     async fn extend(&self, part: &Path) -> Result<(), BoxError> {
-        let open = |range| {
-            let request = self
-                .repository
-                .download_file_stream()
-                .filename(self.file)
-                .revision(self.revision);
-            with_timeout(request.maybe_range(range).send())
+        let FilePart {
+            response,
+            start: mut done,
+            total,
+        } = self.hub.file(&self.path, length(part).await).await?;
+        let Some(mut response) = response else {
+            return Ok(());
         };
-        let (total, mut chunks) = open(None).await??;
-        let mut done = length(part).await;
-        match total {
-            Some(total) if done == total && done > 0 => return Ok(()),
-            Some(total) if (1..total).contains(&done) => {
-                let (rest, rest_chunks) = open(Some(done..total)).await??;
-                chunks = rest_chunks;
-                // A server that ignores the range sends it all again.
-                done = if rest == Some(total - done) { done } else { 0 };
-            }
-            _ => done = 0,
-        }
         let mut file = OpenOptions::new()
             .create(true)
             .write(true)
@@ -121,8 +95,11 @@ impl Download<'_> {
             .truncate(done == 0)
             .open(part)
             .await?;
-        while let Some(chunk) = with_timeout(chunks.next()).await? {
-            let chunk = chunk?;
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(reqwest::Error::without_url)?
+        {
             file.write_all(&chunk).await?;
             file.flush().await?;
             done += chunk.len() as u64;
@@ -142,10 +119,4 @@ async fn length(file: &Path) -> u64 {
     fs::metadata(file)
         .await
         .map_or(0, |metadata| metadata.len())
-}
-
-async fn with_timeout<T>(work: impl Future<Output = T>) -> Result<T, BoxError> {
-    timeout(TIMEOUT, work)
-        .await
-        .map_err(|_| format!("the hub sent nothing for {TIMEOUT:?}").into())
 }

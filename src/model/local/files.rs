@@ -4,9 +4,12 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::hub::Hub;
 use super::{BoxError, Loading, Report, download, quantize};
-use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
 use crate::util::digest;
+
+/// The name of a converted model in the cache.
+pub(super) const CONVERTED: &str = "q4_k.gguf";
 
 pub(super) async fn gguf(
     source: &str,
@@ -17,7 +20,7 @@ pub(super) async fn gguf(
     if path.is_file() {
         return Ok(path.into());
     }
-    let (key, repository) = if path.is_dir() {
+    let key = if path.is_dir() {
         match (
             with_extension(path, "safetensors")?.as_slice(),
             with_extension(path, "gguf")?.as_slice(),
@@ -28,18 +31,17 @@ pub(super) async fn gguf(
                     "the folder holds neither safetensors files nor exactly one GGUF file".into(),
                 );
             }
-            (weights, _) => (fingerprint(weights)?, None),
+            (weights, _) => fingerprint(weights)?,
         }
     } else {
-        let (owner, name) = repository(source)
-            .ok_or("it is no file, no folder and no repository named OWNER/NAME")?;
-        (format!("{owner}--{name}"), Some((owner, name)))
+        repository_key(source)
+            .ok_or("it is no file, no folder and no repository named OWNER/NAME")?
     };
     let folder = cache
         .map_or_else(default_cache, Ok)?
         .join("models")
         .join(key);
-    let file = folder.join("q8_0.gguf");
+    let file = folder.join(CONVERTED);
     if file.is_file() {
         return Ok(file);
     }
@@ -48,11 +50,10 @@ pub(super) async fn gguf(
         return Ok(file);
     }
     let downloads = folder.join("download");
-    let weights = match repository {
-        Some((owner, name)) => {
-            download::repository(&hub()?, owner, name, &downloads, report).await?
-        }
-        None => path.into(),
+    let weights = if path.is_dir() {
+        path.into()
+    } else {
+        download::repository(&Hub::from_env()?, source, &downloads, report).await?
     };
     let report = report.clone();
     let convert = move || {
@@ -74,37 +75,22 @@ pub(super) async fn published(
     if Path::new(source).is_dir() {
         return Ok(source.into());
     }
-    let (owner, name) =
-        repository(source).ok_or("it is no folder and no repository named OWNER/NAME")?;
+    let key = repository_key(source).ok_or("it is no folder and no repository named OWNER/NAME")?;
     let folder = cache
         .map_or_else(default_cache, Ok)?
         .join("models")
-        .join(format!("{owner}--{name}"));
+        .join(key);
     let whole = folder.join("published");
     if !whole.is_dir() {
         let _lock = lock(&folder, report).await?;
         if !whole.is_dir() {
-            let hub = hub()?;
-            fs::rename(
-                download::repository(&hub, owner, name, &folder.join("download"), report).await?,
-                &whole,
-            )?;
+            let downloads = folder.join("download");
+            let fetched =
+                download::repository(&Hub::from_env()?, source, &downloads, report).await?;
+            fs::rename(fetched, &whole)?;
         }
     }
     Ok(whole)
-}
-
-/// The client sends a token from `HF_TOKEN` or from the user's home folder without being asked.
-fn hub() -> Result<hf_hub::HFClient, BoxError> {
-    let endpoint = std::env::var("HF_ENDPOINT")
-        .ok()
-        .and_then(|endpoint| endpoint.parse().ok());
-    if let Some(endpoint) = endpoint
-        && !allows_http(std::env::var(ALLOW_HTTP).ok())
-    {
-        require_encryption(&endpoint)?;
-    }
-    Ok(hf_hub::HFClient::new()?)
 }
 
 fn default_cache() -> Result<PathBuf, &'static str> {
@@ -116,10 +102,11 @@ fn default_cache() -> Result<PathBuf, &'static str> {
         .ok_or("there is no cache folder; set GREENROOM_CACHE")
 }
 
-fn repository(source: &str) -> Option<(&str, &str)> {
-    source.split_once('/').filter(|(owner, name)| {
-        is_plain_name(owner) && is_plain_name(name) && !name.ends_with(".gguf")
-    })
+/// The name of a repository's folder in the cache, if `source` has the form `OWNER/NAME`.
+fn repository_key(source: &str) -> Option<String> {
+    let (owner, name) = source.split_once('/')?;
+    let is_repository = is_plain_name(owner) && is_plain_name(name) && !name.ends_with(".gguf");
+    is_repository.then(|| format!("{owner}--{name}"))
 }
 
 /// Whether `name` can stand in a path and a URL without leading anywhere else.

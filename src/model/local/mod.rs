@@ -1,14 +1,22 @@
 //! The embedded model, which runs in this process on candle.
 
+mod batch;
 mod calls;
 mod download;
+mod draft;
 mod embedder;
 mod engine;
 mod files;
-mod generate;
+mod generation;
+mod grammar;
+mod guess;
+mod hub;
+mod llama;
+mod logits;
 mod prefixes;
 mod prompt;
 mod quantize;
+mod sequence;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -33,7 +41,7 @@ type Report = Arc<dyn Fn(Loading) + Send + Sync>;
 
 /// A small Llama-style model with the ChatML template, such as SmolLM2, run on this machine's CPU.
 ///
-/// It answers one call at a time, on threads of its own. Its clones share the loaded weights.
+/// It runs on threads of its own, and writes a few replies at once. Its clones share the loaded weights.
 #[derive(Clone)]
 pub struct Local {
     source: String,
@@ -127,7 +135,7 @@ impl Model for Local {
     }
 
     async fn context_window(&self) -> Option<u64> {
-        Some(generate::WINDOW)
+        Some(llama::WINDOW as u64)
     }
 
     async fn reply(&self, request: &Request, progress: &Progress) -> Result<Reply, ModelError> {

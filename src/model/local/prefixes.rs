@@ -1,78 +1,55 @@
-//! What the model has already read. Reading is slow on a CPU, and each call repeats most of an
-//! earlier one.
+//! What the model has read for earlier calls. Reading is slow on a CPU, and each call repeats most
+//! of an earlier one.
 
 use std::collections::VecDeque;
 
-use candle_core::{Device, Tensor};
-use candle_transformers::models::quantized_llama::{MAX_SEQ_LEN, ModelWeights};
+use super::sequence::Sequence;
 
-use super::BoxError;
+/// Sequences are kept while they and the running ones have room for at most this many tokens.
+const KEPT_TOKENS: usize = 2048;
 
-/// A token's attention state takes 0.4 MB in the default model.
-const KEPT_TOKENS: usize = MAX_SEQ_LEN;
-
-/// The model after it has read `tokens`. A clone shares the weights, and goes its own way from
-/// there.
-#[derive(Clone)]
-pub(super) struct Reader {
-    model: ModelWeights,
-    tokens: Vec<u32>,
-}
-
-impl Reader {
-    pub(super) fn position(&self) -> usize {
-        self.tokens.len()
-    }
-
-    /// Reads on, and gives the scores of the token to follow.
-    pub(super) fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>, BoxError> {
-        let scores = self.model.forward(
-            &Tensor::new(tokens, &Device::Cpu)?.unsqueeze(0)?,
-            self.tokens.len(),
-        )?;
-        self.tokens.extend(tokens);
-        Ok(scores.squeeze(0)?.to_vec1()?)
-    }
-}
-
-pub(super) struct Prefixes {
-    blank: Reader,
-    /// The one that was used longest ago comes first.
-    kept: VecDeque<Reader>,
-}
+/// The sequence that was used longest ago comes first.
+#[derive(Default)]
+pub(super) struct Prefixes(VecDeque<Sequence>);
 
 impl Prefixes {
-    pub(super) fn new(model: ModelWeights) -> Self {
-        Self {
-            blank: Reader {
-                model,
-                tokens: Vec::new(),
-            },
-            kept: VecDeque::new(),
-        }
-    }
-
-    /// The reader that is furthest into `prompt`, but not through it.
-    pub(super) fn best(&mut self, prompt: &[u32]) -> Reader {
-        let fits = |reader: &&Reader| {
-            reader.position() < prompt.len() && prompt.starts_with(&reader.tokens)
+    /// As much of `prompt` as has been read before, in a kept sequence or in one that is `in_use`.
+    pub(super) fn take<'a>(
+        &mut self,
+        prompt: &[u32],
+        in_use: impl Iterator<Item = &'a Sequence>,
+    ) -> candle_core::Result<Sequence> {
+        let shared = |sequence: &&Sequence| sequence.reusable_for(prompt);
+        let candidates = [in_use.max_by_key(shared), self.0.iter().max_by_key(shared)];
+        let Some(best) = candidates.into_iter().flatten().max_by_key(shared) else {
+            return Ok(Sequence::default());
         };
-        let best = self
-            .kept
-            .iter()
-            .filter(fits)
-            .max_by_key(|reader| reader.position())
-            .unwrap_or(&self.blank)
-            .clone();
-        self.keep(&best);
-        best
+        let length = shared(&best);
+        // A call that goes on from a sequence uses it up. Any other must leave it to its owner.
+        let goes_on = length * 4 >= best.tokens().len() * 3;
+        let index = self.0.iter().position(|kept| std::ptr::eq(kept, best));
+        let Some(index) = index.filter(|_| goes_on) else {
+            return best.prefix(length);
+        };
+        let mut sequence = self.0.remove(index).unwrap_or_default();
+        sequence.truncate(length);
+        Ok(sequence)
     }
 
-    pub(super) fn keep(&mut self, reader: &Reader) {
-        self.kept.retain(|other| other.tokens != reader.tokens);
-        self.kept.push_back(reader.clone());
-        while self.kept.iter().map(Reader::position).sum::<usize>() > KEPT_TOKENS {
-            self.kept.pop_front();
+    pub(super) fn keep(&mut self, sequence: Sequence) {
+        self.0.push_back(sequence);
+    }
+
+    /// Forgets the oldest sequences, as far as `in_use` tokens of running calls need their memory.
+    /// While nothing runs, the latest is kept whatever its length.
+    pub(super) fn make_room(&mut self, in_use: usize) {
+        let least = usize::from(in_use == 0);
+        while self.0.len() > least && in_use + self.capacity() > KEPT_TOKENS {
+            self.0.pop_front();
         }
+    }
+
+    fn capacity(&self) -> usize {
+        self.0.iter().map(Sequence::capacity).sum()
     }
 }

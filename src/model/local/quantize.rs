@@ -1,4 +1,4 @@
-//! Converts a folder of safetensors into one GGUF file with 8-bit weights and the vocabulary.
+//! Converts a folder of safetensors into one GGUF file with quantized weights and the vocabulary.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Seek, SeekFrom};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use candle_core::quantized::gguf_file::{self, Value};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Tensor};
+use rayon::prelude::*;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,9 @@ pub(super) const LAYER: [(&str, &str); 9] = [
     ("mlp.up_proj", "ffn_up"),
     ("mlp.down_proj", "ffn_down"),
 ];
+
+/// How many tensors are quantized at once. Each is in memory at full size meanwhile.
+const AT_ONCE: usize = 4;
 
 #[derive(Deserialize)]
 struct Config {
@@ -87,12 +91,13 @@ pub(super) fn convert(
 
     let locations = locate(folder)?;
     let mut tensors = Vec::new();
-    for location in &locations {
+    for group in locations.chunks(AT_ONCE) {
         report(Loading::Quantizing {
             done: tensors.len() as u64,
             total: locations.len() as u64,
         });
-        tensors.push(quantize(location, head_size as usize)?);
+        let quantized = group.par_iter().map(|it| quantize(it, head_size as usize));
+        tensors.extend(quantized.collect::<Result<Vec<_>, _>>()?);
     }
     let metadata: Vec<_> = metadata.iter().map(|(key, value)| (*key, value)).collect();
     let tensors: Vec<_> = locations
@@ -112,7 +117,7 @@ fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T, BoxError> {
     read().map_err(|error| format!("cannot read {}: {error}", file.display()).into())
 }
 
-/// Reads only the files' headers, so that one tensor at a time is in memory at full size.
+/// Reads only the files' headers, so that few tensors at a time are in memory at full size.
 fn locate(folder: &Path) -> Result<Vec<Location>, BoxError> {
     let mut locations = Vec::new();
     for file in with_extension(folder, "safetensors")? {
@@ -185,12 +190,19 @@ fn quantize(location: &Location, head_size: usize) -> Result<QTensor, BoxError> 
             .transpose(1, 2)?
             .reshape((rows, columns))?;
     }
-    let fits_blocks =
-        matches!(tensor.dims(), [_, columns] if columns % GgmlDType::Q8_0.block_size() == 0);
-    let dtype = if fits_blocks {
+    Ok(QTensor::quantize(&tensor, precision(name, tensor.dims()))?)
+}
+
+/// The layers get 4.5 bits a weight, for which candle has fast kernels on most CPUs. The
+/// embeddings keep 8 bits, since they also score every token, and are a small part of the whole.
+fn precision(name: &str, shape: &[usize]) -> GgmlDType {
+    let fits =
+        |dtype: GgmlDType| matches!(shape, [_, columns] if columns % dtype.block_size() == 0);
+    if name.starts_with("blk.") && fits(GgmlDType::Q4K) {
+        GgmlDType::Q4K
+    } else if fits(GgmlDType::Q8_0) {
         GgmlDType::Q8_0
     } else {
         GgmlDType::F32
-    };
-    Ok(QTensor::quantize(&tensor, dtype)?)
+    }
 }

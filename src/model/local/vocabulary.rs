@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use candle_core::quantized::gguf_file::{Content, Value};
 use candle_core::quantized::tokenizer::TokenizerFromGguf;
-use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
+use llguidance::ParserFactory;
+use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
@@ -15,11 +16,17 @@ use tokenizers::pre_tokenizers::sequence::Sequence;
 use super::BoxError;
 
 pub(super) struct Vocabulary {
-    tokenizer: Tokenizer,
-    /// Each token's bytes, for the grammar of calls.
-    pub(super) bytes: TokEnv,
+    tokens: Arc<Tokens>,
+    /// Compiles grammars over these tokens.
+    pub(super) grammars: ParserFactory,
     pub(super) turn_start: u32,
     pub(super) turn_end: u32,
+}
+
+struct Tokens {
+    tokenizer: Tokenizer,
+    /// Each token's bytes.
+    trie: TokTrie,
 }
 
 impl Vocabulary {
@@ -49,23 +56,44 @@ impl Vocabulary {
         let turn_end = marker("<|im_end|>")?;
         let words = words(&tokenizer, [turn_start, turn_end]);
         let trie = TokTrie::from(&TokRxInfo::new(words.len().try_into()?, turn_end), &words);
+        let tokens = Arc::new(Tokens { tokenizer, trie });
+        let mut grammars = ParserFactory::new_simple(&(tokens.clone() as TokEnv))?;
+        grammars.quiet();
         Ok(Self {
-            tokenizer,
-            bytes: Arc::new(ApproximateTokEnv::new(trie)),
+            tokens,
+            grammars,
             turn_start,
             turn_end,
         })
     }
 
     pub(super) fn encode(&self, text: &str) -> Result<Vec<u32>, BoxError> {
-        Ok(self.tokenizer.encode(text, false)?.get_ids().to_vec())
+        self.tokens.encode(text)
     }
 
     /// What the token adds to a text, which may be part of a character. `None` for a marker.
     pub(super) fn piece(&self, token: u32) -> Option<&[u8]> {
-        let trie = self.bytes.tok_trie();
+        let trie = &self.tokens.trie;
         let bytes = ((token as usize) < trie.vocab_size()).then(|| trie.token(token))?;
         (bytes.len() < 2 || bytes.first() != Some(&TokTrie::SPECIAL_TOKEN_MARKER)).then_some(bytes)
+    }
+}
+
+impl Tokens {
+    fn encode(&self, text: &str) -> Result<Vec<u32>, BoxError> {
+        Ok(self.tokenizer.encode(text, false)?.get_ids().to_vec())
+    }
+}
+
+/// With the real tokenizer, a grammar can write the text that it forces without asking the model.
+impl TokenizerEnv for Tokens {
+    fn tok_trie(&self) -> &TokTrie {
+        &self.trie
+    }
+
+    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
+        let encode = |text: &str| self.encode(text).unwrap_or_default();
+        self.trie.tokenize_with_greedy_fallback(bytes, encode)
     }
 }
 

@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 pub(super) use survey::{KeylessFiles, Survey};
 
 use crate::agent::template;
-use crate::util::{excerpt, lock};
+use crate::util::{excerpt, list, lock};
 use crate::{Context, Error, Tool};
 
 /// The tools `files_list`, `files_read` and `files_search`, and if asked `files_write` and
@@ -131,21 +131,21 @@ impl Files {
     /// The tools, to give to an agent.
     pub fn tools(&self) -> Vec<Tool> {
         let mut tools = vec![
-            self.tool(
+            self.make_tool(
                 "files_list",
                 "List the files in a folder and below it, with their sizes and dates.",
                 Access::Read,
                 Folder::list,
             )
             .idempotent(),
-            self.tool(
+            self.make_tool(
                 "files_read",
                 "Read a text file, or a range of its lines.",
                 Access::Read,
                 Folder::read,
             )
             .idempotent(),
-            self.tool(
+            self.make_tool(
                 "files_search",
                 "Find the lines that hold a text, in any case.",
                 Access::Read,
@@ -154,13 +154,13 @@ impl Files {
             .idempotent(),
         ];
         if self.writable {
-            tools.push(self.tool(
+            tools.push(self.make_tool(
                 "files_write",
                 "Write a text file, in place of any at that path.",
                 Access::Write,
                 Folder::write,
             ));
-            tools.push(self.tool(
+            tools.push(self.make_tool(
                 "files_edit",
                 "Replace a passage of a text file.",
                 Access::Write,
@@ -168,6 +168,16 @@ impl Files {
             ));
         }
         tools
+    }
+
+    /// One of the [tools](Self::tools), such as `files_read`.
+    pub fn tool(&self, name: &str) -> Result<Tool, Error> {
+        let tools = self.tools();
+        let found = tools.iter().find(|tool| tool.name() == name);
+        found.cloned().ok_or_else(|| {
+            let names = list(tools.iter().map(Tool::name));
+            Error::Config(format!("these files have no tool `{name}`, only {names}"))
+        })
     }
 
     pub(super) fn root(&self, cx: &Context) -> Result<PathBuf, String> {
@@ -184,7 +194,7 @@ impl Files {
         &self.protection
     }
 
-    fn tool<A>(
+    fn make_tool<A>(
         &self,
         name: &str,
         about: &str,

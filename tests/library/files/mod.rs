@@ -456,3 +456,15 @@ async fn an_argument_that_a_tool_does_not_have_is_refused() {
         "kept"
     );
 }
+
+#[test]
+fn one_tool_is_picked_by_its_name() {
+    let files = Files::new(".").unwrap();
+
+    assert_eq!(files.tool("files_read").unwrap().name(), "files_read");
+    assert_has(
+        files.tool("files_write").unwrap_err(),
+        "no tool `files_write`",
+    );
+    assert!(files.writable().tool("files_write").is_ok());
+}
