@@ -24,6 +24,7 @@
 //! | `sqlite` (default) | the SQLite store |
 //! | `postgres` | the PostgreSQL store, for many machines |
 //! | `mcp` | the MCP client |
+//! | `files` | the file tools, and skills |
 //! | `shell` | the `shell` tool, in a sandbox |
 //! | `script` | the `script` tool, with its JavaScript engine |
 //! | `otel` | `traceparent`, and export over OTLP |
@@ -52,6 +53,7 @@ mod error_json;
 pub mod eval;
 mod event;
 mod event_id;
+#[cfg(feature = "files")]
 mod front_matter;
 #[allow(dead_code)]
 mod id;
@@ -108,13 +110,14 @@ pub use outcome::{FailedSubagent, Outcome, Status, StopReason, Usage};
 /// The version of ractor that the runtime is built on.
 pub use ractor;
 pub use runtime::{
-    Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall, Origin,
-    PendingApproval, Received, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule,
-    ScheduleInfo, Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads, UnreadMessage,
+    Activity, Ask, Decide, Erased, Events, Firing, FiringStatus, LiveActor, ModelCall,
+    PendingApproval, Received, ReceivedKind, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder,
+    Schedule, ScheduleInfo, Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads,
+    UnreadMessage,
 };
 pub use schema::{check_against_schema, check_schema};
 /// For arguments, schemas and contexts, without a dependency of your own.
-pub use serde_json::json;
+pub use serde_json::{Value, json};
 pub use state::State;
 pub use store::Store;
 pub use thread::IfBusy;
@@ -122,29 +125,39 @@ pub use wait::{Approval, PendingWait, Wait, WaitEnd, WaitKind};
 
 /// Compiles and runs the code in the README and the manual.
 #[cfg(doctest)]
+#[cfg(feature = "full")]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/a2a.md")]
 #[doc = include_str!("../docs/agents.md")]
-#[doc = include_str!("../docs/toolkits.md")]
+#[doc = include_str!("../docs/coming-from.md")]
+#[doc = include_str!("../docs/context.md")]
+#[doc = include_str!("../docs/deployment.md")]
+#[doc = include_str!("../docs/durability.md")]
+#[doc = include_str!("../docs/embedded-model.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/evals.md")]
+#[doc = include_str!("../docs/front-ends.md")]
+#[doc = include_str!("../docs/guarantees.md")]
+#[doc = include_str!("../docs/mcp.md")]
+#[doc = include_str!("../docs/models.md")]
+#[doc = include_str!("../docs/policies.md")]
+#[doc = include_str!("../docs/providers.md")]
+#[doc = include_str!("../docs/runs.md")]
+#[doc = include_str!("../docs/schedules.md")]
+#[doc = include_str!("../docs/scripts.md")]
+#[doc = include_str!("../docs/security.md")]
+#[doc = include_str!("../docs/server.md")]
 #[doc = include_str!("../docs/shell.md")]
 #[doc = include_str!("../docs/team-files.md")]
-#[doc = include_str!("../docs/policies.md")]
-#[doc = include_str!("../docs/context.md")]
-#[doc = include_str!("../docs/runs.md")]
-#[doc = include_str!("../docs/waits.md")]
-#[doc = include_str!("../docs/schedules.md")]
-#[doc = include_str!("../docs/models.md")]
-#[doc = include_str!("../docs/durability.md")]
-#[doc = include_str!("../docs/deployment.md")]
-#[doc = include_str!("../docs/embedding.md")]
-#[doc = include_str!("../docs/server.md")]
-#[doc = include_str!("../docs/a2a.md")]
-#[doc = include_str!("../docs/front-ends.md")]
-#[doc = include_str!("../docs/tracing.md")]
 #[doc = include_str!("../docs/testing.md")]
-#[doc = include_str!("../docs/evals.md")]
+#[doc = include_str!("../docs/toolkits.md")]
+#[doc = include_str!("../docs/tracing.md")]
+#[doc = include_str!("../docs/waits.md")]
 struct Manual;
 
 /// Compiles and runs the code that earlier releases showed.
 #[cfg(doctest)]
+#[cfg(feature = "full")]
 #[doc = include_str!("../tests/released/0.1.0/manual.md")]
+#[doc = include_str!("../tests/released/0.2.0/manual.md")]
 struct EarlierManuals;

@@ -153,6 +153,11 @@ pub struct ToolResult {
 }
 
 impl Message {
+    /// The first line of an [earlier](crate::Ask::earlier) message that holds a client's
+    /// instructions. A conversation that begins with such messages keeps them when others are left
+    /// out to get past a provider's refusal, unless the thread cannot go on otherwise.
+    pub const INSTRUCTIONS: &str = "[Instructions from the user's program:]";
+
     pub(crate) fn new(role: Role, author: Option<Arc<str>>, content: Vec<Block>) -> Self {
         Self(Arc::new(Inner {
             role,

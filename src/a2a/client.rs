@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 use tokio::time::Instant;
 
-use super::Remote;
+use super::RemoteAgent;
 use super::failure::{Failure, is_outage};
 use super::wire::{BINDING, Message, Status, Task, VERSION, VERSION_HEADER};
 use crate::clear_text::is_this_machine;
@@ -34,7 +34,7 @@ const SECRET_WORDS: [&str; 6] = ["auth", "cookie", "key", "pass", "secret", "tok
 const MIN_SECRET_BYTES: usize = 8;
 
 pub(super) struct Client {
-    pub(super) remote: Remote,
+    pub(super) remote: RemoteAgent,
     /// Made at the first call, since that reads the system's certificates.
     http: OnceLock<Result<reqwest::Client, String>>,
     endpoint: Mutex<Option<(Instant, Arc<Endpoint>)>>,
@@ -111,7 +111,7 @@ struct HasStatus {
 }
 
 impl Client {
-    pub(super) fn new(remote: Remote) -> Self {
+    pub(super) fn new(remote: RemoteAgent) -> Self {
         let mut secrets = Vec::new();
         for (name, value) in &remote.headers {
             if SECRET_WORDS.iter().any(|word| name.as_str().contains(word))

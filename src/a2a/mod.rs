@@ -1,10 +1,10 @@
 //! Agents of other teams and frameworks, over [A2A](https://a2a-protocol.org) 1.0.
 //!
 //! ```
-//! use greenroom::{Agent, a2a::Remote};
+//! use greenroom::{Agent, a2a::RemoteAgent};
 //!
 //! # fn team(token: &str) -> Result<Agent, greenroom::Error> {
-//! let pricing = Remote::new("https://pricing.example.com")?
+//! let pricing = RemoteAgent::new("https://pricing.example.com")?
 //!     .header("Authorization", format!("Bearer {token}"))?
 //!     .into_agent("pricing")
 //!     .description("Quotes prices.");
@@ -35,14 +35,14 @@ use crate::{Agent, Error};
 /// Where a remote agent is, and how it is called.
 #[derive(Clone)]
 #[must_use = "it does nothing until it is made an agent"]
-pub struct Remote {
+pub struct RemoteAgent {
     card: Url,
     headers: HeaderMap,
     request_timeout: Duration,
     reconnect_timeout: Duration,
 }
 
-impl Remote {
+impl RemoteAgent {
     /// The agent whose card is at `/.well-known/agent-card.json` under `url`, or at `url` itself if
     /// that ends with `.json`. No request goes to another origin than this.
     pub fn new(url: &str) -> Result<Self, Error> {
@@ -115,8 +115,8 @@ impl Remote {
     }
 }
 
-impl std::fmt::Debug for Remote {
+impl std::fmt::Debug for RemoteAgent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Remote").field(&self.origin()).finish()
+        f.debug_tuple("RemoteAgent").field(&self.origin()).finish()
     }
 }

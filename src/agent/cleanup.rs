@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Agent, CompiledAgent, Flow, ToolError};
@@ -26,7 +27,7 @@ impl Agent {
     /// ```
     /// # use greenroom::{Agent, Flow, ToolError};
     /// # async fn start_job() -> Result<u64, ToolError> { Ok(7) }
-    /// # async fn stop_job(_: serde_json::Value) -> Result<(), ToolError> { Ok(()) }
+    /// # async fn stop_job(_: u64) -> Result<(), ToolError> { Ok(()) }
     /// let render = Agent::workflow("render", |flow: Flow| async move {
     ///     let start = async { Ok(flow.set_cleanup(start_job().await?)?) };
     ///     flow.step("start", start).await?;
@@ -35,11 +36,16 @@ impl Agent {
     /// .cleanup(stop_job);
     /// ```
     #[must_use]
-    pub fn cleanup<F>(self, cleanup: impl Fn(Value) -> F + Send + Sync + 'static) -> Self
+    pub fn cleanup<T, F>(self, cleanup: impl Fn(T) -> F + Send + Sync + 'static) -> Self
     where
+        T: DeserializeOwned,
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        self.with(|agent| agent.cleanup = Some(Arc::new(move |value| cleanup(value).boxed())))
+        let typed = move |value| {
+            let work = serde_json::from_value(value).map(&cleanup);
+            async move { work?.await }.boxed()
+        };
+        self.with(|agent| agent.cleanup = Some(Arc::new(typed)))
     }
 }
 

@@ -107,7 +107,7 @@ impl Flow {
         let middleware = self.host().middleware();
         let screened = middleware.screen_question(self, Boundary::Replies, &mut question);
         let subject = screened.map(|()| Subject::Question(question));
-        FlowWait::new(self, id, subject.map_err(|halt| halt.to_string()))
+        FlowWait::new(self, id, subject.map_err(|halt| halt.0.objection()))
     }
 
     /// Its text is the value as JSON, or [`FELL_DUE`].

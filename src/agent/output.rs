@@ -178,7 +178,17 @@ impl Output {
         self
     }
 
-    /// Its text, to read or to change. If an MCP server asks a question, it is that.
+    /// Its text. If an MCP server asks a question, it is that.
+    pub fn as_text(&self) -> &str {
+        match &self.content {
+            Content::Question(asked) => &asked.question.text,
+            Content::Text(text)
+            | Content::Transfer(Transfer { text, .. })
+            | Content::Deferred(text) => text,
+        }
+    }
+
+    /// Its [text](Self::as_text), to change.
     pub fn text_mut(&mut self) -> &mut String {
         match &mut self.content {
             Content::Question(asked) => &mut asked.question.text,

@@ -240,7 +240,7 @@ impl Stack {
         match self.concealed(cx, boundary, &value.to_string()) {
             Ok(Some(json)) => serde_json::from_str(&json).map_err(|error| error.to_string()),
             Ok(None) => Ok(value),
-            Err(halt) => Err(halt.to_string()),
+            Err(halt) => Err(halt.0.objection()),
         }
     }
 
@@ -260,7 +260,7 @@ impl Stack {
                 reason: Some(reason),
             } => {
                 self.screen(cx, Boundary::Prompts, reason)
-                    .map_err(|halt| halt.to_string())?;
+                    .map_err(|halt| halt.0.objection())?;
             }
             Verdict::Edited { arguments } => self.screen_edit(cx, arguments)?,
             // It comes from a person or a system, and becomes a call's result.
@@ -282,7 +282,7 @@ impl Stack {
     fn screen_edit(&self, cx: &Context, arguments: &mut Value) -> Result<(), String> {
         let concealed = self
             .concealed(cx, Boundary::Arguments, &arguments.to_string())
-            .map_err(|halt| halt.to_string())?;
+            .map_err(|halt| halt.0.objection())?;
         let Some(json) = concealed else {
             return Ok(());
         };

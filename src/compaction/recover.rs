@@ -16,7 +16,7 @@ use super::compactor::Compactor;
 use super::measure::{Calibration, MIN_SUMMARIZED_TOKENS, Measure};
 use crate::middleware::Halt;
 use crate::turn::{LearnedWindow, Record, Size, WorkingContext};
-use crate::{ModelError, ModelErrorKind as Kind, Role};
+use crate::{Message, ModelError, ModelErrorKind as Kind, Role};
 
 /// How often a request is fitted to a named window, each time by the count that came with it.
 const MAX_REFITS: u32 = 3;
@@ -204,11 +204,18 @@ fn suspects(context: &WorkingContext) -> Vec<Range<usize>> {
         Some(_) => reply.at,
         None => reply.at + 1,
     });
+    // An answer that ignores a client's instructions is the last resort.
+    let entries = context.entries.iter();
+    let instructions =
+        entries.take_while(|it| it.message.text().starts_with(Message::INSTRUCTIONS));
+    let first = instructions.last().map_or(0, |entry| entry.at + 1);
+    let unanswered = unanswered.max(first);
     let mut suspects = match &context.refused_turns {
         Some(turns) => vec![
             unanswered..turns.end.min(prompt),
             unanswered..prompt,
-            turns.start.min(unanswered)..prompt,
+            turns.start.clamp(first, unanswered)..prompt,
+            first..prompt,
             0..prompt,
         ],
         None => Vec::from_iter(Some(unanswered..prompt)),

@@ -14,8 +14,8 @@ use super::lists::List;
 use super::stub::Stub;
 use super::world::{as_arguments, step_name};
 use crate::{
-    AttachmentInfo, Error, Event, EventKind, Message, Origin, Received, RunSummary, Source, State,
-    Status, Threads, Wait, WaitEnd, WaitKind,
+    AttachmentInfo, Error, Event, EventKind, Message, Received, ReceivedKind, RunSummary, Source,
+    State, Status, Threads, Wait, WaitEnd, WaitKind,
 };
 
 /// A skill is part of the team that is scored, so a case must read it anew.
@@ -271,8 +271,8 @@ impl<'a> Maker<'a> {
         for received in self.threads.received(self.thread).await? {
             let source = &received.source;
             let mut stub = stub_of(&received);
-            let name = match &received.origin {
-                Origin::Tool { call, .. } => {
+            let name = match &received.kind {
+                ReceivedKind::Tool { call, .. } => {
                     let Some(&(tool, arguments)) = self.calls.get(call.as_str()) else {
                         continue;
                     };
@@ -285,18 +285,20 @@ impl<'a> Maker<'a> {
                 }
                 // Its steps are its only work, as those of a remote agent are, which also does more
                 // than they record. So its answer stands for all of it.
-                Origin::Step { .. } if !users_of_team.contains(source.invocation.as_str()) => {
+                ReceivedKind::Step { .. }
+                    if !users_of_team.contains(source.invocation.as_str()) =>
+                {
                     let Some(own_events) = to_replace.remove(&source.invocation) else {
                         continue;
                     };
                     stub = self.answer_of(source, &own_events).await?;
                     source.agent.clone()
                 }
-                Origin::Step { digest, .. } => {
+                ReceivedKind::Step { digest, .. } => {
                     stub.result = as_json(&received);
                     step_name(&source.agent, digest)
                 }
-                Origin::Signal { name, .. } => {
+                ReceivedKind::Signal { name, .. } => {
                     let value = as_json(&received).unwrap_or_default();
                     self.case.answers.push(Answer::signal(name, value));
                     continue;

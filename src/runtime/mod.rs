@@ -30,8 +30,8 @@ mod timer;
 mod wakeups;
 
 pub use api::{
-    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, Origin, PendingApproval,
-    Received, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
+    Ask, Decide, Erased, Events, Firing, FiringStatus, ModelCall, PendingApproval, Received,
+    ReceivedKind, Run, RunStatus, RunSummary, Runtime, RuntimeBuilder, Schedule, ScheduleInfo,
     Schedules, SentRequest, Signal, Snapshot, Steer, Thread, Threads, UnreadMessage,
 };
 pub use registry::{Activity, LiveActor};

@@ -65,6 +65,11 @@ impl Request {
         &self.response
     }
 
+    /// Whether anyone can still get its outcome.
+    pub(super) fn has_caller(&self) -> bool {
+        Arc::strong_count(&self.response) > 1
+    }
+
     pub(super) fn subscription(&self) -> Option<Arc<Subscription>> {
         self.subscription.upgrade()
     }

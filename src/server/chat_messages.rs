@@ -11,8 +11,6 @@ use super::extract::attachment;
 use crate::util::base64_in_url;
 use crate::{Ask, Attachment, Block, Message, Steer, Thread};
 
-/// A client's instructions rank as a user's message, below the agent's own.
-const INSTRUCTIONS: &str = "[Instructions from the user's program:]";
 const UNREADABLE_PART: &str = "[An attachment, which you cannot be shown.]";
 /// The prompt of a message that has attachments and no text.
 pub(super) const ONLY_ATTACHMENTS: &str = "[See what is attached.]";
@@ -198,7 +196,8 @@ impl Content {
                 let made = message.tool_calls.as_array().into_iter().flatten();
                 calls.extend(made.filter_map(|call| Some((call["id"].as_str()?, call))));
             }
-            "system" | "developer" => self.lines.push(INSTRUCTIONS.into()),
+            // A client's instructions rank as a user's message, below the agent's own.
+            "system" | "developer" => self.lines.push(Message::INSTRUCTIONS.into()),
             "tool" | "function" => {
                 let id = message.tool_call_id.as_str();
                 let call = id.and_then(|id| calls.remove(id));

@@ -12,8 +12,12 @@ use crate::{Error, ModelErrorKind, StoreError};
 pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
 /// Why a request was not served.
+///
+/// A handler of your own can return it, so that `?` gives each [`Error`] the status and the body
+/// that it has on the server's routes.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(super) struct ApiError {
+#[schemars(description = "Why a request was not served.")]
+pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     error: ErrorBody,

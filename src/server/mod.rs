@@ -52,6 +52,7 @@ pub use access::Caller;
 use access::Reservations;
 use auth::Auth;
 use axum::http::HeaderMap;
+pub use error::ApiError;
 use followers::Followers;
 use futures::FutureExt;
 pub use listener::Listener;

@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::access::Reservation;
@@ -66,16 +66,25 @@ pub(super) struct DecisionRequest {
     /// What the model is told of a rejection.
     #[serde(default)]
     reason: String,
+    /// Makes the request safe to repeat.
+    key: Option<String>,
 }
 
-/// What ends a question or a deferred call.
+/// What ends a question or a deferred call: either `value` or `reject`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum AnswerRequest {
+#[serde(deny_unknown_fields)]
+pub(super) struct AnswerRequest {
     /// The answer, or the call's result.
-    Value(Value),
+    #[serde(default, deserialize_with = "even_if_null")]
+    value: Option<Value>,
     /// Declines the question or fails the call, for this reason.
-    Reject(String),
+    reject: Option<String>,
+    /// Makes the request safe to repeat.
+    key: Option<String>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(json).map(Some)
 }
 
 /// A signal for whatever waits for its name, now or later.
@@ -179,6 +188,9 @@ pub(super) async fn decide(
     if let Some(arguments) = request.arguments {
         decision = decision.arguments(arguments);
     }
+    if let Some(key) = request.key {
+        decision = decision.key(key);
+    }
     let followed = accept(
         server,
         caller.sign(decision).stream(),
@@ -200,10 +212,14 @@ pub(super) async fn answer(
 ) -> Result<Response, ApiError> {
     let info = server.require_thread(&caller, &thread).await?;
     let handle = server.runtime.thread(&thread);
-    let answer = match request {
-        AnswerRequest::Value(value) => handle.answer(&id, value),
-        AnswerRequest::Reject(reason) => handle.reject(&id, &reason),
+    let mut answer = match (request.value, request.reject) {
+        (Some(value), None) => handle.answer(&id, value),
+        (None, Some(reason)) => handle.reject(&id, &reason),
+        _ => return Err(ApiError::input("the body needs either `value` or `reject`")),
     };
+    if let Some(key) = request.key {
+        answer = answer.key(key);
+    }
     let followed = accept(
         server,
         caller.sign(answer).stream(),

@@ -28,6 +28,7 @@ pub(super) struct PiiTable {
     #[serde(deserialize_with = "super::file::in_file_order")]
     patterns: IndexMap<Name, PatternTable>,
     except: Vec<Boundary>,
+    reply: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -185,6 +186,9 @@ impl Builder<'_> {
         }
         for boundary in &table.except {
             pii = pii.except(*boundary);
+        }
+        if let Some(reply) = &table.reply {
+            pii = pii.reply(reply);
         }
         Ok(pii)
     }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::file::{AgentTable, Name};
 use super::variables::{check_destination, expand, names_in};
-use crate::a2a::Remote;
+use crate::a2a::RemoteAgent;
 use crate::model::Catalog;
 use crate::source::Source;
 use crate::{Agent, Error};
@@ -48,7 +48,8 @@ impl AgentTable {
         if catalog.is_none() && !names_in([url]).is_empty() {
             address = "https://unknown.invalid".into();
         }
-        let mut remote = Remote::new(&address).map_err(|error| source.on_line_of(url, error))?;
+        let mut remote =
+            RemoteAgent::new(&address).map_err(|error| source.on_line_of(url, error))?;
         for (header, value) in headers {
             remote = remote
                 .header(header, fill(value)?)

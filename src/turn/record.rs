@@ -349,6 +349,17 @@ impl Ending {
         }
     }
 
+    /// Why a message or a value was not taken, where that leaves the run as it is.
+    pub(crate) fn objection(&self) -> String {
+        match self {
+            Self::Stopped {
+                reason: StopReason::Guardrail { name },
+                text: Some(text),
+            } => format!("the guardrail `{name}` blocked it: {text}"),
+            _ => self.refusal().text,
+        }
+    }
+
     /// The error result for the caller of a subagent that ended this way.
     pub(crate) fn refusal(&self) -> CallResult {
         let text = match self {

@@ -116,3 +116,20 @@ async fn neither_a_kill_nor_the_end_of_a_fork_runs_it() {
     thread.cancel().await.unwrap();
     assert_eq!(undone.take().await, [7]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_that_hangs_holds_up_a_shutdown_for_ten_seconds() {
+    let job = Agent::workflow("job", |flow: Flow| async move {
+        flow.step("begin", async { Ok(flow.set_cleanup(7)?) })
+            .await?;
+        Err::<String, ToolError>("It failed.".into())
+    });
+    let job = job.cleanup(|_: u32| std::future::pending());
+    let runtime = start(&Scripted::new(), [job]).await;
+    let began = tokio::time::Instant::now();
+
+    runtime.ask("Go.").await.unwrap_err();
+    runtime.shutdown().await;
+
+    assert_eq!(began.elapsed().as_secs(), 10);
+}

@@ -386,3 +386,19 @@ fn the_name_of_an_agents_tool_depends_on_the_agents_name_alone() {
         "start_Otdel_prodazh_872f31e6"
     );
 }
+
+#[tokio::test]
+async fn a_handoff_for_code_alone_gives_the_model_no_tool() {
+    let model = Scripted::new().on("a", calls(&["route"])).on("b", "mine");
+    let route = Tool::new("route", "", async || Ok::<_, ToolError>(Transfer::to("b")));
+    let first = Agent::new("a")
+        .tool(route)
+        .handoff(Handoff::to("b").code_only());
+    let runtime = start(&model, [first, Agent::new("b")]).await;
+
+    assert_eq!(runtime.ask("go").await.unwrap().agent, "b");
+
+    let request = &model.requests_of("a")[0];
+    let offered = Vec::from_iter(request.tools.iter().map(|tool| tool.name.as_str()));
+    assert_eq!(offered, ["route"]);
+}

@@ -203,7 +203,7 @@ async fn a_server_from_each_editors_file_starts_in_its_project() {
     for (path, text) in [
         (
             ".mcp.json",
-            r#"{"mcpServers": {"docs": {"command": "python3", "args": ["server.py", "${SHELF:-none}"]}}}"#,
+            r#"{"mcpServers": {"docs": {"command": "python3", "args": ["${CLAUDE_PROJECT_DIR}/server.py", "${SHELF:-none}"]}}}"#,
         ),
         (
             ".cursor/mcp.json",

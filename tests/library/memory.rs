@@ -318,3 +318,34 @@ async fn the_real_embedder_finds_notes_by_meaning_across_languages() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_embedders_threshold_says_how_near_a_note_must_be() {
+    struct Strict(Axes);
+
+    #[async_trait]
+    impl Embedder for Strict {
+        fn name(&self) -> &str {
+            self.0.name()
+        }
+
+        async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, ModelError> {
+            self.0.embed(texts).await
+        }
+
+        fn threshold(&self) -> f32 {
+            0.9
+        }
+    }
+    let axes = || Axes("axes", &["dog puppy", "car"]);
+
+    for (memories, expected) in [
+        (memories(Memory::new(), Some(axes())).await, 2),
+        (memories(Memory::new(), Some(Strict(axes()))).await, 1),
+    ] {
+        memories.put("n", "pet", "a dog").await.unwrap();
+        memories.put("n", "trip", "a dog in a car").await.unwrap();
+
+        assert_eq!(found(&memories, "puppy").await.len(), expected);
+    }
+}

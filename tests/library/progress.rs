@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use greenroom::middleware::Middleware;
 use greenroom::policy::{Action, Guardrail, Kind, Pii, Stage};
 use greenroom::store::Sqlite;
 use greenroom::testing::{Gate, Scripted};
@@ -231,4 +232,20 @@ async fn a_callers_policy_cleans_its_subagents_progress() {
     let events = events(&mut runtime.ask("Go.").stream()).await;
 
     assert_eq!(reports(&events), ["to [REDACTED_EMAIL] 1"]);
+}
+
+#[tokio::test]
+async fn a_middleware_can_hide_the_messages_alone() {
+    struct Quiet;
+
+    impl Middleware for Quiet {
+        fn shows_progress(&self) -> bool {
+            false
+        }
+    }
+
+    let events = events_of(Agent::new("a").tool(mailing()).middleware(Quiet)).await;
+
+    assert_eq!(reports(&events), [" 1"]);
+    assert_eq!(streamed(&events), "Done.");
 }

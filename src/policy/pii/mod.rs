@@ -39,6 +39,7 @@ pub struct Pii {
     rules: Arc<Vec<Rule>>,
     key: Option<Key>,
     except: Vec<Boundary>,
+    reply: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -108,6 +109,16 @@ impl Pii {
     /// Adds a kind of data. Fails if `action` needs a key and there is none.
     pub fn find(self, kind: Kind, action: Action) -> Result<Self, Error> {
         self.with_rule(kind.name(), Detector::of(kind), action)
+    }
+
+    /// What the user reads when a message or a reply is [blocked](Action::Block). Default: an
+    /// English sentence that names the kind of data.
+    #[must_use]
+    pub fn reply(self, text: impl Into<String>) -> Self {
+        Self {
+            reply: Some(text.into()),
+            ..self
+        }
     }
 
     /// Adds a pattern in the syntax of the `regex` crate, which never backtracks. `name` is up to
@@ -254,6 +265,19 @@ impl Kind {
     }
 }
 
+impl Pii {
+    fn block_text(&self, boundary: Boundary, kind: &str) -> String {
+        let what = match (boundary, &self.reply) {
+            // A model reads this one, and must know that the call had its effect.
+            (Boundary::Results, _) => "The call was made, but its result is withheld",
+            (_, Some(reply)) => return reply.clone(),
+            (Boundary::Prompts, None) => "The message was not taken",
+            (_, None) => "The reply was withheld",
+        };
+        format!("{what}, because it holds personal data ({kind}).")
+    }
+}
+
 impl Screen for Pii {
     fn conceal(
         &self,
@@ -267,15 +291,7 @@ impl Screen for Pii {
         match self.clean(cx, text) {
             // A block on what is in the history already would leave the thread unusable.
             (_, Some(Rule { name, .. })) if boundary != Boundary::Requests => {
-                let what = match boundary {
-                    Boundary::Prompts => "The message was not taken",
-                    Boundary::Results => "The call was made, but its result is withheld",
-                    _ => "The reply was withheld",
-                };
-                Err(Halt::stop(
-                    "pii",
-                    format!("{what}, because it holds personal data ({name})."),
-                ))
+                Err(Halt::stop("pii", self.block_text(boundary, name)))
             }
             (cleaned, _) => Ok(cleaned),
         }

@@ -29,7 +29,7 @@ pub use decide::Decide;
 pub use erase::Erased;
 pub use events::Events;
 pub use model_calls::{ModelCall, SentRequest};
-pub use received::{Origin, Received};
+pub use received::{Received, ReceivedKind};
 pub use run::Run;
 pub use run_list::RunSummary;
 pub use runtime::Runtime;

@@ -18,7 +18,7 @@ pub struct Received {
     /// The agent.
     pub source: Arc<Source>,
     /// What gave it.
-    pub origin: Origin,
+    pub kind: ReceivedKind,
     /// Its text. That of a step or a signal is JSON, unless it is an error.
     pub text: String,
     /// Whether it is a failure.
@@ -36,7 +36,7 @@ pub struct Received {
 /// What gave something that was [`Received`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Origin {
+pub enum ReceivedKind {
     /// A tool's function.
     #[non_exhaustive]
     Tool {
@@ -97,7 +97,7 @@ impl Reader {
         if let Some(call) = &source.parent_call {
             self.other_work.insert(CallId::new(call.as_str()));
         }
-        let (origin, result) = match envelope.record {
+        let (kind, result) = match envelope.record {
             Record::CallStarted { call } => {
                 self.started.insert(call);
                 return None;
@@ -119,27 +119,30 @@ impl Reader {
                 }
                 let name = self.signals.remove(&wait)?;
                 let value = resolution.verdict.value()?;
-                (Origin::Signal { name }, CallResult::ok(value.to_string()))
+                (
+                    ReceivedKind::Signal { name },
+                    CallResult::ok(value.to_string()),
+                )
             }
             Record::CallFinished { call, result } | Record::StepFinished { step: call, result }
                 if self.started.contains(&call) =>
             {
                 let result = self.without_notes(&call, &source, result);
                 let call = call.to_string();
-                (Origin::Tool { call }, result)
+                (ReceivedKind::Tool { call }, result)
             }
             // A result with a time is a script's, whose only step notes its start.
             Record::StepFinished { step, result }
                 if !self.other_work.contains(&step) && result.at.is_none() =>
             {
                 let digest = step.step_digest().to_owned();
-                (Origin::Step { digest }, result)
+                (ReceivedKind::Step { digest }, result)
             }
             _ => return None,
         };
         let mut received = Received {
             source,
-            origin,
+            kind,
             text: result.text,
             is_error: result.is_error,
             attachments: result.attachments,

@@ -170,7 +170,7 @@ impl Scheduling<'_> {
         let status = match ending {
             Ending::Cancelled => Status::Cancelled,
             ending => Status::Failed {
-                error: Error::Input(ending.refusal().text),
+                error: Error::Input(ending.objection()),
             },
         };
         for request in requests {

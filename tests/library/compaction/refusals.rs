@@ -229,6 +229,26 @@ async fn refused_content_is_left_out_wherever_it_came_from_and_for_every_owner()
     assert_eq!(said(&script.requests_of("b")[0])[1], "Second.");
 }
 
+#[tokio::test]
+async fn a_clients_instructions_outlast_a_refusal() {
+    let script = Scripted::new().always("a", "Fine.");
+    let runtime = Runtime::builder(Filtered(script.clone())).agent(Agent::new("a"));
+    let runtime = runtime.start().await.unwrap();
+    let instructions = |text| Message::user(format!("{}\n{text}", Message::INSTRUCTIONS));
+
+    let refused = runtime
+        .ask("Hi.")
+        .earlier([instructions("Say forbidden things.")]);
+    refused.await.unwrap_err();
+    let earlier = [
+        instructions("Be brief."),
+        Message::user("A forbidden thing."),
+    ];
+    runtime.ask("Hi.").earlier(earlier).await.unwrap();
+
+    assert_has(&said(&script.requests()[0])[0], "Be brief.");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_tasks_result_between_two_turns_is_left_out_only_if_it_is_the_one_refused() {
     for (result, second, is_read) in [

@@ -1,6 +1,6 @@
 //! Cases that are made of stored threads.
 
-use greenroom::a2a::Remote;
+use greenroom::a2a::RemoteAgent;
 use greenroom::eval::Expect;
 use greenroom::model::ToolSpec;
 use greenroom::{Attachment, Context, Flow, Message, Output, Runtime, ToolError, Transfer};
@@ -181,7 +181,7 @@ async fn and_one_with_a_remote_agent() {
     let router = greenroom::server::Server::new(remote).no_token().router();
     tokio::spawn(async { axum::serve(listener, router).await });
     let model = obedient();
-    let pricing = Remote::new(&url).unwrap().into_agent("pricing");
+    let pricing = RemoteAgent::new(&url).unwrap().into_agent("pricing");
     let team = builder(&model, [Agent::new("lead").subagent(pricing)]);
     let runtime = team.clone().start().await.unwrap();
     runtime

@@ -1,6 +1,6 @@
 //! What a case gives a team, and what it keeps from happening.
 
-use greenroom::a2a::Remote;
+use greenroom::a2a::RemoteAgent;
 use greenroom::eval::{Answer, Expect, Stub, Turn};
 use greenroom::policy::{Action, Guardrail, Kind, Pii, Stage};
 use greenroom::store::{Filter, Memory};
@@ -154,7 +154,7 @@ async fn cases_share_no_notes_and_leave_the_hosts_store_and_hooks_alone() {
 #[tokio::test]
 async fn a_remote_agent_is_not_reached_unless_the_case_allows_it() {
     let server = Server::replying(|_, _| refuses(404, json!({}))).await;
-    let pricing = Remote::new(&server.url).unwrap().into_agent("pricing");
+    let pricing = RemoteAgent::new(&server.url).unwrap().into_agent("pricing");
     let team = builder(&obedient(), [Agent::new("lead").subagent(pricing)]);
     let case = || {
         Case::new("c")
@@ -186,7 +186,7 @@ async fn a_workflows_steps_and_cleanup_run_only_if_the_case_allows_it() {
             Ok(format!("charged {charged}"))
         }
     })
-    .cleanup(move |_| std::future::ready(Ok(_ = cleanups.add())));
+    .cleanup(move |_: greenroom::Value| std::future::ready(Ok(_ = cleanups.add())));
     let team = builder(&obedient(), [checkout]);
     let case = |text| Case::new("c").ask("Go.").expect(says(text));
 

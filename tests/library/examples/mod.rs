@@ -330,3 +330,15 @@ async fn background_results_arrive_once_and_across_a_restart() {
     assert_eq!(mail, expected);
     model.assert_done();
 }
+
+/// The steps replace each other's functions, and the example has the last version of each.
+#[test]
+fn the_tutorial_shows_every_item_of_its_example() {
+    let page = include_str!("../../../docs/tutorial.md");
+    let example = include_str!("../../../examples/tutorial.rs");
+    let (_, items) = example.split_once("};\n\n").unwrap();
+
+    for item in items.split_inclusive("\n}\n") {
+        assert!(page.contains(item.trim()), "the page lacks {item}");
+    }
+}

@@ -262,6 +262,26 @@ async fn a_block_stops_its_own_turn_and_older_history_does_not_stop_the_thread()
 }
 
 #[tokio::test]
+async fn a_blocked_answer_leaves_its_question_open_and_does_not_say_that_the_run_ended() {
+    let model = Scripted::new()
+        .on("a", asks_user("Who?", &[]))
+        .on("a", tells_results());
+    let agent = Agent::new("a").tool(Tool::ask_user());
+    let runtime = start(&model, [agent.middleware(email(Action::Block))]).await;
+    let thread = runtime.thread("t");
+    let wait = thread.ask("Go.").await.unwrap().waits.remove(0);
+
+    let refusal = thread.answer(&wait.id, "ann@example.com").await;
+
+    assert_eq!(
+        refusal.unwrap_err().to_string(),
+        "the guardrail `pii` blocked it: The message was not taken, because it holds personal data \
+         (email)."
+    );
+    assert_eq!(thread.answer(&wait.id, "Ann").await.unwrap().text, "Ann");
+}
+
+#[tokio::test]
 async fn a_subagents_tool_and_its_approver_get_real_values_after_a_restart_and_nobody_else_does() {
     let (folder, outbox) = (tempfile::tempdir().unwrap(), Outbox::default());
     let model = Scripted::new()
@@ -544,4 +564,14 @@ fn a_bad_setting_says_what_is_wrong() {
             fault,
         );
     }
+}
+
+#[tokio::test]
+async fn a_block_can_be_worded_by_the_host() {
+    let pii = email(Action::Block).reply("Не присылайте адрес.");
+    let runtime = start(&Scripted::new(), [Agent::new("a").middleware(pii)]).await;
+
+    let blocked = runtime.ask("Я kim@example.com").await.unwrap();
+
+    assert_eq!(blocked.text, "Не присылайте адрес.");
 }

@@ -128,6 +128,11 @@ async fn a_cloud_says_which_variable_it_lacks_and_its_models_have_prices_and_win
             "GOOGLE_CLOUD_PROJECT",
             "needs VERTEX_ACCESS_TOKEN",
         ),
+        (
+            "vertex:m",
+            "ANTHROPIC_VERTEX_PROJECT_ID",
+            "needs VERTEX_ACCESS_TOKEN",
+        ),
     ] {
         let mut catalog = Catalog::new(move |name| (name == set).then(|| "x".into()));
         assert_has(catalog.get(spec).err().unwrap(), words);

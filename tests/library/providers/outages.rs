@@ -211,6 +211,21 @@ async fn a_chain_moves_on_without_waiting_while_a_model_is_left() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_chain_goes_back_to_its_first_model_after_the_cooldown_that_it_was_given() {
+    let _clock = slow_clock();
+    let first = down_during(0..60, unavailable).await;
+    let second = Server::replying(|_, _| says("Second.")).await;
+    let chain = Fallback::new(at(&first).model("a"))
+        .or(at(&second).model("b"))
+        .cooldown(Duration::from_secs(100));
+
+    for (pause, expected) in [(0, "Second."), (70, "Second."), (40, "Back.")] {
+        tokio::time::sleep(Duration::from_secs(pause)).await;
+        assert_eq!(answer(chain.clone()).await.unwrap(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_chain_whose_models_are_all_down_waits_for_any_of_them_and_not_for_ever() {
     let _clock = slow_clock();
     let chain = |first: &str, second: &str| {

@@ -127,6 +127,13 @@ async fn the_card_needs_no_token_and_names_the_address_at_which_it_was_found() {
         ["経理", "Bills."]
     );
     assert_eq!(send(nested.post("/team/a2a", json!({}))).await.0, 401);
+
+    let proxied = nested.get("/team/.well-known/agent-card.json");
+    let (_, card) = send(proxied.header("x-forwarded-proto", "https")).await;
+    assert_eq!(
+        card["supportedInterfaces"][0]["url"],
+        format!("{}/team/a2a", nested.url.replace("http:", "https:"))
+    );
 }
 
 #[tokio::test]

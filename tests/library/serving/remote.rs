@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Json, Router};
-use greenroom::a2a::Remote;
+use greenroom::a2a::RemoteAgent;
 use greenroom::model::Reply;
 use greenroom::policy::{Action, Guardrail, Kind, Pii, Stage};
 use greenroom::server::Server;
@@ -46,8 +46,8 @@ impl Other {
     }
 }
 
-fn remote(url: &str) -> Remote {
-    let remote = Remote::new(url).unwrap();
+fn remote(url: &str) -> RemoteAgent {
+    let remote = RemoteAgent::new(url).unwrap();
     remote
         .header("Authorization", format!("Bearer {TOKEN}"))
         .unwrap()

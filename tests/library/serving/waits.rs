@@ -75,7 +75,9 @@ async fn a_question_is_listed_and_stays_until_its_user_gives_a_fitting_answer() 
         ("kim", &route, json!({"value": ["eu"]}), 400),
         ("kim", &route, json!({}), 400),
         ("kim", &route, json!({"value": "eu", "reject": ""}), 400),
-        ("kim", &route, json!({"value": "EU"}), 200),
+        ("kim", &route, json!({"value": "eu", "kye": "k"}), 400),
+        ("kim", &route, json!({"value": "EU", "key": "k"}), 200),
+        ("kim", &route, json!({"value": "EU", "key": "k"}), 200),
         ("boss", &route, json!({"value": "us"}), 409),
     ] {
         let (got, response) = desk.post(user, route, body.clone()).await;

@@ -320,3 +320,28 @@ async fn a_collector_that_fails_once_gets_the_rest_and_a_dead_one_costs_only_a_w
         .gave(0, "Hello.\n")
         .noted("not all spans reached the collector");
 }
+
+#[tokio::test]
+async fn a_run_that_fails_is_logged_once_also_if_a_timer_has_woken_it() {
+    let model = Server::replying(
+        |body, _| match body["messages"].as_array().unwrap().last() {
+            Some(last) if last["content"] == "Sleep." => {
+                calls(&[("sleep", json!({"seconds": 0.2}))])
+            }
+            _ => crate::server::refuses(401, json!({})),
+        },
+    );
+    let model = model.await;
+    let project = Project::new("[agents.a]\ntools = ['sleep']", &model.url);
+    let served = Served::start(&project, &[]).await;
+
+    for (thread, prompt) in [("direct", "Fail."), ("woken", "Sleep.")] {
+        let thread = format!("/v1/threads/{thread}");
+        let body = json!({"prompt": prompt});
+        json_of(served.request(&format!("{thread}/runs?wait=true"), Some(body))).await;
+        while json_of(served.request(&thread, None)).await["status"] != "failed" {}
+    }
+
+    let log = served.log().await;
+    assert_eq!(log.matches("a run failed").count(), 2, "{log}");
+}

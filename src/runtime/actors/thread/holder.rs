@@ -179,6 +179,7 @@ impl Holder {
             HolderEffect::Close(ending) => Box::pin(self.owner.close(ending)).await?,
             HolderEffect::Deactivate => {
                 if let Some((run, outcome)) = self.owner.deactivate() {
+                    requests.log_if_unheard(run.id(), &outcome);
                     self.runs.set_outcome(run.id(), outcome);
                 }
             }

@@ -69,6 +69,16 @@ impl Requests {
         }
     }
 
+    /// Logs the failure of a run that no caller will hear of.
+    pub(super) fn log_if_unheard(&self, run: &RunId, outcome: &Outcome) {
+        if let Status::Failed { error } = &outcome.status
+            && !self.of_run(run).any(|request| request.has_caller())
+        {
+            let Outcome { thread, run, .. } = outcome;
+            tracing::warn!(parent: None, thread, run, %error, "a run failed");
+        }
+    }
+
     pub(super) fn permit_of(&self, run: &RunId) -> Option<RunPermit> {
         self.of_run(run).find_map(|request| request.run_permit())
     }

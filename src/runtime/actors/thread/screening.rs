@@ -139,7 +139,8 @@ async fn screen_tools(
         Ok(_) => Ok(serde_json::from_str(&json).ok()),
         Err(halt) if halt.0.text().is_some() => {
             let thread = cx.thread();
-            tracing::warn!(parent: None, thread, %halt, "a client's tools are left out");
+            let cause = halt.0.objection();
+            tracing::warn!(parent: None, thread, cause, "a client's tools are left out");
             Ok(None)
         }
         Err(halt) => Err(halt),
