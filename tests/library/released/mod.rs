@@ -5,3 +5,5 @@ mod interface;
 #[path = "../../common/released.rs"]
 mod lists;
 mod stores;
+#[cfg(feature = "script")]
+mod waits;

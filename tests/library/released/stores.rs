@@ -142,7 +142,7 @@ async fn fill(store: impl Store) -> Value {
     contents(&runtime).await
 }
 
-async fn contents(runtime: &Runtime) -> Value {
+pub(super) async fn contents(runtime: &Runtime) -> Value {
     let mut contents = json!({});
     for thread in runtime.threads().list(&Filter::default()).await.unwrap() {
         let export = runtime.threads().export(&thread.id).await.unwrap();
@@ -154,7 +154,7 @@ async fn contents(runtime: &Runtime) -> Value {
 
 /// Objects may have gained fields, and a list of events may have gained kinds.
 #[track_caller]
-fn assert_within(old: &Value, new: &Value, place: &str) {
+pub(super) fn assert_within(old: &Value, new: &Value, place: &str) {
     match (old, new) {
         (Value::Object(old), _) => old
             .iter()
@@ -164,6 +164,7 @@ fn assert_within(old: &Value, new: &Value, place: &str) {
                 ["prompted", "message_imported", "step_abandoned"]
                     .map(Value::from)
                     .contains(&event["type"])
+                    && !old.iter().any(|old| old["type"] == event["type"])
             };
             let new: Vec<_> = new.iter().filter(|item| !is_new_kind(item)).collect();
             assert_eq!(old.len(), new.len(), "at {place}");
@@ -338,12 +339,13 @@ async fn a_race_that_the_first_release_recorded_keeps_its_winner_in_every_fork()
     }
 }
 
-#[cfg(all(feature = "postgres", unix))]
+#[cfg(all(feature = "postgres", feature = "script", unix))]
 mod on_postgres {
     use greenroom::store::Postgres;
 
     use super::*;
     use crate::nodes::postgres::Database;
+    use crate::released::waits;
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL"]
@@ -356,41 +358,47 @@ mod on_postgres {
             )
             .await;
         }
+        for release in waits::releases_with_waits() {
+            let database = Database::restored(&release.join("postgres.waits.sql")).await;
+            let store = Postgres::connect(&database.address("")).await.unwrap();
+            waits::carry_on(store, &release.join("postgres.waits.json")).await;
+        }
+    }
+
+    /// Writes `STEM.db`, and what it must read as.
+    async fn write_sqlite(stem: &Path, fill: impl AsyncFnOnce(Sqlite) -> Value) {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("store.db");
+        let contents = fill(Sqlite::open(&file).await.unwrap()).await;
+        std::fs::write(stem.with_added_extension("json"), format!("{contents}\n")).unwrap();
+        let copy = stem.with_added_extension("db");
+        let connection = rusqlite::Connection::open(file).unwrap();
+        connection
+            .execute("VACUUM INTO ?", [copy.to_str()])
+            .unwrap();
+    }
+
+    /// Writes `STEM.sql`, and what it must read as.
+    async fn write_postgres(stem: &Path, fill: impl AsyncFnOnce(Postgres) -> Value) {
+        let database = Database::start().await;
+        let address = database.address("");
+        let contents = fill(Postgres::connect(&address).await.unwrap()).await;
+        std::fs::write(stem.with_added_extension("json"), format!("{contents}\n")).unwrap();
+        let dump = database
+            .run("pg_dump", &["--schema", "greenroom", &address])
+            .await;
+        std::fs::write(stem.with_added_extension("sql"), dump + "\n").unwrap();
     }
 
     #[tokio::test]
     #[ignore = "it is run once for a release, and needs PostgreSQL"]
     async fn write_this_release() {
-        let (release, folder) = (
-            Path::new("tests/released").join(env!("CARGO_PKG_VERSION")),
-            tempfile::tempdir().unwrap(),
-        );
+        let release = Path::new("tests/released").join(env!("CARGO_PKG_VERSION"));
         std::fs::create_dir(&release).expect("a released store never changes");
-        let write = |name, text: String| std::fs::write(release.join(name), text + "\n").unwrap();
 
-        let file = folder.path().join("store.db");
-        write(
-            "sqlite.json",
-            fill(Sqlite::open(&file).await.unwrap()).await.to_string(),
-        );
-        let copy = release.join("sqlite.db");
-        rusqlite::Connection::open(file)
-            .unwrap()
-            .execute("VACUUM INTO ?", [copy.to_str()])
-            .unwrap();
-
-        let database = Database::start().await;
-        write(
-            "postgres.json",
-            fill(Postgres::connect(&database.address("")).await.unwrap())
-                .await
-                .to_string(),
-        );
-        write(
-            "postgres.sql",
-            database
-                .run("pg_dump", &["--schema", "greenroom", &database.address("")])
-                .await,
-        );
+        write_sqlite(&release.join("sqlite"), fill).await;
+        write_sqlite(&release.join("sqlite.waits"), waits::fill).await;
+        write_postgres(&release.join("postgres"), fill).await;
+        write_postgres(&release.join("postgres.waits"), waits::fill).await;
     }
 }

@@ -1,0 +1,1022 @@
+--
+-- PostgreSQL database dump
+--
+
+\restrict Kfe73eeUcJo9WRi6uYfAd5C2GoxJih82oOS2jdLo1XTAjijlClGyUlvTneVAiKh
+
+-- Dumped from database version 18.6
+-- Dumped by pg_dump version 18.6
+
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET transaction_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+
+--
+-- Name: greenroom; Type: SCHEMA; Schema: -; Owner: postgres
+--
+
+CREATE SCHEMA greenroom;
+
+
+ALTER SCHEMA greenroom OWNER TO postgres;
+
+--
+-- Name: commit_group(bigint, bigint, text[], bytea[], bigint[], bigint[], bigint[], bytea[], bytea[], bytea[], bytea[], timestamp with time zone[], bytea[], text[], integer[], text[], bytea[], bytea[]); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.commit_group(me bigint, group_serial bigint, kinds text[], ids bytea[], epochs bigint[], batches bigint[], sizes bigint[], names bytea[], bodies bytea[], owners bytea[], askers bytea[], wakes timestamp with time zone[], titles bytea[], term_lists text[], part_writes integer[], part_kinds text[], part_names bytea[], part_bodies bytea[]) RETURNS TABLE(granted boolean, previous bigint, former_status text, has_letters boolean)
+    LANGUAGE plpgsql
+    SET search_path TO 'greenroom'
+    SET enable_seqscan TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    w record;
+    t threads;
+    -- For each write that adds a batch, its thread's key and the position before its first entry. Otherwise 0.
+    keys bigint[] := array_fill(0, ARRAY[cardinality(kinds)]);
+    heads bigint[] := keys;
+BEGIN
+    -- This waits for an earlier try that is still at work, and shuts out one that arrives late.
+    UPDATE nodes SET serial = group_serial, renewed = clock_timestamp() WHERE id = me AND serial < group_serial;
+    IF NOT FOUND THEN
+        RAISE 'the lease has ended' USING ERRCODE = 'GR001';
+    END IF;
+    -- Makes or locks the rows in one order, so that two nodes cannot deadlock.
+    INSERT INTO threads (id, node, epoch, status)
+    SELECT DISTINCT ON (id) id,
+        CASE kind WHEN 'open' THEN me END,
+        CASE kind WHEN 'open' THEN epoch ELSE 0 END,
+        CASE kind WHEN 'open' THEN 'interrupted' ELSE 'idle' END
+    FROM unnest(ids, kinds, epochs) AS given (id, kind, epoch) ORDER BY id, kind = 'open' DESC
+    ON CONFLICT (id) DO UPDATE SET node = threads.node WHERE false;
+
+    FOR w IN
+        SELECT * FROM unnest(kinds, ids, epochs, batches, sizes, names, bodies, owners, askers, wakes, titles, term_lists)
+        WITH ORDINALITY AS given (kind, id, epoch, batch, size, name, body, owner, asker, wake, title, terms, number)
+    LOOP
+        SELECT * INTO t FROM threads WHERE id = w.id;
+        granted := coalesce(t.node = me AND t.epoch = w.epoch, false);
+        previous := NULL; former_status := NULL; has_letters := false;
+
+        IF w.kind IN ('append', 'open') AND granted THEN
+            IF t.head = 0 OR NOT coalesce((
+                SELECT epoch = w.epoch AND batch >= w.batch FROM entries
+                WHERE int8send(thread) || sha256(invocation) = int8send(t.key) || sha256(w.name)
+                ORDER BY position DESC LIMIT 1
+            ), false) THEN
+                keys[w.number] := t.key; heads[w.number] := t.head;
+                UPDATE threads SET head = head + w.size, status = 'interrupted', updated = now(), offered = NULL,
+                    owner = coalesce(w.owner, owner), asker = coalesce(w.asker, asker),
+                    title = coalesce(title, w.title), terms = coalesce(terms, w.terms::integer[])
+                WHERE id = w.id;
+                IF t.watched THEN PERFORM ring(w.id); END IF;
+            END IF;
+        ELSIF w.kind = 'claim' AND t.node IS NULL THEN
+            INSERT INTO threads (id, node, epoch) VALUES (w.id, me, w.epoch)
+            ON CONFLICT (id) DO UPDATE SET node = me, epoch = w.epoch, unread = false, watched = false;
+            granted := true; previous := CASE WHEN t.head > 0 THEN t.epoch END; former_status := t.status;
+            has_letters := EXISTS (SELECT FROM inbox WHERE thread = w.id);
+        ELSIF w.kind = 'claim' AND granted THEN
+            -- A try whose answer was lost. No holder has had this epoch yet, so the thread is read afresh.
+            previous := CASE WHEN t.head > 0 THEN t.epoch END; former_status := t.status; has_letters := true;
+        ELSIF w.kind = 'claim' THEN
+            UPDATE threads SET watched = true WHERE id = w.id AND NOT watched;
+        ELSIF w.kind = 'collect' AND granted THEN
+            UPDATE threads SET unread = false WHERE id = w.id AND unread;
+        ELSIF w.kind = 'send' OR w.kind = 'post' AND granted THEN
+            INSERT INTO inbox (thread, id, body, sent) VALUES (w.id, w.name, w.body, w.kind = 'send')
+            ON CONFLICT DO NOTHING;
+            INSERT INTO threads (id, status) VALUES (w.id, 'interrupted')
+            ON CONFLICT (id) DO UPDATE SET status = 'interrupted', offered = NULL,
+                -- One that waits for a node keeps its place.
+                updated = CASE WHEN t.node IS NULL AND t.status = 'interrupted' THEN t.updated ELSE now() END,
+                unread = threads.unread OR w.kind = 'send', asker = coalesce(threads.asker, w.asker),
+                owner = coalesce(nullif(threads.owner, ''), w.owner, '');
+            IF w.kind = 'send' THEN PERFORM ring(CASE WHEN t.node IS NULL THEN '' ELSE w.id END); END IF;
+            granted := true;
+        ELSIF w.kind = 'discard' AND granted AND NOT t.unread THEN
+            PERFORM erase(t);
+        ELSIF w.kind IN ('release', 'release until', 'discard') AND granted THEN
+            IF t.title IS NOT NULL AND NOT t.is_indexed THEN PERFORM index_title(t); END IF;
+            -- A letter that the holder never saw is work that it knew nothing of.
+            UPDATE threads SET node = NULL, watched = false,
+                wake = CASE w.kind WHEN 'release until' THEN w.wake ELSE wake END,
+                status = CASE WHEN unread THEN 'interrupted' ELSE coalesce(convert_from(w.name, 'UTF8'), status) END
+            WHERE id = w.id RETURNING status INTO former_status;
+            IF t.watched THEN PERFORM ring(w.id); END IF;
+            IF former_status = 'interrupted' THEN PERFORM ring(''); END IF;
+        END IF;
+
+        IF t.head = 0 AND (NOT granted OR w.kind IN ('release', 'release until', 'discard')) THEN
+            DELETE FROM threads
+            WHERE id = w.id AND head = 0 AND node IS NULL AND NOT EXISTS (SELECT FROM inbox WHERE thread = w.id);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+
+    WITH parts AS MATERIALIZED (
+        SELECT * FROM unnest(part_writes, part_kinds, part_names, part_bodies)
+        WITH ORDINALITY AS given (write, kind, name, body, number) WHERE keys[write] > 0
+    ), new_blobs AS (
+        INSERT INTO blobs SELECT keys[write], name, body FROM parts WHERE kind = 'blob' ON CONFLICT DO NOTHING
+    ), new_notices AS (
+        INSERT INTO notices SELECT name, body FROM parts WHERE kind = 'notice' ON CONFLICT DO NOTHING
+    )
+    INSERT INTO entries
+    SELECT keys[write], heads[write] + row_number() OVER (PARTITION BY write ORDER BY number), epochs[write],
+        batches[write], name, body
+    FROM parts WHERE kind = 'entry';
+
+    FOR w IN
+        SELECT * FROM unnest(part_writes, part_kinds, part_names) AS given (write, kind, name)
+        WHERE kind = 'consumed' AND keys[write] > 0
+    LOOP
+        DELETE FROM inbox WHERE thread = ids[w.write] AND id = w.name;
+    END LOOP;
+END $$;
+
+
+ALTER FUNCTION greenroom.commit_group(me bigint, group_serial bigint, kinds text[], ids bytea[], epochs bigint[], batches bigint[], sizes bigint[], names bytea[], bodies bytea[], owners bytea[], askers bytea[], wakes timestamp with time zone[], titles bytea[], term_lists text[], part_writes integer[], part_kinds text[], part_names bytea[], part_bodies bytea[]) OWNER TO postgres;
+
+--
+-- Name: commit_synchronously(); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.commit_synchronously() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$ BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    RETURN NULL;
+END $$;
+
+
+ALTER FUNCTION greenroom.commit_synchronously() OWNER TO postgres;
+
+--
+-- Name: dismiss(bigint[]); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.dismiss(gone bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'greenroom'
+    AS $$
+DECLARE
+    t threads;
+BEGIN
+    DELETE FROM nodes WHERE id = ANY (gone);
+    FOR t IN SELECT * FROM threads WHERE node = ANY (gone) ORDER BY id FOR UPDATE LOOP
+        IF t.head = 0 AND NOT EXISTS (SELECT FROM inbox WHERE thread = t.id) THEN
+            PERFORM erase(t);
+        ELSE
+            IF t.title IS NOT NULL AND NOT t.is_indexed THEN PERFORM index_title(t); END IF;
+            UPDATE threads SET node = NULL, watched = false, offered = NULL WHERE id = t.id;
+            IF t.watched THEN PERFORM ring(t.id); END IF;
+            PERFORM ring('');
+        END IF;
+    END LOOP;
+END $$;
+
+
+ALTER FUNCTION greenroom.dismiss(gone bigint[]) OWNER TO postgres;
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: threads; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.threads (
+    id bytea NOT NULL,
+    key bigint NOT NULL,
+    node bigint,
+    epoch bigint DEFAULT 0 NOT NULL,
+    head bigint DEFAULT 0 NOT NULL,
+    status text DEFAULT 'idle'::text NOT NULL,
+    owner bytea DEFAULT '\x'::bytea NOT NULL,
+    asker bytea,
+    updated timestamp with time zone DEFAULT now() NOT NULL,
+    unread boolean DEFAULT false NOT NULL,
+    watched boolean DEFAULT false NOT NULL,
+    offered timestamp with time zone,
+    wake timestamp with time zone,
+    created timestamp with time zone DEFAULT now() NOT NULL,
+    title bytea,
+    terms integer[],
+    is_indexed boolean DEFAULT false NOT NULL
+)
+WITH (fillfactor='70');
+
+
+ALTER TABLE greenroom.threads OWNER TO postgres;
+
+--
+-- Name: erase(greenroom.threads); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.erase(doomed greenroom.threads) RETURNS void
+    LANGUAGE plpgsql
+    AS $$ BEGIN
+    IF doomed.is_indexed THEN
+        DELETE FROM title_terms WHERE term = ANY (doomed.terms) AND created = doomed.created AND thread = doomed.id;
+    END IF;
+    DELETE FROM entries WHERE thread = doomed.key;
+    DELETE FROM blobs WHERE thread = doomed.key;
+    DELETE FROM inbox WHERE thread = doomed.id;
+    DELETE FROM threads WHERE id = doomed.id;
+    IF doomed.watched THEN PERFORM ring(doomed.id); END IF;
+END $$;
+
+
+ALTER FUNCTION greenroom.erase(doomed greenroom.threads) OWNER TO postgres;
+
+--
+-- Name: index_title(greenroom.threads); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.index_title(t greenroom.threads) RETURNS void
+    LANGUAGE plpgsql
+    AS $$ BEGIN
+    INSERT INTO title_terms SELECT t.created, unnest(t.terms), t.id;
+    UPDATE threads SET is_indexed = true WHERE id = t.id;
+END $$;
+
+
+ALTER FUNCTION greenroom.index_title(t greenroom.threads) OWNER TO postgres;
+
+--
+-- Name: newest(text, integer[], text[], bytea, bytea, boolean, timestamp with time zone, bytea, timestamp with time zone, bigint); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.newest(source text, any_term integer[], any_status text[], of_asker bytea, of_owner bytea, with_held boolean, after_created timestamp with time zone, after_id bytea, since timestamp with time zone, room bigint) RETURNS SETOF greenroom.threads
+    LANGUAGE plpgsql STABLE
+    SET search_path TO 'greenroom'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    ids bytea[];
+BEGIN
+    IF source = 'terms' THEN
+        ids := ARRAY(SELECT thread FROM unnest(any_term) AS wanted, LATERAL (
+            SELECT thread FROM title_terms
+            WHERE term = wanted AND (created, thread) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, thread DESC LIMIT room
+        ) AS page);
+    ELSIF source = 'status' THEN
+        ids := ARRAY(SELECT id FROM unnest(any_status) AS wanted, LATERAL (
+            SELECT id, created FROM threads
+            WHERE status = wanted AND node IS NULL AND (head > 0 OR owner <> '')
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        ) AS page ORDER BY created DESC, id DESC LIMIT room);
+    ELSIF source = 'owner' THEN
+        ids := ARRAY(
+            SELECT id FROM threads
+            WHERE owner = of_owner AND node IS NULL AND (head > 0 OR owner <> '')
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        );
+    ELSE
+        ids := ARRAY(
+            SELECT id FROM threads
+            WHERE asker = of_asker AND node IS NULL AND (head > 0 OR owner <> '')
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        );
+    END IF;
+    IF with_held THEN
+        ids := ids || ARRAY(
+            SELECT id FROM threads
+            WHERE node IS NOT NULL AND (head > 0 OR owner <> '') AND (source <> 'terms' OR terms && any_term)
+                AND (of_asker IS NULL OR asker = of_asker) AND (of_owner IS NULL OR owner = of_owner)
+                AND (created, id) < (after_created, after_id) AND created >= since
+            ORDER BY created DESC, id DESC LIMIT room
+        );
+    END IF;
+    RETURN QUERY SELECT * FROM threads WHERE id = ANY (ids) ORDER BY created DESC, id DESC LIMIT room;
+END $$;
+
+
+ALTER FUNCTION greenroom.newest(source text, any_term integer[], any_status text[], of_asker bytea, of_owner bytea, with_held boolean, after_created timestamp with time zone, after_id bytea, since timestamp with time zone, room bigint) OWNER TO postgres;
+
+--
+-- Name: offer(bigint, bigint); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.offer(me bigint, room bigint) RETURNS SETOF bytea
+    LANGUAGE plpgsql
+    SET search_path TO 'greenroom'
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    until timestamptz;
+BEGIN
+    UPDATE nodes SET sought = now() WHERE id = me RETURNING now() + lease INTO until;
+    RETURN QUERY UPDATE threads SET offered = until WHERE id = ANY (ARRAY(
+        SELECT id FROM threads
+        WHERE status = 'interrupted' AND node IS NULL AND (offered IS NULL OR offered < now()) AND until IS NOT NULL
+        ORDER BY updated LIMIT room FOR UPDATE SKIP LOCKED
+    )) RETURNING id;
+END $$;
+
+
+ALTER FUNCTION greenroom.offer(me bigint, room bigint) OWNER TO postgres;
+
+--
+-- Name: remove(bytea, timestamp with time zone); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.remove(doomed bytea, unchanged_since timestamp with time zone) RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'greenroom'
+    AS $$
+DECLARE
+    t threads;
+BEGIN
+    SELECT * INTO t FROM threads WHERE id = doomed FOR UPDATE;
+    IF t.node IS NOT NULL THEN RETURN NULL; END IF;
+    IF t.id IS NULL OR t.updated > unchanged_since THEN RETURN false; END IF;
+    PERFORM erase(t);
+    RETURN true;
+END $$;
+
+
+ALTER FUNCTION greenroom.remove(doomed bytea, unchanged_since timestamp with time zone) OWNER TO postgres;
+
+--
+-- Name: renew(bigint); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.renew(me bigint) RETURNS SETOF bytea
+    LANGUAGE plpgsql
+    SET search_path TO 'greenroom'
+    AS $$
+DECLARE
+    my_return timestamptz;
+    dead bigint[];
+BEGIN
+    -- Half a lease counts as an absence, since a node that is back just in time may find the others just too late.
+    UPDATE nodes SET renewed = clock_timestamp(), heartbeat = clock_timestamp(),
+        returned = CASE WHEN heartbeat + lease / 2 < clock_timestamp() THEN clock_timestamp() ELSE returned END
+    WHERE id = me RETURNING returned INTO my_return;
+    IF NOT FOUND THEN
+        RAISE 'the lease has ended' USING ERRCODE = 'GR001';
+    END IF;
+    -- What kept this node away may have kept the others away too, so they get a lease's time after its return.
+    -- The same holds for the start of the database.
+    dead := ARRAY(
+        SELECT id FROM nodes WHERE greatest(renewed, my_return, pg_postmaster_start_time()) + lease < clock_timestamp()
+        FOR UPDATE SKIP LOCKED
+    );
+    IF cardinality(dead) > 0 THEN PERFORM dismiss(dead); END IF;
+    RETURN QUERY SELECT id FROM threads WHERE node = me AND unread;
+END $$;
+
+
+ALTER FUNCTION greenroom.renew(me bigint) OWNER TO postgres;
+
+--
+-- Name: ring(bytea); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.ring(thread bytea) RETURNS void
+    LANGUAGE plpgsql
+    AS $$ BEGIN
+    PERFORM pg_notify(current_schema(), left(encode(thread, 'hex'), 4000));
+END $$;
+
+
+ALTER FUNCTION greenroom.ring(thread bytea) OWNER TO postgres;
+
+--
+-- Name: take_due(timestamp with time zone, timestamp with time zone, bigint); Type: FUNCTION; Schema: greenroom; Owner: postgres
+--
+
+CREATE FUNCTION greenroom.take_due(due timestamp with time zone, retry timestamp with time zone, room bigint, OUT taken bytea[], OUT earliest timestamp with time zone) RETURNS record
+    LANGUAGE plpgsql
+    SET search_path TO 'greenroom'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+BEGIN
+    taken := '{}';
+    SELECT wake INTO earliest FROM threads
+    WHERE wake IS NOT NULL AND node IS NULL AND status IN ('waiting', 'interrupted') ORDER BY wake LIMIT 1;
+    IF earliest <= due AND room > 0 THEN
+        taken := ARRAY(
+            SELECT id FROM threads WHERE wake <= due AND node IS NULL AND status IN ('waiting', 'interrupted')
+            ORDER BY wake LIMIT room FOR UPDATE SKIP LOCKED
+        );
+        UPDATE threads SET wake = retry WHERE id = ANY (taken);
+        SELECT wake INTO earliest FROM threads
+        WHERE wake IS NOT NULL AND node IS NULL AND status IN ('waiting', 'interrupted') ORDER BY wake LIMIT 1;
+    END IF;
+END $$;
+
+
+ALTER FUNCTION greenroom.take_due(due timestamp with time zone, retry timestamp with time zone, room bigint, OUT taken bytea[], OUT earliest timestamp with time zone) OWNER TO postgres;
+
+--
+-- Name: blobs; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.blobs (
+    thread bigint NOT NULL,
+    hash bytea NOT NULL,
+    body bytea NOT NULL
+);
+
+
+ALTER TABLE greenroom.blobs OWNER TO postgres;
+
+--
+-- Name: entries; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.entries (
+    thread bigint NOT NULL,
+    "position" bigint NOT NULL,
+    epoch bigint NOT NULL,
+    batch bigint NOT NULL,
+    invocation bytea NOT NULL,
+    body bytea NOT NULL
+);
+
+
+ALTER TABLE greenroom.entries OWNER TO postgres;
+
+--
+-- Name: epochs; Type: SEQUENCE; Schema: greenroom; Owner: postgres
+--
+
+CREATE SEQUENCE greenroom.epochs
+    START WITH 1
+    INCREMENT BY 1048576
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+
+
+ALTER SEQUENCE greenroom.epochs OWNER TO postgres;
+
+--
+-- Name: greenroom_format; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.greenroom_format (
+    format integer
+);
+
+
+ALTER TABLE greenroom.greenroom_format OWNER TO postgres;
+
+--
+-- Name: inbox; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.inbox (
+    thread bytea NOT NULL,
+    id bytea NOT NULL,
+    sequence bigint NOT NULL,
+    sent boolean DEFAULT false NOT NULL,
+    body bytea NOT NULL
+);
+
+
+ALTER TABLE greenroom.inbox OWNER TO postgres;
+
+--
+-- Name: inbox_sequence_seq; Type: SEQUENCE; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE greenroom.inbox ALTER COLUMN sequence ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME greenroom.inbox_sequence_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: items; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.items (
+    namespace bytea NOT NULL,
+    key bytea NOT NULL,
+    updated timestamp with time zone NOT NULL,
+    value bytea NOT NULL,
+    terms bytea[] NOT NULL,
+    space bytea,
+    vector real[]
+);
+
+
+ALTER TABLE greenroom.items OWNER TO postgres;
+
+--
+-- Name: nodes; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.nodes (
+    id bigint NOT NULL,
+    lease interval NOT NULL,
+    renewed timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    serial bigint DEFAULT 0 NOT NULL,
+    sought timestamp with time zone,
+    format integer DEFAULT 1 NOT NULL,
+    heartbeat timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    returned timestamp with time zone,
+    CONSTRAINT upgrade_greenroom_on_this_node CHECK ((format >= 2))
+);
+
+
+ALTER TABLE greenroom.nodes OWNER TO postgres;
+
+--
+-- Name: nodes_id_seq; Type: SEQUENCE; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE greenroom.nodes ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME greenroom.nodes_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: notices; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.notices (
+    id bytea NOT NULL,
+    body bytea NOT NULL
+);
+
+
+ALTER TABLE greenroom.notices OWNER TO postgres;
+
+--
+-- Name: schedules; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.schedules (
+    name bytea NOT NULL,
+    body bytea NOT NULL
+);
+
+
+ALTER TABLE greenroom.schedules OWNER TO postgres;
+
+--
+-- Name: threads_key_seq; Type: SEQUENCE; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE greenroom.threads ALTER COLUMN key ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME greenroom.threads_key_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: title_terms; Type: TABLE; Schema: greenroom; Owner: postgres
+--
+
+CREATE TABLE greenroom.title_terms (
+    created timestamp with time zone NOT NULL,
+    term integer NOT NULL,
+    thread bytea NOT NULL
+);
+
+
+ALTER TABLE greenroom.title_terms OWNER TO postgres;
+
+--
+-- Data for Name: blobs; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.blobs (thread, hash, body) FROM stdin;
+1	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+1	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+6	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+6	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+6	\\x64663935303030666230376236663736363030633238386566373432666439333563336538376133633738363062616135333861636465376562336364313062	\\x5b7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+13	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+13	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+18	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+18	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+23	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+23	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+30	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+30	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+37	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+37	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+48	\\x65336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535	\\x
+48	\\x62313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22736c656570222c226465736372697074696f6e223a225761697420666f722061206e756d626572206f66207365636f6e64732c20626520697420646179732e2041206e6577206d65737361676520656e64732074686520776169742e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227365636f6e6473223a7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d7d2c227265717569726564223a5b227365636f6e6473225d7d7d2c7b226e616d65223a22776169745f666f725f7369676e616c222c226465736372697074696f6e223a225761697420666f722061206e616d6564207369676e616c2066726f6d20616e6f746865722073797374656d2c20616e6420676574206974732076616c75652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b226e616d65223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22546865207369676e616c2773206e616d652e227d2c227365636f6e6473223a7b226465736372697074696f6e223a22486f77206c6f6e6720746f2077616974206174206d6f73742e222c22616e794f66223a5b7b2274797065223a226e756d626572222c22666f726d6174223a22646f75626c65222c226d696e696d756d223a307d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b226e616d65225d7d7d2c7b226e616d65223a22736372697074222c226465736372697074696f6e223a2252756e204a6176615363726970742074686174206c6f6f70732c2066696c7465727320616e642066616e73206f7574206f76657220796f7572206f7468657220746f6f6c732e20596f7520736565206f6e6c7920776861742069742072657475726e732e2060617761697420746f6f6c732e4e414d45287b2e2e2e7d2960206d616b657320612063616c6c2c20616e642067697665732069747320726573756c74206173206120737472696e67206f72207468726f77732e205573652050726f6d6973652e616c6c206f722050726f6d6973652e616c6c536574746c656420666f722063616c6c73206174206f6e63652e20546865726520617265206e6f2066696c65732c206e6574776f726b2c2074696d657273206f72206d6f64756c65732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b22636f6465223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a312c226465736372697074696f6e223a2254686520626f6479206f6620616e206173796e632066756e6374696f6e2c20776869636820656e64732077697468206072657475726e602e227d7d2c227265717569726564223a5b22636f6465225d7d7d2c7b226e616d65223a226275696c64222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a226e6f7465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a22706179222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d2c7b226e616d65223a2261736b5f636c65726b222c226465736372697074696f6e223a2241736b20636c65726b2061207175657374696f6e2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a2273746172745f776f726b6572222c226465736372697074696f6e223a2241736b20776f726b65722061207175657374696f6e2e20576f726b7320696e20746865206261636b67726f756e643a2074686520726573756c7420636f6d6573206c617465722c2061732061206d6573736167652e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227175657374696f6e225d7d7d2c7b226e616d65223a22636865636b5f7461736b222c226465736372697074696f6e223a2253656520686f772061206261636b67726f756e64207461736b20697320646f696e672e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226d6573736167655f7461736b222c226465736372697074696f6e223a2253656e642061206261636b67726f756e64207461736b206675727468657220696e737472756374696f6e732e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d2c226d657373616765223a7b2274797065223a22737472696e67222c226d696e4c656e677468223a317d7d2c227265717569726564223a5b227461736b222c226d657373616765225d7d7d2c7b226e616d65223a22776169745f666f725f7461736b222c226465736372697074696f6e223a225761697420756e74696c2061206261636b67726f756e64207461736b2068617320656e6465642e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a2263616e63656c5f7461736b222c226465736372697074696f6e223a2253746f702061206261636b67726f756e64207461736b2e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227461736b223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a2253756368206173207461736b2d312e227d7d2c227265717569726564223a5b227461736b225d7d7d2c7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b7d7d7d5d
+48	\\x65316263396133343636306636393962333061373866613462613437623365363137383032326366616434623037646233363637643135343163386233663839	\\x5b7b226e616d65223a2261736b5f75736572222c226465736372697074696f6e223a2241736b2074686520757365722061207175657374696f6e2c20616e64207761697420666f722074686520616e737765722e222c22706172616d6574657273223a7b2274797065223a226f626a656374222c2270726f70657274696573223a7b227175657374696f6e223a7b2274797065223a22737472696e67222c226465736372697074696f6e223a22416c6c2074686174207468652075736572206e6565647320746f206b6e6f7720746f20616e737765722e227d2c2263686f69636573223a7b226465736372697074696f6e223a22546865206f6e6c7920616e737765727320746861742061726520706f737369626c652c20696620746865726520617265206665772e222c22616e794f66223a5b7b2274797065223a226172726179222c226974656d73223a7b2274797065223a22737472696e67227d7d2c7b2274797065223a226e756c6c227d5d7d7d2c227265717569726564223a5b227175657374696f6e225d7d7d5d
+\.
+
+
+--
+-- Data for Name: entries; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.entries (thread, "position", epoch, batch, invocation, body) FROM stdin;
+1	1	1	1	\\x3031613264333832626136303736343738343231656630623237656130386636	\\x5b312c7b226174223a313739383834343838393833312c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+1	2	1	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393833312c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626136303736343738343231656630623237656130386636227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626136303736343738343231656630623237656130386636222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+1	3	1	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393834312c22776f726b6564223a31312c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626136303736343738343231656630623237656130386636227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326261363037363437383432316566306232376561303866362e31222c2270726f76696465725f6964223a22222c22746f6f6c223a2261736b5f75736572222c22617267756d656e7473223a227b5c227175657374696f6e5c223a5c2257686963683f5c222c5c2263686f696365735c223a5b5c22615c222c5c22d0b15c225d7d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+1	4	1	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393834312c22776f726b6564223a31312c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626136303736343738343231656630623237656130386636227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326261363037363437383432316566306232376561303866362e312e7731222c2270617468223a5b226c656164225d2c227175657374696f6e223a7b2274657874223a2257686963683f222c2263686f69636573223a5b2261222c22d0b1225d7d2c22647565223a313739383834383030303030307d7d7d5d
+1	5	1	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393834312c22776f726b6564223a31312c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626136303736343738343231656630623237656130386636227d2c227265636f7264223a22706175736564227d5d
+6	1	2	1	\\x3031613264333832626166643732316662613139396366613564303766386566	\\x5b312c7b226174223a313739383834343838393835372c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+6	2	2	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393835372c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626166643732316662613139396366613564303766386566227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626166643732316662613139396366613564303766386566222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+6	3	2	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393836312c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626166643732316662613139396366613564303766386566227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326261666437323166626131393963666135643037663865662e31222c2270726f76696465725f6964223a22222c22746f6f6c223a2261736b5f636c65726b222c22617267756d656e7473223a227b5c227175657374696f6e5c223a5c22636c65726b3f5c227d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+6	4	2	2	\\x30316132643338326261666437323166626131393963666135643037663865662e31	\\x5b312c7b226174223a313739383834343838393836312c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164222c22636c65726b225d7d2c227265636f7264223a2273746172746564227d5d
+6	5	2	3	\\x30316132643338326261666437323166626131393963666135643037663865662e31	\\x5b312c7b226174223a313739383834343838393836332c22776f726b6564223a372c226279223a7b2270617468223a5b226c656164222c22636c65726b225d7d2c227265636f7264223a7b226f70656e6564223a7b226964223a2230316132643338326261666437323166626131393963666135643037663865662e31222c226167656e74223a22636c65726b222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22636c65726b3f227d5d7d7d7d7d5d
+6	6	2	3	\\x30316132643338326261666437323166626131393963666135643037663865662e31	\\x5b312c7b226174223a313739383834343838393836342c22776f726b6564223a372c226279223a7b2270617468223a5b226c656164222c22636c65726b225d7d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a22636c65726b222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326261666437323166626131393963666135643037663865662e312e31222c2270726f76696465725f6964223a22222c22746f6f6c223a22706179222c22617267756d656e7473223a227b7d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2264663935303030666230376236663736363030633238386566373432666439333563336538376133633738363062616135333861636465376562336364313062227d7d7d7d5d
+6	7	2	3	\\x30316132643338326261666437323166626131393963666135643037663865662e31	\\x5b312c7b226174223a313739383834343838393836342c22776f726b6564223a372c226279223a7b2270617468223a5b226c656164222c22636c65726b225d7d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326261666437323166626131393963666135643037663865662e312e31222c2270617468223a5b226c656164222c22636c65726b225d2c22746f6f6c223a22706179222c22617267756d656e7473223a7b7d2c227265736572766564223a66616c73657d7d7d5d
+6	8	2	3	\\x30316132643338326261666437323166626131393963666135643037663865662e31	\\x5b312c7b226174223a313739383834343838393836342c22776f726b6564223a372c226279223a7b2270617468223a5b226c656164222c22636c65726b225d7d2c227265636f7264223a22706175736564227d5d
+6	9	2	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393836382c22776f726b6564223a31322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626166643732316662613139396366613564303766386566227d2c227265636f7264223a22706175736564227d5d
+13	1	3	1	\\x3031613264333832626231333732343561383530373538333265363531313335	\\x5b312c7b226174223a313739383834343838393838312c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+13	2	3	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393838312c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626231333732343561383530373538333265363531313335227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626231333732343561383530373538333265363531313335222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+13	3	3	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393838332c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626231333732343561383530373538333265363531313335227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262313337323435613835303735383332653635313133352e31222c2270726f76696465725f6964223a22222c22746f6f6c223a22736c656570222c22617267756d656e7473223a227b5c227365636f6e64735c223a333630307d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+13	4	3	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393838332c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626231333732343561383530373538333265363531313335227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262313337323435613835303735383332653635313133352e312e7731222c2270617468223a5b226c656164225d2c2274696d6572223a7b7d2c22647565223a313739383736353230303030307d7d7d5d
+13	5	3	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393838332c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626231333732343561383530373538333265363531313335227d2c227265636f7264223a22706175736564227d5d
+18	1	4	1	\\x3031613264333832626232333736653961343265663530643664306638663661	\\x5b312c7b226174223a313739383834343838393839342c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+18	2	4	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393839342c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626232333736653961343265663530643664306638663661227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626232333736653961343265663530643664306638663661222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+18	3	4	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393839372c22776f726b6564223a332c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626232333736653961343265663530643664306638663661227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262323337366539613432656635306436643066386636612e31222c2270726f76696465725f6964223a22222c22746f6f6c223a22776169745f666f725f7369676e616c222c22617267756d656e7473223a227b5c226e616d655c223a5c226275696c745c227d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+18	4	4	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393839372c22776f726b6564223a332c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626232333736653961343265663530643664306638663661227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262323337366539613432656635306436643066386636612e312e7731222c2270617468223a5b226c656164225d2c227369676e616c223a7b226e616d65223a226275696c74227d7d7d7d5d
+18	5	4	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393839372c22776f726b6564223a332c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626232333736653961343265663530643664306638663661227d2c227265636f7264223a22706175736564227d5d
+23	1	5	1	\\x3031613264333832626233313732363262363935613463363336393431303162	\\x5b312c7b226174223a313739383834343838393930372c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+23	2	5	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393930372c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626233313732363262363935613463363336393431303162227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626233313732363262363935613463363336393431303162222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+23	3	5	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393931332c22776f726b6564223a362c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626233313732363262363935613463363336393431303162227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262333137323632623639356134633633363934313031622e31222c2270726f76696465725f6964223a22222c22746f6f6c223a226275696c64222c22617267756d656e7473223a227b7d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+23	4	5	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393931332c22776f726b6564223a362c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626233313732363262363935613463363336393431303162227d2c227265636f7264223a7b2263616c6c5f73746172746564223a7b2263616c6c223a2230316132643338326262333137323632623639356134633633363934313031622e31227d7d7d5d
+23	5	5	3	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393931342c22776f726b6564223a372c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626233313732363262363935613463363336393431303162227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262333137323632623639356134633633363934313031622e312e7731222c2270617468223a5b226c656164225d2c226465666572726564223a7b22746f6f6c223a226275696c64222c22617267756d656e7473223a7b7d7d7d7d7d5d
+23	6	5	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393931352c22776f726b6564223a382c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626233313732363262363935613463363336393431303162227d2c227265636f7264223a7b2263616c6c5f73757370656e646564223a7b2263616c6c223a2230316132643338326262333137323632623639356134633633363934313031622e31227d7d7d5d
+23	7	5	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393931352c22776f726b6564223a382c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626233313732363262363935613463363336393431303162227d2c227265636f7264223a22706175736564227d5d
+30	1	6	1	\\x3031613264333832626234303737623662326362626338336166653564353661	\\x5b312c7b226174223a313739383834343838393932332c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+30	2	6	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393932332c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626234303737623662326362626338336166653564353661227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626234303737623662326362626338336166653564353661222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+30	3	6	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393932392c22776f726b6564223a362c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626234303737623662326362626338336166653564353661227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262343037376236623263626263383361666535643536612e31222c2270726f76696465725f6964223a22222c22746f6f6c223a226c6f63617465222c22617267756d656e7473223a227b7d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+30	4	6	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393932392c22776f726b6564223a362c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626234303737623662326362626338336166653564353661227d2c227265636f7264223a7b2263616c6c5f73746172746564223a7b2263616c6c223a2230316132643338326262343037376236623263626263383361666535643536612e31227d7d7d5d
+30	5	6	3	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393933302c22776f726b6564223a382c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626234303737623662326362626338336166653564353661227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262343037376236623263626263383361666535643536612e312e7731222c2270617468223a5b226c656164225d2c226465666572726564223a7b22746f6f6c223a226c6f63617465222c22617267756d656e7473223a7b7d2c22636c69656e74223a747275657d2c22647565223a313739383834383030303030307d7d7d5d
+30	6	6	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393933362c22776f726b6564223a31342c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626234303737623662326362626338336166653564353661227d2c227265636f7264223a7b2263616c6c5f73757370656e646564223a7b2263616c6c223a2230316132643338326262343037376236623263626263383361666535643536612e31227d7d7d5d
+30	7	6	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393933362c22776f726b6564223a31342c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626234303737623662326362626338336166653564353661227d2c227265636f7264223a22706175736564227d5d
+37	1	7	1	\\x3031613264333832626235353730396162396237303465383563323632656636	\\x5b312c7b226174223a313739383834343838393934362c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+37	2	7	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393934362c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626235353730396162396237303465383563323632656636227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626235353730396162396237303465383563323632656636222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+37	3	7	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393934392c22776f726b6564223a332c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626235353730396162396237303465383563323632656636227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262353537303961623962373034653835633236326566362e31222c2270726f76696465725f6964223a22222c22746f6f6c223a22736372697074222c22617267756d656e7473223a227b5c22636f64655c223a5c2272657475726e205b617761697420746f6f6c732e6e6f7465287b7d292c20617761697420746f6f6c732e706179287b7d295d2e6a6f696e28295c227d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+37	4	7	2	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393934392c22776f726b6564223a332c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a2273746172746564227d5d
+37	5	7	3	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393935352c22776f726b6564223a392c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b226f70656e6564223a7b226964223a2230316132643338326262353537303961623962373034653835633236326566362e31222c226167656e74223a22736372697074222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a2272657475726e205b617761697420746f6f6c732e6e6f7465287b7d292c20617761697420746f6f6c732e706179287b7d295d2e6a6f696e2829227d5d7d7d7d7d5d
+37	6	7	3	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393935362c22776f726b6564223a31302c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b22737465705f66696e6973686564223a7b2273746570223a2230316132643338326262353537303961623962373034653835633236326566362e312e63366330616162306134333232663232316661342d31222c22726573756c74223a7b2274657874223a227b5c2274696d655c223a313739383736313630303030302c5c22736565645c223a31303130353038343838383835303537313234307d222c226174223a313739383736313630303030307d7d7d7d5d
+37	7	7	4	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393936322c22776f726b6564223a31362c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b22737465705f63616c6c6564223a7b2273746570223a2230316132643338326262353537303961623962373034653835633236326566362e312e36643836653933633366393634366266616333642d31222c22746f6f6c223a226e6f7465222c22617267756d656e7473223a7b7d7d7d7d5d
+37	8	7	4	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393936322c22776f726b6564223a31362c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b2263616c6c5f73746172746564223a7b2263616c6c223a2230316132643338326262353537303961623962373034653835633236326566362e312e36643836653933633366393634366266616333642d31227d7d7d5d
+37	9	7	5	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393936342c22776f726b6564223a31382c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b22737465705f66696e6973686564223a7b2273746570223a2230316132643338326262353537303961623962373034653835633236326566362e312e36643836653933633366393634366266616333642d31222c22726573756c74223a7b2274657874223a226e6f746520646f6e65222c226174223a313739383736313630303030307d7d7d2c2264657461696c73223a7b22746f6f6c223a226e6f7465227d7d5d
+37	10	7	6	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393936382c22776f726b6564223a32322c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b22737465705f63616c6c6564223a7b2273746570223a2230316132643338326262353537303961623962373034653835633236326566362e312e38616539663631626564656630646436306236312d31222c22746f6f6c223a22706179222c22617267756d656e7473223a7b7d7d7d7d5d
+37	11	7	6	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393936382c22776f726b6564223a32322c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262353537303961623962373034653835633236326566362e312e38616539663631626564656630646436306236312d31222c2270617468223a5b226c656164225d2c22746f6f6c223a22706179222c22617267756d656e7473223a7b7d2c227265736572766564223a66616c73657d7d7d5d
+37	12	7	7	\\x30316132643338326262353537303961623962373034653835633236326566362e31	\\x5b312c7b226174223a313739383834343838393936382c22776f726b6564223a32322c226279223a7b2270617468223a5b226c656164222c22736372697074225d7d2c227265636f7264223a22706175736564227d5d
+37	13	7	8	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393937322c22776f726b6564223a32362c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626235353730396162396237303465383563323632656636227d2c227265636f7264223a22706175736564227d5d
+48	1	8	1	\\x3031613264333832626237633737386562623062366334613166306237383665	\\x5b312c7b226174223a313739383834343838393938332c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d7d2c227265636f7264223a2273746172746564227d5d
+48	2	8	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938332c22776f726b6564223a302c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626237633737386562623062366334613166306237383665222c226167656e74223a226c656164222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b22636c69656e745f746f6f6c73223a7b22746f6f6c73223a5b7b226e616d65223a226c6f63617465222c226465736372697074696f6e223a22222c22706172616d6574657273223a7b2274797065223a226f626a656374227d7d5d7d7d7d7d7d5d
+48	3	8	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938352c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262376337373865626230623663346131663062373836652e31222c2270726f76696465725f6964223a22222c22746f6f6c223a2273746172745f776f726b6572222c22617267756d656e7473223a227b5c227175657374696f6e5c223a5c22576f726b2e5c227d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a3936352c22636f756e746564223a3936357d7d7d7d7d5d
+48	4	8	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938352c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b227461736b5f73746172746564223a7b227461736b223a2230316132643338326262376337373865626230623663346131663062373836652d7431222c2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31222c22746f6f6c223a2273746172745f776f726b6572222c2274657874223a22576f726b2e227d7d7d5d
+48	5	8	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938352c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b2263616c6c5f66696e6973686564223a7b2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31222c22726573756c74223a7b2274657874223a2253746172746564207461736b2d312e2049747320726573756c742077696c6c20636f6d652061732061206d6573736167652e227d7d7d2c2264657461696c73223a7b22746f6f6c223a2273746172745f776f726b6572227d7d5d
+48	6	8	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938352c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b226a6f696e6564223a7b7d7d7d5d
+48	7	8	2	\\x30316132643338326262376337373865626230623663346131663062373836652d7431	\\x5b312c7b226174223a313739383834343838393938352c22776f726b6564223a322c226279223a7b2270617468223a5b226c656164222c22776f726b6572225d2c22706172656e74223a223031613264333832626237633737386562623062366334613166306237383665222c2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31227d2c227265636f7264223a2273746172746564227d5d
+48	8	8	3	\\x30316132643338326262376337373865626230623663346131663062373836652d7431	\\x5b312c7b226174223a313739383834343838393938372c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164222c22776f726b6572225d2c22706172656e74223a223031613264333832626237633737386562623062366334613166306237383665222c2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31227d2c227265636f7264223a7b226f70656e6564223a7b226964223a2230316132643338326262376337373865626230623663346131663062373836652d7431222c226167656e74223a22776f726b6572222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22576f726b2e227d5d7d7d7d7d5d
+48	9	8	3	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938372c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a226c656164222c22636f6e74656e74223a5b7b2274657874223a22537461727465642e227d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2262313838626131623737623439626238366163346632653636643739656333646231656330303435653831386335383431393130313433343966303464363364222c2273697a65223a7b22657374696d61746564223a313031382c22636f756e746564223a313031387d7d7d7d7d5d
+48	10	8	3	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393938372c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164225d2c22696e766f636174696f6e223a223031613264333832626237633737386562623062366334613166306237383665227d2c227265636f7264223a7b22656e646564223a7b226964223a223031613264333832626237633737386562623062366334613166306237383665222c22656e64696e67223a22616e737765726564227d7d7d5d
+48	11	8	4	\\x30316132643338326262376337373865626230623663346131663062373836652d7431	\\x5b312c7b226174223a313739383834343838393938372c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164222c22776f726b6572225d2c22706172656e74223a223031613264333832626237633737386562623062366334613166306237383665222c2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31227d2c227265636f7264223a7b227265706c696564223a7b226d657373616765223a7b22726f6c65223a22617373697374616e74222c22617574686f72223a22776f726b6572222c22636f6e74656e74223a5b7b2263616c6c223a7b226964223a2230316132643338326262376337373865626230623663346131663062373836652d74312e31222c2270726f76696465725f6964223a22222c22746f6f6c223a2261736b5f75736572222c22617267756d656e7473223a227b5c227175657374696f6e5c223a5c22486f773f5c222c5c2263686f696365735c223a5b5d7d227d7d5d7d2c227573616765223a7b2263616c6c73223a312c22696e707574223a302c226f7574707574223a302c22756e6d657465726564223a317d2c2270726f6d7074223a7b22696e737472756374696f6e73223a2265336230633434323938666331633134396166626634633839393666623932343237616534316534363439623933346361343935393931623738353262383535222c22746f6f6c73223a2265316263396133343636306636393962333061373866613462613437623365363137383032326366616434623037646233363637643135343163386233663839227d7d7d7d5d
+48	12	8	4	\\x30316132643338326262376337373865626230623663346131663062373836652d7431	\\x5b312c7b226174223a313739383834343838393938372c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164222c22776f726b6572225d2c22706172656e74223a223031613264333832626237633737386562623062366334613166306237383665222c2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652d74312e312e7731222c2270617468223a5b226c656164222c22776f726b6572225d2c227175657374696f6e223a7b2274657874223a22486f773f227d7d7d7d5d
+48	13	8	4	\\x30316132643338326262376337373865626230623663346131663062373836652d7431	\\x5b312c7b226174223a313739383834343838393938372c22776f726b6564223a342c226279223a7b2270617468223a5b226c656164222c22776f726b6572225d2c22706172656e74223a223031613264333832626237633737386562623062366334613166306237383665222c2263616c6c223a2230316132643338326262376337373865626230623663346131663062373836652e31227d2c227265636f7264223a22706175736564227d5d
+54	1	9	1	\\x3031613264333832626238383737623561366161313436646533646530633161	\\x5b312c7b226174223a313739383834343838393939352c22776f726b6564223a302c226279223a7b2270617468223a5b22666c6f77225d7d2c227265636f7264223a2273746172746564227d5d
+54	2	9	1	\\x6d61696e	\\x5b312c7b226174223a313739383834343838393939352c22776f726b6564223a302c226279223a7b2270617468223a5b22666c6f77225d2c22696e766f636174696f6e223a223031613264333832626238383737623561366161313436646533646530633161227d2c227265636f7264223a7b226f70656e6564223a7b226964223a223031613264333832626238383737623561366161313436646533646530633161222c226167656e74223a22666c6f77222c226d657373616765223a7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274657874223a22476f2e227d5d7d2c226f726967696e223a7b226167656e74223a22666c6f77227d7d7d7d5d
+54	3	9	2	\\x6d61696e	\\x5b312c7b226174223a313739383834343839303030302c22776f726b6564223a352c226279223a7b2270617468223a5b22666c6f77225d2c22696e766f636174696f6e223a223031613264333832626238383737623561366161313436646533646530633161227d2c227265636f7264223a7b22737465705f66696e6973686564223a7b2273746570223a2230316132643338326262383837376235613661613134366465336465306331612e31383666663961343763363266373338656338372d31222c22726573756c74223a7b2274657874223a2231227d7d7d7d5d
+54	4	9	3	\\x6d61696e	\\x5b312c7b226174223a313739383834343839303030322c22776f726b6564223a372c226279223a7b2270617468223a5b22666c6f77225d2c22696e766f636174696f6e223a223031613264333832626238383737623561366161313436646533646530633161227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262383837376235613661613134366465336465306331612e35383933633062316137633161613233333663392d312e7731222c2270617468223a5b22666c6f77225d2c227175657374696f6e223a7b2274657874223a22576869636820726567696f6e3f227d7d7d7d5d
+54	5	9	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343839303030322c22776f726b6564223a372c226279223a7b2270617468223a5b22666c6f77225d2c22696e766f636174696f6e223a223031613264333832626238383737623561366161313436646533646530633161227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262383837376235613661613134366465336465306331612e63393432393965336162323839646166306630302d312e7731222c2270617468223a5b22666c6f77225d2c227369676e616c223a7b226e616d65223a226275696c74222c22736368656d61223a7b2274797065223a22737472696e67227d7d7d7d7d5d
+54	6	9	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343839303030322c22776f726b6564223a372c226279223a7b2270617468223a5b22666c6f77225d2c22696e766f636174696f6e223a223031613264333832626238383737623561366161313436646533646530633161227d2c227265636f7264223a7b22776169745f6f70656e6564223a7b2263616c6c223a2230316132643338326262383837376235613661613134366465336465306331612e38313431373763333437363339333739623735362d312e7731222c2270617468223a5b22666c6f77225d2c2274696d6572223a7b7d2c22647565223a313739383736353230303030307d7d7d5d
+54	7	9	4	\\x6d61696e	\\x5b312c7b226174223a313739383834343839303030322c22776f726b6564223a372c226279223a7b2270617468223a5b22666c6f77225d2c22696e766f636174696f6e223a223031613264333832626238383737623561366161313436646533646530633161227d2c227265636f7264223a22706175736564227d5d
+\.
+
+
+--
+-- Data for Name: greenroom_format; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.greenroom_format (format) FROM stdin;
+2
+\.
+
+
+--
+-- Data for Name: inbox; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.inbox (thread, id, sequence, sent, body) FROM stdin;
+\\x776f726b666c6f77	\\x3031613264333832626239363735306661643330363835313464383663323632	1	f	\\x5b312c7b227369676e616c223a7b226e616d65223a226561726c79222c2276616c7565223a226b657074222c226279223a6e756c6c2c226f70657261746f72223a66616c73652c226174223a313739383736313630303030307d7d5d
+\.
+
+
+--
+-- Data for Name: items; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.items (namespace, key, updated, value, terms, space, vector) FROM stdin;
+\.
+
+
+--
+-- Data for Name: nodes; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.nodes (id, lease, renewed, serial, sought, format, heartbeat, returned) FROM stdin;
+1	00:00:10	2027-01-01 23:08:10.012742+00	55	\N	2	2027-01-01 23:08:09.945264+00	\N
+\.
+
+
+--
+-- Data for Name: notices; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.notices (id, body) FROM stdin;
+\.
+
+
+--
+-- Data for Name: schedules; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.schedules (name, body) FROM stdin;
+\\x646967657374	\\x7b2274696d696e67223a7b2263726f6e223a22302039202a202a202a222c227a6f6e65223a22555443227d2c227468726f756768223a313739383736313630303030302c22706175736564223a747275652c22736b6970706564223a302c226c617374223a6e756c6c7d
+\.
+
+
+--
+-- Data for Name: threads; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.threads (id, key, node, epoch, head, status, owner, asker, updated, unread, watched, offered, wake, created, title, terms, is_indexed) FROM stdin;
+\\x776f726b666c6f77	54	\N	10	7	waiting	\\x666c6f77	\N	2027-01-01 23:08:10.011232+00	f	f	\N	2027-01-01 01:00:00+00	2027-01-01 23:08:09.993339+00	\\x476f2e	{1288757786}	t
+\\x636c69656e74	30	\N	6	7	waiting	\\x6c656164	\N	2027-01-01 23:08:09.937139+00	f	f	\N	2027-01-02 00:00:00+00	2027-01-01 23:08:09.921725+00	\\x476f2e	{1288757786}	t
+\\x7175657374696f6e	1	\N	1	5	waiting	\\x6c656164	\N	2027-01-01 23:08:09.842241+00	f	f	\N	2027-01-02 00:00:00+00	2027-01-01 23:08:09.818261+00	\\x476f2e	{1288757786}	t
+\\x617070726f76616c	6	\N	2	9	waiting	\\x6c656164	\N	2027-01-01 23:08:09.869141+00	f	f	\N	\N	2027-01-01 23:08:09.854244+00	\\x476f2e	{1288757786}	t
+\\x74696d6572	13	\N	3	5	waiting	\\x6c656164	\N	2027-01-01 23:08:09.883723+00	f	f	\N	2027-01-01 01:00:00+00	2027-01-01 23:08:09.876641+00	\\x476f2e	{1288757786}	t
+\\x7369676e616c	18	\N	4	5	waiting	\\x6c656164	\N	2027-01-01 23:08:09.897497+00	f	f	\N	\N	2027-01-01 23:08:09.892287+00	\\x476f2e	{1288757786}	t
+\\x736372697074	37	\N	7	13	waiting	\\x6c656164	\N	2027-01-01 23:08:09.973014+00	f	f	\N	\N	2027-01-01 23:08:09.942563+00	\\x476f2e	{1288757786}	t
+\\x6465666572726564	23	\N	5	7	waiting	\\x6c656164	\N	2027-01-01 23:08:09.916105+00	f	f	\N	\N	2027-01-01 23:08:09.905976+00	\\x476f2e	{1288757786}	t
+\\x7461736b	48	\N	8	13	waiting	\\x6c656164	\N	2027-01-01 23:08:09.992035+00	f	f	\N	\N	2027-01-01 23:08:09.981694+00	\\x476f2e	{1288757786}	t
+\.
+
+
+--
+-- Data for Name: title_terms; Type: TABLE DATA; Schema: greenroom; Owner: postgres
+--
+
+COPY greenroom.title_terms (created, term, thread) FROM stdin;
+2027-01-01 23:08:09.818261+00	1288757786	\\x7175657374696f6e
+2027-01-01 23:08:09.854244+00	1288757786	\\x617070726f76616c
+2027-01-01 23:08:09.876641+00	1288757786	\\x74696d6572
+2027-01-01 23:08:09.892287+00	1288757786	\\x7369676e616c
+2027-01-01 23:08:09.905976+00	1288757786	\\x6465666572726564
+2027-01-01 23:08:09.921725+00	1288757786	\\x636c69656e74
+2027-01-01 23:08:09.942563+00	1288757786	\\x736372697074
+2027-01-01 23:08:09.981694+00	1288757786	\\x7461736b
+2027-01-01 23:08:09.993339+00	1288757786	\\x776f726b666c6f77
+\.
+
+
+--
+-- Name: epochs; Type: SEQUENCE SET; Schema: greenroom; Owner: postgres
+--
+
+SELECT pg_catalog.setval('greenroom.epochs', 1, true);
+
+
+--
+-- Name: inbox_sequence_seq; Type: SEQUENCE SET; Schema: greenroom; Owner: postgres
+--
+
+SELECT pg_catalog.setval('greenroom.inbox_sequence_seq', 1, true);
+
+
+--
+-- Name: nodes_id_seq; Type: SEQUENCE SET; Schema: greenroom; Owner: postgres
+--
+
+SELECT pg_catalog.setval('greenroom.nodes_id_seq', 1, true);
+
+
+--
+-- Name: threads_key_seq; Type: SEQUENCE SET; Schema: greenroom; Owner: postgres
+--
+
+SELECT pg_catalog.setval('greenroom.threads_key_seq', 66, true);
+
+
+--
+-- Name: blobs blobs_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.blobs
+    ADD CONSTRAINT blobs_pkey PRIMARY KEY (thread, hash);
+
+
+--
+-- Name: entries entries_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.entries
+    ADD CONSTRAINT entries_pkey PRIMARY KEY (thread, "position");
+
+
+--
+-- Name: inbox inbox_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.inbox
+    ADD CONSTRAINT inbox_pkey PRIMARY KEY (thread, id);
+
+
+--
+-- Name: items items_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.items
+    ADD CONSTRAINT items_pkey PRIMARY KEY (namespace, key);
+
+
+--
+-- Name: nodes nodes_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.nodes
+    ADD CONSTRAINT nodes_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: notices notices_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.notices
+    ADD CONSTRAINT notices_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: schedules schedules_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.schedules
+    ADD CONSTRAINT schedules_pkey PRIMARY KEY (name);
+
+
+--
+-- Name: threads threads_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.threads
+    ADD CONSTRAINT threads_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: title_terms title_terms_pkey; Type: CONSTRAINT; Schema: greenroom; Owner: postgres
+--
+
+ALTER TABLE ONLY greenroom.title_terms
+    ADD CONSTRAINT title_terms_pkey PRIMARY KEY (term, created, thread);
+
+
+--
+-- Name: entries_by_invocation; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX entries_by_invocation ON greenroom.entries USING btree (((int8send(thread) || sha256(invocation))), "position");
+
+
+--
+-- Name: items_by_term; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX items_by_term ON greenroom.items USING gin (terms);
+
+
+--
+-- Name: newest_by_asker; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX newest_by_asker ON greenroom.threads USING btree (asker, created, id) WHERE ((node IS NULL) AND (asker IS NOT NULL));
+
+
+--
+-- Name: newest_by_owner; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX newest_by_owner ON greenroom.threads USING btree (owner, created, id) WHERE (node IS NULL);
+
+
+--
+-- Name: newest_by_status; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX newest_by_status ON greenroom.threads USING btree (status, created, id) WHERE (node IS NULL);
+
+
+--
+-- Name: running_threads; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX running_threads ON greenroom.threads USING btree (id) WHERE (node IS NOT NULL);
+
+
+--
+-- Name: sleeping_threads; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX sleeping_threads ON greenroom.threads USING btree (wake) WHERE ((wake IS NOT NULL) AND (node IS NULL) AND (status = ANY (ARRAY['waiting'::text, 'interrupted'::text])));
+
+
+--
+-- Name: threads_by_asker; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX threads_by_asker ON greenroom.threads USING btree (asker, id) WHERE (asker IS NOT NULL);
+
+
+--
+-- Name: threads_by_node; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX threads_by_node ON greenroom.threads USING btree (node, unread) WHERE (node IS NOT NULL);
+
+
+--
+-- Name: unsettled_threads; Type: INDEX; Schema: greenroom; Owner: postgres
+--
+
+CREATE INDEX unsettled_threads ON greenroom.threads USING btree (status, id) WHERE ((node IS NULL) AND (status <> 'idle'::text));
+
+
+--
+-- Name: items synchronous; Type: TRIGGER; Schema: greenroom; Owner: postgres
+--
+
+CREATE TRIGGER synchronous BEFORE INSERT OR DELETE OR UPDATE ON greenroom.items FOR EACH STATEMENT EXECUTE FUNCTION greenroom.commit_synchronously();
+
+
+--
+-- Name: nodes synchronous; Type: TRIGGER; Schema: greenroom; Owner: postgres
+--
+
+CREATE TRIGGER synchronous BEFORE INSERT OR UPDATE OF serial ON greenroom.nodes FOR EACH STATEMENT EXECUTE FUNCTION greenroom.commit_synchronously();
+
+
+--
+-- Name: notices synchronous; Type: TRIGGER; Schema: greenroom; Owner: postgres
+--
+
+CREATE TRIGGER synchronous BEFORE DELETE ON greenroom.notices FOR EACH STATEMENT EXECUTE FUNCTION greenroom.commit_synchronously();
+
+
+--
+-- Name: schedules synchronous; Type: TRIGGER; Schema: greenroom; Owner: postgres
+--
+
+CREATE TRIGGER synchronous BEFORE INSERT OR UPDATE ON greenroom.schedules FOR EACH STATEMENT EXECUTE FUNCTION greenroom.commit_synchronously();
+
+
+--
+-- Name: threads synchronous; Type: TRIGGER; Schema: greenroom; Owner: postgres
+--
+
+CREATE TRIGGER synchronous BEFORE DELETE ON greenroom.threads FOR EACH STATEMENT EXECUTE FUNCTION greenroom.commit_synchronously();
+
+
+--
+-- PostgreSQL database dump complete
+--
+
+\unrestrict Kfe73eeUcJo9WRi6uYfAd5C2GoxJih82oOS2jdLo1XTAjijlClGyUlvTneVAiKh
