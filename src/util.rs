@@ -177,6 +177,7 @@ pub(crate) fn without_dates(text: &str) -> Cow<'_, str> {
 }
 
 /// Without the spaces at the ends of its lines, which editors do not show.
+#[cfg(feature = "files")]
 pub(crate) fn trim_lines(text: &str) -> String {
     text.lines()
         .map(str::trim_end)

@@ -46,7 +46,8 @@ pub enum Effect<'a> {
     Step {
         /// The step's key.
         key: &'a str,
-        /// What the journal has in place of the key, as [`Origin::Step`](crate::Origin::Step) gives it.
+        /// What the journal has in place of the key, as in
+        /// [`ReceivedKind::Step`](crate::ReceivedKind::Step).
         digest: &'a str,
     },
     /// All the work of a workflow or a remote agent on one input. If it happens, each of its steps

@@ -18,6 +18,7 @@ pub(crate) struct FileId {
 #[derive(Clone, Copy)]
 pub(crate) struct Identity {
     pub(crate) id: FileId,
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub(crate) names: u64,
 }
 

@@ -5,7 +5,9 @@ mod identity;
 mod open;
 
 pub use detect::open_unless_store;
+#[cfg(feature = "files")]
 pub(crate) use detect::{StoreFiles, refusal};
+#[cfg(feature = "files")]
 pub(crate) use identity::{FileId, Identity, folded, real_path};
 #[cfg(feature = "shell")]
 pub(crate) use open::open_store_paths;

@@ -36,7 +36,7 @@ pub(super) use settings::{DEFAULT_ANTHROPIC_MODEL, DEFAULT_OPENAI_MODEL};
 use throttle::{Rates, Throttle};
 pub use token::Token;
 use token::TokenSource;
-#[cfg(feature = "mcp")]
+#[cfg(any(feature = "local", feature = "mcp"))]
 pub(crate) use transport::http_client;
 
 use super::wire::{Format, Quirk, Quirks, ReadLimits};

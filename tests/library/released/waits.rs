@@ -39,9 +39,7 @@ fn team(model: &Scripted, effects: &Counter, now: SystemTime) -> RuntimeBuilder 
             Ok::<_, ToolError>(format!("{region} {build} {early}"))
         }
     });
-    let build = Tool::new("build", "", async |cx: Context| {
-        Ok::<_, ToolError>(cx.defer().await?)
-    });
+    let build = Tool::new("build", "", async |cx: Context| cx.defer().await);
     let pay = Tool::new("pay", "", async || Ok::<_, ToolError>("paid")).needs_approval();
     let lead = Agent::new("lead")
         .tools([Tool::ask_user(), Tool::sleep(), Tool::wait_for_signal()])
@@ -108,7 +106,7 @@ async fn end_waits(runtime: &Runtime, thread: &str) -> String {
         match &wait.kind {
             WaitKind::Approval { .. } => drop(thread.approve(&wait.id).await.unwrap()),
             WaitKind::Signal { name, .. } => drop(thread.signal(name, "41").await.unwrap()),
-            WaitKind::Timer { .. } => {}
+            WaitKind::Timer => {}
             _ => drop(thread.answer(&wait.id, "б").await.unwrap()),
         }
     }
