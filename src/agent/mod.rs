@@ -36,6 +36,7 @@ mod stubs;
 mod task;
 mod team;
 mod team_screens;
+#[cfg_attr(not(any(feature = "files", feature = "mcp")), allow(dead_code))]
 pub(crate) mod template;
 mod tool;
 mod waiting;

@@ -1,19 +1,12 @@
 //! Fills `{{user}}`, `{{state.KEY}}` and `{{context.KEY}}` into text, and `{{date}}` into
 //! instructions.
 
-#[cfg(any(feature = "files", feature = "mcp"))]
-mod tool_settings;
-
 use std::convert::Infallible;
 
 use serde_json::Value;
 
 use super::Context;
 use crate::util::today;
-#[cfg(feature = "mcp")]
-pub(crate) use tool_settings::lookup;
-#[cfg(any(feature = "files", feature = "mcp"))]
-pub(crate) use tool_settings::{check, fill_with, required};
 
 /// Longer than any real placeholder. It keeps text that is full of braces from taking quadratic
 /// time.
@@ -29,6 +22,15 @@ pub(super) fn fill(template: &str, cx: &Context) -> String {
         Ok::<_, Infallible>(text(value))
     });
     filled
+}
+
+/// Puts in what `write` makes of each placeholder's name and value, as [`lookup`] gives it.
+pub(crate) fn fill_with<E>(
+    template: &str,
+    cx: &Context,
+    write: impl FnMut(&str, Value) -> Result<String, E>,
+) -> Result<String, E> {
+    fill_from(template, |name| lookup(name, cx), write)
 }
 
 /// One pass, so that a value that looks like a placeholder stays as it is.
@@ -58,6 +60,31 @@ fn fill_from<E>(
     Ok(filled + rest)
 }
 
+/// Refuses braces that hold no placeholder. Where a template decides whose data is reached, a
+/// misspelt name must not pass for text.
+pub(crate) fn check(template: &str) -> Result<(), String> {
+    for after in template.split("{{").skip(1) {
+        let name = after.split_once("}}").map(|(name, _)| name.trim());
+        if !name.is_some_and(is_placeholder) {
+            return Err("only {{user}}, {{context.KEY}} and {{state.KEY}} can be filled in".into());
+        }
+    }
+    Ok(())
+}
+
+fn is_placeholder(name: &str) -> bool {
+    name == "user" || source_and_path(name).is_some()
+}
+
+/// The counterpart of [`check`] at run time.
+pub(crate) fn required(name: &str, value: Value) -> Result<Value, String> {
+    if value.is_null() || value == "" {
+        Err(format!("this run has no value for {{{{{name}}}}}"))
+    } else {
+        Ok(value)
+    }
+}
+
 pub(crate) fn text(value: Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -71,6 +98,15 @@ fn source_and_path(name: &str) -> Option<(&str, &str)> {
         matches!(*source, "state" | "context") && !path.contains(['{', '\n'])
     };
     name.split_once('.').filter(is_valid)
+}
+
+/// The value for a tool, or `None` if `name` is no placeholder. It is null if it is missing, or if
+/// a model has put a redacted, masked or hashed value into the state, which would lead every user
+/// to the same folder or record.
+pub(crate) fn lookup(name: &str, cx: &Context) -> Option<Value> {
+    let value = stored(name, cx)?;
+    let is_lost = name.starts_with("state.") && cx.find_lost_value(&text(value.clone())).is_some();
+    Some(if is_lost { Value::Null } else { value })
 }
 
 fn stored(name: &str, cx: &Context) -> Option<Value> {
