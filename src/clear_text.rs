@@ -30,11 +30,6 @@ pub(crate) fn require_encryption(url: &Url) -> Result<(), Error> {
     )))
 }
 
-/// Whether a value of [`ALLOW_HTTP`] says yes.
-pub(crate) fn allows_http(value: Option<String>) -> bool {
-    value.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
-}
-
 pub(crate) fn is_this_machine(url: &Url) -> bool {
     match ip_address(url) {
         Some(address) => address.is_loopback() || address.is_unspecified(),

@@ -47,6 +47,8 @@ mod clear_text;
 mod clock;
 mod compaction;
 mod cut;
+#[cfg(any(feature = "local", feature = "otel"))]
+mod environment;
 mod error;
 mod error_json;
 #[cfg(feature = "eval")]
@@ -64,6 +66,7 @@ mod message;
 pub mod model;
 mod outcome;
 pub mod policy;
+mod response;
 mod runtime;
 mod schema;
 #[cfg(feature = "server")]

@@ -21,6 +21,8 @@ mod clear_text;
 mod eval;
 #[path = "../src/front_matter.rs"]
 mod front_matter;
+#[path = "../src/response.rs"]
+mod response;
 #[allow(
     dead_code,
     unreachable_pub,

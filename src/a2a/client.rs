@@ -18,6 +18,7 @@ use super::RemoteAgent;
 use super::failure::{Failure, is_outage};
 use super::wire::{BINDING, Message, Status, Task, VERSION, VERSION_HEADER};
 use crate::clear_text::is_this_machine;
+use crate::response::read_at_most;
 use crate::telemetry::trace_headers;
 use crate::util::{causes, count_json_values, excerpt, lock};
 
@@ -315,17 +316,15 @@ impl Client {
         sent.map_err(|error| Failure::of_transport(error, self.remote.request_timeout))
     }
 
-    async fn read(&self, mut response: Response) -> Result<Vec<u8>, Failure> {
-        let failure = |error| Failure::of_transport(error, self.remote.request_timeout);
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failure)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_BYTES {
+    async fn read(&self, response: Response) -> Result<Vec<u8>, Failure> {
+        match read_at_most(response, MAX_REPLY_BYTES).await {
+            Ok(Some(body)) => Ok(body),
+            Ok(None) => {
                 let why = format!("its reply is longer than the limit of {MAX_REPLY_BYTES} bytes");
-                return Err(Failure::Unusable(why));
+                Err(Failure::Unusable(why))
             }
+            Err(error) => Err(Failure::of_transport(error, self.remote.request_timeout)),
         }
-        Ok(body)
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Failure> {

@@ -8,9 +8,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use super::dotenv;
-use super::environment::{is_on, variable};
 use super::exit::Failure;
 use super::terminal::{brief, notice};
+use crate::environment::{is_on, variable};
 
 /// The address that traces go to, if they go anywhere.
 pub(super) fn collector() -> Option<String> {

@@ -6,7 +6,6 @@ mod bench_report;
 mod chat;
 mod check;
 mod dotenv;
-mod environment;
 mod eval;
 mod exit;
 mod follow;

@@ -12,10 +12,11 @@ use indexmap::IndexMap;
 use super::args::TeamArgs;
 use super::exit::{Exit, Failure};
 use super::interrupts::Interrupts;
+use super::lines;
 use super::shell::quote;
 use super::terminal::{brief, note, notice};
 use super::watch::{self, Format};
-use super::{environment, lines};
+use crate::environment;
 
 pub(super) struct Session {
     pub(super) runtime: Runtime,

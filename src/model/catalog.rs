@@ -13,7 +13,7 @@ use super::recording::{Recorder, Replay};
 use super::traits::{Embedder, Model};
 use super::wire::Format;
 use crate::Error;
-use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
+use crate::clear_text::{ALLOW_HTTP, require_encryption};
 use crate::util::{excerpt, suggest};
 
 /// The suffixes of a provider's name that choose another format than its usual one.
@@ -141,7 +141,8 @@ impl Catalog {
     }
 
     fn allows_http(&self) -> bool {
-        allows_http(self.variable(ALLOW_HTTP))
+        self.variable(ALLOW_HTTP)
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     /// Adds a provider for specs to name, in place of any that has the name.

@@ -20,8 +20,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::variables::{self, Signal, variable};
+use super::variables::{self, Signal};
 use crate::Error;
+use crate::environment::variable;
 
 /// The SDK's 2,048 would drop part of a fan-out of a thousand.
 const QUEUED_SPANS: usize = 1 << 16;

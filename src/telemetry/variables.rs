@@ -6,21 +6,14 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 
 use crate::Error;
-use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
+use crate::clear_text::{ALLOW_HTTP, require_encryption};
+use crate::environment::{is_on, variable};
 
 /// What can be exported.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Signal {
     Traces,
     Metrics,
-}
-
-/// An empty variable counts as unset.
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
 }
 
 /// `OTEL_SERVICE_NAME`, or else the name in `OTEL_RESOURCE_ATTRIBUTES`, or else `default_name`.
@@ -53,8 +46,7 @@ impl Signal {
 
     /// Whether the signal is to be exported over OTLP. Fails if its variables are wrong.
     pub(super) fn is_exported(self) -> Result<bool, Error> {
-        let is_disabled =
-            variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let is_disabled = is_on("OTEL_SDK_DISABLED");
         let exporters = variable(&format!("OTEL_{}_EXPORTER", self.name()))
             .unwrap_or_else(|| "otlp".to_owned());
         let is_chosen = exporters
@@ -88,7 +80,7 @@ impl Signal {
 
     /// Refuses to send headers unencrypted, since they hold the collector's key.
     fn check_encryption(self) -> Result<(), Error> {
-        if self.option("HEADERS").is_none() || allows_http(variable(ALLOW_HTTP)) {
+        if self.option("HEADERS").is_none() || is_on(ALLOW_HTTP) {
             return Ok(());
         }
         let mut endpoint = self.option("ENDPOINT").unwrap_or_default();

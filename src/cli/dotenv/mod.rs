@@ -12,8 +12,8 @@ use greenroom::model::{Catalog, Sources};
 use references::Values;
 use trust::{Origins, TRUST_DOTENV, with_http_routing};
 
-use super::environment::{is_on, variable};
 use super::exit::Failure;
+use crate::environment::{is_on, variable};
 use crate::text;
 
 /// The most bytes in the file, and in all its values once they are filled.

@@ -16,7 +16,7 @@ pub(super) fn calls<'a>(
 ) -> Result<Matcher, BoxError> {
     let calls = tools.into_iter().map(|tool| {
         let opening = json!(format!(r#"{{"name": "{}", "arguments": "#, tool.name));
-        let schema = expressible(factory, &tool.parameters, json!({"type": "object"}));
+        let schema = arguments(factory, tool);
         format!(r#"{opening} %json {schema} "}}""#)
     });
     let calls = calls.collect::<Vec<_>>().join("\n    | ");
@@ -27,16 +27,17 @@ pub(super) fn calls<'a>(
 
 /// Accepts JSON that matches `schema`.
 pub(super) fn answer(factory: &ParserFactory, schema: &Value) -> Result<Matcher, BoxError> {
-    let schema = expressible(factory, schema, json!({}));
-    let parser = factory.create_parser(TopLevelGrammar::from_json_schema(schema))?;
+    let compile = |schema| factory.create_parser(TopLevelGrammar::from_json_schema(closed(schema)));
+    let parser = compile(schema.clone()).or_else(|_| compile(json!({})))?;
     Ok(Matcher::new(Ok(parser)))
 }
 
-fn expressible(factory: &ParserFactory, schema: &Value, fallback: Value) -> Value {
-    let schema = closed(schema.clone());
+/// The schema for a call's arguments, which is any object if no grammar can express the tool's.
+fn arguments(factory: &ParserFactory, tool: &ToolSpec) -> Value {
+    let schema = closed(Value::clone(&tool.parameters));
     match factory.create_parser(TopLevelGrammar::from_json_schema(schema.clone())) {
         Ok(_) => schema,
-        Err(_) => closed(fallback),
+        Err(_) => closed(json!({"type": "object"})),
     }
 }
 

@@ -10,8 +10,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::BoxError;
-use crate::clear_text::{ALLOW_HTTP, allows_http, require_encryption};
+use crate::clear_text::{ALLOW_HTTP, require_encryption};
+use crate::environment::{is_on, variable};
 use crate::model::provider::http_client;
+use crate::response::read_at_most;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 /// The longest silence before a request fails.
@@ -55,7 +57,7 @@ impl Hub {
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         let endpoint =
             Url::parse(&endpoint).map_err(|error| format!("HF_ENDPOINT is no URL: {error}"))?;
-        if !allows_http(variable(ALLOW_HTTP)) {
+        if !is_on(ALLOW_HTTP) {
             require_encryption(&endpoint)?;
         }
         Self::new(endpoint, token())
@@ -80,21 +82,14 @@ impl Hub {
             Ok(response)
         };
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250));
-        let mut response = attempt.retry(backoff).sleep(tokio::time::sleep).await?;
+        let response = attempt.retry(backoff).sleep(tokio::time::sleep).await?;
         if response.status() != StatusCode::OK {
             return Err(refusal(response.status()));
         }
-        let mut json = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
+        let json = read_at_most(response, MAX_LISTING_BYTES)
             .await
             .map_err(reqwest::Error::without_url)?
-        {
-            json.extend(chunk);
-            if json.len() > MAX_LISTING_BYTES {
-                return Err("the hub's list of files is too long".into());
-            }
-        }
+            .ok_or("the hub's list of files is too long")?;
         serde_json::from_slice(&json)
             .map_err(|error| format!("the hub's list of files cannot be read: {error}").into())
     }
@@ -199,8 +194,4 @@ fn token_file() -> Option<PathBuf> {
     let cache = || path("XDG_CACHE_HOME").or_else(|| Some(dirs::home_dir()?.join(".cache")));
     let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
     path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

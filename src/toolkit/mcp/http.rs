@@ -23,6 +23,7 @@ use sse_stream::SseByteStream;
 use super::Connector;
 use super::incoming::{self, MAX_MESSAGE_BYTES};
 use super::listing::Changes;
+use crate::response::read_at_most;
 use crate::util::causes;
 
 /// rmcp's default of 16 would queue a fan-out.
@@ -178,10 +179,7 @@ fn header(response: &Response, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(response.headers().get(name)?.as_bytes()).into_owned())
 }
 
-async fn reply(
-    mut response: Response,
-    id: RequestId,
-) -> Result<StreamableHttpPostResponse, Failure> {
+async fn reply(response: Response, id: RequestId) -> Result<StreamableHttpPostResponse, Failure> {
     let status = response.status();
     let media_type = header(&response, CONTENT_TYPE.as_str())
         .unwrap_or_default()
@@ -189,15 +187,11 @@ async fn reply(
     if status.is_success() && media_type.starts_with("text/event-stream") {
         return Ok(StreamableHttpPostResponse::Sse(events(response, id), None));
     }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_MESSAGE_BYTES {
-            return Err(Failure::ResponseBodyTooLarge {
-                max_size: MAX_MESSAGE_BYTES,
-            });
-        }
-    }
+    let Some(body) = read_at_most(response, MAX_MESSAGE_BYTES).await? else {
+        return Err(Failure::ResponseBodyTooLarge {
+            max_size: MAX_MESSAGE_BYTES,
+        });
+    };
     // With a status of failure, an error without the request's id is a gateway's, or is about the
     // session.
     let prepared = incoming::prepare(&body, status.is_success().then_some(&id));
