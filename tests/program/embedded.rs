@@ -29,6 +29,7 @@ async fn the_readmes_command_fans_out_and_merges_on_the_embedded_model() {
         .await;
 
     assert_eq!(ran.code, Some(0), "{ran:?}");
+    ran.noted("model calls: 5,");
     for language in ["Python", "Rust", "Go"] {
         ran.noted(&format!("lead/{}: answered", language.to_lowercase()));
         assert!(ran.out.contains(language), "{ran:?}");

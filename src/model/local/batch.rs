@@ -113,13 +113,8 @@ impl Batch {
             return;
         };
         let in_use = running().map(|running| &running.sequence);
-        match self.prefixes.take(generation.draft.tokens(), in_use) {
-            Ok(prefix) => {
-                generation.sequence = prefix;
-                self.running.push((generation, caller));
-            }
-            Err(error) => finish(&caller, Err(error.into())),
-        }
+        generation.sequence = self.prefixes.take(generation.draft.tokens(), in_use);
+        self.running.push((generation, caller));
     }
 }
 

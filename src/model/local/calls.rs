@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::model::request::{Request, ToolChoice};
+use crate::model::request::{Request, ToolChoice, ToolSpec};
 use crate::turn::parse_arguments;
 use crate::{Message, Role, ToolCall};
 
@@ -53,7 +53,8 @@ impl PastCalls {
                 .collect(),
             allows_calls: !request.tools.is_empty()
                 && request.tool_choice != ToolChoice::None
-                && steps.len() < MAX_STEPS,
+                && steps.len() < MAX_STEPS
+                && (request.forces_call() || !has_heard_from_every_tool(request)),
         }
     }
 
@@ -73,6 +74,18 @@ impl PastCalls {
         }
         is_new
     }
+}
+
+/// Whether the last step called each of several tools, and none failed. Left to choose after such a
+/// fan-out, the model asks the same again in other words.
+fn has_heard_from_every_tool(request: &Request) -> bool {
+    let [.., step, results] = &request.messages[..] else {
+        return false;
+    };
+    let was_called = |tool: &ToolSpec| step.calls().any(|call| call.tool == tool.name);
+    request.tools.len() > 1
+        && request.tools.iter().all(was_called)
+        && !results.results().any(|result| result.is_error)
 }
 
 /// The complete calls at the beginning of a list that is being written.

@@ -11,37 +11,54 @@ use candle_core::quantized::gguf_file::{Content, Value};
 use candle_core::quantized::{QMatMul, QTensor};
 use candle_core::{Context, DType, Device, Module, Result, Tensor};
 use candle_nn::RmsNorm;
-use candle_nn::ops::softmax_last_dim;
 use candle_nn::rotary_emb::rope_i;
 use rayon::prelude::*;
 
+use super::attention::Projections;
 use super::logits::Logits;
-use super::sequence::{LayerCache, Sequence};
+use super::sequence::Sequence;
 
 /// The most tokens in a sequence.
 pub(super) const WINDOW: usize = 4096;
+
+/// From 32 rows on, candle keeps a further copy of the weights on CPUs with AMX, which is 2 GB for
+/// the default model. Its kernels take rows in fours.
+const ROWS_AT_ONCE: usize = 28;
 
 pub(super) struct Llama {
     embeddings: QMatMul,
     layers: Vec<Layer>,
     norm: RmsNorm,
-    output: QMatMul,
-    /// The rotary angles' cosines and sines, with a row for each position.
-    cos: Tensor,
-    sin: Tensor,
-    head_size: usize,
+    output: Matrix,
+    /// The angle by which each pair of a head's dimensions turns from one position to the next.
+    frequencies: Tensor,
 }
 
 struct Layer {
     attention_norm: RmsNorm,
-    query: QMatMul,
-    key: QMatMul,
-    value: QMatMul,
-    attention_output: QMatMul,
+    query: Matrix,
+    key: Matrix,
+    value: Matrix,
+    attention_output: Matrix,
     feed_forward_norm: RmsNorm,
-    gate: QMatMul,
-    up: QMatMul,
-    down: QMatMul,
+    gate: Matrix,
+    up: Matrix,
+    down: Matrix,
+}
+
+/// Quantized weights that multiply a row for each token.
+struct Matrix(QMatMul);
+
+impl Module for Matrix {
+    fn forward(&self, rows: &Tensor) -> Result<Tensor> {
+        let count = rows.dim(0)?;
+        let mut products = Vec::new();
+        for start in (0..count).step_by(ROWS_AT_ONCE) {
+            let part = rows.narrow(0, start, ROWS_AT_ONCE.min(count - start))?;
+            products.push(self.0.forward(&part)?);
+        }
+        Tensor::cat(&products, 0)
+    }
 }
 
 /// Tokens to add to a sequence.
@@ -70,13 +87,13 @@ impl Weights<'_> {
             .tensor(&mut file, &format!("{name}.weight"), &Device::Cpu)
     }
 
-    fn matrix(&self, name: &str) -> Result<QMatMul> {
+    fn matrix(&self, name: &str) -> Result<Matrix> {
         let tensor = self.tensor(name)?;
         let (_, columns) = tensor.shape().dims2()?;
         let matrix = QMatMul::from_qtensor(tensor)?;
         // candle rearranges a matrix for this CPU at its first use, which here is in parallel.
         matrix.forward(&Tensor::zeros((1, columns), DType::F32, &Device::Cpu)?)?;
-        Ok(matrix)
+        Ok(Matrix(matrix))
     }
 
     fn norm(&self, name: &str) -> Result<RmsNorm> {
@@ -107,13 +124,13 @@ impl Llama {
         let weights = Weights { content, path };
         let head_size = weights.setting("llama.rope.dimension_count")?.to_u32()? as usize;
         let base = weights.setting("llama.rope.freq_base");
-        let angles = rotary_angles(head_size, base.map_or(Ok(10_000.0), Value::to_f32)?)?;
+        let base = base.map_or(Ok(10_000.0), Value::to_f32)?;
         let (embeddings, output) = if content.tensor_infos.contains_key("output.weight") {
             let embeddings = QMatMul::from_qtensor(weights.tensor("token_embd")?)?;
             (embeddings, weights.matrix("output")?)
         } else {
             let tied = weights.matrix("token_embd")?;
-            (tied.clone(), tied)
+            (tied.0.clone(), tied)
         };
         let layers = (0..weights.setting("llama.block_count")?.to_u32()?).into_par_iter();
         Ok(Self {
@@ -123,24 +140,25 @@ impl Llama {
                 .collect::<Result<_>>()?,
             norm: weights.norm("output_norm")?,
             output,
-            cos: angles.cos()?,
-            sin: angles.sin()?,
-            head_size,
+            frequencies: frequencies(head_size, base)?,
         })
     }
 
     /// Extends each input's sequence, and gives the logits that each input wants.
     pub(super) fn read(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Vec<Logits>>> {
         let mut tokens = Vec::new();
+        let mut positions = Vec::new();
         let mut scored_rows = Vec::new();
         for input in inputs.iter() {
+            positions.extend((input.sequence.tokens().len()..).take(input.tokens.len()));
             tokens.extend(&input.tokens);
             scored_rows.extend((tokens.len() - input.scored..tokens.len()).map(|row| row as u32));
         }
         let tokens = Tensor::new::<Vec<u32>>(tokens, &Device::Cpu)?;
+        let rotation = Rotation::new(&positions, &self.frequencies)?;
         let mut rows = self.embeddings.embedding(&tokens)?;
         for (index, layer) in self.layers.iter().enumerate() {
-            rows = (self.attention(layer, index, &rows, inputs)? + rows)?;
+            rows = (layer.attention(index, &rows, &rotation, inputs)? + rows)?;
             rows = (layer.feed_forward(&rows)? + rows)?;
         }
         let mut logits = self.score(&rows, scored_rows)?.into_iter().map(Logits);
@@ -161,53 +179,35 @@ impl Llama {
             .apply(&self.output)?
             .to_vec2()
     }
-
-    fn attention(
-        &self,
-        layer: &Layer,
-        index: usize,
-        rows: &Tensor,
-        inputs: &mut [Input<'_>],
-    ) -> Result<Tensor> {
-        let rows = layer.attention_norm.forward(rows)?;
-        let queries = layer.query.forward(&rows)?;
-        let keys = layer.key.forward(&rows)?;
-        let values = layer.value.forward(&rows)?;
-        let mut attended = Vec::new();
-        let mut first_row = 0;
-        for Input {
-            sequence, tokens, ..
-        } in inputs
-        {
-            let position = sequence.tokens().len();
-            let by_head = |all: &Tensor| {
-                all.narrow(0, first_row, tokens.len())?
-                    .reshape((tokens.len(), (), self.head_size))?
-                    .transpose(0, 1)?
-                    .contiguous()
-            };
-            let queries = self.rotate(&by_head(&queries)?, position)?;
-            let new = LayerCache {
-                keys: self.rotate(&by_head(&keys)?, position)?.t()?,
-                values: by_head(&values)?,
-            };
-            let past = sequence.cache(index, &new)?;
-            attended.push(attend(&queries, &past)?);
-            first_row += tokens.len();
-        }
-        layer.attention_output.forward(&Tensor::cat(&attended, 0)?)
-    }
-
-    /// Applies the rotary position embedding to tokens that begin at `position`.
-    fn rotate(&self, heads: &Tensor, position: usize) -> Result<Tensor> {
-        let count = heads.dim(1)?;
-        let cos = self.cos.narrow(0, position, count)?;
-        let sin = self.sin.narrow(0, position, count)?;
-        rope_i(&heads.unsqueeze(0)?, &cos, &sin)?.squeeze(0)
-    }
 }
 
 impl Layer {
+    fn attention(
+        &self,
+        index: usize,
+        rows: &Tensor,
+        rotation: &Rotation,
+        inputs: &mut [Input<'_>],
+    ) -> Result<Tensor> {
+        let rows = self.attention_norm.forward(rows)?;
+        let queries = rotation.apply(&self.query.forward(&rows)?)?;
+        let keys = rotation.apply(&self.key.forward(&rows)?)?;
+        let values = self.value.forward(&rows)?.reshape(keys.shape())?;
+        let mut attended = Vec::new();
+        let mut first_row = 0;
+        for input in inputs {
+            let own_rows = |all: &Tensor| all.narrow(0, first_row, input.tokens.len());
+            let new = Projections {
+                queries: own_rows(&queries)?,
+                keys: own_rows(&keys)?,
+                values: own_rows(&values)?,
+            };
+            attended.push(input.sequence.attend(index, &new)?);
+            first_row += input.tokens.len();
+        }
+        self.attention_output.forward(&Tensor::cat(&attended, 0)?)
+    }
+
     fn feed_forward(&self, rows: &Tensor) -> Result<Tensor> {
         let rows = self.feed_forward_norm.forward(rows)?;
         let gated = (self.gate.forward(&rows)?.silu()? * self.up.forward(&rows)?)?;
@@ -215,44 +215,35 @@ impl Layer {
     }
 }
 
-/// Causal attention of a sequence's last tokens. Gives one row for each of them.
-fn attend(queries: &Tensor, past: &LayerCache) -> Result<Tensor> {
-    let (heads, count, head_size) = queries.dims3()?;
-    let (shared_heads, length, _) = past.values.dims3()?;
-    // Query heads that share their keys and values are stacked, so that those need no copies.
-    let queries = (queries / (head_size as f64).sqrt())?
-        .reshape((shared_heads, (), head_size))?
-        .to_dtype(past.keys.dtype())?;
-    let scores = queries
-        .matmul(&past.keys)?
-        .to_dtype(DType::F32)?
-        .reshape((heads, count, length))?
-        .broadcast_add(&causal_mask(count, length)?)?;
-    softmax_last_dim(&scores)?
-        .reshape((shared_heads, (), length))?
-        .to_dtype(past.values.dtype())?
-        .matmul(&past.values)?
-        .to_dtype(DType::F32)?
-        .reshape((heads, count, head_size))?
-        .transpose(0, 1)?
-        .reshape((count, ()))
+/// The rotary position embedding for the tokens of one pass.
+struct Rotation {
+    cos: Tensor,
+    sin: Tensor,
 }
 
-/// Hides from each of the last `count` of `length` tokens those that follow it.
-fn causal_mask(count: usize, length: usize) -> Result<Tensor> {
-    let mut mask = vec![0.0; count * length];
-    for (row, visible) in mask.chunks_mut(length).zip(length - count + 1..) {
-        row[visible..].fill(f32::NEG_INFINITY);
+impl Rotation {
+    fn new(positions: &[usize], frequencies: &Tensor) -> Result<Self> {
+        let positions = positions.iter().map(|&position| position as f32);
+        let angles = Tensor::from_iter(positions, &Device::Cpu)?
+            .reshape(((), 1, 1))?
+            .broadcast_mul(frequencies)?;
+        Ok(Self {
+            cos: angles.cos()?,
+            sin: angles.sin()?,
+        })
     }
-    Tensor::from_vec(mask, (count, length), &Device::Cpu)
+
+    /// Takes a row for each token, and gives it by token, head and dimension.
+    fn apply(&self, rows: &Tensor) -> Result<Tensor> {
+        let (tokens, _, pairs) = self.cos.dims3()?;
+        let heads = rows.reshape((tokens, (), 1, 2 * pairs))?;
+        rope_i(&heads, &self.cos, &self.sin)?.squeeze(2)
+    }
 }
 
-fn rotary_angles(head_size: usize, base: f32) -> Result<Tensor> {
+fn frequencies(head_size: usize, base: f32) -> Result<Tensor> {
     let frequencies = (0..head_size)
         .step_by(2)
         .map(|dimension| base.powf(dimension as f32 / head_size as f32).recip());
-    let frequencies = Tensor::from_iter(frequencies, &Device::Cpu)?;
-    Tensor::arange(0.0, WINDOW as f32, &Device::Cpu)?
-        .unsqueeze(1)?
-        .broadcast_mul(&frequencies)
+    Tensor::from_iter(frequencies, &Device::Cpu)
 }

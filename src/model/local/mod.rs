@@ -1,5 +1,6 @@
 //! The embedded model, which runs in this process on candle.
 
+mod attention;
 mod batch;
 mod calls;
 mod download;

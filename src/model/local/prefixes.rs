@@ -18,11 +18,11 @@ impl Prefixes {
         &mut self,
         prompt: &[u32],
         in_use: impl Iterator<Item = &'a Sequence>,
-    ) -> candle_core::Result<Sequence> {
+    ) -> Sequence {
         let shared = |sequence: &&Sequence| sequence.reusable_for(prompt);
         let candidates = [in_use.max_by_key(shared), self.0.iter().max_by_key(shared)];
         let Some(best) = candidates.into_iter().flatten().max_by_key(shared) else {
-            return Ok(Sequence::default());
+            return Sequence::default();
         };
         let length = shared(&best);
         // A call that goes on from a sequence uses it up. Any other must leave it to its owner.
@@ -33,7 +33,7 @@ impl Prefixes {
         };
         let mut sequence = self.0.remove(index).unwrap_or_default();
         sequence.truncate(length);
-        Ok(sequence)
+        sequence
     }
 
     pub(super) fn keep(&mut self, sequence: Sequence) {

@@ -1,28 +1,15 @@
 //! Tokens that the model has read, with their key-value cache.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{Result, Tensor};
 
-/// A token takes 0.2 MB in the default model at this precision.
-const PRECISION: DType = DType::F16;
-/// A cache grows by this many tokens at a time, since growing copies it.
-const GROWTH: usize = 64;
+use super::attention::{self, Head, Projections};
 
 #[derive(Default)]
 pub(super) struct Sequence {
     tokens: Vec<u32>,
-    /// Each has room for `tokens`, and may have more.
-    layers: Vec<LayerCache>,
+    /// Each head has all of `tokens`, and may have forgotten ones after them.
+    layers: Vec<Vec<Head>>,
 }
-
-pub(super) struct LayerCache {
-    /// By head, dimension and position. Transposed so, a few queries multiply five times as fast.
-    pub(super) keys: Tensor,
-    /// By head, position and dimension.
-    pub(super) values: Tensor,
-}
-
-const KEY_POSITIONS: usize = 2;
-const VALUE_POSITIONS: usize = 1;
 
 impl Sequence {
     pub(super) fn tokens(&self) -> &[u32] {
@@ -31,26 +18,16 @@ impl Sequence {
 
     /// How many tokens its memory has room for.
     pub(super) fn capacity(&self) -> usize {
-        self.layers.first().map_or(0, LayerCache::positions)
+        let mut heads = self.layers.iter().flatten();
+        heads.next().map_or(0, Head::capacity)
     }
 
-    /// Stores one layer's keys and values for the next tokens, and gives all that the layer has.
-    pub(super) fn cache(&mut self, layer: usize, new: &LayerCache) -> Result<LayerCache> {
-        let new = new.map(|part, _| part.to_dtype(PRECISION)?.contiguous())?;
-        let position = self.tokens.len();
-        let length = position + new.positions();
+    /// Caches what one layer has made of the next tokens, and gives their attention.
+    pub(super) fn attend(&mut self, layer: usize, new: &Projections) -> Result<Tensor> {
         if layer == self.layers.len() {
-            self.layers.push(new.copy(0, length)?);
+            self.layers.push(Vec::new());
         }
-        let cache = &mut self.layers[layer];
-        if cache.positions() < length {
-            *cache = cache.copy(position, length)?;
-        }
-        cache.keys.slice_set(&new.keys, KEY_POSITIONS, position)?;
-        cache
-            .values
-            .slice_set(&new.values, VALUE_POSITIONS, position)?;
-        cache.map(|part, axis| part.narrow(axis, 0, length))
+        attention::attend(&mut self.layers[layer], self.tokens.len(), new)
     }
 
     /// Adds the tokens that every layer has just cached.
@@ -74,36 +51,11 @@ impl Sequence {
     }
 
     /// A new sequence of the first `length` tokens.
-    pub(super) fn prefix(&self, length: usize) -> Result<Self> {
-        let layers = self.layers.iter().map(|cache| cache.copy(length, length));
-        Ok(Self {
+    pub(super) fn prefix(&self, length: usize) -> Self {
+        let copy = |heads: &Vec<Head>| heads.iter().map(|head| head.prefix(length)).collect();
+        Self {
             tokens: self.tokens[..length].to_vec(),
-            layers: layers.collect::<Result<_>>()?,
-        })
-    }
-}
-
-impl LayerCache {
-    fn positions(&self) -> usize {
-        self.values.dims()[VALUE_POSITIONS]
-    }
-
-    /// A copy of the first `length` positions, with room for more than `needed`.
-    fn copy(&self, length: usize, needed: usize) -> Result<Self> {
-        self.map(|part, axis| {
-            let mut shape = part.dims().to_vec();
-            shape[axis] = (needed + 1).next_multiple_of(GROWTH);
-            let copy = Tensor::zeros(shape, PRECISION, part.device())?;
-            copy.slice_set(&part.narrow(axis, 0, length)?.contiguous()?, axis, 0)?;
-            Ok(copy)
-        })
-    }
-
-    /// `change` gets the keys and then the values, each with the axis of its positions.
-    fn map(&self, change: impl Fn(&Tensor, usize) -> Result<Tensor>) -> Result<Self> {
-        Ok(Self {
-            keys: change(&self.keys, KEY_POSITIONS)?,
-            values: change(&self.values, VALUE_POSITIONS)?,
-        })
+            layers: self.layers.iter().map(copy).collect(),
+        }
     }
 }

@@ -100,7 +100,7 @@ fn a_short_prefix_is_copied_and_a_long_one_is_taken_over() {
 
     for shared in [4, 15] {
         let prompt = [&first[..shared], &[100, 101]].concat();
-        let mut prefix = prefixes.take(&prompt, std::iter::empty()).unwrap();
+        let mut prefix = prefixes.take(&prompt, std::iter::empty());
 
         assert_eq!(prefix.tokens(), &first[..shared]);
         assert_close(
@@ -108,10 +108,7 @@ fn a_short_prefix_is_copied_and_a_long_one_is_taken_over() {
             &read(&model, &mut Sequence::default(), &prompt),
         );
     }
-    assert_eq!(
-        prefixes.take(&first, std::iter::empty()).unwrap().tokens(),
-        [0; 0]
-    );
+    assert_eq!(prefixes.take(&first, std::iter::empty()).tokens(), [0; 0]);
 }
 
 #[test]
@@ -127,19 +124,11 @@ fn kept_sequences_give_way_to_running_ones() {
     prefixes.make_room(1950);
 
     assert_eq!(
-        prefixes
-            .take(&[1; 41], std::iter::empty())
-            .unwrap()
-            .tokens()
-            .len(),
+        prefixes.take(&[1; 41], std::iter::empty()).tokens().len(),
         0
     );
     assert_eq!(
-        prefixes
-            .take(&[2; 41], std::iter::empty())
-            .unwrap()
-            .tokens()
-            .len(),
+        prefixes.take(&[2; 41], std::iter::empty()).tokens().len(),
         40
     );
 }
@@ -151,5 +140,5 @@ fn a_running_sequence_lends_its_prefix() {
 
     let prefix = Prefixes::default().take(&[1, 2, 3, 4], [&running].into_iter());
 
-    assert_eq!(prefix.unwrap().tokens(), [1, 2, 3]);
+    assert_eq!(prefix.tokens(), [1, 2, 3]);
 }

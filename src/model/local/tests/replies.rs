@@ -264,6 +264,35 @@ fn a_tool_is_used_twice_running_but_a_call_is_not_repeated() {
 }
 
 #[test]
+fn a_step_that_has_heard_from_every_tool_is_followed_by_the_answer() {
+    let answers_after = |tools: [&str; 2], is_error, tool_choice| {
+        let calls = tools.map(|tool| Block::Call(ToolCall::new("", tool, "{}")));
+        let results = [false, is_error].map(|is_error| {
+            Block::Result(ToolResult {
+                call: String::new(),
+                text: "done".into(),
+                is_error,
+                attachments: Vec::new(),
+            })
+        });
+        let mut request = Request {
+            tool_choice,
+            ..after_steps(&[])
+        };
+        request.messages.extend([
+            Message::new(Role::Assistant, Some("a".into()), calls.into()),
+            Message::new(Role::Tool, None, results.into()),
+        ]);
+        !calls::PastCalls::of(&request).allows_calls()
+    };
+
+    assert!(answers_after(["add", "sub"], false, ToolChoice::Auto));
+    assert!(!answers_after(["add", "add"], false, ToolChoice::Auto));
+    assert!(!answers_after(["add", "sub"], true, ToolChoice::Auto));
+    assert!(!answers_after(["add", "sub"], false, ToolChoice::Required));
+}
+
+#[test]
 fn an_answer_to_results_is_written_after_a_prompt_of_its_own() {
     let reply = reply_wishing(after_steps(&[1]), &["I cannot make calls.", "It is done."]);
 
