@@ -16,14 +16,14 @@ use super::quantize;
 use crate::Message;
 use crate::model::request::Request;
 
-/// Two layers, in which two query heads share one head of keys and values. A token is one byte.
+/// Two layers, in which four query heads share two heads of keys and values. A token is one byte.
 fn write_tiny_model(folder: &Path) {
     let config = json!({
         "model_type": "llama",
         "hidden_size": 32,
         "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-        "num_key_value_heads": 1,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
         "rms_norm_eps": 1e-5,
     });
     let mut alphabet: Vec<_> = ByteLevel::alphabet()

@@ -90,6 +90,24 @@ fn sequences_that_are_read_together_do_not_affect_each_other() {
 }
 
 #[test]
+fn forgotten_tokens_leave_no_trace_wherever_a_page_of_the_cache_ends() {
+    let model = tiny();
+    let tokens: Vec<u32> = (0..140).collect();
+    for kept in [0, 63, 64, 65, 128] {
+        let mut fresh = Sequence::default();
+        let expected = read(&model, &mut fresh, &[&tokens[..kept], &[200, 201]].concat());
+        let mut long = Sequence::default();
+        read(&model, &mut long, &tokens);
+        let mut copy = long.prefix(kept);
+        long.truncate(kept);
+
+        assert_eq!(read(&model, &mut long, &[200, 201]), expected);
+        assert_eq!(read(&model, &mut copy, &[200, 201]), expected);
+        assert_eq!(long.capacity(), fresh.capacity());
+    }
+}
+
+#[test]
 fn a_short_prefix_is_copied_and_a_long_one_is_taken_over() {
     let model = tiny();
     let first: Vec<u32> = (0..20).collect();
