@@ -71,9 +71,12 @@ fn serve(mut batch: Batch, mut queue: mpsc::Receiver<(Request, Caller)>) {
 
 pub(super) fn load(file: &Path) -> Result<Batch, BoxError> {
     let content = Content::read(&mut BufReader::new(File::open(file)?))?;
-    let vocabulary = Vocabulary::from_gguf(&content)?;
-    let model = Llama::from_gguf(&content, file)?;
-    Ok(Batch::new(model, vocabulary))
+    let (vocabulary, model) = rayon::join(
+        || Vocabulary::from_gguf(&content),
+        || Llama::from_gguf(&content, file),
+    );
+    let vocabulary = vocabulary?;
+    Ok(Batch::new(model?, vocabulary))
 }
 
 fn model_error(error: BoxError) -> ModelError {

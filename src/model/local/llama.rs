@@ -21,44 +21,25 @@ use super::sequence::Sequence;
 /// The most tokens in a sequence.
 pub(super) const WINDOW: usize = 4096;
 
-/// From 32 rows on, candle keeps a further copy of the weights on CPUs with AMX, which is 2 GB for
-/// the default model. Its kernels take rows in fours.
-const ROWS_AT_ONCE: usize = 28;
-
 pub(super) struct Llama {
     embeddings: QMatMul,
     layers: Vec<Layer>,
     norm: RmsNorm,
-    output: Matrix,
+    output: QMatMul,
     /// The angle by which each pair of a head's dimensions turns from one position to the next.
     frequencies: Tensor,
 }
 
 struct Layer {
     attention_norm: RmsNorm,
-    query: Matrix,
-    key: Matrix,
-    value: Matrix,
-    attention_output: Matrix,
+    query: QMatMul,
+    key: QMatMul,
+    value: QMatMul,
+    attention_output: QMatMul,
     feed_forward_norm: RmsNorm,
-    gate: Matrix,
-    up: Matrix,
-    down: Matrix,
-}
-
-/// Quantized weights that multiply a row for each token.
-struct Matrix(QMatMul);
-
-impl Module for Matrix {
-    fn forward(&self, rows: &Tensor) -> Result<Tensor> {
-        let count = rows.dim(0)?;
-        let mut products = Vec::new();
-        for start in (0..count).step_by(ROWS_AT_ONCE) {
-            let part = rows.narrow(0, start, ROWS_AT_ONCE.min(count - start))?;
-            products.push(self.0.forward(&part)?);
-        }
-        Tensor::cat(&products, 0)
-    }
+    gate: QMatMul,
+    up: QMatMul,
+    down: QMatMul,
 }
 
 /// Tokens to add to a sequence.
@@ -87,13 +68,13 @@ impl Weights<'_> {
             .tensor(&mut file, &format!("{name}.weight"), &Device::Cpu)
     }
 
-    fn matrix(&self, name: &str) -> Result<Matrix> {
+    fn matrix(&self, name: &str) -> Result<QMatMul> {
         let tensor = self.tensor(name)?;
         let (_, columns) = tensor.shape().dims2()?;
         let matrix = QMatMul::from_qtensor(tensor)?;
         // candle rearranges a matrix for this CPU at its first use, which here is in parallel.
         matrix.forward(&Tensor::zeros((1, columns), DType::F32, &Device::Cpu)?)?;
-        Ok(Matrix(matrix))
+        Ok(matrix)
     }
 
     fn norm(&self, name: &str) -> Result<RmsNorm> {
@@ -130,7 +111,7 @@ impl Llama {
             (embeddings, weights.matrix("output")?)
         } else {
             let tied = weights.matrix("token_embd")?;
-            (tied.0.clone(), tied)
+            (tied.clone(), tied)
         };
         let layers = (0..weights.setting("llama.block_count")?.to_u32()?).into_par_iter();
         Ok(Self {
@@ -174,10 +155,9 @@ impl Llama {
         if chosen.is_empty() {
             return Ok(Vec::new());
         }
-        rows.index_select(&Tensor::new(chosen, &Device::Cpu)?, 0)?
-            .apply(&self.norm)?
-            .apply(&self.output)?
-            .to_vec2()
+        let rows = rows.index_select(&Tensor::new(chosen, &Device::Cpu)?, 0)?;
+        let [logits] = multiply(&self.norm.forward(&rows)?, [&self.output])?;
+        logits.to_vec2()
     }
 }
 
@@ -190,9 +170,10 @@ impl Layer {
         inputs: &mut [Input<'_>],
     ) -> Result<Tensor> {
         let rows = self.attention_norm.forward(rows)?;
-        let queries = rotation.apply(&self.query.forward(&rows)?)?;
-        let keys = rotation.apply(&self.key.forward(&rows)?)?;
-        let values = self.value.forward(&rows)?.reshape(keys.shape())?;
+        let [queries, keys, values] = multiply(&rows, [&self.query, &self.key, &self.value])?;
+        let queries = rotation.apply(&queries)?;
+        let keys = rotation.apply(&keys)?;
+        let values = values.reshape(keys.shape())?;
         let mut attended = Vec::new();
         let mut first_row = 0;
         for input in inputs {
@@ -205,14 +186,34 @@ impl Layer {
             attended.push(input.sequence.attend(index, &new)?);
             first_row += input.tokens.len();
         }
-        self.attention_output.forward(&Tensor::cat(&attended, 0)?)
+        let [output] = multiply(&Tensor::cat(&attended, 0)?, [&self.attention_output])?;
+        Ok(output)
     }
 
     fn feed_forward(&self, rows: &Tensor) -> Result<Tensor> {
         let rows = self.feed_forward_norm.forward(rows)?;
-        let gated = (self.gate.forward(&rows)?.silu()? * self.up.forward(&rows)?)?;
-        self.down.forward(&gated)
+        let [gate, up] = multiply(&rows, [&self.gate, &self.up])?;
+        let [output] = multiply(&(gate.silu()? * up)?, [&self.down])?;
+        Ok(output)
     }
+}
+
+/// The product of `rows` with each of `matrices`, by candle's fused kernel where the CPU has one.
+///
+/// That kernel prepares the rows once for all matrices. It is right for a single matrix too: on a
+/// CPU with AMX, the other keeps a further copy of the weights, 2 GB for the default model.
+fn multiply<const N: usize>(rows: &Tensor, matrices: [&QMatMul; N]) -> Result<[Tensor; N]> {
+    let quantized = matrices.iter().map(|matrix| match matrix {
+        QMatMul::QTensor(weights) => Some(&**weights),
+        _ => None,
+    });
+    let fused = match quantized.collect::<Option<Vec<_>>>() {
+        Some(weights) => QTensor::gemv_fused_shared_lhs(&weights, rows)?,
+        None => None,
+    };
+    let one_by_one = || matrices.iter().map(|it| it.forward(rows)).collect();
+    let products: Vec<_> = fused.map_or_else(one_by_one, Ok)?;
+    products.try_into().ok().context("a product is missing")
 }
 
 /// The rotary position embedding for the tokens of one pass.
